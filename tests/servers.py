@@ -5,6 +5,7 @@ A server that is not installed skips its tests, or fails them if CHAINFLOW_TEST_
 
 import importlib.util
 import os
+import pwd
 import secrets
 import shutil
 import signal
@@ -123,3 +124,75 @@ def postgres_url(postgres_server):
     yield url
     # At once, while its files are still in memory: all of them together take long to delete from the disk.
     postgres_server.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+class MariaDB:
+    def __init__(self, port):
+        self._port = port
+
+    def execute(self, statement):
+        import pymysql
+
+        with pymysql.connect(host="127.0.0.1", port=self._port, user="root") as connection:
+            cursor = connection.cursor()
+            cursor.execute(statement)
+            return cursor.fetchall()
+
+    def is_ready(self):
+        import pymysql
+
+        with suppress(pymysql.OperationalError):
+            return self.execute("SELECT 1")
+
+    def new_database(self):
+        """The SQLAlchemy URL of an empty database."""
+        name = f"test_{secrets.token_hex(6)}"
+        self.execute(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
+        return f"mysql+pymysql://root@127.0.0.1:{self._port}/{name}"
+
+
+def _mariadb_program(name):
+    # Debian keeps the server in /usr/sbin, which is not on an ordinary user's PATH.
+    if not (program := shutil.which(name) or shutil.which(name, path="/usr/sbin")):
+        unavailable(f"MariaDB is not installed: there is no {name}")
+    if not importlib.util.find_spec("pymysql"):
+        unavailable("PyMySQL is not installed")
+    return program
+
+
+@contextmanager
+def running_mariadb():
+    install, serve, port = _mariadb_program("mariadb-install-db"), _mariadb_program("mariadbd"), free_port()
+    with tempfile.TemporaryDirectory(prefix="chainflow-mariadb-") as folder:
+        log = Path(folder, "log")
+        settings = [
+            "--no-defaults",
+            f"--datadir={folder}/data",
+            f"--user={pwd.getpwuid(os.geteuid()).pw_name}",
+        ]
+        settings += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
+        address = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        with log.open("w") as output:
+            options = {"stdout": output, "stderr": subprocess.STDOUT}
+            made = subprocess.run([install, *settings, "--auth-root-authentication-method=normal"], **options)
+            assert made.returncode == 0, log.read_text()
+            with subprocess.Popen([serve, *settings, *address], **options) as process:
+                try:
+                    server = MariaDB(port)
+                    eventually(lambda: process.poll() is not None or server.is_ready())
+                    assert process.poll() is None, log.read_text()
+                    yield server
+                finally:
+                    process.kill()
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with running_mariadb() as server:
+        yield server
+
+
+@pytest.fixture
+def mariadb_url(mariadb_server):
+    """An empty database of the test's own."""
+    return mariadb_server.new_database()
