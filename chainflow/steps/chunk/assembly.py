@@ -64,6 +64,8 @@ def _loop(work: ChunkWork, context: StepContext, cleanup: ExitStack) -> Loop:
     cleanup.callback(reader.close)
     writer = retries.of(partial(_writer, target, context, session, notation))
     cleanup.callback(writer.close)
+    if isinstance(reader, CsvReader):
+        reader.target_columns = writer.column_names if isinstance(writer, TableWriter) else target.columns
     ledger = Ledger(session, Owner(task.epoch, task.part or "", task.chain, task.step, task.run_id))
     return Loop(
         reader=reader,

@@ -33,6 +33,8 @@ class CsvReader(_FileReader):
     def __init__(self, source: Source, root: Path, notation: Notation) -> None:
         super().__init__(source, root)
         self._notation = notation
+        # The columns that the writer takes, if it knows them. They tell a header from a title.
+        self.target_columns: tuple[str, ...] = ()
 
     def open(self, position: Any) -> None:
         csv.field_size_limit(MAX_LINE)

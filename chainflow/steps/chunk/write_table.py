@@ -85,6 +85,10 @@ class TableWriter:
         self._key = [self._column(name, "'upsert_on' names") for name in target.upsert_on]
         self._chosen = [self._column(name, "'columns' names") for name in target.columns]
 
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self._columns)
+
     def begin(self, position: Any) -> None:
         pass
 
