@@ -1,6 +1,7 @@
 """The reader of a query or a table. Each chunk is one short query that starts after the last key."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -36,9 +37,10 @@ class SqlReader:
         self._params = params
 
     def open(self, position: Any) -> None:
-        if position and position["key"] != list(self._source.key):
+        if position and list(position["key"]) != list(self._source.key):
             raise CannotResume(f"the checkpoint is by the key {', '.join(position['key'])}. Put that back.")
-        self._connection = self._engine.connect()
+        with _lost_connections():
+            self._connection = self._engine.connect()
         self._rows, is_ranged = self._relation()
         self._columns = self._column_names()
         self._key_indexes = [self._index_of(name) for name in self._source.key]
@@ -49,7 +51,7 @@ class SqlReader:
         self._within = [] if low is None else [self._key[0] >= _untyped(low)]
         self._within += [] if high is None else [self._key[0] < _untyped(high)]
         self._position = position or {
-            "key": self._source.key,
+            "key": list(self._source.key),
             "after": None,
             "done": 0,
             "total": self._count(),
@@ -95,13 +97,13 @@ class SqlReader:
 
     def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         assert self._connection
-        with self._connection.begin():
+        with _lost_connections(), self._connection.begin():
             return self._connection.execute(query).all()
 
     def _column_names(self) -> tuple[str, ...]:
         assert self._connection
         nothing = sa.select(sa.text("*")).select_from(self._rows).where(sa.false())
-        with self._connection.begin(), self._connection.execute(nothing) as result:
+        with _lost_connections(), self._connection.begin(), self._connection.execute(nothing) as result:
             names = tuple(map(str, result.keys()))
         # SQLite tells the second `id` from the first by calling it `id:1`.
         if repeated := [name for name in names if names.count(name) > 1 or f"{name}:1" in names]:
@@ -148,6 +150,17 @@ def keeps_to_its_part(source: Source, partition: Any) -> bool:
         name == "partition" for name, _ in sql.placeholders(source.subject)
     )
     return is_bound or is_range(partition)
+
+
+@contextmanager
+def _lost_connections() -> Iterator[None]:
+    """Raises ConnectionError, which is retried, in whatever way the driver reports a connection that is gone."""
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        if error.connection_invalidated:
+            raise ConnectionError(f"the reader lost its connection: {error.orig}") from error
+        raise
 
 
 def _folded(key: Any) -> Any:
