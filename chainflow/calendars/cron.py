@@ -1,5 +1,6 @@
 """Vixie cron. cronsim reads the fields and finds matching readings; `zones` turns those into instants."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,6 +24,10 @@ _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_WEEKDAY_NUMBERS = {name: number % 7 for number, name in enumerate(WEEKDAYS, 1)} | {
+    str(n): n for n in range(8)
+}
+_RANGE = re.compile(r"0*(\w+)-0*(\w+)(?:/0*([1-9][0-9]*))?")
 
 
 class _Field(NamedTuple):
@@ -77,15 +82,29 @@ def parse_cron(text: str) -> Cron:
     for position, field in enumerate(fields, start=len(_FIELDS) - len(fields)):
         for term in field.split(","):
             _check_term(term, position)
-    if not _ever_fires(line.text):
+    *others, weekdays = (field.text for field in fields)
+    cron = Cron(text, (*others, ",".join(map(_unwrapped, weekdays.split(",")))))
+    if not _ever_fires(" ".join(cron.fields)):
         raise line.error("this schedule can never fire: no date matches its day, month and weekday.")
-    return Cron(text, tuple(field.text for field in fields))
+    return cron
+
+
+def _unwrapped(term: str) -> str:
+    """Turn a range of weekdays that reaches or passes Sunday, like sat-sun, into a list, which cronsim can read."""
+    if not (parts := _RANGE.fullmatch(term.upper())):
+        return term
+    first, last = _WEEKDAY_NUMBERS.get(parts[1]), _WEEKDAY_NUMBERS.get(parts[2])
+    if first is None or last is None or first <= last:
+        return term
+    days = range(first, first + (last - first) % 7 + 1, int(parts[3] or 1))
+    return ",".join(str(day % 7) for day in days)
 
 
 def _check_term(term: Phrase, position: int) -> None:
     """cronsim does not say where a mistake is, so show it one term at a time."""
     alone = ["*"] * len(_FIELDS)
-    alone[position] = term.text
+    is_weekday = position == len(_FIELDS) - 1
+    alone[position] = _unwrapped(term.text) if is_weekday else term.text
     try:
         CronSim(" ".join(alone), NEUTRAL_START)
     except CronSimError:
@@ -94,7 +113,8 @@ def _check_term(term: Phrase, position: int) -> None:
             for word in term.find_all(r"[A-Za-z]{2,}"):
                 if word.keyword not in words:
                     raise word.unexpected(wanted, words) from None
-        raise term.unexpected(f"{wanted}, a rising range, '*' or a step such as '*/2'") from None
+        a_range = "a range" if is_weekday else "a rising range"
+        raise term.unexpected(f"{wanted}, {a_range}, '*' or a step such as '*/2'") from None
 
 
 def _ever_fires(line: str) -> bool:

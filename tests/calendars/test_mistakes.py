@@ -51,6 +51,7 @@ MISTAKES = {
     "0,«60» 2 * * *": "expected a minute (0 to 59), a rising range, '*' or a step such as '*/2', but found '60'.",
     "0 «22-2» * * *": "expected an hour (0 to 23), a rising range, '*' or a step such as '*/2', but found '22-2'.",
     "0 0 12 «?» * *": "expected a day of the month (1 to 31, L or LW), a rising range, '*' or a step such as '*/2', but found '?'.",
+    "0 2 * * «sat-sun/0»": "expected a weekday (0 to 7 or SUN to SAT), a range, '*' or a step such as '*/2', but found 'sat-sun/0'.",
     "0 2 * * mon-«friday»": "expected a weekday (0 to 7 or SUN to SAT), but found 'friday'; the nearest valid word is 'FRI'.",
     "«0 0 30 2 *»": "this schedule can never fire: no date matches its day, month and weekday.",
     "«0 0 */31 2 1#3»": "this schedule can never fire: no date matches its day, month and weekday.",

@@ -96,7 +96,16 @@ jobs: {j: {schedule: "30 2 * * 1-5"}}
 
 
 @pytest.mark.parametrize(
-    "line", ["30 2 * * *", "*/20 1-3 * * sun,7", "0 * 28-31 3,10 *", "15 0 2 */2 * */3", "@monthly"]
+    "line",
+    [
+        "30 2 * * *",
+        "*/20 1-3 * * sun,7",
+        "0 * 28-31 3,10 *",
+        "15 0 2 */2 * */3",
+        "@monthly",
+        "0 2 * * sat-sun",
+        "0 2 * * fri-tue/2",
+    ],
 )
 def test_a_cron_line_and_its_calendar_fire_alike(line):
     cron = parse_schedule(line)
