@@ -1,15 +1,44 @@
-"""Find the statements and the `:name` parameters in a user's SQL, passing over strings and comments."""
+"""Find the statements and the `:name` parameters in a user's SQL, passing over strings and comments.
+
+A `dialect` is SQLAlchemy's name for one, or a Dialect. It is None where the connection is not known, as in `validate`.
+"""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# A backslash is an escape only in PostgreSQL's E'...', and nothing is in Oracle's q'[...]'.
-_QUOTED = re.compile(
-    r"""(?P<escape_string>(?<![\w'])[eE]'(?:[^'\\]|\\.)*+')
-    | (?<!\w)[nN]?[qQ]'(?P<q_string>\[.*?\]|\{.*?\}|\(.*?\)|<.*?>|(?P<mark>[^\s\[{(<]).*?(?P=mark)|\S.*)(?:'|\Z)
-    | '[^']*+' | "[^"]*+" | --[^\n]*+ | /\*.*?(?:\*/|\Z) | \\""",
-    re.VERBOSE | re.DOTALL,
+from chainflow.definitions import sql_tokens
+from chainflow.definitions.sql_blocks import MysqlBlocks, PostgresBlocks, SqliteBlocks
+from chainflow.definitions.sql_tokens import (
+    COMMENT,
+    QUOTED,
+    UNCLOSED,
+    WORD,
+    Dialect,
+    Token,
+    dialect_named,
+    tokenize,
+)
+
+_DIALECTS = (
+    sql_tokens.OTHER,
+    sql_tokens.POSTGRESQL,
+    sql_tokens.POSTGRESQL._replace(backslash_quotes="'"),
+    sql_tokens.SQLITE,
+    sql_tokens.MYSQL,
+    sql_tokens.MYSQL._replace(backslash_quotes=""),
+    sql_tokens.ORACLE,
+)
+_BLOCKS = {"postgresql": PostgresBlocks, "sqlite": SqliteBlocks, "mysql": MysqlBlocks}
+# What is followed by a dot and a name is a row in an Oracle trigger, like `:new.amount`.
+_NAME = re.compile(r':([^\W\d]\w*+)(?!\.(?:[^\W\d]|"))')
+_COMMENT_ON_SAME_LINE = re.compile(r"[ \t]*--(?=\s)[^\n]*")
+_DELIMITER_COMMAND = re.compile(r"delimiter[ \t]+(\S+)", re.IGNORECASE)
+# Within these, a colon after a value separates it from the next: `a[1 :n]`, `JSON_OBJECT('a':ename)`.
+_HAS_SEPARATORS = frozenset({"[", "{", "JSON_OBJECT", "JSON_OBJECTAGG"})
+_BEFORE_A_VALUE = frozenset(
+    {"KEY", "VALUE", "IS", "CASE", "WHEN", "THEN", "ELSE", "AND", "OR", "NOT", "BETWEEN", "LIKE", "ILIKE"}
+    | {"ESCAPE", "ZONE", "FROM", "TO", "INTERVAL", "DIV", "MOD", "XOR", "REGEXP", "RLIKE", "BINARY"}
 )
 
 
@@ -18,40 +47,169 @@ class Placeholder(NamedTuple):
     offset: int
 
 
-def statements(script: str) -> list[str]:
-    from sqlparse import tokens
+class Statement(NamedTuple):
+    # As it was written, with the comments that belong to it.
+    text: str
+    # What to send to the database.
+    code: str
+
+
+class Splitter:
+    """Gives one statement at a time, since a statement can change how the server reads the next one."""
+
+    def __init__(self, script: str) -> None:
+        self._script = script
+        self._offset = 0
+        self._delimiter = ";"
+
+    @property
+    def offset(self) -> int:
+        """Where the next statement begins."""
+        return self._offset
+
+    def take(self, dialect: Dialect) -> Statement | None:
+        """Returns None at the end of the script. It knows PostgreSQL, MySQL and SQLite."""
+        script, start = self._script, self._offset
+        blocks, depth, has_code = _BLOCKS[dialect.name](), 0, False
+        tokens = tokenize(script, dialect, start)
+        while token := next(tokens, None):
+            if token.kind == COMMENT:
+                continue
+            command = (
+                dialect.name == "mysql" and not has_code and _DELIMITER_COMMAND.match(script, token.start)
+            )
+            if command:
+                self._delimiter, start = command[1], command.end()
+                tokens = tokenize(script, dialect, start)
+                continue
+            if self._delimiter != ";":
+                end = self._delimiter_in(token)
+            else:
+                end = token.start if token.key == ";" and depth <= 0 and not blocks.is_open else -1
+            if end < 0:
+                has_code = True
+                depth += (token.key == "(") - (token.key == ")")
+                if depth <= 0 and token.kind != sql_tokens.CODE_MARK:
+                    blocks.take(token.key)
+            elif has_code or end > token.start:
+                after = end + len(self._delimiter)
+                comment = _COMMENT_ON_SAME_LINE.match(script, after)
+                self._offset = comment.end() if comment else after
+                return Statement(script[start : self._offset].strip(), script[start:end].strip())
+            else:
+                start = end + len(self._delimiter)
+                tokens = tokenize(script, dialect, start)
+        self._offset = len(script)
+        return Statement(script[start:].strip(), script[start:].strip()) if has_code else None
+
+    def _delimiter_in(self, token: Token) -> int:
+        """A delimiter like `$$` may be part of a word, as in `END$$`."""
+        if not token.key:
+            return -1
+        return self._script.find(self._delimiter, token.start, token.end + len(self._delimiter) - 1)
+
+
+def can_split(dialect: Dialect) -> bool:
+    """Whether a Splitter knows the dialect."""
+    return dialect.name in _BLOCKS
+
+
+def possible_dialects(script: str) -> list[Dialect]:
+    """The dialects in which every string and comment of the script is closed, or else all of them."""
+    closed = [each for each in _DIALECTS if all(token.kind != UNCLOSED for token in tokenize(script, each))]
+    return closed or list(_DIALECTS)
+
+
+def statements(script: str, dialect: str | Dialect | None = None) -> list[str]:
+    """With no dialect, a script that is one statement in some dialect is taken as one."""
+    if dialect is None:
+        possible = possible_dialects(script)
+        readings = (statements(script, each) for each in sorted(possible, key=can_split, reverse=True))
+        return next((found for found in readings if len(found) == 1), None) or statements(script, possible[0])
+    known = dialect_named(dialect)
+    if not can_split(known):
+        return _split_by_sqlparse(script, known)
+    splitter = Splitter(script)
+    return [statement.text for statement in iter(lambda: splitter.take(known), None)]
+
+
+def placeholders(script: str, dialect: str | Dialect | None = None) -> Iterator[Placeholder]:
+    """With no dialect, only those that are parameters in every possible dialect."""
+    if ":" not in script:
+        return iter(())
+    if dialect is not None:
+        return _placeholders(script, dialect_named(dialect))
+    dialects = [sql_tokens.ORACLE] if _has_q_string(script) else possible_dialects(script)
+    readings = (set(_placeholders(script, each)) for each in dialects)
+    certain = (each for each in set.intersection(*readings) if not may_be_slice(script, each.offset))
+    return iter(sorted(certain, key=lambda each: each.offset))
+
+
+def may_be_slice(script: str, offset: int) -> bool:
+    """PostgreSQL's `a[:n]` is a slice up to the column n, unless there is a parameter of that name."""
+    before = script[max(0, offset - 80) : offset].rstrip()
+    return before.endswith("[") and not re.search(r"(?i)(?:\barray|[\[,])\s*\[$", before)
+
+
+def keys(statement: str, dialect: Dialect) -> list[str]:
+    """The statement's words, in upper case, and its symbols."""
+    return [token.key for token in tokenize(statement, dialect) if token.key]
+
+
+def without_semicolon(query: str, dialect: str | Dialect | None = None) -> str:
+    """The query up to its last token that is neither a semicolon nor a comment."""
+    tokens = tokenize(query, dialect_named(dialect or possible_dialects(query)[0]))
+    return query[: max((each.end for each in tokens if each.kind != COMMENT and each.key != ";"), default=0)]
+
+
+def _has_q_string(script: str) -> bool:
+    """Only Oracle has strings like q'[it's]'."""
+    readings = (tokenize(script, each) for each in possible_dialects(script))
+    return all(
+        any(
+            (token.kind == QUOTED and script[token.start] in "nNqQ")
+            or (token.key in ("Q", "NQ") and script.startswith("'", token.end))
+            for token in tokens
+        )
+        for tokens in readings
+    )
+
+
+def _placeholders(script: str, dialect: Dialect) -> Iterator[Placeholder]:
+    previous = Token(sql_tokens.SYMBOL, "", 0, 0)
+    # For each open bracket the bracket itself or, for a parenthesis, the word before it.
+    enclosing: list[str] = []
+    for token in tokenize(script, dialect):
+        if token.key in ("(", "[", "{"):
+            enclosing.append(previous.key if token.key == "(" else token.key)
+        elif token.key in (")", "]", "}"):
+            del enclosing[-1:]
+        elif token.key == ":" and (name := _NAME.match(script, token.start)):
+            is_word = previous.kind == WORD
+            after_value = previous.kind == QUOTED or previous.key in (")", "]")
+            after_value |= is_word and previous.key not in _BEFORE_A_VALUE
+            separates = after_value and not _HAS_SEPARATORS.isdisjoint(enclosing[-1:])
+            ends_label = is_word and previous.end == token.start and dialect.name != "oracle"
+            if not separates and not ends_label:
+                yield Placeholder(name[1], token.start)
+        if token.kind != COMMENT:
+            previous = token
+
+
+def _split_by_sqlparse(script: str, dialect: Dialect) -> list[str]:
+    """sqlparse knows the blocks of many dialects. It sees no string or comment, nor GO, at which it would split."""
     from sqlparse.engine import FilterStack
 
-    found, end = [], 0
-    for statement in FilterStack().run(_as_standard(script)):
-        start, end = end, end + len(str(statement))
-        if any(
-            token.ttype not in tokens.Comment and token.value.strip("; \t\r\n") for token in statement.tokens
-        ):
+    masked = [" "] * len(script)
+    for kind, key, start, end in tokenize(script, dialect):
+        if kind != COMMENT:
+            masked[start:end] = script[start:end] if key not in ("", "GO", "#") else "_" * (end - start)
+    found, offset, start = [], 0, 0
+    for statement in map(str, FilterStack().run("".join(masked))):
+        end, offset = offset + len(statement.rstrip()), offset + len(statement)
+        if comment := _COMMENT_ON_SAME_LINE.match(script, end):
+            end = comment.end()
+        if statement.strip("; "):
             found.append(script[start:end].strip())
+        start = end
     return found
-
-
-def placeholders(script: str) -> Iterator[Placeholder]:
-    if ":" not in script:
-        return
-    from sqlparse import lexer, tokens
-
-    offset = 0
-    for kind, text in lexer.tokenize(_as_standard(script)):
-        is_placeholder = kind is tokens.Name.Placeholder and text[0] == ":" and text[1:].isidentifier()
-        # In an Oracle trigger, `:new.amount` is a column.
-        if is_placeholder and script[offset : offset + 5].lower() not in (":new.", ":old."):
-            yield Placeholder(text[1:], offset)
-        offset += len(text)
-
-
-def _as_standard(script: str) -> str:
-    """sqlparse misses the end of the string in `ESCAPE '\\'` and in `q'[it's]'`, so these are masked."""
-
-    def masked(found: re.Match[str]) -> str:
-        if found["q_string"]:
-            return "'" + "_" * (len(found[0]) - 2) + "'"
-        return found["escape_string"] or found[0].replace("\\", "_")
-
-    return _QUOTED.sub(masked, script)

@@ -121,7 +121,8 @@ def _statements(script: str, info: ValidationInfo) -> str:
 def _check_keeps_to_its_part(script: str, partition: Partition, params: Collection[str]) -> None:
     if mistakes := range_mistakes(script, params):
         raise templates.TextErrors(mistakes)
-    bound = {name for name, _ in sql.placeholders(script) if name not in params}
+    readings = (sql.placeholders(script, dialect) for dialect in sql.possible_dialects(script))
+    bound = {name for reading in readings for name, _ in reading if name not in params}
     if bound.isdisjoint(partition.binds):
         wanted = ":low and :high" if partition.ranges else ":partition"
         raise ValueError(f"every part would run the same SQL, and do all of its work again. Bind {wanted}.")

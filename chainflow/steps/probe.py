@@ -31,7 +31,7 @@ class Probe:
         with context.connection(self.connection).connect() as connection:
             for sql, values, rows in self.queries:
                 try:
-                    with connection.execute(bound(sql, values)) as result:
+                    with connection.execute(bound(sql, values, dialect=connection.dialect.name)) as result:
                         replies.append([_plain(row[0]) for row in islice(result, rows)])
                 except DBAPIError as error:
                     replies.append(masker(context._task.secrets)(f"{str(error.orig).strip()}, in: {sql}"))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from chainflow.definitions import sql
-from chainflow.protocols.errors import StepFailed, TextError, counted
+from chainflow.definitions.sql_tokens import Dialect
+from chainflow.protocols.errors import StepFailed, TextError, counted, suggest
 from chainflow.steps.context import StepContext
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class Statements:
         output, doing = None, f"connecting to '{self.connection}'"
         try:
             with engine.begin() as connection:
-                for number, (statement, clause) in enumerate(self._prepared(values, is_oracle), 1):
+                for number, (statement, clause) in enumerate(self._prepared(values, engine.dialect.name), 1):
                     doing = f"statement {number}"
                     print(statement)
                     with connection.execute(clause) as result:
@@ -44,9 +45,11 @@ class Statements:
             raise StepFailed(f"{doing} failed: {str(error.orig).strip()}", code) from None
         return output
 
-    def _prepared(self, values: Mapping[str, Any], is_oracle: bool) -> list[tuple[str, "TextClause"]]:
-        if not is_oracle:
-            return [(each, bound(each, values)) for each in sql.statements(self.script)]
+    def _prepared(self, values: Mapping[str, Any], dialect: str) -> list[tuple[str, "TextClause"]]:
+        if dialect != "oracle":
+            return [
+                (each, bound(each, values, dialect=dialect)) for each in sql.statements(self.script, dialect)
+            ]
         from chainflow.oracle.plsql import statements as oracle
 
         try:
@@ -63,14 +66,23 @@ def _ora_number(error: BaseException | None) -> int:
 
 
 def bound(
-    statement: str, values: Mapping[str, Any], placeholders: _Finder = sql.placeholders
+    statement: str,
+    values: Mapping[str, Any],
+    placeholders: _Finder | None = None,
+    *,
+    dialect: str | Dialect = "other",
 ) -> "TextClause":
     """SQLAlchemy takes any `:word` for a parameter, even inside a string, so the other colons are escaped."""
     from sqlalchemy import bindparam, text
 
     pieces, names, position = [], set(), 0
-    for name, offset in placeholders(statement):
-        pieces += [statement[position:offset].replace(":", r"\:"), f":{name} "]
+    for name, offset in placeholders(statement) if placeholders else sql.placeholders(statement, dialect):
+        if name not in values:
+            if sql.may_be_slice(statement, offset):
+                continue
+            raise StepFailed(f"there is no parameter '{name}'. {suggest(name, values, 'parameters')}")
+        gap = " " if statement[offset - 1 : offset].isalnum() else ""
+        pieces += [statement[position:offset].replace(":", r"\:"), f"{gap}:{name} "]
         names.add(name)
         position = offset + len(name) + 1
     pieces.append(statement[position:].replace(":", r"\:"))

@@ -1,12 +1,12 @@
 """Cut a `sql` step into what is sent to Oracle, and wrap it as a program's block and back."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
+from chainflow.definitions import sql
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.source import Source, Text
-from chainflow.oracle.plsql.tokens import SLASH, WORD, Token, split_at, tokenize
+from chainflow.oracle.plsql.tokens import SLASH, Token, split_at, tokenize
 from chainflow.oracle.plsql.values import evaluate
 from chainflow.protocols.errors import TextError
 
@@ -32,11 +32,8 @@ def statements(script: str) -> list[str]:
 
 def placeholders(statement: str) -> Iterator[tuple[str, int]]:
     """Each `:name` with its offset. Stored code has none: its `:new` and `:old` are a trigger's."""
-    tokens = list(tokenize(statement))
-    if tokens and tokens[0].key != "CREATE":
-        for colon, name in pairwise(tokens):
-            if colon.key == ":" and name.kind == WORD and name.start == colon.end:
-                yield name.text, colon.start
+    if (first := next(tokenize(statement), None)) and first.key != "CREATE":
+        yield from sql.placeholders(statement, "oracle")
 
 
 def as_block(action: str) -> str:
