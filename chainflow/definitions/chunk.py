@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from chainflow import templates
 from chainflow.definitions import sql
@@ -32,6 +32,14 @@ def _delimiter(text: str) -> str:
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ValueError(f'{text!r} cannot separate values. Give one character, like ";", or the word tab.')
     return delimiter
+
+
+def _quote(given: Any) -> str:
+    if not isinstance(given, str) or given.lower() not in ("none", '"'):
+        raise ValueError(
+            """write quote: none if quotes are plain text, or quote: '"' if they enclose values."""
+        )
+    return given.lower()
 
 
 def _date_format(pattern: str) -> str:
@@ -78,6 +86,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Delimiter = Annotated[str, AfterValidator(_delimiter)]
+Quote = Annotated[Literal["none", '"'], BeforeValidator(_quote)]
 Columns = Annotated[tuple[Text, ...], OneOrMany, AfterValidator(_distinct)]
 ErrorClasses = Annotated[tuple[Annotated[str, AfterValidator(_error_class)], ...], OneOrMany]
 ColumnType = Annotated[Literal["str", "int", "float", "decimal", "bool", "date", "datetime"], AnyCase]
@@ -145,12 +154,13 @@ class Read(_End):
     }
     only_for = {
         **dict.fromkeys(("connection", "key"), ("sql", "table")),
-        **dict.fromkeys(("delimiter", "header_line", "names"), ("csv",)),
+        **dict.fromkeys(("delimiter", "quote", "header_line", "names"), ("csv",)),
         "encoding": ("csv", "jsonl"),
     }
     instead = {
         **dict.fromkeys(("sep", "separator"), 'Write it like delimiter: ";".'),
         **dict.fromkeys(("skip_rows", "skiprows"), "Titles are passed over. If that fails, set header_line."),
+        **dict.fromkeys(("quoting", "quotechar"), "If quotes are plain text in the file, write quote: none."),
         "columns": "Use 'types', like {id: int}; 'rename'; or 'names' for a file with no header.",
         "header": "A header is expected. If there is none, list the columns in 'names'.",
         "query": "Write the query as 'sql'.",
@@ -167,6 +177,9 @@ class Read(_End):
     key: Columns = Field((), description="Unique and never NULL. Rows are read in this order.")
     encoding: Encoding = "utf-8"
     delimiter: Delimiter | None = Field(None, description="Default: comma, semicolon, tab or bar, as found.")
+    quote: Quote | None = Field(
+        None, description="none: quotes are plain text. Default: they enclose values."
+    )
     header_line: int | None = Field(None, ge=1, le=1000, description="Default: the first below any title.")
     names: Columns = Field((), description="The columns of a file that has no header.")
 

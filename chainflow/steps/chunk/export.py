@@ -11,7 +11,7 @@ from chainflow.steps.chunk.batch import Origin, described
 from chainflow.steps.chunk.csv_layout import Layout
 from chainflow.steps.chunk.ledger import Reject
 from chainflow.steps.chunk.lines import MAX_LINE
-from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, escaped, unescaped
+from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, reversibly_escaped, unescaped
 
 
 def as_csv(rejects: Sequence[Reject]) -> bytes:
@@ -24,10 +24,10 @@ def as_csv(rejects: Sequence[Reject]) -> bytes:
     )
     text = io.StringIO()
     writer = csv.writer(text, delimiter=layout.get("delimiter", ","))
-    writer.writerow(map(escaped, [*NOTE_COLUMNS, *columns]))
+    writer.writerow(map(reversibly_escaped, [*NOTE_COLUMNS, *columns]))
     for reject, item in zip(rejects, items, strict=True):
         cells = map(item.get, columns) if isinstance(item, dict) else item
-        writer.writerow(map(escaped, [str(reject.origin), reject.reason, *cells]))
+        writer.writerow(map(reversibly_escaped, [str(reject.origin), reject.reason, *cells]))
     encoding = layout.get("encoding", "utf-8")
     # Without the mark, Excel takes UTF-8 for something else.
     return text.getvalue().encode("utf-8-sig" if encoding == "utf-8" else encoding, "replace")
@@ -59,5 +59,5 @@ def _cells(content: str, layout: Layout) -> list[str]:
     try:
         cells = next(layout.parse([content]))
     except csv.Error:
-        cells = content.split(layout.delimiter)
+        cells = content.split(layout.splits_at)
     return [cell.strip() for cell in cells] if layout.is_padded else cells

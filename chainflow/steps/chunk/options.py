@@ -12,6 +12,7 @@ class Source:
     key: tuple[str, ...] = ()
     encoding: str = "utf-8"
     delimiter: str | None = None
+    quote: str | None = None
     header_line: int | None = None
     names: tuple[str, ...] = ()
     rename: Mapping[str, str] = field(default_factory=dict)

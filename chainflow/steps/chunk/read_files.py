@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, counted, listing
-from chainflow.steps.chunk.batch import BadItem, Batch, Items, Origin
+from chainflow.steps.chunk.batch import BadItem, Batch, CannotResume, Items, Origin
 from chainflow.steps.chunk.csv_layout import SAMPLE_LINES, find_layout
+from chainflow.steps.chunk.csv_quotes import QUOTE_ADVICE, looks_like_rows, quotes_in_doubt
 from chainflow.steps.chunk.lines import MAX_LINE, Lines
 from chainflow.steps.chunk.options import Source
 from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, unescaped
@@ -41,20 +42,20 @@ class CsvReader(_FileReader):
         self._open_lines()
         lines = self._lines
         lines.hold(SAMPLE_LINES + (self._source.header_line or 0))
-        self._layout = layout = find_layout(lines.held, self._source)
+        self._layout = layout = find_layout(lines.held, self._source, self.target_columns)
         self._kept = [i for i, name in enumerate(layout.names) if name and name not in NOTE_COLUMNS]
         self._columns = tuple(layout.names[index] for index in self._kept)
         head = lines.consume(layout.head)
         # Files that were joined repeat it, each perhaps with its byte order mark.
         self._headers = [head[-1], f"\ufeff{head[-1]}"] if head and len(self._columns) > 1 else []
-        if layout.delimiter == ";":  # As is usual where the comma is the decimal mark.
+        if layout.splits_at == ";":  # As is usual where the comma is the decimal mark.
             self._notation.assumed_mark = ","
         columns = listing(self._columns, most=50) or "none, for it is empty"
-        print(
-            f"{lines.name}: data from line {layout.head + 1}, split at {layout.delimiter!r}; columns: {columns}"
-        )
+        print(f"{lines.name}: {self._reading}; columns: {columns}")
+        self._check_some_row_fits()
         if position is not None:
             lines.resume(position)
+            self._check_read_as_before(position)
 
     def read(self, size: int) -> Batch:
         before = self._lines.consumed
@@ -75,11 +76,43 @@ class CsvReader(_FileReader):
         return Batch(
             Items(rows, range(len(rows)), self._columns, all_text=True),
             lambda number: origin(spans[number] if spans else range(number, number + 1)),
-            self._lines.position(),
+            self._lines.position() | {"head": self._layout.head, "delimiter": self._layout.delimiter},
             self._lines.bytes_read,
             self._lines.size,
             [(origin(span), error) for span, error in unreadable],
         )
+
+    @property
+    def _reading(self) -> str:
+        layout = self._layout
+        split = f"split at {layout.delimiter!r}" if layout.is_delimited else "one value a line"
+        return f"data from line {layout.head + 1}, {split}"
+
+    def _check_some_row_fits(self) -> None:
+        """Fail if there are rows and none fits the header, for then it is the layout that was misread."""
+        if not self._lines.hold(1) or self._regular_rows():
+            return
+        start, first = self._lines.position(), self.read(1)
+        batch = first
+        while batch.unreadable and not batch.items:
+            batch = self.read(SAMPLE_LINES)
+        if first.unreadable and not batch.items and not self._layout.is_export:
+            origin, error = first.unreadable[0]
+            raise StepFailed(
+                f"{origin}: {error} No other row fits either ({self._reading}), so none is skipped. Mend the file"
+                " or, under 'read', set delimiter, header_line, names or quote."
+            )
+        self._lines.resume(start)
+
+    def _check_read_as_before(self, position: dict[str, Any]) -> None:
+        """Refuse a checkpoint that was made with another header or delimiter. An older one does not say."""
+        now = self._layout.head, self._layout.delimiter
+        head, delimiter = position.get("head", now[0]), position.get("delimiter", now[1])
+        if head != now[0] or (delimiter != now[1] and len(self._layout.names) > 1):
+            raise CannotResume(
+                f"{self._lines.name} was read so far with data from line {head + 1}, split at {delimiter!r}, but now"
+                f" with {self._reading}. Under 'read', set header_line and delimiter as they were."
+            )
 
     def _regular_rows(self) -> list[list[str]] | None:
         """If each line is one full row, as is usual, no Python code needs to run for it."""
@@ -108,9 +141,11 @@ class CsvReader(_FileReader):
             used = span.stop
             try:
                 if cells is None:
-                    raise BadItem('a quote is not closed, or text follows it. Within quotes, write " as "".')
+                    raise BadItem(
+                        f'a quote is not closed, or text follows it. Within quotes, write " as "". {QUOTE_ADVICE}'
+                    )
                 if "".join(cells).strip() and self._lines.held[span.start] not in self._headers:
-                    rows.append(self._row(cells))
+                    rows.append(self._row(cells, self._lines.held[span.start]))
                     spans.append(span)
             except BadItem as error:
                 unreadable.append((span, error))
@@ -127,10 +162,24 @@ class CsvReader(_FileReader):
             )
             try:
                 for cells in reader:
-                    yield range(start, start := base + reader.line_num), cells
+                    if (stop := base + reader.line_num) > start + 1:
+                        self._check_quotes(range(start, stop), cells)
+                    yield range(start, start := stop), cells
             except csv.Error:
                 # Only its own line is lost to a stray quote, not those that it would swallow.
                 yield range(start, start := start + 1), None
+
+    def _check_quotes(self, span: range, cells: list[str]) -> None:
+        """Raise csv.Error if a stray quote has joined these lines, and StepFailed if one may have."""
+        layout, lines, width = self._layout, self._lines, len(self._layout.names)
+        if layout.is_export or not looks_like_rows(
+            lines.held[span.start : span.stop], cells, layout.splits_at, width
+        ):
+            return
+        if len(cells) != width:
+            raise csv.Error
+        if not self._source.quote:
+            raise quotes_in_doubt(lines.name, lines.consumed + span.start + 1, lines.consumed + span.stop)
 
     def _lines_from(self, start: int) -> Iterator[str]:
         for index in count(start):
@@ -138,22 +187,32 @@ class CsvReader(_FileReader):
                 return
             yield self._lines.held[index]
 
-    def _row(self, cells: list[str]) -> list[str]:
+    def _row(self, cells: list[str], line: str) -> list[str]:
         layout, kept = self._layout, self._kept
         if len(cells) <= kept[-1]:
-            raise BadItem(self._miscounted(len(cells)))
+            advice = f" {QUOTE_ADVICE}" if layout.has_quotes and '"' in line else ""
+            raise BadItem(self._miscounted(len(cells)) + advice)
         row = [cells[index] for index in kept]
         if len(cells) > len(kept):
             for index, cell in enumerate(cells):
                 if cell.strip() and index >= len(layout.names):
-                    raise BadItem(
-                        f"{self._miscounted(len(cells))} Quote a value that has {layout.delimiter!r}."
-                    )
+                    raise BadItem(f"{self._miscounted(len(cells))} {self._advice_on_extra_values(line)}")
                 if cell.strip() and not layout.names[index]:
                     raise BadItem(f"column {index + 1} has a value, but no name in the header.")
         if layout.is_export:
             return [unescaped(cell) for cell in row]
         return [cell.strip() for cell in row] if layout.is_padded else row
+
+    def _advice_on_extra_values(self, line: str) -> str:
+        layout, source = self._layout, self._source
+        if not layout.has_quotes:
+            return f"With quote: none, no value can hold {layout.delimiter!r}."
+        advice = f"Quote a value that has {layout.delimiter!r}."
+        if len(layout.names) > 1:
+            return f"{advice} {QUOTE_ADVICE}" if line.count('"') % 2 else advice
+        if source.names or source.delimiter or source.header_line:
+            return f"{advice} If each line is one value, set a delimiter that none holds."
+        return f"{advice} If each line is one value, set header_line: {layout.head} under 'read'."
 
     def _miscounted(self, found: int) -> str:
         wanted = f"the header on line {self._layout.head}" if self._layout.head else "'names'"

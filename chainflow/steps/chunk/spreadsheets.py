@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from chainflow.steps.chunk.batch import to_json
+from chainflow.steps.chunk.values import is_number
 
 # An export of rejects begins with these columns. A reader passes over them, and undoes the escapes of such a file.
 NOTE_COLUMNS = ("chainflow_origin", "chainflow_reason")
@@ -19,7 +20,14 @@ def cell(value: Any) -> str:
 
 
 def escaped(value: Any) -> str:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else cell(value)
+    """Put ' before a formula. Text that has one already stays as it is, so a copy of a copy is the same."""
+    return value if isinstance(value, str) and value.startswith("'") else reversibly_escaped(value)
+
+
+def reversibly_escaped(value: Any) -> str:
+    """Put ' before a formula, even one that has it already, so that `unescaped` gives the value back."""
+    is_formula = isinstance(value, str) and _FORMULA.match(value) and not is_number(value)
+    return f"'{value}" if is_formula else cell(value)
 
 
 def unescaped(text: str) -> str:

@@ -135,6 +135,11 @@ class Notation:
         return readings["."]
 
 
+def is_number(text: str) -> bool:
+    """Whether a column of numbers would take this text, with either decimal mark."""
+    return len(text) <= _MAX_LENGTH and bool(_readings(text.strip(), None))
+
+
 def _readings(text: str, mark: str | None) -> dict[str, Decimal]:
     """By the decimal mark that each takes."""
     spelled = text.translate(_SIGNS)
