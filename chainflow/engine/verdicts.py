@@ -1,8 +1,11 @@
-"""A chain's verdict, proved once and then remembered by the chain's digest."""
+"""A chain's verdict, proved once and then remembered for that definition and this release."""
 
+import hashlib
 import os
 import pickle
 import threading
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from chainflow.definitions.chain import Chain
@@ -24,15 +27,27 @@ class Judgement(NamedTuple):
 
 def judge(store: Store, chain: Chain) -> Judgement:
     with store.read() as tx:
-        if known := definitions.known_verdict(tx, chain.digest):
+        if known := definitions.known_verdict(tx, chain.digest, release()):
             return Judgement(*known)
     can_fork = threading.active_count() == 1
     judgement = (
         _proved_apart(chain) if can_fork and len(chain.steps) > MOST_STEPS_PROVED_HERE else _proved(chain)
     )
-    with store.write() as tx:
-        definitions.remember_verdict(tx, chain.digest, *judgement)
+    # A proof that ran out of time says more about the machine's load than about the chain.
+    if judgement.verdict is not Verdict.UNDECIDED:
+        with store.write() as tx:
+            definitions.remember_verdict(tx, chain.digest, release(), *judgement)
     return judgement
+
+
+@cache
+def release() -> str:
+    """Identify this release by the code that verdicts depend on, since checkouts can share a version number."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for folder in ("analysis", "definitions", "rules"):
+        for file in sorted((package / folder).rglob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _proved(chain: Chain) -> Judgement:

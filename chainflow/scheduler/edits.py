@@ -17,6 +17,8 @@ LOOK_SECONDS = 0.7
 SETTLE_SECONDS = 0.2
 # The share of a core that looking may take. With thousands of files, it looks less often.
 SHARE = 0.005
+# A proof that ran out of time is tried again after this long, and then after twice as long each time.
+PROVE_AGAIN_SECONDS = 60
 
 
 class Edits:
@@ -42,6 +44,7 @@ class Edits:
 
     def _watch(self, wake: Callable[[], None]) -> None:
         pause, previous = LOOK_SECONDS, self._fingerprint
+        edited_at, patience = time.monotonic(), PROVE_AGAIN_SECONDS
         while not self._over.wait(pause):
             try:
                 began, seen = time.thread_time(), self._folder.fingerprint()
@@ -49,6 +52,11 @@ class Edits:
                 if seen != previous:
                     pause, previous = SETTLE_SECONDS, seen
                 elif seen != self._fingerprint:
+                    edited_at, patience = time.monotonic(), PROVE_AGAIN_SECONDS
+                    self._reread()
+                    wake()
+                elif self._latest.has_undecided and time.monotonic() - edited_at >= patience:
+                    patience *= 2
                     self._reread()
                     wake()
             except Exception as error:

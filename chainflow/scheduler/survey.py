@@ -43,6 +43,10 @@ class Survey:
     # Set if the chains in force are the published ones, and not those of the files: the digest of each.
     published: dict[str, str] | None = None
 
+    @property
+    def has_undecided(self) -> bool:
+        return any(judgement.verdict is Verdict.UNDECIDED for _, judgement in self.readable.values())
+
     def obstacle(self, chain_name: str) -> str | None:
         flaw = self.flaws.get(chain_name)
         return f"its chain fails validation: {flaw.summary}" if flaw and not flaw.has_stand_in else None
@@ -75,9 +79,13 @@ def survey(store: Store, folder: Folder) -> Survey:
     found.flaws |= {name: flaw for name, flaw in unreadable.items() if name not in found.readable}
     for name in found.flaws.keys() & goods.keys():
         # A later chainflow may refuse what an earlier one took.
-        with store.read() as tx, suppress(InvalidDefinition):
-            found.in_force[name], flaw = definitions.pinned(tx, goods[name].digest), found.flaws[name]
-            found.flaws[name] = Flaw(flaw.file, flaw.summary, flaw.details, has_stand_in=True)
+        with suppress(InvalidDefinition):
+            with store.read() as tx:
+                last_good = definitions.pinned(tx, goods[name].digest)
+            # It may have been taken for good only because its proof had run out of time.
+            if not _stalls(last_good, judge(store, last_good)):
+                found.in_force[name] = last_good
+                found.flaws[name] = replace(found.flaws[name], has_stand_in=True)
     return found
 
 
@@ -109,9 +117,13 @@ def _take(found: Survey, store: Store, file: Path) -> None:
     chain = found.workspace.unique_chain(file)
     judgement = judge(store, chain)
     found.readable[chain.name], found.in_force[chain.name] = (chain, judgement), chain
-    if judgement.verdict is Verdict.STALLS and chain.spec.on_stall != "wait":
+    if _stalls(chain, judgement):
         problem = f"{chain.file} stalls: {judgement.problem}"
         found.flaws[chain.name] = Flaw(chain.file, problem, problem)
+
+
+def _stalls(chain: Chain, judgement: Judgement) -> bool:
+    return judgement.verdict is Verdict.STALLS and chain.spec.on_stall != "wait"
 
 
 def _flaw(file: str, error: InvalidDefinition, *, has_stand_in: bool = False) -> Flaw:

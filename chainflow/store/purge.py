@@ -36,6 +36,7 @@ from chainflow.store.schema.outbox import outbox
 
 # A transaction deletes about this many steps or other rows, so that a live run never waits long for the store.
 BATCH = 2000
+_DIGEST_LENGTH = 64
 
 
 class Rows(NamedTuple):
@@ -139,9 +140,8 @@ def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> t
     spared = bindparam(
         "used", sorted(used), expanding=True, literal_execute=True, type_=definitions.c.digest.type
     )
-    return Rows(definitions, definitions.c.digest.not_in(spared)), Rows(
-        verdicts, verdicts.c.digest.not_in(spared)
-    )
+    proved = func.substr(verdicts.c.digest, 1, _DIGEST_LENGTH)
+    return Rows(definitions, definitions.c.digest.not_in(spared)), Rows(verdicts, proved.not_in(spared))
 
 
 def delete_all(tx: Connection, rows: Rows) -> int:

@@ -29,6 +29,7 @@ definitions = Table(
     required("children", Json),
 )
 
+# The key is a definition's digest, a space, and the release that proved it.
 verdicts = Table(
     "verdicts", metadata, key("digest", Text), required("verdict", Text), Column("problem", Text)
 )

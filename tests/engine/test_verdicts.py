@@ -1,0 +1,46 @@
+import pytest
+
+from chainflow.engine import verdicts
+from chainflow.scheduler.survey import survey
+from chainflow.store import catalog, definitions
+from chainflow.store.database import Store
+from chainflow.workspace.files import Workspace
+
+STALLS = """
+    steps: {a: {run: 'true'}}
+    rules: ['TRUE -> START a', 'a SUCCEEDED OR a ERROR_CODE = 3 -> END']
+"""
+
+
+@pytest.fixture
+def store(project):
+    with Store.open(project.folder.store) as store:
+        yield store
+
+
+@pytest.fixture
+def chain(project):
+    return Workspace(project.folder).chain(project.chain(STALLS))
+
+
+def test_a_proof_that_ran_out_of_time_is_tried_again(store, chain, monkeypatch):
+    with monkeypatch.context() as hurried:
+        hurried.setattr(verdicts, "BUDGET_SECONDS", 0)
+        assert verdicts.judge(store, chain).verdict == "undecided"
+    assert verdicts.judge(store, chain).verdict == "stalls"
+
+
+def test_only_this_releases_verdicts_are_believed(store, chain):
+    with store.write() as tx:
+        definitions.remember_verdict(tx, chain.digest, "another", verdicts.Verdict.PROVED, None)
+    assert verdicts.judge(store, chain).verdict == "stalls"
+    with store.write() as tx:
+        definitions.remember_verdict(tx, chain.digest, verdicts.release(), verdicts.Verdict.PROVED, None)
+    assert verdicts.judge(store, chain).verdict == "proved"
+
+
+def test_a_chain_that_was_fired_while_undecided_does_not_stand_in_for_itself(project, store, chain):
+    with store.write() as tx:
+        definitions.pin(tx, chain)
+        catalog.set_last_goods(tx, {"c": catalog.LastGood(chain.file, chain.digest)})
+    assert "stalls" in survey(store, project.folder).obstacle("c")
