@@ -24,9 +24,9 @@ logger = logging.getLogger("chainflow")
 
 
 def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
-    """Read a chain, given by its name or its file's path. Raises BadInput with every problem in the file."""
+    """Read a chain, given by its name, its path or a job's name. Raises BadInput with every problem in the file."""
     files = _workspace(chain, workspace)
-    file, _ = files.find(_target(chain))
+    file, job = files.find(_target(chain))
     read = files.chain(file)
     return Chain(
         name=read.name,
@@ -35,6 +35,7 @@ def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
         steps=tuple(read.steps),
         params=tuple(read.spec.params),
         jobs=tuple(read.spec.jobs),
+        job=job,
     )
 
 
@@ -170,7 +171,7 @@ def _workspace(chain: Chain | _Path | None, root: _Path | None, db: _Path | None
 
 
 def _target(chain: Chain | _Path) -> str:
-    return os.fspath(chain.file if isinstance(chain, Chain) else chain)
+    return (chain.job or os.fspath(chain.file)) if isinstance(chain, Chain) else os.fspath(chain)
 
 
 def _names(steps: _Steps) -> list[str]:

@@ -16,6 +16,8 @@ class Chain:
     steps: tuple[str, ...]
     params: tuple[str, ...]
     jobs: tuple[str, ...]
+    # Set if it was loaded by the name of one of its jobs, whose parameters then apply.
+    job: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,12 +9,14 @@ from chainflow.analysis import simulation
 from chainflow.analysis.scenario import read_scenario
 from chainflow.analysis.simulation import Simulation, is_of_params
 from chainflow.definitions.chain import Chain
+from chainflow.definitions.jobs import Job
 from chainflow.definitions.params import bind
 from chainflow.protocols.errors import BadInput
 from chainflow.rules.facts import FactError, World, truth_of
 from chainflow.rules.syntax import Outside, facts_of
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
+from chainflow.workspace.scripts import is_script
 
 
 def simulate(
@@ -36,9 +38,19 @@ def simulate(
         fact for fact in facts_of(chain.rule_set) if is_of_params(fact) and fact not in scenario.facts
     ]
     if params or left_open:
-        truths = _truths(left_open, chain, params or {}, datetime.now(workspace.zone()))
+        job = _job_named(workspace, target)
+        now = datetime.now(workspace.zone(job))
+        truths = _truths(left_open, chain, {**(job.params_for(now) if job else {}), **(params or {})}, now)
         scenario = replace(scenario, facts={**scenario.facts, **truths})
     return chain, simulation.simulate(chain.rule_set, scenario)
+
+
+def _job_named(workspace: Workspace, target: str | Sequence[str]) -> Job | None:
+    name = target if isinstance(target, str) else target[0]
+    if is_script(name):
+        return None
+    file, job = workspace.find(name)
+    return workspace.chain(file).spec.jobs[job] if job else None
 
 
 def _truths(

@@ -182,3 +182,17 @@ def test_ctrl_c_stops_the_run_and_then_reaches_the_script(project):
     assert process.communicate()[0] == "interrupted\n"
     assert is_gone(pid)
     assert project.json("show", 1)["state"] == "STOPPED"
+
+
+def test_a_job_that_was_loaded_keeps_its_parameters(project):
+    project.chain("""
+        params: {region: {default: none}}
+        steps: {s: {shell: 'echo $CHAINFLOW_PARAM_REGION > ran'}}
+        rules: ['TRUE -> START s', "s SUCCEEDED AND :region = 'north' -> END", 'OTHERWISE -> END 5']
+        jobs: {northern: {schedule: '@daily', params: {region: north}}}
+    """)
+    job = chainflow.load("northern")
+    assert (job.name, job.job, chainflow.load("c").job) == ("c", "northern", None)
+    assert (chainflow.simulate(job).state, chainflow.simulate("c").state) == ("SUCCEEDED", "FAILED")
+    assert chainflow.run(job).ok
+    assert project.read("ran") == "north\n"
