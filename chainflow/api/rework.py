@@ -1,6 +1,5 @@
 """What a restart would do twice, or leave out, that its owner may not expect."""
 
-import glob
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ from chainflow.engine.restart import Plan
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.states import StepState
 from chainflow.store.records import StepRecord
+from chainflow.workspace.patterns import matching_paths
 
 
 def repeated_inserts(chain: Chain, plan: Plan, path: str = "") -> Iterator[str]:
@@ -54,7 +54,7 @@ def _new_or_changed(root: Path, pattern: str, parts: Sequence[StepRecord]) -> li
     done_at = {part.part: part.ended_at if part.state is StepState.SUCCEEDED else None for part in parts}
     return [
         file
-        for file in sorted(glob.glob(pattern, root_dir=root, recursive=True))
+        for file in matching_paths(pattern, root)
         if file not in done_at or _has_changed(root / file, done_at[file])
     ]
 

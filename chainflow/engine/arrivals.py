@@ -1,6 +1,5 @@
 """Tell when files have arrived."""
 
-import glob
 import hashlib
 import os
 import stat
@@ -9,6 +8,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from chainflow.workspace.patterns import matching_paths
 
 
 class Sighting(NamedTuple):
@@ -44,7 +45,7 @@ class FileWatch:
         return None
 
     def _matches(self) -> Iterator[Sighting]:
-        for path in sorted(glob.glob(self._pattern, root_dir=self._root, recursive=True)):
+        for path in matching_paths(self._pattern, self._root):
             with suppress(OSError):
                 found = (self._root / path).stat()
                 if stat.S_ISREG(found.st_mode) and found.st_size >= self._min_size:

@@ -1,6 +1,5 @@
 """Work out the parts of a partitioned step. Each planner returns a list of [name, value]."""
 
-import glob
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from chainflow.steps.context import StepContext
 from chainflow.steps.python import Call
 from chainflow.steps.ranges import ByRanges as ByRanges
 from chainflow.steps.values import storable
+from chainflow.workspace.patterns import matching_paths
 
 MAX_PLAN_BYTES = 4 * 2**20
 _LONGEST_NAME = 200
@@ -32,7 +32,7 @@ class ByFiles:
     pattern: str
 
     def perform(self, context: StepContext) -> Any:
-        if not (files := sorted(glob.glob(self.pattern, recursive=True))):
+        if not (files := matching_paths(self.pattern)):
             raise StepFailed(f"no file matches '{self.pattern}'. Paths start from the workspace.")
         return named(files)
 

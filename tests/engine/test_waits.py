@@ -63,3 +63,15 @@ def test_a_wait_outlives_a_crash_and_can_be_stopped(project):
     assert resumer.wait() == 0
     waiting(project)
     assert step(project.json("stop", 2, "s"), "s")["state"] == "STOPPED"
+
+
+def test_brackets_in_a_files_name_match_themselves_first(tmp_path):
+    for name in ("sales E.csv", "sales [EU].csv", "sales [EU] 2.csv"):
+        (tmp_path / name).write_text("1")
+
+    def seen(pattern):
+        return [each.path for each in FileWatch(tmp_path, pattern).look(NOON)]
+
+    assert seen("sales [EU].csv") == ["sales [EU].csv", "sales E.csv"]
+    assert seen("sales [EU] *.csv") == ["sales [EU] 2.csv"]
+    assert seen("sales [DE].csv") == ["sales E.csv"]
