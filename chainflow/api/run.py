@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from chainflow.api import operate
 from chainflow.api.cautions import cautions
 from chainflow.api.lookup import find_run, open_store
+from chainflow.api.replaced_files import replaced_files
 from chainflow.api.show import RunReport, report
 from chainflow.definitions.chain import Chain
 from chainflow.engine import families, serial
@@ -108,10 +109,11 @@ def start(workspace: Workspace, launch: Launch, manner: Manner) -> RunReport:
         if judgement.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
             manner.warn(f"{chain.name} may stall: {judgement.problem} See: chainflow validate {chain.file}")
         warnings: list[str] = []
+        openings: list[Opening] = []
 
         def opened(tx: Connection, now: datetime) -> RunRecord:
             mirror_one(tx, workspace, chain, judgement, now)
-            opening = prepare(tx, launch, now)
+            openings.append(opening := prepare(tx, launch, now))
             record = open_run(tx, opening, now)
             hold = serial.hold_on(tx, record, now) if chain.spec.serial else None
             if hold and not hold.will_pass and not manner.detach:
@@ -125,17 +127,23 @@ def start(workspace: Workspace, launch: Launch, manner: Manner) -> RunReport:
             )
             return record
 
+        def warn() -> None:
+            # After the commit, since the store must not be locked while files are hashed.
+            for warning in (*warnings, *replaced_files(openings[0], workspace.folder.root)):
+                manner.warn(warning)
+
         def begin(driver: Driver, turn: Turn) -> RunRecord:
             record = opened(turn.tx, turn.now)
             driver.adopt(record, turn, chain)
-            turn.after_commit += [partial(manner.warn, warning) for warning in warnings]
+            turn.after_commit.append(warn)
             return record
 
         if not manner.detach:
             return _in_foreground(store, workspace, chain, manner, begin)
         with store.write() as tx:
             record = opened(tx, utc_now())
-        return _detached(store, record, manner, warnings)
+        warn()
+        return _detached(store, record, manner)
 
 
 def resume(workspace: Workspace, reference: str | int, act: Act, manner: Manner) -> tuple[RunReport, bool]:
@@ -147,7 +155,7 @@ def resume(workspace: Workspace, reference: str | int, act: Act, manner: Manner)
             is_elsewhere, chain = is_driven(tx, root, utc_now()), definitions.pinned(tx, root.digest)
         if is_elsewhere or manner.detach:
             operate.perform(store, record.id, act, requeue=True)
-            return _detached(store, root, manner, []), True
+            return _detached(store, root, manner), True
 
         def begin(driver: Driver, turn: Turn) -> RunRecord:
             adopted = _adopt(root.id, chain, driver, turn)
@@ -198,16 +206,12 @@ def _are_equal(
         return False
 
 
-def _detached(store: Store, record: RunRecord, manner: Manner, warnings: list[str]) -> RunReport:
+def _detached(store: Store, record: RunRecord, manner: Manner) -> RunReport:
     with store.read() as tx:
         found = report(tx, record.id, utc_now())
-        if found.run.state is RunState.QUEUED and not (manner.will_hand_over or has_scheduler(tx, found.at)):
-            warnings = [
-                *warnings,
-                f"no scheduler is running, so run {record.id} waits. Start one: chainflow scheduler",
-            ]
-    for warning in warnings:
-        manner.warn(warning)
+        will_be_driven = manner.will_hand_over or has_scheduler(tx, found.at)
+    if found.run.state is RunState.QUEUED and not will_be_driven:
+        manner.warn(f"no scheduler is running, so run {record.id} waits. Start one: chainflow scheduler")
     return found
 
 

@@ -142,6 +142,7 @@ def _start(
 ) -> None:
     from chainflow.api import cautions
     from chainflow.api import run as api
+    from chainflow.api.replaced_files import replaced_files
     from chainflow.cli.render import outcome, plans
     from chainflow.cli.render.text import warn
     from chainflow.engine.steering import Steering
@@ -155,7 +156,8 @@ def _start(
     if plan:
         opening = api.plan(workspace.folder, launch)
         if opening.earlier:
-            for caution in cautions.of_a_restart(workspace.folder, opening):
+            replaced = replaced_files(opening, workspace.folder.root)
+            for caution in (*cautions.of_a_restart(workspace.folder, opening), *replaced):
                 warn(caution)
         plans.print_plan(opening, output)
         click.get_current_context().exit(Exit.FINE)
