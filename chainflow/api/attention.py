@@ -11,11 +11,12 @@ from sqlalchemy import Connection
 from chainflow.api.lookup import open_store
 from chainflow.api.status import Status, status
 from chainflow.deadlines.outlook import Standing
+from chainflow.engine import blame
 from chainflow.engine.identity import describe
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store import browsing, catalog, runs
+from chainflow.store import browsing, catalog, definitions, runs
 from chainflow.store.records import RunRecord
 from chainflow.workspace.folder import Folder
 
@@ -197,10 +198,12 @@ def _about(
 
 
 def _trouble(tx: Connection, run: RunRecord) -> str:
-    """The steps to blame, the earliest first, or else the run's own reason."""
-    steps = [step for step in runs.steps_of(tx, run.id) if not step.part_of and not step.kept_from]
-    unwell = (StepState.FAILED, StepState.STOPPED, StepState.PAUSED, StepState.STALLED)
-    blamed = sorted((step for step in steps if step.state in unwell), key=lambda step: step.sequence or 0)
+    """Name the steps that hold the run up or are to blame for it, or else give the run's own reason."""
+    steps = runs.steps_of(tx, run.id)
+    stuck = [
+        step for step in steps if step.state in (StepState.PAUSED, StepState.STALLED) and not step.kept_from
+    ]
+    blamed = stuck + blame.culprits(run, steps, lambda: definitions.pinned(tx, run.digest))
     if not blamed or run.state is RunState.STOPPED:
         return run.reason or "No rule can fire."
     first, others = blamed[0], [step.name for step in blamed[1:]]

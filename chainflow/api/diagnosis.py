@@ -18,16 +18,20 @@ def family(report: RunReport, path: str = "") -> Iterator[tuple[str, StepRecord,
             yield from family(report.nested[step.name], f"{path}{step.name}.")
 
 
-def failures(report: RunReport) -> list[tuple[str, StepRecord, RunReport]]:
-    """The innermost failures, the earliest first."""
-    wholes = {(step.run_id, step.part_of) for _, step, _ in family(report)}
-    failed = [
-        (path, step, owner)
-        for path, step, owner in family(report)
-        if step.state is StepState.FAILED and not step.kept_from
-        if step.name not in owner.nested and (step.run_id, step.name) not in wholes
-    ]
-    return sorted(failed, key=lambda each: each[1].ended_at or report.at)
+def failures(report: RunReport, path: str = "") -> list[tuple[str, StepRecord, RunReport]]:
+    """List the innermost failures, the one to blame first. A step stands for its parts or its nested steps."""
+    found: list[tuple[str, StepRecord, RunReport]] = []
+    rank = {step.name: index for index, step in enumerate(report.culprits) if step.state is StepState.FAILED}
+    failed_parts: dict[str, list[StepRecord]] = {step.part_of: [] for step in report.steps if step.part_of}
+    for part in sorted(report.steps, key=lambda step: step.ended_at or report.at):
+        if part.part_of and part.state is StepState.FAILED and not part.kept_from:
+            failed_parts[part.part_of].append(part)
+    for step in sorted(report.steps, key=lambda step: rank.get(step.name, len(rank))):
+        if step.name in report.nested:
+            found += failures(report.nested[step.name], f"{path}{step.name}.")
+        elif step.name in rank or step.name in failed_parts:
+            found += [(path + each.name, each, report) for each in failed_parts.get(step.name, [step])]
+    return found
 
 
 def troubled(report: RunReport) -> list[tuple[str, StepRecord, RunReport]]:

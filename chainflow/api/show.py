@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
 from chainflow.api.lookup import find_run, open_store
+from chainflow.engine import blame
 from chainflow.engine.ownership import is_alive
 from chainflow.protocols.states import COMPLETED, RunState, StepState
 from chainflow.store import definitions, drivers, instances, journal, runs
@@ -51,6 +53,7 @@ class RunReport:
     # It should be running, but its process is gone.
     dead: bool
     unmet: list[Unmet]
+    culprits: list[StepRecord]
     # The latest nested run of each `chain` step.
     nested: dict[str, "RunReport"]
     # The newest run of the instance, which may be this one.
@@ -117,6 +120,7 @@ def report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = N
     is_blameless = run.state in (RunState.FAILED, RunState.STOPPED) and all(
         step.state in (StepState.SUCCEEDED, StepState.NOT_STARTED) for step in steps
     )
+    load_chain = cache(lambda: chain or definitions.pinned(tx, run.digest))
     return RunReport(
         run=run,
         instance=instances.get(tx, run.instance_id),
@@ -125,9 +129,8 @@ def report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = N
         acts=journal.acts_on(tx, run.id),
         driver=driver,
         dead=is_dead(run, driver, now),
-        unmet=_unmet(chain or definitions.pinned(tx, run.digest), run, steps)
-        if is_deciding or is_blameless
-        else [],
+        unmet=_unmet(load_chain(), run, steps) if is_deciding or is_blameless else [],
+        culprits=blame.culprits(run, steps, load_chain),
         nested={step: report(tx, child, now) for step, child in nested.items()},
         latest_id=runs.latest(tx, instance_id=run.instance_id)[0].id,
         at=now,

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
-from chainflow.engine import planning, watching
+from chainflow.engine import once, planning, watching
 from chainflow.engine.families import close_unowned
 from chainflow.engine.first_steps import planned_steps
 from chainflow.engine.identity import Identity, describe, identify, nested_identity
@@ -29,6 +29,9 @@ class Nesting(NamedTuple):
     step: str
     # The step's epoch is the nested instance's generation: while it stays, the nested chain restarts.
     epoch: str
+    # The parent's definition, and the step as the outermost run spells it, like "outer.inner.".
+    chain: Chain
+    path: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +91,14 @@ def prepare(tx: Connection, launch: Launch, now: datetime) -> Opening:
         params = bind(chain.spec.params, {**launch.given, **same}, launch.planned)
     _check_steering(launch, earlier)
     plan = planning.plan_run(tx, chain, instance, earlier, launch.steering)
-    objections = planning.objections(tx, chain, instance, plan, launch.steering)
+    parent, path = (launch.nesting.chain, launch.nesting.path) if launch.nesting else (None, "")
+    # A firing whose planned time joins the identity is other work than any start with the same parameters.
+    known = None if "(job)" in identity.values else params
+    start = once.Start(chain, instance, known, launch.planned, plan, launch.steering, parent, path)
+    objections = [
+        *once.refusal_reasons(tx, start),
+        *planning.objections(tx, chain, instance, plan, launch.steering, path),
+    ]
     return Opening(launch, identity, params, instance, last, earlier, plan, objections)
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from chainflow.definitions.chain import Chain
+from chainflow.engine import blame
 from chainflow.engine.changes import Changes as Changes
 from chainflow.engine.readings import Readings
 from chainflow.engine.results import merged_exit_status, result_of
@@ -61,6 +62,10 @@ class LiveRun(RunSteps):
     def family(self) -> list["LiveRun"]:
         """This run and the live runs nested in it, each before its own children."""
         return [self, *(run for child in self.children.values() for run in child.family())]
+
+    def culprits(self) -> list[StepRecord]:
+        """Return the steps that are to blame, the first of them most of all."""
+        return blame.culprits(self.record, self.steps.values(), lambda: self.chain)
 
     def world(self, now: datetime) -> World:
         planned = self.record.planned

@@ -73,10 +73,14 @@ def _launch(run: LiveRun, step: str) -> Launch:
         planned=record.planned,
         user=record.user_name,
         job=record.job_name,
-        nesting=Nesting(record, step, str(run.steps[step].epoch)),
+        nesting=Nesting(record, step, str(run.steps[step].epoch), run.chain, _path(run, step)),
         steering=Steering(**run.steps[step].context or {}),
         options={name: value for name, value in record.options.items() if name != "start_at"},
     )
+
+
+def _path(run: LiveRun, step: str) -> str:
+    return (_path(run.parent, str(run.record.parent_step)) if run.parent else "") + f"{step}."
 
 
 def _outcome(child: LiveRun, parent: LiveRun, step: str, now: datetime) -> Outcome:
@@ -87,7 +91,7 @@ def _outcome(child: LiveRun, parent: LiveRun, step: str, now: datetime) -> Outco
         }
         return Outcome(StepStatus.succeeded(record.exit_status), output=outputs)
     if record.state is RunState.FAILED:
-        failed = next((s for s in child.steps.values() if s.state is StepState.FAILED), None)
+        failed = next((s for s in child.culprits() if s.state is StepState.FAILED), None)
         error = f"{failed.name} failed: {failed.error}" if failed else record.reason
         return Outcome(StepStatus.failed(record.error_code or 1), error)
     if parent.is_overdue(step, now) and not parent.steps[step].stopping:

@@ -67,7 +67,7 @@ def _occasions(
     """Each event that somebody has asked for, with its default wording and the facts that are its own."""
     event, level = _EVENTS[run.record.state]
     if messages := [message for section in sections for message in getattr(section, event)]:
-        culprits = [step.name for step in _culprits(run)] if level == "error" else []
+        culprits = [step.name for step in run.culprits()] if level == "error" else []
         where = (
             f" {'at' if event == 'failed' else 'after'} {listing(culprits, _MOST_LISTED)}" if culprits else ""
         )
@@ -94,19 +94,9 @@ def _reported(step: StepRecord, status: str) -> bool:
     return own == status.upper() and own not in _ORDINARY and step.kept_from is None
 
 
-def _culprits(run: LiveRun) -> list[StepRecord]:
-    """The steps that failed in this run or, if none did, those that were stopped. The earliest comes first."""
-    # A partitioned step's error sums up those of its parts.
-    own = [step for step in run.steps.values() if step.kept_from is None and not step.part_of]
-    for state in (StepState.FAILED, StepState.STOPPED):
-        if steps := [step for step in own if step.state is state]:
-            return sorted(steps, key=lambda step: step.sequence or 0)
-    return []
-
-
 def _facts(run: LiveRun) -> dict[str, Any]:
     """What a message's templates see besides what a step's do. None is ever missing."""
-    record, first = run.record, next(iter(_culprits(run)), None)
+    record, first = run.record, next(iter(run.culprits()), None)
     own_reason = None if record.state is RunState.SUCCEEDED else record.reason
     return {
         "chain": record.chain_name,
@@ -128,7 +118,7 @@ def _account(run: LiveRun) -> str:
 
 
 def _trouble(run: LiveRun) -> Iterator[str]:
-    culprits = _culprits(run)
+    culprits = run.culprits()
     for step in culprits[:_MOST_LISTED]:
         outcome = f"failed with code {step.error_code}" if step.state is StepState.FAILED else "was stopped"
         why = step.error or step.note
@@ -158,7 +148,7 @@ def _particulars(run: LiveRun) -> list[str]:
 
 def _what_next(run: LiveRun) -> Iterator[str]:
     record = run.record
-    for step in _culprits(run):
+    for step in run.culprits():
         if step.started_at and run.chain.steps[step.name].kind in WORKING:
             yield f"To see the log: {command('logs', run.id, step.name)}"
             break

@@ -9,6 +9,7 @@ from chainflow.analysis.findings import Completion
 from chainflow.definitions.chain import Chain
 from chainflow.engine.budget import countdown
 from chainflow.engine.identity import nested_identity
+from chainflow.engine.once import nested_instance
 from chainflow.engine.restart import CanSucceed, Earlier, Plan, plan_restart
 from chainflow.engine.results import result_of
 from chainflow.engine.steering import Steering
@@ -65,21 +66,10 @@ def objections(
     """Each reason why the plan must not be carried out, with the way round it."""
     if instance is None:
         return []
-    own, inside = steering.divided(chain)
-    found = _repeats(tx, chain, instance, plan, own, path)
-    found += _over_limits(tx, chain, instance, plan, path) if plan.records else []
+    _, inside = steering.divided(chain)
+    found = _over_limits(tx, chain, instance, plan, path) if plan.records else []
     for step, child_plan in plan.nested.items():
-        child = chain.children[step]
-        keys = {nested_identity(instance.id, name).key for name in chain.children}
-        # If the step has been renamed, its instance is still there under the old name.
-        renamed = (
-            i
-            for i in instances.nested_in(tx, instance.id)
-            if i.chain_name == child.name and i.key not in keys
-        )
-        child_instance = instances.find(tx, child.name, nested_identity(instance.id, step).key) or next(
-            renamed, None
-        )
+        child, child_instance = chain.children[step], nested_instance(tx, chain, instance, step)
         found += objections(
             tx, child, child_instance, child_plan, inside.get(step, Steering()), f"{path}{step}."
         )
@@ -91,45 +81,15 @@ def refuse_if_any(found: list[str]) -> None:
         raise Refused("\n".join(found))
 
 
-def _repeats(
-    tx: Connection, chain: Chain, instance: InstanceRecord, plan: Plan, steering: Steering, path: str
-) -> list[str]:
-    """Taking `once` out of the file is one more route, so the definitions of the earlier runs count too."""
-    digests = runs.digests_of(tx, instance.id) - {chain.digest}
-    versions = [chain, *(definitions.pinned(tx, digest) for digest in digests)]
-    marked = {name for version in versions for name, step in version.steps.items() if step.once}
-    guarded = {chain.names.find(name) for name in marked}
-    tried = runs.tries_by_step(tx, instance.id) if marked else {}
-    credited = runs.credited(tx, instance.id, marked)
-    last_run = {chain.names.find(name): max(run_ids) for name, run_ids in tried.items()}
-    gone = sorted(name for name in marked & tried.keys() if chain.names.find(name) is None)
-
-    def doubt(step: str) -> str | None:
-        if step in last_run:
-            return f"run {last_run[step]} has executed it"
-        if step in credited:
-            return f"run {credited[step]} was told that it is done"
-        if gone:
-            return f"may be {gone[0]} under a new name, which run {max(tried[gone[0]])} has executed"
-        return "a purged run may have executed it" if instance.purged else None
-
-    return [
-        f"{path}{step} is marked 'once', and {why}. Find out whether it took effect."
-        f" To go on without it, add --assume {path}{step}=SUCCEEDED (or =FAILED);"
-        f" to execute it, add --redo {path}{step}"
-        for step in chain.steps
-        if step in guarded and plan.may_execute(step) and step not in steering.redo and (why := doubt(step))
-    ]
-
-
 def _over_limits(tx: Connection, chain: Chain, instance: InstanceRecord, plan: Plan, path: str) -> list[str]:
     way_out = "To begin from nothing, add --again; to give it up, use chainflow abandon."
     if not chain.spec.restartable:
         return [f"{chain.name} says 'restartable: false'. {way_out}"]
-    if chain.spec.start_limit and runs.count(tx, instance.id, instance.generation) >= chain.spec.start_limit:
+    run_ids = [run.id for run in runs.of_instance(tx, instance.id) if run.generation == instance.generation]
+    if chain.spec.start_limit and len(run_ids) >= chain.spec.start_limit:
         return [f"{chain.name} has reached its start_limit of {chain.spec.start_limit}. {way_out}"]
     limits = {n: s.start_limit for n, s in chain.steps.items() if s.start_limit and plan.may_execute(n)}
-    tried = runs.tries_by_step(tx, instance.id, instance.generation) if limits else {}
+    tried = runs.tries_by_step(tx, run_ids) if limits else {}
     return [
         f"{path}{step} has reached its start_limit of {limit}. {way_out}"
         for step, limit in limits.items()

@@ -44,6 +44,20 @@ def nested_in(tx: Connection, instance_id: int) -> list[InstanceRecord]:
     return [InstanceRecord(**row) for row in tx.execute(query).mappings()]
 
 
+def purged_parent_identities(tx: Connection, chain_name: str) -> list[dict[str, str]]:
+    """Return the identifying parameters of the outermost instances in which purged runs of the chain were nested."""
+    above = (
+        select(instances.c.parent_id.label("id"))
+        .where(instances.c.chain_name == chain_name, instances.c.purged, instances.c.parent_id.is_not(None))
+        .cte(recursive=True)
+    )
+    above = above.union(select(instances.c.parent_id).where(instances.c.id == above.c.id))
+    query = select(instances.c.identity).where(
+        instances.c.id.in_(select(above.c.id)), instances.c.parent_id.is_(None)
+    )
+    return [identity for identity in tx.scalars(query) if identity]
+
+
 def add(tx: Connection, instance: InstanceRecord) -> None:
     values = {name: value for name, value in vars(instance).items() if name != "id"}
     instance.id = tx.execute(_ADD, values).scalar_one()

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, insert, select, update
 
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.store.prepared import Prepared
@@ -117,24 +117,24 @@ def children(tx: Connection, run_id: int) -> list[RunRecord]:
     return _runs(tx, select(runs).where(runs.c.parent_id == run_id).order_by(runs.c.id))
 
 
-def count(tx: Connection, instance_id: int, generation: str) -> int:
-    query = select(func.count()).where(runs.c.instance_id == instance_id, runs.c.generation == generation)
-    return tx.execute(query).scalar_one()
+def of_instance(tx: Connection, instance_id: int) -> list[RunRecord]:
+    return _runs(tx, select(runs).where(runs.c.instance_id == instance_id).order_by(runs.c.id))
 
 
-def digests_of(tx: Connection, instance_id: int) -> set[str]:
-    return set(tx.scalars(select(runs.c.digest).where(runs.c.instance_id == instance_id)))
+def nested(tx: Connection, chain_name: str) -> list[RunRecord]:
+    """Return every run of the chain that was started by a step of another."""
+    return _runs(tx, select(runs).where(runs.c.chain_name == chain_name, runs.c.parent_step.is_not(None)))
 
 
-def tries_by_step(tx: Connection, instance_id: int, generation: str | None = None) -> dict[str, set[int]]:
-    """The runs of an instance in which each step had an attempt."""
-    query = (
-        select(attempts.c.step_name, runs.c.id)
-        .join_from(runs, attempts)
-        .where(runs.c.instance_id == instance_id)
-    )
+def parent_digest(tx: Connection, run: RunRecord) -> str:
+    return str(tx.execute(select(runs.c.digest).where(runs.c.id == run.parent_id)).scalar_one())
+
+
+def tries_by_step(tx: Connection, run_ids: Collection[int]) -> dict[str, set[int]]:
+    """Return, for each step, those of the runs in which it had an attempt."""
     tried: dict[str, set[int]] = {}
-    for step, run_id in tx.execute(query.where(runs.c.generation == generation) if generation else query):
+    query = select(attempts.c.step_name, attempts.c.run_id).where(attempts.c.run_id.in_(list(run_ids)))
+    for step, run_id in tx.execute(query):
         tried.setdefault(step, set()).add(run_id)
     return tried
 
@@ -192,14 +192,12 @@ def _runs(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> 
     return [RunRecord(**row) for row in tx.execute(query, values).mappings()]
 
 
-def credited(tx: Connection, instance_id: int, steps: Collection[str]) -> dict[str, int]:
-    """Which of these steps an instance counts as having succeeded, each with a run that does."""
-    query = (
-        select(run_steps.c.name, runs.c.id)
-        .join_from(runs, run_steps)
-        .where(runs.c.instance_id == instance_id)
+def credited(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[str, int]:
+    """Return those of the steps that one of the runs counts as having succeeded, each with such a run."""
+    query = select(run_steps.c.name, run_steps.c.run_id).where(
+        run_steps.c.run_id.in_(list(run_ids)),
+        run_steps.c.name.in_(steps),
+        run_steps.c.state == StepState.SUCCEEDED,
+        ~run_steps.c.skip,
     )
-    done = query.where(
-        run_steps.c.name.in_(steps), run_steps.c.state == StepState.SUCCEEDED, ~run_steps.c.skip
-    )
-    return {row.name: row.id for row in tx.execute(done)} if steps else {}
+    return {row.name: row.run_id for row in tx.execute(query)}
