@@ -1,73 +1,68 @@
 """The reader of a query or a table. Each chunk is one short query that starts after the last key."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime
-from decimal import Decimal
-from itertools import pairwise
-from operator import eq, itemgetter
+from operator import itemgetter
 from typing import Any
-from uuid import UUID
 
 import sqlalchemy as sa
 
 from chainflow.definitions import sql
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.batch import Batch, CannotResume, Items, Origin, described
+from chainflow.steps.chunk.key_checks import KeyChecks
+from chainflow.steps.chunk.key_queries import Key, KeyQueries, Query
 from chainflow.steps.chunk.options import Source
+from chainflow.steps.chunk.saved_keys import restored, saved
+from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
 from chainflow.steps.sql import bound, is_range
 
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    "date": date.fromisoformat,
-    "datetime": datetime.fromisoformat,
-    "Decimal": Decimal,
-    "UUID": UUID,
-    "bytes": bytes.fromhex,
-}
+_Rows = list[tuple[Any, ...]]
+# Without a snapshot, a row that changes between a chunk and its check looks like a fault of the key.
+_READS_OF_A_CHUNK = 3
+# MariaDB sorts by the first max_sort_length bytes of a value, and a collation may spend 16 on one character.
+_DEFAULT_SORT_BYTES, _MOST_SORT_BYTES, _SORT_BYTES_A_CHARACTER = 2**10, 2**20, 16
+_SORT_BUFFER_IN_KEYS = 32
 
 
 class SqlReader:
     def __init__(self, source: Source, engine: sa.Engine, params: Mapping[str, Any], partition: Any) -> None:
         self._source = source
-        self._engine = engine
+        self._engine = with_snapshots(engine)
+        self._dialect = engine.dialect.name
         self._connection: sa.Connection | None = None
         self._name = source.subject if source.kind == "table" else "query"
         self._range = partition if is_range(partition) else {"low": None, "high": None}
         self._of_part = {"partition": partition, **self._range}
         self._params = params
+        self._are_types_checked = False
 
     def open(self, position: Any) -> None:
         if position and list(position["key"]) != list(self._source.key):
             raise CannotResume(f"the checkpoint is by the key {', '.join(position['key'])}. Put that back.")
         with _lost_connections():
             self._connection = self._engine.connect()
-        self._rows, is_ranged = self._relation()
-        self._columns = self._column_names()
-        self._key_indexes = [self._index_of(name) for name in self._source.key]
-        self._key: list[sa.ColumnClause[Any]] = [
-            sa.column(self._columns[index]) for index in self._key_indexes
-        ]
-        low, high = (None, None) if is_ranged else (self._range["low"], self._range["high"])
-        self._within = [] if low is None else [self._key[0] >= _untyped(low)]
-        self._within += [] if high is None else [self._key[0] < _untyped(high)]
-        self._position = position or {
-            "key": list(self._source.key),
-            "after": None,
-            "done": 0,
-            "total": self._count(),
-        }
+        self._sort_bytes = _DEFAULT_SORT_BYTES
+        rows, is_ranged = self._relation()
+        with self._transaction():
+            self._columns, types = self._describe(rows)
+            self._key_indexes = [self._index_of(name) for name in self._source.key]
+            self._queries = KeyQueries(
+                self._dialect,
+                rows,
+                [sa.column(self._columns[index]) for index in self._key_indexes],
+                [types[index] for index in self._key_indexes],
+                **({} if is_ranged else self._range),
+            )
+            self._checks = KeyChecks(self._queries, self._fetch)
+            self._checks.check_range()
+            self._position = position or self._first_position()
 
     def read(self, size: int) -> Batch:
-        query = sa.select(sa.text("*")).select_from(self._rows).where(*self._within)
-        if after := self._position["after"]:
-            query = query.where(_beyond(self._key, [_restored(*value) for value in after]))
-        # One row more, to see a key that repeats across the end of the chunk.
-        rows = [tuple(row) for row in self._fetch(query.order_by(*self._key).limit(size + 1))]
-        self._check_unique(rows, size)
-        rows, before = rows[:size], self._position["done"]
+        rows = self._checked_rows(size)
         if rows:
-            after = [_saved(rows[-1][index]) for index in self._key_indexes]
-            self._position = self._position | {"after": after, "done": before + len(rows)}
+            after = [saved(rows[-1][index]) for index in self._key_indexes]
+            self._position = self._position | {"after": after, "done": self._position["done"] + len(rows)}
 
         def origin(number: int) -> Origin:
             content = described(dict(zip(self._columns, rows[number], strict=True)))
@@ -83,8 +78,87 @@ class SqlReader:
         if self._connection:
             self._connection.close()
 
+    def _first_position(self) -> dict[str, Any]:
+        self._checks.check_no_nulls()
+        total = int(self._fetch(self._queries.select(sa.func.count()))[0][0])
+        return {"key": list(self._source.key), "after": None, "done": 0, "total": total}
+
+    def _checked_rows(self, size: int) -> _Rows:
+        """Reads the next chunk, and makes sure that the one after it can start from its last key."""
+        last = [restored(*value) for value in self._position["after"] or ()] or None
+        for _ in range(_READS_OF_A_CHUNK):
+            # One row more, to see a key that repeats across the end of the chunk.
+            with self._explaining_unreadable_keys(), self._transaction():
+                rows, keys = self._page(last, size + 1)
+                if last or len(rows) >= size:
+                    self._check_types_once()
+                self._checks.check_unique(keys)
+                if len(rows) < size:
+                    return rows
+                end = [restored(*saved(value)) for value in keys[size - 1]]
+                if self._is_whole_range(keys[:size], last, end):
+                    return rows[:size]
+        with self._transaction():
+            raise self._checks.explain_mismatch(end)
+
+    def _page(self, last: Key | None, limit: int) -> tuple[_Rows, _Rows]:
+        """Fetches rows, and gives their keys too."""
+        while True:
+            rows = list(map(tuple, self._fetch(self._queries.page(last, limit))))
+            columns = [list(map(itemgetter(index), rows)) for index in self._key_indexes]
+            if not (self._dialect in MYSQL and self._raise_sort_length(columns)):
+                return rows, list(zip(*columns, strict=True))
+
+    def _raise_sort_length(self, columns: Sequence[Sequence[Any]]) -> bool:
+        """Has MariaDB sort by the whole of these values. Returns whether it may not have done so until now."""
+        lengths = (len(value) for column in columns for value in column if isinstance(value, str | bytes))
+        needed = min(max(lengths, default=0) * _SORT_BYTES_A_CHARACTER, _MOST_SORT_BYTES)
+        if needed <= self._sort_bytes:
+            return False
+        self._sort_bytes = min(2 * needed, _MOST_SORT_BYTES)
+        buffer = self._sort_bytes * len(columns) * _SORT_BUFFER_IN_KEYS
+        assert self._connection
+        self._connection.exec_driver_sql(
+            f"SET SESSION max_sort_length = {self._sort_bytes},"
+            f" sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, {buffer}) AS UNSIGNED)"
+        )
+        return True
+
+    def _check_types_once(self) -> None:
+        if not self._are_types_checked:
+            self._checks.check_types()
+            self._are_types_checked = True
+
+    def _is_whole_range(self, keys: _Rows, last: Key | None, end: Key) -> bool:
+        try:
+            return self._checks.is_whole_range(keys, last, end)
+        except (sa.exc.DataError, sa.exc.ProgrammingError, sa.exc.NotSupportedError) as error:
+            if error.connection_invalidated:
+                raise
+            raise self._checks.explain_error(end, error) from None
+
+    @contextmanager
+    def _explaining_unreadable_keys(self) -> Iterator[None]:
+        """Names the key's column if that is what the driver could not read, as its own error names none."""
+        try:
+            yield
+        except sa.exc.DataError:
+            with self._transaction():
+                self._check_types_once()
+            raise
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        assert self._connection
+        with _lost_connections(), self._connection.begin():
+            yield
+
+    def _fetch(self, query: Query) -> Sequence[Sequence[Any]]:
+        assert self._connection
+        return self._connection.execute(query).all()
+
     def _relation(self) -> tuple[sa.FromClause, bool]:
-        """What to select from, and whether it keeps to the part's range by itself."""
+        """Gives what to select from, and whether it keeps to the part's range by itself."""
         if self._source.kind == "table":
             schema, _, name = self._source.subject.rpartition(".")
             return sa.table(name, schema=schema or None), False
@@ -92,23 +166,19 @@ class SqlReader:
         used = {name for name, _ in sql.placeholders(query)}.difference(self._params)
         values = {**self._of_part, **self._params}
         loose = used.difference(self._range) if is_range(values["partition"]) else used
-        clause = bound(query, values).bindparams(*(_untyped(values[name], name) for name in loose))
+        clause = bound(query, values).bindparams(*(untyped(values[name], name) for name in loose))
         return clause.columns().subquery("source"), not used.isdisjoint(self._range)
 
-    def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    def _describe(self, rows: sa.FromClause) -> tuple[tuple[str, ...], list[Any]]:
+        """Gives the names of the columns, and the driver's codes for their types."""
         assert self._connection
-        with _lost_connections(), self._connection.begin():
-            return self._connection.execute(query).all()
-
-    def _column_names(self) -> tuple[str, ...]:
-        assert self._connection
-        nothing = sa.select(sa.text("*")).select_from(self._rows).where(sa.false())
-        with _lost_connections(), self._connection.begin(), self._connection.execute(nothing) as result:
+        with self._connection.execute(sa.select(sa.text("*")).select_from(rows).where(sa.false())) as result:
             names = tuple(map(str, result.keys()))
+            types = [column[1] for column in result.cursor.description]
         # SQLite tells the second `id` from the first by calling it `id:1`.
         if repeated := [name for name in names if names.count(name) > 1 or f"{name}:1" in names]:
             raise StepFailed(f"the query has two columns called '{repeated[0]}'. Rename one with AS.")
-        return names
+        return names, types
 
     def _index_of(self, name: str) -> int:
         for index, column in enumerate(self._columns):
@@ -117,32 +187,6 @@ class SqlReader:
         raise StepFailed(
             f"the key '{name}' is not a column of {self._name}. {suggest(name, self._columns, 'columns')}"
         )
-
-    def _count(self) -> int:
-        """Rows with no key belong to no range, so every part looks for them."""
-        count = sa.select(sa.func.count()).select_from(self._rows)
-        if keyless := self._fetch(count.where(sa.or_(*(column.is_(None) for column in self._key))))[0][0]:
-            raise StepFailed(
-                f"the key {', '.join(self._source.key)} is NULL in {keyless:,} of the rows, which would never be read."
-                " Choose another key, or leave those rows out."
-            )
-        return int(self._fetch(count.where(*self._within))[0][0])
-
-    def _check_unique(self, rows: Sequence[Sequence[Any]], size: int) -> None:
-        keys = list(map(itemgetter(*self._key_indexes), rows))
-        repeated = [key for key, following in pairwise(keys) if key == following]
-        if keys[size:] and _folded(keys[-2]) == _folded(keys[-1]) and self._count_with_key_of(rows[-1]) > 1:
-            repeated.append(keys[-1])
-        if repeated:
-            raise StepFailed(
-                f"two rows have the key {', '.join(self._source.key)} = {repeated[0]!r:.80}, so one could be passed"
-                " over. Add a column to 'key' that tells them apart."
-            )
-
-    def _count_with_key_of(self, row: Sequence[Any]) -> int:
-        values = (_untyped(row[index]) for index in self._key_indexes)
-        query = sa.select(sa.func.count()).select_from(self._rows).where(*map(eq, self._key, values))
-        return int(self._fetch(query)[0][0])
 
 
 def keeps_to_its_part(source: Source, partition: Any) -> bool:
@@ -163,40 +207,8 @@ def _lost_connections() -> Iterator[None]:
         raise
 
 
-def _folded(key: Any) -> Any:
-    """As a collation may see it that ignores case, or spaces at the end."""
-    if isinstance(key, tuple):
-        return tuple(map(_folded, key))
-    return key.casefold().rstrip() if isinstance(key, str) else key
-
-
 def _as_subquery(query: str) -> str:
     """Without its semicolon, and with a line break to end a comment that would swallow the parenthesis."""
     from sqlparse import lexer
 
     return "".join(text for _, text in lexer.tokenize(query) if text != ";") + "\n"
-
-
-def _untyped(value: Any, name: str | None = None) -> sa.BindParameter[Any]:
-    """The database gives it the type of the column that it meets. PostgreSQL cannot do that for a bound NULL."""
-    return sa.bindparam(name, value, type_=_AsGiven(), literal_execute=value is None)
-
-
-class _AsGiven(sa.types.UserDefinedType[Any]):
-    cache_ok = True
-
-
-def _beyond(key: Sequence[sa.ColumnClause[Any]], last: Sequence[Any]) -> sa.ColumnElement[bool]:
-    if len(key) == 1:
-        return key[0] > _untyped(last[0])
-    return sa.tuple_(*key) > sa.tuple_(*map(_untyped, last))
-
-
-def _saved(value: Any) -> tuple[str, Any]:
-    if isinstance(value, bytes):
-        return "bytes", value.hex()
-    return type(value).__name__, value if isinstance(value, int | float) else str(value)
-
-
-def _restored(kind: str, value: Any) -> Any:
-    return _FROM_TEXT[kind](value) if kind in _FROM_TEXT else value

@@ -1,0 +1,85 @@
+"""Build the conditions that compare a key with values, in the form that each database can serve from an index."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from operator import eq, ge, gt, le, lt
+from typing import Any
+
+import sqlalchemy as sa
+
+Condition = sa.ColumnElement[bool]
+Columns = Sequence[sa.ColumnElement[Any]]
+
+MYSQL = ("mysql", "mariadb")
+# Oracle and SQL Server lack (a, b) > (x, y), and MariaDB reads the index from its start for it.
+_WITH_ROW_COMPARISON = ("postgresql", "sqlite")
+
+
+class _AsGiven(sa.types.UserDefinedType[Any]):
+    cache_ok = True
+
+
+def untyped(value: Any, name: str | None = None) -> sa.BindParameter[Any]:
+    """Binds a value without a cast, so that the database gives it the type of the column that it meets."""
+    # PostgreSQL cannot do that for a bound NULL.
+    return sa.bindparam(name, value, type_=_AsGiven(), literal_execute=value is None)
+
+
+def key_parameter(value: Any, dialect: str) -> sa.BindParameter[Any]:
+    """Binds a value that was read from a column so that it equals that column again."""
+    if dialect == "postgresql" and isinstance(value, float):
+        # The driver would send a double, which a `real` of the same digits does not equal.
+        return untyped(repr(value))
+    if dialect in MYSQL and isinstance(value, timedelta):
+        return untyped(time_text(value))
+    if dialect == "oracle" and isinstance(value, datetime) and value.microsecond:
+        # The driver binds a DATE, which has no fraction. Whole seconds stay one, to use a DATE column's index.
+        return sa.bindparam(None, value, type_=sa.TIMESTAMP())
+    return untyped(value)
+
+
+def time_text(value: timedelta) -> str:
+    """Writes a duration as MariaDB writes a TIME, such as -26:30:00."""
+    seconds, fraction = divmod(abs(value) // timedelta(microseconds=1), 10**6)
+    sign = "-" if value < timedelta(0) else ""
+    text = f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{text}.{fraction:06}" if fraction else text
+
+
+def after(key: Columns, values: Columns, dialect: str) -> Condition:
+    return _compared(key, values, dialect, gt, gt, ge)
+
+
+def up_to(key: Columns, values: Columns, dialect: str) -> Condition:
+    return _compared(key, values, dialect, le, lt, le)
+
+
+def equal(key: Columns, values: Columns) -> Condition:
+    return sa.and_(*map(eq, key, values))
+
+
+def _compared(key: Columns, values: Columns, dialect: str, wanted: Any, strict: Any, loose: Any) -> Condition:
+    if len(key) > 1 and dialect in _WITH_ROW_COMPARISON:
+        return sa.and_(wanted(sa.tuple_(*key), sa.tuple_(*values)))
+    condition: Condition = wanted(key[-1], values[-1])
+    for column, value in reversed(list(zip(key[:-1], values[:-1], strict=True))):
+        condition = sa.or_(strict(column, value), sa.and_(column == value, condition))
+    # The first column's bound is redundant, but shows a planner where to enter the index.
+    return sa.and_(loose(key[0], values[0]), condition) if len(key) > 1 else condition
+
+
+def in_range(column: sa.ColumnElement[Any], low: Any, high: Any) -> list[Condition]:
+    """Gives the conditions for low <= column < high, where None is an open end."""
+    return [compare(column, untyped(end)) for compare, end in ((ge, low), (lt, high)) if end is not None]
+
+
+def is_null(column: sa.ColumnElement[Any], dialect: str) -> Condition:
+    # To MariaDB, the date 0000-00-00 IS NULL too.
+    return column.bool_op("<=>")(sa.null()) if dialect in MYSQL else column.is_(None)
+
+
+def with_snapshots(engine: sa.Engine) -> sa.Engine:
+    """Makes the queries of one transaction see the same rows, as SQLite's always do."""
+    if engine.dialect.name in ("postgresql", *MYSQL):
+        return engine.execution_options(isolation_level="REPEATABLE READ")
+    return engine
