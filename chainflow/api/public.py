@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from chainflow.api.results import Chain, Finding, RunResult, Simulation, StepResult, Validation
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.masked import shown
 from chainflow.protocols.states import StepState, Verdict
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
@@ -148,7 +149,7 @@ def _driven(files: Workspace, launch: "Launch") -> RunResult:
         id=report.run.id,
         state=report.run.state.value,
         error_code=report.run.error_code if report.run.ended_at else None,
-        exit_status=report.run.exit_status,
+        exit_status=shown(report.run.exit_status),
         steps={step.name: _result_of(step) for step in report.steps if not step.part_of},
     )
 
@@ -157,10 +158,10 @@ def _result_of(step: "StepRecord") -> StepResult:
     return StepResult(
         state=step.state.value,
         error_code=step.error_code,
-        exit_status=step.exit_status,
+        exit_status=shown(step.exit_status),
         error=step.error,
-        output=step.output,
-        counters=step.counters or {},
+        output=shown(step.output),
+        counters=shown(step.counters or {}),
         kept=step.kept_from is not None and step.state is not StepState.NOT_STARTED,
     )
 

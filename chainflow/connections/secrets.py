@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
 from chainflow.protocols.errors import BadInput
@@ -20,6 +21,25 @@ _PASSWORD = re.compile(r"://[^:/@]*:(.*)@|[?&;](?:password|passwd|pwd|token|secr
 
 class MissingSecret(BadInput):
     """A reference points at a variable that is not set, or a file that cannot be read."""
+
+
+class Secret(NamedTuple):
+    # A reference like ${NAME}, or words that say which URL the password is written in.
+    source: str
+    value: str
+
+    def spellings(self) -> dict[str, str]:
+        """Return each text that would give the secret away, under the name that the store knows it by."""
+        raw = os.fsencode(self.value)
+        texts = {
+            "plain": self.value,
+            "quote": quote(raw, safe=""),
+            "quote_plus": quote_plus(raw),
+            "quote_path": quote(raw),
+            "sqlalchemy": quote(raw, safe=" +"),
+            **{f"line {number}": line.strip() for number, line in enumerate(self.value.splitlines(), 1)},
+        }
+        return {name: text for name, text in texts.items() if len(text) >= _SHORTEST_SECRET}
 
 
 def is_secret(reference: re.Match[str]) -> bool:
@@ -51,28 +71,32 @@ def expand_url(url: str, root: Path) -> str:
     return REFERENCE.sub(value, url)
 
 
-def secrets_in(texts: Iterable[str], root: Path) -> frozenset[str]:
-    """All that must be masked on account of these URLs and values, in each spelling that a log may show."""
-    found: set[str] = set()
-    for text in texts:
-        for reference in REFERENCE.finditer(text):
+def may_hold_secret(text: str) -> bool:
+    return "${" in text or _PASSWORD.search(text) is not None
+
+
+def find_secrets(texts: Iterable[tuple[str, str]], root: Path) -> set[Secret]:
+    """Read the secrets of URLs and values. Each text comes after words that say where it is written."""
+    found: set[Secret] = set()
+    for place, text in texts:
+        for reference in filter(is_secret, REFERENCE.finditer(text)):
             with suppress(MissingSecret):
-                value = resolve(reference, root) if is_secret(reference) else ""
-                found |= {*_spellings(value), *map(str.strip, value.splitlines())}
+                found.add(Secret(reference[0], resolve(reference, root)))
         with suppress(MissingSecret):
             for password in _PASSWORD.finditer(expand_url(text, root)):
                 written = password[1] or password[2] or ""
-                found |= {written, *_spellings(unquote(written))}
-    return frozenset(secret for secret in found if len(secret) >= _SHORTEST_SECRET)
+                found |= {Secret(f"the password in {place}", value) for value in (written, unquote(written))}
+    return found
+
+
+def secrets_in(texts: Iterable[str], root: Path) -> frozenset[str]:
+    """All that must be masked on account of these URLs and values, in each spelling that a log may show."""
+    found = find_secrets((("a URL", text) for text in texts), root)
+    return frozenset(text for secret in found for text in secret.spellings().values())
 
 
 def without_password(url: str) -> str:
     return _PASSWORD.sub(lambda found: found[0].replace(found[1] or found[2] or MASK, MASK), url)
-
-
-def _spellings(secret: str) -> set[str]:
-    """The last is how SQLAlchemy writes a password in a URL."""
-    return {secret, quote(secret, safe=""), quote_plus(secret), quote(secret, safe=" +")}
 
 
 def masker(secrets: Iterable[str]) -> Callable[[str], str]:

@@ -85,12 +85,6 @@ class Chain:
         return hashlib.sha256(pinned.encode()).hexdigest()
 
     @cached_property
-    def env_references(self) -> frozenset[str]:
-        """The values under `env`, here and in nested chains, that may name a secret."""
-        own = {text for step in self.steps.values() for text in step.env.values() if "${" in text}
-        return frozenset(own).union(*(child.env_references for child in self.children.values()))
-
-    @cached_property
     def names(self) -> StepNames:
         return StepNames(self.steps)
 

@@ -12,6 +12,7 @@ from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, Text
 from chainflow.definitions.model import Model, Scope, described
 from chainflow.protocols import spelling
 from chainflow.protocols.errors import BadInput, suggest
+from chainflow.protocols.masked import Masked
 
 Value = str | int | float | bool | date | datetime
 _Type = Literal["str", "int", "float", "bool", "date", "datetime"]
@@ -77,6 +78,8 @@ class Param(Model):
 
     def read(self, value: object, planned: datetime | None = None) -> Value:
         """Raises ValueError. A time with no offset is taken to be in the zone of `planned`."""
+        if isinstance(value, Masked):
+            raise ValueError("it comes from a nested run, where it held a secret. Give it with -p.")
         text = written(value)
         if "\0" in text or any("\ud800" <= character <= "\udfff" for character in text):
             raise ValueError("it holds bytes that are not text.")
@@ -91,6 +94,13 @@ def written(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def read_stored(declared: Mapping[str, Param], texts: Mapping[str, str]) -> dict[str, Value]:
+    """Give a run's parameters their types. One that holds a secret stays masked text."""
+    return {
+        name: text if isinstance(text, Masked) else declared[name].read(text) for name, text in texts.items()
+    }
 
 
 def bind(declared: Mapping[str, Param], given: Mapping[str, object], planned: datetime) -> dict[str, Value]:

@@ -46,6 +46,8 @@ class Dispatcher:
         root = families.take(turn.tx, record, turn.driver_id, chain)
         for run in root.family() if root else ():
             self.runs[run.id] = run
+            parent = self.runs.get(run.record.parent_id or 0)
+            run.revealer = parent.revealer if parent else self.workers.maker.revealer(run)
             turn.may_change(run)
             if last_driver:
                 if not (was_ours := last_driver == turn.driver_id):
@@ -106,7 +108,11 @@ class Dispatcher:
             if run.steps[step].stopping:
                 run.to_interrupt.append(step)
             elif run.definition(step).wait:
-                self._waits.begin(run, step, turn)
+                try:
+                    self._waits.begin(run, step, turn)
+                except BadInput as error:  # A secret in its pattern or key may be gone by now.
+                    why = run.revealer.revealed.mask(str(error))
+                    run.end_attempt(step, Outcome(StepStatus.failed(CANNOT_EXECUTE), why), turn.now)
 
     def _admit(self, run: LiveRun, turn: Turn) -> None:
         hold = serial.hold_on(turn.tx, run.record, turn.now)

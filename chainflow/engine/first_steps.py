@@ -116,6 +116,7 @@ def _parts(
                 position=0,
                 part_of=whole,
                 part=old.part,
+                masked_label=old.masked_label,
                 restart_on_recovery=steps[whole].restart_on_recovery,
                 context=old.context,
                 run_context=old.run_context,

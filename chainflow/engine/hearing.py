@@ -6,6 +6,7 @@ from chainflow.engine.live_run import LiveRun
 from chainflow.engine.recovery import recover_step
 from chainflow.executors.messages import Lapsed
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.masked import Masked
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.steps.task import Outcome
 
@@ -25,6 +26,19 @@ def split(run: LiveRun, step: str, plan: list[tuple[str, object]], now: datetime
         if run.steps[step].stopping:
             run.end_attempt(step, Outcome(StepStatus.stopped()), now)
         else:
-            run.split(step, plan, now)
+            run.split(step, _with_distinct_labels(plan), now)
     except BadInput as error:
         run.end_attempt(step, Outcome(StepStatus.failed(), str(error)), now)
+
+
+def _with_distinct_labels(plan: list[tuple[str, object]]) -> list[tuple[str, object]]:
+    """Number the labels that look like another once they are masked, since a part is stored under what is shown."""
+    taken = {label for label, _ in plan if not isinstance(label, Masked)}
+    distinct = []
+    for number, (label, value) in enumerate(plan, 1):
+        text = label
+        while isinstance(text, Masked) and str(text) in taken:
+            text = Masked(f"{text} ({number})", text.pieces)
+        taken.add(str(text))
+        distinct.append((text, value))
+    return distinct

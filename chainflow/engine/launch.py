@@ -4,10 +4,13 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.connections.concealing import Revealer
+from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
 from chainflow.engine import once, planning, watching
@@ -52,6 +55,8 @@ class Launch:
     start_at: Sequence[str] = ()
     reason: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    # The parent's, for a nested chain, whose parameters may be made from values that hold secrets.
+    revealer: Revealer = field(default_factory=lambda: Revealer(Path()), compare=False)
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ def prepare(tx: Connection, launch: Launch, now: datetime) -> Opening:
     same = {name: value for name, value in params.items() if chain.spec.params[name].identifying}
     # A nested instance is known by its step, so its parameters can change. Its results then no longer count.
     is_other_work = (
-        launch.nesting and last and any(last.params.get(n) not in (None, written(v)) for n, v in same.items())
+        launch.nesting and last and any(_differs(launch, last.params.get(n), v) for n, v in same.items())
     )
     if instance and _is_restart(tx, launch, instance, last, now) and last and not is_other_work:
         earlier = planning.earlier_of(tx, last, chain)
@@ -117,7 +122,9 @@ def open_run(tx: Connection, opening: Opening, now: datetime) -> RunRecord:
         chain_name=launch.chain.name,
         job_name=launch.job,
         digest=launch.chain.digest,
-        params={name: written(value) for name, value in opening.params.items()},
+        params={
+            name: launch.revealer.revealed.conceal(written(value)) for name, value in opening.params.items()
+        },
         planned_at=launch.planned,
         timezone=str(launch.planned.tzinfo),
         options=dict(launch.options) | ({"start_at": start_at} if start_at else {}),
@@ -131,6 +138,13 @@ def open_run(tx: Connection, opening: Opening, now: datetime) -> RunRecord:
     journal.write(tx, _audit(opening, run))
     watching.attach(tx, opening, run)
     return run
+
+
+def _differs(launch: Launch, stored: str | None, value: Value) -> bool:
+    try:
+        return launch.revealer.reveal(stored) not in (None, written(value))
+    except MissingSecret:
+        return True  # Today's value could be revealed, so it is not made from the secret that is gone.
 
 
 def _check_enabled(tx: Connection, chain: Chain) -> None:

@@ -1,16 +1,23 @@
 """One run as a state machine: show each result to the rules, and do as they decide."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
+from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import read_stored
 from chainflow.engine import blame
+from chainflow.engine.chain_secrets import named_statuses, statuses_in_facts
 from chainflow.engine.changes import Changes as Changes
 from chainflow.engine.readings import Readings
 from chainflow.engine.results import merged_exit_status, result_of
 from chainflow.engine.run_steps import RunSteps
 from chainflow.protocols.errors import listing
+from chainflow.protocols.masked import Masked
 from chainflow.protocols.states import (
     ACTIVE,
     CANNOT_EXECUTE,
@@ -68,10 +75,10 @@ class LiveRun(RunSteps):
         return blame.culprits(self.record, self.steps.values(), lambda: self.chain)
 
     def world(self, now: datetime) -> World:
+        """Raises MissingSecret, but never after `_can_read_facts`, since a revealer remembers."""
         planned = self.record.planned
-        return World(
-            {**self.params, "planned": planned}, self.steps.__getitem__, now.astimezone(planned.tzinfo)
-        )
+        params = read_stored(self.chain.spec.params, self.revealer.reveal(self.record.params))
+        return World({**params, "planned": planned}, self._seen_by_facts, now.astimezone(planned.tzinfo))
 
     def begin(self, now: datetime) -> None:
         """Begin a new run, or go on with one that was read back from the store."""
@@ -139,13 +146,45 @@ class LiveRun(RunSteps):
     def _prepare_evaluation(self, now: datetime) -> None:
         if not self._snapshot.facts:
             self._evaluate(now)
+        elif not self._can_read_facts(now):
+            return
         elif queries := self._readings.queries():
             self.asking, self.to_ask = queries, True
         else:
             self.answer({}, [], now)
 
+    @cached_property
+    def _statuses_in_facts(self) -> set[str]:
+        return statuses_in_facts(self.chain)
+
+    def _can_read_facts(self, now: datetime) -> bool:
+        """Fail the run if its rules would have to compute with a value whose secret is gone."""
+        try:
+            self.revealer.reveal(self.record.params)
+            for name in self._statuses_in_facts:
+                self._seen_by_facts(name)
+        except MissingSecret as error:
+            self.refuse(f"the rules cannot be evaluated: {error}", now)
+            return False
+        return True
+
+    def _seen_by_facts(self, name: str) -> StepRecord:
+        step = self.steps[name]
+        status = step.exit_status
+        if isinstance(status, Masked) and not status.named_as and name in self._statuses_in_facts:
+            return replace(step, exit_status=self.revealer.reveal(status))
+        return step
+
+    def _recognised(self, exit_status: str | None) -> str | None:
+        """The chain may have been edited to name a masked status since the step reported it."""
+        if isinstance(exit_status, Masked) and not exit_status.named_as:
+            with suppress(MissingSecret):
+                if (name := self.revealer.reveal(exit_status).upper()) in named_statuses(self.root.chain):
+                    return Masked(str(exit_status), exit_status.pieces, name)
+        return exit_status
+
     def _note_facts(self, problems: list[str], now: datetime) -> None:
-        record, problem = self.record, next(iter(problems), None)
+        record, problem = self.record, self.revealer.revealed.mask(problems[0]) if problems else None
         facts = {str(fact): truth for fact, truth in self._snapshot.facts.items()}
         if problem and problem != record.reason:
             self.log(now, "EVALUATION_ERROR", info=problem)
@@ -207,7 +246,8 @@ class LiveRun(RunSteps):
             self.show(step.name, StepState.PAUSED)
             return
         self._sequence += 1
-        state, step.error_code, step.exit_status = result
+        state, step.error_code, exit_status = result
+        step.exit_status = self._recognised(exit_status)
         step.sequence, step.held, step.stopping = self._sequence, None, False
         self.run_context |= step.run_context or {}
         self.show(step.name, state)
@@ -242,7 +282,9 @@ class LiveRun(RunSteps):
         self._enter(state)
         run.ended_at, run.closing_as, run.driver_id = now, None, None
         run.exit_status = (
-            merged_exit_status(self.steps.values()) if state is RunState.SUCCEEDED else state.value
+            merged_exit_status(self.steps.values(), self._sort_key)
+            if state is RunState.SUCCEEDED
+            else state.value
         )
         failed = self._named(StepState.FAILED)
         self.log(

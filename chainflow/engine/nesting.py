@@ -10,7 +10,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.engine.launch import Launch, Nesting, open_run, prepare
 from chainflow.engine.live_run import LiveRun
 from chainflow.engine.steering import Steering
-from chainflow.engine.tasks import template_values
+from chainflow.engine.tasks import revealed_values
 from chainflow.engine.turn import Errand, Turn
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.steps.task import Outcome, timed_out
@@ -65,11 +65,12 @@ def pass_up(child: LiveRun, parent: LiveRun, now: datetime) -> None:
 
 
 def _launch(run: LiveRun, step: str) -> Launch:
-    chain, record, values = run.chain.children[step], run.record, template_values(run)
+    chain, record, values = run.chain.children[step], run.record, revealed_values(run)
     given = {name: templates.render(text, values) for name, text in run.definition(step).params.items()}
     return Launch(
         chain=chain,
-        given={name: text for name, text in record.params.items() if name in chain.spec.params} | given,
+        given={name: values[name] for name in record.params if name in chain.spec.params} | given,
+        revealer=run.revealer,
         planned=record.planned,
         user=record.user_name,
         job=record.job_name,

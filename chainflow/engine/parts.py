@@ -1,13 +1,14 @@
 """The parts of a partitioned step, and what they add up to."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from chainflow.definitions.partitions import MAX_PARTS
 from chainflow.engine.results import merged_exit_status
 from chainflow.protocols.errors import BadInput, listing
+from chainflow.protocols.masked import Masked
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
 from chainflow.steps.task import Outcome
 from chainflow.store.records import StepRecord
@@ -39,6 +40,7 @@ def planned(whole: StepRecord, plan: Sequence[Sequence[Any]], first_position: in
             position=position,
             part_of=whole.name,
             part=value,
+            masked_label=name if isinstance(name, Masked) else None,
             restart_on_recovery=whole.restart_on_recovery,
         )
         for position, (name, value) in enumerate(plan, first_position)
@@ -79,15 +81,19 @@ class Parts:
         self.done += new_share - share
         (self.unfinished.discard if part.state in COMPLETED else self.unfinished.add)(part.name)
 
-    def outcome(self) -> Outcome:
-        output = {label(part): part.output for part in self.records if part.state is StepState.SUCCEEDED}
+    def outcome(self, sort_key: Callable[[str], str]) -> Outcome:
+        output = {
+            part.masked_label or label(part): part.output
+            for part in self.records
+            if part.state is StepState.SUCCEEDED
+        }
         if failed := [part for part in self.records if part.state is StepState.FAILED]:
             names = listing([label(part) for part in failed], 3)
             error = f"{len(failed):,} of {len(self.records):,} parts failed ({names}): {failed[0].error}"
             return Outcome(failed[0].status, error, output)
         if len(output) < len(self.records):
             return Outcome(StepStatus.stopped(), output=output)
-        return Outcome(StepStatus.succeeded(merged_exit_status(self.records)), output=output)
+        return Outcome(StepStatus.succeeded(merged_exit_status(self.records, sort_key)), output=output)
 
 
 def _share(part: StepRecord) -> float:

@@ -1,6 +1,6 @@
 """A step's result and progress, as its record holds them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -21,10 +21,10 @@ def result_of(step: StepRecord) -> StepStatus | None:
     return step.status if step.state in COMPLETED else None
 
 
-def merged_exit_status(steps: Iterable[StepRecord]) -> str:
+def merged_exit_status(steps: Iterable[StepRecord], sort_key: Callable[[str], str] = str) -> str:
     """Of the steps that succeeded. As in Spring Batch, any status of a step's own outranks COMPLETED."""
     own = (step.exit_status for step in steps if step.state is StepState.SUCCEEDED)
-    return max((text for text in own if text and text != "COMPLETED"), default="COMPLETED")
+    return max((text for text in own if text and text != "COMPLETED"), key=sort_key, default="COMPLETED")
 
 
 def progressed(

@@ -4,10 +4,13 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from chainflow.connections.concealing import Revealer
+from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.params import Value
+from chainflow.definitions.params import Value, read_stored
 from chainflow.definitions.steps import Step
 from chainflow.engine import parts
 from chainflow.engine.changes import Changes
@@ -31,6 +34,8 @@ class RunSteps:
         self.attempts = {attempt.step_name: attempt for attempt in attempts}
         self.parts = _grouped(steps)
         self.changes = Changes()
+        # A driver replaces it with one that knows the workspace.
+        self.revealer = Revealer(Path())
         # For the driver to act on: attempts to begin, attempts to break off, and moments to call `wake` at.
         self.to_begin: deque[str] = deque()
         self.to_interrupt: deque[str] = deque()
@@ -45,7 +50,7 @@ class RunSteps:
 
     @cached_property
     def params(self) -> dict[str, Value]:
-        return {name: self.chain.spec.params[name].read(text) for name, text in self.record.params.items()}
+        return read_stored(self.chain.spec.params, self.record.params)
 
     def definition(self, name: str) -> Step:
         return self.chain.steps[self.steps[name].part_of or name]
@@ -139,6 +144,7 @@ class RunSteps:
 
     def end_unbegun(self, name: str, outcome: Outcome, now: datetime) -> None:
         """The step gets its result with no attempt: it is skipped, or cannot even begin."""
+        outcome = outcome._replace(error=outcome.error and self.revealer.revealed.mask(outcome.error))
         self._log_step(name, outcome, now, started_at=now)
         self.give_result(name, outcome, now)
 
@@ -208,6 +214,13 @@ class RunSteps:
     def log(self, now: datetime, operation: str, **details: Any) -> None:
         self.changes.log.append(self.record.entry(now, operation, **details))
 
+    def _sort_key(self, exit_status: str) -> str:
+        """A masked status takes its place in the alphabet by its real text, or else by its name in the chain."""
+        try:
+            return str(self.revealer.reveal(exit_status))
+        except MissingSecret:
+            return exit_status.upper()
+
     def _add_up(self, part: StepRecord, whole: str, now: datetime) -> None:
         self.parts[whole].note(part)
         self._publish_sums(whole, now)
@@ -223,7 +236,7 @@ class RunSteps:
             step.interrupted = any(part.interrupted for part in records)
             shared = {key: value for part in records for key, value in (part.run_context or {}).items()}
             step.run_context = (step.run_context or {}) | shared or None
-            self.end_attempt(name, self.parts[name].outcome(), now)
+            self.end_attempt(name, self.parts[name].outcome(self._sort_key), now)
 
     def _log_step(self, name: str, outcome: Outcome, now: datetime, started_at: datetime) -> None:
         step, (state, code, exit_status) = self.steps[name], outcome.status

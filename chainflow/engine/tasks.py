@@ -6,18 +6,20 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from chainflow import templates
 from chainflow.connections import secrets
+from chainflow.connections.concealing import Revealer, Secrets
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.params import Value, written
+from chainflow.definitions.params import Value, read_stored, written
 from chainflow.definitions.partitions import Partition
 from chainflow.definitions.settings import SettingsFile
 from chainflow.definitions.steps import Step
 from chainflow.engine import parts
+from chainflow.engine.chain_secrets import env_with_secrets, named_statuses
 from chainflow.engine.live_run import LiveRun
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.protocols.errors import BadInput
@@ -35,6 +37,8 @@ from chainflow.workspace.folder import Folder
 PROBE_SECONDS = 300
 _LONGEST_FILE_STEM = 180
 _UNFIT_FOR_A_FILE = re.compile(r"[^\w\[\]-]")
+_NO_SECRETS = Secrets()
+_secrets_of = lru_cache(maxsize=64)(Secrets)
 
 
 class RunView(Protocol):
@@ -43,6 +47,7 @@ class RunView(Protocol):
     record: RunRecord
     chain: Chain
     run_context: dict[str, Any]
+    revealer: Revealer
 
     @property
     def steps(self) -> Mapping[str, StepRecord]: ...
@@ -64,27 +69,33 @@ class TaskMaker:
         """For a partitioned step, the task that plans its parts. Raises BadInput if a template or a secret fails."""
         record, blank = run.steps[name], self._blank(run)
         step = run.chain.steps[record.part_of or name]
-        values = template_values(run) | ({"partition": record.part} if record.part_of else {})
+        reveal = run.revealer.reveal
+        part = reveal(record.part) if record.part_of else None
+        values = revealed_values(run) | ({"partition": part} if record.part_of else {})
         splits = None if record.part_of else step.partition
         # What a part alone can render is no business of the planner's.
         texts = {k: v for k, v in step.env.items() if not (splits and "partition" in templates.names_used(v))}
         env = {key: self._env_value(text, values) for key, text in texts.items()}
         key = idempotency_key(run, name)
+        work = _planner(splits, values) if splits else _work(step, values)
+        own, shared = reveal(record.context or {}), reveal(run.run_context | (record.run_context or {}))
+        known = self._secrets(run)
         return blank._replace(
-            work=_planner(splits, values) if splits else _work(step, values),
+            work=work,
             step=record.part_of or name,
             attempt=attempt,
             log=f"{blank.log}/{_log_file(run, name, attempt)}",
-            env={**blank.env, **_attempt_env(record, attempt, key), **env},
-            secrets=self._secrets(run, step),
+            env={**blank.env, **_attempt_env(record, part, attempt, key), **env},
+            secrets=known,
+            named_statuses=named_statuses(_root(run).chain) if known else frozenset(),
             timeout=step.timeout.total_seconds() if step.timeout else None,
             stop_grace=step.stop_grace.total_seconds(),
             idempotency_key=key,
             epoch=record.epoch or "",
             part=parts.label(record) if record.part_of else None,
-            partition=record.part if record.part_of else None,
-            step_context=record.context or {},
-            run_context=run.run_context | (record.run_context or {}),
+            partition=part,
+            step_context=own,
+            run_context=shared,
             output_limit=partition.MAX_PLAN_BYTES if splits else MAX_BYTES,
         )
 
@@ -94,43 +105,55 @@ class TaskMaker:
         return blank._replace(
             work=Probe(str(run.chain.spec.connection), queries),
             log=f"{blank.log}/rules.log",
+            secrets=self._secrets(run),
             timeout=PROBE_SECONDS,
             output_limit=None,
         )
 
+    def revealer(self, run: RunView) -> Revealer:
+        """Make the revealer that a run shares with those nested in it."""
+        return Revealer(self.folder.root, partial(self._known_secrets, _root(run).chain), _salt(run))
+
     def _blank(self, run: RunView) -> Task:
         """All that the tasks of a run share. Its `log` is their folder."""
         if run not in self._blanks:
+            params = revealed_params(run)
             self._blanks[run] = Task(
                 work=Command(()),
                 run_id=run.record.id,
                 chain=run.chain.name,
                 step="",
                 attempt=1,
-                params=run.params,
+                params=params,
                 planned=run.record.planned,
                 root=self.folder.root,
                 chain_folder=(self.folder.root / run.chain.file).parent,
                 log=str(self.folder.logs / run.record.log_folder),
-                env=_run_env(run),
+                env=_run_env(run, params),
                 connections=self.settings.connections,
-                secrets=self._shared_secrets,
             )
         return self._blanks[run]
 
-    def _secrets(self, run: RunView, step: Step) -> frozenset[str]:
-        """Those of the other steps too, since every step inherits the variables that they are read from."""
-        while run.parent:
-            run = run.parent
-        if not (texts := [*step.env.values(), *run.chain.env_references]):
-            return self._shared_secrets
-        return self._shared_secrets | secrets.secrets_in(texts, self.folder.root)
+    def _secrets(self, run: RunView) -> Secrets:
+        """Call it after all has been revealed, since a secret that has been replaced since is one still."""
+        known = frozenset(self._known_secrets(_root(run).chain)).union(run.revealer.revealed.known)
+        return _secrets_of(known, _salt(run)) if known else _NO_SECRETS
+
+    def _known_secrets(self, chain: Chain) -> set[secrets.Secret]:
+        """Those of every step, since each inherits the variables that they are read from."""
+        texts = ((f"the variable {name}", text) for name, text in env_with_secrets(chain))
+        return self._shared_secrets | secrets.find_secrets(texts, self.folder.root)
 
     @cached_property
-    def _shared_secrets(self) -> frozenset[str]:
-        urls = [*self.settings.connections.values(), *self.settings.channels.values()]
-        ours = [self.folder.store_url, self.settings.broker, os.environ.get(BROKER_VARIABLE)]
-        return secrets.secrets_in([*urls, *filter(None, ours)], self.folder.root)
+    def _shared_secrets(self) -> set[secrets.Secret]:
+        urls = [
+            *((f"the connection {name}", url) for name, url in self.settings.connections.items()),
+            *((f"the channel {name}", url) for name, url in self.settings.channels.items()),
+            ("the store's URL", self.folder.store_url or ""),
+            ("the broker's URL", self.settings.broker or ""),
+            ("the broker's URL", os.environ.get(BROKER_VARIABLE, "")),
+        ]
+        return secrets.find_secrets(urls, self.folder.root)
 
     def _env_value(self, text: str, values: Mapping[str, Any]) -> str:
         """In one pass, so that a secret is never rendered and a parameter never names a secret."""
@@ -149,19 +172,23 @@ class TaskMaker:
 class _Steps:
     """`steps` in a template: looked up on use, so that a long chain costs no more than a short one."""
 
-    def __init__(self, run: RunView) -> None:
+    def __init__(self, run: RunView, *, revealed: bool) -> None:
         self._run = run
+        self._revealed = revealed
 
     def __getitem__(self, name: str) -> dict[str, Any]:
-        step = self._run.steps[self._run.chain.step_named(name)]
-        has_output = step.state in COMPLETED and step.output is not None
-        return {
+        step, revealer = self._run.steps[self._run.chain.step_named(name)], self._run.revealer
+        about = {
             "state": step.state.value,
             "error_code": step.error_code,
             "exit_status": step.exit_status,
             "error": step.error,
             "counters": step.counters or {},
-        } | ({"output": step.output} if has_output else {})
+        }
+        output = step.output if step.state in COMPLETED else None
+        if self._revealed:
+            about, output = revealer.reveal(about), revealer.reveal_once((step.run_id, step.name), output)
+        return about if output is None else about | {"output": output}
 
 
 class _Run(dict[str, Any]):
@@ -170,15 +197,40 @@ class _Run(dict[str, Any]):
 
 
 def template_values(run: RunView) -> dict[str, Any]:
+    """Return what the templates of a message see, which shows `***` for each secret."""
+    return _values(run, run.params, run.run_context, _Steps(run, revealed=False))
+
+
+def revealed_values(run: RunView) -> dict[str, Any]:
+    """Return what the templates of a step see. Conceal their results before storing them. Raises BadInput."""
+    context = run.revealer.reveal(run.run_context)
+    return _values(run, revealed_params(run), context, _Steps(run, revealed=True))
+
+
+def revealed_params(run: RunView) -> Mapping[str, Value]:
+    texts = run.revealer.reveal(run.record.params)
+    return run.params if texts is run.record.params else read_stored(run.chain.spec.params, texts)
+
+
+def _values(run: RunView, params: Mapping[str, Value], context: object, steps: _Steps) -> dict[str, Any]:
     record = run.record
     about = _Run(
         id=record.id,
         chain=record.chain_name,
         job=record.job_name,
         instance=record.instance_id,
-        context=run.run_context,
+        context=context,
     )
-    return {**run.params, "planned": record.planned, "run": about, "steps": _Steps(run)}
+    return {**params, "planned": record.planned, "run": about, "steps": steps}
+
+
+def _root(run: RunView) -> RunView:
+    return _root(run.parent) if run.parent else run
+
+
+def _salt(run: RunView) -> str:
+    """A nested run's generation begins with its parent's, and a restart keeps both."""
+    return run.record.generation[:16]
 
 
 def output_of(run: LiveRun, name: str) -> Answer:
@@ -196,8 +248,12 @@ def parts_by_value(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
     splits = run.definition(name).partition
     if splits is None or splits.values is None:
         return None
-    values = template_values(run)
-    return partition.named(templates.render(text, values) for text in splits.values)
+    values = revealed_values(run)
+    plan = partition.named([templates.render(text, values) for text in splits.values])
+    return [
+        tuple(run.revealer.revealed.conceal(part)) if templates.is_template(text) else part
+        for text, part in zip(splits.values, plan, strict=True)
+    ]
 
 
 def idempotency_key(run: RunView, step: str) -> str:
@@ -242,20 +298,20 @@ def _planner(splits: Partition, values: Mapping[str, Any]) -> Work:
     return partition.ByFunction(str(splits.function))
 
 
-def _run_env(run: RunView) -> dict[str, str]:
+def _run_env(run: RunView, params: Mapping[str, Value]) -> dict[str, str]:
     return {
         "CHAINFLOW_RUN": str(run.record.id),
         "CHAINFLOW_CHAIN": run.chain.name,
         "CHAINFLOW_PLANNED": run.record.planned.isoformat(),
-    } | {f"CHAINFLOW_PARAM_{param.upper()}": written(value) for param, value in run.params.items()}
+    } | {f"CHAINFLOW_PARAM_{param.upper()}": written(value) for param, value in params.items()}
 
 
-def _attempt_env(step: StepRecord, attempt: int, key: str) -> dict[str, str]:
+def _attempt_env(step: StepRecord, part: Any, attempt: int, key: str) -> dict[str, str]:
     env = {
         "CHAINFLOW_STEP": step.part_of or step.name,
         "CHAINFLOW_ATTEMPT": str(attempt),
         "CHAINFLOW_IDEMPOTENCY_KEY": key,
     }
     if step.part_of:
-        env["CHAINFLOW_PARTITION"] = step.part if isinstance(step.part, str) else json.dumps(step.part)
+        env["CHAINFLOW_PARTITION"] = part if isinstance(part, str) else json.dumps(part)
     return env

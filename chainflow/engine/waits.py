@@ -12,7 +12,7 @@ from chainflow import templates
 from chainflow.definitions.waits import Wait
 from chainflow.engine.arrivals import FileWatch
 from chainflow.engine.live_run import LiveRun
-from chainflow.engine.tasks import template_values
+from chainflow.engine.tasks import revealed_values
 from chainflow.engine.turn import Errand, Turn
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
@@ -33,19 +33,22 @@ class Waits:
     def begin(self, run: LiveRun, step: str, turn: Turn) -> None:
         """Also takes up a wait whose driver died, which keeps the time limit that it had."""
         definition = run.definition(step)
-        wait, values = definition.wait, template_values(run)
+        wait, values = definition.wait, revealed_values(run)
         assert wait is not None
         pattern, key = (text and templates.render(text, values) for text in (wait.file, wait.key))
         if "\0" in (pattern or ""):
             raise BadInput(f"{pattern!r} cannot name a file.")
         if step not in run.attempts:
             run.begin_attempt(step, turn.now, limit=definition.timeout)
+        mask = run.revealer.revealed.mask
         if wait.event:
-            run.edit(step).note = f"waits for the event {wait.event}" + (f" with key {key}" if key else "")
+            run.edit(step).note = f"waits for the event {wait.event}" + (
+                f" with key {mask(key)}" if key else ""
+            )
             self._for_events[run, step] = wait.event, key
             self._take_event((run, step), turn)
         else:
-            run.edit(step).note = f"waits for {pattern}"
+            run.edit(step).note = mask(f"waits for {pattern}")
             over = self._for_files[run, step] = threading.Event()
             watch = FileWatch(self._root, pattern or "", wait.min_size, wait.steady)
             thread = threading.Thread(target=self._watch, args=((run, step), watch, wait, over), daemon=True)
@@ -87,7 +90,9 @@ class Waits:
         if step in run.attempts and turn.may_change(run):
             if outcome.output:
                 run.edit(step).note = None
-            run.end_attempt(step, outcome, turn.now)
+            secrets = run.revealer.revealed
+            error, output = outcome.error and secrets.mask(outcome.error), secrets.conceal(outcome.output)
+            run.end_attempt(step, outcome._replace(error=error, output=output), turn.now)
 
     def _drop(self, waiter: _Waiter) -> None:
         self._for_events.pop(waiter, None)

@@ -1,23 +1,29 @@
-"""Take the secrets out of all that an attempt hands to the store."""
+"""Take the secrets out of all that an attempt hands to the store, and put them back in what it is answered."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any
 
-from chainflow.connections.secrets import masker
-from chainflow.steps.task import Outcome, Task, Update
+from chainflow.connections.concealing import Revealer
+from chainflow.connections.secrets import MissingSecret
+from chainflow.protocols.masked import Masked
+from chainflow.steps.task import Answer, Outcome, Task, Update
 
 MAX_ERROR_LENGTH = 2000
+# The engine looks these up by name. They are its own words, so they give no secret away.
+_OUR_STATUSES = ("COMPLETED", "FAILED", "STOPPED")
+_OUR_COUNTERS = ("read", "write", "filter", "skip", "volume")
+_OUR_NOTES = ("chainflow_ledger",)
 
 
 def masked_outcome(outcome: Outcome, task: Task) -> Outcome:
     if not task.secrets and not outcome.error:
         return outcome
-    mask, status = masker(task.secrets), outcome.status
-    error = outcome.error and mask(outcome.error)[:MAX_ERROR_LENGTH]
+    status = outcome.status
+    error = outcome.error and task.secrets.mask(outcome.error)[:MAX_ERROR_LENGTH]
     return Outcome(
-        status._replace(exit_status=_masked(status.exit_status, mask)),
+        status._replace(exit_status=_concealed_status(status.exit_status, task)),
         error and error.encode(errors="replace").decode().replace("\0", ""),
-        _masked(outcome.output, mask) if task.output_limit else outcome.output,
+        task.secrets.conceal(outcome.output) if task.output_limit else outcome.output,
         outcome.update and masked_update(outcome.update, task),
     )
 
@@ -25,17 +31,33 @@ def masked_outcome(outcome: Outcome, task: Task) -> Outcome:
 def masked_update(update: Update, task: Task) -> Update:
     if not task.secrets:
         return update
-    parts = [update.counters, update.step_context, update.run_context]
-    counters, own, shared = _masked(parts, masker(task.secrets))
-    return update._replace(counters=counters, step_context=own, run_context=shared)
+    return update._replace(
+        counters=_concealed_except(_OUR_COUNTERS, update.counters, task),
+        step_context=_concealed_except(_OUR_NOTES, update.step_context, task),
+        run_context=task.secrets.conceal(update.run_context),
+    )
 
 
-def _masked(value: Any, mask: Callable[[str], str]) -> Any:
-    match value:
-        case str():
-            return mask(value)
-        case list():
-            return [_masked(item, mask) for item in value]
-        case dict():
-            return {mask(key): _masked(item, mask) for key, item in value.items()}
-    return value
+def revealed_answer(answer: Answer, task: Task) -> Answer:
+    """An answer is revealed only here, since on its way to a worker it passes through the store."""
+    try:
+        return answer._replace(value=Revealer(task.root, lambda: task.secrets.known).reveal(answer.value))
+    except MissingSecret as error:
+        return Answer(refusal=str(error))
+
+
+def _concealed_status(text: str | None, task: Task) -> str | None:
+    if text is None or text in _OUR_STATUSES:
+        return text
+    concealed: str = task.secrets.conceal(text)
+    if isinstance(concealed, Masked) and text.upper() in task.named_statuses:
+        concealed.named_as = text.upper()
+    return concealed
+
+
+def _concealed_except(
+    ours: Collection[str], entries: dict[str, Any] | None, task: Task
+) -> dict[str, Any] | None:
+    return entries and dict(
+        entry if entry[0] in ours else task.secrets.conceal(entry) for entry in entries.items()
+    )

@@ -14,9 +14,10 @@ from chainflow.executors.channel import Channel
 from chainflow.executors.host import serve_steps
 from chainflow.executors.hosting import CAUGHT, Host, fork_host
 from chainflow.executors.logfile import LogFile
-from chainflow.executors.masking import masked_outcome, masked_update
+from chainflow.executors.masking import masked_outcome, masked_update, revealed_answer
 from chainflow.executors.messages import Lapsed, Lease, Order
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.masked import has_masked
 from chainflow.protocols.states import SIGNALLED, StepState, StepStatus
 from chainflow.steps import output_file
 from chainflow.steps.command import Command, failed_exit, with_report
@@ -224,7 +225,7 @@ class Supervisor:
         if isinstance(order, Answer):
             with suppress(OSError):
                 if self._host:
-                    self._host.channel.send(order)
+                    self._host.channel.send(revealed_answer(order, attempt.task))
             return
         if attempt.outcome is None and not attempt.signalled:
             attempt.log.note("told to stop")
@@ -288,8 +289,8 @@ class Supervisor:
         elif attempt.signalled and outcome.status.error_code in _BROKE_OFF:
             outcome = Outcome(StepStatus.stopped(), update=outcome.update)
         safe = masked_outcome(outcome, attempt.task)
-        if safe.output != outcome.output:
-            attempt.log.note("the output held a secret, which is stored as ***")
+        if attempt.task.secrets and has_masked(safe.output):
+            attempt.log.note("the output held a secret, which is shown as ***. Later steps get it whole")
         return safe
 
     def _retire_host(self, log: LogFile | None = None) -> None:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from chainflow.connections.concealing import Secrets
 from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import TIMED_OUT, StepStatus
 from chainflow.steps.values import MAX_BYTES
@@ -35,7 +36,9 @@ class Task(NamedTuple):
     env: Mapping[str, str] = {}
     # With their references to secrets still unread.
     connections: Mapping[str, str] = {}
-    secrets: frozenset[str] = frozenset()
+    secrets: Secrets = Secrets()
+    # The exit statuses that the chain file names, which the rules must recognise even if they are masked.
+    named_statuses: frozenset[str] = frozenset()
     timeout: float | None = None
     stop_grace: float = 10
     idempotency_key: str = ""

@@ -102,6 +102,8 @@ class StepRecord:
     run_context: dict[str, Any] | None = None
     counters: dict[str, int] | None = None
     progress: dict[str, Any] | None = None
+    # A part's label, if it holds a secret. This alone is no column: see `runs.step_from_row`.
+    masked_label: str | None = None
 
     @property
     def status(self) -> StepStatus:

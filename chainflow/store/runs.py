@@ -1,16 +1,19 @@
 """Runs, their steps and their attempts."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, insert, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, bindparam, insert, select, update
 
+from chainflow.protocols.masked import Masked
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.store.prepared import Prepared
 from chainflow.store.records import AttemptRecord, RunRecord, StepRecord
 from chainflow.store.schema.history import attempts, run_steps, runs
 
+_MASKED = "masked"
 _STEP_KEYS = ("run_id", "name", "position", "part_of", "part")
 _RUN_CHANGES = (
     *("driver_id", "state", "closing_as", "error_code", "exit_status", "reason", "facts"),
@@ -70,7 +73,7 @@ def add(tx: Connection, run: RunRecord, steps: Collection[StepRecord]) -> None:
 
 
 def add_steps(tx: Connection, steps: Collection[StepRecord]) -> None:
-    _ADD_STEP.run(tx, steps)
+    _ADD_STEP.run(tx, list(map(_step_as_row, steps)))
 
 
 def is_owned(tx: Connection, run_id: int, driver_id: str) -> bool:
@@ -91,7 +94,7 @@ def save(tx: Connection, run: RunRecord) -> None:
 
 
 def save_steps(tx: Connection, steps: Collection[StepRecord]) -> None:
-    _SAVE_STEP.run(tx, steps)
+    _SAVE_STEP.run(tx, list(map(_step_as_row, steps)))
 
 
 def save_attempts(tx: Connection, ended: Collection[AttemptRecord], begun: Collection[AttemptRecord]) -> None:
@@ -163,7 +166,22 @@ def latest(tx: Connection, count: int = 1, **equal: object) -> list[RunRecord]:
 
 
 def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
-    return [StepRecord(**row) for row in tx.execute(_STEPS, {"run": run_id}).mappings()]
+    return [step_from_row(row) for row in tx.execute(_STEPS, {"run": run_id}).mappings()]
+
+
+def step_from_row(row: RowMapping) -> StepRecord:
+    step = StepRecord(**row)
+    if step.held and _MASKED in step.held:
+        return replace(step, **step.held[_MASKED])
+    return step
+
+
+def _step_as_row(step: StepRecord) -> StepRecord:
+    """A text column holds only `***`, so its references are stored beside the held result, which is JSON."""
+    if step.masked_label is None and not isinstance(step.exit_status, Masked):
+        return step
+    fields = {"held": step.held, "exit_status": step.exit_status, "masked_label": step.masked_label}
+    return replace(step, held={_MASKED: fields})
 
 
 def state_of(tx: Connection, run_id: int, step: str) -> StepState:

@@ -160,7 +160,12 @@ class Worker:
         run = self._runs.read(db, placement.run_id, placement.run_context or {})
         number = run.steps[name].attempts
         job.log_name = log_name(run, name, number)
-        return self._makers.current().task(run, name, number)._replace(log=str(job.log_file))
+        maker = self._makers.current()
+        run.revealer = maker.revealer(run)
+        try:
+            return maker.task(run, name, number)._replace(log=str(job.log_file))
+        except BadInput as error:
+            raise BadInput(run.revealer.revealed.mask(str(error))) from None
 
     def _see_off(self, job: Job) -> None:
         del self._jobs[job.key]

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
+from chainflow.connections.concealing import Revealer
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.params import Value
+from chainflow.definitions.params import Value, read_stored
 from chainflow.store import definitions, runs
 from chainflow.store.database import Store
 from chainflow.store.records import RunRecord, StepRecord
@@ -23,7 +25,7 @@ class _Steps(dict[str, StepRecord]):
 
     def __missing__(self, name: str) -> StepRecord:
         row = self._db.execute(_STEP, {"run": self._run_id, "step": name}).mappings().one()
-        return self.setdefault(name, StepRecord(**row))
+        return self.setdefault(name, runs.step_from_row(row))
 
 
 @dataclass(eq=False)
@@ -34,6 +36,7 @@ class StoredRun:
     parent: "StoredRun | None"
     steps: dict[str, StepRecord] = field(default_factory=dict)
     run_context: dict[str, Any] = field(default_factory=dict)
+    revealer: Revealer = field(default_factory=lambda: Revealer(Path()))
 
 
 class RunReader:
@@ -53,7 +56,7 @@ class RunReader:
             record = runs.get(tx, run_id)
         assert record is not None
         chain = self._chain(record.digest)
-        params = {name: chain.spec.params[name].read(text) for name, text in record.params.items()}
+        params = read_stored(chain.spec.params, record.params)
         return StoredRun(record, chain, params, self._run(record.parent_id) if record.parent_id else None)
 
     def _read_chain(self, digest: str) -> Chain:

@@ -18,6 +18,7 @@ from sqlalchemy import (
     text,
 )
 
+from chainflow.protocols import masked
 from chainflow.protocols.states import RunState, StepState
 
 metadata = MetaData(
@@ -41,6 +42,19 @@ class Instant(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class JsonWithReferences(TypeDecorator[Any]):
+    """JSON in which masked text keeps its references to secrets."""
+
+    impl = JSON
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return masked.to_json(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return masked.from_json(value)
 
 
 def state_of(states: type[RunState | StepState]) -> Enum:
@@ -68,4 +82,4 @@ def partial_index(name: str, *columns: str, where: str, unique: bool = False) ->
 
 # SQLite numbers rows only for a key that is spelled INTEGER.
 Id = BigInteger().with_variant(Integer, "sqlite")
-Json = JSON(none_as_null=True)
+Json = JsonWithReferences(none_as_null=True)

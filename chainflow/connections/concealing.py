@@ -1,0 +1,117 @@
+"""Replace the secrets in a value with references before it is stored, and put them back before it is used."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from chainflow.connections.secrets import MASK, REFERENCE, MissingSecret, Secret, masker, resolve
+from chainflow.protocols.masked import Masked, SecretRef, has_masked, map_texts
+
+_WAY_OUT = "Put the earlier secret back, or have the value made anew with --from STEP or --again."
+
+
+class Secrets(Collection[str]):
+    """The secrets to keep out of the store. As a collection, it holds every spelling of each."""
+
+    def __init__(self, known: Iterable[Secret] = (), salt: str = "") -> None:
+        """The steps of one instance share a `salt`, so that they all conceal a text in the same way."""
+        # A reference sorts first, and so is preferred to the URL that it is used in.
+        self.known = sorted(set(known))
+        self._salt = salt
+        self._origins: dict[str, tuple[Secret, str]] = {}
+        for secret in self.known:
+            for spelling, text in secret.spellings().items():
+                self._origins.setdefault(text, (secret, spelling))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._origins)
+
+    def __len__(self) -> int:
+        return len(self._origins)
+
+    def __contains__(self, text: object) -> bool:
+        return text in self._origins
+
+    def mask(self, text: str) -> str:
+        """Take the secrets out for good, as suits a message."""
+        return masker(self)(text)
+
+    def conceal(self, value: Any) -> Any:
+        """Return the JSON value with Masked text in place of each text that holds a secret."""
+        return map_texts(value, self._concealed) if self else value
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(f"({'|'.join(map(re.escape, sorted(self, key=len, reverse=True)))})")
+
+    def _concealed(self, text: str) -> str:
+        split = self._pattern.split(text)
+        if len(split) == 1:
+            return text
+        pieces = (self._reference(piece) if index % 2 else piece for index, piece in enumerate(split))
+        return Masked(MASK.join(split[::2]), tuple(filter(None, pieces)))
+
+    def _reference(self, text: str) -> SecretRef:
+        secret, spelling = self._origins[text]
+        return SecretRef(secret.source, spelling, _fingerprint(secret.value, self._salt))
+
+
+class Revealer:
+    """Restores concealed values, and remembers their secrets so that what is made from them can be concealed."""
+
+    def __init__(self, root: Path, known: Callable[[], Iterable[Secret]] = tuple, salt: str = "") -> None:
+        """`known` gives today's secrets, among which the passwords that are written in URLs are looked up."""
+        self.revealed = Secrets((), salt)
+        self._root = root
+        self._known = known
+        self._salt = salt
+        self._texts: dict[SecretRef, str] = {}
+        self._latest: dict[object, tuple[Any, Any]] = {}
+
+    def reveal(self, value: Any) -> Any:
+        """Return the value as the step gave it. Raises MissingSecret if one of its secrets is gone or changed."""
+        return map_texts(value, self._restored) if has_masked(value) else value
+
+    def reveal_once(self, key: object, value: Any) -> Any:
+        """Reveal a large value that many steps read, searching it only when `key` gets another value."""
+        if key not in self._latest or self._latest[key][0] is not value:
+            self._latest[key] = value, self.reveal(value)
+        return self._latest[key][1]
+
+    def _restored(self, text: str) -> str:
+        if not isinstance(text, Masked):
+            return text
+        return "".join(piece if isinstance(piece, str) else self._text_of(piece) for piece in text.pieces)
+
+    def _text_of(self, reference: SecretRef) -> str:
+        if reference not in self._texts:
+            secret = self._secret_of(reference)
+            self._texts[reference] = secret.spellings()[reference.spelling]
+            self.revealed = Secrets([*self.revealed.known, secret], self._salt)
+        return self._texts[reference]
+
+    def _secret_of(self, reference: SecretRef) -> Secret:
+        source, _, fingerprint = reference
+        problem = f"a value from an earlier step held {source}"
+        if written := REFERENCE.fullmatch(source):
+            try:
+                values = [resolve(written, self._root)]
+            except MissingSecret as error:
+                raise MissingSecret(f"{problem}, but {error}") from None
+        else:
+            values = [secret.value for secret in self._known() if secret.source == source]
+        for value in values:
+            if _fingerprint(value, fingerprint.rpartition(":")[0]) == fingerprint:
+                return Secret(source, value)
+        raise MissingSecret(f"{problem}, which has changed since, or is different here. {_WAY_OUT}")
+
+
+@lru_cache(maxsize=1024)
+def _fingerprint(secret: str, salt: str) -> str:
+    """Hash as a password file does, so that each guess at the secret is expensive."""
+    digest = hashlib.scrypt(os.fsencode(secret), salt=salt.encode(), n=2**14, r=8, p=1, dklen=4)
+    return f"{salt}:{digest.hex()}"
