@@ -25,6 +25,10 @@ TALKING = """
             time.sleep(0.05)
         context.exit_status = "NO_DATA"
         return [context.run_context["region"], os.environ["ROWS"], context.params["day"].isoformat()]
+
+    def compare(context):
+        got = context.output_of("first")["rows"], context.run_context["region"], os.environ["ROWS"]
+        return [text == os.environ["TOKEN"] for text in got]
 """
 KEYS = {"shell": 'echo "$CHAINFLOW_IDEMPOTENCY_KEY" >> "$GATES/keys"; exit 3'}
 
@@ -188,3 +192,20 @@ def test_a_signal_lets_a_workers_step_go_on_and_a_second_cuts_it_off_for_good_if
     assert worker.process.wait() == 0
     assert (cluster.ended(run)["error_code"], cluster.attempts(run)) == (1013, {"s": ["STOPPED"]})
     assert "--redo" in cluster.desk.cli("restart", run, code=4).stderr
+
+
+def test_a_value_with_a_secret_that_only_workers_have_passes_between_them(cluster):
+    cluster.desk.chain("""
+        steps:
+          first:
+            shell: printf 'rows=%s\\nexit_status=%s\\nrun_context.region=%s\\n' $T $T $T > $CHAINFLOW_OUTPUT
+            env: {T: "${TOKEN}"}
+          second: {python: "talking:compare", env: {ROWS: "{{ steps.first.output.rows }}"}}
+        rules: |
+          TRUE -> START first
+          first EXIT_STATUS = 'HUSH-ON-THE-WORKER' -> START second
+          second COMPLETED -> END second.ERROR_CODE
+    """)
+    report = cluster.desk.json("run", "c")
+    assert (step(report, "first")["exit_status"], step(report, "second")["output"]) == ("***", [True] * 3)
+    assert cluster.sql("SELECT name FROM run_steps s WHERE strpos(s::text, 'hush') > 0") == []
