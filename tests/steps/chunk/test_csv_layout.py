@@ -124,7 +124,7 @@ def test_a_column_with_values_and_no_name_is_named_by_its_place(bench, header, n
 
 
 def test_a_lone_name_among_unnamed_columns_could_be_a_title(bench):
-    content, rows = "a,,\n0,x,5\n", [{"a": "0", "unnamed_1": "x", "unnamed_2": "5"}]
+    content, rows = "a,,\n" + "0,x,5\n" * 2, [{"a": "0", "unnamed_1": "x", "unnamed_2": "5"}] * 2
     assert "set header_line: 1" in refusal(bench, content)
     assert bench.items(content, header_line=1) == bench.items(content, types={"a": "str"}) == rows
 
