@@ -30,7 +30,6 @@ def of_a_restart(folder: Folder, opening: Opening) -> Iterator[str]:
         if wait and wait.event and old and old.output and opening.plan.may_execute(step):
             resend = shlex.join(["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
             yield f"{step} is {entry.fate}, and its event is used up. To send another: {resend}"
-    yield from rework.repeated_inserts(chain, opening.plan)
     yield from rework.files_left_out(opening, folder.root)
 
 

@@ -12,7 +12,8 @@ from chainflow.protocols.errors import BadInput, ChainflowError, listing
 from chainflow.rules.names import StepNames
 from chainflow.steps.chunk import export as formats
 from chainflow.steps.chunk.faults import reason
-from chainflow.steps.chunk.ledger import NOTE, Reject, ledger_engine, rejects_in
+from chainflow.steps.chunk.fingerprint import LEDGER_NOTE
+from chainflow.steps.chunk.ledger import Reject, ledger_engine, rejects_in
 from chainflow.store import runs
 from chainflow.store.records import StepRecord
 from chainflow.workspace.files import Workspace
@@ -46,7 +47,7 @@ def rejects(folder: Folder, reference: str, step: str | None = None) -> tuple[in
     ledgers = {
         (record.part_of or record.name, str(record.epoch), _ledger_of(record)): None
         for record in records
-        if NOTE in (record.context or {}) and wanted in (None, record.part_of or record.name)
+        if LEDGER_NOTE in (record.context or {}) and wanted in (None, record.part_of or record.name)
     }
     return run_id, [skipped for ledger in ledgers for skipped in _read(folder, run_id, *ledger)]
 
@@ -71,7 +72,7 @@ def export(found: Sequence[Skipped], file: Path) -> None:
 
 
 def _ledger_of(record: StepRecord) -> str | None:
-    connection: str | None = (record.context or {})[NOTE]["connection"]
+    connection: str | None = (record.context or {})[LEDGER_NOTE]["connection"]
     return connection
 
 

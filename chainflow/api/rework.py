@@ -1,31 +1,15 @@
-"""What a restart would do twice, or leave out, that its owner may not expect."""
+"""What a restart would leave out that its owner may not expect."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
 from chainflow import templates
-from chainflow.definitions.chain import Chain
 from chainflow.engine.launch import Opening
-from chainflow.engine.restart import Plan
-from chainflow.protocols.errors import counted, listing
+from chainflow.protocols.errors import listing
 from chainflow.protocols.states import StepState
 from chainflow.store.records import StepRecord
 from chainflow.workspace.patterns import matching_paths
-
-
-def repeated_inserts(chain: Chain, plan: Plan, path: str = "") -> Iterator[str]:
-    for step, entry in plan.entries.items():
-        chunk, old = chain.steps[step].chunk, plan.records.get(step)
-        if chunk and chunk.write.table and not chunk.write.upsert_on and old:
-            rows = (old.counters or {}).get("write", 0)
-            if rows and plan.may_execute(step) and not entry.resumes:
-                yield (
-                    f"{path}{step} is {entry.fate} and inserts from the top, so its {counted(rows, 'row')} from"
-                    f" before will be in {chunk.write.table} twice, unless deleted. 'upsert_on' prevents that."
-                )
-        if step in plan.nested:
-            yield from repeated_inserts(chain.children[step], plan.nested[step], f"{path}{step}.")
 
 
 def files_left_out(opening: Opening, root: Path) -> Iterator[str]:
@@ -43,10 +27,15 @@ def files_left_out(opening: Opening, root: Path) -> Iterator[str]:
             pattern = templates.render(partition.files, {**opening.params, "planned": opening.launch.planned})
         except templates.RenderError:
             continue  # It needs what only a live run knows.
+        chunk = chain.steps[step].chunk
+        inserts = chunk and chunk.write.table and not chunk.write.upsert_on
+        caveat = (
+            " (which inserts the rows loaded so far a second time, unless you delete them)" if inserts else ""
+        )
         if files := _new_or_changed(root, pattern, parts):
             yield (
                 f"{step} keeps its earlier parts, and so leaves out what has come or changed since:"
-                f" {listing(files)}. To redo every part from today's files, add --again"
+                f" {listing(files)}. To redo every part from today's files, add --again{caveat}"
             )
 
 

@@ -68,7 +68,7 @@ def launch_of(workspace: Workspace, target: str, order: Order, *, is_job: bool =
     job = chain.spec.jobs[job_name] if job_name else None
     planned = utc_now().astimezone(workspace.zone(job)).replace(microsecond=0)
     given = {**(job.params_for(planned) if job else {}), **order.params}
-    return _launch(chain, given, planned, job_name, order)
+    return _launch(workspace, chain, given, planned, job_name, order)
 
 
 def relaunch_of(workspace: Workspace, reference: str | int, order: Order) -> Launch:
@@ -91,7 +91,7 @@ def relaunch_of(workspace: Workspace, reference: str | int, order: Order) -> Lau
                 f" For another value: chainflow run {chain.name} -p {name}=..."
             )
     job = last.job_name if last.job_name in chain.spec.jobs else None
-    launch = _launch(chain, earlier | dict(order.params), last.planned, job, order)
+    launch = _launch(workspace, chain, earlier | dict(order.params), last.planned, job, order)
     return replace(launch, instance_id=last.instance_id)
 
 
@@ -115,6 +115,7 @@ def start(workspace: Workspace, launch: Launch, manner: Manner) -> RunReport:
             mirror_one(tx, workspace, chain, judgement, now)
             openings.append(opening := prepare(tx, launch, now))
             record = open_run(tx, opening, now)
+            warnings.extend(opening.warnings)
             hold = serial.hold_on(tx, record, now) if chain.spec.serial else None
             if hold and not hold.will_pass and not manner.detach:
                 raise Refused(
@@ -182,7 +183,12 @@ def _adopt(run_id: int, chain: Chain, driver: Driver, turn: Turn) -> RunRecord:
 
 
 def _launch(
-    chain: Chain, given: Mapping[str, object], planned: datetime, job: str | None, order: Order
+    workspace: Workspace,
+    chain: Chain,
+    given: Mapping[str, object],
+    planned: datetime,
+    job: str | None,
+    order: Order,
 ) -> Launch:
     return Launch(
         chain=chain,
@@ -194,6 +200,7 @@ def _launch(
         steering=order.steering,
         start_at=[chain.step_named(step) for step in order.start_at],
         reason=order.reason,
+        workspace=workspace,
     )
 
 

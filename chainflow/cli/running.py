@@ -155,6 +155,8 @@ def _start(
     launch = launch_of(workspace, target, order)
     if plan:
         opening = api.plan(workspace.folder, launch)
+        for warning in opening.warnings:
+            warn(warning)
         if opening.earlier:
             replaced = replaced_files(opening, workspace.folder.root)
             for caution in (*cautions.of_a_restart(workspace.folder, opening), *replaced):

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
-from chainflow.engine.parts import bequest
+from chainflow.engine.parts import bequeathed, bequest, label, match
 from chainflow.engine.restart import Earlier, Fate, Plan, order_of
 from chainflow.engine.results import holding, result_of
 from chainflow.engine.steering import Steering
@@ -39,7 +39,11 @@ def planned_steps(
             steps[name].state = StepState.SCHEDULED
     parts = list(_parts(chain, plan, earlier.steps, steps)) if earlier else []
     for name in _replanned(chain, plan, earlier) if earlier else ():
-        steps[name].part = (plan.records[name].part or {}) | bequest(p for p in parts if p.part_of == name)
+        latest = [part for part in parts if part.part_of == name]
+        # A part that an earlier edit took out keeps its result, in case it is put back.
+        older = bequeathed(plan.records[name])
+        carried = {part.name for part in match(older, [(label(p), p.part) for p in latest]).values()}
+        steps[name].part = bequest([*(part for part in older if part.name not in carried), *latest])
         parts = [part for part in parts if part.part_of != name]
     for position, part in enumerate(parts, len(steps)):
         part.position = position
@@ -92,7 +96,7 @@ def _replanned(chain: Chain, plan: Plan, earlier: Earlier) -> Iterator[str]:
         if entry.resumes and (today := chain.steps[name].partition):
             old = plan.records[name].name
             before = earlier.chain.steps[old].partition
-            if old not in planned or before is None or before.method != today.method:
+            if entry.replans or old not in planned or before is None or before.method != today.method:
                 yield name
 
 

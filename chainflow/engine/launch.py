@@ -13,7 +13,8 @@ from chainflow.connections.concealing import Revealer
 from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
-from chainflow.engine import once, planning, watching
+from chainflow.engine import exactly_once, once, planning, watching
+from chainflow.engine.chunk_history import Definition
 from chainflow.engine.families import close_unowned
 from chainflow.engine.first_steps import planned_steps
 from chainflow.engine.identity import Identity, describe, identify, nested_identity
@@ -25,6 +26,7 @@ from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.states import RunState
 from chainflow.store import definitions, instances, journal, roles, runs, switches
 from chainflow.store.records import InstanceRecord, LogEntry, RunRecord
+from chainflow.workspace.files import Workspace
 
 
 class Nesting(NamedTuple):
@@ -57,6 +59,8 @@ class Launch:
     options: Mapping[str, Any] = field(default_factory=dict)
     # The parent's, for a nested chain, whose parameters may be made from values that hold secrets.
     revealer: Revealer = field(default_factory=lambda: Revealer(Path()), compare=False)
+    # With it, a restart can tell before it begins that a connection or a list of files has changed.
+    workspace: Workspace | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Opening:
     earlier: Earlier | None
     plan: Plan
     objections: list[str]
+    # Of rows that it would insert a second time.
+    warnings: list[str]
 
 
 def prepare(tx: Connection, launch: Launch, now: datetime) -> Opening:
@@ -104,7 +110,12 @@ def prepare(tx: Connection, launch: Launch, now: datetime) -> Opening:
         *once.refusal_reasons(tx, start),
         *planning.objections(tx, chain, instance, plan, launch.steering, path),
     ]
-    return Opening(launch, identity, params, instance, last, earlier, plan, objections)
+    today = Definition(chain, params, launch.planned, launch.workspace)
+    if instance and any("--again" in objection for objection in objections):
+        caveat = exactly_once.again_caveat(tx, today, instance)
+        objections = [objection.replace("add --again", f"add --again{caveat}") for objection in objections]
+    plan, refusals, warnings = exactly_once.review(tx, today, instance, earlier, plan, launch.steering)
+    return Opening(launch, identity, params, instance, last, earlier, plan, objections + refusals, warnings)
 
 
 def open_run(tx: Connection, opening: Opening, now: datetime) -> RunRecord:
@@ -182,7 +193,9 @@ def _is_restart(
         raise Refused(f"{name} is waiting for a scheduler{run}. To run it here: chainflow resume {last.id}")
     if instance.outcome and not launch.again:
         past = "has already succeeded" if instance.outcome == RunState.SUCCEEDED else "was abandoned"
-        raise Refused(f"{name} {past}{run}. To redo it from nothing, add --again")
+        today = Definition(launch.chain, {}, launch.planned, launch.workspace)
+        caveat = exactly_once.again_caveat(tx, today, instance)
+        raise Refused(f"{name} {past}{run}. To redo it from nothing, add --again{caveat}")
     return not launch.again
 
 
@@ -190,7 +203,7 @@ def _check_steering(launch: Launch, earlier: Earlier | None) -> None:
     if launch.start_at and earlier:
         raise BadInput(
             f"this restarts run {earlier.run_id}, which goes on from where it failed. To go further back,"
-            " use --from STEP; to begin anew at a step, add --again."
+            " use --from STEP; to begin anew at a step, add --again, which writes rows again."
         )
     if launch.steering.from_steps and not earlier and not launch.nesting:
         raise BadInput("--from is for a restart, and this run begins from nothing. Did you mean --start-at?")

@@ -1,15 +1,19 @@
 """The parts of a partitioned step, and what they add up to."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from chainflow.definitions.partitions import MAX_PARTS
+from chainflow.definitions.steps import Step
+from chainflow.engine.leftovers import describe_orphans, orphaned, starting_over
 from chainflow.engine.results import merged_exit_status
 from chainflow.protocols.errors import BadInput, listing
-from chainflow.protocols.masked import Masked
+from chainflow.protocols.masked import Masked, to_json
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
+from chainflow.steps.chunk.fingerprint import LEDGER_NOTE, ROW_NOTE
 from chainflow.steps.task import Outcome
 from chainflow.store.records import StepRecord
 
@@ -27,7 +31,9 @@ _BEQUEATHED = (
 )
 
 
-def planned(whole: StepRecord, plan: Sequence[Sequence[Any]], first_position: int) -> list[StepRecord]:
+def planned(
+    step: Step, whole: StepRecord, plan: Sequence[Sequence[Any]], first_position: int
+) -> list[StepRecord]:
     """`plan` is each part's name and value. Raises BadInput."""
     if len(plan) > MAX_PARTS:
         raise BadInput(f"{len(plan):,} parts are too many. The limit is {MAX_PARTS:,}; make each one larger.")
@@ -45,15 +51,67 @@ def planned(whole: StepRecord, plan: Sequence[Sequence[Any]], first_position: in
         )
         for position, (name, value) in enumerate(plan, first_position)
     ]
+    earlier = bequeathed(whole)
+    heirs = match(earlier, plan)
+    kept = {part.name for part in heirs.values()}
+    added = [part.part for index, part in enumerate(records) if index not in heirs]
+    if orphans := orphaned(step, (part for part in earlier if part.name not in kept), added):
+        raise BadInput(
+            f"the partition no longer has the same parts, so {describe_orphans(orphans)}."
+            f" Have it give those parts again. {starting_over(whole.run_id)}"
+        )
+    # A checkpoint is kept under its part's first name, which must never pass to a part with another value.
+    taken = {_ledger_row(part) for part in earlier if LEDGER_NOTE in (part.context or {})}
     for index, part in enumerate(records):
-        if (left := (whole.part or {}).get(label(part))) and left["part"] == part.part:
-            records[index] = replace(part, **left | {"state": StepState(left["state"])})
+        if old := heirs.get(index):
+            part = records[index] = replace(part, **{name: getattr(old, name) for name in _BEQUEATHED})
+        if old and LEDGER_NOTE in (old.context or {}):
+            row = _ledger_row(old)
+        else:
+            row = f"{label(part)} (run {whole.run_id})" if label(part) in taken else label(part)
+        if row != _ledger_row(part):
+            part.context = (part.context or {}) | {ROW_NOTE: row}
     return records
 
 
 def bequest(parts: Iterable[StepRecord]) -> dict[str, Any]:
-    """What the parts of an outdated plan leave to the parts of the same name and value in the new one."""
+    """Return what the parts of an outdated plan leave to the parts of the same value in the new one."""
     return {label(part): {name: getattr(part, name) for name in _BEQUEATHED} for part in parts}
+
+
+def bequeathed(whole: StepRecord) -> list[StepRecord]:
+    """Return the parts of the outdated plan, for a step that is to be planned anew."""
+    return [
+        StepRecord(
+            name=f"{whole.name}[{name}]",
+            position=0,
+            part_of=whole.name,
+            **left | {"state": StepState(left["state"])},
+        )
+        for name, left in (whole.part or {}).items()
+    ]
+
+
+def match(earlier: Sequence[StepRecord], plan: Sequence[Sequence[Any]]) -> dict[int, StepRecord]:
+    """Pair places in a new plan with earlier parts of the same value: of the same name too, where there is a choice."""
+    free: defaultdict[str, dict[str, StepRecord]] = defaultdict(dict)
+    for part in earlier:
+        free[_comparable(part.part)][label(part)] = part
+    alike = [free[_comparable(value)] for _, value in plan] if earlier else []
+    heirs = {
+        index: found.pop(name) for index, found in enumerate(alike) if (name := str(plan[index][0])) in found
+    }
+    return heirs | {
+        index: found.popitem()[1] for index, found in enumerate(alike) if found and index not in heirs
+    }
+
+
+def _comparable(value: Any) -> str:
+    return json.dumps(to_json(value), sort_keys=True)
+
+
+def _ledger_row(part: StepRecord) -> str:
+    return str((part.context or {}).get(ROW_NOTE, label(part)))
 
 
 def label(part: StepRecord) -> str:

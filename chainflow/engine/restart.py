@@ -32,6 +32,8 @@ class Entry(NamedTuple):
     reason: str
     # A redone step goes on from its saved context.
     resumes: bool = False
+    # It does, but its `partition` gives other parts now.
+    replans: bool = False
 
 
 @dataclass(frozen=True)

@@ -187,7 +187,7 @@ class RunSteps:
 
     def split(self, name: str, plan: Sequence[Sequence[Any]], now: datetime) -> None:
         """Give a step its parts, which it then keeps through every restart. Raises BadInput."""
-        records = parts.planned(self.steps[name], plan, len(self.steps))
+        records = parts.planned(self.definition(name), self.steps[name], plan, len(self.steps))
         self.steps |= {part.name: part for part in records}
         self.changes.parts += records
         self.parts[name] = Parts(records)

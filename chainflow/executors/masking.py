@@ -12,7 +12,11 @@ MAX_ERROR_LENGTH = 2000
 # The engine looks these up by name. They are its own words, so they give no secret away.
 _OUR_STATUSES = ("COMPLETED", "FAILED", "STOPPED")
 _OUR_COUNTERS = ("read", "write", "filter", "skip", "volume")
-_OUR_NOTES = ("chainflow_ledger",)
+_OUR_NOTES = (
+    "chainflow_ledger",
+    "chainflow_work",
+    "chainflow_row",
+)
 
 
 def masked_outcome(outcome: Outcome, task: Task) -> Outcome:

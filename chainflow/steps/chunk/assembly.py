@@ -12,11 +12,13 @@ from chainflow.steps.chunk import ChunkWork
 from chainflow.steps.chunk.batch import CannotResume, Reader, Writer
 from chainflow.steps.chunk.custom import CustomReader, CustomWriter, item_function, wants_context
 from chainflow.steps.chunk.faults import Faults, is_from_a_database, reason
-from chainflow.steps.chunk.ledger import NOTE, Checkpoint, Ledger, Owner, ledger_engine
+from chainflow.steps.chunk.fingerprint import ROW_NOTE, WORK_NOTE
+from chainflow.steps.chunk.ledger import Ledger, Owner, ledger_engine
 from chainflow.steps.chunk.loop import Loop
 from chainflow.steps.chunk.options import Source, Target
 from chainflow.steps.chunk.read_files import CsvReader, JsonLinesReader
 from chainflow.steps.chunk.read_sql import SqlReader, keeps_to_its_part
+from chainflow.steps.chunk.resuming import note_writing, take_checkpoint, withdraw_note_if_unwritten
 from chainflow.steps.chunk.retries import Retries, Stopped
 from chainflow.steps.chunk.session import Session
 from chainflow.steps.chunk.shaping import Shaper
@@ -66,7 +68,13 @@ def _loop(work: ChunkWork, context: StepContext, cleanup: ExitStack) -> Loop:
     cleanup.callback(writer.close)
     if isinstance(reader, CsvReader):
         reader.target_columns = writer.column_names if isinstance(writer, TableWriter) else target.columns
-    ledger = Ledger(session, Owner(task.epoch, task.part or "", task.chain, task.step, task.run_id))
+    ledger = Ledger(
+        session, Owner(task.epoch, _ledger_row(context) or "", task.chain, task.step, task.run_id)
+    )
+    checkpoint = retries.of(partial(take_checkpoint, work, context, ledger))
+    if target.kind == "table":
+        had_written = context.step_context[WORK_NOTE]["has_written"]
+        cleanup.callback(withdraw_note_if_unwritten, context, ledger, had_written)
     return Loop(
         reader=reader,
         notation=notation,
@@ -75,12 +83,19 @@ def _loop(work: ChunkWork, context: StepContext, cleanup: ExitStack) -> Loop:
         writer=writer,
         can_undo=target.kind != "python",
         ledger=ledger,
-        checkpoint=retries.of(partial(_checkpoint, work, context, ledger)),
+        checkpoint=checkpoint,
+        before_writing=partial(note_writing, context),
         size=work.size,
         retries=retries,
         new_skips=partial(Skips, work.tolerance.skip_limit, faults, masker(task.secrets)),
         context=context,
     )
+
+
+def _ledger_row(context: StepContext) -> str | None:
+    """Return the name that a part's checkpoint is kept under, which stays when a new plan renumbers the part."""
+    row: str | None = context.step_context.get(ROW_NOTE, context._task.part)
+    return row
 
 
 def _check_parts_differ(work: ChunkWork, partition: Any) -> None:
@@ -121,40 +136,17 @@ def _writer(target: Target, context: StepContext, session: Session, notation: No
         raise StepFailed(
             f"every part would write {target.subject}. Put {{{{ partition }}}} in the file's name."
         )
-    draft_id = hashlib.sha256(f"{task.epoch} {task.part}".encode()).hexdigest()[:12]
+    draft_id = hashlib.sha256(f"{task.epoch} {_ledger_row(context)}".encode()).hexdigest()[:12]
     return (CsvWriter if target.kind == "csv" else JsonLinesWriter)(target, task.root, draft_id)
 
 
-def _checkpoint(work: ChunkWork, context: StepContext, ledger: Ledger) -> Checkpoint:
-    """The one to go on from, which no earlier attempt can move any more."""
-    source, target = work.source, work.target
-    note = {"connection": target.connection}
-    ledger.session.close()
-    ledger.create_tables()
-    if context.step_context.get(NOTE) == note == {"connection": None} and not ledger.is_open():
-        raise CannotResume(
-            "the checkpoint was kept in a .chainflow/chunks.db that is not here. Restart where that file is;"
-            " to move between hosts, give 'write' a 'connection' to keep checkpoints in."
-        )
-    found = ledger.take_over()
-    if context.step_context.get(NOTE) != note:
-        context.step_context[NOTE] = note
-        context.save()
-    route = f"{'sql' if source.kind == 'table' else source.kind} to {target.kind}"
-    route += f" {target.subject}" if target.kind == "table" else ""
-    if found and found.route != route:
-        raise CannotResume(
-            f"the checkpoint is of a load from {found.route}, not from {route}. Change that back."
-        )
-    if found:
-        print(f"resuming after item {found.read:,}")
-    return found or Checkpoint(route)
-
-
 def _starting_over(target: Target, context: StepContext) -> str:
-    kept = target.kind == "python" or (target.kind == "table" and not target.upsert_on)
-    first = "remove what it has written, and " if kept else ""
-    return f"Or {first}start over: chainflow restart {context.run_id} --again"
+    command = f"chainflow restart {context.run_id} --again"
+    if target.kind == "python" or (target.kind == "table" and not target.upsert_on):
+        return (
+            f"Or remove what it has written, which would otherwise be there twice, and start over: {command}"
+        )
+    return f"Or start over: {command}"
 
 
 def _advice(error: Exception) -> str:

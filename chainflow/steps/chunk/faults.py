@@ -12,8 +12,14 @@ from chainflow.steps.chunk.options import Tolerance
 from chainflow.steps.chunk.values import Ambiguous
 from chainflow.steps.python import load_function
 
-# Connection lost, transaction rolled back, lock not available, too many connections, server going down or up.
-_PASSING_STATES = ("08", "40", "55P03", "53300", "57P0", "25P03")
+# SQLSTATEs: connection lost, too many connections, server going down or up, session timed out.
+_CONNECTION_STATES = ("08", "53300", "57P0", "25P03")
+# Transaction rolled back, lock not available.
+_CONFLICT_STATES = ("40", "55P03")
+# MySQL and MariaDB: too many connections, shutdown, killed, cannot connect (twice), gone, lost (twice), timed out.
+_MYSQL_CONNECTION_CODES = (1040, 1053, 1927, 2002, 2003, 2006, 2013, 2055, 4031)
+# Lock wait timeout, deadlock.
+_MYSQL_CONFLICT_CODES = (1205, 1213)
 _RAISED_BY_A_TRIGGER = "P0001"
 _ABOUT_THE_WORLD = (OSError, MemoryError, ImportError, NameError, SyntaxError, NotImplementedError)
 # Every database driver has its own classes of these names.
@@ -31,21 +37,35 @@ class Faults:
             return False
         if error in self._retry_on or isinstance(error, ConnectionError | TimeoutError):
             return True
+        if is_connection_failure(error):
+            return True
         error = _unwrapped(error)
         if code := getattr(error, "sqlite_errorname", None):
             return bool(code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")))
-        if state := getattr(error, "sqlstate", None):
-            return bool(state.startswith(_PASSING_STATES))
-        return hasattr(error, "sqlstate") and "OperationalError" in _class_names(error)
+        state = getattr(error, "sqlstate", None) or ""
+        return _mysql_code(error) in _MYSQL_CONFLICT_CODES or state.startswith(_CONFLICT_STATES)
 
     def may_skip(self, error: Exception) -> bool:
-        if isinstance(error, StepFailed | Ambiguous):
+        if isinstance(error, StepFailed | Ambiguous) or is_connection_failure(error):
             return False
         return _is_about_an_item(error) if self._skip_on is None else error in self._skip_on
 
     def has_a_culprit(self, error: Exception) -> bool:
         """Whether a write that failed so is worth narrowing, if only to name the line."""
         return self.may_skip(error) or _is_about_an_item(error)
+
+
+def is_connection_failure(error: Exception) -> bool:
+    """Tell whether a database connection was lost, or could not be made."""
+    if isinstance(error, DBAPIError) and error.connection_invalidated:
+        return True
+    error = _unwrapped(error)
+    if (code := _mysql_code(error)) is not None:
+        # PyMySQL answers the use of a closed connection with the code 0.
+        return code in _MYSQL_CONNECTION_CODES or (code == 0 and "InterfaceError" in _class_names(error))
+    if state := getattr(error, "sqlstate", None):
+        return bool(state.startswith(_CONNECTION_STATES))
+    return hasattr(error, "sqlstate") and "OperationalError" in _class_names(error)
 
 
 def reason(error: Exception) -> str:
@@ -77,6 +97,11 @@ def _is_about_an_item(error: Exception) -> bool:
         is_refusal = getattr(error, "sqlstate", None) == _RAISED_BY_A_TRIGGER
         return is_refusal or not _class_names(error).isdisjoint(("IntegrityError", "DataError"))
     return not isinstance(error, (StepFailed, ChainflowError, *_ABOUT_THE_WORLD))
+
+
+def _mysql_code(error: Exception) -> int | None:
+    code = error.args[0] if error.args and "MySQLError" in _class_names(error) else None
+    return code if isinstance(code, int) else None
 
 
 def _unwrapped(error: Exception) -> Exception:

@@ -13,10 +13,9 @@ from sqlalchemy import Engine, text
 from chainflow.connections.databases import engine_for
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.batch import Origin
+from chainflow.steps.chunk.fingerprint import Fingerprint
 from chainflow.steps.chunk.session import Session
 
-# The key in a step's context that says where its ledger is.
-NOTE = "chainflow_ledger"
 _IN_THE_WORKSPACE = "sqlite:///.chainflow/chunks.db"
 _TABLES = {
     "chainflow_checkpoints": """
@@ -54,6 +53,8 @@ class Checkpoint:
     filter: int = 0
     skip: int = 0
     is_final: bool = False
+    # None in a checkpoint of the first release.
+    work: Fingerprint | None = None
 
     @property
     def counters(self) -> dict[str, int]:
@@ -82,6 +83,8 @@ class Ledger:
         self._owner = owner
         self._row = (owner.epoch, owner.part)
         self._token = self._next_token = ""
+        self._is_advancing_rows = False
+        self.may_have_committed_rows = False
 
     def create_tables(self) -> None:
         self.session.take_turn("tables")
@@ -105,14 +108,16 @@ class Ledger:
         self.commit()
         return Checkpoint(**json.loads(state)) if state else None
 
+    def reset(self) -> None:
+        """Forget the checkpoint that was taken over, and its rejects."""
+        self._move(0, None)
+        self.session.execute("DELETE FROM chainflow_rejects WHERE epoch = ? AND part = ?", *self._row)
+        self.commit()
+
     def advance(self, checkpoint: Checkpoint, rejects: Sequence[Reject]) -> None:
         """Takes effect with `commit`, and locks the checkpoint until then."""
-        self._next_token = uuid.uuid4().hex
-        values = (self._next_token, checkpoint.skip, json.dumps(vars(checkpoint)), _now())
-        if self.session.execute(_ADVANCE, *values, *self._row, self._token).rowcount != 1:
-            raise StepFailed(
-                "another attempt has taken over this step's checkpoint, so this one writes no more."
-            )
+        self._move(checkpoint.skip, json.dumps(vars(checkpoint)))
+        self._is_advancing_rows = checkpoint.write > 0
         for number, (origin, stage, reason) in enumerate(rejects, checkpoint.skip - len(rejects) + 1):
             texts = (_storable(reason), _storable(origin.source), origin.line, _storable(origin.content))
             self.session.execute(
@@ -127,17 +132,28 @@ class Ledger:
         return int(self.session.execute(_SKIPPED, self._owner.epoch).fetchone()[0])
 
     def commit(self) -> None:
+        self.may_have_committed_rows |= self._is_advancing_rows
         self.session.commit()
         self._token = self._next_token
 
     def committed_after_all(self) -> Checkpoint | None:
         """A commit may have gone through although its answer was lost with the connection."""
-        token, state = self.session.execute(_LOOK, *self._row).fetchone() or ("", "")
+        # The lock waits for a commit that the server is still working on.
+        look = _LOOK if self.session.is_sqlite else f"{_LOOK} FOR UPDATE"
+        token, state = self.session.execute(look, *self._row).fetchone() or ("", "")
         self.session.rollback()
         if token == self._token or token != self._next_token:
             return None
         self._token = token
         return Checkpoint(**json.loads(state))
+
+    def _move(self, skipped: int, state: str | None) -> None:
+        self._next_token = uuid.uuid4().hex
+        values = (self._next_token, skipped, state, _now())
+        if self.session.execute(_ADVANCE, *values, *self._row, self._token).rowcount != 1:
+            raise StepFailed(
+                "another attempt has taken over this step's checkpoint, so this one writes no more."
+            )
 
 
 def ledger_engine(connection: str | None, urls: Mapping[str, str], root: Path) -> Engine:

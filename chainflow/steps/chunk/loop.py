@@ -27,6 +27,7 @@ class Loop:
     can_undo: bool
     ledger: Ledger
     checkpoint: Checkpoint
+    before_writing: Callable[[], None]
     size: int
     retries: Retries
     new_skips: Callable[[int], Skips]
@@ -38,6 +39,7 @@ class Loop:
         self._publish()
         if not self.checkpoint.is_final:
             self.retries.of(self._reopen)
+        self.retries.has_connected = True
         while not self.checkpoint.is_final:
             if self.context.stop_requested:
                 return
@@ -68,10 +70,12 @@ class Loop:
             skips.add(origin, "read", error)
         items = self.shaper.shaped(batch.items, lambda n, error: skips.add(batch.origin(n), "read", error))
         items, filtered = self._processed(items, batch, skips)
+        if items:
+            self.before_writing()
         tries = count(1)
 
         def commit() -> Checkpoint:
-            is_last = next(tries) == self.retries.tolerance.max_attempts
+            is_last = next(tries) >= self.retries.tolerance.max_attempts
             return self._commit(batch, items, filtered, skips.copy(), is_last)
 
         def again() -> Checkpoint:

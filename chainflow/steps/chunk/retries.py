@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from chainflow.steps.chunk.faults import Faults, reason
+from chainflow.steps.chunk.faults import Faults, is_connection_failure, reason
 from chainflow.steps.chunk.options import Tolerance
 from chainflow.steps.context import StepContext
 
 _T = TypeVar("_T")
 _LONGEST_PAUSE = 60
+# How many more tries, `retry_delay` apart, a database that has gone away is given to come back.
+_RECONNECT_TRIES = 30
 
 
 class Stopped(BaseException):
@@ -22,6 +24,8 @@ class Retries:
     tolerance: Tolerance
     faults: Faults
     context: StepContext
+    # Once the step has reached its databases, a failure to connect is an outage and not a wrong address.
+    has_connected: bool = False
 
     def of(self, action: Callable[[], _T], again: Callable[[], _T] | None = None) -> _T:
         try:
@@ -31,12 +35,18 @@ class Retries:
 
     def after(self, error: Exception, action: Callable[[], _T]) -> _T:
         """Go on from a first try that has failed. Raises the error unless it may pass."""
-        for attempt in range(2, self.tolerance.max_attempts + 1):
+        most, delay = self.tolerance.max_attempts, self.tolerance.retry_delay
+        for attempt in range(2, most + _RECONNECT_TRIES + 1):
             if not self.faults.may_pass(error):
                 break
-            print(f"try {attempt} of {self.tolerance.max_attempts}, after: {reason(error)}")
-            delay = self.tolerance.retry_delay
-            self._pause(min(delay * 2 ** (attempt - 2), max(delay, _LONGEST_PAUSE)))
+            if attempt <= most:
+                print(f"try {attempt} of {most}, after: {reason(error)}")
+                self._pause(min(delay * 2 ** (attempt - 2), max(delay, _LONGEST_PAUSE)))
+            elif most > 1 and self.has_connected and is_connection_failure(error):
+                print(f"waiting for the database to come back, after: {reason(error)}")
+                self._pause(delay)
+            else:
+                break
             try:
                 return action()
             except Exception as later:

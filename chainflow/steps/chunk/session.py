@@ -91,7 +91,8 @@ class Session:
         self._in_transaction = False
 
     def rollback(self) -> None:
-        if self._in_transaction:
+        """Undo the transaction. A connection that turns out to be lost is closed, even if it never began one."""
+        if "_driver" in vars(self):
             self._in_transaction = False
             try:
                 self._driver.rollback()

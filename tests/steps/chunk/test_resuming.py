@@ -53,8 +53,8 @@ def test_a_change_above_the_checkpoint_is_refused(bench, changed):
     os.utime(bench.root / "in.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert bench.failure() == (
         "in.csv has changed within its first 21 lines, which are already loaded. Put those back as they were, even"
-        " any that were skipped, and restart; the lines below may change. Or remove what it has written, and start"
-        " over: chainflow restart 1 --again"
+        " any that were skipped, and restart; the lines below may change. Or remove what it has written, which would"
+        " otherwise be there twice, and start over: chainflow restart 1 --again"
     )
     bench.write("in.csv", numbered(30))
     bench.run()
@@ -119,9 +119,7 @@ def test_a_checkpoint_is_not_applied_to_something_else(bench):
     bench.write("in.csv", numbered(30))
     bench.sql("CREATE TABLE t (id, amount)", "CREATE TABLE u (id, amount)")
     stop_after(bench, 10, size=10)
-    assert "of a load from csv to table t, not from csv to table u" in bench.failure(
-        write=TABLE | {"table": "u"}
-    )
+    assert "the writer was table t and is now table u" in bench.failure(write=TABLE | {"table": "u"})
 
 
 @pytest.mark.parametrize(("lost", "message"), [(".*.part", "held what was"), (".chainflow/*", "is not here")])

@@ -1,0 +1,179 @@
+"""Describe the work that a checkpoint belongs to, and tell what has changed since it was made."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chainflow.connections.locations import read_url, sqlite_file
+from chainflow.definitions.params import written
+from chainflow.protocols.errors import BadInput
+from chainflow.steps.chunk.options import Source, Target
+
+# Keys in a step's context. They say which connection holds its ledger; what its fingerprint is and whether it may
+# have written rows; and the name of a part's row in the ledger, if that is not the part's own name.
+LEDGER_NOTE = "chainflow_ledger"
+WORK_NOTE = "chainflow_work"
+ROW_NOTE = "chainflow_row"
+
+# For each aspect of the work, a text for people and a digest to compare. An aspect that is not known is left out.
+Fingerprint = dict[str, list[str]]
+
+WRITER = "the writer"
+TARGET_DATABASE = "the database that it writes"
+_KEY, _PART = "the key", "the part"
+# Where the input, the output and the ledger are. A step that resumes finds out whether their content has moved too.
+_INPUT_FILE, _OUTPUT_FILE = "the input file", "the output file"
+_LOCATIONS = (_INPUT_FILE, _OUTPUT_FILE, TARGET_DATABASE)
+
+FILE_KINDS = ("csv", "jsonl")
+_SQL_TOKEN = re.compile(
+    r"""(?P<quoted>'[^']*'|"[^"]*"|`[^`]*`|\$(?P<tag>\w*)\$.*?\$(?P=tag)\$)"""
+    r"|(?P<ignored>--[^\n]*|/\*(?!M?!).*?\*/|;)|\w+|\S",
+    re.DOTALL,
+)
+# Databases disagree on where a string ends that has a backslash, or begins with q'.
+_MAY_ESCAPE_QUOTES = re.compile(r"\\|\bn?q'", re.IGNORECASE)
+_NAMING_OPTIONS = ("host", "port", "dbname", "database", "service", "service_name", "sid", "unix_socket")
+_DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433, "oracle": 1521}
+_LONGEST_TEXT = 200
+
+
+class Change(NamedTuple):
+    aspect: str
+    before: str
+    now: str
+
+    def __str__(self) -> str:
+        if self.before == self.now:
+            return f"{self.aspect} ({self.now}) is no longer the same"
+        return f"{self.aspect} was {self.before} and is now {self.now}"
+
+    @property
+    def keeps_the_rows(self) -> bool:
+        """Tell whether the same rows are only ordered or divided in another way."""
+        is_other_range = (
+            self.aspect == _PART and self.before.startswith("range ") and self.now.startswith("range ")
+        )
+        return self.aspect == _KEY or is_other_range
+
+    @property
+    def may_be_a_move(self) -> bool:
+        return self.aspect in _LOCATIONS
+
+
+def fingerprint(
+    source: Source,
+    target: Target,
+    params: Mapping[str, Any],
+    connections: Mapping[str, str],
+    root: Path,
+) -> Fingerprint:
+    """Describe which rows go where. An empty `subject` is one that is not known yet."""
+    found: Fingerprint = {}
+
+    def add(aspect: str, text: str, exact: Any = None) -> None:
+        found[aspect] = _entry(text, exact)
+
+    def add_database(aspect: str, connection: str | None) -> None:
+        if connection and (location := _location(connections.get(connection), root)):
+            add(aspect, f"connection '{connection}'", location)
+
+    if source.kind in FILE_KINDS:
+        add("the reader", source.kind)
+        if source.subject:
+            add(_INPUT_FILE, os.path.normpath(source.subject))
+    elif source.kind == "sql":
+        add("the reader", f"sql `{' '.join(source.subject.split())}`", _tokens(source.subject))
+        for name in sorted(_bound_names(source.subject) & params.keys()):
+            add(f"the parameter {name}", repr(written(params[name])))
+    elif source.subject:
+        query = _tokens(f"SELECT * FROM {source.subject}") if source.kind == "table" else None
+        add("the reader", f"{source.kind} {source.subject}", query)
+    if source.key:
+        add(_KEY, ", ".join(source.key), [name.lower() for name in source.key])
+    add_database("the database that it reads", source.connection)
+
+    if target.kind in FILE_KINDS:
+        add(WRITER, target.kind)
+        layout = [target.encoding, target.delimiter, target.columns, target.escape_formulas]
+        add("the output's format", "encoding, delimiter, columns or escape_formulas", layout)
+        if target.subject:
+            add(_OUTPUT_FILE, os.path.normpath(target.subject))
+    elif target.subject:
+        add(WRITER, f"{target.kind} {target.subject}")
+    if target.kind == "table":
+        add_database(TARGET_DATABASE, target.connection)
+    return found
+
+
+def part_fingerprint(partition: Any) -> Fingerprint:
+    return {_PART: _entry(("range " if is_range(partition) else "") + json.dumps(partition, sort_keys=True))}
+
+
+def without_secrets(work: Fingerprint, mask: Callable[[str], str]) -> Fingerprint:
+    """Mask the texts, except for a first word that says what kind of thing follows."""
+
+    def masked(text: str) -> str:
+        kind, space, rest = text.partition(" ")
+        return kind + space + mask(rest) if kind in ("table", "range", *FILE_KINDS) else mask(text)
+
+    return {aspect: [masked(text), digest] for aspect, (text, digest) in work.items()}
+
+
+def changes(before: Fingerprint, now: Fingerprint) -> list[Change]:
+    return [
+        Change(aspect, before[aspect][0], text)
+        for aspect, (text, digest) in now.items()
+        if aspect in before and before[aspect][1] != digest
+    ]
+
+
+def is_range(part: Any) -> bool:
+    return isinstance(part, dict) and part.keys() == {"low", "high"}
+
+
+def _entry(text: str, exact: Any = None) -> list[str]:
+    digest = hashlib.sha256(json.dumps(text if exact is None else exact).encode()).hexdigest()[:16]
+    return [text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...", digest]
+
+
+def _tokens(query: str) -> list[str]:
+    """Split a query so that its layout, its comments and the case of unquoted words make no difference."""
+    if _MAY_ESCAPE_QUOTES.search(query):
+        return query.split()
+    return [
+        token["quoted"] or token[0].lower() for token in _SQL_TOKEN.finditer(query) if not token["ignored"]
+    ]
+
+
+def _bound_names(query: str) -> set[str]:
+    """Return every name that some database would take for a parameter."""
+    if not _MAY_ESCAPE_QUOTES.search(query):
+        query = _SQL_TOKEN.sub(lambda token: " " if token["quoted"] or token["ignored"] else token[0], query)
+    return set(re.findall(r"(?<!:):(\w+)", query))
+
+
+def _location(text: str | None, root: Path) -> list[Any] | None:
+    """Say which database a URL leads to, whatever its user, password and driver. None if that cannot be told."""
+    try:
+        url = read_url(text or "", root)
+    except BadInput:
+        return None
+    backend = url.get_backend_name().replace("mariadb", "mysql")
+    if backend == "sqlite":
+        # A file inside the workspace moves with it.
+        file, root = (sqlite_file(url, root) or root).resolve(), root.resolve()
+        return [backend, str(file.relative_to(root) if file.is_relative_to(root) else file)]
+    host = (url.host or "").lower()
+    return [
+        backend,
+        "localhost" if host in ("", "127.0.0.1", "::1") else host,
+        url.port or _DEFAULT_PORTS.get(backend),
+        url.database,
+        [url.query.get(name) for name in _NAMING_OPTIONS],
+        re.findall(r"search_path=(\S+)", str(url.query.get("options", ""))),
+    ]

@@ -1,0 +1,100 @@
+"""Find the checkpoint that an attempt goes on from, and refuse one that was made for other work."""
+
+from dataclasses import replace
+
+from chainflow.connections.secrets import masker
+from chainflow.steps.chunk import ChunkWork
+from chainflow.steps.chunk.batch import CannotResume
+from chainflow.steps.chunk.fingerprint import (
+    LEDGER_NOTE,
+    TARGET_DATABASE,
+    WORK_NOTE,
+    Change,
+    changes,
+    fingerprint,
+    part_fingerprint,
+    without_secrets,
+)
+from chainflow.steps.chunk.ledger import Checkpoint, Ledger
+from chainflow.steps.context import StepContext
+
+
+def take_checkpoint(work: ChunkWork, context: StepContext, ledger: Ledger) -> Checkpoint:
+    """Return the checkpoint to go on from, which no earlier attempt can move any more. Raises CannotResume."""
+    source, target, task = work.source, work.target, context._task
+    route = f"{'sql' if source.kind == 'table' else source.kind} to {target.kind}"
+    route += f" {target.subject}" if target.kind == "table" else ""
+    today = fingerprint(source, target, task.params, task.connections, task.root)
+    today = without_secrets(today | part_fingerprint(task.partition), masker(task.secrets))
+    note = context.step_context.get(WORK_NOTE, {})
+    ledger.session.close()
+    ledger.create_tables()
+    if LEDGER_NOTE in context.step_context and not ledger.is_open():
+        _check_can_do_without_ledger(work, context)
+    found = ledger.take_over()
+    # Early checkpoints have no fingerprint. A restart works it out from the definition that made them.
+    if found and (changed := _changes(replace(found, work=found.work or note.get("work")), route, today)):
+        what = "; ".join(map(str, changed))
+        is_draft = found.route.endswith((" to csv", " to jsonl"))
+        is_harmless = target.upsert_on and all(change.keeps_the_rows for change in changed)
+        if found.write and not (is_draft or is_harmless):
+            raise CannotResume(f"the checkpoint was made for other work: {what}. Change that back.")
+        print(f"beginning from the top, because {what}")
+        ledger.reset()
+        found = None
+    if found:
+        print(f"resuming after item {found.read:,}")
+    # Only for a plain insert does the checkpoint tell of every row that was written.
+    is_exact = target.kind == "table" and not target.upsert_on
+    has_written = bool(found and found.write) or (not is_exact and note.get("has_written", False))
+    notes = {
+        LEDGER_NOTE: {"connection": target.connection},
+        WORK_NOTE: {"work": today, "has_written": has_written},
+    }
+    if any(context.step_context.get(key) != value for key, value in notes.items()):
+        context.step_context.update(notes)
+        context.save()
+    return replace(found or Checkpoint(route), work=today)
+
+
+def note_writing(context: StepContext) -> None:
+    """Tell the store before the first row is written, because its counters lag behind after a kill."""
+    if not (note := context.step_context[WORK_NOTE])["has_written"]:
+        note["has_written"] = True
+        context.save()
+
+
+def withdraw_note_if_unwritten(context: StepContext, ledger: Ledger, had_written: bool) -> None:
+    """Take `note_writing` back as the attempt ends, if no commit of rows was ever sent."""
+    context.step_context[WORK_NOTE]["has_written"] = had_written or ledger.may_have_committed_rows
+
+
+def _changes(found: Checkpoint, route: str, today: dict[str, list[str]]) -> list[Change]:
+    # The checkpoint was found in the target's database, and an unfinished one checks the files as it resumes.
+    changed = [
+        change
+        for change in changes(found.work or {}, today)
+        if change.aspect != TARGET_DATABASE and (found.is_final or not change.may_be_a_move)
+    ]
+    if not changed and found.route != route:
+        return [Change("the load", f"from {found.route}", f"from {route}")]
+    return changed
+
+
+def _check_can_do_without_ledger(work: ChunkWork, context: StepContext) -> None:
+    target, before = work.target, context.step_context[LEDGER_NOTE]["connection"]
+    if not context.step_context.get(WORK_NOTE, {}).get("has_written", True):
+        return
+    if before is None and target.connection is None:
+        raise CannotResume(
+            "the checkpoint was kept in a .chainflow/chunks.db that is not here. Restart where that file is;"
+            " to move between hosts, give 'write' a 'connection' to keep checkpoints in."
+        )
+    if target.kind == "python" or (target.kind == "table" and not target.upsert_on):
+        was, now = (
+            f"connection '{name}'" if name else ".chainflow/chunks.db" for name in (before, target.connection)
+        )
+        raise CannotResume(
+            f"an earlier attempt wrote rows and kept its checkpoint in {was}, but {now} does not have that"
+            " checkpoint. Point 'write' at the database that has it."
+        )
