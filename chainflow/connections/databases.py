@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
+from chainflow.connections.cancellation import open_connections
 from chainflow.connections.secrets import expand_url
 from chainflow.protocols.errors import BadInput, suggest
 
@@ -14,7 +15,13 @@ SQLITE_BUSY_SECONDS = 300
 
 
 def engine_for(name: str, urls: Mapping[str, str], root: Path) -> Engine:
-    """Unpooled, so that a step leaves no connection open behind it."""
+    """Unpooled, so that a step leaves no connection open behind it. Its queries end when the step is stopped."""
+    engine = _engine(name, urls, root)
+    open_connections.track(engine)
+    return engine
+
+
+def _engine(name: str, urls: Mapping[str, str], root: Path) -> Engine:
     if name not in urls:
         raise BadInput(f"chainflow.yaml has no connection '{name}'. {suggest(name, urls, 'connections')}")
     try:

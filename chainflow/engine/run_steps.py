@@ -127,7 +127,7 @@ class RunSteps:
         failed = outcome.status.state is StepState.FAILED
         step.failures += failed
         # A partitioned step's retries are its parts'.
-        may_repeat = not (step.stopping or definition.once or name in self.parts)
+        may_repeat = outcome.may_retry and not (step.stopping or definition.once or name in self.parts)
         if failed and may_repeat and step.failures <= definition.retries:
             step.error = outcome.error
             self.schedule(name, StepState.RETRY_SCHEDULED, now + definition.delay_before_retry(step.failures))

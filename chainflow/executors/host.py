@@ -11,29 +11,32 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType, TracebackType
 
+from chainflow.connections.cancellation import MysqlSession, open_connections
 from chainflow.executors import processes
 from chainflow.executors.channel import Channel
 from chainflow.protocols.errors import ChainflowError, StepFailed
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.steps.command import Command
 from chainflow.steps.context import StepContext
+from chainflow.steps.supervision import Commits, Supervision, supervision
 from chainflow.steps.task import Answer, Outcome, Question, Task, Update
 from chainflow.steps.values import storable
 
 _OUR_CODE = str(Path(__file__).parents[1]) + os.sep
+_CANCEL_AGAIN_SECONDS = 0.5
 
 
 class _Interrupted(BaseException):
     """Raised inside a step that is told to stop, so that its `finally` blocks run."""
 
 
-class _Link:
+class _Link(Supervision):
     def __init__(self, supervisor: Channel) -> None:
         self.saw_stop = False
         self._supervisor = supervisor
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._watches = self._told_to_stop = self._talking = False
+        self._watches = self._talking = self._defers = self._may_cancel = False
 
     def tell(self, update: Update) -> None:
         with self._line():
@@ -46,13 +49,48 @@ class _Link:
         return answer
 
     def stop_requested(self) -> bool:
-        self._watches, self.saw_stop = True, self._told_to_stop
+        self._watches, self.saw_stop = True, self.told_to_stop
         return self.saw_stop
 
+    def defer_stop(self) -> None:
+        self._defers = self._watches = True
+
+    @contextmanager
+    def cancellable(self) -> Iterator[None]:
+        self._may_cancel = True
+        try:
+            yield
+        finally:
+            self._may_cancel = False
+
+    def report(self, commits: Commits) -> None:
+        with self._line():
+            self._supervisor.send(commits)
+            self._supervisor.recv()
+
+    def report_session(self, session: MysqlSession) -> None:
+        if os.getpid() == self._pid:
+            with self._line():
+                self._supervisor.send(session)
+
     def on_stop(self, _: int, __: FrameType | None) -> None:
-        self._told_to_stop = True
-        if not self._watches and not self._talking:
-            raise _Interrupted
+        self.told_to_stop = True
+        if self._defers:
+            self._cancel()
+        elif not self._watches and not self._talking:
+            self._interrupt()
+
+    def _cancel(self, *_: object) -> None:
+        """A server ignores a request to cancel that arrives before the query, so it is repeated."""
+        if self._may_cancel:
+            open_connections.cancel_queries()
+            signal.signal(signal.SIGALRM, self._cancel)
+            signal.setitimer(signal.ITIMER_REAL, _CANCEL_AGAIN_SECONDS)
+
+    def _interrupt(self) -> None:
+        interruption = _Interrupted()
+        open_connections.cancel_queries(interruption)
+        raise interruption
 
     @contextmanager
     def _line(self) -> Iterator[None]:
@@ -60,14 +98,14 @@ class _Link:
         if os.getpid() != self._pid:
             raise StepFailed("the context works only in the step's own process, not in one that it forked.")
         with self._lock:
-            told_before = self._told_to_stop
+            told_before = self.told_to_stop
             self._talking = threading.current_thread() is threading.main_thread()
             try:
                 yield
             finally:
                 self._talking = False
-        if self._told_to_stop and not told_before and not self._watches:
-            raise _Interrupted
+        if self.told_to_stop and not told_before and not self._watches:
+            self._interrupt()
 
 
 def serve_steps(supervisor: Channel) -> None:
@@ -97,6 +135,8 @@ def _stream(fd: int) -> io.TextIOWrapper:
 
 def _attempt(task: Task, link: _Link) -> Outcome:
     context = StepContext(task, link)
+    supervision.set(link)
+    open_connections.begin_step(link.report_session)
     outcome = _perform(task, context, link)
     if link.saw_stop and outcome.status.state is StepState.SUCCEEDED:
         outcome = Outcome(StepStatus.stopped())

@@ -38,6 +38,7 @@ class News:
             "question": self.question,
             "outcome": outcome and [*outcome.status, outcome.error, outcome.output],
             "lapsed": isinstance(outcome, Lapsed),
+            "may_retry": not outcome or outcome.may_retry,
         }
 
     @classmethod
@@ -49,4 +50,5 @@ class News:
             return news
         state, code, exit_status, error, output = data["outcome"]
         kind = Lapsed if data["lapsed"] else Outcome
-        return replace(news, outcome=kind(StepStatus(StepState(state), code, exit_status), error, output))
+        status = StepStatus(StepState(state), code, exit_status)
+        return replace(news, outcome=kind(status, error, output, may_retry=data.get("may_retry", True)))

@@ -6,9 +6,11 @@ import select
 import signal
 import socket
 import time
+from collections import deque
 from contextlib import suppress
 from datetime import timedelta
 
+from chainflow.connections.cancellation import MysqlSession, end_sessions
 from chainflow.executors import processes
 from chainflow.executors.channel import Channel
 from chainflow.executors.host import serve_steps
@@ -21,12 +23,14 @@ from chainflow.protocols.masked import has_masked
 from chainflow.protocols.states import SIGNALLED, StepState, StepStatus
 from chainflow.steps import output_file
 from chainflow.steps.command import Command, failed_exit, with_report
+from chainflow.steps.supervision import Commits
 from chainflow.steps.task import Answer, Outcome, Question, Task, Update, timed_out
 
 _BROKE_OFF = {SIGNALLED + number for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT)}
 _HOST_EXIT_SECONDS = 3
 _PEEK_SECONDS = 0.5
 _READ_SIZE = 2**16
+_MOST_SESSIONS = 1000
 _LAPSED = Lapsed(StepStatus.stopped(), "cut off, since its lease was not renewed")
 
 
@@ -46,6 +50,8 @@ class _Attempt:
         self.peeked: tuple[int, int] | None = None
         self.signalled = self.timed_out = False
         self.outcome: Outcome | None = None
+        self.commits = Commits()
+        self.sessions: deque[MysqlSession] = deque(maxlen=_MOST_SESSIONS)
 
 
 def main() -> None:
@@ -135,11 +141,13 @@ class Supervisor:
                 self.kill_everything()
             while self._copy_output(attempt.log):
                 pass
-            outcome = self._judged(attempt)
+            outcome = _with_commits(self._judged(attempt), attempt)
             if outcome.status.state is not StepState.SUCCEEDED:
                 attempt.log.create()
             return outcome
         finally:
+            if not self._host or attempt.outcome is None:
+                end_sessions(attempt.sessions)
             if isinstance(task.work, Command):
                 with suppress(OSError):
                     os.unlink(output_file.path_for(task))
@@ -241,6 +249,14 @@ class Supervisor:
             host.channel.close()
             self._host = None
             return
+        if isinstance(message, MysqlSession):
+            attempt.sessions.append(message)
+            return
+        if isinstance(message, Commits):
+            attempt.commits = message
+            with suppress(OSError):
+                host.channel.send(Answer())
+            return
         if isinstance(message, Update | Question):
             self._tell_driver(
                 masked_update(message, attempt.task) if isinstance(message, Update) else message
@@ -284,7 +300,8 @@ class Supervisor:
             return outcome
         if isinstance(attempt.task.work, Command):
             outcome = with_report(outcome, attempt.task)
-        if attempt.timed_out:
+        is_done = attempt.commits.is_complete and outcome.status.state is StepState.SUCCEEDED
+        if attempt.timed_out and not is_done:
             outcome = _timed_out(attempt.task)._replace(update=outcome.update)
         elif attempt.signalled and outcome.status.error_code in _BROKE_OFF:
             outcome = Outcome(StepStatus.stopped(), update=outcome.update)
@@ -320,6 +337,16 @@ class Supervisor:
             self._driver.send(message)
         except ConnectionError:
             raise _DriverGone from None
+
+
+def _with_commits(outcome: Outcome, attempt: _Attempt) -> Outcome:
+    """Add to a failure or a stop what the attempt has left committed."""
+    summary, may_retry, _ = attempt.commits
+    if not summary or outcome is _LAPSED or outcome.status.state is StepState.SUCCEEDED:
+        return outcome
+    attempt.log.note(summary)
+    error = f"{outcome.error.removesuffix('.')}. {summary}" if outcome.error else summary
+    return outcome._replace(error=error, may_retry=may_retry)
 
 
 def _timed_out(task: Task) -> Outcome:

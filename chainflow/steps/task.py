@@ -85,6 +85,8 @@ class Outcome(NamedTuple):
     error: str | None = None
     output: Any = None
     update: Update | None = None
+    # False if the failed attempt has committed work that another would do again.
+    may_retry: bool = True
 
 
 def timed_out(limit: timedelta | None) -> Outcome:
