@@ -20,7 +20,7 @@ from chainflow.definitions.sql_tokens import (
     tokenize,
 )
 
-_DIALECTS = (
+DIALECTS = (
     sql_tokens.OTHER,
     sql_tokens.POSTGRESQL,
     sql_tokens.POSTGRESQL._replace(backslash_quotes="'"),
@@ -33,6 +33,7 @@ _BLOCKS = {"postgresql": PostgresBlocks, "sqlite": SqliteBlocks, "mysql": MysqlB
 # What is followed by a dot and a name is a row in an Oracle trigger, like `:new.amount`.
 _NAME = re.compile(r':([^\W\d]\w*+)(?!\.(?:[^\W\d]|"))')
 _COMMENT_ON_SAME_LINE = re.compile(r"[ \t]*--(?=\s)[^\n]*")
+_CHANGES_QUOTING = re.compile("sql_mode|standard_conforming_strings", re.IGNORECASE)
 _DELIMITER_COMMAND = re.compile(r"delimiter[ \t]+(\S+)", re.IGNORECASE)
 # Within these, a colon after a value separates it from the next: `a[1 :n]`, `JSON_OBJECT('a':ename)`.
 _HAS_SEPARATORS = frozenset({"[", "{", "JSON_OBJECT", "JSON_OBJECTAGG"})
@@ -61,11 +62,6 @@ class Splitter:
         self._script = script
         self._offset = 0
         self._delimiter = ";"
-
-    @property
-    def offset(self) -> int:
-        """Where the next statement begins."""
-        return self._offset
 
     def take(self, dialect: Dialect) -> Statement | None:
         """Returns None at the end of the script. It knows PostgreSQL, MySQL and SQLite."""
@@ -116,8 +112,10 @@ def can_split(dialect: Dialect) -> bool:
 
 def possible_dialects(script: str) -> list[Dialect]:
     """The dialects in which every string and comment of the script is closed, or else all of them."""
-    closed = [each for each in _DIALECTS if all(token.kind != UNCLOSED for token in tokenize(script, each))]
-    return closed or list(_DIALECTS)
+    if _CHANGES_QUOTING.search(script):
+        return list(DIALECTS)
+    closed = [each for each in DIALECTS if all(token.kind != UNCLOSED for token in tokenize(script, each))]
+    return closed or list(DIALECTS)
 
 
 def statements(script: str, dialect: str | Dialect | None = None) -> list[str]:
@@ -135,7 +133,7 @@ def statements(script: str, dialect: str | Dialect | None = None) -> list[str]:
 
 def placeholders(script: str, dialect: str | Dialect | None = None) -> Iterator[Placeholder]:
     """With no dialect, only those that are parameters in every possible dialect."""
-    if ":" not in script:
+    if not _NAME.search(script):
         return iter(())
     if dialect is not None:
         return _placeholders(script, dialect_named(dialect))
@@ -156,6 +154,15 @@ def keys(statement: str, dialect: Dialect) -> list[str]:
     return [token.key for token in tokenize(statement, dialect) if token.key]
 
 
+def without_comments(statement: str, dialect: Dialect) -> str:
+    pieces, position = [], 0
+    for token in tokenize(statement, dialect):
+        if token.kind in (COMMENT, sql_tokens.CODE_MARK):
+            pieces.append(statement[position : token.start])
+            position = token.end
+    return " ".join([*pieces, statement[position:]])
+
+
 def without_semicolon(query: str, dialect: str | Dialect | None = None) -> str:
     """The query up to its last token that is neither a semicolon nor a comment."""
     tokens = tokenize(query, dialect_named(dialect or possible_dialects(query)[0]))
@@ -165,7 +172,7 @@ def without_semicolon(query: str, dialect: str | Dialect | None = None) -> str:
 def _has_q_string(script: str) -> bool:
     """Only Oracle has strings like q'[it's]'."""
     readings = (tokenize(script, each) for each in possible_dialects(script))
-    return all(
+    return "q'" in script.lower() and all(
         any(
             (token.kind == QUOTED and script[token.start] in "nNqQ")
             or (token.key in ("Q", "NQ") and script.startswith("'", token.end))

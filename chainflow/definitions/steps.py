@@ -49,6 +49,7 @@ _ONLY_FOR: dict[str, tuple[Kind, ...]] = {
     "pool": WORKING,
     "queue": WORKING,
     "stop_grace": WORKING,
+    "transaction": ("sql",),
 }
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
 _SHELL_OPERATOR = re.compile(r"(?<!\S)(?:\|\|?|&&|2?>>?|<|2>&1)(?!\S)")
@@ -146,7 +147,7 @@ class Step(Model):
     shell: Annotated[Text, AfterValidator(_script)] | None = Field(None, description="A script for /bin/sh.")
     python: Function | None = Field(None, description="module:function")
     sql: Annotated[str, AfterValidator(_statements)] | None = Field(
-        None, description="Run in one transaction."
+        None, description="Statements to run on `connection`."
     )
     chunk: Chunk | None = Field(None, description="Reads, processes and writes items, a chunk at a time.")
     chain: str | None = Field(None, description="A chain's name, or its file's path.")
@@ -155,6 +156,7 @@ class Step(Model):
     program: Annotated[str, declared_in("programs", "missing-program")] | None = None
 
     connection: Connection | None = None
+    transaction: bool = Field(True, description="False lets each SQL statement commit by itself.")
     env: dict[Annotated[str, AfterValidator(_variable)], Template] = {}
     params: dict[str, Template] = Field({}, description="For the nested chain.")
     exit_codes: dict[Annotated[int, Field(ge=0, le=255)], ExitStatus] = Field(

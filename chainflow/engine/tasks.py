@@ -287,7 +287,7 @@ def _work(step: Step, values: Mapping[str, Any]) -> Work | Command:
         from chainflow.steps.chunk import work_for
 
         return work_for(step.chunk, partial(templates.render, values=values))
-    return Statements(str(step.connection), str(step.sql))
+    return Statements(str(step.connection), str(step.sql), step.transaction)
 
 
 def _planner(splits: Partition, values: Mapping[str, Any]) -> Work:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from chainflow.definitions import sql
-from chainflow.definitions.sql_tokens import CODE_MARK, COMMENT, Dialect, tokenize
 from chainflow.definitions.steps import Step
 
 _COMMENT = r"/\*.*?\*/|--[^\n]*"
@@ -26,21 +25,12 @@ _LEAVES_THE_DATABASE = re.compile(
 def way_out_of(script: str) -> str | None:
     """The first words by which SQL could act beyond the database that it runs in."""
     # Dialects disagree on where a comment or a statement ends, so no reading may hide a way out.
-    for dialect in sql.possible_dialects(script):
+    for dialect in sql.DIALECTS:
         for statement in sql.statements(script, dialect):
-            for text in (statement, _without_comments(statement, dialect)):
+            for text in (statement, sql.without_comments(statement, dialect)):
                 if found := _LEAVES_THE_DATABASE.search(text):
                     return " ".join(found[found.lastindex or 0].split())
     return None
-
-
-def _without_comments(statement: str, dialect: Dialect) -> str:
-    pieces, position = [], 0
-    for token in tokenize(statement, dialect):
-        if token.kind in (COMMENT, CODE_MARK):
-            pieces.append(statement[position : token.start])
-            position = token.end
-    return " ".join([*pieces, statement[position:]])
 
 
 def sql_of(step: Step) -> str:

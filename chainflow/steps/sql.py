@@ -1,12 +1,13 @@
-"""`sql` steps: statements in one transaction, with the run's parameters bound."""
+"""`sql` steps: a script of statements, with the run's parameters bound."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from chainflow.definitions import sql
 from chainflow.definitions.sql_tokens import Dialect
-from chainflow.protocols.errors import StepFailed, TextError, counted, suggest
+from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.context import StepContext
 
 if TYPE_CHECKING:
@@ -20,49 +21,32 @@ _Finder = Callable[[str], Iterable[tuple[str, int]]]
 class Statements:
     connection: str
     script: str
+    transaction: bool = True
 
     def perform(self, context: StepContext) -> Any:
         """The output is the first row of the last query."""
         from sqlalchemy.exc import DBAPIError
 
+        from chainflow.steps.sql_script import ScriptRun, failure_of
+        from chainflow.steps.sql_sessions import open_session
+
         values = {**context.params, "planned": context.planned, **_of_part(context)}
-        engine = context.connection(self.connection).execution_options(writes=True)
+        engine = context.connection(self.connection)
         is_oracle = engine.dialect.name == "oracle"
-        output, doing = None, f"connecting to '{self.connection}'"
         try:
-            with engine.begin() as connection:
-                for number, (statement, clause) in enumerate(self._prepared(values, engine.dialect.name), 1):
-                    doing = f"statement {number}"
-                    print(statement)
-                    with connection.execute(clause) as result:
-                        if result.returns_rows:
-                            output = dict(result.mappings().first() or {})
-                        elif result.rowcount >= 0 and not (is_oracle and statement.endswith(";")):
-                            print(f"-- {counted(result.rowcount, 'row')}")
-                doing = "the commit"
+            session = open_session(engine, self.transaction)
         except DBAPIError as error:
-            code = _ora_number(error.orig) if is_oracle else 1
-            raise StepFailed(f"{doing} failed: {str(error.orig).strip()}", code) from None
-        return output
+            raise failure_of(f"connecting to '{self.connection}'", error, is_oracle=is_oracle) from None
 
-    def _prepared(self, values: Mapping[str, Any], dialect: str) -> list[tuple[str, "TextClause"]]:
-        if dialect != "oracle":
-            return [
-                (each, bound(each, values, dialect=dialect)) for each in sql.statements(self.script, dialect)
-            ]
-        from chainflow.oracle.plsql import statements as oracle
+        def bind(statement: str) -> "TextClause":
+            if not is_oracle:
+                return bound(statement, values, dialect=session.dialect)
+            from chainflow.oracle.plsql.statements import placeholders
 
-        try:
-            found = oracle.statements(self.script)
-        except TextError as error:
-            line = self.script.count("\n", 0, error.offset) + 1
-            raise StepFailed(f"on line {line} of the SQL, {error}") from None
-        return [(each, bound(each, values, oracle.placeholders)) for each in found]
+            return bound(statement, values, placeholders)
 
-
-def _ora_number(error: BaseException | None) -> int:
-    """python-oracledb keeps n of ORA-n in `args[0].code`, which is 0 for an error of its own."""
-    return abs(getattr(error.args[0], "code", 0) if error and error.args else 0) or 1
+        with closing(session):
+            return ScriptRun(self.script, session, self.transaction, bind).run()
 
 
 def bound(

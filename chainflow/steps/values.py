@@ -29,6 +29,37 @@ def storable(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
     return json.loads(text, parse_constant=lambda _: None)
 
 
+def plain_row(row: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """A row from a database as JSON can hold it. A value of any other type becomes its text."""
+    return None if row is None else {name: _plain_column(value) for name, value in row.items()}
+
+
+def cut_to_fit(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A plain row without as many of its largest columns as it takes to store it."""
+    sizes = {name: len(json.dumps({name: value})) for name, value in row.items()}
+    kept, room = set(), MAX_BYTES
+    for name in sorted(sizes, key=sizes.__getitem__):
+        if (room := room - sizes[name]) >= 0:
+            kept.add(name)
+    return {name: value for name, value in row.items() if name in kept}
+
+
+def _plain_column(value: object) -> Any:
+    try:
+        text = json.dumps(value, default=_plain_or_text, ensure_ascii=False)
+    except (TypeError, ValueError):
+        text = json.dumps(str(value), ensure_ascii=False)
+    # Half of a surrogate pair, which a JSON column can hold, could be neither printed nor passed on.
+    return json.loads(text.encode(errors="replace"), parse_constant=lambda _: None)
+
+
+def _plain_or_text(value: object) -> object:
+    try:
+        return _plain(value)
+    except TypeError:
+        return str(value)
+
+
 def _plain(value: object) -> object:
     from decimal import Decimal
     from uuid import UUID
