@@ -49,6 +49,9 @@ class ByRanges:
         """Finds where each range but the first begins, as the parts will get it from the stored plan."""
         from sqlalchemy import func, literal_column, select
 
+        from chainflow.steps.durations import keep_interval_text
+
+        keep_interval_text(connection)
         dialect = connection.dialect.name
         tiles = select(key.label("k"), func.ntile(self.parts).over(order_by=key).label("tile"))
         tiled = tiles.where(key.is_not(None)).subquery()

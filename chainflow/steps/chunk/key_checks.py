@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -11,13 +11,12 @@ import sqlalchemy as sa
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.key_queries import Key, KeyQueries, Query
-from chainflow.steps.keyset import MYSQL
+from chainflow.steps.keyset import MYSQL, untyped
 
 _MYSQL_FLOAT = 4
 # Drivers report ENUM and SET with the code of CHAR, 254.
 _MYSQL_MAYBE_ENUM = (247, 248, 254)
 _POSTGRESQL_DATES = (1082, 1114, 1184)
-_POSTGRESQL_INTERVAL = 1186
 _TEXT_TYPES = {"mysql": "CHAR", "mariadb": "CHAR", "oracle": "VARCHAR2(200)", "mssql": "VARCHAR(200)"}
 
 
@@ -69,7 +68,7 @@ class KeyChecks:
 
     def check_unique(self, keys: Sequence[Key]) -> None:
         for key, following in pairwise(keys):
-            if key == following and _offsets(key) == _offsets(following):
+            if key == following and _times_as_text(key) == _times_as_text(following):
                 raise self._duplicate(key)
 
     def is_whole_range(self, keys: Sequence[Key], last: Key | None, end: Key) -> bool:
@@ -124,18 +123,14 @@ def _hazard(column: sa.ColumnClause[Any], code: Any, dialect: str) -> _Hazard | 
         is_rounded = column != sa.func.concat(column).op("+")(sa.literal_column("0e0"))
         return _Hazard(is_rounded, "it is a FLOAT, and the server rounds the values that it sends", "DOUBLE")
     if dialect == "postgresql" and code in _POSTGRESQL_DATES:
-        first, beyond = sa.literal_column("'0001-01-01'"), sa.literal_column("'10000-01-01'")
         why = "it holds infinity or a year outside 1 to 9999, which Python has no date for"
-        return _Hazard(sa.or_(column < first, column >= beyond), why, "TEXT")
-    if dialect == "postgresql" and code == _POSTGRESQL_INTERVAL:
-        why = "it holds intervals of years, which are read as 365 days but compared as 360"
-        return _Hazard(sa.extract("year", column) != 0, why, "TEXT")
+        return _Hazard(sa.or_(column < untyped("0001-01-01"), column >= untyped("10000-01-01")), why, "TEXT")
     return None
 
 
-def _offsets(key: Key) -> list[Any]:
-    """Gives the UTC offsets, as Python calls the two 02:30 of a night equal when the clocks go back."""
-    return [value.utcoffset() for value in key if isinstance(value, datetime | time)]
+def _times_as_text(key: Key) -> list[str]:
+    """Tells apart times that only Python calls equal, such as the two 02:30 of the night when clocks go back."""
+    return [str(value) for value in key if isinstance(value, datetime | time | timedelta)]
 
 
 def _shown(key: Key) -> str:

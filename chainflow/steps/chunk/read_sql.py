@@ -14,6 +14,7 @@ from chainflow.steps.chunk.key_checks import KeyChecks
 from chainflow.steps.chunk.key_queries import Key, KeyQueries, Query
 from chainflow.steps.chunk.options import Source
 from chainflow.steps.chunk.saved_keys import restored, saved
+from chainflow.steps.durations import keep_interval_text, with_time_text
 from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
 from chainflow.steps.sql import bound, is_range
 
@@ -42,16 +43,17 @@ class SqlReader:
             raise CannotResume(f"the checkpoint is by the key {', '.join(position['key'])}. Put that back.")
         with _lost_connections():
             self._connection = self._engine.connect()
+        keep_interval_text(self._connection)
         self._sort_bytes = _DEFAULT_SORT_BYTES
         rows, is_ranged = self._relation()
         with self._transaction():
-            self._columns, types = self._describe(rows)
+            self._columns, self._types = self._describe(rows)
             self._key_indexes = [self._index_of(name) for name in self._source.key]
             self._queries = KeyQueries(
                 self._dialect,
                 rows,
                 [sa.column(self._columns[index]) for index in self._key_indexes],
-                [types[index] for index in self._key_indexes],
+                [self._types[index] for index in self._key_indexes],
                 **({} if is_ranged else self._range),
             )
             self._checks = KeyChecks(self._queries, self._fetch)
@@ -76,7 +78,10 @@ class SqlReader:
 
     def close(self) -> None:
         if self._connection:
+            # A plain close rolls back first, and logs a traceback if the server has dropped the connection.
+            self._connection.invalidate()
             self._connection.close()
+            self._connection = None
 
     def _first_position(self) -> dict[str, Any]:
         self._checks.check_no_nulls()
@@ -105,6 +110,8 @@ class SqlReader:
         """Fetches rows, and gives their keys too."""
         while True:
             rows = list(map(tuple, self._fetch(self._queries.page(last, limit))))
+            if self._dialect in MYSQL:
+                rows = with_time_text(rows, self._types)
             columns = [list(map(itemgetter(index), rows)) for index in self._key_indexes]
             if not (self._dialect in MYSQL and self._raise_sort_length(columns)):
                 return rows, list(zip(*columns, strict=True))
@@ -162,11 +169,13 @@ class SqlReader:
         if self._source.kind == "table":
             schema, _, name = self._source.subject.rpartition(".")
             return sa.table(name, schema=schema or None), False
-        query = _as_subquery(self._source.subject)
-        used = {name for name, _ in sql.placeholders(query)}.difference(self._params)
+        query = sql.without_semicolon(self._source.subject, self._dialect)
+        named = {name for name, _ in sql.placeholders(query, self._dialect)}
+        used = named.intersection(self._of_part).difference(self._params)
         values = {**self._of_part, **self._params}
         loose = used.difference(self._range) if is_range(values["partition"]) else used
-        clause = bound(query, values).bindparams(*(untyped(values[name], name) for name in loose))
+        clause = bound(query, values, dialect=self._dialect)
+        clause = clause.bindparams(*(untyped(values[name], name) for name in loose))
         return clause.columns().subquery("source"), not used.isdisjoint(self._range)
 
     def _describe(self, rows: sa.FromClause) -> tuple[tuple[str, ...], list[Any]]:
@@ -205,10 +214,3 @@ def _lost_connections() -> Iterator[None]:
         if error.connection_invalidated:
             raise ConnectionError(f"the reader lost its connection: {error.orig}") from error
         raise
-
-
-def _as_subquery(query: str) -> str:
-    """Without its semicolon, and with a line break to end a comment that would swallow the parenthesis."""
-    from sqlparse import lexer
-
-    return "".join(text for _, text in lexer.tokenize(query) if text != ";") + "\n"

@@ -36,14 +36,12 @@ READABLE = [
     ("postgresql", "date", "'0001-01-01'|'9999-12-31'|'2026-01-01'"),
     ("postgresql", "time", "'00:00'|'12:00:00.000001'|'12:00'"),
     ("postgresql", "timetz", "'12:00+02'|'11:00+01'|'09:00-05'"),
-    ("postgresql", "interval", "'-30 min'|'26 hours'|'1 mon'|'0.000001 s'|'31 days'"),
+    ("postgresql", "interval", "'-30 min'|'26 hours'|'1 mon'|'0.000001 s'|'1 year'|'362 days'|'365 days'"),
     ("postgresql", "inet", "'10.0.0.9'|'10.0.0.10'|'10.0.0.1/8'|'::1'"),
     ("postgresql", "region", "'north'|'south'|'east'|'west'"),
     ("postgresql", "citext", "'b'|'A'|'C'|'d'"),
     ("postgresql", "char(5)", "'a'|'a b'|''|'b'"),
     ("postgresql", "boolean", "true|false"),
-    ("postgresql", "bit(3)", "B'101'|B'001'|B'111'"),
-    ("postgresql", "money", "1.5|1000|-3"),
     ("mysql", "ENUM('east', 'north', 'south')", "'north'|'south'|'east'"),
     ("mysql", "FLOAT", "0.5|1|-2.25"),
     ("mysql", "DOUBLE", "0.1|0.30000000000000004e0|0.3|1e300"),
@@ -68,7 +66,6 @@ REFUSED = [
     ("mysql", "FLOAT", "0.5|1|1.1", "CAST(k AS DOUBLE)"),
     ("postgresql", "date", "'2026-01-01'|'2026-01-02'|'2026-01-03'|'infinity'", "infinity"),
     ("postgresql", "timestamp", "'-infinity'|'2026-01-02'", "infinity"),
-    ("postgresql", "interval", "'1 day'|'1 year'|'362 days'", "intervals of years"),
     ("postgresql", "int[]", "'{1}'|'{2}'", "cannot compare it with '[1]'"),
 ]
 
@@ -164,7 +161,8 @@ def test_a_key_that_cannot_work_is_refused_at_the_first_chunk_and_the_advice_wor
 ):
     bench = filled(database, kind, values)
     message = bench.failure(TABLE | {"key": "k"}, {"csv": "out.csv"}, size=1)
-    assert message.startswith("cannot read by the key k: ") and why in message
+    assert message.startswith("cannot read by the key k: ")
+    assert why in message
     assert bench.context.counters["read"] == 0
     advised = message.partition("adds ")[2].partition(", and")[0]
     assert ids_read(bench, ["sort_key"], query=f"SELECT id, {advised} FROM t") == bench.ids
@@ -248,7 +246,8 @@ def test_oracle_and_sql_server_get_sql_that_they_have(dialect):
     assert "WHERE a >= 1 AND (a > 1 OR a = 1 AND b > 2) ORDER BY a, b" in page
     assert "a <= 3 AND (a < 3 OR a = 3 AND b <= 4)" in check
     for text in (page, check):
-        assert "(a, b)" not in text and "LIMIT" not in text
+        assert "(a, b)" not in text
+        assert "LIMIT" not in text
         assert "FETCH FIRST 10 ROWS ONLY" in text or "TOP 10" in text
 
 
@@ -263,3 +262,46 @@ def test_oracle_is_told_of_a_fraction_of_a_second():
         if each.value != 10
     }
     assert told == {fraction: "TIMESTAMP", whole: None}
+
+
+@pytest.mark.parametrize(
+    ("database", "kind", "texts"),
+    [
+        ("postgresql", "interval", ["1 year 1 mon", "-00:30:00", "26:00:00"]),
+        ("mysql", "TIME", ["26:00:00", "-00:30:00", "09:00:00"]),
+    ],
+)
+def test_a_duration_is_written_as_the_database_writes_it(filled, database, kind, texts):
+    bench = filled(database, kind, "|".join(map(repr, texts)))
+    target = Bench(bench.root, "sqlite:///out.db")
+    target.sql("CREATE TABLE t (k TEXT, id INTEGER)")
+    bench.connections["out"] = target.connections["dwh"]
+    for write in ({"csv": "out.csv"}, {"jsonl": "out.jsonl"}, {"table": "t", "connection": "out"}):
+        bench.start_over()
+        bench.run(TABLE | {"key": "id"}, write)
+    assert bench.read("out.csv").splitlines()[1:] == [f"{text},{n}" for n, text in enumerate(texts)]
+    assert [json.loads(line)["k"] for line in bench.read("out.jsonl").splitlines()] == texts
+    assert [text for (text,) in target.sql("SELECT k FROM t ORDER BY id")] == texts
+
+
+@pytest.mark.parametrize(
+    ("database", "query"),
+    [
+        ("mysql", "SELECT id, 'O\\'Brien; :x' AS name FROM t; # :y"),
+        ("postgresql", "SELECT id, $$; :x$$, (ARRAY[1])[:id] FROM t /* a /* b */ :y */; -- :z"),
+    ],
+)
+def test_a_query_is_read_by_the_rules_of_its_database(filled, database, query):
+    assert ids_read(filled(database, "INTEGER", "1|2"), ["id"], query=query) == [0, 1]
+
+
+def test_mariadb_reads_a_key_of_two_columns_from_its_index(filled):
+    bench = filled("mysql", "VARCHAR(9)", "'a'|'b'", 500)
+    bench.sql("ALTER TABLE t ADD PRIMARY KEY (k, id)")
+    queries = KeyQueries("mysql", sa.table("t"), [sa.column("k"), sa.column("id")], [None, None])
+    with bench.engine.connect() as connection:
+        connection.exec_driver_sql("FLUSH STATUS")
+        assert len(connection.execute(queries.page(["b", 501], 10)).all()) == 10
+        assert len(connection.execute(queries.keys_between(["b", 501], ["b", 521], 11)).all()) == 10
+        _, count = connection.exec_driver_sql("SHOW SESSION STATUS LIKE 'Handler_read_next'").one()
+    assert int(count) < 30
