@@ -11,6 +11,7 @@ from chainflow.steps.chunk.csv_sample import NUMBER_OR_DATE, Record, Sample
 
 _MAX_TITLES = 20
 _TITLE_WORDS = re.compile(r"^#|:|\b\d")
+_REMARK = re.compile(r"^# |: ")
 # Numbers, amounts, dates, times and truth values.
 _TYPED = re.compile(
     r"[-+\u2212(]?[$€£]? ?[-+.]?\d[\d.,:/'\s+TZe-]*(?:[$€£%)]|[AP]M|UTC)?"
@@ -25,7 +26,9 @@ def find_header(records: Sequence[Record], sample: Sample) -> Record:
     if index:
         index = _confirmed(index, records, sample)
     header, rest = records[index], records[index + 1 :]
-    if _could_be_a_title(header, rest):
+    if _could_be_a_title(header, rest) or (
+        not sample.matches(header) and _could_be_a_title_of_one_column(header, rest)
+    ):
         raise StepFailed(
             f"{sample.file}:{header.first_line}: this could be the header or a title, for the line below reads like"
             " a header too. Under 'read', set header_line."
@@ -81,6 +84,13 @@ def _count_titles(records: Sequence[Record], sample: Sample) -> int:
     """Count the leading records that are narrower than the table, and read or stand like titles."""
     wide = Counter(record.width for record in records if record.width > 1)
     table_width = wide.most_common(1)[0][0] if has_columns(records) else 1
+    if table_width == 1 and (
+        named := [at for at, each in enumerate(records[:_MAX_TITLES]) if sample.matches(each)]
+    ):
+        # Lower down, a match may be a value. Only lines that read or stand like titles are passed over to reach it.
+        above = pairwise(records[: named[0] + 1])
+        if all(each.is_apart_from(below) or " " in each.filled[0] for each, below in above):
+            return named[0]
     for index, (record, below) in enumerate(pairwise(records)):
         stands_apart = record.is_apart_from(below)
         has_title_words = any(map(_TITLE_WORDS.search, record.filled))
@@ -89,7 +99,9 @@ def _count_titles(records: Sequence[Record], sample: Sample) -> int:
             continue
         if stands_apart and has_title_words and below.could_be_names:
             continue
-        if (stands_apart or table_width == 1) and sample.matches(below) and not sample.matches(record):
+        if stands_apart and sample.matches(below) and not sample.matches(record):
+            continue
+        if stands_apart and table_width == 1 and has_typed_column(below, records[index + 2 :]):
             continue
         is_header = len(record.cells) >= table_width and sample.matches(record) > sample.matches(below)
         if is_short and below.width == table_width and below.could_be_names and not is_header:
@@ -146,3 +158,11 @@ def _could_be_a_title(record: Record, rest: Sequence[Record]) -> bool:
     is_phrase = is_alone and (" " in record.filled[0] or len(below.filled) > 1)
     reads_like_one = is_phrase or record.is_apart_from(below) or any(map(_TITLE_WORDS.search, record.filled))
     return of_numbers >= (1 if reads_like_one else 2)
+
+
+def _could_be_a_title_of_one_column(record: Record, rest: Sequence[Record]) -> bool:
+    """Whether it could be the title of a single column of words, in which any line would do as the header."""
+    if len(record.cells) > 1 or len(rest) < 2 or not rest[0].could_be_names:
+        return False
+    stands_alone = record.is_apart_from(rest[0]) and not rest[0].is_apart_from(rest[1])
+    return stands_alone or bool(_REMARK.search(record.cells[0]))

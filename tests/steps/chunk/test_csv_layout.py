@@ -60,6 +60,17 @@ def test_one_column_below_a_title_may_still_be_quoted(bench):
     ]
 
 
+@pytest.mark.parametrize("title", ["Places\n\n", "# By hand\n# Source: atlas\n"])
+def test_a_title_above_one_column_of_words_is_in_doubt(bench, title):
+    content, rows = f"{title}place\nUlm\nGraz\n", [{"place": "Ulm"}, {"place": "Graz"}]
+    assert "set header_line" in refusal(bench, content)
+    assert bench.items(content, header_line=3) == bench.items(content, types={"place": "str"}) == rows
+
+
+def test_an_empty_row_and_numbers_tell_the_header_of_one_column(bench):
+    assert bench.items("Orders\n\nid\n1\n2\n") == bench.items("id\n\n1\n2\n") == [{"id": "1"}, {"id": "2"}]
+
+
 def test_a_title_needs_something_that_tells_it_from_a_header(bench):
     table, rows = (
         "name,city\nAnn,Ulm\nBob,Graz\n",
