@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -12,11 +12,14 @@ from urllib.parse import unquote
 import apprise
 
 from chainflow.connections import secrets
+from chainflow.notify.formatting import escaped, with_key
 from chainflow.notify.notice import Notice, shortened
+from chainflow.notify.recipients import Recipients
 
 _TYPES = {"error": "failure", "critical": "failure"}
 _TAKES_HEADERS = re.compile(r"(json|form|xml|mailto)s?://", re.IGNORECASE)
-_MENTION = re.compile(r"@(?=(?:everyone|here|channel|all|room)\b)|(?<=<)@")
+# A web address after a comma or a space is more likely the value of an option.
+_BETWEEN_URLS = re.compile(r"[\s,]+(?!https?:)(?=[a-z0-9]+://)", re.IGNORECASE)
 _URL = re.compile(r"(?P<scheme>\w+)://(?:[^/?]*@)?(?P<host>[^/?:]*)")
 _OS_ERROR = re.compile(r"\[Errno -?\d+\] ([^'\")]+)|((?:Read )?timed out)")
 _SHORTEST_TOKEN = 6
@@ -25,26 +28,67 @@ _heard: ContextVar[list[logging.LogRecord] | None] = ContextVar("heard", default
 
 
 class Undelivered(Exception):
-    """Its message holds no secret."""
+    """Some recipient lacks the message. The error's text holds no secret."""
+
+    def __init__(self, reason: str, reached: Collection[str] = (), is_refused: bool = False) -> None:
+        super().__init__(reason)
+        # The recipients that have it, to be passed to the next `send`.
+        self.reached = reached
+        # Whether all the others were refused for good.
+        self.is_refused = is_refused
 
 
-def send(notice: Notice, key: str, written_url: str, root: Path) -> None:
-    """Raises Undelivered."""
+def send(notice: Notice, key: str, written_url: str, root: Path, reached: Collection[str] = ()) -> None:
+    """Send to the channel's recipients, except those already reached. Raises Undelivered."""
     try:
-        url = secrets.expand_url(written_url, root).strip()
+        urls = _BETWEEN_URLS.split(secrets.expand_url(written_url, root).strip())
     except secrets.MissingSecret as error:
-        raise Undelivered(str(error)) from None
-    mask = secrets.masker(secrets.secrets_in([written_url], root) | _tokens(url))
+        raise Undelivered(str(error), reached) from None
+    hidden = secrets.secrets_in([written_url], root)
+    mask, mask_address = secrets.masker(hidden.union(*map(_tokens, urls))), secrets.masker(hidden)
+    recipients = Recipients(key, reached)
+    faults = [
+        fault for place, url in enumerate(urls) if (fault := _send_to(url, place, notice, key, recipients))
+    ]
+    refusals = {address: each for address, each in recipients.refusals.items() if not recipients.has(address)}
+    reasons = [mask(fault) for fault in faults] + [
+        f"the mail server refused {mask_address(address)}: {refusal.code} {mask(refusal.text)}"
+        for address, refusal in refusals.items()
+    ]
+    if reasons:
+        reason = shortened(" ".join("; ".join(reasons).split()), 500).rstrip(".") + "."
+        if recipients.reached:
+            reason += " The other recipients have the message."
+        is_refused = not faults and all(refusal.is_permanent for refusal in refusals.values())
+        raise Undelivered(reason, recipients.reached, is_refused)
+
+
+def _send_to(url: str, place: int, notice: Notice, key: str, recipients: Recipients) -> str | None:
+    """Return what went wrong, if anything did besides a mail server's refusal of some addresses."""
     with _listening() as records:
         try:
             asset = apprise.AppriseAsset(app_id="chainflow", app_desc="chainflow", app_url="")
-            service = apprise.Apprise.instantiate(url, asset=asset, suppress_exceptions=False)
-            if service and _notify(service, notice, key, url):
-                return
-            reason = _reason(records) if service else _unusable(url)
+            if not (service := apprise.Apprise.instantiate(url, asset=asset, suppress_exceptions=False)):
+                return _unusable(url)
+            name, refused_before = (place, _name(service)), len(recipients.refusals)
+            if recipients.has(name):
+                return None
+            with recipients.tracking(service, name):
+                if _notify(service, notice, key, url):
+                    recipients.add(name)
+                    return None
         except Exception as error:  # Each of Apprise's many services has its own ways to fail.
-            reason = str(error) or type(error).__name__
-    raise Undelivered(shortened(" ".join(mask(reason).split()), 500).rstrip(".") + ".")
+            return str(error) or type(error).__name__
+    is_explained = len(recipients.refusals) > refused_before and not _causes(records)
+    return None if is_explained else _reason(records)
+
+
+def _name(service: Any) -> list[str]:
+    """Return what tells this URL from an edited one, whose numbered batches may hold other recipients.
+
+    It has no passwords, and is sorted because Apprise lists some recipients in a new order in each process.
+    """
+    return sorted(re.split(r"[/?&=,]|%2C", service.url(privacy=True)))
 
 
 def _notify(service: Any, notice: Notice, key: str, url: str) -> bool:
@@ -52,17 +96,11 @@ def _notify(service: Any, notice: Notice, key: str, url: str) -> bool:
     if _TAKES_HEADERS.match(url):
         service.headers["Idempotency-Key"] = key
     else:
-        # Chat services ring everybody for these words even in plain text, unless a zero-width space parts them.
-        title, body = (_MENTION.sub("@\u200b", text) for text in (title, body))
-        footer = f"\n\nKey: {key}"
-        body = shortened(body, max(service.body_maxlen - len(title) - len(footer) - 2, 40)) + footer
-    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
-        service.overflow_mode = apprise.OverflowMode.TRUNCATE  # Or a long message is refused for ever.
-    # Told that this is text, Apprise escapes it for a service that reads HTML or Markdown.
+        title, body = with_key(service, title, body, key)
+    # Left whole, a long message is refused for ever. Split, its parts could not be told apart in a retry.
+    service.overflow_mode = apprise.OverflowMode.TRUNCATE
     kind = apprise.NotifyType(_TYPES.get(notice.level, notice.level))
-    return bool(
-        service.notify(title=title, body=body, notify_type=kind, body_format=apprise.NotifyFormat.TEXT)
-    )
+    return bool(service.notify(notify_type=kind, **escaped(service, title, body)))
 
 
 def _unusable(url: str) -> str:
@@ -77,11 +115,19 @@ def _unusable(url: str) -> str:
 def _reason(records: list[logging.LogRecord]) -> str:
     """Apprise logs what failed as a warning, and the cause only for debugging."""
     said = [record.getMessage().rstrip(".") for record in records if record.levelno >= logging.WARNING][-1:]
+    return (
+        ": ".join([*said, *_causes(records)][:2])
+        or "the service did not take the message, and gave no reason"
+    )
+
+
+def _causes(records: list[logging.LogRecord]) -> list[str]:
+    causes = []
     for record in records:
         if (cause := record.getMessage()).startswith("Socket Exception: "):
             plain = _OS_ERROR.search(cause)
-            said.append((plain[1] or plain[2]) if plain else cause.removeprefix("Socket Exception: "))
-    return ": ".join(said[:2]) or "the service did not take the message, and gave no reason"
+            causes.append((plain[1] or plain[2]) if plain else cause.removeprefix("Socket Exception: "))
+    return causes
 
 
 def _tokens(url: str) -> set[str]:

@@ -21,6 +21,8 @@ from chainflow.workspace.folder import Folder
 
 LEASE = timedelta(seconds=90)
 LONGEST_DELAY = timedelta(minutes=5)
+# When some recipients have a message, and the mail server has refused the others for good.
+DELAY_AFTER_REFUSAL = timedelta(days=1)
 # How often to look for what other processes have left behind.
 POLL = timedelta(seconds=5)
 # After this many failures in a row it is the channel that is at fault, and its other messages wait.
@@ -54,6 +56,14 @@ class _Lane:
     closed_until: datetime
     busy: bool = True
     sending: Letter | None = None
+
+
+@dataclass(frozen=True)
+class _Failure:
+    reason: str
+    delay: timedelta
+    # The recipients that have the message nevertheless.
+    reached: Collection[str] = ()
 
 
 class Courier:
@@ -176,26 +186,31 @@ class Courier:
                 letter = lane.sending = outbox.claim(tx, lane.channel, self._name, clock(), lane.closed_until)
             if letter is None:
                 break
-            error = self._send(letter)
+            failure = self._send(letter)
             with self._store.write() as tx:
-                if error:
-                    outbox.put_back(tx, letter, error, clock() + delay_after(letter.attempts))
+                if failure:
+                    outbox.put_back(tx, letter, failure.reason, clock() + failure.delay, failure.reached)
                 else:
                     outbox.mark_delivered(tx, letter, clock())
             lane.sending = None
-            delivered, failures = (delivered, failures + 1) if error else (delivered + 1, 0)
+            if not failure:
+                delivered, failures = delivered + 1, 0
+            elif not failure.reached:  # One bad recipient is no fault of the channel.
+                failures += 1
         return delivered, failures
 
-    def _send(self, letter: Letter) -> str | None:
-        """Why it did not arrive, if it did not."""
+    def _send(self, letter: Letter) -> _Failure | None:
+        """Return why it did not reach every recipient, if it did not."""
+        delay = delay_after(letter.attempts)
         if (url := self._channels.get(letter.channel)) is None:
-            return (
-                f"{SETTINGS_FILE} has no channel '{letter.channel}'. Declare it again, or drop the message."
-            )
+            advice = "Declare it again, or drop the message."
+            return _Failure(f"{SETTINGS_FILE} has no channel '{letter.channel}'. {advice}", delay)
         from chainflow.notify import channel
 
+        notice = Notice(letter.title, letter.body, letter.level)
         try:
-            channel.send(Notice(letter.title, letter.body, letter.level), letter.key, url, self._root)
+            channel.send(notice, letter.key, url, self._root, letter.reached)
         except channel.Undelivered as error:
-            return str(error)
+            is_hopeless = error.is_refused and error.reached
+            return _Failure(str(error), DELAY_AFTER_REFUSAL if is_hopeless else delay, error.reached)
         return None

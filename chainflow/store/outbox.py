@@ -1,5 +1,6 @@
 """The outbox: a message is stored with the event that causes it, and stays until it is delivered or dropped."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,6 +36,11 @@ class Letter:
     error: str | None = None
     outcome: str | None = None
     closed_at: datetime | None = None
+
+    @property
+    def reached(self) -> list[str]:
+        """The recipients that have it, while others do not."""
+        return list(json.loads(self.outcome)) if self.outcome and not self.closed_at else []
 
     @property
     def why(self) -> str:
@@ -85,9 +91,13 @@ def summary(tx: Connection) -> list[Backlog]:
 
 
 def claim(tx: Connection, channel: str, sender: str, now: datetime, until: datetime) -> Letter | None:
-    """Take the channel's oldest message that is due. Nobody else gets it before `until`."""
+    """Take the channel's oldest message that is due. Nobody else gets it before `until`.
+
+    Those that some recipients have come last, so that one bad address holds up nothing new.
+    """
     due = select(outbox).where(_UNDELIVERED, outbox.c.channel == channel, outbox.c.due_at <= now)
-    row = tx.execute(due.order_by(outbox.c.id).limit(1).with_for_update(skip_locked=True)).mappings().first()
+    first = due.order_by(outbox.c.outcome.is_not(None), outbox.c.id).limit(1)
+    row = tx.execute(first.with_for_update(skip_locked=True)).mappings().first()
     if row is None:
         return None
     taken = {"sender": sender, "due_at": until, "attempts": row["attempts"] + 1}
@@ -100,10 +110,13 @@ def mark_delivered(tx: Connection, letter: Letter, now: datetime) -> None:
     _change(tx, outbox.c.id == letter.id, outcome="delivered", closed_at=now, sender=None, error=None)
 
 
-def put_back(tx: Connection, letter: Letter, error: str, due_at: datetime) -> None:
+def put_back(
+    tx: Connection, letter: Letter, error: str, due_at: datetime, reached: Collection[str] = ()
+) -> None:
     """Does nothing if the message has been claimed again since."""
     still_ours = outbox.c.id == letter.id, outbox.c.attempts == letter.attempts
-    _change(tx, *still_ours, sender=None, error=error, due_at=due_at)
+    outcome = json.dumps(sorted(reached)) if reached else letter.outcome
+    _change(tx, *still_ours, sender=None, error=error, due_at=due_at, outcome=outcome)
 
 
 def hasten(tx: Connection, channels: Collection[str], now: datetime) -> int:

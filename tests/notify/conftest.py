@@ -33,3 +33,10 @@ def mailbox():
 def store(project):
     with Store.open(project.folder.store) as store:
         yield store
+
+
+@pytest.fixture
+def telegram(webhook, monkeypatch):
+    """The URL of a chat whose messages go to the webhook."""
+    monkeypatch.setattr("apprise.plugins.telegram.NotifyTelegram.notify_url", f"http://{webhook.address}/bot")
+    return "tgram://123456789:abcdefg/42"

@@ -61,7 +61,14 @@ class Mailbox:
     def __init__(self, port):
         self.mails = []
         self.recipients = []
+        # The answers to addresses that it does not take.
+        self.refusals = {}
         self.url = f"mailto://127.0.0.1:{port}?from=chainflow@example.com&to=ops@example.com"
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address not in self.refusals:
+            envelope.rcpt_tos.append(address)
+        return self.refusals.get(address, "250 OK")
 
     async def handle_DATA(self, server, session, envelope):
         if "full@example.com" in envelope.rcpt_tos:

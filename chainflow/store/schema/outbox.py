@@ -25,7 +25,7 @@ outbox = Table(
     Column("sender", Text),
     required("attempts", Integer),
     Column("error", Text),
-    # "delivered" or "dropped".
+    # "delivered" or "dropped". Before that, a JSON list of digests of the recipients that have it, if any do.
     Column("outcome", Text),
     Column("closed_at", Instant),
     UniqueConstraint("key", "channel"),
