@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from chainflow import templates
+from chainflow.connections.concealing import Revealer
+from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch import Opening
 from chainflow.engine.restart import Fate, Plan
@@ -24,14 +26,19 @@ def replaced_files(opening: Opening, root: Path) -> Iterator[str]:
     if opening.earlier is None:
         return
     chain, run_id = opening.launch.chain, opening.earlier.run_id
+    revealer = Revealer(root)
     for path, output, waited_from in _kept_waits(chain, opening.plan):
-        seen = {file["path"]: file for file in output.get("files", ())}
+        try:
+            seen = {revealer.reveal(file["path"]): file for file in output.get("files", ())}
+        except MissingSecret:
+            continue  # A step that needs the file will say so.
         changed = [name for name, file in seen.items() if _differs(root / name, file, waited_from)]
         new = [name for name in _matches_now(opening, path, root) if name not in seen]
         if changed or new:
+            names = revealer.revealed.mask(listing(changed + new))
             redo = shlex.join(["chainflow", "restart", str(run_id), "--from", path])
             yield (
-                f"{path} is kept, but {listing(changed + new)} changed or came after that wait had ended, so steps"
+                f"{path} is kept, but {names} changed or came after that wait had ended, so steps"
                 f" that are kept have used the old files. To redo the wait and all after it: {redo}"
                 " (or --again, once the instance has succeeded)"
             )

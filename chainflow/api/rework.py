@@ -5,6 +5,8 @@ from datetime import datetime
 from pathlib import Path
 
 from chainflow import templates
+from chainflow.connections.concealing import Revealer
+from chainflow.connections.secrets import MissingSecret
 from chainflow.engine.launch import Opening
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import StepState
@@ -40,9 +42,15 @@ def files_left_out(opening: Opening, root: Path) -> Iterator[str]:
 
 
 def _new_or_changed(root: Path, pattern: str, parts: Sequence[StepRecord]) -> list[str]:
-    done_at = {part.part: part.ended_at if part.state is StepState.SUCCEEDED else None for part in parts}
+    revealer = Revealer(root)
+    try:
+        done_at = {
+            revealer.reveal(p.part): p.ended_at if p.state is StepState.SUCCEEDED else None for p in parts
+        }
+    except MissingSecret:
+        return []  # A part that needs the secret will say so.
     return [
-        file
+        revealer.revealed.mask(file)
         for file in matching_paths(pattern, root)
         if file not in done_at or _has_changed(root / file, done_at[file])
     ]

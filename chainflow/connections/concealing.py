@@ -105,9 +105,25 @@ class Revealer:
         else:
             values = [secret.value for secret in self._known() if secret.source == source]
         for value in values:
-            if _fingerprint(value, fingerprint.rpartition(":")[0]) == fingerprint:
+            if _has_fingerprint(value, fingerprint):
                 return Secret(source, value)
         raise MissingSecret(f"{problem}, which has changed since, or is different here. {_WAY_OUT}")
+
+
+def may_stand_for(stored: str, text: str) -> bool:
+    """Say whether masked text could be this text, without needing its secrets. In doubt, the answer is yes."""
+    if not isinstance(stored, Masked):
+        return False
+    references = [piece for piece in stored.pieces if isinstance(piece, SecretRef)]
+    pattern = "".join(re.escape(piece) if isinstance(piece, str) else "(.+)" for piece in stored.pieces)
+    found = re.fullmatch(pattern, text, re.DOTALL)
+    if found and len(references) == 1 and references[0].spelling == "plain":
+        return _has_fingerprint(found[1], references[0].fingerprint)
+    return found is not None
+
+
+def _has_fingerprint(secret: str, fingerprint: str) -> bool:
+    return _fingerprint(secret, fingerprint.rpartition(":")[0]) == fingerprint
 
 
 @lru_cache(maxsize=1024)

@@ -1,24 +1,39 @@
 """What a chain file, with those nested in it, says that bears on secrets."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from chainflow.connections.secrets import may_hold_secret
 from chainflow.definitions.chain import Chain
 from chainflow.rules.expressions import Attribute, Subquery, walk
 from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, Or, Otherwise, Outside
 
-_CHAINS_REMEMBERED = 32
+_T = TypeVar("_T")
 
 
-@lru_cache(maxsize=_CHAINS_REMEMBERED)
+def _once_per_chain(function: Callable[[Chain], _T]) -> Callable[[Chain], _T]:
+    """Remember the result for as long as the chain lives, so that no step pays for a pass over all the others."""
+    results: WeakKeyDictionary[Chain, _T] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembered(chain: Chain) -> _T:
+        if chain not in results:
+            results[chain] = function(chain)
+        return results[chain]
+
+    return remembered
+
+
+@_once_per_chain
 def env_with_secrets(chain: Chain) -> frozenset[tuple[str, str]]:
     """Return the names and values under `env` that may hold a reference or a password."""
     own = {entry for step in chain.steps.values() for entry in step.env.items() if may_hold_secret(entry[1])}
     return frozenset(own).union(*map(env_with_secrets, chain.children.values()))
 
 
-@lru_cache(maxsize=_CHAINS_REMEMBERED)
+@_once_per_chain
 def named_statuses(chain: Chain) -> frozenset[str]:
     """Return the exit statuses that rules and notifications wait for, in upper case."""
     own = {text for test in _tests(chain) if isinstance(test, ExitStatusIn) for text in test.texts}

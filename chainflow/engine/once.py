@@ -7,6 +7,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow import templates
+from chainflow.connections.concealing import may_stand_for
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
 from chainflow.engine.identity import identify, nested_identity
@@ -146,7 +147,7 @@ def _nested_runs(tx: Connection, start: Start) -> PastRuns:
     if start.params is None or not _identifying(chain):
         return PastRuns()
     identity = identify(chain, start.params)
-    same = (run for run in runs.nested(tx, chain.name) if _key_of(chain, run) == identity.key)
+    same = (run for run in runs.nested(tx, chain.name) if _key_of(chain, run, start.params) == identity.key)
     found = [run for run in same if _covers(chain, definitions.pinned(tx, runs.parent_digest(tx, run)))]
     # A purge takes a nested run's parameters with it, so those of its parent have to do.
     purged = any(
@@ -182,10 +183,15 @@ def _nested_params(start: Start, step: str) -> Mapping[str, Value] | None:
         return None
 
 
-def _key_of(chain: Chain, run: RunRecord) -> str | None:
+def _key_of(chain: Chain, run: RunRecord, wanted: Mapping[str, Value]) -> str | None:
     """Return the key of the instance that a nested run would have belonged to, had it run alone."""
     try:
-        params = {name: chain.spec.params[name].read(run.params[name]) for name in _identifying(chain)}
+        params = {
+            name: wanted[name]
+            if may_stand_for(run.params[name], written(wanted[name]))
+            else chain.spec.params[name].read(run.params[name])
+            for name in _identifying(chain)
+        }
     except (KeyError, ValueError):
         return None
     return identify(chain, params).key

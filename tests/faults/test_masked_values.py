@@ -280,3 +280,32 @@ def test_rejects_are_found_and_exported_as_they_were_read(project, monkeypatch):
     project.cli("run", "c")
     project.cli("rejects", 1, "--export", "out.csv")
     assert project.read("out.csv").splitlines()[1].endswith(",x,product")
+
+
+def test_once_holds_between_a_nested_run_with_a_masked_parameter_and_a_lone_one(project):
+    pay = "pay: {shell: echo 1 >> pay.seen, once: true}"
+    in_sequence(project, pay, name="post", head="params: {month: {}, name: {}}")
+    nest = "nest: {chain: post, params: {name: '{{ steps.give.output.name }}'}}"
+    in_sequence(project, GIVE, nest, head="params: {month: {}}")
+    project.cli("run", "c", "-p", "month=1")
+    assert "marked 'once'" in project.cli("run", "post", "-p", "month=1", "-p", "name=product", code=4).output
+    project.cli("run", "post", "-p", "month=1", "-p", "name=conduct")
+    assert seen(project, "pay") == [1, 1]
+
+
+def test_a_restart_warns_of_a_file_with_a_masked_name_only_if_it_has_changed(project):
+    project.write("in/product", "1\n")
+    wait = "file: {wait: {file: 'in/{{ steps.give.output.name }}'}}"
+    in_sequence(project, GIVE, wait, "gate: {run: test -e go, partition: {files: 'in/*'}}")
+    project.cli("run", "c", code=1)
+    assert "changed" not in project.cli("restart", 1, code=1).output
+    project.write("in/product", "22\n")
+    assert "in/***uct changed" in project.cli("restart", 2, code=1).output
+
+
+def test_a_rehearsal_passes_the_real_value(project):
+    project.write("chainflow.yaml", "")
+    give = "give: {shell: 'echo name=product > $CHAINFLOW_OUTPUT', env: {U: 'x://u:prod@h'}, rehearse: safe}"
+    check = "check: {run: [test, '{{ steps.give.output.name | length }}{{ steps.give.output.name[0] }}', =, 7p], rehearse: safe}"
+    in_sequence(project, give, check)
+    assert states(project.json("rehearse", "c")) == {"give": "SUCCEEDED", "check": "SUCCEEDED"}
