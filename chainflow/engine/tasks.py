@@ -251,9 +251,17 @@ def parts_by_value(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
     values = revealed_values(run)
     plan = partition.named([templates.render(text, values) for text in splits.values])
     return [
-        tuple(run.revealer.revealed.conceal(part)) if templates.is_template(text) else part
+        tuple(run.revealer.revealed.conceal(part)) if _reads_a_secret(run, text, part[1]) else part
         for text, part in zip(splits.values, plan, strict=True)
     ]
+
+
+def _reads_a_secret(run: RunView, text: str, rendered: str) -> bool:
+    """A value that comes of plain parameters is never concealed, so that a restart finds the same parts."""
+    try:
+        return bool(run.revealer.revealed) and templates.render(text, template_values(run)) != rendered
+    except templates.RenderError:
+        return True
 
 
 def idempotency_key(run: RunView, step: str) -> str:

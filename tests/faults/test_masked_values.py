@@ -309,3 +309,23 @@ def test_a_rehearsal_passes_the_real_value(project):
     check = "check: {run: [test, '{{ steps.give.output.name | length }}{{ steps.give.output.name[0] }}', =, 7p], rehearse: safe}"
     in_sequence(project, give, check)
     assert states(project.json("rehearse", "c")) == {"give": "SUCCEEDED", "check": "SUCCEEDED"}
+
+
+def test_a_nested_load_of_files_whose_names_look_alike_resumes_exactly(project):
+    project.write("in/product/prod.csv", "id\n1\n2\n")
+    project.write("in/product/test.csv", "id\n3\n4\n5\n")
+    project.sql("CREATE TABLE t (id INTEGER)", "dwh_prod.db")
+    project.sql(
+        "CREATE TRIGGER no BEFORE INSERT ON t WHEN new.id = 5 BEGIN SELECT raise(ABORT, 'no'); END",
+        "dwh_prod.db",
+    )
+    chunk = {"read": {"csv": "{{ partition }}"}, "write": {"table": "t", "connection": "dwh"}, "size": 1}
+    load = json.dumps({"chunk": chunk, "partition": {"files": "in/{{ folder }}/*"}})
+    in_sequence(project, f"load: {load}", name="inner", head="params: {folder: {}}")
+    in_sequence(project, GIVE, "nest: {chain: inner, params: {folder: '{{ steps.give.output.name }}'}}")
+    project.cli("run", "c", code=1)
+    assert len(project.sql("SELECT id FROM t", "dwh_prod.db")) == 4
+    project.sql("DROP TRIGGER no", "dwh_prod.db")
+    project.cli("restart", 1)
+    assert project.sql("SELECT id FROM t ORDER BY id", "dwh_prod.db") == [(n,) for n in range(1, 6)]
+    assert_hidden(project)
