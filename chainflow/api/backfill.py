@@ -45,6 +45,8 @@ class Slot:
     run_id: int | None = None
     # The state that its run came to, or why it had none.
     outcome: str | None = None
+    # Of rows that its run would insert a second time.
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,9 @@ def plan(workspace: Workspace, wanted: str, first: str, last: str, order: Order)
         seen: dict[str, Slot] = {}
         slots = [_slot(tx, job, planned, order, seen, now) for planned in _times(job, begin, end, now)]
     ahead = job.timetable.next_after(now) if job.timetable else None
-    return Backfill(
-        job, slots, ["times that have not come yet are left out."] if ahead and ahead <= end else []
-    )
+    warnings = ["times that have not come yet are left out."] if ahead and ahead <= end else []
+    warnings += [f"{job.local(slot.launch.planned)}: {text}" for slot in slots for text in slot.warnings]
+    return Backfill(job, slots, warnings)
 
 
 def carry_out(
@@ -215,6 +217,7 @@ def _slot(
         return replace(slot, plan=REFUSED, reason=str(refusal))
     if opening.objections:
         return replace(slot, plan=REFUSED, reason=opening.objections[0])
+    slot.warnings = tuple(opening.warnings)
     if opening.earlier and opening.last:
         return replace(slot, plan=RESTART, reason=f"run {opening.last.id} is {opening.last.state}")
     return slot

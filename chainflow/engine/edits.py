@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from chainflow.engine import parts
 from chainflow.engine.chunk_history import Definition
 from chainflow.engine.leftovers import describe_orphans, has_left_output, orphaned
 from chainflow.engine.restart import Plan
+from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.fingerprint import TARGET_DATABASE, WORK_NOTE, Change, changes
+from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, WORK_NOTE, Change, changes
+from chainflow.steps.chunk.lines import Lines
 from chainflow.store.records import StepRecord
 
 # These stand for parts that are still to be planned, and equal none of the old ones.
@@ -84,10 +87,29 @@ def _changes(today: Definition, name: str, record: StepRecord) -> list[Change]:
 
     def is_left_to_the_step(change: Change) -> bool:
         """An unfinished step finds out for itself whether a file or a database has only moved."""
+        if change.aspect == INPUT_FILE and _begins_otherwise(today, name, record, note.get("first_lines")):
+            return False
         is_other_connection = change.aspect == TARGET_DATABASE and change.before != change.now
         return change.may_be_a_move and record.state is not StepState.SUCCEEDED and not is_other_connection
 
     return [change for change in changes(note.get("work", {}), now) if not is_left_to_the_step(change)]
+
+
+def _begins_otherwise(
+    today: Definition, name: str, record: StepRecord, first: Mapping[str, int] | None
+) -> bool:
+    """Tell whether today's input file is known not to begin with the first chunk that was written."""
+    chunk = today.chain.steps[name].chunk
+    path = chunk and today.render(chunk.read.subject, record.part if record.part_of else None)
+    if not (chunk and path and first and today.workspace):
+        return False
+    try:
+        with closing(Lines(today.workspace.folder.root, path, chunk.read.encoding)) as lines:
+            lines.hold(first["lines"])
+            lines.consume(len(lines.held))
+            return bool(lines.position()["digest"] != first["digest"])
+    except StepFailed:
+        return False  # It may be the work of a step that is still to run.
 
 
 def _partition_change(

@@ -193,6 +193,18 @@ def test_a_list_of_files_may_grow_but_not_lose_a_loaded_file(project):
     assert loaded(project) == ROWS
 
 
+def test_an_input_file_may_move_but_not_be_swapped(project):
+    project.write("other.csv", "id\n" + "".join(f"{n}\n" for n in reversed(ROWS)))
+    file = project.write("in.csv", "id\n" + "".join(f"{n}\n" for n in ROWS))
+    fail_at(project, 34, load({"csv": "in.csv"}))
+    project.one_step(load({"csv": "other.csv"}))
+    assert "the input file was in.csv and is now other.csv" in refusal(project)
+    file.rename(project.root / "moved.csv")
+    project.one_step(load({"csv": "moved.csv"}))
+    project.cli("restart", 1)
+    assert loaded(project) == ROWS
+
+
 def test_a_connection_that_leads_elsewhere_now_is_refused(project):
     fail_at(project, 34, load(write=WRITE | {"connection": "alias"}))
     connect(project, db="other.db")

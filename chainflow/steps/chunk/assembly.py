@@ -84,7 +84,7 @@ def _loop(work: ChunkWork, context: StepContext, cleanup: ExitStack) -> Loop:
         can_undo=target.kind != "python",
         ledger=ledger,
         checkpoint=checkpoint,
-        before_writing=partial(note_writing, context),
+        before_writing=partial(note_writing, work, context),
         size=work.size,
         retries=retries,
         new_skips=partial(Skips, work.tolerance.skip_limit, faults, masker(task.secrets)),

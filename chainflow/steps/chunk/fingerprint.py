@@ -26,8 +26,8 @@ WRITER = "the writer"
 TARGET_DATABASE = "the database that it writes"
 _KEY, _PART = "the key", "the part"
 # Where the input, the output and the ledger are. A step that resumes finds out whether their content has moved too.
-_INPUT_FILE, _OUTPUT_FILE = "the input file", "the output file"
-_LOCATIONS = (_INPUT_FILE, _OUTPUT_FILE, TARGET_DATABASE)
+INPUT_FILE, _OUTPUT_FILE = "the input file", "the output file"
+_LOCATIONS = (INPUT_FILE, _OUTPUT_FILE, TARGET_DATABASE)
 
 FILE_KINDS = ("csv", "jsonl")
 _SQL_TOKEN = re.compile(
@@ -85,7 +85,7 @@ def fingerprint(
     if source.kind in FILE_KINDS:
         add("the reader", source.kind)
         if source.subject:
-            add(_INPUT_FILE, os.path.normpath(source.subject))
+            add(INPUT_FILE, os.path.normpath(source.subject))
     elif source.kind == "sql":
         add("the reader", f"sql `{' '.join(source.subject.split())}`", _tokens(source.subject))
         for name in sorted(_bound_names(source.subject) & params.keys()):

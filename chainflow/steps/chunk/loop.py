@@ -27,7 +27,7 @@ class Loop:
     can_undo: bool
     ledger: Ledger
     checkpoint: Checkpoint
-    before_writing: Callable[[], None]
+    before_writing: Callable[[Batch], None]
     size: int
     retries: Retries
     new_skips: Callable[[int], Skips]
@@ -71,7 +71,7 @@ class Loop:
         items = self.shaper.shaped(batch.items, lambda n, error: skips.add(batch.origin(n), "read", error))
         items, filtered = self._processed(items, batch, skips)
         if items:
-            self.before_writing()
+            self.before_writing(batch)
         tries = count(1)
 
         def commit() -> Checkpoint:

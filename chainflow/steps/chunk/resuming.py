@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from chainflow.connections.secrets import masker
 from chainflow.steps.chunk import ChunkWork
-from chainflow.steps.chunk.batch import CannotResume
+from chainflow.steps.chunk.batch import Batch, CannotResume
 from chainflow.steps.chunk.fingerprint import (
+    FILE_KINDS,
     LEDGER_NOTE,
     TARGET_DATABASE,
     WORK_NOTE,
@@ -49,7 +50,7 @@ def take_checkpoint(work: ChunkWork, context: StepContext, ledger: Ledger) -> Ch
     has_written = bool(found and found.write) or (not is_exact and note.get("has_written", False))
     notes = {
         LEDGER_NOTE: {"connection": target.connection},
-        WORK_NOTE: {"work": today, "has_written": has_written},
+        WORK_NOTE: note | {"work": today, "has_written": has_written},
     }
     if any(context.step_context.get(key) != value for key, value in notes.items()):
         context.step_context.update(notes)
@@ -57,10 +58,13 @@ def take_checkpoint(work: ChunkWork, context: StepContext, ledger: Ledger) -> Ch
     return replace(found or Checkpoint(route), work=today)
 
 
-def note_writing(context: StepContext) -> None:
+def note_writing(work: ChunkWork, context: StepContext, batch: Batch) -> None:
     """Tell the store before the first row is written, because its counters lag behind after a kill."""
     if not (note := context.step_context[WORK_NOTE])["has_written"]:
         note["has_written"] = True
+        if work.source.kind in FILE_KINDS:
+            # With these, a restart can tell another file from one that has moved.
+            note["first_lines"] = {key: batch.position[key] for key in ("lines", "digest")}
         context.save()
 
 
