@@ -76,9 +76,13 @@ class KeyChecks:
 
         The next chunk is all that comes after `end`, so if this holds for each, every row is read once.
         """
-        # SQLite may turn even a whole number into text before it compares it.
-        if self.queries.dialect != "sqlite" and all(type(value) is int for value in end):
-            return True
+        if all(type(value) is int for value in end):
+            if self.queries.dialect != "sqlite":
+                return True
+            # In a UNION, SQLite may turn even a whole number into text before it compares it.
+            if len(end) == 1:
+                summary = self.fetch(self.queries.summary_between(last, end))[0]
+                return tuple(summary) == (len(keys), keys[0][0], end[0])
         found = list(map(tuple, self.fetch(self.queries.keys_between(last, end, len(keys) + 1))))
         return found == keys or Counter(map(repr, found)) == Counter(map(repr, keys))
 

@@ -41,6 +41,12 @@ class KeyQueries:
         up_to_end = keyset.up_to(self.key, self._bound(end), self.dialect)
         return self._from_all(*self.key).where(self._start(last), up_to_end).limit(limit)
 
+    def summary_between(self, last: Key | None, end: Key) -> Query:
+        """Selects the count, the least and the greatest of `keys_between`, for a key of one column."""
+        summary = sa.func.count(), sa.func.min(self.key[0]), sa.func.max(self.key[0])
+        up_to_end = keyset.up_to(self.key, self._bound(end), self.dialect)
+        return self._from_all(*summary).where(self._start(last), up_to_end)
+
     def count_with_key(self, key: Key) -> Query:
         return self._from_all(sa.func.count()).where(keyset.equal(self.key, self._bound(key)))
 

@@ -215,6 +215,18 @@ def test_ranges_of_a_float_hold_every_row_once_though_it_is_no_good_as_a_key(fil
     assert sorted(n for part in parts for n in part) == bench.ids
 
 
+def test_a_union_of_numbers_and_text_is_read_whole_or_refused(filled):
+    bench = filled("sqlite", "TEXT", "'1'|'30'|'a'")
+    bench.sql("CREATE TABLE u (k INTEGER, id INTEGER)", "INSERT INTO u VALUES (2, 3), (10, 4), (40, 5)")
+    bench.ids = list(range(6))
+    # Which affinity the column has depends on SQLite's version.
+    try:
+        outcome = ids_read(bench, ["k"], query="SELECT * FROM u UNION ALL SELECT * FROM t")
+    except StepFailed as error:
+        outcome = str(error).partition(":")[0]
+    assert outcome in (bench.ids, "cannot read by the key k")
+
+
 def test_a_range_that_the_key_orders_backwards_is_refused(filled):
     bench = filled("sqlite", "TEXT", "5|9|10|20")
     with pytest.raises(StepFailed, match="other parts overlap"):
