@@ -1,0 +1,48 @@
+"""Whenever an instance succeeds, its target holds exactly its source's rows. tests/soak.py tries many more seeds."""
+
+from collections import Counter
+
+import pytest
+
+from tests.faults.loads.scenario import SQL_READERS, all_features, choose
+from tests.faults.loads.trial import play
+
+SERVERS = {"postgresql": "postgres_server", "mariadb": "mariadb_server"}
+# A change to `choose` changes what each seed means. The tests below then say what the sample has lost.
+MORE_RANGES, DROPPED_READER = 10506, 9101
+SEEDS = (411, 857, 2282, 2592, 3325, 3577, 7144, 7721, 8937, 9700, MORE_RANGES, DROPPED_READER)
+# Each is a variant of a type that the sample has.
+KEYS_LEFT_TO_THE_SOAK = ("huge int", "collated text", "date", "zoned timestamp", "double")
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_disturbed_load_ends_with_exactly_the_rows_of_its_source(project, request, seed):
+    scenario = choose(seed)
+    events = play(project, scenario, lambda kind: request.getfixturevalue(SERVERS[kind]))
+    assert events >= Counter(fault.kind for fault in scenario.faults), "a fault did not land"
+
+
+def test_the_sample_covers_every_dimension():
+    covered = set().union(*(choose(seed).features() for seed in SEEDS))
+    assert all_features() - covered <= {("key", name) for name in KEYS_LEFT_TO_THE_SOAK}
+
+
+def test_the_sample_splits_a_half_done_insert_into_more_ranges():
+    scenario = choose(MORE_RANGES)
+    load, fault = scenario.load, scenario.faults[0]
+    assert (load.partition, scenario.writer) == ("ranges", "insert")
+    assert fault.edited.parts > load.parts
+    assert fault.recovery in ("run", "restart")
+
+
+def test_the_sample_drops_the_connection_of_a_reader_that_has_no_retries():
+    scenario = choose(DROPPED_READER)
+    assert scenario.load.reader in SQL_READERS
+    assert (scenario.source, scenario.faults[0].kind) == ("postgresql", "drop connections")
+    assert not scenario.has_retries
+
+
+def test_a_seed_always_means_the_same():
+    assert choose(1) == choose(1) != choose(2)
+    assert choose(1).rows() == choose(1).rows()
