@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Callable
 
 from lark import UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
@@ -42,10 +43,12 @@ _WANTED = {
     "DOT": ["'.ERROR_CODE'"],
     "$END": ["the end of the rule"],
 }
+_NAME = r'\w[\w$#-]*+|"[^"\n]++"'
+_NAMES = re.compile(rf"(?:{_NAME})(?:\s*+,\s*+(?:{_NAME}))*+")
 _WORD = re.compile(r"""\w+|'[^'\n]*'|"[^"\n]*"|[-=<>!&|]+|\S""")
 
 
-def describe_mistake(error: UnexpectedInput, text: str) -> TextError:
+def describe_mistake(error: UnexpectedInput, text: str, is_step: Callable[[str], object]) -> TextError:
     assert isinstance(error, UnexpectedToken | UnexpectedCharacters)
     accepted = error.interactive_parser.accepts()  # type: ignore[no-untyped-call]
     if "BIND" in accepted:
@@ -57,10 +60,22 @@ def describe_mistake(error: UnexpectedInput, text: str) -> TextError:
     found = None if at_end else _WORD.search(text, error.pos_in_stream or 0)
     if found is None:
         return TextError(f"the rule ends here, but {choices} must follow.", len(text))
-    advice = _advice(found[0], text[: found.start()], wanted)
+    advice = _missing_start(text[found.start() :], wanted, is_step) or _advice(
+        found[0], text[: found.start()], wanted
+    )
     return TextError(
         f"expected {choices}, but found '{found[0][:60]}'.{advice}", found.start(), len(found[0])
     )
+
+
+def _missing_start(rest: str, wanted: list[str], is_step: Callable[[str], object]) -> str:
+    """Return advice for an action that only names steps. A name like step1 is no misspelling of STOP."""
+    if "START" not in wanted or not _NAMES.fullmatch(rest := rest.strip()):
+        return ""
+    first = re.findall(_NAME, rest)[0]
+    if not is_step(first.strip('"')) and difflib.get_close_matches(rest.upper()[:60], ["END"]):
+        return ""
+    return f" To start a step, write 'START {' '.join(rest.split())[:200]}'."
 
 
 def _advice(found: str, before: str, wanted: list[str]) -> str:

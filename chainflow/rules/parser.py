@@ -133,7 +133,7 @@ class _Builder(SqlBuilder):
         try:
             condition, arrow, action = self._parse(without_subqueries(text), "grammar.lark", "sql_form.lark")
         except UnexpectedInput as error:
-            raise describe_mistake(error, text) from None
+            raise describe_mistake(error, text, self._names.find) from None
         return guarded(condition), arrow, action
 
     def _parse(self, text: str, *grammars: str) -> _Parsed:

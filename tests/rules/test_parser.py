@@ -145,3 +145,19 @@ def test_patterns_may_stand_for_only_so_many_tests(monkeypatch):
     assert mistakes("ANY(*) FAILED -> END\n" * 4) == [
         ("*", "patterns stand for over 10 tests in all. Split the chain.")
     ]
+
+
+@pytest.mark.parametrize(
+    ("action", "advice"),
+    [
+        ("step1", "write 'START step1'."),
+        ('"step1", send', """write 'START "step1", send'."""),
+        ("send", "write 'START send'."),
+        ("stage", "write 'START stage'."),
+        ("EDN", "Did you mean END?"),
+        ("STPO step1", "Did you mean STOP?"),
+    ],
+)
+def test_an_action_that_only_names_steps_lacks_start(action, advice):
+    _, (mistake,) = RuleReader(["step1", "send"]).read(f"TRUE -> {action}")
+    assert str(mistake).endswith(advice)
