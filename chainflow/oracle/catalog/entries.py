@@ -34,6 +34,8 @@ class Entry:
     # Why the script may define it otherwise than this.
     doubt: Doubt | None = None
     dropped: bool = False
+    # The zone that the script had set for the session when this got its start.
+    session_zone: Text | None = None
 
     def text(self, attribute: str) -> str:
         value = self.attributes.get(attribute)
@@ -86,6 +88,8 @@ class Catalog:
     # Programs, jobs, schedules and file watchers.
     others: dict[tuple[Kind, str], Entry] = field(default_factory=dict)
     passwords: set[str] = field(default_factory=set)
+    # The Scheduler's attribute default_timezone.
+    default_zone: Text | None = None
     # Those that belong to no one chain.
     problems: list[Problem] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)

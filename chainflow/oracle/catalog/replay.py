@@ -88,6 +88,9 @@ class _Player:
                 self._set(given, "enabled", procedure == "ENABLE")
             case "SET_ATTRIBUTE" | "SET_ATTRIBUTE_NULL":
                 self._set(given, given.text("attribute").value.strip().lower(), given.value("value"))
+            case "SET_SCHEDULER_ATTRIBUTE":
+                if given.text("attribute").value.strip().lower() == "default_timezone":
+                    self._catalog.default_zone = None if given.value("value") is None else given.text("value")
             case "CREATE_CREDENTIAL":
                 self._catalog.passwords.add(given.text("password").value)
             case _:
@@ -216,7 +219,9 @@ class _Player:
         name = self._catalog.resolved(read_name(given.text(f"{kind.replace(' ', '_')}_name")))
         earlier = self._catalog.others.get((kind, name.key))
         doubt = given.call.guards[-1] if earlier and given.call.guards else name.doubt
-        self._catalog.others[kind, name.key] = Entry(kind, name, _attributes(given), doubt=doubt)
+        self._catalog.others[kind, name.key] = Entry(
+            kind, name, _attributes(given), doubt=doubt, session_zone=given.call.session_zone
+        )
         if kind == "job":
             self._use(read_name(given.text("job_action")))
 
@@ -239,6 +244,10 @@ class _Player:
                 entry.attributes |= {"event_condition": value, "queue_spec": given.value("value2")}
             else:
                 entry.attributes[attribute] = value
+            # A job with no start gets one when it is enabled.
+            gets_a_start = attribute == "enabled" and value and entry.attributes.get("start_date") is None
+            if attribute == "start_date" or gets_a_start:
+                entry.session_zone = given.call.session_zone
             if attribute == "enabled" and value:
                 self._use(name)
 

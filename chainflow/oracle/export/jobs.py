@@ -19,7 +19,8 @@ from chainflow.definitions.settings import Settings
 from chainflow.oracle.export import cron
 from chainflow.oracle.export.rules import Inexpressible
 from chainflow.oracle.plsql.names import identifier
-from chainflow.oracle.translation.jobs import NEUTRAL_START, ORACLE_RETRIES
+from chainflow.oracle.translation.dates import NEUTRAL_START
+from chainflow.oracle.translation.jobs import ORACLE_RETRIES
 from chainflow.oracle.translation.mail import EVENTS, PLACEHOLDERS
 
 _LIMITS = ("max_runs", "max_failures", "schedule_limit", "max_run_duration")

@@ -19,7 +19,7 @@ _PRECEDENCE = {
 }
 _SIGN = 7
 _CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None}
-_INTERVAL_UNITS = ("DAY", "HOUR", "MINUTE", "SECOND")
+_INTERVAL_UNITS = ("DAY", "HOUR", "MINUTE", "SECOND", "YEAR", "MONTH")
 _END = Token(EOF, EOF, "", 0)
 
 # Cuts a stretch of a string at SQL*Plus's substitution variables.
@@ -71,6 +71,11 @@ class _Reader:
         """An expression whose operators all bind tighter than `floor`."""
         first = self._peek()
         left = self._operand(depth)
+        if self._accept("AT"):
+            self._expect("TIME")
+            self._expect("ZONE")
+            zone = self._operand(depth + 1)
+            left = Operation(self._since(first), "AT TIME ZONE", (left, zone))
         while (precedence := _PRECEDENCE.get(operator := self._peek().key, 0)) > floor:
             depth += 1
             operands = [left]
@@ -116,10 +121,28 @@ class _Reader:
         if not self._accept("("):
             return Reference(self._since(first), parts)
         operands = [] if self._peek().key == ")" else [self._above(0, depth + 1)]
+        if parts == ("CAST",) and self._accept("AS"):
+            name = f"CAST AS {self._type_name()}"
+            return Operation(self._since(first), name, tuple(operands))
         while self._accept(","):
             operands.append(self._above(0, depth + 1))
         self._expect(")")
         return Operation(self._since(first), ".".join(parts).removeprefix("SYS."), tuple(operands))
+
+    def _type_name(self) -> str:
+        """Read the type that ends a CAST, and its closing parenthesis. Sizes are left out."""
+        words = []
+        while not self._accept(")"):
+            if self._accept("("):
+                self._expect(NUMBER)
+                any(map(self._accept, ("CHAR", "BYTE")))
+                self._expect(")")
+            elif self._peek().kind == WORD:
+                words.append(self._peek().key)
+                self._index += 1
+            else:
+                raise _Unreadable
+        return " ".join(words)
 
     def _interval_unit(self) -> str:
         """The leading unit of `DAY(3) TO SECOND`, which is all that its text needs to be read."""

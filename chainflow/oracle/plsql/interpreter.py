@@ -16,6 +16,9 @@ from chainflow.oracle.plsql.values import as_text, doubt_of, evaluate
 # Work done in loops and procedures, in statements. Past it they are no longer followed.
 MAX_EFFORT = 100_000
 MAX_CALL_DEPTH = 80
+_MOST_WHILE_ROUNDS = 10_000
+_ALTERS_SESSION = re.compile(r"\s*ALTER\s+SESSION\b", re.IGNORECASE)
+_TIME_ZONE = re.compile(r"\bTIME_ZONE\s*=\s*(?:'([^']*)'|([^\s;]+))", re.IGNORECASE)
 _CHANGES_A_CHAIN = re.compile(
     r"DBMS_SCHEDULER\s*\.\s*(?:DEFINE_CHAIN|DROP_CHAIN_|ALTER_CHAIN)", re.IGNORECASE
 )
@@ -30,6 +33,8 @@ class Call:
     # Which of the scripts' top-level statements made it.
     unit: int
     in_handler: bool
+    # The zone that ALTER SESSION has set, if any.
+    session_zone: Text | None = None
 
 
 def calls_made(units: Sequence[Unit]) -> list[Call | Doubt]:
@@ -63,6 +68,27 @@ def _leading_to_scheduler(routines: Iterable[Routine]) -> set[str]:
     return found
 
 
+def _loop_values(loop: syntax.Loop, scope: Scope) -> tuple[int, Iterable[Value]] | None:
+    """Return how many values a FOR loop goes through, and those values, if they are known."""
+    if loop.bounds:
+        low, high = (evaluate(bound, scope.value_of) for bound in loop.bounds)
+        if isinstance(low, Fraction) and isinstance(high, Fraction):
+            numbers = range(round(low), round(high) + 1)[:: -1 if loop.reverse else 1]
+            return round(high - low), map(Fraction, numbers)
+    elif loop.source and isinstance(source := evaluate(loop.source, scope.value_of), syntax.Collection):
+        return len(source.elements), source.values
+    return None
+
+
+def _collections_indexed(arguments: Iterable[syntax.Expression], scope: Scope) -> Iterator[tuple[str, ...]]:
+    """Yield the name of the collection for each argument like `list(i)`."""
+    for each in arguments:
+        if isinstance(each, syntax.Operation):
+            name = syntax.Reference(each.place, tuple(each.name.split(".")))
+            if isinstance(scope.value_of(name), syntax.Collection):
+                yield name.parts
+
+
 class _Interpreter:
     def __init__(self, units: Sequence[Unit]) -> None:
         self._units = units
@@ -70,6 +96,7 @@ class _Interpreter:
         self._relevant = _leading_to_scheduler(routine for unit in units for routine in _routines(unit))
         self._made: list[Call | Doubt] = []
         self._unit = 0
+        self._session_zone: Text | None = None
         self._effort = 0
         self._depth = 0
         self._matters = self._in_handler = self._repeating = False
@@ -85,7 +112,7 @@ class _Interpreter:
         called = set(self._called())
         for self._unit, unit in enumerate(self._units):  # noqa: B020
             scope = self._store(unit)
-            if not isinstance(unit, Routine):
+            if not isinstance(unit, Routine | syntax.Variable):
                 main = replace(unit.block, declarations=()) if isinstance(unit, syntax.Package) else unit
                 self._matters = not self._relevant.isdisjoint(Body((main,)).callees)
                 # Other code matters only for what it may do to the variables of packages.
@@ -99,6 +126,8 @@ class _Interpreter:
 
     def _called(self) -> Iterator[Routine]:
         for unit in self._units:
+            if isinstance(unit, syntax.Variable):
+                continue
             scope = self._schema.packages[unit.name] if isinstance(unit, syntax.Package) else self._schema
             for each in syntax.walk([unit.block if isinstance(unit, Routine | syntax.Package) else unit]):
                 if isinstance(each, Invocation):
@@ -109,7 +138,7 @@ class _Interpreter:
             package = self._schema.packages.setdefault(unit.name, Scope(self._schema))
             package.declare(unit.block.declarations)
             return package
-        self._schema.declare(_routines(unit))
+        self._schema.declare([unit] if isinstance(unit, syntax.Variable) else _routines(unit))
         return self._schema
 
     def _enter_unasked(self, routine: Routine, scope: Scope) -> None:
@@ -138,15 +167,21 @@ class _Interpreter:
             case Invocation(arguments=arguments) if statement.is_to_scheduler:
                 values = tuple(evaluate(argument.value, scope.value_of) for argument in arguments)
                 guards = self._guards + self._detours
-                self._made.append(Call(statement, values, guards, self._unit, self._in_handler))
+                self._made.append(
+                    Call(statement, values, guards, self._unit, self._in_handler, self._session_zone)
+                )
             case Invocation():
                 self._invoke(statement, scope)
             case syntax.Assignment(target, expression):
                 value = evaluate(expression, scope.value_of)
                 self._effort += len(value.pieces) // 100 if isinstance(value, Text) else 0
+                self._effort += len(value.elements) // 100 if isinstance(value, syntax.Collection) else 0
                 scope.assign(target, value)
             case syntax.Dynamic(place, code):
-                if _CHANGES_A_CHAIN.search(as_text(evaluate(code, scope.value_of), place).value):
+                text = as_text(evaluate(code, scope.value_of), place)
+                if _ALTERS_SESSION.match(text.value):
+                    self._alter_session(text)
+                elif _CHANGES_A_CHAIN.search(text.value):
                     self._made.append(Doubt(place, "this runs code that is put together as text"))
             case syntax.Jump(place, word) if word in ("RETURN", "GOTO") and not self._in_handler:
                 if word == "RETURN" and self._guards == self._entered_with:
@@ -161,6 +196,17 @@ class _Interpreter:
                 self._loop(statement, scope)
             case Block():
                 self._block(statement, Scope(scope))
+
+    def _alter_session(self, code: Text) -> None:
+        if not (found := _TIME_ZONE.search(code.value)):
+            return
+        place = code.place_of(found.start(), len("TIME_ZONE"))
+        if doubt := code.doubt or next(iter(self._guards), None):
+            self._session_zone = Text.doubted(doubt)
+        elif (zone := found[1] or found[2] or "").upper() == "LOCAL":
+            self._session_zone = None
+        else:
+            self._session_zone = Text.at(zone, place)
 
     def _block(self, block: Block, scope: Scope) -> None:
         scope.declare(block.declarations)
@@ -196,26 +242,37 @@ class _Interpreter:
 
     def _loop(self, loop: syntax.Loop, scope: Scope) -> None:
         inner = Scope(scope)
-        low, high = (
-            (evaluate(bound, scope.value_of) for bound in loop.bounds) if loop.bounds else (None, None)
-        )
         reason = "what this loop goes through is known only when the script runs"
-        if isinstance(low, Fraction) and isinstance(high, Fraction) and not loop.body.jumps:
+        if not loop.body.jumps and (values := _loop_values(loop, scope)) is not None:
+            ahead, items = values
             with self._repetition():
-                for number in range(round(low), round(high) + 1)[:: -1 if loop.reverse else 1]:
-                    if not self._can_follow(round(high - low) if number == round(low) else 0):
+                for value in items:
+                    if not self._can_follow(ahead):
                         break
-                    self._effort += 1
-                    inner.slots[loop.variable or ""] = Slot(Fraction(number))
+                    self._effort, ahead = self._effort + 1, 0
+                    inner.slots[loop.variable or ""] = Slot(value)
                     self._execute(loop.body, inner)
                 else:
                     return
             reason = "this loop is too long to follow"
+        elif not loop.body.jumps and loop.condition and self._follow_while(loop.condition, loop.body, inner):
+            return
         doubt = Doubt(loop.place, reason)
         inner.slots[loop.variable or ""] = Slot(Text.doubted(doubt))
         scope.forget(loop.body.assigned, doubt)
         with self._perhaps(scope, doubt):
             self._execute(loop.body, inner)
+
+    def _follow_while(self, condition: syntax.Expression, body: Body, scope: Scope) -> bool:
+        """Run a WHILE loop for as long as its condition is known. Return whether it came to its end."""
+        with self._repetition():
+            for _ in range(_MOST_WHILE_ROUNDS):
+                truth = evaluate(condition, scope.value_of)
+                if truth is not True or not self._can_follow():
+                    return truth is False or truth is None
+                self._effort += 1
+                self._execute(body, scope)
+        return False
 
     def _invoke(self, call: Invocation, scope: Scope) -> None:
         known = scope.routines_named(call.parts)
@@ -229,6 +286,7 @@ class _Interpreter:
         if "DBMS_OUTPUT" not in call.parts:
             given = (each.value.parts for each in call.arguments if isinstance(each.value, syntax.Reference))
             scope.forget(given, doubt)
+            scope.forget(_collections_indexed((each.value for each in call.arguments), scope), doubt)
         for routine, home in known:
             home.forget(routine.body.assigned, doubt)
         return None
@@ -243,6 +301,9 @@ class _Interpreter:
         for name, expression in given.items():
             if isinstance(expression, syntax.Reference) and not inner.slots[name].constant:
                 scope.assign(expression.parts, inner.slots[name].value)
+        changed = (expression for name, expression in given.items() if not inner.slots[name].constant)
+        doubt = Doubt(call.place, f"{call.place.snippet} may change an element that it is given")
+        scope.forget(_collections_indexed(changed, scope), doubt)
 
     def _can_follow(self, ahead: int = 0) -> bool:
         return self._matters and self._effort + ahead < MAX_EFFORT and self._depth < MAX_CALL_DEPTH

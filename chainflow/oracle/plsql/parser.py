@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from chainflow.oracle.plsql import syntax
 from chainflow.oracle.plsql.expressions import Substitute, dotted_name, read_expression, span
+from chainflow.oracle.plsql.loop_sources import read_loop_source
 from chainflow.oracle.plsql.source import Place, Source
 from chainflow.oracle.plsql.syntax import SCHEDULER, Block, Body, Expression, Routine, Statement, Variable
 from chainflow.oracle.plsql.tokens import EOF, SLASH, STRING, WORD, Scanner, Token, closing_index, split_at
@@ -89,8 +90,14 @@ class Parser:
             return [syntax.Assignment(parts, self._expression(tokens[index + 1 :]))]
         end = closing_index(tokens, index) + 1 if following == "(" else index
         call = syntax.Invocation(self._place(tokens[: index or 1]), parts, ())
+        is_indexed = parts and following == "(" and not call.is_to_scheduler
+        if is_indexed and tokens[end:] and tokens[end].key in (":=", ".", "("):
+            self.pass_over(tokens)
+            return [self._element_assignment(parts, tokens, index, end)]
         if parts and end == len(tokens):
             inside = split_at(",", tokens[index + 1 : -1]) if end > index + 2 else []
+            if parts[1:] and parts[-1] in ("EXTEND", "DELETE", "TRIM") and not call.is_to_scheduler:
+                return self._collection_change(call, [each for each in inside if each])
             if not call.is_to_scheduler or self._is_well_formed(call, inside):
                 return [
                     syntax.Invocation(call.place, parts, tuple(map(self._argument, filter(None, inside))))
@@ -104,10 +111,44 @@ class Parser:
             return list(self._effects(tokens))
         return []
 
+    def collection_type(self, tokens: list[Token]) -> Variable | None:
+        """Read a declaration from the word TYPE on. Types other than collections give None."""
+        parts, index = dotted_name(tokens, 1)
+        keys = [token.key for token in tokens[index:] if token.key != "FORCE"]
+        if not parts or keys[1:2] not in (["TABLE"], ["VARRAY"], ["VARYING"]):
+            return None
+        place = self._place(tokens[1:index])
+        return Variable(place, parts[-1], syntax.Literal(place, syntax.CollectionType()), constant=True)
+
+    def _element_assignment(
+        self, name: tuple[str, ...], tokens: list[Token], opening: int, end: int
+    ) -> Statement:
+        """Read `list(i) := value`. Any other change within an element makes the whole list unknown."""
+        place, index, value = self._place(tokens[:end]), tokens[opening + 1 : end - 1], tokens[end + 1 :]
+        if tokens[end].key != ":=" or not index or not value:
+            return syntax.Assignment(name, syntax.Opaque(place))
+        operands = (syntax.Reference(place, name), self._expression(index), self._expression(value))
+        return syntax.Assignment(name, syntax.Operation(place, "SET ELEMENT", operands))
+
+    def _collection_change(self, call: syntax.Invocation, arguments: list[list[Token]]) -> list[Statement]:
+        """Read `list.EXTEND`, `.DELETE` or `.TRIM`. The last two could also be procedures of a package."""
+        owner = syntax.Reference(call.place, call.parts[:-1])
+        if call.parts[-1] == "EXTEND":
+            operands = (owner, *map(self._expression, arguments))
+            return [
+                syntax.Assignment(owner.parts, syntax.Operation(call.place, "EXTEND COLLECTION", operands))
+            ]
+        return [
+            syntax.Assignment(owner.parts, syntax.Opaque(call.place)),
+            syntax.Invocation(call.place, call.parts, tuple(map(self._argument, arguments))),
+        ]
+
     def pass_over(self, tokens: list[Token]) -> None:
         """A call that defines a chain must not be lost in what is skipped."""
         for first, dot, name in zip(tokens, tokens[1:], tokens[2:], strict=False):
-            if first.key == SCHEDULER and dot.key == "." and "_CHAIN" in name.key:
+            if first.key == "\ufffd" and dot.key == SCHEDULER:
+                self._complain(first, "this character is not UTF-8, and hides the call after it. Remove it.")
+            elif first.key == SCHEDULER and dot.key == "." and "_CHAIN" in name.key:
                 message = "this call stands inside another statement. Look for a missing ';' before it."
                 self._problems.append(self._place([first, name]).problem(message))
 
@@ -149,13 +190,19 @@ class Parser:
         while (key := self._scanner.peek().key) not in ("BEGIN", "END", *_ENDS_UNIT):
             if key in ("PROCEDURE", "FUNCTION"):
                 yield from filter(None, [self.routine()])
-            elif (tokens := self._header(";")) and key not in ("CURSOR", "TYPE", "SUBTYPE", "PRAGMA"):
+            elif key == "TYPE":
+                yield from filter(None, [self.collection_type(self._header(";"))])
+            elif (tokens := self._header(";")) and key not in ("CURSOR", "SUBTYPE", "PRAGMA"):
                 yield self._variable(tokens)
 
     def _variable(self, tokens: list[Token]) -> Variable:
         keys = [token.key for token in tokens]
         given = next((index + 1 for index, key in enumerate(keys) if key in (":=", "DEFAULT")), len(keys))
         value = self._expression(tokens[given:]) if tokens[given:] else None
+        declared_type = ".".join(dotted_name(tokens, 2 if "CONSTANT" in keys[:2] else 1)[0])
+        # A call of the variable's own type is its constructor, wherever that type is defined.
+        if isinstance(value, syntax.Operation) and value.name == declared_type != "TIMESTAMP":
+            value = syntax.Operation(value.place, "NEW COLLECTION", value.operands)
         name = tokens[0].name or ""
         return Variable(self._place(tokens[:1]), name, value, "CONSTANT" in keys[:2], "OUT" in keys[:3])
 
@@ -191,7 +238,12 @@ class Parser:
             bounds = None
             if len(ends) == 2 and all(ends):
                 bounds = self._expression(ends[0]), self._expression(ends[1])
-            loop = syntax.Loop(self._place(header or [opening]), self._body(), variable, bounds, reverse)
+            place = self._place(header or [opening])
+            source = (
+                read_loop_source(header[3:], place, self._expression) if variable and not reverse else None
+            )
+            condition = self._expression(header[1:]) if opening.key == "WHILE" and header[1:] else None
+            loop = syntax.Loop(place, self._body(), variable, bounds, reverse, source, condition)
             self._close(opening, loop)
             return loop
 

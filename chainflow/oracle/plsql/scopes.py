@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from chainflow.oracle.plsql.source import Doubt, Text
-from chainflow.oracle.plsql.syntax import Reference, Routine, Value, Variable
+from chainflow.oracle.plsql.syntax import Reference, Routine, Row, Value, Variable
 from chainflow.oracle.plsql.values import evaluate
 
 
@@ -42,6 +42,8 @@ class Scope:
         return slot.value
 
     def assign(self, name: tuple[str, ...], value: Value) -> None:
+        if name[1:] and (owner := self._slot(name[:-1])) and isinstance(owner.value, Row):
+            name, value = name[:-1], Row({**owner.value.columns, name[-1]: value})
         if (slot := self._slot(name)) and not slot.constant:
             slot.value = value
             for changed in self._watchers:

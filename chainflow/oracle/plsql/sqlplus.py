@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from chainflow.oracle.plsql.parser import Parser
-from chainflow.oracle.plsql.source import Doubt, Piece, Place, Source
-from chainflow.oracle.plsql.syntax import SCHEDULER, Unit
+from chainflow.oracle.plsql.source import Doubt, Piece, Place, Source, Text
+from chainflow.oracle.plsql.syntax import SCHEDULER, Dynamic, Literal, Unit
 from chainflow.oracle.plsql.tokens import EOF, SLASH, Scanner, Token
 from chainflow.protocols.errors import Problem, TextError
 
@@ -32,6 +32,7 @@ _DEFINE = re.compile(r"""DEF(?:I(?:NE?)?)?\s+(\w+)\s*=\s*(?:'([^']*)'|"([^"]*)"|
 _FORGET = re.compile(r"(?:UNDEF\w*|ACC\w*|COL\w*\s.*\sNEW_V\w*)\s+(\w+)", re.IGNORECASE)
 _SWITCH = re.compile(r"SET\s(?:.*\s)?(?:DEF(?:I(?:NE?)?)?|SCAN)\s+(ON|OFF)\b", re.IGNORECASE)
 _CONNECT = re.compile(r'CONN(?:E(?:CT?)?)?\s+[^\s/]+/("[^"]*"|[^\s@;]+)', re.IGNORECASE)
+_NEW_SESSION = re.compile(r"CONN(?:E(?:CT?)?)?(?=\s)", re.IGNORECASE)
 _INCLUDE = re.compile(r"(?:@@?|START\s)\s*\S+", re.IGNORECASE)
 _LOST_CALL = re.compile(r"""^[^'"!$]*?\b(DBMS_SCHEDULER\.\w+_CHAIN\w*)\s*\(""", re.IGNORECASE)
 _VARIABLE = re.compile(r"(&&?\w+\.?)")
@@ -82,6 +83,8 @@ class _Reader:
                 self._execute(first.end())
             elif word == "CREATE":
                 self._create()
+            elif word == "ALTER":
+                self._alter()
             elif word in _SQL and (plain := _PLAIN_SQL.match(self._text, first.end())):
                 self._scanner.move_to(plain.end())
             elif word in _SQL:
@@ -113,12 +116,28 @@ class _Reader:
             end = _LONE_SLASH.search(self._text, start)
             assert end
             self._scanner.move_to(end.end())
-        elif (kind := self._scanner.peek().key) not in _STORED:
+        elif (kind := self._scanner.peek().key) == "TYPE":
+            self.script.units += filter(None, [self._parser.collection_type(self._sql())])
+        elif kind not in _STORED:
             self._sql()
         elif unit := self._parser.package() if kind == "PACKAGE" else self._parser.routine():
             self.script.units.append(unit)
 
-    def _sql(self) -> None:
+    def _alter(self) -> None:
+        tokens = self._sql()
+        if [token.key for token in tokens[1:2]] == ["SESSION"]:
+            written = (
+                Piece(each.text, Place(self.script.source, each.start, len(each.text))) for each in tokens
+            )
+            pieces = [
+                part for piece in written for part in (*self._substitute(piece), piece._replace(text=" "))
+            ]
+            self._add_session_statement(Text(tuple(pieces)))
+
+    def _add_session_statement(self, code: Text) -> None:
+        self.script.units.append(Dynamic(code.place, Literal(code.place, code)))
+
+    def _sql(self) -> list[Token]:
         """With its semicolon forgotten, a statement still ends where PL/SQL begins."""
         tokens: list[Token] = [self._scanner.take()]
         while (token := self._scanner.peek()).key not in (";", SLASH, EOF):
@@ -126,6 +145,7 @@ class _Reader:
                 break
             tokens.append(self._scanner.take())
         self._parser.pass_over(tokens)
+        return tokens
 
     def _command(self, start: int) -> None:
         """A line of SQL*Plus's own, or of nothing that is known. Either may hold a lone quote."""
@@ -134,6 +154,9 @@ class _Reader:
         assert found
         self._scanner.move_to(found.end())
         line = found[0][:1000]
+        if connected := _NEW_SESSION.match(line):
+            place = self._place(start, connected, 0)
+            self._add_session_statement(Text.at("ALTER SESSION SET TIME_ZONE = LOCAL", place))
         if defined := _DEFINE.match(line):
             group = defined.lastindex or 0
             self._defined[defined[1].upper()] = Piece(defined[group], self._place(start, defined, group))

@@ -1,17 +1,43 @@
 """PL/SQL as data: only as much of it as decides which calls a script makes, and with what."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import cached_property
 
+from chainflow.oracle.plsql.date_functions import Months
 from chainflow.oracle.plsql.source import Place, Text
 
 SCHEDULER = "DBMS_SCHEDULER"
 
+
+@dataclass(frozen=True, eq=False)
+class Collection:
+    """A nested table, a varray or an associative array."""
+
+    elements: Mapping[int | str, "Value"]
+
+    @cached_property
+    def indexes(self) -> list[int | str]:
+        return sorted(self.elements)
+
+    @property
+    def values(self) -> list["Value"]:
+        return [self.elements[index] for index in self.indexes]
+
+
+class CollectionType:
+    """What the name of a collection's type stands for. Calling it makes a collection."""
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    columns: Mapping[str, "Value"]
+
+
 # None is NULL. What is not known, of whatever type, is a Text with a doubt.
-Value = Text | bool | Fraction | timedelta | datetime | None
+Value = Text | bool | Fraction | timedelta | Months | datetime | Collection | CollectionType | Row | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +97,7 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class Dynamic:
-    """EXECUTE IMMEDIATE."""
+    """EXECUTE IMMEDIATE, or an ALTER SESSION at the top level."""
 
     place: Place
     code: Expression
@@ -121,6 +147,10 @@ class Loop:
     variable: str | None = None
     bounds: tuple[Expression, Expression] | None = None
     reverse: bool = False
+    # The collection whose values the variable takes.
+    source: Expression | None = None
+    # That of a WHILE loop.
+    condition: Expression | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,7 +203,7 @@ class Package:
 
 Statement = Invocation | Assignment | Dynamic | Jump | Choice | Loop | Block
 # What stands at the top level of a script.
-Unit = Statement | Routine | Package
+Unit = Statement | Routine | Package | Variable
 
 
 def walk(statements: Iterable[Statement]) -> Iterator[Statement]:

@@ -26,7 +26,7 @@ def read_moment(text: str, model: str, _language: str = "") -> datetime:
     if "%y" not in pattern.lower() or len(fields := re.findall("%.", pattern)) != len(set(fields)):
         raise ValueError(model)
     moment = datetime.strptime(_PUNCTUATION.sub(" ", text).strip(), pattern)  # noqa: DTZ007
-    return moment.replace(tzinfo=_zone(zone[1])) if zone else moment
+    return moment.replace(tzinfo=read_time_zone(zone[1])) if zone else moment
 
 
 def read_timestamp(text: str) -> datetime:
@@ -36,6 +36,8 @@ def read_timestamp(text: str) -> datetime:
 
 def read_interval(text: str, leading: str = "DAY") -> timedelta:
     """`1 02:30:00` or `30`, whose first number is in the leading unit."""
+    if text.strip().startswith("-"):
+        return -read_interval(text.strip().lstrip("- "), leading)
     numbers = re.split("[ :]+", text.strip().removeprefix("+"))
     units = list(UNITS.values())[list(UNITS).index(leading) :]
     if len(numbers) > len(units):
@@ -51,7 +53,8 @@ def zone_named_in(expression: str) -> tzinfo | None:
     return None
 
 
-def _zone(name: str) -> tzinfo | None:
-    if name[0] in "+-":
+def read_time_zone(name: str) -> tzinfo | None:
+    """Read a region, or an offset like `-5:00`."""
+    if (name := name.strip()).startswith(("+", "-")):
         return datetime.strptime(name[0] + name[1:].zfill(5), "%z").tzinfo
     return read_zone(name)

@@ -8,13 +8,23 @@ from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
-from chainflow.oracle.plsql import times
+from chainflow.oracle.plsql import clock, collections, date_functions, times
+from chainflow.oracle.plsql.date_functions import Months
 from chainflow.oracle.plsql.source import Doubt, Place, Text
-from chainflow.oracle.plsql.syntax import Expression, Literal, Operation, Reference, Value
+from chainflow.oracle.plsql.syntax import (
+    Collection,
+    CollectionType,
+    Expression,
+    Literal,
+    Operation,
+    Reference,
+    Value,
+)
 
 # PL/SQL's own limits for a VARCHAR2 and a NUMBER. They also end a value that doubles in a loop.
 _LONGEST_TEXT = 32767
 _LARGEST_NUMBER = 10**38
+_ANY_TIME = datetime(2001, 1, 1)  # noqa: DTZ001
 
 _COMPARISONS = {
     "=": operator.eq,
@@ -39,13 +49,24 @@ def _spelled(value: object) -> str:
     raise TypeError("its spelling depends on the session")
 
 
-def _replaced(text: str, old: str, new: str = "") -> str:
+def _to_char(value: object, model: str | None = None) -> str:
+    if model is None:
+        return _spelled(value)
+    if not isinstance(value, datetime):
+        raise TypeError("only formats of dates are known")
+    return date_functions.formatted(value, model)
+
+
+def _replaced(text: str, old: str | None, new: str | None = None) -> str:
+    if old is None:
+        return text
+    new = new or ""
     if text.count(old) * len(new) > _LONGEST_TEXT:
         raise OverflowError
     return text.replace(old, new)
 
 
-# Each takes plain values, none of them NULL.
+# Each takes plain values. With a NULL among them the result is NULL, except for REPLACE's later ones.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "NOT": operator.not_,
     "NEGATIVE": operator.neg,
@@ -55,27 +76,67 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "REPLACE": _replaced,
     "LPAD": _left_padded,
     "CHR": lambda code: bytes([int(code)]).decode("ascii"),
-    "TO_CHAR": _spelled,
+    "TO_CHAR": _to_char,
+    "TO_NUMBER": lambda text: Fraction(int(_spelled(text))),
+    "TRUNC": date_functions.truncated,
+    "NEXT_DAY": date_functions.next_day,
+    "LAST_DAY": date_functions.last_day,
+    "ADD_MONTHS": date_functions.add_months,
+    "FROM_TZ": date_functions.from_tz,
+    "AT TIME ZONE": date_functions.at_time_zone,
+    **dict.fromkeys(("CAST AS DATE", "CAST AS TIMESTAMP"), date_functions.as_date),
+    "CAST AS TIMESTAMP WITH TIME ZONE": datetime.replace,
+    "NUMTOYMINTERVAL": date_functions.months_of,
+    **dict.fromkeys(("TO_YMINTERVAL", "INTERVAL YEAR"), date_functions.read_months),
+    "INTERVAL MONTH": partial(date_functions.read_months, leading="MONTH"),
     "TIMESTAMP": times.read_timestamp,
     **dict.fromkeys(("TO_DATE", "TO_TIMESTAMP", "TO_TIMESTAMP_TZ"), times.read_moment),
     "TO_DSINTERVAL": times.read_interval,
-    "NUMTODSINTERVAL": lambda amount, unit: timedelta(seconds=float(amount) * times.UNITS[unit.upper()]),
+    "NUMTODSINTERVAL": lambda amount, unit: timedelta(
+        seconds=float(amount) * times.UNITS[unit.strip().upper()]
+    ),
     **{f"INTERVAL {unit}": partial(times.read_interval, leading=unit) for unit in times.UNITS},
 }
+# What is raised by a function that is not known here, or one that Oracle would first convert values for.
+_NOT_KNOWN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_CONDITIONS = frozenset({"AND", "OR", "NOT", "IS NULL", "IS NOT NULL", *_COMPARISONS})
+_OPERATORS = frozenset({"||", *_CONDITIONS, *_ARITHMETIC})
+
+LookUp = Callable[[Reference], Value]
 
 
-def evaluate(expression: Expression, look_up: Callable[[Reference], Value]) -> Value:
-    match expression:
-        case Literal(value=value):
-            return value
-        case Reference():
-            return look_up(expression)
-        case Operation(place, name, operands):
-            try:
-                return _apply(name, [evaluate(operand, look_up) for operand in operands], place)
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-                pass  # A function that is not known here, or one that Oracle would first convert values for.
+def evaluate(expression: Expression, look_up: LookUp) -> Value:
+    try:
+        match expression:
+            case Literal(value=value):
+                return value
+            case Reference(place, parts):
+                return _named(parts, None, place, look_up)
+            case Operation(place, name, operands):
+                values = [evaluate(operand, look_up) for operand in operands]
+                if name in _OPERATORS or " " in name:
+                    return _apply(name, values, place)
+                return _named(tuple(name.split(".")), values, place, look_up)
+    except _NOT_KNOWN:
+        pass
     return Text.unknown(expression.place)
+
+
+def _named(parts: tuple[str, ...], arguments: list[Value] | None, place: Place, look_up: LookUp) -> Value:
+    """Return the value of a name. `arguments` is None if no parentheses follow it."""
+    name = ".".join(parts)
+    if name in clock.CLOCKS:
+        return clock.clock_value(name, place)
+    if parts[1:] and not doubt_of(owner := look_up(Reference(place, parts[:-1]))):
+        return collections.member(owner, parts[-1], arguments or [], place)
+    value = look_up(Reference(place, parts))
+    if arguments is None:
+        return value
+    if isinstance(value, Collection):
+        return collections.element(value, *arguments)
+    if isinstance(value, CollectionType) or name in collections.BUILT_IN_TYPES:
+        return collections.collection_of(*arguments)
+    return _apply(name, arguments, place)
 
 
 def doubt_of(value: Value) -> Doubt | None:
@@ -97,17 +158,26 @@ def _apply(name: str, values: list[Value], place: Place) -> Value:
         if sum(len(text.value) for text in texts) > _LONGEST_TEXT:
             raise OverflowError
         return Text.joined(texts) if texts else None
+    if name in collections.OPERATIONS:
+        return collections.OPERATIONS[name](*values)
+    if name in ("NVL", "COALESCE"):
+        first = next((value for value in values if value is not None), None)
+        # An unknown value may be NULL, unless it is a date that the clock gives.
+        is_sure = not doubt_of(first) or isinstance(clock.value_at(first, _ANY_TIME), datetime)
+        return first if is_sure else Text.unknown(place)
+    if _gives_null(name, values):
+        return None
     decisive = name == "OR"
     if name in ("AND", "OR") and any(value is decisive for value in values):
         return decisive
     if any(map(doubt_of, values)):
-        return Text.unknown(place)
-    if name in ("NVL", "COALESCE"):
-        return next((value for value in values if value is not None), None)
+        if name in _CONDITIONS:
+            return Text.unknown(place)
+        return clock.derived(partial(_apply_if_known, name, place), values, place)
     if name in ("IS NULL", "IS NOT NULL"):
         return (values[0] is None) == (name == "IS NULL")
     plain: list[Any] = [value.value if isinstance(value, Text) else value for value in values]
-    if None in plain and name in ("AND", "OR", "NOT", *_COMPARISONS, *_ARITHMETIC):
+    if None in plain and name in ("AND", "OR", *_COMPARISONS):
         return None
     if name in ("AND", "OR"):
         return not decisive
@@ -119,9 +189,31 @@ def _apply(name: str, values: list[Value], place: Place) -> Value:
     return (Text.at(result, place) if result else None) if isinstance(result, str) else result
 
 
+def _gives_null(name: str, values: list[Value]) -> bool:
+    is_strict = name in _FUNCTIONS or name in _ARITHMETIC or name.startswith("CAST AS ")
+    return is_strict and any(value is None for value in (values[:1] if name == "REPLACE" else values))
+
+
+def _apply_if_known(name: str, place: Place, values: list[Value]) -> Value:
+    try:
+        return Text.unknown(place) if any(map(doubt_of, values)) else _apply(name, values, place)
+    except _NOT_KNOWN:
+        return Text.unknown(place)
+
+
 def _calculate(name: str, left: Value, right: Value) -> Value:
+    if name == "+" and isinstance(right, datetime):
+        left, right = right, left
+    if isinstance(left, datetime) and isinstance(right, Months):
+        return date_functions.plus_months(left, {"+": 1, "-": -1}[name] * right.count)
     if isinstance(left, datetime) and isinstance(right, Fraction):
-        right = timedelta(seconds=round(right * times.UNITS["DAY"]))
+        left, right = date_functions.as_date(left), timedelta(seconds=round(right * times.UNITS["DAY"]))
+    if isinstance(left, datetime) and isinstance(right, datetime) and name == "-":
+        raise TypeError("this is a number for dates and an interval for timestamps")
+    if name in "*/" and isinstance(left, timedelta) and isinstance(right, Fraction):
+        return timedelta(seconds=round(_ARITHMETIC[name](Fraction(left.total_seconds()), right)))
+    if name == "*" and isinstance(left, Fraction) and isinstance(right, timedelta):
+        return _calculate(name, right, left)
     result = _ARITHMETIC[name](left, right)
     if not isinstance(result, Fraction | datetime | timedelta):
         raise TypeError

@@ -4,6 +4,7 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import NamedTuple
 
+from chainflow.oracle.plsql.clock import CLOCKS
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.source import Source, Text
 from chainflow.oracle.plsql.syntax import Expression, Operation, Reference
@@ -12,7 +13,6 @@ from chainflow.oracle.plsql.tokens import tokenize
 from chainflow.oracle.plsql.values import evaluate
 from chainflow.protocols.errors import TextError
 
-_CLOCKS = ("SYSDATE", "SYSTIMESTAMP", "CURRENT_DATE", "CURRENT_TIMESTAMP", "LOCALTIMESTAMP")
 _DAY, _HOUR, _MINUTE = UNITS["DAY"], UNITS["HOUR"], UNITS["MINUTE"]
 _FREQUENCIES = {7 * _DAY: "WEEKLY", _DAY: "DAILY", _HOUR: "HOURLY", _MINUTE: "MINUTELY", 1: "SECONDLY"}
 _TRUNCATIONS = {"DD": _DAY, "DDD": _DAY, "HH": _HOUR, "HH12": _HOUR, "HH24": _HOUR, "MI": _MINUTE}
@@ -26,7 +26,7 @@ class _Next(NamedTuple):
 
 
 def reads_the_clock(interval: str) -> bool:
-    return any(clock in interval.upper() for clock in _CLOCKS)
+    return any(clock in interval.upper() for clock in CLOCKS)
 
 
 def as_calendar(interval: str) -> str | None:
@@ -45,12 +45,6 @@ def as_calendar(interval: str) -> str | None:
     return ";".join(clauses)
 
 
-def time_of_day(moment: str) -> timedelta | None:
-    """That of an expression like `TRUNC(SYSDATE + 1) + 2/24`, whatever the day."""
-    found = _read(moment)
-    return timedelta(seconds=found.seconds % _DAY) if found and found.unit == _DAY else None
-
-
 def _read(text: str) -> _Next | None:
     try:
         tokens = [token for token in tokenize(text) if token.key != ";"]
@@ -61,7 +55,7 @@ def _read(text: str) -> _Next | None:
 
 def _next(expression: Expression) -> _Next | None:
     match expression:
-        case Reference(parts=(clock,)) if clock in _CLOCKS:
+        case Reference(parts=(clock,)) if clock in CLOCKS:
             return _Next()
         case Operation(name="TRUNC", operands=(moment, *model)) if len(model) <= 1:
             inner, spelled = _next(moment), _constant(model[0]) if model else None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from pydantic import ValidationError
@@ -14,17 +14,16 @@ from chainflow.calendars.schedule import Calendars, Definition, ever_fires
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.model import Scope
 from chainflow.oracle.catalog.entries import Entry
+from chainflow.oracle.plsql.date_functions import as_date
 from chainflow.oracle.plsql.names import read_name
 from chainflow.oracle.plsql.source import Text
-from chainflow.oracle.plsql.times import zone_named_in
 from chainflow.oracle.plsql.values import doubt_of
+from chainflow.oracle.translation.dates import dates_of, start_of
 from chainflow.oracle.translation.draft import Draft, Keys, first_reason
 from chainflow.oracle.translation.events import awaited
-from chainflow.oracle.translation.intervals import as_calendar, reads_the_clock, time_of_day
+from chainflow.oracle.translation.intervals import as_calendar, reads_the_clock
 from chainflow.oracle.translation.mail import subscriptions
 
-# Midnight on a Monday that is 1 January: from this start, Oracle fills in a calendar as we do with none.
-NEUTRAL_START = datetime(2001, 1, 1)  # noqa: DTZ001
 ORACLE_RETRIES = 6
 
 _HANDLED = (
@@ -66,6 +65,8 @@ def add_job(entry: Entry, draft: Draft) -> None:
     draft.file.setdefault("jobs", {})[name] = keys
     draft.places["jobs", name] = entry.name.place
     message = f"the job {name} is disabled. Once Oracle no longer fires it, remove 'enabled: false'."
+    if "schedule" in keys and "timezone" not in keys:
+        message += " It follows the workspace's clock unless you give it a 'timezone'."
     draft.remark(entry.name.place, "job", message)
     draft.report_others(entry, _HANDLED)
     if (job_class := entry.text("job_class")) and "DEFAULT_JOB_CLASS" not in job_class.upper():
@@ -93,44 +94,7 @@ def _timing(job: Entry, draft: Draft) -> Keys:
         message = f"'{interval}' became '{calendar}', which does not drift when a run starts late."
         draft.remark(schedule.place_of("repeat_interval"), "interval", message, Severity.NOTE)
         interval = calendar
-    return {"schedule": interval, **_dates(schedule, draft)}
-
-
-def _dates(schedule: Entry, draft: Draft) -> Keys:
-    keys: Keys = {}
-    start = schedule.attributes.get("start_date")
-    zone = start.tzinfo if isinstance(start, datetime) else None
-    if isinstance(start, Text) and start.doubt:
-        zone = zone_named_in(start.doubt.place.text)
-    if isinstance(zone, ZoneInfo):
-        keys["timezone"] = zone.key
-    elif zone and (offset := zone.utcoffset(None)) is not None:
-        hours, odd = divmod(offset, timedelta(hours=1))
-        keys |= (
-            {} if odd or not -12 <= hours <= 14 else {"timezone": f"Etc/GMT{-hours:+}" if hours else "UTC"}
-        )
-        message = f"the start of {schedule.name.written} has an offset but no region. Name its 'timezone'"
-        draft.remark(schedule.name.place, "schedule", f"{message} if it is to follow daylight saving.")
-    for key in ("start", "end"):
-        moment = schedule.attributes.get(f"{key}_date")
-        if isinstance(moment, datetime):
-            local = moment.replace(tzinfo=None) if moment.tzinfo == zone and "timezone" in keys else moment
-            keys |= {} if (key, local) == ("start", NEUTRAL_START) else {key: local.isoformat(" ")}
-        elif isinstance(moment, Text):
-            keys |= _without_a_date(key, moment, draft)
-    return keys
-
-
-def _without_a_date(key: str, moment: Text, draft: Draft) -> Keys:
-    message = f"this {key} is left out, since it names no date that can be read here."
-    if key == "start" and moment.doubt and (time := time_of_day(moment.doubt.place.text)):
-        draft.remark(
-            moment.place, "schedule", "only the time of day of this start is kept; its date is a stand-in."
-        )
-        return {"start": (NEUTRAL_START + time).isoformat(" ")}
-    advice = " An hour, minute or second that the schedule does not name is 0." if key == "start" else ""
-    draft.remark(moment.place, "schedule", message + advice)
-    return {}
+    return {"schedule": interval, **dates_of(schedule, interval, draft)}
 
 
 def _limits(job: Entry, draft: Draft) -> Keys:
@@ -146,7 +110,7 @@ def _limits(job: Entry, draft: Draft) -> Keys:
 def _checked(keys: Keys, draft: Draft) -> Keys:
     """A job that a chain file would refuse must not make the whole chain invalid."""
     definitions = {
-        entry.name.written: Definition(" ".join(entry.text("repeat_interval").split()), _start(entry))
+        entry.name.written: _definition(entry, draft)
         for entry in _schedules_behind(keys.get("schedule", ""), draft)
     }
     calendars = Calendars(definitions)
@@ -185,6 +149,11 @@ def _schedules_behind(expression: str, draft: Draft) -> Iterator[Entry]:
                 yield entry
 
 
-def _start(schedule: Entry) -> datetime | None:
-    start = schedule.attributes.get("start_date")
-    return start.replace(tzinfo=None) if isinstance(start, datetime) else None
+def _definition(schedule: Entry, draft: Draft) -> Definition:
+    calendar, start = (
+        " ".join(schedule.text("repeat_interval").split()),
+        schedule.attributes.get("start_date"),
+    )
+    return Definition(
+        calendar, as_date(start) if isinstance(start, datetime) else start_of(schedule, calendar, draft)
+    )

@@ -1,0 +1,63 @@
+"""Values that depend on the time at which a script is run, and on nothing else that is unknown."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone, tzinfo
+
+from chainflow.oracle.plsql.source import Doubt, Piece, Place, Text
+from chainflow.oracle.plsql.syntax import Value
+
+# These stand for zones that only the database knows. Compare them with `is`.
+SERVER_ZONE = timezone(timedelta(), "server")
+SESSION_ZONE = timezone(timedelta(), "session")
+
+CLOCKS: dict[str, tzinfo | None] = {
+    "SYSDATE": None,
+    "CURRENT_DATE": None,
+    "LOCALTIMESTAMP": None,
+    "CURRENT_TIMESTAMP": SESSION_ZONE,
+    "SYSTIMESTAMP": SERVER_ZONE,
+}
+# Ends a formula that grows in a loop.
+_MOST_OPERATIONS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class ClockDoubt(Doubt):
+    """A doubt that the time of the script's run would settle."""
+
+    value_at: Callable[[datetime], Value]
+    operations: int = 1
+
+
+def clock_value(name: str, place: Place) -> Text:
+    return _depending_on_clock(place, lambda now: now.replace(tzinfo=CLOCKS[name]), 1)
+
+
+def derived(operation: Callable[[list[Value]], Value], operands: Sequence[Value], place: Place) -> Text:
+    """Return the unknown result of an operation, with its formula if only the clock is unknown in it."""
+    doubts = [
+        piece.doubt for each in operands if isinstance(each, Text) for piece in each.pieces if piece.doubt
+    ]
+    size = 1 + sum(each.operations if isinstance(each, ClockDoubt) else _MOST_OPERATIONS for each in doubts)
+    if size > _MOST_OPERATIONS:
+        return Text.unknown(place)
+    return _depending_on_clock(place, lambda now: operation([value_at(each, now) for each in operands]), size)
+
+
+def value_at(value: Value, now: datetime) -> Value:
+    """Return what the value would be if the script ran at that time. Other doubts stay."""
+    if not isinstance(value, Text) or not isinstance(value.doubt, ClockDoubt):
+        return value
+    if len(value.pieces) == 1:
+        return value.doubt.value_at(now)
+    pieces: list[Piece] = []
+    for piece in value.pieces:
+        known = piece.doubt.value_at(now) if isinstance(piece.doubt, ClockDoubt) else None
+        pieces += known.pieces if isinstance(known, Text) else [piece]
+    return Text(tuple(pieces))
+
+
+def _depending_on_clock(place: Place, formula: Callable[[datetime], Value], size: int) -> Text:
+    reason = f"the value of {place.snippet} is known only when the script runs"
+    return Text.doubted(ClockDoubt(place, reason, formula, size))

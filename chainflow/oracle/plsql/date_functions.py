@@ -1,0 +1,96 @@
+"""Oracle's functions on dates. Each raises ValueError, TypeError or LookupError for what it cannot work out."""
+
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from fractions import Fraction
+
+from chainflow.oracle.plsql.times import read_time_zone
+from chainflow.rules.operations import date_format
+
+_WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+
+
+@dataclass(frozen=True)
+class Months:
+    """An INTERVAL YEAR TO MONTH."""
+
+    count: int
+
+
+def months_of(amount: Fraction, unit: str) -> Months:
+    return Months(round(amount * {"YEAR": 12, "MONTH": 1}[unit.strip().upper()]))
+
+
+def read_months(text: str, leading: str = "YEAR") -> Months:
+    """Read `1-6` or `3`, whose first number is in the leading unit."""
+    first, _, months = text.strip().removeprefix("-").partition("-")
+    count = months_of(Fraction(int(first)), leading).count + int(months or 0)
+    return Months(-count if text.strip().startswith("-") else count)
+
+
+def as_date(moment: datetime) -> datetime:
+    """Drop the zone, as Oracle does wherever the result is a DATE."""
+    return moment.replace(tzinfo=None)
+
+
+def truncated(moment: datetime, unit: str = "DD") -> datetime:
+    """Work as TRUNC does. The unit DAY is left out, since the session's territory says when a week begins."""
+    minute = as_date(moment).replace(second=0)
+    day = minute.replace(hour=0, minute=0)
+    match unit.strip().upper():
+        case "MI":
+            return minute
+        case "HH" | "HH12" | "HH24":
+            return minute.replace(minute=0)
+        case "DD" | "DDD" | "J":
+            return day
+        case "IW":
+            return day - timedelta(days=day.weekday())
+        case "MM" | "MON" | "MONTH" | "RM":
+            return day.replace(day=1)
+        case "Q":
+            return day.replace(day=1, month=day.month - (day.month - 1) % 3)
+        case "Y" | "YY" | "YYY" | "YYYY" | "SYYYY" | "YEAR" | "SYEAR":
+            return day.replace(day=1, month=1)
+    raise ValueError(unit)
+
+
+def next_day(moment: datetime, weekday: str) -> datetime:
+    """Work as NEXT_DAY does with an English name. What a number means depends on the session's territory."""
+    ahead = (_WEEKDAYS.index(weekday.strip()[:3].upper()) - moment.weekday() - 1) % 7 + 1
+    return as_date(moment) + timedelta(days=ahead)
+
+
+def last_day(moment: datetime) -> datetime:
+    return as_date(moment).replace(day=monthrange(moment.year, moment.month)[1])
+
+
+def add_months(moment: datetime, count: Fraction) -> datetime:
+    """Work as ADD_MONTHS does: the last day of a month leads to a last day."""
+    last = last_day(plus_months(moment.replace(day=1), int(count)))
+    return last if moment.day == last_day(moment).day else last.replace(day=min(moment.day, last.day))
+
+
+def plus_months(moment: datetime, count: int) -> datetime:
+    """Add an INTERVAL of months, which fails, as in Oracle, if that month has no such day."""
+    year, month = divmod(moment.year * 12 + moment.month - 1 + count, 12)
+    return moment.replace(year=year, month=month + 1)
+
+
+def from_tz(moment: datetime, zone: str) -> datetime:
+    return moment.replace(tzinfo=read_time_zone(zone))
+
+
+def at_time_zone(moment: datetime, zone: str) -> datetime:
+    if moment.tzinfo is None:
+        raise ValueError("the result depends on the session's zone")
+    return moment.astimezone(read_time_zone(zone))
+
+
+def formatted(moment: datetime, model: str) -> str:
+    """Work as TO_CHAR does, for formats that are all in upper case or have no names in them."""
+    pattern = date_format(model)
+    if "FM" in model.upper() or (not model.isupper() and any(f"%{name}" in pattern for name in "aAbBp")):
+        raise ValueError(model)
+    return moment.strftime(pattern).upper()
