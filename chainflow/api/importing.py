@@ -47,11 +47,12 @@ def import_scripts(
     targets: Sequence[str],
     connection: str | None = None,
     *,
+    encoding: str | None = None,
     force: bool = False,
     dry_run: bool = False,
 ) -> Import:
     """Raises Refused, with nothing written, if anything would be overwritten and `force` does not allow it."""
-    readings = read_scripts(folder, targets, connection)
+    readings = read_scripts(folder, targets, connection, encoding, for_import=True)
     drafts = {each.name: each.draft for each in readings.chains if each.chain and each.draft}
     files = _files(folder, list(drafts))
     settings = _Settings(folder, list(drafts.values()))

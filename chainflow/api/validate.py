@@ -67,6 +67,8 @@ def validate(
     With `fix`, the files are mended first. Oracle scripts are read together, and never changed.
     """
     scripts = {target: scripts_at(target) for target in targets}
+    # A chain often keeps its SQL in a folder of its own name.
+    scripts |= {each: [] for each in targets if Path(each).is_dir() and Workspace(folder).has_chain(each)}
     others = [target for target in targets if not scripts[target]]
     if others or not targets:
         yield from _validate_files(folder, others, budgets, fix)

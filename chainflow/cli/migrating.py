@@ -10,6 +10,7 @@ from chainflow.cli.options import Exit, folder, format_option, place_options, wo
 @click.command("import")
 @click.argument("files", nargs=-1, required=True)
 @click.option("--connection", metavar="NAME", help="The connection that PL/SQL runs on. [default: oracle]")
+@click.option("--encoding", metavar="NAME", help="The encoding of the files, like cp1252. [default: utf-8]")
 @click.option("--force", is_flag=True, help="Overwrite chains, programs and calendars of the same names.")
 @click.option("--dry-run", is_flag=True, help="Say what would be written, and write nothing.")
 @format_option()
@@ -19,14 +20,15 @@ def import_(
     ctx: click.Context,
     files: tuple[str, ...],
     connection: str | None,
+    encoding: str | None,
     force: bool,
     dry_run: bool,
     output: str,
 ) -> None:
     """Turn Oracle's DBMS_SCHEDULER scripts into chain files.
 
-    FILES are scripts, or CSV exports of USER_SCHEDULER_CHAIN_RULES and _STEPS. They are read together, in
-    their order. The chains go into the workspace, and their jobs arrive disabled.
+    FILES are scripts, folders of scripts, or CSV exports of USER_SCHEDULER_CHAIN_RULES and _STEPS. They are
+    read together, in their order. The chains go into the workspace, and their jobs arrive disabled.
     """
     from chainflow.api.importing import import_scripts
     from chainflow.cli.render import migration
@@ -34,7 +36,7 @@ def import_(
 
     new = workspace_option()
     place = Folder(Path(new).resolve()) if new and not Path(new).exists() else folder()
-    result = import_scripts(place, files, connection, force=force, dry_run=dry_run)
+    result = import_scripts(place, files, connection, encoding=encoding, force=force, dry_run=dry_run)
     migration.print_import(result, output, dry_run=dry_run)
     if result.left_out:
         ctx.exit(Exit.BAD_INPUT if any(each.problems for each in result.left_out) else Exit.FAILED)
@@ -51,13 +53,9 @@ def export(chain: str, output: str) -> None:
     refused, by name.
     """
     from chainflow.api.exporting import export_chain
-    from chainflow.cli.render.text import print_json
+    from chainflow.cli.render import migration
 
-    name, script = export_chain(folder(), chain)
-    if output == "json":
-        print_json({"chain": name, "script": script})
-    else:
-        click.echo(script.encode(), nl=False)
+    migration.print_export(*export_chain(folder(), chain), output)
 
 
 COMMANDS = (import_, export)

@@ -13,9 +13,10 @@ from chainflow.definitions.reading import MAX_PROBLEMS
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Remark
 from chainflow.oracle.catalog.replay import replay
 from chainflow.oracle.catalog.views import read_views
+from chainflow.oracle.garbled import garbled_arguments, problems_in_files, problems_in_structure
 from chainflow.oracle.plsql.interpreter import calls_made
 from chainflow.oracle.plsql.names import read_name
-from chainflow.oracle.plsql.source import Doubt, Place, Source, Text
+from chainflow.oracle.plsql.source import Doubt, Piece, Place, Source, Text
 from chainflow.oracle.plsql.sqlplus import read_script
 from chainflow.oracle.plsql.values import doubt_of
 from chainflow.oracle.translation.chains import draft_of
@@ -51,15 +52,22 @@ class Readings:
     remarks: list[Remark]
 
 
-def read_sources(sources: Sequence[Source], connection: str = DEFAULT_CONNECTION) -> Readings:
-    """The files are read as one script, in their order. Exports come last, since they show the outcome."""
+def read_sources(
+    sources: Sequence[Source], connection: str = DEFAULT_CONNECTION, *, for_import: bool = False
+) -> Readings:
+    """The files are read as one script, in their order. Exports come last, since they show the outcome.
+
+    With `for_import`, a chain whose files would hold garbled text is invalid.
+    """
     exports = [source for source in sources if PurePath(source.file).suffix.lower() in (".csv", ".tsv")]
     scripts = [read_script(source) for source in sources if source not in exports]
     catalog = Catalog(problems=[problem for script in scripts for problem in script.problems[:MAX_PROBLEMS]])
     catalog.passwords.update(*(script.passwords for script in scripts))
-    replay(calls_made([unit for script in scripts for unit in script.units]), catalog)
+    calls = calls_made([unit for script in scripts for unit in script.units])
+    replay(calls, catalog)
     read_views(exports, catalog)
-    reader = _Reader(catalog, connection, [place for script in scripts for place in script.includes])
+    includes = [place for script in scripts for place in script.includes]
+    reader = _Reader(catalog, connection, includes, garbled_arguments(calls) if for_import else None)
     readings = [reader.reading(entry) for entry in catalog.chains.values()]
     return Readings(readings or list(_without_a_chain(sources, catalog.problems)), catalog.remarks)
 
@@ -77,7 +85,11 @@ def _without_a_chain(sources: Sequence[Source], problems: list[Problem]) -> Iter
 
 
 class _Reader:
-    def __init__(self, catalog: Catalog, connection: str, includes: list[Place]) -> None:
+    def __init__(
+        self, catalog: Catalog, connection: str, includes: list[Place], garbled: list[Piece] | None
+    ) -> None:
+        # None if nothing is to be written.
+        self._garbled = garbled
         self._catalog = catalog
         self._connection = connection
         self._includes = includes
@@ -121,6 +133,9 @@ class _Reader:
             return reading
         draft = reading.draft = draft_of(entry, self._jobs[entry], self._catalog, self._connection)
         reading.problems, reading.remarks = draft.problems, [*_condensed(draft), *self._unfollowed(entry)]
+        reading.problems = problems_in_structure(draft) or reading.problems
+        if self._garbled is not None and not reading.problems:
+            reading.problems = problems_in_files(draft, self._garbled)
         nested = (self._by_name[keys["chain"]] for keys in draft.file["steps"].values() if "chain" in keys)
         if len(self._reading) <= MAX_NESTING:
             reading.doubts = [

@@ -19,7 +19,7 @@ from chainflow.definitions.reading import read_chain
 from chainflow.definitions.settings import Settings, read_settings, section
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Problem, suggest
 from chainflow.workspace.folder import CHAIN_SUFFIXES, Folder
-from chainflow.workspace.scripts import is_script, script_chain
+from chainflow.workspace.scripts import is_script, script_chain, scripts_at
 from chainflow.workspace.text import read_text
 
 
@@ -70,6 +70,9 @@ class Workspace:
         targets = [target] if isinstance(target, str) else target
         if all(map(is_script, targets)):
             return script_chain(self.folder, targets, name)
+        # A chain's name wins over a folder of the same name.
+        if all(map(scripts_at, targets)) and not any(self.has_chain(each) for each in targets):
+            return script_chain(self.folder, targets, name)
         if name or targets[1:]:
             raise BadInput("name one chain. Several files, and --chain, are for Oracle scripts only.")
         return self.chain(self.find(targets[0])[0])
@@ -118,6 +121,12 @@ class Workspace:
 
     def job_names(self) -> list[str]:
         return [holders[0][1] for holders in self._named["job"].values()]
+
+    def has_chain(self, wanted: str) -> bool:
+        try:
+            return bool(self.find(wanted))
+        except BadInput:
+            return False
 
     def _nested(self, parent: Path, wanted: str) -> Chain:
         """A file beside the parent comes first, so that a folder of chains can be moved as one."""

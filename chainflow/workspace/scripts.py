@@ -1,10 +1,11 @@
 """Read Oracle's scripts, and CSV exports of its views, in the place of chain files."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
-from chainflow.protocols.errors import BadInput, InvalidDefinition, suggest
+from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, suggest
 from chainflow.workspace.folder import Folder, chain_files_in
 from chainflow.workspace.text import read_text
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
     from chainflow.oracle.reading import Readings
 
-SCRIPT_SUFFIXES = (".sql", ".pls", ".plsql", ".pks", ".pkb", ".pck", ".prc", ".csv", ".tsv")
+_PLSQL_SUFFIXES = (".sql", ".pls", ".plsql", ".pks", ".pkb", ".pck", ".prc")
+SCRIPT_SUFFIXES = (*_PLSQL_SUFFIXES, ".csv", ".tsv")
 
 
 def is_script(target: str) -> bool:
@@ -20,27 +22,36 @@ def is_script(target: str) -> bool:
 
 
 def scripts_at(target: str) -> list[str]:
-    """The script itself, or the scripts in a folder that has no chain files."""
+    """The script itself, or the scripts in and below a folder that has no chain files."""
     if not (path := Path(target)).is_dir():
         return [target] if is_script(target) else []
-    if (path / "chains").is_dir() or chain_files_in(path):
+    if chain_files_in(path) or Folder(path).chain_files():
         return []
-    return sorted(str(file) for file in path.iterdir() if file.suffix.lower() == ".sql")
+    return [str(file) for file in _scripts_below(path)]
 
 
-def read_scripts(folder: Folder, targets: Iterable[str], connection: str | None = None) -> "Readings":
+def read_scripts(
+    folder: Folder,
+    targets: Iterable[str],
+    connection: str | None = None,
+    encoding: str | None = None,
+    *,
+    for_import: bool = False,
+) -> "Readings":
     """The files together make up the chains, so one that cannot be read is the only result."""
     from chainflow.oracle.plsql.source import Source
     from chainflow.oracle.reading import DEFAULT_CONNECTION, Reading, Readings, read_sources
 
     sources, unreadable = [], []
-    for file in dict.fromkeys(_file(folder, target) for target in targets):
+    for file in dict.fromkeys(file for target in targets for file in _files(folder, target)):
         label = folder.label(file)
         try:
-            sources.append(Source(read_text(file, label), label))
+            sources.append(Source(_read_script(file, label, encoding or "utf-8"), label))
         except InvalidDefinition as error:
             unreadable.append(Reading(file.stem, label, problems=error.problems))
-    return Readings(unreadable, []) if unreadable else read_sources(sources, connection or DEFAULT_CONNECTION)
+    if unreadable:
+        return Readings(unreadable, [])
+    return read_sources(sources, connection or DEFAULT_CONNECTION, for_import=for_import)
 
 
 def script_chain(folder: Folder, targets: Iterable[str], name: str | None = None) -> "Chain":
@@ -62,8 +73,42 @@ def script_chain(folder: Folder, targets: Iterable[str], name: str | None = None
     return found[0].chain
 
 
-def _file(folder: Folder, target: str) -> Path:
-    for path in (Path(target), folder.root / target):
-        if path.exists():
-            return path.parent.resolve() / path.name
-    raise BadInput(f"there is no file '{target}'.")
+def _read_script(file: Path, label: str, encoding: str) -> str:
+    """Bytes that do not fit the encoding become U+FFFD, which is refused later wherever it would matter."""
+    try:
+        text = read_text(file, label, encoding, errors="replace").removeprefix("\ufeff")
+    except (LookupError, ValueError):
+        raise BadInput(
+            f"'{encoding}' is not a known encoding. Name one like cp1252, latin-1, cp1251, cp949 or shift_jis."
+        ) from None
+    if "\0" in text[:20]:
+        message = (
+            "this file has NUL bytes, as UTF-16 does. Save it as UTF-8, or import it with --encoding utf-16."
+        )
+        raise InvalidDefinition([Problem(Position(label), message)])
+    return text
+
+
+def _files(folder: Folder, target: str) -> list[Path]:
+    path = next((each for each in (Path(target), folder.root / target) if each.exists()), None)
+    if path is None:
+        raise BadInput(f"there is no file '{target}'.")
+    files = _scripts_below(path) if path.is_dir() else [path]
+    if not files:
+        raise BadInput(
+            f"there is no script in or below '{target}'. Scripts end in {', '.join(_PLSQL_SUFFIXES)}."
+        )
+    return [file.parent.resolve() / file.name for file in files]
+
+
+def _scripts_below(top: Path) -> list[Path]:
+    """Return the scripts in the order of their paths. Hidden files and folders are left out."""
+    found: list[Path] = []
+    for parent, folders, files in os.walk(top, onerror=_refuse_unreadable):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in files if not name.startswith(".")]
+    return sorted(file for file in found if file.suffix.lower() in _PLSQL_SUFFIXES)
+
+
+def _refuse_unreadable(error: OSError) -> NoReturn:
+    raise BadInput(f"cannot read the folder '{error.filename}': {error.strerror}.")

@@ -6,12 +6,12 @@ from chainflow.definitions.document import MAX_FILE_BYTES
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem
 
 
-def read_text(file: Path, label: str) -> str:
+def read_text(file: Path, label: str, encoding: str = "utf-8-sig", errors: str = "strict") -> str:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) <= MAX_FILE_BYTES:
-            return content.decode("utf-8-sig")
+            return content.decode(encoding, errors)
         problem = Problem(
             Position(label), f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it."
         )

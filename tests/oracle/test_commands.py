@@ -99,7 +99,7 @@ def test_export_brings_nested_chains_along(project):
     project.one_step({"chain": "inner"})
     project.chain("steps: {a: {run: x}}\nrules: [TRUE -> START a, a SUCCEEDED -> END]", "inner")
     project.write("s.sql", project.cli("export", "c").stdout)
-    assert project.json("export", "c") == {"chain": "c", "script": project.read("s.sql")}
+    assert project.json("export", "c")["script"] == project.read("s.sql")
     project.cli("import", "s.sql", "--workspace", "new")
     assert "s: {chain: inner}" in project.read("new/chains/c.yaml")
     assert "a: {run: [x]}" in project.read("new/chains/inner.yaml")
@@ -171,6 +171,7 @@ def test_many_missing_programs_are_one_warning(project):
 
 
 def test_a_file_that_cannot_be_read_is_named(project):
-    (project.root / "old.sql").write_bytes("-- für\n".encode("cp1252"))
-    assert "old.sql:1:5: error: byte 0xfc is not UTF-8" in project.cli("validate", "old.sql", code=2).stdout
+    (project.root / "old.sql").write_bytes(spelled_out(CHAIN).encode("utf-16"))
+    assert "old.sql: error: this file has NUL bytes" in project.cli("validate", "old.sql", code=2).stdout
+    project.cli("import", "old.sql", "--encoding", "utf-16")
     assert "there is no file 'gone.sql'" in project.cli("import", "gone.sql", code=2).stderr

@@ -116,3 +116,45 @@ def test_a_cron_line_and_its_calendar_fire_alike(line):
             following = cron.next_after(moment, origin)
             assert calendar.next_after(moment, origin) == following
             moment = following
+
+
+def one_step(keys):
+    return exported(f"steps: {{a: {keys}}}\nrules: [TRUE -> START a, a COMPLETED -> END]")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT f() FROM dual",
+        "/* why */ ((select 1 FROM dual))",
+        "DELETE FROM t; WITH x AS (SELECT 1) SELECT * FROM x",
+    ],
+)
+def test_a_bare_query_is_fetched_in_a_loop(sql):
+    query = sql.removeprefix("/* why */ ").removeprefix("DELETE FROM t; ")
+    imported = reading(one_step(f'{{sql: "{sql}", connection: a}}')).chain.steps["a"].sql
+    assert imported.endswith(f"BEGIN FOR fetched IN ({query}) LOOP NULL; END LOOP; END;")
+    assert ("DELETE FROM t" in imported) == ("DELETE" in sql)
+
+
+@pytest.mark.parametrize(
+    ("keys", "path"),
+    [
+        ("{run: bin/load.sh}", "bin/load.sh"),
+        ("{run: python load.py}", "python"),
+        ("{run: /usr/bin/python load.py}", "load.py"),
+        ("{shell: 'date && ./load -v'}", "./load"),
+        ("{shell: 'date; bin/load'}", "bin/load"),
+        ("{run: /opt/load.sh /opt/x.sql}", None),
+        ("{shell: 'date; /opt/../load.sh'}", None),
+    ],
+)
+def test_a_relative_path_gets_a_todo(keys, path):
+    todo = [line.partition(",")[0] for line in one_step(keys).splitlines() if "TODO" in line]
+    assert todo == ([f"-- TODO: step a runs '{path}'"] if path else [])
+
+
+def test_the_command_shows_its_todos(project):
+    project.one_step({"run": "./load.sh"})
+    assert "'./load.sh', a relative path" in project.cli("export", "c").stderr
+    assert [each["code"] for each in project.json("export", "c")["todo"]] == ["relative-path"]

@@ -1,12 +1,14 @@
-"""What `import` prints."""
+"""What `import` and `export` print."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import click
+
 from chainflow.api.importing import Import
 from chainflow.cli.options import command_line
-from chainflow.cli.render.text import coloured, heading, inert, print_json, say
-from chainflow.protocols.errors import Position
+from chainflow.cli.render.text import coloured, heading, inert, print_json, say, warn
+from chainflow.protocols.errors import Position, Problem
 
 
 def print_import(result: Import, output: str, *, dry_run: bool) -> None:
@@ -21,6 +23,16 @@ def print_import(result: Import, output: str, *, dry_run: bool) -> None:
         say(*reasons, f"{inert(each.name)} was not imported.\n", err=True)
     if result.chains:
         say(*_lines(result, dry_run))
+
+
+def print_export(chain: str, script: str, todo: list[Problem], output: str) -> None:
+    if output == "json":
+        located = [_located(each.code, each.position, each.message) for each in todo]
+        print_json({"chain": chain, "script": script, **({"todo": located} if todo else {})})
+        return
+    click.echo(script.encode(), nl=False)
+    for each in todo:
+        warn(f"{each.position}: {each.message}")
 
 
 def _lines(result: Import, dry_run: bool) -> Iterator[str]:

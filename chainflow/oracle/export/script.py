@@ -18,10 +18,13 @@ from chainflow.definitions.settings import Settings
 from chainflow.definitions.steps import Step
 from chainflow.oracle.export.jobs import JOB_KEYS, Jobs
 from chainflow.oracle.export.rules import Inexpressible, OracleRules
+from chainflow.oracle.export.todo import todo_of
 from chainflow.oracle.plsql.literals import Code, plsql
 from chainflow.oracle.plsql.names import identifier
-from chainflow.oracle.plsql.statements import placeholders, wrapped
+from chainflow.oracle.plsql.statements import placeholders, statements, wrapped
+from chainflow.oracle.plsql.tokens import tokenize
 from chainflow.oracle.translation.chains import MAX_STEP_NAME_BYTES, RESTART_ON_FAILURE, own_program
+from chainflow.oracle.translation.rule_text import printable
 from chainflow.protocols.errors import InvalidDefinition, Problem, TextError, listing
 
 MAX_NAME_BYTES = 128
@@ -64,7 +67,11 @@ def export(chain: Chain, settings: Settings, zone: ZoneInfo) -> str:
     if script.problems:
         raise InvalidDefinition(list(dict.fromkeys(script.problems)))
     return _template().render(
-        name=chain.name, programs=script.programs.values(), chains=script.chains.values(), jobs=script.jobs
+        todo=[printable(each.message) for each in todo_of(chain)],
+        name=chain.name,
+        programs=script.programs.values(),
+        chains=script.chains.values(),
+        jobs=script.jobs,
     )
 
 
@@ -203,6 +210,19 @@ class _Script:
         self.problems.append(Problem(chain.document.key_position(path), f"Oracle cannot express {what}."))
 
 
+def _with_queries_fetched(script: str) -> str:
+    """Put each query into a loop, since EXECUTE IMMEDIATE does not run one that has no INTO."""
+    found = statements(script)
+    if not any(map(_is_query, found)):
+        return script
+    loop = "BEGIN FOR fetched IN ({}) LOOP NULL; END LOOP; END;"
+    return "\n/\n".join(loop.format(each) if _is_query(each) else each for each in found)
+
+
+def _is_query(statement: str) -> bool:
+    return next((token.key for token in tokenize(statement) if token.key != "("), "") in ("SELECT", "WITH")
+
+
 def _work(step: Step) -> list[str]:
     """The program's type, its action and its arguments."""
     if step.run:
@@ -215,5 +235,5 @@ def _work(step: Step) -> list[str]:
     if step.sql:
         if bound := [name for name, _ in placeholders(step.sql)]:
             raise Inexpressible(f"the parameter :{bound[0]}")
-        return ["PLSQL_BLOCK", wrapped(step.sql)]
+        return ["PLSQL_BLOCK", wrapped(_with_queries_fetched(step.sql))]
     return ["EXTERNAL_SCRIPT", step.shell or ""]
