@@ -24,8 +24,10 @@ class _Split:
     header: Record | None
 
     @property
-    def is_unbroken(self) -> bool:
-        return self.records[-len(self.table) :] == self.table
+    def fit(self) -> tuple[bool, int, bool]:
+        """Whether all records are alike, how many are, and whether no other record lies among or below those."""
+        count = len(self.table)
+        return count == len(self.records), count, self.records[-count:] == self.table
 
     @property
     def quotes_left(self) -> int:
@@ -38,7 +40,9 @@ def find_delimiter(sample: Sample, source: Source) -> str:
     splits = [split for delimiter in _DELIMITERS if (split := _split(delimiter, sample, source))]
     if not splits:
         return ","
-    best = max(splits, key=lambda split: (len(split.table), split.is_unbroken))
+    if source.header_line:
+        splits = [split for split in splits if len(split.records[0].cells) > 1] or splits
+    best = max(splits, key=lambda split: split.fit)
     rivals = [split for split in splits if _is_rival(split, best)]
     tie_breakers: list[Callable[[_Split], int]] = [
         lambda split: len(split.table[0].cells) == len(source.names),
@@ -73,7 +77,7 @@ def _split(delimiter: str, sample: Sample, source: Source) -> _Split | None:
 
 
 def _is_rival(split: _Split, best: _Split) -> bool:
-    if (len(split.table), split.is_unbroken) == (len(best.table), best.is_unbroken):
+    if split.fit == best.fit:
         return True
     # Commas are common within values, so a title or a bad row that favours them is not enough to choose them.
     if best.delimiter != "," or not split.header or split.header not in split.table:

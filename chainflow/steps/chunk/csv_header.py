@@ -125,7 +125,9 @@ def _confirmed(index: int, records: Sequence[Record], sample: Sample) -> int:
     named = [at for at, title in enumerate(titles) if sample.matches(title) == len(title.filled)]
     if named and not is_typed:
         return named[-1]
-    if not named and (is_typed or titles[-1].is_apart_from(header)):
+    # "" is how a file of one column holds an empty value.
+    between = sample.lines[titles[-1].last_line : header.first_line - 1]
+    if not named and (is_typed or any(line.strip() != '""' for line in between)):
         return index
     top = index - 1
     while top and not titles[top - 1].is_apart_from(titles[top]):

@@ -71,6 +71,16 @@ def test_an_empty_row_and_numbers_tell_the_header_of_one_column(bench):
     assert bench.items("Orders\n\nid\n1\n2\n") == bench.items("id\n\n1\n2\n") == [{"id": "1"}, {"id": "2"}]
 
 
+def test_an_empty_value_in_one_column_is_no_empty_row_below_a_title(bench):
+    assert "set header_line" in refusal(bench, 'tags\nred\n""\nred;blue\ngrey;pink\n')
+
+
+@pytest.mark.parametrize("options", [{}, {"header_line": 1}])
+def test_commas_within_quoted_lines_do_not_outvote_the_delimiter(bench, options):
+    content = "id;to\r\n" + '1;"Lee, Cy\nElm Road, Ulm"\r\n' * 2
+    assert bench.items(content, **options) == [{"id": "1", "to": "Lee, Cy\nElm Road, Ulm"}] * 2
+
+
 def test_a_title_needs_something_that_tells_it_from_a_header(bench):
     table, rows = (
         "name,city\nAnn,Ulm\nBob,Graz\n",
