@@ -41,10 +41,13 @@ class OpenConnections:
         self._report: Callable[[MysqlSession], None] | None = None
         self._interruption: BaseException | None = None
         self._aborts_sqlite = False
+        # Whether a query could go on after this process is killed, as one on Oracle does.
+        self.may_outlive_a_kill = False
 
     def begin_step(self, report: Callable[[MysqlSession], None]) -> None:
         """Only a process that runs steps calls this. In any other, nothing is tracked."""
         self._report, self._interruption, self._aborts_sqlite = report, None, False
+        self.may_outlive_a_kill = False
 
     def track(self, engine: "Engine") -> None:
         from sqlalchemy import event
@@ -76,6 +79,7 @@ class OpenConnections:
             self._cancellers[id(connection)] = partial(connection.cancel_safe, timeout=_PATIENCE_SECONDS)
         elif hasattr(connection, "cancel"):
             self._cancellers[id(connection)] = connection.cancel
+            self.may_outlive_a_kill = True
         if engine.dialect.name == "postgresql":
             # A server on Windows refuses the setting.
             with suppress(engine.dialect.loaded_dbapi.Error), closing(connection.cursor()) as cursor:

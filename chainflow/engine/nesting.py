@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from chainflow import templates
 from chainflow.definitions.chain import Chain
+from chainflow.engine.committed_work import unsafe_to_repeat
 from chainflow.engine.launch import Launch, Nesting, open_run, prepare
 from chainflow.engine.live_run import LiveRun
 from chainflow.engine.steering import Steering
@@ -61,7 +62,8 @@ def pass_up(child: LiveRun, parent: LiveRun, now: datetime) -> None:
     step = str(child.record.parent_step)
     del parent.children[step]
     parent.edit(step).interrupted = any(inner.interrupted for inner in child.steps.values())
-    parent.end_attempt(step, _outcome(child, parent, step, now), now)
+    may_retry = child.record.state is RunState.SUCCEEDED or not unsafe_to_repeat(child.steps.values())
+    parent.end_attempt(step, _outcome(child, parent, step, now)._replace(may_retry=may_retry), now)
 
 
 def _launch(run: LiveRun, step: str) -> Launch:

@@ -14,6 +14,7 @@ from chainflow.definitions.params import Value, read_stored
 from chainflow.definitions.steps import Step
 from chainflow.engine import parts
 from chainflow.engine.changes import Changes
+from chainflow.engine.committed_work import mark_unsafe_to_repeat
 from chainflow.engine.parts import Parts
 from chainflow.engine.results import holding, progressed
 from chainflow.protocols.states import ACTIVE, StepState, StepStatus
@@ -133,6 +134,8 @@ class RunSteps:
             self.schedule(name, StepState.RETRY_SCHEDULED, now + definition.delay_before_retry(step.failures))
         else:
             self.give_result(name, outcome, now)
+            if not outcome.may_retry:
+                mark_unsafe_to_repeat(step)
 
     def close_attempt(self, name: str, outcome: Outcome, now: datetime) -> None:
         attempt = self.attempts.pop(name)

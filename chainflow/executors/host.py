@@ -31,8 +31,9 @@ class _Interrupted(BaseException):
 
 
 class _Link(Supervision):
-    def __init__(self, supervisor: Channel) -> None:
+    def __init__(self, supervisor: Channel, stop_grace: float) -> None:
         self.saw_stop = False
+        self._stop_grace = stop_grace
         self._supervisor = supervisor
         self._pid = os.getpid()
         self._lock = threading.Lock()
@@ -79,6 +80,13 @@ class _Link(Supervision):
             self._cancel()
         elif not self._watches and not self._talking:
             self._interrupt()
+        elif self._watches and open_connections.may_outlive_a_kill:
+            signal.signal(signal.SIGALRM, self._on_grace_ending)
+            signal.setitimer(signal.ITIMER_REAL, max(self._stop_grace - 1, self._stop_grace / 2))
+
+    def _on_grace_ending(self, *_: object) -> None:
+        if not self._talking:
+            self._interrupt()
 
     def _cancel(self, *_: object) -> None:
         """A server ignores a request to cancel that arrives before the query, so it is repeated."""
@@ -121,7 +129,7 @@ def serve_steps(supervisor: Channel) -> None:
             sys.path[:] = [str(task.root), str(task.chain_folder), *search_path]
             os.chdir(task.root)
             os.environ.update(task.env)
-            outcome = _attempt(task, _Link(supervisor))
+            outcome = _attempt(task, _Link(supervisor, task.stop_grace))
             can_print = _flush()
             if os.getpid() != pid:
                 os._exit(min(outcome.status.error_code or 0, 255))
@@ -156,6 +164,8 @@ def _perform(task: Task, context: StepContext, link: _Link) -> Outcome:
             output = task.work.perform(context)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            if link.told_to_stop:
+                signal.setitimer(signal.ITIMER_REAL, 0)
         limit = task.output_limit
         return Outcome(
             StepStatus.succeeded(), output=storable(output, "the output", limit) if limit else output

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from chainflow.engine.committed_work import unsafe_to_repeat
 from chainflow.engine.launch import Launch, open_run, prepare
 from chainflow.engine.watching import expect
 from chainflow.notify.events import tell
@@ -89,7 +90,11 @@ class _Visit:
             for follower in self._round.catalog.followers(self._job.name):
                 self._round.receive(follower, _following(follower, run))
         elif run.state is RunState.FAILED and (firing := firings.of_run(self._tx, run.id)):
-            if firing.restarts < self._job.spec.restarts:
+            may_restart = firing.restarts < self._job.spec.restarts
+            if may_restart and (unsafe := unsafe_to_repeat(runs.steps_of(self._tx, run.id))):
+                self._note("NOT_RESTARTED", f"{unsafe[0]} may have committed a part of its work", firing)
+                may_restart = False
+            if may_restart:
                 firing.restarts += 1
                 firing.due_at = (run.ended_at or self._now) + self._job.spec.delay_before_restart(
                     firing.restarts

@@ -68,7 +68,7 @@ class ScriptRun:
             self._finish()
         except Exception as error:
             failure = self._failure(error)
-            self._report(self._roll_back())
+            self._report(self._roll_back(error))
             raise failure from None
         summary = "All of its statements are committed, so the step is not retried."
         self._report(Commits(summary, may_retry=False, is_complete=True))
@@ -202,7 +202,7 @@ class ScriptRun:
             self._supervision.report(commits)
             self._reported = commits
 
-    def _roll_back(self) -> Commits:
+    def _roll_back(self, error: Exception) -> Commits:
         """Undo what can be undone after a failure, and find out what is left."""
         session, log, at_risk = self._session, self._log, self._at_risk()
         number, effects, autocommits = self._current or (0, Effects(writes=False), False)
@@ -221,6 +221,8 @@ class ScriptRun:
             return log.state(log.pending + failed, "a procedure or a block may have committed")
         elif effects.may_commit_inside and autocommits:
             return log.state(failed, "it can commit a part of its work")
+        elif autocommits and not isinstance(error, StatementError):
+            return log.state(at_risk, "the server did not refuse it")
         elif not is_undone:
             return log.state(log.pending + failed, "a table without transactions was changed")
         return log.state()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from sqlalchemy import Connection, Engine, TextClause, event
@@ -217,7 +217,7 @@ class MysqlSession(Session):
         self._commit_counts = self._count_commits()
 
     def has_committed_inside(self) -> bool:
-        return self._count_commits() != self._commit_counts
+        return bool(self._count_commits() != self._commit_counts)
 
     def failed_ddl_has_committed(self) -> bool:
         self._driver.query("DO 0")
@@ -264,9 +264,9 @@ def _batches(cursor: Any) -> Iterator[Sequence[Any]]:
 def _surely_returns_rows(keys: Sequence[str]) -> bool:
     """Only then can a result be streamed: psycopg cancels a streamed statement that turns out to have none."""
     outer, depth = set(), 0
-    for key in keys:
+    for previous, key in pairwise(["", *keys]):
         depth += (key == "(") - (key == ")")
-        if not depth:
+        if not depth and previous not in ("AS", "."):
             outer.add(key)
     if not keys or keys[0] not in ("SELECT", "WITH", "VALUES", "TABLE", "INSERT", "UPDATE", "DELETE"):
         return False

@@ -176,6 +176,8 @@ def test_a_connection_that_cannot_be_cloned_needs_a_stand_in_that_is_not_the_rea
         ("DO $$ BEGIN EXECUTE 'alter /**/ role x nologin'; END $$", "alter /**/ role"),
         ("SELECT dblink_exec ('host=real', 'DELETE FROM t')", "dblink_exec"),
         ("GRANT admin TO app", "GRANT"),
+        ("SELECT 1 AS [it's]; ATTACH 'x.db' AS x", "ATTACH"),
+        ("SELECT 5 # 3; ALTER /* /* */ */ SYSTEM RESET ALL", "ALTER SYSTEM"),
         ("GRANT SELECT ON t TO app; SELECT 'attach', copy, http_status FROM t; CREATE TABLE users (n)", None),
     ],
 )

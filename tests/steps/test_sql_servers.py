@@ -265,3 +265,24 @@ def test_a_connection_lost_in_the_commit_is_not_retried(db):
     result = db.run("INSERT INTO t VALUES (1)", 1)
     assert "unknown how much of statement 1 is committed: the connection was lost" in result["error"]
     assert result["attempts"] == 1
+
+
+@on("sqlite")
+def test_a_nesting_step_does_not_retry_committed_work(db):
+    db.define("INSERT INTO t VALUES (1); COMMIT; SELECT * FROM absent")
+    rules = "rules: ['TRUE -> START n', 'n COMPLETED -> END n.ERROR_CODE']"
+    db.project.chain(f"steps: {{n: {{chain: c, retries: 2, retry_delay: 1ms}}}}\n{rules}", "outer")
+    db.project.cli("run", "outer", code=1)
+    assert db.rows() == [1]
+
+
+@on("mariadb")
+def test_a_timeout_ends_the_query_of_a_chunk_reader(db):
+    read = {"sql": "SELECT BENCHMARK(1e11, MD5(a)) AS b, a FROM t", "connection": "db", "key": "a"}
+    db.sql("INSERT INTO t VALUES (1)")
+    running = "SELECT id FROM information_schema.processlist WHERE db = database() AND id <> connection_id()"
+    db.project.one_step(
+        {"chunk": {"read": read, "write": {"csv": "o.csv"}}, "timeout": "6s", "stop_grace": "1s"}
+    )
+    assert db.project.json("run", "c", code=1)["error_code"] == 124
+    eventually(lambda: not db.sql(running), 5)
