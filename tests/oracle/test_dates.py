@@ -108,3 +108,9 @@ def test_a_start_may_be_computed_in_variables():
 )  # fmt: skip
 def test_null_is_null_however_it_is_spelled(null):
     assert imported(null, more=f", end_date => {null}, credential_name => {null}") == ({}, "")
+
+
+def test_midnight_keeps_an_offset_that_no_zone_has():
+    keys, todo = imported("FROM_TZ(CAST(TRUNC(SYSDATE) AS TIMESTAMP), '+05:30')", "FREQ=DAILY")
+    assert keys == {"start": "2001-01-01 00:00:00+05:30"}
+    assert "Name its 'timezone'" in todo

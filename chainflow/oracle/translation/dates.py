@@ -43,6 +43,8 @@ def dates_of(schedule: Entry, calendar: str, draft: Draft) -> Keys:
     start = start_of(schedule, calendar, draft)
     zone = _zone_of(schedule, draft)
     keys = _zone_key(zone, schedule, draft)
+    if zone and not keys:
+        start = start or NEUTRAL_START  # Only the start can carry an offset like +05:30.
     if start:
         keys["start"] = start.replace(tzinfo=None if keys else zone).isoformat(" ")
     end = schedule.attributes.get("end_date")
