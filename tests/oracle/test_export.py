@@ -158,3 +158,21 @@ def test_the_command_shows_its_todos(project):
     project.one_step({"run": "./load.sh"})
     assert "'./load.sh', a relative path" in project.cli("export", "c").stderr
     assert [each["code"] for each in project.json("export", "c")["todo"]] == ["relative-path"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "refusal"),
+    [
+        ("sql: 'BEGIN; DELETE FROM t; COMMIT;'", "begins a transaction"),
+        ("sql: 'DELETE FROM u; START TRANSACTION; DELETE FROM t'", "begins a transaction"),
+        ("sql: 'begin immediate; DELETE FROM t; COMMIT'", "begins a transaction"),
+        ("sql: DELETE FROM t, transaction: false", "'transaction' of step a"),
+    ],
+)
+def test_transactions_that_oracle_lacks_are_refused(keys, refusal):
+    with pytest.raises(InvalidDefinition, match=refusal):
+        one_step(f"{{{keys}, connection: a}}")
+
+
+def test_a_commit_of_the_scripts_own_is_kept():
+    assert "''COMMIT''" in one_step("{sql: 'DELETE FROM t; COMMIT; DELETE FROM u', connection: a}")

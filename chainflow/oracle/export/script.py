@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
+from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -219,6 +220,17 @@ def _with_queries_fetched(script: str) -> str:
     return "\n/\n".join(loop.format(each) if _is_query(each) else each for each in found)
 
 
+def _begins_a_transaction(statement: str) -> bool:
+    """Oracle would take such a BEGIN for the start of a block that never ends."""
+    first, *rest = (token.key for token in islice(tokenize(statement), 3))
+    if first == "BEGIN" and rest[:1] in ([";"], ["ISOLATION"], ["READ"]):
+        return True
+    # A block may begin with a call of a procedure that has one of these names, but it has an END.
+    is_block = first == "BEGIN" and any(token.key == "END" for token in tokenize(statement))
+    modes = (["TRANSACTION"], ["TRAN"], ["WORK"], ["IMMEDIATE"], ["DEFERRED"], ["EXCLUSIVE"])
+    return first in ("BEGIN", "START") and rest[:1] in modes and not is_block
+
+
 def _is_query(statement: str) -> bool:
     return next((token.key for token in tokenize(statement) if token.key != "("), "") in ("SELECT", "WITH")
 
@@ -235,5 +247,9 @@ def _work(step: Step) -> list[str]:
     if step.sql:
         if bound := [name for name, _ in placeholders(step.sql)]:
             raise Inexpressible(f"the parameter :{bound[0]}")
+        if any(map(_begins_a_transaction, statements(step.sql))):
+            raise Inexpressible(
+                "a statement that begins a transaction. Remove it: Oracle begins one by itself"
+            )
         return ["PLSQL_BLOCK", wrapped(_with_queries_fetched(step.sql))]
     return ["EXTERNAL_SCRIPT", step.shell or ""]
