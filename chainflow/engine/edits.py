@@ -1,7 +1,7 @@
 """Judge the edits made since a step last ran: it goes on, it begins from nothing, or the restart is refused."""
 
 import glob
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -62,6 +62,18 @@ def review(
         elif edits:
             refused[name] = edits[0].what
     return replace(plan, entries=entries), refused
+
+
+def renamed_sql_steps(
+    today: Chain, before: Chain, records: Sequence[StepRecord]
+) -> Iterator[tuple[str, str]]:
+    """Pair each new `sql` step with one of the same SQL that is gone, but has parts that have committed."""
+    committed = {part.part_of for part in records if part.part_of and part.state is StepState.SUCCEEDED}
+    for old in sorted(committed):
+        if (script := before.steps[old].sql) and not today.names.find(old):
+            for name, step in today.steps.items():
+                if (step.sql or "").split() == script.split() and not before.names.find(name):
+                    yield name, old
 
 
 def _edited_work(today: Definition, name: str, records: Sequence[StepRecord]) -> Edit | None:

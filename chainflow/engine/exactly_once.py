@@ -47,16 +47,16 @@ def review(
     steering: Steering,
 ) -> Review:
     """Check a plan against what the instance has written. It also adds missing work notes to `earlier`'s records."""
-    if instance is None or not _has_chunks_or_parts(today.chain, earlier and earlier.chain):
+    if instance is None or not _has_chunks_or_parts(today.chain, earlier.chain if earlier else None):
         return Review(plan, [], [])
     history = past_runs(tx, instance.id, today.workspace)
-    if earlier:
-        noted = next(past.steps for past in history if past.record.id == earlier.run_id)
-        for record, with_note in zip(earlier.steps, noted, strict=True):
+    last = next((past for past in history if earlier and past.record.id == earlier.run_id), None)
+    if earlier and last:
+        for record, with_note in zip(earlier.steps, last.steps, strict=True):
             record.context = with_note.context
     reviewer = _Reviewer(
         tx,
-        {past.record.id: past for past in history},
+        history,
         _loads(history),
         todays_paths=set(_chunk_paths(today.chain)),
         earlier_paths=set(_chunk_paths(earlier.chain)) if earlier else None,
@@ -64,7 +64,7 @@ def review(
         # A nested run is restarted by way of the outermost one.
         run="RUN" if instance.parent_id or not earlier else earlier.run_id,
     )
-    return Review(reviewer.review(today, plan, steering), reviewer.refusals, reviewer.warnings)
+    return Review(reviewer.review(today, last, plan, steering), reviewer.refusals, reviewer.warnings)
 
 
 def again_caveat(tx: Connection, today: Definition, instance: InstanceRecord) -> str:
@@ -84,7 +84,7 @@ def again_caveat(tx: Connection, today: Definition, instance: InstanceRecord) ->
 @dataclass
 class _Reviewer:
     tx: Connection
-    history: dict[int, PastRun]
+    history: list[PastRun]
     loads: list[_Load]
     todays_paths: set[str]
     # None unless this is a restart.
@@ -95,31 +95,54 @@ class _Reviewer:
     warnings: list[str] = field(default_factory=list)
 
     def review(
-        self, today: Definition, plan: Plan, steering: Steering, path: str = "", anew: str = ""
+        self,
+        today: Definition,
+        past: PastRun | None,
+        plan: Plan,
+        steering: Steering,
+        path: str = "",
+        anew: str = "",
     ) -> Plan:
-        """`anew` says why a nested chain begins from nothing although its step resumes."""
-        past = next((self.history.get(record.run_id) for record in plan.records.values()), None)
+        """`past` is the run that is resumed. `anew` says why a nested chain begins from nothing all the same."""
         if past and path and not anew:
             anew = _other_identity(today, past, path)
+        before = definitions.pinned(self.tx, past.record.digest) if past else today.chain
+        own, inside = steering.divided(today.chain)
         if past and not anew:
-            before = definitions.pinned(self.tx, past.record.digest)
+            self.refusals += [
+                f"{path}{step} may be {old} under a new name, and would repeat the parts of that which have committed."
+                f" Change that back. Or undo what they did, and add --redo {path}{step}"
+                for step, old in edits.renamed_sql_steps(today.chain, before, past.steps)
+                if plan.may_execute(step) and step not in own.redo
+            ]
             plan, refused = edits.review(today, plan, before, past.steps)
             self.refusals += [
                 f"{path}{step} cannot go on where it left off: {what}. Change that back. {starting_over(self.run)}"
                 for step, what in refused.items()
             ]
-        own, inside = steering.divided(today.chain)
         for name, step in today.chain.steps.items():
             entry = plan.entries.get(name)
             begins = anew or (plan.may_execute(name) and not (entry and entry.resumes))
             if begins and step.chunk and step.chunk.write.table and not step.chunk.write.upsert_on:
                 fate = f"is {entry.fate} and " if entry and not anew else ""
                 self._check_inserts(path + name, today.fingerprint(name), fate, anew, name in own.redo)
-        nested = {
-            name: self.review(today.nested(name), inner, inside.get(name, Steering()), f"{path}{name}.", anew)
-            for name, inner in plan.nested.items()
-        }
+        nested = {}
+        for name, inner in plan.nested.items():
+            child, entry = today.nested(name), plan.entries.get(name)
+            resumed = self._nested_run(plan.records[name].epoch) if entry and entry.resumes else None
+            why = anew
+            if resumed and resumed.record.chain_name != child.chain.name:
+                why = (
+                    f"{path}{name} ran the chain {resumed.record.chain_name} and now runs {child.chain.name}"
+                )
+            nested[name] = self.review(
+                child, resumed, inner, inside.get(name, Steering()), f"{path}{name}.", why
+            )
         return replace(plan, nested=nested)
+
+    def _nested_run(self, epoch: str | None) -> PastRun | None:
+        """Return the last run of a `chain` step, whose epoch is the generation of its runs."""
+        return next((past for past in reversed(self.history) if past.record.generation == epoch), None)
 
     def _check_inserts(self, path: str, work: Fingerprint, fate: str, anew: str, is_allowed: bool) -> None:
         """Look for rows that a step which begins from the top would insert again."""

@@ -22,14 +22,15 @@ def has_left_output(record: StepRecord) -> bool:
 def orphaned(step: Step, dropped: Iterable[StepRecord], added: Sequence[Any]) -> list[StepRecord]:
     """Return the parts that a new plan drops although their work would then be done twice, or be left over.
 
-    `added` are the values of the parts that are new. None stands for the whole step, which covers every range.
+    `added` are the values of the parts that are new. None stands for a step with no parts.
     """
     upserts = bool(step.chunk and step.chunk.write.upsert_on)
-    covers_the_same_rows = bool(added) and all(value is None or is_range(value) for value in added)
+    are_ranges = all(map(is_range, added))
 
     def is_orphaned(part: StepRecord) -> bool:
         if LEDGER_NOTE in (part.context or {}):
-            is_redone = upserts and covers_the_same_rows and (part.part_of is None or is_range(part.part))
+            # A range divides one source, all of which the new parts read again.
+            is_redone = upserts and bool(added) and (is_range(part.part) if part.part_of else are_ranges)
             return has_left_output(part) and not is_redone
         may_overlap = bool(added) and (is_range(part.part) or step.kind in ("sql", "chunk"))
         return part.state is StepState.SUCCEEDED and may_overlap

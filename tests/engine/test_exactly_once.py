@@ -259,6 +259,9 @@ def test_the_same_holds_inside_a_nested_chain(project, head):
     assert "s.s inserts from the top" in project.cli("restart", 1, "--again", "--plan").stderr
     rename(project, "s", "outer")
     assert "outer.s would insert" in refusal(project)
+    project.write("chains/copy.yaml", project.read("chains/inner.yaml"))
+    project.one_step({"chain": "copy"}, LIMIT)
+    assert "s ran the chain inner and now runs copy" in refusal(project)
     nest(project, load(UP_TO, partition=ranges(parts=4)), head)
     assert refusal(project).startswith("s.s cannot go on")
     nest(project, load(UP_TO, partition=ranges()), head)
@@ -277,6 +280,8 @@ def test_a_sql_step_keeps_ranges_that_have_committed(project):
     project.sql("DROP TRIGGER no", "d.db")
     project.one_step({"sql": copy, "connection": "db", "partition": ranges(parts=4)})
     assert "what s[1] did would be done twice" in refusal(project)
+    rename(project, "s", "renamed")
+    assert "renamed may be s under a new name" in refusal(project)
     project.one_step({"sql": copy, "connection": "db", "partition": ranges()})
     project.cli("restart", 1)
     assert loaded(project) == ROWS
