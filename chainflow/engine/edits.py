@@ -37,7 +37,7 @@ def review(
     today: Definition, plan: Plan, before: Chain, records: Sequence[StepRecord]
 ) -> tuple[Plan, dict[str, str]]:
     """Return the plan with harmless edits beginning from nothing, and by step the edits that must be refused."""
-    entries, refused = dict(plan.entries), {}
+    entries, refused, replanned = dict(plan.entries), {}, set()
     by_name = {record.name: record for record in records}
     for name, entry in plan.entries.items():
         if not entry.resumes or name in today.chain.children:
@@ -47,7 +47,7 @@ def review(
         old, step = before.steps[whole.name].partition, today.chain.steps[name]
         found = [_edited_work(today, name, [whole, *old_parts])]
         if what := _partition_change(today, name, old, old_parts):
-            entries[name] = entry._replace(replans=True)
+            replanned.add(name)
             values = None if has_masked([part.part for part in old_parts]) else _values(today, name)
             # Parts that only a live run can plan are checked then. Ranges are not put at that risk, since a table
             # that has grown would never give the old ones again.
@@ -61,7 +61,7 @@ def review(
             entries[name] = entry._replace(reason=reason, resumes=False)
         elif edits:
             refused[name] = edits[0].what
-    return replace(plan, entries=entries), refused
+    return replace(plan, entries=entries, replanned=replanned), refused
 
 
 def renamed_sql_steps(

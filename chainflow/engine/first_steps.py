@@ -96,7 +96,12 @@ def _replanned(chain: Chain, plan: Plan, earlier: Earlier) -> Iterator[str]:
         if entry.resumes and (today := chain.steps[name].partition):
             old = plan.records[name].name
             before = earlier.chain.steps[old].partition
-            if entry.replans or old not in planned or before is None or before.method != today.method:
+            if (
+                name in plan.replanned
+                or old not in planned
+                or before is None
+                or before.method != today.method
+            ):
                 yield name
 
 

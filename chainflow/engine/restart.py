@@ -32,8 +32,6 @@ class Entry(NamedTuple):
     reason: str
     # A redone step goes on from its saved context.
     resumes: bool = False
-    # It does, but its `partition` gives other parts now.
-    replans: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,8 @@ class Plan:
     entries: Mapping[str, Entry] = field(default_factory=dict)
     records: Mapping[str, StepRecord] = field(default_factory=dict)
     nested: Mapping[str, "Plan"] = field(default_factory=dict)
+    # The steps that resume, but whose `partition` gives other parts now.
+    replanned: Collection[str] = ()
 
     def may_execute(self, step: str) -> bool:
         return step not in self.entries or self.entries[step].fate in (Fate.REDONE, Fate.FORGOTTEN)
