@@ -7,10 +7,12 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, time
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from chainflow.protocols.errors import StepFailed
+from chainflow.steps.chunk.json_values import encoded, parsed
 
 
 class CannotResume(StepFailed):
@@ -44,6 +46,8 @@ class Items:
     numbers: Sequence[int]
     columns: tuple[str, ...] | None = None
     all_text: bool = False
+    # Whether some values are JsonText, which writers take as it is and users' code gets parsed.
+    has_json: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -53,16 +57,17 @@ class Items:
 
     def objects(self) -> list[Any]:
         """For users' code, which may change them: a retry or a reject still has the item as it came."""
-        if (columns := self.columns) is None:
-            return list(map(detached, self.values))
-        return [dict(zip(columns, row)) for row in self.values]  # noqa: B905 - the keyword costs a third more
+        if self.has_json:
+            return [{name: parsed(value) for name, value in item.items()} for item in self.mappings()]
+        return list(map(detached, self.values)) if self.columns is None else self.mappings()
 
     def object_at(self, index: int) -> Any:
         return self[index : index + 1].objects()[0]
 
     def mappings(self) -> list[Mapping[str, Any]]:
-        items = self.objects() if self.columns is not None else self.values
-        return [item if type(item) is dict else _as_mapping(item) for item in items]
+        if (columns := self.columns) is None:
+            return [item if type(item) is dict else _as_mapping(item) for item in self.values]
+        return [dict(zip(columns, row)) for row in self.values]  # noqa: B905 - the keyword costs a third more
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,21 +134,55 @@ def _as_mapping(item: Any) -> Mapping[str, Any]:
     raise StepFailed(f"an item must be a dict of columns here, but this is {item!r:.80}.")
 
 
+@lru_cache
+def is_range_type(given: type) -> bool:
+    """Knows psycopg's ranges and multiranges without importing it."""
+    return given.__module__ in ("psycopg.types.range", "psycopg.types.multirange")
+
+
+def to_text(value: Any) -> str:
+    """Writes a value as a database would, where `str` gives `1E-8` or `[1, None)`."""
+    given: type = type(value)
+    if given is Decimal:
+        return f"{value:f}"
+    if given is str or not is_range_type(given):
+        return str(value)
+    if isinstance(value, Sequence):
+        return f"{{{','.join(map(to_text, value))}}}"
+    ends = ",".join("" if end is None else to_text(end) for end in (value.lower, value.upper))
+    return "empty" if value.isempty else f"{value.bounds[0]}{ends}{value.bounds[1]}"
+
+
 def _jsonable(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes | memoryview):
         return value.hex()
-    return _as_mapping(value) if dataclasses.is_dataclass(value) else str(value)
+    return _as_mapping(value) if dataclasses.is_dataclass(value) else to_text(value)
 
 
 # A decimal becomes a string, which keeps every digit.
-to_json = json.JSONEncoder(default=_jsonable, ensure_ascii=False, allow_nan=False).encode
+_encode = json.JSONEncoder(default=_jsonable, ensure_ascii=False, allow_nan=False).encode
+_encode_with_nan = json.JSONEncoder(default=_jsonable, ensure_ascii=False).encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        return encoded(value, _encode)
+    except ValueError as error:
+        if "Out of range float" not in str(error):
+            raise
+    for name, each in value.items() if isinstance(value, dict) else ():
+        try:
+            to_json(each)
+        except BadItem as error:
+            raise BadItem(f"{name}: {error}") from None
+    raise BadItem("JSON has no NaN or infinity. Replace it, or make it text, in the query or in 'process'.")
 
 
 def described(item: Any) -> str:
     """The content of a reject: JSON if at all possible."""
     try:
-        return json.dumps(item, default=_jsonable, ensure_ascii=False)
+        return encoded(item, _encode_with_nan)
     except (TypeError, ValueError):
         return repr(item)

@@ -11,6 +11,7 @@ from chainflow.protocols.errors import StepFailed, counted, listing
 from chainflow.steps.chunk.batch import BadItem, Batch, CannotResume, Items, Origin
 from chainflow.steps.chunk.csv_layout import SAMPLE_LINES, find_layout
 from chainflow.steps.chunk.csv_quotes import QUOTE_ADVICE, looks_like_rows, quotes_in_doubt
+from chainflow.steps.chunk.json_values import parse_float
 from chainflow.steps.chunk.lines import MAX_LINE, Lines
 from chainflow.steps.chunk.options import Source
 from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, unescaped
@@ -266,7 +267,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_decode = json.JSONDecoder(parse_float=parse_float, parse_constant=_refuse_constant).decode
 
 
 def _object(line: str) -> dict[str, Any]:

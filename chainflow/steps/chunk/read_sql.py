@@ -1,7 +1,8 @@
 """The reader of a query or a table. Each chunk is one short query that starts after the last key."""
 
+import struct
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import Any
 
@@ -10,6 +11,7 @@ import sqlalchemy as sa
 from chainflow.definitions import sql
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.batch import Batch, CannotResume, Items, Origin, described
+from chainflow.steps.chunk.json_values import JsonText
 from chainflow.steps.chunk.key_checks import KeyChecks
 from chainflow.steps.chunk.key_queries import Key, KeyQueries, Query
 from chainflow.steps.chunk.options import Source
@@ -24,6 +26,9 @@ _READS_OF_A_CHUNK = 3
 # MariaDB sorts by the first max_sort_length bytes of a value, and a collation may spend 16 on one character.
 _DEFAULT_SORT_BYTES, _MOST_SORT_BYTES, _SORT_BYTES_A_CHARACTER = 2**10, 2**20, 16
 _SORT_BUFFER_IN_KEYS = 32
+_MYSQL_FLOAT = 4
+# The OIDs of json, jsonb and their arrays.
+_POSTGRESQL_JSON = (114, 3802, 199, 3807)
 
 
 class SqlReader:
@@ -44,6 +49,7 @@ class SqlReader:
         with _lost_connections():
             self._connection = self._engine.connect()
         keep_interval_text(self._connection)
+        _keep_json_text(self._connection)
         self._sort_bytes = _DEFAULT_SORT_BYTES
         rows, is_ranged = self._relation()
         with self._transaction():
@@ -72,9 +78,9 @@ class SqlReader:
             return Origin(key, None, content)
 
         done, total = self._position["done"], self._position["total"]
-        return Batch(
-            Items(rows, range(len(rows)), self._columns), origin, self._position, done, max(done, total)
-        )
+        has_json = self._dialect == "postgresql" and any(code in _POSTGRESQL_JSON for code in self._types)
+        items = Items(rows, range(len(rows)), self._columns, has_json=has_json)
+        return Batch(items, origin, self._position, done, max(done, total))
 
     def close(self) -> None:
         if self._connection:
@@ -108,12 +114,16 @@ class SqlReader:
 
     def _page(self, last: Key | None, limit: int) -> tuple[_Rows, _Rows]:
         """Fetches rows, and gives their keys too."""
+        # MariaDB rounds a FLOAT to 6 digits when it sends it, so each is fetched as a DOUBLE too.
+        floats = [n for n, code in enumerate(self._types) if self._dialect in MYSQL and code == _MYSQL_FLOAT]
+        doubles = [sa.column(self._columns[n]).op("+")(sa.literal_column("0e0")) for n in floats]
         while True:
-            rows = list(map(tuple, self._fetch(self._queries.page(last, limit))))
+            rows = list(map(tuple, self._fetch(self._queries.page(last, limit).add_columns(*doubles))))
             if self._dialect in MYSQL:
                 rows = with_time_text(rows, self._types)
             columns = [list(map(itemgetter(index), rows)) for index in self._key_indexes]
             if not (self._dialect in MYSQL and self._raise_sort_length(columns)):
+                rows = [_with_whole_floats(row, floats) for row in rows] if floats else rows
                 return rows, list(zip(*columns, strict=True))
 
     def _raise_sort_length(self, columns: Sequence[Sequence[Any]]) -> bool:
@@ -196,6 +206,34 @@ class SqlReader:
         raise StepFailed(
             f"the key '{name}' is not a column of {self._name}. {suggest(name, self._columns, 'columns')}"
         )
+
+
+def _keep_json_text(connection: sa.Connection) -> None:
+    """Has a PostgreSQL connection give JSON unparsed."""
+    if connection.dialect.driver != "psycopg":
+        return
+    from psycopg.types.string import TextLoader
+
+    class JsonTextLoader(TextLoader):
+        def load(self, data: Any) -> Any:
+            text = super().load(data)
+            return JsonText(text if isinstance(text, str) else text.decode())
+
+    driver: Any = connection.connection.driver_connection
+    for name in ("json", "jsonb"):
+        driver.adapters.register_loader(name, JsonTextLoader)
+
+
+def _with_whole_floats(row: tuple[Any, ...], floats: Sequence[int]) -> tuple[Any, ...]:
+    """Replaces each FLOAT with the shortest number that stands for the DOUBLE at the row's end."""
+    values = list(row[: -len(floats)])
+    for index, double in zip(floats, row[-len(floats) :], strict=True):
+        for digits in range(6, 10) if double else ():
+            values[index] = float(f"{double:.{digits}g}")
+            with suppress(OverflowError):
+                if struct.pack("f", values[index]) == struct.pack("f", double):
+                    break
+    return tuple(values)
 
 
 def keeps_to_its_part(source: Source, partition: Any) -> bool:

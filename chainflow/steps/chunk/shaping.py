@@ -1,11 +1,13 @@
 """A reader's `rename` and `types`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, listing, suggest
 from chainflow.steps.chunk.batch import BadItem, Items, plain_name
+from chainflow.steps.chunk.json_values import JsonText, parsed
 from chainflow.steps.chunk.options import Source
 from chainflow.steps.chunk.values import Ambiguous, Notation
 
@@ -25,14 +27,15 @@ class Shaper:
         names = self._renamed(items.columns)
         self._check_presence(names)
         if not self._types:
-            return Items(items.values, items.numbers, names, items.all_text)
+            return replace(items, columns=names)
         try:
             columns = [
-                self._column(name, list(map(itemgetter(i), items.values))) for i, name in enumerate(names)
+                self._column(name, list(map(itemgetter(i), items.values)), items.has_json)
+                for i, name in enumerate(names)
             ]
         except (BadItem, Ambiguous):
             return self._one_by_one(items, reject)
-        return Items(list(zip(*columns, strict=True)), items.numbers, names)
+        return Items(list(zip(*columns, strict=True)), items.numbers, names, has_json=items.has_json)
 
     def _one_by_one(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
         values, numbers = [], []
@@ -43,15 +46,19 @@ class Shaper:
                 numbers.append(number)
             except (BadItem, Ambiguous) as error:
                 reject(number, error)
-        return Items(values, numbers)
+        return Items(values, numbers, has_json=items.has_json)
 
-    def _column(self, name: str, values: list[Any]) -> list[Any]:
+    def _column(self, name: str, values: list[Any], has_json: bool) -> list[Any]:
         kind = self._types.get(plain_name(name))
-        return self._notation.read_all(kind, values, name) if kind else values
+        return self._notation.read_all(kind, parsed(values) if has_json else values, name) if kind else values
 
     def _value(self, name: str, value: Any) -> Any:
         kind = self._types.get(plain_name(name))
-        return self._notation.read(kind, value, name) if kind else value
+        return (
+            self._notation.read(kind, parsed(value) if type(value) is JsonText else value, name)
+            if kind
+            else value
+        )
 
     def _renamed(self, columns: Sequence[str]) -> tuple[str, ...]:
         names = tuple(self._rename.get(plain_name(column), column) for column in columns)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from chainflow.steps.chunk.batch import to_json
+from chainflow.steps.chunk.batch import to_json, to_text
 from chainflow.steps.chunk.values import is_number
 
 # An export of rejects begins with these columns. A reader passes over them, and undoes the escapes of such a file.
@@ -12,11 +12,13 @@ _FORMULA = re.compile(r"'*(?![-+][\d.,]+\Z)(?:\s*[-+=@]|[\t\r])")
 
 
 def cell(value: Any) -> str:
+    if type(value) is str:
+        return value
     if isinstance(value, dict | list | bool):
         return to_json(value)
     if isinstance(value, bytes):
         return value.hex()
-    return "" if value is None else str(value)
+    return "" if value is None else to_text(value)
 
 
 def escaped(value: Any) -> str:

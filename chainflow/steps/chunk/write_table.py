@@ -1,58 +1,34 @@
 """The writer of a table. It shares the ledger's transaction, so rows and checkpoint commit together."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time
-from decimal import Decimal
 from functools import reduce
 from itertools import groupby
 from operator import iadd
 from typing import Any
-from uuid import UUID
 
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.batch import BadItem, Items, plain_name, to_json
+from chainflow.steps.chunk.batch import BadItem, Items, plain_name
+from chainflow.steps.chunk.columns import Column, PostgresqlColumn, SqliteColumn
 from chainflow.steps.chunk.options import Target
 from chainflow.steps.chunk.session import Session
 from chainflow.steps.chunk.values import Notation
 
-_KINDS = {
-    "int": r"(tiny|small|medium|big)?int(eger|[248])?",
-    "float": r"real|float\d?|double( precision)?",
-    "decimal": r"numeric|decimal|number|money",
-    "bool": r"bool(ean)?",
-    "date": r"date",
-    "datetime": r"datetime|timestamp.*",
-}
 # To a statement. SQLite writes many rows in one faster than each in its own.
 _SQLITE_ROWS, _SQLITE_PARAMETERS = 50, 999
 _SQLITE_COLUMNS = "SELECT name, type FROM pragma_table_info(?, ?)"
 _SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
+# The third column is the scale. That of a numeric is the last 11 bits of its modifier, with a sign.
 _POSTGRESQL_COLUMNS = """
-    SELECT attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL)
-    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    SELECT attname, declared, CASE
+        WHEN declared = 'money' THEN scale(0::money::numeric)
+        WHEN declared = 'numeric' AND modifier >= 0 THEN (((modifier - 4) & 2047) # 1024) - 1024
+        WHEN starts_with(declared, 'time') AND modifier >= 0 THEN modifier END
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid,
+        format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL) AS declared,
+        greatest(atttypmod, typtypmod) AS modifier
     WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 _POSTGRESQL_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"
-_SQLITE_FORMS: dict[type, Callable[[Any], Any]] = {
-    **dict.fromkeys((Decimal, UUID, date, datetime, time), str),
-    **dict.fromkeys((dict, list), to_json),
-}
-
-
-@dataclass(frozen=True)
-class _Column:
-    name: str
-    declared: str
-    # The type that text is read as on its way in. Left to itself, SQLite would store '1,5' in a number column.
-    kind: str | None
-
-    @classmethod
-    def of(cls, name: str, declared: str) -> "_Column":
-        bare = declared.partition("(")[0].strip().lower()
-        return cls(
-            name, bare, next((kind for kind, names in _KINDS.items() if re.fullmatch(names, bare)), None)
-        )
 
 
 @dataclass(frozen=True)
@@ -60,7 +36,7 @@ class _Insert:
     """For rows with one set of columns."""
 
     # Each of the statement's columns, by its place in a row.
-    columns: dict[int, _Column]
+    columns: dict[int, Column]
     head: str
     placeholders: str
     tail: str
@@ -115,8 +91,9 @@ class TableWriter:
     def close(self) -> None:
         pass
 
-    def _find_table(self) -> tuple[str, list[_Column]]:
+    def _find_table(self) -> tuple[str, list[Column]]:
         session, subject = self._session, self._target.subject
+        column_class = SqliteColumn if session.is_sqlite else PostgresqlColumn
         try:
             for spelling in (subject, subject.lower()):
                 schema, _, name = spelling.rpartition(".")
@@ -125,7 +102,7 @@ class TableWriter:
                     found = session.execute(_SQLITE_COLUMNS, name, schema or "main")
                 else:
                     found = session.execute(_POSTGRESQL_COLUMNS, table.replace("%%", "%"))
-                if columns := [_Column.of(*row) for row in found.fetchall()]:
+                if columns := [column_class.of(*row) for row in found.fetchall()]:
                     return table, columns
             tables = session.execute(_SQLITE_TABLES if session.is_sqlite else _POSTGRESQL_TABLES).fetchall()
         finally:
@@ -134,7 +111,7 @@ class TableWriter:
         advice = near if near.endswith("?") else "Create it first, in a 'sql' step for example."
         raise StepFailed(f"'{session.name}' has no table '{subject}'. {advice}")
 
-    def _column(self, name: str, whose: str, advice: str = "") -> _Column:
+    def _column(self, name: str, whose: str, advice: str = "") -> Column:
         alike = [column for column in self._columns if plain_name(column.name) == plain_name(str(name))]
         if not alike:
             near = suggest(str(name), [column.name for column in self._columns], "columns")
@@ -174,7 +151,7 @@ class TableWriter:
             rows = [[row[index] for index in insert.columns] for row in rows]
         cells: list[Any] = reduce(iadd, rows, [])
         for place, column in enumerate(insert.columns.values()):
-            if column.kind or not all_text or column in self._key:
+            if not (all_text and column.keeps_any_text) or column in self._key:
                 values = cells[place::width]
                 if (fitted := self._fitted(column, values)) is not values:
                     cells[place::width] = fitted
@@ -182,38 +159,11 @@ class TableWriter:
         at_once = min(_SQLITE_ROWS, _SQLITE_PARAMETERS // width or 1) if self._session.is_sqlite else 1
         return insert.calls(cells, at_once)
 
-    def _fitted(self, column: _Column, values: list[Any]) -> list[Any]:
-        """The values as the driver takes them: the same list, if they are fit already."""
-        if column.kind and self._notation.is_plain(column.kind, values):
-            values = values if all(values) else [value or None for value in values]
-        else:
-            values = self._adapted(column, self._typed(column, values))
+    def _fitted(self, column: Column, values: list[Any]) -> list[Any]:
+        values = column.fitted(values, self._notation)
         if column in self._key and not all(values) and (None in values or "" in values):
             raise BadItem(f"{column.name} is empty, but rows are matched on it.")
         return values
-
-    def _typed(self, column: _Column, values: list[Any]) -> list[Any]:
-        if not (kind := column.kind):
-            return values
-        # PostgreSQL would round a fraction to fit a column of whole numbers.
-        unread = {str, float, Decimal} if kind == "int" else {str}
-        if (types := set(map(type, values))).isdisjoint(unread):
-            return values
-        if types <= {*unread, type(None)}:
-            return self._notation.read_all(kind, values, column.name)
-        return [
-            self._notation.read(kind, value, column.name) if type(value) in unread else value
-            for value in values
-        ]
-
-    def _adapted(self, column: _Column, values: list[Any]) -> list[Any]:
-        forms = _SQLITE_FORMS
-        if not self._session.is_sqlite:
-            is_json = column.declared in ("json", "jsonb")
-            forms = dict.fromkeys((dict, list, int, float, bool) if is_json else (dict,), to_json)
-        if forms.keys().isdisjoint(map(type, values)):
-            return values
-        return [forms[type(value)](value) if type(value) in forms else value for value in values]
 
 
 def _runs(items: Items) -> Iterable[tuple[tuple[str, ...], Sequence[Sequence[Any]]]]:
