@@ -78,6 +78,15 @@ class Scenario:
     def readers(self):
         return {self.load.reader, *(fault.edited.reader for fault in self.faults if fault.edited)}
 
+    @property
+    def is_sure_to_be_refused(self):
+        """Whether its first edit comes after rows were inserted, and is one that no restart can go on from."""
+        fault = self.faults[0]
+        has_inserted = self.writer == "insert" and self.load.partition == "none"
+        return (
+            has_inserted and fault.recovery in ("restart", "run") and fault.edit in ("key", "order", "target")
+        )
+
     def rows(self):
         # A CSV file cannot tell NULL from empty text.
         notes = [note for note in NOTES if note is not None or "csv" not in self.readers]
@@ -97,7 +106,9 @@ class Scenario:
         for fault in self.faults:
             found |= {("fault", fault.kind), ("recovery", fault.recovery)}
             if fault.recovery in ("restart", "run"):
-                found |= {("edit", fault.edit), ("remedy", fault.remedy)}
+                found.add(("edit", fault.edit))
+        if self.is_sure_to_be_refused:
+            found.add(("remedy", self.faults[0].remedy))
         return {feature for feature in found if feature[1] is not None}
 
 

@@ -192,8 +192,13 @@ class LoadTrial:
             self._edit(self._load, "start over")
             self._start(_COMMANDS["restart"])
             return
+        if outermost := re.search(r"is nested in run .* chainflow (restart .*)", said):
+            assert "--again" in outermost[1], "the advice to start over led to a plain restart"
+            self._start(outermost[1].split())
+            return
         assert self._edits, "it failed or was refused, though no edit called for that"
-        assert re.search(r"chainflow restart \S+ --again", said), "it failed, and did not say how to go on"
+        advice = re.search(r"chainflow (restart \S+ --again)", said)
+        assert advice, "it failed, and did not say how to go on"
         self.events["refused restart"] += 1
         before, remedy = self._edits.pop()
         if remedy == "undo":
@@ -204,7 +209,7 @@ class LoadTrial:
         if re.search("remove|delete|empty", said, re.IGNORECASE):
             self.story.append("empty the target")
             self._workspace.empty_target()
-        self._start(_COMMANDS["again"])
+        self._start(advice[1].replace("RUN", TOP).split())
 
     def _has_a_doubtful_key(self):
         scenario, load = self._scenario, self._running
