@@ -21,6 +21,8 @@ def looks_like_rows(lines: Sequence[str], cells: Sequence[str], delimiter: str, 
         return False
     if len(cells) != width:
         return True
+    if _has_other_quoted_value(lines, cells) or _reads_like_prose(lines, cells, delimiter):
+        return False
     # Rows would have numbers in the columns where the record has them. Lines of prose would not.
     joined = [index for index, cell in enumerate(cells) if _LINE_BREAK.search(cell)]
     numeric = [index for index, cell in enumerate(cells) if index not in joined and _DIGIT.search(cell)]
@@ -29,6 +31,19 @@ def looks_like_rows(lines: Sequence[str], cells: Sequence[str], delimiter: str, 
     ]
     has_digits = [bool(_DIGIT.search(value)) for value in swallowed if value.strip()]
     return sum(has_digits) * 2 >= len(has_digits)
+
+
+def _has_other_quoted_value(lines: Sequence[str], cells: Sequence[str]) -> bool:
+    """Whether quotes also enclose a value on the first or the last line, which a feed without quoting would not do."""
+    ends = lines[0] + lines[-1]
+    return any(f'"{cell}"' in ends for cell in set(cells) if cell and not _LINE_BREAK.search(cell))
+
+
+def _reads_like_prose(lines: Sequence[str], cells: Sequence[str], delimiter: str) -> bool:
+    """Whether a space follows each delimiter within the values, as in `Ulm, DE`, and none of those between them."""
+    within = sum(cell.count(delimiter) for cell in cells)
+    spaced = sum(cell.count(f"{delimiter} ") for cell in cells)
+    return 0 < within == spaced == sum(line.count(f"{delimiter} ") for line in lines)
 
 
 def quotes_in_doubt(file: str, first_line: int, last_line: int) -> StepFailed:

@@ -186,6 +186,9 @@ def test_one_row_that_fits_is_enough_however_late(bench):
         'a|b\n"x|y\nz"|w\n',
         'a|b\n1|"x\n2|y"\n',
         'a\n"x\ny"\n',
+        'a, b\n"x, y\nz", w\n',
+        'a, b\nw, "x\ny, z"\n',
+        'a,b,c\nw,"x,v\ny, z",u\n',
         'a|"b\nx|y"\nz|w\n',
     ],
 )
@@ -211,6 +214,19 @@ def test_stray_quotes_in_different_columns_cost_one_line(bench):
 )
 def test_a_value_of_several_lines_is_not_taken_for_stray_quotes(bench, content):
     assert column(bench.items(content), "to") == [content.split('"')[1]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'name,to\nAnn,"Elm Road 1\nUlm, DE"\nBob,"Oak Road 2\nGraz, AT"\n',
+        'note,author\n"one, two\nthree",Ann\n',
+        '"name","note"\n"Ann","Hi,\nthanks,bye"\n',
+        'name;tags;note\n"Lee; Cy";a;"x\ny;z;w"\n',
+    ],
+)
+def test_prose_or_another_quoted_value_shows_that_quotes_enclose_values(bench, content):
+    assert bench.items(content) == bench.items(content, quote='"')
 
 
 def test_a_restart_with_quote_none_goes_on_from_the_checkpoint(bench):
