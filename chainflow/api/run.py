@@ -77,7 +77,8 @@ def relaunch_of(workspace: Workspace, reference: str | int, order: Order) -> Lau
         named = find_run(tx, reference)
         if named.parent_id:
             root = families.root_of(tx, named).id
-            raise Refused(f"run {named.id} is nested in run {root}. Restart that: chainflow restart {root}")
+            command = f"chainflow restart {root}{' --again' if order.again else ''}"
+            raise Refused(f"run {named.id} is nested in run {root}. Restart that: {command}")
         (last,) = runs.latest(tx, instance_id=named.instance_id)
         file = workspace.folder.root / definitions.file_of(tx, last.digest)
     is_in_place = file.is_file() and workspace.name_of(file) == last.chain_name

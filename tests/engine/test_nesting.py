@@ -44,6 +44,14 @@ def test_the_end_code_is_the_steps_code_and_a_restart_goes_on_inside(project):
     assert project.read("ran").splitlines() == [PAY, "book", "book"]
 
 
+def test_starting_a_nested_run_over_is_referred_to_starting_its_parent_over(project):
+    family(project)
+    project.write("fail", "")
+    project.cli("run", "c", code=1)
+    assert "chainflow restart 1 --again" in project.cli("restart", 2, "--again", code=4).stderr
+    assert "--again" not in project.cli("restart", 2, code=4).stderr
+
+
 def test_a_retry_restarts_the_nested_chain(project):
     family(project, keys="retries: 1, retry_delay: 0s")
     project.write("fail", "")
