@@ -145,6 +145,8 @@ def to_text(value: Any) -> str:
     given: type = type(value)
     if given is Decimal:
         return f"{value:f}"
+    if given is bytes:
+        return str(value.hex())
     if given is str or not is_range_type(given):
         return str(value)
     if isinstance(value, Sequence):

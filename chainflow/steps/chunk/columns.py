@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import partial
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
 from typing import Any
 from uuid import UUID
@@ -29,6 +30,8 @@ _KINDS = {
 _ADDRESSES = (IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network)
 _DOLLARS = re.compile(r"-?\$\d{1,3}(,\d{3})*\.\d\d")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,9})?\s*", re.ASCII)
+_TEXT = ("text", "character varying", "character")
+_TIME = "time without time zone"
 _DIGITS_OF_A_FLOAT = 15
 _SQLITE_INTEGER_LIMIT = 2**63
 
@@ -55,20 +58,21 @@ class Column:
 
     def fitted(self, values: list[Any], notation: Notation) -> list[Any]:
         """Gives the values as the driver takes them: the same list, if they are fit already."""
-        if self.kind and notation.is_plain(self.kind, values) and self._keeps_plain_text(values):
-            return values if all(values) else [value or None for value in values]
+        if self.kind and notation.is_plain(self.kind, values) and (plain := self._plain(values)):
+            return plain if all(values) else [None if value == "" else value for value in plain]
         types = set(map(type, values))
-        if self.kind and JsonText in types:
+        if JsonText in types and not self._takes_json_text():
             return self.fitted(parsed(values), notation)
         if self.kind and (unread := types & self._types_to_read()):
             values = _converted(values, types, unread, lambda some: self._read(some, notation))
             types = set(map(type, values))
         for each in types - {type(None)}:
-            if form := self._form(each):
+            if form := self._form(each, notation):
                 try:
                     values = _converted(values, types, {each}, form)
                 except BadItem as error:
-                    raise BadItem(f"{self.name}: {error}") from None
+                    # The error of an array's element has the name already.
+                    raise BadItem(f"{self.name}: {str(error).removeprefix(f'{self.name}: ')}") from None
         return values
 
     def _types_to_read(self) -> set[type]:
@@ -78,10 +82,14 @@ class Column:
     def _read(self, values: list[Any], notation: Notation) -> list[Any]:
         return notation.read_all(str(self.kind), values, self.name)
 
-    def _keeps_plain_text(self, values: list[str]) -> bool:
+    def _takes_json_text(self) -> bool:
+        return not self.kind
+
+    def _plain(self, values: list[str]) -> list[Any] | None:
+        """Gives plainly written text for the database to read, or None if it might alter some."""
         raise NotImplementedError
 
-    def _form(self, given: type) -> _Form | None:
+    def _form(self, given: type, notation: Notation) -> _Form | None:
         """Chooses what is done to values of a type. None leaves them to the driver."""
         raise NotImplementedError
 
@@ -92,18 +100,23 @@ class SqliteColumn(Column):
         """By SQLite's rules of affinity, any other column turns text that looks like a number into one."""
         return "int" not in self.declared and bool(re.search("char|clob|text|blob|^$|^any$", self.declared))
 
-    def _keeps_plain_text(self, values: list[str]) -> bool:
-        return self.kind != "decimal" or max(map(len, values)) <= _DIGITS_OF_A_FLOAT
+    def _plain(self, values: list[str]) -> list[Any] | None:
+        if self.kind not in ("float", "decimal") or max(map(len, values)) <= _DIGITS_OF_A_FLOAT:
+            return values
+        # SQLite's own reading of a long number may miss the last bit.
+        return [value and float(value) for value in values] if self.kind == "float" else None
 
-    def _form(self, given: type) -> _Form | None:
+    def _form(self, given: type, notation: Notation) -> _Form | None:
         is_text = re.search("char|clob|text", self.declared)
         if given is int:
             return _each(str) if is_text else _integers_for_floats if self.kind == "float" else _integers
         if issubclass(given, float) and (is_text or given is float or self.kind == "float"):
             # SQLite's own text of a float has 15 digits.
             return _each(str) if is_text else _without_nan
+        if given is Decimal and self.kind == "float":
+            return lambda values: _without_nan(list(map(float, _decimals_for_floats(values))))
         if given in (Decimal, LongFloat):
-            return _each(to_text if self.keeps_any_text or self.kind == "float" else _sqlite_number)
+            return _each(to_text if self.keeps_any_text else _sqlite_number)
         if given in (dict, list) or (given is JsonString and self.declared.startswith("json")):
             return _each(to_json)
         if given in (str, JsonString, JsonText) and not self.keeps_any_text:
@@ -115,6 +128,13 @@ class SqliteColumn(Column):
 
 
 class PostgresqlColumn(Column):
+    @property
+    def keeps_any_text(self) -> bool:
+        return not self.kind and self.declared != _TIME
+
+    def _takes_json_text(self) -> bool:
+        return self.declared in ("json", "jsonb", *_TEXT)
+
     def _types_to_read(self) -> set[type]:
         return super()._types_to_read() | ({datetime} if self.kind == "date" else set())
 
@@ -123,37 +143,40 @@ class PostgresqlColumn(Column):
             values = [Decimal(re.sub("[$,]", "", v)) if _DOLLARS.fullmatch(v) else v for v in values]
         return super()._read(values, notation)
 
-    def _keeps_plain_text(self, values: list[str]) -> bool:
-        return self.kind != "decimal" or not self._may_round(" ".join(values))
+    def _plain(self, values: list[str]) -> list[Any] | None:
+        return None if self.kind == "decimal" and self._may_round(" ".join(values)) else values
 
     def _may_round(self, numbers: str) -> bool:
         if self.scale is None:
             return False
         return self.scale < 0 or bool(re.search(rf"\.\d{{{self.scale}}}0*[1-9]", numbers)) or "E" in numbers
 
-    def _form(self, given: type) -> _Form | None:
+    def _form(self, given: type, notation: Notation) -> _Form | None:
         if self.declared in ("json", "jsonb") and given in (dict, list, int, float, bool, JsonString):
             return _each(to_json)
         if self.kind == "decimal" and given in (int, float, LongFloat, Decimal):
             return self._decimals
-        if self.kind == "float" and given in (int, float, LongFloat):
-            return self._real_integers if given is int else None
+        if self.kind == "float" and given is LongFloat:
+            return _each(float)
+        if self.kind == "float" and given in (int, Decimal):
+            check = _integers_for_floats if given is int else _decimals_for_floats
+            return partial(check, bits=24 if self.declared == "real" else 53)
         if self.kind == "bool" and given in (int, bytes):
             return _each(_truth)
         if self.declared.startswith("time") and issubclass(given, datetime | time):
             return _each(self._time)
-        if given is bytes and self.declared in ("text", "character varying", "character"):
+        if self.declared == _TIME and given is str:
+            return _each(self._time_text)
+        if given is bytes and self.declared in _TEXT:
             return _each(_refuse_bytes)
         if given is list:
-            return _each(self._array)
+            element = self.of(self.name, self.declared.removesuffix("[]"), self.scale)
+            return _each(partial(_array, element, notation))
         if given in (JsonText, LongFloat, Duration) or (
             given is Decimal and self.declared.startswith("json")
         ):
             return _each(to_text)
         return _each(to_json) if given is dict else None
-
-    def _real_integers(self, values: list[int]) -> list[int]:
-        return _integers_for_floats(values, bits=24 if self.declared == "real" else 53)
 
     def _decimals(self, values: list[Any]) -> list[Any]:
         # PostgreSQL would cut a float to 15 digits.
@@ -187,13 +210,20 @@ class PostgresqlColumn(Column):
         # PostgreSQL would move it into the session's zone.
         return value.replace(tzinfo=None)
 
-    def _array(self, value: Any) -> Any:
-        if type(value) is list:
-            return list(map(self._array, value))
-        if type(value) in (JsonText, Duration):
-            return str(value)
-        is_json = self.declared.startswith("json") and value is not None
-        return to_json(value) if is_json else value
+    def _time_text(self, text: str) -> Any:
+        try:
+            value = time.fromisoformat(text)
+        except ValueError:
+            return text
+        return self._time(value)
+
+
+def _array(element: Column, notation: Notation, value: Any) -> Any:
+    if type(value) is list:
+        return [_array(element, notation, each) for each in value]
+    if type(value) is str:
+        return to_json(value) if element.declared.startswith("json") else value
+    return element.fitted([value], notation)[0]
 
 
 def _converted(values: list[Any], types: set[type], chosen: set[type], form: _Form) -> list[Any]:
@@ -247,6 +277,12 @@ def _integers_for_floats(values: list[int], bits: int = 53) -> list[Any]:
         if len(f"{abs(value):b}".rstrip("0")) > bits:
             raise BadItem(f"{value} would be rounded in a column of floats. Use a column of whole numbers.")
     return list(map(float, values))
+
+
+def _decimals_for_floats(values: list[Decimal], bits: int = 53) -> list[Decimal]:
+    whole = [int(value) for value in values if value.adjusted() > 6 and value == value.to_integral_value()]
+    _integers_for_floats(whole or [0], bits)
+    return values
 
 
 def _sqlite_number(value: Any) -> Any:

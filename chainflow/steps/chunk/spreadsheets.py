@@ -16,8 +16,6 @@ def cell(value: Any) -> str:
         return value
     if isinstance(value, dict | list | bool):
         return to_json(value)
-    if isinstance(value, bytes):
-        return value.hex()
     return "" if value is None else to_text(value)
 
 

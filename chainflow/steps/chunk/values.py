@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from chainflow.protocols.spelling import read_bool, read_date
-from chainflow.steps.chunk.batch import BadItem
+from chainflow.steps.chunk.batch import BadItem, to_text
 
 _MAX_LENGTH = 1000
 _SIGNS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "'": " ", "\u2019": " "})
@@ -85,7 +85,7 @@ class Notation:
         """None for an empty value. Raises BadItem or Ambiguous."""
         if value is None:
             return None
-        if not (text := str(value).strip()):
+        if not (text := (value if type(value) is str else to_text(value)).strip()):
             return None
         if kind == "str":
             return text
@@ -182,6 +182,10 @@ def _moment(text: str, pattern: str | None) -> datetime:
     if not (parts := _CLOCK.fullmatch(text)):
         return datetime.combine(_day(text, pattern), time())
     day, hour, rest, half, zone = parts.groups("")
+    if rest.partition(".")[2][6:].strip("0"):
+        raise ValueError(
+            f"'{text}' would be cut to 6 digits of a second. Cut it in 'process', or keep it as text."
+        )
     if half and int(hour) <= 12:
         hour = str(int(hour) % 12 + (12 if half.upper() == "PM" else 0))
     try:

@@ -21,8 +21,8 @@ _SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
 # The third column is the scale. That of a numeric is the last 11 bits of its modifier, with a sign.
 _POSTGRESQL_COLUMNS = """
     SELECT attname, declared, CASE
-        WHEN declared = 'money' THEN scale(0::money::numeric)
-        WHEN declared = 'numeric' AND modifier >= 0 THEN (((modifier - 4) & 2047) # 1024) - 1024
+        WHEN declared IN ('money', 'money[]') THEN scale(0::money::numeric)
+        WHEN declared IN ('numeric', 'numeric[]') AND modifier >= 0 THEN (((modifier - 4) & 2047) # 1024) - 1024
         WHEN starts_with(declared, 'time') AND modifier >= 0 THEN modifier END
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid,
         format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL) AS declared,

@@ -1,5 +1,7 @@
 """A value arrives as it was read, or its item fails with the name of the column."""
 
+import random
+
 import pytest
 
 from tests.steps.chunk.bench import TABLE, Bench
@@ -23,6 +25,11 @@ KEPT = [
         "jsonb[]",
         r'{"\"1\"","null",NULL,[1]}',
     ),
+    ("pg", "jsonb", """'["a"]'""", "pg", "text[]", "{a}"),
+    ("pg", "jsonb", """'["1", {}]'""", "pg", "jsonb[]", r'{"\"1\"","{}"}'),
+    ("pg", "jsonb", """'"::1"'""", "pg", "inet", "::1/128"),
+    ("pg", "jsonb", "'[0.10000000000000001, 0.5]'", "pg", "float8[]", "{0.1,0.5}"),
+    ("pg", "numeric(20, 8)", "0", "pg", "integer", "0"),
     ("pg", "numeric", LONG, "pg", "jsonb", LONG),
     ("pg", "numeric", "0.00000001", "sqlite", "TEXT", "0.00000001"),
     ("pg", "numeric", "12345678901234567.00", "sqlite", "NUMERIC", "12345678901234567"),
@@ -63,6 +70,12 @@ REFUSED = [
     ("pg", "timestamp", "'2026-01-31 06:00'", "pg", "time", "its date"),
     ("pg", "timestamp", "'2026-01-31 06:00:00.6'", "pg", "timestamp(0)", "rounded"),
     ("pg", "timetz", "'06:00+02'", "pg", "time", "time zone"),
+    ("pg", "numeric[]", "'{1.5}'", "pg", "integer[]", "whole number"),
+    ("pg", "numeric[]", "'{{1.005}}'", "pg", "numeric(9, 2)[]", "rounded"),
+    ("pg", "numeric", str(2**53 + 1), "pg", "float8", "rounded"),
+    ("pg", "numeric", str(2**53 + 1), "sqlite", "REAL", "rounded"),
+    ("pg", "text", "'06:00+02'", "pg", "time", "time zone"),
+    ("pg", "text", "'2026-01-31 06:00:00.123456789'", "pg", "timestamp", "6 digits"),
     ("pg", "bytea", "'abc'", "pg", "text", "bytea"),
     ("sqlite", "TEXT", "'2026-01-31 06:00:00+02:00'", "pg", "timestamp", "time zone"),
     ("sqlite", "TEXT", "'007'", "sqlite", "STRING", "TEXT"),
@@ -146,6 +159,24 @@ def test_process_gets_json_parsed_and_hands_it_on_unaltered(copying):
     bench.run(READ | {"rename": {"v": "w"}, "types": {"id": "int"}}, process="own:note")
     assert own.seen == ["123", {"a": [float(LONG), 1.5]}]
     assert texts(bench) == documents
+
+
+@pytest.mark.parametrize(
+    ("source_type", "value", "text"), [("numeric", "0.00000001", "0.00000001"), ("bytea", "'a'", "61")]
+)
+def test_the_type_str_gives_the_text_that_a_file_would_get(copying, source_type, value, text):
+    bench = copying("pg", source_type, [value])
+    bench.run(READ | {"types": {"v": "str"}})
+    assert texts(bench) == [text]
+
+
+def test_long_floats_in_csv_reach_sqlite_to_the_last_bit(bench):
+    generator = random.Random(1)
+    numbers = [generator.uniform(1, 1000) for _ in range(30_000)]
+    bench.sql("CREATE TABLE t (v REAL)")
+    bench.write("in.csv", "\n".join(["v", *map(repr, numbers)]))
+    bench.run()
+    assert sum(number != v for number, (v,) in zip(numbers, bench.sql("SELECT v FROM t"), strict=True)) == 0
 
 
 def test_types_read_what_a_json_column_holds(copying):
