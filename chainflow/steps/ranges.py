@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date, time, timedelta
 from itertools import pairwise
 from math import isfinite
+from time import sleep
 from typing import TYPE_CHECKING, Any
 
 from chainflow.protocols.errors import StepFailed
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # Without a snapshot, a row that comes or goes between the counts looks like a fault of the key.
 _TRIES_AT_COUNTING = 3
+_RECONNECT_TRIES = 30
+_RECONNECT_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -26,23 +29,38 @@ class ByRanges:
     parts: int
 
     def perform(self, context: StepContext) -> Any:
-        from sqlalchemy import column, select, table
         from sqlalchemy.exc import DBAPIError
 
-        from chainflow.steps.keyset import is_null, with_snapshots
+        from chainflow.steps.chunk.faults import is_connection_failure, reason
+        from chainflow.steps.keyset import with_snapshots
+
+        engine = with_snapshots(context.connection(self.connection))
+        # Until the database has been reached, a failure to connect is more likely a wrong address than an outage.
+        tries_left = None
+        while True:
+            try:
+                with engine.connect() as connection:
+                    tries_left = _RECONNECT_TRIES if tries_left is None else tries_left
+                    return self._plan(connection)
+            except DBAPIError as error:
+                if not (tries_left and is_connection_failure(error)):
+                    problem = str(error.orig).strip()
+                    raise StepFailed(f"cannot split {self.table} by {self.key}: {problem}") from None
+                print(f"reconnecting, after: {reason(error)}")
+                tries_left -= 1
+                sleep(_RECONNECT_SECONDS)
+
+    def _plan(self, connection: "Connection") -> list[tuple[str, dict[str, Any]]]:
+        from sqlalchemy import column, select, table
+
+        from chainflow.steps.keyset import is_null
 
         schema, _, name = self.table.rpartition(".")
         key = table(name, column(self.key), schema=schema or None).c[self.key]
-        try:
-            with with_snapshots(context.connection(self.connection)).connect() as connection:
-                if connection.execute(
-                    select(key).where(is_null(key, connection.dialect.name)).limit(1)
-                ).first():
-                    raise StepFailed(f"{self.table}.{self.key} has NULLs, which no range would hold.")
-                ranges = list(pairwise([None, *self._bounds(connection, key), None]))
-                self._check_coverage(connection, key, ranges)
-        except DBAPIError as error:
-            raise StepFailed(f"cannot split {self.table} by {self.key}: {str(error.orig).strip()}") from None
+        if connection.execute(select(key).where(is_null(key, connection.dialect.name)).limit(1)).first():
+            raise StepFailed(f"{self.table}.{self.key} has NULLs, which no range would hold.")
+        ranges = list(pairwise([None, *self._bounds(connection, key), None]))
+        self._check_coverage(connection, key, ranges)
         return [(str(number), {"low": low, "high": high}) for number, (low, high) in enumerate(ranges, 1)]
 
     def _bounds(self, connection: "Connection", key: "ColumnElement[Any]") -> list[Any]:

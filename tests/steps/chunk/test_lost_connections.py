@@ -1,10 +1,14 @@
 """A connection that drops at any moment is made anew, and each row is still written once."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import Engine, event
 
+from chainflow import StepFailed
+from chainflow.connections.databases import engine_for
+from chainflow.steps import ranges
 from chainflow.steps.chunk.retries import Retries
 from chainflow.steps.chunk.session import Session
 from tests.servers import running_postgres
@@ -71,6 +75,31 @@ def test_postgresql_ends_both_sessions_at_every_statement(
         monkeypatch.setattr(Session, method, interrupted(getattr(Session, method)))
     before_each_query(dropper.moment)
     dropper.try_every_moment(pg, SOURCE, least=30)
+
+
+def test_ranges_are_planned_although_the_session_ends(pg, postgres_server, monkeypatch, before_each_query):
+    pg.sql(*TABLES)
+    monkeypatch.setattr(ranges, "_RECONNECT_SECONDS", 0)
+    name = pg.connections["dwh"].rpartition("/")[2]
+    terminate = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
+    context = SimpleNamespace(connection=lambda name: engine_for(name, pg.connections, pg.root))
+    work = ranges.ByRanges("dwh", "src", "id", 2)
+    queries, drop_at = [], ()
+
+    def before_query(*_):
+        queries.append(None)
+        if len(queries) in drop_at:
+            postgres_server.execute(terminate)
+
+    before_each_query(before_query)
+    expected = work.perform(context)
+    for number in range(1, len(queries) + 1):
+        queries, drop_at = [], (number,)
+        assert work.perform(context) == expected
+    monkeypatch.setattr(ranges, "_RECONNECT_TRIES", 2)
+    queries, drop_at = [], range(1000)
+    with pytest.raises(StepFailed, match="cannot split src by id"):
+        work.perform(context)
 
 
 def test_mariadb_kills_the_reader_at_every_query(
