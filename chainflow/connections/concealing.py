@@ -11,7 +11,10 @@ from typing import Any
 from chainflow.connections.secrets import MASK, REFERENCE, MissingSecret, Secret, masker, resolve
 from chainflow.protocols.masked import Masked, SecretRef, has_masked, map_texts
 
-_WAY_OUT = "Put the earlier secret back, or have the value made anew with --from STEP or --again."
+_WAY_OUT = (
+    "Put the earlier secret back, or have the value made anew with --from STEP or --again."
+    " Steps that then run again would insert their rows a second time, unless you delete those first."
+)
 
 
 class Secrets(Collection[str]):
@@ -44,6 +47,10 @@ class Secrets(Collection[str]):
         """Return the JSON value with Masked text in place of each text that holds a secret."""
         return map_texts(value, self._concealed) if self else value
 
+    def fingerprint(self, text: str) -> str:
+        """Return a salted, slow hash of text that could give a secret away."""
+        return _fingerprint(text, self._salt)
+
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         return re.compile(f"({'|'.join(map(re.escape, sorted(self, key=len, reverse=True)))})")
@@ -57,7 +64,7 @@ class Secrets(Collection[str]):
 
     def _reference(self, text: str) -> SecretRef:
         secret, spelling = self._origins[text]
-        return SecretRef(secret.source, spelling, _fingerprint(secret.value, self._salt))
+        return SecretRef(secret.source, spelling, self.fingerprint(secret.value))
 
 
 class Revealer:
@@ -105,7 +112,7 @@ class Revealer:
         else:
             values = [secret.value for secret in self._known() if secret.source == source]
         for value in values:
-            if _has_fingerprint(value, fingerprint):
+            if has_fingerprint(value, fingerprint):
                 return Secret(source, value)
         raise MissingSecret(f"{problem}, which has changed since, or is different here. {_WAY_OUT}")
 
@@ -118,11 +125,11 @@ def may_stand_for(stored: str, text: str) -> bool:
     pattern = "".join(re.escape(piece) if isinstance(piece, str) else "(.+)" for piece in stored.pieces)
     found = re.fullmatch(pattern, text, re.DOTALL)
     if found and len(references) == 1 and references[0].spelling == "plain":
-        return _has_fingerprint(found[1], references[0].fingerprint)
+        return has_fingerprint(found[1], references[0].fingerprint)
     return found is not None
 
 
-def _has_fingerprint(secret: str, fingerprint: str) -> bool:
+def has_fingerprint(secret: str, fingerprint: str) -> bool:
     return _fingerprint(secret, fingerprint.rpartition(":")[0]) == fingerprint
 
 

@@ -4,11 +4,13 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from chainflow.connections.concealing import Secrets, has_fingerprint
 from chainflow.connections.locations import read_url, sqlite_file
+from chainflow.connections.secrets import masker
 from chainflow.definitions.params import written
 from chainflow.protocols.errors import BadInput
 from chainflow.steps.chunk.options import Source, Target
@@ -71,12 +73,13 @@ def fingerprint(
     params: Mapping[str, Any],
     connections: Mapping[str, str],
     root: Path,
+    secrets: Secrets | None = None,
 ) -> Fingerprint:
-    """Describe which rows go where. An empty `subject` is one that is not known yet."""
+    """Describe which rows go where. An empty `subject` is one that is not known yet. Give `secrets` to store it."""
     found: Fingerprint = {}
 
     def add(aspect: str, text: str, exact: Any = None) -> None:
-        found[aspect] = _entry(text, exact)
+        found[aspect] = _entry(text, exact, secrets)
 
     def add_database(aspect: str, connection: str | None) -> None:
         if connection and (location := _location(connections.get(connection), root)):
@@ -110,25 +113,17 @@ def fingerprint(
     return found
 
 
-def part_fingerprint(partition: Any) -> Fingerprint:
-    return {_PART: _entry(("range " if is_range(partition) else "") + json.dumps(partition, sort_keys=True))}
-
-
-def without_secrets(work: Fingerprint, mask: Callable[[str], str]) -> Fingerprint:
-    """Mask the texts, except for a first word that says what kind of thing follows."""
-
-    def masked(text: str) -> str:
-        kind, space, rest = text.partition(" ")
-        return kind + space + mask(rest) if kind in ("table", "range", *FILE_KINDS) else mask(text)
-
-    return {aspect: [masked(text), digest] for aspect, (text, digest) in work.items()}
+def part_fingerprint(partition: Any, secrets: Secrets | None = None) -> Fingerprint:
+    text = ("range " if is_range(partition) else "") + json.dumps(partition, sort_keys=True)
+    return {_PART: _entry(text, None, secrets)}
 
 
 def changes(before: Fingerprint, now: Fingerprint) -> list[Change]:
+    """Compare a stored fingerprint with one that was made without `secrets`."""
     return [
         Change(aspect, before[aspect][0], text)
         for aspect, (text, digest) in now.items()
-        if aspect in before and before[aspect][1] != digest
+        if aspect in before and not _is_same_digest(before[aspect][1], digest)
     ]
 
 
@@ -136,9 +131,26 @@ def is_range(part: Any) -> bool:
     return isinstance(part, dict) and part.keys() == {"low", "high"}
 
 
-def _entry(text: str, exact: Any = None) -> list[str]:
-    digest = hashlib.sha256(json.dumps(text if exact is None else exact).encode()).hexdigest()[:16]
+def _entry(text: str, exact: Any, secrets: Secrets | None) -> list[str]:
+    digested = json.dumps(text if exact is None else exact)
+    digest = hashlib.sha256(digested.encode()).hexdigest()[:16]
+    if secrets and any(_masked(each, secrets) != each for each in (text, digested)):
+        # With a quick hash beside the masked text, guessing a short secret would take seconds.
+        text, digest = _masked(text, secrets), secrets.fingerprint(digest)
     return [text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...", digest]
+
+
+def _masked(text: str, secrets: Secrets) -> str:
+    """Mask the text, except for a first word that says what kind of thing follows."""
+    # A part is described in JSON and a parameter by repr, and both may escape a secret's characters.
+    mask = masker([*secrets, *(quote(secret)[1:-1] for secret in secrets for quote in (json.dumps, repr))])
+    kind, space, rest = text.partition(" ")
+    return kind + space + mask(rest) if kind in ("table", "range", *FILE_KINDS) else mask(text)
+
+
+def _is_same_digest(stored: str, digest: str) -> bool:
+    is_salted = ":" in stored
+    return has_fingerprint(digest, stored) if is_salted else stored == digest
 
 
 def _tokens(query: str) -> list[str]:

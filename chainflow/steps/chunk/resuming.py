@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chainflow.connections.secrets import masker
+from chainflow.connections.concealing import Secrets
 from chainflow.steps.chunk import ChunkWork
 from chainflow.steps.chunk.batch import Batch, CannotResume
 from chainflow.steps.chunk.fingerprint import (
@@ -11,10 +11,10 @@ from chainflow.steps.chunk.fingerprint import (
     TARGET_DATABASE,
     WORK_NOTE,
     Change,
+    Fingerprint,
     changes,
     fingerprint,
     part_fingerprint,
-    without_secrets,
 )
 from chainflow.steps.chunk.ledger import Checkpoint, Ledger
 from chainflow.steps.context import StepContext
@@ -25,8 +25,7 @@ def take_checkpoint(work: ChunkWork, context: StepContext, ledger: Ledger) -> Ch
     source, target, task = work.source, work.target, context._task
     route = f"{'sql' if source.kind == 'table' else source.kind} to {target.kind}"
     route += f" {target.subject}" if target.kind == "table" else ""
-    today = fingerprint(source, target, task.params, task.connections, task.root)
-    today = without_secrets(today | part_fingerprint(task.partition), masker(task.secrets))
+    today, to_store = _todays_work(work, context, None), _todays_work(work, context, task.secrets)
     note = context.step_context.get(WORK_NOTE, {})
     ledger.session.close()
     ledger.create_tables()
@@ -35,7 +34,9 @@ def take_checkpoint(work: ChunkWork, context: StepContext, ledger: Ledger) -> Ch
     found = ledger.take_over()
     # Early checkpoints have no fingerprint. A restart works it out from the definition that made them.
     if found and (changed := _changes(replace(found, work=found.work or note.get("work")), route, today)):
-        what = "; ".join(map(str, changed))
+        what = "; ".join(
+            str(change._replace(now=to_store.get(change.aspect, [change.now])[0])) for change in changed
+        )
         is_draft = found.route.endswith((" to csv", " to jsonl"))
         is_harmless = target.upsert_on and all(change.keeps_the_rows for change in changed)
         if found.write and not (is_draft or is_harmless):
@@ -50,12 +51,12 @@ def take_checkpoint(work: ChunkWork, context: StepContext, ledger: Ledger) -> Ch
     has_written = bool(found and found.write) or (not is_exact and note.get("has_written", False))
     notes = {
         LEDGER_NOTE: {"connection": target.connection},
-        WORK_NOTE: note | {"work": today, "has_written": has_written},
+        WORK_NOTE: note | {"work": to_store, "has_written": has_written},
     }
     if any(context.step_context.get(key) != value for key, value in notes.items()):
         context.step_context.update(notes)
         context.save()
-    return replace(found or Checkpoint(route), work=today)
+    return replace(found or Checkpoint(route), work=to_store)
 
 
 def note_writing(work: ChunkWork, context: StepContext, batch: Batch) -> None:
@@ -73,7 +74,13 @@ def withdraw_note_if_unwritten(context: StepContext, ledger: Ledger, had_written
     context.step_context[WORK_NOTE]["has_written"] = had_written or ledger.may_have_committed_rows
 
 
-def _changes(found: Checkpoint, route: str, today: dict[str, list[str]]) -> list[Change]:
+def _todays_work(work: ChunkWork, context: StepContext, secrets: Secrets | None) -> Fingerprint:
+    task = context._task
+    whole = fingerprint(work.source, work.target, task.params, task.connections, task.root, secrets)
+    return whole | part_fingerprint(task.partition, secrets)
+
+
+def _changes(found: Checkpoint, route: str, today: Fingerprint) -> list[Change]:
     # The checkpoint was found in the target's database, and an unfinished one checks the files as it resumes.
     changed = [
         change
