@@ -167,6 +167,14 @@ def test_a_first_chunk_that_the_table_refused_does_not_count_as_written(project)
     assert loaded(project) == ROWS
 
 
+def test_a_function_that_gives_other_parts_is_refused_with_the_whole_advice(project):
+    project.write("parts.json", json.dumps([{"low": 1, "high": 21}, {"low": 21, "high": 41}]))
+    fail_at(project, 37, load(partition={"function": "m:parts"}))
+    project.one_step(load(partition={"function": "m:other_parts"}))
+    project.write("parts.json", json.dumps([{"low": 1, "high": 41}]))
+    assert "start over: chainflow restart 2 --again" in project.cli("restart", 1, code=1).output
+
+
 def test_parts_that_are_renumbered_keep_their_checkpoints(project):
     quarters = [{"low": low, "high": low + 10} for low in (1, 11, 21, 31)]
     project.write("parts.json", json.dumps(quarters[2:]))

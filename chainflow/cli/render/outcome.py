@@ -110,7 +110,11 @@ def _steps(report: RunReport, most: int | None) -> list[str]:
 def _failures(report: RunReport, folder: Folder) -> Iterator[str]:
     for path, step, owner in diagnosis.failures(report)[:MOST_FAILURES]:
         log = diagnosis.log_of(step, owner)
-        if lines := log_tail(folder, log, LOG_LINES) if log else inert(step.error or "").splitlines():
+        lines = log_tail(folder, log, LOG_LINES) if log else []
+        # The table of steps cuts a long error short, so an empty log must not stand in for it.
+        if not lines and (not log or one_line(step.error).endswith("...")):
+            log, lines = None, inert(step.error or "").splitlines()
+        if lines:
             file = folder.logs / (log or "")
             where = f". The end of {folder.label(file) if file.is_file() else 'its log'}:" if log else ":"
             yield heading(f"{one_line(path)} failed{where}")
