@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from chainflow.api import operate
 from chainflow.api.cautions import cautions
 from chainflow.api.lookup import find_run, open_store
-from chainflow.api.replaced_files import replaced_files
 from chainflow.api.show import RunReport, report
 from chainflow.definitions.chain import Chain
 from chainflow.engine import families, serial
@@ -20,6 +19,7 @@ from chainflow.engine.driver import Driver, Watcher, utc_now
 from chainflow.engine.foreground import drive, signals_caught
 from chainflow.engine.launch import Launch, Opening, open_run, prepare
 from chainflow.engine.ownership import has_scheduler, is_driven, user_name
+from chainflow.engine.replaced_files import replaced_files
 from chainflow.engine.steering import Steering
 from chainflow.engine.turn import Turn
 from chainflow.engine.verdicts import judge

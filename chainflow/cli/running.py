@@ -142,9 +142,9 @@ def _start(
 ) -> None:
     from chainflow.api import cautions
     from chainflow.api import run as api
-    from chainflow.api.replaced_files import replaced_files
     from chainflow.cli.render import outcome, plans
     from chainflow.cli.render.text import warn
+    from chainflow.engine.replaced_files import replaced_files
     from chainflow.engine.steering import Steering
     from chainflow.workspace.files import Workspace
 

@@ -2,17 +2,21 @@
 
 import logging
 import signal
+import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 from chainflow.engine.driver import utc_now
 from chainflow.engine.foreground import signals_caught
+from chainflow.engine.launch import Opening
 from chainflow.engine.outage import Outage
 from chainflow.engine.ownership import is_alive, user_name
+from chainflow.engine.replaced_files import replaced_files
 from chainflow.protocols.errors import StoreError, counted
 from chainflow.scheduler import alerts, announcing, triggers
 from chainflow.scheduler.alarms import Alarms
@@ -43,6 +47,7 @@ class Scheduler:
     def __init__(self, store: Store, folder: Folder, capacity: int, now: datetime) -> None:
         self.catalog = Catalog()
         self._store = store
+        self._root = folder.root
         self._edits = Edits(store, folder)
         self._survey: Survey | None = None
         self._published: dict[str, str] | None = None
@@ -199,6 +204,11 @@ class Scheduler:
                 chore(round_)
         for run in round_.opened:
             self._custody.take_new(run, self.catalog.chains[run.chain_name])
+        if round_.restarts:
+            # In a thread, so that no job waits while a large file is hashed.
+            threading.Thread(
+                target=_warn_of_replaced_files, args=(round_.restarts, self._root), daemon=True
+            ).start()
         self._due |= dict.fromkeys(round_.pending)
         if round_.has_mail:
             self._custody.driver.courier.wake()
@@ -226,3 +236,9 @@ class Scheduler:
                     logger.warning("stopping the runs; signal again to kill their steps")
             custody.turn(utc_now(), *custody.hand_back_idle())
         logger.info("scheduler stopped")
+
+
+def _warn_of_replaced_files(restarts: dict[int, Opening], root: Path) -> None:
+    for run_id, opening in restarts.items():
+        for warning in replaced_files(opening, root):
+            logger.warning("run %d of %s: %s", run_id, opening.launch.chain.name, warning)

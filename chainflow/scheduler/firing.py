@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.engine.committed_work import unsafe_to_repeat
-from chainflow.engine.launch import Launch, open_run, prepare
+from chainflow.engine.launch import Launch, Opening, open_run, prepare
 from chainflow.engine.watching import expect
 from chainflow.notify.events import tell
 from chainflow.protocols.errors import BadInput, Refused, counted
@@ -35,6 +35,8 @@ class Round:
     catalog: Catalog
     watched_since: datetime
     opened: list[RunRecord] = field(default_factory=list)
+    # How each of them that is a restart was planned, by its id.
+    restarts: dict[int, Opening] = field(default_factory=dict)
     # The jobs that have more to do at once.
     pending: list[str] = field(default_factory=list)
     news: list[LogEntry] = field(default_factory=list)
@@ -207,7 +209,8 @@ class _Visit:
 
     def _open(self, firing: Firing) -> RunRecord | None:
         try:
-            run = open_run(self._tx, prepare(self._tx, self._launch(firing), self._now), self._now)
+            opening = prepare(self._tx, self._launch(firing), self._now)
+            run = open_run(self._tx, opening, self._now)
         except (BadInput, Refused) as refusal:
             self._skip(
                 firing, f"run {firing.run_id} was not restarted: {refusal}" if firing.run_id else str(refusal)
@@ -221,6 +224,8 @@ class _Visit:
                 self._note("COMPLETED", f"it has reached max_runs, {self._record.max_runs}")
         firings.save(self._tx, replace(firing, run_id=run.id, due_at=None))
         self._round.opened.append(run)
+        if opening.earlier:
+            self._round.restarts[run.id] = opening
         return run
 
     def _launch(self, firing: Firing) -> Launch:
