@@ -2,7 +2,7 @@ import pytest
 
 from tests.project import Project
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.servers", "tests.warm_steps"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,60 @@
+"""Start steps' supervisors from a fork server that has the libraries loaded.
+
+The steps still run in processes of their own, but most of a short step's time would otherwise go on imports.
+"""
+
+import gc
+import multiprocessing
+import os
+import socket
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from chainflow.executors import local, supervisor
+
+_FORK_SERVER = multiprocessing.get_context("forkserver")
+_PRELOADED = [
+    "pytest",
+    "chainflow.executors.local",
+    "chainflow.executors.supervisor",
+    "chainflow.steps.chunk.assembly",
+    "chainflow.steps.sql",
+    "sqlalchemy.dialects.sqlite",
+]
+
+
+def _supervise(channel, cwd, env):
+    os.setsid()
+    os.dup2(channel.fileno(), 0)
+    channel.close()
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    gc.freeze()
+    supervisor.main()
+
+
+class _WarmSupervisor:
+    """Stands in for the Popen that the executor makes."""
+
+    def __init__(self, _command, *, stdin, cwd, env, **_):
+        with socket.socket(fileno=os.dup(stdin)) as channel:
+            self._process = _FORK_SERVER.Process(target=_supervise, args=(channel, cwd, env))
+            self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self):
+        self._process.join()
+        return self._process.exitcode
+
+
+@pytest.fixture
+def warm_steps(monkeypatch):
+    _FORK_SERVER.set_forkserver_preload(_PRELOADED)
+    monkeypatch.setattr(local, "subprocess", SimpleNamespace(Popen=_WarmSupervisor, DEVNULL=None))
