@@ -1,7 +1,9 @@
 """A `sql` step's connection: how each driver runs a statement to its end, and tells the state of its transaction."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from datetime import timedelta
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any
@@ -10,6 +12,7 @@ from sqlalchemy import Connection, Engine, TextClause, event
 
 from chainflow.definitions.sql_tokens import Dialect, dialect_named
 from chainflow.protocols.errors import counted
+from chainflow.steps.keyset import time_text
 
 _BATCH_ROWS = 1000
 
@@ -247,6 +250,14 @@ class MysqlSession(Session):
                 break
         own.close()
 
+    def _take_rows(self, cursor: Any, rows: Iterable[Sequence[Any]]) -> None:
+        super()._take_rows(cursor, rows)
+        # Python writes -00:30:00 as "-1 day, 23:30:00", which MariaDB does not read back.
+        self.output = {
+            name: time_text(value) if isinstance(value, timedelta) and value.days else value
+            for name, value in (self.output or {}).items()
+        }
+
 
 _BY_DRIVER = {"pysqlite": SqliteSession, "psycopg": PostgresSession, "pymysql": MysqlSession}
 
@@ -292,8 +303,12 @@ def _or_text(loader: Any) -> Any:
 
         def load(self, data: Any) -> Any:
             try:
-                return self._load(data)
+                value = self._load(data)
             except Exception:
                 return bytes(data).decode(errors="replace")
+            # A timedelta would turn a month into 30 days.
+            if isinstance(value, timedelta) and re.search("mon|year", text := bytes(data).decode()):
+                return text
+            return value
 
     return OrText

@@ -76,12 +76,20 @@ def test_a_value_of_any_type_is_output(db):
         "'\\x00ff'::bytea": "00ff",
         "'NaN'::float": None,
         "interval '1 hour'": "1:00:00",
+        "interval '1 month 2 days'": "1 mon 2 days",
+        "ARRAY[interval '-1 year']": ["-1 years"],
         """'["\\ud800", "\\u0000"]'::json""": ["?", "\0"],
     }
     returning = ", ".join(f"{value} AS c{index}" for index, value in enumerate(columns))
     result = db.run(f"INSERT INTO t VALUES (1) RETURNING 0 AS c0, {returning}")
     assert list(result["output"].values()) == list(columns.values())
     assert db.rows() == [1]
+
+
+@on("mariadb")
+def test_a_time_outside_the_day_is_output_as_mariadb_would_read_it(db):
+    result = db.run("SELECT TIME '-00:30:00' AS a, TIME '30:00:00' AS b, TIME '01:00:00' AS c")
+    assert result["output"] == {"a": "-00:30:00", "b": "30:00:00", "c": "1:00:00"}
 
 
 @on("sqlite")
