@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from chainflow.api import rework
+from chainflow.engine.chunk_history import Definition
+from chainflow.engine.exactly_once import again_caveat
 from chainflow.engine.identity import describe, timestamps_of_now
 from chainflow.engine.launch import Opening
 from chainflow.engine.ownership import is_driven
@@ -45,7 +47,10 @@ def _of_a_start(tx: Connection, opening: Opening, run: RunRecord) -> Iterator[st
     ):
         (last,) = runs.latest(tx, instance_id=earlier.id)
         ways = f" To go on with it: chainflow restart {last.id}; to give it up: chainflow abandon {last.id}"
+        # With nothing to tell the two apart, they are probably for the same rows.
+        today = Definition(chain, opening.params, run.planned, opening.launch.workspace)
+        caveat = "" if earlier.identity else again_caveat(tx, today, earlier)
         yield (
-            f"this is a new instance, and {describe(chain.name, earlier.identity)} is unfinished:"
+            f"this is a new instance{caveat}, and {describe(chain.name, earlier.identity)} is unfinished:"
             f" run {last.id} is {last.state}." + ("" if is_driven(tx, last, run.created_at) else ways)
         )

@@ -22,10 +22,10 @@ def failures(report: RunReport, path: str = "") -> list[tuple[str, StepRecord, R
     """List the innermost failures, the one to blame first. A step stands for its parts or its nested steps."""
     found: list[tuple[str, StepRecord, RunReport]] = []
     rank = {step.name: index for index, step in enumerate(report.culprits) if step.state is StepState.FAILED}
-    failed_parts: dict[str, list[StepRecord]] = {step.part_of: [] for step in report.steps if step.part_of}
+    failed_parts: dict[str, list[StepRecord]] = {}
     for part in sorted(report.steps, key=lambda step: step.ended_at or report.at):
         if part.part_of and part.state is StepState.FAILED and not part.kept_from:
-            failed_parts[part.part_of].append(part)
+            failed_parts.setdefault(part.part_of, []).append(part)
     for step in sorted(report.steps, key=lambda step: rank.get(step.name, len(rank))):
         if step.name in report.nested:
             found += failures(report.nested[step.name], f"{path}{step.name}.")

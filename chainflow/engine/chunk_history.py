@@ -32,13 +32,15 @@ class Definition:
     planned: datetime
     # Without it, files and databases are left for the step itself to check.
     workspace: Workspace | None
+    # What else templates see, once the run is under way.
+    live_values: Mapping[str, Any] = field(default_factory=dict)
     _works: dict[str, ChunkWork] = field(default_factory=dict, init=False)
     _fingerprints: dict[tuple[str, str, str], Fingerprint] = field(default_factory=dict, init=False)
     _names_used: dict[str, set[str]] = field(default_factory=dict, init=False)
 
     def render(self, text: str, partition: Any = None) -> str | None:
         """Return None if the template needs what only a live run knows."""
-        values = {**self.params, "planned": self.planned}
+        values = {**self.params, "planned": self.planned, **self.live_values}
         values |= {} if partition is None or has_masked(partition) else {"partition": partition}
         if text not in self._names_used:
             self._names_used[text] = templates.names_used(text)

@@ -1,6 +1,5 @@
 """Judge the edits made since a step last ran: it goes on, it begins from nothing, or the restart is refused."""
 
-import glob
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -19,6 +18,7 @@ from chainflow.protocols.states import StepState
 from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, WORK_NOTE, Change, changes
 from chainflow.steps.chunk.lines import Lines
 from chainflow.store.records import StepRecord
+from chainflow.workspace.patterns import matching_paths
 
 # These stand for parts that are still to be planned, and equal none of the old ones.
 _SOME_VALUE = {"value": "?"}
@@ -74,6 +74,11 @@ def renamed_sql_steps(
             for name, step in today.steps.items():
                 if (step.sql or "").split() == script.split() and not before.names.find(name):
                     yield name, old
+
+
+def changed_since_finished(today: Definition, name: str, part: StepRecord, value: Any) -> list[Change]:
+    """Compare what a finished part read and wrote with what a part of that value would read and write today."""
+    return changes((part.context or {}).get(WORK_NOTE, {}).get("work", {}), today.fingerprint(name, value))
 
 
 def _edited_work(today: Definition, name: str, records: Sequence[StepRecord]) -> Edit | None:
@@ -159,7 +164,7 @@ def _values(today: Definition, name: str) -> list[Any] | None:
         return None if None in values else values
     if partition.files and today.workspace and (pattern := today.render(partition.files)):
         # With no match, the files may be the work of a step that is still to run.
-        return glob.glob(pattern, root_dir=today.workspace.folder.root, recursive=True) or None
+        return matching_paths(pattern, today.workspace.folder.root) or None
     return None
 
 

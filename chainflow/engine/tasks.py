@@ -18,12 +18,14 @@ from chainflow.definitions.params import Value, read_stored, written
 from chainflow.definitions.partitions import Partition
 from chainflow.definitions.settings import SettingsFile
 from chainflow.definitions.steps import Step
-from chainflow.engine import parts
+from chainflow.engine import edits, parts
 from chainflow.engine.chain_secrets import env_with_secrets, named_statuses
+from chainflow.engine.chunk_history import Definition
+from chainflow.engine.leftovers import starting_over
 from chainflow.engine.live_run import LiveRun
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.protocols.errors import BadInput
-from chainflow.protocols.states import COMPLETED
+from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.steps import partition
 from chainflow.steps.command import Command
 from chainflow.steps.probe import BoundQuery, Probe
@@ -254,6 +256,20 @@ def parts_by_value(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
         tuple(run.revealer.revealed.conceal(part)) if _reads_a_secret(run, text, part[1]) else part
         for text, part in zip(splits.values, plan, strict=True)
     ]
+
+
+def check_finished_parts(run: LiveRun, name: str) -> None:
+    """Refuse to keep parts that used another file or table than the step's templates give now. Raises BadInput."""
+    records = run.parts[name].records if name in run.parts else parts.bequeathed(run.steps[name])
+    finished = [part for part in records if part.state is StepState.SUCCEEDED]
+    if not (finished and run.definition(name).chunk):
+        return
+    today = Definition(run.chain, revealed_params(run), run.record.planned, None, revealed_values(run))
+    for part in finished:
+        if changed := edits.changed_since_finished(today, name, part, run.revealer.reveal(part.part)):
+            raise BadInput(
+                f"{part.name} has finished, but {changed[0]}. Change that back. {starting_over(run.id)}"
+            )
 
 
 def _reads_a_secret(run: RunView, text: str, rendered: str) -> bool:

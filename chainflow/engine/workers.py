@@ -14,7 +14,7 @@ from chainflow.engine.live_run import LiveRun
 from chainflow.engine.pools import Pools
 from chainflow.engine.recovery import at_work, take_back
 from chainflow.engine.remote import Remote
-from chainflow.engine.tasks import TaskMaker, log_name, output_of, parts_by_value
+from chainflow.engine.tasks import TaskMaker, check_finished_parts, log_name, output_of, parts_by_value
 from chainflow.engine.turn import Errand, Turn
 from chainflow.executors.broker import DEFAULT_QUEUE
 from chainflow.executors.local import Key, LocalExecutor, Report
@@ -58,6 +58,8 @@ class Workers:
         self._started: dict[Key, int] = {}
 
     def begin(self, run: LiveRun, step: str, turn: Turn) -> None:
+        if run.definition(step).partition and not run.steps[step].part_of:
+            check_finished_parts(run, step)
         if step in run.parts:
             run.begin_attempt(step, turn.now)
             run.begin_parts(step, turn.now)

@@ -238,6 +238,39 @@ def test_values_follow_their_parameters(project):
     assert loaded(project) == ROWS
 
 
+@pytest.mark.parametrize("values", [[0, 1, 2, 3], [3, 2, 1, 0]])
+def test_finished_parts_are_not_kept_under_a_name_that_only_the_live_run_knows(project, values):
+    def define(folder, values):
+        steps = {
+            "where": {"shell": "echo folder=out > $CHAINFLOW_OUTPUT"},
+            "s": load(
+                BY_REST,
+                {"csv": "{{ steps.where.output.folder }}" + folder + "/{{ partition }}.csv"},
+                {"values": values},
+            ),
+        }
+        rules = ["TRUE -> START where", "where COMPLETED -> START s", "s COMPLETED -> END s.ERROR_CODE"]
+        project.chain(json.dumps({"steps": steps, "rules": rules}))
+
+    define("", [0, 1, 2, 3])
+    marker = project.write("fail.34", "")
+    project.cli("run", "c", code=1)
+    marker.unlink()
+    define("/new", values)
+    said = project.cli("restart", 1, code=1).stderr
+    assert "s[0] has finished, but the output file was out/0.csv and is now out/new/0.csv" in said
+    assert "start over: chainflow restart 2 --again" in said
+    define("", values)
+    project.cli("restart", 2)
+    lines = [line for rest in range(4) for line in project.read(f"out/{rest}.csv").splitlines()[1:]]
+    assert sorted(int(line.split(",")[0]) for line in lines) == ROWS
+
+
+def test_a_new_instance_with_no_identity_warns_of_the_rows_of_an_unfinished_one(project):
+    fail_at(project, 34, load())
+    assert "inserts the rows of t a second time" in " ".join(project.cli("run", "c").stderr.split())
+
+
 def rename(project, old, new, file="chains/c.yaml"):
     text = project.read(file)
     for form in ("  {}:", "START {}'", "'{} COMPLETED", "END {}."):
