@@ -39,6 +39,9 @@ class Secrets(Collection[str]):
     def __contains__(self, text: object) -> bool:
         return text in self._origins
 
+    def __repr__(self) -> str:
+        return f"Secrets({[secret.source for secret in self.known]})"
+
     def mask(self, text: str) -> str:
         """Take the secrets out for good, as suits a message."""
         return masker(self)(text)

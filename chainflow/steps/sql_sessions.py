@@ -74,6 +74,7 @@ class Session:
         return None
 
     def close(self) -> None:
+        event.remove(self._connection.engine, "do_execute", self._on_execute)
         with suppress(Exception):
             self._connection.invalidate()
         with suppress(Exception):

@@ -155,7 +155,8 @@ class LoadTrial:
                 self._workspace.source.drop_connections()
                 self._workspace.target.drop_connections()
             case "drop store":
-                assert self._workspace.store.drop_connections()
+                # The driver may not have connected again since the last drop.
+                eventually(self._workspace.store.drop_connections)
         if not fault.recovery:
             self._hold_for_next_fault()
             return True
