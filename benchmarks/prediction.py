@@ -14,16 +14,16 @@ from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from chainflow.api.run import Manner, Order, launch_of, start
+from chainflow.api.runs.start import Manner, Order, launch_of, start
 from chainflow.deadlines.history import read_history
 from chainflow.deadlines.outlook import limits_of
 from chainflow.deadlines.prediction import Prospect
-from chainflow.engine.changes import Changes
-from chainflow.engine.driver import utc_now
-from chainflow.engine.live_run import LiveRun
+from chainflow.engine.runtime.driver import utc_now
+from chainflow.engine.state.changes import Changes
+from chainflow.engine.state.run import LiveRun
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.database import Store
-from chainflow.store.records import StepRecord
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

@@ -14,8 +14,8 @@ from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.engine.launch import Launch
-    from chainflow.store.records import StepRecord
+    from chainflow.engine.launch.open import Launch
+    from chainflow.protocols.records import StepRecord
 
 _Path = str | os.PathLike[str]
 # One step's name, or several.
@@ -42,8 +42,8 @@ def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
 
 def validate(chain: Chain | _Path, *, workspace: _Path | None = None, strict: bool = False) -> Validation:
     """Prove that every run of the chain ends. A mistake in the file is a finding, not an exception."""
-    from chainflow.api import validate as api
-    from chainflow.engine.budget import Budgets
+    from chainflow.api.chains import validate as api
+    from chainflow.engine.launch.budget import Budgets
 
     files = _workspace(chain, workspace)
     file, _ = files.find(_target(chain))
@@ -78,7 +78,7 @@ def simulate(
     order: _Steps = (),
 ) -> Simulation:
     """Play the chain's rules, executing and storing nothing. A step succeeds unless it is told otherwise."""
-    from chainflow.api import simulate as api
+    from chainflow.api.chains import simulate as api
 
     _, played = api.simulate(
         _workspace(chain, workspace).folder,
@@ -114,7 +114,7 @@ def run(
 
     A run that fails is a result, not an exception. Raises BadInput, Refused or StoreError.
     """
-    from chainflow.api.run import Order, launch_of
+    from chainflow.api.runs.start import Order, launch_of
 
     files, order = _workspace(chain, workspace, db), Order(params=_values(params), again=again, reason=reason)
     return _driven(files, launch_of(files, _target(chain), order))
@@ -132,8 +132,8 @@ def restart(
     reason: str | None = None,
 ) -> RunResult:
     """Go on from where the run with this id failed, on today's definition, and wait for the end."""
-    from chainflow.api.run import Order, relaunch_of
-    from chainflow.engine.steering import Steering
+    from chainflow.api.runs.start import Order, relaunch_of
+    from chainflow.engine.restart.overrides import Steering
 
     files = _workspace(None, workspace, db)
     steering = Steering(_names(from_steps), _names(redo), dict(assume or {}))
@@ -142,7 +142,7 @@ def restart(
 
 
 def _driven(files: Workspace, launch: "Launch") -> RunResult:
-    from chainflow.api.run import Manner, start
+    from chainflow.api.runs.start import Manner, start
 
     report = start(files, launch, Manner(warn=logger.warning, on_signal=signal.raise_signal))
     return RunResult(

@@ -101,7 +101,7 @@ def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **wishe
     Nothing is run. Steps succeed in the order in which they start, unless the options, which can all be repeated,
     say otherwise. The exit code is that of such a run.
     """
-    from chainflow.api.simulate import simulate
+    from chainflow.api.chains.simulate import simulate
     from chainflow.cli.render.simulation import print_simulation
 
     played, result = simulate(folder(), chain, name=ctx.meta[_NAME], **wishes)
@@ -126,7 +126,7 @@ def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) 
 
     Failure edges are dashed. Try: chainflow graph CHAIN --format svg > chain.svg
     """
-    from chainflow.api.graph import graph
+    from chainflow.api.chains.graph import graph
     from chainflow.cli.render.text import print_json
     from chainflow.drawing.notations import as_dot, as_mermaid
 
@@ -147,7 +147,7 @@ def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) 
 @place_options
 def schema(settings: bool) -> None:
     """Print the JSON Schema of chain files, for editors."""
-    from chainflow.api.schema import schema
+    from chainflow.api.chains.schema import schema
     from chainflow.cli.render.text import print_json
 
     print_json(schema(settings=settings))

@@ -57,7 +57,7 @@ def forecast(
     chain: str, volume: int | None, growth: float | None, within: timedelta | None, output: str
 ) -> None:
     """How a chain's duration grows, and when its deadline breaks."""
-    from chainflow.api import forecast as api
+    from chainflow.api.chains import forecast as api
     from chainflow.cli.render.forecast import print_forecast
     from chainflow.cli.render.text import print_json
 

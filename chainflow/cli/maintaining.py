@@ -12,7 +12,7 @@ from chainflow.cli.working import DB_COMMANDS
 from chainflow.protocols.errors import counted
 
 if TYPE_CHECKING:
-    from chainflow.api.maintain import Purged
+    from chainflow.api.admin.db import Purged
 
 _NOUNS = {
     "log": "log row",
@@ -62,7 +62,7 @@ def purge(age: timedelta, dry_run: bool, output: str) -> None:
 
     An instance that has completed is still refused a second start. An unfinished one keeps all its runs.
     """
-    from chainflow.api.maintain import purge
+    from chainflow.api.admin.db import purge
     from chainflow.cli.render import text
 
     now = datetime.now(UTC)
@@ -79,7 +79,7 @@ def purge(age: timedelta, dry_run: bool, output: str) -> None:
 @place_options
 def backup(file: Path, output: str) -> None:
     """Copy the store to a new FILE. Runs may go on meanwhile."""
-    from chainflow.api.maintain import backup
+    from chainflow.api.admin.db import backup
     from chainflow.cli.render import text
 
     backup(folder(), file)
@@ -98,7 +98,7 @@ def upgrade(output: str) -> None:
 
     Any other command would do so too. A store from a newer release is refused, and is not touched.
     """
-    from chainflow.api.maintain import upgrade
+    from chainflow.api.admin.db import upgrade
     from chainflow.cli.render import text
 
     before, after = upgrade(folder())

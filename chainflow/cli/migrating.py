@@ -30,7 +30,7 @@ def import_(
     FILES are scripts, folders of scripts, or CSV exports of USER_SCHEDULER_CHAIN_RULES and _STEPS. They are
     read together, in their order. The chains go into the workspace, and their jobs arrive disabled.
     """
-    from chainflow.api.importing import import_scripts
+    from chainflow.api.chains.oracle_import import import_scripts
     from chainflow.cli.render import migration
     from chainflow.workspace.folder import Folder
 
@@ -52,7 +52,7 @@ def export(chain: str, output: str) -> None:
     The script goes to standard output, and can be run again and again. What Oracle cannot express is
     refused, by name.
     """
-    from chainflow.api.exporting import export_chain
+    from chainflow.api.chains.oracle_export import export_chain
     from chainflow.cli.render import migration
 
     migration.print_export(*export_chain(folder(), chain), output)

@@ -25,7 +25,7 @@ def notify() -> None:
 @place_options
 def test(channel: str, output: str) -> None:
     """Send a test message to a channel of chainflow.yaml."""
-    from chainflow.api.notify import send_test
+    from chainflow.api.admin.outbox import send_test
     from chainflow.cli.render import text
 
     error = send_test(folder(), channel)
@@ -45,7 +45,7 @@ def test(channel: str, output: str) -> None:
 @place_options
 def list_undelivered(output: str) -> None:
     """The messages that have not been delivered, and why."""
-    from chainflow.api.notify import as_json, undelivered
+    from chainflow.api.admin.outbox import as_json, undelivered
     from chainflow.cli.render import text
 
     letters = undelivered(folder())
@@ -64,7 +64,7 @@ def retry(which: tuple[str, ...], output: str) -> None:
 
     Whatever else waits for the same channel is tried too.
     """
-    from chainflow.api.notify import as_json, retry
+    from chainflow.api.admin.outbox import as_json, retry
     from chainflow.cli.render import text
 
     result = retry(folder(), which)
@@ -87,7 +87,7 @@ def retry(which: tuple[str, ...], output: str) -> None:
 @place_options
 def drop(which: tuple[str, ...], everything: bool, output: str) -> None:
     """Give up on undelivered messages."""
-    from chainflow.api.notify import drop
+    from chainflow.api.admin.outbox import drop
     from chainflow.cli.render import text
 
     if bool(which) == everything:

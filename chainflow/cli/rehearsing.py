@@ -25,7 +25,7 @@ def rehearse(target: str, output: str, **options: Any) -> None:
     notification. It is refused while a connection cannot be cloned and has no stand-in, or a command or a Python
     step does not say `rehearse: safe`, `rehearse: skip`, or what to run instead.
     """
-    from chainflow.api import rehearse as api
+    from chainflow.api.chains import rehearse as api
     from chainflow.cli.render import progress, rehearsal
     from chainflow.workspace.files import Workspace
 

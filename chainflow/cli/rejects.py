@@ -21,7 +21,7 @@ from chainflow.protocols.errors import counted
 @place_options
 def rejects(run: str, step: str | None, file: Path | None, output: str) -> None:
     """The items that chunk steps skipped, and why."""
-    from chainflow.api import rejects as api
+    from chainflow.api.runs import rejects as api
     from chainflow.cli.render import text
 
     run_id, found = api.rejects(folder(), run, step)

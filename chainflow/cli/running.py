@@ -18,8 +18,8 @@ from chainflow.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from chainflow.api.run import Manner, Order
-    from chainflow.engine.launch import Launch
+    from chainflow.api.runs.start import Manner, Order
+    from chainflow.engine.launch.open import Launch
     from chainflow.workspace.files import Workspace
 
 _Command = Callable[..., None]
@@ -78,7 +78,7 @@ def run(target: str, **options: Any) -> None:
     CHAIN is a chain's name or a file's path. If the last run with these parameters did not succeed, this restarts it.
     Ctrl-C stops the steps; a second Ctrl-C kills them.
     """
-    from chainflow.api.run import launch_of
+    from chainflow.api.runs.start import launch_of
 
     _start(launch_of, target, **options)
 
@@ -92,7 +92,7 @@ def restart(run: str, **options: Any) -> None:
 
     Steps that succeeded are kept, and are not executed again.
     """
-    from chainflow.api.run import relaunch_of
+    from chainflow.api.runs.start import relaunch_of
 
     _start(relaunch_of, run, start_at=(), **options)
 
@@ -108,10 +108,10 @@ def resume(
 
     It lifts the pause of the named steps, or of all, and evaluates the rules again.
     """
-    from chainflow.api.run import resume
+    from chainflow.api.runs.start import resume
     from chainflow.cli.render import outcome
-    from chainflow.engine.acts import Act
-    from chainflow.engine.ownership import user_name
+    from chainflow.engine.runtime.ownership import user_name
+    from chainflow.engine.state.operator_commands import Act
     from chainflow.workspace.files import Workspace
 
     workspace = Workspace(folder())
@@ -140,12 +140,12 @@ def _start(
     reason: str | None,
     output: str,
 ) -> None:
-    from chainflow.api import cautions
-    from chainflow.api import run as api
+    from chainflow.api.runs import start as api
+    from chainflow.api.runs import warnings
     from chainflow.cli.render import outcome, plans
     from chainflow.cli.render.text import warn
-    from chainflow.engine.replaced_files import replaced_files
-    from chainflow.engine.steering import Steering
+    from chainflow.engine.launch.replaced_files import replaced_files
+    from chainflow.engine.restart.overrides import Steering
     from chainflow.workspace.files import Workspace
 
     workspace, steering = Workspace(folder()), Steering(step_names(from_steps), step_names(redo), assume)
@@ -159,7 +159,7 @@ def _start(
             warn(warning)
         if opening.earlier:
             replaced = replaced_files(opening, workspace.folder.root)
-            for caution in (*cautions.of_a_restart(workspace.folder, opening), *replaced):
+            for caution in (*warnings.of_a_restart(workspace.folder, opening), *replaced):
                 warn(caution)
         plans.print_plan(opening, output)
         click.get_current_context().exit(Exit.FINE)
@@ -173,7 +173,7 @@ def _start(
 
 @contextmanager
 def _manner(detach: bool, max_parallel: int | None) -> Iterator["Manner"]:
-    from chainflow.api.run import Manner
+    from chainflow.api.runs.start import Manner
     from chainflow.cli.render import progress, text
 
     with progress.watching() as watcher:

@@ -86,7 +86,7 @@ def next_firings(
     chainflow next '30 2 * * mon-fri' --tz Europe/Berlin
     chainflow next 'FREQ=DAILY;BYHOUR=18;EXCLUDE=holidays:DE-BY' -n 10
     """
-    from chainflow.api.upcoming import upcoming
+    from chainflow.api.jobs.next_firings import upcoming
     from chainflow.cli.render import firings, text
 
     found = upcoming(folder(), wanted, count=count, start=start, after=after, zone=zone, calendars=calendars)

@@ -25,7 +25,7 @@ def scheduler(max_parallel: int) -> None:
     """
     import logging
 
-    from chainflow.api.serve import serve
+    from chainflow.api.admin.daemons import serve
 
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("chainflow").setLevel(logging.INFO)
@@ -73,8 +73,8 @@ def backfill(
 
     Instances that are complete are skipped and those that failed are restarted, so it is safe to repeat.
     """
-    from chainflow.api import backfill as api
-    from chainflow.api.run import Order
+    from chainflow.api.jobs import backfill as api
+    from chainflow.api.runs.start import Order
     from chainflow.cli.render import backfilling, text
     from chainflow.workspace.files import Workspace
 
@@ -128,9 +128,9 @@ def disable(words: tuple[str, ...], reason: str | None, output: str) -> None:
 
 
 def _switch(words: tuple[str, ...], enabled: bool | None, reason: str | None, output: str) -> None:
-    from chainflow.api.switching import KINDS, switch
+    from chainflow.api.jobs.enable import KINDS, switch
     from chainflow.cli.render import text
-    from chainflow.engine.ownership import user_name
+    from chainflow.engine.runtime.ownership import user_name
 
     kind = next((kind for kind in KINDS if len(words) == 2 and kind == words[0].lower()), None)
     if len(words) > 1 and kind is None:

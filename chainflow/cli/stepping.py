@@ -18,10 +18,10 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
 
     A stopped run evaluates no more rules, and can be restarted. A stopped step is STOPPED, and the rules go on.
     """
-    from chainflow.api.operate import step_in
+    from chainflow.api.runs.control import step_in
     from chainflow.cli.render import outcome, text
-    from chainflow.engine.acts import Act
-    from chainflow.engine.ownership import user_name
+    from chainflow.engine.runtime.ownership import user_name
+    from chainflow.engine.state.operator_commands import Act
 
     act = Act(verb="stop", user=user_name(), reason=reason, steps=steps)
     outcome.acknowledge(step_in(folder(), run, act, text.warn, patience=STOP_PATIENCE_SECONDS), output)
@@ -51,10 +51,10 @@ def alter(
 
     A running chain goes on at once. A stalled one waits for `resume`, so that you can alter several steps first.
     """
-    from chainflow.api.operate import step_in
+    from chainflow.api.runs.control import step_in
     from chainflow.cli.render import outcome, text
-    from chainflow.engine.acts import alteration
-    from chainflow.engine.ownership import user_name
+    from chainflow.engine.runtime.ownership import user_name
+    from chainflow.engine.state.operator_commands import alteration
 
     given = {name: value for name, value in flags.items() if value is not None}
     if not state and not given:
@@ -70,9 +70,9 @@ def alter(
 @place_options
 def abandon(run: str, reason: str | None, output: str) -> None:
     """Give up a run's instance, so that it is never restarted and holds nothing back."""
-    from chainflow.api.operate import abandon
+    from chainflow.api.runs.control import abandon
     from chainflow.cli.render import outcome
-    from chainflow.engine.ownership import user_name
+    from chainflow.engine.runtime.ownership import user_name
 
     outcome.acknowledge(abandon(folder(), run, user_name(), reason), output)
 
@@ -87,9 +87,9 @@ def abandon(run: str, reason: str | None, output: str) -> None:
 @place_options
 def event(name: str, key: str, data: dict[str, str], output: str) -> None:
     """Send an event. It is kept until a wait or a job takes it."""
-    from chainflow.api.operate import send_event
+    from chainflow.api.runs.control import send_event
     from chainflow.cli.render import text
-    from chainflow.engine.ownership import user_name
+    from chainflow.engine.runtime.ownership import user_name
 
     number = send_event(folder(), name, key, data, user_name())
     if output == "json":

@@ -10,7 +10,7 @@ from chainflow.cli.options import folder, format_option, pairs, place_options
 @place_options
 def status(output: str) -> None:
     """What is running, what ran last, and what fires next."""
-    from chainflow.api.status import status
+    from chainflow.api.admin.status import status
     from chainflow.cli.render import overview, text
 
     found = status(folder())
@@ -33,7 +33,7 @@ def show(run: str, output: str) -> None:
 
         click.echo(as_html(folder(), run))
         return
-    from chainflow.api.show import show
+    from chainflow.api.runs.report import show
     from chainflow.cli.render import outcome, text
 
     place = folder()
@@ -50,7 +50,7 @@ def show(run: str, output: str) -> None:
 @place_options
 def logs(run: str, step: str | None, follow: bool, tail: int | None, output: str) -> None:
     """What the steps of a run printed."""
-    from chainflow.api.logs import logs
+    from chainflow.api.runs.logs import logs
     from chainflow.cli.render import log_text
 
     pieces = logs(folder(), run, step, tail=tail, follow=follow)
@@ -77,7 +77,7 @@ def view(name: str, where: dict[str, str], limit: int | None, wide: bool, output
     NAME is one of: running-chains, job-run-details, job-log,
     chains, chain-steps, chain-rules, jobs, programs
     """
-    from chainflow.api.view import view
+    from chainflow.api.admin.views import view
     from chainflow.cli.render import overview, text
 
     found = view(folder(), name, where, limit)

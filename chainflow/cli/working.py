@@ -31,7 +31,7 @@ def worker(queues: tuple[str, ...], max_parallel: int | None) -> None:
     """
     import logging
 
-    from chainflow.api.workers import work
+    from chainflow.api.admin.workers import work
 
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("chainflow").setLevel(logging.INFO)
@@ -48,7 +48,7 @@ def grants(prefix: str, schema: str, output: str) -> None:
 
     It changes nothing. To apply it, pipe it into psql as the owner of the store.
     """
-    from chainflow.api.publishing import grants
+    from chainflow.api.admin.publish import grants
     from chainflow.cli.render import text
 
     sql = grants(prefix, schema)
@@ -63,7 +63,7 @@ def grants(prefix: str, schema: str, output: str) -> None:
 @place_options
 def publish(output: str) -> None:
     """Make this workspace's chains the ones that the runner role may run."""
-    from chainflow.api.publishing import publish
+    from chainflow.api.admin.publish import publish
     from chainflow.cli.render import text
 
     publication = publish(folder())

@@ -14,7 +14,7 @@ from chainflow.cli.options import folder, format_option, place_options, workspac
 @place_options
 def init(directory: Path | None) -> None:
     """Make a workspace with a working example."""
-    from chainflow.api.init import EXAMPLE, init
+    from chainflow.api.chains.init import EXAMPLE, init
 
     root = directory or Path(workspace_option() or os.environ.get("CHAINFLOW_WORKSPACE") or ".")
     click.echo("\n".join(f"made {file}" for file in init(root)) or "The example is already here.")
@@ -57,9 +57,9 @@ def validate(
     PATHS are chain files, folders or names of chains. With none, the whole workspace is checked. They may also
     be Oracle's own .sql scripts, or CSV exports of its chain views, which are read together.
     """
-    from chainflow.api.validate import validate
+    from chainflow.api.chains.validate import validate
     from chainflow.cli.render import validation
-    from chainflow.engine.budget import Budgets
+    from chainflow.engine.launch.budget import Budgets
 
     results = validation.print_all(validate(folder(), paths, Budgets(budget, check_budget), fix=fix), output)
     if fix and any(result.scripts and result.fix for result in results):

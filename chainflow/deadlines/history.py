@@ -13,9 +13,9 @@ from sqlalchemy import Connection
 
 from chainflow.deadlines.growth import Estimate, Fit, Point, fit, usual, why_no_fit
 from chainflow.definitions.chain import Chain
+from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.store import runs, timings
-from chainflow.store.records import RunRecord
 from chainflow.store.timings import Timing
 
 # How many of the newest runs are read, so that the cost never grows with the store. A huge chain gets fewer.

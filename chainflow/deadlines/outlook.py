@@ -12,9 +12,9 @@ from chainflow.deadlines.history import read_history
 from chainflow.deadlines.prediction import Prediction, Prospect
 from chainflow.deadlines.timeline import Limits
 from chainflow.definitions.chain import Chain
+from chainflow.protocols.records import RunRecord
 from chainflow.store import runs
-from chainflow.store.records import RunRecord
-from chainflow.store.watches import Watch
+from chainflow.store.deadlines import Watch
 
 
 class Standing(StrEnum):

@@ -14,10 +14,10 @@ from chainflow.deadlines.history import History, volume_of
 from chainflow.deadlines.timeline import Limits, Position, Timeline, Work, play
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import listing
+from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.spelling import MAX_DURATION
 from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus
 from chainflow.rules.syntax import facts_of
-from chainflow.store.records import RunRecord, StepRecord
 
 # With fewer runs behind it, no step is called slow.
 _FEWEST_TO_JUDGE = 3

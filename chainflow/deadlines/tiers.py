@@ -6,9 +6,9 @@ from datetime import datetime
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.deadlines import Deadline, Tier
 from chainflow.notify.events import subscriptions
+from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store.records import RunRecord, StepRecord
-from chainflow.store.watches import Alert, Watch
+from chainflow.store.deadlines import Alert, Watch
 
 # Stands where a step's name would.
 WHOLE_RUN = ""

@@ -9,10 +9,10 @@ from chainflow.deadlines.outlook import Due
 from chainflow.deadlines.prediction import Prediction, SlowStep
 from chainflow.notify.notice import Notice, command, shortened
 from chainflow.protocols.errors import listing
+from chainflow.protocols.records import RunRecord
 from chainflow.protocols.spelling import MAX_DURATION, write_duration
 from chainflow.protocols.states import RunState
-from chainflow.store.records import RunRecord
-from chainflow.store.watches import Alert, Watch
+from chainflow.store.deadlines import Alert, Watch
 
 _LONGEST_PATH = 8
 # Times the largest volume so far.

@@ -10,10 +10,10 @@ from chainflow.deadlines.growth import Estimate
 from chainflow.deadlines.history import History, volume_of
 from chainflow.definitions.chain import Chain
 from chainflow.executors.local import Key
+from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.casting import Role, role_of
 from chainflow.store import runs
-from chainflow.store.records import RunRecord, StepRecord
 
 # A step is slower than the real one if it takes this many times as long, and a start of a process on top.
 SLOWER_FACTOR, SLOWER_MARGIN_SECONDS = 2, 1

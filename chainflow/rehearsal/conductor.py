@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
 
-from chainflow.engine.driver import Driver, utc_now
-from chainflow.engine.launch import Launch, open_run, prepare
-from chainflow.engine.live_run import LiveRun
-from chainflow.engine.tasks import output_of
-from chainflow.engine.turn import Turn
+from chainflow.engine.handlers.task_builder import output_of
+from chainflow.engine.launch.open import Launch, open_run, prepare
+from chainflow.engine.runtime.driver import Driver, utc_now
+from chainflow.engine.runtime.tick import Turn
+from chainflow.engine.state.run import LiveRun
 from chainflow.executors.local import Key, Report
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.fingerprints import State, changes

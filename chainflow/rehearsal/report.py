@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from chainflow.protocols.records import RunRecord
 from chainflow.rehearsal.comparison import Result, StepComparison
 from chainflow.rehearsal.differences import TableDifference
 from chainflow.store.outbox import Letter
-from chainflow.store.records import RunRecord
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from chainflow.connections import secrets
 from chainflow.definitions.rehearsal import clone_in
 from chainflow.definitions.settings import SettingsFile
-from chainflow.engine.tasks import RunView, TaskMaker
+from chainflow.engine.handlers.task_builder import RunView, TaskMaker
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.executors.local import Key
 from chainflow.protocols.errors import BadInput

@@ -6,12 +6,12 @@ from datetime import datetime
 from itertools import groupby
 
 from chainflow.protocols.errors import counted, listing
+from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.alerts import consequence
 from chainflow.scheduler.doubts import shared_identity
 from chainflow.scheduler.loaded import Catalog, LoadedJob
 from chainflow.scheduler.survey import Survey
 from chainflow.store.jobs import JobRecord
-from chainflow.store.records import LogEntry
 
 logger = logging.getLogger("chainflow.scheduler")
 

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 from chainflow.calendars.origin import in_zone
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
-from chainflow.engine.ownership import has_scheduler
-from chainflow.engine.verdicts import Judgement
+from chainflow.engine.launch.verdict_cache import Judgement
+from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import TextError
+from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.doubts import broken_link
 from chainflow.scheduler.loaded import Catalog, LoadedJob
 from chainflow.scheduler.survey import Survey, as_permitted, survey
@@ -19,7 +20,6 @@ from chainflow.scheduler.timetable import Timetable
 from chainflow.store import catalog, firings, jobs, journal, roles, switches
 from chainflow.store.database import Store
 from chainflow.store.jobs import JobRecord
-from chainflow.store.records import LogEntry
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

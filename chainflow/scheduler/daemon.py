@@ -11,20 +11,20 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from chainflow.engine.driver import utc_now
-from chainflow.engine.foreground import signals_caught
-from chainflow.engine.launch import Opening
-from chainflow.engine.outage import Outage
-from chainflow.engine.ownership import is_alive, user_name
-from chainflow.engine.replaced_files import replaced_files
+from chainflow.engine.launch.open import Opening
+from chainflow.engine.launch.replaced_files import replaced_files
+from chainflow.engine.runtime.driver import utc_now
+from chainflow.engine.runtime.loop import signals_caught
+from chainflow.engine.runtime.outage import Outage
+from chainflow.engine.runtime.ownership import is_alive, user_name
 from chainflow.protocols.errors import StoreError, counted
 from chainflow.scheduler import alerts, announcing, triggers
 from chainflow.scheduler.alarms import Alarms
 from chainflow.scheduler.catalog import mirror
-from chainflow.scheduler.custody import Custody
 from chainflow.scheduler.edits import Edits
 from chainflow.scheduler.firing import Round
 from chainflow.scheduler.loaded import Catalog
+from chainflow.scheduler.owned_runs import Custody
 from chainflow.scheduler.survey import Survey, as_permitted
 from chainflow.scheduler.triggers import Chore, FileTriggers
 from chainflow.store import catalog, definitions, drivers, jobs, roles, runs, switches

@@ -10,7 +10,7 @@ from chainflow.analysis.findings import Finding, Severity
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.params import bind, derived_from_planned
-from chainflow.engine.identity import describe, identify
+from chainflow.engine.launch.identity import describe, identify
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.scheduler.timetable import Timetable
 from chainflow.workspace.files import Workspace

@@ -5,11 +5,12 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from chainflow.engine.committed_work import unsafe_to_repeat
-from chainflow.engine.launch import Launch, Opening, open_run, prepare
-from chainflow.engine.watching import expect
+from chainflow.engine.deadlines.registration import expect
+from chainflow.engine.launch.open import Launch, Opening, open_run, prepare
+from chainflow.engine.state.committed_work import unsafe_to_repeat
 from chainflow.notify.events import tell
 from chainflow.protocols.errors import BadInput, Refused, counted
+from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler import policy
 from chainflow.scheduler.catalog import timing_of
@@ -18,7 +19,6 @@ from chainflow.scheduler.policy import Busy, Skip, Wait
 from chainflow.store import firings, instances, jobs, journal, runs, switches
 from chainflow.store.firings import Firing
 from chainflow.store.jobs import JobRecord
-from chainflow.store.records import LogEntry, RunRecord
 
 # How many of a job's waiting firings are looked at in one go.
 QUEUE_HEAD = 50

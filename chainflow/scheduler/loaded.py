@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import CatchUp, Job
-from chainflow.engine.launch import Launch
+from chainflow.engine.launch.open import Launch
 from chainflow.scheduler.timetable import Timetable
 
 

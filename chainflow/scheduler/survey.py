@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.settings import Settings, read_settings
-from chainflow.engine.verdicts import Judgement, judge
+from chainflow.engine.launch.verdict_cache import Judgement, judge
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.protocols.states import Verdict
 from chainflow.store import catalog, definitions, roles

@@ -12,8 +12,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from chainflow.definitions.jobs import Trigger
-from chainflow.engine.arrivals import FileWatch
-from chainflow.engine.driver import utc_now
+from chainflow.engine.handlers.file_watch import FileWatch
+from chainflow.engine.runtime.driver import utc_now
 from chainflow.protocols.errors import StoreError
 from chainflow.scheduler.firing import Round
 from chainflow.scheduler.loaded import Catalog, LoadedJob

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import StepState
-from chainflow.store.records import LogEntry, RunRecord
 from chainflow.store.schema.history import instances, log, run_steps, runs
 
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Interval, bindparam, case, select, update
 
-from chainflow.store import bells
+from chainflow.store import pg_notify
 from chainflow.store.clock import NOW
-from chainflow.store.placements import Placement
+from chainflow.store.remote_attempts import Placement
 from chainflow.store.schema.workers import placements
 
 _THIS = placements.c.id == bindparam("placement")
@@ -24,7 +24,7 @@ _CLAIM = (
     .returning(placements)
 )
 _REPORT = _LEASED.where(_THIS, _OURS).returning(
-    placements.c.id, case((bindparam("urgent"), bells.ringing(placements.c.driver_id)))
+    placements.c.id, case((bindparam("urgent"), pg_notify.ringing(placements.c.driver_id)))
 )
 
 

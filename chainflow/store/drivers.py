@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, delete, insert, select, update
 
+from chainflow.protocols.records import DriverRecord
 from chainflow.store import clock
 from chainflow.store.database import is_postgres
-from chainflow.store.records import DriverRecord
 from chainflow.store.schema.history import drivers
 
 

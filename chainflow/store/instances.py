@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from chainflow.store.records import InstanceRecord
+from chainflow.protocols.records import InstanceRecord
 from chainflow.store.schema.history import instances
 
 ABANDONED = "ABANDONED"

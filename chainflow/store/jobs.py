@@ -9,9 +9,9 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.prepared import Prepared
-from chainflow.store.records import LogEntry, RunRecord
 from chainflow.store.schema.catalog import endings, jobs, marks
 from chainflow.store.schema.history import log, runs
 

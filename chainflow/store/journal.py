@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, insert, select
 
+from chainflow.protocols.records import LogEntry
 from chainflow.store.prepared import Prepared
-from chainflow.store.records import LogEntry
 from chainflow.store.schema.history import log
 
 _ADD = Prepared(insert(log), [column.name for column in log.c if column.name != "id"])

@@ -17,8 +17,8 @@ from sqlalchemy import (
     update,
 )
 
+from chainflow.protocols.records import RunRecord
 from chainflow.store.instances import ABANDONED
-from chainflow.store.records import RunRecord
 from chainflow.store.schema.catalog import firings, jobs
 from chainflow.store.schema.columns import metadata
 from chainflow.store.schema.deadlines import watches

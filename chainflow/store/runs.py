@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, bindparam, insert, select, update
 
 from chainflow.protocols.masked import Masked
+from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.store.prepared import Prepared
-from chainflow.store.records import AttemptRecord, RunRecord, StepRecord
 from chainflow.store.schema.history import attempts, run_steps, runs
 
 _MASKED = "masked"

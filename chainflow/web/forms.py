@@ -9,11 +9,12 @@ from typing import Any
 from flask import Blueprint, flash, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from chainflow.api import plans, portrait
-from chainflow.api import run as running
-from chainflow.api.inspection import Inspection, inspect_run
-from chainflow.api.wording import one_line
-from chainflow.engine.launch import Launch, Opening
+from chainflow.api.chains import detail
+from chainflow.api.runs import plan
+from chainflow.api.runs import start as running
+from chainflow.api.runs.detail import Inspection, inspect_run
+from chainflow.api.text import one_line
+from chainflow.engine.launch.open import Launch, Opening
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web import access, orders
 from chainflow.web.answers import or_not_found, status_of
@@ -29,7 +30,7 @@ _BOTH = ["GET", "POST"]
 @routes.route("/<any(chain, job):kind>s/<name:name>/run", methods=_BOTH)
 def start(kind: str, name: str) -> ResponseReturnValue:
     with or_not_found():
-        target = portrait.target_of(g.site.folder, kind, name)
+        target = detail.target_of(g.site.folder, kind, name)
     launch_of = partial(running.launch_of, is_job=kind == "job")
     return _start_page(launch_of, target, kind=kind, name=name, earlier=None)
 
@@ -68,7 +69,7 @@ def step_in(run: int, verb: str) -> ResponseReturnValue:
 @routes.route("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>", methods=_BOTH)
 def switch(kind: str, name: str, verb: str) -> ResponseReturnValue:
     with or_not_found():
-        portrait.listed(g.site.folder, kind, name)
+        detail.listed(g.site.folder, kind, name)
 
     def carry_out() -> ResponseReturnValue:
         order = orders.Order.read({"reason": _reason()})
@@ -110,7 +111,7 @@ def _start_page(
         "start.html",
         bare=bare,
         opening=opening,
-        plans=plans,
+        plans=plan,
         mark=mark,
         error=None if is_early else error,
         **context,
@@ -121,7 +122,7 @@ def _start_page(
 def _mark_of(opening: Opening, order: orders.Start) -> str:
     # A default date moves on at midnight. Other defaults may follow the clock, and could then never be confirmed.
     dates = [value for value in opening.params.values() if type(value) is date]
-    seen = [plans.as_json(opening), opening.launch.chain.digest, order.model_dump(exclude={"reason"}), dates]
+    seen = [plan.as_json(opening), opening.launch.chain.digest, order.model_dump(exclude={"reason"}), dates]
     return hashlib.sha256(ascii(seen).encode()).hexdigest()
 
 

@@ -11,12 +11,15 @@ import yaml
 from flask import Blueprint, g, request, url_for
 from flask.typing import ResponseReturnValue
 
-from chainflow.api import agenda, inspection, plans, portrait
-from chainflow.api import run as running
-from chainflow.api.attention import attention
-from chainflow.api.show import run_as_json, show
-from chainflow.api.view import view
-from chainflow.engine.launch import Launch
+from chainflow.api.admin.health import attention
+from chainflow.api.admin.views import view
+from chainflow.api.chains import detail as portrait
+from chainflow.api.jobs import detail
+from chainflow.api.runs import detail as inspection
+from chainflow.api.runs import plan
+from chainflow.api.runs import start as running
+from chainflow.api.runs.report import run_as_json, show
+from chainflow.engine.launch.open import Launch
 from chainflow.protocols.errors import BadInput
 from chainflow.web import access, orders
 from chainflow.web.answers import or_not_found, whole_number
@@ -78,7 +81,7 @@ def chains() -> list[dict[str, Any]]:
 
 @routes.get("/jobs")
 def jobs() -> list[dict[str, Any]]:
-    return [job.as_json() for job in agenda.every(g.site.folder)]
+    return [job.as_json() for job in detail.every(g.site.folder)]
 
 
 @routes.post("/<any(chain, job):kind>s/<name:name>/run")
@@ -111,7 +114,7 @@ def _start(launch_of: Callable[[Workspace, str, running.Order], Launch], target:
     workspace, order = Workspace(g.site.folder), orders.Start.read(_body())
     launch = launch_of(workspace, target, order.by(access.user()))
     if order.plan:
-        return plans.as_json(running.plan(workspace.folder, launch))
+        return plan.as_json(running.plan(workspace.folder, launch))
     done = orders.start(workspace, launch)
     return done.as_json(), 201, {"Location": url_for(".run", run=str(done.report.run.id))}
 

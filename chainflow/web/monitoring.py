@@ -9,12 +9,12 @@ from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from chainflow.api.attention import Attention, attention
-from chainflow.api.lookup import open_store
-from chainflow.api.portrait import recent_by_chain
+from chainflow.api.admin.health import Attention, attention
+from chainflow.api.chains.detail import recent_by_chain
+from chainflow.api.context import open_store
 from chainflow.protocols.errors import ChainflowError
+from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.records import RunRecord
 
 # How far back to look for a chain's last success.
 RUNS_OF_A_CHAIN = 20

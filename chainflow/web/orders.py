@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from chainflow.api import operate, switching
-from chainflow.api import run as running
-from chainflow.api.background import hand_over
-from chainflow.api.show import RunReport
-from chainflow.engine.acts import Act, alteration
-from chainflow.engine.launch import Launch
-from chainflow.engine.steering import Steering
+from chainflow.api.jobs import enable
+from chainflow.api.runs import control
+from chainflow.api.runs import start as running
+from chainflow.api.runs.background import hand_over
+from chainflow.api.runs.report import RunReport
+from chainflow.engine.launch.open import Launch
+from chainflow.engine.restart.overrides import Steering
+from chainflow.engine.state.operator_commands import Act, alteration
 from chainflow.protocols.errors import BadInput
 from chainflow.store.switches import Kind
 from chainflow.workspace.files import Workspace
@@ -102,7 +103,7 @@ def resume(folder: Folder, run: int, user: str, order: Resume) -> Done:
 def stop(folder: Folder, run: int, user: str, order: Stop) -> Done:
     warnings: list[str] = []
     act = Act(verb="stop", user=user, reason=order.reason, steps=order.steps)
-    report = operate.step_in(folder, run, act, warnings.append, patience=STOP_PATIENCE_SECONDS)
+    report = control.step_in(folder, run, act, warnings.append, patience=STOP_PATIENCE_SECONDS)
     return Done(report, f"Told {', '.join(order.steps) or f'run {run}'} to stop.", warnings)
 
 
@@ -112,7 +113,7 @@ def alter(folder: Folder, run: int, user: str, order: Alter) -> Done:
     warnings: list[str] = []
     flags = {str(flag): value for flag, value in order.flags.items()}
     act = alteration(user, order.steps, order.state, flags, redo=order.redo, reason=order.reason)
-    report, message = operate.step_in(folder, run, act, warnings.append), f"Altered {', '.join(order.steps)}."
+    report, message = control.step_in(folder, run, act, warnings.append), f"Altered {', '.join(order.steps)}."
     if not order.resume or report.run.ended_at:
         return Done(report, message, warnings)
     resumed = resume(folder, run, user, Resume(reason=order.reason))
@@ -120,11 +121,11 @@ def alter(folder: Folder, run: int, user: str, order: Alter) -> Done:
 
 
 def abandon(folder: Folder, run: int, user: str, order: Order) -> Done:
-    return Done(operate.abandon(folder, run, user, order.reason), f"Abandoned the instance of run {run}.", [])
+    return Done(control.abandon(folder, run, user, order.reason), f"Abandoned the instance of run {run}.", [])
 
 
 def switch(folder: Folder, kind: str, name: str, on: bool, user: str, order: Order) -> str:
-    switched = switching.switch(folder, cast(Kind, kind), name, on, user, order.reason)
+    switched = enable.switch(folder, cast(Kind, kind), name, on, user, order.reason)
     return " ".join([f"The {kind} {name} is {'enabled' if on else 'disabled'}.", *switched.notes])
 
 

@@ -3,9 +3,13 @@
 from flask import Blueprint, Response, g, render_template, request
 from markupsafe import Markup
 
-from chainflow.api import agenda, forecast, inspection, logs, portrait
-from chainflow.api.attention import attention, jobs_to_fire
-from chainflow.api.show import show
+from chainflow.api.admin.health import attention, jobs_to_fire
+from chainflow.api.chains import detail as portrait
+from chainflow.api.chains import forecast
+from chainflow.api.jobs import detail
+from chainflow.api.runs import detail as inspection
+from chainflow.api.runs import logs
+from chainflow.api.runs.report import show
 from chainflow.deadlines.wording import of_forecast
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
@@ -95,13 +99,13 @@ def chain(name: str) -> str:
 
 @routes.get("/jobs")
 def jobs() -> str:
-    return render_template("jobs.html", jobs=agenda.every(g.site.folder))
+    return render_template("jobs.html", jobs=detail.every(g.site.folder))
 
 
 @routes.get("/jobs/<name:name>")
 def job(name: str) -> str:
     with or_not_found():
-        found = agenda.of_job(g.site.folder, name)
+        found = detail.of_job(g.site.folder, name)
     runs, dead = inspection.history(g.site.folder, None, RUNS_OF_A_ROW, job=name)
     return render_template("job.html", found=found, runs=runs, dead=dead)
 

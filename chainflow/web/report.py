@@ -5,7 +5,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from chainflow.api.inspection import inspect_run, skipped_items
+from chainflow.api.runs.detail import inspect_run, skipped_items
 from chainflow.web import templating
 from chainflow.workspace.folder import Folder
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import waitress
 
-from chainflow.api.lookup import open_store
+from chainflow.api.context import open_store
 from chainflow.protocols.errors import BadInput
 from chainflow.web.access import Tokens
 from chainflow.web.address import Address

@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from chainflow.api import diagnosis, wording
-from chainflow.api.inspection import Inspection
+from chainflow.api import text
+from chainflow.api.runs import failures
+from chainflow.api.runs.detail import Inspection
 from chainflow.definitions.params import written
 from chainflow.drawing import svg
 from chainflow.drawing.graph import Graph, graph_of
@@ -46,8 +47,8 @@ def equip(environment: Environment, url_for: Callable[..., str] | None) -> None:
         local=_local,
         relative=_relative,
         span=_span,
-        inert=wording.inert,
-        one_line=wording.one_line,
+        inert=text.inert,
+        one_line=text.one_line,
         written=written,
         counted=counted,
         listing=listing,
@@ -56,11 +57,11 @@ def equip(environment: Environment, url_for: Callable[..., str] | None) -> None:
     )
     environment.globals.update(
         url_for=url_for,
-        elapsed=wording.elapsed,
-        note=wording.note,
-        family=diagnosis.family,
-        troubled=diagnosis.troubled,
-        nearest_first=diagnosis.nearest_first,
+        elapsed=text.elapsed,
+        note=text.note,
+        family=failures.family,
+        troubled=failures.troubled,
+        nearest_first=failures.nearest_first,
         timeline=timeline,
         picture=_picture,
         graph_of_run=_graph_of_run,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from chainflow.api import diagnosis
-from chainflow.api.inspection import critical_path
-from chainflow.api.show import RunReport
+from chainflow.api.runs import failures
+from chainflow.api.runs.detail import critical_path
+from chainflow.api.runs.report import RunReport
+from chainflow.protocols.records import AttemptRecord, StepRecord
 from chainflow.protocols.states import ACTIVE, StepState
-from chainflow.store.records import AttemptRecord, StepRecord
 
 MOST_ROWS = 500
 # Of the parts of one step. The step's own page lists them all.
@@ -43,7 +43,7 @@ class Timeline(NamedTuple):
 
 def timeline(report: RunReport) -> Timeline:
     """The axis ends with the last work, so that a night spent stalled does not squeeze it into a corner."""
-    family, now = list(diagnosis.family(report)), report.at
+    family, now = list(failures.family(report)), report.at
     tries: defaultdict[tuple[int, str], list[AttemptRecord | StepRecord]] = defaultdict(list)
     for owner in {owner.run.id: owner for _, _, owner in family}.values():
         for attempt in owner.attempts:

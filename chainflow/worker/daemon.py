@@ -12,21 +12,21 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import Connection
 
-from chainflow.engine import ownership
-from chainflow.engine.driver import utc_now
-from chainflow.engine.foreground import signals_caught
-from chainflow.engine.outage import Outage
-from chainflow.engine.tasks import log_name
+from chainflow.engine.handlers.task_builder import log_name
+from chainflow.engine.runtime import ownership
+from chainflow.engine.runtime.driver import utc_now
+from chainflow.engine.runtime.loop import signals_caught
+from chainflow.engine.runtime.outage import Outage
 from chainflow.executors.broker import Broker
 from chainflow.executors.local import Key, LocalExecutor
 from chainflow.executors.messages import Lapsed, Lease
 from chainflow.protocols.errors import BadInput, ChainflowError, StoreError, counted, listing
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.task import Outcome, Task
-from chainflow.store import claims, roster
+from chainflow.store import claims, workers
 from chainflow.store.backend import StoreOutage
-from chainflow.store.bells import Bell
 from chainflow.store.database import Store
+from chainflow.store.pg_notify import Bell
 from chainflow.worker.intake import Intake, Offer
 from chainflow.worker.job import Job
 from chainflow.worker.makers import Makers
@@ -47,7 +47,7 @@ class Worker:
         settings = self._makers.current().settings
         self._lease = settings.lease
         self._broker = Broker(settings, folder.root)
-        self._record = roster.WorkerRecord(
+        self._record = workers.WorkerRecord(
             id=uuid.uuid4().hex,
             host=socket.gethostname(),
             pid=os.getpid(),
@@ -104,7 +104,7 @@ class Worker:
         self._executor.close()
         self._spool.cleanup()
         with suppress(StoreError), self._store.outside_transaction() as db:
-            roster.remove(db, self._record.id)
+            workers.remove(db, self._record.id)
 
     def _on_ring(self) -> None:
         self._was_rung = True
@@ -137,7 +137,7 @@ class Worker:
             self._claim(db, self._intake.offers[0])
             self._intake.offers.popleft()
         if now >= self._renew_at:
-            roster.renew(db, self._record, self._lease)
+            workers.renew(db, self._record, self._lease)
             self._renew_at = now + renewal
 
     def _claim(self, db: Connection, offer: Offer) -> None:

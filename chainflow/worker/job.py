@@ -7,14 +7,14 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from chainflow.engine import ownership
+from chainflow.engine.runtime import ownership
 from chainflow.executors.local import Key, LocalExecutor
 from chainflow.executors.messages import Lease, Order
-from chainflow.executors.news import News
+from chainflow.executors.remote_state import News
 from chainflow.steps.task import Answer, Outcome, Question, Update
 from chainflow.store import claims, log_pieces
 from chainflow.store.claims import Instruction
-from chainflow.store.placements import Placement
+from chainflow.store.remote_attempts import Placement
 
 # So that a torrent of output cannot keep a worker from renewing its leases.
 _PIECES_AT_ONCE = 8

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from chainflow.engine.tasks import TaskMaker
+from chainflow.engine.handlers.task_builder import TaskMaker
 from chainflow.protocols.errors import BadInput
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder

@@ -10,9 +10,9 @@ from sqlalchemy import Connection, bindparam, select
 from chainflow.connections.concealing import Revealer
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
+from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.store import definitions, runs
 from chainflow.store.database import Store
-from chainflow.store.records import RunRecord, StepRecord
 from chainflow.store.schema.history import run_steps
 
 _STEP = select(run_steps).where(run_steps.c.run_id == bindparam("run"), run_steps.c.name == bindparam("step"))

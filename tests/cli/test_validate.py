@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from chainflow.engine.verdicts import MOST_STEPS_PROVED_HERE
+from chainflow.engine.launch.verdict_cache import MOST_STEPS_PROVED_HERE
 
 PUBLISHED = Path(__file__).parents[3] / "shared" / "cases" / "published-chains.json"
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import text
 
-from chainflow.engine import outage
+from chainflow.engine.runtime import outage
 from chainflow.store.backend import StoreOutage
 from chainflow.store.database import Store
 from tests.cluster.deployment import GATE

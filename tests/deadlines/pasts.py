@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from chainflow.deadlines.history import History, Past, Sample
-from chainflow.engine.first_steps import fresh_steps
-from chainflow.engine.launch import Launch, open_run, prepare
+from chainflow.engine.launch.open import Launch, open_run, prepare
+from chainflow.engine.restart.initial_steps import fresh_steps
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store import runs
 from chainflow.store.database import Store

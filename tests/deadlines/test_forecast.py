@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from chainflow.engine.driver import utc_now
+from chainflow.engine.runtime.driver import utc_now
 from tests.deadlines.pasts import record
 
 CHAIN = """

@@ -5,10 +5,10 @@ from textwrap import dedent
 
 from chainflow.definitions.document import Document
 from chainflow.definitions.reading import read_chain
-from chainflow.engine.first_steps import fresh_steps
-from chainflow.engine.live_run import LiveRun
+from chainflow.engine.restart.initial_steps import fresh_steps
+from chainflow.engine.state.run import LiveRun
+from chainflow.protocols.records import RunRecord
 from chainflow.steps.task import Outcome
-from chainflow.store.records import RunRecord
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 

@@ -8,9 +8,9 @@ import pytest
 from chainflow.deadlines.history import History, Past, Sample
 from chainflow.definitions.document import Document
 from chainflow.definitions.reading import read_chain
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.comparison import Account, Evidence, Result
-from chainflow.store.records import StepRecord
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 CHAIN = read_chain(Document("steps: {s: {run: x}}\nrules: [TRUE -> START s]", "c.yaml"))

@@ -3,7 +3,7 @@ import time
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from chainflow.engine.dispatch import Dispatcher
+from chainflow.engine.runtime.coordinator import Dispatcher
 from chainflow.protocols.errors import StoreError
 from chainflow.scheduler import policy
 from tests.project import GATE, eventually

@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chainflow.store import claims, placements
+from chainflow.store import claims, remote_attempts
 from chainflow.store.database import Store
-from chainflow.store.placements import Placement
+from chainflow.store.remote_attempts import Placement
 
 LEASE, NO_TIME = timedelta(minutes=1), timedelta()
 
@@ -17,7 +17,7 @@ def store(project, postgres_url):
     with Store(postgres_url) as store:
         with store.write() as tx:
             where = {"queue": "default", "queued_at": datetime.now(UTC), "driver_id": "driver"}
-            placements.add(tx, Placement(id="p", run_id=run, step_name="s", **where))
+            remote_attempts.add(tx, Placement(id="p", run_id=run, step_name="s", **where))
         yield store
 
 
@@ -31,14 +31,14 @@ def test_of_simultaneous_claims_one_wins_and_may_repeat_itself(store):
         (winner,) = filter(None, pool.map(claim, [store] * 8, "abcdefgh"))
     assert claim(store, winner.token)
     with store.write() as tx:
-        assert not placements.remove_unclaimed(tx, "p")
-        assert not placements.remove_lapsed(tx, winner)
+        assert not remote_attempts.remove_unclaimed(tx, "p")
+        assert not remote_attempts.remove_lapsed(tx, winner)
 
 
 def test_a_worker_whose_placement_was_reaped_can_report_nothing(store):
     placement = claim(store, "a", NO_TIME)
     with store.write() as tx:
-        assert placements.remove_lapsed(tx, placement)
+        assert remote_attempts.remove_lapsed(tx, placement)
         assert not claims.report(tx, placement, 2, LEASE, urgent=True)
         assert claims.instructions(tx, ["a"]) == {}
 
@@ -47,4 +47,4 @@ def test_a_late_result_that_comes_before_the_reaping_is_not_lost(store):
     placement = claim(store, "a", NO_TIME)
     with store.write() as tx:
         assert claims.report(tx, placement, 2, NO_TIME, urgent=True)
-        assert not placements.remove_lapsed(tx, placement)
+        assert not remote_attempts.remove_lapsed(tx, placement)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import insert, select
 
-from chainflow.engine.ownership import is_alive, this_process
+from chainflow.engine.runtime.ownership import is_alive, this_process
 from chainflow.store import catalog, clock, drivers
 from chainflow.store.backend import StoreOutage
 from chainflow.store.database import Store

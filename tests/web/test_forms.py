@@ -1,7 +1,7 @@
 import html
 from datetime import UTC, datetime, timedelta
 
-from chainflow.api import run
+from chainflow.api.runs import start
 from tests.project import GATE, eventually
 from tests.web.site import FAILING, STALLING, hidden_fields, words
 
@@ -39,7 +39,7 @@ def test_a_plan_from_before_midnight_is_not_confirmed_after_it(site, project, mo
     project.one_step({"run": "true"}, "params: {day: {type: date, default: '{{ planned.date() }}'}}")
     client = site.signed_in()
     form = hidden_fields(client.get("/chains/c/run").text)
-    monkeypatch.setattr(run, "utc_now", lambda: datetime.now(UTC) + timedelta(days=2))
+    monkeypatch.setattr(start, "utc_now", lambda: datetime.now(UTC) + timedelta(days=2))
     assert "Nothing has started yet" in client.post("/chains/c/run", data=form).text
 
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from chainflow.protocols.records import LogEntry
 from chainflow.store import journal
 from chainflow.store.database import Store
-from chainflow.store.records import LogEntry
 from chainflow.web import pages
 from tests.web.site import FAILING, MARKUP, STALLING, words
 

@@ -1,8 +1,8 @@
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.store.records import StepRecord
 from chainflow.web.timeline import MOST_PARTS, timeline
 
 START = datetime(2026, 1, 31, tzinfo=UTC)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from chainflow.api.backfill import SKIP, Backfill, Slot
+from chainflow.api.jobs.backfill import SKIP, Backfill, Slot
 from chainflow.cli.render.text import one_line, print_json, say, table
 from chainflow.protocols.errors import counted
 

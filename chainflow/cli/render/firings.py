@@ -2,7 +2,7 @@
 
 import click
 
-from chainflow.api.upcoming import Upcoming
+from chainflow.api.jobs.next_firings import Upcoming
 from chainflow.cli.render.text import inert, say
 
 

@@ -1,6 +1,6 @@
 """The workers and their queues, for `status`."""
 
-from chainflow.api.workers import Fleet
+from chainflow.api.admin.workers import Fleet
 from chainflow.cli.options import command_line
 from chainflow.cli.render.text import coloured, elapsed, heading, inert, local, table
 from chainflow.protocols.errors import counted

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 
-from chainflow.api.logs import Piece
+from chainflow.api.runs.logs import Piece
 from chainflow.cli.render.text import inert, say
 
 

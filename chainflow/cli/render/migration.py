@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from chainflow.api.importing import Import
+from chainflow.api.chains.oracle_import import Import
 from chainflow.cli.options import command_line
 from chainflow.cli.render.text import coloured, heading, inert, print_json, say, warn
 from chainflow.protocols.errors import Position, Problem

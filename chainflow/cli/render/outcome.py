@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from chainflow.api import diagnosis
-from chainflow.api.logs import log_tail
-from chainflow.api.show import RunReport
+from chainflow.api.runs import failures as diagnosis
+from chainflow.api.runs.logs import log_tail
+from chainflow.api.runs.report import RunReport
 from chainflow.cli.options import Exit, command_line
 from chainflow.cli.render import steps
 from chainflow.cli.render.text import (

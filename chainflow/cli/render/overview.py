@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from chainflow.api.status import LiveSummary, Status
-from chainflow.api.view import View
+from chainflow.api.admin.status import LiveSummary, Status
+from chainflow.api.admin.views import View
 from chainflow.cli.options import command_line
 from chainflow.cli.render import fleet
 from chainflow.cli.render.deadlines import deadlines_section

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from chainflow.cli.render import steps
 from chainflow.cli.render.text import COLOURS, elapsed, local, one_line, say
-from chainflow.engine.changes import Changes
-from chainflow.engine.driver import Watcher, utc_now
-from chainflow.engine.live_run import LiveRun
+from chainflow.engine.runtime.driver import Watcher, utc_now
+from chainflow.engine.state.changes import Changes
+from chainflow.engine.state.run import LiveRun
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
-from chainflow.store.records import StepRecord
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -9,13 +9,13 @@ from typing import Any
 from chainflow.cli.options import Exit
 from chainflow.cli.render.text import coloured, heading, inert, one_line, print_json, say, table
 from chainflow.protocols.errors import counted, listing
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import RunState, StepState
 from chainflow.rehearsal.casting import Role
 from chainflow.rehearsal.comparison import StepComparison
 from chainflow.rehearsal.differences import Sample, TableDifference
 from chainflow.rehearsal.report import RehearsalReport
-from chainflow.store.records import StepRecord
 
 MOST_FAILURES = 3
 

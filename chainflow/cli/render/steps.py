@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from chainflow.api.wording import elapsed, note
+from chainflow.api.text import elapsed, note
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.store.records import StepRecord
 
 HEADER = ("STEP", "STATE", "CODE", "EXIT STATUS", "TOOK", "NOTE")
 

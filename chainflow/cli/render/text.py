@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from chainflow.api.wording import elapsed as elapsed
-from chainflow.api.wording import inert as inert
-from chainflow.api.wording import one_line as one_line
+from chainflow.api.text import elapsed as elapsed
+from chainflow.api.text import inert as inert
+from chainflow.api.text import one_line as one_line
 
 COLOURS = {
     **dict.fromkeys(("SUCCEEDED", "proved"), "green"),

@@ -9,7 +9,7 @@ from typing import Any
 from chainflow.analysis.findings import Finding, Severity
 from chainflow.analysis.replay import Completion, Replay
 from chainflow.analysis.simulation import arguments_for
-from chainflow.api.validate import Validation
+from chainflow.api.chains.validate import Validation
 from chainflow.cli.options import Exit, command_line, folder
 from chainflow.cli.render.text import coloured, inert, one_line, print_json, say
 from chainflow.protocols.errors import Position, counted

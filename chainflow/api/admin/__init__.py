@@ -1,0 +1,1 @@
+"""Watch and look after a whole workspace."""

@@ -1,0 +1,69 @@
+"""Keep defining apart from running: publish a workspace's chains, and write the SQL for the roles."""
+
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from chainflow.api.context import open_store
+from chainflow.engine.runtime.ownership import user_name
+from chainflow.protocols.errors import BadInput, Refused, listing
+from chainflow.protocols.records import LogEntry
+from chainflow.store import journal, roles
+from chainflow.workspace.folder import Folder
+
+
+class Publication(NamedTuple):
+    added: list[str]
+    changed: list[str]
+    unchanged: list[str]
+    removed: list[str]
+
+    def __str__(self) -> str:
+        return "; ".join(f"{fate}: {listing(names, 20)}" for fate, names in self._asdict().items() if names)
+
+
+def publish(folder: Folder) -> Publication:
+    """All of the chains, or none."""
+    from chainflow.scheduler.catalog import mirror
+    from chainflow.scheduler.survey import survey
+
+    if not folder.chain_files():
+        raise BadInput(folder.is_empty_advice)
+    with open_store(folder) as store:
+        with store.read() as tx:
+            if not roles.may_define(tx):
+                raise Refused(f"only an author may publish, and this user of {store.label} is not one.")
+        found = survey(store, folder)
+        if flaws := [flaw.details for flaw in (found.settings_flaw, *found.flaws.values()) if flaw]:
+            raise BadInput("\n".join(["nothing was published, since not every file is sound:", *flaws]))
+        with store.write() as tx:
+            now, before = datetime.now(UTC), roles.published_digests(tx)
+            mirror(tx, found, now)
+            roles.publish(tx, found.in_force.values())
+            publication = _compared(before, roles.published_digests(tx))
+            journal.write(
+                tx, [LogEntry(at=now, operation="PUBLISH", user_name=user_name(), info=str(publication))]
+            )
+    return publication
+
+
+def grants(prefix: str, schema: str) -> str:
+    from chainflow.store.grants import script
+
+    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,55}", prefix):
+        raise BadInput(
+            f"'{prefix}' cannot begin the name of a role. Use up to 56 small letters, digits and _."
+        )
+    if not schema:
+        raise BadInput("the schema has no name. PostgreSQL's default is public.")
+    return script(prefix, schema)
+
+
+def _compared(before: dict[str, str], after: dict[str, str]) -> Publication:
+    kept = sorted(before.keys() & after.keys())
+    return Publication(
+        added=sorted(after.keys() - before.keys()),
+        changed=[name for name in kept if before[name] != after[name]],
+        unchanged=[name for name in kept if before[name] == after[name]],
+        removed=sorted(before.keys() - after.keys()),
+    )

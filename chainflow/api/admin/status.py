@@ -1,0 +1,178 @@
+"""The state of a workspace at a glance."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection
+
+from chainflow.api.admin.views import refresh_catalog
+from chainflow.api.admin.workers import Fleet, fleet
+from chainflow.api.context import open_store
+from chainflow.api.runs.outlook import open_deadlines, outlook_of
+from chainflow.api.runs.report import is_dead, run_as_json
+from chainflow.deadlines.outlook import Due, Outlook
+from chainflow.engine.runtime.ownership import is_alive
+from chainflow.protocols.errors import InvalidDefinition, listing
+from chainflow.protocols.records import DriverRecord, RunRecord
+from chainflow.protocols.states import RunState, StepState, Verdict
+from chainflow.store import catalog, drivers, jobs, outbox, runs, views
+from chainflow.store.outbox import Backlog
+from chainflow.store.runs import Holder
+from chainflow.workspace.folder import Folder
+
+RECENT_RUNS = 10
+
+
+@dataclass(frozen=True)
+class LiveSummary:
+    run: RunRecord
+    dead: bool
+    done: int
+    total: int
+    active: list[str]
+    outlook: Outlook
+    # Why it is not getting on, and the words of the command that most likely helps.
+    why: str | None
+    remedy: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    size: int | None
+    holders: list[Holder]
+
+
+@dataclass(frozen=True)
+class Status:
+    schedulers: list[DriverRecord]
+    fleet: Fleet
+    live: list[LiveSummary]
+    deadlines: list[Due]
+    pools: list[Pool]
+    undelivered: list[Backlog]
+    recent: list[RunRecord]
+    jobs: list[dict[str, Any]]
+    unsound_chains: list[dict[str, Any]]
+    warning: str | None
+    at: datetime
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "schedulers": [{"host": s.host, "pid": s.pid, "since": s.started_at} for s in self.schedulers],
+            "running": [
+                run_as_json(live.run, live.dead)
+                | {"steps_done": live.done, "steps_total": live.total, "active_steps": live.active}
+                | {"parent": live.run.parent_id, "why": live.why}
+                | {"next_command": " ".join(["chainflow", *live.remedy]) if live.remedy else None}
+                | live.outlook.as_json()
+                for live in self.live
+            ],
+            "deadlines": [due.as_json() for due in self.deadlines],
+            "pools": [
+                {
+                    "pool": pool.name,
+                    "size": pool.size,
+                    "holders": [{"run": holder.run_id, "step": holder.step} for holder in pool.holders],
+                }
+                for pool in self.pools
+            ],
+            "undelivered": [vars(backlog) for backlog in self.undelivered],
+            "recent": [run_as_json(run, dead=False) for run in self.recent],
+            "jobs": self.jobs,
+            "unsound_chains": self.unsound_chains,
+            **self.fleet.as_json(),
+        }
+
+
+def status(folder: Folder) -> Status:
+    with open_store(folder) as store:
+        warning = refresh_catalog(store, folder)
+        with store.read() as tx:
+            now, known, live = datetime.now(UTC), drivers.every(tx), runs.live(tx)
+            alive = {key: driver for key, driver in known.items() if is_alive(driver, now)}
+            schedulers = [driver for driver in alive.values() if driver.role == "scheduler"]
+            latest = runs.latest(tx, RECENT_RUNS + len(live), parent_id=None)
+            return Status(
+                schedulers=schedulers,
+                fleet=fleet(tx, now),
+                live=[
+                    LiveSummary(
+                        *(run, dead, *runs.progress(tx, run.id), outlook_of(tx, folder, run, now)),
+                        *_hindrance(tx, run, dead, bool(schedulers), now),
+                    )
+                    for run in live
+                    for dead in [is_dead(run, known.get(run.driver_id or ""), now)]
+                ],
+                deadlines=open_deadlines(tx, folder, now),
+                pools=_pools(folder, [held for held in runs.pool_holders(tx) if held.driver_id in alive]),
+                undelivered=outbox.summary(tx),
+                recent=[run for run in latest if run.ended_at][:RECENT_RUNS],
+                jobs=_jobs(tx),
+                unsound_chains=_unsound_chains(tx),
+                warning=warning,
+                at=now,
+            )
+
+
+def _hindrance(
+    tx: Connection, run: RunRecord, dead: bool, has_scheduler: bool, now: datetime
+) -> tuple[str | None, tuple[str, ...]]:
+    number = str(run.id)
+    if run.parent_id:
+        return (run.reason if run.state is not RunState.RUNNING else None), ()
+    if dead:
+        return "; ".join(filter(None, ["its process died", run.reason])), ("resume", number)
+    if run.state is RunState.CHAIN_STALLED:
+        is_paused = any(step.state is StepState.PAUSED for step in runs.steps_of(tx, run.id))
+        return run.reason, ("resume" if is_paused else "show", number)
+    if run.state is not RunState.QUEUED:
+        return _lack_of_room(tx, run, now), ()
+    if run.driver_id or has_scheduler:
+        return run.reason or "a scheduler is about to take it up", ()
+    return "; ".join(filter(None, [run.reason, "it waits for a scheduler"])), ("scheduler",)
+
+
+def _lack_of_room(tx: Connection, run: RunRecord, now: datetime) -> str | None:
+    """A run looks busy although others have taken every place that its steps could work in."""
+    steps = runs.steps_of(tx, run.id)
+    ready = [s.name for s in steps if s.state is StepState.SCHEDULED and (s.due_at or now) <= now]
+    if not ready or any(step.state is StepState.RUNNING for step in steps):
+        return None
+    return f"no step is at work, for lack of a free worker or of room in a pool: {listing(ready, 3)}"
+
+
+def _jobs(tx: Connection) -> list[dict[str, Any]]:
+    """A job whose firings are refused one by one would look healthy in the view."""
+    rows: list[dict[str, Any]] = views.rows(tx, "jobs")
+    skips = jobs.last_skips(tx)
+    for job in rows:
+        skip, started = skips.get(job["job_name"]), job["last_start_date"]
+        is_news = skip and (started is None or skip.at > started) and job["state"] == "SCHEDULED"
+        job["last_skip"] = skip.info if skip and is_news else None
+    return rows
+
+
+def _pools(folder: Folder, holders: list[Holder]) -> list[Pool]:
+    """Those that are in use."""
+    if not holders:
+        return []
+    from chainflow.workspace.files import Workspace
+
+    try:
+        sizes = Workspace(folder).settings.spec.pools
+    except InvalidDefinition:
+        sizes = {}
+    names = sorted({holder.pool for holder in holders})
+    return [Pool(name, sizes.get(name), [each for each in holders if each.pool == name]) for name in names]
+
+
+def _unsound_chains(tx: Connection) -> list[dict[str, Any]]:
+    goods, flawed = catalog.last_goods(tx), catalog.flaws(tx)
+    return [
+        {**chain, "last_good_in_force": chain["chain_name"] in goods and is_broken}
+        for chain in views.rows(tx, "chains")
+        if chain["verdict"] in (Verdict.INVALID, Verdict.STALLS)
+        for is_broken in [chain["verdict"] == Verdict.INVALID or chain["file"] in flawed]
+    ]

@@ -1,0 +1,1 @@
+"""Check, draw, try out and convert chains."""

@@ -1,0 +1,82 @@
+"""Forecast a chain's duration from its history."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from chainflow.api.context import open_store
+from chainflow.calendars.origin import Origin
+from chainflow.deadlines.forecast import Forecast, Sizing
+from chainflow.deadlines.history import read_history
+from chainflow.deadlines.outlook import limits_of
+from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.jobs import Job
+from chainflow.drawing.chart import GrowthChart, as_svg
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import Folder
+
+# A calendar gives some firings less time than others. The shortest among this many counts.
+_FIRINGS_AHEAD = 12
+_CURVE_POINTS = 40
+
+
+def forecast(
+    folder: Folder,
+    target: str,
+    *,
+    volume: int | None = None,
+    growth: float | None = None,
+    within: timedelta | None = None,
+) -> Forecast:
+    """Of a chain or a job. `within` stands in for its deadline. Raises Refused if the history is too thin."""
+    workspace = Workspace(folder)
+    file, job = workspace.find(target)
+    chain, now = workspace.chain(file), datetime.now(UTC)
+    with open_store(folder) as store, store.read() as tx:
+        history = read_history(tx, chain)
+    sizing = Sizing(chain, history, limits_of(chain, None, workspace.settings.spec.pools))
+    allowed: dict[str, float] = {}
+    for step, span in _allowances(workspace, chain, job, history.pasts[-1].planned, now):
+        allowed[step] = min(span.total_seconds(), allowed.get(step, float("inf")))
+    if within:
+        allowed[WHOLE_RUN] = within.total_seconds()
+    return Forecast(sizing, allowed, now, volume, growth)
+
+
+def chart(found: Forecast, *, embedded: bool = False) -> str:
+    """As SVG. It reaches to where the deadline breaks, unless that is far off."""
+    sizing = found.sizing
+    widest = max(found.volume, sizing.largest)
+    breaking = next((breach.likely.volume for breach in found.breaches if breach.step == WHOLE_RUN), None)
+    widest = max(widest, breaking) if breaking and breaking < 4 * widest else widest
+    volumes = [widest * 1.1 * max(index, 0.01) / _CURVE_POINTS for index in range(_CURVE_POINTS + 1)]
+    drawn = GrowthChart(
+        title=f"{sizing.chain.name}: duration by volume",
+        volume_label=f"volume, as {sizing.history.lead} counts it",
+        runs=list(sizing.observed()),
+        curve=[(volume, *sizing.at(volume)) for volume in volumes],
+        target=(found.volume, found.duration.likely),
+        deadline=found.allowed.get(WHOLE_RUN),
+    )
+    return as_svg(drawn, embedded=embedded)
+
+
+def _allowances(
+    workspace: Workspace, chain: Chain, only_job: str | None, last_planned: datetime, now: datetime
+) -> Iterator[tuple[str, timedelta]]:
+    """The time that each deadline leaves the coming firings or, with no schedule, left the last run."""
+    jobs: list[str | None] = [only_job] if only_job else [*chain.spec.jobs]
+    for name in jobs or [None]:
+        times = list(_coming(workspace, chain.spec.jobs[name], now)) if name else []
+        for step, deadline in deadlines_of(chain, name).items():
+            for planned in times or [last_planned]:
+                if due := deadline.due(planned):
+                    yield step, due - planned
+
+
+def _coming(workspace: Workspace, job: Job, now: datetime) -> Iterator[datetime]:
+    origin, moment = Origin.of(workspace.zone(job), job.start, now), now
+    for _ in range(_FIRINGS_AHEAD):
+        if not (following := job.schedule and job.schedule.next_after(moment, origin)):
+            return
+        yield (moment := following)

@@ -1,0 +1,22 @@
+"""A chain as a graph, with the way to a stall marked if it has one. Needs no store."""
+
+from collections.abc import Sequence
+
+from chainflow.analysis.verdict import prove
+from chainflow.drawing.graph import Graph, graph_of, graph_of_stall
+from chainflow.engine.launch.budget import countdown
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import Folder
+
+# A picture should not keep anyone waiting. `validate` is for the proofs that take longer.
+BUDGET_SECONDS = 10
+
+
+def graph(
+    folder: Folder, target: str | Sequence[str], *, name: str | None = None, plain: bool = False
+) -> Graph:
+    chain = Workspace(folder).chain_to_study(target, name)
+    for finding in () if plain else prove(chain, countdown(BUDGET_SECONDS)).findings:
+        if finding.run and finding.code in ("stall", "stall-if-stopped"):
+            return graph_of_stall(chain.name, finding.run, finding.message)
+    return graph_of(chain.name, chain.rule_set)

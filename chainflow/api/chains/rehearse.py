@@ -1,0 +1,165 @@
+"""Run a chain on a copy of its data, and compare that with a real run."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from chainflow.api.context import find_run
+from chainflow.api.runs.logs import log_tail
+from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order, launch_of
+from chainflow.deadlines.history import History, read_history
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import bind
+from chainflow.engine.launch.open import Launch
+from chainflow.engine.runtime.driver import Driver, Watcher, utc_now
+from chainflow.engine.runtime.loop import signals_caught
+from chainflow.protocols.errors import BadInput, Refused
+from chainflow.protocols.states import RunState, StepState
+from chainflow.rehearsal.casting import Cast, family_of
+from chainflow.rehearsal.comparison import Account, Evidence, account_of
+from chainflow.rehearsal.conductor import Conductor
+from chainflow.rehearsal.differences import TableComparison
+from chainflow.rehearsal.fingerprints import state_of
+from chainflow.rehearsal.isolation import Isolation
+from chainflow.rehearsal.report import RehearsalReport
+from chainflow.rehearsal.scratch import Scratch
+from chainflow.rehearsal.tables import Databases
+from chainflow.rehearsal.tasks import RehearsalTasks
+from chainflow.store import outbox, runs
+from chainflow.store.database import Store
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import Folder
+
+LOG_LINES = 12
+MOST_OBJECTIONS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    tell: Callable[[str], None]
+    params: Mapping[str, object] = field(default_factory=dict)
+    # A real run, which also lends its parameters. By default the latest success, which lends none.
+    against: str | None = None
+    twice: bool = False
+    keep: bool = False
+    max_parallel: int | None = None
+    watcher: Watcher | None = None
+
+
+@dataclass(frozen=True)
+class _Past:
+    run: Account | None = None
+    histories: Mapping[str, History] = field(default_factory=dict)
+
+
+def rehearse(workspace: Workspace, target: str, request: Request) -> RehearsalReport:
+    """Raises Refused, before any step has run, if anything could reach the real world."""
+    real, settings = workspace.folder, workspace.settings.spec
+    launch = launch_of(workspace, target, Order(params=request.params))
+    past = _past(real, launch.chain, request.against)
+    if request.against and past.run:
+        lent = {name: text for name, text in past.run.run.params.items() if name in launch.chain.spec.params}
+        launch = replace(
+            launch, given={**launch.given, **lent, **request.params}, planned=past.run.run.planned
+        )
+    # A wrong parameter should not cost a clone.
+    bind(launch.chain.spec.params, launch.given, launch.planned)
+    cast = Cast(launch.chain, real.root)
+    isolation = Isolation(cast, settings.connections, real)
+    _refuse_if_any(launch.chain, [*cast.objections, *isolation.objections])
+    with _cleaned_up() as cleanup:
+        scratch = Scratch(real, Path(tempfile.mkdtemp(prefix="chainflow-rehearsal-")))
+        cleanup.callback(_remove, scratch, request)
+        request.tell(f"rehearsing {launch.chain.name} in {scratch.folder.root}")
+        urls = isolation.isolate(scratch, cleanup, request.tell)
+        for pattern in scratch.fill(cast):
+            request.tell(f"the workspace has no '{pattern}' to copy")
+        tasks = RehearsalTasks(cast, scratch, settings, urls)
+        launch = replace(launch, chain=cast.chain, options={"unwatched": True})
+        return _perform(launch, cast, scratch, tasks, past, request)
+
+
+def _past(folder: Folder, chain: Chain, against: str | None) -> _Past:
+    if not Store(folder.store).exists():
+        if against:
+            raise BadInput("nothing has run here yet, so leave out --against.")
+        return _Past()
+    with Store.open(folder.store) as store, store.read() as tx:
+        successes = runs.latest(tx, chain_name=chain.name, state=RunState.SUCCEEDED)
+        run = find_run(tx, against) if against else next(iter(successes), None)
+        if run and run.chain_name != chain.name:
+            raise BadInput(f"run {run.id} is of {run.chain_name}. Name a run of {chain.name}.")
+        histories = {each.name: read_history(tx, each) for each in family_of(chain)}
+        return _Past(account_of(tx, run) if run else None, histories)
+
+
+def _refuse_if_any(chain: Chain, objections: list[str]) -> None:
+    if lines := list(dict.fromkeys(objections)):
+        rest = [f"and {len(lines) - MOST_OBJECTIONS:,} more"] if lines[MOST_OBJECTIONS:] else []
+        opening = f"a rehearsal of {chain.name} could reach the real world, so nothing was run."
+        raise Refused("\n  ".join([opening, *lines[:MOST_OBJECTIONS], *rest]))
+
+
+@contextmanager
+def _cleaned_up() -> Iterator[ExitStack]:
+    """A request to end this process breaks off the work, but not the removal of the copies."""
+
+    def break_off() -> None:
+        raise KeyboardInterrupt
+
+    with signals_caught(lambda: None), ExitStack() as cleanup, signals_caught(break_off):
+        yield cleanup
+
+
+def _remove(scratch: Scratch, request: Request) -> None:
+    """The store always goes: it pins the real definitions, so a run resumed from it would do real work."""
+    unwanted = scratch.own if request.keep else scratch.home
+    shutil.rmtree(unwanted, ignore_errors=True)
+    if unwanted.exists():
+        request.tell(f"{unwanted} could not be removed, and may hold a copy of your data")
+
+
+def _perform(
+    launch: Launch, cast: Cast, scratch: Scratch, tasks: RehearsalTasks, past: _Past, request: Request
+) -> RehearsalReport:
+    folder = scratch.folder
+    databases = Databases(tasks.settings.connections, folder.root, cast.ignored_columns)
+    tables = TableComparison(databases, cast.tables, scratch.own / "rows.db")
+    # Only with one step at a time can a change be laid at one step's door.
+    limit = 1 if request.twice else request.max_parallel
+    launch = replace(launch, options={**launch.options, "max_parallel": limit})
+    with Store.open(folder.store) as store:
+        driver = Driver(
+            store,
+            folder,
+            tasks.settings,
+            role="rehearsal",
+            capacity=limit or launch.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL,
+            now=utc_now(),
+            watcher=request.watcher,
+        )
+        with driver, signals_caught(driver.executor.wake) as signals:
+            state = partial(state_of, databases, scratch) if request.twice else None
+            conductor = Conductor(driver, tasks, signals, state)
+            run_id = conductor.conduct(launch)
+        with store.read() as tx:
+            rehearsed, held_back = account_of(tx, find_run(tx, run_id)), outbox.undelivered(tx)
+    evidence = Evidence(past.histories, conductor.memory.peaks, conductor.repeats, was_serial=request.twice)
+    steps = list(evidence.compare(cast.real, rehearsed, past.run))
+    failed = {
+        step.path: step.rehearsed.log for step in steps if step.rehearsed.record.state is StepState.FAILED
+    }
+    return RehearsalReport(
+        run=rehearsed.run,
+        against=past.run.run if past.run else None,
+        steps=steps,
+        tables=[] if signals else tables.differences(),
+        held_back=held_back,
+        log_ends={path: log_tail(folder, log, LOG_LINES) for path, log in failed.items() if log},
+        twice=request.twice,
+        kept_in=folder.root if request.keep else None,
+    )

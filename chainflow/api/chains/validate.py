@@ -1,0 +1,200 @@
+"""Check chain files. Needs no store and runs no user code."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.review import review
+from chainflow.api.chains.fix import add_rules
+from chainflow.definitions.chain import Chain
+from chainflow.engine.launch.budget import Budgets, countdown
+from chainflow.protocols.errors import BadInput, InvalidDefinition, Position
+from chainflow.protocols.states import Verdict
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import Folder, chain_files_in
+from chainflow.workspace.scripts import read_scripts, scripts_at
+
+if TYPE_CHECKING:
+    from chainflow.oracle.reading import Reading
+
+_MEANINGS = {
+    Verdict.PROVED: "every run ends",
+    Verdict.STALLS_IF_STOPPED: "every run ends, unless an operator or a crash stops a step",
+    Verdict.STALLS: "a run can get stuck",
+    Verdict.UNDECIDED: "the proof ran out of time",
+}
+
+
+@dataclass(frozen=True)
+class Validation:
+    name: str
+    file: str
+    verdict: Verdict
+    findings: tuple[tuple[Finding, Position], ...]
+    steps: int = 0
+    rules: int = 0
+    properties: int = 0
+    may_stall: bool = False  # The chain says that stalling is intended.
+    added: tuple[str, ...] = ()  # The rules that were just added to the file.
+    scripts: tuple[str, ...] = ()  # If it was read from Oracle scripts, the arguments that name it again.
+
+    @property
+    def meaning(self) -> str:
+        """The verdict of a chain that could be read, in words."""
+        meaning = _MEANINGS[self.verdict]
+        if self.may_stall and self.verdict is Verdict.STALLS:
+            meaning = "a run can wait for an operator, as 'on_stall: wait' intends"
+        if self.properties:
+            unproved = sum(finding.code.startswith("property") for finding, _ in self.findings)
+            meaning += f"; properties proved: {self.properties - unproved} of {self.properties}"
+        return meaning
+
+    @property
+    def fix(self) -> tuple[str, ...]:
+        """The rules that mend every stall."""
+        return next((finding.fix for finding, _ in self.findings if finding.fix), ())
+
+
+def validate(
+    folder: Folder, targets: Sequence[str], budgets: Budgets, *, fix: bool = False
+) -> Iterator[Validation]:
+    """`targets` are files, folders or names of chains; with none, the whole workspace is checked.
+
+    With `fix`, the files are mended first. Oracle scripts are read together, and never changed.
+    """
+    scripts = {target: scripts_at(target) for target in targets}
+    # A chain often keeps its SQL in a folder of its own name.
+    scripts |= {each: [] for each in targets if Path(each).is_dir() and Workspace(folder).has_chain(each)}
+    others = [target for target in targets if not scripts[target]]
+    if others or not targets:
+        yield from _validate_files(folder, others, budgets, fix)
+    if files := [file for found in scripts.values() for file in found]:
+        readings = read_scripts(folder, files).chains
+        for each in readings:
+            yield _validate_script(each, [*files, f"--chain={each.name}"] if readings[1:] else files, budgets)
+
+
+def _validate_files(
+    folder: Folder, targets: Sequence[str], budgets: Budgets, fix: bool
+) -> Iterator[Validation]:
+    workspace = Workspace(folder)
+    files = (
+        [file for target in targets for file in _files(workspace, target)]
+        if targets
+        else folder.chain_files()
+    )
+    try:
+        workspace.settings  # noqa: B018
+    except InvalidDefinition as error:
+        yield _invalid(folder.settings_file.name, folder.settings_file.name, error)
+        workspace.do_without_settings()
+    else:
+        if not files and not targets:
+            raise BadInput(folder.is_empty_advice)
+    files = list(dict.fromkeys(files))
+    if added := _fix(folder, files, budgets) if fix else {}:
+        workspace = Workspace(folder)
+    for file in files:
+        yield replace(_validate(workspace, file, budgets), added=added.get(file, ()))
+
+
+def _files(workspace: Workspace, target: str) -> list[Path]:
+    path = Path(target).resolve()
+    if path.name == workspace.folder.settings_file.name and path.is_file():
+        return []
+    if path.is_dir() and (found := chain_files_in(path / "chains" if (path / "chains").is_dir() else path)):
+        return found
+    return [workspace.find(target)[0]]
+
+
+def _fix(folder: Folder, files: list[Path], budgets: Budgets) -> dict[Path, tuple[str, ...]]:
+    """Nested chains come first, since mending one may be all that its parent needs."""
+    workspace, depths = Workspace(folder), {}
+    added: dict[Path, tuple[str, ...]] = {}
+    for file in files:
+        with suppress(InvalidDefinition):
+            depths[file] = _depth(workspace.unique_chain(file))
+    for file in sorted(depths, key=depths.__getitem__):
+        if depths[file] and added:
+            workspace = Workspace(folder)
+        if rules := _validate(workspace, file, Budgets(budgets.proof, checks=0)).fix:
+            add_rules(file, workspace.document(file), rules)
+            added[file] = rules
+    return added
+
+
+def _depth(chain: Chain) -> int:
+    return max((1 + _depth(child) for child in set(chain.children.values())), default=0)
+
+
+def _validate(workspace: Workspace, file: Path, budgets: Budgets) -> Validation:
+    try:
+        chain = workspace.unique_chain(file)
+        result = validate_chain(chain, budgets)
+    except InvalidDefinition as error:
+        return _invalid(workspace.name_of(file), workspace.folder.label(file), error)
+    return replace(result, findings=(*result.findings, *_of_jobs(workspace, chain)))
+
+
+def _of_jobs(workspace: Workspace, chain: Chain) -> Iterator[tuple[Finding, Position]]:
+    if not chain.spec.jobs:
+        return
+    from chainflow.scheduler.doubts import job_findings
+
+    for finding in job_findings(workspace, chain, datetime.now(UTC)):
+        if finding.code not in chain.spec.silence:
+            yield finding, chain.document.key_position(finding.key)
+
+
+def _validate_script(reading: "Reading", scripts: list[str], budgets: Budgets) -> Validation:
+    chain = reading.chain
+    if chain is None:
+        result = _invalid(reading.name, reading.file, InvalidDefinition(reading.problems or reading.doubts))
+        return result if reading.problems else replace(result, verdict=Verdict.UNDECIDED)
+    result = validate_chain(chain, budgets)
+    calls = chain.calls_for(result.fix)
+    findings = [
+        (replace(finding, fix=calls) if finding.fix else finding, place) for finding, place in result.findings
+    ]
+    remarks = [
+        (Finding(code, severity, place.position.line, message), place.position)
+        for place, code, message, severity in reading.remarks
+        if severity
+    ]
+    return replace(result, findings=(*remarks, *findings), scripts=tuple(scripts))
+
+
+def validate_chain(chain: Chain, budgets: Budgets) -> Validation:
+    """Raises InvalidDefinition."""
+    steps = len(chain.steps)
+    is_thorough = budgets.allows_every_check(steps)
+    analysis = review(chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough)
+    findings = tuple(
+        (
+            finding,
+            chain.document.key_position(finding.key) if finding.key else chain.rule_position(finding.line),
+        )
+        for finding in analysis.findings
+    )
+    return Validation(
+        chain.name,
+        chain.file,
+        analysis.verdict,
+        findings,
+        steps,
+        len(chain.rule_set.rules),
+        properties=len(chain.spec.properties),
+        may_stall=chain.spec.on_stall == "wait",
+    )
+
+
+def _invalid(name: str, file: str, error: InvalidDefinition) -> Validation:
+    findings = tuple(
+        (Finding(problem.code, Severity.ERROR, problem.position.line, problem.message), problem.position)
+        for problem in error.problems
+    )
+    return Validation(name, file, Verdict.INVALID, findings)

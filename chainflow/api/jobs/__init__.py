@@ -1,0 +1,1 @@
+"""Describe, enable and backfill jobs."""

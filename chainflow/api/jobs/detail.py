@@ -1,0 +1,87 @@
+"""Jobs: when they fire, in words and in dates, and the firings that did not run."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from chainflow.api.admin.views import view
+from chainflow.api.chains.detail import listed
+from chainflow.api.context import open_store
+from chainflow.calendars.words import describe
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import LogEntry
+from chainflow.scheduler.catalog import load
+from chainflow.scheduler.timetable import Timetable
+from chainflow.store import browsing, jobs
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import Folder
+
+COMING_FIRINGS = 8
+MOST_NOTES = 30
+
+
+@dataclass(frozen=True)
+class Agenda:
+    # Its row in the view `jobs`.
+    listed: dict[str, Any]
+    # None if a trigger fires it, or its file cannot be read.
+    timetable: Timetable | None
+    # What the log says of it outside any run, the newest first.
+    notes: list[LogEntry]
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.listed["timezone"])
+
+    @property
+    def words(self) -> str:
+        if self.timetable:
+            return describe(self.timetable.schedule, self.timetable.origin)
+        return str(self.listed["repeat_interval"] or f"on each {self.listed['fired_by']}")
+
+    @property
+    def coming(self) -> list[datetime]:
+        if self.timetable is None or self.listed["next_run_date"] is None:
+            return []
+        times = islice(self.timetable.after(datetime.now(UTC)), COMING_FIRINGS)
+        return [time.astimezone(self.zone) for time in times]
+
+    @property
+    def missed(self) -> list[LogEntry]:
+        return [note for note in self.notes if note.operation == "SKIPPED"]
+
+    def as_json(self) -> dict[str, Any]:
+        missed = [{"planned": note.planned_at, "reason": note.info} for note in self.missed]
+        return self.listed | {"words": self.words, "coming": self.coming, "missed": missed}
+
+
+def every(folder: Folder) -> list[Agenda]:
+    return _agendas(folder, view(folder, "jobs", {}).rows)
+
+
+def of_job(folder: Folder, name: str) -> Agenda:
+    return _agendas(folder, [listed(folder, "job", name)])[0]
+
+
+def _agendas(folder: Folder, rows: list[dict[str, Any]]) -> list[Agenda]:
+    with open_store(folder) as store, store.read() as tx:
+        anchors = tuple((name, job.anchor) for name, job in jobs.every(tx).items())
+        notes = [browsing.notes_on_job(tx, row["job_name"], MOST_NOTES) for row in rows]
+    timetables = _timetables(folder, folder.fingerprint(), anchors)
+    return [Agenda(row, timetables.get(row["job_name"]), each) for row, each in zip(rows, notes, strict=True)]
+
+
+@lru_cache(maxsize=4)
+def _timetables(
+    folder: Folder, _fingerprint: str, anchors: tuple[tuple[str, datetime], ...]
+) -> dict[str, Timetable | None]:
+    workspace, timetables = Workspace(folder), {}
+    for name, anchor in anchors:
+        with suppress(BadInput):
+            if found := workspace.find_job(name):
+                timetables[name] = load(workspace, workspace.chain(found[0]), found[1], anchor).timetable
+    return timetables

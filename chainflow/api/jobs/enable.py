@@ -1,0 +1,124 @@
+"""Enable or disable a chain, a job or a program."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import get_args
+
+from sqlalchemy import Connection
+
+from chainflow.api.context import open_store
+from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.protocols.errors import BadInput, listing, suggest
+from chainflow.protocols.records import LogEntry
+from chainflow.scheduler.catalog import load, plan_afresh, refresh, with_calendars
+from chainflow.scheduler.survey import Survey
+from chainflow.store import jobs, journal, switches
+from chainflow.store.switches import Kind
+from chainflow.workspace.folder import Folder
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True)
+class Switched:
+    kind: Kind
+    name: str
+    enabled: bool
+    changed: bool
+    # What follows from it.
+    notes: list[str]
+
+
+def switch(
+    folder: Folder, kind: Kind | None, wanted: str, enabled: bool | None, user: str, reason: str | None
+) -> Switched:
+    """With no `kind`, the name must tell. With `enabled` None, the file decides again."""
+    with open_store(folder) as store:
+        found = refresh(store, folder, datetime.now(UTC))
+        with store.write() as tx:
+            now, in_files = datetime.now(UTC), _as_the_files_say(tx, found)
+            kind, name = _identified(in_files, kind, wanted)
+            default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
+            was = not record.off if record else switches.is_enabled(tx, kind, name, default=default)
+            is_on = default if enabled is None else enabled
+            switches.put(tx, kind, name, enabled)
+            if kind == "job":
+                notes = list(_switch_job(tx, found, name, is_on, now))
+            elif kind == "chain":
+                jobs.call_attention_in_chain(tx, name, now)
+                notes = [] if is_on else ["No run of it starts, by a job or by hand. Live runs go on."]
+            else:
+                users = [n for n, chain in found.in_force.items() if name in chain.programs]
+                notes = [] if is_on or not users else [f"Steps that use it will fail, in: {listing(users)}"]
+            entry = LogEntry(
+                at=now,
+                operation="ENABLE" if is_on else "DISABLE",
+                job_name=name if kind == "job" else None,
+                chain_name=name if kind == "chain" else record.chain_name if record else None,
+                user_name=user,
+                info=f"{kind} {name}"
+                + (", as its file says" if enabled is None else "")
+                + (f"; {reason}" if reason else ""),
+            )
+            journal.write(tx, [entry])
+    return Switched(kind, name, is_on, is_on != was, notes)
+
+
+def _as_the_files_say(tx: Connection, found: Survey) -> dict[Kind, dict[str, bool]]:
+    """What is in a broken file can be switched too: that is just when somebody may need to."""
+    chains = found.in_force.values()
+    return {
+        "chain": dict.fromkeys(found.flaws, True) | {chain.name: chain.spec.enabled for chain in chains},
+        "job": dict.fromkeys(jobs.names(tx), True)
+        | {name: job.enabled for chain in chains for name, job in chain.spec.jobs.items()},
+        "program": {name: each.enabled for name, each in found.workspace.settings.spec.programs.items()},
+    }
+
+
+def _identified(known: Mapping[Kind, Mapping[str, bool]], kind: Kind | None, wanted: str) -> tuple[Kind, str]:
+    names = [(each, name) for each in ([kind] if kind else KINDS) for name in known[each]]
+    matches = [pair for pair in names if pair[1] == wanted]
+    matches = matches or [pair for pair in names if pair[1].casefold() == wanted.casefold()]
+    if not matches:
+        advice = suggest(wanted, [name for _, name in names], f"{kind}s" if kind else "names")
+        raise BadInput(f"there is no {kind or 'chain, job or program'} '{wanted}'. {advice}")
+    if matches[1:]:
+        ways = " or ".join(f"'{each} {name}'" for each, name in matches)
+        raise BadInput(f"'{wanted}' names more than one thing. Say which: {ways}.")
+    return matches[0]
+
+
+def _switch_job(tx: Connection, found: Survey, name: str, is_on: bool, now: datetime) -> Iterator[str]:
+    record = jobs.get(tx, name)
+    chain = found.in_force.get(record.chain_name) if record else None
+    if record is None:  # It is new, and a scheduler will read it within a moment.
+        return
+    job = load(found.workspace, chain, name, record.anchor) if chain and name in chain.spec.jobs else None
+    was_off, record.enabled = record.off, is_on
+    if is_on and (record.broken or record.is_completed):
+        yield f"It was {'BROKEN' if record.broken else 'COMPLETED'}, and its counts begin again."
+        record.broken = None
+        record.run_count = record.failure_count = record.firings_run = record.failures_in_a_row = 0
+    if not is_on:
+        record.next_planned_at = None
+    elif was_off and job:
+        plan_afresh(record, with_calendars(job, found), now)
+    record.attend_at = now
+    jobs.save(tx, [record])
+    if not is_on:
+        yield from (
+            f"Run {run.id} goes on. To stop it: chainflow stop {run.id}"
+            for run in jobs.live_runs(tx, name)[:3]
+        )
+    elif record.obstacle or not (chain and job):
+        yield f"But it will not run: {record.obstacle or 'its file no longer has it.'}"
+    elif not switches.is_enabled(tx, "chain", chain.name, default=chain.spec.enabled):
+        yield f"But its chain is disabled. To enable that too: chainflow enable chain {chain.name}"
+    elif job.timetable and record.next_planned_at is None:
+        yield "But no firing lies ahead. Change its 'end' or its 'schedule'."
+    else:
+        coming = record.next_planned_at
+        yield f"It fires next at {job.local(coming)}." if coming else f"It fires on each {job.spec.trigger}."
+        if not has_scheduler(tx, now):
+            yield "No scheduler is running. To start one: chainflow scheduler"

@@ -1,0 +1,130 @@
+"""The logs of a run's attempts, read in pieces so that their size does not matter."""
+
+import codecs
+import io
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import BinaryIO, NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.api.context import find_run, open_store
+from chainflow.api.runs.report import is_dead
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import AttemptRecord
+from chainflow.protocols.states import COMPLETED, RunState
+from chainflow.rules.names import StepNames
+from chainflow.store import drivers, remote_attempts, runs
+from chainflow.store.database import Store
+from chainflow.workspace.folder import Folder
+
+FOLLOW_SECONDS = 0.2
+_BLOCK = 2**16
+
+
+class Piece(NamedTuple):
+    attempt: AttemptRecord
+    text: str
+
+
+@dataclass
+class _Cursor:
+    offset: int
+    decoder: codecs.IncrementalDecoder = field(
+        default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace")
+    )
+
+
+def logs(
+    folder: Folder, reference: str, step: str | None = None, *, tail: int | None = None, follow: bool = False
+) -> Iterator[Piece]:
+    """Each attempt gives at least one piece. `follow` goes on until the step, or else the run, is over."""
+    cursors: dict[tuple[str, int], _Cursor] = {}
+    finished: set[tuple[str, int]] = set()
+    with open_store(folder) as store:
+        with store.read() as tx:
+            run_id = find_run(tx, reference).id
+            name = step and _declared(step, [record.name for record in runs.steps_of(tx, run_id)], run_id)
+        while True:
+            with store.read() as tx:
+                attempts = [a for a in runs.attempts_of(tx, run_id) if name is None or _is_of(a, name)]
+                over = _is_over(tx, run_id, name)
+            for attempt in attempts:
+                if (key := (attempt.step_name, attempt.number)) not in finished and attempt.log:
+                    with _opened(store, folder, attempt.log) as stream:
+                        if key not in cursors:
+                            cursors[key] = _Cursor(0 if tail is None else _start_of_last_lines(stream, tail))
+                            yield Piece(attempt, "")
+                        yield from (Piece(attempt, text) for text in _read_on(stream, cursors[key]))
+                    finished.update([key] if attempt.ended_at else [])
+            if over or not follow:
+                return
+            time.sleep(FOLLOW_SECONDS)
+
+
+def open_log(store: Store, folder: Folder, name: str) -> BinaryIO:
+    """From the store if a worker wrote it, else from the workspace. Raises FileNotFoundError."""
+    if store.is_shared:
+        from chainflow.store.log_pieces import StoredLog
+
+        if (stored := StoredLog(store, name)).size():
+            return io.BufferedReader(stored, _BLOCK)
+    return (folder.logs / name).open("rb")
+
+
+def log_tail(folder: Folder, name: str, count: int) -> list[str]:
+    with suppress(OSError), Store(folder.store) as store, open_log(store, folder, name) as stream:
+        start = max(_start_of_last_lines(stream, count), stream.seek(0, os.SEEK_END) - _BLOCK)
+        return "".join(_read_on(stream, _Cursor(start))).splitlines()[-count:]
+    return []
+
+
+def _opened(store: Store, folder: Folder, name: str) -> BinaryIO:
+    # An attempt is recorded a moment before its log appears.
+    with suppress(FileNotFoundError):
+        return open_log(store, folder, name)
+    return io.BytesIO()
+
+
+def _is_of(attempt: AttemptRecord, step: str) -> bool:
+    return attempt.step_name == step or attempt.step_name.startswith(f"{step}[")
+
+
+def _is_over(tx: Connection, run_id: int, step: str | None) -> bool:
+    run = find_run(tx, run_id)
+    if run.state not in (RunState.QUEUED, RunState.RUNNING):
+        return True
+    dead = is_dead(run, drivers.every(tx).get(run.driver_id or ""), datetime.now(UTC))
+    # Attempts on workers go on without their driver.
+    is_quiet = dead and not remote_attempts.of_run(tx, run_id)
+    return is_quiet or bool(step and runs.state_of(tx, run_id, step) in COMPLETED)
+
+
+def _declared(step: str, steps: list[str], run_id: int) -> str:
+    names = StepNames(steps)
+    if (declared := names.find(step)) is None:
+        raise BadInput(f"in run {run_id}, {names.unknown(step)}")
+    return declared
+
+
+def _read_on(stream: BinaryIO, cursor: _Cursor) -> Iterator[str]:
+    stream.seek(cursor.offset)
+    while block := stream.read(_BLOCK):
+        cursor.offset += len(block)
+        yield cursor.decoder.decode(block)
+
+
+def _start_of_last_lines(stream: BinaryIO, count: int) -> int:
+    size = stream.seek(0, os.SEEK_END)
+    end = size - 1  # The last byte ends the last line, whatever it is.
+    while count and end > 0:
+        start = stream.seek(max(0, end - _BLOCK))
+        block = stream.read(end - start)
+        if (breaks := block.count(b"\n")) >= count:
+            return start + len(block.rsplit(b"\n", count)[0]) + 1
+        count, end = count - breaks, start
+    return 0 if count else size

@@ -1,0 +1,55 @@
+"""Deadlines, slack, the predicted finish and the critical path, for whatever shows runs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection
+
+from chainflow.deadlines.outlook import Due, Outlook, read_prospect
+from chainflow.deadlines.tiers import met_at
+from chainflow.definitions.chain import Chain
+from chainflow.engine.runtime.ownership import is_driven
+from chainflow.protocols.errors import InvalidDefinition
+from chainflow.protocols.records import RunRecord
+from chainflow.protocols.states import RunState
+from chainflow.store import deadlines as watches
+from chainflow.store import definitions, runs
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import Folder
+
+_MISS_SHOWN_FOR = timedelta(days=1)
+
+
+def outlook_of(tx: Connection, folder: Folder, run: RunRecord, now: datetime) -> Outlook:
+    """A deadline shows on the latest run that has tried to meet it."""
+    prospect, found = None, sorted(watches.of_run(tx, run.id), key=lambda w: (bool(w.step_name), w.due_at))
+    if run.state is RunState.RUNNING and is_driven(tx, run, now):
+        chain = definitions.pinned(tx, run.digest)
+        prospect = read_prospect(tx, run, chain, _pools(folder, chain), now)
+    steps = {step.name: step for step in runs.steps_of(tx, run.id)} if found else {}
+    deadlines = [
+        Due(watch, met, prospect.prediction(watch.step_name) if prospect and not met else None, now)
+        for watch in found
+        for met in [met_at(watch, run, steps)]
+    ]
+    return Outlook(deadlines, prospect.prediction() if prospect else None)
+
+
+def open_deadlines(tx: Connection, folder: Folder, now: datetime) -> list[Due]:
+    """Those that are unmet and have a live run or an alert still to come, or were just missed. Soonest first."""
+    unmet, live = watches.pending(tx) + watches.missed(tx, now - _MISS_SHOWN_FOR, now), runs.live(tx)
+    dues = [Due(watch, None, None, now) for watch in unmet if watch.run_id is None]
+    tried = {watch.run_id for watch in unmet if watch.run_id}
+    for run_id in sorted(tried | {run.id for run in live if watches.of_run(tx, run.id)}):
+        if run := runs.get(tx, run_id):
+            dues += outlook_of(tx, folder, run, now).deadlines
+    return sorted((due for due in dues if not due.met_at), key=lambda due: due.watch.due_at)
+
+
+def _pools(folder: Folder, chain: Chain) -> Mapping[str, int]:
+    # A slip in the settings must not keep anybody from looking at a run.
+    with suppress(InvalidDefinition):
+        if chain.children or any(step.pool for step in chain.steps.values()):
+            return Workspace(folder).settings.spec.pools
+    return {}

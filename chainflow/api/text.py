@@ -1,0 +1,74 @@
+"""Words that a terminal and a page both use."""
+
+import math
+import re
+from datetime import datetime, timedelta
+
+from chainflow.protocols.records import StepRecord
+from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.states import StepState
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def inert(text: str) -> str:
+    """Text from a step or a file, made unable to move the cursor or retitle the terminal."""
+    return _CONTROL.sub(" ", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def one_line(text: str | None, most: int = 200) -> str:
+    line = " ".join(inert(text).split()) if text else ""
+    return line if len(line) <= most else line[: most - 3] + "..."
+
+
+def elapsed(start: datetime | None, end: datetime | None) -> str:
+    return write_duration(end - start) if start and end else ""
+
+
+def note(step: StepRecord, now: datetime, *, with_counters: bool = True) -> str:
+    if step.state is StepState.NOT_STARTED:
+        return ", ".join(
+            flag.replace("_", " ") for flag in ("skip", "pause", "pause_before") if getattr(step, flag)
+        )
+    notes = [f"kept from run {step.kept_from}"] if step.kept_from else []
+    notes += [f"attempt {step.attempts}"] if step.attempts > 1 else []
+    notes += [_doing(step, now), one_line(step.note), _counters(step) if with_counters else ""]
+    notes += [one_line(step.error)] if step.state is not StepState.RUNNING else []
+    return "; ".join(filter(None, notes))
+
+
+def _doing(step: StepRecord, now: datetime) -> str:
+    left = elapsed(now, max(now, step.due_at)) if step.due_at else None
+    match step.state:
+        case _ if step.stopping:
+            return "stopping"
+        case StepState.PAUSED:
+            return "its result is held back" if step.held else "it has not begun"
+        case StepState.SCHEDULED:
+            return f"starts in {left}" if left else "waiting for a slot"
+        case StepState.RETRY_SCHEDULED:
+            return f"retries in {left}" if left else "waiting for a slot"
+        case StepState.RUNNING:
+            return f"times out in {left}" if left else _progress(step)
+    return ""
+
+
+def _progress(step: StepRecord) -> str:
+    if not step.progress:
+        return ""
+    done, total, rate = (step.progress[key] for key in ("done", "total", "rate"))
+    facts = [f"{min(1, done / total):.0%}" if total else f"{done:,.0f} done"]
+    if rate:
+        # Progress may count bytes or parts, but people think in items.
+        items = (step.counters or {}).get("read")
+        facts.append(
+            f"{rate * (items / done if items and done else 1):,.{0 if items or rate >= 10 else 1}f}/s"
+        )
+    if rate and total and 0 < (seconds := (total - done) / rate) < 1e9:
+        facts.append(f"about {write_duration(timedelta(seconds=math.ceil(seconds)))} left")
+    return ", ".join(facts)
+
+
+def _counters(step: StepRecord) -> str:
+    return one_line(", ".join(f"{name} {count:,}" for name, count in (step.counters or {}).items() if count))

@@ -1,0 +1,1 @@
+"""Watch the deadlines of runs, and raise their alerts."""

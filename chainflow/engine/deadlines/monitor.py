@@ -1,0 +1,143 @@
+"""Look out for what is late: alerts whose time has come, runs that will miss their deadline, and slow steps."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection
+
+from chainflow.deadlines import wording
+from chainflow.deadlines.history import History, read_history
+from chainflow.deadlines.outlook import Due, Standing, limits_of
+from chainflow.deadlines.prediction import Prospect, SlowStep
+from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of, met_at
+from chainflow.definitions.deadlines import Deadline
+from chainflow.definitions.notifications import Message
+from chainflow.engine.deadlines.alerts import Adopt, Alerter, close, logger, tell
+from chainflow.engine.handlers.process import Workers
+from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.engine.runtime.tick import Errand, Turn
+from chainflow.engine.state.run import LiveRun
+from chainflow.notify import events
+from chainflow.notify.notice import Notice
+from chainflow.store import deadlines as watches
+
+# So that the alerts of a long outage do not hold the store's lock all at once.
+_MOST_AT_ONCE = 25
+# A run's pace is judged again after a twentieth of its age, within these bounds, and more seldom if it is huge.
+_PAUSE_SHARE, _LEAST_PAUSE, _MOST_PAUSE = 0.05, timedelta(seconds=0.5), timedelta(seconds=30)
+_PAUSE_PER_STEP = timedelta(milliseconds=5)
+_UNWATCHED = "no scheduler is running, so the deadline of run %d raises no more alerts until one is"
+
+
+@dataclass
+class _Notes:
+    """What is known of a run that this process drives."""
+
+    deadlines: Mapping[str, Deadline]
+    hear_of_slowness: list[Message]
+    judge_at: datetime
+    history: History | None = None
+    slow: set[str] = field(default_factory=set)
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.deadlines or self.hear_of_slowness)
+
+
+class Lookout:
+    def __init__(self, live: Mapping[int, LiveRun], workers: Workers, adopt: Adopt) -> None:
+        self._live = live
+        self._workers = workers
+        self._alerter = Alerter(live, workers, adopt)
+        self._notes: WeakKeyDictionary[LiveRun, _Notes] = WeakKeyDictionary()
+
+    def look(self, tx: Connection, now: datetime) -> Iterator[Errand]:
+        """At the runs of this process."""
+        watched = {run.id: run for run in self._live.values() if self._notes_on(run).is_watched}
+        for run in watched.values():
+            notes = self._notes_on(run)
+            if notes.judge_at <= now and run.record.started_at:
+                pause = min(max((now - run.record.started_at) * _PAUSE_SHARE, _LEAST_PAUSE), _MOST_PAUSE)
+                notes.judge_at = now + max(pause, _PAUSE_PER_STEP * len(run.chain.steps))
+                prospect = self._prospect(tx, run, now)
+                yield from self._predicted_misses(tx, run, prospect)
+                yield from self._slow_steps(run, prospect)
+        if watched:
+            yield from self.due(tx, now, watched.keys())
+
+    def due(self, tx: Connection, now: datetime, run_ids: Collection[int] | None = None) -> list[Errand]:
+        """The alerts whose time has come: of these runs or, for a scheduler, of every firing."""
+        return [
+            partial(self._alerter.ring, found) for found in watches.ringing(tx, now, run_ids, _MOST_AT_ONCE)
+        ]
+
+    def see_off(self, run: LiveRun, turn: Turn) -> None:
+        """The run has ended, and that has been saved."""
+        if self._notes_on(run).is_watched:
+            for errand in self._slow_steps(run, self._prospect(turn.tx, run, turn.now)):
+                errand(turn)
+        unwatched = False
+        for watch in watches.of_run(turn.tx, run.id):
+            if succeeded_at := met_at(watch, run.record, run.steps):
+                close(watch, succeeded_at, run.record, turn)
+            elif watch.ring_at and not (run.parent or has_scheduler(turn.tx, turn.now)):
+                unwatched = True
+        if unwatched:
+            turn.after_commit.append(partial(logger.warning, _UNWATCHED, run.id))
+
+    def _notes_on(self, run: LiveRun) -> _Notes:
+        if run not in self._notes:
+            job = None if run.record.parent_id else run.record.job_name
+            deadlines = {} if run.record.options.get("unwatched") else deadlines_of(run.chain, job)
+            sections = events.subscriptions(run.chain, [job] if job else [])
+            hearers: list[Message] = [message for section in sections for message in section.slow]
+            self._notes[run] = _Notes(deadlines, hearers, run.record.created_at)
+        return self._notes[run]
+
+    def _prospect(self, tx: Connection, run: LiveRun, now: datetime) -> Prospect:
+        notes = self._notes_on(run)
+        notes.history = notes.history or read_history(tx, run.chain)
+        limits = limits_of(run.chain, run.record, self._workers.maker.settings.pools)
+        nested = {step: self._prospect(tx, child, now) for step, child in run.children.items()}
+        return Prospect(run.chain, run.record, run.steps, notes.history, limits, now, nested)
+
+    def _predicted_misses(self, tx: Connection, run: LiveRun, prospect: Prospect) -> Iterator[Errand]:
+        for watch in watches.of_run(tx, run.id):
+            if not (watch.warned_at or met_at(watch, run.record, run.steps) or watch.due_at <= prospect.now):
+                due = Due(watch, None, prospect.prediction(watch.step_name), prospect.now)
+                if due.standing is Standing.LIKELY_LATE:
+                    yield partial(self._warn, watch.id, run, wording.of_prediction(due, run.record))
+
+    def _warn(self, watch_id: int, run: LiveRun, notice: Notice, turn: Turn) -> None:
+        watch = watches.get(turn.tx, watch_id)
+        if watch and not (watch.warned_at or met_at(watch, run.record, run.steps)):
+            watch.warned_at = turn.now
+            watches.save(turn.tx, watch)
+            tell(watch, "predicted", watch.warn, notice, turn)
+
+    def _slow_steps(self, run: LiveRun, prospect: Prospect) -> Iterator[Errand]:
+        told = self._notes_on(run).slow
+        return (partial(self._notice, slow, run) for slow in prospect.slow_steps() if slow.step not in told)
+
+    def _notice(self, slow: SlowStep, run: LiveRun, turn: Turn) -> None:
+        """To those who asked for it or else, where there is a deadline, to whoever hears of that first."""
+        notes, record, notice = self._notes_on(run), run.record, wording.of_slow_step(slow, run.record)
+        turn.after_commit.append(partial(notes.slow.add, slow.step))
+        messages = notes.hear_of_slowness
+        if not messages and (deadline := notes.deadlines.get(slow.step) or notes.deadlines.get(WHOLE_RUN)):
+            messages = [Message.model_construct(to=deadline.first_to_hear)]
+        values = {
+            "chain": record.chain_name,
+            "job": record.job_name or "",
+            "run": run.id,
+            "planned": record.planned,
+            "error": notice.body.partition("\n")[0],
+        }
+        key = f"{record.generation} {run.id} {slow.step}"
+        turn.has_mail |= events.publish(
+            turn.tx, messages, notice, values, event="slow", key=key, now=turn.now, run_id=run.id
+        )
+        turn.after_commit.append(partial(logger.warning, "%s", notice.as_plain_text().title))

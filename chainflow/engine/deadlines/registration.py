@@ -1,0 +1,112 @@
+"""Tie deadlines to their planned firings, and have each follow whichever run is doing that firing's work."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
+
+from chainflow.deadlines.tiers import deadlines_of, met_at, watches_for
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import bind, written
+from chainflow.engine.launch.identity import identify
+from chainflow.engine.runtime.repository import root_of
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import RunRecord
+from chainflow.protocols.states import RunState
+from chainflow.store import deadlines, instances, runs
+from chainflow.store.deadlines import Watch
+
+if TYPE_CHECKING:
+    from chainflow.engine.launch.open import Opening
+
+_FIRING = "firing "
+_JUST_NOW = timedelta(minutes=1)
+
+
+def expect(
+    tx: Connection, chain: Chain, job: str, planned: datetime, trigger: Mapping[str, object] | None = None
+) -> None:
+    """Watch a firing's deadlines from now on, whether or not it ever runs. A second call does nothing.
+
+    `planned` is in the job's zone.
+    """
+    occasion = _firing(job, planned)
+    if not deadlines_of(chain, job) or deadlines.of_occasion(tx, occasion):
+        return
+    texts, earlier = {}, []
+    # If the parameters are wrong, the firing is refused, and its deadline is all the more needed.
+    with suppress(BadInput):
+        params = bind(chain.spec.params, chain.spec.jobs[job].params_for(planned, trigger), planned)
+        texts = {name: written(value) for name, value in params.items()}
+        if instance := instances.find(tx, chain.name, identify(chain, params, (job, planned)).key):
+            if instance.outcome == RunState.SUCCEEDED:
+                return
+            earlier = runs.latest(tx, instance_id=instance.id)
+    for watch in watches_for(chain, job, occasion, planned, texts):
+        watch.run_id = earlier[0].id if earlier else None
+        deadlines.add(tx, watch)
+
+
+def attach(tx: Connection, opening: "Opening", run: RunRecord) -> None:
+    """A run that has just been opened takes over the deadlines of its work, or else gets its own."""
+    if run.options.get("unwatched"):
+        return
+    # A nested run bears the name of its parent's job.
+    chain, job = opening.launch.chain, None if run.parent_id else run.job_name
+    taken = _inherited(tx, opening)
+    if job and opening.launch.is_firing:
+        occasion = _firing(job, run.planned)
+        inherited = {watch.id for watch in taken}
+        taken += [watch for watch in deadlines.of_occasion(tx, occasion) if watch.id not in inherited]
+    else:
+        occasion = f"run {run.id} {run.generation}"
+        taken = taken or _left_undone(tx, chain, run)
+    for watch in taken:
+        watch.run_id = run.id
+        deadlines.save(tx, watch)
+    watched = {watch.step_name for watch in taken}
+    for watch in watches_for(chain, job, occasion, run.planned, run.params):
+        if watch.step_name not in watched and not _was_hopeless(watch, root_of(tx, run)):
+            watch.run_id = run.id
+            deadlines.add(tx, watch)
+
+
+def _firing(job: str, planned: datetime) -> str:
+    return f"{_FIRING}{planned.astimezone(UTC).isoformat()} {job}"
+
+
+def _was_hopeless(watch: Watch, root: RunRecord) -> bool:
+    """Work for a time long past, like a backfill, was late before anybody asked for it."""
+    return max(watch.due_at, root.planned_at + _JUST_NOW) < root.created_at
+
+
+def _inherited(tx: Connection, opening: "Opening") -> list[Watch]:
+    """A restart inherits them all; a start from nothing, those that still wait for a success."""
+    last = opening.last
+    if last is None or last.state is RunState.SUCCEEDED:
+        return []
+    found = deadlines.of_run(tx, last.id)
+    steps = {step.name: step for step in runs.steps_of(tx, last.id)} if found else {}
+    for watch in found:
+        watch.met_at = met_at(watch, last, steps)
+    return [watch for watch in found if opening.earlier or watch.ring_at]
+
+
+def _left_undone(tx: Connection, chain: Chain, run: RunRecord) -> list[Watch]:
+    """A start by hand stands in for the latest firing of the same work that failed or never ran."""
+
+    def identifying(params: Mapping[str, str]) -> list[str | None]:
+        return [params.get(name) for name, param in chain.spec.params.items() if param.identifying]
+
+    if run.parent_id or not chain.spec.jobs:
+        return []
+    for watch in sorted(deadlines.pending(tx), key=lambda watch: watch.planned_at, reverse=True):
+        is_same_job = watch.chain_name == chain.name and run.job_name in (None, watch.job_name)
+        is_same_work = is_same_job and identifying(watch.params) == identifying(run.params)
+        if is_same_work and watch.occasion.startswith(_FIRING):
+            tried = runs.get(tx, watch.run_id) if watch.run_id else None
+            if tried is None or tried.state in (RunState.FAILED, RunState.STOPPED, RunState.CHAIN_STALLED):
+                return deadlines.of_occasion(tx, watch.occasion)
+    return []

@@ -1,0 +1,1 @@
+"""Carry out steps, each by the handler that its kind names."""

@@ -1,0 +1,342 @@
+"""Turn a step's definition into the task for one attempt."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cached_property, lru_cache, partial
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+from chainflow import templates
+from chainflow.connections import secrets
+from chainflow.connections.concealing import Revealer, Secrets
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import Value, read_stored, written
+from chainflow.definitions.partitions import Partition
+from chainflow.definitions.settings import SettingsFile
+from chainflow.definitions.steps import Step
+from chainflow.engine.launch import edits
+from chainflow.engine.launch.chunk_history import Definition
+from chainflow.engine.state import partitions
+from chainflow.engine.state.exit_statuses import env_with_secrets, named_statuses
+from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.written_output import starting_over
+from chainflow.executors.broker import BROKER_VARIABLE
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import RunRecord, StepRecord
+from chainflow.protocols.states import COMPLETED, StepState
+from chainflow.steps import partition
+from chainflow.steps.command import Command
+from chainflow.steps.probe import BoundQuery, Probe
+from chainflow.steps.python import Call
+from chainflow.steps.sql import Statements
+from chainflow.steps.task import Answer, Task, Work
+from chainflow.steps.values import MAX_BYTES
+from chainflow.workspace.folder import Folder
+
+PROBE_SECONDS = 300
+_LONGEST_FILE_STEM = 180
+_UNFIT_FOR_A_FILE = re.compile(r"[^\w\[\]-]")
+_NO_SECRETS = Secrets()
+_secrets_of = lru_cache(maxsize=64)(Secrets)
+
+
+class RunView(Protocol):
+    """As much of a run as a task is made from. A driver has it in memory; a worker reads it from the store."""
+
+    record: RunRecord
+    chain: Chain
+    run_context: dict[str, Any]
+    revealer: Revealer
+
+    @property
+    def steps(self) -> Mapping[str, StepRecord]: ...
+
+    @property
+    def params(self) -> Mapping[str, Value]: ...
+
+    @property
+    def parent(self) -> "RunView | None": ...
+
+
+class TaskMaker:
+    def __init__(self, folder: Folder, settings: SettingsFile) -> None:
+        self.folder = folder
+        self.settings = settings
+        self._blanks: WeakKeyDictionary[RunView, Task] = WeakKeyDictionary()
+
+    def task(self, run: RunView, name: str, attempt: int) -> Task:
+        """For a partitioned step, the task that plans its parts. Raises BadInput if a template or a secret fails."""
+        record, blank = run.steps[name], self._blank(run)
+        step = run.chain.steps[record.part_of or name]
+        reveal = run.revealer.reveal
+        part = reveal(record.part) if record.part_of else None
+        values = revealed_values(run) | ({"partition": part} if record.part_of else {})
+        splits = None if record.part_of else step.partition
+        # What a part alone can render is no business of the planner's.
+        texts = {k: v for k, v in step.env.items() if not (splits and "partition" in templates.names_used(v))}
+        env = {key: self._env_value(text, values) for key, text in texts.items()}
+        key = idempotency_key(run, name)
+        work = _planner(splits, values) if splits else _work(step, values)
+        own, shared = reveal(record.context or {}), reveal(run.run_context | (record.run_context or {}))
+        known = self._secrets(run)
+        return blank._replace(
+            work=work,
+            step=record.part_of or name,
+            attempt=attempt,
+            log=f"{blank.log}/{_log_file(run, name, attempt)}",
+            env={**blank.env, **_attempt_env(record, part, attempt, key), **env},
+            secrets=known,
+            named_statuses=named_statuses(_root(run).chain) if known else frozenset(),
+            timeout=step.timeout.total_seconds() if step.timeout else None,
+            stop_grace=step.stop_grace.total_seconds(),
+            idempotency_key=key,
+            epoch=record.epoch or "",
+            part=partitions.label(record) if record.part_of else None,
+            partition=part,
+            step_context=own,
+            run_context=shared,
+            output_limit=partition.MAX_PLAN_BYTES if splits else MAX_BYTES,
+        )
+
+    def probe(self, run: LiveRun, now: datetime) -> Task:
+        world, blank = run.world(now), self._blank(run)
+        queries = tuple(BoundQuery(query.sql, query.values(world), query.rows) for query in run.asking)
+        return blank._replace(
+            work=Probe(str(run.chain.spec.connection), queries),
+            log=f"{blank.log}/rules.log",
+            secrets=self._secrets(run),
+            timeout=PROBE_SECONDS,
+            output_limit=None,
+        )
+
+    def revealer(self, run: RunView) -> Revealer:
+        """Make the revealer that a run shares with those nested in it."""
+        return Revealer(self.folder.root, partial(self._known_secrets, _root(run).chain), _salt(run))
+
+    def _blank(self, run: RunView) -> Task:
+        """All that the tasks of a run share. Its `log` is their folder."""
+        if run not in self._blanks:
+            params = revealed_params(run)
+            self._blanks[run] = Task(
+                work=Command(()),
+                run_id=run.record.id,
+                chain=run.chain.name,
+                step="",
+                attempt=1,
+                params=params,
+                planned=run.record.planned,
+                root=self.folder.root,
+                chain_folder=(self.folder.root / run.chain.file).parent,
+                log=str(self.folder.logs / run.record.log_folder),
+                env=_run_env(run, params),
+                connections=self.settings.connections,
+            )
+        return self._blanks[run]
+
+    def _secrets(self, run: RunView) -> Secrets:
+        """Call it after all has been revealed, since a secret that has been replaced since is one still."""
+        known = frozenset(self._known_secrets(_root(run).chain)).union(run.revealer.revealed.known)
+        return _secrets_of(known, _salt(run)) if known else _NO_SECRETS
+
+    def _known_secrets(self, chain: Chain) -> set[secrets.Secret]:
+        """Those of every step, since each inherits the variables that they are read from."""
+        texts = ((f"the variable {name}", text) for name, text in env_with_secrets(chain))
+        return self._shared_secrets | secrets.find_secrets(texts, self.folder.root)
+
+    @cached_property
+    def _shared_secrets(self) -> set[secrets.Secret]:
+        urls = [
+            *((f"the connection {name}", url) for name, url in self.settings.connections.items()),
+            *((f"the channel {name}", url) for name, url in self.settings.channels.items()),
+            ("the store's URL", self.folder.store_url or ""),
+            ("the broker's URL", self.settings.broker or ""),
+            ("the broker's URL", os.environ.get(BROKER_VARIABLE, "")),
+        ]
+        return secrets.find_secrets(urls, self.folder.root)
+
+    def _env_value(self, text: str, values: Mapping[str, Any]) -> str:
+        """In one pass, so that a secret is never rendered and a parameter never names a secret."""
+        found: list[str] = []
+
+        def stand_in(reference: Any) -> str:
+            found.append(secrets.resolve(reference, self.folder.root))
+            return f"{{{{ _secrets[{len(found) - 1}] }}}}"
+
+        rendered = templates.render(secrets.REFERENCE.sub(stand_in, text), {**values, "_secrets": found})
+        if "\0" in rendered:
+            raise templates.RenderError(f"{text!r} gives a NUL character, which no variable can hold.")
+        return rendered
+
+
+class _Steps:
+    """`steps` in a template: looked up on use, so that a long chain costs no more than a short one."""
+
+    def __init__(self, run: RunView, *, revealed: bool) -> None:
+        self._run = run
+        self._revealed = revealed
+
+    def __getitem__(self, name: str) -> dict[str, Any]:
+        step, revealer = self._run.steps[self._run.chain.step_named(name)], self._run.revealer
+        about = {
+            "state": step.state.value,
+            "error_code": step.error_code,
+            "exit_status": step.exit_status,
+            "error": step.error,
+            "counters": step.counters or {},
+        }
+        output = step.output if step.state in COMPLETED else None
+        if self._revealed:
+            about, output = revealer.reveal(about), revealer.reveal_once((step.run_id, step.name), output)
+        return about if output is None else about | {"output": output}
+
+
+class _Run(dict[str, Any]):
+    def __str__(self) -> str:
+        return str(self["id"])
+
+
+def template_values(run: RunView) -> dict[str, Any]:
+    """Return what the templates of a message see, which shows `***` for each secret."""
+    return _values(run, run.params, run.run_context, _Steps(run, revealed=False))
+
+
+def revealed_values(run: RunView) -> dict[str, Any]:
+    """Return what the templates of a step see. Conceal their results before storing them. Raises BadInput."""
+    context = run.revealer.reveal(run.run_context)
+    return _values(run, revealed_params(run), context, _Steps(run, revealed=True))
+
+
+def revealed_params(run: RunView) -> Mapping[str, Value]:
+    texts = run.revealer.reveal(run.record.params)
+    return run.params if texts is run.record.params else read_stored(run.chain.spec.params, texts)
+
+
+def _values(run: RunView, params: Mapping[str, Value], context: object, steps: _Steps) -> dict[str, Any]:
+    record = run.record
+    about = _Run(
+        id=record.id,
+        chain=record.chain_name,
+        job=record.job_name,
+        instance=record.instance_id,
+        context=context,
+    )
+    return {**params, "planned": record.planned, "run": about, "steps": steps}
+
+
+def _root(run: RunView) -> RunView:
+    return _root(run.parent) if run.parent else run
+
+
+def _salt(run: RunView) -> str:
+    """A nested run's generation begins with its parent's, and a restart keeps both."""
+    return run.record.generation[:16]
+
+
+def output_of(run: LiveRun, name: str) -> Answer:
+    try:
+        step = run.steps[run.chain.step_named(str(name))]
+    except BadInput as error:
+        return Answer(refusal=str(error))
+    if step.state not in COMPLETED:
+        return Answer(refusal=f"{step.name} is {step.state}, so it has no output yet.")
+    return Answer(step.output)
+
+
+def parts_by_value(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
+    """A plan that needs no process. Raises BadInput."""
+    splits = run.definition(name).partition
+    if splits is None or splits.values is None:
+        return None
+    values = revealed_values(run)
+    plan = partition.named([templates.render(text, values) for text in splits.values])
+    return [
+        tuple(run.revealer.revealed.conceal(part)) if _reads_a_secret(run, text, part[1]) else part
+        for text, part in zip(splits.values, plan, strict=True)
+    ]
+
+
+def check_finished_parts(run: LiveRun, name: str) -> None:
+    """Refuse to keep parts that used another file or table than the step's templates give now. Raises BadInput."""
+    records = run.parts[name].records if name in run.parts else partitions.bequeathed(run.steps[name])
+    finished = [part for part in records if part.state is StepState.SUCCEEDED]
+    if not (finished and run.definition(name).chunk):
+        return
+    today = Definition(run.chain, revealed_params(run), run.record.planned, None, revealed_values(run))
+    for part in finished:
+        if changed := edits.changed_since_finished(today, name, part, run.revealer.reveal(part.part)):
+            raise BadInput(
+                f"{part.name} has finished, but {changed[0]}. Change that back. {starting_over(run.id)}"
+            )
+
+
+def _reads_a_secret(run: RunView, text: str, rendered: str) -> bool:
+    """A value that comes of plain parameters is never concealed, so that a restart finds the same parts."""
+    try:
+        return bool(run.revealer.revealed) and templates.render(text, template_values(run)) != rendered
+    except templates.RenderError:
+        return True
+
+
+def idempotency_key(run: RunView, step: str) -> str:
+    """From the outermost instance, so that it lasts even when a nested chain is forgotten and begins anew."""
+    outer = idempotency_key(run.parent, str(run.record.parent_step)) if run.parent else run.record.generation
+    return hashlib.sha256(
+        f"{outer}\0{step.casefold() if step in run.chain.steps else step}".encode()
+    ).hexdigest()[:32]
+
+
+def log_name(run: RunView, step: str, attempt: int) -> str:
+    return f"{run.record.log_folder}/{_log_file(run, step, attempt)}"
+
+
+def _log_file(run: RunView, step: str, attempt: int) -> str:
+    stem = _UNFIT_FOR_A_FILE.sub("_", step)
+    if stem != step or len(stem.encode()) > _LONGEST_FILE_STEM or run.steps[step].part_of:
+        # Two names must never share a file, even where the file system ignores case.
+        stem = f"{stem[:40]}~{run.steps[step].position}"
+    return f"{stem}.{attempt}.log"
+
+
+def _work(step: Step, values: Mapping[str, Any]) -> Work | Command:
+    if step.run is not None:
+        return Command(tuple(templates.render(argument, values) for argument in step.run), step.exit_codes)
+    if step.shell is not None:
+        return Command(("/bin/sh", "-c", step.shell), step.exit_codes)
+    if step.python is not None:
+        return Call(step.python)
+    if step.chunk is not None:
+        from chainflow.steps.chunk import work_for
+
+        return work_for(step.chunk, partial(templates.render, values=values))
+    return Statements(str(step.connection), str(step.sql), step.transaction)
+
+
+def _planner(splits: Partition, values: Mapping[str, Any]) -> Work:
+    if splits.files is not None:
+        return partition.ByFiles(templates.render(splits.files, values))
+    if ranges := splits.ranges:
+        return partition.ByRanges(ranges.connection, ranges.table, ranges.key, ranges.parts)
+    return partition.ByFunction(str(splits.function))
+
+
+def _run_env(run: RunView, params: Mapping[str, Value]) -> dict[str, str]:
+    return {
+        "CHAINFLOW_RUN": str(run.record.id),
+        "CHAINFLOW_CHAIN": run.chain.name,
+        "CHAINFLOW_PLANNED": run.record.planned.isoformat(),
+    } | {f"CHAINFLOW_PARAM_{param.upper()}": written(value) for param, value in params.items()}
+
+
+def _attempt_env(step: StepRecord, part: Any, attempt: int, key: str) -> dict[str, str]:
+    env = {
+        "CHAINFLOW_STEP": step.part_of or step.name,
+        "CHAINFLOW_ATTEMPT": str(attempt),
+        "CHAINFLOW_IDEMPOTENCY_KEY": key,
+    }
+    if step.part_of:
+        env["CHAINFLOW_PARTITION"] = part if isinstance(part, str) else json.dumps(part)
+    return env

@@ -1,0 +1,110 @@
+"""`wait` steps. They take no worker: the driver watches for events, and a thread for each one's files."""
+
+import threading
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from chainflow import templates
+from chainflow.definitions.waits import Wait
+from chainflow.engine.handlers.file_watch import FileWatch
+from chainflow.engine.handlers.task_builder import revealed_values
+from chainflow.engine.runtime.tick import Errand, Turn
+from chainflow.engine.state.run import LiveRun
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.states import StepStatus
+from chainflow.steps.task import Outcome, timed_out
+from chainflow.store import events
+
+_Waiter = tuple[LiveRun, str]
+
+
+class Waits:
+    def __init__(self, root: Path, post: Callable[[Errand], None]) -> None:
+        """`post` hands an errand to the driver from another thread."""
+        self._root = root
+        self._post = post
+        self._for_events: dict[_Waiter, tuple[str, str | None]] = {}
+        self._for_files: dict[_Waiter, threading.Event] = {}
+
+    def begin(self, run: LiveRun, step: str, turn: Turn) -> None:
+        """Also takes up a wait whose driver died, which keeps the time limit that it had."""
+        definition = run.definition(step)
+        wait, values = definition.wait, revealed_values(run)
+        assert wait is not None
+        pattern, key = (text and templates.render(text, values) for text in (wait.file, wait.key))
+        if "\0" in (pattern or ""):
+            raise BadInput(f"{pattern!r} cannot name a file.")
+        if step not in run.attempts:
+            run.begin_attempt(step, turn.now, limit=definition.timeout)
+        mask = run.revealer.revealed.mask
+        if wait.event:
+            run.edit(step).note = f"waits for the event {wait.event}" + (
+                f" with key {mask(key)}" if key else ""
+            )
+            self._for_events[run, step] = wait.event, key
+            self._take_event((run, step), turn)
+        else:
+            run.edit(step).note = mask(f"waits for {pattern}")
+            over = self._for_files[run, step] = threading.Event()
+            watch = FileWatch(self._root, pattern or "", wait.min_size, wait.steady)
+            thread = threading.Thread(target=self._watch, args=((run, step), watch, wait, over), daemon=True)
+            turn.after_commit.append(thread.start)
+
+    def interrupt(self, run: LiveRun, step: str, turn: Turn) -> None:
+        if run.steps[step].stopping:
+            self._end((run, step), Outcome(StepStatus.stopped()), turn)
+        else:
+            self._end((run, step), timed_out(run.definition(step).timeout), turn)
+
+    def forget(self, run: LiveRun) -> None:
+        for step in run.attempts:
+            self._drop((run, step))
+
+    def look(self, tx: Connection, now: datetime) -> Iterator[Errand]:
+        for waiter, (name, key) in self._for_events.items():
+            if events.oldest(tx, name, key):
+                yield partial(self._take_event, waiter)
+
+    def _take_event(self, waiter: _Waiter, turn: Turn) -> None:
+        run, step = waiter
+        if waiter in self._for_events and turn.may_change(run):
+            taker = f"step {step} of run {run.id}"
+            if event := events.take(turn.tx, *self._for_events[waiter], taker, turn.now):
+                output = {"event": event.name, "key": event.key, "payload": event.payload}
+                self._end(waiter, Outcome(StepStatus.succeeded(), output=output), turn)
+
+    def _watch(self, waiter: _Waiter, watch: FileWatch, wait: Wait, over: threading.Event) -> None:
+        """Off the driver's thread, since a share can hang and a large file is slow to hash."""
+        while not (outcome := _arrival(watch, datetime.now(UTC))):
+            if over.wait(wait.poll.total_seconds()):
+                return
+        self._post(lambda turn: None if over.is_set() else self._end(waiter, outcome, turn))
+
+    def _end(self, waiter: _Waiter, outcome: Outcome, turn: Turn) -> None:
+        run, step = waiter
+        self._drop(waiter)
+        if step in run.attempts and turn.may_change(run):
+            if outcome.output:
+                run.edit(step).note = None
+            secrets = run.revealer.revealed
+            error, output = outcome.error and secrets.mask(outcome.error), secrets.conceal(outcome.output)
+            run.end_attempt(step, outcome._replace(error=error, output=output), turn.now)
+
+    def _drop(self, waiter: _Waiter) -> None:
+        self._for_events.pop(waiter, None)
+        if over := self._for_files.pop(waiter, None):
+            over.set()
+
+
+def _arrival(watch: FileWatch, now: datetime) -> Outcome | None:
+    try:
+        files = [watch.describe(seen) for seen in watch.look(now)]
+    except OSError as error:
+        return Outcome(StepStatus.failed(), f"cannot read {error.filename}: {error.strerror}.")
+    if not files or files[0] is None or None in files:
+        return None
+    return Outcome(StepStatus.succeeded(), output=files[0] | {"files": files})

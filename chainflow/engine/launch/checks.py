@@ -1,0 +1,118 @@
+"""Plan a run of an instance from the store's history, and refuse one that would break a promise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from chainflow.analysis.findings import Completion
+from chainflow.definitions.chain import Chain
+from chainflow.engine.launch.budget import countdown
+from chainflow.engine.launch.identity import nested_identity
+from chainflow.engine.launch.once import nested_instance
+from chainflow.engine.restart.overrides import Steering
+from chainflow.engine.restart.plan import CanSucceed, Earlier, Plan, plan_restart
+from chainflow.engine.state.results import result_of
+from chainflow.protocols.errors import Refused
+from chainflow.protocols.records import InstanceRecord, RunRecord
+from chainflow.protocols.states import StepState, write_result
+from chainflow.store import definitions, instances, runs
+
+PROOF_SECONDS = 5
+
+
+def earlier_of(tx: Connection, run: RunRecord, chain: Chain) -> Earlier:
+    pinned = chain if run.digest == chain.digest else definitions.pinned(tx, run.digest)
+    return Earlier(run.id, pinned, runs.steps_of(tx, run.id), run.options.get("start_at", ()))
+
+
+def with_pending(steering: Steering, earlier: Earlier, chain: Chain) -> Steering:
+    """What an operator said of a step still stands, if the last run ended before it got there."""
+    said = {path.casefold() for path in (*steering.from_steps, *steering.redo, *steering.assume)}
+    pending = Steering()
+    for step in (s for s in earlier.steps if s.name in chain.steps and s.name.casefold() not in said):
+        result = result_of(step)
+        if result and step.state is StepState.NOT_STARTED and not step.kept_from:
+            pending += Steering(assume={step.name: write_result(result)})
+        elif step.context and step.name in earlier.chain.children:
+            pending += Steering(**step.context).under(step.name)
+    return pending.standing(chain, said) + steering
+
+
+def plan_run(
+    tx: Connection, chain: Chain, instance: InstanceRecord | None, earlier: Earlier | None, steering: Steering
+) -> Plan:
+    """With no `earlier`, the instance begins from nothing."""
+    own, inside = steering.divided(chain)
+    plan = plan_restart(chain, earlier, own, inside.keys(), _prospects(chain))
+    nested = {
+        step: plan_run(
+            tx, child, *_nested_past(tx, child, instance, step, plan), inside.get(step, Steering())
+        )
+        for step, child in chain.children.items()
+        if plan.may_execute(step)
+    }
+    return replace(plan, nested=nested)
+
+
+def objections(
+    tx: Connection,
+    chain: Chain,
+    instance: InstanceRecord | None,
+    plan: Plan,
+    steering: Steering,
+    path: str = "",
+) -> list[str]:
+    """Each reason why the plan must not be carried out, with the way round it."""
+    if instance is None:
+        return []
+    _, inside = steering.divided(chain)
+    found = _over_limits(tx, chain, instance, plan, path) if plan.records else []
+    for step, child_plan in plan.nested.items():
+        child, child_instance = chain.children[step], nested_instance(tx, chain, instance, step)
+        found += objections(
+            tx, child, child_instance, child_plan, inside.get(step, Steering()), f"{path}{step}."
+        )
+    return found
+
+
+def refuse_if_any(found: list[str]) -> None:
+    if found:
+        raise Refused("\n".join(found))
+
+
+def _over_limits(tx: Connection, chain: Chain, instance: InstanceRecord, plan: Plan, path: str) -> list[str]:
+    way_out = "To begin from nothing, add --again; to give it up, use chainflow abandon."
+    if not chain.spec.restartable:
+        return [f"{chain.name} says 'restartable: false'. {way_out}"]
+    run_ids = [run.id for run in runs.of_instance(tx, instance.id) if run.generation == instance.generation]
+    if chain.spec.start_limit and len(run_ids) >= chain.spec.start_limit:
+        return [f"{chain.name} has reached its start_limit of {chain.spec.start_limit}. {way_out}"]
+    limits = {n: s.start_limit for n, s in chain.steps.items() if s.start_limit and plan.may_execute(n)}
+    tried = runs.tries_by_step(tx, run_ids) if limits else {}
+    return [
+        f"{path}{step} has reached its start_limit of {limit}. {way_out}"
+        for step, limit in limits.items()
+        if len(tried.get(step, ())) >= limit
+    ]
+
+
+def _nested_past(
+    tx: Connection, child: Chain, parent: InstanceRecord | None, step: str, plan: Plan
+) -> tuple[InstanceRecord | None, Earlier | None]:
+    instance = parent and instances.find(tx, child.name, nested_identity(parent.id, step).key)
+    resumes = step in plan.entries and plan.entries[step].resumes
+    if instance and resumes and instance.generation == plan.records[step].epoch:
+        return instance, earlier_of(tx, runs.latest(tx, instance_id=instance.id)[0], child)
+    return instance, None
+
+
+def _prospects(chain: Chain) -> CanSucceed:
+    time_left = countdown(PROOF_SECONDS)
+
+    def ask(results: Sequence[Completion]) -> bool | None:
+        from chainflow.analysis.prospects import can_succeed
+
+        return can_succeed(chain.rule_set, results, time_left)
+
+    return ask

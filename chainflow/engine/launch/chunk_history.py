@@ -1,0 +1,135 @@
+"""Work out the fingerprints of chunk steps outside their processes, for today's definition and for earlier runs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow import templates
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import Value, bind, read_stored, written
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.masked import has_masked
+from chainflow.protocols.records import RunRecord, StepRecord
+from chainflow.protocols.states import StepState
+from chainflow.steps.chunk import ChunkWork, work_for
+from chainflow.steps.chunk.fingerprint import LEDGER_NOTE, WORK_NOTE, Fingerprint, fingerprint
+from chainflow.store import definitions, runs
+from chainflow.workspace.files import Workspace
+
+_MOST_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A chain with as much as is known of its values before it runs."""
+
+    chain: Chain
+    params: Mapping[str, Value]
+    planned: datetime
+    # Without it, files and databases are left for the step itself to check.
+    workspace: Workspace | None
+    # What else templates see, once the run is under way.
+    live_values: Mapping[str, Any] = field(default_factory=dict)
+    _works: dict[str, ChunkWork] = field(default_factory=dict, init=False)
+    _fingerprints: dict[tuple[str, str, str], Fingerprint] = field(default_factory=dict, init=False)
+    _names_used: dict[str, set[str]] = field(default_factory=dict, init=False)
+
+    def render(self, text: str, partition: Any = None) -> str | None:
+        """Return None if the template needs what only a live run knows."""
+        values = {**self.params, "planned": self.planned, **self.live_values}
+        values |= {} if partition is None or has_masked(partition) else {"partition": partition}
+        if text not in self._names_used:
+            self._names_used[text] = templates.names_used(text)
+        try:
+            return templates.render(text, values) if self._names_used[text] <= values.keys() else None
+        except BadInput:
+            return None
+
+    def fingerprint(self, step: str, partition: Any = None) -> Fingerprint:
+        if (chunk := self.chain.steps[step].chunk) is None:
+            return {}
+        if step not in self._works:
+            self._works[step] = work_for(chunk, str)
+        source, target = self._works[step].source, self._works[step].target
+        read = source.subject if source.kind == "sql" else self.render(source.subject, partition) or ""
+        write = self.render(target.subject, partition) or ""
+        if (step, read, write) not in self._fingerprints:
+            connections = self.workspace.settings.spec.connections if self.workspace else {}
+            root = self.workspace.folder.root if self.workspace else Path()
+            self._fingerprints[step, read, write] = fingerprint(
+                replace(source, subject=read), replace(target, subject=write), self.params, connections, root
+            )
+        return self._fingerprints[step, read, write]
+
+    def nested(self, step: str) -> "Definition":
+        child = self.chain.children[step]
+        given: dict[str, str | None] = {
+            n: written(v) for n, v in self.params.items() if n in child.spec.params
+        }
+        given |= {name: self.render(text) for name, text in self.chain.steps[step].params.items()}
+        unknown = {name for name, text in given.items() if text is None}
+        unknown |= self.chain.spec.params.keys() - self.params.keys() - given.keys()
+        known = {name: param for name, param in child.spec.params.items() if name not in unknown}
+        try:
+            params = bind(known, {name: given[name] for name in known if name in given}, self.planned)
+        except BadInput:
+            params = {}
+        return Definition(child, params, self.planned, self.workspace)
+
+
+class PastRun(NamedTuple):
+    # Empty for the outermost chain, else like "outer.inner.".
+    path: str
+    # That of the outermost run, which only --again changes.
+    generation: str
+    record: RunRecord
+    steps: list[StepRecord]
+
+
+def past_runs(tx: Connection, instance_id: int, workspace: Workspace | None) -> list[PastRun]:
+    """Return the runs of an instance and those nested in them, oldest first, with a work note on each chunk step."""
+
+    def family(run: RunRecord, path: str, generation: str) -> Iterator[PastRun]:
+        yield PastRun(path, generation, run, runs.steps_of(tx, run.id))
+        for child in runs.children(tx, run.id):
+            yield from family(child, f"{path}{child.parent_step}.", generation)
+
+    roots = runs.latest(tx, _MOST_RUNS, instance_id=instance_id)
+    found = sorted(
+        (past for root in roots for past in family(root, "", root.generation)), key=lambda p: p.record.id
+    )
+    notes: dict[tuple[str, str, str | None], dict[str, Any]] = {}
+    for past in found:
+        _add_missing_notes(tx, past, notes, workspace)
+    return found
+
+
+def _add_missing_notes(
+    tx: Connection,
+    past: PastRun,
+    notes: dict[tuple[str, str, str | None], dict[str, Any]],
+    workspace: Workspace | None,
+) -> None:
+    """The first release kept no work notes. `notes` has those worked out for the runs before this one."""
+    lacking = [s for s in past.steps if s.context and LEDGER_NOTE in s.context and WORK_NOTE not in s.context]
+    if not lacking:
+        return
+    chain = definitions.pinned(tx, past.record.digest)
+    params = read_stored(chain.spec.params, past.record.params)
+    definition = Definition(chain, params, past.record.planned, workspace)
+    epochs = {step.name: step.epoch for step in past.steps}
+    for step in lacking:
+        name = step.part_of or step.name
+        key = (past.path, step.name, epochs[name])
+        has_ended = step.state in (StepState.SUCCEEDED, StepState.FAILED) and not step.interrupted
+        # An attempt that failed with no counters never got as far as its checkpoint.
+        has_worked = step.attempts and (step.counters or not has_ended)
+        if has_worked or key not in notes:
+            wrote_nothing = has_ended and (step.counters or {}).get("write") == 0
+            work = definition.fingerprint(name, step.part if step.part_of else None)
+            notes[key] = {"work": work, "has_written": not wrote_nothing}
+        step.context = (step.context or {}) | {WORK_NOTE: notes[key]}

@@ -1,0 +1,212 @@
+"""Refuse a run that could execute a `once` step a second time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from chainflow import templates
+from chainflow.connections.concealing import may_stand_for
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import Value, bind, written
+from chainflow.engine.launch.identity import identify, nested_identity
+from chainflow.engine.restart.overrides import Steering
+from chainflow.engine.restart.plan import Plan
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import InstanceRecord, RunRecord
+from chainflow.store import definitions, instances, runs
+
+
+@dataclass(frozen=True)
+class PastRuns:
+    """The runs of a chain that were for one and the same piece of work."""
+
+    own: Sequence[RunRecord] = ()
+    # Of other instances: the chain ran alone and is now nested, or the other way round.
+    elsewhere: Sequence[RunRecord] = ()
+    # Some of either kind were deleted, so what they executed is not known.
+    purged: bool = False
+    purged_elsewhere: bool = False
+
+    def __add__(self, other: "PastRuns") -> "PastRuns":
+        return PastRuns(
+            [*self.own, *other.own],
+            [*self.elsewhere, *other.elsewhere],
+            self.purged or other.purged,
+            self.purged_elsewhere or other.purged_elsewhere,
+        )
+
+
+@dataclass(frozen=True)
+class Start:
+    """A chain that a run would start: its own, or one that is nested in it."""
+
+    chain: Chain
+    instance: InstanceRecord | None
+    # None if they depend on what earlier steps will give. They are then checked when the nested run opens.
+    params: Mapping[str, Value] | None
+    planned: datetime
+    plan: Plan
+    steering: Steering
+    parent: Chain | None = None
+    # What goes before a step's name to spell it from the outermost run, like "outer.".
+    path: str = ""
+    inherited: PastRuns = field(default_factory=PastRuns)
+
+
+def refusal_reasons(tx: Connection, start: Start) -> Iterator[str]:
+    """Name each `once` step that the plan could repeat, here or in a nested chain, with the ways round it."""
+    past = start.inherited + _own_runs(tx, start.instance)
+    if _has_once_steps(start.chain):
+        past += _runs_alone(tx, start) if start.parent else _nested_runs(tx, start)
+    own, inside = start.steering.divided(start.chain)
+    yield from _repeats(tx, start, past, own.redo)
+    for step, plan in start.plan.nested.items():
+        nested = Start(
+            start.chain.children[step],
+            start.instance and nested_instance(tx, start.chain, start.instance, step),
+            _nested_params(start, step),
+            start.planned,
+            plan,
+            inside.get(step, Steering()),
+            parent=start.chain,
+            path=f"{start.path}{step}.",
+            inherited=_runs_inside(tx, past, start, step),
+        )
+        yield from refusal_reasons(tx, nested)
+
+
+def nested_instance(tx: Connection, chain: Chain, parent: InstanceRecord, step: str) -> InstanceRecord | None:
+    """Find the instance of a `chain` step. If the step has been renamed, it is still there under the old name."""
+    child = chain.children[step]
+    keys = {nested_identity(parent.id, name).key for name in chain.children}
+    renamed = (
+        i for i in instances.nested_in(tx, parent.id) if i.chain_name == child.name and i.key not in keys
+    )
+    return instances.find(tx, child.name, nested_identity(parent.id, step).key) or next(renamed, None)
+
+
+def _repeats(tx: Connection, start: Start, past: PastRuns, allowed: Sequence[str]) -> Iterator[str]:
+    """Taking `once` out of the file is one more route, so the definitions of the earlier runs count too."""
+    chain, path, by_id = start.chain, start.path, {run.id: run for run in (*past.own, *past.elsewhere)}
+    digests = {run.digest for run in by_id.values()} - {chain.digest}
+    versions = [chain, *(definitions.pinned(tx, digest) for digest in digests)]
+    marked = {name for version in versions for name, step in version.steps.items() if step.once}
+    purged = past.purged or past.purged_elsewhere
+    if not marked or not (by_id or purged):
+        return
+    guarded = {chain.names.find(name) for name in marked}
+    tried = runs.tries_by_step(tx, by_id)
+    credited = runs.credited(tx, by_id, marked)
+    last_run = {chain.names.find(name): max(run_ids) for name, run_ids in tried.items()}
+    gone = sorted(name for name in marked & tried.keys() if chain.names.find(name) is None)
+    live = next((run.id for run in past.elsewhere if not run.ended_at), None)
+
+    def named(run_id: int) -> str:
+        if (run := by_id[run_id]) in past.own:
+            return f"run {run_id}"
+        how = f"nested in run {run.parent_id}" if run.parent_id else "on its own"
+        return f"run {run_id} ({chain.name} with the same parameters, {how})"
+
+    def doubt(step: str) -> str | None:
+        if step in last_run:
+            return f"{named(last_run[step])} has executed it"
+        if step in credited:
+            return f"{named(credited[step])} was told that it is done"
+        if gone:
+            return f"may be {gone[0]} under a new name, which {named(max(tried[gone[0]]))} has executed"
+        if live:
+            return f"{named(live)} has not ended, and may yet execute it"
+        return "a purged run may have executed it" if purged else None
+
+    for step in chain.steps:
+        if step in guarded and start.plan.may_execute(step) and step not in allowed and (why := doubt(step)):
+            yield (
+                f"{path}{step} is marked 'once', and {why}. Find out whether it took effect."
+                f" To go on without it, add --assume {path}{step}=SUCCEEDED (or =FAILED);"
+                f" to execute it, add --redo {path}{step}"
+            )
+
+
+def _own_runs(tx: Connection, instance: InstanceRecord | None) -> PastRuns:
+    return PastRuns(runs.of_instance(tx, instance.id), purged=instance.purged) if instance else PastRuns()
+
+
+def _runs_alone(tx: Connection, start: Start) -> PastRuns:
+    """Find the runs in which a chain that is now nested did the same work on its own."""
+    if start.params is None or not (start.parent and _covers(start.chain, start.parent)):
+        return PastRuns()
+    alone = _own_runs(tx, instances.find(tx, start.chain.name, identify(start.chain, start.params).key))
+    return PastRuns(elsewhere=alone.own, purged_elsewhere=alone.purged)
+
+
+def _nested_runs(tx: Connection, start: Start) -> PastRuns:
+    """Find the runs in which a chain that is now on its own did the same work as part of another."""
+    chain = start.chain
+    if start.params is None or not _identifying(chain):
+        return PastRuns()
+    identity = identify(chain, start.params)
+    same = (run for run in runs.nested(tx, chain.name) if _key_of(chain, run, start.params) == identity.key)
+    found = [run for run in same if _covers(chain, definitions.pinned(tx, runs.parent_digest(tx, run)))]
+    # A purge takes a nested run's parameters with it, so those of its parent have to do.
+    purged = any(
+        parent.items() <= identity.values.items()
+        for parent in instances.purged_parent_identities(tx, chain.name)
+    )
+    return PastRuns(elsewhere=found, purged_elsewhere=purged)
+
+
+def _runs_inside(tx: Connection, past: PastRuns, start: Start, step: str) -> PastRuns:
+    """Find what a `chain` step started in the other instances that did its parent's work."""
+    name = start.chain.children[step].name
+    nested = [
+        child
+        for run in past.elsewhere
+        for child in runs.children(tx, run.id)
+        if child.chain_name == name and start.chain.names.find(str(child.parent_step)) in (step, None)
+    ]
+    return PastRuns(elsewhere=nested, purged_elsewhere=past.purged_elsewhere)
+
+
+def _nested_params(start: Start, step: str) -> Mapping[str, Value] | None:
+    if start.params is None:
+        return None
+    declared, values = start.chain.children[step].spec.params, {**start.params, "planned": start.planned}
+    given = {name: written(value) for name, value in start.params.items() if name in declared}
+    try:
+        given |= {
+            name: templates.render(text, values) for name, text in start.chain.steps[step].params.items()
+        }
+        return bind(declared, given, start.planned)
+    except BadInput:
+        return None
+
+
+def _key_of(chain: Chain, run: RunRecord, wanted: Mapping[str, Value]) -> str | None:
+    """Return the key of the instance that a nested run would have belonged to, had it run alone."""
+    try:
+        params = {
+            name: wanted[name]
+            if may_stand_for(run.params[name], written(wanted[name]))
+            else chain.spec.params[name].read(run.params[name])
+            for name in _identifying(chain)
+        }
+    except (KeyError, ValueError):
+        return None
+    return identify(chain, params).key
+
+
+def _covers(chain: Chain, parent: Chain) -> bool:
+    """Say whether a nested chain's parameters tell its work apart as finely as its parent's do."""
+    return bool(outer := _identifying(parent)) and outer <= _identifying(chain)
+
+
+def _identifying(chain: Chain) -> set[str]:
+    return {name for name, param in chain.spec.params.items() if param.identifying}
+
+
+def _has_once_steps(chain: Chain) -> bool:
+    return any(step.once for step in chain.steps.values()) or any(
+        map(_has_once_steps, chain.children.values())
+    )

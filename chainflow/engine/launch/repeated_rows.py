@@ -1,0 +1,228 @@
+"""Refuse a restart that could not write each row once, and warn of a run that is asked to insert rows again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import written
+from chainflow.engine.launch import edits
+from chainflow.engine.launch.chunk_history import Definition, PastRun, past_runs
+from chainflow.engine.restart.overrides import Steering
+from chainflow.engine.restart.plan import Earlier, Plan
+from chainflow.engine.state.written_output import has_left_output, starting_over
+from chainflow.protocols.errors import counted, listing
+from chainflow.protocols.masked import Masked
+from chainflow.protocols.records import InstanceRecord
+from chainflow.protocols.states import StepState
+from chainflow.steps.chunk.fingerprint import TARGET_DATABASE, WORK_NOTE, WRITER, Fingerprint, changes
+from chainflow.store import definitions
+
+
+class Review(NamedTuple):
+    plan: Plan
+    refusals: list[str]
+    warnings: list[str]
+
+
+class _Load(NamedTuple):
+    """The rows that one step wrote to tables, from its start through all the runs that resumed it."""
+
+    path: str
+    generation: str
+    # The fingerprint of a part for each table.
+    tables: dict[str, Fingerprint]
+    # None if the counters may lag.
+    rows: int | None
+
+
+def review(
+    tx: Connection,
+    today: Definition,
+    instance: InstanceRecord | None,
+    earlier: Earlier | None,
+    plan: Plan,
+    steering: Steering,
+) -> Review:
+    """Check a plan against what the instance has written. It also adds missing work notes to `earlier`'s records."""
+    if instance is None or not _has_chunks_or_parts(today.chain, earlier.chain if earlier else None):
+        return Review(plan, [], [])
+    history = past_runs(tx, instance.id, today.workspace)
+    last = next((past for past in history if earlier and past.record.id == earlier.run_id), None)
+    if earlier and last:
+        for record, with_note in zip(earlier.steps, last.steps, strict=True):
+            record.context = with_note.context
+    reviewer = _Reviewer(
+        tx,
+        history,
+        _loads(history),
+        todays_paths=set(_chunk_paths(today.chain)),
+        earlier_paths=set(_chunk_paths(earlier.chain)) if earlier else None,
+        generation=instance.generation,
+        # A nested run is restarted by way of the outermost one.
+        run="RUN" if instance.parent_id or not earlier else earlier.run_id,
+    )
+    return Review(reviewer.review(today, last, plan, steering), reviewer.refusals, reviewer.warnings)
+
+
+def again_caveat(tx: Connection, today: Definition, instance: InstanceRecord) -> str:
+    """Return what to add to a hint at --again, if that would insert rows a second time."""
+    if not _has_chunks_or_parts(today.chain):
+        return ""
+    inserting = set(_chunk_paths(today.chain, only_inserts=True))
+    loads = _loads(past_runs(tx, instance.id, today.workspace))
+    tables = sorted({table for load in loads if load.path.casefold() in inserting for table in load.tables})
+    return (
+        f" (which inserts the rows of {listing(tables)} a second time, unless you delete them)"
+        if tables
+        else ""
+    )
+
+
+@dataclass
+class _Reviewer:
+    tx: Connection
+    history: list[PastRun]
+    loads: list[_Load]
+    todays_paths: set[str]
+    # None unless this is a restart.
+    earlier_paths: set[str] | None
+    generation: str
+    run: int | str
+    refusals: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def review(
+        self,
+        today: Definition,
+        past: PastRun | None,
+        plan: Plan,
+        steering: Steering,
+        path: str = "",
+        anew: str = "",
+    ) -> Plan:
+        """`past` is the run that is resumed. `anew` says why a nested chain begins from nothing all the same."""
+        if past and path and not anew:
+            anew = _other_identity(today, past, path)
+        before = definitions.pinned(self.tx, past.record.digest) if past else today.chain
+        own, inside = steering.divided(today.chain)
+        if past and not anew:
+            self.refusals += [
+                f"{path}{step} may be {old} under a new name, and would repeat the parts of that which have committed."
+                f" Change that back. Or undo what they did, and add --redo {path}{step}"
+                for step, old in edits.renamed_sql_steps(today.chain, before, past.steps)
+                if plan.may_execute(step) and step not in own.redo
+            ]
+            plan, refused = edits.review(today, plan, before, past.steps)
+            self.refusals += [
+                f"{path}{step} cannot go on where it left off: {what}. Change that back. {starting_over(self.run)}"
+                for step, what in refused.items()
+            ]
+        for name, step in today.chain.steps.items():
+            entry = plan.entries.get(name)
+            begins = anew or (plan.may_execute(name) and not (entry and entry.resumes))
+            if begins and step.chunk and step.chunk.write.table and not step.chunk.write.upsert_on:
+                fate = f"is {entry.fate} and " if entry and not anew else ""
+                self._check_inserts(path + name, today.fingerprint(name), fate, anew, name in own.redo)
+        nested = {}
+        for name, inner in plan.nested.items():
+            child, entry = today.nested(name), plan.entries.get(name)
+            resumed = self._nested_run(plan.records[name].epoch) if entry and entry.resumes else None
+            why = anew
+            if resumed and resumed.record.chain_name != child.chain.name:
+                why = (
+                    f"{path}{name} ran the chain {resumed.record.chain_name} and now runs {child.chain.name}"
+                )
+            nested[name] = self.review(
+                child, resumed, inner, inside.get(name, Steering()), f"{path}{name}.", why
+            )
+        return replace(plan, nested=nested)
+
+    def _nested_run(self, epoch: str | None) -> PastRun | None:
+        """Return the last run of a `chain` step, whose epoch is the generation of its runs."""
+        return next((past for past in reversed(self.history) if past.record.generation == epoch), None)
+
+    def _check_inserts(self, path: str, work: Fingerprint, fate: str, anew: str, is_allowed: bool) -> None:
+        """Look for rows that a step which begins from the top would insert again."""
+        found = [
+            (load, tables)
+            for load in self.loads
+            if load.path.casefold() == path.casefold() or load.path.casefold() not in self.todays_paths
+            if (tables := [table for table, old in load.tables.items() if _is_same_table(old, work)])
+        ]
+        if not found:
+            return
+        load, tables = found[-1]
+        is_restart = self.earlier_paths is not None and load.generation == self.generation
+        is_renamed = load.path.casefold() != path.casefold() and path.casefold() not in (
+            self.earlier_paths or ()
+        )
+        if is_restart and (anew or is_renamed) and not is_allowed:
+            why = anew or f"it may be {load.path} under a new name"
+            self.refusals.append(
+                f"{path} would insert from the top into {listing(tables)}, which has rows of this instance already:"
+                f" {why}. Change that back. Or remove those rows, which would otherwise be there twice,"
+                f" and add --redo {path}"
+            )
+            return
+        rows = counted(load.rows, "row") if load.rows else "rows"
+        self.warnings.append(
+            f"{path} {fate}inserts from the top, so its {rows} from before will be in {listing(tables)} twice,"
+            " unless deleted. 'upsert_on' prevents that."
+        )
+
+
+def _loads(history: Sequence[PastRun]) -> list[_Load]:
+    found: dict[tuple[str, str | None], _Load] = {}
+    for past in history:
+        wholes = {step.name: step for step in past.steps if not step.part_of}
+        for record in filter(has_left_output, past.steps):
+            work = (record.context or {})[WORK_NOTE]["work"]
+            kind, _, table = work.get(WRITER, ["table its table"])[0].partition(" ")
+            if kind != "table":
+                continue
+            whole = wholes[record.part_of or record.name]
+            is_exact = whole.state in (StepState.SUCCEEDED, StepState.FAILED) and not whole.interrupted
+            rows = (whole.counters or {}).get("write") if is_exact else None
+            key = (past.path + whole.name, whole.epoch)
+            tables = found[key].tables if key in found else {}
+            tables[table] = work
+            found[key] = _Load(key[0], past.generation, tables, rows)
+    return list(found.values())
+
+
+def _is_same_table(before: Fingerprint, now: Fingerprint) -> bool:
+    """A connection of the same name counts as the same database, which may have moved."""
+    return not any(
+        change.before.casefold() != change.now.casefold()
+        for change in changes(before, now)
+        if change.aspect in (WRITER, TARGET_DATABASE)
+    )
+
+
+def _other_identity(today: Definition, past: PastRun, path: str) -> str:
+    for name, value in today.params.items():
+        before = past.record.params.get(name)
+        is_other = before not in (None, written(value)) and not isinstance(before, Masked)
+        if is_other and today.chain.spec.params[name].identifying:
+            return f"the parameter {name} of {path[:-1]} was {before!r} and is now {written(value)!r}"
+    return ""
+
+
+def _has_chunks_or_parts(*chains: Chain | None) -> bool:
+    return any(
+        any(step.chunk or step.partition for step in chain.steps.values())
+        or _has_chunks_or_parts(*chain.children.values())
+        for chain in chains
+        if chain
+    )
+
+
+def _chunk_paths(chain: Chain, *, only_inserts: bool = False) -> Iterator[str]:
+    for name, step in chain.steps.items():
+        if step.chunk and not (only_inserts and step.chunk.write.upsert_on):
+            yield name.casefold()
+    for name, child in chain.children.items():
+        yield from (f"{name.casefold()}.{path}" for path in _chunk_paths(child, only_inserts=only_inserts))

@@ -1,0 +1,92 @@
+"""Warn when a restart keeps the result of a file wait, although other files are there now."""
+
+import hashlib
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from chainflow import templates
+from chainflow.connections.concealing import Revealer
+from chainflow.connections.secrets import MissingSecret
+from chainflow.definitions.chain import Chain
+from chainflow.engine.launch.open import Opening
+from chainflow.engine.restart.plan import Fate, Plan
+from chainflow.protocols.errors import listing
+from chainflow.workspace.patterns import matching_paths
+
+# File systems round their times, and a share has a clock of its own.
+_CLOCK_MARGIN = timedelta(minutes=5)
+
+
+def replaced_files(opening: Opening, root: Path) -> Iterator[str]:
+    """Yield a warning for each kept wait whose files have changed. It may have to hash them."""
+    if opening.earlier is None:
+        return
+    chain, run_id = opening.launch.chain, opening.earlier.run_id
+    revealer = Revealer(root)
+    for path, output, waited_from in _kept_waits(chain, opening.plan):
+        try:
+            seen = {revealer.reveal(file["path"]): file for file in output.get("files", ())}
+        except MissingSecret:
+            continue  # A step that needs the file will say so.
+        changed = [name for name, file in seen.items() if _differs(root / name, file, waited_from)]
+        new = [name for name in _matches_now(opening, path, root) if name not in seen]
+        if changed or new:
+            names = revealer.revealed.mask(listing(changed + new))
+            redo = shlex.join(["chainflow", "restart", str(run_id), "--from", path])
+            yield (
+                f"{path} is kept, but {names} changed or came after that wait had ended, so steps"
+                f" that are kept have used the old files. To redo the wait and all after it: {redo}"
+                " (or --again, once the instance has succeeded)"
+            )
+
+
+def _kept_waits(chain: Chain, plan: Plan, path: str = "") -> Iterator[tuple[str, Any, datetime | None]]:
+    for step, entry in plan.entries.items():
+        if entry.fate is Fate.KEPT:
+            old = plan.records[step]
+            for inner, output in _waits_in(chain, step, old.output):
+                yield path + inner, output, old.started_at
+    for step, nested in plan.nested.items():
+        yield from _kept_waits(chain.children[step], nested, f"{path}{step}.")
+
+
+def _waits_in(chain: Chain, step: str, output: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the step itself if it is a file wait, or else the file waits nested in it, each with its output."""
+    wait, child = chain.steps[step].wait, chain.children.get(step)
+    if not isinstance(output, dict):
+        return
+    if wait and wait.file:
+        yield step, output
+    for inner in child.steps if child else ():
+        yield from (
+            (f"{step}.{path}", each)
+            for path, each in _waits_in(chain.children[step], inner, output.get(inner))
+        )
+
+
+def _differs(file: Path, seen: Mapping[str, Any], waited_from: datetime | None) -> bool:
+    """Compare a file with what the wait saw. One that is gone has usually been moved on by a later step."""
+    with suppress(OSError):
+        now = file.stat()
+        if now.st_size != seen["size"]:
+            return True
+        if waited_from is None or now.st_ctime > (waited_from - _CLOCK_MARGIN).timestamp():
+            with file.open("rb") as stream:
+                return bool(hashlib.file_digest(stream, "sha256").hexdigest() != seen["sha256"])
+    return False
+
+
+def _matches_now(opening: Opening, path: str, root: Path) -> list[str]:
+    """List the files that a wait would take today. Only a live run can render the pattern of a nested one."""
+    step = opening.launch.chain.steps.get(path)
+    if not (step and step.wait and step.wait.file):
+        return []
+    with suppress(templates.RenderError, OSError, ValueError):
+        pattern = templates.render(step.wait.file, {**opening.params, "planned": opening.launch.planned})
+        files = ((name, root / name) for name in matching_paths(pattern, root))
+        return [name for name, file in files if file.is_file() and file.stat().st_size >= step.wait.min_size]
+    return []

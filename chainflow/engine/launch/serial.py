@@ -1,0 +1,37 @@
+"""Hold back a run of a `serial` chain until the instances before it have succeeded or been abandoned."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.engine.launch.identity import describe
+from chainflow.engine.runtime.ownership import is_driven
+from chainflow.engine.runtime.repository import root_of
+from chainflow.protocols.records import RunRecord
+from chainflow.protocols.states import RunState
+from chainflow.store import instances, runs
+
+
+class Hold(NamedTuple):
+    reason: str
+    # The earlier instance is getting on by itself, so waiting for it makes sense.
+    will_pass: bool
+
+
+def hold_on(tx: Connection, run: RunRecord, now: datetime) -> Hold | None:
+    # An old instance that is redone comes first in the order, yet must not cut in on one that is under way.
+    under_way = (r for r in runs.live(tx, run.chain_name) if r.started_at and r.id != run.id)
+    earlier = instances.unfinished(tx, run.chain_name, before=run.instance_id)
+    last = runs.latest(tx, instance_id=earlier.id)[0] if earlier else next(under_way, None)
+    if last is None:
+        return None
+    name = describe(run.chain_name, (earlier or instances.get(tx, last.instance_id)).identity)
+    if last.state is not RunState.CHAIN_STALLED and is_driven(tx, last, now):
+        return Hold(f"the chain is serial, and {name} is still running, as run {last.id}", will_pass=True)
+    state = "DEAD" if last.driver_id and last.state is not RunState.CHAIN_STALLED else last.state
+    verb, root = "resume" if last.state is RunState.QUEUED else "restart", root_of(tx, last).id
+    ways = f"chainflow {verb} {root}, or chainflow abandon {root}"
+    return Hold(
+        f"the chain is serial, and run {last.id} of {name} is {state}. First: {ways}", will_pass=False
+    )

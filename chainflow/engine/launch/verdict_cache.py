@@ -1,0 +1,73 @@
+"""A chain's verdict, proved once and then remembered for that definition and this release."""
+
+import hashlib
+import os
+import pickle
+import threading
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from chainflow.definitions.chain import Chain
+from chainflow.engine.launch.budget import countdown
+from chainflow.protocols.states import Verdict
+from chainflow.store import definitions
+from chainflow.store.database import Store
+
+# Shorter than `validate` allows, since here somebody is waiting for a run to start.
+BUDGET_SECONDS = 10
+# The proof of a larger chain takes memory that a process never gives back, and a driver lives long.
+MOST_STEPS_PROVED_HERE = 1_000
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    problem: str | None
+
+
+def judge(store: Store, chain: Chain) -> Judgement:
+    with store.read() as tx:
+        if known := definitions.known_verdict(tx, chain.digest, release()):
+            return Judgement(*known)
+    can_fork = threading.active_count() == 1
+    judgement = (
+        _proved_apart(chain) if can_fork and len(chain.steps) > MOST_STEPS_PROVED_HERE else _proved(chain)
+    )
+    # A proof that ran out of time says more about the machine's load than about the chain.
+    if judgement.verdict is not Verdict.UNDECIDED:
+        with store.write() as tx:
+            definitions.remember_verdict(tx, chain.digest, release(), *judgement)
+    return judgement
+
+
+@cache
+def release() -> str:
+    """Identify this release by the code that verdicts depend on, since checkouts can share a version number."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for folder in ("analysis", "definitions", "rules"):
+        for file in sorted((package / folder).rglob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _proved(chain: Chain) -> Judgement:
+    from chainflow.analysis.verdict import prove
+
+    analysis = prove(chain, countdown(BUDGET_SECONDS))
+    return Judgement(analysis.verdict, next((finding.message for finding in analysis.findings), None))
+
+
+def _proved_apart(chain: Chain) -> Judgement:
+    """In a child process. If that gives no answer, then here, where its error can be seen."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            with open(writing, "wb") as pipe:
+                pickle.dump(_proved(chain), pipe)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        answer = pipe.read()
+    os.waitpid(child, 0)
+    return pickle.loads(answer) if answer else _proved(chain)

@@ -1,0 +1,1 @@
+"""Drive runs: the loop, its transactions, and which process owns a run."""

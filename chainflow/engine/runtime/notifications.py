@@ -1,0 +1,169 @@
+"""Queue the notifications that a run's changes call for."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection
+
+from chainflow.definitions.notifications import Level, Message, Subscriptions
+from chainflow.definitions.steps import WORKING
+from chainflow.engine.handlers.task_builder import template_values
+from chainflow.engine.state.run import Changes, LiveRun
+from chainflow.notify import events
+from chainflow.notify.notice import Notice, command, shortened
+from chainflow.protocols.errors import listing
+from chainflow.protocols.records import StepRecord
+from chainflow.protocols.states import RunState, StepState
+from chainflow.rules.explain import recorded_facts, unmet_rules
+
+_EVENTS: dict[RunState, tuple[str, Level]] = {
+    RunState.FAILED: ("failed", "error"),
+    RunState.CHAIN_STALLED: ("stalled", "error"),
+    RunState.STOPPED: ("stopped", "warning"),
+    RunState.SUCCEEDED: ("succeeded", "success"),
+}
+# A step has one of these unless it reports its own, so they say nothing of the run.
+_ORDINARY = frozenset({"COMPLETED", "FAILED", "STOPPED"})
+_MOST_LISTED = 3
+_LONGEST_LINE = 1000
+
+
+def announce(tx: Connection, run: LiveRun, changes: Changes, now: datetime) -> bool:
+    """Tell the subscribers if the run has just ended or stalled. Returns whether anything was queued."""
+    record = run.record
+    if record.state not in _EVENTS:
+        return False
+    operation = "CHAIN_STALLED" if record.state is RunState.CHAIN_STALLED else "CHAIN_RUN"
+    entry = next((entry for entry in reversed(changes.log) if entry.operation == operation), None)
+    # A nested run bears the name of its parent's job, whose subscribers hear from the parent.
+    jobs = [record.job_name] if record.job_name and not record.parent_id else []
+    if entry is None or not (sections := events.subscriptions(run.chain, jobs)):
+        return False
+    # A run ends once, but may stall again and again.
+    key = f"{record.generation} {record.id} {'' if record.ended_at else entry.at.timestamp()}"
+    queued = False
+    for event, messages, default, facts in _occasions(run, sections):
+        values = _facts(run) | facts | template_values(run)
+        queued |= events.publish(tx, messages, default, values, event=event, key=key, now=now, run_id=run.id)
+    return queued
+
+
+def send_step(
+    tx: Connection, run: LiveRun, step_name: str, values: Mapping[str, Any], key: str, now: datetime
+) -> bool:
+    """Queue a `notify` step's message, once for this key. Raises BadInput if a template fails."""
+    message = run.chain.steps[step_name].notify
+    assert message is not None
+    body = _paragraphs([f"Run {run.id} has reached the step {step_name}.", *_trouble(run)], _particulars(run))
+    default = Notice(f"{run.chain.name}: {step_name} (run {run.id})", body, "info")
+    notice = default.reworded(message, {"event": "step", **_facts(run), **values})
+    return events.queue(tx, message.to, notice, event="step", key=key, now=now, run_id=run.id)
+
+
+def _occasions(
+    run: LiveRun, sections: list[Subscriptions]
+) -> Iterator[tuple[str, list[Message], Notice, dict[str, Any]]]:
+    """Each event that somebody has asked for, with its default wording and the facts that are its own."""
+    event, level = _EVENTS[run.record.state]
+    if messages := [message for section in sections for message in getattr(section, event)]:
+        culprits = [step.name for step in run.culprits()] if level == "error" else []
+        where = (
+            f" {'at' if event == 'failed' else 'after'} {listing(culprits, _MOST_LISTED)}" if culprits else ""
+        )
+        yield (
+            event,
+            messages,
+            Notice(f"{run.chain.name} {event}{where} (run {run.id})", _account(run), level),
+            {},
+        )
+    for section in sections if run.record.ended_at else ():
+        for status, subscribed in section.exit_status.items():
+            steps = [step.name for step in run.steps.values() if _reported(step, status)]
+            if steps or status.upper() == str(run.record.exit_status).upper():
+                opening = [f"{listing(steps)} reported {status}."] if steps else []
+                title = f"{run.chain.name} ended with {status} (run {run.id})"
+                default = Notice(title, _paragraphs(opening, [_account(run)]), "warning")
+                facts = {"exit_status": status} | ({"step": steps[0]} if steps else {})
+                yield f"exit status {status.upper()}", list(subscribed), default, facts
+
+
+def _reported(step: StepRecord, status: str) -> bool:
+    """A result that was kept from an earlier run was told of then."""
+    own = (step.exit_status or "").upper()
+    return own == status.upper() and own not in _ORDINARY and step.kept_from is None
+
+
+def _facts(run: LiveRun) -> dict[str, Any]:
+    """What a message's templates see besides what a step's do. None is ever missing."""
+    record, first = run.record, next(iter(run.culprits()), None)
+    own_reason = None if record.state is RunState.SUCCEEDED else record.reason
+    return {
+        "chain": record.chain_name,
+        "job": record.job_name or "",
+        "step": first.name if first else "",
+        "error": (first and (first.error or first.note)) or own_reason or "",
+        "error_code": (first.error_code if first else record.error_code) or 0,
+        "exit_status": record.exit_status or "",
+    }
+
+
+def _account(run: LiveRun) -> str:
+    record = run.record
+    code = f" with code {record.error_code}" if record.state is RunState.FAILED else ""
+    reason = f": {record.reason}" if record.reason and record.state is not RunState.SUCCEEDED else "."
+    outcome = shortened(f"Run {run.id} {_EVENTS[record.state][0]}{code}{reason}", _LONGEST_LINE)
+    unmet = list(_unmet(run)) if record.state is RunState.CHAIN_STALLED and not _is_paused(run) else []
+    return _paragraphs([*_trouble(run), outcome, *unmet], _particulars(run), list(_what_next(run)))
+
+
+def _trouble(run: LiveRun) -> Iterator[str]:
+    culprits = run.culprits()
+    for step in culprits[:_MOST_LISTED]:
+        outcome = f"failed with code {step.error_code}" if step.state is StepState.FAILED else "was stopped"
+        why = step.error or step.note
+        yield shortened(f"Step {step.name} {outcome}" + (f": {why}" if why else "."), _LONGEST_LINE)
+    if len(culprits) > _MOST_LISTED:
+        yield f"The same goes for {listing([step.name for step in culprits[_MOST_LISTED:]])}."
+
+
+def _unmet(run: LiveRun) -> Iterator[str]:
+    rule_set = run.chain.rule_set
+    facts = recorded_facts(rule_set, run.record.facts)
+    for rule, parts in unmet_rules(rule_set, lambda name: run.steps[name].status, facts)[:_MOST_LISTED]:
+        needs = listing([str(part.wanted) for part in parts], _MOST_LISTED)
+        yield shortened(f"The rule on line {rule.line} needs {needs}.", _LONGEST_LINE)
+
+
+def _particulars(run: LiveRun) -> list[str]:
+    record = run.record
+    facts = {
+        "Job": record.job_name,
+        "Part of": record.parent_id and f"run {record.parent_id}, as its step {record.parent_step}",
+        "Parameters": ", ".join(f"{name}={value}" for name, value in record.params.items()),
+        "Planned": record.planned.isoformat(" ", "seconds"),
+    }
+    return [shortened(f"{name}: {fact}", _LONGEST_LINE) for name, fact in facts.items() if fact]
+
+
+def _what_next(run: LiveRun) -> Iterator[str]:
+    record = run.record
+    for step in run.culprits():
+        if step.started_at and run.chain.steps[step.name].kind in WORKING:
+            yield f"To see the log: {command('logs', run.id, step.name)}"
+            break
+    yield f"To see the run: {command('show', run.id)}"
+    if record.parent_id or record.state is RunState.SUCCEEDED:
+        return
+    if _is_paused(run):
+        yield f"To go on: {command('resume', run.id)}"
+    elif run.chain.spec.restartable:
+        yield f"To try again from there: {command('restart', run.id)}"
+
+
+def _is_paused(run: LiveRun) -> bool:
+    return not run.record.ended_at and any(step.state is StepState.PAUSED for step in run.steps.values())
+
+
+def _paragraphs(*groups: list[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in groups if lines)

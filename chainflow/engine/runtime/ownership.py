@@ -1,0 +1,84 @@
+"""Who drives a run, and whether they are still alive."""
+
+import getpass
+import os
+import socket
+import uuid
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+import psutil
+from sqlalchemy import Connection
+
+from chainflow.protocols.records import DriverRecord, RunRecord
+from chainflow.store import drivers
+
+
+def renewal(lease: timedelta) -> timedelta:
+    """How often a lease is renewed."""
+    return lease / 6
+
+
+def longest_silence(lease: timedelta) -> timedelta:
+    """For how long a frozen writer may hold up the others, which still have to renew their leases."""
+    return lease / 3
+
+
+def this_process(role: str, now: datetime) -> DriverRecord:
+    return DriverRecord(
+        id=uuid.uuid4().hex,
+        role=role,
+        host=socket.gethostname(),
+        machine=this_machine(),
+        pid=os.getpid(),
+        born=_born(psutil.Process()),
+        started_at=now,
+        lease_ends_at=now,
+    )
+
+
+def is_alive(driver: DriverRecord | None, now: datetime) -> bool:
+    """On our own machine we can look, which is quicker than a lease and is not fooled by a suspended laptop."""
+    if driver is None or isinstance(driver, drivers.LapsedDriver):
+        return False
+    if driver.machine != this_machine():
+        return driver.lease_ends_at > now
+    try:
+        process = psutil.Process(driver.pid)
+        return process.status() != psutil.STATUS_ZOMBIE and abs(_born(process) - driver.born) < 1.5
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return driver.lease_ends_at > now
+
+
+def is_driven(tx: Connection, run: RunRecord, now: datetime) -> bool:
+    return run.driver_id is not None and is_alive(drivers.get(tx, run.driver_id), now)
+
+
+def has_scheduler(tx: Connection, now: datetime) -> bool:
+    return any(driver.role == "scheduler" and is_alive(driver, now) for driver in drivers.every(tx).values())
+
+
+@cache
+def this_machine() -> str:
+    parts = [socket.gethostname()]
+    with suppress(OSError):
+        parts += [
+            Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            os.readlink("/proc/self/ns/pid"),
+        ]
+    return " ".join(parts)
+
+
+def user_name() -> str:
+    with suppress(OSError, KeyError):
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    return f"uid {os.getuid()}"
+
+
+def _born(process: psutil.Process) -> float:
+    """Counted from the boot, so that setting the clock does not make a process look like another."""
+    return process.create_time() - psutil.boot_time()

@@ -1,0 +1,42 @@
+"""What is on queues and workers when a run that has lost its driver is to be closed."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from chainflow.engine.runtime.recovery import take_back
+from chainflow.engine.state.outcomes import conclude
+from chainflow.engine.state.run import LiveRun
+from chainflow.executors.remote_state import News
+from chainflow.protocols.errors import Refused, listing
+from chainflow.protocols.records import RunRecord
+from chainflow.store import pg_notify, remote_attempts, runs
+from chainflow.store.database import is_postgres
+
+
+def recall(tx: Connection, run: LiveRun, now: datetime) -> None:
+    """Keep the results that have come in, and have the workers kill the rest."""
+    for placement in remote_attempts.of_run(tx, run.id):
+        name, news = placement.step_name, News.from_json(placement.report)
+        if remote_attempts.remove_unclaimed(tx, placement.id):
+            take_back(tx, run, name, now)
+            continue
+        remote_attempts.remove(tx, placement)
+        pg_notify.ring(tx, placement.worker_id)
+        run.update(name, news.update, now)
+        if news.outcome:
+            conclude(run, name, news.outcome, now)
+
+
+def refuse_while_placed(tx: Connection, run: RunRecord) -> None:
+    """A restart would run those steps a second time, beside the first or in ignorance of its result."""
+    if is_postgres(tx) and not run.ended_at and (steps := _placed_steps(tx, run)):
+        raise Refused(
+            f"run {run.id} has lost its process, but had handed {listing(steps)} to the workers."
+            f" To go on with it: chainflow resume {run.id}; to end it first: chainflow stop {run.id}"
+        )
+
+
+def _placed_steps(tx: Connection, run: RunRecord) -> list[str]:
+    nested = (step for child in runs.live_children(tx, run.id) for step in _placed_steps(tx, child))
+    return [*(placement.step_name for placement in remote_attempts.of_run(tx, run.id)), *nested]

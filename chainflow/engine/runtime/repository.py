@@ -1,0 +1,89 @@
+"""A run together with the runs nested in it: read them back, save them, or close them with no driver."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.steps import WORKING
+from chainflow.engine.runtime import recovery
+from chainflow.engine.runtime.recall import recall
+from chainflow.engine.state.changes import Changes
+from chainflow.engine.state.run import LiveRun
+from chainflow.executors.processes import kill_owned_by
+from chainflow.protocols.errors import Refused
+from chainflow.protocols.records import RunRecord
+from chainflow.protocols.states import STOPPED_CODE, RunState, StepStatus
+from chainflow.steps.task import Outcome
+from chainflow.store import definitions, instances, jobs, journal, runs
+
+
+def root_of(tx: Connection, run: RunRecord) -> RunRecord:
+    parent = runs.get(tx, run.parent_id) if run.parent_id else None
+    return root_of(tx, parent) if parent else run
+
+
+def take(tx: Connection, record: RunRecord, owner: str | None, chain: Chain | None = None) -> LiveRun | None:
+    """Change the family's owner, and end what a dead one left running. None if another process was quicker."""
+    before = record.driver_id
+    if not runs.hand_over(tx, record, owner):
+        return None
+    if before and before != owner and not record.parent_id:
+        kill_owned_by(f"{before}/")
+    chain = chain if chain and chain.digest == record.digest else definitions.pinned(tx, record.digest)
+    run = LiveRun(
+        record, chain, runs.steps_of(tx, record.id), runs.attempts_of(tx, record.id, only_live=True)
+    )
+    for nested in runs.live_children(tx, record.id) if chain.children else ():
+        step = str(nested.parent_step)
+        if child := take(tx, nested, owner, chain.children[step]):
+            run.children[step], child.parent = child, run
+    return run
+
+
+def take_unowned(tx: Connection, record: RunRecord, now: datetime) -> LiveRun:
+    if run := take(tx, record, None):
+        for member in run.family():
+            recall(tx, member, now)
+        return run
+    raise Refused(f"another process has just taken up run {record.id}. See: chainflow show {record.id}")
+
+
+def save(tx: Connection, run: LiveRun) -> Changes:
+    changes, run.changes, record = run.changes, Changes(), run.record
+    runs.add_steps(tx, changes.parts)
+    runs.save_steps(tx, changes.steps.values())
+    runs.save_attempts(tx, changes.ended, changes.begun.values())
+    journal.write(tx, changes.log)
+    if changes.run:
+        runs.save(tx, record)
+    if changes.run and record.state is RunState.SUCCEEDED:
+        instances.finish(
+            tx, record.instance_id, record.state, has_nested=bool(run.chain.children or record.restart_of)
+        )
+    if changes.run and record.ended_at and record.job_name and not record.parent_id:
+        jobs.note_end(tx, record)
+    return changes
+
+
+def close_unowned(tx: Connection, record: RunRecord, reason: str, now: datetime) -> None:
+    """End a run that has stalled, is queued or has lost its process."""
+    died = "its process died; " if record.driver_id else ""
+    for run in close(take_unowned(tx, record, now), died + reason, now):
+        save(tx, run)
+
+
+def close(root: LiveRun, reason: str, now: datetime) -> list[LiveRun]:
+    """With no process left, there is nothing to wait for. Returns the runs that it ended."""
+    family = root.family()
+    for run in reversed(family):
+        for name in list(run.attempts):
+            if run.definition(name).kind not in WORKING:
+                run.end_attempt(name, Outcome(StepStatus.stopped()), now)
+            elif name not in run.parts:
+                recovery.cut_off(run, name, now)
+        run.stop(reason, now)
+        # Even if END had fired: that run never finished, and whoever closes it must be able to go on from it.
+        run.record.closing_as, run.record.error_code = RunState.STOPPED, STOPPED_CODE
+        run.settle(now)
+    return family

@@ -1,0 +1,1 @@
+"""One run as a state machine. Nothing here reads a clock or the store."""

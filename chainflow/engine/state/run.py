@@ -1,0 +1,313 @@
+"""One run as a state machine: show each result to the rules, and do as they decide."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from chainflow.connections.secrets import MissingSecret
+from chainflow.definitions.chain import Chain
+from chainflow.definitions.params import read_stored
+from chainflow.engine.state import blame
+from chainflow.engine.state.changes import Changes as Changes
+from chainflow.engine.state.exit_statuses import named_statuses, statuses_in_facts
+from chainflow.engine.state.facts import Readings
+from chainflow.engine.state.results import merged_exit_status, result_of
+from chainflow.engine.state.steps import RunSteps
+from chainflow.protocols.errors import listing
+from chainflow.protocols.masked import Masked
+from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
+from chainflow.protocols.states import (
+    ACTIVE,
+    CANNOT_EXECUTE,
+    COMPLETED,
+    STOPPED_CODE,
+    RunState,
+    StepState,
+    StepStatus,
+)
+from chainflow.rules.decide import Decision, Ending, Starting, decide
+from chainflow.rules.facts import Answers, Query, World
+from chainflow.rules.syntax import Otherwise
+from chainflow.steps.task import Outcome
+
+# Stands where a step's name would, for an alarm or a task that belongs to the rules.
+RULES = ""
+
+
+class LiveRun(RunSteps):
+    """Nothing follows from a change until `settle` is called."""
+
+    def __init__(
+        self, record: RunRecord, chain: Chain, steps: list[StepRecord], attempts: list[AttemptRecord]
+    ) -> None:
+        super().__init__(record, chain, steps, attempts)
+        self.parent: LiveRun | None = None
+        self.children: dict[str, LiveRun] = {}
+        # What the database must say before the rules can be evaluated. Until `answer`, results wait in line.
+        self.asking: list[Query] = []
+        self.to_ask = False
+        completed = sorted((s for s in steps if s.sequence), key=lambda step: step.sequence or 0)
+        self.run_context: dict[str, Any] = {k: v for s in completed for k, v in (s.run_context or {}).items()}
+        self._sequence = (completed[-1].sequence or 0) if completed else 0
+        self._readings = Readings(self._snapshot)
+        self._owes_evaluation = self._bypasses = False
+        self._poll_at: datetime | None = None
+
+    @property
+    def root(self) -> "LiveRun":
+        return self.parent.root if self.parent else self
+
+    @property
+    def awaits_operator(self) -> bool:
+        """Whether it has stalled on purpose, so that a parent's OTHERWISE must leave it alone."""
+        on_purpose = self._snapshot.paused or self.chain.spec.on_stall == "wait"
+        return bool(on_purpose) or any(child.awaits_operator for child in self.children.values())
+
+    def family(self) -> list["LiveRun"]:
+        """This run and the live runs nested in it, each before its own children."""
+        return [self, *(run for child in self.children.values() for run in child.family())]
+
+    def culprits(self) -> list[StepRecord]:
+        """Return the steps that are to blame, the first of them most of all."""
+        return blame.culprits(self.record, self.steps.values(), lambda: self.chain)
+
+    def world(self, now: datetime) -> World:
+        """Raises MissingSecret, but never after `_can_read_facts`, since a revealer remembers."""
+        planned = self.record.planned
+        params = read_stored(self.chain.spec.params, self.revealer.reveal(self.record.params))
+        return World({**params, "planned": planned}, self._seen_by_facts, now.astimezone(planned.tzinfo))
+
+    def begin(self, now: datetime) -> None:
+        """Begin a new run, or go on with one that was read back from the store."""
+        record = self.record
+        if record.started_at is None:
+            record.started_at = now
+            self._bypasses = "start_at" in record.options and not record.restart_of
+            self.log(now, "CHAIN_START", user_name=record.user_name)
+        known = [step for step in self.steps.values() if step.held and step.state is not StepState.PAUSED]
+        for step in sorted(known, key=lambda step: (step.held or {})["order"] or len(self.steps) + 1):
+            if step.state in ACTIVE or (step.held or {})["order"]:
+                self.reveal(step.name)
+        for step in self.steps.values():
+            if step.due_at:
+                self.alarms.append((step.due_at, step.name))
+            elif self.is_ready(step.name):
+                self.to_begin.append(step.name)
+        self.carry_on()
+
+    def carry_on(self) -> None:
+        """Have the rules evaluated, even if the run had stalled."""
+        if self.record.closing_as is None:
+            self.record.reason, self._owes_evaluation = None, True
+        self._enter(RunState.RUNNING)
+
+    def wake(self, name: str, now: datetime) -> None:
+        if name != RULES:
+            super().wake(name, now)
+        elif self._poll_at and self._poll_at <= now:
+            self._owes_evaluation = True
+
+    def stop(self, reason: str, now: datetime) -> None:
+        """No rule is evaluated after this, so nothing that an operator stopped comes back to life."""
+        if self.record.closing_as is None:
+            self._close(RunState.STOPPED, STOPPED_CODE, reason, now)
+
+    def refuse(self, reason: str, now: datetime) -> None:
+        """End a run that cannot begin."""
+        self._close(RunState.FAILED, CANNOT_EXECUTE, reason, now)
+
+    def answer(self, answers: Answers, problems: Sequence[str], now: datetime) -> None:
+        asked, self.asking = self.asking, []
+        # An operator may have altered a step meanwhile, so that other facts matter: `settle` then asks anew.
+        if self._is_deciding and set(asked).issuperset(self._readings.queries()):
+            self._note_facts([*problems, *self._readings.take(self.world(now), answers)], now)
+            self._evaluate(now)
+
+    def settle(self, now: datetime) -> None:
+        """Show the rules each completion singly."""
+        while not self.asking:
+            if self._owes_evaluation and self._is_deciding:
+                self._prepare_evaluation(now)
+            elif self._completions:
+                self._complete(self.edit(self._completions.popitem(last=False)[0]))
+            else:
+                break
+        record = self.record
+        if record.closing_as and not (self.attempts or self._snapshot.active or record.ended_at):
+            self._finish(record.closing_as, now)
+
+    @property
+    def _is_deciding(self) -> bool:
+        return self.record.state is RunState.RUNNING and self.record.closing_as is None
+
+    def _prepare_evaluation(self, now: datetime) -> None:
+        if not self._snapshot.facts:
+            self._evaluate(now)
+        elif not self._can_read_facts(now):
+            return
+        elif queries := self._readings.queries():
+            self.asking, self.to_ask = queries, True
+        else:
+            self.answer({}, [], now)
+
+    @cached_property
+    def _statuses_in_facts(self) -> set[str]:
+        return statuses_in_facts(self.chain)
+
+    def _can_read_facts(self, now: datetime) -> bool:
+        """Fail the run if its rules would have to compute with a value whose secret is gone."""
+        try:
+            self.revealer.reveal(self.record.params)
+            for name in self._statuses_in_facts:
+                self._seen_by_facts(name)
+        except MissingSecret as error:
+            self.refuse(f"the rules cannot be evaluated: {error}", now)
+            return False
+        return True
+
+    def _seen_by_facts(self, name: str) -> StepRecord:
+        step = self.steps[name]
+        status = step.exit_status
+        if isinstance(status, Masked) and not status.named_as and name in self._statuses_in_facts:
+            return replace(step, exit_status=self.revealer.reveal(status))
+        return step
+
+    def _recognised(self, exit_status: str | None) -> str | None:
+        """The chain may have been edited to name a masked status since the step reported it."""
+        if isinstance(exit_status, Masked) and not exit_status.named_as:
+            with suppress(MissingSecret):
+                if (name := self.revealer.reveal(exit_status).upper()) in named_statuses(self.root.chain):
+                    return Masked(str(exit_status), exit_status.pieces, name)
+        return exit_status
+
+    def _note_facts(self, problems: list[str], now: datetime) -> None:
+        record, problem = self.record, self.revealer.revealed.mask(problems[0]) if problems else None
+        facts = {str(fact): truth for fact, truth in self._snapshot.facts.items()}
+        if problem and problem != record.reason:
+            self.log(now, "EVALUATION_ERROR", info=problem)
+        self.changes.run |= (facts, problem) != (record.facts, record.reason)
+        record.facts, record.reason = facts, problem
+
+    def _evaluate(self, now: datetime) -> None:
+        self._owes_evaluation, decision = False, decide(self._snapshot)
+        if decision.stalled and self._failed_after_start_at():
+            decision = decide(self._snapshot, despite_pauses=True)
+        elif _is_last_resort(decision) and any(child.awaits_operator for child in self.children.values()):
+            decision = Decision(stalled=True)
+        if self._completions and _is_last_resort(decision):
+            return
+        if decision.end:
+            self._end(decision.end, now)
+        elif decision.stalled:
+            self._stall(now)
+        elif (interval := self.chain.spec.evaluation_interval) and self._snapshot.polled_rules:
+            self._poll_at = now + interval
+            self.alarms.append((self._poll_at, RULES))
+        for stopping in decision.stops:
+            self.stop_step(stopping.step, f"stopped by the rule on line {stopping.rule.line}", now)
+        for starting in decision.starts:
+            self._start(starting, now)
+        self._bypasses = False
+        # If all that was started is paused, no completion will come to show that the run has stalled.
+        self._owes_evaluation = bool(decision.starts) and not self._snapshot.active
+
+    def _failed_after_start_at(self) -> bool:
+        """Steps that --start-at passed over are paused, but nobody is waiting to decide on them."""
+        passed_over = "start_at" in self.record.options and all(
+            self.steps[s].skip for s in self._snapshot.paused
+        )
+        return passed_over and bool(self._named(StepState.FAILED) or self._named(StepState.STOPPED))
+
+    def _start(self, starting: Starting, now: datetime) -> None:
+        name, step = starting.step, self.edit(starting.step)
+        step.started_after = self._sequence
+        step.epoch = step.epoch or self.new_epoch(name)
+        if step.held:
+            self.show(name, StepState.RUNNING)
+            self.reveal(name)
+        elif step.pause_before and not self._bypasses:
+            self.show(name, StepState.PAUSED)
+        elif step.skip or self._bypasses:
+            step.note = "passed over by --start-at" if self._bypasses else "skipped"
+            step.skip, step.pause = True, step.pause or self._bypasses
+            self.show(name, StepState.RUNNING)
+            self.end_unbegun(name, Outcome(StepStatus.succeeded()), now)
+        else:
+            self.schedule(name, StepState.SCHEDULED, now + starting.delay if starting.delay else None)
+
+    def _complete(self, step: StepRecord) -> None:
+        result, self._owes_evaluation = result_of(step), True
+        if result is None:
+            return
+        if step.pause and not step.stopping and self.record.closing_as is None:
+            self.show(step.name, StepState.PAUSED)
+            return
+        self._sequence += 1
+        state, step.error_code, exit_status = result
+        step.exit_status = self._recognised(exit_status)
+        step.sequence, step.held, step.stopping = self._sequence, None, False
+        self.run_context |= step.run_context or {}
+        self.show(step.name, state)
+
+    def _stall(self, now: datetime) -> None:
+        if paused := self._named(StepState.PAUSED):
+            cause = f"paused at {paused}"
+        elif stalled := self._named(StepState.STALLED):
+            cause = f"the nested chain of {stalled} has stalled"
+        else:
+            cause = "no step is active, and no rule starts one or ends the run"
+        self._enter(RunState.CHAIN_STALLED)
+        self.record.reason = self._with_problem(cause)
+        self.log(now, "CHAIN_STALLED", info=self.record.reason)
+
+    def _end(self, ending: Ending, now: datetime) -> None:
+        code, reason = ending.code, f"ended by the rule on line {ending.rule.line}: {ending.rule}"
+        if not code and (lost := [s.name for s in self.steps.values() if s.interrupted and not s.part_of]):
+            code, reason = STOPPED_CODE, f"{reason}, but a crash had cut off {listing(lost)}"
+        self._close(RunState.FAILED if code else RunState.SUCCEEDED, code, self._with_problem(reason), now)
+
+    def _close(self, state: RunState, code: int, reason: str, now: datetime) -> None:
+        self.record.closing_as, self.record.error_code, self.record.reason = state, code, reason
+        self.asking, self.to_ask, self.changes.run = [], False, True
+        note = "stopped with the run" if state is RunState.STOPPED else "cut off by END"
+        for name in self.chain.steps:
+            if (was := self.steps[name].state) not in (*COMPLETED, StepState.NOT_STARTED):
+                self.stop_step(name, f"had stalled; {note}" if was is StepState.STALLED else note, now)
+
+    def _finish(self, state: RunState, now: datetime) -> None:
+        run = self.record
+        self._enter(state)
+        run.ended_at, run.closing_as, run.driver_id = now, None, None
+        run.exit_status = (
+            merged_exit_status(self.steps.values(), self._sort_key)
+            if state is RunState.SUCCEEDED
+            else state.value
+        )
+        failed = self._named(StepState.FAILED)
+        self.log(
+            now,
+            "CHAIN_RUN",
+            status=state,
+            error_code=run.error_code,
+            exit_status=run.exit_status,
+            started_at=run.started_at or now,
+            info=f"{run.reason}; failed: {failed}" if failed else run.reason,
+        )
+
+    def _with_problem(self, reason: str) -> str:
+        """A fact that could not be read may be the true cause."""
+        return f"{reason}; {self.record.reason}" if self.record.reason else reason
+
+    def _named(self, state: StepState) -> str:
+        return listing([name for name in self.chain.steps if self.steps[name].state is state])
+
+    def _enter(self, state: RunState) -> None:
+        self.record.state, self.changes.run = state, True
+
+
+def _is_last_resort(decision: Decision) -> bool:
+    """Such a decision says that nothing more can happen, which is untrue while a result waits in line."""
+    return decision.stalled or bool(decision.end and isinstance(decision.end.rule.condition, Otherwise))

@@ -1,0 +1,79 @@
+"""The workers that are alive, and how the queues stand."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from chainflow.store import remote_attempts
+from chainflow.store.clock import NOW
+from chainflow.store.database import is_postgres
+from chainflow.store.schema.workers import workers
+
+
+@dataclass(kw_only=True)
+class WorkerRecord:
+    id: str
+    host: str
+    pid: int
+    queues: list[str]
+    capacity: int
+    started_at: datetime
+
+
+@dataclass(kw_only=True)
+class Queue:
+    name: str
+    workers: int = 0
+    # Places that its workers have free. One that serves several queues counts for each.
+    free: int = 0
+    running: int = 0
+    waiting: int = 0
+    waiting_since: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Roster:
+    workers: list[WorkerRecord]
+    # How many attempts each holds, by its id.
+    busy: Counter[str | None]
+    queues: dict[str, Queue]
+
+
+def renew(db: Connection, worker: WorkerRecord, lease: timedelta) -> None:
+    until = {"lease_ends_at": NOW + lease, "queues": worker.queues}
+    if not db.execute(update(workers).where(workers.c.id == worker.id).values(until)).rowcount:
+        db.execute(delete(workers).where(workers.c.lease_ends_at < NOW))
+        db.execute(insert(workers).values(vars(worker) | until))
+
+
+def remove(db: Connection, worker_id: str) -> None:
+    db.execute(delete(workers).where(workers.c.id == worker_id))
+
+
+def read(tx: Connection) -> Roster:
+    alive, placed = _alive(tx), remote_attempts.in_force(tx)
+    busy = Counter(placement.worker_id for placement in placed)
+    names = {name for worker in alive for name in worker.queues} | {placement.queue for placement in placed}
+    queues = {name: Queue(name=name) for name in sorted(names)}
+    for worker in alive:
+        for name in worker.queues:
+            queues[name].workers += 1
+            queues[name].free += max(0, worker.capacity - busy[worker.id])
+    for placement in placed:
+        queue = queues[placement.queue]
+        if placement.token:
+            queue.running += 1
+        else:
+            queue.waiting += 1
+            queue.waiting_since = min(queue.waiting_since or placement.queued_at, placement.queued_at)
+    return Roster(alive, busy, queues)
+
+
+def _alive(tx: Connection) -> list[WorkerRecord]:
+    if not is_postgres(tx):
+        return []
+    columns = [column for column in workers.c if column is not workers.c.lease_ends_at]
+    query = select(*columns).where(workers.c.lease_ends_at > NOW).order_by(workers.c.host, workers.c.pid)
+    return [WorkerRecord(**row) for row in tx.execute(query).mappings()]
