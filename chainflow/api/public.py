@@ -14,7 +14,7 @@ from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.engine.launch.open import Launch
+    from chainflow.engine.launch.open import RunRequest
     from chainflow.protocols.records import StepRecord
 
 _Path = str | os.PathLike[str]
@@ -133,15 +133,15 @@ def restart(
 ) -> RunResult:
     """Go on from where the run with this id failed, on today's definition, and wait for the end."""
     from chainflow.api.runs.start import Order, relaunch_of
-    from chainflow.engine.restart.overrides import Steering
+    from chainflow.engine.restart.overrides import RestartOverrides
 
     files = _workspace(None, workspace, db)
-    steering = Steering(_names(from_steps), _names(redo), dict(assume or {}))
+    steering = RestartOverrides(_names(from_steps), _names(redo), dict(assume or {}))
     order = Order(params=_values(params), steering=steering, reason=reason)
     return _driven(files, relaunch_of(files, run_id, order))
 
 
-def _driven(files: Workspace, launch: "Launch") -> RunResult:
+def _driven(files: Workspace, launch: "RunRequest") -> RunResult:
     from chainflow.api.runs.start import Manner, start
 
     report = start(files, launch, Manner(warn=logger.warning, on_signal=signal.raise_signal))

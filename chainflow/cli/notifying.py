@@ -8,7 +8,7 @@ from chainflow.cli.options import Exit, command_line, folder, format_option, pla
 from chainflow.protocols.errors import BadInput, counted
 
 if TYPE_CHECKING:
-    from chainflow.store.outbox import Letter
+    from chainflow.store.outbox import OutboxMessage
 
 _which = click.argument("which", nargs=-1, metavar="[ID|CHANNEL]...")
 
@@ -101,7 +101,7 @@ def drop(which: tuple[str, ...], everything: bool, output: str) -> None:
         text.say(f"Dropped {counted(len(dropped), 'message')}.")
 
 
-def _listed(letters: list["Letter"]) -> list[str]:
+def _listed(letters: list["OutboxMessage"]) -> list[str]:
     from chainflow.cli.render.text import local, one_line, table
 
     rows = [

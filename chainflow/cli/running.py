@@ -19,7 +19,7 @@ from chainflow.cli.options import (
 
 if TYPE_CHECKING:
     from chainflow.api.runs.start import Manner, Order
-    from chainflow.engine.launch.open import Launch
+    from chainflow.engine.launch.open import RunRequest
     from chainflow.workspace.files import Workspace
 
 _Command = Callable[..., None]
@@ -111,11 +111,11 @@ def resume(
     from chainflow.api.runs.start import resume
     from chainflow.cli.render import outcome
     from chainflow.engine.runtime.ownership import user_name
-    from chainflow.engine.state.operator_commands import Act
+    from chainflow.engine.state.operator_commands import OperatorCommand
     from chainflow.workspace.files import Workspace
 
     workspace = Workspace(folder())
-    act = Act(verb="resume", user=user_name(), reason=reason, steps=step_names(steps))
+    act = OperatorCommand(verb="resume", user=user_name(), reason=reason, steps=step_names(steps))
     with _manner(detach, max_parallel) as manner:
         report, is_elsewhere = resume(workspace, run, act, manner)
     if is_elsewhere:
@@ -125,7 +125,7 @@ def resume(
 
 
 def _start(
-    launch_of: "Callable[[Workspace, str, Order], Launch]",
+    launch_of: "Callable[[Workspace, str, Order], RunRequest]",
     target: str,
     *,
     params: dict[str, str],
@@ -145,10 +145,13 @@ def _start(
     from chainflow.cli.render import outcome, plans
     from chainflow.cli.render.text import warn
     from chainflow.engine.launch.replaced_files import replaced_files
-    from chainflow.engine.restart.overrides import Steering
+    from chainflow.engine.restart.overrides import RestartOverrides
     from chainflow.workspace.files import Workspace
 
-    workspace, steering = Workspace(folder()), Steering(step_names(from_steps), step_names(redo), assume)
+    workspace, steering = (
+        Workspace(folder()),
+        RestartOverrides(step_names(from_steps), step_names(redo), assume),
+    )
     order = api.Order(
         params=params, steering=steering, start_at=step_names(start_at), again=again, reason=reason
     )
@@ -157,7 +160,7 @@ def _start(
         opening = api.plan(workspace.folder, launch)
         for warning in opening.warnings:
             warn(warning)
-        if opening.earlier:
+        if opening.previous:
             replaced = replaced_files(opening, workspace.folder.root)
             for caution in (*warnings.of_a_restart(workspace.folder, opening), *replaced):
                 warn(caution)

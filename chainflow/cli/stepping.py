@@ -21,9 +21,9 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
     from chainflow.api.runs.control import step_in
     from chainflow.cli.render import outcome, text
     from chainflow.engine.runtime.ownership import user_name
-    from chainflow.engine.state.operator_commands import Act
+    from chainflow.engine.state.operator_commands import OperatorCommand
 
-    act = Act(verb="stop", user=user_name(), reason=reason, steps=steps)
+    act = OperatorCommand(verb="stop", user=user_name(), reason=reason, steps=steps)
     outcome.acknowledge(step_in(folder(), run, act, text.warn, patience=STOP_PATIENCE_SECONDS), output)
 
 

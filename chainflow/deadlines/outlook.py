@@ -14,7 +14,7 @@ from chainflow.deadlines.timeline import Limits
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.store import runs
-from chainflow.store.deadlines import Watch
+from chainflow.store.deadlines import DeadlineRecord
 
 
 class Standing(StrEnum):
@@ -32,7 +32,7 @@ class Standing(StrEnum):
 class Due:
     """One deadline, at one moment."""
 
-    watch: Watch
+    watch: DeadlineRecord
     met_at: datetime | None
     prediction: Prediction | None
     now: datetime

@@ -8,7 +8,7 @@ from chainflow.definitions.deadlines import Deadline, Tier
 from chainflow.notify.events import subscriptions
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store.deadlines import Alert, Watch
+from chainflow.store.deadlines import Alert, DeadlineRecord
 
 # Stands where a step's name would.
 WHOLE_RUN = ""
@@ -30,11 +30,11 @@ def deadlines_of(chain: Chain, job: str | None) -> dict[str, Deadline]:
 
 def watches_for(
     chain: Chain, job: str | None, occasion: str, planned: datetime, params: Mapping[str, str]
-) -> Iterator[Watch]:
+) -> Iterator[DeadlineRecord]:
     """`planned` is in the zone that the deadlines are read in."""
     for step, deadline in deadlines_of(chain, job).items():
         if due := deadline.due(planned):
-            watch = Watch(
+            watch = DeadlineRecord(
                 occasion=occasion,
                 step_name=step,
                 chain_name=chain.name,
@@ -50,7 +50,7 @@ def watches_for(
             yield watch
 
 
-def met_at(watch: Watch, run: RunRecord | None, steps: Mapping[str, StepRecord]) -> datetime | None:
+def met_at(watch: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, StepRecord]) -> datetime | None:
     """A run that succeeds without the step, by another branch, meets the step's deadline too."""
     step = steps.get(watch.step_name)
     if watch.met_at or run is None:

@@ -12,7 +12,7 @@ from chainflow.protocols.errors import listing
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.spelling import MAX_DURATION, write_duration
 from chainflow.protocols.states import RunState
-from chainflow.store.deadlines import Alert, Watch
+from chainflow.store.deadlines import Alert, DeadlineRecord
 
 _LONGEST_PATH = 8
 # Times the largest volume so far.
@@ -90,7 +90,7 @@ def of_slow_step(slow: SlowStep, run: RunRecord) -> Notice:
     return Notice(f"{run.chain_name}: step {slow.step} is slow (run {run.id})", "\n".join(body), "warning")
 
 
-def _subject(watch: Watch) -> str:
+def _subject(watch: DeadlineRecord) -> str:
     return f"Step {watch.step_name} of {watch.chain_name}" if watch.step_name else watch.chain_name
 
 
@@ -111,7 +111,7 @@ def _particulars(due: Due) -> Iterator[str]:
     return (shortened(f"{name}: {fact}", _LONGEST_LINE) for name, fact in facts.items() if fact)
 
 
-def _what_next(watch: Watch, run: RunRecord | None, is_dead: bool) -> Iterator[str]:
+def _what_next(watch: DeadlineRecord, run: RunRecord | None, is_dead: bool) -> Iterator[str]:
     if run is None:
         yield f"To see why: {command('view', 'job-log', '--where', f'job_name={watch.job_name}')}"
         return

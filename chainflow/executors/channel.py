@@ -13,7 +13,7 @@ from chainflow.steps.task import Task
 _SIZE = struct.Struct("Q")
 
 
-class Channel:
+class IpcConnection:
     """The tasks of one run are much alike, so each travels as the fields in which it differs from the last."""
 
     def __init__(self, end: socket.socket) -> None:

@@ -13,13 +13,13 @@ from types import FrameType, TracebackType
 
 from chainflow.connections.cancellation import MysqlSession, open_connections
 from chainflow.executors import processes
-from chainflow.executors.channel import Channel
+from chainflow.executors.channel import IpcConnection
 from chainflow.protocols.errors import ChainflowError, StepFailed
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.steps.command import Command
 from chainflow.steps.context import StepContext
 from chainflow.steps.supervision import Commits, Supervision, supervision
-from chainflow.steps.task import Answer, Outcome, Question, Task, Update
+from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate, Task
 from chainflow.steps.values import storable
 
 _OUR_CODE = str(Path(__file__).parents[1]) + os.sep
@@ -31,7 +31,7 @@ class _Interrupted(BaseException):
 
 
 class _Link(Supervision):
-    def __init__(self, supervisor: Channel, stop_grace: float) -> None:
+    def __init__(self, supervisor: IpcConnection, stop_grace: float) -> None:
         self.saw_stop = False
         self._stop_grace = stop_grace
         self._supervisor = supervisor
@@ -39,14 +39,14 @@ class _Link(Supervision):
         self._lock = threading.Lock()
         self._watches = self._talking = self._defers = self._may_cancel = False
 
-    def tell(self, update: Update) -> None:
+    def tell(self, update: ProgressUpdate) -> None:
         with self._line():
             self._supervisor.send(update)
 
-    def ask(self, message: Update | Question) -> Answer:
+    def ask(self, message: ProgressUpdate | OutputRequest) -> DriverReply:
         with self._line():
             self._supervisor.send(message)
-            answer: Answer = self._supervisor.recv()
+            answer: DriverReply = self._supervisor.recv()
         return answer
 
     def stop_requested(self) -> bool:
@@ -116,7 +116,7 @@ class _Link(Supervision):
             self._interrupt()
 
 
-def serve_steps(supervisor: Channel) -> None:
+def serve_steps(supervisor: IpcConnection) -> None:
     processes.adopt_orphans()
     sys.stdout = sys.__stdout__ = _stream(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _stream(2)  # type: ignore[misc]

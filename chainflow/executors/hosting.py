@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from chainflow.executors.channel import Channel
+from chainflow.executors.channel import IpcConnection
 
 # A supervisor notes these and lives on. A host must not inherit that.
 CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -16,13 +16,13 @@ CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 class Host(NamedTuple):
     # 0 in the host itself.
     pid: int
-    channel: Channel
+    channel: IpcConnection
     run_id: int
 
 
 def fork_host(run_id: int, output: int, private: Collection[int]) -> Host:
     """Returns in both processes. The host has a group of its own, prints to `output`, and has closed `private`."""
-    ours, its = map(Channel, socket.socketpair())
+    ours, its = map(IpcConnection, socket.socketpair())
     # A stop that comes at once must wait for the host's own handlers.
     signal.pthread_sigmask(signal.SIG_BLOCK, CAUGHT)
     try:

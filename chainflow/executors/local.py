@@ -12,42 +12,42 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chainflow.executors import processes
-from chainflow.executors.channel import Channel
-from chainflow.executors.messages import Lease, Order
+from chainflow.executors.channel import IpcConnection
+from chainflow.executors.messages import Lease, StopSignal
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.command import failed_exit
-from chainflow.steps.task import Outcome, Question, Task, Update
+from chainflow.steps.task import Outcome, OutputRequest, ProgressUpdate, Task
 
 IDLE_SECONDS = 30
 
 
-class Key(NamedTuple):
+class AttemptKey(NamedTuple):
     run_id: int
     step: str
 
 
-class Report(NamedTuple):
-    key: Key
-    message: Outcome | Update | Question
+class AttemptEvent(NamedTuple):
+    key: AttemptKey
+    message: Outcome | ProgressUpdate | OutputRequest
 
 
 @dataclass(eq=False)
 class _Slot:
     process: subprocess.Popen[bytes]
-    channel: Channel
+    channel: IpcConnection
     owner: str
-    key: Key | None = None
+    key: AttemptKey | None = None
     idle_since: float = 0
 
 
-class LocalExecutor:
+class SupervisorPool:
     def __init__(self, root: Path, owner: str) -> None:
         self._root = root
         self._owner = owner
-        self._busy: dict[Key, _Slot] = {}
+        self._busy: dict[AttemptKey, _Slot] = {}
         self._idle: list[_Slot] = []
         self._leaving: list[subprocess.Popen[bytes]] = []
-        self._reports: list[Report] = []
+        self._reports: list[AttemptEvent] = []
         self._spawned = 0
         self._lease: Lease | None = None
         self._selector = selectors.DefaultSelector()
@@ -56,10 +56,10 @@ class LocalExecutor:
         self._selector.register(self._bell, selectors.EVENT_READ)
 
     @property
-    def busy(self) -> KeysView[Key]:
+    def busy(self) -> KeysView[AttemptKey]:
         return self._busy.keys()
 
-    def start(self, key: Key, task: Task, lease: Lease | None = None) -> None:
+    def start(self, key: AttemptKey, task: Task, lease: Lease | None = None) -> None:
         while self._idle and self._idle[-1].process.poll() is not None:
             self._bury(self._idle.pop())
         try:
@@ -67,7 +67,7 @@ class LocalExecutor:
             slot = self._idle.pop() if self._idle else self._spawn()
         except OSError as error:
             outcome = Outcome(StepStatus.failed(CANNOT_EXECUTE), f"cannot start a process: {error.strerror}.")
-            self._reports.append(Report(key, outcome))
+            self._reports.append(AttemptEvent(key, outcome))
             return
         slot.key, self._busy[key] = key, slot
         if lease := lease or self._lease:
@@ -80,17 +80,17 @@ class LocalExecutor:
         for key in self._busy:
             self.send(key, lease)
 
-    def stop(self, key: Key) -> None:
-        self.send(key, Order.STOP)
+    def stop(self, key: AttemptKey) -> None:
+        self.send(key, StopSignal.STOP)
 
-    def kill(self, key: Key) -> None:
-        self.send(key, Order.KILL)
+    def kill(self, key: AttemptKey) -> None:
+        self.send(key, StopSignal.KILL)
 
     def kill_all(self) -> None:
         for key in self._busy:
             self.kill(key)
 
-    def send(self, key: Key, message: object) -> None:
+    def send(self, key: AttemptKey, message: object) -> None:
         if slot := self._busy.get(key):
             with suppress(ConnectionError):  # `wait` will find it dead.
                 slot.channel.send(message)
@@ -100,7 +100,7 @@ class LocalExecutor:
         with suppress(OSError):
             self._bell_pull.send(b"!")
 
-    def wait(self, seconds: float) -> list[Report]:
+    def wait(self, seconds: float) -> list[AttemptEvent]:
         for ready, _ in self._selector.select(0 if self._reports else seconds):
             if ready.data is None:
                 self._bell.recv(4096)
@@ -137,7 +137,7 @@ class LocalExecutor:
                 env=os.environ | {processes.OWNER_VARIABLE: owner, "PWD": str(self._root)},
                 start_new_session=True,
             )
-            slot = _Slot(process, Channel(socket.socket(fileno=ours.detach())), owner)
+            slot = _Slot(process, IpcConnection(socket.socket(fileno=ours.detach())), owner)
         self._selector.register(slot.channel, selectors.EVENT_READ, slot)
         return slot
 
@@ -149,7 +149,7 @@ class LocalExecutor:
         if slot.key is None:
             self._idle.remove(slot)
             return
-        self._reports.append(Report(slot.key, message))
+        self._reports.append(AttemptEvent(slot.key, message))
         if isinstance(message, Outcome):
             del self._busy[slot.key]
             slot.key, slot.idle_since = None, time.monotonic()

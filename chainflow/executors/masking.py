@@ -6,7 +6,7 @@ from typing import Any
 from chainflow.connections.concealing import Revealer
 from chainflow.connections.secrets import MissingSecret
 from chainflow.protocols.masked import Masked
-from chainflow.steps.task import Answer, Outcome, Task, Update
+from chainflow.steps.task import DriverReply, Outcome, ProgressUpdate, Task
 
 MAX_ERROR_LENGTH = 2000
 # The engine looks these up by name. They are its own words, so they give no secret away.
@@ -32,7 +32,7 @@ def masked_outcome(outcome: Outcome, task: Task) -> Outcome:
     )
 
 
-def masked_update(update: Update, task: Task) -> Update:
+def masked_update(update: ProgressUpdate, task: Task) -> ProgressUpdate:
     if not task.secrets:
         return update
     return update._replace(
@@ -42,12 +42,12 @@ def masked_update(update: Update, task: Task) -> Update:
     )
 
 
-def revealed_answer(answer: Answer, task: Task) -> Answer:
+def revealed_answer(answer: DriverReply, task: Task) -> DriverReply:
     """An answer is revealed only here, since on its way to a worker it passes through the store."""
     try:
         return answer._replace(value=Revealer(task.root, lambda: task.secrets.known).reveal(answer.value))
     except MissingSecret as error:
-        return Answer(refusal=str(error))
+        return DriverReply(refusal=str(error))
 
 
 def _concealed_status(text: str | None, task: Task) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from chainflow.steps.task import Outcome
 
 
-class Order(StrEnum):
+class StopSignal(StrEnum):
     STOP = auto()
     KILL = auto()
 
@@ -24,5 +24,5 @@ class Lease(NamedTuple):
         return cls(time.monotonic() + span.total_seconds())
 
 
-class Lapsed(Outcome):
+class LeaseExpired(Outcome):
     """The lease ran out, and the step was killed. It has no result of its own."""

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from chainflow.executors.messages import Lapsed
+from chainflow.executors.messages import LeaseExpired
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.steps.task import Outcome, Question, Update
+from chainflow.steps.task import Outcome, OutputRequest, ProgressUpdate
 
 
 @dataclass(frozen=True)
-class News:
+class RemoteAttemptState:
     """A driver that hears only the latest of these, or hears one twice, misses nothing and doubles nothing."""
 
-    update: Update = field(default_factory=Update)
+    update: ProgressUpdate = field(default_factory=ProgressUpdate)
     # It waits for the output of this step.
     question: str | None = None
     outcome: Outcome | None = None
@@ -21,12 +21,14 @@ class News:
     def wants_answer(self) -> bool:
         return self.update.awaited or self.question is not None
 
-    def after(self, message: Update | Question | Outcome) -> Self:
+    def after(self, message: ProgressUpdate | OutputRequest | Outcome) -> Self:
         match message:
-            case Question(step):
-                return replace(self.after(Update()), question=str(step))
+            case OutputRequest(step):
+                return replace(self.after(ProgressUpdate()), question=str(step))
             case Outcome():
-                return replace(self.after(message.update or Update()), outcome=message._replace(update=None))
+                return replace(
+                    self.after(message.update or ProgressUpdate()), outcome=message._replace(update=None)
+                )
         changed = {name: value for name, value in message._asdict().items() if value is not None}
         changed["run_context"] = (self.update.run_context or {}) | (message.run_context or {})
         return replace(self, update=self.update._replace(**changed), question=None)
@@ -37,7 +39,7 @@ class News:
             "update": self.update._asdict(),
             "question": self.question,
             "outcome": outcome and [*outcome.status, outcome.error, outcome.output],
-            "lapsed": isinstance(outcome, Lapsed),
+            "lapsed": isinstance(outcome, LeaseExpired),
             "may_retry": not outcome or outcome.may_retry,
         }
 
@@ -45,10 +47,10 @@ class News:
     def from_json(cls, data: dict[str, Any] | None) -> Self:
         if data is None:
             return cls()
-        news = cls(Update(**data["update"]), data["question"])
+        news = cls(ProgressUpdate(**data["update"]), data["question"])
         if data["outcome"] is None:
             return news
         state, code, exit_status, error, output = data["outcome"]
-        kind = Lapsed if data["lapsed"] else Outcome
+        kind = LeaseExpired if data["lapsed"] else Outcome
         status = StepStatus(StepState(state), code, exit_status)
         return replace(news, outcome=kind(status, error, output, may_retry=data.get("may_retry", True)))

@@ -12,26 +12,26 @@ from datetime import timedelta
 
 from chainflow.connections.cancellation import MysqlSession, end_sessions
 from chainflow.executors import processes
-from chainflow.executors.channel import Channel
+from chainflow.executors.channel import IpcConnection
 from chainflow.executors.host import serve_steps
 from chainflow.executors.hosting import CAUGHT, Host, fork_host
 from chainflow.executors.logfile import LogFile
 from chainflow.executors.masking import masked_outcome, masked_update, revealed_answer
-from chainflow.executors.messages import Lapsed, Lease, Order
+from chainflow.executors.messages import Lease, LeaseExpired, StopSignal
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.states import SIGNALLED, StepState, StepStatus
 from chainflow.steps import output_file
 from chainflow.steps.command import Command, failed_exit, with_report
 from chainflow.steps.supervision import Commits
-from chainflow.steps.task import Answer, Outcome, Question, Task, Update, timed_out
+from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate, Task, timed_out
 
 _BROKE_OFF = {SIGNALLED + number for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT)}
 _HOST_EXIT_SECONDS = 3
 _PEEK_SECONDS = 0.5
 _READ_SIZE = 2**16
 _MOST_SESSIONS = 1000
-_LAPSED = Lapsed(StepStatus.stopped(), "cut off, since its lease was not renewed")
+_LAPSED = LeaseExpired(StepStatus.stopped(), "cut off, since its lease was not renewed")
 
 
 class _DriverGone(Exception):
@@ -55,7 +55,7 @@ class _Attempt:
 
 
 def main() -> None:
-    supervisor, pid = Supervisor(Channel(socket.socket(fileno=os.dup(0)))), os.getpid()
+    supervisor, pid = Supervisor(IpcConnection(socket.socket(fileno=os.dup(0)))), os.getpid()
     try:
         channel = supervisor.serve()
     finally:
@@ -66,7 +66,7 @@ def main() -> None:
 
 
 class Supervisor:
-    def __init__(self, driver: Channel) -> None:
+    def __init__(self, driver: IpcConnection) -> None:
         processes.adopt_orphans()
         self._driver = driver
         self._environment = dict(os.environ)
@@ -84,7 +84,7 @@ class Supervisor:
         for number in CAUGHT:
             signal.signal(number, lambda *_: None)
 
-    def serve(self) -> Channel | None:
+    def serve(self) -> IpcConnection | None:
         """Until the driver goes. It also returns in each host that it forks, with that host's channel."""
         with suppress(_DriverGone):
             while True:
@@ -114,7 +114,7 @@ class Supervisor:
     def _has_lapsed(self) -> bool:
         return time.monotonic() >= self._lease.ends_at
 
-    def _see_to_host(self, task: Task) -> Channel | None:
+    def _see_to_host(self, task: Task) -> IpcConnection | None:
         """Have the host that the task needs, or none. In a new host, returns its channel."""
         processes.reap(self._exits)
         is_python, old = not isinstance(task.work, Command), self._host
@@ -230,7 +230,7 @@ class Supervisor:
         if isinstance(order, Lease):
             self._lease = order
             return
-        if isinstance(order, Answer):
+        if isinstance(order, DriverReply):
             with suppress(OSError):
                 if self._host:
                     self._host.channel.send(revealed_answer(order, attempt.task))
@@ -238,7 +238,7 @@ class Supervisor:
         if attempt.outcome is None and not attempt.signalled:
             attempt.log.note("told to stop")
             self._terminate(attempt)
-        if order is Order.KILL:
+        if order is StopSignal.KILL:
             attempt.alarm = time.monotonic()
 
     def _hear_host(self, host: Host, attempt: _Attempt) -> None:
@@ -255,11 +255,11 @@ class Supervisor:
         if isinstance(message, Commits):
             attempt.commits = message
             with suppress(OSError):
-                host.channel.send(Answer())
+                host.channel.send(DriverReply())
             return
-        if isinstance(message, Update | Question):
+        if isinstance(message, ProgressUpdate | OutputRequest):
             self._tell_driver(
-                masked_update(message, attempt.task) if isinstance(message, Update) else message
+                masked_update(message, attempt.task) if isinstance(message, ProgressUpdate) else message
             )
             return
         attempt.outcome, left_something = message

@@ -16,7 +16,7 @@ from chainflow.notify.notice import Notice
 from chainflow.protocols.errors import StoreError
 from chainflow.store import outbox
 from chainflow.store.database import Store
-from chainflow.store.outbox import Letter
+from chainflow.store.outbox import OutboxMessage
 from chainflow.workspace.folder import Folder
 
 LEASE = timedelta(seconds=90)
@@ -55,7 +55,7 @@ class _Lane:
     # No other pass begins before this: the end of the lease while it is busy, and of a rest afterwards.
     closed_until: datetime
     busy: bool = True
-    sending: Letter | None = None
+    sending: OutboxMessage | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class _Failure:
     reached: Collection[str] = ()
 
 
-class Courier:
+class OutboxSender:
     def __init__(self, store: Store, folder: Folder, channels: Mapping[str, str]) -> None:
         self._store = store
         self._root = folder.root
@@ -106,7 +106,7 @@ class Courier:
             self._fresh.update(changed)
             self.wake()
 
-    def finish(self, seconds: float) -> list[Letter]:
+    def finish(self, seconds: float) -> list[OutboxMessage]:
         """Send what can be sent in that time, and stop. The rest stays queued, and each has a `why`."""
         began, give_up = _utc_now(), time.monotonic() + seconds
         self._finishing = True
@@ -199,7 +199,7 @@ class Courier:
                 failures += 1
         return delivered, failures
 
-    def _send(self, letter: Letter) -> _Failure | None:
+    def _send(self, letter: OutboxMessage) -> _Failure | None:
         """Return why it did not reach every recipient, if it did not."""
         delay = delay_after(letter.attempts)
         if (url := self._channels.get(letter.channel)) is None:

@@ -38,7 +38,7 @@ def queue(
     digest = hashlib.sha256(ascii((event, key)).encode()).hexdigest()[:32]
     text = vars(notice.as_plain_text())
     letters = [
-        outbox.Letter(
+        outbox.OutboxMessage(
             key=digest, channel=channel, event=event, run_id=run_id, queued_at=now, due_at=now, **text
         )
         for channel in channels

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from chainflow.deadlines.growth import Estimate
 from chainflow.deadlines.history import History, volume_of
 from chainflow.definitions.chain import Chain
-from chainflow.executors.local import Key
+from chainflow.executors.local import AttemptKey
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.casting import Role, role_of
@@ -88,8 +88,8 @@ def account_of(tx: Connection, run: RunRecord) -> Account:
 class Evidence:
     # By the name of the chain.
     histories: Mapping[str, History]
-    peaks: Mapping[Key, int]
-    repeats: Mapping[Key, list[str]]
+    peaks: Mapping[AttemptKey, int]
+    repeats: Mapping[AttemptKey, list[str]]
     # Parts ran one at a time, so a step that has them took longer by the clock than it will.
     was_serial: bool
 
@@ -101,7 +101,7 @@ class Evidence:
         history = self.histories.get(chain.name)
         for name, step in chain.steps.items():
             ours, theirs = rehearsed.steps[name.casefold()], real.steps.get(name.casefold()) if real else None
-            keys = [Key(rehearsed.run.id, each.name) for each in ours.parts or [ours.record]]
+            keys = [AttemptKey(rehearsed.run.id, each.name) for each in ours.parts or [ours.record]]
             # A nested chain is judged by its steps, and a wait's time is not its own.
             is_timed = role_of(step) is Role.ITSELF and step.kind not in ("chain", "wait") and _is_whole(ours)
             has_forecast = is_timed and not (self.was_serial and ours.parts)

@@ -8,16 +8,16 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from chainflow.engine.handlers.task_builder import output_of
-from chainflow.engine.launch.open import Launch, open_run, prepare
+from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.runtime.driver import Driver, utc_now
-from chainflow.engine.runtime.tick import Turn
+from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.local import Key, Report
+from chainflow.executors.local import AttemptEvent, AttemptKey
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.fingerprints import State, changes
 from chainflow.rehearsal.memory import MemoryWatch
 from chainflow.rehearsal.tasks import RehearsalTasks
-from chainflow.steps.task import Answer, Outcome, Question, Task, Update
+from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate, Task
 
 TICK_SECONDS = 0.02
 # How long an idle rehearsal gives a wait to find and hash its files.
@@ -56,34 +56,34 @@ class Conductor:
         driver.dispatcher.workers.maker = tasks
         self.memory = MemoryWatch()
         # For each step or part that ran twice, what the second time changed.
-        self.repeats: dict[Key, list[str]] = {}
+        self.repeats: dict[AttemptKey, list[str]] = {}
         self._driver = driver
         self._tasks = tasks
         self._signals = signals
         self._state = state
         self._clock = Clock()
-        self._put_aside: list[Report] = []
+        self._put_aside: list[AttemptEvent] = []
         self._busy_at = time.monotonic()
         self._has_polled = False
 
-    def conduct(self, launch: Launch) -> int:
+    def conduct(self, request: RunRequest) -> int:
         """Returns the run's id, once it has ended or stalled."""
         driver, begun, signals_heard = self._driver, [], 0
 
-        def begin(turn: Turn) -> None:
-            begun.append(open_run(turn.tx, prepare(turn.tx, launch, turn.now), turn.now))
-            driver.adopt(begun[0], turn, launch.chain)
+        def begin(tick: Tick) -> None:
+            begun.append(open_run(tick.tx, prepare(tick.tx, request, tick.now), tick.now))
+            driver.adopt(begun[0], tick, request.chain)
 
-        driver.turn(self._clock.now(), begin)
+        driver.tick(self._clock.now(), begin)
         while driver.runs:
             self._take_turn()
             if len(self._signals) > signals_heard:
                 first, signals_heard = self._signals[0], len(self._signals)
-                self._stop(launch.user, "Ctrl-C" if first is signal.SIGINT else first.name)
+                self._stop(request.user, "Ctrl-C" if first is signal.SIGINT else first.name)
                 if signals_heard > 1:
                     driver.executor.kill_all()
             elif self._is_idle() and not self._skip_ahead():
-                self._stop(launch.user, _IN_VAIN)
+                self._stop(request.user, _IN_VAIN)
         return begun[0].id
 
     def _take_turn(self) -> None:
@@ -97,14 +97,14 @@ class Conductor:
                     with self._clock.stopped():
                         self._repeat(key, task, self._state)
         self.memory.sample(self._tasks.working)
-        driver.turn(self._clock.now(), *(partial(driver.dispatcher.workers.hear, r) for r in reports))
+        driver.tick(self._clock.now(), *(partial(driver.dispatcher.workers.hear, r) for r in reports))
 
     def _stop(self, user: str, reason: str) -> None:
-        self._driver.turn(self._clock.now(), partial(self._driver.stop_all, user, reason))
+        self._driver.tick(self._clock.now(), partial(self._driver.stop_all, user, reason))
 
     def _is_idle(self) -> bool:
         live = self._driver.runs.values()
-        if not live or self._tasks.working or any(run.asking for run in live):
+        if not live or self._tasks.working or any(run.pending_queries for run in live):
             return False
         waits = any(run.definition(step).wait for run in live for step in run.attempts)
         return not waits or time.monotonic() > self._busy_at + FILE_SECONDS
@@ -123,7 +123,7 @@ class Conductor:
         self._has_polled = True
         return True
 
-    def _is_to_repeat(self, key: Key, outcome: Outcome) -> bool:
+    def _is_to_repeat(self, key: AttemptKey, outcome: Outcome) -> bool:
         run = self._driver.runs[key.run_id]
         step = run.definition(key.step)
         only_planned = step.partition and not run.steps[key.step].part_of
@@ -131,7 +131,7 @@ class Conductor:
             step.once or only_planned or self._signals
         )
 
-    def _repeat(self, key: Key, task: Task, state: Callable[[], State]) -> None:
+    def _repeat(self, key: AttemptKey, task: Task, state: Callable[[], State]) -> None:
         """From nothing, as a step that is redone would run, but with the same idempotency key."""
         again = task._replace(
             attempt=task.attempt + 1,
@@ -146,7 +146,7 @@ class Conductor:
             failure = [f"it failed: {outcome.error}"] if outcome.status.state is StepState.FAILED else []
             self.repeats[key] = [*failure, *changes(before, state())]
 
-    def _perform(self, key: Key, task: Task, run: LiveRun) -> Outcome:
+    def _perform(self, key: AttemptKey, task: Task, run: LiveRun) -> Outcome:
         """Unknown to the run, which keeps the first result."""
         executor = self._driver.executor
         executor.start(key, task)
@@ -159,7 +159,7 @@ class Conductor:
                 match message:
                     case Outcome():
                         return message
-                    case Question(step):
+                    case OutputRequest(step):
                         executor.send(key, output_of(run, step))
-                    case Update(awaited=True):
-                        executor.send(key, Answer())
+                    case ProgressUpdate(awaited=True):
+                        executor.send(key, DriverReply())

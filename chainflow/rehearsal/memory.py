@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from chainflow.executors.local import Key
+from chainflow.executors.local import AttemptKey
 from chainflow.rehearsal.metered import noted_peak, noted_pid
 from chainflow.steps.task import Task
 
@@ -17,10 +17,10 @@ _REST = 20
 
 class MemoryWatch:
     def __init__(self) -> None:
-        self.peaks: Counter[Key] = Counter()
+        self.peaks: Counter[AttemptKey] = Counter()
         self._next_at = 0.0
 
-    def sample(self, working: Mapping[Key, Task]) -> None:
+    def sample(self, working: Mapping[AttemptKey, Task]) -> None:
         if not working or time.monotonic() < self._next_at:
             return
         before = time.thread_time()
@@ -31,14 +31,14 @@ class MemoryWatch:
                     self._note(key, sum(map(_resident, tree)))
         self._next_at = time.monotonic() + (time.thread_time() - before) * _REST
 
-    def finish(self, key: Key, task: Task) -> None:
+    def finish(self, key: AttemptKey, task: Task) -> None:
         self._note(key, noted_peak(task))
 
-    def _note(self, key: Key, size: int) -> None:
+    def _note(self, key: AttemptKey, size: int) -> None:
         self.peaks[key] = max(self.peaks[key], size)
 
 
-def _attempt_of(process: psutil.Process, working: Mapping[Key, Task]) -> Key | None:
+def _attempt_of(process: psutil.Process, working: Mapping[AttemptKey, Task]) -> AttemptKey | None:
     """A command shows its step in its environment. A Python host was started before it had one, and leaves a note."""
     shown = process.environ().get("CHAINFLOW_IDEMPOTENCY_KEY")
     for key, task in working.items():

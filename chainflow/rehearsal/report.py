@@ -8,7 +8,7 @@ from typing import Any
 from chainflow.protocols.records import RunRecord
 from chainflow.rehearsal.comparison import Result, StepComparison
 from chainflow.rehearsal.differences import TableDifference
-from chainflow.store.outbox import Letter
+from chainflow.store.outbox import OutboxMessage
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class RehearsalReport:
     against: RunRecord | None
     steps: list[StepComparison]
     tables: list[TableDifference]
-    held_back: list[Letter]
+    held_back: list[OutboxMessage]
     # The end of the log of each step that failed.
     log_ends: Mapping[str, list[str]]
     twice: bool

@@ -6,9 +6,9 @@ from dataclasses import replace
 from chainflow.connections import secrets
 from chainflow.definitions.rehearsal import clone_in
 from chainflow.definitions.settings import SettingsFile
-from chainflow.engine.handlers.task_builder import RunView, TaskMaker
+from chainflow.engine.handlers.task_builder import RunView, TaskBuilder
 from chainflow.executors.broker import BROKER_VARIABLE
-from chainflow.executors.local import Key
+from chainflow.executors.local import AttemptKey
 from chainflow.protocols.errors import BadInput
 from chainflow.rehearsal.casting import Cast, family_of
 from chainflow.rehearsal.metered import Metered
@@ -21,7 +21,7 @@ WITHHELD = "withheld-in-a-rehearsal"
 _FILES = ("csv", "jsonl")
 
 
-class RehearsalTasks(TaskMaker):
+class RehearsalTasks(TaskBuilder):
     def __init__(self, cast: Cast, scratch: Scratch, real: SettingsFile, urls: Mapping[str, str]) -> None:
         # Only what is named here is carried over: no channel, and no worker on another machine.
         settings = SettingsFile.model_construct(
@@ -37,7 +37,7 @@ class RehearsalTasks(TaskMaker):
             BROKER_VARIABLE: "",
         }
         # The attempts that are under way.
-        self.working: dict[Key, Task] = {}
+        self.working: dict[AttemptKey, Task] = {}
 
     def task(self, run: RunView, name: str, attempt: int) -> Task:
         if run.chain not in self._chains:
@@ -49,7 +49,7 @@ class RehearsalTasks(TaskMaker):
             key: self.settings.connections[of] for key, text in written.items() if (of := clone_in(text))
         }
         env = {**self._env, **task.env, **clones}
-        task = self.working[Key(run.record.id, name)] = task._replace(work=work, env=env)
+        task = self.working[AttemptKey(run.record.id, name)] = task._replace(work=work, env=env)
         return task
 
     def _confined(self, work: Work) -> Work:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from chainflow.calendars.origin import in_zone
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
-from chainflow.engine.launch.verdict_cache import Judgement
+from chainflow.engine.launch.verdict_cache import CachedVerdict
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import TextError
 from chainflow.protocols.records import LogEntry
@@ -63,7 +63,7 @@ def _mirror_definitions(tx: Connection, found: Survey) -> None:
 
 
 def mirror_one(
-    tx: Connection, workspace: Workspace, chain: Chain, judgement: Judgement, now: datetime
+    tx: Connection, workspace: Workspace, chain: Chain, judgement: CachedVerdict, now: datetime
 ) -> None:
     """For a run, which should not have to wait until every other file has been read."""
     if not roles.may_define(tx):

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from chainflow.engine.launch.open import Opening
+from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.loop import signals_caught
@@ -24,7 +24,7 @@ from chainflow.scheduler.catalog import mirror
 from chainflow.scheduler.edits import Edits
 from chainflow.scheduler.firing import Round
 from chainflow.scheduler.loaded import Catalog
-from chainflow.scheduler.owned_runs import Custody
+from chainflow.scheduler.owned_runs import OwnedRuns
 from chainflow.scheduler.survey import Survey, as_permitted
 from chainflow.scheduler.triggers import Chore, FileTriggers
 from chainflow.store import catalog, definitions, drivers, jobs, roles, runs, switches
@@ -54,7 +54,7 @@ class Scheduler:
         with store.read() as tx:
             peers = [d for d in drivers.every(tx).values() if d.role == "scheduler" and is_alive(d, now)]
         self._watched_since = min([now, *(peer.started_at for peer in peers)])
-        self._custody = Custody(store, folder, self._edits.latest().workspace.settings.spec, capacity, now)
+        self._custody = OwnedRuns(store, folder, self._edits.latest().workspace.settings.spec, capacity, now)
         self._alarms = Alarms(self._custody.wake)
         self._files = FileTriggers(store, folder.root, self._post)
         self._chores: deque[Chore] = deque()
@@ -238,7 +238,7 @@ class Scheduler:
         logger.info("scheduler stopped")
 
 
-def _warn_of_replaced_files(restarts: dict[int, Opening], root: Path) -> None:
+def _warn_of_replaced_files(restarts: dict[int, PreparedRun], root: Path) -> None:
     for run_id, opening in restarts.items():
         for warning in replaced_files(opening, root):
-            logger.warning("run %d of %s: %s", run_id, opening.launch.chain.name, warning)
+            logger.warning("run %d of %s: %s", run_id, opening.request.chain.name, warning)

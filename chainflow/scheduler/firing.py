@@ -5,8 +5,8 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from chainflow.engine.deadlines.registration import expect
-from chainflow.engine.launch.open import Launch, Opening, open_run, prepare
+from chainflow.engine.deadlines.registration import register_firing_deadlines
+from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
 from chainflow.engine.state.committed_work import unsafe_to_repeat
 from chainflow.notify.events import tell
 from chainflow.protocols.errors import BadInput, Refused, counted
@@ -36,7 +36,7 @@ class Round:
     watched_since: datetime
     opened: list[RunRecord] = field(default_factory=list)
     # How each of them that is a restart was planned, by its id.
-    restarts: dict[int, Opening] = field(default_factory=dict)
+    restarts: dict[int, PreparedRun] = field(default_factory=dict)
     # The jobs that have more to do at once.
     pending: list[str] = field(default_factory=list)
     news: list[LogEntry] = field(default_factory=list)
@@ -155,7 +155,9 @@ class _Visit:
         """Their deadlines are watched whether or not they ever run."""
         job = self._job
         for firing in new[-_MOST_WATCHED:]:
-            expect(self._tx, job.chain, job.name, firing.planned_at.astimezone(job.zone), firing.details)
+            register_firing_deadlines(
+                self._tx, job.chain, job.name, firing.planned_at.astimezone(job.zone), firing.details
+            )
 
     def _start_waiting(self) -> datetime | None:
         """Returns when those that still wait must be looked at again."""
@@ -224,11 +226,11 @@ class _Visit:
                 self._note("COMPLETED", f"it has reached max_runs, {self._record.max_runs}")
         firings.save(self._tx, replace(firing, run_id=run.id, due_at=None))
         self._round.opened.append(run)
-        if opening.earlier:
+        if opening.previous:
             self._round.restarts[run.id] = opening
         return run
 
-    def _launch(self, firing: Firing) -> Launch:
+    def _launch(self, firing: Firing) -> RunRequest:
         launch = self._job.launch(firing.planned_at, firing.details)
         if failed := runs.get(self._tx, firing.run_id) if firing.run_id else None:
             given = {name: text for name, text in failed.params.items() if name in launch.chain.spec.params}

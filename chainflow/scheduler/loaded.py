@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import CatchUp, Job
-from chainflow.engine.launch.open import Launch
+from chainflow.engine.launch.open import RunRequest
 from chainflow.scheduler.timetable import Timetable
 
 
@@ -34,10 +34,10 @@ class LoadedJob:
     def local(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.zone):%Y-%m-%d %H:%M:%S %Z}"
 
-    def launch(self, planned: datetime, trigger: Mapping[str, Any] | None = None) -> Launch:
+    def launch(self, planned: datetime, trigger: Mapping[str, Any] | None = None) -> RunRequest:
         """Raises BadInput."""
         planned = planned.astimezone(self.zone)
-        return Launch(
+        return RunRequest(
             chain=self.chain,
             given=self.spec.params_for(planned, trigger),
             planned=planned,

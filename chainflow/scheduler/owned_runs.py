@@ -13,7 +13,7 @@ from chainflow.definitions.settings import SettingsFile
 from chainflow.definitions.steps import WORKING
 from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.engine.runtime.tick import Errand, Turn
+from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import Changes, LiveRun
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
@@ -27,7 +27,7 @@ logger = logging.getLogger("chainflow.scheduler")
 DELIVERY_SECONDS = 10
 
 
-class Custody:
+class OwnedRuns:
     def __init__(
         self, store: Store, folder: Folder, settings: SettingsFile, capacity: int, now: datetime
     ) -> None:
@@ -62,7 +62,7 @@ class Custody:
             if run.id not in self.driver.runs and run.id not in self._shunned and _is_orphan(tx, run, now):
                 self._to_adopt.setdefault(run.id, None)
 
-    def turn(self, now: datetime, *errands: Errand) -> bool:
+    def turn(self, now: datetime, *actions: TickAction) -> bool:
         """False if the driver failed. What it had in memory may then be ahead of the store, so it is replaced."""
         suspect = next((run_id for run_id in self._to_adopt if run_id in self._suspects), None)
         batch = {
@@ -70,7 +70,7 @@ class Custody:
         }
         adoptions = [partial(self._adopt, *each) for each in batch.items()]
         try:
-            self.driver.turn(now, *([self._strike_off] if self._dropped else []), *adoptions, *errands)
+            self.driver.tick(now, *([self._strike_off] if self._dropped else []), *adoptions, *actions)
         except StoreError as error:
             logger.error("%s The runs are taken up again once the store answers.", error)
         except Exception as error:
@@ -84,7 +84,7 @@ class Custody:
         self._replace_driver(now)
         return False
 
-    def hand_back_idle(self) -> list[Errand]:
+    def hand_back_idle(self) -> list[TickAction]:
         """For the way out. A run with no step at work may wait for days, and loses nothing by changing hands."""
         self._to_adopt.clear()
         return [
@@ -121,14 +121,14 @@ class Custody:
             self.driver.courier.finish(0)
         self.driver = self._new_driver(now)
 
-    def _strike_off(self, turn: Turn) -> None:
+    def _strike_off(self, tick: Tick) -> None:
         for driver_id in self._dropped:
-            drivers.remove(turn.tx, driver_id)
-        turn.after_commit.append(self._dropped.clear)
+            drivers.remove(tick.tx, driver_id)
+        tick.after_commit.append(self._dropped.clear)
 
-    def _adopt(self, run_id: int, chain: Chain | None, turn: Turn) -> None:
-        if (run := runs.get(turn.tx, run_id)) and _is_orphan(turn.tx, run, turn.now):
-            self.driver.adopt(run, turn, chain)
+    def _adopt(self, run_id: int, chain: Chain | None, tick: Tick) -> None:
+        if (run := runs.get(tick.tx, run_id)) and _is_orphan(tick.tx, run, tick.now):
+            self.driver.adopt(run, tick, chain)
 
     def _shun(self, run_id: int, error: Exception, now: datetime) -> None:
         logger.error("run %d is left alone from now on, since taking it up fails", run_id)
@@ -138,16 +138,21 @@ class Custody:
                 run.reason = f"the scheduler cannot take it up: {error}"
                 runs.save(tx, run)
 
-    def _hand_back(self, run: LiveRun, turn: Turn) -> None:
-        has_moved = any(member.id in turn.touched for member in run.family())
-        if self.driver.runs.get(run.id) is run and not has_moved and _is_idle(run) and turn.may_change(run):
+    def _hand_back(self, run: LiveRun, tick: Tick) -> None:
+        has_moved = any(member.id in tick.locked for member in run.run_tree())
+        if (
+            self.driver.runs.get(run.id) is run
+            and not has_moved
+            and _is_idle(run)
+            and tick.lock_for_update(run)
+        ):
             if run.record.started_at:
                 run.record.state, run.record.reason = (
                     RunState.QUEUED,
                     "handed back by a scheduler that was stopping",
                 )
-                run.log(turn.now, "HAND_BACK", info="it only waits, so the next scheduler carries it on")
-            self.driver.dispatcher.release(run, turn)
+                run.log(tick.now, "HAND_BACK", info="it only waits, so the next scheduler carries it on")
+            self.driver.dispatcher.release(run, tick)
 
     def _hear(self, run: LiveRun, changes: Changes) -> None:
         record = run.record
@@ -178,8 +183,8 @@ def _is_orphan(tx: Connection, run: RunRecord, now: datetime) -> bool:
 
 def _is_idle(root: LiveRun) -> bool:
     return not any(
-        run.asking
+        run.pending_queries
         or run.record.closing_as
         or any(run.definition(step).kind in WORKING and step not in run.parts for step in run.attempts)
-        for run in root.family()
+        for run in root.run_tree()
     )

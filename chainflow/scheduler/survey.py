@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.settings import Settings, read_settings
-from chainflow.engine.launch.verdict_cache import Judgement, judge
+from chainflow.engine.launch.verdict_cache import CachedVerdict, cached_verdict
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.protocols.states import Verdict
 from chainflow.store import catalog, definitions, roles
@@ -36,7 +36,7 @@ class Survey:
     fingerprint: str
     settings_flaw: Flaw | None = None
     # All of these are by the chain's name.
-    readable: dict[str, tuple[Chain, Judgement]] = field(default_factory=dict)
+    readable: dict[str, tuple[Chain, CachedVerdict]] = field(default_factory=dict)
     flaws: dict[str, Flaw] = field(default_factory=dict)
     # A chain that stalls and has no stand-in is here too, so that its firings are recorded as skipped.
     in_force: dict[str, Chain] = field(default_factory=dict)
@@ -83,7 +83,7 @@ def survey(store: Store, folder: Folder) -> Survey:
             with store.read() as tx:
                 last_good = definitions.pinned(tx, goods[name].digest)
             # It may have been taken for good only because its proof had run out of time.
-            if not _stalls(last_good, judge(store, last_good)):
+            if not _stalls(last_good, cached_verdict(store, last_good)):
                 found.in_force[name] = last_good
                 found.flaws[name] = replace(found.flaws[name], has_stand_in=True)
     return found
@@ -115,14 +115,14 @@ def keep_settings(found: Survey) -> None:
 
 def _take(found: Survey, store: Store, file: Path) -> None:
     chain = found.workspace.unique_chain(file)
-    judgement = judge(store, chain)
+    judgement = cached_verdict(store, chain)
     found.readable[chain.name], found.in_force[chain.name] = (chain, judgement), chain
     if _stalls(chain, judgement):
         problem = f"{chain.file} stalls: {judgement.problem}"
         found.flaws[chain.name] = Flaw(chain.file, problem, problem)
 
 
-def _stalls(chain: Chain, judgement: Judgement) -> bool:
+def _stalls(chain: Chain, judgement: CachedVerdict) -> bool:
     return judgement.verdict is Verdict.STALLS and chain.spec.on_stall != "wait"
 
 

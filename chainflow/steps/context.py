@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.spelling import read_exit_status
-from chainflow.steps.task import Link, Question, Task, Update
+from chainflow.steps.task import Link, OutputRequest, ProgressUpdate, Task
 from chainflow.steps.values import storable
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class StepContext:
 
     def output_of(self, step: str) -> Any:
         """What a completed step returned."""
-        answer = self._link.ask(Question(step))
+        answer = self._link.ask(OutputRequest(step))
         if answer.refusal:
             raise StepFailed(answer.refusal)
         return answer.value
@@ -110,7 +110,7 @@ class StepContext:
         self._progress = done, total
         if (now := time.monotonic()) >= self._tell_at:
             self._tell_at = now + PROGRESS_SECONDS
-            self._link.tell(Update(*self._figures()))
+            self._link.tell(ProgressUpdate(*self._figures()))
 
     def save(self) -> None:
         """Commit both contexts now, so that they survive a crash. They are also saved when the step ends."""
@@ -122,12 +122,12 @@ class StepContext:
 
         return engine_for(name, self._task.connections, self._task.root)
 
-    def _update(self, *, awaited: bool = False) -> Update:
+    def _update(self, *, awaited: bool = False) -> ProgressUpdate:
         before = self._task.run_context
         shared = storable(self._run, "the run context") if self._run else {}
         changed = {key: value for key, value in shared.items() if key not in before or before[key] != value}
         own = storable(self._step, "the step context") if self._step else {}
-        return Update(*self._figures(), own, changed, awaited)
+        return ProgressUpdate(*self._figures(), own, changed, awaited)
 
     def _figures(self) -> tuple[dict[str, int], tuple[float, float | None] | None]:
         """As plain numbers, since the driver must not have to import a step's types."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.spelling import read_exit_status
-from chainflow.steps.task import Task, Update
+from chainflow.steps.task import ProgressUpdate, Task
 from chainflow.steps.values import storable
 
 # Far above the limit on what is stored, since a script may append to the same names again and again.
@@ -17,7 +17,7 @@ _SECTIONS = ("counters", "step_context", "run_context")
 class Reported(NamedTuple):
     output: Any
     exit_status: str | None
-    update: Update
+    update: ProgressUpdate
 
 
 def path_for(task: Task) -> str:
@@ -60,7 +60,7 @@ def _reported(entries: dict[str, Any], task: Task) -> Reported:
     counters, own, shared = (dict(entries.pop(section, {})) for section in _SECTIONS)
     exit_status, progress = entries.pop("exit_status", None), entries.pop("progress", None)
     storable({**task.run_context, **shared}, "the run context")
-    update = Update(
+    update = ProgressUpdate(
         storable({name: int(count) for name, count in counters.items()}, "the counters"),
         None if progress is None else _progress(str(progress)),
         storable({**task.step_context, **own}, "the step context"),

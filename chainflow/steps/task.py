@@ -57,7 +57,7 @@ class Task(NamedTuple):
         return self.log.removesuffix(".log") + suffix
 
 
-class Update(NamedTuple):
+class ProgressUpdate(NamedTuple):
     """An attempt's news. None means unchanged."""
 
     counters: dict[str, int] | None = None
@@ -69,13 +69,13 @@ class Update(NamedTuple):
     awaited: bool = False
 
 
-class Question(NamedTuple):
+class OutputRequest(NamedTuple):
     """Asks for the output of another step."""
 
     step: str
 
 
-class Answer(NamedTuple):
+class DriverReply(NamedTuple):
     value: Any = None
     refusal: str | None = None
 
@@ -84,7 +84,7 @@ class Outcome(NamedTuple):
     status: StepStatus
     error: str | None = None
     output: Any = None
-    update: Update | None = None
+    update: ProgressUpdate | None = None
     # False if the failed attempt has committed work that another would do again.
     may_retry: bool = True
 
@@ -96,8 +96,8 @@ def timed_out(limit: timedelta | None) -> Outcome:
 class Link(Protocol):
     """An attempt's line to its driver."""
 
-    def tell(self, update: Update) -> None: ...
+    def tell(self, update: ProgressUpdate) -> None: ...
 
-    def ask(self, message: Update | Question) -> Answer: ...
+    def ask(self, message: ProgressUpdate | OutputRequest) -> DriverReply: ...
 
     def stop_requested(self) -> bool: ...

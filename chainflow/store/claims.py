@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Interval, bindparam, case, select, update
 
 from chainflow.store import pg_notify
 from chainflow.store.clock import NOW
-from chainflow.store.remote_attempts import Placement
+from chainflow.store.remote_attempts import RemoteAttempt
 from chainflow.store.schema.workers import placements
 
 _THIS = placements.c.id == bindparam("placement")
@@ -36,14 +36,14 @@ class Instruction(NamedTuple):
 
 def claim(
     db: Connection, placement_id: str, token: str, lease: timedelta, worker_id: str, worker_name: str
-) -> Placement | None:
+) -> RemoteAttempt | None:
     """None if another claim was first, or the attempt is no longer wanted. The claim is report number 1."""
     values = {"placement": placement_id, "ours": token, "lease": lease}
     found = db.execute(_CLAIM, values | {"worker_id": worker_id, "worker_name": worker_name})
-    return Placement(**row) if (row := found.mappings().first()) else None
+    return RemoteAttempt(**row) if (row := found.mappings().first()) else None
 
 
-def report(db: Connection, placement: Placement, number: int, lease: timedelta, *, urgent: bool) -> bool:
+def report(db: Connection, placement: RemoteAttempt, number: int, lease: timedelta, *, urgent: bool) -> bool:
     """Store the placement's report under that number, and renew its lease. False if we have been fenced out."""
     values = {"placement": placement.id, "ours": placement.token, "lease": lease, "urgent": urgent}
     news = {"reported": number, "report": placement.report}

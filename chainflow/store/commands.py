@@ -17,7 +17,7 @@ _WAITING = (
 )
 
 
-class Request(NamedTuple):
+class PendingCommand(NamedTuple):
     id: int
     run_id: int
     act: dict[str, Any]
@@ -29,8 +29,8 @@ def add(tx: Connection, run_id: int, act: dict[str, Any]) -> int:
     )
 
 
-def waiting_for(tx: Connection, driver_id: str) -> list[Request]:
-    return [Request(*row) for row in tx.execute(_WAITING, {"driver": driver_id})]
+def waiting_for(tx: Connection, driver_id: str) -> list[PendingCommand]:
+    return [PendingCommand(*row) for row in tx.execute(_WAITING, {"driver": driver_id})]
 
 
 def answer(tx: Connection, request_id: int, refusal: str) -> bool:

@@ -27,7 +27,7 @@ class Alert(TypedDict):
 
 
 @dataclass(kw_only=True)
-class Watch:
+class DeadlineRecord:
     id: int = 0
     occasion: str
     step_name: str
@@ -51,32 +51,32 @@ class Watch:
         self.alerts, self.ring_at = alerts, datetime.fromisoformat(alerts[0]["at"]) if alerts else None
 
 
-def add(tx: Connection, watch: Watch) -> None:
+def add(tx: Connection, watch: DeadlineRecord) -> None:
     tx.execute(insert(watches), {name: value for name, value in vars(watch).items() if name != "id"})
 
 
-def save(tx: Connection, watch: Watch) -> None:
+def save(tx: Connection, watch: DeadlineRecord) -> None:
     values = {name: getattr(watch, name) for name in _CHANGES}
     tx.execute(update(watches).where(watches.c.id == watch.id).values(values))
 
 
-def get(tx: Connection, watch_id: int) -> Watch | None:
+def get(tx: Connection, watch_id: int) -> DeadlineRecord | None:
     return next(iter(_found(tx, select(watches).where(watches.c.id == watch_id))), None)
 
 
-def of_occasion(tx: Connection, occasion: str) -> list[Watch]:
+def of_occasion(tx: Connection, occasion: str) -> list[DeadlineRecord]:
     return _found(tx, select(watches).where(watches.c.occasion == occasion))
 
 
-def of_run(tx: Connection, run_id: int) -> list[Watch]:
+def of_run(tx: Connection, run_id: int) -> list[DeadlineRecord]:
     return _found(tx, select(watches).where(watches.c.run_id == run_id))
 
 
-def pending(tx: Connection) -> list[Watch]:
+def pending(tx: Connection) -> list[DeadlineRecord]:
     return _found(tx, select(watches).where(_IS_PENDING).order_by(watches.c.ring_at))
 
 
-def missed(tx: Connection, since: datetime, now: datetime) -> list[Watch]:
+def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecord]:
     """Those that came due in this span and raised their last alert: the latest of each chain, job and step."""
     newest = watches.c.id > select(func.max(watches.c.id) - _MOST_RECALLED).scalar_subquery()
     query = select(watches).where(
@@ -93,5 +93,5 @@ def ringing(tx: Connection, now: datetime, run_ids: Collection[int] | None, most
     return sorted(tx.scalars(query.order_by(watches.c.ring_at).limit(most)))
 
 
-def _found(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[Watch]:
-    return [Watch(**row) for row in tx.execute(query).mappings()]
+def _found(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[DeadlineRecord]:
+    return [DeadlineRecord(**row) for row in tx.execute(query).mappings()]

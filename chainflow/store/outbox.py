@@ -18,7 +18,7 @@ _UNDELIVERED = outbox.c.closed_at.is_(None)
 
 
 @dataclass(kw_only=True)
-class Letter:
+class OutboxMessage:
     """One message to one channel."""
 
     id: int = 0
@@ -63,7 +63,7 @@ class Backlog:
     error: str | None
 
 
-def add(tx: Connection, letter: Letter) -> bool:
+def add(tx: Connection, letter: OutboxMessage) -> bool:
     """False if this channel has had its message about this event."""
     try:
         with tx.begin_nested():
@@ -73,10 +73,10 @@ def add(tx: Connection, letter: Letter) -> bool:
     return True
 
 
-def undelivered(tx: Connection) -> list[Letter]:
+def undelivered(tx: Connection) -> list[OutboxMessage]:
     # Sorted here, since ORDER BY id would tempt the planner away from the index.
     rows = tx.execute(select(outbox).where(_UNDELIVERED)).mappings()
-    return sorted((Letter(**row) for row in rows), key=lambda letter: letter.id)
+    return sorted((OutboxMessage(**row) for row in rows), key=lambda letter: letter.id)
 
 
 def summary(tx: Connection) -> list[Backlog]:
@@ -90,7 +90,7 @@ def summary(tx: Connection) -> list[Backlog]:
     return [Backlog(*row) for row in tx.execute(query.where(_UNDELIVERED).group_by(outbox.c.channel))]
 
 
-def claim(tx: Connection, channel: str, sender: str, now: datetime, until: datetime) -> Letter | None:
+def claim(tx: Connection, channel: str, sender: str, now: datetime, until: datetime) -> OutboxMessage | None:
     """Take the channel's oldest message that is due. Nobody else gets it before `until`.
 
     Those that some recipients have come last, so that one bad address holds up nothing new.
@@ -102,16 +102,16 @@ def claim(tx: Connection, channel: str, sender: str, now: datetime, until: datet
         return None
     taken = {"sender": sender, "due_at": until, "attempts": row["attempts"] + 1}
     _change(tx, outbox.c.id == row["id"], **taken)
-    return Letter(**{**row, **taken})
+    return OutboxMessage(**{**row, **taken})
 
 
-def mark_delivered(tx: Connection, letter: Letter, now: datetime) -> None:
+def mark_delivered(tx: Connection, letter: OutboxMessage, now: datetime) -> None:
     """True even if the lease has run out meanwhile."""
     _change(tx, outbox.c.id == letter.id, outcome="delivered", closed_at=now, sender=None, error=None)
 
 
 def put_back(
-    tx: Connection, letter: Letter, error: str, due_at: datetime, reached: Collection[str] = ()
+    tx: Connection, letter: OutboxMessage, error: str, due_at: datetime, reached: Collection[str] = ()
 ) -> None:
     """Does nothing if the message has been claimed again since."""
     still_ours = outbox.c.id == letter.id, outbox.c.attempts == letter.attempts
@@ -133,7 +133,7 @@ def release(tx: Connection, dead_senders: Collection[str]) -> None:
     _change(tx, outbox.c.sender.in_(dead_senders), sender=None)
 
 
-def drop(tx: Connection, letters: Collection[Letter], now: datetime) -> None:
+def drop(tx: Connection, letters: Collection[OutboxMessage], now: datetime) -> None:
     for letter in letters:
         _change(tx, outbox.c.id == letter.id, outcome="dropped", closed_at=now, sender=None)
 

@@ -18,13 +18,13 @@ def ringing(process_id: ColumnElement[str]) -> ColumnElement[Any]:
     return func.pg_notify(_PREFIX + process_id, "")
 
 
-def ring(tx: Connection, process_id: str | None) -> None:
+def notify(tx: Connection, process_id: str | None) -> None:
     """It is heard when the transaction commits."""
     if process_id:
         tx.execute(select(ringing(literal(process_id))))
 
 
-class Bell:
+class NotifyListener:
     def __init__(self, store: Store, process_id: str, on_ring: Callable[[], None]) -> None:
         """`on_ring` is called on a thread of the bell's."""
         self._closed = threading.Event()

@@ -14,7 +14,7 @@ from chainflow.store.schema.workers import placements
 
 
 @dataclass(kw_only=True)
-class Placement:
+class RemoteAttempt:
     id: str
     run_id: int
     step_name: str
@@ -48,40 +48,40 @@ _CALLING = select(placements).where(
 )
 
 
-def add(tx: Connection, placement: Placement) -> None:
+def add(tx: Connection, placement: RemoteAttempt) -> None:
     tx.execute(_ADD, vars(placement))
 
 
-def calling_for(tx: Connection, driver_id: str) -> list[Placement]:
+def needing_attention(tx: Connection, driver_id: str) -> list[RemoteAttempt]:
     """Those that have news, or whose worker has lost its lease."""
-    return [Placement(**row) for row in tx.execute(_CALLING, {"driver": driver_id}).mappings()]
+    return [RemoteAttempt(**row) for row in tx.execute(_CALLING, {"driver": driver_id}).mappings()]
 
 
-def of_run(tx: Connection, run_id: int) -> list[Placement]:
+def of_run(tx: Connection, run_id: int) -> list[RemoteAttempt]:
     return _found(tx, select(placements).where(placements.c.run_id == run_id))
 
 
-def in_force(tx: Connection) -> list[Placement]:
+def in_force(tx: Connection) -> list[RemoteAttempt]:
     """Those that a worker holds, or may claim at any moment."""
     return _found(tx, select(placements).where(placements.c.token.is_(None) | ~_LAPSED))
 
 
-def hand_over(tx: Connection, placement: Placement, driver_id: str) -> None:
+def hand_over(tx: Connection, placement: RemoteAttempt, driver_id: str) -> None:
     tx.execute(_CHANGE, {"placement": placement.id, "driver_id": driver_id})
 
 
-def mark_heard(tx: Connection, placement: Placement, answer: list[Any] | None) -> None:
+def mark_heard(tx: Connection, placement: RemoteAttempt, answer: list[Any] | None) -> None:
     tx.execute(_CHANGE, {"placement": placement.id, "heard": placement.reported, "answer": answer})
     if answer is not None:
-        pg_notify.ring(tx, placement.worker_id)
+        pg_notify.notify(tx, placement.worker_id)
 
 
 def give_order(tx: Connection, placement_id: str, order: str) -> None:
     ordering = _CHANGE.returning(placements.c.worker_id)
-    pg_notify.ring(tx, tx.scalar(ordering, {"placement": placement_id, "order": order}))
+    pg_notify.notify(tx, tx.scalar(ordering, {"placement": placement_id, "order": order}))
 
 
-def remove(tx: Connection, placement: Placement) -> None:
+def remove(tx: Connection, placement: RemoteAttempt) -> None:
     """A worker that still holds it is fenced out by this."""
     tx.execute(_REMOVE, {"placement": placement.id})
 
@@ -91,7 +91,7 @@ def remove_unclaimed(tx: Connection, placement_id: str) -> bool:
     return _remove_if(tx, placement_id, placements.c.token.is_(None))
 
 
-def remove_lapsed(tx: Connection, placement: Placement) -> bool:
+def remove_lapsed(tx: Connection, placement: RemoteAttempt) -> bool:
     """False if its worker has been heard from since it was read."""
     return _remove_if(tx, placement.id, _LAPSED, placements.c.reported == placement.reported)
 
@@ -105,5 +105,5 @@ def _remove_if(tx: Connection, placement_id: str, *conditions: ColumnElement[boo
     return tx.execute(_REMOVE.where(*conditions), {"placement": placement_id}).rowcount == 1
 
 
-def _found(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[Placement]:
-    return [Placement(**row) for row in tx.execute(query).mappings()] if is_postgres(tx) else []
+def _found(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[RemoteAttempt]:
+    return [RemoteAttempt(**row) for row in tx.execute(query).mappings()] if is_postgres(tx) else []

@@ -76,12 +76,12 @@ def add_steps(tx: Connection, steps: Collection[StepRecord]) -> None:
     _ADD_STEP.run(tx, list(map(_step_as_row, steps)))
 
 
-def is_owned(tx: Connection, run_id: int, driver_id: str) -> bool:
+def fence(tx: Connection, run_id: int, driver_id: str) -> bool:
     """Whether the driver may still write the run. As an update, it also locks the row until the commit."""
     return _FENCE.run(tx, [SimpleNamespace(id=run_id, owner=driver_id)]) == 1
 
 
-def hand_over(tx: Connection, run: RunRecord, driver_id: str | None) -> bool:
+def change_owner(tx: Connection, run: RunRecord, driver_id: str | None) -> bool:
     """Change a live run's owner, unless somebody else has done so since the record was read."""
     if tx.execute(_HAND_OVER, {"run": run.id, "owner": run.driver_id, "driver_id": driver_id}).rowcount != 1:
         return False
@@ -210,7 +210,7 @@ def _runs(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> 
     return [RunRecord(**row) for row in tx.execute(query, values).mappings()]
 
 
-def credited(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[str, int]:
+def succeeded_steps(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[str, int]:
     """Return those of the steps that one of the runs counts as having succeeded, each with such a run."""
     query = select(run_steps.c.name, run_steps.c.run_id).where(
         run_steps.c.run_id.in_(list(run_ids)),

@@ -14,7 +14,7 @@ from chainflow.api.runs import plan
 from chainflow.api.runs import start as running
 from chainflow.api.runs.detail import Inspection, inspect_run
 from chainflow.api.text import one_line
-from chainflow.engine.launch.open import Launch, Opening
+from chainflow.engine.launch.open import PreparedRun, RunRequest
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web import access, orders
 from chainflow.web.answers import or_not_found, status_of
@@ -91,7 +91,7 @@ def _confirmed(
 
 
 def _start_page(
-    launch_of: Callable[[Workspace, str, running.Order], Launch], target: str, **context: Any
+    launch_of: Callable[[Workspace, str, running.Order], RunRequest], target: str, **context: Any
 ) -> ResponseReturnValue:
     """A run starts only if the form comes back with the mark of the very plan that it would follow now."""
     workspace, opening, error = Workspace(g.site.folder), None, None
@@ -119,10 +119,10 @@ def _start_page(
     return page, status_of(error) if error and request.method == "POST" else 200
 
 
-def _mark_of(opening: Opening, order: orders.Start) -> str:
+def _mark_of(opening: PreparedRun, order: orders.Start) -> str:
     # A default date moves on at midnight. Other defaults may follow the clock, and could then never be confirmed.
     dates = [value for value in opening.params.values() if type(value) is date]
-    seen = [plan.as_json(opening), opening.launch.chain.digest, order.model_dump(exclude={"reason"}), dates]
+    seen = [plan.as_json(opening), opening.request.chain.digest, order.model_dump(exclude={"reason"}), dates]
     return hashlib.sha256(ascii(seen).encode()).hexdigest()
 
 

@@ -19,7 +19,7 @@ from chainflow.api.runs import detail as inspection
 from chainflow.api.runs import plan
 from chainflow.api.runs import start as running
 from chainflow.api.runs.report import run_as_json, show
-from chainflow.engine.launch.open import Launch
+from chainflow.engine.launch.open import RunRequest
 from chainflow.protocols.errors import BadInput
 from chainflow.web import access, orders
 from chainflow.web.answers import or_not_found, whole_number
@@ -110,7 +110,9 @@ def switch(kind: str, name: str, verb: str) -> dict[str, Any]:
     return {"message": orders.switch(g.site.folder, kind, name, verb == "enable", access.user(), order)}
 
 
-def _start(launch_of: Callable[[Workspace, str, running.Order], Launch], target: str) -> ResponseReturnValue:
+def _start(
+    launch_of: Callable[[Workspace, str, running.Order], RunRequest], target: str
+) -> ResponseReturnValue:
     workspace, order = Workspace(g.site.folder), orders.Start.read(_body())
     launch = launch_of(workspace, target, order.by(access.user()))
     if order.plan:

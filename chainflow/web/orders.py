@@ -11,9 +11,9 @@ from chainflow.api.runs import control
 from chainflow.api.runs import start as running
 from chainflow.api.runs.background import hand_over
 from chainflow.api.runs.report import RunReport
-from chainflow.engine.launch.open import Launch
-from chainflow.engine.restart.overrides import Steering
-from chainflow.engine.state.operator_commands import Act, alteration
+from chainflow.engine.launch.open import RunRequest
+from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.protocols.errors import BadInput
 from chainflow.store.switches import Kind
 from chainflow.workspace.files import Workspace
@@ -62,7 +62,7 @@ class Start(Order):
     plan: bool = Field(False, description="Say what would be kept and redone, and do nothing.")
 
     def by(self, user: str) -> running.Order:
-        steering = Steering(self.from_steps, self.redo, self.assume)
+        steering = RestartOverrides(self.from_steps, self.redo, self.assume)
         return running.Order(
             params=self.params, steering=steering, again=self.again, reason=self.reason, user=user
         )
@@ -84,7 +84,7 @@ class Alter(Order):
     resume: bool = Field(False, description="Then resume the run.")
 
 
-def start(workspace: Workspace, launch: Launch) -> Done:
+def start(workspace: Workspace, launch: RunRequest) -> Done:
     warnings: list[str] = []
     opened = running.start(workspace, launch, _detached(warnings)).run
     report, whose = hand_over(workspace.folder, opened.id)
@@ -94,7 +94,7 @@ def start(workspace: Workspace, launch: Launch) -> Done:
 
 def resume(folder: Folder, run: int, user: str, order: Resume) -> Done:
     warnings: list[str] = []
-    act = Act(verb="resume", user=user, reason=order.reason, steps=order.steps)
+    act = OperatorCommand(verb="resume", user=user, reason=order.reason, steps=order.steps)
     root, _ = running.resume(Workspace(folder), run, act, _detached(warnings))
     report, whose = hand_over(folder, root.run.id)
     return Done(report, f"Run {report.run.id} is resumed. {whose}".strip(), warnings)
@@ -102,7 +102,7 @@ def resume(folder: Folder, run: int, user: str, order: Resume) -> Done:
 
 def stop(folder: Folder, run: int, user: str, order: Stop) -> Done:
     warnings: list[str] = []
-    act = Act(verb="stop", user=user, reason=order.reason, steps=order.steps)
+    act = OperatorCommand(verb="stop", user=user, reason=order.reason, steps=order.steps)
     report = control.step_in(folder, run, act, warnings.append, patience=STOP_PATIENCE_SECONDS)
     return Done(report, f"Told {', '.join(order.steps) or f'run {run}'} to stop.", warnings)
 

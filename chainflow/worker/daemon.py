@@ -18,15 +18,15 @@ from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.loop import signals_caught
 from chainflow.engine.runtime.outage import Outage
 from chainflow.executors.broker import Broker
-from chainflow.executors.local import Key, LocalExecutor
-from chainflow.executors.messages import Lapsed, Lease
+from chainflow.executors.local import AttemptKey, SupervisorPool
+from chainflow.executors.messages import Lease, LeaseExpired
 from chainflow.protocols.errors import BadInput, ChainflowError, StoreError, counted, listing
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.task import Outcome, Task
 from chainflow.store import claims, workers
 from chainflow.store.backend import StoreOutage
 from chainflow.store.database import Store
-from chainflow.store.pg_notify import Bell
+from chainflow.store.pg_notify import NotifyListener
 from chainflow.worker.intake import Intake, Offer
 from chainflow.worker.job import Job
 from chainflow.worker.makers import Makers
@@ -56,15 +56,15 @@ class Worker:
             started_at=utc_now(),
         )
         self._name = f"{self._record.pid}@{self._record.host}"
-        self._executor = LocalExecutor(folder.root, self._record.id)
+        self._executor = SupervisorPool(folder.root, self._record.id)
         self._intake = Intake(self._broker, queues, capacity, self._executor.wake)
         self._spool = TemporaryDirectory(prefix="chainflow-worker-")
-        self._jobs: dict[Key, Job] = {}
+        self._jobs: dict[AttemptKey, Job] = {}
         self._runs = RunReader(store)
         self._outage = Outage()
         self._round_at = self._renew_at = 0.0
         self._was_rung = False
-        self._bell = Bell(store, self._record.id, self._on_ring)
+        self._bell = NotifyListener(store, self._record.id, self._on_ring)
 
     def serve(self) -> None:
         """Until a signal comes. Then its steps may finish; a second signal cuts them off."""
@@ -120,7 +120,7 @@ class Worker:
         )
 
     def _settle(self, db: Connection) -> None:
-        now, renewal = time.monotonic(), ownership.renewal(self._lease).total_seconds()
+        now, renewal = time.monotonic(), ownership.renewal_interval(self._lease).total_seconds()
         if is_round := now >= self._round_at:
             self._round_at = now + min(ROUND_SECONDS, renewal)
         for job in list(self._jobs.values()):
@@ -175,7 +175,7 @@ class Worker:
         assert outcome is not None
         if job.is_fenced:
             logger.warning("%s is no longer this worker's, so nothing more of it was recorded", job)
-        elif isinstance(outcome, Lapsed):
+        elif isinstance(outcome, LeaseExpired):
             logger.warning("%s was %s", job, outcome.error)
         else:
             logger.info("%s %s", job, outcome.status.state)

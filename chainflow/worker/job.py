@@ -8,25 +8,27 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime import ownership
-from chainflow.executors.local import Key, LocalExecutor
-from chainflow.executors.messages import Lease, Order
-from chainflow.executors.remote_state import News
-from chainflow.steps.task import Answer, Outcome, Question, Update
+from chainflow.executors.local import AttemptKey, SupervisorPool
+from chainflow.executors.messages import Lease, StopSignal
+from chainflow.executors.remote_state import RemoteAttemptState
+from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.store import claims, log_pieces
 from chainflow.store.claims import Instruction
-from chainflow.store.remote_attempts import Placement
+from chainflow.store.remote_attempts import RemoteAttempt
 
 # So that a torrent of output cannot keep a worker from renewing its leases.
 _PIECES_AT_ONCE = 8
 
 
 class Job:
-    def __init__(self, placement: Placement, executor: LocalExecutor, lease: timedelta, spool: Path) -> None:
+    def __init__(
+        self, placement: RemoteAttempt, executor: SupervisorPool, lease: timedelta, spool: Path
+    ) -> None:
         self.placement = placement
-        self.key = Key(placement.run_id, placement.id)
+        self.key = AttemptKey(placement.run_id, placement.id)
         self.log_file = spool / f"{placement.id}.log"
         self.log_name = ""
-        self.news = News()
+        self.news = RemoteAttemptState()
         self.is_fenced = False
         # Something is waiting on what it has to say, so that goes out at once.
         self.is_urgent = False
@@ -45,7 +47,7 @@ class Job:
     def is_done(self) -> bool:
         return self.news.outcome is not None and not self.is_urgent
 
-    def hear(self, message: Update | Question | Outcome) -> None:
+    def hear(self, message: ProgressUpdate | OutputRequest | Outcome) -> None:
         self.news = self.news.after(message)
         self.placement.reported += 1
         self._is_waiting = self.news.wants_answer
@@ -69,10 +71,10 @@ class Job:
             return
         if instruction.order and instruction.order != self._order:
             self._order = instruction.order
-            self._executor.send(self.key, Order(instruction.order))
+            self._executor.send(self.key, StopSignal(instruction.order))
         if self._is_waiting and instruction.answer and instruction.heard == self.placement.reported:
             self._is_waiting = False
-            self._executor.send(self.key, Answer(*instruction.answer))
+            self._executor.send(self.key, DriverReply(*instruction.answer))
 
     def give_up(self) -> None:
         """The step is killed, and counts as cut off."""
@@ -91,7 +93,7 @@ class Job:
         self.give_up()
 
     def _next_renewal(self) -> float:
-        return time.monotonic() + ownership.renewal(self._lease).total_seconds()
+        return time.monotonic() + ownership.renewal_interval(self._lease).total_seconds()
 
     def _ship_log(self, db: Connection) -> bool:
         """Says whether it has caught up."""

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from chainflow.engine.handlers.task_builder import TaskMaker
+from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.protocols.errors import BadInput
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
@@ -18,7 +18,7 @@ class Makers:
         self._changed_at = self._last_change()
         self._maker = self._read()
 
-    def current(self) -> TaskMaker:
+    def current(self) -> TaskBuilder:
         if (changed_at := self._last_change()) != self._changed_at:
             self._changed_at = changed_at
             try:
@@ -27,8 +27,8 @@ class Makers:
                 logger.error("the settings cannot be read, so the last good ones stay in force:\n%s", error)
         return self._maker
 
-    def _read(self) -> TaskMaker:
-        return TaskMaker(self._folder, Workspace(self._folder).settings.spec)
+    def _read(self) -> TaskBuilder:
+        return TaskBuilder(self._folder, Workspace(self._folder).settings.spec)
 
     def _last_change(self) -> int | None:
         with suppress(OSError):

@@ -4,7 +4,7 @@ from chainflow.deadlines.history import History, Past, Sample
 from chainflow.deadlines.prediction import Prospect
 from chainflow.deadlines.timeline import Limits
 from chainflow.protocols.states import StepStatus
-from chainflow.steps.task import Update
+from chainflow.steps.task import ProgressUpdate
 from tests.deadlines.pasts import history_of
 from tests.engine.bench import NOON, Bench, chain_of
 
@@ -93,9 +93,9 @@ def test_the_usual_exit_status_chooses_the_branch():
 
 
 def report(bench, step, read, total, seconds):
-    bench.run.update(step, Update({"read": 0}, (0, total)), bench.now)
+    bench.run.update(step, ProgressUpdate({"read": 0}, (0, total)), bench.now)
     bench.pass_time(seconds)
-    bench.run.update(step, Update({"read": read}, (read, total)), bench.now)
+    bench.run.update(step, ProgressUpdate({"read": read}, (read, total)), bench.now)
 
 
 def test_the_live_rate_outweighs_history_as_a_step_goes_on():
@@ -127,7 +127,7 @@ def test_the_time_that_parts_take_to_start_up_is_not_taken_for_their_pace():
     for done in (0, 25):
         bench.pass_time(done)
         for part in ("a[x]", "a[y]"):
-            bench.run.update(part, Update(None, (done, 100)), bench.now)
+            bench.run.update(part, ProgressUpdate(None, (done, 100)), bench.now)
     assert finish(bench, history_of()) == 160
 
 
@@ -160,7 +160,7 @@ def test_a_chunk_step_that_resumes_is_not_expected_to_start_over():
     bench.run.chain.steps["a"] = bench.run.chain.steps["a"].model_copy(update={"chunk": "any"})
     bench.run.record.restart_of, bench.run.steps["a"].context = 7, {"checkpoint": 900}
     assert finish(bench, history) == 10
-    bench.run.update("a", Update({"read": 900}, (900, 1000)), bench.now)
+    bench.run.update("a", ProgressUpdate({"read": 900}, (900, 1000)), bench.now)
     assert finish(bench, history) == 110
 
 

@@ -37,7 +37,7 @@ class Bench:
         return {name: step.state.value for name, step in self.run.steps.items()}
 
     def begin_ready(self):
-        self.run.settle(self.now)
+        self.run.process_completions(self.now)
         while self.run.to_begin:
             if self.run.is_ready(name := self.run.to_begin.popleft()):
                 self.run.begin_attempt(name, self.now)
@@ -49,5 +49,5 @@ class Bench:
     def pass_time(self, seconds):
         self.now += timedelta(seconds=seconds)
         for name in self.run.steps:
-            self.run.wake(name, self.now)
+            self.run.on_timer(name, self.now)
         self.begin_ready()

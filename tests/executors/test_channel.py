@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from chainflow.executors.channel import Channel
+from chainflow.executors.channel import IpcConnection
 from chainflow.steps.python import Call
-from chainflow.steps.task import Answer, Task
+from chainflow.steps.task import DriverReply, Task
 
 TASK = Task(Call("a:b"), 1, "c", "s", 1, {"day": 1}, datetime.now(UTC), Path("w"), Path("w/c"), "s.1.log")
 
 
 @pytest.fixture
 def ends():
-    ours, theirs = map(Channel, socket.socketpair())
+    ours, theirs = map(IpcConnection, socket.socketpair())
     yield ours, theirs
     ours.close()
     theirs.close()
@@ -23,7 +23,12 @@ def ends():
 def test_each_task_arrives_whole_with_nothing_of_the_one_before(ends):
     ours, theirs = ends
     # 1 == True, but a step must get the one that was sent.
-    messages = [TASK._replace(partition=1, timeout=5), Answer({"a": 1}), TASK._replace(partition=True), TASK]
+    messages = [
+        TASK._replace(partition=1, timeout=5),
+        DriverReply({"a": 1}),
+        TASK._replace(partition=True),
+        TASK,
+    ]
     for message in messages:
         ours.send(message)
     assert [repr(theirs.recv()) for _ in messages] == [repr(message) for message in messages]
@@ -31,7 +36,7 @@ def test_each_task_arrives_whole_with_nothing_of_the_one_before(ends):
 
 def test_a_message_may_be_larger_than_the_socket_holds(ends):
     ours, theirs = ends
-    message = Answer("x" * 5_000_000)
+    message = DriverReply("x" * 5_000_000)
     sending = threading.Thread(target=ours.send, args=[message])
     sending.start()
     assert theirs.recv() == message

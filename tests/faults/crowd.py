@@ -13,7 +13,7 @@ from chainflow.cli import chainflow
 
 # Loaded before the fork. Otherwise each process would spend a second on them, and few would meet at the store.
 _SLOW_IMPORTS = (
-    "api.run",
+    "api.runs.start",
     "analysis.solver",
     "analysis.verdict",
     "store.migrations",

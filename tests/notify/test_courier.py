@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chainflow.notify.courier import LEASE, LONGEST_DELAY, MOST_FAILURES, POLL, Courier, delay_after
+from chainflow.notify.courier import LEASE, LONGEST_DELAY, MOST_FAILURES, POLL, OutboxSender, delay_after
 from chainflow.store import outbox
 from tests.notify.post import NOON, post, waiting
 from tests.project import eventually
@@ -16,7 +16,7 @@ def courier(store, project):
     made = []
 
     def make(**channels):
-        made.append(Courier(store, project.folder, channels))
+        made.append(OutboxSender(store, project.folder, channels))
         return made[-1]
 
     yield make

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from chainflow.notify.courier import DELAY_AFTER_REFUSAL, LONGEST_DELAY, MOST_FAILURES, Courier
+from chainflow.notify.courier import DELAY_AFTER_REFUSAL, LONGEST_DELAY, MOST_FAILURES, OutboxSender
 from tests.notify.post import NOON, post, waiting
 
 GONE, OPS, BOSS = "gone@example.com", "ops@example.com", "boss@example.com"
@@ -15,7 +15,7 @@ def deliver(store, project):
     """Each call is a new courier, so only the store can remember who has the message."""
 
     def deliver(url, later=timedelta()):
-        Courier(store, project.folder, {"ops": url}).deliver(NOON + later)
+        OutboxSender(store, project.folder, {"ops": url}).deliver(NOON + later)
 
     return deliver
 

@@ -68,7 +68,9 @@ class Days:
 @pytest.fixture
 def days(project, monkeypatch):
     # Messages stay in the outbox, where the tests read them.
-    monkeypatch.setattr("chainflow.notify.courier.Courier._dispatch", lambda *_: ([], timedelta(seconds=5)))
+    monkeypatch.setattr(
+        "chainflow.notify.courier.OutboxSender._dispatch", lambda *_: ([], timedelta(seconds=5))
+    )
     days = Days(project)
     yield days
     days.stop()

@@ -3,7 +3,7 @@ import time
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from chainflow.engine.runtime.coordinator import Dispatcher
+from chainflow.engine.runtime.coordinator import RunCoordinator
 from chainflow.protocols.errors import StoreError
 from chainflow.scheduler import policy
 from tests.project import GATE, eventually
@@ -85,7 +85,7 @@ def test_a_job_or_a_run_that_trips_our_code_stops_no_other(days, project, monkey
     monkeypatch.setattr("chainflow.scheduler.daemon.PAUSE", timedelta())
     monkeypatch.setattr(policy, "arrears", tripping(policy.arrears, lambda job, *_: job.name == "bad_job"))
     monkeypatch.setattr(
-        Dispatcher, "adopt", tripping(Dispatcher.adopt, lambda _, run, *__: run.job_name == "bad_run")
+        RunCoordinator, "adopt", tripping(RunCoordinator.adopt, lambda _, run, *__: run.job_name == "bad_run")
     )
     days.at(0)
     days.until(1, days.started)

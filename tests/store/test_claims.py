@@ -5,7 +5,7 @@ import pytest
 
 from chainflow.store import claims, remote_attempts
 from chainflow.store.database import Store
-from chainflow.store.remote_attempts import Placement
+from chainflow.store.remote_attempts import RemoteAttempt
 
 LEASE, NO_TIME = timedelta(minutes=1), timedelta()
 
@@ -17,7 +17,7 @@ def store(project, postgres_url):
     with Store(postgres_url) as store:
         with store.write() as tx:
             where = {"queue": "default", "queued_at": datetime.now(UTC), "driver_id": "driver"}
-            remote_attempts.add(tx, Placement(id="p", run_id=run, step_name="s", **where))
+            remote_attempts.add(tx, RemoteAttempt(id="p", run_id=run, step_name="s", **where))
         yield store
 
 

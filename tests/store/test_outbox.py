@@ -18,7 +18,7 @@ def test_an_event_is_queued_once_for_each_channel(store):
 
 
 def test_a_message_is_undone_with_its_transaction(store):
-    letter = outbox.Letter(
+    letter = outbox.OutboxMessage(
         key="k", channel="ops", event="e", level="info", title="t", body="b", queued_at=NOON, due_at=NOON
     )
     with suppress(Refused), store.write() as tx:

@@ -12,20 +12,20 @@ from sqlalchemy import Connection
 from chainflow.api.context import open_store
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.engine.runtime.ownership import user_name
-from chainflow.notify.courier import Courier
+from chainflow.notify.courier import OutboxSender
 from chainflow.notify.notice import Notice
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import LogEntry
 from chainflow.store import journal, outbox
-from chainflow.store.outbox import Letter
+from chainflow.store.outbox import OutboxMessage
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 
 @dataclass(frozen=True)
 class Retried:
-    delivered: list[Letter]
-    undelivered: list[Letter]
+    delivered: list[OutboxMessage]
+    undelivered: list[OutboxMessage]
 
 
 def send_test(folder: Folder, name: str) -> str | None:
@@ -49,7 +49,7 @@ def send_test(folder: Folder, name: str) -> str | None:
     return None
 
 
-def undelivered(folder: Folder) -> list[Letter]:
+def undelivered(folder: Folder) -> list[OutboxMessage]:
     with open_store(folder) as store, store.read() as tx:
         return outbox.undelivered(tx)
 
@@ -60,7 +60,7 @@ def retry(folder: Folder, wanted: Collection[str] = ()) -> Retried:
     with open_store(folder) as store:
         with store.read() as tx:
             chosen = _chosen(tx, wanted, channels)
-        courier, concerned = Courier(store, folder, channels), {letter.channel for letter in chosen}
+        courier, concerned = OutboxSender(store, folder, channels), {letter.channel for letter in chosen}
         courier.hasten(concerned, now)
         courier.deliver(only=concerned)
         with store.read() as tx:
@@ -71,7 +71,7 @@ def retry(folder: Folder, wanted: Collection[str] = ()) -> Retried:
     )
 
 
-def drop(folder: Folder, wanted: Collection[str]) -> list[Letter]:
+def drop(folder: Folder, wanted: Collection[str]) -> list[OutboxMessage]:
     """Give up on these numbers and channels or, given none, on all. The job log says who did."""
     now, user = datetime.now(UTC), user_name()
     with open_store(folder) as store, store.write() as tx:
@@ -89,7 +89,7 @@ def drop(folder: Folder, wanted: Collection[str]) -> list[Letter]:
     return chosen
 
 
-def as_json(letter: Letter) -> dict[str, Any]:
+def as_json(letter: OutboxMessage) -> dict[str, Any]:
     shown = ("id", "channel", "event", "level", "title", "body", "key", "queued_at", "attempts")
     return {name: getattr(letter, name) for name in shown} | {
         "run": letter.run_id,
@@ -102,7 +102,7 @@ def _channels(folder: Folder) -> Mapping[str, str]:
     return Workspace(folder).settings.spec.channels
 
 
-def _chosen(tx: Connection, wanted: Collection[str], idle_channels: Collection[str]) -> list[Letter]:
+def _chosen(tx: Connection, wanted: Collection[str], idle_channels: Collection[str]) -> list[OutboxMessage]:
     letters = outbox.undelivered(tx)
     known = {*idle_channels, *(name for letter in letters for name in (str(letter.id), letter.channel))}
     if unknown := [word for word in wanted if word not in known]:

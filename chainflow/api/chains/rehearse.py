@@ -14,8 +14,8 @@ from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order, launch_of
 from chainflow.deadlines.history import History, read_history
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind
-from chainflow.engine.launch.open import Launch
-from chainflow.engine.runtime.driver import Driver, Watcher, utc_now
+from chainflow.engine.launch.open import RunRequest
+from chainflow.engine.runtime.driver import Driver, RunListener, utc_now
 from chainflow.engine.runtime.loop import signals_caught
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.states import RunState, StepState
@@ -47,7 +47,7 @@ class Request:
     twice: bool = False
     keep: bool = False
     max_parallel: int | None = None
-    watcher: Watcher | None = None
+    watcher: RunListener | None = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _remove(scratch: Scratch, request: Request) -> None:
 
 
 def _perform(
-    launch: Launch, cast: Cast, scratch: Scratch, tasks: RehearsalTasks, past: _Past, request: Request
+    launch: RunRequest, cast: Cast, scratch: Scratch, tasks: RehearsalTasks, past: _Past, request: Request
 ) -> RehearsalReport:
     folder = scratch.folder
     databases = Databases(tasks.settings.connections, folder.root, cast.ignored_columns)

@@ -17,12 +17,12 @@ from chainflow.calendars.origin import YEARS
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch import serial
 from chainflow.engine.launch.identity import identify
-from chainflow.engine.launch.open import Launch, open_run, prepare
-from chainflow.engine.launch.verdict_cache import judge
+from chainflow.engine.launch.open import RunRequest, open_run, prepare
+from chainflow.engine.launch.verdict_cache import cached_verdict
 from chainflow.engine.runtime.driver import Driver, utc_now
 from chainflow.engine.runtime.loop import drive, signals_caught
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.engine.runtime.tick import Turn
+from chainflow.engine.runtime.tick import Tick
 from chainflow.protocols.errors import BadInput, Refused, suggest
 from chainflow.protocols.spelling import read_date, read_datetime
 from chainflow.scheduler.catalog import load, mirror_one
@@ -38,7 +38,7 @@ RUN, RESTART, SKIP, REFUSED, NOT_RUN = "run", "restart", "skip", "refused", "not
 class Slot:
     """One planned time."""
 
-    launch: Launch
+    launch: RunRequest
     params: dict[str, str]
     plan: str
     reason: str | None = None
@@ -95,7 +95,7 @@ def carry_out(
         parallel = 1
     capacity = parallel * (chain.spec.max_parallel or DEFAULT_MAX_PARALLEL)
     with open_store(workspace.folder) as store:
-        judgement = judge(store, chain)
+        judgement = cached_verdict(store, chain)
         with store.write() as tx:
             mirror_one(tx, workspace, chain, judgement, utc_now())
         driver = Driver(store, workspace.folder, settings, role="run", capacity=capacity, now=utc_now())
@@ -104,7 +104,7 @@ def carry_out(
             driver.courier.start()
             while not received and (filler.advance() or driver.is_busy):
                 driver.wait(utc_now(), at_most=0.25 if driver.runs or not filler.has_room else 0)
-                driver.turn(utc_now())
+                driver.tick(utc_now())
             drive(driver, received)
             filler.note_ends()
         control.deliver(driver.courier, warn)
@@ -125,7 +125,7 @@ class _Filler:
         self.has_room = bool(self._waiting) and len(self._begun) < self._parallel
         if self.has_room:
             self.has_room = False
-            self._driver.turn(utc_now(), self._begin)
+            self._driver.tick(utc_now(), self._begin)
         return bool(self._waiting or self._begun)
 
     def note_ends(self) -> None:
@@ -138,20 +138,20 @@ class _Filler:
                 self._waiting.clear()
             self._on_end(slot)
 
-    def _begin(self, turn: Turn) -> None:
-        tx, job = turn.tx, self._job
+    def _begin(self, tick: Tick) -> None:
+        tx, job = tick.tx, self._job
         live = [] if job.spec.overlap == "allow" else jobs.live_runs(tx, job.name)
-        others = [run for run in live if run.started_at and is_driven(tx, run, turn.now)]
+        others = [run for run in live if run.started_at and is_driven(tx, run, tick.now)]
         if not self._waiting or len(others) >= self._parallel:
             return
         slot, run, refusal = self._waiting[0], None, None
         try:
             with tx.begin_nested():
-                opened = open_run(tx, prepare(tx, slot.launch, turn.now), turn.now)
-                hold = serial.hold_on(tx, opened, turn.now) if job.chain.spec.serial else None
-                if hold and not hold.will_pass:
+                opened = open_run(tx, prepare(tx, slot.launch, tick.now), tick.now)
+                hold = serial.find_block(tx, opened, tick.now) if job.chain.spec.serial else None
+                if hold and not hold.clears_by_itself:
                     raise Refused(hold.reason)
-            self._driver.adopt(run := opened, turn, job.chain)
+            self._driver.adopt(run := opened, tick, job.chain)
         except (BadInput, Refused) as error:
             refusal = str(error)
 
@@ -160,7 +160,7 @@ class _Filler:
             self._begun.append(self._waiting.popleft())
             self.has_room = True
 
-        turn.after_commit.append(committed)
+        tick.after_commit.append(committed)
 
 
 def _moment(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:
@@ -215,9 +215,9 @@ def _slot(
         opening = prepare(tx, slot.launch, now)
     except Refused as refusal:
         return replace(slot, plan=REFUSED, reason=str(refusal))
-    if opening.objections:
-        return replace(slot, plan=REFUSED, reason=opening.objections[0])
+    if opening.refusal_reasons:
+        return replace(slot, plan=REFUSED, reason=opening.refusal_reasons[0])
     slot.warnings = tuple(opening.warnings)
-    if opening.earlier and opening.last:
+    if opening.previous and opening.last:
         return replace(slot, plan=RESTART, reason=f"run {opening.last.id} is {opening.last.state}")
     return slot

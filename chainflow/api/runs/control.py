@@ -9,15 +9,15 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import find_run, open_store
 from chainflow.api.runs.report import RunReport, report
-from chainflow.engine.handlers.nested import pass_up
+from chainflow.engine.handlers.nested import finish_parent_step
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.runtime import notifications, repository
 from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.state import operator_commands
-from chainflow.engine.state.operator_commands import Act
+from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.engine.state.run import LiveRun
-from chainflow.notify.courier import Courier
+from chainflow.notify.courier import OutboxSender
 from chainflow.protocols.errors import BadInput, Refused, StepFailed
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import COMPLETED, RunState
@@ -33,14 +33,19 @@ _POLL_SECONDS = 0.05
 
 
 def step_in(
-    folder: Folder, reference: str | int, act: Act, warn: Callable[[str], None], *, patience: float = 0
+    folder: Folder,
+    reference: str | int,
+    act: OperatorCommand,
+    warn: Callable[[str], None],
+    *,
+    patience: float = 0,
 ) -> RunReport:
     """Stop or alter. `patience` is how long to wait for what was told to stop."""
     with open_store(folder) as store:
         with store.read() as tx:
             run_id = live_run(tx, reference).id
         if perform(store, run_id, act):
-            deliver(Courier(store, folder, Workspace(folder).settings.spec.channels), warn)
+            deliver(OutboxSender(store, folder, Workspace(folder).settings.spec.channels), warn)
         give_up = time.monotonic() + patience
         while True:
             with store.read() as tx:
@@ -98,7 +103,7 @@ def live_run(tx: Connection, reference: str | int) -> RunRecord:
     return run
 
 
-def perform(store: Store, run_id: int, act: Act, *, requeue: bool = False) -> bool:
+def perform(store: Store, run_id: int, act: OperatorCommand, *, requeue: bool = False) -> bool:
     """Through the run's driver if it has one. Returns whether a notification was queued here."""
     with store.write() as tx:
         record = live_run(tx, run_id)
@@ -115,7 +120,7 @@ def perform(store: Store, run_id: int, act: Act, *, requeue: bool = False) -> bo
     return False
 
 
-def deliver(courier: Courier, warn: Callable[[str], None]) -> None:
+def deliver(courier: OutboxSender, warn: Callable[[str], None]) -> None:
     for letter in courier.finish(DELIVERY_SECONDS):
         warn(
             f"'{letter.title}' has not reached {letter.channel}: {letter.why}"
@@ -144,7 +149,7 @@ def _answer_to(store: Store, request: int, record: RunRecord) -> str | None:
     return answer
 
 
-def _perform_here(tx: Connection, record: RunRecord, act: Act, requeue: bool) -> bool:
+def _perform_here(tx: Connection, record: RunRecord, act: OperatorCommand, requeue: bool) -> bool:
     """No rule is evaluated, since no process is there to do what it decides."""
     now, root_record = utc_now(), repository.root_of(tx, record)
     stops_all = act.verb == "stop" and not act.steps
@@ -156,8 +161,8 @@ def _perform_here(tx: Connection, record: RunRecord, act: Act, requeue: bool) ->
     if root_record.driver_id and requeue:
         journal.write(tx, [record.entry(now, "RESUME", user_name=act.user, info=act.reason)])
         return False  # A scheduler takes up every dead run.
-    root = repository.take_unowned(tx, root_record, now)
-    family = root.family()
+    root = repository.claim_unowned(tx, root_record, now)
+    family = root.run_tree()
     run = next(member for member in family if member.id == record.id)
     if stops_all:
         run.log(now, "STOP", user_name=act.user, info=act.reason)
@@ -169,7 +174,7 @@ def _perform_here(tx: Connection, record: RunRecord, act: Act, requeue: bool) ->
             if step in member.children:
                 _close(member.children[step], act.by_whom("stopped"))
     for member in reversed(family):
-        member.settle(now)
+        member.process_completions(now)
     if requeue:
         root.record.state, root.changes.run = RunState.QUEUED, True
     queued = [notifications.announce(tx, member, repository.save(tx, member), now) for member in family]
@@ -180,7 +185,7 @@ def _close(run: LiveRun, reason: str) -> None:
     now = utc_now()
     repository.close(run, reason, now)
     if run.parent:
-        pass_up(run, run.parent, now)
+        finish_parent_step(run, run.parent, now)
 
 
 def _is_stopping(found: RunReport) -> bool:

@@ -7,25 +7,25 @@ from typing import Any
 from chainflow.api.text import one_line
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.identity import describe
-from chainflow.engine.launch.open import Opening
-from chainflow.engine.restart.plan import Fate, Plan
+from chainflow.engine.launch.open import PreparedRun
+from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.states import StepState
 
 
-def headline(opening: Opening) -> str:
-    name = one_line(describe(opening.launch.chain.name, opening.identity.values))
-    if opening.earlier:
-        return f"This would restart run {opening.earlier.run_id} of {name}."
+def headline(opening: PreparedRun) -> str:
+    name = one_line(describe(opening.request.chain.name, opening.identity.values))
+    if opening.previous:
+        return f"This would restart run {opening.previous.run_id} of {name}."
     return f"This would run {name} from nothing."
 
 
-def rows(opening: Opening) -> list[tuple[str, str, str]]:
+def rows(opening: PreparedRun) -> list[tuple[str, str, str]]:
     """Each step, its fate, and why."""
-    found = list(_rows(opening.launch.chain, opening.plan))
-    earlier = opening.earlier.steps if opening.earlier else ()
+    found = list(_rows(opening.request.chain, opening.plan))
+    earlier = opening.previous.steps if opening.previous else ()
     parts = Counter(step.part_of for step in earlier)
     done = Counter(step.part_of for step in earlier if step.state is StepState.SUCCEEDED)
-    resuming = {step for step, entry in opening.plan.entries.items() if entry.resumes and parts[step]}
+    resuming = {step for step, entry in opening.plan.steps.items() if entry.resumes and parts[step]}
     return [
         (
             step,
@@ -36,27 +36,27 @@ def rows(opening: Opening) -> list[tuple[str, str, str]]:
     ]
 
 
-def as_json(opening: Opening) -> dict[str, Any]:
+def as_json(opening: PreparedRun) -> dict[str, Any]:
     return {
-        "chain": opening.launch.chain.name,
+        "chain": opening.request.chain.name,
         "instance": opening.instance and opening.instance.id,
-        "restart_of": opening.earlier and opening.earlier.run_id,
+        "restart_of": opening.previous and opening.previous.run_id,
         "steps": [dict(zip(("step", "plan", "reason"), row, strict=True)) for row in rows(opening)],
-        "refusals": opening.objections,
+        "refusals": opening.refusal_reasons,
     }
 
 
-def _rows(chain: Chain, plan: Plan, path: str = "") -> Iterator[tuple[str, str, str]]:
+def _rows(chain: Chain, plan: RestartPlan, path: str = "") -> Iterator[tuple[str, str, str]]:
     for step in chain.steps:
-        if entry := plan.entries.get(step):
+        if entry := plan.steps.get(step):
             resumes = entry.resumes and plan.records[step].context and step not in chain.children
-            sequel = "; runs again if a rule starts it" if entry.fate is Fate.FORGOTTEN else ""
+            sequel = "; runs again if a rule starts it" if entry.disposition is Disposition.FORGOTTEN else ""
             yield (
                 path + step,
-                entry.fate,
+                entry.disposition,
                 entry.reason + ("; goes on from its saved context" if resumes else sequel),
             )
         else:
             yield path + step, "pending", "runs if a rule starts it"
-        if step in plan.nested and plan.nested[step].entries:
+        if step in plan.nested and plan.nested[step].steps:
             yield from _rows(chain.children[step], plan.nested[step], f"{path}{step}.")

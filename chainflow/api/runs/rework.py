@@ -7,17 +7,17 @@ from pathlib import Path
 from chainflow import templates
 from chainflow.connections.concealing import Revealer
 from chainflow.connections.secrets import MissingSecret
-from chainflow.engine.launch.open import Opening
+from chainflow.engine.launch.open import PreparedRun
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.workspace.patterns import matching_paths
 
 
-def files_left_out(opening: Opening, root: Path) -> Iterator[str]:
+def files_left_out(opening: PreparedRun, root: Path) -> Iterator[str]:
     """A step that resumes keeps its list of files, and the results of those that it has finished."""
-    chain, earlier = opening.launch.chain, opening.earlier
-    for step, entry in opening.plan.entries.items():
+    chain, earlier = opening.request.chain, opening.previous
+    for step, entry in opening.plan.steps.items():
         partition = chain.steps[step].partition
         if not (earlier and entry.resumes and partition and partition.files):
             continue
@@ -26,7 +26,9 @@ def files_left_out(opening: Opening, root: Path) -> Iterator[str]:
         if not (parts and before and before.method == partition.method):
             continue  # It is planned anew.
         try:
-            pattern = templates.render(partition.files, {**opening.params, "planned": opening.launch.planned})
+            pattern = templates.render(
+                partition.files, {**opening.params, "planned": opening.request.planned}
+            )
         except templates.RenderError:
             continue  # It needs what only a live run knows.
         chunk = chain.steps[step].chunk

@@ -14,16 +14,16 @@ from chainflow.api.runs.report import RunReport, report
 from chainflow.api.runs.warnings import cautions
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch import serial
-from chainflow.engine.launch.open import Launch, Opening, open_run, prepare
+from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
 from chainflow.engine.launch.replaced_files import replaced_files
-from chainflow.engine.launch.verdict_cache import judge
-from chainflow.engine.restart.overrides import Steering
+from chainflow.engine.launch.verdict_cache import cached_verdict
+from chainflow.engine.restart.overrides import RestartOverrides
 from chainflow.engine.runtime import repository
-from chainflow.engine.runtime.driver import Driver, Watcher, utc_now
+from chainflow.engine.runtime.driver import Driver, RunListener, utc_now
 from chainflow.engine.runtime.loop import drive, signals_caught
 from chainflow.engine.runtime.ownership import has_scheduler, is_driven, user_name
-from chainflow.engine.runtime.tick import Turn
-from chainflow.engine.state.operator_commands import Act
+from chainflow.engine.runtime.tick import Tick
+from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, Verdict
@@ -41,7 +41,7 @@ class Order:
     """What a person asks of a start or a restart."""
 
     params: Mapping[str, object] = field(default_factory=dict)
-    steering: Steering = field(default_factory=Steering)
+    steering: RestartOverrides = field(default_factory=RestartOverrides)
     start_at: Sequence[str] = ()
     again: bool = False
     reason: str | None = None
@@ -53,7 +53,7 @@ class Manner:
     """How the run is to be driven, and who hears of it."""
 
     warn: Callable[[str], None]
-    watcher: Watcher | None = None
+    watcher: RunListener | None = None
     max_parallel: int | None = None
     detach: bool = False
     # The caller sees to it that a detached run gets a driver.
@@ -62,7 +62,7 @@ class Manner:
     on_signal: Callable[[signal.Signals], None] | None = None
 
 
-def launch_of(workspace: Workspace, target: str, order: Order, *, is_job: bool = False) -> Launch:
+def launch_of(workspace: Workspace, target: str, order: Order, *, is_job: bool = False) -> RunRequest:
     """For a chain, or for a job's chain with the job's parameters. A name of both means the chain, unless `is_job`."""
     file, job_name = (workspace.find_job(target) if is_job else None) or workspace.find(target)
     chain = workspace.chain(file)
@@ -72,7 +72,7 @@ def launch_of(workspace: Workspace, target: str, order: Order, *, is_job: bool =
     return _launch(workspace, chain, given, planned, job_name, order)
 
 
-def relaunch_of(workspace: Workspace, reference: str | int, order: Order) -> Launch:
+def relaunch_of(workspace: Workspace, reference: str | int, order: Order) -> RunRequest:
     """For the instance of an earlier run, on today's definition."""
     with open_store(workspace.folder) as store, store.read() as tx:
         named = find_run(tx, reference)
@@ -97,29 +97,29 @@ def relaunch_of(workspace: Workspace, reference: str | int, order: Order) -> Lau
     return replace(launch, instance_id=last.instance_id)
 
 
-def plan(folder: Folder, launch: Launch) -> Opening:
+def plan(folder: Folder, launch: RunRequest) -> PreparedRun:
     """What `start` would do. It changes nothing."""
     with Store.open(folder.store) as store, store.read() as tx:
         return prepare(tx, launch, utc_now())
 
 
-def start(workspace: Workspace, launch: Launch, manner: Manner) -> RunReport:
+def start(workspace: Workspace, launch: RunRequest, manner: Manner) -> RunReport:
     chain = launch.chain
     launch = replace(launch, options={"max_parallel": manner.max_parallel} if manner.max_parallel else {})
     with Store.open(workspace.folder.store) as store:
-        judgement = judge(store, chain)
+        judgement = cached_verdict(store, chain)
         if judgement.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
             manner.warn(f"{chain.name} may stall: {judgement.problem} See: chainflow validate {chain.file}")
         warnings: list[str] = []
-        openings: list[Opening] = []
+        openings: list[PreparedRun] = []
 
         def opened(tx: Connection, now: datetime) -> RunRecord:
             mirror_one(tx, workspace, chain, judgement, now)
             openings.append(opening := prepare(tx, launch, now))
             record = open_run(tx, opening, now)
             warnings.extend(opening.warnings)
-            hold = serial.hold_on(tx, record, now) if chain.spec.serial else None
-            if hold and not hold.will_pass and not manner.detach:
+            hold = serial.find_block(tx, record, now) if chain.spec.serial else None
+            if hold and not hold.clears_by_itself and not manner.detach:
                 raise Refused(
                     f"{hold.reason}\nTo have this one wait its turn under the scheduler, add --detach"
                 )
@@ -135,10 +135,10 @@ def start(workspace: Workspace, launch: Launch, manner: Manner) -> RunReport:
             for warning in (*warnings, *replaced_files(openings[0], workspace.folder.root)):
                 manner.warn(warning)
 
-        def begin(driver: Driver, turn: Turn) -> RunRecord:
-            record = opened(turn.tx, turn.now)
-            driver.adopt(record, turn, chain)
-            turn.after_commit.append(warn)
+        def begin(driver: Driver, tick: Tick) -> RunRecord:
+            record = opened(tick.tx, tick.now)
+            driver.adopt(record, tick, chain)
+            tick.after_commit.append(warn)
             return record
 
         if not manner.detach:
@@ -149,7 +149,9 @@ def start(workspace: Workspace, launch: Launch, manner: Manner) -> RunReport:
         return _detached(store, record, manner)
 
 
-def resume(workspace: Workspace, reference: str | int, act: Act, manner: Manner) -> tuple[RunReport, bool]:
+def resume(
+    workspace: Workspace, reference: str | int, act: OperatorCommand, manner: Manner
+) -> tuple[RunReport, bool]:
     """Also says whether the run was left to another process."""
     with open_store(workspace.folder) as store:
         with store.read() as tx:
@@ -160,9 +162,9 @@ def resume(workspace: Workspace, reference: str | int, act: Act, manner: Manner)
             control.perform(store, record.id, act, requeue=True)
             return _detached(store, root, manner), True
 
-        def begin(driver: Driver, turn: Turn) -> RunRecord:
-            adopted = _adopt(root.id, chain, driver, turn)
-            driver.act(act, driver.runs[record.id], turn)
+        def begin(driver: Driver, tick: Tick) -> RunRecord:
+            adopted = _adopt(root.id, chain, driver, tick)
+            driver.act(act, driver.runs[record.id], tick)
             return adopted
 
         return _in_foreground(store, workspace, chain, manner, begin), False
@@ -177,9 +179,9 @@ def take_up(workspace: Workspace, run_id: int, manner: Manner) -> RunReport:
         return _in_foreground(store, workspace, chain, manner, partial(_adopt, root.id, chain))
 
 
-def _adopt(run_id: int, chain: Chain, driver: Driver, turn: Turn) -> RunRecord:
-    record = control.live_run(turn.tx, run_id)
-    if is_driven(turn.tx, record, turn.now) or not driver.adopt(record, turn, chain):
+def _adopt(run_id: int, chain: Chain, driver: Driver, tick: Tick) -> RunRecord:
+    record = control.live_run(tick.tx, run_id)
+    if is_driven(tick.tx, record, tick.now) or not driver.adopt(record, tick, chain):
         raise Refused(f"another process has just taken up run {run_id}. See: chainflow show {run_id}")
     return record
 
@@ -191,15 +193,15 @@ def _launch(
     planned: datetime,
     job: str | None,
     order: Order,
-) -> Launch:
-    return Launch(
+) -> RunRequest:
+    return RunRequest(
         chain=chain,
         given=given,
         planned=planned,
         user=order.user,
         job=job,
         again=order.again,
-        steering=order.steering,
+        overrides=order.steering,
         start_at=[chain.step_named(step) for step in order.start_at],
         reason=order.reason,
         workspace=workspace,
@@ -229,7 +231,7 @@ def _in_foreground(
     workspace: Workspace,
     chain: Chain,
     manner: Manner,
-    begin: Callable[[Driver, Turn], RunRecord],
+    begin: Callable[[Driver, Tick], RunRecord],
 ) -> RunReport:
     capacity = manner.max_parallel or chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
     settings, begun = workspace.settings.spec, []
@@ -243,7 +245,7 @@ def _in_foreground(
         watcher=manner.watcher,
     )
     with driver, signals_caught(driver.executor.wake) as received:
-        driver.turn(utc_now(), lambda turn: begun.append(begin(driver, turn)))
+        driver.tick(utc_now(), lambda tick: begun.append(begin(driver, tick)))
         if settings.channels:
             driver.courier.start()
         drive(driver, received)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from chainflow.api.runs import rework
-from chainflow.engine.launch.chunk_history import Definition
+from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import describe, timestamps_of_now
-from chainflow.engine.launch.open import Opening
+from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.repeated_rows import again_caveat
-from chainflow.engine.restart.plan import Fate
+from chainflow.engine.restart.plan import Disposition
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
@@ -18,25 +18,25 @@ from chainflow.store import instances, runs
 from chainflow.workspace.folder import Folder
 
 
-def cautions(tx: Connection, folder: Folder, opening: Opening, run: RunRecord) -> Iterator[str]:
-    return of_a_restart(folder, opening) if opening.earlier else _of_a_start(tx, opening, run)
+def cautions(tx: Connection, folder: Folder, opening: PreparedRun, run: RunRecord) -> Iterator[str]:
+    return of_a_restart(folder, opening) if opening.previous else _of_a_start(tx, opening, run)
 
 
-def of_a_restart(folder: Folder, opening: Opening) -> Iterator[str]:
-    chain, last = opening.launch.chain, opening.last
+def of_a_restart(folder: Folder, opening: PreparedRun) -> Iterator[str]:
+    chain, last = opening.request.chain, opening.last
     is_unchanged = last and last.digest == chain.digest and last.state is RunState.FAILED
-    if is_unchanged and {entry.fate for entry in opening.plan.entries.values()} == {Fate.KEPT}:
+    if is_unchanged and {entry.disposition for entry in opening.plan.steps.values()} == {Disposition.KEPT}:
         yield "every earlier result is kept, so this may end as before. To redo a step, add --from STEP"
-    for step, entry in opening.plan.entries.items():
+    for step, entry in opening.plan.steps.items():
         wait, old = chain.steps[step].wait, opening.plan.records.get(step)
         if wait and wait.event and old and old.output and opening.plan.may_execute(step):
             resend = shlex.join(["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
-            yield f"{step} is {entry.fate}, and its event is used up. To send another: {resend}"
+            yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
     yield from rework.files_left_out(opening, folder.root)
 
 
-def _of_a_start(tx: Connection, opening: Opening, run: RunRecord) -> Iterator[str]:
-    chain = opening.launch.chain
+def _of_a_start(tx: Connection, opening: PreparedRun, run: RunRecord) -> Iterator[str]:
+    chain = opening.request.chain
     for name in timestamps_of_now(chain, opening.params, run.planned):
         yield (
             f"'{name}' identifies the instance and is the time of now, so running this again starts a new instance"
@@ -48,7 +48,7 @@ def _of_a_start(tx: Connection, opening: Opening, run: RunRecord) -> Iterator[st
         (last,) = runs.latest(tx, instance_id=earlier.id)
         ways = f" To go on with it: chainflow restart {last.id}; to give it up: chainflow abandon {last.id}"
         # With nothing to tell the two apart, they are probably for the same rows.
-        today = Definition(chain, opening.params, run.planned, opening.launch.workspace)
+        today = BoundChain(chain, opening.params, run.planned, opening.request.workspace)
         caveat = "" if earlier.identity else again_caveat(tx, today, earlier)
         yield (
             f"this is a new instance{caveat}, and {describe(chain.name, earlier.identity)} is unfinished:"

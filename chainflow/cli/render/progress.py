@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from chainflow.cli.render import steps
 from chainflow.cli.render.text import COLOURS, elapsed, local, one_line, say
-from chainflow.engine.runtime.driver import Watcher, utc_now
+from chainflow.engine.runtime.driver import RunListener, utc_now
 from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.records import StepRecord
@@ -28,7 +28,7 @@ _URGENCY = (
 
 
 @contextmanager
-def watching() -> Iterator[Watcher]:
+def watching() -> Iterator[RunListener]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield _Lines()
         return

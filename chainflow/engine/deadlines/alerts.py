@@ -11,9 +11,9 @@ from chainflow.deadlines.prediction import Prediction
 from chainflow.deadlines.tiers import met_at, moment_of
 from chainflow.definitions.chain import Chain
 from chainflow.engine.deadlines.fallbacks import open_fallback
-from chainflow.engine.handlers.process import Workers
+from chainflow.engine.handlers.process import AttemptDispatcher
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.engine.runtime.tick import Turn
+from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
@@ -21,92 +21,94 @@ from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import LogEntry, RunRecord, StepRecord
 from chainflow.protocols.states import RunState
 from chainflow.store import deadlines, definitions, journal, runs
-from chainflow.store.deadlines import Alert, Watch
+from chainflow.store.deadlines import Alert, DeadlineRecord
 from chainflow.workspace.files import Workspace
 
 logger = logging.getLogger("chainflow.deadlines")
 
-Adopt = Callable[[RunRecord, Turn, Chain], object]
+Adopt = Callable[[RunRecord, Tick, Chain], object]
 
 
 class Alerter:
-    def __init__(self, live: Mapping[int, LiveRun], workers: Workers, adopt: Adopt) -> None:
+    def __init__(self, live: Mapping[int, LiveRun], workers: AttemptDispatcher, adopt: Adopt) -> None:
         self._live = live
         self._workers = workers
         self._adopt = adopt
 
-    def ring(self, watch_id: int, turn: Turn) -> None:
+    def ring(self, watch_id: int, tick: Tick) -> None:
         # Read again, now that we alone may write: another process may have been here since we looked.
-        watch = deadlines.get(turn.tx, watch_id)
-        if not (watch and watch.ring_at and watch.ring_at <= turn.now):
+        watch = deadlines.get(tick.tx, watch_id)
+        if not (watch and watch.ring_at and watch.ring_at <= tick.now):
             return
-        run, steps = self._work_on(watch, turn)
+        run, steps = self._work_on(watch, tick)
         if succeeded_at := met_at(watch, run, steps):
-            close(watch, succeeded_at, run, turn)
+            close(watch, succeeded_at, run, tick)
             return
-        alerts = [alert for alert in watch.alerts if moment_of(alert) <= turn.now]
+        alerts = [alert for alert in watch.alerts if moment_of(alert) <= tick.now]
         watch.keep(watch.alerts[len(alerts) :])
-        deadlines.save(turn.tx, watch)
-        is_dead = bool(run and run.driver_id and not is_driven(turn.tx, run, turn.now))
+        deadlines.save(tick.tx, watch)
+        is_dead = bool(run and run.driver_id and not is_driven(tick.tx, run, tick.now))
         is_going = run and run.state is RunState.RUNNING and not is_dead
-        due = Due(watch, None, self._predict(watch, run, turn) if run and is_going else None, turn.now)
+        due = Due(watch, None, self._predict(watch, run, tick) if run and is_going else None, tick.now)
         for alert in alerts:
-            fallback = alert["start"] and self._fall_back(alert["start"], watch, turn)
-            _raise(watch, alert, wording.of_tier(due, alert, run, is_dead, fallback), turn)
+            fallback = alert["start"] and self._fall_back(alert["start"], watch, tick)
+            _raise(watch, alert, wording.of_tier(due, alert, run, is_dead, fallback), tick)
 
-    def _work_on(self, watch: Watch, turn: Turn) -> tuple[RunRecord | None, Mapping[str, StepRecord]]:
+    def _work_on(
+        self, watch: DeadlineRecord, tick: Tick
+    ) -> tuple[RunRecord | None, Mapping[str, StepRecord]]:
         if watch.run_id is None:
             return None, {}
-        if live := turn.touched.get(watch.run_id):
-            live.settle(turn.now)  # What this turn has heard of the run may be its success.
+        if live := tick.locked.get(watch.run_id):
+            live.process_completions(tick.now)  # What this turn has heard of the run may be its success.
             return live.record, live.steps
-        return runs.get(turn.tx, watch.run_id), {s.name: s for s in runs.steps_of(turn.tx, watch.run_id)}
+        return runs.get(tick.tx, watch.run_id), {s.name: s for s in runs.steps_of(tick.tx, watch.run_id)}
 
-    def _predict(self, watch: Watch, run: RunRecord, turn: Turn) -> Prediction:
-        chain = self._live[run.id].chain if run.id in self._live else definitions.pinned(turn.tx, run.digest)
-        prospect = read_prospect(turn.tx, run, chain, self._workers.maker.settings.pools, turn.now)
+    def _predict(self, watch: DeadlineRecord, run: RunRecord, tick: Tick) -> Prediction:
+        chain = self._live[run.id].chain if run.id in self._live else definitions.pinned(tick.tx, run.digest)
+        prospect = read_prospect(tick.tx, run, chain, self._workers.maker.settings.pools, tick.now)
         return prospect.prediction(watch.step_name)
 
-    def _fall_back(self, name: str, watch: Watch, turn: Turn) -> str:
+    def _fall_back(self, name: str, watch: DeadlineRecord, tick: Tick) -> str:
         """Says what came of it."""
         try:
             workspace = Workspace(self._workers.maker.folder)
-            record, chain = open_fallback(turn.tx, workspace, name, watch, turn.now)
+            record, chain = open_fallback(tick.tx, workspace, name, watch, tick.now)
         except (BadInput, Refused) as refusal:
             outcome = f"The fallback {name} could not be started: {refusal}"
         else:
-            self._adopt(record, turn, chain)
+            self._adopt(record, tick, chain)
             outcome = f"The fallback {name} has been started, as run {record.id}."
-        _log(watch, "FALLBACK", outcome, turn)
+        _log(watch, "FALLBACK", outcome, tick)
         return outcome
 
 
-def close(watch: Watch, succeeded_at: datetime, run: RunRecord | None, turn: Turn) -> None:
+def close(watch: DeadlineRecord, succeeded_at: datetime, run: RunRecord | None, tick: Tick) -> None:
     """Success cancels every alert, except that a miss which nobody has heard of yet is still a miss."""
     for alert in watch.alerts:
         if watch.due_at <= moment_of(alert) < succeeded_at:
-            due = Due(watch, succeeded_at, None, turn.now)
-            _raise(watch, alert, wording.of_tier(due, alert, run, False, None), turn)
+            due = Due(watch, succeeded_at, None, tick.now)
+            _raise(watch, alert, wording.of_tier(due, alert, run, False, None), tick)
     watch.met_at = succeeded_at
     watch.keep([])
-    deadlines.save(turn.tx, watch)
+    deadlines.save(tick.tx, watch)
 
 
-def _raise(watch: Watch, alert: Alert, notice: Notice, turn: Turn) -> None:
-    tell(watch, str(alert["number"]), alert["to"], notice, turn)
+def _raise(watch: DeadlineRecord, alert: Alert, notice: Notice, tick: Tick) -> None:
+    tell(watch, str(alert["number"]), alert["to"], notice, tick)
 
 
-def tell(watch: Watch, which: str, channels: list[str], notice: Notice, turn: Turn) -> None:
+def tell(watch: DeadlineRecord, which: str, channels: list[str], notice: Notice, tick: Tick) -> None:
     key = ascii((watch.occasion, watch.step_name, which))
-    turn.has_mail |= events.queue(
-        turn.tx, channels, notice, event="deadline", key=key, now=turn.now, run_id=watch.run_id
+    tick.outbox_changed |= events.queue(
+        tick.tx, channels, notice, event="deadline", key=key, now=tick.now, run_id=watch.run_id
     )
-    _log(watch, "DEADLINE", notice.as_plain_text().title, turn)
+    _log(watch, "DEADLINE", notice.as_plain_text().title, tick)
 
 
-def _log(watch: Watch, operation: str, info: str, turn: Turn) -> None:
+def _log(watch: DeadlineRecord, operation: str, info: str, tick: Tick) -> None:
     entry = LogEntry(
-        at=turn.now,
+        at=tick.now,
         operation=operation,
         job_name=watch.job_name,
         chain_name=watch.chain_name,
@@ -115,5 +117,5 @@ def _log(watch: Watch, operation: str, info: str, turn: Turn) -> None:
         planned_at=watch.planned_at,
         info=info,
     )
-    journal.write(turn.tx, [entry])
-    turn.after_commit.append(partial(logger.warning, "%s", info))
+    journal.write(tick.tx, [entry])
+    tick.after_commit.append(partial(logger.warning, "%s", info))

@@ -5,16 +5,16 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
-from chainflow.engine.launch.open import Launch, open_run, prepare
+from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.store import runs
-from chainflow.store.deadlines import Watch
+from chainflow.store.deadlines import DeadlineRecord
 from chainflow.workspace.files import Workspace
 
 
 def open_fallback(
-    tx: Connection, workspace: Workspace, name: str, watch: Watch, now: datetime
+    tx: Connection, workspace: Workspace, name: str, watch: DeadlineRecord, now: datetime
 ) -> tuple[RunRecord, Chain]:
     """It gets the late firing's planned time, and its parameters of the same names. Raises Refused or BadInput."""
     file, job = workspace.find(name)
@@ -24,7 +24,7 @@ def open_fallback(
     if chain.name in covered:
         raise Refused(f"fallbacks cannot go in a circle, but {' -> '.join([*covered, chain.name])}.")
     given = {param: text for param, text in watch.params.items() if param in chain.spec.params}
-    launch = Launch(
+    request = RunRequest(
         chain=chain,
         given={**given, **(chain.spec.jobs[job].params_for(planned) if job else {})},
         planned=planned,
@@ -33,4 +33,4 @@ def open_fallback(
         reason=f"the fallback for {watch.chain_name}, planned for {planned.isoformat(' ')}",
         options={"fallback_for": covered},
     )
-    return open_run(tx, prepare(tx, launch, now), now), chain
+    return open_run(tx, prepare(tx, request, now), now), chain

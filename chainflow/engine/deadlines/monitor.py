@@ -16,9 +16,9 @@ from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of, met_at
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.notifications import Message
 from chainflow.engine.deadlines.alerts import Adopt, Alerter, close, logger, tell
-from chainflow.engine.handlers.process import Workers
+from chainflow.engine.handlers.process import AttemptDispatcher
 from chainflow.engine.runtime.ownership import has_scheduler
-from chainflow.engine.runtime.tick import Errand, Turn
+from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
@@ -47,14 +47,14 @@ class _Notes:
         return bool(self.deadlines or self.hear_of_slowness)
 
 
-class Lookout:
-    def __init__(self, live: Mapping[int, LiveRun], workers: Workers, adopt: Adopt) -> None:
+class DeadlineMonitor:
+    def __init__(self, live: Mapping[int, LiveRun], workers: AttemptDispatcher, adopt: Adopt) -> None:
         self._live = live
         self._workers = workers
         self._alerter = Alerter(live, workers, adopt)
         self._notes: WeakKeyDictionary[LiveRun, _Notes] = WeakKeyDictionary()
 
-    def look(self, tx: Connection, now: datetime) -> Iterator[Errand]:
+    def look(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         """At the runs of this process."""
         watched = {run.id: run for run in self._live.values() if self._notes_on(run).is_watched}
         for run in watched.values():
@@ -68,25 +68,25 @@ class Lookout:
         if watched:
             yield from self.due(tx, now, watched.keys())
 
-    def due(self, tx: Connection, now: datetime, run_ids: Collection[int] | None = None) -> list[Errand]:
+    def due(self, tx: Connection, now: datetime, run_ids: Collection[int] | None = None) -> list[TickAction]:
         """The alerts whose time has come: of these runs or, for a scheduler, of every firing."""
         return [
             partial(self._alerter.ring, found) for found in watches.ringing(tx, now, run_ids, _MOST_AT_ONCE)
         ]
 
-    def see_off(self, run: LiveRun, turn: Turn) -> None:
+    def see_off(self, run: LiveRun, tick: Tick) -> None:
         """The run has ended, and that has been saved."""
         if self._notes_on(run).is_watched:
-            for errand in self._slow_steps(run, self._prospect(turn.tx, run, turn.now)):
-                errand(turn)
+            for action in self._slow_steps(run, self._prospect(tick.tx, run, tick.now)):
+                action(tick)
         unwatched = False
-        for watch in watches.of_run(turn.tx, run.id):
+        for watch in watches.of_run(tick.tx, run.id):
             if succeeded_at := met_at(watch, run.record, run.steps):
-                close(watch, succeeded_at, run.record, turn)
-            elif watch.ring_at and not (run.parent or has_scheduler(turn.tx, turn.now)):
+                close(watch, succeeded_at, run.record, tick)
+            elif watch.ring_at and not (run.parent or has_scheduler(tick.tx, tick.now)):
                 unwatched = True
         if unwatched:
-            turn.after_commit.append(partial(logger.warning, _UNWATCHED, run.id))
+            tick.after_commit.append(partial(logger.warning, _UNWATCHED, run.id))
 
     def _notes_on(self, run: LiveRun) -> _Notes:
         if run not in self._notes:
@@ -104,28 +104,28 @@ class Lookout:
         nested = {step: self._prospect(tx, child, now) for step, child in run.children.items()}
         return Prospect(run.chain, run.record, run.steps, notes.history, limits, now, nested)
 
-    def _predicted_misses(self, tx: Connection, run: LiveRun, prospect: Prospect) -> Iterator[Errand]:
+    def _predicted_misses(self, tx: Connection, run: LiveRun, prospect: Prospect) -> Iterator[TickAction]:
         for watch in watches.of_run(tx, run.id):
             if not (watch.warned_at or met_at(watch, run.record, run.steps) or watch.due_at <= prospect.now):
                 due = Due(watch, None, prospect.prediction(watch.step_name), prospect.now)
                 if due.standing is Standing.LIKELY_LATE:
                     yield partial(self._warn, watch.id, run, wording.of_prediction(due, run.record))
 
-    def _warn(self, watch_id: int, run: LiveRun, notice: Notice, turn: Turn) -> None:
-        watch = watches.get(turn.tx, watch_id)
+    def _warn(self, watch_id: int, run: LiveRun, notice: Notice, tick: Tick) -> None:
+        watch = watches.get(tick.tx, watch_id)
         if watch and not (watch.warned_at or met_at(watch, run.record, run.steps)):
-            watch.warned_at = turn.now
-            watches.save(turn.tx, watch)
-            tell(watch, "predicted", watch.warn, notice, turn)
+            watch.warned_at = tick.now
+            watches.save(tick.tx, watch)
+            tell(watch, "predicted", watch.warn, notice, tick)
 
-    def _slow_steps(self, run: LiveRun, prospect: Prospect) -> Iterator[Errand]:
+    def _slow_steps(self, run: LiveRun, prospect: Prospect) -> Iterator[TickAction]:
         told = self._notes_on(run).slow
         return (partial(self._notice, slow, run) for slow in prospect.slow_steps() if slow.step not in told)
 
-    def _notice(self, slow: SlowStep, run: LiveRun, turn: Turn) -> None:
+    def _notice(self, slow: SlowStep, run: LiveRun, tick: Tick) -> None:
         """To those who asked for it or else, where there is a deadline, to whoever hears of that first."""
         notes, record, notice = self._notes_on(run), run.record, wording.of_slow_step(slow, run.record)
-        turn.after_commit.append(partial(notes.slow.add, slow.step))
+        tick.after_commit.append(partial(notes.slow.add, slow.step))
         messages = notes.hear_of_slowness
         if not messages and (deadline := notes.deadlines.get(slow.step) or notes.deadlines.get(WHOLE_RUN)):
             messages = [Message.model_construct(to=deadline.first_to_hear)]
@@ -137,7 +137,7 @@ class Lookout:
             "error": notice.body.partition("\n")[0],
         }
         key = f"{record.generation} {run.id} {slow.step}"
-        turn.has_mail |= events.publish(
-            turn.tx, messages, notice, values, event="slow", key=key, now=turn.now, run_id=run.id
+        tick.outbox_changed |= events.publish(
+            tick.tx, messages, notice, values, event="slow", key=key, now=tick.now, run_id=run.id
         )
-        turn.after_commit.append(partial(logger.warning, "%s", notice.as_plain_text().title))
+        tick.after_commit.append(partial(logger.warning, "%s", notice.as_plain_text().title))

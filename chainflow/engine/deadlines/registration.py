@@ -16,16 +16,16 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store import deadlines, instances, runs
-from chainflow.store.deadlines import Watch
+from chainflow.store.deadlines import DeadlineRecord
 
 if TYPE_CHECKING:
-    from chainflow.engine.launch.open import Opening
+    from chainflow.engine.launch.open import PreparedRun
 
 _FIRING = "firing "
 _JUST_NOW = timedelta(minutes=1)
 
 
-def expect(
+def register_firing_deadlines(
     tx: Connection, chain: Chain, job: str, planned: datetime, trigger: Mapping[str, object] | None = None
 ) -> None:
     """Watch a firing's deadlines from now on, whether or not it ever runs. A second call does nothing.
@@ -49,14 +49,14 @@ def expect(
         deadlines.add(tx, watch)
 
 
-def attach(tx: Connection, opening: "Opening", run: RunRecord) -> None:
+def attach_deadlines(tx: Connection, prepared: "PreparedRun", run: RunRecord) -> None:
     """A run that has just been opened takes over the deadlines of its work, or else gets its own."""
     if run.options.get("unwatched"):
         return
     # A nested run bears the name of its parent's job.
-    chain, job = opening.launch.chain, None if run.parent_id else run.job_name
-    taken = _inherited(tx, opening)
-    if job and opening.launch.is_firing:
+    chain, job = prepared.request.chain, None if run.parent_id else run.job_name
+    taken = _inherited(tx, prepared)
+    if job and prepared.request.is_firing:
         occasion = _firing(job, run.planned)
         inherited = {watch.id for watch in taken}
         taken += [watch for watch in deadlines.of_occasion(tx, occasion) if watch.id not in inherited]
@@ -68,7 +68,7 @@ def attach(tx: Connection, opening: "Opening", run: RunRecord) -> None:
         deadlines.save(tx, watch)
     watched = {watch.step_name for watch in taken}
     for watch in watches_for(chain, job, occasion, run.planned, run.params):
-        if watch.step_name not in watched and not _was_hopeless(watch, root_of(tx, run)):
+        if watch.step_name not in watched and not _was_overdue_at_creation(watch, root_of(tx, run)):
             watch.run_id = run.id
             deadlines.add(tx, watch)
 
@@ -77,24 +77,24 @@ def _firing(job: str, planned: datetime) -> str:
     return f"{_FIRING}{planned.astimezone(UTC).isoformat()} {job}"
 
 
-def _was_hopeless(watch: Watch, root: RunRecord) -> bool:
+def _was_overdue_at_creation(watch: DeadlineRecord, root: RunRecord) -> bool:
     """Work for a time long past, like a backfill, was late before anybody asked for it."""
     return max(watch.due_at, root.planned_at + _JUST_NOW) < root.created_at
 
 
-def _inherited(tx: Connection, opening: "Opening") -> list[Watch]:
+def _inherited(tx: Connection, prepared: "PreparedRun") -> list[DeadlineRecord]:
     """A restart inherits them all; a start from nothing, those that still wait for a success."""
-    last = opening.last
+    last = prepared.last
     if last is None or last.state is RunState.SUCCEEDED:
         return []
     found = deadlines.of_run(tx, last.id)
     steps = {step.name: step for step in runs.steps_of(tx, last.id)} if found else {}
     for watch in found:
         watch.met_at = met_at(watch, last, steps)
-    return [watch for watch in found if opening.earlier or watch.ring_at]
+    return [watch for watch in found if prepared.previous or watch.ring_at]
 
 
-def _left_undone(tx: Connection, chain: Chain, run: RunRecord) -> list[Watch]:
+def _left_undone(tx: Connection, chain: Chain, run: RunRecord) -> list[DeadlineRecord]:
     """A start by hand stands in for the latest firing of the same work that failed or never ran."""
 
     def identifying(params: Mapping[str, str]) -> list[str | None]:

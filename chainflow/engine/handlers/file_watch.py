@@ -26,7 +26,7 @@ class FileWatch:
         self._steady = steady
         self._since: dict[Sighting, datetime] = {}
 
-    def look(self, now: datetime) -> list[Sighting]:
+    def arrived_files(self, now: datetime) -> list[Sighting]:
         """The files that are large enough, once none of them has changed for the steady time."""
         steady = self.steady_files(now)
         return steady if len(steady) == len(self._since) else []

@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 from chainflow import templates
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.task_builder import revealed_values
-from chainflow.engine.launch.open import Launch, Nesting, open_run, prepare
-from chainflow.engine.restart.overrides import Steering
-from chainflow.engine.runtime.tick import Errand, Turn
+from chainflow.engine.launch.open import ParentRef, RunRequest, open_run, prepare
+from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.committed_work import unsafe_to_repeat
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.records import RunRecord
@@ -18,66 +18,66 @@ from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.steps.task import Outcome, timed_out
 
 
-class Nested:
-    def __init__(self, adopt: Callable[[RunRecord, Turn, Chain], LiveRun | None]) -> None:
+class NestedChainHandler:
+    def __init__(self, adopt: Callable[[RunRecord, Tick, Chain], LiveRun | None]) -> None:
         self._adopt = adopt
 
-    def begin(self, run: LiveRun, step: str, turn: Turn) -> None:
-        launch = _launch(run, step)
-        record = open_run(turn.tx, prepare(turn.tx, launch, turn.now), turn.now)
-        run.begin_attempt(step, turn.now, limit=run.definition(step).timeout)
+    def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
+        request = _launch(run, step)
+        record = open_run(tick.tx, prepare(tick.tx, request, tick.now), tick.now)
+        run.begin_attempt(step, tick.now, limit=run.definition(step).timeout)
         # What the operator said was for this start, not for its retries.
-        run.edit(step).context, run.edit(step).note = None, f"run {record.id}"
-        if child := self._adopt(record, turn, launch.chain):
+        run.mark_dirty(step).context, run.mark_dirty(step).note = None, f"run {record.id}"
+        if child := self._adopt(record, tick, request.chain):
             run.children[step], child.parent = child, run
 
-    def interrupt(self, run: LiveRun, step: str, turn: Turn) -> None:
-        if (child := run.children.get(step)) and turn.may_change(child):
+    def interrupt(self, run: LiveRun, step: str, tick: Tick) -> None:
+        if (child := run.children.get(step)) and tick.lock_for_update(child):
             why = "was stopped" if run.steps[step].stopping else "timed out"
-            child.stop(f"its step {step} in run {run.id} {why}", turn.now)
+            child.stop(f"its step {step} in run {run.id} {why}", tick.now)
 
     def forget(self, run: LiveRun) -> None:
         pass
 
-    def look(self, tx: Connection, now: datetime) -> Iterable[Errand]:
+    def look(self, tx: Connection, now: datetime) -> Iterable[TickAction]:
         return ()
 
 
-def tell_parent(child: LiveRun, turn: Turn) -> None:
+def update_parent_step(child: LiveRun, tick: Tick) -> None:
     """The parent's step follows the nested run: into a stall, out of it, and to its end."""
     parent, step = child.parent, str(child.record.parent_step)
     state = StepState.STALLED if child.record.state is RunState.CHAIN_STALLED else StepState.RUNNING
     if parent is None or (state is parent.steps[step].state and not child.record.ended_at):
         return
-    if not turn.may_change(parent):
+    if not tick.lock_for_update(parent):
         return
-    parent.show(step, state)
+    parent.set_state(step, state)
     if child.record.ended_at:
-        pass_up(child, parent, turn.now)
+        finish_parent_step(child, parent, tick.now)
     if parent.record.state is RunState.CHAIN_STALLED or state is StepState.STALLED:
-        parent.carry_on()
+        parent.request_evaluation()
 
 
-def pass_up(child: LiveRun, parent: LiveRun, now: datetime) -> None:
+def finish_parent_step(child: LiveRun, parent: LiveRun, now: datetime) -> None:
     step = str(child.record.parent_step)
     del parent.children[step]
-    parent.edit(step).interrupted = any(inner.interrupted for inner in child.steps.values())
+    parent.mark_dirty(step).interrupted = any(inner.interrupted for inner in child.steps.values())
     may_retry = child.record.state is RunState.SUCCEEDED or not unsafe_to_repeat(child.steps.values())
     parent.end_attempt(step, _outcome(child, parent, step, now)._replace(may_retry=may_retry), now)
 
 
-def _launch(run: LiveRun, step: str) -> Launch:
+def _launch(run: LiveRun, step: str) -> RunRequest:
     chain, record, values = run.chain.children[step], run.record, revealed_values(run)
     given = {name: templates.render(text, values) for name, text in run.definition(step).params.items()}
-    return Launch(
+    return RunRequest(
         chain=chain,
         given={name: values[name] for name in record.params if name in chain.spec.params} | given,
         revealer=run.revealer,
         planned=record.planned,
         user=record.user_name,
         job=record.job_name,
-        nesting=Nesting(record, step, str(run.steps[step].epoch), run.chain, _path(run, step)),
-        steering=Steering(**run.steps[step].context or {}),
+        parent=ParentRef(record, step, str(run.steps[step].epoch), run.chain, _path(run, step)),
+        overrides=RestartOverrides(**run.steps[step].context or {}),
         options={name: value for name, value in record.options.items() if name != "start_at"},
     )
 

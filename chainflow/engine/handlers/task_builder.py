@@ -19,7 +19,7 @@ from chainflow.definitions.partitions import Partition
 from chainflow.definitions.settings import SettingsFile
 from chainflow.definitions.steps import Step
 from chainflow.engine.launch import edits
-from chainflow.engine.launch.chunk_history import Definition
+from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.state import partitions
 from chainflow.engine.state.exit_statuses import env_with_secrets, named_statuses
 from chainflow.engine.state.run import LiveRun
@@ -33,7 +33,7 @@ from chainflow.steps.command import Command
 from chainflow.steps.probe import BoundQuery, Probe
 from chainflow.steps.python import Call
 from chainflow.steps.sql import Statements
-from chainflow.steps.task import Answer, Task, Work
+from chainflow.steps.task import DriverReply, Task, Work
 from chainflow.steps.values import MAX_BYTES
 from chainflow.workspace.folder import Folder
 
@@ -62,7 +62,7 @@ class RunView(Protocol):
     def parent(self) -> "RunView | None": ...
 
 
-class TaskMaker:
+class TaskBuilder:
     def __init__(self, folder: Folder, settings: SettingsFile) -> None:
         self.folder = folder
         self.settings = settings
@@ -103,8 +103,10 @@ class TaskMaker:
         )
 
     def probe(self, run: LiveRun, now: datetime) -> Task:
-        world, blank = run.world(now), self._blank(run)
-        queries = tuple(BoundQuery(query.sql, query.values(world), query.rows) for query in run.asking)
+        world, blank = run.fact_context(now), self._blank(run)
+        queries = tuple(
+            BoundQuery(query.sql, query.values(world), query.rows) for query in run.pending_queries
+        )
         return blank._replace(
             work=Probe(str(run.chain.spec.connection), queries),
             log=f"{blank.log}/rules.log",
@@ -236,14 +238,14 @@ def _salt(run: RunView) -> str:
     return run.record.generation[:16]
 
 
-def output_of(run: LiveRun, name: str) -> Answer:
+def output_of(run: LiveRun, name: str) -> DriverReply:
     try:
         step = run.steps[run.chain.step_named(str(name))]
     except BadInput as error:
-        return Answer(refusal=str(error))
+        return DriverReply(refusal=str(error))
     if step.state not in COMPLETED:
-        return Answer(refusal=f"{step.name} is {step.state}, so it has no output yet.")
-    return Answer(step.output)
+        return DriverReply(refusal=f"{step.name} is {step.state}, so it has no output yet.")
+    return DriverReply(step.output)
 
 
 def parts_by_value(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
@@ -265,7 +267,7 @@ def check_finished_parts(run: LiveRun, name: str) -> None:
     finished = [part for part in records if part.state is StepState.SUCCEEDED]
     if not (finished and run.definition(name).chunk):
         return
-    today = Definition(run.chain, revealed_params(run), run.record.planned, None, revealed_values(run))
+    today = BoundChain(run.chain, revealed_params(run), run.record.planned, None, revealed_values(run))
     for part in finished:
         if changed := edits.changed_since_finished(today, name, part, run.revealer.reveal(part.part)):
             raise BadInput(

@@ -12,7 +12,7 @@ from chainflow import templates
 from chainflow.definitions.waits import Wait
 from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.engine.handlers.task_builder import revealed_values
-from chainflow.engine.runtime.tick import Errand, Turn
+from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
@@ -22,15 +22,15 @@ from chainflow.store import events
 _Waiter = tuple[LiveRun, str]
 
 
-class Waits:
-    def __init__(self, root: Path, post: Callable[[Errand], None]) -> None:
+class WaitHandler:
+    def __init__(self, root: Path, post: Callable[[TickAction], None]) -> None:
         """`post` hands an errand to the driver from another thread."""
         self._root = root
         self._post = post
         self._for_events: dict[_Waiter, tuple[str, str | None]] = {}
         self._for_files: dict[_Waiter, threading.Event] = {}
 
-    def begin(self, run: LiveRun, step: str, turn: Turn) -> None:
+    def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
         """Also takes up a wait whose driver died, which keeps the time limit that it had."""
         definition = run.definition(step)
         wait, values = definition.wait, revealed_values(run)
@@ -39,60 +39,60 @@ class Waits:
         if "\0" in (pattern or ""):
             raise BadInput(f"{pattern!r} cannot name a file.")
         if step not in run.attempts:
-            run.begin_attempt(step, turn.now, limit=definition.timeout)
+            run.begin_attempt(step, tick.now, limit=definition.timeout)
         mask = run.revealer.revealed.mask
         if wait.event:
-            run.edit(step).note = f"waits for the event {wait.event}" + (
+            run.mark_dirty(step).note = f"waits for the event {wait.event}" + (
                 f" with key {mask(key)}" if key else ""
             )
             self._for_events[run, step] = wait.event, key
-            self._take_event((run, step), turn)
+            self._take_event((run, step), tick)
         else:
-            run.edit(step).note = mask(f"waits for {pattern}")
+            run.mark_dirty(step).note = mask(f"waits for {pattern}")
             over = self._for_files[run, step] = threading.Event()
             watch = FileWatch(self._root, pattern or "", wait.min_size, wait.steady)
             thread = threading.Thread(target=self._watch, args=((run, step), watch, wait, over), daemon=True)
-            turn.after_commit.append(thread.start)
+            tick.after_commit.append(thread.start)
 
-    def interrupt(self, run: LiveRun, step: str, turn: Turn) -> None:
+    def interrupt(self, run: LiveRun, step: str, tick: Tick) -> None:
         if run.steps[step].stopping:
-            self._end((run, step), Outcome(StepStatus.stopped()), turn)
+            self._end((run, step), Outcome(StepStatus.stopped()), tick)
         else:
-            self._end((run, step), timed_out(run.definition(step).timeout), turn)
+            self._end((run, step), timed_out(run.definition(step).timeout), tick)
 
     def forget(self, run: LiveRun) -> None:
         for step in run.attempts:
             self._drop((run, step))
 
-    def look(self, tx: Connection, now: datetime) -> Iterator[Errand]:
+    def look(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         for waiter, (name, key) in self._for_events.items():
             if events.oldest(tx, name, key):
                 yield partial(self._take_event, waiter)
 
-    def _take_event(self, waiter: _Waiter, turn: Turn) -> None:
+    def _take_event(self, waiter: _Waiter, tick: Tick) -> None:
         run, step = waiter
-        if waiter in self._for_events and turn.may_change(run):
+        if waiter in self._for_events and tick.lock_for_update(run):
             taker = f"step {step} of run {run.id}"
-            if event := events.take(turn.tx, *self._for_events[waiter], taker, turn.now):
+            if event := events.take(tick.tx, *self._for_events[waiter], taker, tick.now):
                 output = {"event": event.name, "key": event.key, "payload": event.payload}
-                self._end(waiter, Outcome(StepStatus.succeeded(), output=output), turn)
+                self._end(waiter, Outcome(StepStatus.succeeded(), output=output), tick)
 
     def _watch(self, waiter: _Waiter, watch: FileWatch, wait: Wait, over: threading.Event) -> None:
         """Off the driver's thread, since a share can hang and a large file is slow to hash."""
         while not (outcome := _arrival(watch, datetime.now(UTC))):
             if over.wait(wait.poll.total_seconds()):
                 return
-        self._post(lambda turn: None if over.is_set() else self._end(waiter, outcome, turn))
+        self._post(lambda tick: None if over.is_set() else self._end(waiter, outcome, tick))
 
-    def _end(self, waiter: _Waiter, outcome: Outcome, turn: Turn) -> None:
+    def _end(self, waiter: _Waiter, outcome: Outcome, tick: Tick) -> None:
         run, step = waiter
         self._drop(waiter)
-        if step in run.attempts and turn.may_change(run):
+        if step in run.attempts and tick.lock_for_update(run):
             if outcome.output:
-                run.edit(step).note = None
+                run.mark_dirty(step).note = None
             secrets = run.revealer.revealed
             error, output = outcome.error and secrets.mask(outcome.error), secrets.conceal(outcome.output)
-            run.end_attempt(step, outcome._replace(error=error, output=output), turn.now)
+            run.end_attempt(step, outcome._replace(error=error, output=output), tick.now)
 
     def _drop(self, waiter: _Waiter) -> None:
         self._for_events.pop(waiter, None)
@@ -102,7 +102,7 @@ class Waits:
 
 def _arrival(watch: FileWatch, now: datetime) -> Outcome | None:
     try:
-        files = [watch.describe(seen) for seen in watch.look(now)]
+        files = [watch.describe(seen) for seen in watch.arrived_files(now)]
     except OSError as error:
         return Outcome(StepStatus.failed(), f"cannot read {error.filename}: {error.strerror}.")
     if not files or files[0] is None or None in files:

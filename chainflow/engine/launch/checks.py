@@ -10,8 +10,8 @@ from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import countdown
 from chainflow.engine.launch.identity import nested_identity
 from chainflow.engine.launch.once import nested_instance
-from chainflow.engine.restart.overrides import Steering
-from chainflow.engine.restart.plan import CanSucceed, Earlier, Plan, plan_restart
+from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.plan import CanSucceed, PreviousRun, RestartPlan, plan_restart
 from chainflow.engine.state.results import result_of
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import InstanceRecord, RunRecord
@@ -21,33 +21,37 @@ from chainflow.store import definitions, instances, runs
 PROOF_SECONDS = 5
 
 
-def earlier_of(tx: Connection, run: RunRecord, chain: Chain) -> Earlier:
+def read_previous_run(tx: Connection, run: RunRecord, chain: Chain) -> PreviousRun:
     pinned = chain if run.digest == chain.digest else definitions.pinned(tx, run.digest)
-    return Earlier(run.id, pinned, runs.steps_of(tx, run.id), run.options.get("start_at", ()))
+    return PreviousRun(run.id, pinned, runs.steps_of(tx, run.id), run.options.get("start_at", ()))
 
 
-def with_pending(steering: Steering, earlier: Earlier, chain: Chain) -> Steering:
+def with_pending(overrides: RestartOverrides, previous: PreviousRun, chain: Chain) -> RestartOverrides:
     """What an operator said of a step still stands, if the last run ended before it got there."""
-    said = {path.casefold() for path in (*steering.from_steps, *steering.redo, *steering.assume)}
-    pending = Steering()
-    for step in (s for s in earlier.steps if s.name in chain.steps and s.name.casefold() not in said):
+    said = {path.casefold() for path in (*overrides.from_steps, *overrides.redo, *overrides.assume)}
+    pending = RestartOverrides()
+    for step in (s for s in previous.steps if s.name in chain.steps and s.name.casefold() not in said):
         result = result_of(step)
         if result and step.state is StepState.NOT_STARTED and not step.kept_from:
-            pending += Steering(assume={step.name: write_result(result)})
-        elif step.context and step.name in earlier.chain.children:
-            pending += Steering(**step.context).under(step.name)
-    return pending.standing(chain, said) + steering
+            pending += RestartOverrides(assume={step.name: write_result(result)})
+        elif step.context and step.name in previous.chain.children:
+            pending += RestartOverrides(**step.context).under(step.name)
+    return pending.standing(chain, said) + overrides
 
 
 def plan_run(
-    tx: Connection, chain: Chain, instance: InstanceRecord | None, earlier: Earlier | None, steering: Steering
-) -> Plan:
-    """With no `earlier`, the instance begins from nothing."""
-    own, inside = steering.divided(chain)
-    plan = plan_restart(chain, earlier, own, inside.keys(), _prospects(chain))
+    tx: Connection,
+    chain: Chain,
+    instance: InstanceRecord | None,
+    previous: PreviousRun | None,
+    overrides: RestartOverrides,
+) -> RestartPlan:
+    """With no `previous`, the instance begins from nothing."""
+    own, inside = overrides.divided(chain)
+    plan = plan_restart(chain, previous, own, inside.keys(), _prospects(chain))
     nested = {
         step: plan_run(
-            tx, child, *_nested_past(tx, child, instance, step, plan), inside.get(step, Steering())
+            tx, child, *_nested_past(tx, child, instance, step, plan), inside.get(step, RestartOverrides())
         )
         for step, child in chain.children.items()
         if plan.may_execute(step)
@@ -55,23 +59,23 @@ def plan_run(
     return replace(plan, nested=nested)
 
 
-def objections(
+def limit_refusals(
     tx: Connection,
     chain: Chain,
     instance: InstanceRecord | None,
-    plan: Plan,
-    steering: Steering,
+    plan: RestartPlan,
+    overrides: RestartOverrides,
     path: str = "",
 ) -> list[str]:
     """Each reason why the plan must not be carried out, with the way round it."""
     if instance is None:
         return []
-    _, inside = steering.divided(chain)
+    _, inside = overrides.divided(chain)
     found = _over_limits(tx, chain, instance, plan, path) if plan.records else []
     for step, child_plan in plan.nested.items():
         child, child_instance = chain.children[step], nested_instance(tx, chain, instance, step)
-        found += objections(
-            tx, child, child_instance, child_plan, inside.get(step, Steering()), f"{path}{step}."
+        found += limit_refusals(
+            tx, child, child_instance, child_plan, inside.get(step, RestartOverrides()), f"{path}{step}."
         )
     return found
 
@@ -81,7 +85,9 @@ def refuse_if_any(found: list[str]) -> None:
         raise Refused("\n".join(found))
 
 
-def _over_limits(tx: Connection, chain: Chain, instance: InstanceRecord, plan: Plan, path: str) -> list[str]:
+def _over_limits(
+    tx: Connection, chain: Chain, instance: InstanceRecord, plan: RestartPlan, path: str
+) -> list[str]:
     way_out = "To begin from nothing, add --again; to give it up, use chainflow abandon."
     if not chain.spec.restartable:
         return [f"{chain.name} says 'restartable: false'. {way_out}"]
@@ -98,12 +104,12 @@ def _over_limits(tx: Connection, chain: Chain, instance: InstanceRecord, plan: P
 
 
 def _nested_past(
-    tx: Connection, child: Chain, parent: InstanceRecord | None, step: str, plan: Plan
-) -> tuple[InstanceRecord | None, Earlier | None]:
+    tx: Connection, child: Chain, parent: InstanceRecord | None, step: str, plan: RestartPlan
+) -> tuple[InstanceRecord | None, PreviousRun | None]:
     instance = parent and instances.find(tx, child.name, nested_identity(parent.id, step).key)
-    resumes = step in plan.entries and plan.entries[step].resumes
+    resumes = step in plan.steps and plan.steps[step].resumes
     if instance and resumes and instance.generation == plan.records[step].epoch:
-        return instance, earlier_of(tx, runs.latest(tx, instance_id=instance.id)[0], child)
+        return instance, read_previous_run(tx, runs.latest(tx, instance_id=instance.id)[0], child)
     return instance, None
 
 

@@ -24,7 +24,7 @@ _MOST_RUNS = 1000
 
 
 @dataclass(frozen=True)
-class Definition:
+class BoundChain:
     """A chain with as much as is known of its values before it runs."""
 
     chain: Chain
@@ -65,7 +65,7 @@ class Definition:
             )
         return self._fingerprints[step, read, write]
 
-    def nested(self, step: str) -> "Definition":
+    def nested(self, step: str) -> "BoundChain":
         child = self.chain.children[step]
         given: dict[str, str | None] = {
             n: written(v) for n, v in self.params.items() if n in child.spec.params
@@ -78,7 +78,7 @@ class Definition:
             params = bind(known, {name: given[name] for name in known if name in given}, self.planned)
         except BadInput:
             params = {}
-        return Definition(child, params, self.planned, self.workspace)
+        return BoundChain(child, params, self.planned, self.workspace)
 
 
 class PastRun(NamedTuple):
@@ -120,7 +120,7 @@ def _add_missing_notes(
         return
     chain = definitions.pinned(tx, past.record.digest)
     params = read_stored(chain.spec.params, past.record.params)
-    definition = Definition(chain, params, past.record.planned, workspace)
+    definition = BoundChain(chain, params, past.record.planned, workspace)
     epochs = {step.name: step.epoch for step in past.steps}
     for step in lacking:
         name = step.part_of or step.name

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.partitions import Partition
 from chainflow.definitions.steps import Step
-from chainflow.engine.launch.chunk_history import Definition
-from chainflow.engine.restart.plan import Plan
+from chainflow.engine.launch.chunk_history import BoundChain
+from chainflow.engine.restart.plan import RestartPlan
 from chainflow.engine.state import partitions
 from chainflow.engine.state.written_output import describe_orphans, has_left_output, orphaned
 from chainflow.protocols.errors import StepFailed
@@ -34,12 +34,12 @@ class Edit(NamedTuple):
 
 
 def review(
-    today: Definition, plan: Plan, before: Chain, records: Sequence[StepRecord]
-) -> tuple[Plan, dict[str, str]]:
+    today: BoundChain, plan: RestartPlan, before: Chain, records: Sequence[StepRecord]
+) -> tuple[RestartPlan, dict[str, str]]:
     """Return the plan with harmless edits beginning from nothing, and by step the edits that must be refused."""
-    entries, refused, replanned = dict(plan.entries), {}, set()
+    entries, refused, replanned = dict(plan.steps), {}, set()
     by_name = {record.name: record for record in records}
-    for name, entry in plan.entries.items():
+    for name, entry in plan.steps.items():
         if not entry.resumes or name in today.chain.children:
             continue
         whole = by_name[plan.records[name].name]
@@ -63,7 +63,7 @@ def review(
             entries[name] = entry._replace(reason=reason, resumes=False)
         elif edits:
             refused[name] = edits[0].what
-    return replace(plan, entries=entries, replanned=replanned), refused
+    return replace(plan, steps=entries, replanned=replanned), refused
 
 
 def renamed_sql_steps(
@@ -78,12 +78,12 @@ def renamed_sql_steps(
                     yield name, old
 
 
-def changed_since_finished(today: Definition, name: str, part: StepRecord, value: Any) -> list[Change]:
+def changed_since_finished(today: BoundChain, name: str, part: StepRecord, value: Any) -> list[Change]:
     """Compare what a finished part read and wrote with what a part of that value would read and write today."""
     return changes((part.context or {}).get(WORK_NOTE, {}).get("work", {}), today.fingerprint(name, value))
 
 
-def _edited_work(today: Definition, name: str, records: Sequence[StepRecord]) -> Edit | None:
+def _edited_work(today: BoundChain, name: str, records: Sequence[StepRecord]) -> Edit | None:
     step, has_output = today.chain.steps[name], any(map(has_left_output, records))
     if step.chunk is None:
         return Edit(f"it was a chunk step and is now a {step.kind} step", False) if has_output else None
@@ -100,7 +100,7 @@ def _edited_work(today: Definition, name: str, records: Sequence[StepRecord]) ->
     return Edit("; ".join(map(str, reversed(first_of_each.values()))), is_redone or not has_output)
 
 
-def _changes(today: Definition, name: str, record: StepRecord) -> list[Change]:
+def _changes(today: BoundChain, name: str, record: StepRecord) -> list[Change]:
     note: Mapping[str, Any] = (record.context or {}).get(WORK_NOTE, {})
     now = today.fingerprint(name, record.part if record.part_of else None)
 
@@ -115,7 +115,7 @@ def _changes(today: Definition, name: str, record: StepRecord) -> list[Change]:
 
 
 def _begins_otherwise(
-    today: Definition, name: str, record: StepRecord, first: Mapping[str, int] | None
+    today: BoundChain, name: str, record: StepRecord, first: Mapping[str, int] | None
 ) -> bool:
     """Tell whether today's input file is known not to begin with the first chunk that was written."""
     chunk = today.chain.steps[name].chunk
@@ -132,7 +132,7 @@ def _begins_otherwise(
 
 
 def _partition_change(
-    today: Definition, name: str, old: Partition | None, old_parts: Sequence[StepRecord]
+    today: BoundChain, name: str, old: Partition | None, old_parts: Sequence[StepRecord]
 ) -> str:
     """Say how the step's `partition` has changed, if it has."""
     new = today.chain.steps[name].partition
@@ -154,7 +154,7 @@ def _edited_partition(
     return Edit(what, True) if step.chunk and not heirs else None
 
 
-def _values(today: Definition, name: str) -> list[Any] | None:
+def _values(today: BoundChain, name: str) -> list[Any] | None:
     """Return the values of today's parts, or None if only a live run can tell."""
     partition = today.chain.steps[name].partition
     if partition is None:

@@ -11,8 +11,8 @@ from chainflow.connections.concealing import may_stand_for
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
 from chainflow.engine.launch.identity import identify, nested_identity
-from chainflow.engine.restart.overrides import Steering
-from chainflow.engine.restart.plan import Plan
+from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.plan import RestartPlan
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import InstanceRecord, RunRecord
 from chainflow.store import definitions, instances, runs
@@ -39,7 +39,7 @@ class PastRuns:
 
 
 @dataclass(frozen=True)
-class Start:
+class PlannedStart:
     """A chain that a run would start: its own, or one that is nested in it."""
 
     chain: Chain
@@ -47,29 +47,29 @@ class Start:
     # None if they depend on what earlier steps will give. They are then checked when the nested run opens.
     params: Mapping[str, Value] | None
     planned: datetime
-    plan: Plan
-    steering: Steering
+    plan: RestartPlan
+    overrides: RestartOverrides
     parent: Chain | None = None
     # What goes before a step's name to spell it from the outermost run, like "outer.".
     path: str = ""
     inherited: PastRuns = field(default_factory=PastRuns)
 
 
-def refusal_reasons(tx: Connection, start: Start) -> Iterator[str]:
+def refusal_reasons(tx: Connection, start: PlannedStart) -> Iterator[str]:
     """Name each `once` step that the plan could repeat, here or in a nested chain, with the ways round it."""
     past = start.inherited + _own_runs(tx, start.instance)
     if _has_once_steps(start.chain):
         past += _runs_alone(tx, start) if start.parent else _nested_runs(tx, start)
-    own, inside = start.steering.divided(start.chain)
+    own, inside = start.overrides.divided(start.chain)
     yield from _repeats(tx, start, past, own.redo)
     for step, plan in start.plan.nested.items():
-        nested = Start(
+        nested = PlannedStart(
             start.chain.children[step],
             start.instance and nested_instance(tx, start.chain, start.instance, step),
             _nested_params(start, step),
             start.planned,
             plan,
-            inside.get(step, Steering()),
+            inside.get(step, RestartOverrides()),
             parent=start.chain,
             path=f"{start.path}{step}.",
             inherited=_runs_inside(tx, past, start, step),
@@ -87,7 +87,7 @@ def nested_instance(tx: Connection, chain: Chain, parent: InstanceRecord, step: 
     return instances.find(tx, child.name, nested_identity(parent.id, step).key) or next(renamed, None)
 
 
-def _repeats(tx: Connection, start: Start, past: PastRuns, allowed: Sequence[str]) -> Iterator[str]:
+def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Sequence[str]) -> Iterator[str]:
     """Taking `once` out of the file is one more route, so the definitions of the earlier runs count too."""
     chain, path, by_id = start.chain, start.path, {run.id: run for run in (*past.own, *past.elsewhere)}
     digests = {run.digest for run in by_id.values()} - {chain.digest}
@@ -98,7 +98,7 @@ def _repeats(tx: Connection, start: Start, past: PastRuns, allowed: Sequence[str
         return
     guarded = {chain.names.find(name) for name in marked}
     tried = runs.tries_by_step(tx, by_id)
-    credited = runs.credited(tx, by_id, marked)
+    credited = runs.succeeded_steps(tx, by_id, marked)
     last_run = {chain.names.find(name): max(run_ids) for name, run_ids in tried.items()}
     gone = sorted(name for name in marked & tried.keys() if chain.names.find(name) is None)
     live = next((run.id for run in past.elsewhere if not run.ended_at), None)
@@ -133,7 +133,7 @@ def _own_runs(tx: Connection, instance: InstanceRecord | None) -> PastRuns:
     return PastRuns(runs.of_instance(tx, instance.id), purged=instance.purged) if instance else PastRuns()
 
 
-def _runs_alone(tx: Connection, start: Start) -> PastRuns:
+def _runs_alone(tx: Connection, start: PlannedStart) -> PastRuns:
     """Find the runs in which a chain that is now nested did the same work on its own."""
     if start.params is None or not (start.parent and _covers(start.chain, start.parent)):
         return PastRuns()
@@ -141,7 +141,7 @@ def _runs_alone(tx: Connection, start: Start) -> PastRuns:
     return PastRuns(elsewhere=alone.own, purged_elsewhere=alone.purged)
 
 
-def _nested_runs(tx: Connection, start: Start) -> PastRuns:
+def _nested_runs(tx: Connection, start: PlannedStart) -> PastRuns:
     """Find the runs in which a chain that is now on its own did the same work as part of another."""
     chain = start.chain
     if start.params is None or not _identifying(chain):
@@ -157,7 +157,7 @@ def _nested_runs(tx: Connection, start: Start) -> PastRuns:
     return PastRuns(elsewhere=found, purged_elsewhere=purged)
 
 
-def _runs_inside(tx: Connection, past: PastRuns, start: Start, step: str) -> PastRuns:
+def _runs_inside(tx: Connection, past: PastRuns, start: PlannedStart, step: str) -> PastRuns:
     """Find what a `chain` step started in the other instances that did its parent's work."""
     name = start.chain.children[step].name
     nested = [
@@ -169,7 +169,7 @@ def _runs_inside(tx: Connection, past: PastRuns, start: Start, step: str) -> Pas
     return PastRuns(elsewhere=nested, purged_elsewhere=past.purged_elsewhere)
 
 
-def _nested_params(start: Start, step: str) -> Mapping[str, Value] | None:
+def _nested_params(start: PlannedStart, step: str) -> Mapping[str, Value] | None:
     if start.params is None:
         return None
     declared, values = start.chain.children[step].spec.params, {**start.params, "planned": start.planned}

@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import written
 from chainflow.engine.launch import edits
-from chainflow.engine.launch.chunk_history import Definition, PastRun, past_runs
-from chainflow.engine.restart.overrides import Steering
-from chainflow.engine.restart.plan import Earlier, Plan
+from chainflow.engine.launch.chunk_history import BoundChain, PastRun, past_runs
+from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.plan import PreviousRun, RestartPlan
 from chainflow.engine.state.written_output import has_left_output, starting_over
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.masked import Masked
@@ -22,7 +22,7 @@ from chainflow.store import definitions
 
 
 class Review(NamedTuple):
-    plan: Plan
+    plan: RestartPlan
     refusals: list[str]
     warnings: list[str]
 
@@ -40,34 +40,34 @@ class _Load(NamedTuple):
 
 def review(
     tx: Connection,
-    today: Definition,
+    today: BoundChain,
     instance: InstanceRecord | None,
-    earlier: Earlier | None,
-    plan: Plan,
-    steering: Steering,
+    previous: PreviousRun | None,
+    plan: RestartPlan,
+    overrides: RestartOverrides,
 ) -> Review:
-    """Check a plan against what the instance has written. It also adds missing work notes to `earlier`'s records."""
-    if instance is None or not _has_chunks_or_parts(today.chain, earlier.chain if earlier else None):
+    """Check a plan against what the instance has written. It also adds missing work notes to `previous`'s records."""
+    if instance is None or not _has_chunks_or_parts(today.chain, previous.chain if previous else None):
         return Review(plan, [], [])
     history = past_runs(tx, instance.id, today.workspace)
-    last = next((past for past in history if earlier and past.record.id == earlier.run_id), None)
-    if earlier and last:
-        for record, with_note in zip(earlier.steps, last.steps, strict=True):
+    last = next((past for past in history if previous and past.record.id == previous.run_id), None)
+    if previous and last:
+        for record, with_note in zip(previous.steps, last.steps, strict=True):
             record.context = with_note.context
     reviewer = _Reviewer(
         tx,
         history,
         _loads(history),
         todays_paths=set(_chunk_paths(today.chain)),
-        earlier_paths=set(_chunk_paths(earlier.chain)) if earlier else None,
+        earlier_paths=set(_chunk_paths(previous.chain)) if previous else None,
         generation=instance.generation,
         # A nested run is restarted by way of the outermost one.
-        run="RUN" if instance.parent_id or not earlier else earlier.run_id,
+        run="RUN" if instance.parent_id or not previous else previous.run_id,
     )
-    return Review(reviewer.review(today, last, plan, steering), reviewer.refusals, reviewer.warnings)
+    return Review(reviewer.review(today, last, plan, overrides), reviewer.refusals, reviewer.warnings)
 
 
-def again_caveat(tx: Connection, today: Definition, instance: InstanceRecord) -> str:
+def again_caveat(tx: Connection, today: BoundChain, instance: InstanceRecord) -> str:
     """Return what to add to a hint at --again, if that would insert rows a second time."""
     if not _has_chunks_or_parts(today.chain):
         return ""
@@ -96,18 +96,18 @@ class _Reviewer:
 
     def review(
         self,
-        today: Definition,
+        today: BoundChain,
         past: PastRun | None,
-        plan: Plan,
-        steering: Steering,
+        plan: RestartPlan,
+        overrides: RestartOverrides,
         path: str = "",
         anew: str = "",
-    ) -> Plan:
+    ) -> RestartPlan:
         """`past` is the run that is resumed. `anew` says why a nested chain begins from nothing all the same."""
         if past and path and not anew:
             anew = _other_identity(today, past, path)
         before = definitions.pinned(self.tx, past.record.digest) if past else today.chain
-        own, inside = steering.divided(today.chain)
+        own, inside = overrides.divided(today.chain)
         if past and not anew:
             self.refusals += [
                 f"{path}{step} may be {old} under a new name, and would repeat the parts of that which have committed."
@@ -121,14 +121,14 @@ class _Reviewer:
                 for step, what in refused.items()
             ]
         for name, step in today.chain.steps.items():
-            entry = plan.entries.get(name)
+            entry = plan.steps.get(name)
             begins = anew or (plan.may_execute(name) and not (entry and entry.resumes))
             if begins and step.chunk and step.chunk.write.table and not step.chunk.write.upsert_on:
-                fate = f"is {entry.fate} and " if entry and not anew else ""
+                fate = f"is {entry.disposition} and " if entry and not anew else ""
                 self._check_inserts(path + name, today.fingerprint(name), fate, anew, name in own.redo)
         nested = {}
         for name, inner in plan.nested.items():
-            child, entry = today.nested(name), plan.entries.get(name)
+            child, entry = today.nested(name), plan.steps.get(name)
             resumed = self._nested_run(plan.records[name].epoch) if entry and entry.resumes else None
             why = anew
             if resumed and resumed.record.chain_name != child.chain.name:
@@ -136,7 +136,7 @@ class _Reviewer:
                     f"{path}{name} ran the chain {resumed.record.chain_name} and now runs {child.chain.name}"
                 )
             nested[name] = self.review(
-                child, resumed, inner, inside.get(name, Steering()), f"{path}{name}.", why
+                child, resumed, inner, inside.get(name, RestartOverrides()), f"{path}{name}.", why
             )
         return replace(plan, nested=nested)
 
@@ -202,7 +202,7 @@ def _is_same_table(before: Fingerprint, now: Fingerprint) -> bool:
     )
 
 
-def _other_identity(today: Definition, past: PastRun, path: str) -> str:
+def _other_identity(today: BoundChain, past: PastRun, path: str) -> str:
     for name, value in today.params.items():
         before = past.record.params.get(name)
         is_other = before not in (None, written(value)) and not isinstance(before, Masked)

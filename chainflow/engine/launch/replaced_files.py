@@ -12,8 +12,8 @@ from chainflow import templates
 from chainflow.connections.concealing import Revealer
 from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
-from chainflow.engine.launch.open import Opening
-from chainflow.engine.restart.plan import Fate, Plan
+from chainflow.engine.launch.open import PreparedRun
+from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.errors import listing
 from chainflow.workspace.patterns import matching_paths
 
@@ -21,11 +21,11 @@ from chainflow.workspace.patterns import matching_paths
 _CLOCK_MARGIN = timedelta(minutes=5)
 
 
-def replaced_files(opening: Opening, root: Path) -> Iterator[str]:
+def replaced_files(opening: PreparedRun, root: Path) -> Iterator[str]:
     """Yield a warning for each kept wait whose files have changed. It may have to hash them."""
-    if opening.earlier is None:
+    if opening.previous is None:
         return
-    chain, run_id = opening.launch.chain, opening.earlier.run_id
+    chain, run_id = opening.request.chain, opening.previous.run_id
     revealer = Revealer(root)
     for path, output, waited_from in _kept_waits(chain, opening.plan):
         try:
@@ -44,9 +44,11 @@ def replaced_files(opening: Opening, root: Path) -> Iterator[str]:
             )
 
 
-def _kept_waits(chain: Chain, plan: Plan, path: str = "") -> Iterator[tuple[str, Any, datetime | None]]:
-    for step, entry in plan.entries.items():
-        if entry.fate is Fate.KEPT:
+def _kept_waits(
+    chain: Chain, plan: RestartPlan, path: str = ""
+) -> Iterator[tuple[str, Any, datetime | None]]:
+    for step, entry in plan.steps.items():
+        if entry.disposition is Disposition.KEPT:
             old = plan.records[step]
             for inner, output in _waits_in(chain, step, old.output):
                 yield path + inner, output, old.started_at
@@ -80,13 +82,13 @@ def _differs(file: Path, seen: Mapping[str, Any], waited_from: datetime | None) 
     return False
 
 
-def _matches_now(opening: Opening, path: str, root: Path) -> list[str]:
+def _matches_now(opening: PreparedRun, path: str, root: Path) -> list[str]:
     """List the files that a wait would take today. Only a live run can render the pattern of a nested one."""
-    step = opening.launch.chain.steps.get(path)
+    step = opening.request.chain.steps.get(path)
     if not (step and step.wait and step.wait.file):
         return []
     with suppress(templates.RenderError, OSError, ValueError):
-        pattern = templates.render(step.wait.file, {**opening.params, "planned": opening.launch.planned})
+        pattern = templates.render(step.wait.file, {**opening.params, "planned": opening.request.planned})
         files = ((name, root / name) for name in matching_paths(pattern, root))
         return [name for name, file in files if file.is_file() and file.stat().st_size >= step.wait.min_size]
     return []

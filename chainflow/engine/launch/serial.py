@@ -13,13 +13,13 @@ from chainflow.protocols.states import RunState
 from chainflow.store import instances, runs
 
 
-class Hold(NamedTuple):
+class SerialBlock(NamedTuple):
     reason: str
     # The earlier instance is getting on by itself, so waiting for it makes sense.
-    will_pass: bool
+    clears_by_itself: bool
 
 
-def hold_on(tx: Connection, run: RunRecord, now: datetime) -> Hold | None:
+def find_block(tx: Connection, run: RunRecord, now: datetime) -> SerialBlock | None:
     # An old instance that is redone comes first in the order, yet must not cut in on one that is under way.
     under_way = (r for r in runs.live(tx, run.chain_name) if r.started_at and r.id != run.id)
     earlier = instances.unfinished(tx, run.chain_name, before=run.instance_id)
@@ -28,10 +28,12 @@ def hold_on(tx: Connection, run: RunRecord, now: datetime) -> Hold | None:
         return None
     name = describe(run.chain_name, (earlier or instances.get(tx, last.instance_id)).identity)
     if last.state is not RunState.CHAIN_STALLED and is_driven(tx, last, now):
-        return Hold(f"the chain is serial, and {name} is still running, as run {last.id}", will_pass=True)
+        return SerialBlock(
+            f"the chain is serial, and {name} is still running, as run {last.id}", clears_by_itself=True
+        )
     state = "DEAD" if last.driver_id and last.state is not RunState.CHAIN_STALLED else last.state
     verb, root = "resume" if last.state is RunState.QUEUED else "restart", root_of(tx, last).id
     ways = f"chainflow {verb} {root}, or chainflow abandon {root}"
-    return Hold(
-        f"the chain is serial, and run {last.id} of {name} is {state}. First: {ways}", will_pass=False
+    return SerialBlock(
+        f"the chain is serial, and run {last.id} of {name} is {state}. First: {ways}", clears_by_itself=False
     )

@@ -20,15 +20,15 @@ BUDGET_SECONDS = 10
 MOST_STEPS_PROVED_HERE = 1_000
 
 
-class Judgement(NamedTuple):
+class CachedVerdict(NamedTuple):
     verdict: Verdict
     problem: str | None
 
 
-def judge(store: Store, chain: Chain) -> Judgement:
+def cached_verdict(store: Store, chain: Chain) -> CachedVerdict:
     with store.read() as tx:
         if known := definitions.known_verdict(tx, chain.digest, release()):
-            return Judgement(*known)
+            return CachedVerdict(*known)
     can_fork = threading.active_count() == 1
     judgement = (
         _proved_apart(chain) if can_fork and len(chain.steps) > MOST_STEPS_PROVED_HERE else _proved(chain)
@@ -43,21 +43,21 @@ def judge(store: Store, chain: Chain) -> Judgement:
 @cache
 def release() -> str:
     """Identify this release by the code that verdicts depend on, since checkouts can share a version number."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    package, digest = Path(__file__).parents[2], hashlib.sha256()
     for folder in ("analysis", "definitions", "rules"):
         for file in sorted((package / folder).rglob("*.py")):
             digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _proved(chain: Chain) -> Judgement:
+def _proved(chain: Chain) -> CachedVerdict:
     from chainflow.analysis.verdict import prove
 
     analysis = prove(chain, countdown(BUDGET_SECONDS))
-    return Judgement(analysis.verdict, next((finding.message for finding in analysis.findings), None))
+    return CachedVerdict(analysis.verdict, next((finding.message for finding in analysis.findings), None))
 
 
-def _proved_apart(chain: Chain) -> Judgement:
+def _proved_apart(chain: Chain) -> CachedVerdict:
     """In a child process. If that gives no answer, then here, where its error can be seen."""
     reading, writing = os.pipe()
     if not (child := os.fork()):

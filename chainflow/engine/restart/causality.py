@@ -19,11 +19,11 @@ from chainflow.rules.syntax import (
 )
 
 # A rule, and how many steps had completed when it fired.
-_Firing = tuple[int, int | None]
+_RuleActivation = tuple[int, int | None]
 _UNFINISHED = [StepStatus(state) for state in StepState if state not in COMPLETED]
 
 
-class Causes:
+class CausalityGraph:
     """Firings stand between the steps, so that a join of n steps that starts m more costs n + m."""
 
     def __init__(
@@ -41,8 +41,8 @@ class Causes:
                 self._conditions[index] = rule.condition
                 for step in rule.action.steps:
                     starters[step].append(index)
-        self._grounds: dict[_Firing, set[str] | None] = {}
-        self._started: defaultdict[_Firing, list[str]] = defaultdict(list)
+        self._grounds: dict[_RuleActivation, set[str] | None] = {}
+        self._started: defaultdict[_RuleActivation, list[str]] = defaultdict(list)
         for step, moment in started_after.items():
             fired = [
                 (rule, moment) for rule in starters[step] if self._grounds_of((rule, moment)) is not None
@@ -50,7 +50,7 @@ class Causes:
             # Where an operator has rewritten the past, any step that its rules mention may have been the cause.
             for firing in fired or [(rule, None) for rule in starters[step]]:
                 self._started[firing].append(step)
-        self._firings: defaultdict[str, list[_Firing]] = defaultdict(list)
+        self._firings: defaultdict[str, list[_RuleActivation]] = defaultdict(list)
         for firing in self._started:
             for step in self._grounds_of(firing) or ():
                 self._firings[step].append(firing)
@@ -80,12 +80,12 @@ class Causes:
                     frontier += [(effect, origin) for effect in new]
         return found
 
-    def _grounds_of(self, firing: _Firing) -> set[str] | None:
+    def _grounds_of(self, firing: _RuleActivation) -> set[str] | None:
         if firing not in self._grounds:
             self._grounds[firing] = self._grounds_with(firing, {})
         return self._grounds[firing]
 
-    def _grounds_with(self, firing: _Firing, instead: Mapping[str, StepStatus]) -> set[str] | None:
+    def _grounds_with(self, firing: _RuleActivation, instead: Mapping[str, StepStatus]) -> set[str] | None:
         condition, moment = self._conditions[firing[0]], firing[1]
         if moment is None:
             read = {step for fact in outside_facts(condition) for step in fact.steps}

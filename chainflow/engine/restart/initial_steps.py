@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
-from chainflow.engine.restart.overrides import Steering
-from chainflow.engine.restart.plan import Earlier, Fate, Plan, order_of
+from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.plan import Disposition, PreviousRun, RestartPlan, order_of
 from chainflow.engine.state.partitions import bequeathed, bequest, label, match
 from chainflow.engine.state.results import holding, result_of
 from chainflow.protocols.records import StepRecord
@@ -18,16 +18,20 @@ def fresh_steps(chain: Chain) -> list[StepRecord]:
 
 
 def planned_steps(
-    chain: Chain, plan: Plan, earlier: Earlier | None, steering: Steering, start_at: Sequence[str]
+    chain: Chain,
+    plan: RestartPlan,
+    previous: PreviousRun | None,
+    overrides: RestartOverrides,
+    start_at: Sequence[str],
 ) -> list[StepRecord]:
-    own, nested = steering.divided(chain)
+    own, nested = overrides.divided(chain)
     steps = {step.name: step for step in fresh_steps(chain)}
-    kept = [name for name, entry in plan.entries.items() if entry.fate is Fate.KEPT]
+    kept = [name for name, entry in plan.steps.items() if entry.disposition is Disposition.KEPT]
     for order, name in enumerate(sorted(kept, key=lambda name: order_of(plan.records[name])), 1):
         steps[name] = _kept(steps[name], plan.records[name], order)
-    for name, entry in plan.entries.items():
+    for name, entry in plan.steps.items():
         step, old = steps[name], plan.records.get(name)
-        if entry.fate is Fate.ASSUMED:
+        if entry.disposition is Disposition.ASSUMED:
             step.held, step.note, step.pause = holding(own.assumed(name)), "assumed", False
             step.output = old and old.output
         elif old and entry.resumes:
@@ -37,8 +41,8 @@ def planned_steps(
     for name in start_at:
         if name in steps and steps[name].held is None:
             steps[name].state = StepState.SCHEDULED
-    parts = list(_parts(chain, plan, earlier.steps, steps)) if earlier else []
-    for name in _replanned(chain, plan, earlier) if earlier else ():
+    parts = list(_parts(chain, plan, previous.steps, steps)) if previous else []
+    for name in _replanned(chain, plan, previous) if previous else ():
         latest = [part for part in parts if part.part_of == name]
         # A part that an earlier edit took out keeps its result, in case it is put back.
         older = bequeathed(plan.records[name])
@@ -89,13 +93,13 @@ _KEPT = (
 )
 
 
-def _replanned(chain: Chain, plan: Plan, earlier: Earlier) -> Iterator[str]:
+def _replanned(chain: Chain, plan: RestartPlan, previous: PreviousRun) -> Iterator[str]:
     """The steps that resume, but whose `partition` has been edited or has not been planned since it was."""
-    planned = {step.part_of for step in earlier.steps}
-    for name, entry in plan.entries.items():
+    planned = {step.part_of for step in previous.steps}
+    for name, entry in plan.steps.items():
         if entry.resumes and (today := chain.steps[name].partition):
             old = plan.records[name].name
-            before = earlier.chain.steps[old].partition
+            before = previous.chain.steps[old].partition
             if (
                 name in plan.replanned
                 or old not in planned
@@ -106,18 +110,21 @@ def _replanned(chain: Chain, plan: Plan, earlier: Earlier) -> Iterator[str]:
 
 
 def _parts(
-    chain: Chain, plan: Plan, earlier: Sequence[StepRecord], steps: Mapping[str, StepRecord]
+    chain: Chain, plan: RestartPlan, previous: Sequence[StepRecord], steps: Mapping[str, StepRecord]
 ) -> Iterator[StepRecord]:
     """A step that resumes keeps its plan, and runs only the parts that had not succeeded."""
-    for old in earlier:
+    for old in previous:
         whole = old.part_of and chain.names.find(old.part_of)
-        entry = plan.entries.get(whole or "")
+        entry = plan.steps.get(whole or "")
         if not (
-            whole and entry and chain.steps[whole].partition and (entry.resumes or entry.fate is Fate.KEPT)
+            whole
+            and entry
+            and chain.steps[whole].partition
+            and (entry.resumes or entry.disposition is Disposition.KEPT)
         ):
             continue
         name = whole + old.name[len(old.part_of or "") :]
-        if old.state is StepState.SUCCEEDED or entry.fate is Fate.KEPT:
+        if old.state is StepState.SUCCEEDED or entry.disposition is Disposition.KEPT:
             yield replace(old, name=name, part_of=whole, attempts=0, kept_from=old.kept_from or old.run_id)
         else:
             yield StepRecord(

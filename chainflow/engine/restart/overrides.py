@@ -9,7 +9,7 @@ from chainflow.protocols.states import StepStatus, read_result
 
 
 @dataclass(frozen=True)
-class Steering:
+class RestartOverrides:
     """Plain data, since the share of a nested chain is stored until that chain starts."""
 
     from_steps: Sequence[str] = ()
@@ -21,19 +21,19 @@ class Steering:
     def __bool__(self) -> bool:
         return bool(self.from_steps or self.redo or self.assume)
 
-    def __add__(self, other: "Steering") -> "Steering":
-        return Steering(
+    def __add__(self, other: "RestartOverrides") -> "RestartOverrides":
+        return RestartOverrides(
             [*self.from_steps, *other.from_steps], [*self.redo, *other.redo], {**self.assume, **other.assume}
         )
 
-    def under(self, step: str) -> "Steering":
+    def under(self, step: str) -> "RestartOverrides":
         """A nested chain's share as its parent spells it. Leave to repeat a `once` step is given anew each time."""
-        return Steering(
+        return RestartOverrides(
             [f"{step}.{path}" for path in (*self.from_steps, *self.redo)],
             assume={f"{step}.{path}": result for path, result in self.assume.items()},
         )
 
-    def standing(self, chain: Chain, overruled: Collection[str]) -> "Steering":
+    def standing(self, chain: Chain, overruled: Collection[str]) -> "RestartOverrides":
         """Without the paths that are `overruled`, or that an edit has taken out of the chain."""
 
         def stands(path: str) -> bool:
@@ -46,7 +46,7 @@ class Steering:
             except BadInput:
                 return False
 
-        return Steering(
+        return RestartOverrides(
             list(filter(stands, self.from_steps)), assume={p: r for p, r in self.assume.items() if stands(p)}
         )
 
@@ -60,15 +60,15 @@ class Steering:
             *(f"--assume {step}={result}" for step, result in self.assume.items()),
         ]
 
-    def divided(self, chain: Chain) -> tuple["Steering", dict[str, "Steering"]]:
+    def divided(self, chain: Chain) -> tuple["RestartOverrides", dict[str, "RestartOverrides"]]:
         """The chain's own share, spelled as it declares its steps, and each nested chain's. Raises BadInput."""
         paths = {path: chain.split_path(path) for path in (*self.from_steps, *self.redo, *self.assume)}
 
-        def share(outer: str | None) -> Steering:
+        def share(outer: str | None) -> RestartOverrides:
             names = {
                 path: inner or step for path, (step, inner) in paths.items() if (inner and step) == outer
             }
-            return Steering(
+            return RestartOverrides(
                 [names[path] for path in self.from_steps if path in names],
                 [names[path] for path in self.redo if path in names],
                 {names[path]: result for path, result in self.assume.items() if path in names},

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from chainflow.analysis.findings import Completion
 from chainflow.definitions.chain import Chain
-from chainflow.engine.restart.causality import Causes
-from chainflow.engine.restart.overrides import Steering
+from chainflow.engine.restart.causality import CausalityGraph
+from chainflow.engine.restart.overrides import RestartOverrides
 from chainflow.engine.state.results import result_of
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState, StepStatus
@@ -20,22 +20,22 @@ from chainflow.rules.syntax import Start, outside_facts
 CanSucceed = Callable[[Sequence[Completion]], bool | None]
 
 
-class Fate(StrEnum):
+class Disposition(StrEnum):
     KEPT = "kept"
     REDONE = "redone"
     FORGOTTEN = "forgotten"
     ASSUMED = "assumed"
 
 
-class Entry(NamedTuple):
-    fate: Fate
+class StepPlan(NamedTuple):
+    disposition: Disposition
     reason: str
     # A redone step goes on from its saved context.
     resumes: bool = False
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PreviousRun:
     """The last run of an instance."""
 
     run_id: int
@@ -45,77 +45,91 @@ class Earlier:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RestartPlan:
     # By today's names. A step that is missing has not run, and runs if a rule starts it.
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    steps: Mapping[str, StepPlan] = field(default_factory=dict)
     records: Mapping[str, StepRecord] = field(default_factory=dict)
-    nested: Mapping[str, "Plan"] = field(default_factory=dict)
+    nested: Mapping[str, "RestartPlan"] = field(default_factory=dict)
     # The steps that resume, but whose `partition` gives other parts now.
     replanned: Collection[str] = ()
 
     def may_execute(self, step: str) -> bool:
-        return step not in self.entries or self.entries[step].fate in (Fate.REDONE, Fate.FORGOTTEN)
+        return step not in self.steps or self.steps[step].disposition in (
+            Disposition.REDONE,
+            Disposition.FORGOTTEN,
+        )
 
 
 def plan_restart(
     chain: Chain,
-    earlier: Earlier | None,
-    steering: Steering,
+    previous: PreviousRun | None,
+    overrides: RestartOverrides,
     entered: Collection[str],
     can_succeed: CanSucceed,
-) -> Plan:
+) -> RestartPlan:
     """`entered` are the `chain` steps inside which something is to be redone."""
-    assumed = {step: Entry(Fate.ASSUMED, f"--assume {result}") for step, result in steering.assume.items()}
-    if earlier is None:
-        return Plan(assumed)
-    past = _Past(chain, earlier)
+    assumed = {
+        step: StepPlan(Disposition.ASSUMED, f"--assume {result}") for step, result in overrides.assume.items()
+    }
+    if previous is None:
+        return RestartPlan(assumed)
+    past = _PreviousSteps(chain, previous)
     redone = {
-        name: Entry(Fate.REDONE, "--from", past.is_unfinished(name))
-        for name in past.among(steering.from_steps)
+        name: StepPlan(Disposition.REDONE, "--from", past.is_unfinished(name))
+        for name in past.among(overrides.from_steps)
     }
     redone |= {
-        name: Entry(Fate.REDONE, "--redo", past.is_unfinished(name)) for name in past.among(steering.redo)
+        name: StepPlan(Disposition.REDONE, "--redo", past.is_unfinished(name))
+        for name in past.among(overrides.redo)
     }
     for name in past.among(entered):
-        redone.setdefault(name, Entry(Fate.REDONE, "a step inside it is redone", resumes=True))
+        redone.setdefault(name, StepPlan(Disposition.REDONE, "a step inside it is redone", resumes=True))
     for name in past.among(name for name, step in chain.steps.items() if step.on_restart == "rerun"):
-        redone.setdefault(name, Entry(Fate.REDONE, "on_restart: rerun", past.is_unfinished(name)))
+        redone.setdefault(name, StepPlan(Disposition.REDONE, "on_restart: rerun", past.is_unfinished(name)))
     settled = set(past.among(assumed))
-    overruled = {name for name in settled if past.status(name) != steering.assumed(past.today[name])}
+    overruled = {name for name in settled if past.status(name) != overrides.assumed(past.today[name])}
     troubled = [name for name in past.steps if past.is_unfinished(name) and name not in (*redone, *settled)]
     handled = _handled(past, troubled, {*redone, *overruled}, can_succeed)
     redone |= {
-        name: Entry(Fate.REDONE, past.trouble(name), resumes=True) for name in troubled if name not in handled
+        name: StepPlan(Disposition.REDONE, past.trouble(name), resumes=True)
+        for name in troubled
+        if name not in handled
     }
     redone = {name: entry for name, entry in redone.items() if name not in settled}
 
     entries = {
-        name: Entry(Fate.KEPT, handled.get(name) or past.success(name)) for name in past.results
+        name: StepPlan(Disposition.KEPT, handled.get(name) or past.success(name)) for name in past.results
     } | redone
     for name, origin in past.causes.consequences([*redone, *overruled]).items():
         verb = "assumed" if origin in overruled else "redone"
-        entries[name] = Entry(Fate.FORGOTTEN, f"it followed from {origin}, which is {verb}")
+        entries[name] = StepPlan(Disposition.FORGOTTEN, f"it followed from {origin}, which is {verb}")
     entries = {past.today[name]: entry for name, entry in entries.items() if name in past.today}
     for name, entry in assumed.items():
-        if name not in entries or entries[name].fate is not Fate.KEPT or past.names[name] in overruled:
+        if (
+            name not in entries
+            or entries[name].disposition is not Disposition.KEPT
+            or past.names[name] in overruled
+        ):
             entries[name] = entry
     records = {today: past.steps[name] for name, today in past.today.items()}
-    for name in _unreached(chain, entries, records, earlier.start_at):
-        entries[name] = Entry(Fate.FORGOTTEN, "today's rules do not start it from the results that are kept")
-    return Plan({name: entries[name] for name in chain.steps if name in entries}, records)
+    for name in _unreached(chain, entries, records, previous.start_at):
+        entries[name] = StepPlan(
+            Disposition.FORGOTTEN, "today's rules do not start it from the results that are kept"
+        )
+    return RestartPlan({name: entries[name] for name in chain.steps if name in entries}, records)
 
 
-class _Past:
+class _PreviousSteps:
     """The steps that the earlier run got to, by the names that they had then."""
 
-    def __init__(self, chain: Chain, earlier: Earlier) -> None:
-        reached = (s for s in earlier.steps if s.state is not StepState.NOT_STARTED or s.held or s.epoch)
+    def __init__(self, chain: Chain, previous: PreviousRun) -> None:
+        reached = (s for s in previous.steps if s.state is not StepState.NOT_STARTED or s.held or s.epoch)
         self.steps = {step.name: step for step in sorted(reached, key=order_of) if not step.part_of}
         self.today = {name: today for name in self.steps if (today := chain.names.find(name))}
         self.names = {today: name for name, today in self.today.items()}
         self.results = {n: (order_of(s), result) for n, s in self.steps.items() if (result := result_of(s))}
         started_after = {name: step.started_after for name, step in self.steps.items()}
-        self.causes = Causes(earlier.chain.rule_set, self.results, started_after)
+        self.causes = CausalityGraph(previous.chain.rule_set, self.results, started_after)
 
     def among(self, todays_names: Iterable[str]) -> list[str]:
         return [self.names[name] for name in todays_names if name in self.names]
@@ -162,7 +176,9 @@ def order_of(step: StepRecord) -> int:
     return step.sequence or (step.held and step.held["order"]) or 2**30 + step.position
 
 
-def _handled(past: _Past, troubled: list[str], redone: set[str], can_succeed: CanSucceed) -> dict[str, str]:
+def _handled(
+    past: _PreviousSteps, troubled: list[str], redone: set[str], can_succeed: CanSucceed
+) -> dict[str, str]:
     """The failures to keep, each with its reason. If the proof runs out of time, not repeating is the safe side."""
     handled: dict[str, str] = {}
     for name in troubled:
@@ -180,7 +196,7 @@ def _handled(past: _Past, troubled: list[str], redone: set[str], can_succeed: Ca
 
 
 def _unreached(
-    chain: Chain, entries: Mapping[str, Entry], records: Mapping[str, StepRecord], start_at: Sequence[str]
+    chain: Chain, entries: Mapping[str, StepPlan], records: Mapping[str, StepRecord], start_at: Sequence[str]
 ) -> list[str]:
     """After an edit, a kept step may lie behind one that is still to run, and so be stale."""
     # What an outside fact was then cannot be asked again.
@@ -195,7 +211,8 @@ def _unreached(
     )
     unreached = []
     for name in sorted(
-        (n for n, e in entries.items() if e.fate is Fate.KEPT), key=lambda n: order_of(records[n])
+        (n for n, e in entries.items() if e.disposition is Disposition.KEPT),
+        key=lambda n: order_of(records[n]),
     ):
         if (decision := decide(snapshot)).end is None:
             apply(decision, snapshot)

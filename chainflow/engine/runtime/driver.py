@@ -11,35 +11,35 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.settings import SettingsFile
-from chainflow.engine.handlers.celery_executor import Remote, broker_for
-from chainflow.engine.handlers.process import Workers
-from chainflow.engine.handlers.task_builder import TaskMaker
+from chainflow.engine.handlers.celery_executor import CeleryExecutor, broker_for
+from chainflow.engine.handlers.process import AttemptDispatcher
+from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime import ownership
-from chainflow.engine.runtime.coordinator import Dispatcher
+from chainflow.engine.runtime.coordinator import RunCoordinator
 from chainflow.engine.runtime.outage import Outage
-from chainflow.engine.runtime.tick import Errand, Turn
+from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state import operator_commands
 from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.local import LocalExecutor, Report
+from chainflow.executors.local import AttemptEvent, SupervisorPool
 from chainflow.executors.messages import Lease
-from chainflow.notify.courier import Courier
+from chainflow.notify.courier import OutboxSender
 from chainflow.protocols.errors import BadInput, Refused, StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.store import commands, drivers, runs
 from chainflow.store.backend import StoreOutage
-from chainflow.store.commands import Request
+from chainflow.store.commands import PendingCommand
 from chainflow.store.database import Store
-from chainflow.store.pg_notify import Bell
+from chainflow.store.pg_notify import NotifyListener
 from chainflow.workspace.folder import Folder
 
 # How often a driver that has runs looks for what other processes want of them.
 LOOK_AROUND = timedelta(seconds=0.25)
 
 # Told of each change once it has been committed.
-Watcher = Callable[[LiveRun, Changes], None]
+RunListener = Callable[[LiveRun, Changes], None]
 # Reads the store, and gives the errands that what it finds calls for.
-Lookout = Callable[[Connection, datetime], Iterable[Errand]]
+Poller = Callable[[Connection, datetime], Iterable[TickAction]]
 
 
 def utc_now() -> datetime:
@@ -56,30 +56,32 @@ class Driver:
         role: str,
         capacity: int,
         now: datetime,
-        watcher: Watcher | None = None,
+        watcher: RunListener | None = None,
     ) -> None:
         """Only in the roles `run` and `scheduler` does it use workers. Raises BadInput."""
         broker = broker_for(settings, store, folder) if role in ("run", "scheduler") else None
-        store.hold_seconds = ownership.longest_silence(settings.lease).total_seconds()
+        store.hold_seconds = ownership.longest_lock_hold(settings.lease).total_seconds()
         self.store = store
         self.folder = folder
         self.record = ownership.this_process(role, now)
-        self.executor = LocalExecutor(folder.root, self.record.id)
-        self.courier = Courier(store, folder, settings.channels)
-        self._remote = Remote(self.record.id, broker, settings.lease)
-        workers = Workers(self.executor, self._remote, TaskMaker(folder, settings), capacity)
-        self.dispatcher = Dispatcher(workers, self.post)
+        self.executor = SupervisorPool(folder.root, self.record.id)
+        self.courier = OutboxSender(store, folder, settings.channels)
+        self._remote = CeleryExecutor(self.record.id, broker, settings.lease)
+        workers = AttemptDispatcher(self.executor, self._remote, TaskBuilder(folder, settings), capacity)
+        self.dispatcher = RunCoordinator(workers, self.post)
         self.runs = self.dispatcher.runs
         # Asked a few times a second while there are runs, and otherwise at each turn.
-        self.lookouts: list[Lookout] = []
+        self.lookouts: list[Poller] = []
         self._watcher = watcher
-        self._reports: list[Report] = []
-        self._posted: deque[Errand] = deque()
+        self._reports: list[AttemptEvent] = []
+        self._posted: deque[TickAction] = deque()
         self._lease = settings.lease
         self._renew_at = self._look_at = now
         self._outage = Outage()
         self._has_committed = False
-        self._bell = broker and Bell(store, self.record.id, partial(self.post, self._remote.collect))
+        self._bell = broker and NotifyListener(
+            store, self.record.id, partial(self.post, self._remote.collect)
+        )
         if broker:
             broker.start_sending()
 
@@ -89,17 +91,17 @@ class Driver:
 
     def use(self, settings: SettingsFile) -> None:
         """Runs are pinned to their chains, but attempts get today's connections, pools and channels."""
-        self.dispatcher.workers.maker = TaskMaker(self.folder, settings)
+        self.dispatcher.workers.maker = TaskBuilder(self.folder, settings)
         self.courier.use(settings.channels)
 
-    def adopt(self, record: RunRecord, turn: Turn, chain: Chain | None = None) -> LiveRun | None:
-        return self.dispatcher.adopt(record, turn, chain)
+    def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
+        return self.dispatcher.adopt(record, tick, chain)
 
-    def stop_all(self, user: str, reason: str, turn: Turn) -> None:
+    def stop_all(self, user: str, reason: str, tick: Tick) -> None:
         for run in list(self.runs.values()):
-            if not run.parent and turn.may_change(run):
+            if not run.parent and tick.lock_for_update(run):
                 operator_commands.apply(
-                    operator_commands.Act(verb="stop", user=user, reason=reason), run, turn.now
+                    operator_commands.OperatorCommand(verb="stop", user=user, reason=reason), run, tick.now
                 )
 
     def kill_all(self) -> None:
@@ -109,50 +111,50 @@ class Driver:
             raise StoreError(f"gave up waiting for the store {self.store.label}. The runs can be resumed.")
         self.post(self._remote.kill_all)
 
-    def act(self, act: operator_commands.Act, run: LiveRun, turn: Turn) -> None:
+    def act(self, act: operator_commands.OperatorCommand, run: LiveRun, tick: Tick) -> None:
         """Raises Refused or BadInput, having changed nothing."""
-        if not all(turn.may_change(member) for member in run.family()):
+        if not all(tick.lock_for_update(member) for member in run.run_tree()):
             raise Refused(f"run {run.id} is over, or has passed to another process.")
-        operator_commands.apply(act, run, turn.now)
-        for member in run.family():
+        operator_commands.apply(act, run, tick.now)
+        for member in run.run_tree():
             if member.record.started_at and (member.changes.steps or act.verb == "resume"):
-                member.carry_on()
+                member.request_evaluation()
 
-    def post(self, errand: Errand) -> None:
+    def post(self, errand: TickAction) -> None:
         """Have the next turn do this. Safe to call from another thread."""
         self._posted.append(errand)
         self.executor.wake()
 
     def wait(self, now: datetime, at_most: float) -> None:
-        """Sleep until there is something for `turn` to do."""
+        """Sleep until there is something for `tick` to do."""
         due = self._outage.retry_at or min(
             filter(None, [self._renew_at, self.dispatcher.next_alarm, self._look_at if self.runs else None])
         )
         self._reports += self.executor.wait(max(0, min(at_most, (due - now).total_seconds())))
 
-    def turn(self, now: datetime, *errands: Errand) -> None:
+    def tick(self, now: datetime, *actions: TickAction) -> None:
         """Record all that has happened and all that follows from it in one commit, and only then act.
 
         While the store cannot be reached, the errands are kept for a later turn, even those that have been run.
         """
-        errands += tuple(self._posted.popleft() for _ in range(len(self._posted)))
+        actions += tuple(self._posted.popleft() for _ in range(len(self._posted)))
         if self._outage.is_resting(now):
-            self._posted.extend(errands)
+            self._posted.extend(actions)
             return
         if self._outage:
             self._remote.allow_for_outage(now)
         try:
-            turn = self._record(now, errands)
+            tick = self._record(now, actions)
         except StoreOutage as error:
             if not self._has_committed:
                 raise
-            self._posted.extend(errands)
+            self._posted.extend(actions)
             self._outage.note(error, utc_now())
             self._renew_at = now
             return
-        if turn:
+        if tick:
             self._outage.end(now)
-            self._follow_up(turn)
+            self._follow_up(tick)
 
     def close(self) -> None:
         self._forget_all()
@@ -169,51 +171,51 @@ class Driver:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _record(self, now: datetime, errands: Iterable[Errand]) -> Turn | None:
-        errands = dict.fromkeys([*errands, *self._look_around(now)])
+    def _record(self, now: datetime, actions: Iterable[TickAction]) -> Tick | None:
+        actions = dict.fromkeys([*actions, *self._look_around(now)])
         alarm = self.dispatcher.next_alarm
-        if not (errands or self._reports or now >= self._renew_at or (alarm and alarm <= now)):
+        if not (actions or self._reports or now >= self._renew_at or (alarm and alarm <= now)):
             return None
         with self.store.write() as tx:
-            turn = Turn(tx, now, self.record.id)
-            self._renew_lease(turn)
+            tick = Tick(tx, now, self.record.id)
+            self._renew_lease(tick)
             if self._outage:
-                self._reload(turn)
+                self._reload(tick)
             for report in self._reports:
-                self.dispatcher.workers.hear(report, turn)
-            self.dispatcher.ring(turn)
-            for errand in errands:
-                errand(turn)
-            self.dispatcher.advance(turn)
+                self.dispatcher.workers.hear(report, tick)
+            self.dispatcher.ring(tick)
+            for errand in actions:
+                errand(tick)
+            self.dispatcher.advance(tick)
         self._reports, self._has_committed = [], True
-        return turn
+        return tick
 
-    def _reload(self, turn: Turn) -> None:
+    def _reload(self, tick: Tick) -> None:
         """Only the store knows whether the last turn was committed, and which runs are still ours."""
         self.dispatcher.workers.start_over()
         self._forget_all()
-        for record in runs.live(turn.tx):
+        for record in runs.live(tick.tx):
             if record.driver_id == self.record.id and not record.parent_id:
-                self.adopt(record, turn)
-        turn.has_mail = True
-        turn.after_commit.append(self.dispatcher.workers.kill_strays)
+                self.adopt(record, tick)
+        tick.outbox_changed = True
+        tick.after_commit.append(self.dispatcher.workers.kill_strays)
 
     def _forget_all(self) -> None:
         for run in list(self.runs.values()):
             self.dispatcher.forget(run)
 
-    def _follow_up(self, turn: Turn) -> None:
-        for action in turn.after_commit:
+    def _follow_up(self, tick: Tick) -> None:
+        for action in tick.after_commit:
             action()
-        if turn.has_mail:
+        if tick.outbox_changed:
             self.courier.wake()
-        for run in [*turn.lost.values(), *(run for run, _ in turn.saved if run.record.driver_id is None)]:
+        for run in [*tick.lost.values(), *(run for run, _ in tick.saved if run.record.driver_id is None)]:
             self.dispatcher.forget(run)
         if self._watcher:
-            for run, changes in turn.saved:
+            for run, changes in tick.saved:
                 self._watcher(run, changes)
 
-    def _look_around(self, now: datetime) -> list[Errand]:
+    def _look_around(self, now: datetime) -> list[TickAction]:
         if not (self.runs or self.lookouts) or now < self._look_at or self._outage:
             return []
         self._look_at = now + LOOK_AROUND
@@ -222,29 +224,29 @@ class Driver:
             seen = (errand for look in (self.dispatcher.look, *self.lookouts) for errand in look(tx, now))
             return [*asked, *seen]
 
-    def _answer(self, request: Request, turn: Turn) -> None:
+    def _answer(self, request: PendingCommand, tick: Tick) -> None:
         # Whoever asked may have given up waiting, and taken the request back.
-        if (run := self.runs.get(request.run_id)) and commands.answer(turn.tx, request.id, ""):
+        if (run := self.runs.get(request.run_id)) and commands.answer(tick.tx, request.id, ""):
             # An act must meet the run as it is, with every result that has come in.
-            if turn.may_change(run):
-                run.settle(turn.now)
+            if tick.lock_for_update(run):
+                run.process_completions(tick.now)
             try:
-                self.act(operator_commands.Act(**request.act), run, turn)
+                self.act(operator_commands.OperatorCommand(**request.act), run, tick)
             except Refused as refusal:
-                commands.answer(turn.tx, request.id, str(refusal))
+                commands.answer(tick.tx, request.id, str(refusal))
             except BadInput as mistake:
-                commands.answer(turn.tx, request.id, f"{operator_commands.BAD_INPUT}{mistake}")
+                commands.answer(tick.tx, request.id, f"{operator_commands.BAD_INPUT}{mistake}")
 
-    def _renew_lease(self, turn: Turn) -> None:
-        if turn.now < self._renew_at:
+    def _renew_lease(self, tick: Tick) -> None:
+        if tick.now < self._renew_at:
             return
-        since = turn.now
+        since = tick.now
         if self.store.is_shared:
             # Read in this order, so that our supervisors give up no later than other machines step in.
             lease, since = Lease.of(self._lease), utc_now()
-            turn.after_commit.append(partial(self.executor.extend, lease))
+            tick.after_commit.append(partial(self.executor.extend, lease))
             if since >= self.record.lease_ends_at and not self._outage:
                 for run in self.runs.values():  # We were frozen, and may have lost any of them.
-                    turn.may_change(run)
-        drivers.renew(turn.tx, self.record, since + self._lease)
-        self._renew_at = turn.now + ownership.renewal(self._lease)
+                    tick.lock_for_update(run)
+        drivers.renew(tick.tx, self.record, since + self._lease)
+        self._renew_at = tick.now + ownership.renewal_interval(self._lease)

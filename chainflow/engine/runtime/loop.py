@@ -37,9 +37,9 @@ def drive(driver: Driver, received: list[signal.Signals]) -> None:
     while driver.is_busy:
         if len(received) > handled:
             cause = "Ctrl-C" if received[0] is signal.SIGINT else received[0].name
-            driver.turn(utc_now(), partial(driver.stop_all, user_name(), cause))
+            driver.tick(utc_now(), partial(driver.stop_all, user_name(), cause))
             if (handled := len(received)) > 1:
                 driver.kill_all()
         else:
             driver.wait(utc_now(), at_most=1)
-            driver.turn(utc_now())
+            driver.tick(utc_now())

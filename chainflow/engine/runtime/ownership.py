@@ -16,12 +16,12 @@ from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.store import drivers
 
 
-def renewal(lease: timedelta) -> timedelta:
+def renewal_interval(lease: timedelta) -> timedelta:
     """How often a lease is renewed."""
     return lease / 6
 
 
-def longest_silence(lease: timedelta) -> timedelta:
+def longest_lock_hold(lease: timedelta) -> timedelta:
     """For how long a frozen writer may hold up the others, which still have to renew their leases."""
     return lease / 3
 

@@ -4,31 +4,31 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from chainflow.engine.runtime.recovery import take_back
-from chainflow.engine.state.outcomes import conclude
+from chainflow.engine.runtime.recovery import cancel_unstarted_attempt
+from chainflow.engine.state.outcomes import record_outcome
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.remote_state import News
+from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.errors import Refused, listing
 from chainflow.protocols.records import RunRecord
 from chainflow.store import pg_notify, remote_attempts, runs
 from chainflow.store.database import is_postgres
 
 
-def recall(tx: Connection, run: LiveRun, now: datetime) -> None:
+def revoke_remote_attempts(tx: Connection, run: LiveRun, now: datetime) -> None:
     """Keep the results that have come in, and have the workers kill the rest."""
     for placement in remote_attempts.of_run(tx, run.id):
-        name, news = placement.step_name, News.from_json(placement.report)
+        name, news = placement.step_name, RemoteAttemptState.from_json(placement.report)
         if remote_attempts.remove_unclaimed(tx, placement.id):
-            take_back(tx, run, name, now)
+            cancel_unstarted_attempt(tx, run, name, now)
             continue
         remote_attempts.remove(tx, placement)
-        pg_notify.ring(tx, placement.worker_id)
+        pg_notify.notify(tx, placement.worker_id)
         run.update(name, news.update, now)
         if news.outcome:
-            conclude(run, name, news.outcome, now)
+            record_outcome(run, name, news.outcome, now)
 
 
-def refuse_while_placed(tx: Connection, run: RunRecord) -> None:
+def refuse_while_on_workers(tx: Connection, run: RunRecord) -> None:
     """A restart would run those steps a second time, beside the first or in ignorance of its result."""
     if is_postgres(tx) and not run.ended_at and (steps := _placed_steps(tx, run)):
         raise Refused(

@@ -14,13 +14,13 @@ from chainflow.store import remote_attempts
 CUT_OFF = "cut off by a crash"
 
 
-def at_work(run: LiveRun) -> list[str]:
+def steps_in_processes(run: LiveRun) -> list[str]:
     """The steps whose attempts need a process. Waits and nested chains lose nothing in a crash."""
     return [name for name in run.attempts if run.definition(name).kind in WORKING and name not in run.parts]
 
 
 def recover(run: LiveRun, now: datetime, surviving: Container[str] = ()) -> None:
-    for name in at_work(run):
+    for name in steps_in_processes(run):
         if name not in surviving:
             recover_step(run, name, now)
 
@@ -32,25 +32,25 @@ def recover_step(run: LiveRun, name: str, now: datetime, why: str = CUT_OFF) -> 
         run.close_attempt(name, Outcome(StepStatus.stopped(), why), now)
         run.schedule(name, StepState.RETRY_SCHEDULED)
     else:
-        cut_off(run, name, now, why)
+        mark_interrupted(run, name, now, why)
 
 
-def cut_off(run: LiveRun, name: str, now: datetime, why: str = CUT_OFF) -> None:
-    step = run.edit(name)
+def mark_interrupted(run: LiveRun, name: str, now: datetime, why: str = CUT_OFF) -> None:
+    step = run.mark_dirty(name)
     if not step.stopping:
         step.interrupted, step.note = True, why
     run.end_attempt(name, Outcome(StepStatus.stopped()), now)
 
 
-def take_back(tx: Connection, run: LiveRun, name: str, now: datetime) -> None:
+def cancel_unstarted_attempt(tx: Connection, run: LiveRun, name: str, now: datetime) -> None:
     """An attempt that is known never to have begun leaves no trace, so that even a `once` step may still run."""
-    number, step = run.attempts.pop(name).number, run.edit(name)
+    number, step = run.attempts.pop(name).number, run.mark_dirty(name)
     if not run.changes.begun.pop((name, number), None):
         remote_attempts.erase_attempt(tx, run.id, name, number)
     step.attempts -= 1
     step.started_at = step.started_at if step.attempts else None
     if step.stopping:
-        run.end_unbegun(name, Outcome(StepStatus.stopped()), now)
+        run.finish_without_attempt(name, Outcome(StepStatus.stopped()), now)
     else:
         step.note = None
         run.schedule(name, StepState.SCHEDULED)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import WORKING
 from chainflow.engine.runtime import recovery
-from chainflow.engine.runtime.recall import recall
+from chainflow.engine.runtime.recall import revoke_remote_attempts
 from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.processes import kill_owned_by
@@ -23,10 +23,12 @@ def root_of(tx: Connection, run: RunRecord) -> RunRecord:
     return root_of(tx, parent) if parent else run
 
 
-def take(tx: Connection, record: RunRecord, owner: str | None, chain: Chain | None = None) -> LiveRun | None:
+def claim_run_tree(
+    tx: Connection, record: RunRecord, owner: str | None, chain: Chain | None = None
+) -> LiveRun | None:
     """Change the family's owner, and end what a dead one left running. None if another process was quicker."""
     before = record.driver_id
-    if not runs.hand_over(tx, record, owner):
+    if not runs.change_owner(tx, record, owner):
         return None
     if before and before != owner and not record.parent_id:
         kill_owned_by(f"{before}/")
@@ -36,15 +38,15 @@ def take(tx: Connection, record: RunRecord, owner: str | None, chain: Chain | No
     )
     for nested in runs.live_children(tx, record.id) if chain.children else ():
         step = str(nested.parent_step)
-        if child := take(tx, nested, owner, chain.children[step]):
+        if child := claim_run_tree(tx, nested, owner, chain.children[step]):
             run.children[step], child.parent = child, run
     return run
 
 
-def take_unowned(tx: Connection, record: RunRecord, now: datetime) -> LiveRun:
-    if run := take(tx, record, None):
-        for member in run.family():
-            recall(tx, member, now)
+def claim_unowned(tx: Connection, record: RunRecord, now: datetime) -> LiveRun:
+    if run := claim_run_tree(tx, record, None):
+        for member in run.run_tree():
+            revoke_remote_attempts(tx, member, now)
         return run
     raise Refused(f"another process has just taken up run {record.id}. See: chainflow show {record.id}")
 
@@ -69,21 +71,21 @@ def save(tx: Connection, run: LiveRun) -> Changes:
 def close_unowned(tx: Connection, record: RunRecord, reason: str, now: datetime) -> None:
     """End a run that has stalled, is queued or has lost its process."""
     died = "its process died; " if record.driver_id else ""
-    for run in close(take_unowned(tx, record, now), died + reason, now):
+    for run in close(claim_unowned(tx, record, now), died + reason, now):
         save(tx, run)
 
 
 def close(root: LiveRun, reason: str, now: datetime) -> list[LiveRun]:
     """With no process left, there is nothing to wait for. Returns the runs that it ended."""
-    family = root.family()
+    family = root.run_tree()
     for run in reversed(family):
         for name in list(run.attempts):
             if run.definition(name).kind not in WORKING:
                 run.end_attempt(name, Outcome(StepStatus.stopped()), now)
             elif name not in run.parts:
-                recovery.cut_off(run, name, now)
+                recovery.mark_interrupted(run, name, now)
         run.stop(reason, now)
         # Even if END had fired: that run never finished, and whoever closes it must be able to go on from it.
         run.record.closing_as, run.record.error_code = RunState.STOPPED, STOPPED_CODE
-        run.settle(now)
+        run.process_completions(now)
     return family

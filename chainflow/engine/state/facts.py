@@ -6,7 +6,7 @@ from chainflow.rules.snapshot import Snapshot
 from chainflow.rules.syntax import Otherwise, Outside, outside_facts
 
 
-class Readings:
+class FactEvaluator:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._rules = [
@@ -18,7 +18,7 @@ class Readings:
     def queries(self) -> list[Query]:
         return list(dict.fromkeys(query for fact in self._wanted() for query in queries_of(fact)))
 
-    def take(self, world: World, answers: Answers) -> list[str]:
+    def evaluate(self, world: World, answers: Answers) -> list[str]:
         """Returns what went wrong. A fact that cannot be read is unknown, so it fires no rule."""
         problems = []
         for fact in self._wanted():

@@ -18,7 +18,7 @@ BAD_INPUT = "bad input: "
 
 
 @dataclass(frozen=True, kw_only=True)
-class Act:
+class OperatorCommand:
     """Plain data, since it may travel to the run's driver through the store."""
 
     verb: Literal["stop", "alter", "resume"]
@@ -44,7 +44,7 @@ def alteration(
     *,
     redo: bool,
     reason: str | None,
-) -> Act:
+) -> OperatorCommand:
     """`state` is as a person types it. Raises BadInput."""
     if state and re.fullmatch(r"\s*NOT[ _-]?STARTED\s*", state, re.IGNORECASE):
         wanted: StepStatus | None = StepStatus()
@@ -56,7 +56,7 @@ def alteration(
                 f"a step cannot be set to '{state}'. Write NOT_STARTED, SUCCEEDED, FAILED or FAILED:CODE."
             ) from None
     state, code, _ = wanted or (None, None, None)
-    return Act(
+    return OperatorCommand(
         verb="alter",
         user=user,
         reason=reason,
@@ -68,7 +68,7 @@ def alteration(
     )
 
 
-def apply(act: Act, run: LiveRun, now: datetime) -> None:
+def apply(act: OperatorCommand, run: LiveRun, now: datetime) -> None:
     """Raises Refused or BadInput."""
     targets = list(dict.fromkeys(_located(run, name) for name in act.steps))
     if run.record.closing_as and targets:
@@ -81,7 +81,9 @@ def apply(act: Act, run: LiveRun, now: datetime) -> None:
     if not targets and act.verb == "stop":
         run.stop(act.by_whom("stopped"), now)
     if not targets and act.verb == "resume":
-        targets = [(r, s.name) for r in run.family() for s in r.steps.values() if s.state is StepState.PAUSED]
+        targets = [
+            (r, s.name) for r in run.run_tree() for s in r.steps.values() if s.state is StepState.PAUSED
+        ]
     for owner, name in targets:
         info = "; ".join(filter(None, [*_changes(act, owner.steps[name]), act.reason]))
         owner.log(now, act.verb.upper(), step_name=name, user_name=act.user, info=info or None)
@@ -99,7 +101,7 @@ def _located(run: LiveRun, name: str) -> tuple[LiveRun, str]:
     return _located(run.children[outer], inner)
 
 
-def _objection(act: Act, run: LiveRun, name: str) -> str | None:
+def _objection(act: OperatorCommand, run: LiveRun, name: str) -> str | None:
     step = run.steps[name]
     if act.verb == "stop":
         is_idle = step.state in (*COMPLETED, StepState.NOT_STARTED)
@@ -116,28 +118,28 @@ def _objection(act: Act, run: LiveRun, name: str) -> str | None:
     return None
 
 
-def _changes(act: Act, step: StepRecord) -> list[str]:
+def _changes(act: OperatorCommand, step: StepRecord) -> list[str]:
     code = f" with code {act.error_code}" if act.error_code else ""
     flags = [f"{flag} {'on' if value else 'off'}" for flag, value in act.flags.items()]
     return [f"{step.state} -> {act.state}{code}", *flags] if act.state else flags
 
 
-def _stop(act: Act, run: LiveRun, name: str, now: datetime) -> None:
+def _stop(act: OperatorCommand, run: LiveRun, name: str, now: datetime) -> None:
     run.stop_step(name, act.by_whom("stopped"), now)
 
 
-def _resume(act: Act, run: LiveRun, name: str, now: datetime) -> None:
-    step = run.edit(name)
+def _resume(act: OperatorCommand, run: LiveRun, name: str, now: datetime) -> None:
+    step = run.mark_dirty(name)
     if step.held:
         step.pause = False
-        run.reveal(name)
+        run.enqueue_completion(name)
     else:
         step.pause_before = False
-        run.show(name, StepState.NOT_STARTED)
+        run.set_state(name, StepState.NOT_STARTED)
 
 
-def _alter(act: Act, run: LiveRun, name: str, now: datetime) -> None:
-    step = run.edit(name)
+def _alter(act: OperatorCommand, run: LiveRun, name: str, now: datetime) -> None:
+    step = run.mark_dirty(name)
     for flag, value in act.flags.items():
         setattr(step, flag, value)
     if act.state == StepState.NOT_STARTED:
@@ -145,7 +147,7 @@ def _alter(act: Act, run: LiveRun, name: str, now: datetime) -> None:
     elif act.state:
         status = StepStatus.failed(act.error_code) if act.error_code else StepStatus.succeeded()
         step.pause, step.interrupted, step.kept_from, step.note = False, False, None, act.by_whom("set")
-        run.give_result(name, Outcome(status, output=step.output), now)
+        run.set_result(name, Outcome(status, output=step.output), now)
     elif step.state is StepState.PAUSED and not (step.pause if step.held else step.pause_before):
         _resume(act, run, name, now)
 
@@ -163,6 +165,6 @@ def _reset(run: LiveRun, name: str) -> None:
         step.failures, step.interrupted, step.counters, step.progress = 0, False, None, None
         if afresh:
             step.epoch = step.context = step.run_context = None
-        run.show(step.name, StepState.NOT_STARTED)
+        run.set_state(step.name, StepState.NOT_STARTED)
     if parts:
         run.parts[name] = Parts(parts)

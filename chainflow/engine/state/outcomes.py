@@ -4,16 +4,16 @@ from datetime import datetime
 
 from chainflow.engine.runtime.recovery import recover_step
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.messages import Lapsed
+from chainflow.executors.messages import LeaseExpired
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.steps.task import Outcome
 
 
-def conclude(run: LiveRun, step: str, outcome: Outcome, now: datetime) -> None:
+def record_outcome(run: LiveRun, step: str, outcome: Outcome, now: datetime) -> None:
     is_whole = run.definition(step).partition and not run.steps[step].part_of
-    if isinstance(outcome, Lapsed):
+    if isinstance(outcome, LeaseExpired):
         recover_step(run, step, now, str(outcome.error))
     elif is_whole and outcome.status.state is StepState.SUCCEEDED:
         split(run, step, outcome.output, now)

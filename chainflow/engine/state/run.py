@@ -13,7 +13,7 @@ from chainflow.definitions.params import read_stored
 from chainflow.engine.state import blame
 from chainflow.engine.state.changes import Changes as Changes
 from chainflow.engine.state.exit_statuses import named_statuses, statuses_in_facts
-from chainflow.engine.state.facts import Readings
+from chainflow.engine.state.facts import FactEvaluator
 from chainflow.engine.state.results import merged_exit_status, result_of
 from chainflow.engine.state.steps import RunSteps
 from chainflow.protocols.errors import listing
@@ -38,7 +38,7 @@ RULES = ""
 
 
 class LiveRun(RunSteps):
-    """Nothing follows from a change until `settle` is called."""
+    """Nothing follows from a change until `process_completions` is called."""
 
     def __init__(
         self, record: RunRecord, chain: Chain, steps: list[StepRecord], attempts: list[AttemptRecord]
@@ -46,13 +46,13 @@ class LiveRun(RunSteps):
         super().__init__(record, chain, steps, attempts)
         self.parent: LiveRun | None = None
         self.children: dict[str, LiveRun] = {}
-        # What the database must say before the rules can be evaluated. Until `answer`, results wait in line.
-        self.asking: list[Query] = []
-        self.to_ask = False
+        # What the database must say before the rules can be evaluated. Until it has, results wait in line.
+        self.pending_queries: list[Query] = []
+        self.has_unsent_queries = False
         completed = sorted((s for s in steps if s.sequence), key=lambda step: step.sequence or 0)
         self.run_context: dict[str, Any] = {k: v for s in completed for k, v in (s.run_context or {}).items()}
         self._sequence = (completed[-1].sequence or 0) if completed else 0
-        self._readings = Readings(self._snapshot)
+        self._readings = FactEvaluator(self._snapshot)
         self._owes_evaluation = self._bypasses = False
         self._poll_at: datetime | None = None
 
@@ -66,15 +66,15 @@ class LiveRun(RunSteps):
         on_purpose = self._snapshot.paused or self.chain.spec.on_stall == "wait"
         return bool(on_purpose) or any(child.awaits_operator for child in self.children.values())
 
-    def family(self) -> list["LiveRun"]:
+    def run_tree(self) -> list["LiveRun"]:
         """This run and the live runs nested in it, each before its own children."""
-        return [self, *(run for child in self.children.values() for run in child.family())]
+        return [self, *(run for child in self.children.values() for run in child.run_tree())]
 
     def culprits(self) -> list[StepRecord]:
         """Return the steps that are to blame, the first of them most of all."""
         return blame.culprits(self.record, self.steps.values(), lambda: self.chain)
 
-    def world(self, now: datetime) -> World:
+    def fact_context(self, now: datetime) -> World:
         """Raises MissingSecret, but never after `_can_read_facts`, since a revealer remembers."""
         planned = self.record.planned
         params = read_stored(self.chain.spec.params, self.revealer.reveal(self.record.params))
@@ -90,23 +90,23 @@ class LiveRun(RunSteps):
         known = [step for step in self.steps.values() if step.held and step.state is not StepState.PAUSED]
         for step in sorted(known, key=lambda step: (step.held or {})["order"] or len(self.steps) + 1):
             if step.state in ACTIVE or (step.held or {})["order"]:
-                self.reveal(step.name)
+                self.enqueue_completion(step.name)
         for step in self.steps.values():
             if step.due_at:
-                self.alarms.append((step.due_at, step.name))
+                self.timers.append((step.due_at, step.name))
             elif self.is_ready(step.name):
                 self.to_begin.append(step.name)
-        self.carry_on()
+        self.request_evaluation()
 
-    def carry_on(self) -> None:
+    def request_evaluation(self) -> None:
         """Have the rules evaluated, even if the run had stalled."""
         if self.record.closing_as is None:
             self.record.reason, self._owes_evaluation = None, True
         self._enter(RunState.RUNNING)
 
-    def wake(self, name: str, now: datetime) -> None:
+    def on_timer(self, name: str, now: datetime) -> None:
         if name != RULES:
-            super().wake(name, now)
+            super().on_timer(name, now)
         elif self._poll_at and self._poll_at <= now:
             self._owes_evaluation = True
 
@@ -115,24 +115,24 @@ class LiveRun(RunSteps):
         if self.record.closing_as is None:
             self._close(RunState.STOPPED, STOPPED_CODE, reason, now)
 
-    def refuse(self, reason: str, now: datetime) -> None:
+    def fail(self, reason: str, now: datetime) -> None:
         """End a run that cannot begin."""
         self._close(RunState.FAILED, CANNOT_EXECUTE, reason, now)
 
-    def answer(self, answers: Answers, problems: Sequence[str], now: datetime) -> None:
-        asked, self.asking = self.asking, []
-        # An operator may have altered a step meanwhile, so that other facts matter: `settle` then asks anew.
+    def receive_query_results(self, answers: Answers, problems: Sequence[str], now: datetime) -> None:
+        asked, self.pending_queries = self.pending_queries, []
+        # An operator may have altered a step meanwhile, so that other facts matter. They are then asked for.
         if self._is_deciding and set(asked).issuperset(self._readings.queries()):
-            self._note_facts([*problems, *self._readings.take(self.world(now), answers)], now)
+            self._note_facts([*problems, *self._readings.evaluate(self.fact_context(now), answers)], now)
             self._evaluate(now)
 
-    def settle(self, now: datetime) -> None:
+    def process_completions(self, now: datetime) -> None:
         """Show the rules each completion singly."""
-        while not self.asking:
+        while not self.pending_queries:
             if self._owes_evaluation and self._is_deciding:
                 self._prepare_evaluation(now)
             elif self._completions:
-                self._complete(self.edit(self._completions.popitem(last=False)[0]))
+                self._complete(self.mark_dirty(self._completions.popitem(last=False)[0]))
             else:
                 break
         record = self.record
@@ -149,9 +149,9 @@ class LiveRun(RunSteps):
         elif not self._can_read_facts(now):
             return
         elif queries := self._readings.queries():
-            self.asking, self.to_ask = queries, True
+            self.pending_queries, self.has_unsent_queries = queries, True
         else:
-            self.answer({}, [], now)
+            self.receive_query_results({}, [], now)
 
     @cached_property
     def _statuses_in_facts(self) -> set[str]:
@@ -164,7 +164,7 @@ class LiveRun(RunSteps):
             for name in self._statuses_in_facts:
                 self._seen_by_facts(name)
         except MissingSecret as error:
-            self.refuse(f"the rules cannot be evaluated: {error}", now)
+            self.fail(f"the rules cannot be evaluated: {error}", now)
             return False
         return True
 
@@ -205,7 +205,7 @@ class LiveRun(RunSteps):
             self._stall(now)
         elif (interval := self.chain.spec.evaluation_interval) and self._snapshot.polled_rules:
             self._poll_at = now + interval
-            self.alarms.append((self._poll_at, RULES))
+            self.timers.append((self._poll_at, RULES))
         for stopping in decision.stops:
             self.stop_step(stopping.step, f"stopped by the rule on line {stopping.rule.line}", now)
         for starting in decision.starts:
@@ -222,19 +222,19 @@ class LiveRun(RunSteps):
         return passed_over and bool(self._named(StepState.FAILED) or self._named(StepState.STOPPED))
 
     def _start(self, starting: Starting, now: datetime) -> None:
-        name, step = starting.step, self.edit(starting.step)
+        name, step = starting.step, self.mark_dirty(starting.step)
         step.started_after = self._sequence
         step.epoch = step.epoch or self.new_epoch(name)
         if step.held:
-            self.show(name, StepState.RUNNING)
-            self.reveal(name)
+            self.set_state(name, StepState.RUNNING)
+            self.enqueue_completion(name)
         elif step.pause_before and not self._bypasses:
-            self.show(name, StepState.PAUSED)
+            self.set_state(name, StepState.PAUSED)
         elif step.skip or self._bypasses:
             step.note = "passed over by --start-at" if self._bypasses else "skipped"
             step.skip, step.pause = True, step.pause or self._bypasses
-            self.show(name, StepState.RUNNING)
-            self.end_unbegun(name, Outcome(StepStatus.succeeded()), now)
+            self.set_state(name, StepState.RUNNING)
+            self.finish_without_attempt(name, Outcome(StepStatus.succeeded()), now)
         else:
             self.schedule(name, StepState.SCHEDULED, now + starting.delay if starting.delay else None)
 
@@ -243,14 +243,14 @@ class LiveRun(RunSteps):
         if result is None:
             return
         if step.pause and not step.stopping and self.record.closing_as is None:
-            self.show(step.name, StepState.PAUSED)
+            self.set_state(step.name, StepState.PAUSED)
             return
         self._sequence += 1
         state, step.error_code, exit_status = result
         step.exit_status = self._recognised(exit_status)
         step.sequence, step.held, step.stopping = self._sequence, None, False
         self.run_context |= step.run_context or {}
-        self.show(step.name, state)
+        self.set_state(step.name, state)
 
     def _stall(self, now: datetime) -> None:
         if paused := self._named(StepState.PAUSED):
@@ -271,7 +271,7 @@ class LiveRun(RunSteps):
 
     def _close(self, state: RunState, code: int, reason: str, now: datetime) -> None:
         self.record.closing_as, self.record.error_code, self.record.reason = state, code, reason
-        self.asking, self.to_ask, self.changes.run = [], False, True
+        self.pending_queries, self.has_unsent_queries, self.changes.run = [], False, True
         note = "stopped with the run" if state is RunState.STOPPED else "cut off by END"
         for name in self.chain.steps:
             if (was := self.steps[name].state) not in (*COMPLETED, StepState.NOT_STARTED):

@@ -20,7 +20,7 @@ from chainflow.engine.state.results import holding, progressed
 from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
 from chainflow.protocols.states import ACTIVE, StepState, StepStatus
 from chainflow.rules.snapshot import Snapshot
-from chainflow.steps.task import Outcome, Update
+from chainflow.steps.task import Outcome, ProgressUpdate
 
 
 class RunSteps:
@@ -37,10 +37,10 @@ class RunSteps:
         self.changes = Changes()
         # A driver replaces it with one that knows the workspace.
         self.revealer = Revealer(Path())
-        # For the driver to act on: attempts to begin, attempts to break off, and moments to call `wake` at.
+        # For the driver to act on: attempts to begin, attempts to break off, and moments to call `on_timer` at.
         self.to_begin: deque[str] = deque()
         self.to_interrupt: deque[str] = deque()
-        self.alarms: deque[tuple[datetime, str]] = deque()
+        self.timers: deque[tuple[datetime, str]] = deque()
         self._snapshot = Snapshot(chain.rule_set, {s.name: s.status for s in steps if not s.part_of})
         # The steps whose held results the rules are to see next, in order.
         self._completions: OrderedDict[str, None] = OrderedDict()
@@ -70,7 +70,7 @@ class RunSteps:
         due_at = self.steps[name].due_at
         return due_at is not None and due_at <= now
 
-    def wake(self, name: str, now: datetime) -> None:
+    def on_timer(self, name: str, now: datetime) -> None:
         """A delay or a time limit may have run out."""
         if self.is_overdue(name, now) and name in self.attempts:
             self.to_interrupt.append(name)
@@ -78,10 +78,10 @@ class RunSteps:
             self.schedule(name, self.steps[name].state)
 
     def schedule(self, name: str, state: StepState, due_at: datetime | None = None) -> None:
-        self.edit(name).due_at = due_at
-        self.show(name, state)
+        self.mark_dirty(name).due_at = due_at
+        self.set_state(name, state)
         if due_at:
-            self.alarms.append((due_at, name))
+            self.timers.append((due_at, name))
         else:
             self.to_begin.append(name)
 
@@ -95,20 +95,20 @@ class RunSteps:
         limit: timedelta | None = None,
     ) -> None:
         """`limit` is the timeout of an attempt that has no supervisor to keep it."""
-        step = self.edit(name)
+        step = self.mark_dirty(name)
         step.attempts += 1
         step.started_at, step.counters, step.progress = step.started_at or now, None, None
         step.due_at = now + limit if limit else None
-        self.show(name, StepState.RUNNING)
+        self.set_state(name, StepState.RUNNING)
         attempt = AttemptRecord(
             run_id=self.id, step_name=name, number=step.attempts, started_at=now, log=log, pool=pool
         )
         self.attempts[name] = self.changes.begun[name, attempt.number] = attempt
         if step.due_at:
-            self.alarms.append((step.due_at, name))
+            self.timers.append((step.due_at, name))
 
-    def update(self, name: str, update: Update, now: datetime) -> None:
-        step = self.edit(name)
+    def update(self, name: str, update: ProgressUpdate, now: datetime) -> None:
+        step = self.mark_dirty(name)
         if update.counters is not None:
             step.counters = update.counters or None
         if update.progress is not None:
@@ -124,7 +124,7 @@ class RunSteps:
         if outcome.update:
             self.update(name, outcome.update, now)
         self.close_attempt(name, outcome, now)
-        step, definition = self.edit(name), self.definition(name)
+        step, definition = self.mark_dirty(name), self.definition(name)
         failed = outcome.status.state is StepState.FAILED
         step.failures += failed
         # A partitioned step's retries are its parts'.
@@ -133,7 +133,7 @@ class RunSteps:
             step.error = outcome.error
             self.schedule(name, StepState.RETRY_SCHEDULED, now + definition.delay_before_retry(step.failures))
         else:
-            self.give_result(name, outcome, now)
+            self.set_result(name, outcome, now)
             if not outcome.may_retry:
                 mark_unsafe_to_repeat(step)
 
@@ -145,27 +145,27 @@ class RunSteps:
             self.changes.ended.append(attempt)
         self._log_step(name, outcome, now, attempt.started_at)
 
-    def end_unbegun(self, name: str, outcome: Outcome, now: datetime) -> None:
+    def finish_without_attempt(self, name: str, outcome: Outcome, now: datetime) -> None:
         """The step gets its result with no attempt: it is skipped, or cannot even begin."""
         outcome = outcome._replace(error=outcome.error and self.revealer.revealed.mask(outcome.error))
         self._log_step(name, outcome, now, started_at=now)
-        self.give_result(name, outcome, now)
+        self.set_result(name, outcome, now)
 
-    def give_result(self, name: str, outcome: Outcome, now: datetime) -> None:
-        step = self.edit(name)
+    def set_result(self, name: str, outcome: Outcome, now: datetime) -> None:
+        step = self.mark_dirty(name)
         if step.stopping and outcome.status.state is not StepState.STOPPED:
             step.note = "finished although it was told to stop"
         step.error, step.output, step.ended_at, step.due_at = outcome.error, outcome.output, now, None
         if not step.part_of:
             step.held = holding(outcome.status)
-            self.reveal(name)
+            self.enqueue_completion(name)
             return
         step.state, step.error_code, step.exit_status = outcome.status
         step.stopping = False
         self._add_up(step, step.part_of, now)
         self._end_if_whole(step.part_of, now)
 
-    def reveal(self, name: str) -> None:
+    def enqueue_completion(self, name: str) -> None:
         """Let the rules see the step's held result, after those that are already in line."""
         self._completions[name] = None
 
@@ -175,13 +175,13 @@ class RunSteps:
             self._snapshot.told_to_stop(name)
         if step.stopping:
             return
-        self.edit(name).stopping = True
+        self.mark_dirty(name).stopping = True
         if step.held:
-            self.reveal(name)
+            self.enqueue_completion(name)
             return
         step.note = note
         if name not in self.attempts:
-            self.give_result(name, Outcome(StepStatus.stopped()), now)
+            self.set_result(name, Outcome(StepStatus.stopped()), now)
         elif name in self.parts:
             for part in sorted(self.parts[name].unfinished):
                 self.stop_step(part, note, now)
@@ -204,13 +204,13 @@ class RunSteps:
         self._publish_sums(name, now)
         self._end_if_whole(name, now)
 
-    def show(self, name: str, state: StepState) -> None:
-        step = self.edit(name)
+    def set_state(self, name: str, state: StepState) -> None:
+        step = self.mark_dirty(name)
         step.state = state
         if not step.part_of:
             self._snapshot[name] = step.status
 
-    def edit(self, name: str) -> StepRecord:
+    def mark_dirty(self, name: str) -> StepRecord:
         step = self.changes.steps[name] = self.steps[name]
         return step
 
@@ -229,7 +229,7 @@ class RunSteps:
         self._publish_sums(whole, now)
 
     def _publish_sums(self, name: str, now: datetime) -> None:
-        step, sums = self.edit(name), self.parts[name]
+        step, sums = self.mark_dirty(name), self.parts[name]
         step.counters = dict(sums.counters) or None
         step.progress = progressed(step.progress, round(sums.done, 6), len(sums.records), now)
 

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from chainflow.api.runs.outlook import open_deadlines, outlook_of
-from chainflow.engine.deadlines.registration import expect
-from chainflow.engine.launch.open import Launch, open_run, prepare
+from chainflow.engine.deadlines.registration import register_firing_deadlines
+from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.runtime.driver import Driver
-from chainflow.notify.courier import Courier
+from chainflow.notify.courier import OutboxSender
 from chainflow.protocols.spelling import read_duration
 from chainflow.store import events, outbox, runs
 from chainflow.store.database import Store
@@ -64,14 +64,16 @@ class Night:
 
     def expect(self):
         with self.store.write() as tx:
-            expect(tx, self.chain, "j", PLANNED)
+            register_firing_deadlines(tx, self.chain, "j", PLANNED)
 
     def start(self, **more):
-        launch = Launch(chain=self.chain, given={}, planned=PLANNED, user="oncall", job="j", is_firing=True)
+        launch = RunRequest(
+            chain=self.chain, given={}, planned=PLANNED, user="oncall", job="j", is_firing=True
+        )
 
-        def begin(turn):
-            run = open_run(turn.tx, prepare(turn.tx, replace(launch, **more), turn.now), turn.now)
-            self.driver.adopt(run, turn, self.chain)
+        def begin(tick):
+            run = open_run(tick.tx, prepare(tick.tx, replace(launch, **more), tick.now), tick.now)
+            self.driver.adopt(run, tick, self.chain)
 
         self.driver.turn(self.now, begin)
 
@@ -227,9 +229,9 @@ def test_two_schedulers_raise_a_tier_once_and_start_one_fallback(night):
     with_fallback(night, FALLBACK.replace("date}", "date, identifying: false}"))
     night.now += timedelta(hours=3)
     drivers = [night.driver, night.new_driver()]
-    for driver, errands in [(driver, night.due(driver)) for driver in drivers]:
-        assert errands
-        driver.turn(night.now, *errands)
+    for driver, actions in [(driver, night.due(driver)) for driver in drivers]:
+        assert actions
+        driver.turn(night.now, *actions)
     assert ["by_hand has been started, as run 1" in letter.body for letter in night.letters] == [True]
     assert fallback_runs(night) == [({"day": "2026-03-02"}, NOON)]
 
@@ -263,7 +265,7 @@ def test_a_crash_before_the_commit_or_before_the_sending_loses_and_doubles_nothi
         night.at("3h")
     night.webhook.come_up()
     channels = Workspace(night.project.folder).settings.spec.channels
-    for courier in map(partial(Courier, night.store, night.project.folder), [channels] * 2):
+    for courier in map(partial(OutboxSender, night.store, night.project.folder), [channels] * 2):
         courier.deliver(night.now)
     assert (len(night.webhook.posts), len(fallback_runs(night))) == (1, 1)
 

@@ -12,7 +12,7 @@ def test_files_have_arrived_once_they_are_large_enough_and_steady(tmp_path):
     watch = FileWatch(tmp_path, "*.csv", min_size=2, steady=timedelta(seconds=30))
 
     def seen(seconds):
-        return [each.path for each in watch.look(NOON + timedelta(seconds=seconds))]
+        return [each.path for each in watch.arrived_files(NOON + timedelta(seconds=seconds))]
 
     (tmp_path / "a.csv").write_text("1")
     assert seen(0) == seen(60) == []
@@ -70,7 +70,7 @@ def test_brackets_in_a_files_name_match_themselves_first(tmp_path):
         (tmp_path / name).write_text("1")
 
     def seen(pattern):
-        return [each.path for each in FileWatch(tmp_path, pattern).look(NOON)]
+        return [each.path for each in FileWatch(tmp_path, pattern).arrived_files(NOON)]
 
     assert seen("sales [EU].csv") == ["sales [EU].csv", "sales E.csv"]
     assert seen("sales [EU] *.csv") == ["sales [EU] 2.csv"]

@@ -26,19 +26,19 @@ def chain(project):
 def test_a_proof_that_ran_out_of_time_is_tried_again(store, chain, monkeypatch):
     with monkeypatch.context() as hurried:
         hurried.setattr(verdict_cache, "BUDGET_SECONDS", 0)
-        assert verdict_cache.judge(store, chain).verdict == "undecided"
-    assert verdict_cache.judge(store, chain).verdict == "stalls"
+        assert verdict_cache.cached_verdict(store, chain).verdict == "undecided"
+    assert verdict_cache.cached_verdict(store, chain).verdict == "stalls"
 
 
 def test_only_this_releases_verdicts_are_believed(store, chain):
     with store.write() as tx:
         definitions.remember_verdict(tx, chain.digest, "another", verdict_cache.Verdict.PROVED, None)
-    assert verdict_cache.judge(store, chain).verdict == "stalls"
+    assert verdict_cache.cached_verdict(store, chain).verdict == "stalls"
     with store.write() as tx:
         definitions.remember_verdict(
             tx, chain.digest, verdict_cache.release(), verdict_cache.Verdict.PROVED, None
         )
-    assert verdict_cache.judge(store, chain).verdict == "proved"
+    assert verdict_cache.cached_verdict(store, chain).verdict == "proved"
 
 
 def test_a_chain_that_was_fired_while_undecided_does_not_stand_in_for_itself(project, store, chain):

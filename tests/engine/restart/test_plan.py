@@ -4,8 +4,8 @@ import pytest
 
 from chainflow.analysis.prospects import can_succeed
 from chainflow.engine.restart.initial_steps import planned_steps
-from chainflow.engine.restart.overrides import Steering
-from chainflow.engine.restart.plan import Earlier, Fate, plan_restart
+from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.plan import Disposition, PreviousRun, plan_restart
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from tests.engine.bench import Bench, chain_of
 
@@ -31,10 +31,10 @@ def played(chain, **results):
 
 def restarted(bench, chain=None, **steering):
     """The plan, and the new run once it has replayed what was kept."""
-    chain, steering = chain or bench.run.chain, Steering(**steering)
+    chain, steering = chain or bench.run.chain, RestartOverrides(**steering)
     for step in bench.run.steps.values():
         step.run_id = 1
-    earlier = Earlier(1, bench.run.chain, list(bench.run.steps.values()))
+    earlier = PreviousRun(1, bench.run.chain, list(bench.run.steps.values()))
     plan = plan_restart(
         chain, earlier, steering, (), lambda kept: can_succeed(chain.rule_set, kept, lambda: 10)
     )
@@ -42,7 +42,7 @@ def restarted(bench, chain=None, **steering):
 
 
 def fates(plan):
-    return {name: entry.fate.value for name, entry in plan.entries.items()}
+    return {name: entry.disposition.value for name, entry in plan.entries.items()}
 
 
 @pytest.mark.parametrize("result", [FAILED, STOPPED, None])
@@ -63,7 +63,11 @@ def test_a_failed_stopped_or_interrupted_step_is_redone_from_its_saved_context(r
 def test_a_failure_that_the_run_handled_is_kept():
     bench = played(chain_of("wire cheque book", PAYMENT), wire=FAILED, cheque=OK, book=FAILED)
     plan, after = restarted(bench)
-    assert plan.entries["wire"] == (Fate.KEPT, "it failed with code 7, but cheque made up for that", False)
+    assert plan.steps["wire"] == (
+        Disposition.KEPT,
+        "it failed with code 7, but cheque made up for that",
+        False,
+    )
     assert list(after.run.attempts) == ["book"]
 
 
@@ -176,9 +180,9 @@ def test_a_restart_never_keeps_a_result_whose_cause_it_redoes(seed):
                     causes.setdefault(name, {s for s, word in reads[name].items() if seen[s] == word or (word == "COMPLETED" and seen[s] in ("SUCCEEDED", "FAILED", "STOPPED"))})  # fmt: skip
                 bench.end(rng.choice(list(bench.run.attempts)), rng.choice([OK, OK, OK, FAILED, STOPPED]))
             plan, bench = restarted(bench, from_steps=rng.sample(list(reads), rng.randint(0, 1)))
-            kept = {name for name, entry in plan.entries.items() if entry.fate is Fate.KEPT}
+            kept = {name for name, entry in plan.steps.items() if entry.disposition is Disposition.KEPT}
             for name in kept:
-                assert causes[name] <= kept, (chain.document.text, name, plan.entries)
+                assert causes[name] <= kept, (chain.document.text, name, plan.steps)
                 assert bench.run.steps[name].attempts == 0
                 assert bench.run.steps[name].state is not StepState.NOT_STARTED
                 checked += len(causes[name])

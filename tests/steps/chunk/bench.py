@@ -14,7 +14,7 @@ from chainflow.connections.databases import engine_for
 from chainflow.definitions.chunk import Chunk
 from chainflow.steps.chunk import work_for
 from chainflow.steps.chunk.ledger import ledger_engine, rejects_in
-from chainflow.steps.task import Answer, Task
+from chainflow.steps.task import DriverReply, Task
 
 TABLE = {"table": "t", "connection": "dwh"}
 
@@ -103,7 +103,7 @@ class Bench:
 
     def ask(self, update):
         self._contexts[self._part] = update.step_context
-        return Answer()
+        return DriverReply()
 
     def stop_requested(self):
         return self.should_stop()
