@@ -80,7 +80,7 @@ def workspace(root: Path, runs: int) -> Folder:
 
 
 def client_for(folder: Folder) -> FlaskClient:
-    tokens = Tokens.taken_from({})
+    tokens = Tokens.pop_from({})
     client = create_app(Site(folder, Address("127.0.0.1", 0), tokens)).test_client()
     client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {tokens.by_role[Role.OPERATOR]}"
     client.get(f"/?token={tokens.by_role[Role.OPERATOR]}")

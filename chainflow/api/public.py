@@ -83,12 +83,12 @@ def simulate(
     _, played = api.simulate(
         _workspace(chain, workspace).folder,
         _target(chain),
-        _values(params),
-        fail=fail if isinstance(fail, Mapping) else dict.fromkeys(_names(fail), 1),
-        stop=_names(stop),
+        _checked_params(params),
+        fail=fail if isinstance(fail, Mapping) else dict.fromkeys(_step_list(fail), 1),
+        stop=_step_list(stop),
         exit_status=exit_status or {},
         facts=facts or {},
-        order=_names(order),
+        order=_step_list(order),
     )
     steps = {
         name: StepResult(
@@ -116,8 +116,11 @@ def run(
     """
     from chainflow.api.runs.start import Order, launch_of
 
-    files, order = _workspace(chain, workspace, db), Order(params=_values(params), again=again, reason=reason)
-    return _driven(files, launch_of(files, _target(chain), order))
+    files, order = (
+        _workspace(chain, workspace, db),
+        Order(params=_checked_params(params), again=again, reason=reason),
+    )
+    return _run_to_end(files, launch_of(files, _target(chain), order))
 
 
 def restart(
@@ -136,12 +139,12 @@ def restart(
     from chainflow.engine.restart.overrides import RestartOverrides
 
     files = _workspace(None, workspace, db)
-    steering = RestartOverrides(_names(from_steps), _names(redo), dict(assume or {}))
-    order = Order(params=_values(params), steering=steering, reason=reason)
-    return _driven(files, relaunch_of(files, run_id, order))
+    steering = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
+    order = Order(params=_checked_params(params), steering=steering, reason=reason)
+    return _run_to_end(files, relaunch_of(files, run_id, order))
 
 
-def _driven(files: Workspace, launch: "RunRequest") -> RunResult:
+def _run_to_end(files: Workspace, launch: "RunRequest") -> RunResult:
     from chainflow.api.runs.start import Manner, start
 
     report = start(files, launch, Manner(warn=logger.warning, on_signal=signal.raise_signal))
@@ -150,11 +153,11 @@ def _driven(files: Workspace, launch: "RunRequest") -> RunResult:
         state=report.run.state.value,
         error_code=report.run.error_code if report.run.ended_at else None,
         exit_status=shown(report.run.exit_status),
-        steps={step.name: _result_of(step) for step in report.steps if not step.part_of},
+        steps={step.name: _step_result(step) for step in report.steps if not step.part_of},
     )
 
 
-def _result_of(step: "StepRecord") -> StepResult:
+def _step_result(step: "StepRecord") -> StepResult:
     return StepResult(
         state=step.state.value,
         error_code=step.error_code,
@@ -175,11 +178,11 @@ def _target(chain: Chain | _Path) -> str:
     return (chain.job or os.fspath(chain.file)) if isinstance(chain, Chain) else os.fspath(chain)
 
 
-def _names(steps: _Steps) -> list[str]:
+def _step_list(steps: _Steps) -> list[str]:
     return [steps] if isinstance(steps, str) else list(steps)
 
 
-def _values(params: Mapping[str, object] | None) -> dict[str, object]:
+def _checked_params(params: Mapping[str, object] | None) -> dict[str, object]:
     """Anything else would reach the steps as its `str`, so that None became the text 'None'."""
     for name, value in (params or {}).items():
         if value is None or isinstance(value, bytes | list | tuple | set | Mapping):

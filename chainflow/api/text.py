@@ -12,13 +12,13 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def inert(text: str) -> str:
+def strip_control_codes(text: str) -> str:
     """Text from a step or a file, made unable to move the cursor or retitle the terminal."""
     return _CONTROL.sub(" ", _ESCAPE_SEQUENCE.sub("", text))
 
 
 def one_line(text: str | None, most: int = 200) -> str:
-    line = " ".join(inert(text).split()) if text else ""
+    line = " ".join(strip_control_codes(text).split()) if text else ""
     return line if len(line) <= most else line[: most - 3] + "..."
 
 
@@ -26,19 +26,19 @@ def elapsed(start: datetime | None, end: datetime | None) -> str:
     return write_duration(end - start) if start and end else ""
 
 
-def note(step: StepRecord, now: datetime, *, with_counters: bool = True) -> str:
+def step_note(step: StepRecord, now: datetime, *, with_counters: bool = True) -> str:
     if step.state is StepState.NOT_STARTED:
         return ", ".join(
             flag.replace("_", " ") for flag in ("skip", "pause", "pause_before") if getattr(step, flag)
         )
     notes = [f"kept from run {step.kept_from}"] if step.kept_from else []
     notes += [f"attempt {step.attempts}"] if step.attempts > 1 else []
-    notes += [_doing(step, now), one_line(step.note), _counters(step) if with_counters else ""]
+    notes += [_activity(step, now), one_line(step.note), _counters(step) if with_counters else ""]
     notes += [one_line(step.error)] if step.state is not StepState.RUNNING else []
     return "; ".join(filter(None, notes))
 
 
-def _doing(step: StepRecord, now: datetime) -> str:
+def _activity(step: StepRecord, now: datetime) -> str:
     left = elapsed(now, max(now, step.due_at)) if step.due_at else None
     match step.state:
         case _ if step.stopping:

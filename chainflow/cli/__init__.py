@@ -24,7 +24,7 @@ from chainflow.cli import (
     working,
     writing,
 )
-from chainflow.cli.options import Exit, place_options
+from chainflow.cli.options import ExitCode, workspace_options
 from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
 
 _SECTIONS = {
@@ -36,11 +36,11 @@ _SECTIONS = {
         *(*serving.STEPPING, *notifying.COMMANDS, *maintaining.COMMANDS),
     ),
 }
-_ANSWERS = {
-    InvalidDefinition: ("", Exit.BAD_INPUT),
-    BadInput: ("error: ", Exit.BAD_INPUT),
-    Refused: ("refused: ", Exit.REFUSED),
-    ChainflowError: ("error: ", Exit.FAILED),
+_ERROR_EXITS = {
+    InvalidDefinition: ("", ExitCode.BAD_INPUT),
+    BadInput: ("error: ", ExitCode.BAD_INPUT),
+    Refused: ("refused: ", ExitCode.REFUSED),
+    ChainflowError: ("error: ", ExitCode.FAILED),
 }
 
 
@@ -56,7 +56,7 @@ class _Chainflow(click.Group):
         try:
             return super().invoke(ctx)
         except ChainflowError as error:
-            label, code = next(answer for kind, answer in _ANSWERS.items() if isinstance(error, kind))
+            label, code = next(answer for kind, answer in _ERROR_EXITS.items() if isinstance(error, kind))
             click.echo(f"{label}{error}", err=True)
             ctx.exit(code)
 
@@ -68,7 +68,7 @@ class _Chainflow(click.Group):
     epilog="Exit codes: 0 fine; 1 failed or stopped; 2 bad input; 3 stalled; 4 refused.",
 )
 @click.version_option(package_name="chainflow", prog_name="chainflow")
-@place_options
+@workspace_options
 def chainflow() -> None:
     """Run batch that must not hang, lose work or miss its deadline.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from chainflow.cli.options import folder, format_option, params_option, place_options
+from chainflow.cli.options import folder, format_option, params_option, workspace_options
 
 # A name in quotes may hold an `=`.
 _STEP_AND_VALUE = re.compile(r'("[^"]*"|[^=]*)(?:=(.*))?', re.DOTALL)
@@ -22,7 +22,9 @@ _name_option = click.option(
 )
 
 
-def _by_step(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str | None]:
+def _parse_step_values(
+    _: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for text in texts:
         parts = _STEP_AND_VALUE.fullmatch(text)
@@ -32,21 +34,21 @@ def _by_step(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
     return found
 
 
-def _codes(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-    given = _by_step(ctx, option, texts)
+def _parse_error_codes(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+    given = _parse_step_values(ctx, option, texts)
     return {step: 1 if code is None else click.INT(code, option, ctx) for step, code in given.items()}
 
 
-def _exit_statuses(
+def _parse_exit_statuses(
     ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, str | None]:
-    given = _by_step(ctx, option, texts)
+    given = _parse_step_values(ctx, option, texts)
     if None in given.values():
         raise click.BadParameter("write STEP=TEXT, like load=NO_DATA.")
     return given
 
 
-def _truths(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, bool]:
+def _parse_facts(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, bool]:
     from chainflow.analysis.scenario import TRUTHS
 
     found = {}
@@ -58,7 +60,7 @@ def _truths(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -
     return found
 
 
-def _moves(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+def _parse_order(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
     from chainflow.analysis.scenario import split_order
 
     return [move for text in texts for move in split_order(text)]
@@ -68,12 +70,20 @@ def _moves(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
 @_chain_argument
 @_name_option
 @click.option(
-    "--fail", metavar="STEP[=CODE]", multiple=True, callback=_codes, help="It fails; by default with 1."
+    "--fail",
+    metavar="STEP[=CODE]",
+    multiple=True,
+    callback=_parse_error_codes,
+    help="It fails; by default with 1.",
 )
 @click.option("--stop", metavar="STEP", multiple=True, help="An operator or a crash stops it.")
 @click.option("--succeed", metavar="STEP", multiple=True, help="It succeeds even if a rule tells it to stop.")
 @click.option(
-    "--exit-status", metavar="STEP=TEXT", multiple=True, callback=_exit_statuses, help="It reports this."
+    "--exit-status",
+    metavar="STEP=TEXT",
+    multiple=True,
+    callback=_parse_exit_statuses,
+    help="It reports this.",
 )
 @click.option("--stall", metavar="STEP", multiple=True, help="This nested chain stalls.")
 @click.option(
@@ -81,19 +91,19 @@ def _moves(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
     "facts",
     metavar="TEXT=true|false",
     multiple=True,
-    callback=_truths,
+    callback=_parse_facts,
     help="An outside fact, by any distinct part of its text. The default is false.",
 )
 @click.option(
     "--order",
     metavar="A,B,C",
     multiple=True,
-    callback=_moves,
+    callback=_parse_order,
     help="These complete in this order, and as early as they can.",
 )
 @params_option
 @format_option()
-@place_options
+@workspace_options
 @click.pass_context
 def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **wishes: Any) -> None:
     """Play a chain's rules, and say which fired when.
@@ -119,7 +129,7 @@ def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **wishe
     show_default=True,
 )
 @click.option("--plain", is_flag=True, help="Do not look for a stall to highlight.")
-@place_options
+@workspace_options
 @click.pass_context
 def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) -> None:
     """Draw a chain, and the way to a stall if it has one.
@@ -144,7 +154,7 @@ def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) 
 @click.command()
 @click.option("--settings", is_flag=True, help="Describe chainflow.yaml instead.")
 @click.option("--format", type=click.Choice(["json"], case_sensitive=False), hidden=True, expose_value=False)
-@place_options
+@workspace_options
 def schema(settings: bool) -> None:
     """Print the JSON Schema of chain files, for editors."""
     from chainflow.api.chains.schema import schema

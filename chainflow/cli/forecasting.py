@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import click
 
-from chainflow.cli.options import folder, format_option, place_options
+from chainflow.cli.options import folder, format_option, workspace_options
 from chainflow.protocols.spelling import read_duration
 
 MOST_VOLUME = 10**15
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
-def _volume(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+def _parse_volume(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
     ungrouped = re.sub(r"(?<=\d)[,_ ](?=\d{3}(?!\d))", "", text.strip().lower())
@@ -24,7 +24,7 @@ def _volume(_: click.Context, __: click.Parameter, text: str | None) -> int | No
     return round(volume)
 
 
-def _growth(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+def _parse_growth(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     number = re.fullmatch(r"([+-]?\d{1,4}(?:\.\d+)?) ?(%?)", text.strip())
@@ -35,7 +35,7 @@ def _growth(_: click.Context, __: click.Parameter, text: str | None) -> float | 
     return float(number[1]) / 100
 
 
-def _span(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+def _parse_duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
     try:
         if text is None or read_duration(text):
             return read_duration(text) if text else None
@@ -46,13 +46,15 @@ def _span(_: click.Context, __: click.Parameter, text: str | None) -> timedelta 
 
 @click.command()
 @click.argument("chain")
-@click.option("--volume", metavar="N", callback=_volume, help="Give the duration at this volume.")
+@click.option("--volume", metavar="N", callback=_parse_volume, help="Give the duration at this volume.")
 @click.option(
-    "--growth", metavar="PERCENT", callback=_growth, help="By the year, like 40%. [default: as so far]"
+    "--growth", metavar="PERCENT", callback=_parse_growth, help="By the year, like 40%. [default: as so far]"
 )
-@click.option("--within", metavar="SPAN", callback=_span, help="Try this deadline instead, like 4d.")
+@click.option(
+    "--within", metavar="SPAN", callback=_parse_duration, help="Try this deadline instead, like 4d."
+)
 @format_option("svg")
-@place_options
+@workspace_options
 def forecast(
     chain: str, volume: int | None, growth: float | None, within: timedelta | None, output: str
 ) -> None:
@@ -65,7 +67,7 @@ def forecast(
     if output == "json":
         print_json(found.as_json())
     elif output == "svg":
-        click.echo(api.chart(found))
+        click.echo(api.forecast_chart(found))
     else:
         print_forecast(found)
 

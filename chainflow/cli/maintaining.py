@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chainflow.cli.options import command_line, folder, format_option, place_options
+from chainflow.cli.options import command_line, folder, format_option, workspace_options
 from chainflow.cli.working import DB_COMMANDS
 from chainflow.protocols.errors import counted
 
 if TYPE_CHECKING:
-    from chainflow.api.admin.db import Purged
+    from chainflow.api.admin.db import PurgeResult
 
 _NOUNS = {
     "log": "log row",
@@ -26,7 +26,7 @@ _NOUNS = {
 }
 
 
-def _age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
+def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
     """Elsewhere 90 is seconds and 3m is minutes. Here, whoever means days or months would lose their history."""
     from chainflow.protocols.spelling import read_duration
 
@@ -45,18 +45,18 @@ def _age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
 
 
 @click.group(commands=DB_COMMANDS)
-@place_options
+@workspace_options
 def db() -> None:
     """Purge, back up, upgrade or share the store."""
 
 
 @db.command()
 @click.option(
-    "--older-than", "age", metavar="AGE", required=True, callback=_age, help="Like 90d, 12w or 36h."
+    "--older-than", "age", metavar="AGE", required=True, callback=_parse_age, help="Like 90d, 12w or 36h."
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 @format_option()
-@place_options
+@workspace_options
 def purge(age: timedelta, dry_run: bool, output: str) -> None:
     """Remove old runs and their logs.
 
@@ -70,13 +70,13 @@ def purge(age: timedelta, dry_run: bool, output: str) -> None:
     if output == "json":
         text.print_json({"dry_run": dry_run, "before": now - age, **vars(purged)})
     else:
-        text.say(*_told(purged, text.local(now - age), dry_run))
+        text.echo(*_purge_lines(purged, text.local_time(now - age), dry_run))
 
 
 @db.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @format_option()
-@place_options
+@workspace_options
 def backup(file: Path, output: str) -> None:
     """Copy the store to a new FILE. Runs may go on meanwhile."""
     from chainflow.api.admin.db import backup
@@ -87,12 +87,12 @@ def backup(file: Path, output: str) -> None:
     if output == "json":
         text.print_json({"file": str(file.absolute()), "bytes": size})
     else:
-        text.say(f"Backed up the store to {file} ({_size(size)}).")
+        text.echo(f"Backed up the store to {file} ({_size(size)}).")
 
 
 @db.command()
 @format_option()
-@place_options
+@workspace_options
 def upgrade(output: str) -> None:
     """Bring the store to this release's format.
 
@@ -105,16 +105,16 @@ def upgrade(output: str) -> None:
     if output == "json":
         text.print_json({"from": before, "to": after})
     elif before == after:
-        text.say(f"The store is up to date, at format {after}.")
+        text.echo(f"The store is up to date, at format {after}.")
     else:
-        text.say(
+        text.echo(
             f"Upgraded the store from format {before} to {after}."
             if before
             else f"Made a store of format {after}."
         )
 
 
-def _told(purged: "Purged", before: str, dry_run: bool) -> list[str]:
+def _purge_lines(purged: "PurgeResult", before: str, dry_run: bool) -> list[str]:
     gone = [
         *([counted(purged.runs, "run")] if purged.runs else []),
         *([f"{_size(purged.log_bytes)} of logs"] if purged.log_bytes else []),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from chainflow.cli.options import Exit, folder, format_option, place_options, workspace_option
+from chainflow.cli.options import ExitCode, folder, format_option, workspace_option, workspace_options
 
 
 @click.command("import")
@@ -14,7 +14,7 @@ from chainflow.cli.options import Exit, folder, format_option, place_options, wo
 @click.option("--force", is_flag=True, help="Overwrite chains, programs and calendars of the same names.")
 @click.option("--dry-run", is_flag=True, help="Say what would be written, and write nothing.")
 @format_option()
-@place_options
+@workspace_options
 @click.pass_context
 def import_(
     ctx: click.Context,
@@ -39,13 +39,13 @@ def import_(
     result = import_scripts(place, files, connection, encoding=encoding, force=force, dry_run=dry_run)
     migration.print_import(result, output, dry_run=dry_run)
     if result.left_out:
-        ctx.exit(Exit.BAD_INPUT if any(each.problems for each in result.left_out) else Exit.FAILED)
+        ctx.exit(ExitCode.BAD_INPUT if any(each.problems for each in result.left_out) else ExitCode.FAILED)
 
 
 @click.command()
 @click.argument("chain")
 @format_option()
-@place_options
+@workspace_options
 def export(chain: str, output: str) -> None:
     """Write a chain as PL/SQL for DBMS_SCHEDULER.
 

@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chainflow.cli.options import Exit, command_line, folder, format_option, place_options
+from chainflow.cli.options import ExitCode, command_line, folder, format_option, workspace_options
 from chainflow.protocols.errors import BadInput, counted
 
 if TYPE_CHECKING:
     from chainflow.store.outbox import OutboxMessage
 
-_which = click.argument("which", nargs=-1, metavar="[ID|CHANNEL]...")
+_selection_argument = click.argument("which", nargs=-1, metavar="[ID|CHANNEL]...")
 
 
 @click.group()
-@place_options
+@workspace_options
 def notify() -> None:
     """Test a channel; list, retry or drop undelivered messages."""
 
@@ -22,7 +22,7 @@ def notify() -> None:
 @notify.command()
 @click.argument("channel")
 @format_option()
-@place_options
+@workspace_options
 def test(channel: str, output: str) -> None:
     """Send a test message to a channel of chainflow.yaml."""
     from chainflow.api.admin.outbox import send_test
@@ -32,80 +32,88 @@ def test(channel: str, output: str) -> None:
     if output == "json":
         text.print_json({"channel": channel, "delivered": error is None, "error": error})
     elif error:
-        text.say(
-            f"{text.coloured('error')}: {channel} did not get the message: {text.inert(error)}", err=True
+        text.echo(
+            f"{text.coloured('error')}: {channel} did not get the message: {text.strip_control_codes(error)}",
+            err=True,
         )
     else:
-        text.say(f"Sent a test message to {channel}.")
-    click.get_current_context().exit(Exit.FAILED if error else Exit.FINE)
+        text.echo(f"Sent a test message to {channel}.")
+    click.get_current_context().exit(ExitCode.FAILED if error else ExitCode.OK)
 
 
 @notify.command("list")
 @format_option()
-@place_options
+@workspace_options
 def list_undelivered(output: str) -> None:
     """The messages that have not been delivered, and why."""
-    from chainflow.api.admin.outbox import as_json, undelivered
+    from chainflow.api.admin.outbox import as_json, list_undelivered
     from chainflow.cli.render import text
 
-    letters = undelivered(folder())
+    letters = list_undelivered(folder())
     if output == "json":
         text.print_json([as_json(letter) for letter in letters])
     else:
-        text.say(*_listed(letters) if letters else ["No message is waiting."])
+        text.echo(*_message_table(letters) if letters else ["No message is waiting."])
 
 
 @notify.command()
-@_which
+@_selection_argument
 @format_option()
-@place_options
+@workspace_options
 def retry(which: tuple[str, ...], output: str) -> None:
     """Send undelivered messages now. By default, all of them.
 
     Whatever else waits for the same channel is tried too.
     """
-    from chainflow.api.admin.outbox import as_json, retry
+    from chainflow.api.admin.outbox import as_json, retry_messages
     from chainflow.cli.render import text
 
-    result = retry(folder(), which)
+    result = retry_messages(folder(), which)
     if output == "json":
         delivered = [letter.id for letter in result.delivered]
         text.print_json({"delivered": delivered, "undelivered": list(map(as_json, result.undelivered))})
     elif result.undelivered:
         total = counted(len(result.delivered) + len(result.undelivered), "message")
-        text.say(f"Delivered {len(result.delivered):,} of {total}.", "", *_listed(result.undelivered))
+        text.echo(f"Delivered {len(result.delivered):,} of {total}.", "", *_message_table(result.undelivered))
     else:
         count = len(result.delivered)
-        text.say(f"Delivered {counted(count, 'message')}." if count else "No message is waiting.")
-    click.get_current_context().exit(Exit.FAILED if result.undelivered else Exit.FINE)
+        text.echo(f"Delivered {counted(count, 'message')}." if count else "No message is waiting.")
+    click.get_current_context().exit(ExitCode.FAILED if result.undelivered else ExitCode.OK)
 
 
 @notify.command()
-@_which
+@_selection_argument
 @click.option("--all", "everything", is_flag=True, help="Drop every undelivered message.")
 @format_option()
-@place_options
+@workspace_options
 def drop(which: tuple[str, ...], everything: bool, output: str) -> None:
     """Give up on undelivered messages."""
-    from chainflow.api.admin.outbox import drop
+    from chainflow.api.admin.outbox import drop_messages
     from chainflow.cli.render import text
 
     if bool(which) == everything:
         raise BadInput(
             f"name messages or channels to drop, or else give --all. To see them: {command_line('notify', 'list')}"
         )
-    dropped = drop(folder(), which)
+    dropped = drop_messages(folder(), which)
     if output == "json":
         text.print_json({"dropped": [letter.id for letter in dropped]})
     else:
-        text.say(f"Dropped {counted(len(dropped), 'message')}.")
+        text.echo(f"Dropped {counted(len(dropped), 'message')}.")
 
 
-def _listed(letters: list["OutboxMessage"]) -> list[str]:
-    from chainflow.cli.render.text import local, one_line, table
+def _message_table(letters: list["OutboxMessage"]) -> list[str]:
+    from chainflow.cli.render.text import local_time, one_line, table
 
     rows = [
-        (each.id, each.channel, local(each.queued_at), each.attempts, local(each.due_at), each.title)
+        (
+            each.id,
+            each.channel,
+            local_time(each.queued_at),
+            each.attempts,
+            local_time(each.due_at),
+            each.title,
+        )
         for each in letters
     ]
     reasons = dict.fromkeys(f"{each.channel}: {one_line(each.why, 600)}" for each in letters)

@@ -12,15 +12,15 @@ if TYPE_CHECKING:
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-class Exit(IntEnum):
-    FINE = 0
+class ExitCode(IntEnum):
+    OK = 0
     FAILED = 1
     BAD_INPUT = 2
     STALLED = 3
     REFUSED = 4
 
 
-def place_options(command: _F) -> _F:
+def workspace_options(command: _F) -> _F:
     """`--workspace` and `--db`, which may stand before or after the command's name."""
 
     def remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
@@ -66,7 +66,7 @@ def format_option(*more: str) -> Callable[[_F], _F]:
     return click.option("--format", "output", type=choices, default="text", help="How to print the result.")
 
 
-def pairs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     """Read a repeatable NAME=VALUE option."""
     found: dict[str, str] = {}
     for text in texts:
@@ -84,12 +84,12 @@ params_option = click.option(
     "params",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=pairs,
+    callback=parse_pairs,
     help="A parameter. Repeatable.",
 )
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for the audit trail.")
 
 
-def step_names(given: tuple[str, ...]) -> list[str]:
+def split_names(given: tuple[str, ...]) -> list[str]:
     """Oracle takes a list of steps as `a,b`, so we do too."""
     return [name.strip() for text in given for name in text.split(",") if name.strip()]

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from chainflow.cli.options import folder, format_option, params_option, place_options
+from chainflow.cli.options import folder, format_option, params_option, workspace_options
 
 
 @click.command()
@@ -17,7 +17,7 @@ from chainflow.cli.options import folder, format_option, params_option, place_op
     "--max-parallel", type=click.IntRange(1), metavar="N", help="How many steps may work at once. [8]"
 )
 @format_option()
-@place_options
+@workspace_options
 def rehearse(target: str, output: str, **options: Any) -> None:
     """Run a chain on a copy of its data.
 
@@ -30,9 +30,9 @@ def rehearse(target: str, output: str, **options: Any) -> None:
     from chainflow.workspace.files import Workspace
 
     with progress.watching() as watcher:
-        request = api.Request(tell=rehearsal.tell, watcher=watcher, **options)
+        request = api.RehearsalOptions(report_progress=rehearsal.print_progress, listener=watcher, **options)
         report = api.rehearse(Workspace(folder()), target, request)
-    click.get_current_context().exit(rehearsal.conclude(report, output))
+    click.get_current_context().exit(rehearsal.print_rehearsal(report, output))
 
 
 COMMANDS: tuple[click.Command, ...] = (rehearse,)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from chainflow.cli.options import command_line, folder, format_option, place_options
+from chainflow.cli.options import command_line, folder, format_option, workspace_options
 from chainflow.protocols.errors import counted
 
 
@@ -18,21 +18,21 @@ from chainflow.protocols.errors import counted
     help="Write them to a new .csv or .jsonl file, to mend and load again.",
 )
 @format_option()
-@place_options
+@workspace_options
 def rejects(run: str, step: str | None, file: Path | None, output: str) -> None:
     """The items that chunk steps skipped, and why."""
     from chainflow.api.runs import rejects as api
     from chainflow.cli.render import text
 
-    run_id, found = api.rejects(folder(), run, step)
+    run_id, found = api.list_rejects(folder(), run, step)
     if file:
-        api.export(found, file)
+        api.export_rejects(found, file)
     if output == "json":
         text.print_json({"run": run_id, "rejects": [skipped.as_json() for skipped in found]})
     elif not found:
-        text.say(f"Nothing was skipped{f' by {step}' if step else ''} in run {run_id}.")
+        text.echo(f"Nothing was skipped{f' by {step}' if step else ''} in run {run_id}.")
     elif file:
-        text.say(
+        text.echo(
             f"Wrote {counted(len(found), 'reject')} to {file}. Mend them there, and have a chunk step read it."
         )
     else:
@@ -41,9 +41,9 @@ def rejects(run: str, step: str | None, file: Path | None, output: str) -> None:
             for each in found
             for origin, stage, why in [each.reject]
         ]
-        text.say(*text.table(("STEP", "PART", "WHERE", "STAGE", "REASON", "CONTENT"), rows))
+        text.echo(*text.table(("STEP", "PART", "WHERE", "STAGE", "REASON", "CONTENT"), rows))
         command = command_line("rejects", run_id, found[0].step, "--export", "rejects.csv")
-        text.say(f"{counted(len(found), 'reject')}. To mend them: {command}", err=True)
+        text.echo(f"{counted(len(found), 'reject')}. To mend them: {command}", err=True)
 
 
 COMMANDS = (rejects,)

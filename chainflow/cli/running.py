@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from chainflow.cli.options import (
-    Exit,
+    ExitCode,
     folder,
     format_option,
-    pairs,
     params_option,
-    place_options,
+    parse_pairs,
     reason_option,
-    step_names,
+    split_names,
+    workspace_options,
 )
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ _driving_options = _with(
     ),
     reason_option,
     format_option(),
-    place_options,
+    workspace_options,
 )
 _restart_options = _with(
     params_option,
@@ -58,7 +58,7 @@ _restart_options = _with(
         "--assume",
         metavar="STEP=SUCCEEDED",
         multiple=True,
-        callback=pairs,
+        callback=parse_pairs,
         help="Give it this result, unexecuted.",
     ),
     click.option("--again", is_flag=True, help="Redo the instance from nothing, even if it has succeeded."),
@@ -115,13 +115,13 @@ def resume(
     from chainflow.workspace.files import Workspace
 
     workspace = Workspace(folder())
-    act = OperatorCommand(verb="resume", user=user_name(), reason=reason, steps=step_names(steps))
+    act = OperatorCommand(verb="resume", user=user_name(), reason=reason, steps=split_names(steps))
     with _manner(detach, max_parallel) as manner:
         report, is_elsewhere = resume(workspace, run, act, manner)
     if is_elsewhere:
-        outcome.acknowledge(report, output)
+        outcome.print_acknowledgement(report, output)
     else:
-        click.get_current_context().exit(outcome.conclude(report, workspace.folder, output))
+        click.get_current_context().exit(outcome.print_result(report, workspace.folder, output))
 
 
 def _start(
@@ -150,10 +150,10 @@ def _start(
 
     workspace, steering = (
         Workspace(folder()),
-        RestartOverrides(step_names(from_steps), step_names(redo), assume),
+        RestartOverrides(split_names(from_steps), split_names(redo), assume),
     )
     order = api.Order(
-        params=params, steering=steering, start_at=step_names(start_at), again=again, reason=reason
+        params=params, steering=steering, start_at=split_names(start_at), again=again, reason=reason
     )
     launch = launch_of(workspace, target, order)
     if plan:
@@ -162,16 +162,16 @@ def _start(
             warn(warning)
         if opening.previous:
             replaced = replaced_files(opening, workspace.folder.root)
-            for caution in (*warnings.of_a_restart(workspace.folder, opening), *replaced):
+            for caution in (*warnings.restart_warnings(workspace.folder, opening), *replaced):
                 warn(caution)
         plans.print_plan(opening, output)
-        click.get_current_context().exit(Exit.FINE)
+        click.get_current_context().exit(ExitCode.OK)
     with _manner(detach, max_parallel) as manner:
         report = api.start(workspace, launch, manner)
     if detach:
-        outcome.acknowledge(report, output)
+        outcome.print_acknowledgement(report, output)
     else:
-        click.get_current_context().exit(outcome.conclude(report, workspace.folder, output))
+        click.get_current_context().exit(outcome.print_result(report, workspace.folder, output))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chainflow.cli.options import folder, format_option, pairs, place_options
+from chainflow.cli.options import folder, format_option, parse_pairs, workspace_options
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 MOST_FIRINGS = 100_000
 
 
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
     from chainflow.calendars.origin import YEARS
     from chainflow.protocols.spelling import read_datetime
 
@@ -26,7 +26,7 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime
     return moment
 
 
-def _zone(_: click.Context, __: click.Parameter, name: str | None) -> "ZoneInfo | None":
+def _parse_zone(_: click.Context, __: click.Parameter, name: str | None) -> "ZoneInfo | None":
     from chainflow.definitions.fields import read_zone
 
     try:
@@ -38,17 +38,17 @@ def _zone(_: click.Context, __: click.Parameter, name: str | None) -> "ZoneInfo 
 @click.command("next")
 @click.argument("wanted", metavar="JOB|EXPRESSION")
 @click.option(
-    "--start", metavar="LOCAL", callback=_moment, help="The schedule's start, like '2026-01-31 18:30'."
+    "--start", metavar="LOCAL", callback=_parse_time, help="The schedule's start, like '2026-01-31 18:30'."
 )
 @click.option(
-    "--after", metavar="LOCAL", callback=_moment, help="List firings later than this. [default: now]"
+    "--after", metavar="LOCAL", callback=_parse_time, help="List firings later than this. [default: now]"
 )
 @click.option(
     "--tz",
     "--timezone",
     "zone",
     metavar="ZONE",
-    callback=_zone,
+    callback=_parse_zone,
     help="[default: the job's, the workspace's or this machine's]",
 )
 @click.option(
@@ -64,11 +64,11 @@ def _zone(_: click.Context, __: click.Parameter, name: str | None) -> "ZoneInfo 
     "calendars",
     metavar="NAME=EXPRESSION",
     multiple=True,
-    callback=pairs,
+    callback=parse_pairs,
     help="Add or replace a named calendar. Repeatable.",
 )
 @format_option()
-@place_options
+@workspace_options
 def next_firings(
     *,
     wanted: str,
@@ -86,10 +86,12 @@ def next_firings(
     chainflow next '30 2 * * mon-fri' --tz Europe/Berlin
     chainflow next 'FREQ=DAILY;BYHOUR=18;EXCLUDE=holidays:DE-BY' -n 10
     """
-    from chainflow.api.jobs.next_firings import upcoming
+    from chainflow.api.jobs.next_firings import next_firings
     from chainflow.cli.render import firings, text
 
-    found = upcoming(folder(), wanted, count=count, start=start, after=after, zone=zone, calendars=calendars)
+    found = next_firings(
+        folder(), wanted, count=count, start=start, after=after, zone=zone, calendars=calendars
+    )
     text.print_json(found.firings) if output == "json" else firings.print_upcoming(found)
     for warning in found.warnings:
         text.warn(warning)

@@ -4,7 +4,14 @@ from collections.abc import Callable
 
 import click
 
-from chainflow.cli.options import Exit, folder, format_option, params_option, place_options, reason_option
+from chainflow.cli.options import (
+    ExitCode,
+    folder,
+    format_option,
+    params_option,
+    reason_option,
+    workspace_options,
+)
 
 
 @click.command()
@@ -16,7 +23,7 @@ from chainflow.cli.options import Exit, folder, format_option, params_option, pl
     show_default=True,
     help="How many steps may work at once, over all runs.",
 )
-@place_options
+@workspace_options
 def scheduler(max_parallel: int) -> None:
     """Fire the enabled jobs at their times, until stopped.
 
@@ -25,11 +32,11 @@ def scheduler(max_parallel: int) -> None:
     """
     import logging
 
-    from chainflow.api.admin.daemons import serve
+    from chainflow.api.admin.daemons import run_scheduler
 
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("chainflow").setLevel(logging.INFO)
-    serve(folder(), max_parallel)
+    run_scheduler(folder(), max_parallel)
 
 
 @click.command()
@@ -57,7 +64,7 @@ def scheduler(max_parallel: int) -> None:
 @params_option
 @reason_option
 @format_option()
-@place_options
+@workspace_options
 def backfill(
     job: str,
     first: str,
@@ -89,15 +96,15 @@ def backfill(
         api.carry_out(workspace, work, parallel, on_end, text.warn)
     backfilling.print_outcome(work, output)
     outcomes = {slot.outcome for slot in work.slots} - {"SUCCEEDED", api.SKIP}
-    code = {"CHAIN_STALLED": Exit.STALLED, api.REFUSED: Exit.REFUSED}
+    code = {"CHAIN_STALLED": ExitCode.STALLED, api.REFUSED: ExitCode.REFUSED}
     click.get_current_context().exit(
-        min((code.get(str(o), Exit.FAILED) for o in outcomes), default=Exit.FINE)
+        min((code.get(str(o), ExitCode.FAILED) for o in outcomes), default=ExitCode.OK)
     )
 
 
-def _switch_options(command: Callable[..., None]) -> Callable[..., None]:
+def _enable_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        place_options,
+        workspace_options,
         format_option(),
         reason_option,
         click.argument("words", nargs=-1, required=True, metavar="[chain|job|program] NAME"),
@@ -107,40 +114,40 @@ def _switch_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@_switch_options
+@_enable_options
 @click.option("--reset", is_flag=True, help="Forget `enable` and `disable`, so that the file decides again.")
 def enable(words: tuple[str, ...], reason: str | None, output: str, reset: bool) -> None:
     """Enable a chain, a job or a program, whatever its file says.
 
     It also revives a job that is BROKEN or COMPLETED. The times that passed meanwhile are not caught up.
     """
-    _switch(words, None if reset else True, reason, output)
+    _set_enabled(words, None if reset else True, reason, output)
 
 
 @click.command()
-@_switch_options
+@_enable_options
 def disable(words: tuple[str, ...], reason: str | None, output: str) -> None:
     """Disable a chain, a job or a program, whatever its file says.
 
     Runs that are live go on.
     """
-    _switch(words, False, reason, output)
+    _set_enabled(words, False, reason, output)
 
 
-def _switch(words: tuple[str, ...], enabled: bool | None, reason: str | None, output: str) -> None:
-    from chainflow.api.jobs.enable import KINDS, switch
+def _set_enabled(words: tuple[str, ...], enabled: bool | None, reason: str | None, output: str) -> None:
+    from chainflow.api.jobs.enable import KINDS, set_enabled
     from chainflow.cli.render import text
     from chainflow.engine.runtime.ownership import user_name
 
     kind = next((kind for kind in KINDS if len(words) == 2 and kind == words[0].lower()), None)
     if len(words) > 1 and kind is None:
         raise click.UsageError("Give one NAME, with chain, job or program before it if need be.")
-    done = switch(folder(), kind, words[-1], enabled, user_name(), reason)
+    done = set_enabled(folder(), kind, words[-1], enabled, user_name(), reason)
     if output == "json":
         text.print_json(vars(done))
     else:
         state = ("now " if done.changed else "already ") + ("enabled" if done.enabled else "disabled")
-        text.say(
+        text.echo(
             *(text.one_line(line, 500) for line in (f"The {done.kind} {done.name} is {state}.", *done.notes))
         )
 

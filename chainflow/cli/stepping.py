@@ -2,7 +2,14 @@
 
 import click
 
-from chainflow.cli.options import folder, format_option, pairs, place_options, reason_option, step_names
+from chainflow.cli.options import (
+    folder,
+    format_option,
+    parse_pairs,
+    reason_option,
+    split_names,
+    workspace_options,
+)
 
 STOP_PATIENCE_SECONDS = 30
 
@@ -12,7 +19,7 @@ STOP_PATIENCE_SECONDS = 30
 @click.argument("steps", nargs=-1, metavar="[STEP]...")
 @reason_option
 @format_option()
-@place_options
+@workspace_options
 def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> None:
     """Stop a run, or some of its steps.
 
@@ -24,7 +31,9 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
     from chainflow.engine.state.operator_commands import OperatorCommand
 
     act = OperatorCommand(verb="stop", user=user_name(), reason=reason, steps=steps)
-    outcome.acknowledge(step_in(folder(), run, act, text.warn, patience=STOP_PATIENCE_SECONDS), output)
+    outcome.print_acknowledgement(
+        step_in(folder(), run, act, text.warn, patience=STOP_PATIENCE_SECONDS), output
+    )
 
 
 @click.command()
@@ -37,7 +46,7 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
 @click.option("--redo", is_flag=True, help="Allow a step marked `once` to be set back to NOT_STARTED.")
 @reason_option
 @format_option()
-@place_options
+@workspace_options
 def alter(
     run: str,
     steps: tuple[str, ...],
@@ -59,32 +68,36 @@ def alter(
     given = {name: value for name, value in flags.items() if value is not None}
     if not state and not given:
         raise click.UsageError("Say what to change: --state, --skip, --pause or --pause-before.")
-    act = alteration(user_name(), step_names(steps), state, given, redo=redo, reason=reason)
-    outcome.acknowledge(step_in(folder(), run, act, text.warn), output)
+    act = alteration(user_name(), split_names(steps), state, given, redo=redo, reason=reason)
+    outcome.print_acknowledgement(step_in(folder(), run, act, text.warn), output)
 
 
 @click.command()
 @click.argument("run")
 @reason_option
 @format_option()
-@place_options
+@workspace_options
 def abandon(run: str, reason: str | None, output: str) -> None:
     """Give up a run's instance, so that it is never restarted and holds nothing back."""
     from chainflow.api.runs.control import abandon
     from chainflow.cli.render import outcome
     from chainflow.engine.runtime.ownership import user_name
 
-    outcome.acknowledge(abandon(folder(), run, user_name(), reason), output)
+    outcome.print_acknowledgement(abandon(folder(), run, user_name(), reason), output)
 
 
 @click.command()
 @click.argument("name")
 @click.option("--key", default="", metavar="KEY", help="Which one it is about: a business date, say.")
 @click.option(
-    "--data", metavar="NAME=VALUE", multiple=True, callback=pairs, help="For whoever takes it. Repeatable."
+    "--data",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=parse_pairs,
+    help="For whoever takes it. Repeatable.",
 )
 @format_option()
-@place_options
+@workspace_options
 def event(name: str, key: str, data: dict[str, str], output: str) -> None:
     """Send an event. It is kept until a wait or a job takes it."""
     from chainflow.api.runs.control import send_event
@@ -95,7 +108,7 @@ def event(name: str, key: str, data: dict[str, str], output: str) -> None:
     if output == "json":
         text.print_json({"event": number, "name": name, "key": key})
     else:
-        text.say(
+        text.echo(
             text.one_line(f"Sent {name}" + (f" with key {key}" if key else ""))
             + ". It is kept until it is taken."
         )

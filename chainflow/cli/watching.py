@@ -2,18 +2,18 @@
 
 import click
 
-from chainflow.cli.options import folder, format_option, pairs, place_options
+from chainflow.cli.options import folder, format_option, parse_pairs, workspace_options
 
 
 @click.command()
 @format_option()
-@place_options
+@workspace_options
 def status(output: str) -> None:
     """What is running, what ran last, and what fires next."""
-    from chainflow.api.admin.status import status
+    from chainflow.api.admin.status import get_status
     from chainflow.cli.render import overview, text
 
-    found = status(folder())
+    found = get_status(folder())
     text.warn(found.warning)
     text.print_json(found.as_json()) if output == "json" else overview.print_status(found)
 
@@ -21,7 +21,7 @@ def status(output: str) -> None:
 @click.command()
 @click.argument("run")
 @format_option("html")
-@place_options
+@workspace_options
 def show(run: str, output: str) -> None:
     """One run: its steps, its errors, and the rules that it waits for.
 
@@ -29,15 +29,15 @@ def show(run: str, output: str) -> None:
     With --format html it prints one page that needs no other file, to keep or to mail.
     """
     if output == "html":
-        from chainflow.web.report import as_html
+        from chainflow.web.report import render_report
 
-        click.echo(as_html(folder(), run))
+        click.echo(render_report(folder(), run))
         return
-    from chainflow.api.runs.report import show
+    from chainflow.api.runs.report import get_run
     from chainflow.cli.render import outcome, text
 
     place = folder()
-    report = show(place, run)
+    report = get_run(place, run)
     text.print_json(report.as_json()) if output == "json" else outcome.print_run(report, place)
 
 
@@ -47,13 +47,13 @@ def show(run: str, output: str) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the step or the run is over.")
 @click.option("-n", "--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines of each log.")
 @format_option()
-@place_options
+@workspace_options
 def logs(run: str, step: str | None, follow: bool, tail: int | None, output: str) -> None:
     """What the steps of a run printed."""
-    from chainflow.api.runs.logs import logs
+    from chainflow.api.runs.logs import read_logs
     from chainflow.cli.render import log_text
 
-    pieces = logs(folder(), run, step, tail=tail, follow=follow)
+    pieces = read_logs(folder(), run, step, tail=tail, follow=follow)
     log_text.print_as_json(pieces) if output == "json" else log_text.print_as_text(
         pieces, one_step=bool(step)
     )
@@ -62,14 +62,18 @@ def logs(run: str, step: str | None, follow: bool, tail: int | None, output: str
 @click.command()
 @click.argument("name")
 @click.option(
-    "--where", metavar="COLUMN=VALUE", multiple=True, callback=pairs, help="Keep these rows. Repeatable."
+    "--where",
+    metavar="COLUMN=VALUE",
+    multiple=True,
+    callback=parse_pairs,
+    help="Keep these rows. Repeatable.",
 )
 @click.option(
     "--limit", type=click.IntRange(0, 10**15), metavar="N", help="0 for all. [histories: the newest 1000]"
 )
 @click.option("--wide", is_flag=True, help="Print every column, not just the main ones.")
 @format_option()
-@place_options
+@workspace_options
 def view(name: str, where: dict[str, str], limit: int | None, wide: bool, output: str) -> None:
     """Print one of the views, which are also SQL views named user_scheduler_*.
 
@@ -77,10 +81,10 @@ def view(name: str, where: dict[str, str], limit: int | None, wide: bool, output
     NAME is one of: running-chains, job-run-details, job-log,
     chains, chain-steps, chain-rules, jobs, programs
     """
-    from chainflow.api.admin.views import view
+    from chainflow.api.admin.views import read_view
     from chainflow.cli.render import overview, text
 
-    found = view(folder(), name, where, limit)
+    found = read_view(folder(), name, where, limit)
     text.warn(found.warning)
     text.print_json(found.rows) if output == "json" else overview.print_view(found, wide=wide)
     if found.cut:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chainflow.cli.options import folder, place_options
+from chainflow.cli.options import folder, workspace_options
 from chainflow.protocols.errors import BadInput
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ LOOPBACK = "127.0.0.1"
 )
 @click.option("--host", metavar="ADDRESS", help=f"Where to listen. [{LOOPBACK}]")
 @click.option("--url", metavar="URL", help="The address that people type, behind a proxy or by another name.")
-@place_options
+@workspace_options
 def web(port: int, host: str | None, url: str | None) -> None:
     """Watch and repair runs in a browser.
 
@@ -35,17 +35,17 @@ def web(port: int, host: str | None, url: str | None) -> None:
     from chainflow.web.address import Address, read_url
     from chainflow.web.server import serve
 
-    serve(folder(), Address(host or LOOPBACK, port, read_url(url) if url else None), _announce)
+    serve(folder(), Address(host or LOOPBACK, port, read_url(url) if url else None), _print_links)
 
 
-def _announce(site: "Site") -> None:
-    from chainflow.cli.render.text import say, warn
+def _print_links(site: "Site") -> None:
+    from chainflow.cli.render.text import echo, warn
 
     address, tokens = site.address, site.tokens
-    say(f"Serving {site.folder.root} until Ctrl-C. Open one of these:", err=True)
+    echo(f"Serving {site.folder.root} until Ctrl-C. Open one of these:", err=True)
     for role, token in reversed(tokens.by_role.items()):
         key = f" with the token in {role.variable}" if role in tokens.given else f"?token={token}"
-        say(f"  {role + ':':<9} {address.url}{key}")
+        echo(f"  {role + ':':<9} {address.url}{key}")
     if not address.is_loopback and not address.is_encrypted:
         warn(
             "other machines can reach this port, and tokens cross the network in the clear."

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from chainflow.cli.options import folder, format_option, place_options, workspace_option
+from chainflow.cli.options import folder, format_option, workspace_option, workspace_options
 
 
 @click.command()
 @click.argument("directory", required=False, type=click.Path(path_type=Path))
-@place_options
+@workspace_options
 def init(directory: Path | None) -> None:
     """Make a workspace with a working example."""
     from chainflow.api.chains.init import EXAMPLE, init
@@ -41,7 +41,7 @@ def init(directory: Path | None) -> None:
 )
 @click.option("--fix", is_flag=True, help="Add to each chain file the rules that mend its stalls.")
 @format_option("github")
-@place_options
+@workspace_options
 @click.pass_context
 def validate(
     ctx: click.Context,
@@ -61,7 +61,9 @@ def validate(
     from chainflow.cli.render import validation
     from chainflow.engine.launch.budget import Budgets
 
-    results = validation.print_all(validate(folder(), paths, Budgets(budget, check_budget), fix=fix), output)
+    results = validation.print_reports(
+        validate(folder(), paths, Budgets(budget, check_budget), fix=fix), output
+    )
     if fix and any(result.scripts and result.fix for result in results):
         click.echo("--fix changes no Oracle script. Add the calls of the fix to it yourself.", err=True)
     ctx.exit(validation.exit_code(results, strict=strict))

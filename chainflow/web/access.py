@@ -16,7 +16,7 @@ from chainflow.protocols.errors import BadInput
 
 SHORTEST_TOKEN = 16
 
-_OPEN_TO_ALL = ("static", "monitoring.healthz", "access.sign_in")
+_PUBLIC_ENDPOINTS = ("static", "monitoring.healthz", "access.sign_in")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
@@ -46,7 +46,7 @@ class Tokens:
     given: frozenset[Role] = frozenset()
 
     @classmethod
-    def taken_from(cls, environment: MutableMapping[str, str]) -> Self:
+    def pop_from(cls, environment: MutableMapping[str, str]) -> Self:
         """Removes them, so that no step inherits them. One that is not there is made up."""
         given = {role: token for role in Role if (token := environment.pop(role.variable, "").strip())}
         for role, token in given.items():
@@ -71,13 +71,13 @@ class Tokens:
         return hashlib.sha256("\0".join(self.by_role.values()).encode()).digest()
 
 
-def is_for_programs() -> bool:
+def is_api_request() -> bool:
     return request.path.startswith(("/api/", "/metrics", "/healthz"))
 
 
-def user() -> str:
+def user_name() -> str:
     """The name under which this request's actions are audited."""
-    return f"{'web-api' if is_for_programs() else 'web'}:{g.role}"
+    return f"{'web-api' if is_api_request() else 'web'}:{g.role}"
 
 
 def require_operator() -> None:
@@ -86,27 +86,27 @@ def require_operator() -> None:
 
 
 @routes.before_app_request
-def admit() -> ResponseReturnValue | None:
+def authenticate() -> ResponseReturnValue | None:
     # A page elsewhere can point a name of its own at this address, but it cannot hide that name.
     if request.endpoint != "monitoring.healthz" and not g.site.address.answers_to(request.host):
         abort(400, "This server does not answer to that name. To give it one: chainflow web --url URL")
-    if request.endpoint in _OPEN_TO_ALL:
+    if request.endpoint in _PUBLIC_ENDPOINTS:
         return None
-    if is_for_programs():
-        _admit_bearer()
+    if is_api_request():
+        _authenticate_bearer()
     elif "token" in request.args:
-        return _begin_session(request.args["token"], _this_page())
+        return _begin_session(request.args["token"], _current_page())
     elif "role" not in session:
-        return _sign_in_page(_this_page() if request.method == "GET" else "")
+        return _sign_in_page(_current_page() if request.method == "GET" else "")
     else:
         g.role = Role(session["role"])
-    if request.method not in ("GET", "HEAD", "OPTIONS") and not is_for_programs():
+    if request.method not in ("GET", "HEAD", "OPTIONS") and not is_api_request():
         _check_origin()
     return None
 
 
 @routes.after_app_request
-def harden(response: Response) -> Response:
+def add_security_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
     return response
@@ -125,7 +125,7 @@ def sign_out() -> ResponseReturnValue:
     return redirect(url_for("access.sign_in"), 303)
 
 
-def _admit_bearer() -> None:
+def _authenticate_bearer() -> None:
     """A cookie counts for nothing here, so another site's page has nothing to ride on."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     g.role = g.site.tokens.role_of(token) if scheme.lower() == "bearer" else None
@@ -152,7 +152,7 @@ def _sign_in_page(page: str, *, is_wrong: bool = False) -> ResponseReturnValue:
     return render_template("sign_in.html", page=page, is_wrong=is_wrong), 401
 
 
-def _this_page() -> str:
+def _current_page() -> str:
     query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
     return request.base_url.removeprefix(request.root_url) + (f"?{query}" if query else "")
 

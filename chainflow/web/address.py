@@ -20,7 +20,7 @@ class Address:
     def url(self) -> str:
         if self.public:
             return f"{self.public.scheme}://{self.public.netloc}{self.prefix}/"
-        is_any = (number := _as_number(self.host)) and number.is_unspecified
+        is_any = (number := _as_ip_address(self.host)) and number.is_unspecified
         host = socket.gethostname() if is_any else f"[{self.host}]" if ":" in self.host else self.host
         return f"http://{host}:{self.port}/"
 
@@ -30,19 +30,19 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        return self.host == "localhost" or bool((number := _as_number(self.host)) and number.is_loopback)
+        return self.host == "localhost" or bool((number := _as_ip_address(self.host)) and number.is_loopback)
 
     @property
     def is_encrypted(self) -> bool:
         return self.url.startswith("https:")
 
-    def answers_to(self, header: str) -> bool:
+    def accepts_host(self, header: str) -> bool:
         """The port does not count, since a tunnel changes it."""
         try:
             name = urlsplit(f"//{header}").hostname or ""
         except ValueError:
             return False
-        if number := _as_number(name):
+        if number := _as_ip_address(name):
             return number.is_loopback or not self.is_loopback or name == urlsplit(self.url).hostname
         return name in ("localhost", self.host.lower(), urlsplit(self.url).hostname)
 
@@ -55,7 +55,7 @@ def read_url(text: str) -> SplitResult:
     raise BadInput(f"--url: '{text}' is not an address. Write it like https://ops.example.com/chainflow")
 
 
-def _as_number(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def _as_ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     with suppress(ValueError):
         return ipaddress.ip_address(host)
     return None

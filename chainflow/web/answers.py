@@ -8,7 +8,7 @@ from flask import abort, request
 from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
 
 
-def status_of(error: ChainflowError) -> int:
+def http_status(error: ChainflowError) -> int:
     if isinstance(error, Refused | InvalidDefinition):
         return 409
     return 400 if isinstance(error, BadInput) else 503
@@ -25,7 +25,7 @@ def or_not_found() -> Iterator[None]:
         abort(404, str(error))
 
 
-def whole_number(name: str) -> int | None:
+def int_argument(name: str) -> int | None:
     """From the query string."""
     text = request.args.get(name, "")
     if text and not (text.isdecimal() and len(text) < 19):

@@ -14,7 +14,7 @@ from werkzeug.routing import BaseConverter
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web import access, forms, json_api, monitoring, pages, templating
 from chainflow.web.address import Address
-from chainflow.web.answers import status_of
+from chainflow.web.answers import http_status
 from chainflow.workspace.folder import Folder
 
 
@@ -27,7 +27,7 @@ class Site:
     tokens: access.Tokens
 
 
-class _Name(BaseConverter):
+class _NameConverter(BaseConverter):
     """A name may hold what would split or shorten a path. Servers decode a path once, so that is encoded twice."""
 
     def to_python(self, value: str) -> str:
@@ -38,7 +38,7 @@ class _Name(BaseConverter):
         return quote(once, safe="")
 
 
-class _Json(DefaultJSONProvider):
+class _JsonProvider(DefaultJSONProvider):
     sort_keys = False
 
     @staticmethod
@@ -48,8 +48,8 @@ class _Json(DefaultJSONProvider):
 
 def create_app(site: Site) -> Flask:
     app = Flask(__package__)
-    app.json = _Json(app)
-    app.url_map.converters["name"] = _Name
+    app.json = _JsonProvider(app)
+    app.url_map.converters["name"] = _NameConverter
     app.config.update(
         SECRET_KEY=site.tokens.signing_key,
         # Browsers share cookies between the ports of a host.
@@ -58,7 +58,7 @@ def create_app(site: Site) -> Flask:
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=site.address.is_encrypted,
     )
-    templating.equip(app.jinja_env, url_for)
+    templating.configure_environment(app.jinja_env, url_for)
 
     @app.before_request
     def begin() -> None:
@@ -70,22 +70,24 @@ def create_app(site: Site) -> Flask:
 
     for part in (access, pages, forms, json_api, monitoring):
         app.register_blueprint(part.routes)
-    app.register_error_handler(HTTPException, lambda error: _failure(error.code, error.description))
+    app.register_error_handler(HTTPException, lambda error: _error_response(error.code, error.description))
     app.register_error_handler(MethodNotAllowed, _wrong_method)
-    app.register_error_handler(ChainflowError, lambda error: _failure(status_of(error), str(error)))
+    app.register_error_handler(ChainflowError, lambda error: _error_response(http_status(error), str(error)))
     return app
 
 
 def _wrong_method(error: MethodNotAllowed) -> ResponseReturnValue:
     allowed = ", ".join(sorted(error.valid_methods or ()))
-    answer = make_response(_failure(405, f"This address does not take {request.method}, only {allowed}."))
+    answer = make_response(
+        _error_response(405, f"This address does not take {request.method}, only {allowed}.")
+    )
     return answer, {"Allow": allowed}
 
 
-def _failure(status: int, message: str) -> ResponseReturnValue:
+def _error_response(status: int, message: str) -> ResponseReturnValue:
     if status == 500:
         message = "This is a fault in chainflow. The terminal of `chainflow web` has the details."
-    if access.is_for_programs():
+    if access.is_api_request():
         return {"error": message}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     if not g.site.address.answers_to(request.host):
         return message, status, {"Content-Type": "text/plain; charset=utf-8"}

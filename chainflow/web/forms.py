@@ -12,22 +12,22 @@ from flask.typing import ResponseReturnValue
 from chainflow.api.chains import detail
 from chainflow.api.runs import plan
 from chainflow.api.runs import start as running
-from chainflow.api.runs.detail import Inspection, inspect_run
+from chainflow.api.runs.detail import RunDetail, get_run_detail
 from chainflow.api.text import one_line
 from chainflow.engine.launch.open import PreparedRun, RunRequest
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web import access, orders
-from chainflow.web.answers import or_not_found, status_of
+from chainflow.web.answers import http_status, or_not_found
 from chainflow.workspace.files import Workspace
 
 FLAGS = ("skip", "pause", "pause_before")
 
 routes = Blueprint("forms", __name__)
 routes.before_request(access.require_operator)
-_BOTH = ["GET", "POST"]
+_GET_AND_POST = ["GET", "POST"]
 
 
-@routes.route("/<any(chain, job):kind>s/<name:name>/run", methods=_BOTH)
+@routes.route("/<any(chain, job):kind>s/<name:name>/run", methods=_GET_AND_POST)
 def start(kind: str, name: str) -> ResponseReturnValue:
     with or_not_found():
         target = detail.target_of(g.site.folder, kind, name)
@@ -35,7 +35,7 @@ def start(kind: str, name: str) -> ResponseReturnValue:
     return _start_page(launch_of, target, kind=kind, name=name, earlier=None)
 
 
-@routes.route("/runs/<int:run>/restart", methods=_BOTH)
+@routes.route("/runs/<int:run>/restart", methods=_GET_AND_POST)
 def restart(run: int) -> ResponseReturnValue:
     earlier = _inspect(run).report
     return _start_page(
@@ -43,7 +43,7 @@ def restart(run: int) -> ResponseReturnValue:
     )
 
 
-@routes.route("/runs/<int:run>/<any(stop, resume, alter, abandon):verb>", methods=_BOTH)
+@routes.route("/runs/<int:run>/<any(stop, resume, alter, abandon):verb>", methods=_GET_AND_POST)
 def step_in(run: int, verb: str) -> ResponseReturnValue:
     found, form = _inspect(run), request.form
     fields: dict[str, Any] = {"reason": _reason()}
@@ -58,36 +58,36 @@ def step_in(run: int, verb: str) -> ResponseReturnValue:
             "resume": "resume" in form,
         }
     kind, carry_out = orders.ON_A_RUN[verb]
-    return _confirmed(
-        lambda: _onward(carry_out(g.site.folder, run, access.user(), kind.read(fields))),
+    return _confirm(
+        lambda: _redirect_to_run(carry_out(g.site.folder, run, access.user_name(), kind.read(fields))),
         f"{verb}.html",
         found=found,
         steps=fields.get("steps"),
     )
 
 
-@routes.route("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>", methods=_BOTH)
+@routes.route("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>", methods=_GET_AND_POST)
 def switch(kind: str, name: str, verb: str) -> ResponseReturnValue:
     with or_not_found():
         detail.listed(g.site.folder, kind, name)
 
     def carry_out() -> ResponseReturnValue:
         order = orders.Order.read({"reason": _reason()})
-        message = orders.switch(g.site.folder, kind, name, verb == "enable", access.user(), order)
+        message = orders.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)
         flash(one_line(message, 600), "good")
         return redirect(url_for(f"pages.{kind}", name=name), 303)
 
-    return _confirmed(carry_out, "switch.html", kind=kind, name=name, verb=verb)
+    return _confirm(carry_out, "switch.html", kind=kind, name=name, verb=verb)
 
 
-def _confirmed(
+def _confirm(
     carry_out: Callable[[], ResponseReturnValue], template: str, **context: Any
 ) -> ResponseReturnValue:
     """A refusal brings the form back as it was filled in."""
     try:
         return carry_out() if request.method == "POST" else render_template(template, error=None, **context)
     except ChainflowError as error:
-        return render_template(template, error=str(error), **context), status_of(error)
+        return render_template(template, error=str(error), **context), http_status(error)
 
 
 def _start_page(
@@ -98,15 +98,15 @@ def _start_page(
     bare = launch_of(workspace, target, running.Order())
     try:
         order = _start_order()
-        launch = launch_of(workspace, target, order.by(access.user()))
+        launch = launch_of(workspace, target, order.by(access.user_name()))
         opening = running.plan(workspace.folder, launch)
-        mark = _mark_of(opening, order)
+        mark = _plan_digest(opening, order)
         if request.form.get("confirm") == mark:
-            return _onward(orders.start(workspace, launch))
+            return _redirect_to_run(orders.start(workspace, launch))
     except ChainflowError as caught:
         error, mark = caught, ""
     # A parameter with no default is not a mistake before anybody has had the chance to give it.
-    is_early = request.method == "GET" and error is not None and status_of(error) == 400
+    is_early = request.method == "GET" and error is not None and http_status(error) == 400
     page = render_template(
         "start.html",
         bare=bare,
@@ -116,10 +116,10 @@ def _start_page(
         error=None if is_early else error,
         **context,
     )
-    return page, status_of(error) if error and request.method == "POST" else 200
+    return page, http_status(error) if error and request.method == "POST" else 200
 
 
-def _mark_of(opening: PreparedRun, order: orders.Start) -> str:
+def _plan_digest(opening: PreparedRun, order: orders.Start) -> str:
     # A default date moves on at midnight. Other defaults may follow the clock, and could then never be confirmed.
     dates = [value for value in opening.params.values() if type(value) is date]
     seen = [plan.as_json(opening), opening.request.chain.digest, order.model_dump(exclude={"reason"}), dates]
@@ -143,16 +143,16 @@ def _start_order() -> orders.Start:
     )
 
 
-def _inspect(run: int) -> Inspection:
+def _inspect(run: int) -> RunDetail:
     with or_not_found():
-        return inspect_run(g.site.folder, run)
+        return get_run_detail(g.site.folder, run)
 
 
 def _reason() -> str | None:
     return request.form.get("reason", "").strip() or None
 
 
-def _onward(done: orders.Done) -> ResponseReturnValue:
+def _redirect_to_run(done: orders.Done) -> ResponseReturnValue:
     # They travel in the cookie, which has little room.
     flash(one_line(done.message, 400), "good")
     for warning in done.warnings[:3]:

@@ -11,18 +11,18 @@ import yaml
 from flask import Blueprint, g, request, url_for
 from flask.typing import ResponseReturnValue
 
-from chainflow.api.admin.health import attention
-from chainflow.api.admin.views import view
+from chainflow.api.admin.health import get_health
+from chainflow.api.admin.views import read_view
 from chainflow.api.chains import detail as portrait
 from chainflow.api.jobs import detail
 from chainflow.api.runs import detail as inspection
 from chainflow.api.runs import plan
 from chainflow.api.runs import start as running
-from chainflow.api.runs.report import run_as_json, show
+from chainflow.api.runs.report import get_run, run_as_json
 from chainflow.engine.launch.open import RunRequest
 from chainflow.protocols.errors import BadInput
 from chainflow.web import access, orders
-from chainflow.web.answers import or_not_found, whole_number
+from chainflow.web.answers import int_argument, or_not_found
 from chainflow.workspace.files import Workspace
 
 USUAL_RUNS, MOST_RUNS = 50, 1000
@@ -43,45 +43,45 @@ def openapi() -> dict[str, Any]:
 
 @routes.get("/status")
 def status() -> dict[str, Any]:
-    found = attention(g.site.folder)
+    found = get_health(g.site.folder)
     return found.status.as_json() | {"attention": [asdict(concern) for concern in found.concerns]}
 
 
 @routes.get("/runs")
 def runs() -> list[dict[str, Any]]:
-    if (limit := whole_number("limit")) is None:
+    if (limit := int_argument("limit")) is None:
         limit = USUAL_RUNS
     if not 1 <= limit <= MOST_RUNS:
         raise BadInput(
             f"'limit' is at least 1 and at most {MOST_RUNS}. For older runs, ask again with 'before'."
         )
     chain, job = request.args.get("chain"), request.args.get("job")
-    found, dead = inspection.history(g.site.folder, whole_number("before"), limit, chain=chain, job=job)
+    found, dead = inspection.list_runs(g.site.folder, int_argument("before"), limit, chain=chain, job=job)
     return [run_as_json(run, run.id in dead) for run in found]
 
 
 @routes.get("/runs/<name:run>")
 def run(run: str) -> dict[str, Any]:
     with or_not_found():
-        return show(g.site.folder, run).as_json()
+        return get_run(g.site.folder, run).as_json()
 
 
 @routes.get("/runs/<name:run>/steps/<name:step>/log")
 def log(run: str, step: str) -> dict[str, Any]:
-    attempt = whole_number("attempt")
+    attempt = int_argument("attempt")
     with or_not_found():
-        found = inspection.inspect_step(g.site.folder, run, step, attempt)
+        found = inspection.get_step_detail(g.site.folder, run, step, attempt)
     return {"step": step, "attempt": found.attempt and found.attempt.number, "lines": found.tail}
 
 
 @routes.get("/chains")
 def chains() -> list[dict[str, Any]]:
-    return view(g.site.folder, "chains", {}).rows
+    return read_view(g.site.folder, "chains", {}).rows
 
 
 @routes.get("/jobs")
 def jobs() -> list[dict[str, Any]]:
-    return [job.as_json() for job in detail.every(g.site.folder)]
+    return [job.as_json() for job in detail.list_jobs(g.site.folder)]
 
 
 @routes.post("/<any(chain, job):kind>s/<name:name>/run")
@@ -99,7 +99,7 @@ def restart(run: str) -> ResponseReturnValue:
 @routes.post("/runs/<name:run>/<any(stop, resume, alter, abandon):verb>")
 def step_in(run: str, verb: str) -> dict[str, Any]:
     kind, carry_out = orders.ON_A_RUN[verb]
-    return carry_out(g.site.folder, _number_of(run), access.user(), kind.read(_body())).as_json()
+    return carry_out(g.site.folder, _number_of(run), access.user_name(), kind.read(_body())).as_json()
 
 
 @routes.post("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>")
@@ -107,14 +107,14 @@ def switch(kind: str, name: str, verb: str) -> dict[str, Any]:
     with or_not_found():
         portrait.listed(g.site.folder, kind, name)
     order = orders.Order.read(_body())
-    return {"message": orders.switch(g.site.folder, kind, name, verb == "enable", access.user(), order)}
+    return {"message": orders.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)}
 
 
 def _start(
     launch_of: Callable[[Workspace, str, running.Order], RunRequest], target: str
 ) -> ResponseReturnValue:
     workspace, order = Workspace(g.site.folder), orders.Start.read(_body())
-    launch = launch_of(workspace, target, order.by(access.user()))
+    launch = launch_of(workspace, target, order.by(access.user_name()))
     if order.plan:
         return plan.as_json(running.plan(workspace.folder, launch))
     done = orders.start(workspace, launch)
@@ -127,7 +127,7 @@ def _body() -> bytes:
 
 def _number_of(run: str) -> int:
     with or_not_found():
-        return show(g.site.folder, run).run.id
+        return get_run(g.site.folder, run).run.id
 
 
 @cache

@@ -9,15 +9,15 @@ from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from chainflow.api.admin.health import Attention, attention
-from chainflow.api.chains.detail import recent_by_chain
+from chainflow.api.admin.health import Health, get_health
+from chainflow.api.chains.detail import list_chains
 from chainflow.api.context import open_store
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 
 # How far back to look for a chain's last success.
-RUNS_OF_A_CHAIN = 20
+RUNS_PER_CHAIN = 20
 
 routes = Blueprint("monitoring", __name__)
 
@@ -34,14 +34,14 @@ def healthz() -> ResponseReturnValue:
 
 @routes.get("/metrics")
 def metrics() -> Response:
-    chains = {row["chain_name"]: runs for row, runs in recent_by_chain(g.site.folder, RUNS_OF_A_CHAIN)}
-    reading = _Reading(attention(g.site.folder), chains)
+    chains = {row["chain_name"]: runs for row, runs in list_chains(g.site.folder, RUNS_PER_CHAIN)}
+    reading = _WorkspaceCollector(get_health(g.site.folder), chains)
     return Response(generate_latest(reading), content_type=CONTENT_TYPE_LATEST)
 
 
 @dataclass
-class _Reading(Collector):
-    found: Attention
+class _WorkspaceCollector(Collector):
+    found: Health
     # The latest runs of each chain, the oldest first.
     chains: dict[str, list[RunRecord]]
 
@@ -50,11 +50,11 @@ class _Reading(Collector):
         yield _metric(
             "attention", "What the overview lists as needing attention.", [({}, len(self.found.concerns))]
         )
-        yield from self._of_runs()
-        yield from self._of_jobs()
-        yield from self._of_deadlines()
+        yield from self._run_metrics()
+        yield from self._job_metrics()
+        yield from self._deadline_metrics()
 
-    def _of_runs(self) -> Iterator[Metric]:
+    def _run_metrics(self) -> Iterator[Metric]:
         live = Counter(
             (each.run.chain_name, "DEAD" if each.dead else each.run.state) for each in self.found.status.live
         )
@@ -92,7 +92,7 @@ class _Reading(Collector):
             [({"chain": chain}, end - start) for chain, (start, end) in successes.items()],
         )
 
-    def _of_jobs(self) -> Iterator[Metric]:
+    def _job_metrics(self) -> Iterator[Metric]:
         jobs = [({"job_name": job["job_name"]}, job) for job in self.found.status.jobs]
         yield _metric(
             "job_state", "1 for the job's state.", [(name | {"state": job["state"]}, 1) for name, job in jobs]
@@ -112,7 +112,7 @@ class _Reading(Collector):
             "counter",
         )
 
-    def _of_deadlines(self) -> Iterator[Metric]:
+    def _deadline_metrics(self) -> Iterator[Metric]:
         slack: dict[str, float] = {}
         for due in self.found.status.deadlines:
             left = due.watch.due_at - due.now if due.slack is None else due.slack

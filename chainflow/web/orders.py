@@ -125,7 +125,7 @@ def abandon(folder: Folder, run: int, user: str, order: Order) -> Done:
 
 
 def switch(folder: Folder, kind: str, name: str, on: bool, user: str, order: Order) -> str:
-    switched = enable.switch(folder, cast(Kind, kind), name, on, user, order.reason)
+    switched = enable.set_enabled(folder, cast(Kind, kind), name, on, user, order.reason)
     return " ".join([f"The {kind} {name} is {'enabled' if on else 'disabled'}.", *switched.notes])
 
 

@@ -3,21 +3,21 @@
 from flask import Blueprint, Response, g, render_template, request
 from markupsafe import Markup
 
-from chainflow.api.admin.health import attention, jobs_to_fire
+from chainflow.api.admin.health import get_health, upcoming_jobs
 from chainflow.api.chains import detail as portrait
 from chainflow.api.chains import forecast
 from chainflow.api.jobs import detail
 from chainflow.api.runs import detail as inspection
 from chainflow.api.runs import logs
-from chainflow.api.runs.report import show
+from chainflow.api.runs.report import get_run
 from chainflow.deadlines.wording import of_forecast
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
-from chainflow.web.answers import or_not_found, whole_number
-from chainflow.web.report import as_html
+from chainflow.web.answers import int_argument, or_not_found
+from chainflow.web.report import render_report
 
-RUNS_OF_A_PAGE = 50
-RUNS_OF_A_ROW = 12
+RUNS_PER_PAGE = 50
+RUNS_PER_ROW = 12
 NEXT_FIRINGS = 8
 
 routes = Blueprint("pages", __name__)
@@ -25,32 +25,32 @@ routes = Blueprint("pages", __name__)
 
 @routes.get("/")
 def overview() -> str:
-    found = attention(g.site.folder)
-    return render_template("overview.html", found=found, coming=jobs_to_fire(found.status)[:NEXT_FIRINGS])
+    found = get_health(g.site.folder)
+    return render_template("overview.html", found=found, coming=upcoming_jobs(found.status)[:NEXT_FIRINGS])
 
 
 @routes.get("/runs")
 def runs() -> str:
     only = {key: value for key in ("chain", "job") if (value := request.args.get(key))}
-    found, dead = inspection.history(g.site.folder, whole_number("before"), RUNS_OF_A_PAGE + 1, **only)
-    older = found[-2].id if len(found) > RUNS_OF_A_PAGE else None
-    return render_template("runs.html", runs=found[:RUNS_OF_A_PAGE], dead=dead, only=only, older=older)
+    found, dead = inspection.list_runs(g.site.folder, int_argument("before"), RUNS_PER_PAGE + 1, **only)
+    older = found[-2].id if len(found) > RUNS_PER_PAGE else None
+    return render_template("runs.html", runs=found[:RUNS_PER_PAGE], dead=dead, only=only, older=older)
 
 
 @routes.get("/runs/<name:run>")
 def run(run: str) -> str:
     with or_not_found():
-        found = inspection.inspect_run(g.site.folder, run)
+        found = inspection.get_run_detail(g.site.folder, run)
     return render_template(
-        "run.html", found=found, rejects=inspection.skipped_items(g.site.folder, found.report)
+        "run.html", found=found, rejects=inspection.sample_rejects(g.site.folder, found.report)
     )
 
 
 @routes.get("/runs/<name:run>/steps/<name:name>")
 def step(run: str, name: str) -> str:
     with or_not_found():
-        found = inspection.inspect_step(g.site.folder, run, name, whole_number("attempt"))
-    rejects = inspection.skipped_items(g.site.folder, found.report, found.step)
+        found = inspection.get_step_detail(g.site.folder, run, name, int_argument("attempt"))
+    rejects = inspection.sample_rejects(g.site.folder, found.report, found.step)
     return render_template("step.html", found=found, rejects=rejects)
 
 
@@ -58,8 +58,8 @@ def step(run: str, name: str) -> str:
 def log(run: str, name: str) -> Response:
     """Of every attempt, sent as it is read."""
     with or_not_found():
-        number = inspection.inspect_step(g.site.folder, run, name, None).report.run.id
-    pieces = logs.logs(g.site.folder, str(number), name)
+        number = inspection.get_step_detail(g.site.folder, run, name, None).report.run.id
+    pieces = logs.read_logs(g.site.folder, str(number), name)
     return Response(
         (text or f"==> {attempt.step_name}, attempt {attempt.number} <==\n" for attempt, text in pieces),
         mimetype="text/plain",
@@ -70,23 +70,23 @@ def log(run: str, name: str) -> Response:
 @routes.get("/runs/<name:run>/report")
 def report(run: str) -> Response:
     with or_not_found():
-        number = show(g.site.folder, run).run.id
+        number = get_run(g.site.folder, run).run.id
     attachment = {"Content-Disposition": f"attachment; filename=run-{number}.html"}
-    return Response(as_html(g.site.folder, str(number)), mimetype="text/html", headers=attachment)
+    return Response(render_report(g.site.folder, str(number)), mimetype="text/html", headers=attachment)
 
 
 @routes.get("/chains")
 def chains() -> str:
-    return render_template("chains.html", chains=portrait.recent_by_chain(g.site.folder, RUNS_OF_A_ROW))
+    return render_template("chains.html", chains=portrait.list_chains(g.site.folder, RUNS_PER_ROW))
 
 
 @routes.get("/chains/<name:name>")
 def chain(name: str) -> str:
     """`finding` says whose counterexample is drawn, counted from 1. By default it is the first stall's."""
     with or_not_found():
-        found = portrait.portrait(g.site.folder, name)
+        found = portrait.get_chain_detail(g.site.folder, name)
     findings = {n: finding for n, (finding, _) in enumerate(found.validation.findings, 1) if finding.run}
-    drawn = whole_number("finding")
+    drawn = int_argument("finding")
     if drawn is None:
         drawn = next((n for n, finding in findings.items() if finding.code.startswith("stall")), 0)
     graph = found.chain and graph_of(name, found.chain.rule_set)
@@ -99,21 +99,21 @@ def chain(name: str) -> str:
 
 @routes.get("/jobs")
 def jobs() -> str:
-    return render_template("jobs.html", jobs=detail.every(g.site.folder))
+    return render_template("jobs.html", jobs=detail.list_jobs(g.site.folder))
 
 
 @routes.get("/jobs/<name:name>")
 def job(name: str) -> str:
     with or_not_found():
-        found = detail.of_job(g.site.folder, name)
-    runs, dead = inspection.history(g.site.folder, None, RUNS_OF_A_ROW, job=name)
+        found = detail.get_job_detail(g.site.folder, name)
+    runs, dead = inspection.list_runs(g.site.folder, None, RUNS_PER_ROW, job=name)
     return render_template("job.html", found=found, runs=runs, dead=dead)
 
 
-def _growth(found: portrait.Portrait) -> tuple[list[str], Markup | None]:
+def _growth(found: portrait.ChainDetail) -> tuple[list[str], Markup | None]:
     """Sentences and a chart, or just why there is no forecast."""
     try:
         ahead = forecast.forecast(g.site.folder, str(g.site.folder.root / found.listed["file"]))
     except ChainflowError as error:
         return [str(error)], None
-    return list(of_forecast(ahead)), Markup(forecast.chart(ahead, embedded=True))
+    return list(of_forecast(ahead)), Markup(forecast.forecast_chart(ahead, embedded=True))

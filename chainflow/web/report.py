@@ -5,18 +5,18 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from chainflow.api.runs.detail import inspect_run, skipped_items
+from chainflow.api.runs.detail import get_run_detail, sample_rejects
 from chainflow.web import templating
 from chainflow.workspace.folder import Folder
 
 
-def as_html(folder: Folder, reference: str) -> str:
-    found = inspect_run(folder, reference)
+def render_report(folder: Folder, reference: str) -> str:
+    found = get_run_detail(folder, reference)
     environment = Environment(loader=PackageLoader("chainflow.web"))
-    templating.equip(environment, None)
+    templating.configure_environment(environment, None)
     page = environment.get_template("report.html").render(
         found=found,
-        rejects=skipped_items(folder, found.report),
+        rejects=sample_rejects(folder, found.report),
         now=found.report.at,
         may_act=False,
         style=Markup((files("chainflow.web") / "static" / "style.css").read_text(encoding="utf-8")),

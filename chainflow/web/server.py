@@ -22,9 +22,9 @@ LARGEST_REQUEST = 2**20
 
 def serve(folder: Folder, address: Address, announce: Callable[[Site], None]) -> None:
     """Until Ctrl-C or SIGTERM. `announce` is called once the port is ours."""
-    tokens = Tokens.taken_from(os.environ)
+    tokens = Tokens.pop_from(os.environ)
     open_store(folder).close()
-    with _listening(address) as listener:
+    with _listen(address) as listener:
         site = Site(folder, replace(address, port=listener.getsockname()[1]), tokens)
         server = waitress.create_server(
             create_app(site),
@@ -42,7 +42,7 @@ def serve(folder: Folder, address: Address, announce: Callable[[Site], None]) ->
         server.run()
 
 
-def _listening(address: Address) -> socket.socket:
+def _listen(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         return socket.create_server((address.host, address.port), family=family)

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from chainflow.api import text
 from chainflow.api.runs import failures
-from chainflow.api.runs.detail import Inspection
+from chainflow.api.runs.detail import RunDetail
 from chainflow.definitions.params import written
 from chainflow.drawing import svg
 from chainflow.drawing.graph import Graph, graph_of
@@ -19,7 +19,7 @@ from chainflow.protocols.spelling import write_duration
 from chainflow.web.timeline import timeline
 
 # A tone is a colour. Each state has a sign as well, so that colour never speaks alone.
-_LOOKS = {
+_STATE_STYLES = {
     state: (tone, sign)
     for tone, sign, states in [
         ("good", "✓", "SUCCEEDED PROVED MET ON_TIME KEPT"),
@@ -38,16 +38,16 @@ _LOOKS = {
 }
 
 
-def equip(environment: Environment, url_for: Callable[..., str] | None) -> None:
+def configure_environment(environment: Environment, url_for: Callable[..., str] | None) -> None:
     """With no `url_for`, pages have no links."""
     environment.autoescape, environment.undefined = True, StrictUndefined
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(
-        look=_look,
+        look=_state_style,
         local=_local,
         relative=_relative,
         span=_span,
-        inert=text.inert,
+        inert=text.strip_control_codes,
         one_line=text.one_line,
         written=written,
         counted=counted,
@@ -58,18 +58,18 @@ def equip(environment: Environment, url_for: Callable[..., str] | None) -> None:
     environment.globals.update(
         url_for=url_for,
         elapsed=text.elapsed,
-        note=text.note,
-        family=failures.family,
-        troubled=failures.troubled,
-        nearest_first=failures.nearest_first,
+        note=text.step_note,
+        family=failures.walk_steps,
+        troubled=failures.repairable_steps,
+        nearest_first=failures.unmet_rules_by_relevance,
         timeline=timeline,
-        picture=_picture,
+        picture=_graph_svg,
         graph_of_run=_graph_of_run,
     )
 
 
-def _look(state: str) -> tuple[str, str]:
-    return _LOOKS.get(state.upper().replace(" ", "_"), ("idle", "·"))
+def _state_style(state: str) -> tuple[str, str]:
+    return _STATE_STYLES.get(state.upper().replace(" ", "_"), ("idle", "·"))
 
 
 def _local(moment: datetime | None) -> str:
@@ -88,12 +88,12 @@ def _span(span: float | timedelta) -> str:
     return write_duration(abs(span if isinstance(span, timedelta) else timedelta(seconds=span)))
 
 
-def _graph_of_run(found: Inspection) -> Graph:
+def _graph_of_run(found: RunDetail) -> Graph:
     states = {step.name: step.state for step in found.report.steps}
     return graph_of(found.chain.name, found.chain.rule_set, states)
 
 
-def _picture(graph: Graph, url_for: Callable[..., str] | None = None, run: str = "") -> Markup | None:
+def _graph_svg(graph: Graph, url_for: Callable[..., str] | None = None, run: str = "") -> Markup | None:
     """None if it is too large to draw. Given a run, each step is a link to its page."""
 
     def link(step: str) -> str:

@@ -18,7 +18,7 @@ _THINNEST = 0.6
 _UNREMARKABLE = (StepState.SUCCEEDED, StepState.NOT_STARTED)
 
 
-class Bar(NamedTuple):
+class TimelineBar(NamedTuple):
     """In percent of the axis."""
 
     left: float
@@ -26,24 +26,24 @@ class Bar(NamedTuple):
     state: StepState
 
 
-class Row(NamedTuple):
+class TimelineRow(NamedTuple):
     path: str
     step: StepRecord
     # It is a part, or a step of a nested run.
     is_inner: bool
     is_critical: bool
-    bars: list[Bar]
+    bars: list[TimelineBar]
 
 
-class Timeline(NamedTuple):
-    rows: list[Row]
+class RunTimeline(NamedTuple):
+    rows: list[TimelineRow]
     hidden: int
     length: timedelta
 
 
-def timeline(report: RunReport) -> Timeline:
+def timeline(report: RunReport) -> RunTimeline:
     """The axis ends with the last work, so that a night spent stalled does not squeeze it into a corner."""
-    family, now = list(failures.family(report)), report.at
+    family, now = list(failures.walk_steps(report)), report.at
     tries: defaultdict[tuple[int, str], list[AttemptRecord | StepRecord]] = defaultdict(list)
     for owner in {owner.run.id: owner for _, _, owner in family}.values():
         for attempt in owner.attempts:
@@ -58,32 +58,32 @@ def timeline(report: RunReport) -> Timeline:
     start, end = min(moments, default=now), max(moments, default=now)
     percent = max(end - start, timedelta(milliseconds=1)) / 100
 
-    def bar(begun: datetime, ended: datetime, state: StepState) -> Bar:
+    def bar(begun: datetime, ended: datetime, state: StepState) -> TimelineBar:
         left = min((begun - start) / percent, 100 - _THINNEST)
-        return Bar(round(left, 2), round(max((ended - begun) / percent, _THINNEST), 2), state)
+        return TimelineBar(round(left, 2), round(max((ended - begun) / percent, _THINNEST), 2), state)
 
-    critical = _critical(report)
+    critical = _critical_steps(report)
     rows = [
-        Row(
+        TimelineRow(
             path,
             step,
             bool(step.part_of) or owner is not report,
             owner is report and step.name in critical,
             [bar(*spell) for spell in spells(step)],
         )
-        for path, step, owner in _worth_showing(family)
+        for path, step, owner in _visible_steps(family)
     ]
-    return Timeline(rows, len(family) - len(rows), end - start)
+    return RunTimeline(rows, len(family) - len(rows), end - start)
 
 
-def _critical(report: RunReport) -> set[str]:
+def _critical_steps(report: RunReport) -> set[str]:
     """What has held the run up so far and, where that can be predicted, what will."""
     prediction = report.outlook and report.outlook.prediction
     ahead = prediction.critical_path if prediction else []
     return critical_path(report.steps, ahead[0] if ahead else None) | set(ahead)
 
 
-def _worth_showing(
+def _visible_steps(
     family: list[tuple[str, StepRecord, RunReport]],
 ) -> list[tuple[str, StepRecord, RunReport]]:
     """Where there are too many, those that succeeded or have not begun are left out first."""

@@ -117,7 +117,7 @@ def test_another_host_name_is_refused_even_with_a_token(site, project):
     ],
 )
 def test_the_names_that_it_answers_to(host, url, header, answers):
-    assert Address(host, 8080, url and read_url(url)).answers_to(header) is answers
+    assert Address(host, 8080, url and read_url(url)).accepts_host(header) is answers
 
 
 def test_behind_tls_the_cookie_is_secure(project):
@@ -143,10 +143,10 @@ def test_only_a_listed_name_can_be_run_and_never_a_path(site, project):
 
 def test_tokens_are_taken_out_of_the_environment_and_must_be_long_and_differ():
     environment = {Role.VIEWER.variable: "x" * 16 + "\n"}
-    tokens = Tokens.taken_from(environment)
+    tokens = Tokens.pop_from(environment)
     assert (environment, tokens.role_of("x" * 16), tokens.role_of("")) == ({}, Role.VIEWER, None)
-    assert tokens.by_role[Role.OPERATOR] != Tokens.taken_from({}).by_role[Role.OPERATOR]
+    assert tokens.by_role[Role.OPERATOR] != Tokens.pop_from({}).by_role[Role.OPERATOR]
     with pytest.raises(BadInput, match="16 or more"):
-        Tokens.taken_from({Role.OPERATOR.variable: "secret"})
+        Tokens.pop_from({Role.OPERATOR.variable: "secret"})
     with pytest.raises(BadInput, match="are the same"):
-        Tokens.taken_from({role.variable: "x" * 16 for role in Role})
+        Tokens.pop_from({role.variable: "x" * 16 for role in Role})

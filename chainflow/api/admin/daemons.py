@@ -8,6 +8,6 @@ from chainflow.scheduler.daemon import Scheduler
 from chainflow.workspace.folder import Folder
 
 
-def serve(folder: Folder, max_parallel: int) -> None:
+def run_scheduler(folder: Folder, max_parallel: int) -> None:
     with open_store(folder) as store, closing(Scheduler(store, folder, max_parallel, utc_now())) as scheduler:
         scheduler.serve()

@@ -18,7 +18,7 @@ from chainflow.workspace.folder import Folder
 
 
 @dataclass
-class Purged:
+class PurgeResult:
     runs: int = 0
     log_bytes: int = 0
     # By table.
@@ -26,13 +26,13 @@ class Purged:
     unfinished_instances: int = 0
 
 
-def purge(folder: Folder, before: datetime, now: datetime, *, dry_run: bool = False) -> Purged:
+def purge(folder: Folder, before: datetime, now: datetime, *, dry_run: bool = False) -> PurgeResult:
     """Safe while runs go on. If it is cut short, what it left is whole, and the next purge goes on from there."""
-    purged = Purged()
+    purged = PurgeResult()
     with open_store(folder) as store:
         for batch in _batches_of_runs(store, before):
             # The files go first: once a run is gone, nothing says where they are.
-            purged.log_bytes += sum(_clear(folder.logs / run.log_folder, dry_run) for run in batch)
+            purged.log_bytes += sum(_remove_logs(folder.logs / run.log_folder, dry_run) for run in batch)
             if dry_run:
                 purged.runs += len(batch)
             else:
@@ -42,7 +42,7 @@ def purge(folder: Folder, before: datetime, now: datetime, *, dry_run: bool = Fa
             purged.unfinished_instances = old.spared_instances(tx, before)
             alive = [key for key, driver in drivers.every(tx).items() if is_alive(driver, now)]
         if dry_run:
-            purged.rows = _foresee_rows(store, before, alive)
+            purged.rows = _count_rows(store, before, alive)
         else:
             purged.rows = _delete_rows(store, before, alive)
             info = f"{counted(purged.runs, 'run')} from before {before.isoformat(timespec='seconds')}"
@@ -80,7 +80,7 @@ def _batches_of_runs(store: Store, before: datetime) -> Iterator[list[RunRecord]
         last = max(run.id for run in batch if not run.parent_id)
 
 
-def _clear(logs: Path, dry_run: bool) -> int:
+def _remove_logs(logs: Path, dry_run: bool) -> int:
     """Returns how many bytes the folder held."""
     try:
         size = sum(file.lstat().st_size for file in logs.iterdir())
@@ -95,7 +95,7 @@ def _clear(logs: Path, dry_run: bool) -> int:
     return size
 
 
-def _foresee_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, int]:
+def _count_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, int]:
     remaining = old.remaining_runs(before, foreseen=True)
     with store.read() as tx:
         every = (

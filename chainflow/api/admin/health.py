@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from chainflow.api.admin.status import Status, status
+from chainflow.api.admin.status import WorkspaceStatus, get_status
 from chainflow.api.context import open_store
 from chainflow.deadlines.outlook import Standing
 from chainflow.engine.launch.identity import describe
@@ -20,13 +20,13 @@ from chainflow.protocols.states import RunState, StepState
 from chainflow.store import browsing, catalog, definitions, runs
 from chainflow.workspace.folder import Folder
 
-FAILURES_OF_A_CHAIN = 3
+FAILURES_PER_CHAIN = 3
 # An older failure is listed only while it is its chain's latest run.
-FAILURE_IS_NEWS = timedelta(days=7)
+RECENT_FAILURE_AGE = timedelta(days=7)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concern:
+class HealthIssue:
     state: str
     subject: str
     detail: str
@@ -37,48 +37,48 @@ class Concern:
 
 
 @dataclass(frozen=True)
-class Attention:
-    status: Status
-    concerns: list[Concern]
+class Health:
+    status: WorkspaceStatus
+    concerns: list[HealthIssue]
 
 
-def attention(folder: Folder) -> Attention:
-    found = status(folder)
+def get_health(folder: Folder) -> Health:
+    found = get_status(folder)
     with open_store(folder) as store, store.read() as tx:
         concerns = [
             *_no_scheduler(found),
             *_no_worker(found),
-            *_stuck(tx, found),
-            *_late(found),
-            *_failed(tx, found),
-            *_not_firing(found),
-            *_undelivered(found),
-            *_unsound(found),
+            *_stuck_runs(tx, found),
+            *_late_deadlines(found),
+            *_failed_runs(tx, found),
+            *_jobs_not_firing(found),
+            *_undelivered_messages(found),
+            *_unsound_definitions(found),
         ]
-    return Attention(found, concerns)
+    return Health(found, concerns)
 
 
-def jobs_to_fire(found: Status) -> list[dict[str, Any]]:
+def upcoming_jobs(found: WorkspaceStatus) -> list[dict[str, Any]]:
     """The soonest first."""
     planned = (job for job in found.jobs if job["next_run_date"] and job["state"] != "BLOCKED")
     return sorted(planned, key=lambda job: job["next_run_date"])
 
 
-def _no_scheduler(found: Status) -> Iterator[Concern]:
+def _no_scheduler(found: WorkspaceStatus) -> Iterator[HealthIssue]:
     due = sum(job["enabled"] == "TRUE" and job["state"] != "COMPLETED" for job in found.jobs)
     if due and not found.schedulers:
-        yield Concern(
+        yield HealthIssue(
             state="NO_SCHEDULER",
             subject="No scheduler is running",
             detail=f"{counted(due, 'job')} will not fire. To start one: chainflow scheduler",
         )
 
 
-def _no_worker(found: Status) -> Iterator[Concern]:
+def _no_worker(found: WorkspaceStatus) -> Iterator[HealthIssue]:
     for queue in found.fleet.roster.queues.values():
         if queue.waiting and not queue.workers:
             command = f"chainflow worker -q {shlex.quote(queue.name)}"
-            yield Concern(
+            yield HealthIssue(
                 state="NO_WORKER",
                 subject=f"No worker serves the queue {queue.name}",
                 detail=f"It holds {counted(queue.waiting, 'step')}. To start one: {command}",
@@ -86,22 +86,22 @@ def _no_worker(found: Status) -> Iterator[Concern]:
             )
 
 
-def _stuck(tx: Connection, found: Status) -> Iterator[Concern]:
+def _stuck_runs(tx: Connection, found: WorkspaceStatus) -> Iterator[HealthIssue]:
     for live in found.live:
         run = live.run
         if run.parent_id:
             continue
         if live.dead:
-            yield _about(run, "DEAD", "The process that drove it is gone.", None)
+            yield _run_issue(run, "DEAD", "The process that drove it is gone.", None)
         elif run.state is RunState.CHAIN_STALLED:
             steps = runs.steps_of(tx, run.id)
             since = max((step.ended_at for step in steps if step.ended_at), default=run.started_at)
-            yield _about(run, run.state, _trouble(tx, run), since)
+            yield _run_issue(run, run.state, _describe_cause(tx, run), since)
         elif run.state is RunState.QUEUED and not run.driver_id and not found.schedulers:
-            yield _about(run, run.state, run.reason or "It waits for a scheduler.", run.created_at)
+            yield _run_issue(run, run.state, run.reason or "It waits for a scheduler.", run.created_at)
 
 
-def _late(found: Status) -> Iterator[Concern]:
+def _late_deadlines(found: WorkspaceStatus) -> Iterator[HealthIssue]:
     """Of the deadlines that no live run is working on, each chain's latest stands for the rest."""
     live = {each.run.id for each in found.live}
     unattended = {
@@ -118,7 +118,7 @@ def _late(found: Status) -> Iterator[Concern]:
         }
         if due.standing in details:
             whose = f"run {watch.run_id} of {watch.chain_name}" if watch.run_id else watch.chain_name
-            yield Concern(
+            yield HealthIssue(
                 state=due.standing.name,
                 subject=f"The deadline of {f'{watch.step_name} in ' if watch.step_name else ''}{whose}",
                 detail=details[due.standing] + ("" if watch.run_id else " No run has started."),
@@ -128,26 +128,26 @@ def _late(found: Status) -> Iterator[Concern]:
             )
 
 
-def _failed(tx: Connection, found: Status) -> list[Concern]:
+def _failed_runs(tx: Connection, found: WorkspaceStatus) -> list[HealthIssue]:
     concerns = []
     for chain in {*catalog.files(tx), *(run.chain_name for run in found.recent)}:
-        tries = browsing.last_tries(tx, chain, FAILURES_OF_A_CHAIN)
+        tries = browsing.last_tries(tx, chain, FAILURES_PER_CHAIN)
         latest = browsing.runs_before(tx, None, 1, chain=chain) if tries else []
         for run, identity in tries:
             if run.parent_id or not run.ended_at:
                 continue
             # With no identity, any later run has done the same work.
-            if run.id == latest[0].id or (identity and found.at - run.ended_at < FAILURE_IS_NEWS):
-                concerns.append(_about(run, run.state, _trouble(tx, run), run.ended_at, identity))
+            if run.id == latest[0].id or (identity and found.at - run.ended_at < RECENT_FAILURE_AGE):
+                concerns.append(_run_issue(run, run.state, _describe_cause(tx, run), run.ended_at, identity))
     return sorted(concerns, key=lambda concern: -(concern.run or 0))
 
 
-def _unsound(found: Status) -> Iterator[Concern]:
+def _unsound_definitions(found: WorkspaceStatus) -> Iterator[HealthIssue]:
     if found.warning:
-        yield Concern(state="INVALID", subject="chainflow.yaml", detail=found.warning)
+        yield HealthIssue(state="INVALID", subject="chainflow.yaml", detail=found.warning)
     for chain in found.unsound_chains:
         name = chain["chain_name"]
-        yield Concern(
+        yield HealthIssue(
             state=chain["verdict"].upper(),
             subject=f"The chain {name}",
             detail=chain["problem"]
@@ -156,7 +156,7 @@ def _unsound(found: Status) -> Iterator[Concern]:
         )
 
 
-def _not_firing(found: Status) -> Iterator[Concern]:
+def _jobs_not_firing(found: WorkspaceStatus) -> Iterator[HealthIssue]:
     unsound = {chain["chain_name"] for chain in found.unsound_chains}
     for job in found.jobs:
         name, state = job["job_name"], job["state"]
@@ -168,13 +168,13 @@ def _not_firing(found: Status) -> Iterator[Concern]:
             state, detail = "SKIPPED", f"Its last firing did not run: {job['last_skip']}"
         else:
             continue
-        yield Concern(state=state, subject=f"The job {name}", detail=detail, job=name)
+        yield HealthIssue(state=state, subject=f"The job {name}", detail=detail, job=name)
 
 
-def _undelivered(found: Status) -> Iterator[Concern]:
+def _undelivered_messages(found: WorkspaceStatus) -> Iterator[HealthIssue]:
     for backlog in found.undelivered:
         if backlog.error:
-            yield Concern(
+            yield HealthIssue(
                 state="UNDELIVERED",
                 subject=f"{counted(backlog.count, 'message')} to {backlog.channel}",
                 detail=f"{backlog.error} See: chainflow notify list",
@@ -182,11 +182,11 @@ def _undelivered(found: Status) -> Iterator[Concern]:
             )
 
 
-def _about(
+def _run_issue(
     run: RunRecord, state: str, detail: str, since: datetime | None, identity: dict[str, str] | None = None
-) -> Concern:
+) -> HealthIssue:
     subject = f"Run {run.id} of {describe(run.chain_name, identity or {})}"
-    return Concern(
+    return HealthIssue(
         state=state,
         subject=subject,
         detail=detail,
@@ -197,7 +197,7 @@ def _about(
     )
 
 
-def _trouble(tx: Connection, run: RunRecord) -> str:
+def _describe_cause(tx: Connection, run: RunRecord) -> str:
     """Name the steps that hold the run up or are to blame for it, or else give the run's own reason."""
     steps = runs.steps_of(tx, run.id)
     stuck = [

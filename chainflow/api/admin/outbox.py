@@ -23,7 +23,7 @@ from chainflow.workspace.folder import Folder
 
 
 @dataclass(frozen=True)
-class Retried:
+class RetryResult:
     delivered: list[OutboxMessage]
     undelivered: list[OutboxMessage]
 
@@ -49,33 +49,33 @@ def send_test(folder: Folder, name: str) -> str | None:
     return None
 
 
-def undelivered(folder: Folder) -> list[OutboxMessage]:
+def list_undelivered(folder: Folder) -> list[OutboxMessage]:
     with open_store(folder) as store, store.read() as tx:
         return outbox.undelivered(tx)
 
 
-def retry(folder: Folder, wanted: Collection[str] = ()) -> Retried:
+def retry_messages(folder: Folder, wanted: Collection[str] = ()) -> RetryResult:
     """Try now, without waiting for the next retry. `wanted` is numbers and channels; by default, all."""
     channels, now = _channels(folder), datetime.now(UTC)
     with open_store(folder) as store:
         with store.read() as tx:
-            chosen = _chosen(tx, wanted, channels)
+            chosen = _select_messages(tx, wanted, channels)
         courier, concerned = OutboxSender(store, folder, channels), {letter.channel for letter in chosen}
         courier.hasten(concerned, now)
         courier.deliver(only=concerned)
         with store.read() as tx:
             left = {letter.id: letter for letter in outbox.undelivered(tx)}
-    return Retried(
+    return RetryResult(
         [letter for letter in chosen if letter.id not in left],
         [left[letter.id] for letter in chosen if letter.id in left],
     )
 
 
-def drop(folder: Folder, wanted: Collection[str]) -> list[OutboxMessage]:
+def drop_messages(folder: Folder, wanted: Collection[str]) -> list[OutboxMessage]:
     """Give up on these numbers and channels or, given none, on all. The job log says who did."""
     now, user = datetime.now(UTC), user_name()
     with open_store(folder) as store, store.write() as tx:
-        chosen = _chosen(tx, wanted, ())
+        chosen = _select_messages(tx, wanted, ())
         outbox.drop(tx, chosen, now)
         journal.write(
             tx,
@@ -102,7 +102,9 @@ def _channels(folder: Folder) -> Mapping[str, str]:
     return Workspace(folder).settings.spec.channels
 
 
-def _chosen(tx: Connection, wanted: Collection[str], idle_channels: Collection[str]) -> list[OutboxMessage]:
+def _select_messages(
+    tx: Connection, wanted: Collection[str], idle_channels: Collection[str]
+) -> list[OutboxMessage]:
     letters = outbox.undelivered(tx)
     known = {*idle_channels, *(name for letter in letters for name in (str(letter.id), letter.channel))}
     if unknown := [word for word in wanted if word not in known]:

@@ -40,14 +40,14 @@ def publish(folder: Folder) -> Publication:
             now, before = datetime.now(UTC), roles.published_digests(tx)
             mirror(tx, found, now)
             roles.publish(tx, found.in_force.values())
-            publication = _compared(before, roles.published_digests(tx))
+            publication = _compare_digests(before, roles.published_digests(tx))
             journal.write(
                 tx, [LogEntry(at=now, operation="PUBLISH", user_name=user_name(), info=str(publication))]
             )
     return publication
 
 
-def grants(prefix: str, schema: str) -> str:
+def grants_script(prefix: str, schema: str) -> str:
     from chainflow.store.grants import script
 
     if not re.fullmatch(r"[a-z_][a-z0-9_]{0,55}", prefix):
@@ -59,7 +59,7 @@ def grants(prefix: str, schema: str) -> str:
     return script(prefix, schema)
 
 
-def _compared(before: dict[str, str], after: dict[str, str]) -> Publication:
+def _compare_digests(before: dict[str, str], after: dict[str, str]) -> Publication:
     kept = sorted(before.keys() & after.keys())
     return Publication(
         added=sorted(after.keys() - before.keys()),

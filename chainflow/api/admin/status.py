@@ -38,19 +38,19 @@ class LiveSummary:
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolUsage:
     name: str
     size: int | None
     holders: list[Holder]
 
 
 @dataclass(frozen=True)
-class Status:
+class WorkspaceStatus:
     schedulers: list[DriverRecord]
     fleet: Fleet
     live: list[LiveSummary]
     deadlines: list[Due]
-    pools: list[Pool]
+    pools: list[PoolUsage]
     undelivered: list[Backlog]
     recent: list[RunRecord]
     jobs: list[dict[str, Any]]
@@ -86,7 +86,7 @@ class Status:
         }
 
 
-def status(folder: Folder) -> Status:
+def get_status(folder: Folder) -> WorkspaceStatus:
     with open_store(folder) as store:
         warning = refresh_catalog(store, folder)
         with store.read() as tx:
@@ -94,19 +94,21 @@ def status(folder: Folder) -> Status:
             alive = {key: driver for key, driver in known.items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == "scheduler"]
             latest = runs.latest(tx, RECENT_RUNS + len(live), parent_id=None)
-            return Status(
+            return WorkspaceStatus(
                 schedulers=schedulers,
                 fleet=fleet(tx, now),
                 live=[
                     LiveSummary(
                         *(run, dead, *runs.progress(tx, run.id), outlook_of(tx, folder, run, now)),
-                        *_hindrance(tx, run, dead, bool(schedulers), now),
+                        *_blocked_reason(tx, run, dead, bool(schedulers), now),
                     )
                     for run in live
                     for dead in [is_dead(run, known.get(run.driver_id or ""), now)]
                 ],
                 deadlines=open_deadlines(tx, folder, now),
-                pools=_pools(folder, [held for held in runs.pool_holders(tx) if held.driver_id in alive]),
+                pools=_pools_in_use(
+                    folder, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
+                ),
                 undelivered=outbox.summary(tx),
                 recent=[run for run in latest if run.ended_at][:RECENT_RUNS],
                 jobs=_jobs(tx),
@@ -116,7 +118,7 @@ def status(folder: Folder) -> Status:
             )
 
 
-def _hindrance(
+def _blocked_reason(
     tx: Connection, run: RunRecord, dead: bool, has_scheduler: bool, now: datetime
 ) -> tuple[str | None, tuple[str, ...]]:
     number = str(run.id)
@@ -128,13 +130,13 @@ def _hindrance(
         is_paused = any(step.state is StepState.PAUSED for step in runs.steps_of(tx, run.id))
         return run.reason, ("resume" if is_paused else "show", number)
     if run.state is not RunState.QUEUED:
-        return _lack_of_room(tx, run, now), ()
+        return _capacity_shortage(tx, run, now), ()
     if run.driver_id or has_scheduler:
         return run.reason or "a scheduler is about to take it up", ()
     return "; ".join(filter(None, [run.reason, "it waits for a scheduler"])), ("scheduler",)
 
 
-def _lack_of_room(tx: Connection, run: RunRecord, now: datetime) -> str | None:
+def _capacity_shortage(tx: Connection, run: RunRecord, now: datetime) -> str | None:
     """A run looks busy although others have taken every place that its steps could work in."""
     steps = runs.steps_of(tx, run.id)
     ready = [s.name for s in steps if s.state is StepState.SCHEDULED and (s.due_at or now) <= now]
@@ -154,7 +156,7 @@ def _jobs(tx: Connection) -> list[dict[str, Any]]:
     return rows
 
 
-def _pools(folder: Folder, holders: list[Holder]) -> list[Pool]:
+def _pools_in_use(folder: Folder, holders: list[Holder]) -> list[PoolUsage]:
     """Those that are in use."""
     if not holders:
         return []
@@ -165,7 +167,9 @@ def _pools(folder: Folder, holders: list[Holder]) -> list[Pool]:
     except InvalidDefinition:
         sizes = {}
     names = sorted({holder.pool for holder in holders})
-    return [Pool(name, sizes.get(name), [each for each in holders if each.pool == name]) for name in names]
+    return [
+        PoolUsage(name, sizes.get(name), [each for each in holders if each.pool == name]) for name in names
+    ]
 
 
 def _unsound_chains(tx: Connection) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ HISTORY_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class View:
+class ViewRows:
     name: str
     columns: list[str]
     rows: list[dict[str, Any]]
@@ -24,7 +24,7 @@ class View:
     warning: str | None
 
 
-def view(folder: Folder, name: str, where: Mapping[str, str], limit: int | None = None) -> View:
+def read_view(folder: Folder, name: str, where: Mapping[str, str], limit: int | None = None) -> ViewRows:
     """A `limit` of 0 means every row. With none, a history gives its newest HISTORY_ROWS."""
     wanted = name.lower().removeprefix(views.PREFIX).replace("_", "-")
     if wanted not in views.QUERIES:
@@ -39,7 +39,7 @@ def view(folder: Folder, name: str, where: Mapping[str, str], limit: int | None 
         with store.read() as tx:
             rows = views.rows(tx, wanted, where, limit and limit + 1)
     shown = rows if not limit else rows[-limit:] if is_history else rows[:limit]
-    return View(wanted, columns, shown, len(shown) < len(rows), warning)
+    return ViewRows(wanted, columns, shown, len(shown) < len(rows), warning)
 
 
 def refresh_catalog(store: Store, folder: Folder) -> str | None:

@@ -40,7 +40,7 @@ def fleet(tx: Connection, now: datetime) -> Fleet:
     return Fleet(workers.read(tx), now)
 
 
-def work(folder: Folder, queues: Sequence[str], max_parallel: int) -> None:
+def run_worker(folder: Folder, queues: Sequence[str], max_parallel: int) -> None:
     from chainflow.executors.broker import DEFAULT_QUEUE
     from chainflow.worker.daemon import Worker
 

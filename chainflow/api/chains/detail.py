@@ -5,10 +5,10 @@ from functools import lru_cache
 from statistics import median
 from typing import Any
 
-from chainflow.api.admin.views import view
-from chainflow.api.chains.validate import Validation, validate
+from chainflow.api.admin.views import read_view
+from chainflow.api.chains.validate import ValidationReport, validate
 from chainflow.api.context import open_store
-from chainflow.api.runs.detail import history
+from chainflow.api.runs.detail import list_runs
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import Budgets
 from chainflow.protocols.errors import BadInput, suggest
@@ -47,10 +47,10 @@ class StepHistory:
 
 
 @dataclass(frozen=True)
-class Portrait:
+class ChainDetail:
     # Its row in the view `chains`.
     listed: dict[str, Any]
-    validation: Validation
+    validation: ValidationReport
     # None if it is invalid.
     chain: Chain | None
     # The oldest first.
@@ -69,7 +69,7 @@ class Portrait:
 
 def listed(folder: Folder, kind: str, name: str) -> dict[str, Any]:
     """The row of a `chain` or a `job`. Only a name will do: a path could lead out of the workspace."""
-    rows = {row[f"{kind}_name"]: row for row in view(folder, f"{kind}s", {}).rows}
+    rows = {row[f"{kind}_name"]: row for row in read_view(folder, f"{kind}s", {}).rows}
     if name not in rows:
         raise BadInput(f"there is no {kind} '{name}'. {suggest(name, rows, f'{kind}s')}")
     return rows[name]
@@ -81,30 +81,30 @@ def target_of(folder: Folder, kind: str, name: str) -> str:
     return str(folder.root / row["file"]) if kind == "chain" else name
 
 
-def portrait(folder: Folder, name: str) -> Portrait:
+def get_chain_detail(folder: Folder, name: str) -> ChainDetail:
     row = listed(folder, "chain", name)
     file = folder.root / row["file"]
     # A chain that was run by its path is not in the fingerprint.
-    validation, chain = _reviewed(
+    validation, chain = _validate_cached(
         folder, str(file), (folder.fingerprint(), file.exists() and file.stat().st_mtime_ns)
     )
-    newest_first, dead = history(folder, None, RECENT_RUNS, chain=name)
+    newest_first, dead = list_runs(folder, None, RECENT_RUNS, chain=name)
     runs, steps = newest_first[::-1], list(chain.steps if chain else ())[:MOST_STEPS]
     with open_store(folder) as store, store.read() as tx:
         cells = browsing.cells(tx, [run.id for run in runs], steps)
     histories = [StepHistory(step, [cells.get((run.id, step)) for run in runs]) for step in steps]
-    return Portrait(row, validation, chain, runs, dead, histories)
+    return ChainDetail(row, validation, chain, runs, dead, histories)
 
 
-def recent_by_chain(folder: Folder, count: int) -> list[tuple[dict[str, Any], list[RunRecord]]]:
+def list_chains(folder: Folder, count: int) -> list[tuple[dict[str, Any], list[RunRecord]]]:
     """Each row of the view `chains`, with its latest runs, the oldest first."""
-    rows = view(folder, "chains", {}).rows
+    rows = read_view(folder, "chains", {}).rows
     with open_store(folder) as store, store.read() as tx:
         return [(row, browsing.runs_before(tx, None, count, chain=row["chain_name"])[::-1]) for row in rows]
 
 
 @lru_cache(maxsize=32)
-def _reviewed(folder: Folder, file: str, _edition: object) -> tuple[Validation, Chain | None]:
+def _validate_cached(folder: Folder, file: str, _edition: object) -> tuple[ValidationReport, Chain | None]:
     # Where the settings are wrong, that comes first, and is the cause.
     validation = next(validate(folder, [file], BUDGETS))
     if validation.verdict is Verdict.INVALID:

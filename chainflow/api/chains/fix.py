@@ -19,7 +19,7 @@ _NEEDS_NO_QUOTES = re.compile(r"\w(?:(?!: | #).)*")
 
 def add_rules(file: Path, document: Document, rules: Sequence[str]) -> None:
     """Raises BadInput, with the file untouched."""
-    text = _Editor(document).with_rules(rules)
+    text = _RuleEditor(document).with_rules(rules)
     if not _differs_only_in_rules(document, text):
         raise BadInput(f"{document.file}: rules cannot be added to this layout. Add the fix by hand.")
     try:
@@ -27,7 +27,7 @@ def add_rules(file: Path, document: Document, rules: Sequence[str]) -> None:
         mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
         if content != mark + document.text.encode():
             raise BadInput(f"{document.file} has changed since it was read. Try again.")
-        _replace(file.resolve(), mark + text.encode())
+        _replace_atomically(file.resolve(), mark + text.encode())
     except OSError as error:
         raise BadInput(f"cannot write {document.file}: {error.strerror}. Add the fix by hand.") from None
 
@@ -40,7 +40,7 @@ def _differs_only_in_rules(document: Document, text: str) -> bool:
     return bool(edited.data | {"rules": None} == document.data | {"rules": None})
 
 
-def _replace(file: Path, content: bytes) -> None:
+def _replace_atomically(file: Path, content: bytes) -> None:
     """All at once, so that a full disk or a watching scheduler never sees half a file."""
     file.open("ab").close()  # Renaming over it would not respect a file that is read-only.
     with tempfile.TemporaryDirectory(prefix=".", dir=file.parent) as folder:
@@ -50,7 +50,7 @@ def _replace(file: Path, content: bytes) -> None:
         os.replace(draft, file)
 
 
-class _Editor:
+class _RuleEditor:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._starts = [0, *(found.end() for found in _LINE_BREAK.finditer(document.text))]

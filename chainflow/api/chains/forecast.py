@@ -36,14 +36,14 @@ def forecast(
         history = read_history(tx, chain)
     sizing = Sizing(chain, history, limits_of(chain, None, workspace.settings.spec.pools))
     allowed: dict[str, float] = {}
-    for step, span in _allowances(workspace, chain, job, history.pasts[-1].planned, now):
+    for step, span in _time_allowed(workspace, chain, job, history.pasts[-1].planned, now):
         allowed[step] = min(span.total_seconds(), allowed.get(step, float("inf")))
     if within:
         allowed[WHOLE_RUN] = within.total_seconds()
     return Forecast(sizing, allowed, now, volume, growth)
 
 
-def chart(found: Forecast, *, embedded: bool = False) -> str:
+def forecast_chart(found: Forecast, *, embedded: bool = False) -> str:
     """As SVG. It reaches to where the deadline breaks, unless that is far off."""
     sizing = found.sizing
     widest = max(found.volume, sizing.largest)
@@ -61,20 +61,20 @@ def chart(found: Forecast, *, embedded: bool = False) -> str:
     return as_svg(drawn, embedded=embedded)
 
 
-def _allowances(
+def _time_allowed(
     workspace: Workspace, chain: Chain, only_job: str | None, last_planned: datetime, now: datetime
 ) -> Iterator[tuple[str, timedelta]]:
     """The time that each deadline leaves the coming firings or, with no schedule, left the last run."""
     jobs: list[str | None] = [only_job] if only_job else [*chain.spec.jobs]
     for name in jobs or [None]:
-        times = list(_coming(workspace, chain.spec.jobs[name], now)) if name else []
+        times = list(_next_firings(workspace, chain.spec.jobs[name], now)) if name else []
         for step, deadline in deadlines_of(chain, name).items():
             for planned in times or [last_planned]:
                 if due := deadline.due(planned):
                     yield step, due - planned
 
 
-def _coming(workspace: Workspace, job: Job, now: datetime) -> Iterator[datetime]:
+def _next_firings(workspace: Workspace, job: Job, now: datetime) -> Iterator[datetime]:
     origin, moment = Origin.of(workspace.zone(job), job.start, now), now
     for _ in range(_FIRINGS_AHEAD):
         if not (following := job.schedule and job.schedule.next_after(moment, origin)):

@@ -26,20 +26,20 @@ from chainflow.workspace.text import read_text
 _NEVER_REPLACED = ("connections", "channels")
 
 
-class Chore(NamedTuple):
+class ManualTask(NamedTuple):
     code: str
     position: Position
     message: str
 
 
 @dataclass(frozen=True)
-class Import:
+class ImportResult:
     # The file of each chain that was imported, by the chain's name.
     chains: dict[str, str]
     # The files that were made or changed.
     written: list[str]
     left_out: list[Reading]
-    chores: list[Chore]
+    chores: list[ManualTask]
 
 
 def import_scripts(
@@ -50,14 +50,14 @@ def import_scripts(
     encoding: str | None = None,
     force: bool = False,
     dry_run: bool = False,
-) -> Import:
+) -> ImportResult:
     """Raises Refused, with nothing written, if anything would be overwritten and `force` does not allow it."""
     readings = read_scripts(folder, targets, connection, encoding, for_import=True)
     drafts = {each.name: each.draft for each in readings.chains if each.chain and each.draft}
-    files = _files(folder, list(drafts))
-    settings = _Settings(folder, list(drafts.values()))
+    files = _target_files(folder, list(drafts))
+    settings = _SettingsUpdate(folder, list(drafts.values()))
     texts = {files[name]: as_yaml(draft.file) for name, draft in drafts.items()}
-    changed = {file: text for file, text in texts.items() if not _holds(file, text)}
+    changed = {file: text for file, text in texts.items() if not _has_text(file, text)}
     if not force and (
         taken := [*(folder.label(f) for f in changed if os.path.lexists(f)), *settings.replaced]
     ):
@@ -68,21 +68,23 @@ def import_scripts(
     if settings.entries:
         changed = {folder.settings_file: settings.text(), **changed}
     if not dry_run:
-        _write(changed)
+        _write_atomically(changed)
     remarks = [
         *(remark for each in readings.chains if each.chain for remark in each.remarks),
         *readings.remarks,
     ]
-    chores = [Chore(remark.code, remark.place.position, remark.message) for remark in dict.fromkeys(remarks)]
-    return Import(
+    chores = [
+        ManualTask(remark.code, remark.place.position, remark.message) for remark in dict.fromkeys(remarks)
+    ]
+    return ImportResult(
         {name: folder.label(file) for name, file in files.items()},
         [folder.label(file) for file in changed],
         [each for each in readings.chains if each.name not in drafts],
-        [*settings.chores(), *sorted(chores, key=lambda chore: astuple(chore.position)[:3])],
+        [*settings.manual_tasks(), *sorted(chores, key=lambda chore: astuple(chore.position)[:3])],
     )
 
 
-def _files(folder: Folder, names: list[str]) -> dict[str, Path]:
+def _target_files(folder: Folder, names: list[str]) -> dict[str, Path]:
     """A chain that the workspace already has keeps its file."""
     workspace = Workspace(folder)
     existing = {workspace.name_of(file).casefold(): file for file in folder.chain_files()}
@@ -99,7 +101,7 @@ def _files(folder: Folder, names: list[str]) -> dict[str, Path]:
     return files
 
 
-class _Settings:
+class _SettingsUpdate:
     """What chainflow.yaml must gain."""
 
     def __init__(self, folder: Folder, drafts: list[Draft]) -> None:
@@ -125,23 +127,23 @@ class _Settings:
             text = with_entries(text, self._file.name, title, entries)
         return text.replace("\n", "\r\n") if "\r\n" in self._text else text
 
-    def chores(self) -> Iterator[Chore]:
+    def manual_tasks(self) -> Iterator[ManualTask]:
         if names := [name for name, keys in self.entries.get("programs", {}).items() if keys == STAND_IN]:
             message = f"these programs are disabled stand-ins. Say what each does: {listing(names, most=20)}."
-            yield Chore("program", Position(self._file.name), message)
+            yield ManualTask("program", Position(self._file.name), message)
         for title in _NEVER_REPLACED:
             for name, url in self.entries.get(title, {}).items():
                 variables = ", ".join(re.findall(r"\$\{(\w+)\}", url))
                 advice = " It needs the extra chainflow[oracle]." if title == "connections" else ""
                 message = f"for the {title[:-1]} '{name}', set {variables} or change its URL.{advice}"
-                yield Chore(title[:-1], Position(self._file.name), message)
+                yield ManualTask(title[:-1], Position(self._file.name), message)
 
 
-def _holds(file: Path, text: str) -> bool:
+def _has_text(file: Path, text: str) -> bool:
     return file.is_file() and os.access(file, os.R_OK) and file.read_bytes() == text.encode()
 
 
-def _write(texts: dict[Path, str]) -> None:
+def _write_atomically(texts: dict[Path, str]) -> None:
     """All are written aside before any is moved into place, so that a full disk damages none."""
     aside = {file.resolve(): file.resolve().with_name(f".{file.name}.new") for file in texts}
     try:

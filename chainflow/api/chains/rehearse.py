@@ -35,32 +35,32 @@ from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 LOG_LINES = 12
-MOST_OBJECTIONS = 50
+MOST_REFUSALS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    tell: Callable[[str], None]
+class RehearsalOptions:
+    report_progress: Callable[[str], None]
     params: Mapping[str, object] = field(default_factory=dict)
     # A real run, which also lends its parameters. By default the latest success, which lends none.
     against: str | None = None
     twice: bool = False
     keep: bool = False
     max_parallel: int | None = None
-    watcher: RunListener | None = None
+    listener: RunListener | None = None
 
 
 @dataclass(frozen=True)
-class _Past:
+class _Baseline:
     run: Account | None = None
     histories: Mapping[str, History] = field(default_factory=dict)
 
 
-def rehearse(workspace: Workspace, target: str, request: Request) -> RehearsalReport:
+def rehearse(workspace: Workspace, target: str, request: RehearsalOptions) -> RehearsalReport:
     """Raises Refused, before any step has run, if anything could reach the real world."""
     real, settings = workspace.folder, workspace.settings.spec
     launch = launch_of(workspace, target, Order(params=request.params))
-    past = _past(real, launch.chain, request.against)
+    past = _read_baseline(real, launch.chain, request.against)
     if request.against and past.run:
         lent = {name: text for name, text in past.run.run.params.items() if name in launch.chain.spec.params}
         launch = replace(
@@ -71,41 +71,41 @@ def rehearse(workspace: Workspace, target: str, request: Request) -> RehearsalRe
     cast = Cast(launch.chain, real.root)
     isolation = Isolation(cast, settings.connections, real)
     _refuse_if_any(launch.chain, [*cast.objections, *isolation.objections])
-    with _cleaned_up() as cleanup:
+    with _uninterruptible_cleanup() as cleanup:
         scratch = Scratch(real, Path(tempfile.mkdtemp(prefix="chainflow-rehearsal-")))
-        cleanup.callback(_remove, scratch, request)
-        request.tell(f"rehearsing {launch.chain.name} in {scratch.folder.root}")
-        urls = isolation.isolate(scratch, cleanup, request.tell)
+        cleanup.callback(_remove_copies, scratch, request)
+        request.report_progress(f"rehearsing {launch.chain.name} in {scratch.folder.root}")
+        urls = isolation.isolate(scratch, cleanup, request.report_progress)
         for pattern in scratch.fill(cast):
-            request.tell(f"the workspace has no '{pattern}' to copy")
+            request.report_progress(f"the workspace has no '{pattern}' to copy")
         tasks = RehearsalTasks(cast, scratch, settings, urls)
         launch = replace(launch, chain=cast.chain, options={"unwatched": True})
-        return _perform(launch, cast, scratch, tasks, past, request)
+        return _run_rehearsal(launch, cast, scratch, tasks, past, request)
 
 
-def _past(folder: Folder, chain: Chain, against: str | None) -> _Past:
+def _read_baseline(folder: Folder, chain: Chain, against: str | None) -> _Baseline:
     if not Store(folder.store).exists():
         if against:
             raise BadInput("nothing has run here yet, so leave out --against.")
-        return _Past()
+        return _Baseline()
     with Store.open(folder.store) as store, store.read() as tx:
         successes = runs.latest(tx, chain_name=chain.name, state=RunState.SUCCEEDED)
         run = find_run(tx, against) if against else next(iter(successes), None)
         if run and run.chain_name != chain.name:
             raise BadInput(f"run {run.id} is of {run.chain_name}. Name a run of {chain.name}.")
         histories = {each.name: read_history(tx, each) for each in family_of(chain)}
-        return _Past(account_of(tx, run) if run else None, histories)
+        return _Baseline(account_of(tx, run) if run else None, histories)
 
 
 def _refuse_if_any(chain: Chain, objections: list[str]) -> None:
     if lines := list(dict.fromkeys(objections)):
-        rest = [f"and {len(lines) - MOST_OBJECTIONS:,} more"] if lines[MOST_OBJECTIONS:] else []
+        rest = [f"and {len(lines) - MOST_REFUSALS:,} more"] if lines[MOST_REFUSALS:] else []
         opening = f"a rehearsal of {chain.name} could reach the real world, so nothing was run."
-        raise Refused("\n  ".join([opening, *lines[:MOST_OBJECTIONS], *rest]))
+        raise Refused("\n  ".join([opening, *lines[:MOST_REFUSALS], *rest]))
 
 
 @contextmanager
-def _cleaned_up() -> Iterator[ExitStack]:
+def _uninterruptible_cleanup() -> Iterator[ExitStack]:
     """A request to end this process breaks off the work, but not the removal of the copies."""
 
     def break_off() -> None:
@@ -115,16 +115,21 @@ def _cleaned_up() -> Iterator[ExitStack]:
         yield cleanup
 
 
-def _remove(scratch: Scratch, request: Request) -> None:
+def _remove_copies(scratch: Scratch, request: RehearsalOptions) -> None:
     """The store always goes: it pins the real definitions, so a run resumed from it would do real work."""
     unwanted = scratch.own if request.keep else scratch.home
     shutil.rmtree(unwanted, ignore_errors=True)
     if unwanted.exists():
-        request.tell(f"{unwanted} could not be removed, and may hold a copy of your data")
+        request.report_progress(f"{unwanted} could not be removed, and may hold a copy of your data")
 
 
-def _perform(
-    launch: RunRequest, cast: Cast, scratch: Scratch, tasks: RehearsalTasks, past: _Past, request: Request
+def _run_rehearsal(
+    launch: RunRequest,
+    cast: Cast,
+    scratch: Scratch,
+    tasks: RehearsalTasks,
+    past: _Baseline,
+    request: RehearsalOptions,
 ) -> RehearsalReport:
     folder = scratch.folder
     databases = Databases(tasks.settings.connections, folder.root, cast.ignored_columns)
@@ -140,7 +145,7 @@ def _perform(
             role="rehearsal",
             capacity=limit or launch.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL,
             now=utc_now(),
-            watcher=request.watcher,
+            watcher=request.listener,
         )
         with driver, signals_caught(driver.executor.wake) as signals:
             state = partial(state_of, databases, scratch) if request.twice else None

@@ -40,7 +40,9 @@ def simulate(
     if params or left_open:
         job = _job_named(workspace, target)
         now = datetime.now(workspace.zone(job))
-        truths = _truths(left_open, chain, {**(job.params_for(now) if job else {}), **(params or {})}, now)
+        truths = _evaluate_facts(
+            left_open, chain, {**(job.params_for(now) if job else {}), **(params or {})}, now
+        )
         scenario = replace(scenario, facts={**scenario.facts, **truths})
     return chain, simulation.simulate(chain.rule_set, scenario)
 
@@ -53,7 +55,7 @@ def _job_named(workspace: Workspace, target: str | Sequence[str]) -> Job | None:
     return workspace.chain(file).spec.jobs[job] if job else None
 
 
-def _truths(
+def _evaluate_facts(
     facts: list[Outside], chain: Chain, given: Mapping[str, object], now: datetime
 ) -> dict[Outside, bool]:
     world = World({**bind(chain.spec.params, given, now), "planned": now}, _no_step, now)

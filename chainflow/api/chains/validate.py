@@ -30,7 +30,7 @@ _MEANINGS = {
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationReport:
     name: str
     file: str
     verdict: Verdict
@@ -61,7 +61,7 @@ class Validation:
 
 def validate(
     folder: Folder, targets: Sequence[str], budgets: Budgets, *, fix: bool = False
-) -> Iterator[Validation]:
+) -> Iterator[ValidationReport]:
     """`targets` are files, folders or names of chains; with none, the whole workspace is checked.
 
     With `fix`, the files are mended first. Oracle scripts are read together, and never changed.
@@ -80,29 +80,29 @@ def validate(
 
 def _validate_files(
     folder: Folder, targets: Sequence[str], budgets: Budgets, fix: bool
-) -> Iterator[Validation]:
+) -> Iterator[ValidationReport]:
     workspace = Workspace(folder)
     files = (
-        [file for target in targets for file in _files(workspace, target)]
+        [file for target in targets for file in _files_of(workspace, target)]
         if targets
         else folder.chain_files()
     )
     try:
         workspace.settings  # noqa: B018
     except InvalidDefinition as error:
-        yield _invalid(folder.settings_file.name, folder.settings_file.name, error)
+        yield _invalid_report(folder.settings_file.name, folder.settings_file.name, error)
         workspace.do_without_settings()
     else:
         if not files and not targets:
             raise BadInput(folder.is_empty_advice)
     files = list(dict.fromkeys(files))
-    if added := _fix(folder, files, budgets) if fix else {}:
+    if added := _fix_files(folder, files, budgets) if fix else {}:
         workspace = Workspace(folder)
     for file in files:
-        yield replace(_validate(workspace, file, budgets), added=added.get(file, ()))
+        yield replace(_validate_file(workspace, file, budgets), added=added.get(file, ()))
 
 
-def _files(workspace: Workspace, target: str) -> list[Path]:
+def _files_of(workspace: Workspace, target: str) -> list[Path]:
     path = Path(target).resolve()
     if path.name == workspace.folder.settings_file.name and path.is_file():
         return []
@@ -111,7 +111,7 @@ def _files(workspace: Workspace, target: str) -> list[Path]:
     return [workspace.find(target)[0]]
 
 
-def _fix(folder: Folder, files: list[Path], budgets: Budgets) -> dict[Path, tuple[str, ...]]:
+def _fix_files(folder: Folder, files: list[Path], budgets: Budgets) -> dict[Path, tuple[str, ...]]:
     """Nested chains come first, since mending one may be all that its parent needs."""
     workspace, depths = Workspace(folder), {}
     added: dict[Path, tuple[str, ...]] = {}
@@ -121,7 +121,7 @@ def _fix(folder: Folder, files: list[Path], budgets: Budgets) -> dict[Path, tupl
     for file in sorted(depths, key=depths.__getitem__):
         if depths[file] and added:
             workspace = Workspace(folder)
-        if rules := _validate(workspace, file, Budgets(budgets.proof, checks=0)).fix:
+        if rules := _validate_file(workspace, file, Budgets(budgets.proof, checks=0)).fix:
             add_rules(file, workspace.document(file), rules)
             added[file] = rules
     return added
@@ -131,16 +131,16 @@ def _depth(chain: Chain) -> int:
     return max((1 + _depth(child) for child in set(chain.children.values())), default=0)
 
 
-def _validate(workspace: Workspace, file: Path, budgets: Budgets) -> Validation:
+def _validate_file(workspace: Workspace, file: Path, budgets: Budgets) -> ValidationReport:
     try:
         chain = workspace.unique_chain(file)
         result = validate_chain(chain, budgets)
     except InvalidDefinition as error:
-        return _invalid(workspace.name_of(file), workspace.folder.label(file), error)
-    return replace(result, findings=(*result.findings, *_of_jobs(workspace, chain)))
+        return _invalid_report(workspace.name_of(file), workspace.folder.label(file), error)
+    return replace(result, findings=(*result.findings, *_job_findings(workspace, chain)))
 
 
-def _of_jobs(workspace: Workspace, chain: Chain) -> Iterator[tuple[Finding, Position]]:
+def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[tuple[Finding, Position]]:
     if not chain.spec.jobs:
         return
     from chainflow.scheduler.doubts import job_findings
@@ -150,10 +150,12 @@ def _of_jobs(workspace: Workspace, chain: Chain) -> Iterator[tuple[Finding, Posi
             yield finding, chain.document.key_position(finding.key)
 
 
-def _validate_script(reading: "Reading", scripts: list[str], budgets: Budgets) -> Validation:
+def _validate_script(reading: "Reading", scripts: list[str], budgets: Budgets) -> ValidationReport:
     chain = reading.chain
     if chain is None:
-        result = _invalid(reading.name, reading.file, InvalidDefinition(reading.problems or reading.doubts))
+        result = _invalid_report(
+            reading.name, reading.file, InvalidDefinition(reading.problems or reading.doubts)
+        )
         return result if reading.problems else replace(result, verdict=Verdict.UNDECIDED)
     result = validate_chain(chain, budgets)
     calls = chain.calls_for(result.fix)
@@ -168,7 +170,7 @@ def _validate_script(reading: "Reading", scripts: list[str], budgets: Budgets) -
     return replace(result, findings=(*remarks, *findings), scripts=tuple(scripts))
 
 
-def validate_chain(chain: Chain, budgets: Budgets) -> Validation:
+def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
     """Raises InvalidDefinition."""
     steps = len(chain.steps)
     is_thorough = budgets.allows_every_check(steps)
@@ -180,7 +182,7 @@ def validate_chain(chain: Chain, budgets: Budgets) -> Validation:
         )
         for finding in analysis.findings
     )
-    return Validation(
+    return ValidationReport(
         chain.name,
         chain.file,
         analysis.verdict,
@@ -192,9 +194,9 @@ def validate_chain(chain: Chain, budgets: Budgets) -> Validation:
     )
 
 
-def _invalid(name: str, file: str, error: InvalidDefinition) -> Validation:
+def _invalid_report(name: str, file: str, error: InvalidDefinition) -> ValidationReport:
     findings = tuple(
         (Finding(problem.code, Severity.ERROR, problem.position.line, problem.message), problem.position)
         for problem in error.problems
     )
-    return Validation(name, file, Verdict.INVALID, findings)
+    return ValidationReport(name, file, Verdict.INVALID, findings)

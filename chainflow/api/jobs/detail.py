@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from chainflow.api.admin.views import view
+from chainflow.api.admin.views import read_view
 from chainflow.api.chains.detail import listed
 from chainflow.api.context import open_store
 from chainflow.calendars.words import describe
@@ -21,11 +21,11 @@ from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 COMING_FIRINGS = 8
-MOST_NOTES = 30
+MOST_LOG_ENTRIES = 30
 
 
 @dataclass(frozen=True)
-class Agenda:
+class JobDetail:
     # Its row in the view `jobs`.
     listed: dict[str, Any]
     # None if a trigger fires it, or its file cannot be read.
@@ -59,20 +59,22 @@ class Agenda:
         return self.listed | {"words": self.words, "coming": self.coming, "missed": missed}
 
 
-def every(folder: Folder) -> list[Agenda]:
-    return _agendas(folder, view(folder, "jobs", {}).rows)
+def list_jobs(folder: Folder) -> list[JobDetail]:
+    return _job_details(folder, read_view(folder, "jobs", {}).rows)
 
 
-def of_job(folder: Folder, name: str) -> Agenda:
-    return _agendas(folder, [listed(folder, "job", name)])[0]
+def get_job_detail(folder: Folder, name: str) -> JobDetail:
+    return _job_details(folder, [listed(folder, "job", name)])[0]
 
 
-def _agendas(folder: Folder, rows: list[dict[str, Any]]) -> list[Agenda]:
+def _job_details(folder: Folder, rows: list[dict[str, Any]]) -> list[JobDetail]:
     with open_store(folder) as store, store.read() as tx:
         anchors = tuple((name, job.anchor) for name, job in jobs.every(tx).items())
-        notes = [browsing.notes_on_job(tx, row["job_name"], MOST_NOTES) for row in rows]
+        notes = [browsing.notes_on_job(tx, row["job_name"], MOST_LOG_ENTRIES) for row in rows]
     timetables = _timetables(folder, folder.fingerprint(), anchors)
-    return [Agenda(row, timetables.get(row["job_name"]), each) for row, each in zip(rows, notes, strict=True)]
+    return [
+        JobDetail(row, timetables.get(row["job_name"]), each) for row, each in zip(rows, notes, strict=True)
+    ]
 
 
 @lru_cache(maxsize=4)

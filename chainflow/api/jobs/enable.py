@@ -21,7 +21,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
-class Switched:
+class EnableResult:
     kind: Kind
     name: str
     enabled: bool
@@ -30,21 +30,21 @@ class Switched:
     notes: list[str]
 
 
-def switch(
+def set_enabled(
     folder: Folder, kind: Kind | None, wanted: str, enabled: bool | None, user: str, reason: str | None
-) -> Switched:
+) -> EnableResult:
     """With no `kind`, the name must tell. With `enabled` None, the file decides again."""
     with open_store(folder) as store:
         found = refresh(store, folder, datetime.now(UTC))
         with store.write() as tx:
-            now, in_files = datetime.now(UTC), _as_the_files_say(tx, found)
-            kind, name = _identified(in_files, kind, wanted)
+            now, in_files = datetime.now(UTC), _enabled_in_files(tx, found)
+            kind, name = _resolve_name(in_files, kind, wanted)
             default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
             was = not record.off if record else switches.is_enabled(tx, kind, name, default=default)
             is_on = default if enabled is None else enabled
             switches.put(tx, kind, name, enabled)
             if kind == "job":
-                notes = list(_switch_job(tx, found, name, is_on, now))
+                notes = list(_update_job(tx, found, name, is_on, now))
             elif kind == "chain":
                 jobs.call_attention_in_chain(tx, name, now)
                 notes = [] if is_on else ["No run of it starts, by a job or by hand. Live runs go on."]
@@ -62,10 +62,10 @@ def switch(
                 + (f"; {reason}" if reason else ""),
             )
             journal.write(tx, [entry])
-    return Switched(kind, name, is_on, is_on != was, notes)
+    return EnableResult(kind, name, is_on, is_on != was, notes)
 
 
-def _as_the_files_say(tx: Connection, found: Survey) -> dict[Kind, dict[str, bool]]:
+def _enabled_in_files(tx: Connection, found: Survey) -> dict[Kind, dict[str, bool]]:
     """What is in a broken file can be switched too: that is just when somebody may need to."""
     chains = found.in_force.values()
     return {
@@ -76,7 +76,9 @@ def _as_the_files_say(tx: Connection, found: Survey) -> dict[Kind, dict[str, boo
     }
 
 
-def _identified(known: Mapping[Kind, Mapping[str, bool]], kind: Kind | None, wanted: str) -> tuple[Kind, str]:
+def _resolve_name(
+    known: Mapping[Kind, Mapping[str, bool]], kind: Kind | None, wanted: str
+) -> tuple[Kind, str]:
     names = [(each, name) for each in ([kind] if kind else KINDS) for name in known[each]]
     matches = [pair for pair in names if pair[1] == wanted]
     matches = matches or [pair for pair in names if pair[1].casefold() == wanted.casefold()]
@@ -89,7 +91,7 @@ def _identified(known: Mapping[Kind, Mapping[str, bool]], kind: Kind | None, wan
     return matches[0]
 
 
-def _switch_job(tx: Connection, found: Survey, name: str, is_on: bool, now: datetime) -> Iterator[str]:
+def _update_job(tx: Connection, found: Survey, name: str, is_on: bool, now: datetime) -> Iterator[str]:
     record = jobs.get(tx, name)
     chain = found.in_force.get(record.chain_name) if record else None
     if record is None:  # It is new, and a scheduler will read it within a moment.

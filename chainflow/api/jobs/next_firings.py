@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Upcoming:
+class NextFirings:
     job: str | None
     words: str
     # What each name in those words stands for.
@@ -32,7 +32,7 @@ class Upcoming:
     warnings: list[str]
 
 
-def upcoming(
+def next_firings(
     folder: Folder,
     wanted: str,
     *,
@@ -41,19 +41,19 @@ def upcoming(
     after: datetime | None = None,
     zone: ZoneInfo | None = None,
     calendars: Mapping[str, str] | None = None,
-) -> Upcoming:
+) -> NextFirings:
     """`wanted` is a job's name or a schedule. `start`, `zone` and `calendars` override what the files say."""
     workspace, now = Workspace(folder), datetime.now(UTC)
     if calendars:
-        workspace.settings = replace(workspace.settings, calendars=_overlaid(workspace, calendars))
-    name, job = _job(workspace, wanted) or (None, None)
-    schedule = job.schedule if job else _schedule(workspace, wanted)
+        workspace.settings = replace(workspace.settings, calendars=_with_calendars(workspace, calendars))
+    name, job = _find_job(workspace, wanted) or (None, None)
+    schedule = job.schedule if job else _parse_schedule(workspace, wanted)
     if schedule is None:
         raise BadInput(f"job {name} has no schedule. Its trigger fires it: {job and job.trigger}.")
     zone = zone or workspace.zone(job)
     start, moment = start or (job.start if job else None), in_zone(after, zone) or now
     # A job that no scheduler has seen yet would be anchored now.
-    record = _stored(folder, name) if name else None
+    record = _stored_job(folder, name) if name else None
     first_seen = record.anchor if record else now if name else moment
     origin = Origin.of(zone, start, first_seen)
     if start and not ever_fires(schedule, origin):
@@ -66,12 +66,12 @@ def upcoming(
     )
     if len(firings) < count:
         warnings.append("nothing fires after that." if firings else "no firing lies ahead.")
-    return Upcoming(
+    return NextFirings(
         name, describe(schedule, origin), describe_calendars(schedule, origin), zone, firings, warnings
     )
 
 
-def _job(workspace: Workspace, wanted: str) -> tuple[str, Job] | None:
+def _find_job(workspace: Workspace, wanted: str) -> tuple[str, Job] | None:
     """The job of that name, or the only job of the chain of that name."""
     if "=" in wanted or "*" in wanted:
         return None
@@ -91,7 +91,7 @@ def _job(workspace: Workspace, wanted: str) -> tuple[str, Job] | None:
     return next(iter(chain.spec.jobs.items()))
 
 
-def _schedule(workspace: Workspace, text: str) -> Schedule:
+def _parse_schedule(workspace: Workspace, text: str) -> Schedule:
     calendars = workspace.settings.calendars
     try:
         return parse_schedule(text, calendars)
@@ -99,10 +99,10 @@ def _schedule(workspace: Workspace, text: str) -> Schedule:
         if text.isidentifier() and (jobs := workspace.job_names()):
             advice = suggest(text, [*jobs, *calendars], "jobs and calendars")
             raise BadInput(f"there is no job or calendar '{text}'. {advice}") from None
-        raise InvalidDefinition([_located(error, "EXPRESSION", text)]) from None
+        raise InvalidDefinition([_as_problem(error, "EXPRESSION", text)]) from None
 
 
-def _overlaid(workspace: Workspace, texts: Mapping[str, str]) -> Calendars:
+def _with_calendars(workspace: Workspace, texts: Mapping[str, str]) -> Calendars:
     try:
         given = {check_name(name): Definition(text) for name, text in texts.items()}
     except ValueError as error:
@@ -110,16 +110,16 @@ def _overlaid(workspace: Workspace, texts: Mapping[str, str]) -> Calendars:
     calendars = workspace.settings.calendars.overlaid(given)
     if mistakes := calendars.mistakes():
         raise InvalidDefinition(
-            [_located(error, f"calendar {name}", texts.get(name, "")) for name, error in mistakes.items()]
+            [_as_problem(error, f"calendar {name}", texts.get(name, "")) for name, error in mistakes.items()]
         )
     return calendars
 
 
-def _located(error: TextError, label: str, text: str) -> Problem:
+def _as_problem(error: TextError, label: str, text: str) -> Problem:
     return Problem(Position(label, 1, error.offset + 1, text, error.width), str(error))
 
 
-def _stored(folder: Folder, name: str) -> "JobRecord | None":
+def _stored_job(folder: Folder, name: str) -> "JobRecord | None":
     from chainflow.store import jobs
     from chainflow.store.database import Store
 

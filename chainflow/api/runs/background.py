@@ -7,7 +7,7 @@ import threading
 import time
 
 from chainflow.api.context import open_store
-from chainflow.api.runs.report import RunReport, report
+from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.start import Manner, take_up
 from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.ownership import has_scheduler
@@ -27,7 +27,7 @@ def hand_over(folder: Folder, run_id: int) -> tuple[RunReport, str]:
     """The run, and a sentence that says who has it. A process that this starts outlives the caller."""
     with open_store(folder) as store:
         with store.read() as tx:
-            found = report(tx, run_id, utc_now())
+            found = read_report(tx, run_id, utc_now())
             is_scheduled = has_scheduler(tx, found.at)
         if found.driver and not found.dead and found.driver.role != "scheduler":
             return found, f"Process {found.driver.pid} on {found.driver.host} drives it."
@@ -40,7 +40,7 @@ def hand_over(folder: Folder, run_id: int) -> tuple[RunReport, str]:
             time.sleep(_POLL_SECONDS)
             is_gone = process.poll() is not None
             with store.read() as tx:
-                found = report(tx, run_id, utc_now())
+                found = read_report(tx, run_id, utc_now())
             if is_gone:
                 break
     if _needs_a_driver(found):

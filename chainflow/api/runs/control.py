@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from chainflow.api.context import find_run, open_store
-from chainflow.api.runs.report import RunReport, report
+from chainflow.api.runs.report import RunReport, read_report
 from chainflow.engine.handlers.nested import finish_parent_step
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.runtime import notifications, repository
@@ -49,7 +49,7 @@ def step_in(
         give_up = time.monotonic() + patience
         while True:
             with store.read() as tx:
-                found = report(tx, run_id, utc_now())
+                found = read_report(tx, run_id, utc_now())
             if time.monotonic() >= give_up or found.dead or not _is_stopping(found):
                 return found
             time.sleep(_POLL_SECONDS * 2)
@@ -76,7 +76,7 @@ def abandon(folder: Folder, reference: str | int, user: str, reason: str | None)
             repository.close_unowned(tx, last, f"abandoned by {user}", now)
         instances.finish(tx, instance.id, instances.ABANDONED)
         journal.write(tx, [last.entry(now, "ABANDON", user_name=user, info=reason)])
-        return report(tx, last.id, now)
+        return read_report(tx, last.id, now)
 
 
 def send_event(folder: Folder, name: str, key: str, payload: Any, user: str) -> int:

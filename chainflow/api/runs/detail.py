@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from chainflow.api.context import find_run, open_store
 from chainflow.api.runs import failures as diagnosis
 from chainflow.api.runs.logs import log_tail
-from chainflow.api.runs.report import RunReport, is_dead, report, with_outlook
+from chainflow.api.runs.report import RunReport, is_dead, read_report, with_outlook
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
 from chainflow.engine.runtime.driver import utc_now
@@ -20,42 +20,42 @@ from chainflow.store import browsing, definitions, drivers
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.api.runs.rejects import Skipped
+    from chainflow.api.runs.rejects import RejectedItem
 
 MOST_REJECTS = 50
 MOST_FAILURES = 3
 FAILURE_LINES = 12
 TAIL_LINES = 500
-PINNED_CHAINS = 32
+CACHED_CHAINS = 32
 
 # By digest, so never stale. A page that follows a run asks for its chain every few seconds.
-_pinned: dict[str, Chain] = {}
+_chains_by_digest: dict[str, Chain] = {}
 
 
-class Failure(NamedTuple):
+class FailureExcerpt(NamedTuple):
     path: str
     step: StepRecord
     last_lines: list[str]
 
 
-class Rejects(NamedTuple):
+class RejectSample(NamedTuple):
     total: int
-    first: "list[Skipped]"
+    first: "list[RejectedItem]"
     # Why they cannot be read.
     problem: str | None = None
 
 
 @dataclass(frozen=True)
-class Inspection:
+class RunDetail:
     report: RunReport
     # As the run is pinned to it.
     chain: Chain
-    failures: list[Failure]
+    failures: list[FailureExcerpt]
     has_scheduler: bool
 
 
 @dataclass(frozen=True)
-class StepInspection:
+class StepDetail:
     report: RunReport
     step: StepRecord
     definition: Step
@@ -66,21 +66,21 @@ class StepInspection:
     tail: list[str]
 
 
-def inspect_run(folder: Folder, reference: str | int) -> Inspection:
+def get_run_detail(folder: Folder, reference: str | int) -> RunDetail:
     with open_store(folder) as store, store.read() as tx:
-        found, chain = _report(tx, reference)
+        found, chain = _report_and_chain(tx, reference)
         found, is_scheduled = with_outlook(tx, folder, found), has_scheduler(tx, found.at)
     failures = [
-        Failure(path, step, _tail(folder, diagnosis.log_of(step, owner), FAILURE_LINES))
-        for path, step, owner in diagnosis.failures(found)[:MOST_FAILURES]
+        FailureExcerpt(path, step, _tail(folder, diagnosis.latest_log(step, owner), FAILURE_LINES))
+        for path, step, owner in diagnosis.find_failures(found)[:MOST_FAILURES]
     ]
-    return Inspection(found, chain, failures, is_scheduled)
+    return RunDetail(found, chain, failures, is_scheduled)
 
 
-def inspect_step(folder: Folder, reference: str | int, name: str, attempt: int | None) -> StepInspection:
+def get_step_detail(folder: Folder, reference: str | int, name: str, attempt: int | None) -> StepDetail:
     """With the end of one attempt's log: by default, the latest's."""
     with open_store(folder) as store, store.read() as tx:
-        found, chain = _report(tx, reference)
+        found, chain = _report_and_chain(tx, reference)
     steps = {step.name: step for step in found.steps}
     if (step := steps.get(name)) is None:
         raise BadInput(f"run {found.run.id} has no step '{name}'. {suggest(name, steps, 'steps')}")
@@ -88,7 +88,7 @@ def inspect_step(folder: Folder, reference: str | int, name: str, attempt: int |
     if attempt is not None and attempt not in attempts:
         raise BadInput(f"{name} has no attempt {attempt} in run {found.run.id}.")
     shown = attempts.get(attempt or max(attempts, default=0))
-    return StepInspection(
+    return StepDetail(
         report=found,
         step=step,
         definition=chain.steps[step.part_of or name],
@@ -99,7 +99,7 @@ def inspect_step(folder: Folder, reference: str | int, name: str, attempt: int |
     )
 
 
-def skipped_items(folder: Folder, found: RunReport, step: StepRecord | None = None) -> Rejects:
+def sample_rejects(folder: Folder, found: RunReport, step: StepRecord | None = None) -> RejectSample:
     """They are kept beside the data, in a database that is asked only if the counters say that there are some."""
     count = sum(
         (each.counters or {}).get("skip", 0)
@@ -107,20 +107,20 @@ def skipped_items(folder: Folder, found: RunReport, step: StepRecord | None = No
         if each is step or not (step or each.part_of)
     )
     if not count:
-        return Rejects(0, [])
-    from chainflow.api.runs.rejects import rejects
+        return RejectSample(0, [])
+    from chainflow.api.runs.rejects import list_rejects
 
     try:
-        _, items = rejects(folder, str(found.run.id), (step.part_of or step.name) if step else None)
+        _, items = list_rejects(folder, str(found.run.id), (step.part_of or step.name) if step else None)
     except ChainflowError as error:
-        return Rejects(count, [], str(error))
+        return RejectSample(count, [], str(error))
     items = [
         item for item in items if not (step and step.part_of) or f"{item.step}[{item.part}]" == step.name
     ]
-    return Rejects(len(items), items[:MOST_REJECTS])
+    return RejectSample(len(items), items[:MOST_REJECTS])
 
 
-def history(
+def list_runs(
     folder: Folder, before: int | None, count: int, *, chain: str | None = None, job: str | None = None
 ) -> tuple[list[RunRecord], set[int]]:
     """Runs, the newest first, and the numbers of those whose process is gone."""
@@ -142,13 +142,13 @@ def critical_path(steps: Iterable[StepRecord], last: str | None = None) -> set[s
     return path
 
 
-def _report(tx: Connection, reference: str | int) -> tuple[RunReport, Chain]:
+def _report_and_chain(tx: Connection, reference: str | int) -> tuple[RunReport, Chain]:
     run = find_run(tx, reference)
-    if (chain := _pinned.get(run.digest)) is None:
-        if len(_pinned) >= PINNED_CHAINS:
-            _pinned.clear()
-        chain = _pinned[run.digest] = definitions.pinned(tx, run.digest)
-    return report(tx, run.id, utc_now(), chain), chain
+    if (chain := _chains_by_digest.get(run.digest)) is None:
+        if len(_chains_by_digest) >= CACHED_CHAINS:
+            _chains_by_digest.clear()
+        chain = _chains_by_digest[run.digest] = definitions.pinned(tx, run.digest)
+    return read_report(tx, run.id, utc_now(), chain), chain
 
 
 def _tail(folder: Folder, log: str | None, count: int) -> list[str]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from chainflow.api.runs.report import RunReport, Unmet
+from chainflow.api.runs.report import RunReport, UnmetRule
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 
 
-def family(report: RunReport, path: str = "") -> Iterator[tuple[str, StepRecord, RunReport]]:
+def walk_steps(report: RunReport, path: str = "") -> Iterator[tuple[str, StepRecord, RunReport]]:
     """Each step by its path, with its parts or its nested run's steps under it."""
     parts: dict[str | None, list[StepRecord]] = {}
     for step in report.steps:
@@ -15,10 +15,10 @@ def family(report: RunReport, path: str = "") -> Iterator[tuple[str, StepRecord,
     for step in parts[None]:
         yield from ((path + each.name, each, report) for each in [step, *parts.get(step.name, ())])
         if step.name in report.nested:
-            yield from family(report.nested[step.name], f"{path}{step.name}.")
+            yield from walk_steps(report.nested[step.name], f"{path}{step.name}.")
 
 
-def failures(report: RunReport, path: str = "") -> list[tuple[str, StepRecord, RunReport]]:
+def find_failures(report: RunReport, path: str = "") -> list[tuple[str, StepRecord, RunReport]]:
     """List the innermost failures, the one to blame first. A step stands for its parts or its nested steps."""
     found: list[tuple[str, StepRecord, RunReport]] = []
     rank = {step.name: index for index, step in enumerate(report.culprits) if step.state is StepState.FAILED}
@@ -28,38 +28,38 @@ def failures(report: RunReport, path: str = "") -> list[tuple[str, StepRecord, R
             failed_parts.setdefault(part.part_of, []).append(part)
     for step in sorted(report.steps, key=lambda step: rank.get(step.name, len(rank))):
         if step.name in report.nested:
-            found += failures(report.nested[step.name], f"{path}{step.name}.")
+            found += find_failures(report.nested[step.name], f"{path}{step.name}.")
         elif step.name in rank or step.name in failed_parts:
             found += [(path + each.name, each, report) for each in failed_parts.get(step.name, [step])]
     return found
 
 
-def troubled(report: RunReport) -> list[tuple[str, StepRecord, RunReport]]:
+def repairable_steps(report: RunReport) -> list[tuple[str, StepRecord, RunReport]]:
     """The steps of a live run that an operator is most likely to want in another state."""
     return [
         (path, step, owner)
-        for path, step, owner in family(report)
+        for path, step, owner in walk_steps(report)
         if step.state in (StepState.FAILED, StepState.STOPPED) and not step.part_of
         if owner is report or not owner.run.ended_at
     ]
 
 
-def short_of_a_rule(report: RunReport) -> RunReport | None:
+def run_ended_by_missing_rule(report: RunReport) -> RunReport | None:
     """The run, this one or one nested in it, that ended with no step at fault because no rule led on."""
     if report.run.ended_at and report.unmet:
         return report
-    return next(filter(None, map(short_of_a_rule, report.nested.values())), None)
+    return next(filter(None, map(run_ended_by_missing_rule, report.nested.values())), None)
 
 
-def nearest_first(report: RunReport) -> list[Unmet]:
+def unmet_rules_by_relevance(report: RunReport) -> list[UnmetRule]:
     """The unmet rules. Those that merely wait for steps which never started are not the cause, so they come last."""
 
-    def distance(unmet: Unmet) -> tuple[bool, int]:
+    def distance(unmet: UnmetRule) -> tuple[bool, int]:
         idle = sum((part.actual or "").endswith(StepState.NOT_STARTED) for part in unmet.parts)
         return idle == len(unmet.parts), idle
 
     return sorted(report.unmet, key=distance)
 
 
-def log_of(step: StepRecord, owner: RunReport) -> str | None:
+def latest_log(step: StepRecord, owner: RunReport) -> str | None:
     return next((a.log for a in reversed(owner.attempts) if a.step_name == step.name), None)

@@ -26,7 +26,7 @@ FOLLOW_SECONDS = 0.2
 _BLOCK = 2**16
 
 
-class Piece(NamedTuple):
+class LogChunk(NamedTuple):
     attempt: AttemptRecord
     text: str
 
@@ -39,27 +39,29 @@ class _Cursor:
     )
 
 
-def logs(
+def read_logs(
     folder: Folder, reference: str, step: str | None = None, *, tail: int | None = None, follow: bool = False
-) -> Iterator[Piece]:
+) -> Iterator[LogChunk]:
     """Each attempt gives at least one piece. `follow` goes on until the step, or else the run, is over."""
     cursors: dict[tuple[str, int], _Cursor] = {}
     finished: set[tuple[str, int]] = set()
     with open_store(folder) as store:
         with store.read() as tx:
             run_id = find_run(tx, reference).id
-            name = step and _declared(step, [record.name for record in runs.steps_of(tx, run_id)], run_id)
+            name = step and _declared_name(
+                step, [record.name for record in runs.steps_of(tx, run_id)], run_id
+            )
         while True:
             with store.read() as tx:
-                attempts = [a for a in runs.attempts_of(tx, run_id) if name is None or _is_of(a, name)]
+                attempts = [a for a in runs.attempts_of(tx, run_id) if name is None or _belongs_to(a, name)]
                 over = _is_over(tx, run_id, name)
             for attempt in attempts:
                 if (key := (attempt.step_name, attempt.number)) not in finished and attempt.log:
-                    with _opened(store, folder, attempt.log) as stream:
+                    with _open_or_empty(store, folder, attempt.log) as stream:
                         if key not in cursors:
                             cursors[key] = _Cursor(0 if tail is None else _start_of_last_lines(stream, tail))
-                            yield Piece(attempt, "")
-                        yield from (Piece(attempt, text) for text in _read_on(stream, cursors[key]))
+                            yield LogChunk(attempt, "")
+                        yield from (LogChunk(attempt, text) for text in _read_from(stream, cursors[key]))
                     finished.update([key] if attempt.ended_at else [])
             if over or not follow:
                 return
@@ -79,18 +81,18 @@ def open_log(store: Store, folder: Folder, name: str) -> BinaryIO:
 def log_tail(folder: Folder, name: str, count: int) -> list[str]:
     with suppress(OSError), Store(folder.store) as store, open_log(store, folder, name) as stream:
         start = max(_start_of_last_lines(stream, count), stream.seek(0, os.SEEK_END) - _BLOCK)
-        return "".join(_read_on(stream, _Cursor(start))).splitlines()[-count:]
+        return "".join(_read_from(stream, _Cursor(start))).splitlines()[-count:]
     return []
 
 
-def _opened(store: Store, folder: Folder, name: str) -> BinaryIO:
+def _open_or_empty(store: Store, folder: Folder, name: str) -> BinaryIO:
     # An attempt is recorded a moment before its log appears.
     with suppress(FileNotFoundError):
         return open_log(store, folder, name)
     return io.BytesIO()
 
 
-def _is_of(attempt: AttemptRecord, step: str) -> bool:
+def _belongs_to(attempt: AttemptRecord, step: str) -> bool:
     return attempt.step_name == step or attempt.step_name.startswith(f"{step}[")
 
 
@@ -104,14 +106,14 @@ def _is_over(tx: Connection, run_id: int, step: str | None) -> bool:
     return is_quiet or bool(step and runs.state_of(tx, run_id, step) in COMPLETED)
 
 
-def _declared(step: str, steps: list[str], run_id: int) -> str:
+def _declared_name(step: str, steps: list[str], run_id: int) -> str:
     names = StepNames(steps)
     if (declared := names.find(step)) is None:
         raise BadInput(f"in run {run_id}, {names.unknown(step)}")
     return declared
 
 
-def _read_on(stream: BinaryIO, cursor: _Cursor) -> Iterator[str]:
+def _read_from(stream: BinaryIO, cursor: _Cursor) -> Iterator[str]:
     stream.seek(cursor.offset)
     while block := stream.read(_BLOCK):
         cursor.offset += len(block)

@@ -23,7 +23,7 @@ _FORMATS = {".csv": formats.as_csv, ".jsonl": formats.as_json_lines}
 
 
 @dataclass(frozen=True)
-class Skipped:
+class RejectedItem:
     step: str
     part: str | None
     reject: Reject
@@ -34,7 +34,7 @@ class Skipped:
         return place | {"stage": stage, "reason": why, "content": origin.content}
 
 
-def rejects(folder: Folder, reference: str, step: str | None = None) -> tuple[int, list[Skipped]]:
+def list_rejects(folder: Folder, reference: str, step: str | None = None) -> tuple[int, list[RejectedItem]]:
     """The run's number, and what it has skipped. That includes what the runs that it resumed had skipped."""
     with open_store(folder) as store, store.read() as tx:
         run_id = find_run(tx, reference).id
@@ -49,10 +49,10 @@ def rejects(folder: Folder, reference: str, step: str | None = None) -> tuple[in
         for record in records
         if LEDGER_NOTE in (record.context or {}) and wanted in (None, record.part_of or record.name)
     }
-    return run_id, [skipped for ledger in ledgers for skipped in _read(folder, run_id, *ledger)]
+    return run_id, [skipped for ledger in ledgers for skipped in _read_ledger(folder, run_id, *ledger)]
 
 
-def export(found: Sequence[Skipped], file: Path) -> None:
+def export_rejects(found: Sequence[RejectedItem], file: Path) -> None:
     """Never over an existing file, which somebody may have mended already. With no rejects, no file is made."""
     if (written := _FORMATS.get(file.suffix.lower())) is None:
         raise BadInput(f"cannot tell the format of '{file}'. End the name with {' or '.join(_FORMATS)}.")
@@ -76,11 +76,13 @@ def _ledger_of(record: StepRecord) -> str | None:
     return connection
 
 
-def _read(folder: Folder, run_id: int, step: str, epoch: str, connection: str | None) -> Iterator[Skipped]:
+def _read_ledger(
+    folder: Folder, run_id: int, step: str, epoch: str, connection: str | None
+) -> Iterator[RejectedItem]:
     urls = Workspace(folder).settings.spec.connections if connection else {}
     try:
         for part, reject in rejects_in(ledger_engine(connection, urls, folder.root), epoch, run_id):
-            yield Skipped(step, part or None, reject)
+            yield RejectedItem(step, part or None, reject)
     except DBAPIError as error:
         place = f"the connection '{connection}'" if connection else ".chainflow/chunks.db"
         raise ChainflowError(

@@ -30,16 +30,16 @@ COUNTERS = ("read", "write", "filter", "skip")
 
 
 @dataclass(frozen=True)
-class UnmetPart:
+class UnmetCondition:
     wanted: str
     actual: str | None
 
 
 @dataclass(frozen=True)
-class Unmet:
+class UnmetRule:
     line: int
     rule: str
-    parts: list[UnmetPart]
+    parts: list[UnmetCondition]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RunReport:
     driver: DriverRecord | None
     # It should be running, but its process is gone.
     dead: bool
-    unmet: list[Unmet]
+    unmet: list[UnmetRule]
     culprits: list[StepRecord]
     # The latest nested run of each `chain` step.
     nested: dict[str, "RunReport"]
@@ -100,9 +100,9 @@ class RunReport:
         }
 
 
-def show(folder: Folder, reference: str | int) -> RunReport:
+def get_run(folder: Folder, reference: str | int) -> RunReport:
     with open_store(folder) as store, store.read() as tx:
-        return with_outlook(tx, folder, report(tx, find_run(tx, reference).id, datetime.now(UTC)))
+        return with_outlook(tx, folder, read_report(tx, find_run(tx, reference).id, datetime.now(UTC)))
 
 
 def with_outlook(tx: Connection, folder: Folder, found: RunReport) -> RunReport:
@@ -111,7 +111,7 @@ def with_outlook(tx: Connection, folder: Folder, found: RunReport) -> RunReport:
     return replace(found, outlook=outlook_of(tx, folder, found.run, found.at))
 
 
-def report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = None) -> RunReport:
+def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = None) -> RunReport:
     run = runs.get(tx, run_id)
     assert run is not None
     steps, driver = runs.steps_of(tx, run.id), drivers.every(tx).get(run.driver_id or "")
@@ -129,9 +129,9 @@ def report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = N
         acts=journal.acts_on(tx, run.id),
         driver=driver,
         dead=is_dead(run, driver, now),
-        unmet=_unmet(load_chain(), run, steps) if is_deciding or is_blameless else [],
+        unmet=_unmet_rules(load_chain(), run, steps) if is_deciding or is_blameless else [],
         culprits=blame.culprits(run, steps, load_chain),
-        nested={step: report(tx, child, now) for step, child in nested.items()},
+        nested={step: read_report(tx, child, now) for step, child in nested.items()},
         latest_id=runs.latest(tx, instance_id=run.instance_id)[0].id,
         at=now,
     )
@@ -180,7 +180,7 @@ def _step_as_json(step: StepRecord, by_step: dict[str, list[AttemptRecord]]) -> 
     }
 
 
-def _unmet(chain: "Chain", run: RunRecord, steps: list[StepRecord]) -> list[Unmet]:
+def _unmet_rules(chain: "Chain", run: RunRecord, steps: list[StepRecord]) -> list[UnmetRule]:
     """Of a run that has ended, only if that was for want of a rule."""
     from chainflow.rules.explain import recorded_facts, unmet_rules
     from chainflow.rules.snapshot import Snapshot
@@ -193,16 +193,16 @@ def _unmet(chain: "Chain", run: RunRecord, steps: list[StepRecord]) -> list[Unme
         if snapshot.true_ends or snapshot.startable:
             return []
     return [
-        Unmet(
+        UnmetRule(
             rule.line,
             str(rule),
-            [UnmetPart(str(wanted), step and _actual(by_name[step])) for wanted, step in parts],
+            [UnmetCondition(str(wanted), step and _describe_state(by_name[step])) for wanted, step in parts],
         )
         for rule, parts in unmet_rules(chain.rule_set, lambda name: by_name[name].status, facts)
     ]
 
 
-def _actual(step: StepRecord) -> str:
+def _describe_state(step: StepRecord) -> str:
     if step.state not in COMPLETED:
         return f"{step.name} is {step.state}"
     code = f" with code {step.error_code}" if step.state is StepState.FAILED else ""

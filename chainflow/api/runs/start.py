@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import find_run, open_store
 from chainflow.api.runs import control
-from chainflow.api.runs.report import RunReport, report
+from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.warnings import cautions
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch import serial
@@ -219,7 +219,7 @@ def _are_equal(
 
 def _detached(store: Store, record: RunRecord, manner: Manner) -> RunReport:
     with store.read() as tx:
-        found = report(tx, record.id, utc_now())
+        found = read_report(tx, record.id, utc_now())
         will_be_driven = manner.will_hand_over or has_scheduler(tx, found.at)
     if found.run.state is RunState.QUEUED and not will_be_driven:
         manner.warn(f"no scheduler is running, so run {record.id} waits. Start one: chainflow scheduler")
@@ -253,4 +253,4 @@ def _in_foreground(
     if received and manner.on_signal:
         manner.on_signal(received[0])
     with store.read() as tx:
-        return report(tx, begun[0].id, utc_now(), chain)
+        return read_report(tx, begun[0].id, utc_now(), chain)

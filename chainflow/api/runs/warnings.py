@@ -19,10 +19,10 @@ from chainflow.workspace.folder import Folder
 
 
 def cautions(tx: Connection, folder: Folder, opening: PreparedRun, run: RunRecord) -> Iterator[str]:
-    return of_a_restart(folder, opening) if opening.previous else _of_a_start(tx, opening, run)
+    return restart_warnings(folder, opening) if opening.previous else _new_instance_warnings(tx, opening, run)
 
 
-def of_a_restart(folder: Folder, opening: PreparedRun) -> Iterator[str]:
+def restart_warnings(folder: Folder, opening: PreparedRun) -> Iterator[str]:
     chain, last = opening.request.chain, opening.last
     is_unchanged = last and last.digest == chain.digest and last.state is RunState.FAILED
     if is_unchanged and {entry.disposition for entry in opening.plan.steps.values()} == {Disposition.KEPT}:
@@ -35,7 +35,7 @@ def of_a_restart(folder: Folder, opening: PreparedRun) -> Iterator[str]:
     yield from rework.files_left_out(opening, folder.root)
 
 
-def _of_a_start(tx: Connection, opening: PreparedRun, run: RunRecord) -> Iterator[str]:
+def _new_instance_warnings(tx: Connection, opening: PreparedRun, run: RunRecord) -> Iterator[str]:
     chain = opening.request.chain
     for name in timestamps_of_now(chain, opening.params, run.planned):
         yield (

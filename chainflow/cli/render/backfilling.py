@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from chainflow.api.jobs.backfill import SKIP, Backfill, Slot
-from chainflow.cli.render.text import one_line, print_json, say, table
+from chainflow.cli.render.text import echo, one_line, print_json, table
 from chainflow.protocols.errors import counted
 
 _DONE = ("SUCCEEDED", SKIP)
@@ -18,18 +18,18 @@ def print_plan(work: Backfill, output: str) -> None:
         _print_json(work)
         return
     rows = ((work.job.local(s.launch.planned), s.plan, _params(s), s.reason) for s in work.slots)
-    say(*table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows), "", _tally(work, (s.plan for s in work.slots)))
+    echo(*table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows), "", _tally(work, (s.plan for s in work.slots)))
 
 
 def print_outcome(work: Backfill, output: str) -> None:
     if output == "json":
         _print_json(work)
         return
-    say(_tally(work, (str(slot.outcome) for slot in work.slots)))
+    echo(_tally(work, (str(slot.outcome) for slot in work.slots)))
     if left := [slot for slot in work.slots if slot.outcome not in _DONE]:
         rows = ((work.job.local(s.launch.planned), s.outcome, s.run_id, _params(s), s.reason) for s in left)
-        say("", *table(("PLANNED", "OUTCOME", "RUN", "PARAMS", "WHY"), rows))
-        say("", "The same command, without --again, goes on with these and skips the rest.")
+        echo("", *table(("PLANNED", "OUTCOME", "RUN", "PARAMS", "WHY"), rows))
+        echo("", "The same command, without --again, goes on with these and skips the rest.")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import click
 
-from chainflow.cli.render.text import heading, local, one_line, table
+from chainflow.cli.render.text import heading, local_time, one_line, table
 from chainflow.deadlines import wording
 from chainflow.deadlines.outlook import Due, Outlook, Standing
 from chainflow.protocols.spelling import write_duration
@@ -26,9 +26,9 @@ def outlook_lines(outlook: Outlook | None) -> Iterator[str]:
         of_step = f" for {one_line(due.watch.step_name)}" if due.watch.step_name else ""
         slack = "" if due.slack is None else f", slack {_signed(due.slack)}"
         standing = click.style(due.standing, fg=_COLOURS.get(due.standing))
-        yield f"  deadline {local(due.watch.due_at)}{of_step}: {standing}{slack}"
+        yield f"  deadline {local_time(due.watch.due_at)}{of_step}: {standing}{slack}"
     if prediction := outlook.prediction:
-        yield f"  finish   {one_line(wording.finish(prediction, local), 500)}"
+        yield f"  finish   {one_line(wording.finish(prediction, local_time), 500)}"
         if prediction.critical_path:
             yield f"  critical {one_line(wording.path(prediction.critical_path), 2000)}"
 
@@ -46,8 +46,8 @@ def _row(due: Due) -> tuple[object, ...]:
     finish = prediction and prediction.finish
     return (
         *(watch.run_id or "none", watch.chain_name, watch.job_name, watch.step_name),
-        *(local(watch.due_at), due.standing),
-        finish and ("after " if prediction and prediction.caveat else "") + local(finish.likely),
+        *(local_time(watch.due_at), due.standing),
+        finish and ("after " if prediction and prediction.caveat else "") + local_time(finish.likely),
         None if due.slack is None else _signed(due.slack),
         prediction and (wording.path(prediction.critical_path) or f"({prediction.caveat})"),
     )

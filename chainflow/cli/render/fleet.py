@@ -2,7 +2,7 @@
 
 from chainflow.api.admin.workers import Fleet
 from chainflow.cli.options import command_line
-from chainflow.cli.render.text import coloured, elapsed, heading, inert, local, table
+from chainflow.cli.render.text import coloured, elapsed, heading, local_time, strip_control_codes, table
 from chainflow.protocols.errors import counted
 
 
@@ -16,7 +16,7 @@ def lines(fleet: Fleet) -> list[str]:
             f"{worker.pid}@{worker.host}",
             ", ".join(worker.queues) or "none: it is stopping",
             f"{roster.busy[worker.id]} of {worker.capacity}",
-            local(worker.started_at),
+            local_time(worker.started_at),
         )
         for worker in roster.workers
     ]
@@ -27,7 +27,7 @@ def lines(fleet: Fleet) -> list[str]:
         heading("Queues"),
         *table(("QUEUE", "WORKERS", "RUNNING", "WAITING", "LONGEST WAIT"), loads, indent="  "),
         *(
-            f"{coloured('warning')}: the queue {inert(q.name)} has no worker, and holds {counted(q.waiting, 'step')}."
+            f"{coloured('warning')}: the queue {strip_control_codes(q.name)} has no worker, and holds {counted(q.waiting, 'step')}."
             f" To start one: {command_line('worker', '--queue', q.name)}"
             for q in queues
             if q.waiting and not q.workers

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chainflow.cli.render.text import heading, one_line, say, table
+from chainflow.cli.render.text import echo, heading, one_line, table
 from chainflow.deadlines import wording
 from chainflow.deadlines.forecast import Forecast
 from chainflow.deadlines.growth import Estimate
@@ -14,14 +14,14 @@ def print_forecast(forecast: Forecast) -> None:
     steps = list(forecast.steps())
     longest = sorted(steps, key=lambda step: step["seconds"]["likely"], reverse=True)[:MOST_STEPS]
     header = ("STEP", "RUNS", "GROWTH", "TODAY", "VOLUME", f"AT {forecast.volume:,}", "RANGE")
-    say(*table(header, map(_row, longest if len(steps) > MOST_STEPS else steps)))
+    echo(*table(header, map(_row, longest if len(steps) > MOST_STEPS else steps)))
     if len(steps) > MOST_STEPS:
-        say(f"and {len(steps) - MOST_STEPS:,} quicker steps, which --format json has")
+        echo(f"and {len(steps) - MOST_STEPS:,} quicker steps, which --format json has")
     if forecast.years:
         rows = [(day, f"{volume:,}", *_cells(took)) for day, volume, took in forecast.years]
-        say(heading("By the year"), *table(("DAY", "VOLUME", "TAKES", "RANGE"), rows, indent="  "))
-    say("", *(one_line(sentence, 1000) for sentence in wording.of_forecast(forecast)))
-    say(f"Critical path: {one_line(wording.path(forecast.critical_path), 2000)}")
+        echo(heading("By the year"), *table(("DAY", "VOLUME", "TAKES", "RANGE"), rows, indent="  "))
+    echo("", *(one_line(sentence, 1000) for sentence in wording.of_forecast(forecast)))
+    echo(f"Critical path: {one_line(wording.path(forecast.critical_path), 2000)}")
 
 
 def _row(step: dict[str, Any]) -> tuple[object, ...]:

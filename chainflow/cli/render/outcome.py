@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from chainflow.api.runs import failures as diagnosis
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.report import RunReport
-from chainflow.cli.options import Exit, command_line
+from chainflow.cli.options import ExitCode, command_line
 from chainflow.cli.render import steps
 from chainflow.cli.render.text import (
     coloured,
+    echo,
     elapsed,
     heading,
-    inert,
-    local,
+    local_time,
     one_line,
     print_json,
-    say,
+    strip_control_codes,
     table,
 )
 from chainflow.protocols.errors import counted
@@ -29,30 +29,34 @@ MOST_RULES = 20
 MOST_PARTS = 5
 MOST_STEPS = 60
 
-_EXITS = {RunState.SUCCEEDED: Exit.FINE, RunState.QUEUED: Exit.REFUSED, RunState.CHAIN_STALLED: Exit.STALLED}
+_EXITS = {
+    RunState.SUCCEEDED: ExitCode.OK,
+    RunState.QUEUED: ExitCode.REFUSED,
+    RunState.CHAIN_STALLED: ExitCode.STALLED,
+}
 
 
-def conclude(report: RunReport, folder: Folder, output: str) -> Exit:
+def print_result(report: RunReport, folder: Folder, output: str) -> ExitCode:
     """The result goes to standard output, and what steps printed to standard error."""
     if output == "json":
         print_json(report.as_json())
     else:
-        say(*_steps(report, MOST_STEPS))
+        echo(*_steps(report, MOST_STEPS))
     if failures := list(_failures(report, folder)):
-        say(*failures, err=True)
-    say(*_unmet(report), "", *_summary(report), *_next(report), err=output == "json")
-    return _EXITS.get(report.run.state, Exit.FAILED)
+        echo(*failures, err=True)
+    echo(*_unmet_rules(report), "", *_summary(report), *_next_commands(report), err=output == "json")
+    return _EXITS.get(report.run.state, ExitCode.FAILED)
 
 
-def acknowledge(report: RunReport, output: str) -> None:
+def print_acknowledgement(report: RunReport, output: str) -> None:
     """Where a run stands after an operator's act."""
     if output == "json":
         print_json(report.as_json())
     else:
-        say(
+        echo(
             *(_steps(report, MOST_STEPS) if report.run.started_at else ()),
             *_summary(report),
-            *_next(report, acted=True),
+            *_next_commands(report, acted=True),
         )
 
 
@@ -66,17 +70,23 @@ def print_run(report: RunReport, folder: Folder) -> None:
         "part of": run.parent_id and f"run {run.parent_id}, as its step {run.parent_step}",
         "params": ", ".join(f"{name}={value}" for name, value in run.params.items()),
         "planned": run.planned.isoformat(" "),
-        "started": run.started_at and f"{local(run.started_at)} by {run.user_name}",
-        "ended": local(run.ended_at),
+        "started": run.started_at and f"{local_time(run.started_at)} by {run.user_name}",
+        "ended": local_time(run.ended_at),
         "process": report.driver and f"{report.driver.pid} on {report.driver.host}",
     }
-    say(
+    echo(
         *_summary(report),
         *(f"  {name:<8} {one_line(str(fact), 2000)}" for name, fact in facts.items() if fact),
         *outlook_lines(report.outlook),
         "",
     )
-    say(*_steps(report, None), *_failures(report, folder), *_unmet(report), *_audit(report), *_next(report))
+    echo(
+        *_steps(report, None),
+        *_failures(report, folder),
+        *_unmet_rules(report),
+        *_audit(report),
+        *_next_commands(report),
+    )
 
 
 def _summary(report: RunReport) -> Iterator[str]:
@@ -95,7 +105,7 @@ def _summary(report: RunReport) -> Iterator[str]:
 
 
 def _steps(report: RunReport, most: int | None) -> list[str]:
-    shown = every = list(diagnosis.family(report))
+    shown = every = list(diagnosis.walk_steps(report))
     if most and len(every) > most:
         shown = [each for each in every if each[1].state not in (StepState.SUCCEEDED, StepState.NOT_STARTED)][
             :most
@@ -108,29 +118,29 @@ def _steps(report: RunReport, most: int | None) -> list[str]:
 
 
 def _failures(report: RunReport, folder: Folder) -> Iterator[str]:
-    for path, step, owner in diagnosis.failures(report)[:MOST_FAILURES]:
-        log = diagnosis.log_of(step, owner)
+    for path, step, owner in diagnosis.find_failures(report)[:MOST_FAILURES]:
+        log = diagnosis.latest_log(step, owner)
         lines = log_tail(folder, log, LOG_LINES) if log else []
         # The table of steps cuts a long error short, so an empty log must not stand in for it.
         if not lines and (not log or one_line(step.error).endswith("...")):
-            log, lines = None, inert(step.error or "").splitlines()
+            log, lines = None, strip_control_codes(step.error or "").splitlines()
         if lines:
             file = folder.logs / (log or "")
             where = f". The end of {folder.label(file) if file.is_file() else 'its log'}:" if log else ":"
             yield heading(f"{one_line(path)} failed{where}")
-            yield from (f"  | {inert(line)[:500]}" for line in lines)
+            yield from (f"  | {strip_control_codes(line)[:500]}" for line in lines)
 
 
 def _audit(report: RunReport) -> Iterator[str]:
     if acts := [act for act in report.acts if act.operation != "CHAIN_START"]:
         yield heading("What people did:")
-        rows = ((local(act.at), act.user_name, act.operation, act.step_name, act.info) for act in acts)
+        rows = ((local_time(act.at), act.user_name, act.operation, act.step_name, act.info) for act in acts)
         yield from table(("WHEN", "WHO", "WHAT", "STEP", "DETAILS"), rows, indent="  ")
 
 
-def _unmet(report: RunReport) -> Iterator[str]:
+def _unmet_rules(report: RunReport) -> Iterator[str]:
     for nested in report.nested.values():
-        yield from _unmet(nested) if nested.run.state is not RunState.RUNNING else ()
+        yield from _unmet_rules(nested) if nested.run.state is not RunState.RUNNING else ()
     if report.unmet:
         whose = f" of {report.run.chain_name}" if report.run.parent_id or report.nested else ""
         yield heading(f"Rules{whose} that have not fired:")
@@ -146,17 +156,17 @@ def _unmet(report: RunReport) -> Iterator[str]:
         yield f"  and {len(report.unmet) - MOST_RULES:,} more, which --format json lists"
 
 
-def _next(report: RunReport, *, acted: bool = False) -> list[str]:
+def _next_commands(report: RunReport, *, acted: bool = False) -> list[str]:
     """The command that is most likely wanted comes last."""
-    ways = list(_ways_on(report, acted))
-    for _, step, owner in [] if acted else diagnosis.failures(report)[:1]:
-        if diagnosis.log_of(step, owner):
+    ways = list(_suggestions(report, acted))
+    for _, step, owner in [] if acted else diagnosis.find_failures(report)[:1]:
+        if diagnosis.latest_log(step, owner):
             ways.insert(0, ("Read the whole log", "logs", owner.run.id, step.name))
     width = max((len(str(way[0])) for way in ways), default=0) + 1
     return ["", *(f"{f'{why}:':<{width}} {command_line(*words)}" for why, *words in ways)] if ways else []
 
 
-def _ways_on(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
+def _suggestions(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
     run, number = report.run, report.run.id
     if run.parent_id:
         yield "See the run that it is part of", "show", run.parent_id
@@ -166,14 +176,18 @@ def _ways_on(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
         yield "Carry on the same run", "resume", number
         yield "Restart from where it died", "restart", number
     elif run.state is RunState.CHAIN_STALLED:
-        yield from _ways_out_of_a_stall(report, acted)
-    elif run.state is RunState.FAILED and not report.instance.outcome and diagnosis.short_of_a_rule(report):
+        yield from _stall_suggestions(report, acted)
+    elif (
+        run.state is RunState.FAILED
+        and not report.instance.outcome
+        and diagnosis.run_ended_by_missing_rule(report)
+    ):
         yield "No rule led on. Check the rules", "validate"
         yield "Then restart from where it ended", "restart", number
     elif (
         run.state is RunState.FAILED
         and not report.instance.outcome
-        and (culprit := _replayed_into_failure(report))
+        and (culprit := _kept_step_that_ended_run(report))
     ):
         yield "The kept results alone ended it. Redo the last", "restart", number, "--from", culprit
     elif run.ended_at and not report.instance.outcome:
@@ -183,7 +197,7 @@ def _ways_on(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
         yield "Follow it", "logs", number, "--follow"
 
 
-def _replayed_into_failure(report: RunReport) -> str | None:
+def _kept_step_that_ended_run(report: RunReport) -> str | None:
     """As when a watchdog's timer is kept: another plain restart would end in just the same way."""
     kept = [step for step in report.steps if step.kept_from and step.sequence and not step.part_of]
     if (
@@ -195,8 +209,8 @@ def _replayed_into_failure(report: RunReport) -> str | None:
     return max(kept, key=lambda step: step.sequence or 0).name
 
 
-def _ways_out_of_a_stall(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
-    number, family = report.run.id, list(diagnosis.family(report))
+def _stall_suggestions(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
+    number, family = report.run.id, list(diagnosis.walk_steps(report))
     if acted or any(step.state is StepState.PAUSED for _, step, _ in family):
         yield "Go on", "resume", number
         return

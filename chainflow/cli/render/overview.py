@@ -4,12 +4,12 @@ from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from chainflow.api.admin.status import LiveSummary, Status
-from chainflow.api.admin.views import View
+from chainflow.api.admin.status import LiveSummary, WorkspaceStatus
+from chainflow.api.admin.views import ViewRows
 from chainflow.cli.options import command_line
 from chainflow.cli.render import fleet
 from chainflow.cli.render.deadlines import deadlines_section
-from chainflow.cli.render.text import coloured, elapsed, heading, local, one_line, say, table
+from chainflow.cli.render.text import coloured, echo, elapsed, heading, local_time, one_line, table
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.spelling import write_duration
 
@@ -24,7 +24,7 @@ _MAIN_COLUMNS = {
     "jobs": "job_name job_action enabled state repeat_interval fired_by timezone next_run_date last_status"
     " last_exit_status run_count failure_count problem",
 }
-_SPANS = (
+_DURATION_COLUMNS = (
     "duration",
     "run_duration",
     "last_run_duration",
@@ -35,54 +35,60 @@ _SPANS = (
 )
 
 
-def print_view(view: View, *, wide: bool) -> None:
+def print_view(view: ViewRows, *, wide: bool) -> None:
     columns = view.columns if wide else _MAIN_COLUMNS.get(view.name, "").split() or view.columns
-    say(
+    echo(
         *table(
             [name.upper() for name in columns],
             ([_cell(name, row[name]) for name in columns] for row in view.rows),
         )
     )
     if not view.rows:
-        say("(no rows)", err=True)
+        echo("(no rows)", err=True)
 
 
 def _cell(column: str, value: Any) -> object:
     if isinstance(value, datetime):
-        return local(value)
-    return write_duration(timedelta(seconds=value)) if column in _SPANS and value is not None else value
+        return local_time(value)
+    return (
+        write_duration(timedelta(seconds=value))
+        if column in _DURATION_COLUMNS and value is not None
+        else value
+    )
 
 
-def print_status(status: Status) -> None:
+def print_status(status: WorkspaceStatus) -> None:
     _print_health(status)
     _print_live_runs(status)
     if lines := deadlines_section(status.deadlines):
-        say(*lines)
+        echo(*lines)
     if status.pools:
         _print_pools(status)
     _print_latest_runs(status)
     _print_jobs(status)
 
 
-def _print_health(status: Status) -> None:
+def _print_health(status: WorkspaceStatus) -> None:
     for each in status.schedulers:
-        say(f"A scheduler is running: process {each.pid} on {each.host}, since {local(each.started_at)}.")
+        echo(
+            f"A scheduler is running: process {each.pid} on {each.host}, since {local_time(each.started_at)}."
+        )
     if not status.schedulers:
-        say(f"No scheduler is running, so no job fires. To start one: {command_line('scheduler')}")
+        echo(f"No scheduler is running, so no job fires. To start one: {command_line('scheduler')}")
     for line in fleet.lines(status.fleet):
-        say(line)
+        echo(line)
     for chain in status.unsound_chains:
         stand_in = " Its last good definition stays in force." if chain["last_good_in_force"] else ""
-        say(f"{chain['chain_name']}: {coloured(chain['verdict'])}: {one_line(chain['problem'])}{stand_in}")
+        echo(f"{chain['chain_name']}: {coloured(chain['verdict'])}: {one_line(chain['problem'])}{stand_in}")
     for backlog in status.undelivered:
         error = f" {one_line(backlog.error)}" if backlog.error else ""
-        say(
+        echo(
             f"{coloured('warning')}: {counted(backlog.count, 'notification')} for {one_line(backlog.channel)}"
-            f" undelivered since {local(backlog.since)}.{error} See: {command_line('notify', 'list')}"
+            f" undelivered since {local_time(backlog.since)}.{error} See: {command_line('notify', 'list')}"
         )
 
 
-def _print_live_runs(status: Status) -> None:
+def _print_live_runs(status: WorkspaceStatus) -> None:
     _section(
         "Live runs",
         ("RUN", "CHAIN", "JOB", "NESTED IN", "STATE", "STARTED", "FOR", "DONE", "AT"),
@@ -90,7 +96,7 @@ def _print_live_runs(status: Status) -> None:
             (
                 *(run.id, run.chain_name, run.job_name),
                 run.parent_id and f"run {run.parent_id}, step {run.parent_step}",
-                *(_state(live), local(run.started_at), elapsed(run.started_at, status.at)),
+                *(_state(live), local_time(run.started_at), elapsed(run.started_at, status.at)),
                 *(f"{live.done}/{live.total}", listing(live.active, 3)),
             )
             for live in status.live
@@ -100,7 +106,7 @@ def _print_live_runs(status: Status) -> None:
     for live in status.live:
         if live.why:
             remedy = f" Next: {command_line(*live.remedy)}" if live.remedy else ""
-            say(
+            echo(
                 f"  Run {live.run.id} is {_state(live)}: {one_line(live.why, 400)}{'.' if remedy else ''}{remedy}"
             )
 
@@ -109,7 +115,7 @@ def _state(live: LiveSummary) -> str:
     return "DEAD" if live.dead else live.run.state
 
 
-def _print_pools(status: Status) -> None:
+def _print_pools(status: WorkspaceStatus) -> None:
     _section(
         "Pools",
         ("POOL", "IN USE", "HELD BY"),
@@ -124,14 +130,14 @@ def _print_pools(status: Status) -> None:
     )
 
 
-def _print_latest_runs(status: Status) -> None:
+def _print_latest_runs(status: WorkspaceStatus) -> None:
     _section(
         "Latest runs",
         ("RUN", "CHAIN", "JOB", "STATE", "CODE", "EXIT STATUS", "STARTED", "TOOK", "PARAMS"),
         [
             (
                 *(run.id, run.chain_name, run.job_name, run.state, run.error_code or None, run.exit_status),
-                *(local(run.started_at), elapsed(run.started_at, run.ended_at)),
+                *(local_time(run.started_at), elapsed(run.started_at, run.ended_at)),
                 one_line(" ".join(f"{name}={value}" for name, value in run.params.items()), 60),
             )
             for run in status.recent
@@ -139,7 +145,7 @@ def _print_latest_runs(status: Status) -> None:
     )
 
 
-def _print_jobs(status: Status) -> None:
+def _print_jobs(status: WorkspaceStatus) -> None:
     jobs = sorted(
         status.jobs,
         key=lambda job: (
@@ -157,7 +163,7 @@ def _print_jobs(status: Status) -> None:
                     job["job_name"],
                     job["job_action"],
                     job["state"],
-                    _next(job, status.at),
+                    _next_firing(job, status.at),
                     job["last_status"],
                 ),
                 f"on each {job['fired_by']}"
@@ -168,17 +174,17 @@ def _print_jobs(status: Status) -> None:
         ],
     )
     if len(jobs) > MOST_JOBS:
-        say(f"  and {len(jobs) - MOST_JOBS:,} more: {command_line('view', 'jobs')}")
+        echo(f"  and {len(jobs) - MOST_JOBS:,} more: {command_line('view', 'jobs')}")
     for job in jobs[:MOST_JOBS]:
         if job["problem"]:
-            say(f"  Job {one_line(job['job_name'])}: {one_line(job['problem'], 400)}")
+            echo(f"  Job {one_line(job['job_name'])}: {one_line(job['problem'], 400)}")
         elif skip := job["last_skip"]:
-            say(f"  Job {one_line(job['job_name'])} skipped its last firing: {one_line(skip, 400)}")
+            echo(f"  Job {one_line(job['job_name'])} skipped its last firing: {one_line(skip, 400)}")
         if job["state"] == "BROKEN":
-            say(f"    To let it fire again: {command_line('enable', 'job', job['job_name'])}")
+            echo(f"    To let it fire again: {command_line('enable', 'job', job['job_name'])}")
 
 
-def _next(job: dict[str, Any], now: datetime) -> str:
+def _next_firing(job: dict[str, Any], now: datetime) -> str:
     if (coming := job["next_run_date"]) is None:
         return ""
     overdue = " (overdue)" if now - coming > _OVERDUE else ""
@@ -186,4 +192,4 @@ def _next(job: dict[str, Any], now: datetime) -> str:
 
 
 def _section(title: str, header: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:
-    say(heading(title), *(table(header, rows, indent="  ") if rows else ["  none"]))
+    echo(heading(title), *(table(header, rows, indent="  ") if rows else ["  none"]))

@@ -1,7 +1,7 @@
 """What `--plan` prints."""
 
 from chainflow.api.runs import plan
-from chainflow.cli.render.text import heading, inert, print_json, say, table
+from chainflow.cli.render.text import echo, heading, print_json, strip_control_codes, table
 from chainflow.engine.launch.open import PreparedRun
 
 
@@ -9,9 +9,9 @@ def print_plan(opening: PreparedRun, output: str) -> None:
     if output == "json":
         print_json(plan.as_json(opening))
         return
-    say(plan.headline(opening), "", *table(("STEP", "PLAN", "WHY"), plan.rows(opening)))
+    echo(plan.headline(opening), "", *table(("STEP", "PLAN", "WHY"), plan.rows(opening)))
     if opening.refusal_reasons:
-        say(
+        echo(
             heading("As it stands, it would be refused:"),
-            *(f"  {inert(line)}" for line in opening.refusal_reasons),
+            *(f"  {strip_control_codes(line)}" for line in opening.refusal_reasons),
         )

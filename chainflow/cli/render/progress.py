@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from chainflow.cli.render import steps
-from chainflow.cli.render.text import COLOURS, elapsed, local, one_line, say
+from chainflow.cli.render.text import COLOURS, echo, elapsed, local_time, one_line
 from chainflow.engine.runtime.driver import RunListener, utc_now
 from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
@@ -75,8 +75,8 @@ class _Lines:
         # A reader that has gone, as after `| head`, is no reason to break off a run.
         with suppress(OSError):
             if lines:
-                stamp = local(now)
-                say(*(f"{stamp} {line}" for line in lines), err=True)
+                stamp = local_time(now)
+                echo(*(f"{stamp} {line}" for line in lines), err=True)
 
     def _is_news(self, step: StepRecord, now: datetime) -> bool:
         state, attempts, at = self._told.get((step.run_id, step.name), (StepState.NOT_STARTED, 0, now))

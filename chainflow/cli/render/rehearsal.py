@@ -6,8 +6,16 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from chainflow.cli.options import Exit
-from chainflow.cli.render.text import coloured, heading, inert, one_line, print_json, say, table
+from chainflow.cli.options import ExitCode
+from chainflow.cli.render.text import (
+    coloured,
+    echo,
+    heading,
+    one_line,
+    print_json,
+    strip_control_codes,
+    table,
+)
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.spelling import write_duration
@@ -20,23 +28,23 @@ from chainflow.rehearsal.report import RehearsalReport
 MOST_FAILURES = 3
 
 
-def tell(message: str) -> None:
+def print_progress(message: str) -> None:
     with suppress(OSError):  # A reader that has gone is no reason to leave a clone behind.
-        say(inert(message), err=True)
+        echo(strip_control_codes(message), err=True)
 
 
-def conclude(report: RehearsalReport, output: str) -> Exit:
+def print_rehearsal(report: RehearsalReport, output: str) -> ExitCode:
     if output == "json":
         print_json(report.as_json())
     else:
-        say(*_steps(report), *_tables(report), *_held_back(report))
+        echo(*_steps(report), *_tables(report), *_held_back(report))
     if failures := list(_failures(report)):
-        say(*failures, err=True)
-    say(*_findings(report), "", *_summary(report), err=output == "json")
+        echo(*failures, err=True)
+    echo(*_findings(report), "", *_summary(report), err=output == "json")
     if report.run.state is RunState.CHAIN_STALLED:
-        return Exit.STALLED
+        return ExitCode.STALLED
     is_clean = report.run.state is RunState.SUCCEEDED and not (report.too_slow or report.not_idempotent)
-    return Exit.FINE if is_clean else Exit.FAILED
+    return ExitCode.OK if is_clean else ExitCode.FAILED
 
 
 def _steps(report: RehearsalReport) -> list[str]:
@@ -125,7 +133,7 @@ def _held_back(report: RehearsalReport) -> Iterator[str]:
 def _failures(report: RehearsalReport) -> Iterator[str]:
     for path, lines in [entry for entry in report.log_ends.items() if entry[1]][:MOST_FAILURES]:
         yield heading(f"{one_line(path)} failed. The end of its log:")
-        yield from (f"  | {inert(line)[:500]}" for line in lines)
+        yield from (f"  | {strip_control_codes(line)[:500]}" for line in lines)
 
 
 def _findings(report: RehearsalReport) -> Iterator[str]:

@@ -6,8 +6,8 @@ from typing import Any
 from chainflow.analysis.replay import Completion, DelayOver, Event, FactChange, Poll
 from chainflow.analysis.scenario import WORDS
 from chainflow.analysis.simulation import Simulation
-from chainflow.cli.options import Exit
-from chainflow.cli.render.text import coloured, heading, one_line, print_json, say
+from chainflow.cli.options import ExitCode
+from chainflow.cli.render.text import coloured, echo, heading, one_line, print_json
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import COMPLETED, RunState, StepState, StepStatus
 from chainflow.rules.decide import Decision
@@ -17,15 +17,15 @@ from chainflow.rules.syntax import Rule
 MOST_RULES = 20
 MOST_PARTS = 5
 
-_EXITS = {RunState.SUCCEEDED: Exit.FINE, RunState.FAILED: Exit.FAILED}
+_EXITS = {RunState.SUCCEEDED: ExitCode.OK, RunState.FAILED: ExitCode.FAILED}
 
 
-def print_simulation(chain: str, result: Simulation, output: str) -> Exit:
+def print_simulation(chain: str, result: Simulation, output: str) -> ExitCode:
     if output == "json":
         print_json(_as_json(chain, result))
     else:
-        say(*_facts(result), *_story(result), *_unmet(result), "", *_summary(chain, result))
-    return _EXITS.get(result.state, Exit.STALLED)
+        echo(*_facts(result), *_trace(result), *_unmet(result), "", *_summary(chain, result))
+    return _EXITS.get(result.state, ExitCode.STALLED)
 
 
 def _facts(result: Simulation) -> Iterator[str]:
@@ -35,17 +35,17 @@ def _facts(result: Simulation) -> Iterator[str]:
         yield ""
 
 
-def _story(result: Simulation) -> Iterator[str]:
+def _trace(result: Simulation) -> Iterator[str]:
     width = len(str(len(result.moments) - 1))
     for number, (event, decision) in enumerate(result.moments):
-        yield f"{number:>{width}}. " + " ".join(map(coloured, one_line(_told(event)).split(" ")))
-        for rule, steps in _fired(decision).items():
+        yield f"{number:>{width}}. " + " ".join(map(coloured, one_line(_describe_event(event)).split(" ")))
+        for rule, steps in _fired_rules(decision).items():
             is_partial = steps and len(steps) < len(getattr(rule.action, "steps", ()))
             only = f"  (only {listing(steps)})" if is_partial else ""
             yield f"{'':>{width}}    line {rule.line}: {one_line(str(rule))}{only}"
 
 
-def _told(event: Event | None) -> str:
+def _describe_event(event: Event | None) -> str:
     match event:
         case Completion(step, status):
             return _status(step, status)
@@ -66,7 +66,7 @@ def _status(step: str, status: StepStatus) -> str:
     return f"{step} {state}" + (f" with code {code}" if state is StepState.FAILED else "") + reported
 
 
-def _fired(decision: Decision) -> dict[Rule, list[str]]:
+def _fired_rules(decision: Decision) -> dict[Rule, list[str]]:
     """Each rule that had an effect, and on which steps."""
     fired: dict[Rule, list[str]] = {decision.end.rule: []} if decision.end else {}
     for step, rule in (*decision.stops, *(start[:2] for start in decision.starts)):
@@ -114,10 +114,11 @@ def _as_json(chain: str, result: Simulation) -> dict[str, Any]:
         "facts": [{"fact": str(fact), "truth": truth} for fact, truth in result.facts.items()],
         "moments": [
             {
-                "event": _told(event),
+                "event": _describe_event(event),
                 "step": getattr(event, "step", None),
                 "fired": [
-                    {"line": r.line, "rule": str(r), "steps": steps} for r, steps in _fired(decision).items()
+                    {"line": r.line, "rule": str(r), "steps": steps}
+                    for r, steps in _fired_rules(decision).items()
                 ],
             }
             for event, decision in result.moments

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from chainflow.api.text import elapsed as elapsed
-from chainflow.api.text import inert as inert
 from chainflow.api.text import one_line as one_line
+from chainflow.api.text import strip_control_codes as strip_control_codes
 
 COLOURS = {
     **dict.fromkeys(("SUCCEEDED", "proved"), "green"),
@@ -24,13 +24,13 @@ COLOURS = {
 _WIDEST_ALIGNED = 60
 
 
-def say(*lines: str, err: bool = False) -> None:
+def echo(*lines: str, err: bool = False) -> None:
     click.echo("\n".join(lines), err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def warn(message: str | None) -> None:
     if message:
-        say(f"{coloured('warning')}: {inert(message)}", err=True)
+        echo(f"{coloured('warning')}: {strip_control_codes(message)}", err=True)
 
 
 def print_json(value: Any) -> None:
@@ -49,7 +49,7 @@ def heading(title: str) -> str:
     return "\n" + click.style(title, bold=True)
 
 
-def local(moment: datetime | None) -> str:
+def local_time(moment: datetime | None) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
 
 

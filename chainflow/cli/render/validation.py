@@ -9,9 +9,9 @@ from typing import Any
 from chainflow.analysis.findings import Finding, Severity
 from chainflow.analysis.replay import Completion, Replay
 from chainflow.analysis.simulation import arguments_for
-from chainflow.api.chains.validate import Validation
-from chainflow.cli.options import Exit, command_line, folder
-from chainflow.cli.render.text import coloured, inert, one_line, print_json, say
+from chainflow.api.chains.validate import ValidationReport
+from chainflow.cli.options import ExitCode, command_line, folder
+from chainflow.cli.render.text import coloured, echo, one_line, print_json, strip_control_codes
 from chainflow.protocols.errors import Position, counted
 from chainflow.protocols.states import StepState, Verdict
 
@@ -20,56 +20,56 @@ _MOST_RULES_SHOWN = 6
 _LONGEST_RULE_SHOWN = 600
 
 
-def print_all(results: Iterable[Validation], output: str) -> list[Validation]:
-    done: list[Validation] = []
+def print_reports(results: Iterable[ValidationReport], output: str) -> list[ValidationReport]:
+    done: list[ValidationReport] = []
     for result in results:
         done.append(result)
         if output != "json":
-            say(*(_annotations if output == "github" else _lines)(result))
+            echo(*(_annotations if output == "github" else _lines)(result))
     if output == "json":
         print_json({"chains": [_as_json(result) for result in done]})
     elif len(done) > 1:
         tally = Counter(result.verdict for result in done)
         total = counted(len(done), "file" if len({result.file for result in done}) == len(done) else "chain")
-        say(f"\n{total}: " + ", ".join(f"{tally[v]} {v}" for v in Verdict if tally[v]))
+        echo(f"\n{total}: " + ", ".join(f"{tally[v]} {v}" for v in Verdict if tally[v]))
     return done
 
 
-def exit_code(results: list[Validation], *, strict: bool) -> Exit:
+def exit_code(results: list[ValidationReport], *, strict: bool) -> ExitCode:
     if any(result.verdict is Verdict.INVALID for result in results):
-        return Exit.BAD_INPUT
+        return ExitCode.BAD_INPUT
     errors = any(finding.severity is Severity.ERROR for result in results for finding, _ in result.findings)
     fragile = any(result.verdict is Verdict.STALLS_IF_STOPPED and not result.may_stall for result in results)
-    return Exit.FAILED if errors or (strict and fragile) else Exit.FINE
+    return ExitCode.FAILED if errors or (strict and fragile) else ExitCode.OK
 
 
-def _lines(result: Validation) -> Iterator[str]:
+def _lines(result: ValidationReport) -> Iterator[str]:
     if result.added:
         yield f"{result.file}: added {counted(len(result.added), 'rule')}:"
         yield from _rules(result.added)
     last_stall = next((finding for finding, _ in reversed(result.findings) if finding.fix), None)
     for finding, position in result.findings:
         code = "" if finding.code == "invalid" else f" [{finding.code}]"
-        yield f"{position}: {coloured(finding.severity)}: {inert(finding.message)}{code}"
+        yield f"{position}: {coloured(finding.severity)}: {strip_control_codes(finding.message)}{code}"
         yield from position.excerpt()
         yield from _evidence(finding, result)
         yield ""
         if finding is last_stall:
-            yield from _advice(result)
+            yield from _fix_advice(result)
     yield _summary(result)
 
 
-def _evidence(finding: Finding, result: Validation) -> Iterator[str]:
+def _evidence(finding: Finding, result: ValidationReport) -> Iterator[str]:
     for title, run in (("The run that leads there:", finding.run), ("The other order:", finding.contrast)):
         if run:
-            yield from [f"  {title}", *(f"    {line}" for line in _story(run.trace))] if run.trace else []
-            yield f"  Replay it: {inert(_simulate(run, result))}"
+            yield from [f"  {title}", *(f"    {line}" for line in _trace(run.trace))] if run.trace else []
+            yield f"  Replay it: {strip_control_codes(_simulate_command(run, result))}"
 
 
-def _advice(result: Validation) -> Iterator[str]:
+def _fix_advice(result: ValidationReport) -> Iterator[str]:
     yield "With these rules added, every run ends. That is proved, and no run that succeeds now is changed."
     if result.scripts:
-        yield from (f"    {inert(call)}" for call in result.fix)
+        yield from (f"    {strip_control_codes(call)}" for call in result.fix)
     else:
         yield from _rules(result.fix)
         yield f"To add them: {command_line('validate', '--fix', _path(result.file))}"
@@ -80,12 +80,12 @@ def _advice(result: Validation) -> Iterator[str]:
 def _rules(rules: Sequence[str]) -> Iterator[str]:
     for rule in rules[:_MOST_RULES_SHOWN]:
         is_long = len(rule) > _LONGEST_RULE_SHOWN
-        yield f"    {inert(f'{rule[: _LONGEST_RULE_SHOWN // 4]} ... {rule[-40:]}' if is_long else rule)}"
+        yield f"    {strip_control_codes(f'{rule[: _LONGEST_RULE_SHOWN // 4]} ... {rule[-40:]}' if is_long else rule)}"
     if len(rules) > _MOST_RULES_SHOWN:
         yield f"    ... and {len(rules) - _MOST_RULES_SHOWN:,} more"
 
 
-def _summary(result: Validation) -> str:
+def _summary(result: ValidationReport) -> str:
     if result.verdict is Verdict.INVALID:
         return f"{result.name}: {coloured(result.verdict)}: {counted(len(result.findings), 'problem')}"
     if not result.steps:
@@ -94,15 +94,17 @@ def _summary(result: Validation) -> str:
     return f"{result.name}: {coloured(result.verdict)}: {result.meaning} ({size})"
 
 
-def _annotations(result: Validation) -> Iterator[str]:
+def _annotations(result: ValidationReport) -> Iterator[str]:
     """GitHub's workflow commands."""
     for finding, position in result.findings:
-        replay = [f"Replay it: {_simulate(finding.run, result)}"] if finding.run else []
+        replay = [f"Replay it: {_simulate_command(finding.run, result)}"] if finding.run else []
         fix = ["To fix it, add:", *_rules(finding.fix)] if finding.fix else []
         place = {"file": _path(position.file), "line": position.line or 1, "col": position.column}
         keys = ",".join(f"{k}={_escaped(str(v), ':,')}" for k, v in (place | {"title": finding.code}).items())
         level = "notice" if finding.severity is Severity.NOTE else finding.severity
-        yield f"::{level} {keys}::" + _escaped("\n".join([inert(finding.message), *replay, *fix]))
+        yield f"::{level} {keys}::" + _escaped(
+            "\n".join([strip_control_codes(finding.message), *replay, *fix])
+        )
     # The runner obeys any line that begins with two colons, as a chain's name may.
     yield f"chain {one_line(_summary(result), 1000)}"
 
@@ -111,7 +113,7 @@ def _escaped(text: str, further: str = "") -> str:
     return text.translate({ord(character): f"%{ord(character):02X}" for character in f"%\r\n{further}"})
 
 
-def _simulate(run: Replay, result: Validation) -> str:
+def _simulate_command(run: Replay, result: ValidationReport) -> str:
     return command_line("simulate", *(result.scripts or [_path(result.file)]), *arguments_for(run))
 
 
@@ -121,7 +123,7 @@ def _path(label: str) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _story(trace: tuple[Completion, ...]) -> Iterator[str]:
+def _trace(trace: tuple[Completion, ...]) -> Iterator[str]:
     """Long stretches of plain successes are told in one line."""
 
     def is_plain(numbered: tuple[int, Completion]) -> bool:
@@ -143,7 +145,7 @@ def _story(trace: tuple[Completion, ...]) -> Iterator[str]:
             yield f"{number}. {step} {coloured(state)}{detail}"
 
 
-def _as_json(result: Validation) -> dict[str, Any]:
+def _as_json(result: ValidationReport) -> dict[str, Any]:
     findings = [_finding_as_json(finding, position, result) for finding, position in result.findings]
     return {
         "name": result.name,
@@ -154,7 +156,7 @@ def _as_json(result: Validation) -> dict[str, Any]:
     }
 
 
-def _finding_as_json(finding: Finding, position: Position, result: Validation) -> dict[str, Any]:
+def _finding_as_json(finding: Finding, position: Position, result: ValidationReport) -> dict[str, Any]:
     return {
         "code": finding.code,
         "severity": finding.severity,
@@ -164,5 +166,5 @@ def _finding_as_json(finding: Finding, position: Position, result: Validation) -
         "message": finding.message,
         "trace": [{"step": step, **status._asdict()} for step, status in finding.trace],
         "fix": list(finding.fix),
-        "simulate": [_simulate(run, result) for run in (finding.run, finding.contrast) if run],
+        "simulate": [_simulate_command(run, result) for run in (finding.run, finding.contrast) if run],
     }

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from chainflow.cli.options import Exit
+from chainflow.cli.options import ExitCode
 from tests.project import step
 
 pytestmark = pytest.mark.usefixtures("warm_steps")
@@ -68,7 +68,7 @@ def refusal(project, *arguments):
     """A refusal shows in the plan, and opens no run."""
     before = project.sql("SELECT count(*) FROM runs")
     (planned,) = project.json("restart", 1, "--plan", *arguments)["refusals"]
-    assert planned in " ".join(project.cli("restart", 1, *arguments, code=Exit.REFUSED).stderr.split())
+    assert planned in " ".join(project.cli("restart", 1, *arguments, code=ExitCode.REFUSED).stderr.split())
     assert project.sql("SELECT count(*) FROM runs") == before
     return planned
 
@@ -349,7 +349,7 @@ def test_again_warns_of_the_rows_of_a_killed_step_whose_counters_lag(project, pa
     warning = "s inserts from the top, so its rows from before will be in t twice"
     assert warning in project.cli("run", "c", "--again", "--plan").stderr
     assert warning in project.cli("restart", 1, "--again").stderr
-    assert "inserts the rows of t a second time" in project.cli("run", "c", code=Exit.REFUSED).stderr
+    assert "inserts the rows of t a second time" in project.cli("run", "c", code=ExitCode.REFUSED).stderr
 
 
 @pytest.mark.parametrize(("row", "write"), [(1, WRITE), (34, UPSERT)])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from chainflow.cli.options import Exit
+from chainflow.cli.options import ExitCode
 from chainflow.connections.concealing import Secrets
 from chainflow.connections.secrets import Secret
 from chainflow.steps.chunk.fingerprint import changes, part_fingerprint
@@ -41,7 +41,7 @@ def test_a_load_whose_file_is_named_by_a_secret_resumes_and_is_guarded(project, 
     text, digest = json.loads(state)["work"]["the input file"]
     assert (text, ":" in digest) == ("***.csv", True)
     load_into("t_other")
-    project.cli("restart", 1, code=Exit.REFUSED)
+    project.cli("restart", 1, code=ExitCode.REFUSED)
     project.write("prod.csv", "id\n1\n2\n")
     load_into("t_prod")
     project.cli("restart", 1)
