@@ -8,32 +8,32 @@ from typing import Any
 import click
 
 from chainflow.cli import (
-    exploring,
-    forecasting,
-    maintaining,
-    migrating,
-    notifying,
-    rehearsing,
+    daemons,
+    db,
+    forecast,
+    jobs,
+    notify,
+    operate,
+    oracle,
+    rehearse,
     rejects,
-    running,
+    run,
     scheduling,
-    serving,
-    stepping,
-    watching,
+    simulate,
+    status,
+    validate,
     web,
-    working,
-    writing,
 )
 from chainflow.cli.options import ExitCode, workspace_options
 from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
 
 _SECTIONS = {
-    "Writing": (*writing.COMMANDS, *exploring.COMMANDS, *scheduling.COMMANDS, *migrating.COMMANDS),
-    "Running": (running.run, *serving.RUNNING, *working.COMMANDS, *rehearsing.COMMANDS, stepping.event),
-    "Watching": (*watching.COMMANDS, *rejects.COMMANDS, *forecasting.COMMANDS, *web.COMMANDS),
+    "Writing": (*validate.COMMANDS, *simulate.COMMANDS, *scheduling.COMMANDS, *oracle.COMMANDS),
+    "Running": (run.run, *jobs.RUNNING, *daemons.COMMANDS, *rehearse.COMMANDS, operate.event),
+    "Watching": (*status.COMMANDS, *rejects.COMMANDS, *forecast.COMMANDS, *web.COMMANDS),
     "Stepping in": (
-        *(stepping.stop, running.restart, stepping.alter, running.resume, stepping.abandon),
-        *(*serving.STEPPING, *notifying.COMMANDS, *maintaining.COMMANDS),
+        *(operate.stop, run.restart, operate.alter, run.resume, operate.abandon),
+        *(*jobs.STEPPING, *notify.COMMANDS, *db.COMMANDS),
     ),
 }
 _ERROR_EXITS = {

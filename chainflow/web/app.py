@@ -12,9 +12,9 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.routing import BaseConverter
 
 from chainflow.protocols.errors import ChainflowError
-from chainflow.web import access, forms, json_api, monitoring, pages, templating
+from chainflow.web import access, forms, json_api, monitoring, pages, template_helpers
 from chainflow.web.address import Address
-from chainflow.web.answers import http_status
+from chainflow.web.http_errors import http_status
 from chainflow.workspace.folder import Folder
 
 
@@ -58,7 +58,7 @@ def create_app(site: Site) -> Flask:
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=site.address.is_encrypted,
     )
-    templating.configure_environment(app.jinja_env, url_for)
+    template_helpers.configure_environment(app.jinja_env, url_for)
 
     @app.before_request
     def begin() -> None:

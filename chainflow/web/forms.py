@@ -16,8 +16,8 @@ from chainflow.api.runs.detail import RunDetail, get_run_detail
 from chainflow.api.text import one_line
 from chainflow.engine.launch.open import PreparedRun, RunRequest
 from chainflow.protocols.errors import ChainflowError
-from chainflow.web import access, orders
-from chainflow.web.answers import http_status, or_not_found
+from chainflow.web import access, requests
+from chainflow.web.http_errors import http_status, or_not_found
 from chainflow.workspace.files import Workspace
 
 FLAGS = ("skip", "pause", "pause_before")
@@ -57,7 +57,7 @@ def step_in(run: int, verb: str) -> ResponseReturnValue:
             "redo": "redo" in form,
             "resume": "resume" in form,
         }
-    kind, carry_out = orders.ON_A_RUN[verb]
+    kind, carry_out = requests.ON_A_RUN[verb]
     return _confirm(
         lambda: _redirect_to_run(carry_out(g.site.folder, run, access.user_name(), kind.read(fields))),
         f"{verb}.html",
@@ -72,8 +72,8 @@ def switch(kind: str, name: str, verb: str) -> ResponseReturnValue:
         detail.listed(g.site.folder, kind, name)
 
     def carry_out() -> ResponseReturnValue:
-        order = orders.Order.read({"reason": _reason()})
-        message = orders.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)
+        order = requests.Order.read({"reason": _reason()})
+        message = requests.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)
         flash(one_line(message, 600), "good")
         return redirect(url_for(f"pages.{kind}", name=name), 303)
 
@@ -102,7 +102,7 @@ def _start_page(
         opening = running.plan(workspace.folder, launch)
         mark = _plan_digest(opening, order)
         if request.form.get("confirm") == mark:
-            return _redirect_to_run(orders.start(workspace, launch))
+            return _redirect_to_run(requests.start(workspace, launch))
     except ChainflowError as caught:
         error, mark = caught, ""
     # A parameter with no default is not a mistake before anybody has had the chance to give it.
@@ -119,17 +119,17 @@ def _start_page(
     return page, http_status(error) if error and request.method == "POST" else 200
 
 
-def _plan_digest(opening: PreparedRun, order: orders.Start) -> str:
+def _plan_digest(opening: PreparedRun, order: requests.Start) -> str:
     # A default date moves on at midnight. Other defaults may follow the clock, and could then never be confirmed.
     dates = [value for value in opening.params.values() if type(value) is date]
     seen = [plan.as_json(opening), opening.request.chain.digest, order.model_dump(exclude={"reason"}), dates]
     return hashlib.sha256(ascii(seen).encode()).hexdigest()
 
 
-def _start_order() -> orders.Start:
+def _start_order() -> requests.Start:
     given = request.values if request.method == "GET" else request.form
     chosen = {key.removeprefix("step."): value for key, value in given.items() if key.startswith("step.")}
-    return orders.Start.read(
+    return requests.Start.read(
         {
             "params": {
                 key.removeprefix("p."): text for key, text in given.items() if key[:2] == "p." and text
@@ -152,7 +152,7 @@ def _reason() -> str | None:
     return request.form.get("reason", "").strip() or None
 
 
-def _redirect_to_run(done: orders.Done) -> ResponseReturnValue:
+def _redirect_to_run(done: requests.Done) -> ResponseReturnValue:
     # They travel in the cookie, which has little room.
     flash(one_line(done.message, 400), "good")
     for warning in done.warnings[:3]:

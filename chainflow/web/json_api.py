@@ -21,8 +21,8 @@ from chainflow.api.runs import start as running
 from chainflow.api.runs.report import get_run, run_as_json
 from chainflow.engine.launch.open import RunRequest
 from chainflow.protocols.errors import BadInput
-from chainflow.web import access, orders
-from chainflow.web.answers import int_argument, or_not_found
+from chainflow.web import access, requests
+from chainflow.web.http_errors import int_argument, or_not_found
 from chainflow.workspace.files import Workspace
 
 USUAL_RUNS, MOST_RUNS = 50, 1000
@@ -98,7 +98,7 @@ def restart(run: str) -> ResponseReturnValue:
 
 @routes.post("/runs/<name:run>/<any(stop, resume, alter, abandon):verb>")
 def step_in(run: str, verb: str) -> dict[str, Any]:
-    kind, carry_out = orders.ON_A_RUN[verb]
+    kind, carry_out = requests.ON_A_RUN[verb]
     return carry_out(g.site.folder, _number_of(run), access.user_name(), kind.read(_body())).as_json()
 
 
@@ -106,18 +106,20 @@ def step_in(run: str, verb: str) -> dict[str, Any]:
 def switch(kind: str, name: str, verb: str) -> dict[str, Any]:
     with or_not_found():
         portrait.listed(g.site.folder, kind, name)
-    order = orders.Order.read(_body())
-    return {"message": orders.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)}
+    order = requests.Order.read(_body())
+    return {
+        "message": requests.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)
+    }
 
 
 def _start(
     launch_of: Callable[[Workspace, str, running.Order], RunRequest], target: str
 ) -> ResponseReturnValue:
-    workspace, order = Workspace(g.site.folder), orders.Start.read(_body())
+    workspace, order = Workspace(g.site.folder), requests.Start.read(_body())
     launch = launch_of(workspace, target, order.by(access.user_name()))
     if order.plan:
         return plan.as_json(running.plan(workspace.folder, launch))
-    done = orders.start(workspace, launch)
+    done = requests.start(workspace, launch)
     return done.as_json(), 201, {"Location": url_for(".run", run=str(done.report.run.id))}
 
 
@@ -135,7 +137,7 @@ def _description() -> dict[str, Any]:
     """The bodies of requests are described by the models that read them."""
     described: dict[str, Any] = yaml.safe_load((files(__package__) / "openapi.yaml").read_bytes())
     described["info"]["version"] = version("chainflow")
-    for model in (orders.Order, orders.Start, orders.Stop, orders.Resume, orders.Alter):
+    for model in (requests.Order, requests.Start, requests.Stop, requests.Resume, requests.Alter):
         content = {"application/json": {"schema": model.model_json_schema()}}
         described["components"].setdefault("requestBodies", {})[model.__name__] = {"content": content}
     return described

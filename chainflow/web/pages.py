@@ -13,7 +13,7 @@ from chainflow.api.runs.report import get_run
 from chainflow.deadlines.wording import of_forecast
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
-from chainflow.web.answers import int_argument, or_not_found
+from chainflow.web.http_errors import int_argument, or_not_found
 from chainflow.web.report import render_report
 
 RUNS_PER_PAGE = 50

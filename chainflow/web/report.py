@@ -6,14 +6,14 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from chainflow.api.runs.detail import get_run_detail, sample_rejects
-from chainflow.web import templating
+from chainflow.web import template_helpers
 from chainflow.workspace.folder import Folder
 
 
 def render_report(folder: Folder, reference: str) -> str:
     found = get_run_detail(folder, reference)
     environment = Environment(loader=PackageLoader("chainflow.web"))
-    templating.configure_environment(environment, None)
+    template_helpers.configure_environment(environment, None)
     page = environment.get_template("report.html").render(
         found=found,
         rejects=sample_rejects(folder, found.report),

@@ -6,7 +6,7 @@ import pytest
 from chainflow.analysis.replay import Completion, DelayOver, FactChange, Poll, Replay
 from chainflow.analysis.scenario import read_scenario
 from chainflow.analysis.simulation import arguments_for, simulate
-from chainflow.cli import exploring
+from chainflow.cli import simulate as exploring
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.rules.parser import parse_rules

@@ -27,8 +27,8 @@ def lines(fleet: Fleet) -> list[str]:
         heading("Queues"),
         *table(("QUEUE", "WORKERS", "RUNNING", "WAITING", "LONGEST WAIT"), loads, indent="  "),
         *(
-            f"{coloured('warning')}: the queue {strip_control_codes(q.name)} has no worker, and holds {counted(q.waiting, 'step')}."
-            f" To start one: {command_line('worker', '--queue', q.name)}"
+            f"{coloured('warning')}: the queue {strip_control_codes(q.name)} has no worker,"
+            f" and holds {counted(q.waiting, 'step')}. To start one: {command_line('worker', '--queue', q.name)}"
             for q in queues
             if q.waiting and not q.workers
         ),

@@ -26,7 +26,8 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
     A stopped run evaluates no more rules, and can be restarted. A stopped step is STOPPED, and the rules go on.
     """
     from chainflow.api.runs.control import step_in
-    from chainflow.cli.render import outcome, text
+    from chainflow.cli.render import run as outcome
+    from chainflow.cli.render import text
     from chainflow.engine.runtime.ownership import user_name
     from chainflow.engine.state.operator_commands import OperatorCommand
 
@@ -61,7 +62,8 @@ def alter(
     A running chain goes on at once. A stalled one waits for `resume`, so that you can alter several steps first.
     """
     from chainflow.api.runs.control import step_in
-    from chainflow.cli.render import outcome, text
+    from chainflow.cli.render import run as outcome
+    from chainflow.cli.render import text
     from chainflow.engine.runtime.ownership import user_name
     from chainflow.engine.state.operator_commands import alteration
 
@@ -80,7 +82,7 @@ def alter(
 def abandon(run: str, reason: str | None, output: str) -> None:
     """Give up a run's instance, so that it is never restarted and holds nothing back."""
     from chainflow.api.runs.control import abandon
-    from chainflow.cli.render import outcome
+    from chainflow.cli.render import run as outcome
     from chainflow.engine.runtime.ownership import user_name
 
     outcome.print_acknowledgement(abandon(folder(), run, user_name(), reason), output)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from chainflow.api.chains.oracle_import import ImportResult
+from chainflow.api.chains.oracle import ImportResult
 from chainflow.cli.options import command_line
 from chainflow.cli.render.text import coloured, echo, heading, print_json, strip_control_codes, warn
 from chainflow.protocols.errors import Position, Problem

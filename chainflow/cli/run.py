@@ -109,7 +109,7 @@ def resume(
     It lifts the pause of the named steps, or of all, and evaluates the rules again.
     """
     from chainflow.api.runs.start import resume
-    from chainflow.cli.render import outcome
+    from chainflow.cli.render import run as outcome
     from chainflow.engine.runtime.ownership import user_name
     from chainflow.engine.state.operator_commands import OperatorCommand
     from chainflow.workspace.files import Workspace
@@ -142,7 +142,8 @@ def _start(
 ) -> None:
     from chainflow.api.runs import start as api
     from chainflow.api.runs import warnings
-    from chainflow.cli.render import outcome, plans
+    from chainflow.cli.render import plans
+    from chainflow.cli.render import run as outcome
     from chainflow.cli.render.text import warn
     from chainflow.engine.launch.replaced_files import replaced_files
     from chainflow.engine.restart.overrides import RestartOverrides

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from chainflow.cli.daemons import DB_COMMANDS
 from chainflow.cli.options import command_line, folder, format_option, workspace_options
-from chainflow.cli.working import DB_COMMANDS
 from chainflow.protocols.errors import counted
 
 if TYPE_CHECKING:

@@ -82,7 +82,8 @@ def backfill(
     """
     from chainflow.api.jobs import backfill as api
     from chainflow.api.runs.start import Order
-    from chainflow.cli.render import backfilling, text
+    from chainflow.cli.render import backfill as backfilling
+    from chainflow.cli.render import text
     from chainflow.workspace.files import Workspace
 
     workspace = Workspace(folder())

@@ -11,7 +11,8 @@ from chainflow.cli.options import folder, format_option, parse_pairs, workspace_
 def status(output: str) -> None:
     """What is running, what ran last, and what fires next."""
     from chainflow.api.admin.status import get_status
-    from chainflow.cli.render import overview, text
+    from chainflow.cli.render import status as overview
+    from chainflow.cli.render import text
 
     found = get_status(folder())
     text.warn(found.warning)
@@ -34,7 +35,8 @@ def show(run: str, output: str) -> None:
         click.echo(render_report(folder(), run))
         return
     from chainflow.api.runs.report import get_run
-    from chainflow.cli.render import outcome, text
+    from chainflow.cli.render import run as outcome
+    from chainflow.cli.render import text
 
     place = folder()
     report = get_run(place, run)
@@ -51,7 +53,7 @@ def show(run: str, output: str) -> None:
 def logs(run: str, step: str | None, follow: bool, tail: int | None, output: str) -> None:
     """What the steps of a run printed."""
     from chainflow.api.runs.logs import read_logs
-    from chainflow.cli.render import log_text
+    from chainflow.cli.render import logs as log_text
 
     pieces = read_logs(folder(), run, step, tail=tail, follow=follow)
     log_text.print_as_json(pieces) if output == "json" else log_text.print_as_text(
@@ -82,7 +84,8 @@ def view(name: str, where: dict[str, str], limit: int | None, wide: bool, output
     chains, chain-steps, chain-rules, jobs, programs
     """
     from chainflow.api.admin.views import read_view
-    from chainflow.cli.render import overview, text
+    from chainflow.cli.render import status as overview
+    from chainflow.cli.render import text
 
     found = read_view(folder(), name, where, limit)
     text.warn(found.warning)

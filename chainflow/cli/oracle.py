@@ -30,14 +30,14 @@ def import_(
     FILES are scripts, folders of scripts, or CSV exports of USER_SCHEDULER_CHAIN_RULES and _STEPS. They are
     read together, in their order. The chains go into the workspace, and their jobs arrive disabled.
     """
-    from chainflow.api.chains.oracle_import import import_scripts
-    from chainflow.cli.render import migration
+    from chainflow.api.chains.oracle import import_scripts
+    from chainflow.cli.render import oracle
     from chainflow.workspace.folder import Folder
 
     new = workspace_option()
     place = Folder(Path(new).resolve()) if new and not Path(new).exists() else folder()
     result = import_scripts(place, files, connection, encoding=encoding, force=force, dry_run=dry_run)
-    migration.print_import(result, output, dry_run=dry_run)
+    oracle.print_import(result, output, dry_run=dry_run)
     if result.left_out:
         ctx.exit(ExitCode.BAD_INPUT if any(each.problems for each in result.left_out) else ExitCode.FAILED)
 
@@ -53,9 +53,9 @@ def export(chain: str, output: str) -> None:
     refused, by name.
     """
     from chainflow.api.chains.oracle_export import export_chain
-    from chainflow.cli.render import migration
+    from chainflow.cli.render import oracle
 
-    migration.print_export(*export_chain(folder(), chain), output)
+    oracle.print_export(*export_chain(folder(), chain), output)
 
 
 COMMANDS = (import_, export)
