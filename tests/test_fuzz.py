@@ -12,7 +12,7 @@ from chainflow.calendars.schedule import Calendars, Definition, Origin, parse_sc
 from chainflow.oracle.plsql.source import Source
 from chainflow.oracle.reading import read_sources
 from chainflow.protocols.errors import TextError
-from chainflow.rules.parser import RuleReader
+from chainflow.rules.parser import RuleParser
 
 # For a longer search: FUZZ_ROUNDS=100 pytest tests/test_fuzz.py --timeout 0
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1"))
@@ -91,7 +91,7 @@ def outcomes(seed, count, samples, read):
 
 def test_rules():
     def read(text):
-        _, mistakes = RuleReader(["a", "b", "b c"], ["day"]).read(text)
+        _, mistakes = RuleParser(["a", "b", "b c"], ["day"]).read(text)
         assert all(str(mistake) and 0 <= mistake.offset <= len(text) for mistake in mistakes)
         return not mistakes
 

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 from chainflow.analysis.course import Course
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.inquiry import Study
 from chainflow.analysis.runs import Detail
 from chainflow.analysis.smt import OutOfBudget, Term, and_, any_of, not_
@@ -11,19 +11,21 @@ from chainflow.analysis.stories import circumstances, named, premises
 from chainflow.definitions.properties import Consequence, Guarded, KeptApart, Property
 
 
-def check_property(study: Study, claim: Property) -> Finding | None:
+def check_property(study: Study, claim: Property) -> ChainFinding | None:
     try:
         inquiry = study.inquiry(_detail(claim))
         broken = _is_broken(claim, inquiry.course)
         run = inquiry.witness(and_(broken, inquiry.nothing_stops)) or inquiry.witness(broken)
     except OutOfBudget as reason:
-        return Finding("property-undecided", Severity.ERROR, 0, f"{reason}, so this property is not proved.")
+        return ChainFinding(
+            "property-undecided", Severity.ERROR, 0, f"{reason}, so this property is not proved."
+        )
     if run is None:
         return None
     message = (
         f"this property does not hold: {_breach(claim)}, {circumstances(study.subject, run)}.{premises(run)}"
     )
-    return Finding("property", Severity.ERROR, 0, message, run)
+    return ChainFinding("property", Severity.ERROR, 0, message, run)
 
 
 def _detail(claim: Property) -> Detail:

@@ -9,34 +9,34 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from chainflow.analysis.course import Course
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.inquiry import Study
 from chainflow.analysis.replay import Replay
 from chainflow.analysis.smt import TRUE, Term, and_, any_of, at_most, equal, not_, or_
 from chainflow.analysis.stories import circumstances, named, premises
 from chainflow.analysis.subject import Subject
 from chainflow.protocols.states import NO_USABLE_CODE, StepStatus
-from chainflow.rules.decide import Ending
-from chainflow.rules.explain import parts
-from chainflow.rules.syntax import And, CodeCompare, CodeIn, End, Outside, Rule, Start, StateIn, StepTest
+from chainflow.rules.decide import EndDecision
+from chainflow.rules.explain import deciding_parts
+from chainflow.rules.syntax import And, CodeCompare, CodeIn, End, OutsideFact, Rule, Start, StateIn, StepTest
 
 _MOST_GUESSES = 3
 
 
-def ends_at_start(subject: Subject) -> Iterator[Finding]:
+def ends_at_start(subject: Subject) -> Iterator[ChainFinding]:
     """With every outside fact unknown, since an END for a day with nothing to do is no mistake."""
     run = Replay(subject.rule_set) if subject.facts else subject.happy_run
     if not run.events and (end := run.decision.end) and end.rule in subject.ends:
-        met = parts(subject.conditions[end.rule], run.snapshot.__getitem__, met=True)
+        met = deciding_parts(subject.conditions[end.rule], run.snapshot.__getitem__, met=True)
         message = "this END is true when the run begins, so no step ever starts."
         if part := next((part for part in met if part.step), None):
             message += (
                 f" {part.wanted} holds before '{part.step}' has started: test that it has COMPLETED too."
             )
-        yield Finding("ends-at-start", Severity.WARNING, end.rule.line, message, subject.happy_run)
+        yield ChainFinding("ends-at-start", Severity.WARNING, end.rule.line, message, subject.happy_run)
 
 
-def never_succeeds(study: Study) -> Iterator[Finding]:
+def never_succeeds(study: Study) -> Iterator[ChainFinding]:
     """A chain whose plainest run does not end at all is left to the verdict."""
     run = study.subject.happy_run
     if not run.decision.end or run.has_succeeded:
@@ -51,7 +51,7 @@ def never_succeeds(study: Study) -> Iterator[Finding]:
     yield _warning("never-succeeds", run, message)
 
 
-def cuts_off(study: Study) -> Iterator[Finding]:
+def cuts_off(study: Study) -> Iterator[ChainFinding]:
     """Giving up at the first failure is a choice, so an END that fails counts only for a `once` step."""
     subject = study.subject
     workers = [step for step in subject.rule_set.steps if _is_meant_to_finish(subject, step)]
@@ -87,7 +87,7 @@ def _run_that_cuts_off(study: Study, suspects: list[str], precious: list[str]) -
     return _witness(study, or_(and_(course.succeeds, is_any_active(suspects)), is_any_active(precious)))
 
 
-def ends_disagree(study: Study) -> Iterator[Finding]:
+def ends_disagree(study: Study) -> Iterator[ChainFinding]:
     subject = study.subject
     groups: dict[End, list[Rule]] = {}
     for rule, end in subject.ends.items():
@@ -110,10 +110,10 @@ def ends_disagree(study: Study) -> Iterator[Finding]:
             f"this END and the one on line {loser.line} can hold at once with different codes,"
             f" {circumstances(subject, run)}. Here {code} wins, as the first that is not 0; Oracle may take either."
         )
-        yield Finding("ends-disagree", Severity.WARNING, winner.line, message + premises(run), run)
+        yield ChainFinding("ends-disagree", Severity.WARNING, winner.line, message + premises(run), run)
 
 
-def hidden_failure(study: Study) -> Iterator[Finding]:
+def hidden_failure(study: Study) -> Iterator[ChainFinding]:
     """A failure is not hidden if a rule answers it with a step that does work, and that step completes."""
     subject, outline = study.subject, study.outline
     any_fails = any_of(outcome.failed for outcome in outline.runs.outcomes.values())
@@ -152,7 +152,7 @@ def remedies_in(subject: Subject) -> dict[str, list[str]]:
         rule: {
             test.step
             for test, wanted in literals
-            if not isinstance(test, Outside)
+            if not isinstance(test, OutsideFact)
             and _answers_failure(test, wanted, subject.nature(test.step).success)
         }
         for rule, literals in subject.literals.items()
@@ -231,11 +231,11 @@ def _witness(study: Study, wanted: Term) -> Replay | None:
     return study.timed.witness(and_(wanted, study.timed.nothing_stops))
 
 
-def _ending(run: Replay) -> Ending:
+def _ending(run: Replay) -> EndDecision:
     if run.decision.end is None:
         raise AssertionError(f"the solver's run does not end: {run.events}")
     return run.decision.end
 
 
-def _warning(code: str, run: Replay, message: str) -> Finding:
-    return Finding(code, Severity.WARNING, _ending(run).rule.line, message + premises(run), run)
+def _warning(code: str, run: Replay, message: str) -> ChainFinding:
+    return ChainFinding(code, Severity.WARNING, _ending(run).rule.line, message + premises(run), run)

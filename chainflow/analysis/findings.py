@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from chainflow.analysis.replay import Completion as Completion
-from chainflow.analysis.replay import Replay
+from chainflow.analysis.replay import Completion, Replay
 from chainflow.protocols.states import Verdict
 
 
@@ -15,7 +14,7 @@ class Severity(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class ChainFinding:
     """`line` is 0 if no rule is to blame. Then `key` may give the path of a key in the file that is.
 
     `run` is a run that shows it, `contrast` one that goes the other way, and `fix` the rules to add.
@@ -36,6 +35,6 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Analysis:
+class AnalysisResult:
     verdict: Verdict
-    findings: tuple[Finding, ...]
+    findings: tuple[ChainFinding, ...]

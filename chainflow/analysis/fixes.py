@@ -23,7 +23,7 @@ from chainflow.rules.syntax import (
     End,
     Not,
     Or,
-    Outside,
+    OutsideFact,
     Rule,
     Start,
     StateIn,
@@ -158,7 +158,7 @@ def _as_sql(condition: Condition) -> str:
                 f"({_as_sql(part)})" if isinstance(part, And | Or) else _as_sql(part) for part in operands
             )
             return f" {type(condition).__name__.upper()} ".join(parts)
-        case Not(operand) if not isinstance(operand, Outside):
+        case Not(operand) if not isinstance(operand, OutsideFact):
             return f"NOT ({_as_sql(operand)})"
         case StateIn(step, states) if condition.word:
             is_any_end = len(states) > 1

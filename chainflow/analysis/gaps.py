@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chainflow.analysis.subject import Subject
 from chainflow.protocols.states import StepState, StepStatus, Verdict
-from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, Outside, StateIn, StepTest
+from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, OutsideFact, StateIn, StepTest
 
 Wish = tuple[StepTest, bool]
 _ONLY = {state: frozenset({state}) for state in StepState}
@@ -30,7 +30,7 @@ def gaps_in(subject: Subject) -> list[Gap]:
     wishes: defaultdict[str, dict[Wish, None]] = defaultdict(dict)
     for literals in subject.literals.values():
         for test, wanted in literals:
-            if not isinstance(test, Outside):
+            if not isinstance(test, OutsideFact):
                 wishes[test.step][test, wanted] = None
     steps = (
         step for step in subject.rule_set.steps if step in wishes and step not in subject.rule_set.skipped

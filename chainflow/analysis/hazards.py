@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import TypeAdapter
 
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.inquiry import Study
 from chainflow.analysis.smt import and_
 from chainflow.analysis.subject import Subject
@@ -17,7 +17,7 @@ from chainflow.rules.syntax import outside_facts
 _MOST_APART = 4
 
 
-def in_definitions(chain: Chain, subject: Subject) -> Iterator[Finding]:
+def in_definitions(chain: Chain, subject: Subject) -> Iterator[ChainFinding]:
     steps = {name: step for name, step in chain.steps.items() if not step.skip}
     yield from _of_steps(
         "endless-wait",
@@ -48,7 +48,7 @@ def in_definitions(chain: Chain, subject: Subject) -> Iterator[Finding]:
     )
 
 
-def no_interval(subject: Subject) -> Iterator[Finding]:
+def no_interval(subject: Subject) -> Iterator[ChainFinding]:
     rules = [rule for rule, trend in subject.trends.items() if trend.drifts]
     if rules and not subject.rule_set.polls:
         fact = next(fact for fact in outside_facts(rules[0].condition) if fact.is_polled)
@@ -56,10 +56,10 @@ def no_interval(subject: Subject) -> Iterator[Finding]:
             f"{fact} is read only when the run begins and when a step completes, so a change in between goes"
             " unseen. To wait for it, give the chain an 'evaluation_interval'."
         )
-        yield Finding("no-interval", Severity.WARNING, rules[0].line, message)
+        yield ChainFinding("no-interval", Severity.WARNING, rules[0].line, message)
 
 
-def endless_poll(study: Study) -> Iterator[Finding]:
+def endless_poll(study: Study) -> Iterator[ChainFinding]:
     subject = study.subject
     if not subject.rule_set.polls or not any(fact.is_polled for fact in subject.facts):
         return
@@ -68,15 +68,15 @@ def endless_poll(study: Study) -> Iterator[Finding]:
         waiting = (rule for rule in run.snapshot.polled_rules if run.snapshot.would_act(rule))
         rule = next(rule for rule in waiting if could_hold(subject.conditions[rule], run.snapshot))
         message = "the run polls for this rule with no time limit. The proof takes it that the wait comes to an end."
-        yield Finding("endless-poll", Severity.NOTE, rule.line, message, run)
+        yield ChainFinding("endless-poll", Severity.NOTE, rule.line, message, run)
 
 
 def _is_enabled(program: dict[str, object]) -> bool:
     return "enabled" not in program or TypeAdapter(bool).validate_python(program["enabled"])
 
 
-def _of_steps(code: str, messages: dict[str, str]) -> Iterator[Finding]:
+def _of_steps(code: str, messages: dict[str, str]) -> Iterator[ChainFinding]:
     steps = list(messages)
     rest = f" The same goes for {listing(steps[1:])}." if len(steps) > _MOST_APART else ""
     for step in steps[:1] if rest else steps:
-        yield Finding(code, Severity.WARNING, 0, messages[step] + rest, key=("steps", step))
+        yield ChainFinding(code, Severity.WARNING, 0, messages[step] + rest, key=("steps", step))

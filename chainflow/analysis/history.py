@@ -10,7 +10,7 @@ from chainflow.analysis.readings import Readings
 from chainflow.analysis.smt import FALSE, Term, all_of, and_, any_of, not_, or_, truth
 from chainflow.analysis.trends import Trend, holds_until_completion, literals, reads_progress
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.rules.syntax import And, Condition, Constant, Not, Or, Outside, StepTest
+from chainflow.rules.syntax import And, Condition, Constant, Not, Or, OutsideFact, StepTest
 
 # As in `rules.polling`, whose answer `could_hold` must match.
 MOST_TORN_FACTS = 10
@@ -43,7 +43,9 @@ class History:
     def could_hold(self, condition: Condition) -> Term:
         """At the finish, some reading of the polled facts would make the condition true."""
         wishes = {
-            (f, wanted): None for f, wanted in literals(condition) if isinstance(f, Outside) and f.is_polled
+            (f, wanted): None
+            for f, wanted in literals(condition)
+            if isinstance(f, OutsideFact) and f.is_polled
         }
         torn = [fact for fact, wanted in wishes if wanted and (fact, False) in wishes][:MOST_TORN_FACTS]
         return any_of(
@@ -91,7 +93,7 @@ class History:
         match condition:
             case Constant(value):
                 return truth(value is wanted)
-            case Outside():
+            case OutsideFact():
                 reading = self.readings.at(condition, at)
                 return reading if wanted else not_(reading)
             case Not(operand):
@@ -129,10 +131,10 @@ class History:
         return any_of(term for state, term in states.items() if test.holds(StepStatus(state)) is wanted)
 
 
-def _supposing(condition: Condition, wanted: bool, tried: Mapping[Outside, bool]) -> Condition:
+def _supposing(condition: Condition, wanted: bool, tried: Mapping[OutsideFact, bool]) -> Condition:
     """The condition with each polled fact as tried, or else as suits the place where it stands."""
     match condition:
-        case Outside() if condition.is_polled:
+        case OutsideFact() if condition.is_polled:
             return Constant(tried.get(condition, wanted))
         case Not(operand):
             return Not(_supposing(operand, not wanted, tried))

@@ -2,7 +2,7 @@
 
 from chainflow.analysis.subject import Subject
 from chainflow.protocols.states import COMPLETED, StepState, Verdict
-from chainflow.rules.syntax import And, Condition, Constant, Not, Or, Outside, StateIn, negated
+from chainflow.rules.syntax import And, Condition, Constant, Not, Or, OutsideFact, StateIn, negated
 
 _TRUE, _FALSE = Constant(True), Constant(False)
 
@@ -35,10 +35,10 @@ def _fails(condition: Condition, wanted: bool, polls: bool) -> Condition:
         case And(operands) | Or(operands):
             join = Or if isinstance(condition, And) is wanted else And
             return _joined(join, [_fails(operand, wanted, polls) for operand in operands])
-        case Outside() if polls and condition.is_polled:
+        case OutsideFact() if polls and condition.is_polled:
             return _FALSE
     opposite = Not(condition) if wanted else condition
-    if isinstance(condition, Outside | StateIn):
+    if isinstance(condition, OutsideFact | StateIn):
         return opposite
     return Or((Not(StateIn(condition.step, COMPLETED)), opposite))
 

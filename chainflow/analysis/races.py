@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from chainflow.analysis.course import Course
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.inquiry import Study
 from chainflow.analysis.replay import Replay
 from chainflow.analysis.runs import Detail, Runs
@@ -11,7 +11,7 @@ from chainflow.analysis.smt import Term, all_of, and_, any_of, equal, implies, i
 from chainflow.analysis.stories import premises
 
 
-def races(study: Study) -> Iterator[Finding]:
+def races(study: Study) -> Iterator[ChainFinding]:
     """One succeeds and the other fails; or one starts a step that in the other no rule would ever start."""
     if not _is_conceivable(study):
         return
@@ -78,11 +78,11 @@ def _are_alike(one: Runs, other: Runs) -> Term:
     return and_(*results, *facts, *no_stops, one.is_steady, other.is_steady)
 
 
-def _finding(line: int, question: str, run: Replay, contrast: Replay) -> Finding:
+def _finding(line: int, question: str, run: Replay, contrast: Replay) -> ChainFinding:
     pairs = zip(run.trace, contrast.trace, strict=False)
     rivals = next((f"'{a.step}' or '{b.step}' finishes" for a, b in pairs if a.step != b.step), None)
     cause = f"whether {rivals} first" if rivals else "when a delay runs out"
-    return Finding(
+    return ChainFinding(
         "race",
         Severity.WARNING,
         line,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.inquiry import Study
 from chainflow.analysis.replay import Completion, Replay
 from chainflow.analysis.smt import any_of, is_true
@@ -16,7 +16,7 @@ _MOST_APART = 4
 _MOST_DETOURS = 4
 
 
-def unreachable(study: Study) -> Iterator[Finding]:
+def unreachable(study: Study) -> Iterator[ChainFinding]:
     subject = study.subject
     dead = dead_rules(_without_skips(study))
     idle = {step: rules for step, rules in subject.starters.items() if dead.issuperset(rules)}
@@ -87,7 +87,7 @@ def _fired_in(run: Replay) -> set[Rule]:
     return run.held | run.snapshot.true_ends
 
 
-def _idle_steps(subject: Subject, idle: dict[str, list[Rule]]) -> Iterator[Finding]:
+def _idle_steps(subject: Subject, idle: dict[str, list[Rule]]) -> Iterator[ChainFinding]:
     def follows_another(step: str) -> bool:
         return bool(idle[step]) and all(
             not subject.trends[rule].awaits.isdisjoint(idle) for rule in idle[step]
@@ -108,8 +108,8 @@ def _idle_steps(subject: Subject, idle: dict[str, list[Rule]]) -> Iterator[Findi
         if idle[step]:
             yield _warning("never-starts", idle[step][0], message)
         else:
-            yield Finding("never-starts", Severity.WARNING, 0, message, key=("steps", step))
+            yield ChainFinding("never-starts", Severity.WARNING, 0, message, key=("steps", step))
 
 
-def _warning(code: str, rule: Rule, message: str) -> Finding:
-    return Finding(code, Severity.WARNING, rule.line, message)
+def _warning(code: str, rule: Rule, message: str) -> ChainFinding:
+    return ChainFinding(code, Severity.WARNING, rule.line, message)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import Decision, apply, decide
 from chainflow.rules.snapshot import Snapshot
-from chainflow.rules.syntax import Outside, Rule, RuleSet
+from chainflow.rules.syntax import OutsideFact, Rule, RuleSet
 
 
 class Completion(NamedTuple):
@@ -27,7 +27,7 @@ class DelayOver(NamedTuple):
 class FactChange(NamedTuple):
     """An outside fact takes a value. No evaluation follows, but later ones can see it."""
 
-    fact: Outside
+    fact: OutsideFact
     truth: bool
 
 
@@ -50,7 +50,7 @@ class Replay:
     """
 
     def __init__(
-        self, rule_set: RuleSet, events: Iterable[Event] = (), facts: Mapping[Outside, bool] | None = None
+        self, rule_set: RuleSet, events: Iterable[Event] = (), facts: Mapping[OutsideFact, bool] | None = None
     ) -> None:
         self.snapshot = Snapshot(rule_set)
         self.initial_facts = dict(facts or {})
@@ -115,7 +115,7 @@ class Replay:
         """Rules that would fire if this active step completed so. The run stays as it is."""
         snapshot = self.snapshot
         before, snapshot[step] = snapshot[step], status
-        firing = set(snapshot.true_ends or snapshot.risen)
+        firing = set(snapshot.true_ends or snapshot.newly_true)
         snapshot[step] = before
         return firing
 
@@ -143,8 +143,8 @@ class Replay:
     def _evaluate(self) -> Decision:
         decision = decide(self.snapshot)
         if not self.snapshot.true_ends:
-            self.held |= self.snapshot.risen
-        self.snapshot.risen.clear()
+            self.held |= self.snapshot.newly_true
+        self.snapshot.newly_true.clear()
         apply(decision, self.snapshot)
         self.started_by.update((starting.step, starting.rule) for starting in decision.starts)
         self.told_to_stop_by.update(decision.stops)

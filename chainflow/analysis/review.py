@@ -7,7 +7,7 @@ from dataclasses import replace
 from chainflow.analysis import endings, hazards
 from chainflow.analysis.causes import causes_of
 from chainflow.analysis.claims import check_property
-from chainflow.analysis.findings import Analysis, Finding, Severity
+from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
 from chainflow.analysis.fixes import fix_for
 from chainflow.analysis.inquiry import Study
 from chainflow.analysis.races import races
@@ -21,7 +21,7 @@ from chainflow.definitions.properties import read_properties
 TimeLeft = Callable[[], float]
 
 # They share one budget, so those that are mostly cheap come first.
-_CHECKS: dict[tuple[str, ...], Callable[[Study], Iterable[Finding]]] = {
+_CHECKS: dict[tuple[str, ...], Callable[[Study], Iterable[ChainFinding]]] = {
     ("endless-poll",): hazards.endless_poll,
     ("never-succeeds",): endings.never_succeeds,
     ("hidden-failure",): endings.hidden_failure,
@@ -32,9 +32,9 @@ _CHECKS: dict[tuple[str, ...], Callable[[Study], Iterable[Finding]]] = {
 }
 
 
-def review(
+def analyse_chain(
     chain: Chain, time_left: TimeLeft, start_checks: Callable[[], TimeLeft], *, is_thorough: bool
-) -> Analysis:
+) -> AnalysisResult:
     """`time_left` is for the verdict, the fix and the properties. `start_checks` starts the further checks' clock.
 
     Unless it `is_thorough`, a further check that would have to try every order of the steps is left out.
@@ -50,10 +50,10 @@ def review(
     study.change_clock(start_checks())
     study.may_time = is_thorough
     findings += further_findings(study, chain.spec.silence)
-    return Analysis(analysis.verdict, tuple(f for f in findings if f.code not in chain.spec.silence))
+    return AnalysisResult(analysis.verdict, tuple(f for f in findings if f.code not in chain.spec.silence))
 
 
-def with_causes(study: Study, analysis: Analysis, *, is_intended: bool = False) -> Analysis:
+def with_causes(study: Study, analysis: AnalysisResult, *, is_intended: bool = False) -> AnalysisResult:
     """A finding for each cause of a stall. All have the same fix, which mends the whole chain."""
     if not analysis.findings or (first := analysis.findings[0].run) is None:
         return analysis
@@ -67,7 +67,7 @@ def with_causes(study: Study, analysis: Analysis, *, is_intended: bool = False) 
     return replace(analysis, findings=tuple(dict.fromkeys(stalls)))
 
 
-def further_findings(study: Study, silenced: Iterable[str] = ()) -> Iterator[Finding]:
+def further_findings(study: Study, silenced: Iterable[str] = ()) -> Iterator[ChainFinding]:
     yield from hazards.no_interval(study.subject)
     if at_once := list(endings.ends_at_start(study.subject)):
         # Nothing else ever happens in such a chain, and every other check would only say so again.
@@ -88,4 +88,4 @@ def further_findings(study: Study, silenced: Iterable[str] = ()) -> Iterator[Fin
             else f"in a chain this large, some checks can take minutes. Not checked: {left}."
             " To try them, give --check-budget SECONDS."
         )
-        yield Finding("unchecked", Severity.NOTE, 0, message)
+        yield ChainFinding("unchecked", Severity.NOTE, 0, message)

@@ -11,10 +11,10 @@ from chainflow.protocols.spelling import read_exit_status
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.names import StepNames
 from chainflow.rules.parser import MAX_CODE
-from chainflow.rules.syntax import Outside, RuleSet, facts_of
+from chainflow.rules.syntax import OutsideFact, RuleSet, facts_of
 
-TRUTHS = {"true": True, "false": False}
-WORDS = {truth: word for word, truth in TRUTHS.items()}
+TRUTH_BY_WORD = {"true": True, "false": False}
+WORD_BY_TRUTH = {truth: word for word, truth in TRUTH_BY_WORD.items()}
 _ITEM = re.compile(r'(?:"[^"]*"|[^,])+')
 _FACT_CHANGE = re.compile(r"fact(\d{1,9})=(true|false)", re.IGNORECASE)
 
@@ -35,7 +35,7 @@ class Scenario:
     outcomes: Mapping[str, StepStatus] = field(default_factory=dict)
     # Nested chains that get stuck. If a rule then stops one, it comes to its outcome after all.
     stalls: Collection[str] = ()
-    facts: Mapping[Outside, bool] = field(default_factory=dict)
+    facts: Mapping[OutsideFact, bool] = field(default_factory=dict)
     order: Sequence[Move] = ()
 
 
@@ -93,20 +93,20 @@ def written_scenario(scenario: Scenario, rule_set: RuleSet) -> Iterator[str]:
     for step in scenario.stalls:
         yield from ("--stall", _spelled(step))
     for fact, truth in scenario.facts.items():
-        yield from ("--fact", f"{fact}={WORDS[truth]}")
+        yield from ("--fact", f"{fact}={WORD_BY_TRUTH[truth]}")
     if scenario.order:
         facts = facts_of(rule_set)
         yield from ("--order", ",".join(written_move(move, facts) for move in scenario.order))
 
 
-def written_move(move: Move, facts: list[Outside]) -> str:
+def written_move(move: Move, facts: list[OutsideFact]) -> str:
     match move:
         case Turn(step):
             return _spelled(step)
         case DelayOver(step):
             return f"{_spelled(step)}:running"
         case FactChange(fact, truth):
-            return f"fact{facts.index(fact) + 1}={WORDS[truth]}"
+            return f"fact{facts.index(fact) + 1}={WORD_BY_TRUTH[truth]}"
     return ":poll"
 
 
@@ -138,7 +138,7 @@ class _Reader:
     def step(self, typed: str) -> str:
         name = typed.strip().strip('"')
         if (step := self._names.find(name)) is None:
-            raise BadInput(self._names.unknown(name))
+            raise BadInput(self._names.unknown_message(name))
         return step
 
     def working_step(self, typed: str) -> str:
@@ -152,10 +152,10 @@ class _Reader:
         if typed.lower().endswith(":running"):
             return DelayOver(self.step(typed.rpartition(":")[0]))
         if change := _FACT_CHANGE.fullmatch(typed):
-            return FactChange(*self.fact(f"fact{change[1]}", TRUTHS[change[2].lower()]))
+            return FactChange(*self.fact(f"fact{change[1]}", TRUTH_BY_WORD[change[2].lower()]))
         return Turn(self.step(typed))
 
-    def fact(self, typed: str, truth: bool) -> tuple[Outside, bool]:
+    def fact(self, typed: str, truth: bool) -> tuple[OutsideFact, bool]:
         """By its text, its opposite's text, its number, or any part of its text that no other fact has."""
         for spelled in (str, _squeezed):
             for number, fact in enumerate(self._facts, 1):

@@ -14,7 +14,7 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import COMPLETED, RunState, StepState, StepStatus
 from chainflow.rules.decide import Decision
 from chainflow.rules.explain import UnmetRule, unmet_rules
-from chainflow.rules.syntax import Outside, Rule, RuleSet, facts_of
+from chainflow.rules.syntax import OutsideFact, Rule, RuleSet, facts_of
 
 # Up to this length, each move of an order is tested for whether it is needed.
 _SHORT_ORDER = 24
@@ -23,7 +23,7 @@ _STALLED = StepStatus(StepState.STALLED)
 _Place = tuple[bool, timedelta, int, str]
 
 
-class Moment(NamedTuple):
+class SimulatedEvent(NamedTuple):
     """Something happened (None: the run began), and this is what the rules made of it."""
 
     event: Event | None
@@ -31,7 +31,7 @@ class Moment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Simulation:
+class SimulatedRun:
     """`state` is RUNNING for a run that is left polling for a fact. `unmet` says why a run did not end."""
 
     state: RunState
@@ -42,12 +42,12 @@ class Simulation:
     started: tuple[str, ...]
     cut_off: tuple[str, ...]
     # As they stood when the run began.
-    facts: Mapping[Outside, bool]
-    moments: tuple[Moment, ...]
+    facts: Mapping[OutsideFact, bool]
+    timeline: tuple[SimulatedEvent, ...]
     unmet: tuple[UnmetRule, ...]
 
 
-def simulate(rule_set: RuleSet, scenario: Scenario) -> Simulation:
+def simulate(rule_set: RuleSet, scenario: Scenario) -> SimulatedRun:
     """Steps that the order leaves out complete as they started. Raises BadInput if the order cannot happen."""
     player = _Player(rule_set, scenario)
     snapshot, decision = player.run.snapshot, player.run.decision
@@ -57,13 +57,13 @@ def simulate(rule_set: RuleSet, scenario: Scenario) -> Simulation:
         cut_off = tuple(step for step in started if steps[step].state not in COMPLETED)
         steps |= dict.fromkeys(cut_off, StepStatus.stopped())
         state = RunState.FAILED if end.code else RunState.SUCCEEDED
-        return Simulation(state, *end, steps, started, cut_off, player.facts, tuple(player.moments), ())
+        return SimulatedRun(state, *end, steps, started, cut_off, player.facts, tuple(player.moments), ())
     state = RunState.CHAIN_STALLED if decision.stalled else RunState.RUNNING
     unmet = tuple(unmet_rules(rule_set, snapshot.__getitem__, snapshot.facts))
-    return Simulation(state, None, None, steps, started, (), player.facts, tuple(player.moments), unmet)
+    return SimulatedRun(state, None, None, steps, started, (), player.facts, tuple(player.moments), unmet)
 
 
-def arguments_for(run: Replay) -> list[str]:
+def simulate_arguments(run: Replay) -> list[str]:
     """The fewest arguments with which `chainflow simulate` plays this run."""
     rule_set = run.snapshot.rule_set
     outcomes = {
@@ -71,13 +71,13 @@ def arguments_for(run: Replay) -> list[str]:
     }
     stalls = [step for step, status in run.trace if status == _STALLED]
     # The command works out a fact about parameters from their defaults, unless it is told.
-    facts = {fact: truth for fact, truth in run.initial_facts.items() if truth or is_of_params(fact)}
+    facts = {fact: truth for fact, truth in run.initial_facts.items() if truth or reads_only_params(fact)}
     order = [Turn(event.step) if isinstance(event, Completion) else event for event in run.events]
     scenario = Scenario(outcomes, stalls, facts)
     return list(written_scenario(replace(scenario, order=_needed(order, scenario, run)), rule_set))
 
 
-def is_of_params(fact: Outside) -> bool:
+def reads_only_params(fact: OutsideFact) -> bool:
     return not fact.is_polled and not fact.steps
 
 
@@ -120,7 +120,7 @@ class _Player:
         self._scenario = scenario
         self.facts = {fact: scenario.facts.get(fact, False) for fact in facts_of(rule_set)}
         self.run = Replay(rule_set, facts=self.facts)
-        self.moments: list[Moment] = []
+        self.moments: list[SimulatedEvent] = []
         self._queue = _Queue()
         # Listed steps that had not started when their turn came. That is fine if they never do.
         self._passed_over: list[str] = []
@@ -175,7 +175,7 @@ class _Player:
         self._note(event, Decision() if isinstance(event, DelayOver | FactChange) else self.run.decision)
 
     def _note(self, event: Event | None, decision: Decision) -> None:
-        self.moments.append(Moment(event, decision))
+        self.moments.append(SimulatedEvent(event, decision))
         for start in decision.starts:
             self._queue.add(start.step, start.delay, at_once=start.step in self.run.snapshot.rule_set.skipped)
         for stop in decision.stops:

@@ -4,27 +4,27 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from chainflow.analysis.causes import Cause
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.replay import Completion, DelayOver, FactChange, ImpossibleRun, Replay
 from chainflow.analysis.subject import Subject
 from chainflow.analysis.trends import literals
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import TIMED_OUT, StepState, StepStatus, Verdict
 from chainflow.rules.explain import unmet_parts
-from chainflow.rules.syntax import CodeCompare, CodeIn, Outside, Rule, StepTest
+from chainflow.rules.syntax import CodeCompare, CodeIn, OutsideFact, Rule, StepTest
 
 _DEAD_END = "Nothing is left running, and no rule starts a step or ends the run."
 _MOST_FACTS_TRIED = 20
 _MOST_JOINED = 5
 
 
-def stall_finding(subject: Subject, cause: Cause) -> Finding:
+def stall_finding(subject: Subject, cause: Cause) -> ChainFinding:
     run = cause.run
     if not run.trace and not subject.facts:
         message = "no rule starts a step when the run begins, so it stalls at once."
-        return Finding("stall", Severity.ERROR, 0, message, run)
+        return ChainFinding("stall", Severity.ERROR, 0, message, run)
     if not subject.ends:
-        return Finding(
+        return ChainFinding(
             "stall", Severity.ERROR, 0, "no rule ends the run, so it stalls after its last step.", run
         )
 
@@ -36,8 +36,8 @@ def stall_finding(subject: Subject, cause: Cause) -> Finding:
         message += f" No rule handles the {mishap} of these {len(cause.alike):,} steps: {steps}."
     line = _line_to_blame(subject, run, [step for step, _ in subject.mishaps(run) or run.trace])
     if subject.needs_outside_stop(run):
-        return Finding("stall-if-stopped", Severity.WARNING, line, message, run)
-    return Finding("stall", Severity.ERROR, line, message, run)
+        return ChainFinding("stall-if-stopped", Severity.WARNING, line, message, run)
+    return ChainFinding("stall", Severity.ERROR, line, message, run)
 
 
 def circumstances(subject: Subject, run: Replay) -> str:
@@ -95,7 +95,7 @@ def _facts(run: Replay) -> str:
     return f" This rests on outside facts: {_joined(clauses)}." if clauses else ""
 
 
-def _rests_on(run: Replay, fact: Outside) -> bool:
+def _rests_on(run: Replay, fact: OutsideFact) -> bool:
     flipped = run.initial_facts | {fact: not run.initial_facts[fact]}
     try:
         return Replay(run.snapshot.rule_set, run.events, flipped).decision != run.decision
@@ -117,7 +117,7 @@ def _line_to_blame(subject: Subject, run: Replay, suspects: list[str]) -> int:
     """The first rule that wanted something else of a suspect or of a fact, or else the one that started the last."""
     among = set(suspects)
 
-    def waiting_for(is_sought: Callable[[StepTest | Outside], bool]) -> Iterator[Rule]:
+    def waiting_for(is_sought: Callable[[StepTest | OutsideFact], bool]) -> Iterator[Rule]:
         for rule, tests in subject.literals.items():
             if any(is_sought(test) for test, _ in tests):
                 unmet = unmet_parts(rule, run.snapshot.__getitem__, run.snapshot.facts)
@@ -125,8 +125,8 @@ def _line_to_blame(subject: Subject, run: Replay, suspects: list[str]) -> int:
                     yield rule
 
     blamed = chain(
-        waiting_for(lambda test: not isinstance(test, Outside) and test.step in among),
-        waiting_for(lambda test: isinstance(test, Outside)),
+        waiting_for(lambda test: not isinstance(test, OutsideFact) and test.step in among),
+        waiting_for(lambda test: isinstance(test, OutsideFact)),
         (run.started_by[step] for step in suspects[-1:]),
     )
     return next((rule.line for rule in blamed), 0)

@@ -12,7 +12,7 @@ from chainflow.rules.syntax import (
     Condition,
     End,
     Otherwise,
-    Outside,
+    OutsideFact,
     Rule,
     RuleSet,
     Start,
@@ -68,7 +68,7 @@ class Subject:
         return {rule: trend_of(condition) for rule, condition in self.conditions.items()}
 
     @cached_property
-    def literals(self) -> dict[Rule, list[tuple[StepTest | Outside, bool]]]:
+    def literals(self) -> dict[Rule, list[tuple[StepTest | OutsideFact, bool]]]:
         return {rule: list(literals(condition)) for rule, condition in self.conditions.items()}
 
     @cached_property
@@ -76,7 +76,7 @@ class Subject:
         """What the rules ask of each step."""
         tests: dict[str, list[StepTest]] = {step: [] for step in self.rule_set.steps}
         for test, _ in chain.from_iterable(self.literals.values()):
-            if not isinstance(test, Outside):
+            if not isinstance(test, OutsideFact):
                 tests[test.step].append(test)
         return tests
 
@@ -99,9 +99,9 @@ class Subject:
         return [action for action in last_resorts if isinstance(action, End)]
 
     @cached_property
-    def facts(self) -> tuple[Outside, ...]:
+    def facts(self) -> tuple[OutsideFact, ...]:
         tests = (test for test, _ in chain.from_iterable(self.literals.values()))
-        return tuple(dict.fromkeys(test for test in tests if isinstance(test, Outside)))
+        return tuple(dict.fromkeys(test for test in tests if isinstance(test, OutsideFact)))
 
     @property
     def happy_run(self) -> Replay:

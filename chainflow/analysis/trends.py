@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.rules.syntax import And, Condition, Constant, Not, Or, Outside, StateIn, StepTest
+from chainflow.rules.syntax import And, Condition, Constant, Not, Or, OutsideFact, StateIn, StepTest
 
 _INCOMPLETE = frozenset({StepState.NOT_STARTED, StepState.SCHEDULED, StepState.RUNNING})
 _NOT_STARTED = StepStatus()
@@ -48,7 +48,7 @@ def trend_of(condition: Condition, wanted: bool = True) -> Trend:
     match condition:
         case Constant():
             return Trend()
-        case Outside():
+        case OutsideFact():
             return Trend(drifts=condition.is_polled)
         case Not(operand):
             return trend_of(operand, not wanted)
@@ -72,7 +72,7 @@ def _joined(parts: list[Trend], *, needs_all: bool) -> Trend:
     return Trend(_NONE.union(*raised_by), dropping, awaits, _NONE.union(*watches), any(drifts))
 
 
-def literals(condition: Condition, wanted: bool = True) -> Iterator[tuple[StepTest | Outside, bool]]:
+def literals(condition: Condition, wanted: bool = True) -> Iterator[tuple[StepTest | OutsideFact, bool]]:
     """Each test in the condition, with the value of it that helps the condition to the wanted one."""
     match condition:
         case Constant():

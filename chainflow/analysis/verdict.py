@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from chainflow import templates
 from chainflow.analysis.causes import Cause, first_stall
-from chainflow.analysis.findings import Analysis, Finding, Severity
+from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
 from chainflow.analysis.inquiry import Study
 from chainflow.analysis.smt import OutOfBudget
 from chainflow.analysis.stories import stall_finding
@@ -16,7 +16,7 @@ from chainflow.protocols.states import TIMED_OUT, StepState, StepStatus, Verdict
 from chainflow.rules.syntax import RuleSet
 
 
-def prove(chain: Chain, time_left: Callable[[], float]) -> Analysis:
+def prove(chain: Chain, time_left: Callable[[], float]) -> AnalysisResult:
     """The verdict and at most one finding, with what the steps' definitions and the nested chains add.
 
     `time_left` gives the seconds that remain for the proof, and is asked as the work goes on.
@@ -24,24 +24,24 @@ def prove(chain: Chain, time_left: Callable[[], float]) -> Analysis:
     return verdict_of(Study(subject_of(chain, time_left), time_left))
 
 
-def analyse(rule_set: RuleSet, time_left: Callable[[], float]) -> Analysis:
+def prove_rules(rule_set: RuleSet, time_left: Callable[[], float]) -> AnalysisResult:
     """Like `prove`, for rules whose steps can end in any way."""
     return verdict_of(Study(Subject(rule_set), time_left))
 
 
-def verdict_of(study: Study) -> Analysis:
+def verdict_of(study: Study) -> AnalysisResult:
     subject = study.subject
     try:
         stalled = first_stall(study)
     except OutOfBudget as reason:
         return _undecided(str(reason))
     if stalled is None:
-        return Analysis(Verdict.PROVED, ())
+        return AnalysisResult(Verdict.PROVED, ())
     for step, status in stalled.trace:
         if status.state is StepState.STALLED and subject.nature(step).nested is Verdict.UNDECIDED:
             return _undecided(f"the nested chain of '{step}' is undecided")
     verdict = Verdict.STALLS_IF_STOPPED if subject.needs_outside_stop(stalled) else Verdict.STALLS
-    return Analysis(verdict, (stall_finding(subject, Cause(stalled)),))
+    return AnalysisResult(verdict, (stall_finding(subject, Cause(stalled)),))
 
 
 def subject_of(chain: Chain, time_left: Callable[[], float]) -> Subject:
@@ -73,6 +73,6 @@ def _nature(step: Step) -> Nature:
     )
 
 
-def _undecided(reason: str) -> Analysis:
+def _undecided(reason: str) -> AnalysisResult:
     message = f"{reason}, so a stall is not ruled out. To rule it out, add: OTHERWISE -> END 1"
-    return Analysis(Verdict.UNDECIDED, (Finding("undecided", Severity.ERROR, 0, message),))
+    return AnalysisResult(Verdict.UNDECIDED, (ChainFinding("undecided", Severity.ERROR, 0, message),))

@@ -49,14 +49,14 @@ def _parse_exit_statuses(
 
 
 def _parse_facts(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, bool]:
-    from chainflow.analysis.scenario import TRUTHS
+    from chainflow.analysis.scenario import TRUTH_BY_WORD
 
     found = {}
     for text in texts:
         fact, _equals, word = text.rpartition("=")
-        if not fact or word.strip().lower() not in TRUTHS:
+        if not fact or word.strip().lower() not in TRUTH_BY_WORD:
             raise click.BadParameter(f"'{text}' must end in =true or =false.")
-        found[fact] = TRUTHS[word.strip().lower()]
+        found[fact] = TRUTH_BY_WORD[word.strip().lower()]
     return found
 
 

@@ -103,7 +103,7 @@ class Chain:
     def step_named(self, name: str) -> str:
         """The declared spelling of a name that a person typed."""
         if (declared := self.names.find(name)) is None:
-            raise BadInput(f"in {self.name}, {self.names.unknown(name)}")
+            raise BadInput(f"in {self.name}, {self.names.unknown_message(name)}")
         return declared
 
     def split_path(self, path: str) -> tuple[str, str | None]:

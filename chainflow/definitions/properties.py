@@ -12,7 +12,7 @@ from chainflow.definitions.model import Mistake, Model
 from chainflow.protocols.errors import Problem, suggest
 from chainflow.rules.lines import without_comments
 from chainflow.rules.names import StepNames
-from chainflow.rules.parser import RuleReader
+from chainflow.rules.parser import RuleParser
 from chainflow.rules.syntax import Condition, Constant, Otherwise, outside_facts
 
 SILENCEABLE = (
@@ -121,7 +121,7 @@ class _Reader:
     def __init__(self, document: Document, steps: Sequence[str]) -> None:
         self._document = document
         self._names = StepNames(steps)
-        self._rules = RuleReader(steps)
+        self._rules = RuleParser(steps)
         self.problems: list[Problem] = []
 
     def read(self, path: Path, keys: Any) -> Property | None:
@@ -148,7 +148,7 @@ class _Reader:
 
     def _step(self, path: Path, name: str) -> str:
         if (declared := self._names.find(name)) is None:
-            self._note(path, self._names.unknown(name))
+            self._note(path, self._names.unknown_message(name))
         return declared or name
 
     def _condition(self, path: Path, text: str) -> Condition:

@@ -17,8 +17,8 @@ from chainflow.definitions.properties import read_properties
 from chainflow.definitions.settings import Settings, section
 from chainflow.definitions.steps import Program, Step, kind_mistakes
 from chainflow.protocols.errors import InvalidDefinition, Problem
-from chainflow.rules.names import StepNames, folded
-from chainflow.rules.parser import RuleReader
+from chainflow.rules.names import StepNames, fold_case
+from chainflow.rules.parser import RuleParser
 from chainflow.rules.syntax import Rule, RuleSet
 
 MAX_PROBLEMS = 200
@@ -68,7 +68,7 @@ def _read_rules(document: Document, steps: tuple[str, ...], problems: list[Probl
     if written is None:
         return []
     params = [*section(document.data, "params"), "planned"]
-    reader, rules = RuleReader(steps, params, has_connection="connection" in document.data), []
+    reader, rules = RuleParser(steps, params, has_connection="connection" in document.data), []
     paths: list[Path] = (
         [("rules", n) for n in range(len(written))] if isinstance(written, list) else [("rules",)]
     )
@@ -115,7 +115,7 @@ def _read_programs(
 def _same_names(document: Document, steps: tuple[str, ...]) -> Iterator[Problem]:
     seen: dict[str, str] = {}
     for step in steps:
-        if (first := seen.setdefault(folded(step), step)) != step:
+        if (first := seen.setdefault(fold_case(step), step)) != step:
             message = f"'{step}' and '{first}' are one name, since names ignore case. Rename one of them."
             yield Problem(document.key_position(["steps", step]), message)
 
@@ -137,7 +137,7 @@ def _unknown_steps(document: Document, steps: tuple[str, ...]) -> Iterator[Probl
             if names.find(name) is None:
                 yield Problem(
                     document.value_position(path, found.start(found.lastindex or 0), len(name)),
-                    names.unknown(name),
+                    names.unknown_message(name),
                 )
 
 

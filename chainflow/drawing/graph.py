@@ -10,7 +10,7 @@ from chainflow.analysis.replay import Replay
 from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules import syntax
-from chainflow.rules.explain import truth
+from chainflow.rules.explain import evaluate_condition
 from chainflow.rules.syntax import And, Condition, Constant, End, Not, Or, Otherwise, Rule, RuleSet, Start
 
 # More failure edges than this into one node would cross the whole picture, so they are drawn as one.
@@ -33,7 +33,7 @@ class EdgeKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Node:
+class GraphNode:
     """A note stands for what is not one step: an outside fact, OTHERWISE, or the many `steps` of a handler."""
 
     id: str
@@ -45,7 +45,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Edge:
+class GraphEdge:
     source: str
     target: str
     kind: EdgeKind
@@ -57,8 +57,8 @@ class Edge:
 @dataclass(frozen=True)
 class Graph:
     name: str
-    nodes: tuple[Node, ...]
-    edges: tuple[Edge, ...]
+    nodes: tuple[GraphNode, ...]
+    edges: tuple[GraphEdge, ...]
     caption: str = ""
 
 
@@ -77,8 +77,8 @@ def graph_of_stall(name: str, run: Replay, caption: str) -> Graph:
 class _Builder:
     def __init__(self, rule_set: RuleSet, states: Mapping[str, StepState], run: Replay | None) -> None:
         self._rules, self._run = rule_set.rules, run
-        self._nodes: dict[object, Node] = {}
-        self._edges: list[Edge] = []
+        self._nodes: dict[object, GraphNode] = {}
+        self._edges: list[GraphEdge] = []
         self._node(NodeKind.START, "START")
         for step in rule_set.steps:
             self._node(
@@ -103,7 +103,7 @@ class _Builder:
         on_path: bool = False,
         steps: tuple[str, ...] = (),
     ) -> str:
-        node = Node(f"n{len(self._nodes)}", kind, label, state, on_path, steps)
+        node = GraphNode(f"n{len(self._nodes)}", kind, label, state, on_path, steps)
         return self._nodes.setdefault((kind, label, key), node).id
 
     def _add(self, rule: Rule) -> None:
@@ -128,11 +128,11 @@ class _Builder:
 
     def _edges_from(
         self, condition: Condition | Otherwise, rule: Rule, fired: bool, joined: bool
-    ) -> list[Edge]:
+    ) -> list[GraphEdge]:
         """Edges, as yet without a target, of which any one stands for the condition. If `joined`, a single one."""
 
-        def edge(source: str, kind: EdgeKind = EdgeKind.NORMAL, label: str = "") -> Edge:
-            return Edge(source, "", kind, label, rule.line, fired)
+        def edge(source: str, kind: EdgeKind = EdgeKind.NORMAL, label: str = "") -> GraphEdge:
+            return GraphEdge(source, "", kind, label, rule.line, fired)
 
         if isinstance(condition, Otherwise):
             return [edge(self._node(NodeKind.NOTE, str(condition)), EdgeKind.FAILURE)]
@@ -164,11 +164,13 @@ class _Builder:
 
     def _holds(self, condition: Condition) -> bool:
         run = self._run
-        return run is not None and bool(truth(condition, run.snapshot.__getitem__, run.snapshot.facts))
+        return run is not None and bool(
+            evaluate_condition(condition, run.snapshot.__getitem__, run.snapshot.facts)
+        )
 
-    def _with_handlers_folded(self, edges: list[Edge]) -> list[Edge]:
+    def _with_handlers_folded(self, edges: list[GraphEdge]) -> list[GraphEdge]:
         nodes = {node.id: node for node in self._nodes.values()}
-        bundles: defaultdict[tuple[str, str], list[Edge]] = defaultdict(list)
+        bundles: defaultdict[tuple[str, str], list[GraphEdge]] = defaultdict(list)
         for edge in edges:
             if (
                 edge.kind is EdgeKind.FAILURE
@@ -176,7 +178,7 @@ class _Builder:
                 and not edge.on_path
             ):
                 bundles[edge.target, edge.label].append(edge)
-        folded: set[Edge] = set()
+        folded: set[GraphEdge] = set()
         summaries = []
         for (target, label), bundle in bundles.items():
             if len(bundle) > MOST_FAILURE_EDGES:
@@ -185,7 +187,7 @@ class _Builder:
                     "all" if (nodes[target].kind, nodes[target].label) == (NodeKind.JOIN, "all") else "any of"
                 )
                 note = self._node(NodeKind.NOTE, f"{how_many} {len(steps):,} steps", key=steps, steps=steps)
-                summaries.append(Edge(note, target, EdgeKind.FAILURE, label, bundle[0].line))
+                summaries.append(GraphEdge(note, target, EdgeKind.FAILURE, label, bundle[0].line))
                 folded.update(bundle)
         return [edge for edge in edges if edge not in folded] + summaries
 
@@ -221,7 +223,7 @@ def _kind(condition: Condition) -> EdgeKind:
     """A failure edge is one that some completion takes, but no success."""
 
     def holds(status: StepStatus) -> bool:
-        return bool(truth(condition, lambda _: status))
+        return bool(evaluate_condition(condition, lambda _: status))
 
     codes, texts = {1}, list[str | None]([None])
     for test in syntax.step_tests(condition):

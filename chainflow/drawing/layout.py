@@ -27,7 +27,7 @@ class Box(NamedTuple):
     height: float
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     boxes: list[Box]
     # For each link, a flat box across each layer that it touches. It crosses no box if it turns only between them.
     lanes: list[list[Box]]
@@ -43,7 +43,7 @@ class _Grid(NamedTuple):
     routes: dict[tuple[int, int], list[int]]
 
 
-def lay_out(sizes: Sequence[tuple[float, float]], links: Sequence[tuple[int, int]]) -> Layout:
+def lay_out(sizes: Sequence[tuple[float, float]], links: Sequence[tuple[int, int]]) -> GraphLayout:
     """Boxes are known by their index in `sizes`. It flows to the right, unless that is too wide and down is not."""
     grid = _grid(len(sizes), tuple(links))
     sideways = _scaled(grid, sizes, links, sideways=True)
@@ -113,7 +113,7 @@ def _routes(segments: list[tuple[int, int]], count: int) -> dict[tuple[int, int]
 
 def _scaled(
     grid: _Grid, sizes: Sequence[tuple[float, float]], links: Sequence[tuple[int, int]], *, sideways: bool
-) -> Layout:
+) -> GraphLayout:
     along, across = (0, 1) if sideways else (1, 0)
     pitch = max(size[across] for size in sizes) + _BETWEEN_NEIGHBOURS
     thickness: defaultdict[int, float] = defaultdict(float)
@@ -141,4 +141,4 @@ def _scaled(
     breadth = (max(place for _, place in grid.places.values()) + 1) * pitch
     boxes = [placed(box, size) for box, size in enumerate(sizes)]
     lanes = [list(map(placed, grid.routes[link])) for link in links]
-    return Layout(boxes, lanes, sideways, *((length, breadth) if sideways else (breadth, length)))
+    return GraphLayout(boxes, lanes, sideways, *((length, breadth) if sideways else (breadth, length)))

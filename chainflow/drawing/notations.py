@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from chainflow.drawing.graph import Edge, EdgeKind, Graph, Node, NodeKind
+from chainflow.drawing.graph import EdgeKind, Graph, GraphEdge, GraphNode, NodeKind
 from chainflow.drawing.palette import EDGE_COLOURS, PATH, colour_of
 
 _MERMAID_SHAPES = {
@@ -60,11 +60,11 @@ def _dot_lines(graph: Graph) -> Iterator[str]:
         )
 
 
-def _lines_of(node: Node) -> list[str]:
+def _lines_of(node: GraphNode) -> list[str]:
     return [node.label, str(node.state)] if node.state else [node.label]
 
 
-def _edge_colour(edge: Edge) -> str | None:
+def _edge_colour(edge: GraphEdge) -> str | None:
     return PATH if edge.on_path else EDGE_COLOURS.get(edge.kind)
 
 

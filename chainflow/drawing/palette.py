@@ -1,6 +1,6 @@
 """Colours that can be told apart on white and on near-black. None of them says anything alone."""
 
-from chainflow.drawing.graph import EdgeKind, Node, NodeKind
+from chainflow.drawing.graph import EdgeKind, GraphNode, NodeKind
 from chainflow.protocols.states import ACTIVE, StepState
 
 GREY, GREEN, RED, AMBER, BLUE = "#7d8590", "#2da44e", "#e5534b", "#c69026", "#3b8eea"
@@ -17,5 +17,5 @@ _NODE_COLOURS: dict[object, str] = {
 }
 
 
-def colour_of(node: Node) -> str | None:
+def colour_of(node: GraphNode) -> str | None:
     return _NODE_COLOURS.get(node.state or node.kind) or (PATH if node.on_path else None)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from xml.etree.ElementTree import Element, tostring
 
 from chainflow.drawing.elements import add, attributes_of
-from chainflow.drawing.graph import Edge, EdgeKind, Graph, Node, NodeKind
+from chainflow.drawing.graph import EdgeKind, Graph, GraphEdge, GraphNode, NodeKind
 from chainflow.drawing.layout import Box, lay_out
 from chainflow.drawing.palette import EDGE_COLOURS, GREY, PATH, colour_of
 from chainflow.protocols.errors import BadInput
@@ -93,7 +93,7 @@ def _boxes(graph: Graph) -> tuple[list[tuple[float, float]], list[list[int]]]:
     return sizes, stops
 
 
-def _size(node: Node) -> tuple[float, float]:
+def _size(node: GraphNode) -> tuple[float, float]:
     if node.kind is NodeKind.JOIN:
         return 28, 28
     if node.kind is NodeKind.NOTE:
@@ -107,7 +107,7 @@ def _size(node: Node) -> tuple[float, float]:
     )
 
 
-def _draw_node(parent: Element, node: Node, box: Box) -> None:
+def _draw_node(parent: Element, node: GraphNode, box: Box) -> None:
     state = node.state and "state-" + node.state.lower().replace("_", "-").replace(" ", "-")
     classes = ["node", node.kind, state, "on-path" if node.on_path else None]
     group = add(
@@ -149,7 +149,7 @@ def _draw_node(parent: Element, node: Node, box: Box) -> None:
         )
 
 
-def _draw_edge(parent: Element, edge: Edge, legs: list[list[Box]], sideways: bool) -> None:
+def _draw_edge(parent: Element, edge: GraphEdge, legs: list[list[Box]], sideways: bool) -> None:
     colour = PATH if edge.on_path else EDGE_COLOURS.get(edge.kind, GREY)
     group = add(parent, "g", class_=f"edge {edge.kind}" + (" on-path" if edge.on_path else ""))
     add(group, "title", f"line {edge.line}: {edge.label}".removesuffix(": "))

@@ -10,7 +10,7 @@ from chainflow.rules.snapshot import Snapshot
 from chainflow.rules.syntax import End, Otherwise, Rule, Start
 
 
-class Starting(NamedTuple):
+class StartDecision(NamedTuple):
     step: str
     rule: Rule
     delay: timedelta
@@ -21,12 +21,12 @@ class Starting(NamedTuple):
         return StepStatus(StepState.SCHEDULED if self.delay else StepState.RUNNING)
 
 
-class Stopping(NamedTuple):
+class StopDecision(NamedTuple):
     step: str
     rule: Rule
 
 
-class Ending(NamedTuple):
+class EndDecision(NamedTuple):
     code: int
     rule: Rule
 
@@ -35,9 +35,9 @@ class Ending(NamedTuple):
 class Decision:
     """One of: end the run, report a stall, poll, or start and stop these steps (perhaps none) and go on."""
 
-    starts: tuple[Starting, ...] = ()
-    stops: tuple[Stopping, ...] = ()
-    end: Ending | None = None
+    starts: tuple[StartDecision, ...] = ()
+    stops: tuple[StopDecision, ...] = ()
+    end: EndDecision | None = None
     stalled: bool = False
     # Nothing is active, but a later reading of the outside facts can still move the run on.
     polling: bool = False
@@ -49,7 +49,7 @@ def decide(snapshot: Snapshot, *, despite_pauses: bool = False) -> Decision:
         return Decision(end=_ending(sorted(snapshot.true_ends, key=snapshot.order.__getitem__), snapshot))
     starts = tuple(_starting(step, snapshot) for step in snapshot.in_file_order(snapshot.startable))
     stops = tuple(
-        Stopping(step, min(snapshot.true_stops[step], key=snapshot.order.__getitem__))
+        StopDecision(step, min(snapshot.true_stops[step], key=snapshot.order.__getitem__))
         for step in snapshot.in_file_order(snapshot.stoppable)
     )
     if starts or stops or snapshot.active:
@@ -67,7 +67,7 @@ def apply(decision: Decision, snapshot: Snapshot) -> None:
     for starting in decision.starts:
         snapshot[starting.step] = starting.status
     for stopping in decision.stops:
-        snapshot.told_to_stop(stopping.step)
+        snapshot.mark_stopping(stopping.step)
 
 
 def _is_worth_polling(snapshot: Snapshot) -> bool:
@@ -79,9 +79,9 @@ def _is_worth_polling(snapshot: Snapshot) -> bool:
     )
 
 
-def _starting(step: str, snapshot: Snapshot) -> Starting:
+def _starting(step: str, snapshot: Snapshot) -> StartDecision:
     candidates = (
-        Starting(step, rule, rule.action.delay)
+        StartDecision(step, rule, rule.action.delay)
         for rule in snapshot.true_starts[step]
         if isinstance(rule.action, Start)
     )
@@ -89,8 +89,10 @@ def _starting(step: str, snapshot: Snapshot) -> Starting:
     return first._replace(delay=timedelta()) if step in snapshot.rule_set.skipped else first
 
 
-def _ending(rules: list[Rule], snapshot: Snapshot) -> Ending:
-    endings = [Ending(_code(rule.action, snapshot), rule) for rule in rules if isinstance(rule.action, End)]
+def _ending(rules: list[Rule], snapshot: Snapshot) -> EndDecision:
+    endings = [
+        EndDecision(_code(rule.action, snapshot), rule) for rule in rules if isinstance(rule.action, End)
+    ]
     return next((ending for ending in endings if ending.code), endings[0])
 
 

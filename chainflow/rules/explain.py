@@ -13,7 +13,7 @@ from chainflow.rules.syntax import (
     Not,
     Or,
     Otherwise,
-    Outside,
+    OutsideFact,
     Rule,
     RuleSet,
     Start,
@@ -23,11 +23,11 @@ from chainflow.rules.syntax import (
 
 StatusOf = Callable[[str], StepStatus]
 # The last known truth of outside facts. One that is missing is unknown.
-Facts = Mapping[Outside, Truth]
+Facts = Mapping[OutsideFact, Truth]
 _NO_FACTS: Facts = MappingProxyType({})
 
 
-class Part(NamedTuple):
+class ConditionPart(NamedTuple):
     """A single test within a condition, as it was wanted, and the step whose result it tests."""
 
     wanted: Condition
@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 class UnmetRule(NamedTuple):
     rule: Rule
-    parts: list[Part]
+    parts: list[ConditionPart]
 
 
 def recorded_facts(rule_set: RuleSet, by_text: Mapping[str, Truth] | None) -> Facts:
@@ -44,41 +44,41 @@ def recorded_facts(rule_set: RuleSet, by_text: Mapping[str, Truth] | None) -> Fa
     return {fact: (by_text or {}).get(str(fact)) for fact in facts_of(rule_set)}
 
 
-def truth(condition: Condition, status_of: StatusOf, facts: Facts = _NO_FACTS) -> Truth:
+def evaluate_condition(condition: Condition, status_of: StatusOf, facts: Facts = _NO_FACTS) -> Truth:
     match condition:
         case Constant(value):
             return value
-        case Outside():
+        case OutsideFact():
             return facts.get(condition)
         case Not(operand):
-            inner = truth(operand, status_of, facts)
+            inner = evaluate_condition(operand, status_of, facts)
             return None if inner is None else not inner
         case And(operands) | Or(operands):
             deciding = isinstance(condition, Or)
-            values = {truth(operand, status_of, facts) for operand in operands}
+            values = {evaluate_condition(operand, status_of, facts) for operand in operands}
             return deciding if deciding in values else None if None in values else not deciding
         case _:
             return condition.holds(status_of(condition.step))
 
 
-def parts(
+def deciding_parts(
     condition: Condition, status_of: StatusOf, facts: Facts = _NO_FACTS, *, met: bool, wanted: bool = True
-) -> list[Part]:
+) -> list[ConditionPart]:
     """The tests that make the condition true (`met`), or that keep it from being true."""
-    if (truth(condition, status_of, facts) is wanted) is not met:
+    if (evaluate_condition(condition, status_of, facts) is wanted) is not met:
         return []
     match condition:
         case Not(operand):
-            return parts(operand, status_of, facts, met=met, wanted=not wanted)
+            return deciding_parts(operand, status_of, facts, met=met, wanted=not wanted)
         case And(operands) | Or(operands):
             return [
                 part
                 for operand in operands
-                for part in parts(operand, status_of, facts, met=met, wanted=wanted)
+                for part in deciding_parts(operand, status_of, facts, met=met, wanted=wanted)
             ]
         case _:
-            step = None if isinstance(condition, Constant | Outside) else condition.step
-            return [Part(condition if wanted else Not(condition), step)]
+            step = None if isinstance(condition, Constant | OutsideFact) else condition.step
+            return [ConditionPart(condition if wanted else Not(condition), step)]
 
 
 def unmet_rules(rule_set: RuleSet, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[UnmetRule]:
@@ -90,11 +90,11 @@ def unmet_rules(rule_set: RuleSet, status_of: StatusOf, facts: Facts = _NO_FACTS
     ]
 
 
-def unmet_parts(rule: Rule, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[Part]:
+def unmet_parts(rule: Rule, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[ConditionPart]:
     """What keeps the rule from moving the run on. Nothing, if it would not do so anyway."""
     if isinstance(rule.condition, Otherwise) or not _would_move_on(rule, status_of):
         return []
-    return parts(rule.condition, status_of, facts, met=False)
+    return deciding_parts(rule.condition, status_of, facts, met=False)
 
 
 def _would_move_on(rule: Rule, status_of: StatusOf) -> bool:

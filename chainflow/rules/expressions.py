@@ -12,7 +12,7 @@ ATTRIBUTES = ("state", "completed", "error_code", "exit_status", "start_date", "
 
 
 @dataclass(frozen=True, slots=True)
-class Literal:
+class SqlLiteral:
     value: Value
 
 
@@ -28,7 +28,7 @@ class Attribute:
 
 
 @dataclass(frozen=True, slots=True)
-class Clock:
+class Sysdate:
     """SYSDATE and its synonyms."""
 
 
@@ -45,19 +45,19 @@ class Subquery:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class SqlCall:
     """An operator or a function, by its name in upper case."""
 
     name: str
     arguments: tuple["Expression", ...]
 
 
-Expression = Literal | Parameter | Attribute | Clock | Subquery | Call
+Expression = SqlLiteral | Parameter | Attribute | Sysdate | Subquery | SqlCall
 
 
 def walk(expression: Expression) -> Iterator[Expression]:
     yield expression
-    if isinstance(expression, Call):
+    if isinstance(expression, SqlCall):
         for argument in expression.arguments:
             yield from walk(argument)
     elif isinstance(expression, Subquery):

@@ -11,17 +11,17 @@ from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
 from chainflow.rules.expressions import (
     Attribute,
-    Call,
-    Clock,
     Expression,
-    Literal,
     Parameter,
+    SqlCall,
+    SqlLiteral,
     Subquery,
+    Sysdate,
     Value,
     walk,
 )
 from chainflow.rules.operations import as_number, operate
-from chainflow.rules.syntax import Outside, Truth
+from chainflow.rules.syntax import OutsideFact, Truth
 
 
 class FactError(ChainflowError):
@@ -37,7 +37,7 @@ class SeenStep(Protocol):
     def ended_at(self) -> datetime | None: ...
 
 
-class World(NamedTuple):
+class FactContext(NamedTuple):
     """What a fact can read besides the database. `now` is in the run's zone, which is then SYSDATE's."""
 
     params: Mapping[str, object]
@@ -46,7 +46,7 @@ class World(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Query:
+class FactQuery:
     """A question for the chain's connection. Its answer is the first column of the first `rows` rows."""
 
     subquery: Subquery
@@ -60,20 +60,20 @@ class Query:
         """None if every row is needed."""
         return self.subquery.rows
 
-    def values(self, world: World) -> dict[str, object]:
+    def values(self, world: FactContext) -> dict[str, object]:
         """What to bind to each `:name`. Not every driver takes an interval, so a duration goes as seconds."""
         values = {name: _read(source, world) for name, source in self.subquery.binds}
         return {name: v.total_seconds() if isinstance(v, timedelta) else v for name, v in values.items()}
 
 
-Answers = Mapping[Query, Sequence[object]]
+Answers = Mapping[FactQuery, Sequence[object]]
 
 
-def queries_of(fact: Outside) -> tuple[Query, ...]:
-    return tuple(dict.fromkeys(Query(part) for part in walk(fact.test) if isinstance(part, Subquery)))
+def queries_of(fact: OutsideFact) -> tuple[FactQuery, ...]:
+    return tuple(dict.fromkeys(FactQuery(part) for part in walk(fact.test) if isinstance(part, Subquery)))
 
 
-def truth_of(fact: Outside, world: World, answers: Answers) -> Truth:
+def evaluate_fact(fact: OutsideFact, world: FactContext, answers: Answers) -> Truth:
     """Unknown if one of its queries has no answer. Raises FactError."""
     if any(query not in answers for query in queries_of(fact)):
         return None
@@ -84,26 +84,26 @@ def truth_of(fact: Outside, world: World, answers: Answers) -> Truth:
     return None if value is None else bool(value)
 
 
-def evaluate(expression: Expression, world: World, answers: Answers) -> Value:
+def evaluate(expression: Expression, world: FactContext, answers: Answers) -> Value:
     """Raises ValueError."""
     match expression:
-        case Literal(value):
+        case SqlLiteral(value):
             return value
-        case Clock():
+        case Sysdate():
             return _value(world.now, world)
         case Parameter() | Attribute():
             return _value(_read(expression, world), world)
         case Subquery():
-            rows = answers[Query(expression)]
+            rows = answers[FactQuery(expression)]
             if len(rows) > 1:
                 raise ValueError(
                     "its subquery gives several rows where one value is wanted. Use IN or EXISTS."
                 )
             return _value(rows[0], world) if rows else None
-        case Call("EXISTS", (Subquery() as subquery,)):
-            return bool(answers[Query(subquery)])
-        case Call("IN", (item, Subquery(rows=None) as subquery)):
-            choices = (_value(row, world) for row in answers[Query(subquery)])
+        case SqlCall("EXISTS", (Subquery() as subquery,)):
+            return bool(answers[FactQuery(subquery)])
+        case SqlCall("IN", (item, Subquery(rows=None) as subquery)):
+            choices = (_value(row, world) for row in answers[FactQuery(subquery)])
             return operate("IN", evaluate(item, world, answers), *choices)
         case _:
             return operate(
@@ -111,7 +111,7 @@ def evaluate(expression: Expression, world: World, answers: Answers) -> Value:
             )
 
 
-def _read(source: Parameter | Attribute, world: World) -> object:
+def _read(source: Parameter | Attribute, world: FactContext) -> object:
     if isinstance(source, Parameter):
         return world.params[source.name]
     step = world.step(source.step)
@@ -130,7 +130,7 @@ def _read(source: Parameter | Attribute, world: World) -> object:
     }[source.name]
 
 
-def _value(given: object, world: World) -> Value:
+def _value(given: object, world: FactContext) -> Value:
     match given:
         case None | bool() | str() | timedelta():
             return given

@@ -13,16 +13,16 @@ from chainflow.protocols.states import COMPLETED, StepState, StepStatus
 from chainflow.rules import operations
 from chainflow.rules.expressions import (
     Attribute,
-    Call,
-    Clock,
     Expression,
-    Literal,
     Parameter,
+    SqlCall,
+    SqlLiteral,
     Subquery,
+    Sysdate,
     Value,
     walk,
 )
-from chainflow.rules.facts import Query, World, evaluate
+from chainflow.rules.facts import FactContext, FactQuery, evaluate
 from chainflow.rules.syntax import (
     And,
     CodeCompare,
@@ -32,7 +32,7 @@ from chainflow.rules.syntax import (
     ExitStatusIn,
     Not,
     Or,
-    Outside,
+    OutsideFact,
     StateIn,
     negated,
 )
@@ -54,15 +54,15 @@ class _Sample(NamedTuple):
     ended_at: datetime | None = None
 
 
-def lower(test: Call, text: str, opposite: str) -> Condition:
+def lower(test: SqlCall, text: str, opposite: str) -> Condition:
     """`opposite` is the text of its negation. Raises ValueError for a test that could never be worked out."""
     test = _normalised(test)
     _try_out(test)
     if (exact := _exact(test)) is not None:
         return exact
     if test.name in _POSITIVE:
-        return Not(Outside(Call(_POSITIVE[test.name], test.arguments), opposite, text))
-    return Outside(test, text, opposite)
+        return Not(OutsideFact(SqlCall(_POSITIVE[test.name], test.arguments), opposite, text))
+    return OutsideFact(test, text, opposite)
 
 
 def guarded(condition: Condition, wanted: bool = True) -> Condition:
@@ -71,7 +71,7 @@ def guarded(condition: Condition, wanted: bool = True) -> Condition:
     The rule fires exactly as before, but now the proof and the search for dead ends can see why.
     """
     match condition:
-        case Outside():
+        case OutsideFact():
             guards = tuple(dict.fromkeys(_guards(condition.test)))
             if not guards:
                 return condition
@@ -89,61 +89,67 @@ def _guards(expression: Expression) -> Iterator[Condition]:
             yield Not(StateIn(step, frozenset({StepState.NOT_STARTED})))
         case Attribute(step, name) if name in _KNOWN_ONCE_COMPLETED:
             yield StateIn(step, COMPLETED)
-        case Call("IN", (_, Subquery(rows=None))):
+        case SqlCall("IN", (_, Subquery(rows=None))):
             pass  # Even NULL is not among no rows.
-        case Call("IN" | "BETWEEN", (item, *_)):
+        case SqlCall("IN" | "BETWEEN", (item, *_)):
             yield from _guards(item)
-        case Call(name, arguments) if name not in operations.SEES_NULL:
+        case SqlCall(name, arguments) if name not in operations.SEES_NULL:
             for argument in arguments:
                 yield from _guards(argument)
 
 
-def _normalised(test: Call) -> Call:
+def _normalised(test: SqlCall) -> SqlCall:
     """With what is constant worked out and put on the right, and one spelling for each test of a count."""
     name, arguments = test.name, tuple(map(_folded, test.arguments))
-    if name in _MIRRORED and isinstance(arguments[0], Literal):
+    if name in _MIRRORED and isinstance(arguments[0], SqlLiteral):
         name, arguments = _MIRRORED[name], arguments[::-1]
     match arguments:
-        case (Subquery(sql) as rows, Literal(Fraction() as limit)) if name in _MIRRORED and _COUNT.match(sql):
+        case (Subquery(sql) as rows, SqlLiteral(Fraction() as limit)) if name in _MIRRORED and _COUNT.match(
+            sql
+        ):
             if f"{name} {limit}" in ("!= 0", ">= 1", "= 0", "< 1"):
-                return Call(">" if name in ("!=", ">=") else "<=", (rows, Literal(Fraction())))
-        case (Attribute(_, "duration"), Literal(Fraction()), *_) if isinstance(_as_written(test), Literal):
+                return SqlCall(">" if name in ("!=", ">=") else "<=", (rows, SqlLiteral(Fraction())))
+        case (Attribute(_, "duration"), SqlLiteral(Fraction()), *_) if isinstance(
+            _as_written(test), SqlLiteral
+        ):
             raise ValueError("a duration is an interval, not a number. Write it like INTERVAL '90' SECOND.")
         case (Attribute(_, "state" | "completed" | "exit_status") as attribute, *rest):
-            return Call(name, (attribute, *(_word(attribute, word, name) for word in rest)))
-    return Call(name, arguments)
+            return SqlCall(name, (attribute, *(_word(attribute, word, name) for word in rest)))
+    return SqlCall(name, arguments)
 
 
-def _as_written(test: Call) -> Expression:
+def _as_written(test: SqlCall) -> Expression:
     return next(argument for argument in test.arguments if not isinstance(argument, Attribute))
 
 
 def _word(attribute: Attribute, word: Expression, operation: str) -> Expression:
-    if not isinstance(word, Literal):
+    if not isinstance(word, SqlLiteral):
         return word
     text, words = operations.as_text(word.value).upper(), _WORDS.get(attribute.name)
     if words and text not in words and operation != "LIKE":
         raise ValueError(
             f"a step's {attribute.name} is never '{text[:60]}'. {suggest(text, words, 'values')}"
         )
-    return Literal(text)
+    return SqlLiteral(text)
 
 
 def _folded(expression: Expression) -> Expression:
-    if isinstance(expression, Call) and not _inputs(expression):
-        return Literal(_value_with(expression, {}))
+    if isinstance(expression, SqlCall) and not _inputs(expression):
+        return SqlLiteral(_value_with(expression, {}))
     return expression
 
 
 def _inputs(expression: Expression) -> list[Expression]:
-    return [part for part in walk(expression) if isinstance(part, Attribute | Parameter | Clock | Subquery)]
+    return [part for part in walk(expression) if isinstance(part, Attribute | Parameter | Sysdate | Subquery)]
 
 
 def _value_with(expression: Expression, states: Mapping[str, StepState]) -> Value:
-    return evaluate(expression, World({}, lambda step: _Sample(StepStatus(states[step])), _SOME_TIME), {})
+    return evaluate(
+        expression, FactContext({}, lambda step: _Sample(StepStatus(states[step])), _SOME_TIME), {}
+    )
 
 
-def _try_out(test: Call) -> None:
+def _try_out(test: SqlCall) -> None:
     """A wrong date format, or a time compared with a number, shows on any values: better now than at night."""
     times = (_SOME_TIME - timedelta(seconds=n * n) for n in count(1))
 
@@ -151,20 +157,20 @@ def _try_out(test: Call) -> None:
         return _Sample(StepStatus(StepState.FAILED, 1), ended_at=next(times), started_at=next(times))
 
     inputs = _inputs(test)
-    world = World({part.name: None for part in inputs if isinstance(part, Parameter)}, step, _SOME_TIME)
+    world = FactContext({part.name: None for part in inputs if isinstance(part, Parameter)}, step, _SOME_TIME)
     try:
-        evaluate(test, world, {Query(part): () for part in inputs if isinstance(part, Subquery)})
+        evaluate(test, world, {FactQuery(part): () for part in inputs if isinstance(part, Subquery)})
     except ValueError as error:
         raise ValueError(f"this test cannot be worked out: {error}") from None
 
 
-def _exact(test: Call) -> Condition | None:
+def _exact(test: SqlCall) -> Condition | None:
     inputs = _inputs(test)
     steps = list(dict.fromkeys(part.step for part in inputs if isinstance(part, Attribute)))
     if len(steps) <= 2 and all(isinstance(part, Attribute) and part.name in _WORDS for part in inputs):
         return _by_state(test, steps, {})
     subject, *rest = test.arguments
-    values = [part.value for part in rest if isinstance(part, Literal)]
+    values = [part.value for part in rest if isinstance(part, SqlLiteral)]
     if len(values) < len(rest):
         return None
     match subject:
@@ -175,10 +181,10 @@ def _exact(test: Call) -> Condition | None:
         case Attribute(step, "exit_status") if test.name in ("=", "!=", "IN"):
             among = ExitStatusIn(step, tuple(operations.as_text(value).upper() for value in values))
             return Not(among) if test.name == "!=" else among
-        case Call(
-            "NVL" | "COALESCE", (Attribute(step, "error_code" | "exit_status") as known, Literal(fallback))
+        case SqlCall(
+            "NVL" | "COALESCE", (Attribute(step, "error_code" | "exit_status") as known, SqlLiteral(fallback))
         ):
-            if (once_known := _exact(Call(test.name, (known, *rest)))) is None:
+            if (once_known := _exact(SqlCall(test.name, (known, *rest)))) is None:
                 return None
             if operations.operate(test.name, fallback, *values):
                 return Or((Not(StateIn(step, COMPLETED)), once_known))
@@ -186,7 +192,7 @@ def _exact(test: Call) -> Condition | None:
     return None
 
 
-def _by_state(test: Call, steps: list[str], states: dict[str, StepState]) -> Condition:
+def _by_state(test: SqlCall, steps: list[str], states: dict[str, StepState]) -> Condition:
     """A step has few states, so the test is simply tried on each."""
     if not steps:
         return Constant(bool(_value_with(test, states)))

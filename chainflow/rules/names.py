@@ -11,26 +11,26 @@ from chainflow.protocols.errors import suggest
 _MOST_SUGGESTIONS = 50
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
 class StepNames:
     def __init__(self, declared: Iterable[str]) -> None:
-        self._declared = {folded(name): name for name in declared}
+        self._declared = {fold_case(name): name for name in declared}
         self._matches: dict[str, list[str]] = {}
         self._suggestions = 0
 
     def find(self, name: str) -> str | None:
-        return self._declared.get(folded(name))
+        return self._declared.get(fold_case(name))
 
     def matching(self, pattern: str) -> list[str]:
         if pattern not in self._matches:
-            matches = re.compile(fnmatch.translate(folded(pattern))).match
+            matches = re.compile(fnmatch.translate(fold_case(pattern))).match
             self._matches[pattern] = [name for key, name in self._declared.items() if matches(key)]
         return self._matches[pattern]
 
-    def unknown(self, name: str) -> str:
+    def unknown_message(self, name: str) -> str:
         self._suggestions += 1
         if self._suggestions > _MOST_SUGGESTIONS:
             return f"there is no step '{name}'."

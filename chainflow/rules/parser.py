@@ -34,7 +34,7 @@ _Parsed = tuple[Condition, Token, Action]
 _at_work: ContextVar["_Builder"] = ContextVar("builder")
 
 
-class RuleReader:
+class RuleParser:
     """Reads the rules of one chain, from one block or from several. Without `params`, any name is one."""
 
     def __init__(
@@ -75,7 +75,7 @@ class RuleReader:
 def parse_rules(steps: Iterable[str], block: str) -> syntax.RuleSet:
     """The rule set of a block that is known to be right. Its first mistake, if any, is raised."""
     steps = tuple(steps)
-    rules, mistakes = RuleReader(steps).read(block)
+    rules, mistakes = RuleParser(steps).read(block)
     if mistakes:
         raise mistakes[0]
     return syntax.RuleSet(steps, tuple(rules))
@@ -216,7 +216,7 @@ class _Builder(SqlBuilder):
         name = token.strip('"')
         declared = self._names.find(name)
         if declared is None:
-            self._note(token, self._names.unknown(name))
+            self._note(token, self._names.unknown_message(name))
         return declared or name
 
     def pattern(self, token: Token) -> list[str]:

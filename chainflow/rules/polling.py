@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from itertools import product
 
-from chainflow.rules.explain import truth
+from chainflow.rules.explain import evaluate_condition
 from chainflow.rules.snapshot import Snapshot
-from chainflow.rules.syntax import And, Condition, Not, Or, Outside
+from chainflow.rules.syntax import And, Condition, Not, Or, OutsideFact
 
 # Facts that a rule wants both true and false are tried each way. Any beyond these are taken to suit both places.
 _MOST_TRIED = 10
@@ -21,9 +21,9 @@ def could_hold(condition: Condition, snapshot: Snapshot) -> bool:
     )
 
 
-def _wishes(condition: Condition, wanted: bool) -> Iterator[tuple[Outside, bool]]:
+def _wishes(condition: Condition, wanted: bool) -> Iterator[tuple[OutsideFact, bool]]:
     match condition:
-        case Outside() if condition.is_polled:
+        case OutsideFact() if condition.is_polled:
             yield condition, wanted
         case Not(operand):
             yield from _wishes(operand, not wanted)
@@ -32,9 +32,11 @@ def _wishes(condition: Condition, wanted: bool) -> Iterator[tuple[Outside, bool]
                 yield from _wishes(operand, wanted)
 
 
-def _can_be(condition: Condition, wanted: bool, snapshot: Snapshot, tried: Mapping[Outside, bool]) -> bool:
+def _can_be(
+    condition: Condition, wanted: bool, snapshot: Snapshot, tried: Mapping[OutsideFact, bool]
+) -> bool:
     match condition:
-        case Outside() if condition.is_polled:
+        case OutsideFact() if condition.is_polled:
             return tried.get(condition, wanted) is wanted
         case Not(operand):
             return _can_be(operand, not wanted, snapshot, tried)
@@ -42,4 +44,4 @@ def _can_be(condition: Condition, wanted: bool, snapshot: Snapshot, tried: Mappi
             enough = any if isinstance(condition, Or) is wanted else all
             return enough(_can_be(operand, wanted, snapshot, tried) for operand in operands)
         case _:
-            return truth(condition, snapshot.__getitem__, snapshot.facts) is wanted
+            return evaluate_condition(condition, snapshot.__getitem__, snapshot.facts) is wanted

@@ -16,7 +16,7 @@ from chainflow.rules.syntax import (
     Not,
     Or,
     Otherwise,
-    Outside,
+    OutsideFact,
     Rule,
     RuleSet,
     Start,
@@ -55,11 +55,11 @@ class Snapshot:
         self.active: set[str] = set()
         self.paused: set[str] = set()
         # Every outside fact of the rules, in file order, with its last known truth.
-        self.facts: dict[Outside, Truth] = {}
+        self.facts: dict[OutsideFact, Truth] = {}
         self.polled_rules: list[Rule] = []
         self.true_ends: set[Rule] = set()
         # The START and STOP rules that have come to hold, and still do, since this was last emptied.
-        self.risen: set[Rule] = set()
+        self.newly_true: set[Rule] = set()
         self.true_starts: defaultdict[str, set[Rule]] = defaultdict(set)
         self.true_stops: defaultdict[str, set[Rule]] = defaultdict(set)
         # The steps on which a true rule would have an effect now.
@@ -69,7 +69,7 @@ class Snapshot:
         self._statuses = dict.fromkeys(rule_set.steps, _NOT_STARTED)
         self._positions = {step: index for index, step in enumerate(rule_set.steps)}
         self._tests: defaultdict[str, list[tuple[StepTest, _Gate]]] = defaultdict(list)
-        self._fact_gates: defaultdict[Outside, list[_Gate]] = defaultdict(list)
+        self._fact_gates: defaultdict[OutsideFact, list[_Gate]] = defaultdict(list)
         for rule in rule_set.rules:
             if not isinstance(rule.condition, Otherwise):
                 root = _Gate(rule, deciding=True)
@@ -94,7 +94,7 @@ class Snapshot:
             self._told_to_stop.discard(step)
         self._sort_step(step)
 
-    def set_fact(self, fact: Outside, truth: Truth) -> None:
+    def set_fact(self, fact: OutsideFact, truth: Truth) -> None:
         before, self.facts[fact] = self.facts[fact], truth
         for gate in self._fact_gates[fact]:
             self._propagate(gate, before, truth)
@@ -108,7 +108,7 @@ class Snapshot:
                 return any(map(self._can_be_stopped, steps))
         return True
 
-    def told_to_stop(self, step: str) -> None:
+    def mark_stopping(self, step: str) -> None:
         """Note that a stop is under way, so that a STOP rule that stays true does not ask again."""
         self._told_to_stop.add(step)
         self._sort_step(step)
@@ -120,7 +120,7 @@ class Snapshot:
         match condition:
             case Constant(value):
                 output.inputs[value] += 1
-            case Outside():
+            case OutsideFact():
                 self.facts[condition] = None
                 self._fact_gates[condition].append(output)
                 output.inputs[None] += 1
@@ -151,7 +151,7 @@ class Snapshot:
             case End():
                 (self.true_ends.add if holds else self.true_ends.discard)(rule)
             case Start(steps) | Stop(steps):
-                (self.risen.add if holds else self.risen.discard)(rule)
+                (self.newly_true.add if holds else self.newly_true.discard)(rule)
                 index = self.true_starts if isinstance(rule.action, Start) else self.true_stops
                 for step in steps:
                     (index[step].add if holds else index[step].discard)(rule)

@@ -14,15 +14,15 @@ from chainflow.rules import lowering, operations
 from chainflow.rules.expressions import (
     ATTRIBUTES,
     Attribute,
-    Call,
-    Clock,
     Expression,
-    Literal,
     Parameter,
+    SqlCall,
+    SqlLiteral,
     Subquery,
+    Sysdate,
 )
 from chainflow.rules.lines import one_line
-from chainflow.rules.names import StepNames, folded
+from chainflow.rules.names import StepNames, fold_case
 from chainflow.rules.syntax import Condition, Constant, negated
 
 MAX_DEPTH = 100
@@ -100,7 +100,7 @@ class SqlBuilder:
     product = sum
 
     def signed(self, sign: Token, operand: Operand) -> Operand:
-        return self._call(str(sign), _at(sign, Literal(Fraction())), operand)
+        return self._call(str(sign), _at(sign, SqlLiteral(Fraction())), operand)
 
     def bracketed(self, opening: Token, inner: Operand, closing: Token) -> Operand:
         return inner._replace(start=opening.start_pos or 0, end=closing.end_pos or 0)
@@ -123,17 +123,17 @@ class SqlBuilder:
         return call
 
     def extract(self, word: Token, field: Token, source: Operand, closing: Token) -> Operand:
-        call = self._call("EXTRACT", _at(field, Literal(field.upper())), source)
+        call = self._call("EXTRACT", _at(field, SqlLiteral(field.upper())), source)
         return call._replace(start=word.start_pos or 0, end=closing.end_pos or 0)
 
     def number(self, token: Token) -> Operand:
         return self._literal(token, operations.as_number, str(token))
 
     def string(self, token: Token) -> Operand:
-        return _at(token, Literal(token[1:-1].replace("''", "'")))
+        return _at(token, SqlLiteral(token[1:-1].replace("''", "'")))
 
     def boolean(self, token: Token) -> Operand:
-        return _at(token, Literal(token.upper() == "TRUE"))
+        return _at(token, SqlLiteral(token.upper() == "TRUE"))
 
     def date(self, token: Token) -> Operand:
         return self._literal(token, operations.as_time, token.split("'")[1])
@@ -142,7 +142,7 @@ class SqlBuilder:
         return self._literal(token, _interval, str(token))
 
     def clock(self, token: Token) -> Operand:
-        return _at(token, Clock())
+        return _at(token, Sysdate())
 
     def bind(self, token: Token) -> Operand:
         return _at(token, self._bind(token, token.start_pos or 0))
@@ -152,10 +152,10 @@ class SqlBuilder:
 
     def _literal(self, token: Token, read: Any, text: str) -> Operand:
         try:
-            return _at(token, Literal(read(text)))
+            return _at(token, SqlLiteral(read(text)))
         except ValueError as error:
             self._note(token, str(error))
-            return _at(token, Literal(None))
+            return _at(token, SqlLiteral(None))
 
     def _bind(self, text: str, offset: int) -> Parameter | Attribute:
         written, dot, attribute = text[1:].rpartition(".")
@@ -163,7 +163,7 @@ class SqlBuilder:
             return self._parameter(attribute, offset + 1)
         name = written.strip('"')
         if (step := self._names.find(name)) is None:
-            self.mistakes.append(TextError(self._names.unknown(name), offset + 1, len(written)))
+            self.mistakes.append(TextError(self._names.unknown_message(name), offset + 1, len(written)))
         if attribute.lower() not in ATTRIBUTES:
             message = f"a step has no '{attribute}'. {suggest(attribute, ATTRIBUTES, 'attributes')}"
             self.mistakes.append(TextError(message, offset + len(written) + 2, len(attribute)))
@@ -172,7 +172,7 @@ class SqlBuilder:
     def _parameter(self, name: str, offset: int) -> Parameter:
         if self._params is None or name in self._params:
             return Parameter(name)
-        declared = next((param for param in self._params if folded(param) == folded(name)), None)
+        declared = next((param for param in self._params if fold_case(param) == fold_case(name)), None)
         if declared is None:
             is_step = self._names.find(name) is not None
             advice = (
@@ -200,7 +200,7 @@ class SqlBuilder:
 
     def _call(self, name: str, *operands: Operand) -> Operand:
         depth = 1 + max(operand.depth for operand in operands)
-        call = Call(name, tuple(operand.expression for operand in operands))
+        call = SqlCall(name, tuple(operand.expression for operand in operands))
         result = Operand(call, operands[0].start, operands[-1].end, depth)
         if depth == MAX_DEPTH:
             self._note(result, f"this value takes over {MAX_DEPTH} operations. Work it out in a subquery.")
@@ -212,7 +212,7 @@ class SqlBuilder:
         return negated(condition) if negation else condition
 
     def _test(self, test: Operand, opposite: str, text: str | None = None) -> Condition:
-        assert isinstance(test.expression, Call)
+        assert isinstance(test.expression, SqlCall)
         try:
             if not self.mistakes:
                 return lowering.lower(test.expression, text or self._text(test), opposite)

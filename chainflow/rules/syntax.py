@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
-from chainflow.rules.expressions import Attribute, Clock, Expression, Subquery, walk
+from chainflow.rules.expressions import Attribute, Expression, Subquery, Sysdate, walk
 from chainflow.rules.operations import COMPARISONS as COMPARISONS
 
 # SQL's three values: None is unknown.
@@ -101,7 +101,7 @@ class ExitStatusIn:
 
 
 @dataclass(frozen=True, slots=True)
-class Outside:
+class OutsideFact:
     """A test that the steps' results do not settle: of a parameter, a time or a table. Its truth is passed in."""
 
     test: Expression
@@ -116,7 +116,7 @@ class Outside:
     @property
     def is_polled(self) -> bool:
         """Whether it can change while no step does."""
-        return any(isinstance(part, Clock | Subquery) for part in walk(self.test))
+        return any(isinstance(part, Sysdate | Subquery) for part in walk(self.test))
 
     def __str__(self) -> str:
         return self.text
@@ -129,7 +129,7 @@ class Not:
     def __str__(self) -> str:
         if isinstance(self.operand, StateIn) and self.operand.word:
             return f"{quoted(self.operand.step)} NOT {self.operand.word}"
-        if isinstance(self.operand, Outside) and self.operand.opposite:
+        if isinstance(self.operand, OutsideFact) and self.operand.opposite:
             return self.operand.opposite
         return f"NOT ({self.operand})"
 
@@ -153,7 +153,7 @@ class Or:
 
 
 StepTest = StateIn | CodeCompare | CodeIn | ExitStatusIn
-Condition = Constant | StepTest | Outside | Not | And | Or
+Condition = Constant | StepTest | OutsideFact | Not | And | Or
 
 
 @dataclass(frozen=True, slots=True)
@@ -243,11 +243,11 @@ def step_tests(condition: Condition | Otherwise) -> Iterator[StepTest]:
     return (leaf for leaf in _leaves(condition) if isinstance(leaf, StepTest))
 
 
-def outside_facts(condition: Condition | Otherwise) -> Iterator[Outside]:
-    return (leaf for leaf in _leaves(condition) if isinstance(leaf, Outside))
+def outside_facts(condition: Condition | Otherwise) -> Iterator[OutsideFact]:
+    return (leaf for leaf in _leaves(condition) if isinstance(leaf, OutsideFact))
 
 
-def facts_of(rule_set: RuleSet) -> list[Outside]:
+def facts_of(rule_set: RuleSet) -> list[OutsideFact]:
     """In the order by which people refer to them: fact1, fact2 and so on."""
     return list(dict.fromkeys(fact for rule in rule_set.rules for fact in outside_facts(rule.condition)))
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo
 
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.params import bind, derived_from_planned
@@ -18,7 +18,7 @@ from chainflow.workspace.files import Workspace
 _FIRINGS_COMPARED = 30
 
 
-def job_findings(workspace: Workspace, chain: Chain, now: datetime) -> Iterator[Finding]:
+def job_findings(workspace: Workspace, chain: Chain, now: datetime) -> Iterator[ChainFinding]:
     def job_named(wanted: str) -> Job | None:
         if beside := [job for name, job in chain.spec.jobs.items() if name.casefold() == wanted]:
             return beside[0]
@@ -27,12 +27,14 @@ def job_findings(workspace: Workspace, chain: Chain, now: datetime) -> Iterator[
 
     for name, job in chain.spec.jobs.items():
         if shared := shared_identity(chain, name, workspace.zone(job), now):
-            yield Finding("shared-identity", Severity.WARNING, 0, shared, key=("jobs", name))
+            yield ChainFinding("shared-identity", Severity.WARNING, 0, shared, key=("jobs", name))
         if refusal := _refused_params(chain, job, workspace.zone(job), now):
-            yield Finding("bad-params", Severity.ERROR, 0, refusal, key=("jobs", name))
+            yield ChainFinding("bad-params", Severity.ERROR, 0, refusal, key=("jobs", name))
         with suppress(BadInput):  # The other job's file has its own report.
             if link := broken_link(name, job, job_named, workspace.job_names):
-                yield Finding("bad-trigger", Severity.ERROR, 0, link, key=("jobs", name, "trigger", "job"))
+                yield ChainFinding(
+                    "bad-trigger", Severity.ERROR, 0, link, key=("jobs", name, "trigger", "job")
+                )
 
 
 def _refused_params(chain: Chain, job: Job, zone: ZoneInfo, now: datetime) -> str | None:

@@ -26,7 +26,7 @@ def value(condition, statuses, facts=None):
     match condition:
         case syntax.Constant(constant):
             return int(constant)
-        case syntax.Outside():
+        case syntax.OutsideFact():
             return int(facts[condition]) if facts else UNKNOWN
         case syntax.Not(operand):
             return 1 - value(operand, statuses, facts)

@@ -5,9 +5,9 @@ import weakref
 import pytest
 
 from chainflow.analysis.inquiry import Study
-from chainflow.analysis.review import review
+from chainflow.analysis.review import analyse_chain
 from chainflow.analysis.subject import Subject
-from chainflow.analysis.verdict import analyse
+from chainflow.analysis.verdict import prove_rules
 from chainflow.definitions.document import Document
 from chainflow.definitions.reading import read_chain
 from tests.analysis.shapes import SHAPES, VERDICTS, chain, layers, layers_with_races, line, parallel, written
@@ -16,21 +16,21 @@ from tests.analysis.shapes import SHAPES, VERDICTS, chain, layers, layers_with_r
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("handling", VERDICTS)
 def test_a_stall_among_many_steps_is_told_with_one_mishap(shape, handling):
-    analysis = analyse(chain(shape, 150, handling), lambda: 60)
+    analysis = prove_rules(chain(shape, 150, handling), lambda: 60)
     mishaps = [step for finding in analysis.findings for step, status in finding.trace if status.error_code]
     assert analysis.verdict == VERDICTS[handling]
     assert len(mishaps) == (analysis.verdict != "proved")
 
 
 def test_a_chain_may_be_longer_than_the_stack_is_deep():
-    (finding,) = analyse(chain(line, 2000, "all but the last"), lambda: 60).findings
+    (finding,) = prove_rules(chain(line, 2000, "all but the last"), lambda: 60).findings
     assert [step for step, _ in finding.trace] == [f"s{n}" for n in range(2000)]
 
 
 def quick_findings(steps, rules):
     written = {"steps": {step: {"run": "x"} for step in steps}, "rules": rules}
     chain = read_chain(Document(json.dumps(written), "c.yaml"))
-    return review(chain, lambda: 60, lambda: lambda: 60, is_thorough=False).findings
+    return analyse_chain(chain, lambda: 60, lambda: lambda: 60, is_thorough=False).findings
 
 
 @pytest.mark.parametrize("shape", [line, parallel, layers])

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from chainflow.analysis.verdict import analyse
+from chainflow.analysis.verdict import prove_rules
 from chainflow.protocols.errors import TextError
 from chainflow.rules.parser import parse_rules
 
@@ -15,7 +15,7 @@ def verdict(case):
         rule_set = parse_rules(case["steps"], "\n".join(case["rules"]))
     except TextError:
         return "invalid"
-    return analyse(rule_set, lambda: 60).verdict
+    return prove_rules(rule_set, lambda: 60).verdict
 
 
 @pytest.mark.skipif(not CASES.exists(), reason=f"the published chains are not at {CASES}")

@@ -1,7 +1,6 @@
 import pytest
 
-from chainflow.analysis.findings import Completion
-from chainflow.analysis.replay import DelayOver, ImpossibleRun, Replay, happy_path
+from chainflow.analysis.replay import Completion, DelayOver, ImpossibleRun, Replay, happy_path
 from chainflow.protocols.states import StepStatus
 from chainflow.rules.parser import parse_rules
 

@@ -5,7 +5,7 @@ import pytest
 
 from chainflow.analysis.replay import Completion, DelayOver, FactChange, Poll, Replay
 from chainflow.analysis.scenario import read_scenario
-from chainflow.analysis.simulation import arguments_for, simulate
+from chainflow.analysis.simulation import simulate, simulate_arguments
 from chainflow.cli import simulate as exploring
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import RunState, StepState, StepStatus
@@ -25,7 +25,7 @@ def play(rule_set, **wishes):
 
 
 def order_of(result):
-    return "".join(event.step for event, _ in result.moments if isinstance(event, Completion))
+    return "".join(event.step for event, _ in result.timeline if isinstance(event, Completion))
 
 
 FORK = rules(
@@ -107,7 +107,7 @@ def test_what_cannot_happen_is_refused(wishes, message):
     ],
 )
 def test_the_arguments_for_a_run_say_only_what_is_unusual(events, arguments):
-    assert arguments_for(Replay(FORK, [Completion(*event) for event in events])) == arguments.split()
+    assert simulate_arguments(Replay(FORK, [Completion(*event) for event in events])) == arguments.split()
 
 
 def random_run(rng):
@@ -143,7 +143,7 @@ def test_the_arguments_for_any_run_replay_it(seed):
     rng = random.Random(seed)
     for _ in range(40):
         run = random_run(rng)
-        typed = exploring.simulate.make_context("simulate", ["c", *arguments_for(run)]).params
+        typed = exploring.simulate.make_context("simulate", ["c", *simulate_arguments(run)]).params
         wishes = {name: value for name, value in typed.items() if name not in ("chain", "output", "params")}
-        played = [event for event, _ in play(run.snapshot.rule_set, **wishes).moments[1:]]
+        played = [event for event, _ in play(run.snapshot.rule_set, **wishes).timeline[1:]]
         assert played[: len(run.events)] == run.events

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from chainflow.analysis import inquiry, moments
-from chainflow.analysis.findings import Analysis, Finding, Severity
-from chainflow.analysis.verdict import analyse
+from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
+from chainflow.analysis.verdict import prove_rules
 from chainflow.protocols.states import StepState, Verdict
 from chainflow.rules.parser import parse_rules
 from chainflow.rules.syntax import And, End, Rule, RuleSet, StateIn
@@ -19,7 +19,7 @@ def rule_set(rules):
 
 
 def analysis(rules, seconds=60):
-    return analyse(rule_set(rules), lambda: seconds)
+    return prove_rules(rule_set(rules), lambda: seconds)
 
 
 def story(finding):
@@ -41,7 +41,7 @@ def story(finding):
     ],
 )
 def test_proved(rules):
-    assert analysis(rules) == Analysis(Verdict.PROVED, ())
+    assert analysis(rules) == AnalysisResult(Verdict.PROVED, ())
 
 
 @pytest.mark.parametrize(
@@ -110,14 +110,16 @@ def test_a_stall_that_needs_a_delay_to_run_out_says_so():
             StateIn("b", frozenset({StepState.SCHEDULED})),
         )
     )
-    (finding,) = analyse(RuleSet(base.steps, (*base.rules, Rule(still_waiting, End()))), lambda: 60).findings
+    (finding,) = prove_rules(
+        RuleSet(base.steps, (*base.rules, Rule(still_waiting, End()))), lambda: 60
+    ).findings
     assert story(finding) == "a 0, b 0"
     assert finding.message.endswith(f"{DEAD_END} The delay of 'b' runs out before 'a' completes.")
 
 
 def undecided(reason):
     message = f"{reason}, so a stall is not ruled out. To rule it out, add: OTHERWISE -> END 1"
-    return Analysis(Verdict.UNDECIDED, (Finding("undecided", Severity.ERROR, 0, message),))
+    return AnalysisResult(Verdict.UNDECIDED, (ChainFinding("undecided", Severity.ERROR, 0, message),))
 
 
 def test_no_time_left_is_never_a_proof():
@@ -139,10 +141,10 @@ def test_effort_that_runs_out_while_simplifying_does_not_lose_the_stall(monkeypa
 def test_easy_answers_load_no_solver():
     script = """
 import sys
-from chainflow.analysis.verdict import analyse
+from chainflow.analysis.verdict import prove_rules
 from chainflow.rules.parser import parse_rules
 for rules in ("OTHERWISE -> END 1", "TRUE -> START a", "a FAILED -> END"):
-    analyse(parse_rules("a", rules), lambda: 60)
+    prove_rules(parse_rules("a", rules), lambda: 60)
 print(sorted({"z3", "networkx"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -1,7 +1,7 @@
 import pytest
 
 from chainflow.protocols.states import StepStatus
-from chainflow.rules.explain import parts, truth, unmet_rules
+from chainflow.rules.explain import deciding_parts, evaluate_condition, unmet_rules
 from chainflow.rules.parser import parse_rules
 
 status_of = {"good": StepStatus.succeeded(), "bad": StepStatus.failed(3), "new": StepStatus()}.__getitem__
@@ -26,9 +26,9 @@ def rule_set(block):
 )
 def test_the_parts_that_settle_a_condition(text, value, reasons):
     condition = rule_set(f"{text} -> END").rules[0].condition
-    assert truth(condition, status_of) is value
-    assert [str(part.wanted) for part in parts(condition, status_of, met=bool(value))] == reasons
-    assert parts(condition, status_of, met=not value) == []
+    assert evaluate_condition(condition, status_of) is value
+    assert [str(part.wanted) for part in deciding_parts(condition, status_of, met=bool(value))] == reasons
+    assert deciding_parts(condition, status_of, met=not value) == []
 
 
 def test_only_rules_that_would_move_the_run_on_are_unmet():

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.rules.explain import truth
-from chainflow.rules.facts import FactError, World, queries_of, truth_of
+from chainflow.rules.explain import evaluate_condition
+from chainflow.rules.facts import FactContext, FactError, evaluate_fact, queries_of
 from chainflow.rules.parser import parse_rules
 from chainflow.rules.syntax import outside_facts
 
@@ -21,7 +21,7 @@ STEPS = {
     "idle": SimpleNamespace(status=StepStatus(), started_at=None, ended_at=None),
 }  # fmt: skip
 PARAMS = {"mode": "full", "day": date(2026, 1, 30), "rate": 0.1, "force": True, "odd": "5%[x]"}
-WORLD = World(PARAMS, STEPS.__getitem__, NOW)
+WORLD = FactContext(PARAMS, STEPS.__getitem__, NOW)
 
 
 def condition(text):
@@ -37,10 +37,10 @@ def answer(query):
 
 def value(text):
     facts = {
-        fact: truth_of(fact, WORLD, {query: answer(query) for query in queries_of(fact)})
+        fact: evaluate_fact(fact, WORLD, {query: answer(query) for query in queries_of(fact)})
         for fact in outside_facts(condition(text))
     }
-    return truth(condition(text), lambda step: STEPS[step].status, facts)
+    return evaluate_condition(condition(text), lambda step: STEPS[step].status, facts)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_null_makes_neither_a_test_nor_its_negation_true(text):
 
 
 def test_a_fact_whose_query_has_no_answer_is_unknown():
-    assert truth_of(condition("EXISTS (SELECT 1 FROM feeds)"), WORLD, {}) is None
+    assert evaluate_fact(condition("EXISTS (SELECT 1 FROM feeds)"), WORLD, {}) is None
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from chainflow.protocols.errors import TextError
 from chainflow.rules import parser
-from chainflow.rules.parser import RuleReader, parse_rules
+from chainflow.rules.parser import RuleParser, parse_rules
 from chainflow.rules.syntax import End, Start
 
 STEPS = ["a", "b", "c", "load_1", "load_2"]
@@ -16,7 +16,7 @@ def read(block, steps=STEPS):
 
 
 def mistakes(block, steps=STEPS):
-    return [(block[m.offset : m.offset + m.width], str(m)) for m in RuleReader(steps).read(block)[1]]
+    return [(block[m.offset : m.offset + m.width], str(m)) for m in RuleParser(steps).read(block)[1]]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_mistake_says_what_came_and_what_was_wanted(block, culprit, message):
 def test_one_mistake_hides_neither_the_others_nor_the_good_rules():
     block = "x FAILED -> START y\na SUCCEEDED START b\nTRUE -> START a\nb FAILD -> END"
     assert [culprit for culprit, _ in mistakes(block)] == ["x", "y", "START", "FAILD"]
-    assert [str(rule) for rule in RuleReader(STEPS).read(block)[0]] == ["TRUE -> START a"]
+    assert [str(rule) for rule in RuleParser(STEPS).read(block)[0]] == ["TRUE -> START a"]
 
 
 def test_parse_rules_raises_the_first_mistake():
@@ -159,5 +159,5 @@ def test_patterns_may_stand_for_only_so_many_tests(monkeypatch):
     ],
 )
 def test_an_action_that_only_names_steps_lacks_start(action, advice):
-    _, (mistake,) = RuleReader(["step1", "send"]).read(f"TRUE -> {action}")
+    _, (mistake,) = RuleParser(["step1", "send"]).read(f"TRUE -> {action}")
     assert str(mistake).endswith(advice)

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.rules.explain import truth
+from chainflow.rules.explain import evaluate_condition
 from chainflow.rules.snapshot import Snapshot
 from chainflow.rules.syntax import End, Rule, RuleSet, Start, Stop
 from tests.analysis.random_chains import random_condition
@@ -33,7 +33,7 @@ def test_truth_kept_incrementally_is_truth_worked_out_afresh(seed):
         rules = tuple(Rule(random_condition(rng, STEPS, depth=3), action) for action in actions)
         snapshot = Snapshot(RuleSet(STEPS, rules))
         for _ in range(30):
-            true = [rule for rule in rules if truth(rule.condition, snapshot.__getitem__)]
+            true = [rule for rule in rules if evaluate_condition(rule.condition, snapshot.__getitem__)]
             assert snapshot.true_ends == {rule for rule in true if isinstance(rule.action, End)}
             assert snapshot.startable == {s for s in targets(true, Start) if snapshot[s] == StepStatus()}
             assert snapshot.stoppable == {s for s in targets(true, Stop) if snapshot[s] in UNDER_WAY}

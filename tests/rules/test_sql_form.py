@@ -4,7 +4,7 @@ from chainflow.definitions.document import Document
 from chainflow.definitions.reading import read_chain, read_pinned_chain
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.rules.facts import queries_of
-from chainflow.rules.parser import RuleReader, parse_rules
+from chainflow.rules.parser import RuleParser, parse_rules
 from chainflow.rules.syntax import Not, outside_facts
 
 STEPS = ["a", "b", "pre-load", "end"]
@@ -96,7 +96,7 @@ def test_a_subquery_keeps_its_arrows_quotes_and_hashes_and_loses_its_comments():
         :end.error_code -> START b
         b COMPLETED -> END
     """
-    (first, second), mistakes = RuleReader(STEPS, ["day"]).read(block)
+    (first, second), mistakes = RuleParser(STEPS, ["day"]).read(block)
     (fact,) = outside_facts(first.condition)
     assert queries_of(fact)[0].sql == (
         "SELECT doc -> 'a', doc #> '{b}', CASE WHEN error# = 1 THEN 'x' END FROM t "
@@ -138,12 +138,12 @@ def test_a_step_may_be_named_like_a_word_of_sql(name):
 )  # fmt: skip
 def test_a_mistake_is_shown_where_it_stands(text, culprit, message):
     block = f"{text} -> END"
-    (mistake,) = RuleReader(STEPS, ["mode"]).read(block)[1]
+    (mistake,) = RuleParser(STEPS, ["mode"]).read(block)[1]
     assert (block[mistake.offset : mistake.offset + mistake.width], str(mistake)) == (culprit, message)
 
 
 def test_an_endless_sum_is_refused():
-    (mistake,) = RuleReader(STEPS).read(f"{':n + ' * 2000}1 > 0 -> END")[1]
+    (mistake,) = RuleParser(STEPS).read(f"{':n + ' * 2000}1 > 0 -> END")[1]
     assert str(mistake) == "this value takes over 100 operations. Work it out in a subquery."
 
 

@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 from chainflow.analysis import simulation
 from chainflow.analysis.scenario import read_scenario
-from chainflow.analysis.simulation import Simulation, is_of_params
+from chainflow.analysis.simulation import SimulatedRun, reads_only_params
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.params import bind
 from chainflow.protocols.errors import BadInput
-from chainflow.rules.facts import FactError, World, truth_of
-from chainflow.rules.syntax import Outside, facts_of
+from chainflow.rules.facts import FactContext, FactError, evaluate_fact
+from chainflow.rules.syntax import OutsideFact, facts_of
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 from chainflow.workspace.scripts import is_script
@@ -26,7 +26,7 @@ def simulate(
     *,
     name: str | None = None,
     **wishes: Any,
-) -> tuple[Chain, Simulation]:
+) -> tuple[Chain, SimulatedRun]:
     """`wishes` are those of `read_scenario`. Facts about parameters that they leave open are worked out."""
     workspace = Workspace(folder)
     chain = workspace.chain_to_study(target, name)
@@ -35,7 +35,7 @@ def simulate(
         if chain.steps[step].kind != "chain":
             raise BadInput(f"only a nested chain can stall, and '{step}' is a {chain.steps[step].kind} step.")
     left_open = [
-        fact for fact in facts_of(chain.rule_set) if is_of_params(fact) and fact not in scenario.facts
+        fact for fact in facts_of(chain.rule_set) if reads_only_params(fact) and fact not in scenario.facts
     ]
     if params or left_open:
         job = _job_named(workspace, target)
@@ -56,11 +56,11 @@ def _job_named(workspace: Workspace, target: str | Sequence[str]) -> Job | None:
 
 
 def _evaluate_facts(
-    facts: list[Outside], chain: Chain, given: Mapping[str, object], now: datetime
-) -> dict[Outside, bool]:
-    world = World({**bind(chain.spec.params, given, now), "planned": now}, _no_step, now)
+    facts: list[OutsideFact], chain: Chain, given: Mapping[str, object], now: datetime
+) -> dict[OutsideFact, bool]:
+    world = FactContext({**bind(chain.spec.params, given, now), "planned": now}, _no_step, now)
     try:
-        return {fact: bool(truth_of(fact, world, {})) for fact in facts}
+        return {fact: bool(evaluate_fact(fact, world, {})) for fact in facts}
     except FactError as error:
         raise BadInput(str(error)) from None
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chainflow.analysis.findings import Finding, Severity
-from chainflow.analysis.review import review
+from chainflow.analysis.findings import ChainFinding, Severity
+from chainflow.analysis.review import analyse_chain
 from chainflow.api.chains.fix import add_rules
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import Budgets, countdown
@@ -34,7 +34,7 @@ class ValidationReport:
     name: str
     file: str
     verdict: Verdict
-    findings: tuple[tuple[Finding, Position], ...]
+    findings: tuple[tuple[ChainFinding, Position], ...]
     steps: int = 0
     rules: int = 0
     properties: int = 0
@@ -140,7 +140,7 @@ def _validate_file(workspace: Workspace, file: Path, budgets: Budgets) -> Valida
     return replace(result, findings=(*result.findings, *_job_findings(workspace, chain)))
 
 
-def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[tuple[Finding, Position]]:
+def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[tuple[ChainFinding, Position]]:
     if not chain.spec.jobs:
         return
     from chainflow.scheduler.doubts import job_findings
@@ -163,7 +163,7 @@ def _validate_script(reading: "Reading", scripts: list[str], budgets: Budgets) -
         (replace(finding, fix=calls) if finding.fix else finding, place) for finding, place in result.findings
     ]
     remarks = [
-        (Finding(code, severity, place.position.line, message), place.position)
+        (ChainFinding(code, severity, place.position.line, message), place.position)
         for place, code, message, severity in reading.remarks
         if severity
     ]
@@ -174,7 +174,7 @@ def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
     """Raises InvalidDefinition."""
     steps = len(chain.steps)
     is_thorough = budgets.allows_every_check(steps)
-    analysis = review(chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough)
+    analysis = analyse_chain(chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough)
     findings = tuple(
         (
             finding,
@@ -196,7 +196,7 @@ def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
 
 def _invalid_report(name: str, file: str, error: InvalidDefinition) -> ValidationReport:
     findings = tuple(
-        (Finding(problem.code, Severity.ERROR, problem.position.line, problem.message), problem.position)
+        (ChainFinding(problem.code, Severity.ERROR, problem.position.line, problem.message), problem.position)
         for problem in error.problems
     )
     return ValidationReport(name, file, Verdict.INVALID, findings)

@@ -109,7 +109,7 @@ def _is_over(tx: Connection, run_id: int, step: str | None) -> bool:
 def _declared_name(step: str, steps: list[str], run_id: int) -> str:
     names = StepNames(steps)
     if (declared := names.find(step)) is None:
-        raise BadInput(f"in run {run_id}, {names.unknown(step)}")
+        raise BadInput(f"in run {run_id}, {names.unknown_message(step)}")
     return declared
 
 

@@ -41,7 +41,7 @@ def list_rejects(folder: Folder, reference: str, step: str | None = None) -> tup
         records = runs.steps_of(tx, run_id)
     names = StepNames([record.name for record in records if record.part_of is None])
     if step is not None and names.find(step) is None:
-        raise BadInput(f"in run {run_id}, {names.unknown(step)}")
+        raise BadInput(f"in run {run_id}, {names.unknown_message(step)}")
     wanted = step and names.find(step)
     # A step's parts share one epoch, and one ledger.
     ledgers = {

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from chainflow.analysis.replay import Completion, DelayOver, Event, FactChange, Poll
-from chainflow.analysis.scenario import WORDS
-from chainflow.analysis.simulation import Simulation
+from chainflow.analysis.scenario import WORD_BY_TRUTH
+from chainflow.analysis.simulation import SimulatedRun
 from chainflow.cli.options import ExitCode
 from chainflow.cli.render.text import coloured, echo, heading, one_line, print_json
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import COMPLETED, RunState, StepState, StepStatus
 from chainflow.rules.decide import Decision
-from chainflow.rules.explain import Part
+from chainflow.rules.explain import ConditionPart
 from chainflow.rules.syntax import Rule
 
 MOST_RULES = 20
@@ -20,7 +20,7 @@ MOST_PARTS = 5
 _EXITS = {RunState.SUCCEEDED: ExitCode.OK, RunState.FAILED: ExitCode.FAILED}
 
 
-def print_simulation(chain: str, result: Simulation, output: str) -> ExitCode:
+def print_simulation(chain: str, result: SimulatedRun, output: str) -> ExitCode:
     if output == "json":
         print_json(_as_json(chain, result))
     else:
@@ -28,16 +28,16 @@ def print_simulation(chain: str, result: Simulation, output: str) -> ExitCode:
     return _EXITS.get(result.state, ExitCode.STALLED)
 
 
-def _facts(result: Simulation) -> Iterator[str]:
+def _facts(result: SimulatedRun) -> Iterator[str]:
     for number, (fact, truth) in enumerate(result.facts.items(), 1):
-        yield f"fact{number} is {WORDS[truth]}: {one_line(str(fact))}"
+        yield f"fact{number} is {WORD_BY_TRUTH[truth]}: {one_line(str(fact))}"
     if result.facts:
         yield ""
 
 
-def _trace(result: Simulation) -> Iterator[str]:
-    width = len(str(len(result.moments) - 1))
-    for number, (event, decision) in enumerate(result.moments):
+def _trace(result: SimulatedRun) -> Iterator[str]:
+    width = len(str(len(result.timeline) - 1))
+    for number, (event, decision) in enumerate(result.timeline):
         yield f"{number:>{width}}. " + " ".join(map(coloured, one_line(_describe_event(event)).split(" ")))
         for rule, steps in _fired_rules(decision).items():
             is_partial = steps and len(steps) < len(getattr(rule.action, "steps", ()))
@@ -52,7 +52,7 @@ def _describe_event(event: Event | None) -> str:
         case DelayOver(step):
             return f"{step} has waited out its delay"
         case FactChange(fact, truth):
-            return f"{fact} turns {WORDS[truth]}"
+            return f"{fact} turns {WORD_BY_TRUTH[truth]}"
         case Poll():
             return "the evaluation interval passes"
     return "the run begins"
@@ -74,7 +74,7 @@ def _fired_rules(decision: Decision) -> dict[Rule, list[str]]:
     return dict(sorted(fired.items(), key=lambda pair: pair[0].line))
 
 
-def _unmet(result: Simulation) -> Iterator[str]:
+def _unmet(result: SimulatedRun) -> Iterator[str]:
     if result.unmet:
         yield heading("Rules that have not fired:")
     for rule, parts in result.unmet[:MOST_RULES]:
@@ -88,11 +88,11 @@ def _unmet(result: Simulation) -> Iterator[str]:
         yield f"  and {len(result.unmet) - MOST_RULES:,} more, which --format json lists"
 
 
-def _actual(part: Part, result: Simulation) -> str | None:
+def _actual(part: ConditionPart, result: SimulatedRun) -> str | None:
     return part.step and _status(part.step, result.steps[part.step])
 
 
-def _summary(chain: str, result: Simulation) -> Iterator[str]:
+def _summary(chain: str, result: SimulatedRun) -> Iterator[str]:
     if result.state is RunState.RUNNING:
         yield f"{chain} would wait, reading its outside facts at each interval. To change one: --fact"
     else:
@@ -104,7 +104,7 @@ def _summary(chain: str, result: Simulation) -> Iterator[str]:
             yield f"  {what}: {listing(steps, most=12)}"
 
 
-def _as_json(chain: str, result: Simulation) -> dict[str, Any]:
+def _as_json(chain: str, result: SimulatedRun) -> dict[str, Any]:
     return {
         "chain": chain,
         "state": result.state,
@@ -121,7 +121,7 @@ def _as_json(chain: str, result: Simulation) -> dict[str, Any]:
                     for r, steps in _fired_rules(decision).items()
                 ],
             }
-            for event, decision in result.moments
+            for event, decision in result.timeline
         ],
         "unmet": [
             {

@@ -6,9 +6,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from chainflow.analysis.findings import Finding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.replay import Completion, Replay
-from chainflow.analysis.simulation import arguments_for
+from chainflow.analysis.simulation import simulate_arguments
 from chainflow.api.chains.validate import ValidationReport
 from chainflow.cli.options import ExitCode, command_line, folder
 from chainflow.cli.render.text import coloured, echo, one_line, print_json, strip_control_codes
@@ -59,7 +59,7 @@ def _lines(result: ValidationReport) -> Iterator[str]:
     yield _summary(result)
 
 
-def _evidence(finding: Finding, result: ValidationReport) -> Iterator[str]:
+def _evidence(finding: ChainFinding, result: ValidationReport) -> Iterator[str]:
     for title, run in (("The run that leads there:", finding.run), ("The other order:", finding.contrast)):
         if run:
             yield from [f"  {title}", *(f"    {line}" for line in _trace(run.trace))] if run.trace else []
@@ -114,7 +114,7 @@ def _escaped(text: str, further: str = "") -> str:
 
 
 def _simulate_command(run: Replay, result: ValidationReport) -> str:
-    return command_line("simulate", *(result.scripts or [_path(result.file)]), *arguments_for(run))
+    return command_line("simulate", *(result.scripts or [_path(result.file)]), *simulate_arguments(run))
 
 
 def _path(label: str) -> str:
@@ -156,7 +156,7 @@ def _as_json(result: ValidationReport) -> dict[str, Any]:
     }
 
 
-def _finding_as_json(finding: Finding, position: Position, result: ValidationReport) -> dict[str, Any]:
+def _finding_as_json(finding: ChainFinding, position: Position, result: ValidationReport) -> dict[str, Any]:
     return {
         "code": finding.code,
         "severity": finding.severity,

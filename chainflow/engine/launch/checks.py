@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from chainflow.analysis.findings import Completion
+from chainflow.analysis.replay import Completion
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import countdown
 from chainflow.engine.launch.identity import nested_identity

@@ -11,7 +11,7 @@ from chainflow.rules.syntax import (
     Not,
     Or,
     Otherwise,
-    Outside,
+    OutsideFact,
     RuleSet,
     Start,
     outside_facts,
@@ -105,7 +105,7 @@ def _grounds(
     match condition:
         case Constant(value):
             return set() if value is wanted else None
-        case Outside():
+        case OutsideFact():
             return {step for step in condition.steps if result(step)}
         case Not(operand):
             return _grounds(operand, not wanted, result)

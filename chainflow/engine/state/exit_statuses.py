@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from chainflow.connections.secrets import may_hold_secret
 from chainflow.definitions.chain import Chain
 from chainflow.rules.expressions import Attribute, Subquery, walk
-from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, Or, Otherwise, Outside
+from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, Or, Otherwise, OutsideFact
 
 _T = TypeVar("_T")
 
@@ -44,7 +44,7 @@ def named_statuses(chain: Chain) -> frozenset[str]:
 
 def statuses_in_facts(chain: Chain) -> set[str]:
     """Return the steps whose exit status a rule computes with, as in LIKE, or binds in a query."""
-    parts = [part for test in _tests(chain) if isinstance(test, Outside) for part in walk(test.test)]
+    parts = [part for test in _tests(chain) if isinstance(test, OutsideFact) for part in walk(test.test)]
     parts += [source for part in parts if isinstance(part, Subquery) for _, source in part.binds]
     return {part.step for part in parts if isinstance(part, Attribute) and part.name == "exit_status"}
 

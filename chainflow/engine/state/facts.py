@@ -1,9 +1,9 @@
 """Bring a snapshot's outside facts up to date, before its rules are evaluated."""
 
-from chainflow.rules.explain import truth
-from chainflow.rules.facts import Answers, FactError, Query, World, queries_of, truth_of
+from chainflow.rules.explain import evaluate_condition
+from chainflow.rules.facts import Answers, FactContext, FactError, FactQuery, evaluate_fact, queries_of
 from chainflow.rules.snapshot import Snapshot
-from chainflow.rules.syntax import Otherwise, Outside, outside_facts
+from chainflow.rules.syntax import Otherwise, OutsideFact, outside_facts
 
 
 class FactEvaluator:
@@ -15,26 +15,26 @@ class FactEvaluator:
             if not isinstance(rule.condition, Otherwise) and (facts := list(outside_facts(rule.condition)))
         ]
 
-    def queries(self) -> list[Query]:
+    def queries(self) -> list[FactQuery]:
         return list(dict.fromkeys(query for fact in self._wanted() for query in queries_of(fact)))
 
-    def evaluate(self, world: World, answers: Answers) -> list[str]:
+    def evaluate(self, world: FactContext, answers: Answers) -> list[str]:
         """Returns what went wrong. A fact that cannot be read is unknown, so it fires no rule."""
         problems = []
         for fact in self._wanted():
             try:
-                self._snapshot.set_fact(fact, truth_of(fact, world, answers))
+                self._snapshot.set_fact(fact, evaluate_fact(fact, world, answers))
             except FactError as error:
                 self._snapshot.set_fact(fact, None)
                 problems.append(str(error))
         return problems
 
-    def _wanted(self) -> list[Outside]:
+    def _wanted(self) -> list[OutsideFact]:
         """Only those that can matter now: a table that a later step makes must not be asked for yet."""
         snapshot = self._snapshot
         open_rules = (
             facts
             for rule, condition, facts in self._rules
-            if snapshot.would_act(rule) and truth(condition, snapshot.__getitem__) is None
+            if snapshot.would_act(rule) and evaluate_condition(condition, snapshot.__getitem__) is None
         )
         return list(dict.fromkeys(fact for facts in open_rules for fact in facts))

@@ -28,8 +28,8 @@ from chainflow.protocols.states import (
     StepState,
     StepStatus,
 )
-from chainflow.rules.decide import Decision, Ending, Starting, decide
-from chainflow.rules.facts import Answers, Query, World
+from chainflow.rules.decide import Decision, EndDecision, StartDecision, decide
+from chainflow.rules.facts import Answers, FactContext, FactQuery
 from chainflow.rules.syntax import Otherwise
 from chainflow.steps.task import Outcome
 
@@ -47,7 +47,7 @@ class LiveRun(RunSteps):
         self.parent: LiveRun | None = None
         self.children: dict[str, LiveRun] = {}
         # What the database must say before the rules can be evaluated. Until it has, results wait in line.
-        self.pending_queries: list[Query] = []
+        self.pending_queries: list[FactQuery] = []
         self.has_unsent_queries = False
         completed = sorted((s for s in steps if s.sequence), key=lambda step: step.sequence or 0)
         self.run_context: dict[str, Any] = {k: v for s in completed for k, v in (s.run_context or {}).items()}
@@ -74,11 +74,13 @@ class LiveRun(RunSteps):
         """Return the steps that are to blame, the first of them most of all."""
         return blame.culprits(self.record, self.steps.values(), lambda: self.chain)
 
-    def fact_context(self, now: datetime) -> World:
+    def fact_context(self, now: datetime) -> FactContext:
         """Raises MissingSecret, but never after `_can_read_facts`, since a revealer remembers."""
         planned = self.record.planned
         params = read_stored(self.chain.spec.params, self.revealer.reveal(self.record.params))
-        return World({**params, "planned": planned}, self._seen_by_facts, now.astimezone(planned.tzinfo))
+        return FactContext(
+            {**params, "planned": planned}, self._seen_by_facts, now.astimezone(planned.tzinfo)
+        )
 
     def begin(self, now: datetime) -> None:
         """Begin a new run, or go on with one that was read back from the store."""
@@ -221,7 +223,7 @@ class LiveRun(RunSteps):
         )
         return passed_over and bool(self._named(StepState.FAILED) or self._named(StepState.STOPPED))
 
-    def _start(self, starting: Starting, now: datetime) -> None:
+    def _start(self, starting: StartDecision, now: datetime) -> None:
         name, step = starting.step, self.mark_dirty(starting.step)
         step.started_after = self._sequence
         step.epoch = step.epoch or self.new_epoch(name)
@@ -263,7 +265,7 @@ class LiveRun(RunSteps):
         self.record.reason = self._with_problem(cause)
         self.log(now, "CHAIN_STALLED", info=self.record.reason)
 
-    def _end(self, ending: Ending, now: datetime) -> None:
+    def _end(self, ending: EndDecision, now: datetime) -> None:
         code, reason = ending.code, f"ended by the rule on line {ending.rule.line}: {ending.rule}"
         if not code and (lost := [s.name for s in self.steps.values() if s.interrupted and not s.part_of]):
             code, reason = STOPPED_CODE, f"{reason}, but a crash had cut off {listing(lost)}"

@@ -172,7 +172,7 @@ class RunSteps:
     def stop_step(self, name: str, note: str, now: datetime) -> None:
         step = self.steps[name]
         if not step.part_of:
-            self._snapshot.told_to_stop(name)
+            self._snapshot.mark_stopping(name)
         if step.stopping:
             return
         self.mark_dirty(name).stopping = True

@@ -53,7 +53,7 @@ class OracleRules:
                 return f"NOT ({self._condition(operand, as_sql)})"
             case syntax.Constant(value):
                 return f"1={int(value)}" if as_sql else str(condition)
-            case syntax.Outside():
+            case syntax.OutsideFact():
                 return self._fact(condition)
             case syntax.ExitStatusIn():
                 raise Inexpressible("EXIT_STATUS")
@@ -77,7 +77,7 @@ class OracleRules:
             return f":{step}.completed = 'TRUE'"
         return f":{step}.state IN ({', '.join(f'{literal(state)}' for state in sorted(test.states))})"
 
-    def _fact(self, fact: syntax.Outside) -> str:
+    def _fact(self, fact: syntax.OutsideFact) -> str:
         for part in walk(fact.test):
             if isinstance(part, Parameter):
                 raise Inexpressible(f"the parameter :{part.name}")

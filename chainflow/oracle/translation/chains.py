@@ -79,7 +79,7 @@ def _steps(draft: Draft) -> list[Entry]:
         if key.upper() in steps:
             steps[key.upper()].attributes |= stray.attributes
         else:
-            draft.problems.append(stray.name.place.problem(names.unknown(stray.name.written)))
+            draft.problems.append(stray.name.place.problem(names.unknown_message(stray.name.written)))
     spellings: dict[str, Entry] = {}
     for step in steps.values():
         if len(step.name.written.encode()) > MAX_STEP_NAME_BYTES:
