@@ -12,7 +12,7 @@ from chainflow.calendars.schedule import Calendars, Definition, Origin, parse_sc
 from chainflow.oracle.plsql.source import Source
 from chainflow.oracle.reading import read_sources
 from chainflow.protocols.errors import TextError
-from chainflow.rules.parser import RuleParser
+from chainflow.rules.parsing.parser import RuleParser
 
 # For a longer search: FUZZ_ROUNDS=100 pytest tests/test_fuzz.py --timeout 0
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1"))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from chainflow.analysis.replay import Completion, Replay
+from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.protocols.states import Verdict
 
 

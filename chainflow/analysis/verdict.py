@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from chainflow import templates
-from chainflow.analysis.causes import Cause, first_stall
+from chainflow.analysis.encoding.smt import OutOfBudget
 from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
-from chainflow.analysis.inquiry import Study
-from chainflow.analysis.smt import OutOfBudget
-from chainflow.analysis.stories import stall_finding
-from chainflow.analysis.subject import Nature, Subject
+from chainflow.analysis.model import Nature, Subject
+from chainflow.analysis.session import Study
+from chainflow.analysis.stalls.causes import Cause, first_stall
+from chainflow.analysis.stalls.explain import stall_finding
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
 from chainflow.protocols.states import TIMED_OUT, StepState, StepStatus, Verdict

@@ -49,7 +49,7 @@ def _parse_exit_statuses(
 
 
 def _parse_facts(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, bool]:
-    from chainflow.analysis.scenario import TRUTH_BY_WORD
+    from chainflow.analysis.simulation.scenario import TRUTH_BY_WORD
 
     found = {}
     for text in texts:
@@ -61,7 +61,7 @@ def _parse_facts(_: click.Context, option: click.Parameter, texts: tuple[str, ..
 
 
 def _parse_order(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
-    from chainflow.analysis.scenario import split_order
+    from chainflow.analysis.simulation.scenario import split_order
 
     return [move for text in texts for move in split_order(text)]
 
@@ -138,13 +138,13 @@ def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) 
     """
     from chainflow.api.chains.graph import graph
     from chainflow.cli.render.text import print_json
-    from chainflow.drawing.notations import as_dot, as_mermaid
+    from chainflow.drawing.graph_text import as_dot, as_mermaid
 
     drawn = graph(folder(), chain, name=ctx.meta[_NAME], plain=plain)
     if output == "json":
         print_json(asdict(drawn))
     elif output == "svg":
-        from chainflow.drawing.svg import as_svg
+        from chainflow.drawing.graph_svg import as_svg
 
         click.echo(as_svg(drawn).encode())
     else:

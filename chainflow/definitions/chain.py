@@ -20,7 +20,7 @@ from chainflow.definitions.properties import Checks
 from chainflow.definitions.rehearsal import Rehearsal
 from chainflow.definitions.steps import Step
 from chainflow.protocols.errors import BadInput, Position
-from chainflow.rules.names import StepNames
+from chainflow.rules.step_names import StepNames
 from chainflow.rules.syntax import RuleSet
 
 MAX_STEPS = 50_000

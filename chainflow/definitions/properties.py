@@ -10,9 +10,9 @@ from chainflow.definitions.document import Document, Path
 from chainflow.definitions.fields import AnyCase, OneOrMany, Text
 from chainflow.definitions.model import Mistake, Model
 from chainflow.protocols.errors import Problem, suggest
-from chainflow.rules.lines import without_comments
-from chainflow.rules.names import StepNames
-from chainflow.rules.parser import RuleParser
+from chainflow.rules.parsing.parser import RuleParser
+from chainflow.rules.parsing.splitter import without_comments
+from chainflow.rules.step_names import StepNames
 from chainflow.rules.syntax import Condition, Constant, Otherwise, outside_facts
 
 SILENCEABLE = (

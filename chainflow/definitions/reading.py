@@ -17,8 +17,8 @@ from chainflow.definitions.properties import read_properties
 from chainflow.definitions.settings import Settings, section
 from chainflow.definitions.steps import Program, Step, kind_mistakes
 from chainflow.protocols.errors import InvalidDefinition, Problem
-from chainflow.rules.names import StepNames, fold_case
-from chainflow.rules.parser import RuleParser
+from chainflow.rules.parsing.parser import RuleParser
+from chainflow.rules.step_names import StepNames, fold_case
 from chainflow.rules.syntax import Rule, RuleSet
 
 MAX_PROBLEMS = 200

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from chainflow.analysis.replay import Replay
+from chainflow.analysis.simulation.replay import Replay
 from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules import syntax

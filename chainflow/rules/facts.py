@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
-from chainflow.rules.expressions import (
+from chainflow.rules.sql_expressions import (
     Attribute,
     Expression,
     Parameter,
@@ -20,7 +20,7 @@ from chainflow.rules.expressions import (
     Value,
     walk,
 )
-from chainflow.rules.operations import as_number, operate
+from chainflow.rules.sql_functions import as_number, operate
 from chainflow.rules.syntax import OutsideFact, Truth
 
 

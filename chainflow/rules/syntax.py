@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
-from chainflow.rules.expressions import Attribute, Expression, Subquery, Sysdate, walk
-from chainflow.rules.operations import COMPARISONS as COMPARISONS
+from chainflow.rules.sql_expressions import Attribute, Expression, Subquery, Sysdate, walk
+from chainflow.rules.sql_functions import COMPARISONS as COMPARISONS
 
 # SQL's three values: None is unknown.
 Truth = bool | None

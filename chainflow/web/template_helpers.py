@@ -12,7 +12,7 @@ from chainflow.api import text
 from chainflow.api.runs import failures
 from chainflow.api.runs.detail import RunDetail
 from chainflow.definitions.params import written
-from chainflow.drawing import svg
+from chainflow.drawing import graph_svg
 from chainflow.drawing.graph import Graph, graph_of
 from chainflow.protocols.errors import BadInput, counted, listing
 from chainflow.protocols.spelling import write_duration
@@ -100,6 +100,6 @@ def _graph_svg(graph: Graph, url_for: Callable[..., str] | None = None, run: str
         return url_for("pages.step", run=run, name=step) if url_for else ""
 
     try:
-        return Markup(svg.as_svg(graph, embedded=True, link=link if url_for and run else None))
+        return Markup(graph_svg.as_svg(graph, embedded=True, link=link if url_for and run else None))
     except BadInput:
         return None

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from chainflow.analysis.subject import Nature, Subject
+from chainflow.analysis.model import Nature, Subject
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus, Verdict
 from chainflow.rules import syntax
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.syntax import And, Constant, End, Not, Or, Rule, RuleSet, Start, StateIn, Stop
 
 STATES = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 
 WIDTH = 25
 Shape = Callable[[int], list[str]]

@@ -6,19 +6,19 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import combinations, product
 
-from chainflow.analysis import endings, hazards
-from chainflow.analysis.claims import check_property
-from chainflow.analysis.inquiry import Study
-from chainflow.analysis.prospects import can_succeed
-from chainflow.analysis.races import races
-from chainflow.analysis.reach import dead_rules, unreachable
-from chainflow.analysis.replay import Completion
-from chainflow.analysis.review import with_causes
-from chainflow.analysis.subject import Subject
+from chainflow.analysis.checks import assumptions, end_rules
+from chainflow.analysis.checks.can_succeed import can_succeed
+from chainflow.analysis.checks.properties import check_property
+from chainflow.analysis.checks.races import races
+from chainflow.analysis.checks.reachability import dead_rules, unreachable
+from chainflow.analysis.model import Subject
+from chainflow.analysis.session import Study
+from chainflow.analysis.simulation.replay import Completion
+from chainflow.analysis.validate import with_causes
 from chainflow.analysis.verdict import verdict_of
 from chainflow.definitions.properties import Consequence, Guarded, KeptApart
 from chainflow.protocols.states import StepStatus
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.syntax import End, Start, Stop
 from tests.analysis import exhaustive
 from tests.analysis.exhaustive import NOT_STARTED, TRUE, World, after_trace, assignments, value
@@ -108,7 +108,7 @@ def troubles(subject):
     stopped = {step for rule in rules if isinstance(rule.action, Stop) for step in rule.action.steps}
     at_once = {s for r in rules if isinstance(r.action, Start) and not r.action.delay for s in r.action.steps}
     workers = {step for step in at_once - stopped if not subject.nature(step).waits}
-    remedies = endings.remedies_in(subject)
+    remedies = end_rules.remedies_in(subject)
 
     def cuts_off(state):
         cut = workers.intersection(state.active) if state.codes else ()
@@ -126,7 +126,7 @@ def troubles(subject):
         failed = [step for step, status in state.seen if status[0] == "FAILED"]
         return state.succeeds and any(done.isdisjoint(remedies[step]) for step in failed)
 
-    return {endings.cuts_off: cuts_off, endings.ends_disagree: disagree, endings.hidden_failure: hides}
+    return {end_rules.cuts_off: cuts_off, end_rules.ends_disagree: disagree, end_rules.hidden_failure: hides}
 
 
 def test_troubled_endings_and_endless_polls():
@@ -134,10 +134,12 @@ def test_troubled_endings_and_endless_polls():
     for subject, study in chains(4, 60, most_steps=3):
         for check, is_trouble in troubles(subject).items():
             counts[check] += agrees(check(study), World(subject, "none"), is_trouble)
-        counts["poll"] += agrees(hazards.endless_poll(study), World(subject), lambda state: state.is_polling)
+        counts["poll"] += agrees(
+            assumptions.endless_poll(study), World(subject), lambda state: state.is_polling
+        )
         unstarted = dict.fromkeys(subject.rule_set.steps, NOT_STARTED)
         at_start = any(value(rule.condition, unstarted) == TRUE for rule in subject.ends)
-        assert bool(list(endings.ends_at_start(subject))) == at_start
+        assert bool(list(end_rules.ends_at_start(subject))) == at_start
     assert min(counts.values()) >= 1
 
 
@@ -146,7 +148,7 @@ def test_chains_that_cannot_succeed():
     for subject, study in chains(6, 60, most_steps=3):
         if subject.happy_run.decision.end:
             can_succeed = any(state.succeeds for state in World(subject).states())
-            assert bool(list(endings.never_succeeds(study))) != can_succeed
+            assert bool(list(end_rules.never_succeeds(study))) != can_succeed
             counts[can_succeed] += 1
     assert min(counts[True], counts[False]) >= 3
 

@@ -4,9 +4,9 @@ import weakref
 
 import pytest
 
-from chainflow.analysis.inquiry import Study
-from chainflow.analysis.review import analyse_chain
-from chainflow.analysis.subject import Subject
+from chainflow.analysis.model import Subject
+from chainflow.analysis.session import Study
+from chainflow.analysis.validate import analyse_chain
 from chainflow.analysis.verdict import prove_rules
 from chainflow.definitions.document import Document
 from chainflow.definitions.reading import read_chain

@@ -5,7 +5,7 @@ import pytest
 
 from chainflow.analysis.verdict import prove_rules
 from chainflow.protocols.errors import TextError
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 
 CASES = Path(__file__).resolve().parents[3] / "shared" / "cases" / "published-chains.json"
 

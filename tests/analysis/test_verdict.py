@@ -3,11 +3,12 @@ import sys
 
 import pytest
 
-from chainflow.analysis import inquiry, moments
+from chainflow.analysis import session
+from chainflow.analysis.encoding import order
 from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
 from chainflow.analysis.verdict import prove_rules
 from chainflow.protocols.states import StepState, Verdict
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.syntax import And, End, Rule, RuleSet, StateIn
 
 DEAD_END = "Nothing is left running, and no rule starts a step or ends the run."
@@ -129,12 +130,12 @@ def test_no_time_left_is_never_a_proof():
 
 
 def test_a_formula_too_large_to_solve_is_never_a_proof(monkeypatch):
-    monkeypatch.setattr(moments, "MAX_COMPARISONS", 0)
+    monkeypatch.setattr(order, "MAX_COMPARISONS", 0)
     assert analysis(RACE) == undecided("too much of this chain depends on the order in which steps complete")
 
 
 def test_effort_that_runs_out_while_simplifying_does_not_lose_the_stall(monkeypatch):
-    monkeypatch.setattr(inquiry, "_SIMPLIFYING_EFFORT", 1)
+    monkeypatch.setattr(session, "_SIMPLIFYING_EFFORT", 1)
     assert analysis("TRUE -> START a; a SUCCEEDED -> END").verdict == "stalls"
 
 
@@ -142,7 +143,7 @@ def test_easy_answers_load_no_solver():
     script = """
 import sys
 from chainflow.analysis.verdict import prove_rules
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 for rules in ("OTHERWISE -> END 1", "TRUE -> START a", "a FAILED -> END"):
     prove_rules(parse_rules("a", rules), lambda: 60)
 print(sorted({"z3", "networkx"} & set(sys.modules)))

@@ -1,10 +1,10 @@
 import pytest
 
-from chainflow.analysis.replay import Completion, Replay
+from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.drawing.graph import EdgeKind, graph_of, graph_of_stall
-from chainflow.drawing.notations import as_dot, as_mermaid
+from chainflow.drawing.graph_text import as_dot, as_mermaid
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 
 
 def rules(text, steps="abcd"):

@@ -4,7 +4,7 @@ import pytest
 
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import Decision, apply, decide
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.snapshot import Snapshot
 
 NOT_STARTED, RUNNING = StepStatus(), StepStatus(StepState.RUNNING)

@@ -2,7 +2,7 @@ import pytest
 
 from chainflow.protocols.states import StepStatus
 from chainflow.rules.explain import deciding_parts, evaluate_condition, unmet_rules
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 
 status_of = {"good": StepStatus.succeeded(), "bad": StepStatus.failed(3), "new": StepStatus()}.__getitem__
 

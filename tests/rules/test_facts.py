@@ -9,7 +9,7 @@ import pytest
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.explain import evaluate_condition
 from chainflow.rules.facts import FactContext, FactError, evaluate_fact, queries_of
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.syntax import outside_facts
 
 # A Saturday, 05:30 UTC.

@@ -6,7 +6,7 @@ import pytest
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import Decision, decide
 from chainflow.rules.explain import unmet_rules
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.snapshot import Snapshot
 
 READY = "EXISTS (SELECT 1 FROM ready)"

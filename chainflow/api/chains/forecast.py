@@ -11,7 +11,7 @@ from chainflow.deadlines.outlook import limits_of
 from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
-from chainflow.drawing.chart import GrowthChart, as_svg
+from chainflow.drawing.growth_chart import GrowthChart, as_svg
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn
 
-from chainflow.analysis import simulation
-from chainflow.analysis.scenario import read_scenario
-from chainflow.analysis.simulation import SimulatedRun, reads_only_params
+from chainflow.analysis.simulation import simulator
+from chainflow.analysis.simulation.scenario import read_scenario
+from chainflow.analysis.simulation.simulator import SimulatedRun, reads_only_params
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.params import bind
@@ -44,7 +44,7 @@ def simulate(
             left_open, chain, {**(job.params_for(now) if job else {}), **(params or {})}, now
         )
         scenario = replace(scenario, facts={**scenario.facts, **truths})
-    return chain, simulation.simulate(chain.rule_set, scenario)
+    return chain, simulator.simulate(chain.rule_set, scenario)
 
 
 def _job_named(workspace: Workspace, target: str | Sequence[str]) -> Job | None:

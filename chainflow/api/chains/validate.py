@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chainflow.analysis.findings import ChainFinding, Severity
-from chainflow.analysis.review import analyse_chain
+from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import Budgets, countdown

@@ -17,7 +17,7 @@ from chainflow.api.runs.report import is_dead
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord
 from chainflow.protocols.states import COMPLETED, RunState
-from chainflow.rules.names import StepNames
+from chainflow.rules.step_names import StepNames
 from chainflow.store import drivers, remote_attempts, runs
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder

@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from chainflow.api.context import find_run, open_store
 from chainflow.protocols.errors import BadInput, ChainflowError, listing
 from chainflow.protocols.records import StepRecord
-from chainflow.rules.names import StepNames
+from chainflow.rules.step_names import StepNames
 from chainflow.steps.chunk import export as formats
 from chainflow.steps.chunk.faults import reason
 from chainflow.steps.chunk.fingerprint import LEDGER_NOTE

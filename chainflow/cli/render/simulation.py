@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from chainflow.analysis.replay import Completion, DelayOver, Event, FactChange, Poll
-from chainflow.analysis.scenario import WORD_BY_TRUTH
-from chainflow.analysis.simulation import SimulatedRun
+from chainflow.analysis.simulation.replay import Completion, DelayOver, Event, FactChange, Poll
+from chainflow.analysis.simulation.scenario import WORD_BY_TRUTH
+from chainflow.analysis.simulation.simulator import SimulatedRun
 from chainflow.cli.options import ExitCode
 from chainflow.cli.render.text import coloured, echo, heading, one_line, print_json
 from chainflow.protocols.errors import listing

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.analysis.findings import ChainFinding, Severity
-from chainflow.analysis.replay import Completion, Replay
-from chainflow.analysis.simulation import simulate_arguments
+from chainflow.analysis.simulation.replay import Completion, Replay
+from chainflow.analysis.simulation.simulator import simulate_arguments
 from chainflow.api.chains.validate import ValidationReport
 from chainflow.cli.options import ExitCode, command_line, folder
 from chainflow.cli.render.text import coloured, echo, one_line, print_json, strip_control_codes

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from chainflow.analysis.replay import Completion
+from chainflow.analysis.simulation.replay import Completion
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import countdown
 from chainflow.engine.launch.identity import nested_identity
@@ -117,7 +117,7 @@ def _prospects(chain: Chain) -> CanSucceed:
     time_left = countdown(PROOF_SECONDS)
 
     def ask(results: Sequence[Completion]) -> bool | None:
-        from chainflow.analysis.prospects import can_succeed
+        from chainflow.analysis.checks.can_succeed import can_succeed
 
         return can_succeed(chain.rule_set, results, time_left)
 

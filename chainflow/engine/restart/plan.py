@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from chainflow.analysis.replay import Completion
+from chainflow.analysis.simulation.replay import Completion
 from chainflow.definitions.chain import Chain
 from chainflow.engine.restart.causality import CausalityGraph
 from chainflow.engine.restart.overrides import RestartOverrides

@@ -29,8 +29,8 @@ def _count_handled(
     run: RunRecord, chain: Chain, steps: Sequence[StepRecord], failed: Sequence[StepRecord]
 ) -> int:
     """Count the first failures despite which the run would have succeeded, had all later work gone well."""
-    from chainflow.analysis.scenario import Scenario
-    from chainflow.analysis.simulation import simulate
+    from chainflow.analysis.simulation.scenario import Scenario
+    from chainflow.analysis.simulation.simulator import simulate
     from chainflow.rules.explain import recorded_facts
 
     facts = {fact: bool(truth) for fact, truth in recorded_facts(chain.rule_set, run.facts).items()}

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from chainflow.connections.secrets import may_hold_secret
 from chainflow.definitions.chain import Chain
-from chainflow.rules.expressions import Attribute, Subquery, walk
+from chainflow.rules.sql_expressions import Attribute, Subquery, walk
 from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, Or, Otherwise, OutsideFact
 
 _T = TypeVar("_T")

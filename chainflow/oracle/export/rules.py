@@ -3,8 +3,8 @@
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.tokens import tokenize
 from chainflow.rules import syntax
-from chainflow.rules.expressions import Parameter, walk
-from chainflow.rules.names import StepNames
+from chainflow.rules.sql_expressions import Parameter, walk
+from chainflow.rules.step_names import StepNames
 from chainflow.rules.syntax import Action, Condition
 
 

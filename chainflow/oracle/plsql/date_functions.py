@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from fractions import Fraction
 
 from chainflow.oracle.plsql.times import read_time_zone
-from chainflow.rules.operations import date_format
+from chainflow.rules.sql_functions import date_format
 
 _WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 

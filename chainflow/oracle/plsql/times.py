@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 
 from chainflow.definitions.fields import read_zone
-from chainflow.rules.operations import date_format
+from chainflow.rules.sql_functions import date_format
 
 UNITS = {"DAY": 86400, "HOUR": 3600, "MINUTE": 60, "SECOND": 1}
 

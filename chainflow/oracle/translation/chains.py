@@ -14,7 +14,7 @@ from chainflow.oracle.translation.passwords import masked
 from chainflow.oracle.translation.programs import depends_on_step, program_for, stand_in
 from chainflow.oracle.translation.rule_text import printable, respelled, steps_named
 from chainflow.protocols.errors import InvalidDefinition, listing
-from chainflow.rules.names import StepNames
+from chainflow.rules.step_names import StepNames
 
 RESTART_ON_FAILURE = {"retries": ORACLE_RETRIES, "retry_backoff": 10}
 MAX_STEP_NAME_BYTES = 24

@@ -14,7 +14,7 @@ from chainflow.oracle.plsql.source import Place
 from chainflow.oracle.translation.draft import Draft
 from chainflow.oracle.translation.yaml_text import as_yaml
 from chainflow.protocols.errors import InvalidDefinition, Position
-from chainflow.rules.parser import parse_rules
+from chainflow.rules.parsing.parser import parse_rules
 
 
 class Line(int):

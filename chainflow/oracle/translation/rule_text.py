@@ -9,7 +9,7 @@ from chainflow.oracle.plsql.names import Name, read_name
 from chainflow.oracle.plsql.source import Piece, Text
 from chainflow.oracle.plsql.tokens import WORD, Token, closing_index, tokenize
 from chainflow.protocols.errors import InvalidDefinition, TextError
-from chainflow.rules.operations import FUNCTIONS
+from chainflow.rules.sql_functions import FUNCTIONS
 from chainflow.rules.syntax import STATE_WORDS
 
 # Words that a parenthesis may follow without being a call of one of the database's functions.

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from chainflow.analysis.prospects import can_succeed
+from chainflow.analysis.checks.can_succeed import can_succeed
 from chainflow.engine.restart.initial_steps import planned_steps
 from chainflow.engine.restart.overrides import RestartOverrides
 from chainflow.engine.restart.plan import Disposition, PreviousRun, plan_restart

@@ -1,0 +1,86 @@
+"""Points in a run, and their order.
+
+Steps complete one at a time. Requiring all their times to differ would take a constraint for each pair, so
+times may be equal and a rank breaks the tie.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from chainflow.analysis.encoding.smt import (
+    FALSE,
+    TRUE,
+    Formula,
+    Model,
+    OutOfBudget,
+    Term,
+    and_,
+    not_,
+    or_,
+    truth,
+)
+
+# The solver needs a kilobyte or two for each, and would not finish with more in any case.
+MAX_COMPARISONS = 400_000
+
+
+class Moment(NamedTuple):
+    time: Term
+    rank: Term | int
+
+    def position(self, model: Model) -> tuple[int, int]:
+        return model[self.time], self.rank if isinstance(self.rank, int) else model[self.rank]
+
+
+START = Moment("0", 0)
+# After every completion. It is never compared by the solver, so it needs no variable.
+FINISH = Moment("finish", 0)
+
+
+class Timeline:
+    def __init__(self, formula: Formula, time_left: Callable[[], float]) -> None:
+        self._formula = formula
+        self._time_left = time_left
+        self._ranks = 0
+        self._comparisons = 0
+
+    def distinct_moment(self, role: str) -> Moment:
+        """A moment after the start, and apart from every other distinct moment."""
+        self._ranks += 1
+        time = self._formula.integer(role)
+        self._formula.require(f"(> {time} 0)")
+        return Moment(time, self._ranks)
+
+    def free_moment(self, role: str) -> Moment:
+        """A moment that may coincide with another, or with the start."""
+        moment = Moment(self._formula.integer(role), self._formula.integer("rank"))
+        self._formula.require(self.no_later(START, moment))
+        return moment
+
+    def before(self, first: Moment, second: Moment) -> Term:
+        if first == second or first is FINISH:
+            return FALSE
+        if second is FINISH:
+            return TRUE
+        if isinstance(first.rank, int) and isinstance(second.rank, int):
+            if first is START or second is START:
+                return truth(first is START)
+            self.spend(1)
+            return f"({'<' if first.rank > second.rank else '<='} {first.time} {second.time})"
+        self.spend(1)
+        tie_is_won = and_(f"(<= {first.time} {second.time})", f"(< {first.rank} {second.rank})")
+        return or_(f"(< {first.time} {second.time})", tie_is_won)
+
+    def no_later(self, first: Moment, second: Moment) -> Term:
+        return not_(self.before(second, first))
+
+    def same(self, first: Moment, second: Moment) -> Term:
+        return and_(self.no_later(first, second), self.no_later(second, first))
+
+    def spend(self, comparisons: int) -> None:
+        """Count what is added to the one part of a formula that can grow faster than the chain does."""
+        before, self._comparisons = self._comparisons, self._comparisons + comparisons
+        if self._comparisons > MAX_COMPARISONS:
+            raise OutOfBudget("too much of this chain depends on the order in which steps complete")
+        if before // 1_000 != self._comparisons // 1_000 and self._time_left() <= 0:
+            raise OutOfBudget.of_time()

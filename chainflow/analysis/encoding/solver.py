@@ -1,0 +1,68 @@
+"""Put questions to z3. This is the only module that imports it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import z3
+
+from chainflow.analysis.encoding.smt import Formula, Model, OutOfBudget, Term
+
+_DIFFERENCE_LOGIC = 1
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+_ASSIGNMENT = re.compile(r"\(define-fun (\w+) \(\) \w+\s+(true|\d+|\(- \d+)")
+
+
+class Solver:
+    """Answers any number of questions about a formula, which may grow between them."""
+
+    def __init__(self, formula: Formula, time_left: Callable[[], float]) -> None:
+        self._formula = formula
+        self._time_left = time_left
+        # A context of its own keeps answers the same from call to call, and threads apart.
+        self._z3 = z3.SimpleSolver(ctx=z3.Context())
+        self._z3.set("arith.solver", _DIFFERENCE_LOGIC, "relevancy", 0, "ctrl_c", False)
+
+    def find(self, wanted: Term, *, effort: int = 0) -> Model | None:
+        """A solution in which `wanted` holds, or None if there provably is none.
+
+        `effort` limits the work in z3's own units, which unlike seconds are the same on every machine.
+        """
+        return _read(self._z3.model().sexpr()) if self.is_possible(wanted, effort=effort) else None
+
+    def is_possible(self, wanted: Term, *, effort: int = 0) -> bool:
+        """Like `find`, without the cost of reading the solution."""
+        if self._time_left() <= 0:
+            raise OutOfBudget.of_time()
+        question = self._formula.switch(wanted)
+        return self._can_hold(question, effort) and (
+            not self._formula.complete() or self._can_hold(question, effort)
+        )
+
+    def _can_hold(self, question: Term, effort: int) -> bool:
+        self._z3.from_string(self._formula.take_new_text())
+        milliseconds = int(min(self._time_left() * 1000, _LONGEST_TIMEOUT_MS))
+        if milliseconds <= 0:
+            raise OutOfBudget.of_time()
+        self._z3.set("timeout", milliseconds, "rlimit", effort)
+        answer = self._check(question)
+        if answer == z3.unknown:
+            raise OutOfBudget.of_time()
+        return bool(answer == z3.sat)
+
+    def _check(self, assumption: Term) -> object:
+        # Left to itself, z3 swallows Ctrl-C and reports a timeout. This thread stays free to hear it.
+        with ThreadPoolExecutor(max_workers=1) as pool:
+            try:
+                return pool.submit(self._z3.check, z3.Bool(assumption, self._z3.ctx)).result()
+            except BaseException:
+                self._z3.ctx.interrupt()
+                raise
+
+
+def _read(model: str) -> Model:
+    values = _ASSIGNMENT.findall(model)
+    return defaultdict(
+        int, {name: 1 if value == "true" else int(value.replace("(- ", "-")) for name, value in values}
+    )

@@ -1,0 +1,1 @@
+"""Play a run through the real deciding function, without running any step."""

@@ -1,0 +1,219 @@
+"""Play a scenario to its end through the real deciding function, and find the scenario that gives a known run."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from itertools import count
+from typing import NamedTuple
+
+from chainflow.analysis.simulation.replay import (
+    Completion,
+    DelayOver,
+    Event,
+    FactChange,
+    ImpossibleRun,
+    Replay,
+)
+from chainflow.analysis.simulation.scenario import Move, Scenario, Turn, written_move, written_scenario
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.states import COMPLETED, RunState, StepState, StepStatus
+from chainflow.rules.decide import Decision
+from chainflow.rules.explain import UnmetRule, unmet_rules
+from chainflow.rules.syntax import OutsideFact, Rule, RuleSet, facts_of
+
+# Up to this length, each move of an order is tested for whether it is needed.
+_SHORT_ORDER = 24
+_STALLED = StepStatus(StepState.STALLED)
+# Whether a step can wait, when it is due, its ticket, and its name.
+_Place = tuple[bool, timedelta, int, str]
+
+
+class SimulatedEvent(NamedTuple):
+    """Something happened (None: the run began), and this is what the rules made of it."""
+
+    event: Event | None
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class SimulatedRun:
+    """`state` is RUNNING for a run that is left polling for a fact. `unmet` says why a run did not end."""
+
+    state: RunState
+    error_code: int | None
+    ended_by: Rule | None
+    steps: Mapping[str, StepStatus]
+    # The steps that started, in that order; and those of them that END then broke off.
+    started: tuple[str, ...]
+    cut_off: tuple[str, ...]
+    # As they stood when the run began.
+    facts: Mapping[OutsideFact, bool]
+    timeline: tuple[SimulatedEvent, ...]
+    unmet: tuple[UnmetRule, ...]
+
+
+def simulate(rule_set: RuleSet, scenario: Scenario) -> SimulatedRun:
+    """Steps that the order leaves out complete as they started. Raises BadInput if the order cannot happen."""
+    player = _Player(rule_set, scenario)
+    snapshot, decision = player.run.snapshot, player.run.decision
+    steps = {step: snapshot[step] for step in rule_set.steps}
+    started = tuple(player.run.started_by)
+    if end := decision.end:
+        cut_off = tuple(step for step in started if steps[step].state not in COMPLETED)
+        steps |= dict.fromkeys(cut_off, StepStatus.stopped())
+        state = RunState.FAILED if end.code else RunState.SUCCEEDED
+        return SimulatedRun(state, *end, steps, started, cut_off, player.facts, tuple(player.moments), ())
+    state = RunState.CHAIN_STALLED if decision.stalled else RunState.RUNNING
+    unmet = tuple(unmet_rules(rule_set, snapshot.__getitem__, snapshot.facts))
+    return SimulatedRun(state, None, None, steps, started, (), player.facts, tuple(player.moments), unmet)
+
+
+def simulate_arguments(run: Replay) -> list[str]:
+    """The fewest arguments with which `chainflow simulate` plays this run."""
+    rule_set = run.snapshot.rule_set
+    outcomes = {
+        step: status for step, status in run.trace if status not in (_STALLED, _usual_outcome(step, run))
+    }
+    stalls = [step for step, status in run.trace if status == _STALLED]
+    # The command works out a fact about parameters from their defaults, unless it is told.
+    facts = {fact: truth for fact, truth in run.initial_facts.items() if truth or reads_only_params(fact)}
+    order = [Turn(event.step) if isinstance(event, Completion) else event for event in run.events]
+    scenario = Scenario(outcomes, stalls, facts)
+    return list(written_scenario(replace(scenario, order=_needed(order, scenario, run)), rule_set))
+
+
+def reads_only_params(fact: OutsideFact) -> bool:
+    return not fact.is_polled and not fact.steps
+
+
+def _needed(order: list[Move], scenario: Scenario, run: Replay) -> list[Move]:
+    def played(moves: list[Move]) -> Replay | None:
+        try:
+            return _Player(run.snapshot.rule_set, replace(scenario, order=moves)).run
+        except BadInput:
+            return None
+
+    def is_enough(moves: list[Move]) -> bool:
+        return (other := played(moves)) is not None and other.events[: len(run.events)] == run.events
+
+    if (plain := played([])) and plain.events[: len(run.events)] == run.events:
+        return []
+    # Nobody can read a long order, and it is beside the point if the usual one comes to the same end.
+    if (
+        plain
+        and len(order) > _SHORT_ORDER
+        and set(plain.events) == set(run.events)
+        and plain.decision == run.decision
+    ):
+        return []
+    order = order[: bisect_left(range(len(order)), True, key=lambda length: is_enough(order[:length]))]
+    for index in reversed(range(len(order) if len(order) <= _SHORT_ORDER else 0)):
+        if is_enough(shorter := order[:index] + order[index + 1 :]):
+            order = shorter
+    return order
+
+
+def _usual_outcome(step: str, run: Replay) -> StepStatus:
+    is_stopped = step in run.told_to_stop_by and step not in run.snapshot.rule_set.skipped
+    return StepStatus.stopped() if is_stopped else StepStatus.succeeded()
+
+
+class _Player:
+    """Plays the whole scenario when it is made."""
+
+    def __init__(self, rule_set: RuleSet, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self.facts = {fact: scenario.facts.get(fact, False) for fact in facts_of(rule_set)}
+        self.run = Replay(rule_set, facts=self.facts)
+        self.moments: list[SimulatedEvent] = []
+        self._queue = _Queue()
+        # Listed steps that had not started when their turn came. That is fine if they never do.
+        self._passed_over: list[str] = []
+        self._note(None, self.run.decision)
+        self._awaited = Counter(move.step for move in scenario.order if isinstance(move, Turn | DelayOver))
+        for move in scenario.order:
+            self._make(move)
+        while not self.run.decision.end and (step := next(iter(self._queue), None)):
+            self._take_turn(step)
+        if late := next((step for step in self._passed_over if step in self.run.started_by), None):
+            raise BadInput(
+                f"the order cannot happen: '{late}' starts only after a step that is listed behind it."
+            )
+
+    def _make(self, move: Move) -> None:
+        if isinstance(move, Turn | DelayOver):
+            self._wait_for(move.step)
+            self._awaited[move.step] -= 1
+            if move.step not in self.run.started_by:
+                self._passed_over.append(move.step)
+                return
+        if self.run.decision.end:
+            return
+        try:
+            if isinstance(move, Turn):
+                self._take_turn(move.step)
+            else:
+                self._play(move)
+        except ImpossibleRun as error:
+            raise BadInput(f"the order fails at {written_move(move, list(self.facts))}: {error}") from None
+
+    def _wait_for(self, step: str) -> None:
+        """Let the steps that are not listed go ahead, until this one can move."""
+        while step not in self._queue and self.run.snapshot[step].state not in COMPLETED:
+            other = next((other for other in self._queue if not self._awaited[other]), None)
+            if other is None or self.run.decision.end:
+                return
+            self._take_turn(other)
+
+    def _take_turn(self, step: str) -> None:
+        self._queue.take(step)
+        snapshot, is_told_to_stop = self.run.snapshot, step in self.run.told_to_stop_by
+        if step in self._scenario.stalls and step in snapshot.active:
+            self._play(Completion(step, _STALLED))
+            if is_told_to_stop:
+                self._queue.add(step, at_once=True)
+            return
+        self._play(Completion(step, self._scenario.outcomes.get(step) or _usual_outcome(step, self.run)))
+
+    def _play(self, event: Event) -> None:
+        self.run.play(event)
+        self._note(event, Decision() if isinstance(event, DelayOver | FactChange) else self.run.decision)
+
+    def _note(self, event: Event | None, decision: Decision) -> None:
+        self.moments.append(SimulatedEvent(event, decision))
+        for start in decision.starts:
+            self._queue.add(start.step, start.delay, at_once=start.step in self.run.snapshot.rule_set.skipped)
+        for stop in decision.stops:
+            self._queue.add(stop.step, at_once=True)
+
+
+class _Queue:
+    """The steps that can move, in their usual order. Work takes no time here, so a delay outlasts any work."""
+
+    def __init__(self) -> None:
+        self._now = timedelta()
+        self._tickets = count()
+        self._places: dict[str, _Place] = {}
+        self._line: list[_Place] = []
+
+    def __contains__(self, step: str) -> bool:
+        return step in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return (place[-1] for place in self._line)
+
+    def add(self, step: str, delay: timedelta = timedelta(), *, at_once: bool = False) -> None:
+        self._remove(step)
+        self._places[step] = (not at_once, self._now + delay, next(self._tickets), step)
+        insort(self._line, self._places[step])
+
+    def take(self, step: str) -> None:
+        if place := self._remove(step):
+            self._now = max(self._now, place[1])
+
+    def _remove(self, step: str) -> _Place | None:
+        if place := self._places.pop(step, None):
+            del self._line[bisect_left(self._line, place)]
+        return place

@@ -1,0 +1,1 @@
+"""Parse the text of rules into the syntax tree of `rules.syntax`."""
