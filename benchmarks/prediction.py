@@ -19,8 +19,8 @@ from chainflow.deadlines.history import read_history
 from chainflow.deadlines.outlook import limits_of
 from chainflow.deadlines.prediction import Prospect
 from chainflow.engine.runtime.driver import utc_now
-from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.steps import Changes
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.database import Store

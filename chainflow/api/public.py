@@ -136,7 +136,7 @@ def restart(
 ) -> RunResult:
     """Go on from where the run with this id failed, on today's definition, and wait for the end."""
     from chainflow.api.runs.start import Order, relaunch_of
-    from chainflow.engine.restart.overrides import RestartOverrides
+    from chainflow.protocols.records import RestartOverrides
 
     files = _workspace(None, workspace, db)
     steering = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))

@@ -44,7 +44,7 @@ def _activity(step: StepRecord, now: datetime) -> str:
         case _ if step.stopping:
             return "stopping"
         case StepState.PAUSED:
-            return "its result is held back" if step.held else "it has not begun"
+            return "its result is held back" if step.pending_result else "it has not begun"
         case StepState.SCHEDULED:
             return f"starts in {left}" if left else "waiting for a slot"
         case StepState.RETRY_SCHEDULED:
@@ -57,7 +57,7 @@ def _activity(step: StepRecord, now: datetime) -> str:
 def _progress(step: StepRecord) -> str:
     if not step.progress:
         return ""
-    done, total, rate = (step.progress[key] for key in ("done", "total", "rate"))
+    done, total, rate = step.progress.done, step.progress.total, step.progress.rate
     facts = [f"{min(1, done / total):.0%}" if total else f"{done:,.0f} done"]
     if rate:
         # Progress may count bytes or parts, but people think in items.

@@ -146,7 +146,7 @@ def _start(
     from chainflow.cli.render import run as outcome
     from chainflow.cli.render.text import warn
     from chainflow.engine.launch.replaced_files import replaced_files
-    from chainflow.engine.restart.overrides import RestartOverrides
+    from chainflow.protocols.records import RestartOverrides
     from chainflow.workspace.files import Workspace
 
     workspace, steering = (

@@ -5,41 +5,14 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote, unquote
 
-from chainflow.protocols.errors import BadInput
+from chainflow.protocols.secrets import MASK, MissingSecret, Revealer, Secret
 
-MASK = "***"
 REFERENCE = re.compile(r"\$\{(?:file:([^}]+)|([A-Za-z_]\w*))\}")
-# Masking a shorter text would garble every log, and give it away besides.
-_SHORTEST_SECRET = 4
 _NOT_SECRET = frozenset({"PATH", "HOME", "USER", "LOGNAME", "PWD", "TMPDIR", "LANG", "TZ", "PYTHONPATH"})
 _CREDENTIALS = re.compile(r"(?<=://)(?:\$\{[^}]*\}|[^?$]|\$(?!\{))*(?=@)")
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@|[?&;](?:password|passwd|pwd|token|secret)=([^&;]*)", re.IGNORECASE)
-
-
-class MissingSecret(BadInput):
-    """A reference points at a variable that is not set, or a file that cannot be read."""
-
-
-class Secret(NamedTuple):
-    # A reference like ${NAME}, or words that say which URL the password is written in.
-    source: str
-    value: str
-
-    def spellings(self) -> dict[str, str]:
-        """Return each text that would give the secret away, under the name that the store knows it by."""
-        raw = os.fsencode(self.value)
-        texts = {
-            "plain": self.value,
-            "quote": quote(raw, safe=""),
-            "quote_plus": quote_plus(raw),
-            "quote_path": quote(raw),
-            "sqlalchemy": quote(raw, safe=" +"),
-            **{f"line {number}": line.strip() for number, line in enumerate(self.value.splitlines(), 1)},
-        }
-        return {name: text for name, text in texts.items() if len(text) >= _SHORTEST_SECRET}
 
 
 def is_secret(reference: re.Match[str]) -> bool:
@@ -99,6 +72,12 @@ def without_password(url: str) -> str:
     return _PASSWORD.sub(lambda found: found[0].replace(found[1] or found[2] or MASK, MASK), url)
 
 
-def masker(secrets: Iterable[str]) -> Callable[[str], str]:
-    pattern = "|".join(map(re.escape, sorted(secrets, key=len, reverse=True)))
-    return (lambda text: re.sub(pattern, MASK, text)) if pattern else str
+def revealer_for(root: Path, known: Callable[[], Iterable[Secret]] = tuple, salt: str = "") -> Revealer:
+    """Make a revealer that reads this workspace's secrets. Passwords written in URLs are looked up in `known`."""
+
+    def look_up(source: str) -> list[str]:
+        if reference := REFERENCE.fullmatch(source):
+            return [resolve(reference, root)]
+        return [secret.value for secret in known() if secret.source == source]
+
+    return Revealer(look_up, salt)

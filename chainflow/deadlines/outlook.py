@@ -98,7 +98,7 @@ class Outlook:
 
 
 def limits_of(chain: Chain, run: RunRecord | None, pools: Mapping[str, int]) -> Limits:
-    places = (run and run.options.get("max_parallel")) or chain.spec.max_parallel
+    places = (run and run.options.max_parallel) or chain.spec.max_parallel
     return Limits(places, pools) if places else Limits(pools=pools)
 
 

@@ -151,9 +151,8 @@ class Prospect:
 
     def _result(self, name: str) -> StepStatus:
         step, past = self.steps[name], self.history.steps.get(name)
-        if step.held:
-            state, error_code, exit_status = step.held["status"]
-            return StepStatus(StepState(state), error_code, exit_status)
+        if step.pending_result:
+            return step.pending_result.status
         if step.stopping:
             return StepStatus.stopped()
         return past.status if past and not step.skip else StepStatus.succeeded()
@@ -161,7 +160,7 @@ class Prospect:
     def _left(self, name: str) -> Estimate | None:
         """None if nothing is known of the step."""
         step, past = self.steps[name], self.history.steps.get(name)
-        if step.held or step.skip or step.stopping or self.chain.steps[name].notify:
+        if step.pending_result or step.skip or step.stopping or self.chain.steps[name].notify:
             return _NOTHING
         if past and past.status.state is StepState.STOPPED:
             return Estimate.exactly(math.inf)
@@ -174,7 +173,7 @@ class Prospect:
         if step.state is not StepState.RUNNING or not step.started_at:
             return whole
         if by_pace := _by_pace(step, _pace(step, self._parts[name]), whole):
-            return _after(by_pace, self.now.timestamp() - (step.progress or {})["at"])
+            return _after(by_pace, self.now.timestamp() - (step.progress.at if step.progress else 0))
         if whole and (share := _share_done(step)) and is_repeated:
             return whole.times(1 - share)
         return whole and _after(whole, (self.now - step.started_at).total_seconds())
@@ -210,7 +209,7 @@ def _is_at_a_checkpoint(records: Sequence[StepRecord]) -> bool:
 
 def _share_done(step: StepRecord) -> float:
     progress = step.progress
-    return max(0, min(1, progress["done"] / progress["total"])) if progress and progress["total"] else 0
+    return max(0, min(1, progress.done / progress.total)) if progress and progress.total else 0
 
 
 def _whole_volume(step: StepRecord) -> float | None:
@@ -223,9 +222,7 @@ def _whole_volume(step: StepRecord) -> float | None:
 def _pace(step: StepRecord, parts: Sequence[StepRecord] = ()) -> float:
     """The share of the step that gets done in a second, or 0 if that is unknown."""
     progress = step.progress
-    overall = (
-        progress["rate"] / progress["total"] if progress and progress["rate"] and progress["total"] else 0
-    )
+    overall = progress.rate / progress.total if progress and progress.rate and progress.total else 0
     if not (unfinished := [part for part in parts if part.state not in COMPLETED]):
         return max(0, overall)
     # The parts' own paces leave out their starting up, and show a straggler. But one that has only just got its turn
@@ -236,14 +233,14 @@ def _pace(step: StepRecord, parts: Sequence[StepRecord] = ()) -> float:
 
 
 def _measured_for(step: StepRecord) -> float:
-    return step.progress["at"] - step.progress["first"][0] if step.progress else 0
+    return step.progress.at - step.progress.first_at if step.progress else 0
 
 
 def _by_pace(step: StepRecord, pace: float, whole: Estimate | None) -> Estimate | None:
     """What was left at the step's last report. The further it has come, the less its history counts."""
-    if not (pace and step.progress):
+    if not (pace and step.progress and step.progress.total):
         return None
-    seen = min(1, (step.progress["done"] - step.progress["first"][1]) / step.progress["total"])
+    seen = min(1, (step.progress.done - step.progress.first_done) / step.progress.total)
     if seen < _LEAST_SHARE:
         return None
     rest = 1 - _share_done(step)

@@ -189,6 +189,15 @@ class Step(Model):
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
     @property
+    def needs_process(self) -> bool:
+        return self.kind in WORKING
+
+    @property
+    def handler(self) -> str:
+        """Name the part of the engine that carries the step out."""
+        return "process" if self.needs_process else self.kind
+
+    @property
     def action(self) -> str:
         """What the step does, as text for a person."""
         if self.run:

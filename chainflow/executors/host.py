@@ -14,12 +14,13 @@ from types import FrameType, TracebackType
 from chainflow.connections.cancellation import MysqlSession, open_connections
 from chainflow.executors import processes
 from chainflow.executors.channel import IpcConnection
+from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import ChainflowError, StepFailed
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.steps.command import Command
 from chainflow.steps.context import StepContext
 from chainflow.steps.supervision import Commits, Supervision, supervision
-from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate, Task
+from chainflow.steps.task import Task
 from chainflow.steps.values import storable
 
 _OUR_CODE = str(Path(__file__).parents[1]) + os.sep

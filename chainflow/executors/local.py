@@ -14,9 +14,10 @@ from typing import NamedTuple
 from chainflow.executors import processes
 from chainflow.executors.channel import IpcConnection
 from chainflow.executors.messages import Lease, StopSignal
+from chainflow.protocols.attempts import Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.command import failed_exit
-from chainflow.steps.task import Outcome, OutputRequest, ProgressUpdate, Task
+from chainflow.steps.task import Task
 
 IDLE_SECONDS = 30
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from chainflow.connections.secrets import MASK
+from chainflow.protocols.secrets import MASK
 
 LOG_LIMIT = 64 * 2**20
 # The end of a log usually says what went wrong, so it is kept even past the limit.

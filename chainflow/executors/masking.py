@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-from chainflow.connections.concealing import Revealer
-from chainflow.connections.secrets import MissingSecret
+from chainflow.connections.secrets import revealer_for
+from chainflow.protocols.attempts import DriverReply, Outcome, ProgressUpdate
 from chainflow.protocols.masked import Masked
-from chainflow.steps.task import DriverReply, Outcome, ProgressUpdate, Task
+from chainflow.protocols.secrets import MissingSecret
+from chainflow.steps.task import Task
 
 MAX_ERROR_LENGTH = 2000
 # The engine looks these up by name. They are its own words, so they give no secret away.
@@ -45,7 +46,7 @@ def masked_update(update: ProgressUpdate, task: Task) -> ProgressUpdate:
 def revealed_answer(answer: DriverReply, task: Task) -> DriverReply:
     """An answer is revealed only here, since on its way to a worker it passes through the store."""
     try:
-        return answer._replace(value=Revealer(task.root, lambda: task.secrets.known).reveal(answer.value))
+        return answer._replace(value=revealer_for(task.root, lambda: task.secrets.known).reveal(answer.value))
     except MissingSecret as error:
         return DriverReply(refusal=str(error))
 

@@ -5,8 +5,6 @@ from datetime import timedelta
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from chainflow.steps.task import Outcome
-
 
 class StopSignal(StrEnum):
     STOP = auto()
@@ -22,7 +20,3 @@ class Lease(NamedTuple):
     @classmethod
     def of(cls, span: timedelta) -> "Lease":
         return cls(time.monotonic() + span.total_seconds())
-
-
-class LeaseExpired(Outcome):
-    """The lease ran out, and the step was killed. It has no result of its own."""

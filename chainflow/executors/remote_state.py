@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from chainflow.executors.messages import LeaseExpired
+from chainflow.protocols.attempts import LeaseExpired, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.steps.task import Outcome, OutputRequest, ProgressUpdate
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,22 @@ from chainflow.executors.host import serve_steps
 from chainflow.executors.hosting import CAUGHT, Host, fork_host
 from chainflow.executors.logfile import LogFile
 from chainflow.executors.masking import masked_outcome, masked_update, revealed_answer
-from chainflow.executors.messages import Lease, LeaseExpired, StopSignal
+from chainflow.executors.messages import Lease, StopSignal
+from chainflow.protocols.attempts import (
+    DriverReply,
+    LeaseExpired,
+    Outcome,
+    OutputRequest,
+    ProgressUpdate,
+    timed_out,
+)
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.states import SIGNALLED, StepState, StepStatus
 from chainflow.steps import output_file
 from chainflow.steps.command import Command, failed_exit, with_report
 from chainflow.steps.supervision import Commits
-from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate, Task, timed_out
+from chainflow.steps.task import Task
 
 _BROKE_OFF = {SIGNALLED + number for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT)}
 _HOST_EXIT_SECONDS = 3

@@ -15,6 +15,7 @@ from chainflow.connections import secrets
 from chainflow.notify.formatting import escaped, with_key
 from chainflow.notify.notice import Notice, shortened
 from chainflow.notify.recipients import Recipients
+from chainflow.protocols.secrets import MissingSecret, masker
 
 _TYPES = {"error": "failure", "critical": "failure"}
 _TAKES_HEADERS = re.compile(r"(json|form|xml|mailto)s?://", re.IGNORECASE)
@@ -42,10 +43,10 @@ def send(notice: Notice, key: str, written_url: str, root: Path, reached: Collec
     """Send to the channel's recipients, except those already reached. Raises Undelivered."""
     try:
         urls = _BETWEEN_URLS.split(secrets.expand_url(written_url, root).strip())
-    except secrets.MissingSecret as error:
+    except MissingSecret as error:
         raise Undelivered(str(error), reached) from None
     hidden = secrets.secrets_in([written_url], root)
-    mask, mask_address = secrets.masker(hidden.union(*map(_tokens, urls))), secrets.masker(hidden)
+    mask, mask_address = masker(hidden.union(*map(_tokens, urls))), masker(hidden)
     recipients = Recipients(key, reached)
     faults = [
         fault for place, url in enumerate(urls) if (fault := _send_to(url, place, notice, key, recipients))

@@ -1,11 +1,14 @@
-"""Rows as objects. Each field is the column of the same name."""
+"""The records of instances, runs, steps and attempts, which the engine changes and the store keeps."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from chainflow.protocols.states import ACTIVE, COMPLETED, RunState, StepState, StepStatus
+from chainflow.protocols.masked import Masked
+from chainflow.protocols.states import ACTIVE, COMPLETED, RunState, StepState, StepStatus, read_result
 
 
 @dataclass(kw_only=True)
@@ -20,6 +23,18 @@ class InstanceRecord:
     purged: bool = False
 
 
+class RunOptions(NamedTuple):
+    """How a run was asked to behave, beyond what its chain says."""
+
+    max_parallel: int | None = None
+    # The steps that it begins with, although no rule has started them.
+    start_at: Sequence[str] = ()
+    # The late chains that it stands in for, the first of them first.
+    fallback_for: Sequence[str] = ()
+    # Its deadlines raise no alerts, as in a rehearsal.
+    unwatched: bool = False
+
+
 @dataclass(kw_only=True)
 class RunRecord:
     id: int = 0
@@ -31,14 +46,15 @@ class RunRecord:
     params: dict[str, str]
     planned_at: datetime
     timezone: str
-    options: dict[str, Any] = field(default_factory=dict)
+    options: RunOptions = field(default_factory=RunOptions)
     user_name: str
     restart_of: int | None = None
     parent_id: int | None = None
     parent_step: str | None = None
     driver_id: str | None = None
     state: RunState = RunState.QUEUED
-    closing_as: RunState | None = None
+    # The state that the run will end in, once its active steps have exited.
+    pending_final_state: RunState | None = None
     error_code: int | None = None
     exit_status: str | None = None
     reason: str | None = None
@@ -53,65 +69,207 @@ class RunRecord:
 
     @property
     def log_folder(self) -> str:
-        """With the date in it, so that two stores used from one workspace never share a folder."""
+        """Name the folder of the run's logs. It has the date, so that two stores of one workspace never share it."""
         return f"{self.id}_{self.created_at:%Y-%m-%d_%H%M%S}"
 
     def entry(self, at: datetime, operation: str, **details: Any) -> "LogEntry":
-        return LogEntry(
-            at=at,
-            operation=operation,
-            job_name=self.job_name,
-            chain_name=self.chain_name,
-            run_id=self.id,
-            planned_at=self.planned_at,
-            **details,
+        """Make an entry about this run for the audit log."""
+        about: dict[str, Any] = {"job_name": self.job_name, "chain_name": self.chain_name, "run_id": self.id}
+        return LogEntry(at=at, operation=operation, planned_at=self.planned_at, **about, **details)
+
+
+@dataclass(frozen=True)
+class RestartOverrides:
+    """The steps that an operator wants a restart to redo or to assume. `outer.inner` names a nested step."""
+
+    from_steps: Sequence[str] = ()
+    # Like `from_steps`, and also allows a `once` step to be executed again.
+    redo: Sequence[str] = ()
+    # SUCCEEDED, FAILED or FAILED:CODE, by step.
+    assume: Mapping[str, str] = field(default_factory=dict)
+
+    def __add__(self, other: "RestartOverrides") -> "RestartOverrides":
+        return RestartOverrides(
+            [*self.from_steps, *other.from_steps], [*self.redo, *other.redo], {**self.assume, **other.assume}
         )
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.from_steps, *self.redo, *self.assume]
+
+    def assumed(self, step: str) -> StepStatus:
+        return read_result(self.assume[step])
+
+    def as_flags(self) -> list[str]:
+        return [
+            *(f"--from {step}" for step in self.from_steps),
+            *(f"--redo {step}" for step in self.redo),
+            *(f"--assume {step}={result}" for step, result in self.assume.items()),
+        ]
+
+
+class PendingResult(NamedTuple):
+    """A result that the rules have not seen yet: it is next in line, kept from an earlier run, or behind a pause."""
+
+    status: StepStatus
+    # Its place among the kept results, which are replayed in order when the run begins.
+    order: int | None = None
+
+
+class Progress(NamedTuple):
+    """How far an attempt has come. Times are seconds since 1970."""
+
+    done: float
+    total: float | None
+    at: float
+    # The first report. The rate counts from there, so that work done before a restart does not inflate it.
+    first_at: float
+    first_done: float
+
+    @property
+    def rate(self) -> float | None:
+        seconds, done = self.at - self.first_at, self.done - self.first_done
+        return done / seconds if seconds > 0 and done > 0 else None
+
+
+class _Survives(Enum):
+    """What a field of a step survives. One that survives RESUME survives KEEP too."""
+
+    # The step is redone, and goes on from where it left off.
+    RESUME = auto()
+    # A restart keeps the step's result.
+    KEEP = auto()
+    # It belongs to one execution of the step.
+    NOTHING = auto()
+
+
+def _survives(what: _Survives, default: Any = None) -> Any:
+    return field(default=default, metadata={"survives": what})
 
 
 @dataclass(kw_only=True, slots=True)
 class StepRecord:
+    """A step in one run, or one part of a partitioned step. The rules never see parts."""
+
     run_id: int = 0
     name: str
     position: int
     part_of: str | None = None
-    part: Any = None
-    state: StepState = StepState.NOT_STARTED
-    error_code: int | None = None
-    exit_status: str | None = None
-    error: str | None = None
-    note: str | None = None
-    sequence: int | None = None
-    started_after: int | None = None
-    attempts: int = 0
-    failures: int = 0
-    due_at: datetime | None = None
-    started_at: datetime | None = None
-    ended_at: datetime | None = None
-    stopping: bool = False
-    interrupted: bool = False
+    part_value: Any = None
+    # The part's label with its references, if it holds a secret.
+    masked_label: str | None = None
+    # For a step whose `partition` is to be planned anew: the parts of the outdated plan.
+    carried_over_parts: Sequence["StepRecord"] = ()
+    # For a `chain` step: the operator's overrides for the nested run, until that starts.
+    nested_overrides: RestartOverrides | None = None
+
+    # From the definition, unless an operator has altered them.
     skip: bool = False
     pause: bool = False
     pause_before: bool = False
     restart_on_recovery: bool = False
     restart_on_failure: bool = False
-    held: dict[str, Any] | None = None
-    kept_from: int | None = None
-    epoch: str | None = None
-    output: Any = None
-    context: dict[str, Any] | None = None
-    run_context: dict[str, Any] | None = None
-    counters: dict[str, int] | None = None
-    progress: dict[str, Any] | None = None
-    # A part's label, if it holds a secret. This alone is no column: see `runs.step_from_row`.
-    masked_label: str | None = None
+
+    state: StepState = StepState.NOT_STARTED
+    attempts: int = 0
+    # When a delay or a time limit runs out.
+    due_at: datetime | None = None
+    stopping: bool = False
+
+    # Names a line of work, such as a chunk step's checkpoints. It is new once that work is forgotten.
+    epoch: str | None = _survives(_Survives.RESUME)
+    context: dict[str, Any] | None = _survives(_Survives.RESUME)
+    run_context: dict[str, Any] | None = _survives(_Survives.RESUME)
+
+    output: Any = _survives(_Survives.KEEP)
+    counters: dict[str, int] | None = _survives(_Survives.KEEP)
+    error: str | None = _survives(_Survives.KEEP)
+    note: str | None = _survives(_Survives.KEEP)
+    started_at: datetime | None = _survives(_Survives.KEEP)
+    ended_at: datetime | None = _survives(_Survives.KEEP)
+
+    error_code: int | None = _survives(_Survives.NOTHING)
+    exit_status: str | None = _survives(_Survives.NOTHING)
+    pending_result: PendingResult | None = _survives(_Survives.NOTHING)
+    # The run that executed it, if that is an earlier one.
+    kept_from: int | None = _survives(_Survives.NOTHING)
+    # Its place in the order of completions, and how many steps had completed when a rule started it.
+    sequence: int | None = _survives(_Survives.NOTHING)
+    started_after: int | None = _survives(_Survives.NOTHING)
+    progress: Progress | None = _survives(_Survives.NOTHING)
+    failures: int = _survives(_Survives.NOTHING, 0)
+    # A crash cut it off.
+    interrupted: bool = _survives(_Survives.NOTHING, False)
+    # It ended with some of its work committed, so only a person may have it repeated.
+    unsafe_to_repeat: bool = _survives(_Survives.NOTHING, False)
+
+    @property
+    def label(self) -> str:
+        """Return a part's own name: `north`, for `load[north]`."""
+        return self.name[len(self.part_of or "") + 1 : -1]
 
     @property
     def status(self) -> StepStatus:
-        """What the rules see. Waiting for a slot or a retry is RUNNING to them, so that load cannot sway them."""
+        """Return what the rules see. To them a wait for a slot or a retry is RUNNING, so load cannot sway them."""
         if self.state in COMPLETED:
             return StepStatus(self.state, self.error_code, self.exit_status)
         delayed = self.state is StepState.SCHEDULED and self.due_at is not None
         return StepStatus(StepState.RUNNING if self.state in ACTIVE and not delayed else self.state)
+
+    @property
+    def result(self) -> StepStatus | None:
+        """Return how the step ended, whether or not the rules have seen that yet."""
+        if self.pending_result:
+            return self.pending_result.status
+        return self.status if self.state in COMPLETED else None
+
+    def new_part(self, label: str, value: Any, position: int = 0) -> "StepRecord":
+        return StepRecord(
+            run_id=self.run_id,
+            name=f"{self.name}[{label}]",
+            position=position,
+            part_of=self.name,
+            part_value=value,
+            masked_label=label if isinstance(label, Masked) else None,
+            restart_on_recovery=self.restart_on_recovery,
+        )
+
+    def report_progress(self, done: float, total: float | None, now: datetime) -> None:
+        at, before = now.timestamp(), self.progress
+        self.progress = Progress(
+            done, total, at, *((before.first_at, before.first_done) if before else (at, done))
+        )
+
+    def resume_from(self, old: "StepRecord") -> None:
+        """Go on with the work that an earlier run left unfinished."""
+        self._copy(old, _Survives.RESUME)
+
+    def keep_from(self, old: "StepRecord", order: int) -> None:
+        """Take an earlier run's result, for the rules to see again. A pause that nobody has lifted still holds."""
+        assert old.result is not None
+        self._copy(old, _Survives.RESUME, _Survives.KEEP)
+        self.pending_result, self.kept_from = PendingResult(old.result, order), old.kept_from or old.run_id
+        self.skip, self.pause = old.skip, old.pause
+
+    def carry_over(self, old: "StepRecord") -> None:
+        """Take the place of a part with the same value in an outdated plan, finished or not."""
+        self._copy(old, _Survives.RESUME, _Survives.KEEP)
+        self.state, self.error_code, self.exit_status = old.state, old.error_code, old.exit_status
+        self.kept_from = old.kept_from
+
+    def clear_result(self, *, keep_saved_work: bool) -> None:
+        blank = StepRecord(name=self.name, position=self.position)
+        self._copy(blank, _Survives.KEEP, _Survives.NOTHING, *([] if keep_saved_work else [_Survives.RESUME]))
+
+    def _copy(self, other: "StepRecord", *groups: _Survives) -> None:
+        for group in groups:
+            for name in _FIELDS[group]:
+                setattr(self, name, getattr(other, name))
+
+
+_FIELDS = {
+    what: [f.name for f in fields(StepRecord) if f.metadata.get("survives") is what] for what in _Survives
+}
 
 
 @dataclass(kw_only=True)
@@ -136,6 +294,7 @@ class DriverRecord:
     # Equal only where process ids mean the same: one boot of one host, in one container.
     machine: str
     pid: int
+    # When the process began, in seconds after the boot.
     born: float
     started_at: datetime
     lease_ends_at: datetime
@@ -143,6 +302,8 @@ class DriverRecord:
 
 @dataclass(kw_only=True)
 class LogEntry:
+    """One row of the audit log."""
+
     at: datetime
     operation: str
     job_name: str | None = None

@@ -13,11 +13,12 @@ from chainflow.engine.runtime.driver import Driver, utc_now
 from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.local import AttemptEvent, AttemptKey
+from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.fingerprints import State, changes
 from chainflow.rehearsal.memory import MemoryWatch
 from chainflow.rehearsal.tasks import RehearsalTasks
-from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate, Task
+from chainflow.steps.task import Task
 
 TICK_SECONDS = 0.02
 # How long an idle rehearsal gives a wait to find and hash its files.

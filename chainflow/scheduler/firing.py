@@ -7,7 +7,6 @@ from sqlalchemy import Connection
 
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
-from chainflow.engine.state.committed_work import unsafe_to_repeat
 from chainflow.notify.events import tell
 from chainflow.protocols.errors import BadInput, Refused, counted
 from chainflow.protocols.records import LogEntry, RunRecord
@@ -93,7 +92,8 @@ class _Visit:
                 self._round.receive(follower, _following(follower, run))
         elif run.state is RunState.FAILED and (firing := firings.of_run(self._tx, run.id)):
             may_restart = firing.restarts < self._job.spec.restarts
-            if may_restart and (unsafe := unsafe_to_repeat(runs.steps_of(self._tx, run.id))):
+            steps = runs.steps_of(self._tx, run.id) if may_restart else []
+            if unsafe := [step.name for step in steps if step.unsafe_to_repeat and not step.kept_from]:
                 self._note("NOT_RESTARTED", f"{unsafe[0]} may have committed a part of its work", firing)
                 may_restart = False
             if may_restart:

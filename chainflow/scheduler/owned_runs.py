@@ -14,7 +14,8 @@ from chainflow.definitions.steps import WORKING
 from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick, TickAction
-from chainflow.engine.state.run import Changes, LiveRun
+from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.steps import Changes
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
@@ -184,7 +185,7 @@ def _is_orphan(tx: Connection, run: RunRecord, now: datetime) -> bool:
 def _is_idle(root: LiveRun) -> bool:
     return not any(
         run.pending_queries
-        or run.record.closing_as
+        or run.record.pending_final_state
         or any(run.definition(step).kind in WORKING and step not in run.parts for step in run.attempts)
         for run in root.run_tree()
     )

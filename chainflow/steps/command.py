@@ -7,10 +7,11 @@ import signal
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.states import CANNOT_EXECUTE, NOT_FOUND, SIGNALLED, StepStatus
 from chainflow.steps import output_file
-from chainflow.steps.task import Outcome, Task
+from chainflow.steps.task import Task
 
 
 class Command(NamedTuple):

@@ -9,9 +9,10 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from chainflow.protocols.attempts import OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.spelling import read_exit_status
-from chainflow.steps.task import Link, OutputRequest, ProgressUpdate, Task
+from chainflow.steps.task import Link, Task
 from chainflow.steps.values import storable
 
 if TYPE_CHECKING:

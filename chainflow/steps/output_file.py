@@ -4,9 +4,10 @@ import json
 import math
 from typing import Any, NamedTuple
 
+from chainflow.protocols.attempts import ProgressUpdate
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.spelling import read_exit_status
-from chainflow.steps.task import ProgressUpdate, Task
+from chainflow.steps.task import Task
 from chainflow.steps.values import storable
 
 # Far above the limit on what is stored, since a script may append to the same names again and again.

@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any, NamedTuple
 
-from chainflow.connections.secrets import masker
+from chainflow.protocols.secrets import masker
 from chainflow.steps.context import StepContext
 from chainflow.steps.sql import bound
 

@@ -1,13 +1,12 @@
 """What one attempt is given, what it says while it works, and what it gives back."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from chainflow.connections.concealing import Secrets
-from chainflow.protocols.spelling import write_duration
-from chainflow.protocols.states import TIMED_OUT, StepStatus
+from chainflow.protocols.attempts import DriverReply, OutputRequest, ProgressUpdate
+from chainflow.protocols.secrets import Secrets
 from chainflow.steps.values import MAX_BYTES
 
 if TYPE_CHECKING:
@@ -55,42 +54,6 @@ class Task(NamedTuple):
     def beside_log(self, suffix: str) -> str:
         """The path of another file of this attempt."""
         return self.log.removesuffix(".log") + suffix
-
-
-class ProgressUpdate(NamedTuple):
-    """An attempt's news. None means unchanged."""
-
-    counters: dict[str, int] | None = None
-    progress: tuple[float, float | None] | None = None
-    step_context: dict[str, Any] | None = None
-    # Only the keys that this attempt has set.
-    run_context: dict[str, Any] | None = None
-    # The attempt waits for an Answer, which says that this has been committed.
-    awaited: bool = False
-
-
-class OutputRequest(NamedTuple):
-    """Asks for the output of another step."""
-
-    step: str
-
-
-class DriverReply(NamedTuple):
-    value: Any = None
-    refusal: str | None = None
-
-
-class Outcome(NamedTuple):
-    status: StepStatus
-    error: str | None = None
-    output: Any = None
-    update: ProgressUpdate | None = None
-    # False if the failed attempt has committed work that another would do again.
-    may_retry: bool = True
-
-
-def timed_out(limit: timedelta | None) -> Outcome:
-    return Outcome(StepStatus.failed(TIMED_OUT), f"timed out after {write_duration(limit or timedelta())}")
 
 
 class Link(Protocol):

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import StepState
+from chainflow.store.rows import run_from_row
 from chainflow.store.schema.history import instances, log, run_steps, runs
 
 
@@ -31,7 +32,7 @@ def runs_before(
         query = query.where(runs.c.job_name == job)
     elif chain:
         query = query.where(runs.c.chain_name == chain)
-    return [RunRecord(**row) for row in tx.execute(query).mappings()]
+    return [run_from_row(row) for row in tx.execute(query).mappings()]
 
 
 def last_tries(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, dict[str, str]]]:
@@ -47,7 +48,7 @@ def last_tries(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, 
     if not identities:
         return []
     query = select(runs).where(runs.c.id.in_(identities)).order_by(runs.c.id.desc())
-    return [(RunRecord(**row), identities[row["id"]]) for row in tx.execute(query).mappings()]
+    return [(run_from_row(row), identities[row["id"]]) for row in tx.execute(query).mappings()]
 
 
 def cells(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[tuple[int, str], Cell]:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.prepared import Prepared
+from chainflow.store.rows import run_from_row
 from chainflow.store.schema.catalog import endings, jobs, marks
 from chainflow.store.schema.history import log, runs
 
@@ -153,7 +154,7 @@ def take_endings(tx: Connection, name: str) -> list[int]:
 
 
 def live_runs(tx: Connection, name: str) -> list[RunRecord]:
-    found = (RunRecord(**row) for row in tx.execute(_LIVE, {"job": name}).mappings())
+    found = (run_from_row(row) for row in tx.execute(_LIVE, {"job": name}).mappings())
     return sorted((run for run in found if not run.parent_id), key=lambda run: run.id)
 
 

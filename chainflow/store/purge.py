@@ -19,6 +19,7 @@ from sqlalchemy import (
 
 from chainflow.protocols.records import RunRecord
 from chainflow.store.instances import ABANDONED
+from chainflow.store.rows import run_from_row
 from chainflow.store.schema.catalog import firings, jobs
 from chainflow.store.schema.columns import metadata
 from chainflow.store.schema.deadlines import watches
@@ -68,7 +69,7 @@ def old_runs(tx: Connection, before: datetime, after_id: int) -> list[RunRecord]
             room -= steps
     family = _with_nested(select(runs.c.id).where(runs.c.id.in_(roots)))
     rows = tx.execute(select(runs).where(runs.c.id.in_(family)).order_by(runs.c.id))
-    return [RunRecord(**row) for row in rows.mappings()]
+    return [run_from_row(row) for row in rows.mappings()]
 
 
 def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) -> int:

@@ -1,19 +1,19 @@
 """Runs, their steps and their attempts."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import fields
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, bindparam, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, insert, select, update
 
-from chainflow.protocols.masked import Masked
-from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
+from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.store.prepared import Prepared
-from chainflow.store.schema.history import attempts, run_steps, runs
+from chainflow.store.rows import STEP_COLUMNS, run_from_row, run_to_row, step_from_row
+from chainflow.store.schema.history import attempts, definitions, run_steps, runs
 
-_MASKED = "masked"
+_KEYS_OF_OVERRIDES = {field.name for field in fields(RestartOverrides)}
 _STEP_KEYS = ("run_id", "name", "position", "part_of", "part")
 _RUN_CHANGES = (
     *("driver_id", "state", "closing_as", "error_code", "exit_status", "reason", "facts"),
@@ -34,10 +34,14 @@ _FENCE = Prepared(
     run="id",
     owner="owner",
 )
-_SAVE_RUN = Prepared(_THE_RUN, _RUN_CHANGES, run="id")
-_ADD_STEP = Prepared(insert(run_steps), run_steps.c.keys())
+_SAVE_RUN = Prepared(_THE_RUN, _RUN_CHANGES, run="id", closing_as="pending_final_state")
+_ADD_STEP = Prepared(insert(run_steps), run_steps.c.keys(), **STEP_COLUMNS)
 _SAVE_STEP = Prepared(
-    _THE_STEP, [c.name for c in run_steps.c if c.name not in _STEP_KEYS], run="run_id", step="name"
+    _THE_STEP,
+    [column.name for column in run_steps.c if column.name not in _STEP_KEYS],
+    run="run_id",
+    step="name",
+    **{name: compute for name, compute in STEP_COLUMNS.items() if name not in _STEP_KEYS},
 )
 _ADD_ATTEMPT = Prepared(insert(attempts), attempts.c.keys())
 _END_ATTEMPT = Prepared(
@@ -65,15 +69,14 @@ _LIVE_ATTEMPTS = _ATTEMPTS.where(attempts.c.ended_at.is_(None))
 
 def add(tx: Connection, run: RunRecord, steps: Collection[StepRecord]) -> None:
     """Stores a new run, and gives it and its steps their id."""
-    values = {name: value for name, value in vars(run).items() if name != "id"}
-    run.id = tx.execute(_ADD_RUN, values).scalar_one()
+    run.id = tx.execute(_ADD_RUN, run_to_row(run)).scalar_one()
     for step in steps:
         step.run_id = run.id
     add_steps(tx, steps)
 
 
 def add_steps(tx: Connection, steps: Collection[StepRecord]) -> None:
-    _ADD_STEP.run(tx, list(map(_step_as_row, steps)))
+    _ADD_STEP.run(tx, steps)
 
 
 def fence(tx: Connection, run_id: int, driver_id: str) -> bool:
@@ -94,7 +97,7 @@ def save(tx: Connection, run: RunRecord) -> None:
 
 
 def save_steps(tx: Connection, steps: Collection[StepRecord]) -> None:
-    _SAVE_STEP.run(tx, list(map(_step_as_row, steps)))
+    _SAVE_STEP.run(tx, steps)
 
 
 def save_attempts(tx: Connection, ended: Collection[AttemptRecord], begun: Collection[AttemptRecord]) -> None:
@@ -166,22 +169,16 @@ def latest(tx: Connection, count: int = 1, **equal: object) -> list[RunRecord]:
 
 
 def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
-    return [step_from_row(row) for row in tx.execute(_STEPS, {"run": run_id}).mappings()]
-
-
-def step_from_row(row: RowMapping) -> StepRecord:
-    step = StepRecord(**row)
-    if step.held and _MASKED in step.held:
-        return replace(step, **step.held[_MASKED])
-    return step
-
-
-def _step_as_row(step: StepRecord) -> StepRecord:
-    """A text column holds only `***`, so its references are stored beside the held result, which is JSON."""
-    if step.masked_label is None and not isinstance(step.exit_status, Masked):
-        return step
-    fields = {"held": step.held, "exit_status": step.exit_status, "masked_label": step.masked_label}
-    return replace(step, held={_MASKED: fields})
+    steps = [step_from_row(row) for row in tx.execute(_STEPS, {"run": run_id}).mappings()]
+    # A `chain` step keeps its overrides in the column `context`, and only the definition says which steps those are.
+    if alike := [step for step in steps if step.context and step.context.keys() == _KEYS_OF_OVERRIDES]:
+        children = tx.scalar(
+            select(definitions.c.children).join_from(runs, definitions).where(runs.c.id == run_id)
+        )
+        for step in alike:
+            if step.name in children:
+                step.context, step.nested_overrides = None, RestartOverrides(**step.context or {})
+    return steps
 
 
 def state_of(tx: Connection, run_id: int, step: str) -> StepState:
@@ -207,7 +204,7 @@ def attempts_of(tx: Connection, run_id: int, *, only_live: bool = False) -> list
 
 
 def _runs(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[RunRecord]:
-    return [RunRecord(**row) for row in tx.execute(query, values).mappings()]
+    return [run_from_row(row) for row in tx.execute(query, values).mappings()]
 
 
 def succeeded_steps(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[str, int]:

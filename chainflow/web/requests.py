@@ -12,9 +12,9 @@ from chainflow.api.runs import start as running
 from chainflow.api.runs.background import hand_over
 from chainflow.api.runs.report import RunReport
 from chainflow.engine.launch.open import RunRequest
-from chainflow.engine.restart.overrides import RestartOverrides
 from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import RestartOverrides
 from chainflow.store.switches import Kind
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder

@@ -19,10 +19,11 @@ from chainflow.engine.runtime.loop import signals_caught
 from chainflow.engine.runtime.outage import Outage
 from chainflow.executors.broker import Broker
 from chainflow.executors.local import AttemptKey, SupervisorPool
-from chainflow.executors.messages import Lease, LeaseExpired
+from chainflow.executors.messages import Lease
+from chainflow.protocols.attempts import LeaseExpired, Outcome
 from chainflow.protocols.errors import BadInput, ChainflowError, StoreError, counted, listing
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
-from chainflow.steps.task import Outcome, Task
+from chainflow.steps.task import Task
 from chainflow.store import claims, workers
 from chainflow.store.backend import StoreOutage
 from chainflow.store.database import Store

@@ -11,7 +11,7 @@ from chainflow.engine.runtime import ownership
 from chainflow.executors.local import AttemptKey, SupervisorPool
 from chainflow.executors.messages import Lease, StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
-from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate
+from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.store import claims, log_pieces
 from chainflow.store.claims import Instruction
 from chainflow.store.remote_attempts import RemoteAttempt

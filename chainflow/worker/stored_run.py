@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
-from chainflow.connections.concealing import Revealer
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
 from chainflow.protocols.records import RunRecord, StepRecord
+from chainflow.protocols.secrets import Revealer
 from chainflow.store import definitions, runs
 from chainflow.store.database import Store
+from chainflow.store.rows import step_from_row
 from chainflow.store.schema.history import run_steps
 
 _STEP = select(run_steps).where(run_steps.c.run_id == bindparam("run"), run_steps.c.name == bindparam("step"))
@@ -25,7 +25,7 @@ class _Steps(dict[str, StepRecord]):
 
     def __missing__(self, name: str) -> StepRecord:
         row = self._db.execute(_STEP, {"run": self._run_id, "step": name}).mappings().one()
-        return self.setdefault(name, runs.step_from_row(row))
+        return self.setdefault(name, step_from_row(row))
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class StoredRun:
     parent: "StoredRun | None"
     steps: dict[str, StepRecord] = field(default_factory=dict)
     run_context: dict[str, Any] = field(default_factory=dict)
-    revealer: Revealer = field(default_factory=lambda: Revealer(Path()))
+    revealer: Revealer = field(default_factory=Revealer)
 
 
 class RunReader:

@@ -2,9 +2,9 @@ import json
 import pickle
 import random
 
-from chainflow.connections.concealing import Revealer, Secrets
-from chainflow.connections.secrets import find_secrets
+from chainflow.connections.secrets import find_secrets, revealer_for
 from chainflow.protocols.masked import from_json, shown, to_json
+from chainflow.protocols.secrets import Secrets
 
 VARIABLES = {"A": "abab", "B": "babc", "C": "ababab c/", "D": "cccc\n  b/b/ \n"}
 FRAGMENTS = [*VARIABLES.values(), "ab", "c", "b/b/", "ababab%20c%2F", "***", "${A}", "$masked", "pairs", "é"]
@@ -34,6 +34,6 @@ def test_any_value_comes_back_from_a_stored_form_that_has_no_secret(tmp_path, mo
         stored = json.dumps(to_json(pickle.loads(pickle.dumps(secrets.conceal(value)))))
         assert not [secret for secret in secrets if json.dumps(secret)[1:-1] in stored]
         read_back = from_json(json.loads(stored))
-        assert Revealer(tmp_path).reveal(read_back) == value
+        assert revealer_for(tmp_path).reveal(read_back) == value
         if isinstance(value, str):
             assert shown(read_back) == secrets.mask(value)

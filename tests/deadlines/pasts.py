@@ -5,6 +5,7 @@ from datetime import timedelta
 from chainflow.deadlines.history import History, Past, Sample
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.restart.initial_steps import fresh_steps
+from chainflow.protocols.records import RunOptions
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store import runs
 from chainflow.store.database import Store
@@ -35,7 +36,9 @@ def record(project, *pasts, name="c", until=NOON):
     with Store.open(project.folder.store) as store, store.write() as tx:
         for number, past in enumerate(pasts, 1):
             at = (until - MONTH * (len(pasts) - number)).astimezone(workspace.zone())
-            launch = RunRequest(chain=chain, given={}, planned=at, user="oncall", options={"unwatched": True})
+            launch = RunRequest(
+                chain=chain, given={}, planned=at, user="oncall", options=RunOptions(unwatched=True)
+            )
             run = open_run(tx, prepare(tx, launch, at), at)
             steps = [step for step in fresh_steps(chain) if step.name in past]
             for step in steps:

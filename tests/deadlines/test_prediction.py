@@ -3,8 +3,8 @@ import pytest
 from chainflow.deadlines.history import History, Past, Sample
 from chainflow.deadlines.prediction import Prospect
 from chainflow.deadlines.timeline import Limits
+from chainflow.protocols.attempts import ProgressUpdate
 from chainflow.protocols.states import StepStatus
-from chainflow.steps.task import ProgressUpdate
 from tests.deadlines.pasts import history_of
 from tests.engine.bench import NOON, Bench, chain_of
 

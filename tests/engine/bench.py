@@ -7,8 +7,8 @@ from chainflow.definitions.document import Document
 from chainflow.definitions.reading import read_chain
 from chainflow.engine.restart.initial_steps import fresh_steps
 from chainflow.engine.state.run import LiveRun
+from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.records import RunRecord
-from chainflow.steps.task import Outcome
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 

@@ -18,6 +18,7 @@ from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.runtime.driver import Driver, RunListener, utc_now
 from chainflow.engine.runtime.loop import signals_caught
 from chainflow.protocols.errors import BadInput, Refused
+from chainflow.protocols.records import RunOptions
 from chainflow.protocols.states import RunState, StepState
 from chainflow.rehearsal.casting import Cast, family_of
 from chainflow.rehearsal.comparison import Account, Evidence, account_of
@@ -79,7 +80,7 @@ def rehearse(workspace: Workspace, target: str, request: RehearsalOptions) -> Re
         for pattern in scratch.fill(cast):
             request.report_progress(f"the workspace has no '{pattern}' to copy")
         tasks = RehearsalTasks(cast, scratch, settings, urls)
-        launch = replace(launch, chain=cast.chain, options={"unwatched": True})
+        launch = replace(launch, chain=cast.chain, options=RunOptions(unwatched=True))
         return _run_rehearsal(launch, cast, scratch, tasks, past, request)
 
 
@@ -136,7 +137,7 @@ def _run_rehearsal(
     tables = TableComparison(databases, cast.tables, scratch.own / "rows.db")
     # Only with one step at a time can a change be laid at one step's door.
     limit = 1 if request.twice else request.max_parallel
-    launch = replace(launch, options={**launch.options, "max_parallel": limit})
+    launch = replace(launch, options=launch.options._replace(max_parallel=limit))
     with Store.open(folder.store) as store:
         driver = Driver(
             store,

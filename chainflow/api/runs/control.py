@@ -190,4 +190,4 @@ def _close(run: LiveRun, reason: str) -> None:
 
 def _is_stopping(found: RunReport) -> bool:
     steps = (step for step in found.steps if step.state not in COMPLETED)
-    return found.run.closing_as is not None or any(step.stopping for step in steps)
+    return found.run.pending_final_state is not None or any(step.stopping for step in steps)

@@ -13,8 +13,8 @@ from chainflow.protocols.records import StepRecord
 from chainflow.rules.step_names import StepNames
 from chainflow.steps.chunk import export as formats
 from chainflow.steps.chunk.faults import reason
-from chainflow.steps.chunk.fingerprint import LEDGER_NOTE
 from chainflow.steps.chunk.ledger import Reject, ledger_engine, rejects_in
+from chainflow.steps.chunk.notes import LEDGER_NOTE
 from chainflow.store import runs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder

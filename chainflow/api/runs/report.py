@@ -70,7 +70,7 @@ class RunReport:
         for step in self.steps:
             if step.part_of:
                 parts.setdefault(step.part_of, []).append(
-                    _step_as_json(step, logs) | {"partition": step.part}
+                    _step_as_json(step, logs) | {"partition": step.part_value}
                 )
         return run_as_json(self.run, self.dead) | {
             "identity": self.instance.identity,
@@ -116,7 +116,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
     assert run is not None
     steps, driver = runs.steps_of(tx, run.id), drivers.every(tx).get(run.driver_id or "")
     nested = {str(child.parent_step): child.id for child in runs.children(tx, run.id)}
-    is_deciding = run.state in (RunState.RUNNING, RunState.CHAIN_STALLED) and not run.closing_as
+    is_deciding = run.state in (RunState.RUNNING, RunState.CHAIN_STALLED) and not run.pending_final_state
     is_blameless = run.state in (RunState.FAILED, RunState.STOPPED) and all(
         step.state in (StepState.SUCCEEDED, StepState.NOT_STARTED) for step in steps
     )
@@ -171,7 +171,7 @@ def _step_as_json(step: StepRecord, by_step: dict[str, list[AttemptRecord]]) -> 
         "error": step.error,
         "note": step.note,
         "output": step.output,
-        "progress": step.progress and {key: step.progress[key] for key in ("done", "total", "rate")},
+        "progress": step.progress and {key: getattr(step.progress, key) for key in ("done", "total", "rate")},
         "kept_from": step.kept_from if step.state is not StepState.NOT_STARTED else None,
         "started": step.started_at,
         "ended": step.ended_at,

@@ -5,11 +5,11 @@ from datetime import datetime
 from pathlib import Path
 
 from chainflow import templates
-from chainflow.connections.concealing import Revealer
-from chainflow.connections.secrets import MissingSecret
+from chainflow.connections.secrets import revealer_for
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import StepRecord
+from chainflow.protocols.secrets import MissingSecret
 from chainflow.protocols.states import StepState
 from chainflow.workspace.patterns import matching_paths
 
@@ -44,10 +44,11 @@ def files_left_out(opening: PreparedRun, root: Path) -> Iterator[str]:
 
 
 def _new_or_changed(root: Path, pattern: str, parts: Sequence[StepRecord]) -> list[str]:
-    revealer = Revealer(root)
+    revealer = revealer_for(root)
     try:
         done_at = {
-            revealer.reveal(p.part): p.ended_at if p.state is StepState.SUCCEEDED else None for p in parts
+            revealer.reveal(p.part_value): p.ended_at if p.state is StepState.SUCCEEDED else None
+            for p in parts
         }
     except MissingSecret:
         return []  # A part that needs the secret will say so.

@@ -17,7 +17,6 @@ from chainflow.engine.launch import serial
 from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.launch.verdict_cache import cached_verdict
-from chainflow.engine.restart.overrides import RestartOverrides
 from chainflow.engine.runtime import repository
 from chainflow.engine.runtime.driver import Driver, RunListener, utc_now
 from chainflow.engine.runtime.loop import drive, signals_caught
@@ -25,7 +24,7 @@ from chainflow.engine.runtime.ownership import has_scheduler, is_driven, user_na
 from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.protocols.errors import BadInput, Refused
-from chainflow.protocols.records import RunRecord
+from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.states import RunState, Verdict
 from chainflow.scheduler.catalog import mirror_one
 from chainflow.store import definitions, runs
@@ -105,7 +104,7 @@ def plan(folder: Folder, launch: RunRequest) -> PreparedRun:
 
 def start(workspace: Workspace, launch: RunRequest, manner: Manner) -> RunReport:
     chain = launch.chain
-    launch = replace(launch, options={"max_parallel": manner.max_parallel} if manner.max_parallel else {})
+    launch = replace(launch, options=RunOptions(max_parallel=manner.max_parallel))
     with Store.open(workspace.folder.store) as store:
         judgement = cached_verdict(store, chain)
         if judgement.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":

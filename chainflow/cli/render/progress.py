@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from chainflow.cli.render import steps
 from chainflow.cli.render.text import COLOURS, echo, elapsed, local_time, one_line
 from chainflow.engine.runtime.driver import RunListener, utc_now
-from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.steps import Changes
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
 
@@ -131,5 +131,5 @@ class _Board:
             f"{tally[state]:,} {state.lower().replace('_', ' ')}" for state in _URGENCY if tally[state]
         )
         title = f"run {record.id} of {record.chain_name}, {elapsed(record.started_at, now)}: {counts}"
-        closing = " (ending; Ctrl-C again kills the steps)" if record.closing_as == "STOPPED" else ""
+        closing = " (ending; Ctrl-C again kills the steps)" if record.pending_final_state == "STOPPED" else ""
         return Group(Text(title + closing, "bold"), table)

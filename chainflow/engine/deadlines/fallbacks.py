@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.protocols.errors import Refused
-from chainflow.protocols.records import RunRecord
+from chainflow.protocols.records import RunOptions, RunRecord
 from chainflow.store import runs
 from chainflow.store.deadlines import DeadlineRecord
 from chainflow.workspace.files import Workspace
@@ -20,7 +20,7 @@ def open_fallback(
     file, job = workspace.find(name)
     chain, planned = workspace.chain(file), watch.local(watch.planned_at)
     late = runs.get(tx, watch.run_id) if watch.run_id else None
-    covered = [*(late.options.get("fallback_for", []) if late else []), watch.chain_name]
+    covered = [*(late.options.fallback_for if late else ()), watch.chain_name]
     if chain.name in covered:
         raise Refused(f"fallbacks cannot go in a circle, but {' -> '.join([*covered, chain.name])}.")
     given = {param: text for param, text in watch.params.items() if param in chain.spec.params}
@@ -31,6 +31,6 @@ def open_fallback(
         user="deadline",
         job=job,
         reason=f"the fallback for {watch.chain_name}, planned for {planned.isoformat(' ')}",
-        options={"fallback_for": covered},
+        options=RunOptions(fallback_for=covered),
     )
     return open_run(tx, prepare(tx, request, now), now), chain

@@ -91,7 +91,7 @@ class DeadlineMonitor:
     def _notes_on(self, run: LiveRun) -> _Notes:
         if run not in self._notes:
             job = None if run.record.parent_id else run.record.job_name
-            deadlines = {} if run.record.options.get("unwatched") else deadlines_of(run.chain, job)
+            deadlines = {} if run.record.options.unwatched else deadlines_of(run.chain, job)
             sections = events.subscriptions(run.chain, [job] if job else [])
             hearers: list[Message] = [message for section in sections for message in section.slow]
             self._notes[run] = _Notes(deadlines, hearers, run.record.created_at)

@@ -51,7 +51,7 @@ def register_firing_deadlines(
 
 def attach_deadlines(tx: Connection, prepared: "PreparedRun", run: RunRecord) -> None:
     """A run that has just been opened takes over the deadlines of its work, or else gets its own."""
-    if run.options.get("unwatched"):
+    if run.options.unwatched:
         return
     # A nested run bears the name of its parent's job.
     chain, job = prepared.request.chain, None if run.parent_id else run.job_name

@@ -15,16 +15,15 @@ from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import output_of
 from chainflow.engine.runtime import ownership
-from chainflow.engine.runtime.recovery import cancel_unstarted_attempt, recover_step
 from chainflow.engine.runtime.tick import Tick, TickAction
-from chainflow.engine.state.outcomes import record_outcome
+from chainflow.engine.state.outcomes import cancel_unstarted_attempt, record_outcome, recover_step
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.broker import Broker
 from chainflow.executors.local import AttemptKey
 from chainflow.executors.messages import StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
+from chainflow.protocols.attempts import DriverReply
 from chainflow.protocols.errors import BadInput
-from chainflow.steps.task import DriverReply
 from chainflow.store import remote_attempts, workers
 from chainflow.store.database import Store
 from chainflow.store.remote_attempts import RemoteAttempt
@@ -93,7 +92,7 @@ class CeleryExecutor:
         queues = {}
         for placement in remote_attempts.of_run(tick.tx, run.id):
             if remote_attempts.remove_unclaimed(tick.tx, placement.id):
-                cancel_unstarted_attempt(tick.tx, run, placement.step_name, tick.now)
+                cancel_unstarted_attempt(run, placement.step_name, tick.now)
             else:
                 remote_attempts.hand_over(tick.tx, placement, self._driver_id)
                 self._placed[AttemptKey(run.id, placement.step_name)] = _Placed(
@@ -106,7 +105,7 @@ class CeleryExecutor:
         placed = self._placed[key]
         if remote_attempts.remove_unclaimed(tick.tx, placed.id):
             self.forget(key)
-            cancel_unstarted_attempt(tick.tx, placed.run, key.step, tick.now)
+            cancel_unstarted_attempt(placed.run, key.step, tick.now)
         else:
             remote_attempts.give_order(tick.tx, placed.id, StopSignal.STOP)
 

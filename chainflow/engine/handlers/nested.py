@@ -9,13 +9,11 @@ from chainflow import templates
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.task_builder import revealed_values
 from chainflow.engine.launch.open import ParentRef, RunRequest, open_run, prepare
-from chainflow.engine.restart.overrides import RestartOverrides
 from chainflow.engine.runtime.tick import Tick, TickAction
-from chainflow.engine.state.committed_work import unsafe_to_repeat
 from chainflow.engine.state.run import LiveRun
-from chainflow.protocols.records import RunRecord
+from chainflow.protocols.attempts import Outcome, timed_out
+from chainflow.protocols.records import RestartOverrides, RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
-from chainflow.steps.task import Outcome, timed_out
 
 
 class NestedChainHandler:
@@ -27,9 +25,9 @@ class NestedChainHandler:
         record = open_run(tick.tx, prepare(tick.tx, request, tick.now), tick.now)
         run.begin_attempt(step, tick.now, limit=run.definition(step).timeout)
         # What the operator said was for this start, not for its retries.
-        run.mark_dirty(step).context, run.mark_dirty(step).note = None, f"run {record.id}"
+        run.mark_dirty(step).nested_overrides, run.mark_dirty(step).note = None, f"run {record.id}"
         if child := self._adopt(record, tick, request.chain):
-            run.children[step], child.parent = child, run
+            run.attach_child(step, child)
 
     def interrupt(self, run: LiveRun, step: str, tick: Tick) -> None:
         if (child := run.children.get(step)) and tick.lock_for_update(child):
@@ -62,7 +60,9 @@ def finish_parent_step(child: LiveRun, parent: LiveRun, now: datetime) -> None:
     step = str(child.record.parent_step)
     del parent.children[step]
     parent.mark_dirty(step).interrupted = any(inner.interrupted for inner in child.steps.values())
-    may_retry = child.record.state is RunState.SUCCEEDED or not unsafe_to_repeat(child.steps.values())
+    may_retry = child.record.state is RunState.SUCCEEDED or not any(
+        s.unsafe_to_repeat and not s.kept_from for s in child.steps.values()
+    )
     parent.end_attempt(step, _outcome(child, parent, step, now)._replace(may_retry=may_retry), now)
 
 
@@ -77,8 +77,8 @@ def _launch(run: LiveRun, step: str) -> RunRequest:
         user=record.user_name,
         job=record.job_name,
         parent=ParentRef(record, step, str(run.steps[step].epoch), run.chain, _path(run, step)),
-        overrides=RestartOverrides(**run.steps[step].context or {}),
-        options={name: value for name, value in record.options.items() if name != "start_at"},
+        overrides=run.steps[step].nested_overrides or RestartOverrides(),
+        options=record.options._replace(start_at=()),
     )
 
 

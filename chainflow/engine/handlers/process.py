@@ -18,15 +18,15 @@ from chainflow.engine.handlers.task_builder import (
     output_of,
     parts_by_value,
 )
-from chainflow.engine.runtime.recovery import cancel_unstarted_attempt, steps_in_processes
 from chainflow.engine.runtime.tick import Tick, TickAction
-from chainflow.engine.state.outcomes import record_outcome, split
+from chainflow.engine.state.outcomes import cancel_unstarted_attempt, record_outcome
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.broker import DEFAULT_QUEUE
 from chainflow.executors.local import AttemptEvent, AttemptKey, SupervisorPool
+from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
-from chainflow.steps.task import DriverReply, Outcome, OutputRequest, ProgressUpdate, Task
+from chainflow.steps.task import Task
 
 
 class _Line(NamedTuple):
@@ -66,14 +66,14 @@ class AttemptDispatcher:
         self._started: dict[AttemptKey, int] = {}
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
-        if run.definition(step).partition and not run.steps[step].part_of:
+        if run.is_partitioned(step):
             check_finished_parts(run, step)
         if step in run.parts:
             run.begin_attempt(step, tick.now)
             run.begin_parts(step, tick.now)
         elif not run.steps[step].part_of and (plan := parts_by_value(run, step)):
             run.begin_attempt(step, tick.now)
-            split(run, step, plan, tick.now)
+            run.split(step, plan, tick.now)
         else:
             queue = (run.definition(step).queue or DEFAULT_QUEUE) if self._remote.broker else None
             self._lines.setdefault(_line(run, step, queue), deque()).append(step)
@@ -111,12 +111,12 @@ class AttemptDispatcher:
     def rejoin(self, run: LiveRun, tick: Tick, *, was_ours: bool) -> list[str]:
         """Take up the open attempts of a run that has been read back, and name those that have survived."""
         queues = self._remote.rejoin(run, tick)
-        for step in steps_in_processes(run):
+        for step in run.steps_in_processes():
             key = AttemptKey(run.id, step)
             if step in queues or self._started.get(key) == run.attempts[step].number:
                 self._occupy(key, _line(run, step, queues.get(step)))
             elif was_ours:
-                cancel_unstarted_attempt(tick.tx, run, step, tick.now)
+                cancel_unstarted_attempt(run, step, tick.now)
         return [step for step in run.attempts if AttemptKey(run.id, step) in self._working]
 
     def kill_strays(self) -> None:
@@ -172,7 +172,7 @@ class AttemptDispatcher:
 
     def _has_room(self, line: _Line, tick: Tick) -> bool:
         run, pool, part_of, _ = line
-        limit = run.record.options.get("max_parallel") or run.chain.spec.max_parallel
+        limit = run.record.options.max_parallel or run.chain.spec.max_parallel
         if limit and self._load[run.id] >= limit:
             return False
         partition = run.chain.steps[part_of].partition if part_of else None

@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 
 from chainflow import templates
 from chainflow.connections import secrets
-from chainflow.connections.concealing import Revealer, Secrets
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored, written
 from chainflow.definitions.partitions import Partition
@@ -20,20 +19,21 @@ from chainflow.definitions.settings import SettingsFile
 from chainflow.definitions.steps import Step
 from chainflow.engine.launch import edits
 from chainflow.engine.launch.chunk_history import BoundChain
-from chainflow.engine.state import partitions
-from chainflow.engine.state.exit_statuses import env_with_secrets, named_statuses
+from chainflow.engine.state.exit_statuses import named_statuses
+from chainflow.engine.state.partitions import starting_over_advice
 from chainflow.engine.state.run import LiveRun
-from chainflow.engine.state.written_output import starting_over
 from chainflow.executors.broker import BROKER_VARIABLE
+from chainflow.protocols.attempts import DriverReply
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord, StepRecord
+from chainflow.protocols.secrets import Revealer, Secret, Secrets
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.steps import partition
 from chainflow.steps.command import Command
 from chainflow.steps.probe import BoundQuery, Probe
 from chainflow.steps.python import Call
 from chainflow.steps.sql import Statements
-from chainflow.steps.task import DriverReply, Task, Work
+from chainflow.steps.task import Task, Work
 from chainflow.steps.values import MAX_BYTES
 from chainflow.workspace.folder import Folder
 
@@ -41,6 +41,8 @@ PROBE_SECONDS = 300
 _LONGEST_FILE_STEM = 180
 _UNFIT_FOR_A_FILE = re.compile(r"[^\w\[\]-]")
 _NO_SECRETS = Secrets()
+# So that no step pays for a pass over all the others.
+_ENV_WITH_SECRETS: WeakKeyDictionary[Chain, frozenset[tuple[str, str]]] = WeakKeyDictionary()
 _secrets_of = lru_cache(maxsize=64)(Secrets)
 
 
@@ -73,7 +75,7 @@ class TaskBuilder:
         record, blank = run.steps[name], self._blank(run)
         step = run.chain.steps[record.part_of or name]
         reveal = run.revealer.reveal
-        part = reveal(record.part) if record.part_of else None
+        part = reveal(record.part_value) if record.part_of else None
         values = revealed_values(run) | ({"partition": part} if record.part_of else {})
         splits = None if record.part_of else step.partition
         # What a part alone can render is no business of the planner's.
@@ -95,7 +97,7 @@ class TaskBuilder:
             stop_grace=step.stop_grace.total_seconds(),
             idempotency_key=key,
             epoch=record.epoch or "",
-            part=partitions.label(record) if record.part_of else None,
+            part=record.label if record.part_of else None,
             partition=part,
             step_context=own,
             run_context=shared,
@@ -117,7 +119,9 @@ class TaskBuilder:
 
     def revealer(self, run: RunView) -> Revealer:
         """Make the revealer that a run shares with those nested in it."""
-        return Revealer(self.folder.root, partial(self._known_secrets, _root(run).chain), _salt(run))
+        return secrets.revealer_for(
+            self.folder.root, partial(self._known_secrets, _root(run).chain), _salt(run)
+        )
 
     def _blank(self, run: RunView) -> Task:
         """All that the tasks of a run share. Its `log` is their folder."""
@@ -144,13 +148,13 @@ class TaskBuilder:
         known = frozenset(self._known_secrets(_root(run).chain)).union(run.revealer.revealed.known)
         return _secrets_of(known, _salt(run)) if known else _NO_SECRETS
 
-    def _known_secrets(self, chain: Chain) -> set[secrets.Secret]:
+    def _known_secrets(self, chain: Chain) -> set[Secret]:
         """Those of every step, since each inherits the variables that they are read from."""
-        texts = ((f"the variable {name}", text) for name, text in env_with_secrets(chain))
+        texts = ((f"the variable {name}", text) for name, text in _env_with_secrets(chain))
         return self._shared_secrets | secrets.find_secrets(texts, self.folder.root)
 
     @cached_property
-    def _shared_secrets(self) -> set[secrets.Secret]:
+    def _shared_secrets(self) -> set[Secret]:
         urls = [
             *((f"the connection {name}", url) for name, url in self.settings.connections.items()),
             *((f"the channel {name}", url) for name, url in self.settings.channels.items()),
@@ -229,6 +233,15 @@ def _values(run: RunView, params: Mapping[str, Value], context: object, steps: _
     return {**params, "planned": record.planned, "run": about, "steps": steps}
 
 
+def _env_with_secrets(chain: Chain) -> frozenset[tuple[str, str]]:
+    """Return the names and values under `env` that may hold a reference or a password, nested chains included."""
+    if chain not in _ENV_WITH_SECRETS:
+        entries = (entry for step in chain.steps.values() for entry in step.env.items())
+        own = frozenset(entry for entry in entries if secrets.may_hold_secret(entry[1]))
+        _ENV_WITH_SECRETS[chain] = own.union(*map(_env_with_secrets, chain.children.values()))
+    return _ENV_WITH_SECRETS[chain]
+
+
 def _root(run: RunView) -> RunView:
     return _root(run.parent) if run.parent else run
 
@@ -263,15 +276,15 @@ def parts_by_value(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
 
 def check_finished_parts(run: LiveRun, name: str) -> None:
     """Refuse to keep parts that used another file or table than the step's templates give now. Raises BadInput."""
-    records = run.parts[name].records if name in run.parts else partitions.bequeathed(run.steps[name])
+    records = run.parts[name].records if name in run.parts else run.steps[name].carried_over_parts
     finished = [part for part in records if part.state is StepState.SUCCEEDED]
     if not (finished and run.definition(name).chunk):
         return
     today = BoundChain(run.chain, revealed_params(run), run.record.planned, None, revealed_values(run))
     for part in finished:
-        if changed := edits.changed_since_finished(today, name, part, run.revealer.reveal(part.part)):
+        if changed := edits.changed_since_finished(today, name, part, run.revealer.reveal(part.part_value)):
             raise BadInput(
-                f"{part.name} has finished, but {changed[0]}. Change that back. {starting_over(run.id)}"
+                f"{part.name} has finished, but {changed[0]}. Change that back. {starting_over_advice(run.id)}"
             )
 
 

@@ -14,9 +14,9 @@ from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.engine.handlers.task_builder import revealed_values
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
+from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
-from chainflow.steps.task import Outcome, timed_out
 from chainflow.store import events
 
 _Waiter = tuple[LiveRun, str]

@@ -10,12 +10,10 @@ from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import countdown
 from chainflow.engine.launch.identity import nested_identity
 from chainflow.engine.launch.once import nested_instance
-from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import CanSucceed, PreviousRun, RestartPlan, plan_restart
-from chainflow.engine.state.results import result_of
 from chainflow.protocols.errors import Refused
-from chainflow.protocols.records import InstanceRecord, RunRecord
-from chainflow.protocols.states import StepState, write_result
+from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
 from chainflow.store import definitions, instances, runs
 
 PROOF_SECONDS = 5
@@ -23,20 +21,7 @@ PROOF_SECONDS = 5
 
 def read_previous_run(tx: Connection, run: RunRecord, chain: Chain) -> PreviousRun:
     pinned = chain if run.digest == chain.digest else definitions.pinned(tx, run.digest)
-    return PreviousRun(run.id, pinned, runs.steps_of(tx, run.id), run.options.get("start_at", ()))
-
-
-def with_pending(overrides: RestartOverrides, previous: PreviousRun, chain: Chain) -> RestartOverrides:
-    """What an operator said of a step still stands, if the last run ended before it got there."""
-    said = {path.casefold() for path in (*overrides.from_steps, *overrides.redo, *overrides.assume)}
-    pending = RestartOverrides()
-    for step in (s for s in previous.steps if s.name in chain.steps and s.name.casefold() not in said):
-        result = result_of(step)
-        if result and step.state is StepState.NOT_STARTED and not step.kept_from:
-            pending += RestartOverrides(assume={step.name: write_result(result)})
-        elif step.context and step.name in previous.chain.children:
-            pending += RestartOverrides(**step.context).under(step.name)
-    return pending.standing(chain, said) + overrides
+    return PreviousRun(run.id, pinned, runs.steps_of(tx, run.id), run.options.start_at)
 
 
 def plan_run(
@@ -46,12 +31,12 @@ def plan_run(
     previous: PreviousRun | None,
     overrides: RestartOverrides,
 ) -> RestartPlan:
-    """With no `previous`, the instance begins from nothing."""
-    own, inside = overrides.divided(chain)
-    plan = plan_restart(chain, previous, own, inside.keys(), _prospects(chain))
+    """Plan the run and those nested in it. With no `previous`, the instance begins from nothing."""
+    own, inside = divide(overrides, chain)
+    plan = plan_restart(chain, previous, own, inside.keys(), _prover_for(chain))
     nested = {
         step: plan_run(
-            tx, child, *_nested_past(tx, child, instance, step, plan), inside.get(step, RestartOverrides())
+            tx, child, *_nested_history(tx, child, instance, step, plan), inside.get(step, RestartOverrides())
         )
         for step, child in chain.children.items()
         if plan.may_execute(step)
@@ -67,10 +52,10 @@ def limit_refusals(
     overrides: RestartOverrides,
     path: str = "",
 ) -> list[str]:
-    """Each reason why the plan must not be carried out, with the way round it."""
+    """Return each `restartable` or `start_limit` that forbids the plan, with the way round it."""
     if instance is None:
         return []
-    _, inside = overrides.divided(chain)
+    _, inside = divide(overrides, chain)
     found = _over_limits(tx, chain, instance, plan, path) if plan.records else []
     for step, child_plan in plan.nested.items():
         child, child_instance = chain.children[step], nested_instance(tx, chain, instance, step)
@@ -103,7 +88,7 @@ def _over_limits(
     ]
 
 
-def _nested_past(
+def _nested_history(
     tx: Connection, child: Chain, parent: InstanceRecord | None, step: str, plan: RestartPlan
 ) -> tuple[InstanceRecord | None, PreviousRun | None]:
     instance = parent and instances.find(tx, child.name, nested_identity(parent.id, step).key)
@@ -113,7 +98,7 @@ def _nested_past(
     return instance, None
 
 
-def _prospects(chain: Chain) -> CanSucceed:
+def _prover_for(chain: Chain) -> CanSucceed:
     time_left = countdown(PROOF_SECONDS)
 
     def ask(results: Sequence[Completion]) -> bool | None:

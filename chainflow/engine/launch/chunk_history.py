@@ -16,7 +16,8 @@ from chainflow.protocols.masked import has_masked
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.steps.chunk import ChunkWork, work_for
-from chainflow.steps.chunk.fingerprint import LEDGER_NOTE, WORK_NOTE, Fingerprint, fingerprint
+from chainflow.steps.chunk.fingerprint import Fingerprint, fingerprint
+from chainflow.steps.chunk.notes import LEDGER_NOTE, WORK_NOTE
 from chainflow.store import definitions, runs
 from chainflow.workspace.files import Workspace
 
@@ -130,6 +131,6 @@ def _add_missing_notes(
         has_worked = step.attempts and (step.counters or not has_ended)
         if has_worked or key not in notes:
             wrote_nothing = has_ended and (step.counters or {}).get("write") == 0
-            work = definition.fingerprint(name, step.part if step.part_of else None)
+            work = definition.fingerprint(name, step.part_value if step.part_of else None)
             notes[key] = {"work": work, "has_written": not wrote_nothing}
         step.context = (step.context or {}) | {WORK_NOTE: notes[key]}

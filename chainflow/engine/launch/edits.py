@@ -10,14 +10,19 @@ from chainflow.definitions.partitions import Partition
 from chainflow.definitions.steps import Step
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.restart.plan import RestartPlan
-from chainflow.engine.state import partitions
-from chainflow.engine.state.written_output import describe_orphans, has_left_output, orphaned
+from chainflow.engine.state.partitions import (
+    describe_orphans,
+    has_left_output,
+    match_by_value,
+    orphaned_parts,
+)
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, WORK_NOTE, Change, changes
+from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, Change, changes
 from chainflow.steps.chunk.lines import Lines
+from chainflow.steps.chunk.notes import WORK_NOTE
 from chainflow.workspace.patterns import matching_paths
 
 # These stand for parts that are still to be planned, and equal none of the old ones.
@@ -43,14 +48,12 @@ def review(
         if not entry.resumes or name in today.chain.children:
             continue
         whole = by_name[plan.records[name].name]
-        old_parts = [record for record in records if record.part_of == whole.name] or partitions.bequeathed(
-            whole
-        )
+        old_parts = [record for record in records if record.part_of == whole.name] or whole.carried_over_parts
         old, step = before.steps[whole.name].partition, today.chain.steps[name]
         found = [_edited_work(today, name, [whole, *old_parts])]
         if what := _partition_change(today, name, old, old_parts):
             replanned.add(name)
-            values = None if has_masked([part.part for part in old_parts]) else _values(today, name)
+            values = None if has_masked([part.part_value for part in old_parts]) else _values(today, name)
             # Parts that only a live run can plan are checked then. Ranges are not put at that risk, since a table
             # that has grown would never give the old ones again.
             if values is not None or old is None or old.ranges:
@@ -102,10 +105,10 @@ def _edited_work(today: BoundChain, name: str, records: Sequence[StepRecord]) ->
 
 def _changes(today: BoundChain, name: str, record: StepRecord) -> list[Change]:
     note: Mapping[str, Any] = (record.context or {}).get(WORK_NOTE, {})
-    now = today.fingerprint(name, record.part if record.part_of else None)
+    now = today.fingerprint(name, record.part_value if record.part_of else None)
 
     def is_left_to_the_step(change: Change) -> bool:
-        """An unfinished step finds out for itself whether a file or a database has only moved."""
+        """Tell whether the step can find out for itself that a file or a database has only moved."""
         if change.aspect == INPUT_FILE and _begins_otherwise(today, name, record, note.get("first_lines")):
             return False
         is_other_connection = change.aspect == TARGET_DATABASE and change.before != change.now
@@ -119,7 +122,7 @@ def _begins_otherwise(
 ) -> bool:
     """Tell whether today's input file is known not to begin with the first chunk that was written."""
     chunk = today.chain.steps[name].chunk
-    path = chunk and today.render(chunk.read.subject, record.part if record.part_of else None)
+    path = chunk and today.render(chunk.read.subject, record.part_value if record.part_of else None)
     if not (chunk and path and first and today.workspace):
         return False
     try:
@@ -139,19 +142,17 @@ def _partition_change(
     before, now = old.method if old else None, new.method if new else None
     if before == now and new and new.values and old_parts and (values := _values(today, name)):
         # The same templates give other values if a parameter has changed.
-        before, now = {"values": [part.part for part in old_parts]}, {"values": values}
+        before, now = {"values": [part.part_value for part in old_parts]}, {"values": values}
     return "" if before == now else f"its partition was {_written(before)} and is now {_written(now)}"
 
 
 def _edited_partition(
     step: Step, what: str, earlier: Sequence[StepRecord], values: Sequence[Any]
 ) -> Edit | None:
-    heirs = partitions.match([part for part in earlier if part.part_of], [("", value) for value in values])
-    added = [value for index, value in enumerate(values) if index not in heirs]
-    kept = {part.name for part in heirs.values()}
-    if orphans := orphaned(step, (part for part in earlier if part.name not in kept), added):
+    matches = match_by_value([part for part in earlier if part.part_of], [("", value) for value in values])
+    if orphans := orphaned_parts(step, earlier, matches, values):
         return Edit(f"{what}, so {describe_orphans(orphans)}", False)
-    return Edit(what, True) if step.chunk and not heirs else None
+    return Edit(what, True) if step.chunk and not matches else None
 
 
 def _values(today: BoundChain, name: str) -> list[Any] | None:

@@ -7,14 +7,14 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow import templates
-from chainflow.connections.concealing import may_stand_for
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
 from chainflow.engine.launch.identity import identify, nested_identity
-from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import RestartPlan
 from chainflow.protocols.errors import BadInput
-from chainflow.protocols.records import InstanceRecord, RunRecord
+from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
+from chainflow.protocols.secrets import may_stand_for
 from chainflow.store import definitions, instances, runs
 
 
@@ -60,7 +60,7 @@ def refusal_reasons(tx: Connection, start: PlannedStart) -> Iterator[str]:
     past = start.inherited + _own_runs(tx, start.instance)
     if _has_once_steps(start.chain):
         past += _runs_alone(tx, start) if start.parent else _nested_runs(tx, start)
-    own, inside = start.overrides.divided(start.chain)
+    own, inside = divide(start.overrides, start.chain)
     yield from _repeats(tx, start, past, own.redo)
     for step, plan in start.plan.nested.items():
         nested = PlannedStart(

@@ -4,13 +4,10 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.connections.concealing import Revealer
-from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
 from chainflow.engine.deadlines import registration
@@ -18,19 +15,22 @@ from chainflow.engine.launch import checks, once, repeated_rows
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import Identity, describe, identify, nested_identity
 from chainflow.engine.restart.initial_steps import planned_steps
-from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.overrides import with_unused
 from chainflow.engine.restart.plan import Disposition, PreviousRun, RestartPlan
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.recall import refuse_while_on_workers
 from chainflow.engine.runtime.repository import close_unowned
 from chainflow.protocols.errors import BadInput, Refused
-from chainflow.protocols.records import InstanceRecord, LogEntry, RunRecord
+from chainflow.protocols.records import InstanceRecord, LogEntry, RestartOverrides, RunOptions, RunRecord
+from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import RunState
 from chainflow.store import definitions, instances, journal, roles, runs, switches
 from chainflow.workspace.files import Workspace
 
 
 class ParentRef(NamedTuple):
+    """The `chain` step that a nested run is started for."""
+
     run: RunRecord
     step: str
     # The step's epoch is the nested instance's generation: while it stays, the nested chain restarts.
@@ -42,6 +42,8 @@ class ParentRef(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
+    """A request to start a chain. If its instance has an unfinished run, that makes it a restart."""
+
     chain: Chain
     given: Mapping[str, object]
     # In the zone that the run is to see.
@@ -57,9 +59,9 @@ class RunRequest:
     overrides: RestartOverrides = field(default_factory=RestartOverrides)
     start_at: Sequence[str] = ()
     reason: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: RunOptions = field(default_factory=RunOptions)
     # The parent's, for a nested chain, whose parameters may be made from values that hold secrets.
-    revealer: Revealer = field(default_factory=lambda: Revealer(Path()), compare=False)
+    revealer: Revealer = field(default_factory=Revealer, compare=False)
     # With it, a restart can tell before it begins that a connection or a list of files has changed.
     workspace: Workspace | None = None
 
@@ -82,7 +84,7 @@ class PreparedRun:
 
 
 def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
-    """Changes nothing. Raises Refused or BadInput."""
+    """Work out what the request would do, and change nothing. Raises Refused or BadInput."""
     chain = request.chain
     _check_enabled(tx, chain)
     if not request.parent:
@@ -98,43 +100,38 @@ def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
     )
     if instance and _is_restart(tx, request, instance, last, now) and last and not is_other_work:
         previous = checks.read_previous_run(tx, last, chain)
-        overrides = checks.with_pending(request.overrides, previous, chain)
+        overrides = with_unused(request.overrides, previous, chain)
         request = replace(
             request, planned=last.planned, job=request.job or last.job_name, overrides=overrides
         )
         params = bind(chain.spec.params, {**request.given, **same}, request.planned)
-    _check_steering(request, previous)
+    _check_overrides(request, previous)
     plan = checks.plan_run(tx, chain, instance, previous, request.overrides)
     parent, path = (request.parent.chain, request.parent.path) if request.parent else (None, "")
     # A firing whose planned time joins the identity is other work than any start with the same parameters.
     known = None if "(job)" in identity.values else params
     start = once.PlannedStart(chain, instance, known, request.planned, plan, request.overrides, parent, path)
-    objections = [
+    reasons = [
         *once.refusal_reasons(tx, start),
         *checks.limit_refusals(tx, chain, instance, plan, request.overrides, path),
     ]
     today = BoundChain(chain, params, request.planned, request.workspace)
-    if instance and any("--again" in objection for objection in objections):
+    if instance and any("--again" in reason for reason in reasons):
         caveat = repeated_rows.again_caveat(tx, today, instance)
-        objections = [objection.replace("add --again", f"add --again{caveat}") for objection in objections]
+        reasons = [reason.replace("add --again", f"add --again{caveat}") for reason in reasons]
     plan, refusals, warnings = repeated_rows.review(tx, today, instance, previous, plan, request.overrides)
     return PreparedRun(
-        request, identity, params, instance, last, previous, plan, objections + refusals, warnings
+        request, identity, params, instance, last, previous, plan, reasons + refusals, warnings
     )
 
 
 def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
-    """The run is QUEUED and has no owner yet. Raises Refused before it has written anything."""
+    """Store the run, QUEUED and with no owner yet. Raises Refused before it has written anything."""
     checks.refuse_if_any(prepared.refusal_reasons)
-    request, last, previous, nesting = (
-        prepared.request,
-        prepared.last,
-        prepared.previous,
-        prepared.request.parent,
-    )
+    request, last, previous = prepared.request, prepared.last, prepared.previous
     if last and not last.ended_at:
         close_unowned(tx, last, f"closed by {request.user}, to start its instance anew", now)
-    instance = _begun_instance(tx, prepared)
+    instance = _open_instance(tx, prepared)
     definitions.pin(tx, request.chain)
     start_at = _start_at(prepared)
     run = RunRecord(
@@ -148,11 +145,11 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
         },
         planned_at=request.planned,
         timezone=str(request.planned.tzinfo),
-        options=dict(request.options) | ({"start_at": start_at} if start_at else {}),
+        options=request.options._replace(start_at=start_at),
         user_name=request.user,
         restart_of=previous.run_id if previous else None,
-        parent_id=nesting.run.id if nesting else None,
-        parent_step=nesting.step if nesting else None,
+        parent_id=request.parent.run.id if request.parent else None,
+        parent_step=request.parent.step if request.parent else None,
         created_at=now,
     )
     runs.add(tx, run, planned_steps(request.chain, prepared.plan, previous, request.overrides, start_at))
@@ -209,7 +206,7 @@ def _is_restart(
     return not request.again
 
 
-def _check_steering(request: RunRequest, previous: PreviousRun | None) -> None:
+def _check_overrides(request: RunRequest, previous: PreviousRun | None) -> None:
     if request.start_at and previous:
         raise BadInput(
             f"this restarts run {previous.run_id}, which goes on from where it failed. To go further back,"
@@ -219,7 +216,7 @@ def _check_steering(request: RunRequest, previous: PreviousRun | None) -> None:
         raise BadInput("--from is for a restart, and this run begins from nothing. Did you mean --start-at?")
 
 
-def _begun_instance(tx: Connection, prepared: PreparedRun) -> InstanceRecord:
+def _open_instance(tx: Connection, prepared: PreparedRun) -> InstanceRecord:
     request, instance = prepared.request, prepared.instance
     generation = request.parent.epoch if request.parent else uuid.uuid4().hex
     if instance is None:
@@ -237,7 +234,7 @@ def _begun_instance(tx: Connection, prepared: PreparedRun) -> InstanceRecord:
 
 
 def _start_at(prepared: PreparedRun) -> list[str]:
-    """No rule started these steps, so a restart must, unless it goes back to before them."""
+    """Return the steps to begin at. No rule started them, so a restart must, unless it goes back to before them."""
     entries = prepared.plan.steps
     if prepared.previous is None:
         return list(prepared.request.start_at)
@@ -250,7 +247,7 @@ def _start_at(prepared: PreparedRun) -> list[str]:
 
 def _audit(prepared: PreparedRun, run: RunRecord) -> list[LogEntry]:
     request = prepared.request
-    words = [*request.overrides.words(), *(f"--start-at {step}" for step in request.start_at)]
+    words = [*request.overrides.as_flags(), *(f"--start-at {step}" for step in request.start_at)]
     if prepared.previous:
         operation, words = "RESTART", [f"of run {prepared.previous.run_id}", *words]
     else:

@@ -10,14 +10,15 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import written
 from chainflow.engine.launch import edits
 from chainflow.engine.launch.chunk_history import BoundChain, PastRun, past_runs
-from chainflow.engine.restart.overrides import RestartOverrides
+from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import PreviousRun, RestartPlan
-from chainflow.engine.state.written_output import has_left_output, starting_over
+from chainflow.engine.state.partitions import has_left_output, starting_over_advice
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.masked import Masked
-from chainflow.protocols.records import InstanceRecord
+from chainflow.protocols.records import InstanceRecord, RestartOverrides
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.fingerprint import TARGET_DATABASE, WORK_NOTE, WRITER, Fingerprint, changes
+from chainflow.steps.chunk.fingerprint import TARGET_DATABASE, Fingerprint, changes
+from chainflow.steps.chunk.notes import WORK_NOTE, WRITER
 from chainflow.store import definitions
 
 
@@ -107,7 +108,7 @@ class _Reviewer:
         if past and path and not anew:
             anew = _other_identity(today, past, path)
         before = definitions.pinned(self.tx, past.record.digest) if past else today.chain
-        own, inside = overrides.divided(today.chain)
+        own, inside = divide(overrides, today.chain)
         if past and not anew:
             self.refusals += [
                 f"{path}{step} may be {old} under a new name, and would repeat the parts of that which have committed."
@@ -117,7 +118,8 @@ class _Reviewer:
             ]
             plan, refused = edits.review(today, plan, before, past.steps)
             self.refusals += [
-                f"{path}{step} cannot go on where it left off: {what}. Change that back. {starting_over(self.run)}"
+                f"{path}{step} cannot go on where it left off: {what}. Change that back."
+                f" {starting_over_advice(self.run)}"
                 for step, what in refused.items()
             ]
         for name, step in today.chain.steps.items():

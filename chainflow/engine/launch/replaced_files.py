@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from chainflow import templates
-from chainflow.connections.concealing import Revealer
-from chainflow.connections.secrets import MissingSecret
+from chainflow.connections.secrets import revealer_for
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.errors import listing
+from chainflow.protocols.secrets import MissingSecret
 from chainflow.workspace.patterns import matching_paths
 
 # File systems round their times, and a share has a clock of its own.
@@ -26,7 +26,7 @@ def replaced_files(opening: PreparedRun, root: Path) -> Iterator[str]:
     if opening.previous is None:
         return
     chain, run_id = opening.request.chain, opening.previous.run_id
-    revealer = Revealer(root)
+    revealer = revealer_for(root)
     for path, output, waited_from in _kept_waits(chain, opening.plan):
         try:
             seen = {revealer.reveal(file["path"]): file for file in output.get("files", ())}

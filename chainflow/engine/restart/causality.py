@@ -1,4 +1,4 @@
-"""Which steps of a finished run were started because of which."""
+"""Work out which steps of a finished run were started because of which."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +24,7 @@ _UNFINISHED = [StepStatus(state) for state in StepState if state not in COMPLETE
 
 
 class CausalityGraph:
-    """Firings stand between the steps, so that a join of n steps that starts m more costs n + m."""
+    """Links steps by way of the rules that they set off, so that a join of n steps that starts m more costs n + m."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class CausalityGraph:
         results: Mapping[str, tuple[int, StepStatus]],
         started_after: Mapping[str, int | None],
     ) -> None:
-        """`results` has each result with its place in the order; `started_after`, each step that was started."""
+        """`results` gives each result's place in the order, and `started_after` how many came before each start."""
         self._results = results
         self._conditions: dict[int, Condition] = {}
         starters: defaultdict[str, list[int]] = defaultdict(list)
@@ -41,52 +41,51 @@ class CausalityGraph:
                 self._conditions[index] = rule.condition
                 for step in rule.action.steps:
                     starters[step].append(index)
-        self._grounds: dict[_RuleActivation, set[str] | None] = {}
+        self._causes: dict[_RuleActivation, set[str] | None] = {}
         self._started: defaultdict[_RuleActivation, list[str]] = defaultdict(list)
         for step, moment in started_after.items():
-            fired = [
-                (rule, moment) for rule in starters[step] if self._grounds_of((rule, moment)) is not None
-            ]
+            fired = [(rule, moment) for rule in starters[step] if self._causes_of((rule, moment)) is not None]
             # Where an operator has rewritten the past, any step that its rules mention may have been the cause.
-            for firing in fired or [(rule, None) for rule in starters[step]]:
-                self._started[firing].append(step)
-        self._firings: defaultdict[str, list[_RuleActivation]] = defaultdict(list)
-        for firing in self._started:
-            for step in self._grounds_of(firing) or ():
-                self._firings[step].append(firing)
+            for activation in fired or [(rule, None) for rule in starters[step]]:
+                self._started[activation].append(step)
+        self._activations: defaultdict[str, list[_RuleActivation]] = defaultdict(list)
+        for activation in self._started:
+            for step in self._causes_of(activation) or ():
+                self._activations[step].append(activation)
 
     def started_by(self, step: str) -> list[str]:
-        return [effect for firing in self._firings[step] for effect in self._started[firing]]
+        return [effect for activation in self._activations[step] for effect in self._started[activation]]
 
-    def started_by_trouble_of(self, step: str) -> list[str]:
-        """Those that its success would not have started."""
+    def started_unless_succeeded(self, step: str) -> list[str]:
+        """Return the steps that it started, and that its success would not have started."""
         return [
             effect
-            for firing in self._firings[step]
-            if firing[1] is not None and self._grounds_with(firing, {step: StepStatus.succeeded()}) is None
-            for effect in self._started[firing]
+            for activation in self._activations[step]
+            if activation[1] is not None
+            and self._causes_with(activation, {step: StepStatus.succeeded()}) is None
+            for effect in self._started[activation]
         ]
 
     def consequences(self, steps: Iterable[str]) -> dict[str, str]:
-        """Everything that followed from these steps, each with the one of them that it goes back to."""
+        """Return everything that followed from these steps, each with the one of them that it goes back to."""
         found: dict[str, str] = {}
         frontier, seen = [(step, step) for step in steps], set()
         for step, origin in frontier:
-            for firing in self._firings[step]:
-                if firing not in seen:
-                    seen.add(firing)
-                    new = [s for s in self._started[firing] if s not in found and s != origin]
+            for activation in self._activations[step]:
+                if activation not in seen:
+                    seen.add(activation)
+                    new = [s for s in self._started[activation] if s not in found and s != origin]
                     found |= dict.fromkeys(new, origin)
                     frontier += [(effect, origin) for effect in new]
         return found
 
-    def _grounds_of(self, firing: _RuleActivation) -> set[str] | None:
-        if firing not in self._grounds:
-            self._grounds[firing] = self._grounds_with(firing, {})
-        return self._grounds[firing]
+    def _causes_of(self, activation: _RuleActivation) -> set[str] | None:
+        if activation not in self._causes:
+            self._causes[activation] = self._causes_with(activation, {})
+        return self._causes[activation]
 
-    def _grounds_with(self, firing: _RuleActivation, instead: Mapping[str, StepStatus]) -> set[str] | None:
-        condition, moment = self._conditions[firing[0]], firing[1]
+    def _causes_with(self, activation: _RuleActivation, instead: Mapping[str, StepStatus]) -> set[str] | None:
+        condition, moment = self._conditions[activation[0]], activation[1]
         if moment is None:
             read = {step for fact in outside_facts(condition) for step in fact.steps}
             return read | {test.step for test in step_tests(condition)}
@@ -95,22 +94,22 @@ class CausalityGraph:
             order, status = self._results.get(step, (moment + 1, None))
             return instead.get(step, status) if order <= moment else None
 
-        return _grounds(condition, True, result_then)
+        return _causes(condition, True, result_then)
 
 
-def _grounds(
+def _causes(
     condition: Condition, wanted: bool, result: Callable[[str], StepStatus | None]
 ) -> set[str] | None:
-    """The completed steps that gave the condition its wanted value, or None if it cannot have had it."""
+    """Return the completed steps that gave the condition its wanted value, or None if it cannot have had it."""
     match condition:
         case Constant(value):
             return set() if value is wanted else None
         case OutsideFact():
             return {step for step in condition.steps if result(step)}
         case Not(operand):
-            return _grounds(operand, not wanted, result)
+            return _causes(operand, not wanted, result)
         case And(operands) | Or(operands):
-            each = [_grounds(operand, wanted, result) for operand in operands]
+            each = [_causes(operand, wanted, result) for operand in operands]
             enough = any if isinstance(condition, Or) is wanted else all
             return set().union(*filter(None, each)) if enough(e is not None for e in each) else None
     if status := result(condition.step):

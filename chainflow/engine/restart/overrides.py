@@ -1,82 +1,56 @@
-"""What an operator says about a restart."""
-
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+"""Share out an operator's --from, --redo and --assume among a chain and those nested in it."""
 
 from chainflow.definitions.chain import Chain
+from chainflow.engine.restart.plan import PreviousRun
 from chainflow.protocols.errors import BadInput
-from chainflow.protocols.states import StepStatus, read_result
+from chainflow.protocols.records import RestartOverrides
+from chainflow.protocols.states import StepState, write_result
 
 
-@dataclass(frozen=True)
-class RestartOverrides:
-    """Plain data, since the share of a nested chain is stored until that chain starts."""
+def divide(overrides: RestartOverrides, chain: Chain) -> tuple[RestartOverrides, dict[str, RestartOverrides]]:
+    """Return the chain's own share, spelled as it declares its steps, and each nested chain's. Raises BadInput."""
+    paths = {path: chain.split_path(path) for path in overrides.paths}
 
-    from_steps: Sequence[str] = ()
-    # Like `from_steps`, and also allows a `once` step to be executed again.
-    redo: Sequence[str] = ()
-    # SUCCEEDED, FAILED or FAILED:CODE, by step.
-    assume: Mapping[str, str] = field(default_factory=dict)
-
-    def __bool__(self) -> bool:
-        return bool(self.from_steps or self.redo or self.assume)
-
-    def __add__(self, other: "RestartOverrides") -> "RestartOverrides":
+    def share(outer: str | None) -> RestartOverrides:
+        names = {path: inner or step for path, (step, inner) in paths.items() if (inner and step) == outer}
         return RestartOverrides(
-            [*self.from_steps, *other.from_steps], [*self.redo, *other.redo], {**self.assume, **other.assume}
+            [names[path] for path in overrides.from_steps if path in names],
+            [names[path] for path in overrides.redo if path in names],
+            {names[path]: result for path, result in overrides.assume.items() if path in names},
         )
 
-    def under(self, step: str) -> "RestartOverrides":
-        """A nested chain's share as its parent spells it. Leave to repeat a `once` step is given anew each time."""
-        return RestartOverrides(
-            [f"{step}.{path}" for path in (*self.from_steps, *self.redo)],
-            assume={f"{step}.{path}": result for path, result in self.assume.items()},
-        )
+    own, nested = share(None), {step: share(step) for step, inner in paths.values() if inner}
+    for step in own.assume:
+        own.assumed(step)
+        if step in (*own.from_steps, *own.redo, *nested):
+            raise BadInput(f"{step} cannot be both assumed and run again. Choose one.")
+    return own, nested
 
-    def standing(self, chain: Chain, overruled: Collection[str]) -> "RestartOverrides":
-        """Without the paths that are `overruled`, or that an edit has taken out of the chain."""
 
-        def stands(path: str) -> bool:
-            try:
-                outer, inner = chain.split_path(path)
-                return (
-                    bool(not inner or chain.children[outer].split_path(inner))
-                    and path.casefold() not in overruled
-                )
-            except BadInput:
-                return False
+def with_unused(overrides: RestartOverrides, previous: PreviousRun, chain: Chain) -> RestartOverrides:
+    """Add the earlier overrides of the steps that the previous run never got to.
 
-        return RestartOverrides(
-            list(filter(stands, self.from_steps)), assume={p: r for p, r in self.assume.items() if stands(p)}
-        )
+    A --redo comes back as --from, since permission to repeat a `once` step is given anew each time.
+    """
+    overruled = {path.casefold() for path in overrides.paths}
+    from_steps: list[str] = []
+    assume: dict[str, str] = {}
+    for step in (s for s in previous.steps if s.name in chain.steps and s.name.casefold() not in overruled):
+        if step.result and step.state is StepState.NOT_STARTED and not step.kept_from:
+            assume[step.name] = write_result(step.result)
+        elif nested := step.nested_overrides:
+            from_steps += [f"{step.name}.{path}" for path in (*nested.from_steps, *nested.redo)]
+            assume |= {f"{step.name}.{path}": result for path, result in nested.assume.items()}
 
-    def assumed(self, step: str) -> StepStatus:
-        return read_result(self.assume[step])
-
-    def words(self) -> list[str]:
-        return [
-            *(f"--from {step}" for step in self.from_steps),
-            *(f"--redo {step}" for step in self.redo),
-            *(f"--assume {step}={result}" for step, result in self.assume.items()),
-        ]
-
-    def divided(self, chain: Chain) -> tuple["RestartOverrides", dict[str, "RestartOverrides"]]:
-        """The chain's own share, spelled as it declares its steps, and each nested chain's. Raises BadInput."""
-        paths = {path: chain.split_path(path) for path in (*self.from_steps, *self.redo, *self.assume)}
-
-        def share(outer: str | None) -> RestartOverrides:
-            names = {
-                path: inner or step for path, (step, inner) in paths.items() if (inner and step) == outer
-            }
-            return RestartOverrides(
-                [names[path] for path in self.from_steps if path in names],
-                [names[path] for path in self.redo if path in names],
-                {names[path]: result for path, result in self.assume.items() if path in names},
+    def still_applies(path: str) -> bool:
+        try:
+            outer, inner = chain.split_path(path)
+            return (
+                bool(not inner or chain.children[outer].split_path(inner))
+                and path.casefold() not in overruled
             )
+        except BadInput:
+            return False  # An edit has taken the step out.
 
-        own, nested = share(None), {step: share(step) for step, inner in paths.values() if inner}
-        for step in own.assume:
-            own.assumed(step)
-            if step in (*own.from_steps, *own.redo, *nested):
-                raise BadInput(f"{step} cannot be both assumed and run again. Choose one.")
-        return own, nested
+    assume = {path: result for path, result in assume.items() if still_applies(path)}
+    return RestartOverrides(list(filter(still_applies, from_steps)), assume=assume) + overrides

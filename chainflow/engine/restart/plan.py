@@ -1,4 +1,4 @@
-"""Sort the results of an earlier run into kept and redone. Pure: `--plan` prints just what a restart does."""
+"""Sort the results of the previous run into kept and redone. `--plan` prints the very plan that a restart follows."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +8,7 @@ from typing import NamedTuple
 from chainflow.analysis.simulation.replay import Completion
 from chainflow.definitions.chain import Chain
 from chainflow.engine.restart.causality import CausalityGraph
-from chainflow.engine.restart.overrides import RestartOverrides
-from chainflow.engine.state.results import result_of
-from chainflow.protocols.records import StepRecord
+from chainflow.protocols.records import RestartOverrides, StepRecord
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import apply, decide
 from chainflow.rules.snapshot import Snapshot
@@ -21,8 +19,11 @@ CanSucceed = Callable[[Sequence[Completion]], bool | None]
 
 
 class Disposition(StrEnum):
+    """What a restart does with a step's earlier result."""
+
     KEPT = "kept"
     REDONE = "redone"
+    # It followed from a step that is redone, so it runs again if a rule starts it.
     FORGOTTEN = "forgotten"
     ASSUMED = "assumed"
 
@@ -46,6 +47,8 @@ class PreviousRun:
 
 @dataclass(frozen=True)
 class RestartPlan:
+    """What becomes of each step of a chain, and of those nested in it."""
+
     # By today's names. A step that is missing has not run, and runs if a rule starts it.
     steps: Mapping[str, StepPlan] = field(default_factory=dict)
     records: Mapping[str, StepRecord] = field(default_factory=dict)
@@ -67,69 +70,76 @@ def plan_restart(
     entered: Collection[str],
     can_succeed: CanSucceed,
 ) -> RestartPlan:
-    """`entered` are the `chain` steps inside which something is to be redone."""
+    """Decide what becomes of each step. `entered` are the `chain` steps inside which something is to be redone."""
     assumed = {
         step: StepPlan(Disposition.ASSUMED, f"--assume {result}") for step, result in overrides.assume.items()
     }
     if previous is None:
         return RestartPlan(assumed)
-    past = _PreviousSteps(chain, previous)
+    before = _PreviousSteps(chain, previous)
     redone = {
-        name: StepPlan(Disposition.REDONE, "--from", past.is_unfinished(name))
-        for name in past.among(overrides.from_steps)
+        name: StepPlan(Disposition.REDONE, "--from", before.is_unfinished(name))
+        for name in before.among(overrides.from_steps)
     }
     redone |= {
-        name: StepPlan(Disposition.REDONE, "--redo", past.is_unfinished(name))
-        for name in past.among(overrides.redo)
+        name: StepPlan(Disposition.REDONE, "--redo", before.is_unfinished(name))
+        for name in before.among(overrides.redo)
     }
-    for name in past.among(entered):
+    for name in before.among(entered):
         redone.setdefault(name, StepPlan(Disposition.REDONE, "a step inside it is redone", resumes=True))
-    for name in past.among(name for name, step in chain.steps.items() if step.on_restart == "rerun"):
-        redone.setdefault(name, StepPlan(Disposition.REDONE, "on_restart: rerun", past.is_unfinished(name)))
-    settled = set(past.among(assumed))
-    overruled = {name for name in settled if past.status(name) != overrides.assumed(past.today[name])}
-    troubled = [name for name in past.steps if past.is_unfinished(name) and name not in (*redone, *settled)]
-    handled = _handled(past, troubled, {*redone, *overruled}, can_succeed)
+    for name in before.among(name for name, step in chain.steps.items() if step.on_restart == "rerun"):
+        redone.setdefault(name, StepPlan(Disposition.REDONE, "on_restart: rerun", before.is_unfinished(name)))
+    settled = set(before.among(assumed))
+    overruled = {name for name in settled if before.status(name) != overrides.assumed(before.today[name])}
+    unfinished = [
+        name for name in before.steps if before.is_unfinished(name) and name not in (*redone, *settled)
+    ]
+    handled = _handled_failures(before, unfinished, {*redone, *overruled}, can_succeed)
     redone |= {
-        name: StepPlan(Disposition.REDONE, past.trouble(name), resumes=True)
-        for name in troubled
+        name: StepPlan(Disposition.REDONE, before.why_unfinished(name), resumes=True)
+        for name in unfinished
         if name not in handled
     }
-    redone = {name: entry for name, entry in redone.items() if name not in settled}
+    redone = {name: step_plan for name, step_plan in redone.items() if name not in settled}
 
-    entries = {
-        name: StepPlan(Disposition.KEPT, handled.get(name) or past.success(name)) for name in past.results
+    planned = {
+        name: StepPlan(Disposition.KEPT, handled.get(name) or before.why_kept(name))
+        for name in before.results
     } | redone
-    for name, origin in past.causes.consequences([*redone, *overruled]).items():
+    for name, origin in before.causality.consequences([*redone, *overruled]).items():
         verb = "assumed" if origin in overruled else "redone"
-        entries[name] = StepPlan(Disposition.FORGOTTEN, f"it followed from {origin}, which is {verb}")
-    entries = {past.today[name]: entry for name, entry in entries.items() if name in past.today}
-    for name, entry in assumed.items():
+        planned[name] = StepPlan(Disposition.FORGOTTEN, f"it followed from {origin}, which is {verb}")
+    planned = {before.today[name]: step_plan for name, step_plan in planned.items() if name in before.today}
+    for name, step_plan in assumed.items():
         if (
-            name not in entries
-            or entries[name].disposition is not Disposition.KEPT
-            or past.names[name] in overruled
+            name not in planned
+            or planned[name].disposition is not Disposition.KEPT
+            or before.names[name] in overruled
         ):
-            entries[name] = entry
-    records = {today: past.steps[name] for name, today in past.today.items()}
-    for name in _unreached(chain, entries, records, previous.start_at):
-        entries[name] = StepPlan(
+            planned[name] = step_plan
+    records = {today: before.steps[name] for name, today in before.today.items()}
+    for name in _unreached(chain, planned, records, previous.start_at):
+        planned[name] = StepPlan(
             Disposition.FORGOTTEN, "today's rules do not start it from the results that are kept"
         )
-    return RestartPlan({name: entries[name] for name in chain.steps if name in entries}, records)
+    return RestartPlan({name: planned[name] for name in chain.steps if name in planned}, records)
 
 
 class _PreviousSteps:
     """The steps that the earlier run got to, by the names that they had then."""
 
     def __init__(self, chain: Chain, previous: PreviousRun) -> None:
-        reached = (s for s in previous.steps if s.state is not StepState.NOT_STARTED or s.held or s.epoch)
-        self.steps = {step.name: step for step in sorted(reached, key=order_of) if not step.part_of}
+        reached = (
+            s for s in previous.steps if s.state is not StepState.NOT_STARTED or s.pending_result or s.epoch
+        )
+        self.steps = {step.name: step for step in sorted(reached, key=completion_order) if not step.part_of}
         self.today = {name: today for name in self.steps if (today := chain.names.find(name))}
         self.names = {today: name for name, today in self.today.items()}
-        self.results = {n: (order_of(s), result) for n, s in self.steps.items() if (result := result_of(s))}
+        self.results = {
+            n: (completion_order(s), result) for n, s in self.steps.items() if (result := s.result)
+        }
         started_after = {name: step.started_after for name, step in self.steps.items()}
-        self.causes = CausalityGraph(previous.chain.rule_set, self.results, started_after)
+        self.causality = CausalityGraph(previous.chain.rule_set, self.results, started_after)
 
     def among(self, todays_names: Iterable[str]) -> list[str]:
         return [self.names[name] for name in todays_names if name in self.names]
@@ -138,17 +148,17 @@ class _PreviousSteps:
         return self.results[name][1] if name in self.results else None
 
     def is_unfinished(self, name: str) -> bool:
-        """A step that is gone from the chain cannot be redone, so it unsettles nothing."""
+        """Tell whether the step is still to be done. One that is gone from the chain is not."""
         return name in self.today and not self.has_succeeded(name)
 
     def has_succeeded(self, name: str) -> bool:
         return (status := self.status(name)) is not None and status.state is StepState.SUCCEEDED
 
-    def success(self, name: str) -> str:
+    def why_kept(self, name: str) -> str:
         step = self.steps[name]
         return step.note if step.note and not step.started_at else "it succeeded"
 
-    def trouble(self, name: str) -> str:
+    def why_unfinished(self, name: str) -> str:
         step, status = self.steps[name], self.status(name)
         if step.interrupted or (status is None and step.state is StepState.RUNNING):
             return "a crash cut it off"
@@ -161,44 +171,46 @@ class _PreviousSteps:
         )
 
     def handler(self, name: str) -> str | None:
-        """A step that it started and that has succeeded. For a stop, only one that is there for trouble."""
+        """Find a successful step that this one started. After a stop, it counts only if success would not have."""
         status = self.status(name)
         if status is None or self.steps[name].interrupted:
             return None
         started = (
-            self.causes.started_by if status.state is StepState.FAILED else self.causes.started_by_trouble_of
+            self.causality.started_by
+            if status.state is StepState.FAILED
+            else self.causality.started_unless_succeeded
         )
         return next(filter(self.has_succeeded, started(name)), None)
 
 
-def order_of(step: StepRecord) -> int:
-    """A result that the rules never saw comes after all that they did."""
-    return step.sequence or (step.held and step.held["order"]) or 2**30 + step.position
+def completion_order(step: StepRecord) -> int:
+    """Return a key that sorts steps as they completed. A result that the rules never saw comes last."""
+    return step.sequence or (step.pending_result and step.pending_result.order) or 2**30 + step.position
 
 
-def _handled(
-    past: _PreviousSteps, troubled: list[str], redone: set[str], can_succeed: CanSucceed
+def _handled_failures(
+    before: _PreviousSteps, unfinished: list[str], redone: set[str], can_succeed: CanSucceed
 ) -> dict[str, str]:
-    """The failures to keep, each with its reason. If the proof runs out of time, not repeating is the safe side."""
+    """Return the failures to keep, each with its reason. If the proof runs out of time, keeping is the safe side."""
     handled: dict[str, str] = {}
-    for name in troubled:
-        if handler := past.handler(name):
-            gone = redone.union(troubled) - {name, *handled}
-            gone.update(past.causes.consequences(sorted(gone)))
+    for name in unfinished:
+        if handler := before.handler(name):
+            gone = redone.union(unfinished) - {name, *handled}
+            gone.update(before.causality.consequences(sorted(gone)))
             kept = [
-                Completion(past.today[n], s)
-                for n, (_, s) in past.results.items()
-                if n in past.today and n not in gone
+                Completion(before.today[n], s)
+                for n, (_, s) in before.results.items()
+                if n in before.today and n not in gone
             ]
             if name not in gone and can_succeed(kept) is not False:
-                handled[name] = f"{past.trouble(name)}, but {handler} made up for that"
+                handled[name] = f"{before.why_unfinished(name)}, but {handler} made up for that"
     return handled
 
 
 def _unreached(
-    chain: Chain, entries: Mapping[str, StepPlan], records: Mapping[str, StepRecord], start_at: Sequence[str]
+    chain: Chain, planned: Mapping[str, StepPlan], records: Mapping[str, StepRecord], start_at: Sequence[str]
 ) -> list[str]:
-    """After an edit, a kept step may lie behind one that is still to run, and so be stale."""
+    """Return the kept steps that an edit has put behind a step that is still to run."""
     # What an outside fact was then cannot be asked again.
     by_facts = {
         step
@@ -211,8 +223,8 @@ def _unreached(
     )
     unreached = []
     for name in sorted(
-        (n for n, e in entries.items() if e.disposition is Disposition.KEPT),
-        key=lambda n: order_of(records[n]),
+        (n for n, e in planned.items() if e.disposition is Disposition.KEPT),
+        key=lambda n: completion_order(records[n]),
     ):
         if (decision := decide(snapshot)).end is None:
             apply(decision, snapshot)
@@ -220,7 +232,7 @@ def _unreached(
             break
         by_operator = records[name].started_after is None
         if name in snapshot.active or name in by_facts or by_operator:
-            snapshot[name] = result_of(records[name]) or snapshot[name]
+            snapshot[name] = records[name].result or snapshot[name]
         else:
             unreached.append(name)
     return unreached

@@ -15,13 +15,13 @@ from chainflow.engine.handlers.task_builder import idempotency_key, template_val
 from chainflow.engine.handlers.wait import WaitHandler
 from chainflow.engine.launch import serial
 from chainflow.engine.runtime import notifications, repository
-from chainflow.engine.runtime.recovery import recover
 from chainflow.engine.runtime.tick import StepHandler, Tick, TickAction
+from chainflow.engine.state.outcomes import recover
 from chainflow.engine.state.run import LiveRun
+from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import CANNOT_EXECUTE, PROGRAM_DISABLED, RunState, StepStatus
-from chainflow.steps.task import Outcome
 from chainflow.store import switches
 
 
@@ -55,7 +55,7 @@ class RunCoordinator:
             tick.lock_for_update(run)
             if last_driver:
                 if not (was_ours := last_driver == tick.driver_id):
-                    run.log(tick.now, "RECOVER", info="its process had died")
+                    run.note_recovery(tick.now)
                 recover(run, tick.now, self.workers.rejoin(run, tick, was_ours=was_ours))
             if run.record.started_at is None and run.chain.spec.serial:
                 self._held[run.id] = run
@@ -88,7 +88,7 @@ class RunCoordinator:
             if not tick.needs_evaluation:
                 break
         for root in {run.root for run in tick.locked.values()}:
-            if root.record.state is RunState.CHAIN_STALLED and not root.record.closing_as:
+            if root.record.state is RunState.CHAIN_STALLED and not root.record.pending_final_state:
                 self.release(root, tick)
         for run in list(tick.locked.values()):
             tick.save(run)
@@ -97,7 +97,7 @@ class RunCoordinator:
         """The run waits for a person or a scheduler now, which needs no process."""
         for run in root.run_tree():
             if tick.lock_for_update(run):
-                run.record.driver_id, run.changes.run = None, True
+                run.release()
                 del tick.needs_evaluation[run.id]
 
     def forget(self, run: LiveRun) -> None:
@@ -141,7 +141,7 @@ class RunCoordinator:
     def _attend(self, run: LiveRun, tick: Tick) -> None:
         if run.id not in tick.locked:
             return
-        if run.id in self._held and not run.record.closing_as:
+        if run.id in self._held and not run.record.pending_final_state:
             self._admit(run, tick)
         run.process_completions(tick.now)
         while run.to_interrupt or run.to_begin:

@@ -19,8 +19,8 @@ from chainflow.engine.runtime.coordinator import RunCoordinator
 from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state import operator_commands
-from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.steps import Changes
 from chainflow.executors.local import AttemptEvent, SupervisorPool
 from chainflow.executors.messages import Lease
 from chainflow.notify.courier import OutboxSender

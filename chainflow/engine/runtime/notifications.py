@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from chainflow.definitions.notifications import Level, Message, Subscriptions
-from chainflow.definitions.steps import WORKING
 from chainflow.engine.handlers.task_builder import template_values
-from chainflow.engine.state.run import Changes, LiveRun
+from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.steps import Changes
 from chainflow.notify import events
 from chainflow.notify.notice import Notice, command, shortened
 from chainflow.protocols.errors import listing
@@ -149,7 +149,7 @@ def _particulars(run: LiveRun) -> list[str]:
 def _what_next(run: LiveRun) -> Iterator[str]:
     record = run.record
     for step in run.culprits():
-        if step.started_at and run.chain.steps[step.name].kind in WORKING:
+        if step.started_at and run.chain.steps[step.name].needs_process:
             yield f"To see the log: {command('logs', run.id, step.name)}"
             break
     yield f"To see the run: {command('show', run.id)}"

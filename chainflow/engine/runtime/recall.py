@@ -4,8 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from chainflow.engine.runtime.recovery import cancel_unstarted_attempt
-from chainflow.engine.state.outcomes import record_outcome
+from chainflow.engine.state.outcomes import cancel_unstarted_attempt, record_outcome
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.errors import Refused, listing
@@ -19,7 +18,7 @@ def revoke_remote_attempts(tx: Connection, run: LiveRun, now: datetime) -> None:
     for placement in remote_attempts.of_run(tx, run.id):
         name, news = placement.step_name, RemoteAttemptState.from_json(placement.report)
         if remote_attempts.remove_unclaimed(tx, placement.id):
-            cancel_unstarted_attempt(tx, run, name, now)
+            cancel_unstarted_attempt(run, name, now)
             continue
         remote_attempts.remove(tx, placement)
         pg_notify.notify(tx, placement.worker_id)

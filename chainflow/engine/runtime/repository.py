@@ -5,17 +5,16 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.steps import WORKING
-from chainflow.engine.runtime import recovery
 from chainflow.engine.runtime.recall import revoke_remote_attempts
-from chainflow.engine.state.changes import Changes
+from chainflow.engine.state.outcomes import mark_interrupted
 from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.steps import Changes
 from chainflow.executors.processes import kill_owned_by
+from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import STOPPED_CODE, RunState, StepStatus
-from chainflow.steps.task import Outcome
-from chainflow.store import definitions, instances, jobs, journal, runs
+from chainflow.store import definitions, instances, jobs, journal, remote_attempts, runs
 
 
 def root_of(tx: Connection, run: RunRecord) -> RunRecord:
@@ -55,6 +54,8 @@ def save(tx: Connection, run: LiveRun) -> Changes:
     changes, run.changes, record = run.changes, Changes(), run.record
     runs.add_steps(tx, changes.parts)
     runs.save_steps(tx, changes.steps.values())
+    for attempt in changes.erased:
+        remote_attempts.erase_attempt(tx, run.id, attempt.step_name, attempt.number)
     runs.save_attempts(tx, changes.ended, changes.begun.values())
     journal.write(tx, changes.log)
     if changes.run:
@@ -80,12 +81,12 @@ def close(root: LiveRun, reason: str, now: datetime) -> list[LiveRun]:
     family = root.run_tree()
     for run in reversed(family):
         for name in list(run.attempts):
-            if run.definition(name).kind not in WORKING:
+            if not run.definition(name).needs_process:
                 run.end_attempt(name, Outcome(StepStatus.stopped()), now)
             elif name not in run.parts:
-                recovery.mark_interrupted(run, name, now)
+                mark_interrupted(run, name, now)
         run.stop(reason, now)
         # Even if END had fired: that run never finished, and whoever closes it must be able to go on from it.
-        run.record.closing_as, run.record.error_code = RunState.STOPPED, STOPPED_CODE
+        run.record.pending_final_state, run.record.error_code = RunState.STOPPED, STOPPED_CODE
         run.process_completions(now)
     return family

@@ -8,8 +8,8 @@ from typing import Protocol
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime import notifications, repository
-from chainflow.engine.state.changes import Changes
 from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.steps import Changes
 from chainflow.store import runs
 
 

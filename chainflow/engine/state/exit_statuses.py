@@ -1,45 +1,32 @@
-"""What a chain file, with those nested in it, says that bears on secrets."""
+"""Merge the exit statuses of steps, and find those that a chain's rules must recognise even if they are masked."""
 
-from collections.abc import Callable, Iterator
-from functools import wraps
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
 from weakref import WeakKeyDictionary
 
-from chainflow.connections.secrets import may_hold_secret
 from chainflow.definitions.chain import Chain
+from chainflow.protocols.records import StepRecord
+from chainflow.protocols.states import StepState
 from chainflow.rules.sql_expressions import Attribute, Subquery, walk
 from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, Or, Otherwise, OutsideFact
 
-_T = TypeVar("_T")
+# So that no step pays for a pass over all the rules.
+_NAMED: WeakKeyDictionary[Chain, frozenset[str]] = WeakKeyDictionary()
 
 
-def _once_per_chain(function: Callable[[Chain], _T]) -> Callable[[Chain], _T]:
-    """Remember the result for as long as the chain lives, so that no step pays for a pass over all the others."""
-    results: WeakKeyDictionary[Chain, _T] = WeakKeyDictionary()
-
-    @wraps(function)
-    def remembered(chain: Chain) -> _T:
-        if chain not in results:
-            results[chain] = function(chain)
-        return results[chain]
-
-    return remembered
+def merged_exit_status(steps: Iterable[StepRecord], sort_key: Callable[[str], str]) -> str:
+    """Merge those of the steps that succeeded. As in Spring Batch, any status of a step's own outranks COMPLETED."""
+    own = (step.exit_status for step in steps if step.state is StepState.SUCCEEDED)
+    return max((text for text in own if text and text != "COMPLETED"), key=sort_key, default="COMPLETED")
 
 
-@_once_per_chain
-def env_with_secrets(chain: Chain) -> frozenset[tuple[str, str]]:
-    """Return the names and values under `env` that may hold a reference or a password."""
-    own = {entry for step in chain.steps.values() for entry in step.env.items() if may_hold_secret(entry[1])}
-    return frozenset(own).union(*map(env_with_secrets, chain.children.values()))
-
-
-@_once_per_chain
 def named_statuses(chain: Chain) -> frozenset[str]:
-    """Return the exit statuses that rules and notifications wait for, in upper case."""
-    own = {text for test in _tests(chain) if isinstance(test, ExitStatusIn) for text in test.texts}
-    for section in (chain.spec.notify, *(job.notify for job in chain.spec.jobs.values())):
-        own.update(map(str.upper, section.exit_status) if section else ())
-    return frozenset(own).union(*map(named_statuses, chain.children.values()))
+    """Return, in upper case, the exit statuses that rules and notifications wait for, here or in a nested chain."""
+    if chain not in _NAMED:
+        own = {text for test in _tests(chain) if isinstance(test, ExitStatusIn) for text in test.texts}
+        for section in (chain.spec.notify, *(job.notify for job in chain.spec.jobs.values())):
+            own.update(map(str.upper, section.exit_status) if section else ())
+        _NAMED[chain] = frozenset(own).union(*map(named_statuses, chain.children.values()))
+    return _NAMED[chain]
 
 
 def statuses_in_facts(chain: Chain) -> set[str]:

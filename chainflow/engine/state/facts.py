@@ -7,6 +7,8 @@ from chainflow.rules.syntax import Otherwise, OutsideFact, outside_facts
 
 
 class FactEvaluator:
+    """Works out the conditions of rules that look outside the run, such as a query or the time of day."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._rules = [
@@ -19,7 +21,7 @@ class FactEvaluator:
         return list(dict.fromkeys(query for fact in self._wanted() for query in queries_of(fact)))
 
     def evaluate(self, world: FactContext, answers: Answers) -> list[str]:
-        """Returns what went wrong. A fact that cannot be read is unknown, so it fires no rule."""
+        """Set the facts, and return what went wrong. A fact that cannot be read is unknown, so it fires no rule."""
         problems = []
         for fact in self._wanted():
             try:
@@ -30,7 +32,7 @@ class FactEvaluator:
         return problems
 
     def _wanted(self) -> list[OutsideFact]:
-        """Only those that can matter now: a table that a later step makes must not be asked for yet."""
+        """Return the facts that can matter now, since a table that a later step makes must not be asked for yet."""
         snapshot = self._snapshot
         open_rules = (
             facts

@@ -1,44 +1,58 @@
-"""Record how an attempt ended, wherever it ran."""
+"""Record how an attempt in a process ended: with an outcome of its own, or cut off by a crash."""
 
+from collections.abc import Container
 from datetime import datetime
 
-from chainflow.engine.runtime.recovery import recover_step
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.messages import LeaseExpired
-from chainflow.protocols.errors import BadInput
-from chainflow.protocols.masked import Masked
+from chainflow.protocols.attempts import LeaseExpired, Outcome
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.steps.task import Outcome
+
+_BY_A_CRASH = "cut off by a crash"
 
 
 def record_outcome(run: LiveRun, step: str, outcome: Outcome, now: datetime) -> None:
-    is_whole = run.definition(step).partition and not run.steps[step].part_of
     if isinstance(outcome, LeaseExpired):
         recover_step(run, step, now, str(outcome.error))
-    elif is_whole and outcome.status.state is StepState.SUCCEEDED:
-        split(run, step, outcome.output, now)
+    elif run.is_partitioned(step) and outcome.status.state is StepState.SUCCEEDED:
+        run.split(step, outcome.output, now)
     else:
         run.end_attempt(step, outcome, now)
 
 
-def split(run: LiveRun, step: str, plan: list[tuple[str, object]], now: datetime) -> None:
-    try:
-        if run.steps[step].stopping:
-            run.end_attempt(step, Outcome(StepStatus.stopped()), now)
-        else:
-            run.split(step, _with_distinct_labels(plan), now)
-    except BadInput as error:
-        run.end_attempt(step, Outcome(StepStatus.failed(), str(error)), now)
+def recover(run: LiveRun, now: datetime, surviving: Container[str] = ()) -> None:
+    """Settle the attempts that a dead driver left open, except those that still have a process."""
+    for name in run.steps_in_processes():
+        if name not in surviving:
+            recover_step(run, name, now)
 
 
-def _with_distinct_labels(plan: list[tuple[str, object]]) -> list[tuple[str, object]]:
-    """Number the labels that look like another once they are masked, since a part is stored under what is shown."""
-    taken = {label for label, _ in plan if not isinstance(label, Masked)}
-    distinct = []
-    for number, (label, value) in enumerate(plan, 1):
-        text = label
-        while isinstance(text, Masked) and str(text) in taken:
-            text = Masked(f"{text} ({number})", text.pieces)
-        taken.add(str(text))
-        distinct.append((text, value))
-    return distinct
+def recover_step(run: LiveRun, name: str, now: datetime, why: str = _BY_A_CRASH) -> None:
+    """Schedule a step whose attempt was lost again if that is safe, or else leave it to the rules as STOPPED."""
+    step = run.steps[name]
+    # The attempt of a partitioned step only plans its parts.
+    if (step.restart_on_recovery or run.is_partitioned(name)) and not step.stopping:
+        run.close_attempt(name, Outcome(StepStatus.stopped(), why), now)
+        run.schedule(name, StepState.RETRY_SCHEDULED)
+    else:
+        mark_interrupted(run, name, now, why)
+
+
+def mark_interrupted(run: LiveRun, name: str, now: datetime, why: str = _BY_A_CRASH) -> None:
+    step = run.mark_dirty(name)
+    if not step.stopping:
+        step.interrupted, step.note = True, why
+    run.end_attempt(name, Outcome(StepStatus.stopped()), now)
+
+
+def cancel_unstarted_attempt(run: LiveRun, name: str, now: datetime) -> None:
+    """Erase an attempt that is known never to have begun, so that even a `once` step may still run."""
+    attempt, step = run.attempts.pop(name), run.mark_dirty(name)
+    if not run.changes.begun.pop((name, attempt.number), None):
+        run.changes.erased.append(attempt)
+    step.attempts -= 1
+    step.started_at = step.started_at if step.attempts else None
+    if step.stopping:
+        run.finish_without_attempt(name, Outcome(StepStatus.stopped()), now)
+    else:
+        step.note = None
+        run.schedule(name, StepState.SCHEDULED)

@@ -1,125 +1,110 @@
-"""The parts of a partitioned step, and what they add up to."""
+"""Make the parts of a partitioned step, and add up their results."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from chainflow.definitions.partitions import MAX_PARTS
 from chainflow.definitions.steps import Step
-from chainflow.engine.state.results import merged_exit_status
-from chainflow.engine.state.written_output import describe_orphans, orphaned, starting_over
+from chainflow.engine.state.exit_statuses import merged_exit_status
+from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import BadInput, listing
 from chainflow.protocols.masked import Masked, to_json
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
-from chainflow.steps.chunk.fingerprint import LEDGER_NOTE, ROW_NOTE
-from chainflow.steps.task import Outcome
+from chainflow.steps.chunk.notes import FILE_KINDS, LEDGER_NOTE, ROW_NOTE, WORK_NOTE, WRITER, is_range
 
-_BEQUEATHED = (
-    "part",
-    "state",
-    "error_code",
-    "exit_status",
-    "kept_from",
-    "epoch",
-    "output",
-    "counters",
-    "context",
-    "run_context",
-)
+# The label and the value of each part.
+PartList = Sequence[Sequence[Any]]
 
 
-def planned(
-    step: Step, whole: StepRecord, plan: Sequence[Sequence[Any]], first_position: int
-) -> list[StepRecord]:
-    """`plan` is each part's name and value. Raises BadInput."""
+def make_parts(step: Step, whole: StepRecord, plan: PartList, first_position: int) -> list[StepRecord]:
+    """Make a record for each part, carrying over what an outdated plan had done. Raises BadInput."""
+    plan = list(_with_distinct_labels(plan))
     if len(plan) > MAX_PARTS:
         raise BadInput(f"{len(plan):,} parts are too many. The limit is {MAX_PARTS:,}; make each one larger.")
-    if twice := [name for name, count in Counter(name for name, _ in plan).items() if count > 1]:
+    if twice := [label for label, count in Counter(label for label, _ in plan).items() if count > 1]:
         raise BadInput(f"the partition names {listing(twice)} more than once, which would do its work twice.")
-    records = [
-        StepRecord(
-            run_id=whole.run_id,
-            name=f"{whole.name}[{name}]",
-            position=position,
-            part_of=whole.name,
-            part=value,
-            masked_label=name if isinstance(name, Masked) else None,
-            restart_on_recovery=whole.restart_on_recovery,
-        )
-        for position, (name, value) in enumerate(plan, first_position)
+    parts = [
+        whole.new_part(label, value, position) for position, (label, value) in enumerate(plan, first_position)
     ]
-    earlier = bequeathed(whole)
-    heirs = match(earlier, plan)
-    kept = {part.name for part in heirs.values()}
-    added = [part.part for index, part in enumerate(records) if index not in heirs]
-    if orphans := orphaned(step, (part for part in earlier if part.name not in kept), added):
+    matches = match_by_value(whole.carried_over_parts, plan)
+    if orphans := orphaned_parts(step, whole.carried_over_parts, matches, [value for _, value in plan]):
         raise BadInput(
             f"the partition no longer has the same parts, so {describe_orphans(orphans)}."
-            f" Have it give those parts again. {starting_over(whole.run_id)}"
+            f" Have it give those parts again. {starting_over_advice(whole.run_id)}"
         )
-    # A checkpoint is kept under its part's first name, which must never pass to a part with another value.
-    taken = {_ledger_row(part) for part in earlier if LEDGER_NOTE in (part.context or {})}
-    for index, part in enumerate(records):
-        if old := heirs.get(index):
-            part = records[index] = replace(part, **{name: getattr(old, name) for name in _BEQUEATHED})
-        if old and LEDGER_NOTE in (old.context or {}):
-            row = _ledger_row(old)
+    # A checkpoint is kept under its part's first label, which must never pass to a part with another value.
+    taken = {_checkpoint_name(part) for part in whole.carried_over_parts if _has_checkpoint(part)}
+    for index, part in enumerate(parts):
+        if old := matches.get(index):
+            part.carry_over(old)
+        if old and _has_checkpoint(old):
+            name = _checkpoint_name(old)
         else:
-            row = f"{label(part)} (run {whole.run_id})" if label(part) in taken else label(part)
-        if row != _ledger_row(part):
-            part.context = (part.context or {}) | {ROW_NOTE: row}
-    return records
+            name = f"{part.label} (run {whole.run_id})" if part.label in taken else part.label
+        if name != _checkpoint_name(part):
+            part.context = (part.context or {}) | {ROW_NOTE: name}
+    return parts
 
 
-def bequest(parts: Iterable[StepRecord]) -> dict[str, Any]:
-    """Return what the parts of an outdated plan leave to the parts of the same value in the new one."""
-    return {label(part): {name: getattr(part, name) for name in _BEQUEATHED} for part in parts}
-
-
-def bequeathed(whole: StepRecord) -> list[StepRecord]:
-    """Return the parts of the outdated plan, for a step that is to be planned anew."""
-    return [
-        StepRecord(
-            name=f"{whole.name}[{name}]",
-            position=0,
-            part_of=whole.name,
-            **left | {"state": StepState(left["state"])},
-        )
-        for name, left in (whole.part or {}).items()
-    ]
-
-
-def match(earlier: Sequence[StepRecord], plan: Sequence[Sequence[Any]]) -> dict[int, StepRecord]:
-    """Pair places in a new plan with earlier parts of the same value: of the same name too, where there is a choice."""
+def match_by_value(earlier: Sequence[StepRecord], plan: PartList) -> dict[int, StepRecord]:
+    """Pair places in a new plan with earlier parts of the same value, and of the same label where there is a choice."""
     free: defaultdict[str, dict[str, StepRecord]] = defaultdict(dict)
     for part in earlier:
-        free[_comparable(part.part)][label(part)] = part
+        free[_comparable(part.part_value)][part.label] = part
     alike = [free[_comparable(value)] for _, value in plan] if earlier else []
-    heirs = {
-        index: found.pop(name) for index, found in enumerate(alike) if (name := str(plan[index][0])) in found
-    }
-    return heirs | {
-        index: found.popitem()[1] for index, found in enumerate(alike) if found and index not in heirs
-    }
+    matches = {i: found.pop(label) for i, found in enumerate(alike) if (label := str(plan[i][0])) in found}
+    return matches | {i: found.popitem()[1] for i, found in enumerate(alike) if found and i not in matches}
 
 
-def _comparable(value: Any) -> str:
-    return json.dumps(to_json(value), sort_keys=True)
+def has_left_output(record: StepRecord) -> bool:
+    """Tell whether a chunk step or part may have written rows, or has finished a file. A draft does not count."""
+    if not (note := (record.context or {}).get(WORK_NOTE)):
+        return _has_checkpoint(record)
+    if note["work"].get(WRITER, [""])[0] in FILE_KINDS:
+        return record.state is StepState.SUCCEEDED
+    return bool(note["has_written"])
 
 
-def _ledger_row(part: StepRecord) -> str:
-    return str((part.context or {}).get(ROW_NOTE, label(part)))
+def orphaned_parts(
+    step: Step, earlier: Iterable[StepRecord], matches: dict[int, StepRecord], values: Sequence[Any]
+) -> list[StepRecord]:
+    """Return the parts that a new plan drops although their work would then be done twice, or be left over.
+
+    `values` are those of the new plan, in which None stands for a step with no parts.
+    """
+    kept = {part.name for part in matches.values()}
+    added = [value for index, value in enumerate(values) if index not in matches]
+    upserts, are_ranges = bool(step.chunk and step.chunk.write.upsert_on), all(map(is_range, added))
+
+    def is_orphaned(part: StepRecord) -> bool:
+        if _has_checkpoint(part):
+            # A range divides one source, all of which the new parts read again.
+            is_redone = (
+                upserts and bool(added) and (is_range(part.part_value) if part.part_of else are_ranges)
+            )
+            return has_left_output(part) and not is_redone
+        may_overlap = bool(added) and (is_range(part.part_value) or step.kind in ("sql", "chunk"))
+        return part.state is StepState.SUCCEEDED and may_overlap
+
+    return [part for part in earlier if part.name not in kept and is_orphaned(part)]
 
 
-def label(part: StepRecord) -> str:
-    return part.name[len(part.part_of or "") + 1 : -1]
+def describe_orphans(parts: Sequence[StepRecord]) -> str:
+    return f"what {listing([part.name for part in parts], 3)} did would be done twice or be left over"
+
+
+def starting_over_advice(run: int | str) -> str:
+    return (
+        "Or remove what the step has written, which would otherwise be there twice, and start over:"
+        f" chainflow restart {run} --again"
+    )
 
 
 class Parts:
-    """The sums are kept up as parts change, so that news of one costs the same among ten thousand."""
+    """The parts of one step. Their sums are kept up as they change, so an update costs the same among thousands."""
 
     def __init__(self, records: Sequence[StepRecord]) -> None:
         self.records = records
@@ -129,33 +114,51 @@ class Parts:
         self.unfinished: set[str] = set()
         self._counted: dict[str, tuple[dict[str, int], float]] = {}
         for part in records:
-            self.note(part)
+            self.recount(part)
 
-    def note(self, part: StepRecord) -> None:
+    def recount(self, part: StepRecord) -> None:
         counters, share = self._counted.get(part.name, ({}, 0.0))
-        self._counted[part.name] = new_counters, new_share = part.counters or {}, _share(part)
+        self._counted[part.name] = new_counters, new_share = part.counters or {}, _share_done(part)
         self.counters.subtract(counters)
         self.counters.update(new_counters)
         self.done += new_share - share
         (self.unfinished.discard if part.state in COMPLETED else self.unfinished.add)(part.name)
 
     def outcome(self, sort_key: Callable[[str], str]) -> Outcome:
-        output = {
-            part.masked_label or label(part): part.output
-            for part in self.records
-            if part.state is StepState.SUCCEEDED
-        }
+        """Return the whole step's outcome, once every part has completed."""
+        output = {p.masked_label or p.label: p.output for p in self.records if p.state is StepState.SUCCEEDED}
         if failed := [part for part in self.records if part.state is StepState.FAILED]:
-            names = listing([label(part) for part in failed], 3)
-            error = f"{len(failed):,} of {len(self.records):,} parts failed ({names}): {failed[0].error}"
+            labels = listing([part.label for part in failed], 3)
+            error = f"{len(failed):,} of {len(self.records):,} parts failed ({labels}): {failed[0].error}"
             return Outcome(failed[0].status, error, output)
         if len(output) < len(self.records):
             return Outcome(StepStatus.stopped(), output=output)
         return Outcome(StepStatus.succeeded(merged_exit_status(self.records, sort_key)), output=output)
 
 
-def _share(part: StepRecord) -> float:
+def _with_distinct_labels(plan: PartList) -> Iterator[tuple[str, Any]]:
+    """Number the labels that look like another once they are masked, since a part is stored under what is shown."""
+    taken = {label for label, _ in plan if not isinstance(label, Masked)}
+    for number, (label, value) in enumerate(plan, 1):
+        while isinstance(label, Masked) and str(label) in taken:
+            label = Masked(f"{label} ({number})", label.pieces)
+        taken.add(str(label))
+        yield label, value
+
+
+def _comparable(value: Any) -> str:
+    return json.dumps(to_json(value), sort_keys=True)
+
+
+def _has_checkpoint(part: StepRecord) -> bool:
+    return LEDGER_NOTE in (part.context or {})
+
+
+def _checkpoint_name(part: StepRecord) -> str:
+    return str((part.context or {}).get(ROW_NOTE, part.label))
+
+
+def _share_done(part: StepRecord) -> float:
     if part.state in COMPLETED:
         return 1
-    progress = part.progress
-    return min(1, progress["done"] / progress["total"]) if progress and progress["total"] else 0
+    return min(1, part.progress.done / part.progress.total) if part.progress and part.progress.total else 0

@@ -7,18 +7,17 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import read_stored
-from chainflow.engine.state import blame
-from chainflow.engine.state.changes import Changes as Changes
-from chainflow.engine.state.exit_statuses import named_statuses, statuses_in_facts
+from chainflow.engine.state import blame, events
+from chainflow.engine.state.exit_statuses import merged_exit_status, named_statuses, statuses_in_facts
 from chainflow.engine.state.facts import FactEvaluator
-from chainflow.engine.state.results import merged_exit_status, result_of
 from chainflow.engine.state.steps import RunSteps
+from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import listing
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
+from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import (
     ACTIVE,
     CANNOT_EXECUTE,
@@ -31,19 +30,23 @@ from chainflow.protocols.states import (
 from chainflow.rules.decide import Decision, EndDecision, StartDecision, decide
 from chainflow.rules.facts import Answers, FactContext, FactQuery
 from chainflow.rules.syntax import Otherwise
-from chainflow.steps.task import Outcome
 
-# Stands where a step's name would, for an alarm or a task that belongs to the rules.
+# Stands where a step's name would, for a timer or a task that belongs to the rules.
 RULES = ""
 
 
 class LiveRun(RunSteps):
-    """Nothing follows from a change until `process_completions` is called."""
+    """A run in a driver's memory. Nothing follows from a change until `process_completions` is called."""
 
     def __init__(
-        self, record: RunRecord, chain: Chain, steps: list[StepRecord], attempts: list[AttemptRecord]
+        self,
+        record: RunRecord,
+        chain: Chain,
+        steps: list[StepRecord],
+        attempts: list[AttemptRecord],
+        revealer: Revealer | None = None,
     ) -> None:
-        super().__init__(record, chain, steps, attempts)
+        super().__init__(record, chain, steps, attempts, revealer)
         self.parent: LiveRun | None = None
         self.children: dict[str, LiveRun] = {}
         # What the database must say before the rules can be evaluated. Until it has, results wait in line.
@@ -52,8 +55,8 @@ class LiveRun(RunSteps):
         completed = sorted((s for s in steps if s.sequence), key=lambda step: step.sequence or 0)
         self.run_context: dict[str, Any] = {k: v for s in completed for k, v in (s.run_context or {}).items()}
         self._sequence = (completed[-1].sequence or 0) if completed else 0
-        self._readings = FactEvaluator(self._snapshot)
-        self._owes_evaluation = self._bypasses = False
+        self._facts = FactEvaluator(self._snapshot)
+        self._evaluation_is_due = self._is_passing_over = False
         self._poll_at: datetime | None = None
 
     @property
@@ -62,20 +65,23 @@ class LiveRun(RunSteps):
 
     @property
     def awaits_operator(self) -> bool:
-        """Whether it has stalled on purpose, so that a parent's OTHERWISE must leave it alone."""
+        """Tell whether the run has stalled on purpose, so that a parent's OTHERWISE must leave it alone."""
         on_purpose = self._snapshot.paused or self.chain.spec.on_stall == "wait"
         return bool(on_purpose) or any(child.awaits_operator for child in self.children.values())
 
     def run_tree(self) -> list["LiveRun"]:
-        """This run and the live runs nested in it, each before its own children."""
+        """Return this run and the live runs nested in it, each before its own children."""
         return [self, *(run for child in self.children.values() for run in child.run_tree())]
+
+    def attach_child(self, step: str, child: "LiveRun") -> None:
+        self.children[step], child.parent = child, self
 
     def culprits(self) -> list[StepRecord]:
         """Return the steps that are to blame, the first of them most of all."""
         return blame.culprits(self.record, self.steps.values(), lambda: self.chain)
 
     def fact_context(self, now: datetime) -> FactContext:
-        """Raises MissingSecret, but never after `_can_read_facts`, since a revealer remembers."""
+        """Return what the rules' outside facts are worked out from. Raises MissingSecret."""
         planned = self.record.planned
         params = read_stored(self.chain.spec.params, self.revealer.reveal(self.record.params))
         return FactContext(
@@ -87,12 +93,17 @@ class LiveRun(RunSteps):
         record = self.record
         if record.started_at is None:
             record.started_at = now
-            self._bypasses = "start_at" in record.options and not record.restart_of
+            self._is_passing_over = bool(record.options.start_at) and not record.restart_of
             self.log(now, "CHAIN_START", user_name=record.user_name)
-        known = [step for step in self.steps.values() if step.held and step.state is not StepState.PAUSED]
-        for step in sorted(known, key=lambda step: (step.held or {})["order"] or len(self.steps) + 1):
-            if step.state in ACTIVE or (step.held or {})["order"]:
-                self.enqueue_completion(step.name)
+            self.changes.events.append(events.RunStarted())
+        unseen = {
+            step.name: result.order or len(self.steps) + 1
+            for step in self.steps.values()
+            if (result := step.pending_result) and step.state is not StepState.PAUSED
+            if result.order or step.state in ACTIVE
+        }
+        for name in sorted(unseen, key=unseen.__getitem__):
+            self.enqueue_completion(name)
         for step in self.steps.values():
             if step.due_at:
                 self.timers.append((step.due_at, step.name))
@@ -102,55 +113,65 @@ class LiveRun(RunSteps):
 
     def request_evaluation(self) -> None:
         """Have the rules evaluated, even if the run had stalled."""
-        if self.record.closing_as is None:
-            self.record.reason, self._owes_evaluation = None, True
+        if self.record.pending_final_state is None:
+            self.record.reason, self._evaluation_is_due = None, True
         self._enter(RunState.RUNNING)
 
     def on_timer(self, name: str, now: datetime) -> None:
         if name != RULES:
             super().on_timer(name, now)
         elif self._poll_at and self._poll_at <= now:
-            self._owes_evaluation = True
+            self._evaluation_is_due = True
 
     def stop(self, reason: str, now: datetime) -> None:
-        """No rule is evaluated after this, so nothing that an operator stopped comes back to life."""
-        if self.record.closing_as is None:
+        """Stop the steps and end the run. No rule is evaluated after this, so nothing comes back to life."""
+        if self.record.pending_final_state is None:
             self._close(RunState.STOPPED, STOPPED_CODE, reason, now)
 
     def fail(self, reason: str, now: datetime) -> None:
         """End a run that cannot begin."""
         self._close(RunState.FAILED, CANNOT_EXECUTE, reason, now)
 
+    def note_recovery(self, now: datetime) -> None:
+        """Record that another driver has taken the run over from a dead one."""
+        self.log(now, "RECOVER", info=(reason := "its process had died"))
+        self.changes.events.append(events.RunRecovered(reason))
+
+    def release(self) -> None:
+        """Leave the run without an owner, to wait for a person or a scheduler."""
+        self.record.driver_id, self.changes.run = None, True
+
     def receive_query_results(self, answers: Answers, problems: Sequence[str], now: datetime) -> None:
+        """Evaluate the rules with the rows that their queries returned."""
         asked, self.pending_queries = self.pending_queries, []
         # An operator may have altered a step meanwhile, so that other facts matter. They are then asked for.
-        if self._is_deciding and set(asked).issuperset(self._readings.queries()):
-            self._note_facts([*problems, *self._readings.evaluate(self.fact_context(now), answers)], now)
+        if self._is_deciding and set(asked).issuperset(self._facts.queries()):
+            self._record_facts([*problems, *self._facts.evaluate(self.fact_context(now), answers)], now)
             self._evaluate(now)
 
     def process_completions(self, now: datetime) -> None:
-        """Show the rules each completion singly."""
+        """Show the rules each completion singly, do as they decide, and finish the run if it is over."""
         while not self.pending_queries:
-            if self._owes_evaluation and self._is_deciding:
+            if self._evaluation_is_due and self._is_deciding:
                 self._prepare_evaluation(now)
             elif self._completions:
                 self._complete(self.mark_dirty(self._completions.popitem(last=False)[0]))
             else:
                 break
         record = self.record
-        if record.closing_as and not (self.attempts or self._snapshot.active or record.ended_at):
-            self._finish(record.closing_as, now)
+        if record.pending_final_state and not (self.attempts or self._snapshot.active or record.ended_at):
+            self._finish(record.pending_final_state, now)
 
     @property
     def _is_deciding(self) -> bool:
-        return self.record.state is RunState.RUNNING and self.record.closing_as is None
+        return self.record.state is RunState.RUNNING and self.record.pending_final_state is None
 
     def _prepare_evaluation(self, now: datetime) -> None:
         if not self._snapshot.facts:
             self._evaluate(now)
         elif not self._can_read_facts(now):
             return
-        elif queries := self._readings.queries():
+        elif queries := self._facts.queries():
             self.pending_queries, self.has_unsent_queries = queries, True
         else:
             self.receive_query_results({}, [], now)
@@ -178,23 +199,24 @@ class LiveRun(RunSteps):
         return step
 
     def _recognised(self, exit_status: str | None) -> str | None:
-        """The chain may have been edited to name a masked status since the step reported it."""
+        """Name a masked status, if the chain has been edited to mention it since the step reported it."""
         if isinstance(exit_status, Masked) and not exit_status.named_as:
             with suppress(MissingSecret):
                 if (name := self.revealer.reveal(exit_status).upper()) in named_statuses(self.root.chain):
                     return Masked(str(exit_status), exit_status.pieces, name)
         return exit_status
 
-    def _note_facts(self, problems: list[str], now: datetime) -> None:
+    def _record_facts(self, problems: list[str], now: datetime) -> None:
         record, problem = self.record, self.revealer.revealed.mask(problems[0]) if problems else None
         facts = {str(fact): truth for fact, truth in self._snapshot.facts.items()}
         if problem and problem != record.reason:
             self.log(now, "EVALUATION_ERROR", info=problem)
+            self.changes.events.append(events.FactUnreadable(problem))
         self.changes.run |= (facts, problem) != (record.facts, record.reason)
         record.facts, record.reason = facts, problem
 
     def _evaluate(self, now: datetime) -> None:
-        self._owes_evaluation, decision = False, decide(self._snapshot)
+        self._evaluation_is_due, decision = False, decide(self._snapshot)
         if decision.stalled and self._failed_after_start_at():
             decision = decide(self._snapshot, despite_pauses=True)
         elif _is_last_resort(decision) and any(child.awaits_operator for child in self.children.values()):
@@ -212,58 +234,59 @@ class LiveRun(RunSteps):
             self.stop_step(stopping.step, f"stopped by the rule on line {stopping.rule.line}", now)
         for starting in decision.starts:
             self._start(starting, now)
-        self._bypasses = False
+        self._is_passing_over = False
         # If all that was started is paused, no completion will come to show that the run has stalled.
-        self._owes_evaluation = bool(decision.starts) and not self._snapshot.active
+        self._evaluation_is_due = bool(decision.starts) and not self._snapshot.active
 
     def _failed_after_start_at(self) -> bool:
-        """Steps that --start-at passed over are paused, but nobody is waiting to decide on them."""
-        passed_over = "start_at" in self.record.options and all(
+        """Tell whether a step has failed, and the only pauses are those of the steps that --start-at passed over."""
+        passed_over = bool(self.record.options.start_at) and all(
             self.steps[s].skip for s in self._snapshot.paused
         )
-        return passed_over and bool(self._named(StepState.FAILED) or self._named(StepState.STOPPED))
+        return passed_over and bool(self._list_steps(StepState.FAILED) or self._list_steps(StepState.STOPPED))
 
     def _start(self, starting: StartDecision, now: datetime) -> None:
         name, step = starting.step, self.mark_dirty(starting.step)
         step.started_after = self._sequence
         step.epoch = step.epoch or self.new_epoch(name)
-        if step.held:
+        if step.pending_result:
             self.set_state(name, StepState.RUNNING)
             self.enqueue_completion(name)
-        elif step.pause_before and not self._bypasses:
+        elif step.pause_before and not self._is_passing_over:
             self.set_state(name, StepState.PAUSED)
-        elif step.skip or self._bypasses:
-            step.note = "passed over by --start-at" if self._bypasses else "skipped"
-            step.skip, step.pause = True, step.pause or self._bypasses
+        elif step.skip or self._is_passing_over:
+            step.note = "passed over by --start-at" if self._is_passing_over else "skipped"
+            step.skip, step.pause = True, step.pause or self._is_passing_over
             self.set_state(name, StepState.RUNNING)
             self.finish_without_attempt(name, Outcome(StepStatus.succeeded()), now)
         else:
             self.schedule(name, StepState.SCHEDULED, now + starting.delay if starting.delay else None)
 
     def _complete(self, step: StepRecord) -> None:
-        result, self._owes_evaluation = result_of(step), True
+        result, self._evaluation_is_due = step.result, True
         if result is None:
             return
-        if step.pause and not step.stopping and self.record.closing_as is None:
+        if step.pause and not step.stopping and self.record.pending_final_state is None:
             self.set_state(step.name, StepState.PAUSED)
             return
         self._sequence += 1
         state, step.error_code, exit_status = result
         step.exit_status = self._recognised(exit_status)
-        step.sequence, step.held, step.stopping = self._sequence, None, False
+        step.sequence, step.pending_result, step.stopping = self._sequence, None, False
         self.run_context |= step.run_context or {}
         self.set_state(step.name, state)
 
     def _stall(self, now: datetime) -> None:
-        if paused := self._named(StepState.PAUSED):
+        if paused := self._list_steps(StepState.PAUSED):
             cause = f"paused at {paused}"
-        elif stalled := self._named(StepState.STALLED):
+        elif stalled := self._list_steps(StepState.STALLED):
             cause = f"the nested chain of {stalled} has stalled"
         else:
             cause = "no step is active, and no rule starts one or ends the run"
         self._enter(RunState.CHAIN_STALLED)
         self.record.reason = self._with_problem(cause)
         self.log(now, "CHAIN_STALLED", info=self.record.reason)
+        self.changes.events.append(events.RunStalled(self.record.reason, now))
 
     def _end(self, ending: EndDecision, now: datetime) -> None:
         code, reason = ending.code, f"ended by the rule on line {ending.rule.line}: {ending.rule}"
@@ -272,7 +295,7 @@ class LiveRun(RunSteps):
         self._close(RunState.FAILED if code else RunState.SUCCEEDED, code, self._with_problem(reason), now)
 
     def _close(self, state: RunState, code: int, reason: str, now: datetime) -> None:
-        self.record.closing_as, self.record.error_code, self.record.reason = state, code, reason
+        self.record.pending_final_state, self.record.error_code, self.record.reason = state, code, reason
         self.pending_queries, self.has_unsent_queries, self.changes.run = [], False, True
         note = "stopped with the run" if state is RunState.STOPPED else "cut off by END"
         for name in self.chain.steps:
@@ -282,13 +305,14 @@ class LiveRun(RunSteps):
     def _finish(self, state: RunState, now: datetime) -> None:
         run = self.record
         self._enter(state)
-        run.ended_at, run.closing_as, run.driver_id = now, None, None
+        run.ended_at, run.pending_final_state, run.driver_id = now, None, None
         run.exit_status = (
             merged_exit_status(self.steps.values(), self._sort_key)
             if state is RunState.SUCCEEDED
             else state.value
         )
-        failed = self._named(StepState.FAILED)
+        failed = self._list_steps(StepState.FAILED)
+        reason = f"{run.reason}; failed: {failed}" if failed else str(run.reason)
         self.log(
             now,
             "CHAIN_RUN",
@@ -296,14 +320,17 @@ class LiveRun(RunSteps):
             error_code=run.error_code,
             exit_status=run.exit_status,
             started_at=run.started_at or now,
-            info=f"{run.reason}; failed: {failed}" if failed else run.reason,
+            info=reason,
         )
+        self.changes.events.append(events.RunEnded(reason))
+        if state is RunState.SUCCEEDED:
+            self.changes.events.append(events.InstanceSucceeded())
 
     def _with_problem(self, reason: str) -> str:
-        """A fact that could not be read may be the true cause."""
+        """Add the fact that could not be read, if there is one, since it may be the true cause."""
         return f"{reason}; {self.record.reason}" if self.record.reason else reason
 
-    def _named(self, state: StepState) -> str:
+    def _list_steps(self, state: StepState) -> str:
         return listing([name for name in self.chain.steps if self.steps[name].state is state])
 
     def _enter(self, state: RunState) -> None:
@@ -311,5 +338,5 @@ class LiveRun(RunSteps):
 
 
 def _is_last_resort(decision: Decision) -> bool:
-    """Such a decision says that nothing more can happen, which is untrue while a result waits in line."""
+    """Tell whether the decision assumes that nothing more can happen, which is untrue while a result waits in line."""
     return decision.stalled or bool(decision.end and isinstance(decision.end.rule.condition, Otherwise))

@@ -1,48 +1,62 @@
-"""The steps of one run, from being started to having a result. What starts them is in `live_run`."""
+"""The steps of one run, from being started to having a result. What starts them is in `run`."""
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from chainflow.connections.concealing import Revealer
-from chainflow.connections.secrets import MissingSecret
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
 from chainflow.definitions.steps import Step
-from chainflow.engine.state import partitions
-from chainflow.engine.state.changes import Changes
-from chainflow.engine.state.committed_work import mark_unsafe_to_repeat
-from chainflow.engine.state.partitions import Parts
-from chainflow.engine.state.results import holding, progressed
-from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
+from chainflow.engine.state.events import RunEvent
+from chainflow.engine.state.partitions import PartList, Parts, make_parts
+from chainflow.protocols.attempts import Outcome, ProgressUpdate
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import AttemptRecord, LogEntry, PendingResult, RunRecord, StepRecord
+from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import ACTIVE, StepState, StepStatus
 from chainflow.rules.snapshot import Snapshot
-from chainflow.steps.task import Outcome, ProgressUpdate
+
+
+@dataclass
+class Changes:
+    """All that has happened to a run since it was last saved, and that the next commit must hold."""
+
+    run: bool = False
+    parts: list[StepRecord] = field(default_factory=list)
+    steps: dict[str, StepRecord] = field(default_factory=dict)
+    begun: dict[tuple[str, int], AttemptRecord] = field(default_factory=dict)
+    ended: list[AttemptRecord] = field(default_factory=list)
+    erased: list[AttemptRecord] = field(default_factory=list)
+    log: list[LogEntry] = field(default_factory=list)
+    events: list[RunEvent] = field(default_factory=list)
 
 
 class RunSteps:
-    """Reads no clock and no store: it changes records, and lists what must follow."""
+    """Changes the records of a run's steps and attempts, and lists what its driver must do in turn."""
 
     def __init__(
-        self, record: RunRecord, chain: Chain, steps: list[StepRecord], attempts: list[AttemptRecord]
+        self,
+        record: RunRecord,
+        chain: Chain,
+        steps: list[StepRecord],
+        attempts: list[AttemptRecord],
+        revealer: Revealer | None = None,
     ) -> None:
         self.record = record
         self.chain = chain
         self.steps = {step.name: step for step in steps}
         self.attempts = {attempt.step_name: attempt for attempt in attempts}
-        self.parts = _grouped(steps)
+        self.parts = _parts_by_step(steps)
+        self.revealer = revealer or Revealer()
         self.changes = Changes()
-        # A driver replaces it with one that knows the workspace.
-        self.revealer = Revealer(Path())
         # For the driver to act on: attempts to begin, attempts to break off, and moments to call `on_timer` at.
         self.to_begin: deque[str] = deque()
         self.to_interrupt: deque[str] = deque()
         self.timers: deque[tuple[datetime, str]] = deque()
         self._snapshot = Snapshot(chain.rule_set, {s.name: s.status for s in steps if not s.part_of})
-        # The steps whose held results the rules are to see next, in order.
+        # The steps whose pending results the rules are to see next, in order.
         self._completions: OrderedDict[str, None] = OrderedDict()
 
     @property
@@ -56,22 +70,32 @@ class RunSteps:
     def definition(self, name: str) -> Step:
         return self.chain.steps[self.steps[name].part_of or name]
 
+    def is_partitioned(self, name: str) -> bool:
+        """Tell whether this is a step with a `partition`, as opposed to a plain step or one of its parts."""
+        return bool(self.definition(name).partition) and not self.steps[name].part_of
+
+    def steps_in_processes(self) -> list[str]:
+        """Return the steps and parts whose open attempts have a process. The others lose nothing in a crash."""
+        return [
+            name for name in self.attempts if self.definition(name).needs_process and name not in self.parts
+        ]
+
     def new_epoch(self, name: str) -> str:
         step = self.steps[name]
         return f"{self.record.generation[:32]}-{self.id}-{step.position}-{step.attempts}"
 
     def is_ready(self, name: str) -> bool:
-        """Whether the step is waiting for nothing but a place to work."""
+        """Tell whether the step is waiting for nothing but a slot."""
         step = self.steps[name]
         waiting = step.state in (StepState.SCHEDULED, StepState.RETRY_SCHEDULED)
-        return waiting and step.due_at is None and step.held is None
+        return waiting and step.due_at is None and step.pending_result is None
 
     def is_overdue(self, name: str, now: datetime) -> bool:
         due_at = self.steps[name].due_at
         return due_at is not None and due_at <= now
 
     def on_timer(self, name: str, now: datetime) -> None:
-        """A delay or a time limit may have run out."""
+        """Begin or break off the step, if its delay or its time limit has run out."""
         if self.is_overdue(name, now) and name in self.attempts:
             self.to_interrupt.append(name)
         elif self.is_overdue(name, now) and self.steps[name].state in ACTIVE:
@@ -94,7 +118,7 @@ class RunSteps:
         pool: str | None = None,
         limit: timedelta | None = None,
     ) -> None:
-        """`limit` is the timeout of an attempt that has no supervisor to keep it."""
+        """Open an attempt. `limit` is the timeout of one that has no supervisor to enforce it."""
         step = self.mark_dirty(name)
         step.attempts += 1
         step.started_at, step.counters, step.progress = step.started_at or now, None, None
@@ -112,7 +136,7 @@ class RunSteps:
         if update.counters is not None:
             step.counters = update.counters or None
         if update.progress is not None:
-            step.progress = progressed(step.progress, *update.progress, now)
+            step.report_progress(*update.progress, now)
         if update.step_context is not None:
             step.context = update.step_context or None
         if update.run_context:
@@ -121,6 +145,7 @@ class RunSteps:
             self._add_up(step, step.part_of, now)
 
     def end_attempt(self, name: str, outcome: Outcome, now: datetime) -> None:
+        """Close the attempt, and then either schedule a retry or give the step its result."""
         if outcome.update:
             self.update(name, outcome.update, now)
         self.close_attempt(name, outcome, now)
@@ -135,7 +160,8 @@ class RunSteps:
         else:
             self.set_result(name, outcome, now)
             if not outcome.may_retry:
-                mark_unsafe_to_repeat(step)
+                step.unsafe_to_repeat = True
+                step.note = "; ".join(filter(None, [step.note, "not safe to repeat"]))
 
     def close_attempt(self, name: str, outcome: Outcome, now: datetime) -> None:
         attempt = self.attempts.pop(name)
@@ -146,7 +172,7 @@ class RunSteps:
         self._log_step(name, outcome, now, attempt.started_at)
 
     def finish_without_attempt(self, name: str, outcome: Outcome, now: datetime) -> None:
-        """The step gets its result with no attempt: it is skipped, or cannot even begin."""
+        """Give a result to a step that is skipped, or that cannot even begin."""
         outcome = outcome._replace(error=outcome.error and self.revealer.revealed.mask(outcome.error))
         self._log_step(name, outcome, now, started_at=now)
         self.set_result(name, outcome, now)
@@ -157,16 +183,16 @@ class RunSteps:
             step.note = "finished although it was told to stop"
         step.error, step.output, step.ended_at, step.due_at = outcome.error, outcome.output, now, None
         if not step.part_of:
-            step.held = holding(outcome.status)
+            step.pending_result = PendingResult(outcome.status)
             self.enqueue_completion(name)
             return
         step.state, step.error_code, step.exit_status = outcome.status
         step.stopping = False
         self._add_up(step, step.part_of, now)
-        self._end_if_whole(step.part_of, now)
+        self._end_if_parts_are_done(step.part_of, now)
 
     def enqueue_completion(self, name: str) -> None:
-        """Let the rules see the step's held result, after those that are already in line."""
+        """Let the rules see the step's pending result, after those that are already in line."""
         self._completions[name] = None
 
     def stop_step(self, name: str, note: str, now: datetime) -> None:
@@ -176,7 +202,7 @@ class RunSteps:
         if step.stopping:
             return
         self.mark_dirty(name).stopping = True
-        if step.held:
+        if step.pending_result:
             self.enqueue_completion(name)
             return
         step.note = note
@@ -188,9 +214,16 @@ class RunSteps:
         else:
             self.to_interrupt.append(name)
 
-    def split(self, name: str, plan: Sequence[Sequence[Any]], now: datetime) -> None:
-        """Give a step its parts, which it then keeps through every restart. Raises BadInput."""
-        records = partitions.planned(self.definition(name), self.steps[name], plan, len(self.steps))
+    def split(self, name: str, plan: PartList, now: datetime) -> None:
+        """Give a step with an open attempt its parts, which it then keeps through every restart."""
+        if self.steps[name].stopping:
+            self.end_attempt(name, Outcome(StepStatus.stopped()), now)
+            return
+        try:
+            records = make_parts(self.definition(name), self.steps[name], plan, len(self.steps))
+        except BadInput as error:
+            self.end_attempt(name, Outcome(StepStatus.failed(), str(error)), now)
+            return
         self.steps |= {part.name: part for part in records}
         self.changes.parts += records
         self.parts[name] = Parts(records)
@@ -201,8 +234,8 @@ class RunSteps:
             if part.state is StepState.NOT_STARTED:
                 part.epoch = self.steps[name].epoch
                 self.schedule(part.name, StepState.SCHEDULED)
-        self._publish_sums(name, now)
-        self._end_if_whole(name, now)
+        self._copy_sums(name, now)
+        self._end_if_parts_are_done(name, now)
 
     def set_state(self, name: str, state: StepState) -> None:
         step = self.mark_dirty(name)
@@ -211,6 +244,7 @@ class RunSteps:
             self._snapshot[name] = step.status
 
     def mark_dirty(self, name: str) -> StepRecord:
+        """Return the step's record for the caller to change, and have the next commit save it."""
         step = self.changes.steps[name] = self.steps[name]
         return step
 
@@ -218,22 +252,22 @@ class RunSteps:
         self.changes.log.append(self.record.entry(now, operation, **details))
 
     def _sort_key(self, exit_status: str) -> str:
-        """A masked status takes its place in the alphabet by its real text, or else by its name in the chain."""
+        """Sort a masked status by its real text, or else by its name in the chain."""
         try:
             return str(self.revealer.reveal(exit_status))
         except MissingSecret:
             return exit_status.upper()
 
     def _add_up(self, part: StepRecord, whole: str, now: datetime) -> None:
-        self.parts[whole].note(part)
-        self._publish_sums(whole, now)
+        self.parts[whole].recount(part)
+        self._copy_sums(whole, now)
 
-    def _publish_sums(self, name: str, now: datetime) -> None:
+    def _copy_sums(self, name: str, now: datetime) -> None:
         step, sums = self.mark_dirty(name), self.parts[name]
         step.counters = dict(sums.counters) or None
-        step.progress = progressed(step.progress, round(sums.done, 6), len(sums.records), now)
+        step.report_progress(round(sums.done, 6), len(sums.records), now)
 
-    def _end_if_whole(self, name: str, now: datetime) -> None:
+    def _end_if_parts_are_done(self, name: str, now: datetime) -> None:
         if not self.parts[name].unfinished and name in self.attempts:
             step, records = self.steps[name], self.parts[name].records
             step.interrupted = any(part.interrupted for part in records)
@@ -255,7 +289,7 @@ class RunSteps:
         )
 
 
-def _grouped(steps: list[StepRecord]) -> dict[str, Parts]:
+def _parts_by_step(steps: list[StepRecord]) -> dict[str, Parts]:
     records: defaultdict[str, list[StepRecord]] = defaultdict(list)
     for step in steps:
         if step.part_of:

@@ -6,15 +6,15 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from chainflow.connections.secrets import masker
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.secrets import masker
 from chainflow.steps.chunk import ChunkWork
 from chainflow.steps.chunk.batch import CannotResume, Reader, Writer
 from chainflow.steps.chunk.custom import CustomReader, CustomWriter, item_function, wants_context
 from chainflow.steps.chunk.faults import Faults, is_from_a_database, reason
-from chainflow.steps.chunk.fingerprint import ROW_NOTE, WORK_NOTE
 from chainflow.steps.chunk.ledger import Ledger, Owner, ledger_engine
 from chainflow.steps.chunk.loop import Loop
+from chainflow.steps.chunk.notes import ROW_NOTE, WORK_NOTE
 from chainflow.steps.chunk.options import Source, Target
 from chainflow.steps.chunk.read_files import CsvReader, JsonLinesReader
 from chainflow.steps.chunk.read_sql import SqlReader, keeps_to_its_part

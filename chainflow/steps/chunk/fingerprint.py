@@ -8,30 +8,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chainflow.connections.concealing import Secrets, has_fingerprint
 from chainflow.connections.locations import read_url, sqlite_file
-from chainflow.connections.secrets import masker
 from chainflow.definitions.params import written
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.secrets import Secrets, has_fingerprint, masker
+from chainflow.steps.chunk.notes import FILE_KINDS, WRITER, is_range
 from chainflow.steps.chunk.options import Source, Target
-
-# Keys in a step's context. They say which connection holds its ledger; what its fingerprint is and whether it may
-# have written rows; and the name of a part's row in the ledger, if that is not the part's own name.
-LEDGER_NOTE = "chainflow_ledger"
-WORK_NOTE = "chainflow_work"
-ROW_NOTE = "chainflow_row"
 
 # For each aspect of the work, a text for people and a digest to compare. An aspect that is not known is left out.
 Fingerprint = dict[str, list[str]]
 
-WRITER = "the writer"
 TARGET_DATABASE = "the database that it writes"
 _KEY, _PART = "the key", "the part"
 # Where the input, the output and the ledger are. A step that resumes finds out whether their content has moved too.
 INPUT_FILE, _OUTPUT_FILE = "the input file", "the output file"
 _LOCATIONS = (INPUT_FILE, _OUTPUT_FILE, TARGET_DATABASE)
 
-FILE_KINDS = ("csv", "jsonl")
 _SQL_TOKEN = re.compile(
     r"""(?P<quoted>'[^']*'|"[^"]*"|`[^`]*`|\$(?P<tag>\w*)\$.*?\$(?P=tag)\$)"""
     r"|(?P<ignored>--[^\n]*|/\*(?!M?!).*?\*/|;)|\w+|\S",
@@ -125,10 +117,6 @@ def changes(before: Fingerprint, now: Fingerprint) -> list[Change]:
         for aspect, (text, digest) in now.items()
         if aspect in before and not _is_same_digest(before[aspect][1], digest)
     ]
-
-
-def is_range(part: Any) -> bool:
-    return isinstance(part, dict) and part.keys() == {"low", "high"}
 
 
 def _entry(text: str, exact: Any, secrets: Secrets | None) -> list[str]:

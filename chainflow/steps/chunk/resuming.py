@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 
-from chainflow.connections.concealing import Secrets
+from chainflow.protocols.secrets import Secrets
 from chainflow.steps.chunk import ChunkWork
 from chainflow.steps.chunk.batch import Batch, CannotResume
 from chainflow.steps.chunk.fingerprint import (
-    FILE_KINDS,
-    LEDGER_NOTE,
     TARGET_DATABASE,
-    WORK_NOTE,
     Change,
     Fingerprint,
     changes,
@@ -17,6 +14,7 @@ from chainflow.steps.chunk.fingerprint import (
     part_fingerprint,
 )
 from chainflow.steps.chunk.ledger import Checkpoint, Ledger
+from chainflow.steps.chunk.notes import FILE_KINDS, LEDGER_NOTE, WORK_NOTE
 from chainflow.steps.context import StepContext
 
 

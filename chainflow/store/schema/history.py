@@ -117,7 +117,7 @@ run_steps = Table(
     required("position", Integer),
     # A part of a partitioned step has a row of its own, which the rules never see.
     Column("part_of", Text),
-    # Its value. For the whole step: what the parts of an outdated plan have left to the next.
+    # Its value. For the whole step: its carried-over parts. `store.rows` has the formats.
     Column("part", Json),
     required("state", state_of(StepState)),
     Column("error_code", Integer),

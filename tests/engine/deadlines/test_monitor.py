@@ -75,7 +75,7 @@ class Night:
             run = open_run(tick.tx, prepare(tick.tx, replace(launch, **more), tick.now), tick.now)
             self.driver.adopt(run, tick, self.chain)
 
-        self.driver.turn(self.now, begin)
+        self.driver.tick(self.now, begin)
 
     def due(self, driver):
         with self.store.read() as tx:
@@ -87,8 +87,8 @@ class Night:
         with self.store.write() as tx:
             for name in arrivals:
                 events.send(tx, name, "", None, "oncall", self.now)
-        self.driver.turn(self.now)
-        self.driver.turn(self.now, *self.due(self.driver))
+        self.driver.tick(self.now)
+        self.driver.tick(self.now, *self.due(self.driver))
         news, self._told = self.letters[self._told :], len(self.letters)
         return [(letter.channel, letter.level, letter.title) for letter in news]
 
@@ -231,7 +231,7 @@ def test_two_schedulers_raise_a_tier_once_and_start_one_fallback(night):
     drivers = [night.driver, night.new_driver()]
     for driver, actions in [(driver, night.due(driver)) for driver in drivers]:
         assert actions
-        driver.turn(night.now, *actions)
+        driver.tick(night.now, *actions)
     assert ["by_hand has been started, as run 1" in letter.body for letter in night.letters] == [True]
     assert fallback_runs(night) == [({"day": "2026-03-02"}, NOON)]
 
@@ -258,7 +258,7 @@ def test_a_crash_before_the_commit_or_before_the_sending_loses_and_doubles_nothi
     with_fallback(night)
     night.now += timedelta(hours=3)
     with pytest.raises(SystemExit):
-        night.driver.turn(night.now, *night.due(night.driver), crash)
+        night.driver.tick(night.now, *night.due(night.driver), crash)
     assert (night.letters, fallback_runs(night)) == ([], [])
     for _ in range(2):
         night.driver = night.new_driver()

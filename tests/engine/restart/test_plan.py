@@ -4,8 +4,8 @@ import pytest
 
 from chainflow.analysis.checks.can_succeed import can_succeed
 from chainflow.engine.restart.initial_steps import planned_steps
-from chainflow.engine.restart.overrides import RestartOverrides
 from chainflow.engine.restart.plan import Disposition, PreviousRun, plan_restart
+from chainflow.protocols.records import RestartOverrides
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from tests.engine.bench import Bench, chain_of
 
@@ -42,7 +42,7 @@ def restarted(bench, chain=None, **steering):
 
 
 def fates(plan):
-    return {name: entry.disposition.value for name, entry in plan.entries.items()}
+    return {name: entry.disposition.value for name, entry in plan.steps.items()}
 
 
 @pytest.mark.parametrize("result", [FAILED, STOPPED, None])

@@ -12,9 +12,10 @@ from sqlalchemy import text
 from chainflow import StepContext, StepFailed, templates
 from chainflow.connections.databases import engine_for
 from chainflow.definitions.chunk import Chunk
+from chainflow.protocols.attempts import DriverReply
 from chainflow.steps.chunk import work_for
 from chainflow.steps.chunk.ledger import ledger_engine, rejects_in
-from chainflow.steps.task import DriverReply, Task
+from chainflow.steps.task import Task
 
 TABLE = {"table": "t", "connection": "dwh"}
 

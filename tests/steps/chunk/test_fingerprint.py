@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from chainflow.connections.concealing import Secrets
 
 from chainflow.cli.options import ExitCode
-from chainflow.connections.concealing import Secrets
 from chainflow.connections.secrets import Secret
 from chainflow.steps.chunk.fingerprint import changes, part_fingerprint
 

@@ -1,4 +1,4 @@
-from chainflow.engine.runtime.recovery import recover
+from chainflow.engine.state.outcomes import recover
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.states import RunState, StepStatus
 from tests.engine.bench import Bench, chain_of

@@ -5,16 +5,47 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote, quote_plus
 
-from chainflow.connections.secrets import MASK, REFERENCE, MissingSecret, Secret, masker, resolve
+from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import Masked, SecretRef, has_masked, map_texts
 
+MASK = "***"
+# Masking a shorter text would garble every log, and give it away besides.
+_SHORTEST_SECRET = 4
 _WAY_OUT = (
     "Put the earlier secret back, or have the value made anew with --from STEP or --again."
     " Steps that then run again would insert their rows a second time, unless you delete those first."
 )
+
+
+class MissingSecret(BadInput):
+    """A reference points at a variable that is not set, or a file that cannot be read."""
+
+
+class Secret(NamedTuple):
+    # A reference like ${NAME}, or words that say which URL the password is written in.
+    source: str
+    value: str
+
+    def spellings(self) -> dict[str, str]:
+        """Return each text that would give the secret away, under the name that the store knows it by."""
+        raw = os.fsencode(self.value)
+        texts = {
+            "plain": self.value,
+            "quote": quote(raw, safe=""),
+            "quote_plus": quote_plus(raw),
+            "quote_path": quote(raw),
+            "sqlalchemy": quote(raw, safe=" +"),
+            **{f"line {number}": line.strip() for number, line in enumerate(self.value.splitlines(), 1)},
+        }
+        return {name: text for name, text in texts.items() if len(text) >= _SHORTEST_SECRET}
+
+
+def masker(secrets: Iterable[str]) -> Callable[[str], str]:
+    pattern = "|".join(map(re.escape, sorted(secrets, key=len, reverse=True)))
+    return (lambda text: re.sub(pattern, MASK, text)) if pattern else str
 
 
 class Secrets(Collection[str]):
@@ -73,11 +104,10 @@ class Secrets(Collection[str]):
 class Revealer:
     """Restores concealed values, and remembers their secrets so that what is made from them can be concealed."""
 
-    def __init__(self, root: Path, known: Callable[[], Iterable[Secret]] = tuple, salt: str = "") -> None:
-        """`known` gives today's secrets, among which the passwords that are written in URLs are looked up."""
+    def __init__(self, look_up: Callable[[str], Iterable[str]] = lambda source: (), salt: str = "") -> None:
+        """`look_up` gives the values that a secret's source has today, or raises MissingSecret."""
         self.revealed = Secrets((), salt)
-        self._root = root
-        self._known = known
+        self._look_up = look_up
         self._salt = salt
         self._texts: dict[SecretRef, str] = {}
         self._latest: dict[object, tuple[Any, Any]] = {}
@@ -107,13 +137,10 @@ class Revealer:
     def _secret_of(self, reference: SecretRef) -> Secret:
         source, _, fingerprint = reference
         problem = f"a value from an earlier step held {source}"
-        if written := REFERENCE.fullmatch(source):
-            try:
-                values = [resolve(written, self._root)]
-            except MissingSecret as error:
-                raise MissingSecret(f"{problem}, but {error}") from None
-        else:
-            values = [secret.value for secret in self._known() if secret.source == source]
+        try:
+            values = self._look_up(source)
+        except MissingSecret as error:
+            raise MissingSecret(f"{problem}, but {error}") from None
         for value in values:
             if has_fingerprint(value, fingerprint):
                 return Secret(source, value)
