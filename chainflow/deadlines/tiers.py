@@ -20,9 +20,9 @@ def deadlines_of(chain: Chain, job: str | None) -> dict[str, Deadline]:
     whole = of_job or chain.spec.deadline
     every = {WHOLE_RUN: whole} | {name: step.deadline for name, step in chain.steps.items()}
     on_failure = (message for each in subscriptions(chain, [job] if job else []) for message in each.failed)
-    nearest = (whole and whole.first_to_hear) or next((message.to for message in on_failure), ())
+    nearest = (whole and whole.prediction_channels) or next((message.to for message in on_failure), ())
     return {
-        name: deadline if deadline.first_to_hear else deadline.model_copy(update={"to": nearest})
+        name: deadline if deadline.prediction_channels else deadline.model_copy(update={"to": nearest})
         for name, deadline in every.items()
         if deadline
     }
@@ -44,7 +44,7 @@ def watches_for(
                 timezone=str(planned.tzinfo),
                 due_at=due,
                 alerts=[],
-                warn=list(deadline.first_to_hear),
+                warn=list(deadline.prediction_channels),
             )
             watch.keep(_alerts(deadline, planned, due))
             yield watch
@@ -75,7 +75,7 @@ def _alerts(deadline: Deadline, planned: datetime, due: datetime) -> list[Alert]
             number=number,
             at=(moment := tier.moment(planned, due)).isoformat(),
             level=tier.level or ("critical" if moment >= due else "warning"),
-            to=list(tier.to or deadline.first_to_hear),
+            to=list(tier.to or deadline.prediction_channels),
             start=tier.start,
             message=tier.message,
         )

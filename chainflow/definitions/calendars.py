@@ -12,7 +12,7 @@ from chainflow.calendars.schedule import Calendars, Definition, Schedule, parse_
 from chainflow.definitions.dates_file import read_dates
 from chainflow.definitions.document import Document, Path
 from chainflow.definitions.fields import AnyCase, Moment, OneOrMany
-from chainflow.definitions.model import Mistake, Model, Scope, described
+from chainflow.definitions.model import KnownNames, Mistake, Model, describe_value
 from chainflow.protocols.errors import InvalidDefinition, Problem
 from chainflow.protocols.spelling import read_date
 
@@ -25,8 +25,8 @@ _KINDS = ("schedule", "dates", "file", "holidays")
 def read_schedule(value: object, info: ValidationInfo) -> Schedule:
     """With the workspace's calendars if they are at hand. A pinned chain has none: see `Settings.resolved`."""
     if not isinstance(value, str):
-        raise ValueError(f"this must be a cron line or a FREQ= expression, but is {described(value)}.")
-    calendars = (Scope.of(info).declared or {}).get("calendars")
+        raise ValueError(f"this must be a cron line or a FREQ= expression, but is {describe_value(value)}.")
+    calendars = (KnownNames.of(info).declared or {}).get("calendars")
     return parse_schedule(value, calendars) if isinstance(calendars, Calendars) else parse_unresolved(value)
 
 

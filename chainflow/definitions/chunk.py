@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from chainflow import templates
 from chainflow.definitions import sql
 from chainflow.definitions.fields import AnyCase, Connection, Delay, Function, OneOrMany, Template, Text
-from chainflow.definitions.model import Mistake, Model, Scope
+from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.ranges import range_mistakes
 from chainflow.protocols.errors import TextError, suggest
 
@@ -62,7 +62,7 @@ def _query(script: str, info: ValidationInfo) -> str:
         raise TextError(message, tag.start(), len(tag[0]))
     if len(sql.statements(script)) != 1:
         raise ValueError("a reader takes exactly one query. Put other statements in a 'sql' step before it.")
-    params = Scope.of(info).params
+    params = KnownNames.of(info).params
     if params is None:
         return script
     known = [*params, *_BOUND]

@@ -97,7 +97,7 @@ class Deadline(Model):
         return self
 
     @property
-    def first_to_hear(self) -> tuple[str, ...]:
+    def prediction_channels(self) -> tuple[str, ...]:
         return self.to or next((tier.to for tier in self.alerts if tier.to), ())
 
     def due(self, planned: datetime) -> datetime | None:

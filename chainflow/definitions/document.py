@@ -38,13 +38,13 @@ _SPACE = re.compile(r"\s*")
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     data: Any
     event: Any
     size: int = 1
     height: int = 1
-    children: dict[str | int, "Node"] = field(default_factory=dict)
-    keys: dict[str | int, "Node"] = field(default_factory=dict)
+    children: dict[str | int, "YamlNode"] = field(default_factory=dict)
+    keys: dict[str | int, "YamlNode"] = field(default_factory=dict)
 
 
 class Document:
@@ -53,7 +53,7 @@ class Document:
         self.text = text
         self.file = file
         self.problems: list[Problem] = []
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, YamlNode] = {}
         self._values = 0
         self._stretches: dict[int, list[tuple[int, int, int]]] = {}
         try:
@@ -73,7 +73,7 @@ class Document:
     def lines(self) -> list[str]:
         return _LINE_BREAK.split(self.text)
 
-    def node(self, path: Path) -> Node | None:
+    def node(self, path: Path) -> YamlNode | None:
         node = self._root
         for part in path:
             # Where a list is wanted, a single value may stand for a list of one.
@@ -100,7 +100,7 @@ class Document:
         source = self.lines[line - 1] if 0 < line <= len(self.lines) else ""
         return Position(self.file, line, column, source, width)
 
-    def locate(self, node: Node, offset: int) -> tuple[int, int]:
+    def locate(self, node: YamlNode, offset: int) -> tuple[int, int]:
         """The line and column in the file of an offset into a scalar's text."""
         if id(node) not in self._stretches:
             self._stretches[id(node)] = list(self._find_stretches(node))
@@ -110,7 +110,7 @@ class Document:
         begins, line, column = stretches[index]
         return line, column + max(0, offset - begins)
 
-    def _find_stretches(self, node: Node) -> Iterator[tuple[int, int, int]]:
+    def _find_stretches(self, node: YamlNode) -> Iterator[tuple[int, int, int]]:
         """Where each stretch of a scalar begins: its offset in the text, then its line and column."""
         start, style, text = node.event.start_mark, node.event.style, node.data
         if style in ("|", ">"):
@@ -130,12 +130,12 @@ class Document:
                     offset += 1 if found.lastgroup else len(found[0])
             column = 0
 
-    def _position_of(self, node: Node) -> Position:
+    def _position_of(self, node: YamlNode) -> Position:
         start, end = node.event.start_mark, node.event.end_mark
         width = end.column - start.column if start.line == end.line else 1
         return self.position(start.line + 1, start.column + 1, width)
 
-    def _read(self, events: Iterator[Any]) -> Node | None:
+    def _read(self, events: Iterator[Any]) -> YamlNode | None:
         root = None
         for event in events:
             if isinstance(event, yaml.NodeEvent):
@@ -145,8 +145,8 @@ class Document:
                 root = root or node
         return root
 
-    def _node(self, event: Any, events: Iterator[Any], depth: int) -> Node:
-        node = Node(None, event)
+    def _node(self, event: Any, events: Iterator[Any], depth: int) -> YamlNode:
+        node = YamlNode(None, event)
         if isinstance(event, yaml.AliasEvent) and event.anchor not in self._anchors:
             raise self._fatal(node, f"YAML reads '*{event.anchor}' as an unknown alias. {_ADD_QUOTES}")
         aliased = self._anchors[str(event.anchor)] if isinstance(event, yaml.AliasEvent) else None
@@ -177,12 +177,12 @@ class Document:
             self._anchors[event.anchor] = node
         return node
 
-    def _items(self, events: Iterator[Any], depth: int) -> Iterator[Node]:
+    def _items(self, events: Iterator[Any], depth: int) -> Iterator[YamlNode]:
         while not isinstance(event := next(events), yaml.CollectionEndEvent):
             yield self._node(event, events, depth + 1)
 
-    def _fill_mapping(self, node: Node, items: list[Node]) -> None:
-        merged: list[Node] = []
+    def _fill_mapping(self, node: YamlNode, items: list[YamlNode]) -> None:
+        merged: list[YamlNode] = []
         for key, value in zip(items[::2], items[1::2], strict=True):
             if isinstance(key.data, dict) and node.event.flow_style:
                 self._note(node, _UNQUOTED_TEMPLATE)
@@ -208,17 +208,17 @@ class Document:
                 node.keys[name], node.children[name] = source.keys[name], source.children[name]
         node.data = {name: child.data for name, child in node.children.items()}
 
-    def _count(self, values: int, node: Node) -> None:
+    def _count(self, values: int, node: YamlNode) -> None:
         self._values += values
         if self._values > MAX_VALUES:
             raise self._fatal(
                 node, f"the file holds over {MAX_VALUES:,} values once its aliases are expanded. Split it."
             )
 
-    def _note(self, node: Node, message: str) -> None:
+    def _note(self, node: YamlNode, message: str) -> None:
         self.problems.append(Problem(self._position_of(node), message))
 
-    def _fatal(self, node: Node, message: str) -> InvalidDefinition:
+    def _fatal(self, node: YamlNode, message: str) -> InvalidDefinition:
         self._note(node, message)
         return InvalidDefinition(self.problems)
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo, WithJsonSchema
 
 from chainflow import templates
-from chainflow.definitions.model import Mistake, Scope, described
+from chainflow.definitions.model import KnownNames, Mistake, describe_value
 from chainflow.protocols.errors import suggest
 from chainflow.protocols.spelling import read_datetime, read_duration, read_exit_status
 
@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 def from_text(read: Callable[[str], _T], wanted: str) -> PlainValidator:
     def validate(value: object) -> _T:
         if not isinstance(value, str):
-            raise ValueError(f"this must be {wanted}, but is {described(value)}.")
+            raise ValueError(f"this must be {wanted}, but is {describe_value(value)}.")
         return read(value)
 
     return PlainValidator(validate, json_schema_input_type=str)
@@ -33,7 +33,7 @@ def declared_in(section: str, code: str = "invalid") -> AfterValidator:
     """The value must be a name from that section of the workspace's settings."""
 
     def validate(name: str, info: ValidationInfo) -> str:
-        declared = Scope.of(info).declared
+        declared = KnownNames.of(info).declared
         if declared is not None and name not in declared[section]:
             known = declared[section]
             advice = suggest(name, known, section) if known else f"Declare it there, under '{section}'."
@@ -44,7 +44,7 @@ def declared_in(section: str, code: str = "invalid") -> AfterValidator:
 
 
 def check_template(text: str, info: ValidationInfo) -> str:
-    params = Scope.of(info).params
+    params = KnownNames.of(info).params
     if params is None:
         templates.names_used(text)
     elif templates.is_template(text):
@@ -69,7 +69,7 @@ def read_zone(name: str) -> ZoneInfo:
 def _name(name: str) -> str:
     if not 0 < len(name) <= MAX_NAME_LENGTH or '"' in name or name != name.strip() or not name.isprintable():
         raise ValueError(
-            f"{described(name)} cannot be a name. Use 1 to {MAX_NAME_LENGTH} characters, with no double quote."
+            f"{describe_value(name)} cannot be a name. Use 1 to {MAX_NAME_LENGTH} characters, with no double quote."
         )
     return name
 

@@ -11,7 +11,7 @@ from chainflow import templates
 from chainflow.definitions.calendars import ScheduleField
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.fields import AnyCase, Delay, Duration, Moment, Name, Text, Zone, from_text
-from chainflow.definitions.model import Mistake, Model, Scope
+from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.notifications import Subscriptions
 from chainflow.protocols.errors import suggest
 from chainflow.protocols.spelling import read_date, read_datetime
@@ -42,7 +42,7 @@ _DETAIL = re.compile(r"""(?<![\w./'"-])trigger\.(\w++)(?!\()(?=[^{]*[}%]\})""")
 
 
 def _declared_param(name: str, info: ValidationInfo) -> str:
-    params = Scope.of(info).params
+    params = KnownNames.of(info).params
     if params is not None and name not in params:
         raise ValueError(f"this chain has no parameter '{name}'. {suggest(name, params, 'parameters')}")
     return name

@@ -53,7 +53,7 @@ class Model(BaseModel):
 
 
 @dataclass(frozen=True)
-class Scope:
+class KnownNames:
     """The names that a definition may refer to. None stands for "not known here, so do not check"."""
 
     params: Collection[str] | None = None
@@ -61,8 +61,8 @@ class Scope:
     declared: Mapping[str, Collection[str]] | None = None
 
     @staticmethod
-    def of(info: ValidationInfo) -> "Scope":
-        return info.context if isinstance(info.context, Scope) else Scope()
+    def of(info: ValidationInfo) -> "KnownNames":
+        return info.context if isinstance(info.context, KnownNames) else KnownNames()
 
 
 class Mistake(ValueError):
@@ -74,7 +74,9 @@ class Mistake(ValueError):
         self.code = code
 
 
-def validated(model: type[_M], document: Document, scope: Scope) -> tuple[_M | None, list[Problem]]:
+def validate_document(
+    model: type[_M], document: Document, scope: KnownNames
+) -> tuple[_M | None, list[Problem]]:
     try:
         return model.model_validate({} if document.data is None else document.data, context=scope), []
     except ValidationError as error:
@@ -105,7 +107,9 @@ def _problems(model: type[Model], errors: list[ErrorDetails], document: Document
 def _problem(model: type[Model], error: ErrorDetails, document: Document) -> Problem:
     path, cause = error["loc"], error.get("ctx", {}).get("error")
     if path[-1:] == ("[key]",):
-        message = f"a key of '{path[-3]}' must be {_wanted(error)}, but this is {described(error['input'])}."
+        message = (
+            f"a key of '{path[-3]}' must be {_wanted(error)}, but this is {describe_value(error['input'])}."
+        )
         return Problem(document.key_position(path[:-1]), str(cause or message))
     if isinstance(cause, Mistake):
         return Problem(document.key_position((*path, *cause.path)), str(cause), cause.code)
@@ -122,8 +126,8 @@ def _problem(model: type[Model], error: ErrorDetails, document: Document) -> Pro
         advice = " If it is meant as text, put it in quotes."
     elif error["type"] == "model_type" and path and isinstance(error["input"], str):
         first_key = next(iter(_model_at(model, path).model_fields))
-        advice = f" Write it like {{{first_key}: {described(error['input'])}}}."
-    came = described(error["input"])
+        advice = f" Write it like {{{first_key}: {describe_value(error['input'])}}}."
+    came = describe_value(error["input"])
     return Problem(
         document.value_position(path), f"{subject} wants {_wanted(error)}, but got {came}.{advice}"
     )
@@ -134,7 +138,7 @@ def _wanted(error: ErrorDetails) -> str:
     return wanted or f"another value ({error['msg'].lower()})"
 
 
-def described(value: object) -> str:
+def describe_value(value: object) -> str:
     match value:
         case None:
             return "nothing"

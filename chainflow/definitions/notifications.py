@@ -6,7 +6,7 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, Validatio
 
 from chainflow import templates
 from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, ExitStatus, Text, declared_in
-from chainflow.definitions.model import Model, Scope
+from chainflow.definitions.model import KnownNames, Model
 
 Level = Literal["info", "success", "warning", "error", "critical"]
 # The events that the scheduler sees, rather than the run itself.
@@ -87,7 +87,7 @@ class Message(Model):
     @field_validator("title", "message")
     @classmethod
     def _can_be_rendered(cls, text: str, info: ValidationInfo) -> str:
-        params = Scope.of(info).params
+        params = KnownNames.of(info).params
         if params is None:
             templates.names_used(text)
         else:
@@ -103,10 +103,11 @@ class JobMessage(Message):
     _is_about_a_run: ClassVar[bool] = False
 
 
-Addressed = Annotated[Message, BeforeValidator(_addressed, json_schema_input_type=str | Message)]
+MessageField = Annotated[Message, BeforeValidator(_addressed, json_schema_input_type=str | Message)]
 _ForJob = Annotated[JobMessage, BeforeValidator(_addressed, json_schema_input_type=str | JobMessage)]
 _OfRun = Annotated[
-    tuple[Addressed, ...], BeforeValidator(_as_list, json_schema_input_type=Addressed | list[Addressed])
+    tuple[MessageField, ...],
+    BeforeValidator(_as_list, json_schema_input_type=MessageField | list[MessageField]),
 ]
 _OfJob = Annotated[
     tuple[_ForJob, ...], BeforeValidator(_as_list, json_schema_input_type=_ForJob | list[_ForJob])

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from chainflow import templates
 from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, Text
-from chainflow.definitions.model import Model, Scope, described
+from chainflow.definitions.model import KnownNames, Model, describe_value
 from chainflow.protocols import spelling
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.masked import Masked
@@ -64,14 +64,14 @@ class Param(Model):
     def _has_keys(cls, value: Any) -> Any:
         if isinstance(value, str):
             key = "type" if _type_name(value.lower()) in _READERS else "default"
-            raise ValueError(f"a parameter has keys. Write it like {{{key}: {described(value)}}}.")
+            raise ValueError(f"a parameter has keys. Write it like {{{key}: {describe_value(value)}}}.")
         return {} if value is None else value
 
     @field_validator("default")
     @classmethod
     def _fits(cls, default: str, info: ValidationInfo) -> str:
         if templates.is_template(default):
-            templates.check(default, ["planned", *(Scope.of(info).params or ())])
+            templates.check(default, ["planned", *(KnownNames.of(info).params or ())])
         elif "type" in info.data:
             _READERS[info.data["type"]](default)
         return default

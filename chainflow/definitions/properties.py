@@ -33,7 +33,7 @@ SILENCEABLE = (
     "shared-identity",
     "unchecked",
 )
-MAX_KEPT_APART = 100
+MAX_NEVER_TOGETHER = 100
 _FORMS = ({"never_start", "unless"}, {"never_together"}, {"if_", "then"})
 _HOW_TO_WRITE = (
     "a property is {never_start: STEP, unless: CONDITION}, {never_together: [STEP, STEP]}"
@@ -85,23 +85,23 @@ class Checks(Model):
 
 
 @dataclass(frozen=True)
-class Guarded:
+class NeverStartUnless:
     step: str
     guard: Condition
 
 
 @dataclass(frozen=True)
-class KeptApart:
+class NeverTogether:
     steps: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Consequence:
+class IfThen:
     premise: Condition
     conclusion: Condition
 
 
-Property = Guarded | KeptApart | Consequence
+Property = NeverStartUnless | NeverTogether | IfThen
 
 
 def read_properties(document: Document, steps: Sequence[str]) -> tuple[dict[int, Property], list[Problem]]:
@@ -127,24 +127,25 @@ class _Reader:
     def read(self, path: Path, keys: Any) -> Property | None:
         match keys:
             case {"never_start": str(step), "unless": str(guard)}:
-                return Guarded(
+                return NeverStartUnless(
                     self._step((*path, "never_start"), step), self._condition((*path, "unless"), guard)
                 )
             case {"if": str(premise), "then": str(conclusion)}:
-                return Consequence(
+                return IfThen(
                     self._condition((*path, "if"), premise), self._condition((*path, "then"), conclusion)
                 )
             case {"never_together": list(names)} if all(isinstance(name, str) for name in names):
-                return self._kept_apart((*path, "never_together"), names)
+                return self._never_together((*path, "never_together"), names)
         return None
 
-    def _kept_apart(self, path: Path, names: list[str]) -> KeptApart:
+    def _never_together(self, path: Path, names: list[str]) -> NeverTogether:
         steps = tuple(dict.fromkeys(self._step((*path, n), name) for n, name in enumerate(names)))
-        if not 2 <= len(steps) <= MAX_KEPT_APART:
+        if not 2 <= len(steps) <= MAX_NEVER_TOGETHER:
             self._note(
-                path, f"'never_together' wants 2 to {MAX_KEPT_APART} different steps, but got {len(steps)}."
+                path,
+                f"'never_together' wants 2 to {MAX_NEVER_TOGETHER} different steps, but got {len(steps)}.",
             )
-        return KeptApart(steps)
+        return NeverTogether(steps)
 
     def _step(self, path: Path, name: str) -> str:
         if (declared := self._names.find(name)) is None:

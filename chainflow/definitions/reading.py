@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from chainflow import templates
 from chainflow.definitions.chain import MAX_STEPS, Chain, ChainFile
 from chainflow.definitions.document import Document, Path
-from chainflow.definitions.model import Scope, described, validated
+from chainflow.definitions.model import KnownNames, describe_value, validate_document
 from chainflow.definitions.params import Param
 from chainflow.definitions.properties import read_properties
 from chainflow.definitions.settings import Settings, section
@@ -41,8 +41,8 @@ def _read(document: Document, programs: Mapping[str, Any], declared: Any) -> Cha
     if len(names) > MAX_STEPS:
         message = f"{len(names):,} steps are too many. The limit is {MAX_STEPS:,}; split the chain."
         raise InvalidDefinition([Problem(document.key_position(["steps"]), message)])
-    scope = Scope(params=section(document.data, "params").keys(), declared=declared)
-    spec, problems = validated(ChainFile, document, scope)
+    scope = KnownNames(params=section(document.data, "params").keys(), declared=declared)
+    spec, problems = validate_document(ChainFile, document, scope)
     rules = _read_rules(document, names, problems) if names else []
     problems += [*document.problems, *_same_names(document, names), *_unknown_steps(document, names)]
     problems += _same_variables(document)
@@ -55,7 +55,7 @@ def _read(document: Document, programs: Mapping[str, Any], declared: Any) -> Cha
     if spec is None or problems:
         raise InvalidDefinition(_first(problems))
     steps = {
-        name: used[step.program].used_by(step) if step.program in used else step
+        name: used[step.program].with_overrides(step) if step.program in used else step
         for name, step in spec.steps.items()
     }
     skipped = frozenset(name for name, step in steps.items() if step.skip)
@@ -75,7 +75,7 @@ def _read_rules(document: Document, steps: tuple[str, ...], problems: list[Probl
     for path in paths:
         node = document.node(path)
         if node is None or not isinstance(node.data, str):
-            came = described(node and node.data)
+            came = describe_value(node and node.data)
             message = (
                 f"a rule is text, like 'TRUE -> START {steps[0]}', but this is {came}. Put it in quotes."
             )
@@ -94,7 +94,7 @@ def _read_rules(document: Document, steps: tuple[str, ...], problems: list[Probl
 
 
 def _read_programs(
-    document: Document, programs: Mapping[str, Any], scope: Scope, problems: list[Problem]
+    document: Document, programs: Mapping[str, Any], scope: KnownNames, problems: list[Problem]
 ) -> dict[str, Program]:
     """A program's templates can be checked only here, against the parameters of a chain that uses it."""
     used: dict[str, Program] = {}
@@ -157,7 +157,7 @@ def _mixed_kinds(document: Document) -> Iterator[Problem]:
                 yield Problem(document.key_position(["steps", name, *mistake.path]), str(mistake))
 
 
-def _sound_params(document: Document, scope: Scope) -> Iterator[tuple[str, Param]]:
+def _sound_params(document: Document, scope: KnownNames) -> Iterator[tuple[str, Param]]:
     """The parameters that are right in themselves, whatever else is wrong with the file."""
     for name, keys in section(document.data, "params").items():
         with suppress(ValidationError):

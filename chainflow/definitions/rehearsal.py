@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 from pydantic import AfterValidator, Field, ValidationInfo, WrapValidator
 
 from chainflow.definitions.fields import Connection, OneOrMany, Text
-from chainflow.definitions.model import Mistake, Model, described
+from chainflow.definitions.model import Mistake, Model, describe_value
 
 if TYPE_CHECKING:
     from chainflow.definitions.steps import Step
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def _in_the_workspace(path: str) -> str:
     if not path or path.startswith(("/", "~")) or ".." in PurePosixPath(path).parts or "\0" in path:
         raise ValueError(
-            f"{described(path)} is not a path within the workspace. A step that names a place outside would"
+            f"{describe_value(path)} is not a path within the workspace. A step that names a place outside would"
             " still reach the real one: link it into the workspace, and use the link in both."
         )
     return path
@@ -24,11 +24,13 @@ def _in_the_workspace(path: str) -> str:
 
 def _url(text: str) -> str:
     if "://" not in text and "${" not in text:
-        raise ValueError(f"a stand-in is a URL, like sqlite:///test/dwh.db, but this is {described(text)}.")
+        raise ValueError(
+            f"a stand-in is a URL, like sqlite:///test/dwh.db, but this is {describe_value(text)}."
+        )
     return text
 
 
-def clone_in(value: str) -> str | None:
+def cloned_connection(value: str) -> str | None:
     """The connection, if a variable's value is `${connection:NAME}`, which stands for the URL of its clone."""
     found = re.fullmatch(r"\$\{connection:(.+)\}", value)
     return found[1] if found else None
@@ -67,7 +69,7 @@ def _word_or_stand_in(value: Any, _: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, dict):
         raise ValueError(
             f"'rehearse' wants safe, skip, or a step to run instead, like {{run: ./pretend.sh}},"
-            f" but got {described(value)}."
+            f" but got {describe_value(value)}."
         )
     for key in value:
         if key == "rehearse" or (key in KINDS and key not in WORKING):

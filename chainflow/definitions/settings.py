@@ -11,7 +11,7 @@ from chainflow.calendars.schedule import Calendars, Schedule, parse_schedule
 from chainflow.definitions.calendars import CalendarField, CalendarName, FileReader, read_calendars
 from chainflow.definitions.document import Document
 from chainflow.definitions.fields import SETTINGS_FILE, AnyCase, Delay, Name, Zone
-from chainflow.definitions.model import Model, Scope, validated
+from chainflow.definitions.model import KnownNames, Model, validate_document
 from chainflow.definitions.steps import Program
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem
 
@@ -65,14 +65,14 @@ def _no_files(name: str) -> str:
 
 def read_settings(text: str, file: str = SETTINGS_FILE, read_file: FileReader = _no_files) -> Settings:
     document = Document(text, file)
-    spec, problems = validated(SettingsFile, document, Scope(declared=_declared(document.data)))
+    spec, problems = validate_document(SettingsFile, document, KnownNames(declared=_declared(document.data)))
     if spec is None or document.problems:
         raise InvalidDefinition(list(dict.fromkeys(document.problems + problems)))
     return Settings(spec, document, read_calendars(spec.calendars, document, read_file))
 
 
 def section(data: Any, key: str) -> dict[str, Any]:
-    """A section of a file that has not been validated, or nothing if it has the wrong shape."""
+    """A section of a file that has not been validate_document, or nothing if it has the wrong shape."""
     found = data.get(key) if isinstance(data, dict) else None
     return found if isinstance(found, dict) else {}
 

@@ -15,7 +15,7 @@ from chainflow.definitions.sql_tokens import (
     UNCLOSED,
     WORD,
     Dialect,
-    Token,
+    SqlToken,
     dialect_named,
     tokenize,
 )
@@ -98,7 +98,7 @@ class Splitter:
         self._offset = len(script)
         return Statement(script[start:].strip(), script[start:].strip()) if has_code else None
 
-    def _delimiter_in(self, token: Token) -> int:
+    def _delimiter_in(self, token: SqlToken) -> int:
         """A delimiter like `$$` may be part of a word, as in `END$$`."""
         if not token.key:
             return -1
@@ -183,7 +183,7 @@ def _has_q_string(script: str) -> bool:
 
 
 def _placeholders(script: str, dialect: Dialect) -> Iterator[Placeholder]:
-    previous = Token(sql_tokens.SYMBOL, "", 0, 0)
+    previous = SqlToken(sql_tokens.SYMBOL, "", 0, 0)
     # For each open bracket the bracket itself or, for a parenthesis, the word before it.
     enclosing: list[str] = []
     for token in tokenize(script, dialect):

@@ -39,7 +39,7 @@ _OTHER_QUOTES = {
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
-class Token(NamedTuple):
+class SqlToken(NamedTuple):
     kind: str
     # A word in upper case, a symbol as it is, or else empty.
     key: str
@@ -52,7 +52,7 @@ def dialect_named(dialect: "str | Dialect") -> Dialect:
     return dialect if isinstance(dialect, Dialect) else _BY_NAME.get(dialect, OTHER)
 
 
-def tokenize(script: str, dialect: Dialect, offset: int = 0) -> Iterator[Token]:
+def tokenize(script: str, dialect: Dialect, offset: int = 0) -> Iterator[SqlToken]:
     pattern, in_code_comment = _pattern(dialect), False
     while found := pattern.search(script, offset):
         kind, (start, offset) = str(found.lastgroup), found.span()
@@ -64,7 +64,7 @@ def tokenize(script: str, dialect: Dialect, offset: int = 0) -> Iterator[Token]:
             in_code_comment = True
         elif in_code_comment and script.startswith("*/", start):
             kind, offset, in_code_comment = CODE_MARK, start + 2, False
-        yield Token(kind, found[0].upper() if kind in (WORD, SYMBOL) else "", start, offset)
+        yield SqlToken(kind, found[0].upper() if kind in (WORD, SYMBOL) else "", start, offset)
 
 
 @cache

@@ -24,8 +24,8 @@ from chainflow.definitions.fields import (
     check_template,
     declared_in,
 )
-from chainflow.definitions.model import Mistake, Model, Scope, described
-from chainflow.definitions.notifications import Addressed
+from chainflow.definitions.model import KnownNames, Mistake, Model, describe_value
+from chainflow.definitions.notifications import MessageField
 from chainflow.definitions.partitions import Partition
 from chainflow.definitions.ranges import range_mistakes
 from chainflow.definitions.rehearsal import Rehearse
@@ -72,14 +72,16 @@ def _arguments(command: Any, info: ValidationInfo) -> tuple[str, ...]:
             ) from None
     if not isinstance(command, list):
         raise ValueError(
-            f"'run' wants a command, as text or a list of arguments, but got {described(command)}."
+            f"'run' wants a command, as text or a list of arguments, but got {describe_value(command)}."
             " Put quotes around a value that has ': ' or '{{' in it."
         )
     if not command:
         raise ValueError("'run' has an empty command. Name a program to run.")
     for index, word in enumerate(command):
         if not isinstance(word, str):
-            raise Mistake(f"an argument is text, but this is {described(word)}. Put it in quotes.", index)
+            raise Mistake(
+                f"an argument is text, but this is {describe_value(word)}. Put it in quotes.", index
+            )
         try:
             check_template(word, info)
         except TextError as error:
@@ -89,7 +91,7 @@ def _arguments(command: Any, info: ValidationInfo) -> tuple[str, ...]:
 
 def _script(script: str, info: ValidationInfo) -> str:
     for found in re.finditer(r"\{\{\s*(\w+)[^}]*\}\}", script):
-        if found[1] in (*(Scope.of(info).params or ()), "planned", "steps"):
+        if found[1] in (*(KnownNames.of(info).params or ()), "planned", "steps"):
             raise TextError(
                 f"a shell script is never rendered, so that no value can become code. Add"
                 f' env: {{VALUE: "{found[0]}"}} and write "$VALUE" here.',
@@ -100,7 +102,7 @@ def _script(script: str, info: ValidationInfo) -> str:
 
 
 def _statements(script: str, info: ValidationInfo) -> str:
-    params = Scope.of(info).params
+    params = KnownNames.of(info).params
     built_in = ("planned", "partition", "low", "high") if info.data.get("partition", True) else ("planned",)
     if tag := re.search(r"\{\{\s*([^\W\d]\w*)\s*\}\}", script):
         message = f"SQL is never rendered; parameters are bound. Write :{tag[1]}, without quotes."
@@ -152,7 +154,7 @@ class Step(Model):
     chunk: Chunk | None = Field(None, description="Reads, processes and writes items, a chunk at a time.")
     chain: str | None = Field(None, description="A chain's name, or its file's path.")
     wait: Wait | None = None
-    notify: Addressed | None = None
+    notify: MessageField | None = None
     program: Annotated[str, declared_in("programs", "missing-program")] | None = None
 
     connection: Connection | None = None
@@ -266,7 +268,7 @@ class Program(Step):
             raise Mistake("a program cannot refer to another program. Say what it does.", "program")
         return self
 
-    def used_by(self, step: Step) -> Step:
+    def with_overrides(self, step: Step) -> Step:
         """This program with the step's own keys laid over it."""
         keys = {key: getattr(self, key) for key in self.model_fields_set - {"enabled"}}
         keys |= {key: getattr(step, key) for key in step.model_fields_set} | {"env": self.env | step.env}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chainflow.connections import secrets
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.rehearsal import Rehearsal, clone_in
+from chainflow.definitions.rehearsal import Rehearsal, cloned_connection
 from chainflow.definitions.steps import Step
 from chainflow.rehearsal import reach
 
@@ -19,28 +19,28 @@ _CHOICES = (
 )
 
 
-class Role(StrEnum):
+class StepMode(StrEnum):
     ITSELF = "itself"
     SKIPPED = "skipped"
     STAND_IN = "stand-in"
 
 
-def role_of(step: Step) -> Role:
+def mode_of(step: Step) -> StepMode:
     # Nobody can send an event to a rehearsal.
     if step.skip or step.rehearse == "skip" or (step.wait and step.wait.event and not _stand_in(step)):
-        return Role.SKIPPED
-    return Role.STAND_IN if _stand_in(step) else Role.ITSELF
+        return StepMode.SKIPPED
+    return StepMode.STAND_IN if _stand_in(step) else StepMode.ITSELF
 
 
-def family_of(chain: Chain) -> list[Chain]:
+def chain_tree(chain: Chain) -> list[Chain]:
     """The chain, and those nested in it at any depth."""
     return list(
-        dict.fromkeys([chain, *(c for child in set(chain.children.values()) for c in family_of(child))])
+        dict.fromkeys([chain, *(c for child in set(chain.children.values()) for c in chain_tree(child))])
     )
 
 
 @dataclass
-class Cast:
+class RehearsalPlan:
     """A chain as it is rehearsed, and all that it and the chains nested in it ask for."""
 
     real: Chain
@@ -52,7 +52,7 @@ class Cast:
     steps: list[tuple[str, Step]] = field(default_factory=list)
     # Outermost first.
     sections: list[Rehearsal] = field(default_factory=list)
-    objections: list[str] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.chain = self._recast(self.real, {})
@@ -62,7 +62,9 @@ class Cast:
         """Those that are named somewhere."""
         named = {name for _, step in self.steps for name in reach.connections_of(step)}
         named |= {chain.spec.connection for chain in self.chains if chain.spec.connection}
-        named |= {name for _, step in self.steps for name in map(clone_in, step.env.values()) if name}
+        named |= {
+            name for _, step in self.steps for name in map(cloned_connection, step.env.values()) if name
+        }
         return named.union(*([*(s.connections or ()), *s.stand_ins, *s.compare] for s in self.sections))
 
     @property
@@ -98,8 +100,8 @@ class Cast:
                 continue
             where = f"{chain.document.key_position(['steps', name])}: {name}"
             self.steps.append((where, played))
-            if role_of(step) is Role.ITSELF:
-                self.objections += [f"{where} {objection}" for objection in _objections(step, env)]
+            if mode_of(step) is StepMode.ITSELF:
+                self.refusals += [f"{where} {objection}" for objection in _refusals(step, env)]
             if played.chain:
                 children[name] = self._recast(chain.children[name], env)
         # A chain is often rehearsed before it is switched on.
@@ -113,7 +115,7 @@ def _stand_in(step: Step) -> Step | None:
 
 
 def _as_played(step: Step, env: Mapping[str, str], root: Path) -> Step:
-    if role_of(step) is Role.SKIPPED:
+    if mode_of(step) is StepMode.SKIPPED:
         # Nothing of the real work is left, should anything ever undo the skip.
         return Step.model_construct(run=("true",), skip=True)
     played = _stand_in(step) or step
@@ -135,11 +137,11 @@ def _anchored(text: str, root: Path) -> str:
     )
 
 
-def _objections(step: Step, env: Mapping[str, str]) -> Iterator[str]:
+def _refusals(step: Step, env: Mapping[str, str]) -> Iterator[str]:
     if step.rehearse is None and reach.runs_code(step):
         code = ", ".join(reach.functions_of(step)) if step.kind not in ("run", "shell") else "a command"
         yield f"runs {code}, which could do anything. {_CHOICES}"
-    elif step.rehearse is None and (words := reach.way_out_of(reach.sql_of(step))):
+    elif step.rehearse is None and (words := reach.external_access_in(reach.sql_of(step))):
         yield f"uses {words}, which can reach beyond its database. {_CHOICES}"
     for variable, text in step.env.items():
         real = [found[0] for found in secrets.REFERENCE.finditer(text) if secrets.is_secret(found)]

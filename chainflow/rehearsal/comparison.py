@@ -12,7 +12,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.executors.local import AttemptKey
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.rehearsal.casting import Role, role_of
+from chainflow.rehearsal.casting import StepMode, mode_of
 from chainflow.store import runs
 
 # A step is slower than the real one if it takes this many times as long, and a start of a process on top.
@@ -20,15 +20,15 @@ SLOWER_FACTOR, SLOWER_MARGIN_SECONDS = 2, 1
 
 
 @dataclass(frozen=True)
-class Result:
+class StepOutcome:
     """What became of a step in one run."""
 
     record: StepRecord
     parts: list[StepRecord]
     # Whether it did all its work in one attempt, so that its time says something.
-    in_one_go: bool
+    is_single_attempt: bool
     log: str | None
-    nested: "Account | None"
+    nested: "RunOutcome | None"
 
     @property
     def seconds(self) -> float | None:
@@ -41,18 +41,18 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Account:
+class RunOutcome:
     run: RunRecord
-    steps: Mapping[str, Result]
+    steps: Mapping[str, StepOutcome]
 
 
 @dataclass(frozen=True)
 class StepComparison:
     # `outer.inner` for a step of a nested chain.
     path: str
-    role: Role
-    rehearsed: Result
-    real: Result | None
+    mode: StepMode
+    rehearsed: StepOutcome
+    real: StepOutcome | None
     peak_bytes: int | None
     # How many times as long as the real step it took, allowing for more volume. None unless that is much longer.
     slowdown: float | None
@@ -65,7 +65,7 @@ class StepComparison:
         return self.forecast and not self.forecast.is_exceeded_by(self.rehearsed.seconds or 0)
 
 
-def account_of(tx: Connection, run: RunRecord) -> Account:
+def read_outcome(tx: Connection, run: RunRecord) -> RunOutcome:
     records, parts = runs.steps_of(tx, run.id), defaultdict(list)
     for record in records:
         parts[record.part_of].append(record)
@@ -73,19 +73,19 @@ def account_of(tx: Connection, run: RunRecord) -> Account:
     logs = {attempt.step_name: attempt.log for attempt in runs.attempts_of(tx, run.id)}
     begun_earlier = {step.epoch for step in runs.steps_of(tx, run.restart_of)} if run.restart_of else set()
 
-    def result(step: StepRecord) -> Result:
+    def result(step: StepRecord) -> StepOutcome:
         own = parts[step.name]
         is_resumed = step.epoch in begun_earlier and not step.kept_from
         failed = next((part for part in own if part.state is StepState.FAILED), step)
-        inner = account_of(tx, nested[step.name]) if step.name in nested else None
-        in_one_go = not is_resumed and all(each.attempts <= 1 for each in (step, *own))
-        return Result(step, own, in_one_go, logs.get(failed.name), inner)
+        inner = read_outcome(tx, nested[step.name]) if step.name in nested else None
+        is_single_attempt = not is_resumed and all(each.attempts <= 1 for each in (step, *own))
+        return StepOutcome(step, own, is_single_attempt, logs.get(failed.name), inner)
 
-    return Account(run, {step.name.casefold(): result(step) for step in parts[None]})
+    return RunOutcome(run, {step.name.casefold(): result(step) for step in parts[None]})
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Measurements:
     # By the name of the chain.
     histories: Mapping[str, History]
     peaks: Mapping[AttemptKey, int]
@@ -94,7 +94,7 @@ class Evidence:
     was_serial: bool
 
     def compare(
-        self, chain: Chain, rehearsed: Account, real: Account | None, prefix: str = ""
+        self, chain: Chain, rehearsed: RunOutcome, real: RunOutcome | None, prefix: str = ""
     ) -> Iterator[StepComparison]:
         """`chain` is the real one."""
         volumes = {each.record.name: volume_of(each.record.counters) for each in rehearsed.steps.values()}
@@ -103,12 +103,14 @@ class Evidence:
             ours, theirs = rehearsed.steps[name.casefold()], real.steps.get(name.casefold()) if real else None
             keys = [AttemptKey(rehearsed.run.id, each.name) for each in ours.parts or [ours.record]]
             # A nested chain is judged by its steps, and a wait's time is not its own.
-            is_timed = role_of(step) is Role.ITSELF and step.kind not in ("chain", "wait") and _is_whole(ours)
+            is_timed = (
+                mode_of(step) is StepMode.ITSELF and step.kind not in ("chain", "wait") and _is_whole(ours)
+            )
             has_forecast = is_timed and not (self.was_serial and ours.parts)
             repeats = [self.repeats[key] for key in keys if key in self.repeats]
             yield StepComparison(
                 path=prefix + name,
-                role=role_of(step),
+                mode=mode_of(step),
                 rehearsed=ours,
                 real=theirs,
                 peak_bytes=max(self.peaks.get(key, 0) for key in keys) or None,
@@ -121,7 +123,7 @@ class Evidence:
                 inner = theirs.nested if theirs else None
                 yield from self.compare(chain.children[name], ours.nested, inner, f"{prefix}{name}.")
 
-    def _slowdown(self, ours: Result, theirs: Result) -> float | None:
+    def _slowdown(self, ours: StepOutcome, theirs: StepOutcome) -> float | None:
         seconds, before = (
             each.serial_seconds if self.was_serial else each.seconds for each in (ours, theirs)
         )
@@ -132,8 +134,8 @@ class Evidence:
         return seconds / expected if seconds > SLOWER_FACTOR * expected + SLOWER_MARGIN_SECONDS else None
 
 
-def _is_whole(result: Result) -> bool:
-    return result.in_one_go and result.record.state is StepState.SUCCEEDED and not result.record.skip
+def _is_whole(result: StepOutcome) -> bool:
+    return result.is_single_attempt and result.record.state is StepState.SUCCEEDED and not result.record.skip
 
 
 def _seconds(step: StepRecord) -> float | None:

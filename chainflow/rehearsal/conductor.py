@@ -15,9 +15,9 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.executors.local import AttemptEvent, AttemptKey
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import StepState
-from chainflow.rehearsal.fingerprints import State, changes
-from chainflow.rehearsal.memory import MemoryWatch
-from chainflow.rehearsal.tasks import RehearsalTasks
+from chainflow.rehearsal.fingerprints import DataSnapshot, changes
+from chainflow.rehearsal.memory import MemoryMonitor
+from chainflow.rehearsal.tasks import RehearsalTaskBuilder
 from chainflow.steps.task import Task
 
 TICK_SECONDS = 0.02
@@ -49,13 +49,13 @@ class Conductor:
     def __init__(
         self,
         driver: Driver,
-        tasks: RehearsalTasks,
+        tasks: RehearsalTaskBuilder,
         signals: list[signal.Signals],
-        state: Callable[[], State] | None,
+        state: Callable[[], DataSnapshot] | None,
     ) -> None:
         """With a `state` to compare, each step is run twice. The driver must then have room for only one."""
         driver.dispatcher.workers.maker = tasks
-        self.memory = MemoryWatch()
+        self.memory = MemoryMonitor()
         # For each step or part that ran twice, what the second time changed.
         self.repeats: dict[AttemptKey, list[str]] = {}
         self._driver = driver
@@ -132,7 +132,7 @@ class Conductor:
             step.once or only_planned or self._signals
         )
 
-    def _repeat(self, key: AttemptKey, task: Task, state: Callable[[], State]) -> None:
+    def _repeat(self, key: AttemptKey, task: Task, state: Callable[[], DataSnapshot]) -> None:
         """From nothing, as a step that is redone would run, but with the same idempotency key."""
         again = task._replace(
             attempt=task.attempt + 1,

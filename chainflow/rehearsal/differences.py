@@ -20,7 +20,7 @@ _UNEQUAL = """
     FROM rows WHERE subject = ? GROUP BY coalesce(key, row) HAVING real != rehearsed OR old != new"""
 
 
-class Sample(NamedTuple):
+class RowSample(NamedTuple):
     change: str
     real: dict[str, Any] | None
     rehearsed: dict[str, Any] | None
@@ -36,7 +36,7 @@ class TableDifference:
     key: Sequence[str] = ()
     # How many rows are "added", "removed" and "changed". Without a key, a change is one of each of the others.
     counts: Counter[str] = field(default_factory=Counter)
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[RowSample] = field(default_factory=list)
 
 
 class TableComparison:
@@ -95,7 +95,7 @@ def _tally(found: TableDifference, surplus: int, old: str | None, new: str | Non
     change = "added" if surplus > 0 else "removed" if surplus < 0 else "changed"
     found.counts[change] += abs(surplus) or 1
     if sum(sample.change == change for sample in found.samples) < MOST_SAMPLES:
-        found.samples.append(Sample(change, _row(old), _row(new)))
+        found.samples.append(RowSample(change, _row(old), _row(new)))
 
 
 def _row(text: str | None) -> dict[str, Any] | None:

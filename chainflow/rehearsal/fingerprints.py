@@ -11,11 +11,11 @@ from typing import NamedTuple
 from chainflow.connections.locations import read_url, sqlite_file
 from chainflow.connections.sqlite_clones import is_side_file
 from chainflow.protocols.errors import counted, listing
-from chainflow.rehearsal.scratch import Scratch
-from chainflow.rehearsal.tables import Database, Databases, TableName
+from chainflow.rehearsal.scratch import Sandbox
+from chainflow.rehearsal.tables import Databases, TableName, TableReader
 
 
-class Fingerprint(NamedTuple):
+class Checksum(NamedTuple):
     unit: str
     size: int
     whole: object
@@ -23,25 +23,25 @@ class Fingerprint(NamedTuple):
 
 
 # By what a person calls the table or the file.
-State = dict[str, Fingerprint]
+DataSnapshot = dict[str, Checksum]
 
 
-def state_of(databases: Databases, scratch: Scratch) -> State:
+def take_snapshot(databases: Databases, sandbox: Sandbox) -> DataSnapshot:
     """It can be compared only within this process."""
-    state: State = {}
+    state: DataSnapshot = {}
     for connection in databases.urls:
         with databases.open(connection) as database:
             state |= {f"table {connection}.{name}": _of_table(database, name) for name in database.tables()}
     urls = (read_url(url, databases.root) for url in databases.urls.values())
     as_tables = {sqlite_file(url, databases.root) for url in urls if url.get_backend_name() == "sqlite"}
-    for label, file in _files(scratch):
+    for label, file in _files(sandbox):
         with suppress(OSError):
             if file.is_file() and not (file in as_tables or file.is_symlink() or is_side_file(file)):
                 state[f"file {label}"] = _of_file(file)
     return state
 
 
-def changes(first: State, second: State) -> Iterator[str]:
+def changes(first: DataSnapshot, second: DataSnapshot) -> Iterator[str]:
     for name in sorted(first.keys() | second.keys()):
         before, after = first.get(name), second.get(name)
         if before is None or after is None:
@@ -55,7 +55,7 @@ def changes(first: State, second: State) -> Iterator[str]:
             yield f"{name} changed" + (f" in {listing(columns)}" if columns else "")
 
 
-def _of_table(database: Database, name: TableName) -> Fingerprint:
+def _of_table(database: TableReader, name: TableName) -> Checksum:
     """Sums of hashes, so that the order of the rows does not matter."""
     count, whole, by_column = 0, 0, Counter[str]()
     for batch in database.batches(name):
@@ -63,18 +63,18 @@ def _of_table(database: Database, name: TableName) -> Fingerprint:
         rows = list(map("\0".join, zip(*texts.values(), strict=True)))
         count, whole = count + len(rows), whole + sum(map(hash, rows))
         by_column.update({column: sum(map(hash, values)) for column, values in texts.items()})
-    return Fingerprint("row", count, whole, by_column)
+    return Checksum("row", count, whole, by_column)
 
 
-def _of_file(file: Path) -> Fingerprint:
+def _of_file(file: Path) -> Checksum:
     with file.open("rb") as stream:
-        return Fingerprint("byte", file.stat().st_size, hashlib.file_digest(stream, "sha256").digest())
+        return Checksum("byte", file.stat().st_size, hashlib.file_digest(stream, "sha256").digest())
 
 
-def _files(scratch: Scratch) -> Iterator[tuple[Path, Path]]:
+def _files(sandbox: Sandbox) -> Iterator[tuple[Path, Path]]:
     """Each with the name that the real one has."""
-    for top, real_top in ((scratch.folder.root, Path()), (scratch.outside, Path("/"))):
+    for top, real_top in ((sandbox.folder.root, Path()), (sandbox.outside, Path("/"))):
         for folder, folders, names in os.walk(top):
-            folders[:] = set(folders) - {scratch.folder.state.name, "__pycache__"}
+            folders[:] = set(folders) - {sandbox.folder.state.name, "__pycache__"}
             for file in (Path(folder, name) for name in names):
                 yield real_top / file.relative_to(top), file

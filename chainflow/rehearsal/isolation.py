@@ -12,8 +12,8 @@ from chainflow.connections.locations import is_same_database, known_part, read_u
 from chainflow.connections.secrets import REFERENCE
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused, listing, suggest
 from chainflow.rehearsal import reach
-from chainflow.rehearsal.casting import Cast
-from chainflow.rehearsal.scratch import Scratch
+from chainflow.rehearsal.casting import RehearsalPlan
+from chainflow.rehearsal.scratch import Sandbox
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
 
@@ -22,16 +22,16 @@ if TYPE_CHECKING:
 
 
 class Isolation:
-    def __init__(self, cast: Cast, connections: Mapping[str, str], real: Folder) -> None:
-        """Looks, and changes nothing. Go no further if there are `objections`."""
-        self._cast = cast
+    def __init__(self, plan: RehearsalPlan, connections: Mapping[str, str], real: Folder) -> None:
+        """Looks, and changes nothing. Go no further if there are `refusals`."""
+        self._plan = plan
         self._real = real
         self._known = {name: known_part(text, real.root) for name, text in connections.items()}
         # SQLite databases, to be cloned; servers' databases, to be cloned; and stand-ins, used as they are.
         self._files: dict[str, URL] = {}
         self._servers: dict[str, URL] = {}
         self._as_given: dict[str, URL] = {}
-        self.objections: list[str] = []
+        self.refusals: list[str] = []
         for name in self._wanted():
             if name not in connections:
                 advice = suggest(name, connections, "connections")
@@ -39,12 +39,12 @@ class Isolation:
             try:
                 self._admit(name, connections[name])
             except ChainflowError as error:
-                self.objections.append(_objection(name, str(error)))
-        self.objections += [*self._mentions_of_real_data(), *self._real_files_handed_to_code()]
+                self.refusals.append(_refusal(name, str(error)))
+        self.refusals += [*self._mentions_of_real_data(), *self._real_files_handed_to_code()]
 
-    def isolate(self, scratch: Scratch, cleanup: ExitStack, tell: Callable[[str], None]) -> dict[str, str]:
+    def isolate(self, sandbox: Sandbox, cleanup: ExitStack, tell: Callable[[str], None]) -> dict[str, str]:
         """The URL of each connection in the rehearsal. Raises Refused."""
-        urls = self._as_given | {name: _copied(url, scratch) for name, url in self._files.items()}
+        urls = self._as_given | {name: _copied(url, sandbox) for name, url in self._files.items()}
         clones: list[tuple[URL, URL]] = []
         for name, url in self._servers.items():
             # What one of two connections to a database writes, the other must see.
@@ -58,19 +58,19 @@ class Isolation:
         return {name: url.render_as_string(hide_password=False) for name, url in urls.items()}
 
     def _wanted(self) -> list[str]:
-        named = self._cast.connections
-        if not self._cast.may_open_any_connection:
+        named = self._plan.connections
+        if not self._plan.may_open_any_connection:
             return sorted(named)
         files = {name for name, url in self._known.items() if url and url.get_backend_name() == "sqlite"}
         if others := sorted(self._known.keys() - named - files):
-            self.objections.append(
+            self.refusals.append(
                 f"Python code could open {listing(others)}. List the connections that it does open, or none:"
                 " `rehearsal: {connections: [...]}`."
             )
         return sorted(named | files)
 
     def _admit(self, name: str, text: str) -> None:
-        stand_in = self._cast.stand_ins.get(name)
+        stand_in = self._plan.stand_ins.get(name)
         url = read_url(stand_in or text, self._real.root)
         if stand_in:
             self._check_is_not_real(url)
@@ -94,9 +94,9 @@ class Isolation:
         """A step that is safe in the copy's folder is not, if it spells out where the real data is."""
         root = self._real.root
         files = [sqlite_file(url, root) for url in self._files.values()]
-        places = [*filter(None, files), *(root / name for name in self._cast.files if Path(name).parts)]
+        places = [*filter(None, files), *(root / name for name in self._plan.files if Path(name).parts)]
         spellings = sorted({str(spelled) for path in places for spelled in (path, path.resolve())})
-        for where, step in self._cast.steps:
+        for where, step in self._plan.steps:
             values = (REFERENCE.sub("", value) for value in step.env.values())
             text = " ".join([*(step.run or ()), step.shell or "", step.sql or "", *values])
             if path := next((path for path in spellings if path in text), None):
@@ -104,8 +104,8 @@ class Isolation:
 
     def _real_files_handed_to_code(self) -> Iterator[str]:
         """What a pattern finds outside the copy is real, and the step that gets it may well move or delete it."""
-        has_code = any(reach.runs_code(step) for _, step in self._cast.steps)
-        for where, step in self._cast.steps:
+        has_code = any(reach.runs_code(step) for _, step in self._plan.steps)
+        for where, step in self._plan.steps:
             waited_for = step.wait and has_code and step.wait.file
             split_by = step.partition and reach.runs_code(step) and step.partition.files
             if (pattern := waited_for or split_by) and pattern.startswith(("/", "~")):
@@ -115,7 +115,7 @@ class Isolation:
                 )
 
 
-def _objection(name: str, reason: str) -> str:
+def _refusal(name: str, reason: str) -> str:
     return (
         f"the connection '{name}' cannot be isolated: {reason.removesuffix('.')}."
         f" Mend that, or name another database to use: `rehearsal: {{stand_ins: {{{name}: URL}}}}`."
@@ -131,7 +131,7 @@ def _original(url: URL) -> "Original":
 
 
 def _check_is_closed(original: "Original") -> None:
-    routines = ((name, reach.way_out_of(source)) for name, source in original.routines())
+    routines = ((name, reach.external_access_in(source)) for name, source in original.routines())
     if ways := [
         *original.ways_out(),
         *(f"{words} in the routine {name}" for name, words in routines if words),
@@ -139,10 +139,10 @@ def _check_is_closed(original: "Original") -> None:
         raise BadInput(f"a clone would still reach the world through {listing(ways)}.")
 
 
-def _copied(url: URL, scratch: Scratch) -> URL:
-    if (file := sqlite_file(url, scratch.real.root)) is None:
+def _copied(url: URL, sandbox: Sandbox) -> URL:
+    if (file := sqlite_file(url, sandbox.real.root)) is None:
         return url
-    place = str(scratch.copy(file))
+    place = str(sandbox.copy(file))
     is_uri = "uri" in url.query and str(url.database).startswith("file:")
     return url.set(database=f"file:{quote(place)}" if is_uri else place)
 
@@ -161,4 +161,4 @@ def _cloned(name: str, url: URL, cleanup: ExitStack, tell: Callable[[str], None]
     try:
         return original.clone()
     except ChainflowError as error:
-        raise Refused(_objection(name, str(error))) from None
+        raise Refused(_refusal(name, str(error))) from None

@@ -15,7 +15,7 @@ from chainflow.steps.task import Task
 _REST = 20
 
 
-class MemoryWatch:
+class MemoryMonitor:
     def __init__(self) -> None:
         self.peaks: Counter[AttemptKey] = Counter()
         self._next_at = 0.0

@@ -14,7 +14,7 @@ _RESET_PEAK = "5"
 
 
 @dataclass(frozen=True)
-class Metered:
+class MeasuredWork:
     work: Work
 
     def perform(self, context: StepContext) -> Any:

@@ -22,7 +22,7 @@ _LEAVES_THE_DATABASE = re.compile(
 )
 
 
-def way_out_of(script: str) -> str | None:
+def external_access_in(script: str) -> str | None:
     """The first words by which SQL could act beyond the database that it runs in."""
     # Dialects disagree on where a comment or a statement ends, so no reading may hide a way out.
     for dialect in sql.DIALECTS:

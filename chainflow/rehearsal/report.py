@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.records import RunRecord
-from chainflow.rehearsal.comparison import Result, StepComparison
+from chainflow.rehearsal.comparison import StepComparison, StepOutcome
 from chainflow.rehearsal.differences import TableDifference
 from chainflow.store.outbox import OutboxMessage
 
@@ -56,7 +56,7 @@ def _run(run: RunRecord) -> dict[str, Any]:
     return {name: getattr(run, name) for name in ("state", "error_code", "exit_status", "reason", "params")}
 
 
-def _result(result: Result) -> dict[str, Any]:
+def _result(result: StepOutcome) -> dict[str, Any]:
     told = {name: getattr(result.record, name) for name in ("state", "error_code", "exit_status", "error")}
     counters = dict.fromkeys(("read", "write", "filter", "skip"), 0) | (result.record.counters or {})
     return told | {"counters": counters, "seconds": result.seconds}
@@ -65,7 +65,7 @@ def _result(result: Result) -> dict[str, Any]:
 def _step(step: StepComparison) -> dict[str, Any]:
     return {
         "step": step.path,
-        "role": step.role,
+        "role": step.mode,
         **_result(step.rehearsed),
         "peak_memory_bytes": step.peak_bytes,
         "real": step.real and _result(step.real),

@@ -11,11 +11,11 @@ from chainflow import templates
 from chainflow.connections import sqlite_clones
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.rehearsal import reach
-from chainflow.rehearsal.casting import Cast
+from chainflow.rehearsal.casting import RehearsalPlan
 from chainflow.workspace.folder import Folder
 
 
-class Scratch:
+class Sandbox:
     def __init__(self, real: Folder, home: Path) -> None:
         self.real = real
         self.home = home.resolve()
@@ -32,11 +32,11 @@ class Scratch:
         left_out = (real.state, real.settings_file, *real.chain_files(), self.home)
         self._left_out = {_true(path) for path in left_out}
 
-    def fill(self, cast: Cast) -> list[str]:
+    def fill(self, plan: RehearsalPlan) -> list[str]:
         """Copy the code and the declared files. Returns the declared ones that are not there."""
-        for path in self._needs(cast):
+        for path in self._needs(plan):
             self.copy(path)
-        found = {pattern: self._matches(pattern) for pattern in cast.files}
+        found = {pattern: self._matches(pattern) for pattern in plan.files}
         for path in (path for paths in found.values() for path in paths):
             self.copy(path)
         return [pattern for pattern, paths in found.items() if not paths]
@@ -110,13 +110,13 @@ class Scratch:
         names = [pattern] if (root / pattern).exists() else glob.glob(pattern, root_dir=root, recursive=True)
         return [root / name for name in sorted(names) if self._is_wanted(root / name)]
 
-    def _needs(self, cast: Cast) -> Iterator[Path]:
+    def _needs(self, plan: RehearsalPlan) -> Iterator[Path]:
         """What need not be declared: the chains' folders, the code, and the files that the steps plainly name."""
         root = self.real.root
-        beside = {(root / chain.file).parent for chain in cast.chains if not os.path.isabs(chain.file)}
+        beside = {(root / chain.file).parent for chain in plan.chains if not os.path.isabs(chain.file)}
         yield from sorted(beside - {root})
         yield from filter(_is_code, sorted(root.iterdir()))
-        for _, step in cast.steps:
+        for _, step in plan.steps:
             modules = (name.partition(":")[0].partition(".")[0] for name in reach.functions_of(step))
             for name in (*modules, *reach.paths_of(step)):
                 if not (templates.is_template(name) or os.path.isabs(name) or ".." in Path(name).parts):

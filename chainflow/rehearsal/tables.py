@@ -25,7 +25,7 @@ class TableName(NamedTuple):
         return f"{self.schema}.{self.name}" if self.schema else self.name
 
 
-class Database:
+class TableReader:
     def __init__(self, connection: Connection, ignored_columns: frozenset[str]) -> None:
         self._connection = connection
         self._ignored = ignored_columns
@@ -70,9 +70,9 @@ class Databases:
     ignored_columns: frozenset[str]
 
     @contextmanager
-    def open(self, name: str) -> Iterator[Database]:
+    def open(self, name: str) -> Iterator[TableReader]:
         try:
             with engine_for(name, self.urls, self.root).connect() as connection:
-                yield Database(connection, self.ignored_columns)
+                yield TableReader(connection, self.ignored_columns)
         except DBAPIError as error:
             raise ChainflowError(f"cannot read the rehearsal's '{name}': {str(error.orig).strip()}") from None

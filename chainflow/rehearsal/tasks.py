@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from chainflow.connections import secrets
-from chainflow.definitions.rehearsal import clone_in
+from chainflow.definitions.rehearsal import cloned_connection
 from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import RunView, TaskBuilder
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.executors.local import AttemptKey
 from chainflow.protocols.errors import BadInput
-from chainflow.rehearsal.casting import Cast, family_of
-from chainflow.rehearsal.metered import Metered
-from chainflow.rehearsal.scratch import Scratch
+from chainflow.rehearsal.casting import RehearsalPlan, chain_tree
+from chainflow.rehearsal.metered import MeasuredWork
+from chainflow.rehearsal.scratch import Sandbox
 from chainflow.steps.chunk import ChunkWork
 from chainflow.steps.command import Command
 from chainflow.steps.task import Task, Work
@@ -21,18 +21,20 @@ WITHHELD = "withheld-in-a-rehearsal"
 _FILES = ("csv", "jsonl")
 
 
-class RehearsalTasks(TaskBuilder):
-    def __init__(self, cast: Cast, scratch: Scratch, real: SettingsFile, urls: Mapping[str, str]) -> None:
+class RehearsalTaskBuilder(TaskBuilder):
+    def __init__(
+        self, plan: RehearsalPlan, sandbox: Sandbox, real: SettingsFile, urls: Mapping[str, str]
+    ) -> None:
         # Only what is named here is carried over: no channel, and no worker on another machine.
         settings = SettingsFile.model_construct(
             timezone=real.timezone, programs=real.programs, pools=real.pools, connections=dict(urls)
         )
-        super().__init__(scratch.folder, settings)
-        self._chains = set(cast.chains)
-        self._scratch = scratch
-        self._env = _withheld(cast, real) | {
+        super().__init__(sandbox.folder, settings)
+        self._chains = set(plan.chains)
+        self._sandbox = sandbox
+        self._env = _withheld(plan, real) | {
             "CHAINFLOW_REHEARSAL": "1",
-            "CHAINFLOW_WORKSPACE": str(scratch.folder.root),
+            "CHAINFLOW_WORKSPACE": str(sandbox.folder.root),
             "CHAINFLOW_DB": "",
             BROKER_VARIABLE: "",
         }
@@ -43,10 +45,12 @@ class RehearsalTasks(TaskBuilder):
         if run.chain not in self._chains:
             raise BadInput(f"{run.chain.name} is no part of this rehearsal.")
         task = super().task(run, name, attempt)
-        work = task.work if isinstance(task.work, Command) else Metered(self._confined(task.work))
+        work = task.work if isinstance(task.work, Command) else MeasuredWork(self._confined(task.work))
         written = run.chain.steps[task.step].env
         clones = {
-            key: self.settings.connections[of] for key, text in written.items() if (of := clone_in(text))
+            key: self.settings.connections[of]
+            for key, text in written.items()
+            if (of := cloned_connection(text))
         }
         env = {**self._env, **task.env, **clones}
         task = self.working[AttemptKey(run.record.id, name)] = task._replace(work=work, env=env)
@@ -59,15 +63,15 @@ class RehearsalTasks(TaskBuilder):
         if "\0" in source.subject + target.subject:
             raise BadInput("a name cannot hold a NUL character.")
         if source.kind in _FILES:
-            source = replace(source, subject=self._scratch.to_read(source.subject))
+            source = replace(source, subject=self._sandbox.to_read(source.subject))
         if target.kind in _FILES:
-            target = replace(target, subject=self._scratch.to_write(target.subject))
+            target = replace(target, subject=self._sandbox.to_write(target.subject))
         return replace(work, source=source, target=target)
 
 
-def _withheld(cast: Cast, real: SettingsFile) -> dict[str, str]:
+def _withheld(plan: RehearsalPlan, real: SettingsFile) -> dict[str, str]:
     """Every step inherits our environment, which holds the keys to the real connections, channels and services."""
-    steps = (step for chain in family_of(cast.real) for step in chain.steps.values())
+    steps = (step for chain in chain_tree(plan.real) for step in chain.steps.values())
     texts = [*real.connections.values(), *real.channels.values(), real.broker or ""]
     texts += [text for step in (*steps, *real.programs.values()) for text in step.env.values()]
     references = (found for text in texts for found in secrets.REFERENCE.finditer(text))

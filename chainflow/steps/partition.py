@@ -6,7 +6,7 @@ from typing import Any
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.context import StepContext
-from chainflow.steps.python import Call
+from chainflow.steps.python import FunctionCall
 from chainflow.steps.ranges import ByRanges as ByRanges
 from chainflow.steps.values import storable
 from chainflow.workspace.patterns import matching_paths
@@ -42,7 +42,7 @@ class ByFunction:
     reference: str
 
     def perform(self, context: StepContext) -> Any:
-        parts = Call(self.reference).perform(context)
+        parts = FunctionCall(self.reference).perform(context)
         if isinstance(parts, Mapping):
             return [(str(name), value) for name, value in parts.items()]
         if isinstance(parts, str | bytes) or not isinstance(parts, Iterable):

@@ -10,7 +10,7 @@ from chainflow.protocols.states import CANNOT_EXECUTE, NOT_FOUND
 from chainflow.steps.context import StepContext
 
 
-class Call(NamedTuple):
+class FunctionCall(NamedTuple):
     reference: str
 
     def perform(self, context: StepContext) -> Any:

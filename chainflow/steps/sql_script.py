@@ -15,7 +15,7 @@ from chainflow.definitions.sql_tokens import SQLITE
 from chainflow.protocols.errors import StepFailed, TextError
 from chainflow.protocols.states import SIGNALLED
 from chainflow.steps.sql_effects import CommitLog, Effects, effects_of
-from chainflow.steps.sql_sessions import Session, SqliteSession
+from chainflow.steps.sql_sessions import ScriptSession, SqliteScriptSession
 from chainflow.steps.supervision import Commits, supervision
 from chainflow.steps.values import cut_to_fit, plain_row, storable
 
@@ -36,7 +36,7 @@ class _Stopped(Exception):
 
 class ScriptRun:
     def __init__(
-        self, script: str, session: Session, transaction: bool, bind: Callable[[str], TextClause]
+        self, script: str, session: ScriptSession, transaction: bool, bind: Callable[[str], TextClause]
     ) -> None:
         self._session = session
         self._transaction = transaction
@@ -111,7 +111,7 @@ class ScriptRun:
             # Else the script's ROLLBACK would undo the statements before its BEGIN too.
             if session.in_transaction and not self._begun_by:
                 self._commit()
-        elif isinstance(session, SqliteSession) and keys[:1] == ["PRAGMA"]:
+        elif isinstance(session, SqliteScriptSession) and keys[:1] == ["PRAGMA"]:
             if session.in_transaction:
                 self._check_pragma_takes_effect(session, code)
             elif self._transaction and not _PRAGMAS_IN_A_TRANSACTION.isdisjoint(keys):
@@ -119,7 +119,7 @@ class ScriptRun:
         elif self._transaction and not session.in_transaction:
             session.begin()
 
-    def _check_pragma_takes_effect(self, session: SqliteSession, code: str) -> None:
+    def _check_pragma_takes_effect(self, session: SqliteScriptSession, code: str) -> None:
         """SQLite ignores these in a transaction, without a word."""
         setting = _PRAGMA_SETTING.search(sql.without_comments(code, SQLITE))
         if not setting:
@@ -237,7 +237,7 @@ class ScriptRun:
         failure = failure_of(self._doing or "reading the output", error, is_oracle=self._is_oracle)
         cause = getattr(error, "orig", error)
         is_refused = getattr(cause, "sqlstate", None) in _NEEDS_NO_TRANSACTION or (
-            isinstance(self._session, SqliteSession) and _SQLITE_NEEDS_NO_TRANSACTION.search(str(cause))
+            isinstance(self._session, SqliteScriptSession) and _SQLITE_NEEDS_NO_TRANSACTION.search(str(cause))
         )
         if not is_refused or not self._current or self._current[1].begins or self._current[2]:
             return failure
@@ -262,7 +262,7 @@ def failure_of(doing: str, error: BaseException, *, is_oracle: bool) -> StepFail
 class _Statements:
     """A script's statements, each read by the settings that the session has when its turn comes."""
 
-    def __init__(self, script: str, session: Session) -> None:
+    def __init__(self, script: str, session: ScriptSession) -> None:
         self._session = session
         self._splitter = sql.Splitter(script)
         self._all = None if sql.can_split(session.dialect) else _split_at_once(script, session)
@@ -278,7 +278,7 @@ class _Statements:
             yield statement.code
 
 
-def _split_at_once(script: str, session: Session) -> list[str]:
+def _split_at_once(script: str, session: ScriptSession) -> list[str]:
     if session.dialect.name != "oracle":
         return sql.statements(script, session.dialect)
     from chainflow.oracle.plsql import statements as oracle

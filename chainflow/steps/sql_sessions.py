@@ -17,7 +17,7 @@ from chainflow.steps.keyset import time_text
 _BATCH_ROWS = 1000
 
 
-class Session:
+class ScriptSession:
     """For any driver. It begins a transaction by itself, and cannot tell whether one is open."""
 
     def __init__(self, connection: Connection, transaction: bool) -> None:
@@ -119,7 +119,7 @@ class Session:
                     print("-- Some columns have the same name. The output has the last of them.")
 
 
-class SqliteSession(Session):
+class SqliteScriptSession(ScriptSession):
     @property
     def in_transaction(self) -> bool:
         return bool(self._driver.in_transaction)
@@ -138,7 +138,7 @@ class SqliteSession(Session):
         self._connection.dialect.paramstyle, self._connection.dialect.positional = "named", False
 
 
-class PostgresSession(Session):
+class PostgresScriptSession(ScriptSession):
     @property
     def dialect(self) -> Dialect:
         is_standard = self._driver.info.parameter_status("standard_conforming_strings") != "off"
@@ -177,7 +177,7 @@ class PostgresSession(Session):
             self._take_rows(own, rows)
 
 
-class MysqlSession(Session):
+class MysqlScriptSession(ScriptSession):
     _IN_TRANSACTION, _AUTOCOMMIT, _NO_BACKSLASH_ESCAPES, _ANSI_QUOTES = 1, 2, 2**9, 2**15
     _INCOMPLETE_ROLLBACK = 1196
     _COUNT_COMMITS = (
@@ -260,12 +260,16 @@ class MysqlSession(Session):
         }
 
 
-_BY_DRIVER = {"pysqlite": SqliteSession, "psycopg": PostgresSession, "pymysql": MysqlSession}
+_BY_DRIVER = {
+    "pysqlite": SqliteScriptSession,
+    "psycopg": PostgresScriptSession,
+    "pymysql": MysqlScriptSession,
+}
 
 
-def open_session(engine: Engine, transaction: bool) -> Session:
+def open_session(engine: Engine, transaction: bool) -> ScriptSession:
     """The engine must be the step's own, since the session changes how it executes."""
-    return _BY_DRIVER.get(engine.dialect.driver, Session)(engine.connect(), transaction)
+    return _BY_DRIVER.get(engine.dialect.driver, ScriptSession)(engine.connect(), transaction)
 
 
 def _batches(cursor: Any) -> Iterator[Sequence[Any]]:

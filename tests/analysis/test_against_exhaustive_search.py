@@ -16,7 +16,7 @@ from chainflow.analysis.session import Study
 from chainflow.analysis.simulation.replay import Completion
 from chainflow.analysis.validate import with_causes
 from chainflow.analysis.verdict import verdict_of
-from chainflow.definitions.properties import Consequence, Guarded, KeptApart
+from chainflow.definitions.properties import IfThen, NeverStartUnless, NeverTogether
 from chainflow.protocols.states import StepStatus
 from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.syntax import End, Start, Stop
@@ -201,9 +201,13 @@ def breaches(rng, steps):
         seen = dict(state.seen)
         return (state.codes or state.stalls) and value(first, seen) == TRUE and value(second, seen) != TRUE
 
-    yield Guarded(step, first), [first], unguarded
-    yield KeptApart(tuple(dict.fromkeys(apart))), [], lambda state: len(set(apart) & set(state.active)) > 1
-    yield Consequence(first, second), [first, second], without_consequence
+    yield NeverStartUnless(step, first), [first], unguarded
+    yield (
+        NeverTogether(tuple(dict.fromkeys(apart))),
+        [],
+        lambda state: len(set(apart) & set(state.active)) > 1,
+    )
+    yield IfThen(first, second), [first, second], without_consequence
 
 
 def test_properties():

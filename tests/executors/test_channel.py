@@ -7,10 +7,12 @@ import pytest
 
 from chainflow.executors.channel import IpcConnection
 from chainflow.protocols.attempts import DriverReply
-from chainflow.steps.python import Call
+from chainflow.steps.python import FunctionCall
 from chainflow.steps.task import Task
 
-TASK = Task(Call("a:b"), 1, "c", "s", 1, {"day": 1}, datetime.now(UTC), Path("w"), Path("w/c"), "s.1.log")
+TASK = Task(
+    FunctionCall("a:b"), 1, "c", "s", 1, {"day": 1}, datetime.now(UTC), Path("w"), Path("w/c"), "s.1.log"
+)
 
 
 @pytest.fixture

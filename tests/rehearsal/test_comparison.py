@@ -10,7 +10,7 @@ from chainflow.definitions.document import Document
 from chainflow.definitions.reading import read_chain
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.rehearsal.comparison import Account, Evidence, Result
+from chainflow.rehearsal.comparison import Measurements, RunOutcome, StepOutcome
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 CHAIN = read_chain(Document("steps: {s: {run: x}}\nrules: [TRUE -> START s]", "c.yaml"))
@@ -22,13 +22,13 @@ def record(seconds, read=None):
     return StepRecord(name="s", position=0, state=StepState.SUCCEEDED, attempts=1, counters=counters, **times)
 
 
-def run(seconds, read=None, parts=(), in_one_go=True):
-    result = Result(record(seconds, read), list(map(record, parts)), in_one_go, None, None)
-    return Account(SimpleNamespace(id=1), {"s": result})
+def run(seconds, read=None, parts=(), is_single_attempt=True):
+    result = StepOutcome(record(seconds, read), list(map(record, parts)), is_single_attempt, None, None)
+    return RunOutcome(SimpleNamespace(id=1), {"s": result})
 
 
 def judged(rehearsed, real=None, history=None, was_serial=False):
-    (step,) = Evidence({"c": history}, {}, {}, was_serial).compare(CHAIN, rehearsed, real)
+    (step,) = Measurements({"c": history}, {}, {}, was_serial).compare(CHAIN, rehearsed, real)
     return step
 
 
@@ -40,7 +40,7 @@ def judged(rehearsed, real=None, history=None, was_serial=False):
         (run(0.5), run(0.01), None),
         (run(600, read=10_000), run(60, read=1000), None),
         (run(6000, read=10_000), run(60, read=1000), 10),
-        (run(600), run(60, in_one_go=False), None),
+        (run(600), run(60, is_single_attempt=False), None),
     ],
 )
 def test_a_slowdown_allows_for_noise_for_volume_and_for_a_real_step_that_resumed(rehearsed, real, slowdown):

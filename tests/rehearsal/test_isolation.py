@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from chainflow.rehearsal.reach import way_out_of
+from chainflow.rehearsal.reach import external_access_in
 from tests.notify.receivers import Webhook
 from tests.project import states, step
 from tests.rehearsal.stage import contents, in_line, safe, sql
@@ -182,7 +182,7 @@ def test_a_connection_that_cannot_be_cloned_needs_a_stand_in_that_is_not_the_rea
     ],
 )
 def test_sql_that_can_leave_its_database_is_recognised(script, words):
-    assert way_out_of(script) == words
+    assert external_access_in(script) == words
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from chainflow.analysis.encoding.termination import Course
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.session import Study
 from chainflow.analysis.stalls.explain import circumstances, named, premises
-from chainflow.definitions.properties import Consequence, Guarded, KeptApart, Property
+from chainflow.definitions.properties import IfThen, NeverStartUnless, NeverTogether, Property
 
 
 def check_property(study: Study, claim: Property) -> ChainFinding | None:
@@ -30,11 +30,11 @@ def check_property(study: Study, claim: Property) -> ChainFinding | None:
 
 def _detail(claim: Property) -> Detail:
     match claim:
-        case Guarded(step, guard):
+        case NeverStartUnless(step, guard):
             return Detail(starts_of=frozenset({step}), conditions=(guard,))
-        case KeptApart(steps):
+        case NeverTogether(steps):
             return Detail(starts_of=frozenset(steps))
-        case Consequence(premise, conclusion):
+        case IfThen(premise, conclusion):
             return Detail(is_timed=True, conditions=(premise, conclusion))
 
 
@@ -45,23 +45,23 @@ def _is_broken(claim: Property, course: Course) -> Term:
         return history.timeline.before(history.progress[step].started, history.completions[other])
 
     match claim:
-        case Guarded(step, guard):
+        case NeverStartUnless(step, guard):
             return and_(course.started(step), not_(history.holds(guard, history.progress[step].started)))
-        case KeptApart(steps):
+        case NeverTogether(steps):
             started = {step: course.runs.formula.named(course.started(step)) for step in steps}
             return any_of(
                 and_(started[a], started[b], starts_within(a, b), starts_within(b, a))
                 for a, b in combinations(steps, 2)
             )
-        case Consequence(premise, conclusion):
+        case IfThen(premise, conclusion):
             return and_(course.is_over, course.holds(premise), not_(course.holds(conclusion)))
 
 
 def _breach(claim: Property) -> str:
     match claim:
-        case Guarded(step, guard):
+        case NeverStartUnless(step, guard):
             return f"'{step}' can start without {guard}"
-        case KeptApart(steps):
+        case NeverTogether(steps):
             return f"{'' if len(steps) == 2 else 'two of '}{named(steps)} can be active at once"
-        case Consequence(premise, conclusion):
+        case IfThen(premise, conclusion):
             return f"a run can be over with {premise}, but without {conclusion}"

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from chainflow.definitions.document import Document, Node
+from chainflow.definitions.document import Document, YamlNode
 from chainflow.protocols.errors import BadInput, InvalidDefinition
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
@@ -68,7 +68,7 @@ class _RuleEditor:
         end = start + len(self._document.text[start:end].rstrip())
         return self._spliced(start, end, f"[{', '.join(map(_quoted, [node.data, *rules]))}]")
 
-    def _in_block(self, node: Node, rules: Sequence[str]) -> str:
+    def _in_block(self, node: YamlNode, rules: Sequence[str]) -> str:
         indent = " " * (self._document.locate(node, 0)[1] - 1)
         arrows = {line.index("->") for line in node.data.splitlines() if "->" in line}
         width = arrows.pop() - 1 if len(arrows) == 1 else 0
@@ -77,12 +77,12 @@ class _RuleEditor:
             node, [f"{indent}{condition:<{width}} -> {action}" for condition, _, action in halves]
         )
 
-    def _in_list(self, node: Node, rules: Sequence[str]) -> str:
+    def _in_list(self, node: YamlNode, rules: Sequence[str]) -> str:
         last, indent = node.children[len(node.children) - 1], " " * node.event.start_mark.column
         is_plain = not last.event.style and all(map(_NEEDS_NO_QUOTES.fullmatch, rules))
         return self._below(last, [f"{indent}- {rule if is_plain else _quoted(rule)}" for rule in rules])
 
-    def _in_flow_list(self, node: Node, rules: Sequence[str]) -> str:
+    def _in_flow_list(self, node: YamlNode, rules: Sequence[str]) -> str:
         if not node.children:
             inside = self._offset(node.event.end_mark)
             return self._spliced(inside, inside, ", ".join(map(_quoted, rules)))
@@ -92,7 +92,7 @@ class _RuleEditor:
         end = self._offset(last.end_mark)
         return self._spliced(end, end, "".join(separator + _quoted(rule) for rule in rules))
 
-    def _below(self, scalar: Node, lines: list[str]) -> str:
+    def _below(self, scalar: YamlNode, lines: list[str]) -> str:
         if scalar.event.style in ("|", ">"):
             line = self._document.locate(scalar, len(scalar.data.rstrip()) - 1)[0] - 1
         else:

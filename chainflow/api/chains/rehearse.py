@@ -20,16 +20,16 @@ from chainflow.engine.runtime.loop import signals_caught
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunOptions
 from chainflow.protocols.states import RunState, StepState
-from chainflow.rehearsal.casting import Cast, family_of
-from chainflow.rehearsal.comparison import Account, Evidence, account_of
+from chainflow.rehearsal.casting import RehearsalPlan, chain_tree
+from chainflow.rehearsal.comparison import Measurements, RunOutcome, read_outcome
 from chainflow.rehearsal.conductor import Conductor
 from chainflow.rehearsal.differences import TableComparison
-from chainflow.rehearsal.fingerprints import state_of
+from chainflow.rehearsal.fingerprints import take_snapshot
 from chainflow.rehearsal.isolation import Isolation
 from chainflow.rehearsal.report import RehearsalReport
-from chainflow.rehearsal.scratch import Scratch
+from chainflow.rehearsal.scratch import Sandbox
 from chainflow.rehearsal.tables import Databases
-from chainflow.rehearsal.tasks import RehearsalTasks
+from chainflow.rehearsal.tasks import RehearsalTaskBuilder
 from chainflow.store import outbox, runs
 from chainflow.store.database import Store
 from chainflow.workspace.files import Workspace
@@ -53,7 +53,7 @@ class RehearsalOptions:
 
 @dataclass(frozen=True)
 class _Baseline:
-    run: Account | None = None
+    run: RunOutcome | None = None
     histories: Mapping[str, History] = field(default_factory=dict)
 
 
@@ -69,19 +69,19 @@ def rehearse(workspace: Workspace, target: str, request: RehearsalOptions) -> Re
         )
     # A wrong parameter should not cost a clone.
     bind(launch.chain.spec.params, launch.given, launch.planned)
-    cast = Cast(launch.chain, real.root)
-    isolation = Isolation(cast, settings.connections, real)
-    _refuse_if_any(launch.chain, [*cast.objections, *isolation.objections])
+    plan = RehearsalPlan(launch.chain, real.root)
+    isolation = Isolation(plan, settings.connections, real)
+    _refuse_if_any(launch.chain, [*plan.refusals, *isolation.refusals])
     with _uninterruptible_cleanup() as cleanup:
-        scratch = Scratch(real, Path(tempfile.mkdtemp(prefix="chainflow-rehearsal-")))
-        cleanup.callback(_remove_copies, scratch, request)
-        request.report_progress(f"rehearsing {launch.chain.name} in {scratch.folder.root}")
-        urls = isolation.isolate(scratch, cleanup, request.report_progress)
-        for pattern in scratch.fill(cast):
+        sandbox = Sandbox(real, Path(tempfile.mkdtemp(prefix="chainflow-rehearsal-")))
+        cleanup.callback(_remove_copies, sandbox, request)
+        request.report_progress(f"rehearsing {launch.chain.name} in {sandbox.folder.root}")
+        urls = isolation.isolate(sandbox, cleanup, request.report_progress)
+        for pattern in sandbox.fill(plan):
             request.report_progress(f"the workspace has no '{pattern}' to copy")
-        tasks = RehearsalTasks(cast, scratch, settings, urls)
-        launch = replace(launch, chain=cast.chain, options=RunOptions(unwatched=True))
-        return _run_rehearsal(launch, cast, scratch, tasks, past, request)
+        tasks = RehearsalTaskBuilder(plan, sandbox, settings, urls)
+        launch = replace(launch, chain=plan.chain, options=RunOptions(unwatched=True))
+        return _run_rehearsal(launch, plan, sandbox, tasks, past, request)
 
 
 def _read_baseline(folder: Folder, chain: Chain, against: str | None) -> _Baseline:
@@ -94,12 +94,12 @@ def _read_baseline(folder: Folder, chain: Chain, against: str | None) -> _Baseli
         run = find_run(tx, against) if against else next(iter(successes), None)
         if run and run.chain_name != chain.name:
             raise BadInput(f"run {run.id} is of {run.chain_name}. Name a run of {chain.name}.")
-        histories = {each.name: read_history(tx, each) for each in family_of(chain)}
-        return _Baseline(account_of(tx, run) if run else None, histories)
+        histories = {each.name: read_history(tx, each) for each in chain_tree(chain)}
+        return _Baseline(read_outcome(tx, run) if run else None, histories)
 
 
-def _refuse_if_any(chain: Chain, objections: list[str]) -> None:
-    if lines := list(dict.fromkeys(objections)):
+def _refuse_if_any(chain: Chain, refusals: list[str]) -> None:
+    if lines := list(dict.fromkeys(refusals)):
         rest = [f"and {len(lines) - MOST_REFUSALS:,} more"] if lines[MOST_REFUSALS:] else []
         opening = f"a rehearsal of {chain.name} could reach the real world, so nothing was run."
         raise Refused("\n  ".join([opening, *lines[:MOST_REFUSALS], *rest]))
@@ -116,9 +116,9 @@ def _uninterruptible_cleanup() -> Iterator[ExitStack]:
         yield cleanup
 
 
-def _remove_copies(scratch: Scratch, request: RehearsalOptions) -> None:
+def _remove_copies(sandbox: Sandbox, request: RehearsalOptions) -> None:
     """The store always goes: it pins the real definitions, so a run resumed from it would do real work."""
-    unwanted = scratch.own if request.keep else scratch.home
+    unwanted = sandbox.own if request.keep else sandbox.home
     shutil.rmtree(unwanted, ignore_errors=True)
     if unwanted.exists():
         request.report_progress(f"{unwanted} could not be removed, and may hold a copy of your data")
@@ -126,15 +126,15 @@ def _remove_copies(scratch: Scratch, request: RehearsalOptions) -> None:
 
 def _run_rehearsal(
     launch: RunRequest,
-    cast: Cast,
-    scratch: Scratch,
-    tasks: RehearsalTasks,
+    plan: RehearsalPlan,
+    sandbox: Sandbox,
+    tasks: RehearsalTaskBuilder,
     past: _Baseline,
     request: RehearsalOptions,
 ) -> RehearsalReport:
-    folder = scratch.folder
-    databases = Databases(tasks.settings.connections, folder.root, cast.ignored_columns)
-    tables = TableComparison(databases, cast.tables, scratch.own / "rows.db")
+    folder = sandbox.folder
+    databases = Databases(tasks.settings.connections, folder.root, plan.ignored_columns)
+    tables = TableComparison(databases, plan.tables, sandbox.own / "rows.db")
     # Only with one step at a time can a change be laid at one step's door.
     limit = 1 if request.twice else request.max_parallel
     launch = replace(launch, options=launch.options._replace(max_parallel=limit))
@@ -149,13 +149,15 @@ def _run_rehearsal(
             watcher=request.listener,
         )
         with driver, signals_caught(driver.executor.wake) as signals:
-            state = partial(state_of, databases, scratch) if request.twice else None
+            state = partial(take_snapshot, databases, sandbox) if request.twice else None
             conductor = Conductor(driver, tasks, signals, state)
             run_id = conductor.conduct(launch)
         with store.read() as tx:
-            rehearsed, held_back = account_of(tx, find_run(tx, run_id)), outbox.undelivered(tx)
-    evidence = Evidence(past.histories, conductor.memory.peaks, conductor.repeats, was_serial=request.twice)
-    steps = list(evidence.compare(cast.real, rehearsed, past.run))
+            rehearsed, held_back = read_outcome(tx, find_run(tx, run_id)), outbox.undelivered(tx)
+    evidence = Measurements(
+        past.histories, conductor.memory.peaks, conductor.repeats, was_serial=request.twice
+    )
+    steps = list(evidence.compare(plan.real, rehearsed, past.run))
     failed = {
         step.path: step.rehearsed.log for step in steps if step.rehearsed.record.state is StepState.FAILED
     }

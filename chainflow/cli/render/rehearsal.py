@@ -20,9 +20,9 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import RunState, StepState
-from chainflow.rehearsal.casting import Role
+from chainflow.rehearsal.casting import StepMode
 from chainflow.rehearsal.comparison import StepComparison
-from chainflow.rehearsal.differences import Sample, TableDifference
+from chainflow.rehearsal.differences import RowSample, TableDifference
 from chainflow.rehearsal.report import RehearsalReport
 
 MOST_FAILURES = 3
@@ -67,8 +67,8 @@ def _steps(report: RehearsalReport) -> list[str]:
 
 def _notes(step: StepComparison) -> Iterator[str]:
     ours, theirs = step.rehearsed.record, step.real.record if step.real else None
-    if step.role is not Role.ITSELF and ours.state is not StepState.NOT_STARTED:
-        yield step.role
+    if step.mode is not StepMode.ITSELF and ours.state is not StepState.NOT_STARTED:
+        yield step.mode
     if theirs and _outcome(theirs) != _outcome(ours):
         yield f"{_outcome(ours)} (was {_outcome(theirs)})"
     yield ", ".join(_counters(ours.counters or {}, (theirs or ours).counters or {}))
@@ -107,7 +107,7 @@ def _difference(found: TableDifference) -> str:
     return f"{rows} (was {found.real_rows:,}): {changes}" if changes else f"the same {rows}"
 
 
-def _sample(sample: Sample, found: TableDifference) -> str:
+def _sample(sample: RowSample, found: TableDifference) -> str:
     real, ours = sample.real or {}, sample.rehearsed or {}
     if sample.change != "changed":
         return f"{'+' if sample.change == 'added' else '-'} {_values(ours or real)}"

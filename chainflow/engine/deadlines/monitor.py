@@ -128,7 +128,7 @@ class DeadlineMonitor:
         tick.after_commit.append(partial(notes.slow.add, slow.step))
         messages = notes.hear_of_slowness
         if not messages and (deadline := notes.deadlines.get(slow.step) or notes.deadlines.get(WHOLE_RUN)):
-            messages = [Message.model_construct(to=deadline.first_to_hear)]
+            messages = [Message.model_construct(to=deadline.prediction_channels)]
         values = {
             "chain": record.chain_name,
             "job": record.job_name or "",

@@ -31,7 +31,7 @@ from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.steps import partition
 from chainflow.steps.command import Command
 from chainflow.steps.probe import BoundQuery, Probe
-from chainflow.steps.python import Call
+from chainflow.steps.python import FunctionCall
 from chainflow.steps.sql import Statements
 from chainflow.steps.task import Task, Work
 from chainflow.steps.values import MAX_BYTES
@@ -144,7 +144,7 @@ class TaskBuilder:
         return self._blanks[run]
 
     def _secrets(self, run: RunView) -> Secrets:
-        """Call it after all has been revealed, since a secret that has been replaced since is one still."""
+        """FunctionCall it after all has been revealed, since a secret that has been replaced since is one still."""
         known = frozenset(self._known_secrets(_root(run).chain)).union(run.revealer.revealed.known)
         return _secrets_of(known, _salt(run)) if known else _NO_SECRETS
 
@@ -322,7 +322,7 @@ def _work(step: Step, values: Mapping[str, Any]) -> Work | Command:
     if step.shell is not None:
         return Command(("/bin/sh", "-c", step.shell), step.exit_codes)
     if step.python is not None:
-        return Call(step.python)
+        return FunctionCall(step.python)
     if step.chunk is not None:
         from chainflow.steps.chunk import work_for
 

@@ -12,7 +12,7 @@ from chainflow.calendars.origin import Origin, in_zone
 from chainflow.calendars.references import check_name
 from chainflow.calendars.schedule import Calendars, Definition, ever_fires
 from chainflow.definitions.jobs import Job
-from chainflow.definitions.model import Scope
+from chainflow.definitions.model import KnownNames
 from chainflow.oracle.catalog.entries import Entry
 from chainflow.oracle.plsql.date_functions import as_date
 from chainflow.oracle.plsql.names import read_name
@@ -117,7 +117,7 @@ def _checked(keys: Keys, draft: Draft) -> Keys:
     for name, mistake in calendars.mistakes().items():
         raise _LeftOut(f"the schedule {name} cannot be read: {mistake}", Severity.WARNING)
     try:
-        job = Job.model_validate(keys, context=Scope(declared={"calendars": calendars}))
+        job = Job.model_validate(keys, context=KnownNames(declared={"calendars": calendars}))
     except ValidationError as error:
         key = next(iter(error.errors()[0]["loc"]), "schedule")
         raise _LeftOut(f"its {key} cannot be used: {first_reason(error)}", Severity.WARNING) from None

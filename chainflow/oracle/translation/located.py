@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.document import Document, Node, Path
+from chainflow.definitions.document import Document, Path, YamlNode
 from chainflow.definitions.nesting import with_children
 from chainflow.definitions.reading import read_chain
 from chainflow.definitions.settings import read_settings
@@ -46,7 +46,7 @@ class _ScriptDocument(Document):
             return self._draft.rules.place_of(offset, width).position
         return self.key_position(path)
 
-    def locate(self, node: Node, offset: int) -> tuple[int, int]:
+    def locate(self, node: YamlNode, offset: int) -> tuple[int, int]:
         place = self._draft.places.get(("rules", offset)) or self._draft.rules.place_of(offset)
         line = Line.at(place, self.file)
         return line, line.position.column

@@ -7,7 +7,7 @@ from fractions import Fraction
 from pydantic import ValidationError
 
 from chainflow.analysis.findings import Severity
-from chainflow.definitions.model import Scope
+from chainflow.definitions.model import KnownNames
 from chainflow.definitions.steps import Program
 from chainflow.oracle.catalog.entries import Entry
 from chainflow.oracle.plsql.literals import literal
@@ -98,7 +98,7 @@ def _settle_doubts(entry: Entry, draft: Draft) -> None:
 
 def _checked(keys: Keys) -> Keys:
     try:
-        Program.model_validate(keys, context=Scope(params=()))
+        Program.model_validate(keys, context=KnownNames(params=()))
     except ValidationError as error:
         raise _NeedsAPerson(f"is left out: {first_reason(error)}") from None
     return keys
