@@ -12,7 +12,7 @@ import pytest
 from chainflow.definitions.chain import ChainFile
 from chainflow.definitions.document import Document
 from chainflow.definitions.jobs import Job
-from chainflow.definitions.reading import read_pinned_chain
+from chainflow.definitions.loader import read_pinned_chain
 from chainflow.definitions.settings import SettingsFile
 from chainflow.definitions.steps import Step
 

@@ -20,7 +20,7 @@ _PRELOADED = [
     "chainflow.executors.local",
     "chainflow.executors.supervisor",
     "chainflow.steps.chunk.assembly",
-    "chainflow.steps.sql",
+    "chainflow.steps.sql.statements",
     "sqlalchemy.dialects.sqlite",
 ]
 

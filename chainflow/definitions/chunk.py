@@ -8,10 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from chainflow import templates
-from chainflow.definitions import sql
 from chainflow.definitions.fields import AnyCase, Connection, Delay, Function, OneOrMany, Template, Text
 from chainflow.definitions.model import KnownNames, Mistake, Model
-from chainflow.definitions.ranges import range_mistakes
+from chainflow.definitions.sql import parser as sql
+from chainflow.definitions.sql.range_checks import range_mistakes
 from chainflow.protocols.errors import TextError, suggest
 
 MAX_SIZE = 1_000_000

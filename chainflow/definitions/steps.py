@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from chainflow import templates
-from chainflow.definitions import sql
 from chainflow.definitions.chunk import Chunk
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.fields import (
@@ -27,8 +26,9 @@ from chainflow.definitions.fields import (
 from chainflow.definitions.model import KnownNames, Mistake, Model, describe_value
 from chainflow.definitions.notifications import MessageField
 from chainflow.definitions.partitions import Partition
-from chainflow.definitions.ranges import range_mistakes
 from chainflow.definitions.rehearsal import Rehearse
+from chainflow.definitions.sql import parser as sql
+from chainflow.definitions.sql.range_checks import range_mistakes
 from chainflow.definitions.waits import Wait
 from chainflow.protocols.errors import TextError, suggest
 

@@ -7,9 +7,9 @@ from pathlib import PurePath
 
 from chainflow.analysis.findings import Severity
 from chainflow.definitions.chain import Chain
+from chainflow.definitions.loader import MAX_PROBLEMS
 from chainflow.definitions.model import Mistake
-from chainflow.definitions.nesting import MAX_NESTING
-from chainflow.definitions.reading import MAX_PROBLEMS
+from chainflow.definitions.references import MAX_NESTING
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Remark
 from chainflow.oracle.catalog.replay import replay
 from chainflow.oracle.catalog.views import read_views

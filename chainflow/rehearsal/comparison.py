@@ -12,7 +12,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.executors.local import AttemptKey
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.rehearsal.casting import StepMode, mode_of
+from chainflow.rehearsal.plan import StepMode, mode_of
 from chainflow.store import runs
 
 # A step is slower than the real one if it takes this many times as long, and a start of a process on top.

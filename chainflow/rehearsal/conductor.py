@@ -15,9 +15,9 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.executors.local import AttemptEvent, AttemptKey
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import StepState
-from chainflow.rehearsal.fingerprints import DataSnapshot, changes
-from chainflow.rehearsal.memory import MemoryMonitor
-from chainflow.rehearsal.tasks import RehearsalTaskBuilder
+from chainflow.rehearsal.memory_monitor import MemoryMonitor
+from chainflow.rehearsal.snapshots import DataSnapshot, changes
+from chainflow.rehearsal.task_builder import RehearsalTaskBuilder
 from chainflow.steps.task import Task
 
 TICK_SECONDS = 0.02

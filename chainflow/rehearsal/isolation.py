@@ -11,9 +11,9 @@ from sqlalchemy import URL
 from chainflow.connections.locations import is_same_database, known_part, read_url, sqlite_file
 from chainflow.connections.secrets import REFERENCE
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused, listing, suggest
-from chainflow.rehearsal import reach
-from chainflow.rehearsal.casting import RehearsalPlan
-from chainflow.rehearsal.scratch import Sandbox
+from chainflow.rehearsal import access
+from chainflow.rehearsal.plan import RehearsalPlan
+from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
 
@@ -104,10 +104,10 @@ class Isolation:
 
     def _real_files_handed_to_code(self) -> Iterator[str]:
         """What a pattern finds outside the copy is real, and the step that gets it may well move or delete it."""
-        has_code = any(reach.runs_code(step) for _, step in self._plan.steps)
+        has_code = any(access.runs_code(step) for _, step in self._plan.steps)
         for where, step in self._plan.steps:
             waited_for = step.wait and has_code and step.wait.file
-            split_by = step.partition and reach.runs_code(step) and step.partition.files
+            split_by = step.partition and access.runs_code(step) and step.partition.files
             if (pattern := waited_for or split_by) and pattern.startswith(("/", "~")):
                 yield (
                     f"{where} would hand the real files at {pattern} to your code. Link their folder into the"
@@ -131,7 +131,7 @@ def _original(url: URL) -> "Original":
 
 
 def _check_is_closed(original: "Original") -> None:
-    routines = ((name, reach.external_access_in(source)) for name, source in original.routines())
+    routines = ((name, access.external_access_in(source)) for name, source in original.routines())
     if ways := [
         *original.ways_out(),
         *(f"{words} in the routine {name}" for name, words in routines if words),

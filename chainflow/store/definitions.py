@@ -30,7 +30,7 @@ def pin(tx: Connection, chain: "Chain") -> None:
 
 def pinned(tx: Connection, digest: str) -> "Chain":
     # Most commands that read the store never need a definition, and its reader is slow to import.
-    from chainflow.definitions.reading import read_pinned_chain
+    from chainflow.definitions.loader import read_pinned_chain
 
     row = tx.execute(select(definitions).where(definitions.c.digest == digest)).one()
     nested = {child: pinned(tx, child) for child in set(row.children.values())}

@@ -9,7 +9,7 @@ from chainflow.analysis.session import Study
 from chainflow.analysis.validate import analyse_chain
 from chainflow.analysis.verdict import prove_rules
 from chainflow.definitions.document import Document
-from chainflow.definitions.reading import read_chain
+from chainflow.definitions.loader import read_chain
 from tests.analysis.shapes import SHAPES, VERDICTS, chain, layers, layers_with_races, line, parallel, written
 
 

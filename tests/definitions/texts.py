@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 
 from chainflow.definitions.document import Document
-from chainflow.definitions.reading import read_chain
+from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
 from chainflow.protocols.errors import InvalidDefinition
 

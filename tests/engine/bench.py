@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from textwrap import dedent
 
 from chainflow.definitions.document import Document
-from chainflow.definitions.reading import read_chain
+from chainflow.definitions.loader import read_chain
 from chainflow.engine.restart.initial_steps import fresh_steps
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.attempts import Outcome

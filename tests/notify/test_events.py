@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from chainflow.definitions.reading import read_pinned_chain
+from chainflow.definitions.loader import read_pinned_chain
 from chainflow.notify import events
 from chainflow.notify.notice import LONGEST_BODY, LONGEST_TITLE
 from tests.notify.post import NOON, post, waiting

@@ -5,7 +5,7 @@ import pytest
 
 from chainflow.calendars.schedule import Origin, parse_schedule
 from chainflow.definitions.document import Document
-from chainflow.definitions.reading import read_chain
+from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
 from chainflow.oracle.export.cron import as_calendar
 from chainflow.oracle.export.script import export

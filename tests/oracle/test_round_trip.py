@@ -9,7 +9,7 @@ import pytest
 
 from chainflow import templates
 from chainflow.definitions.document import Document
-from chainflow.definitions.reading import read_chain
+from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
 from chainflow.oracle.export.script import export
 from chainflow.oracle.plsql.source import Source

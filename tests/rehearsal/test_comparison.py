@@ -7,7 +7,7 @@ import pytest
 
 from chainflow.deadlines.history import History, Past, Sample
 from chainflow.definitions.document import Document
-from chainflow.definitions.reading import read_chain
+from chainflow.definitions.loader import read_chain
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.comparison import Measurements, RunOutcome, StepOutcome

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from chainflow.rehearsal.reach import external_access_in
+from chainflow.rehearsal.access import external_access_in
 from tests.notify.receivers import Webhook
 from tests.project import states, step
 from tests.rehearsal.stage import contents, in_line, safe, sql

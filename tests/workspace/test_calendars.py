@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 from chainflow.calendars.expression import NEUTRAL_ORIGIN
-from chainflow.definitions.reading import read_pinned_chain
+from chainflow.definitions.loader import read_pinned_chain
 from chainflow.definitions.settings import SettingsFile
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.workspace.files import Workspace

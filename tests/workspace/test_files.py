@@ -1,7 +1,7 @@
 import pytest
 
 from chainflow.definitions.document import MAX_FILE_BYTES
-from chainflow.definitions.nesting import MAX_NESTING
+from chainflow.definitions.references import MAX_NESTING
 from chainflow.protocols.errors import BadInput, InvalidDefinition
 from chainflow.workspace.files import Workspace
 

@@ -20,16 +20,16 @@ from chainflow.engine.runtime.loop import signals_caught
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunOptions
 from chainflow.protocols.states import RunState, StepState
-from chainflow.rehearsal.casting import RehearsalPlan, chain_tree
 from chainflow.rehearsal.comparison import Measurements, RunOutcome, read_outcome
 from chainflow.rehearsal.conductor import Conductor
-from chainflow.rehearsal.differences import TableComparison
-from chainflow.rehearsal.fingerprints import take_snapshot
 from chainflow.rehearsal.isolation import Isolation
+from chainflow.rehearsal.plan import RehearsalPlan, chain_tree
 from chainflow.rehearsal.report import RehearsalReport
-from chainflow.rehearsal.scratch import Sandbox
+from chainflow.rehearsal.sandbox import Sandbox
+from chainflow.rehearsal.snapshots import take_snapshot
+from chainflow.rehearsal.table_diff import TableComparison
 from chainflow.rehearsal.tables import Databases
-from chainflow.rehearsal.tasks import RehearsalTaskBuilder
+from chainflow.rehearsal.task_builder import RehearsalTaskBuilder
 from chainflow.store import outbox, runs
 from chainflow.store.database import Store
 from chainflow.workspace.files import Workspace

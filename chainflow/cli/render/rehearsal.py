@@ -20,10 +20,10 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import RunState, StepState
-from chainflow.rehearsal.casting import StepMode
 from chainflow.rehearsal.comparison import StepComparison
-from chainflow.rehearsal.differences import RowSample, TableDifference
+from chainflow.rehearsal.plan import StepMode
 from chainflow.rehearsal.report import RehearsalReport
+from chainflow.rehearsal.table_diff import RowSample, TableDifference
 
 MOST_FAILURES = 3
 

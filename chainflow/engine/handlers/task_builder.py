@@ -30,9 +30,9 @@ from chainflow.protocols.secrets import Revealer, Secret, Secrets
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.steps import partition
 from chainflow.steps.command import Command
-from chainflow.steps.probe import BoundQuery, Probe
 from chainflow.steps.python import FunctionCall
-from chainflow.steps.sql import Statements
+from chainflow.steps.sql.probe import BoundQuery, Probe
+from chainflow.steps.sql.statements import Statements
 from chainflow.steps.task import Task, Work
 from chainflow.steps.values import MAX_BYTES
 from chainflow.workspace.folder import Folder

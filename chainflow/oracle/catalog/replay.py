@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from chainflow.analysis.findings import Severity
-from chainflow.definitions.reading import MAX_PROBLEMS
+from chainflow.definitions.loader import MAX_PROBLEMS
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Kind, Remark, RuleEntry, Shape
 from chainflow.oracle.catalog.signatures import Arguments, bind
 from chainflow.oracle.plsql.interpreter import Call

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chainflow.definitions import sql
+from chainflow.definitions.sql import parser
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.source import Source, Text
@@ -33,7 +33,7 @@ def statements(script: str) -> list[str]:
 def placeholders(statement: str) -> Iterator[tuple[str, int]]:
     """Each `:name` with its offset. Stored code has none: its `:new` and `:old` are a trigger's."""
     if (first := next(tokenize(statement), None)) and first.key != "CREATE":
-        yield from sql.placeholders(statement, "oracle")
+        yield from parser.placeholders(statement, "oracle")
 
 
 def as_block(action: str) -> str:

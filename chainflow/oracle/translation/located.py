@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.document import Document, Path, YamlNode
-from chainflow.definitions.nesting import with_children
-from chainflow.definitions.reading import read_chain
+from chainflow.definitions.loader import read_chain
+from chainflow.definitions.references import with_children
 from chainflow.definitions.settings import read_settings
 from chainflow.oracle.export.rules import Inexpressible, OracleRules
 from chainflow.oracle.plsql.names import identifier

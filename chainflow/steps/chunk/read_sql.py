@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from chainflow.definitions import sql
+from chainflow.definitions.sql import parser
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.batch import Batch, CannotResume, Items, Origin, described
 from chainflow.steps.chunk.json_values import JsonText
@@ -18,7 +18,7 @@ from chainflow.steps.chunk.options import Source
 from chainflow.steps.chunk.saved_keys import restored, saved
 from chainflow.steps.durations import keep_interval_text, with_time_text
 from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
-from chainflow.steps.sql import bound, is_range
+from chainflow.steps.sql.statements import bound, is_range
 
 _Rows = list[tuple[Any, ...]]
 # Without a snapshot, a row that changes between a chunk and its check looks like a fault of the key.
@@ -179,8 +179,8 @@ class SqlReader:
         if self._source.kind == "table":
             schema, _, name = self._source.subject.rpartition(".")
             return sa.table(name, schema=schema or None), False
-        query = sql.without_semicolon(self._source.subject, self._dialect)
-        named = {name for name, _ in sql.placeholders(query, self._dialect)}
+        query = parser.without_semicolon(self._source.subject, self._dialect)
+        named = {name for name, _ in parser.placeholders(query, self._dialect)}
         used = named.intersection(self._of_part).difference(self._params)
         values = {**self._of_part, **self._params}
         loose = used.difference(self._range) if is_range(values["partition"]) else used
@@ -238,7 +238,7 @@ def _with_whole_floats(row: tuple[Any, ...], floats: Sequence[int]) -> tuple[Any
 
 def keeps_to_its_part(source: Source, partition: Any) -> bool:
     is_bound = source.kind == "sql" and any(
-        name == "partition" for name, _ in sql.placeholders(source.subject)
+        name == "partition" for name, _ in parser.placeholders(source.subject)
     )
     return is_bound or is_range(partition)
 

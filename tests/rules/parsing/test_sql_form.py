@@ -1,7 +1,7 @@
 import pytest
 
 from chainflow.definitions.document import Document
-from chainflow.definitions.reading import read_chain, read_pinned_chain
+from chainflow.definitions.loader import read_chain, read_pinned_chain
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.rules.facts import queries_of
 from chainflow.rules.parsing.parser import RuleParser, parse_rules

@@ -10,9 +10,9 @@ from chainflow.engine.handlers.task_builder import RunView, TaskBuilder
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.executors.local import AttemptKey
 from chainflow.protocols.errors import BadInput
-from chainflow.rehearsal.casting import RehearsalPlan, chain_tree
-from chainflow.rehearsal.metered import MeasuredWork
-from chainflow.rehearsal.scratch import Sandbox
+from chainflow.rehearsal.host_memory import MeasuredWork
+from chainflow.rehearsal.plan import RehearsalPlan, chain_tree
+from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.steps.chunk import ChunkWork
 from chainflow.steps.command import Command
 from chainflow.steps.task import Task, Work

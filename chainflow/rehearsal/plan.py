@@ -10,7 +10,7 @@ from chainflow.connections import secrets
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.rehearsal import Rehearsal, cloned_connection
 from chainflow.definitions.steps import Step
-from chainflow.rehearsal import reach
+from chainflow.rehearsal import access
 
 # A copy is complete from the start, so there is no need to see a file stay the same.
 _IMPATIENT = {"steady": timedelta(), "poll": timedelta(seconds=0.1)}
@@ -60,7 +60,7 @@ class RehearsalPlan:
     @property
     def connections(self) -> set[str]:
         """Those that are named somewhere."""
-        named = {name for _, step in self.steps for name in reach.connections_of(step)}
+        named = {name for _, step in self.steps for name in access.connections_of(step)}
         named |= {chain.spec.connection for chain in self.chains if chain.spec.connection}
         named |= {
             name for _, step in self.steps for name in map(cloned_connection, step.env.values()) if name
@@ -70,7 +70,7 @@ class RehearsalPlan:
     @property
     def may_open_any_connection(self) -> bool:
         is_told = any(section.connections is not None for section in self.sections)
-        return not is_told and any(reach.functions_of(step) for _, step in self.steps)
+        return not is_told and any(access.functions_of(step) for _, step in self.steps)
 
     @property
     def stand_ins(self) -> dict[str, str]:
@@ -138,10 +138,10 @@ def _anchored(text: str, root: Path) -> str:
 
 
 def _refusals(step: Step, env: Mapping[str, str]) -> Iterator[str]:
-    if step.rehearse is None and reach.runs_code(step):
-        code = ", ".join(reach.functions_of(step)) if step.kind not in ("run", "shell") else "a command"
+    if step.rehearse is None and access.runs_code(step):
+        code = ", ".join(access.functions_of(step)) if step.kind not in ("run", "shell") else "a command"
         yield f"runs {code}, which could do anything. {_CHOICES}"
-    elif step.rehearse is None and (words := reach.external_access_in(reach.sql_of(step))):
+    elif step.rehearse is None and (words := access.external_access_in(access.sql_of(step))):
         yield f"uses {words}, which can reach beyond its database. {_CHOICES}"
     for variable, text in step.env.items():
         real = [found[0] for found in secrets.REFERENCE.finditer(text) if secrets.is_secret(found)]

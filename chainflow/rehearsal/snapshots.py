@@ -11,7 +11,7 @@ from typing import NamedTuple
 from chainflow.connections.locations import read_url, sqlite_file
 from chainflow.connections.sqlite_clones import is_side_file
 from chainflow.protocols.errors import counted, listing
-from chainflow.rehearsal.scratch import Sandbox
+from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.rehearsal.tables import Databases, TableName, TableReader
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from chainflow.definitions.sql import placeholders, statements
+from chainflow.definitions.sql.parser import placeholders, statements
 
 
 @pytest.mark.parametrize(

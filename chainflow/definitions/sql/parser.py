@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from chainflow.definitions import sql_tokens
-from chainflow.definitions.sql_blocks import MysqlBlocks, PostgresBlocks, SqliteBlocks
-from chainflow.definitions.sql_tokens import (
+from chainflow.definitions.sql import lexer
+from chainflow.definitions.sql.blocks import MysqlBlocks, PostgresBlocks, SqliteBlocks
+from chainflow.definitions.sql.lexer import (
     COMMENT,
     QUOTED,
     UNCLOSED,
@@ -21,13 +21,13 @@ from chainflow.definitions.sql_tokens import (
 )
 
 DIALECTS = (
-    sql_tokens.OTHER,
-    sql_tokens.POSTGRESQL,
-    sql_tokens.POSTGRESQL._replace(backslash_quotes="'"),
-    sql_tokens.SQLITE,
-    sql_tokens.MYSQL,
-    sql_tokens.MYSQL._replace(backslash_quotes=""),
-    sql_tokens.ORACLE,
+    lexer.OTHER,
+    lexer.POSTGRESQL,
+    lexer.POSTGRESQL._replace(backslash_quotes="'"),
+    lexer.SQLITE,
+    lexer.MYSQL,
+    lexer.MYSQL._replace(backslash_quotes=""),
+    lexer.ORACLE,
 )
 _BLOCKS = {"postgresql": PostgresBlocks, "sqlite": SqliteBlocks, "mysql": MysqlBlocks}
 # What is followed by a dot and a name is a row in an Oracle trigger, like `:new.amount`.
@@ -85,7 +85,7 @@ class Splitter:
             if end < 0:
                 has_code = True
                 depth += (token.key == "(") - (token.key == ")")
-                if depth <= 0 and token.kind != sql_tokens.CODE_MARK:
+                if depth <= 0 and token.kind != lexer.CODE_MARK:
                     blocks.take(token.key)
             elif has_code or end > token.start:
                 after = end + len(self._delimiter)
@@ -137,7 +137,7 @@ def placeholders(script: str, dialect: str | Dialect | None = None) -> Iterator[
         return iter(())
     if dialect is not None:
         return _placeholders(script, dialect_named(dialect))
-    dialects = [sql_tokens.ORACLE] if _has_q_string(script) else possible_dialects(script)
+    dialects = [lexer.ORACLE] if _has_q_string(script) else possible_dialects(script)
     readings = (set(_placeholders(script, each)) for each in dialects)
     certain = (each for each in set.intersection(*readings) if not may_be_slice(script, each.offset))
     return iter(sorted(certain, key=lambda each: each.offset))
@@ -157,7 +157,7 @@ def keys(statement: str, dialect: Dialect) -> list[str]:
 def without_comments(statement: str, dialect: Dialect) -> str:
     pieces, position = [], 0
     for token in tokenize(statement, dialect):
-        if token.kind in (COMMENT, sql_tokens.CODE_MARK):
+        if token.kind in (COMMENT, lexer.CODE_MARK):
             pieces.append(statement[position : token.start])
             position = token.end
     return " ".join([*pieces, statement[position:]])
@@ -183,7 +183,7 @@ def _has_q_string(script: str) -> bool:
 
 
 def _placeholders(script: str, dialect: Dialect) -> Iterator[Placeholder]:
-    previous = SqlToken(sql_tokens.SYMBOL, "", 0, 0)
+    previous = SqlToken(lexer.SYMBOL, "", 0, 0)
     # For each open bracket the bracket itself or, for a parenthesis, the word before it.
     enclosing: list[str] = []
     for token in tokenize(script, dialect):

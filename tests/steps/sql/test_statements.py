@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import NullPool, create_engine
 
 from chainflow.protocols.errors import StepFailed
-from chainflow.steps.sql import Statements
+from chainflow.steps.sql.statements import Statements
 from tests.project import step
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from chainflow.definitions.nesting import MAX_NESTING
+from chainflow.definitions.references import MAX_NESTING
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.workspace.files import Workspace
 from tests.definitions.texts import REST, located, with_step

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from chainflow.protocols.secrets import masker
 from chainflow.steps.context import StepContext
-from chainflow.steps.sql import bound
+from chainflow.steps.sql.statements import bound
 
 
 class BoundQuery(NamedTuple):

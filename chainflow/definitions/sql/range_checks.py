@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from chainflow.definitions import sql
+from chainflow.definitions.sql import parser
 from chainflow.protocols.errors import TextError
 
 _ENDS = ("low", "high")
@@ -28,7 +28,9 @@ def range_mistakes(script: str, params: Collection[str]) -> list[TextError]:
         filled = pattern.format(end=end, wrapped=_WRAPPED, between=_BETWEEN_LOW_AND)
         return bool(re.search(filled, script, re.IGNORECASE))
 
-    used = {name: offset for name, offset in sql.placeholders(script) if name in _ENDS and name not in params}
+    used = {
+        name: offset for name, offset in parser.placeholders(script) if name in _ENDS and name not in params
+    }
     for end, offset in used.items():
         pattern, consequence = _WRONG_SIDE[end]
         if not finds(_IS_COMPARED, end):

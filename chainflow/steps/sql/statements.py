@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from chainflow.definitions import sql
-from chainflow.definitions.sql_tokens import Dialect
+from chainflow.definitions.sql import parser
+from chainflow.definitions.sql.lexer import Dialect
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.context import StepContext
 
@@ -27,8 +27,8 @@ class Statements:
         """The output is the first row of the last query."""
         from sqlalchemy.exc import DBAPIError
 
-        from chainflow.steps.sql_script import ScriptRun, failure_of
-        from chainflow.steps.sql_sessions import open_session
+        from chainflow.steps.sql.script_run import ScriptRun, failure_of
+        from chainflow.steps.sql.sessions import open_session
 
         values = {**context.params, "planned": context.planned, **_of_part(context)}
         engine = context.connection(self.connection)
@@ -60,9 +60,9 @@ def bound(
     from sqlalchemy import bindparam, text
 
     pieces, names, position = [], set(), 0
-    for name, offset in placeholders(statement) if placeholders else sql.placeholders(statement, dialect):
+    for name, offset in placeholders(statement) if placeholders else parser.placeholders(statement, dialect):
         if name not in values:
-            if sql.may_be_slice(statement, offset):
+            if parser.may_be_slice(statement, offset):
                 continue
             raise StepFailed(f"there is no parameter '{name}'. {suggest(name, values, 'parameters')}")
         gap = " " if statement[offset - 1 : offset].isalnum() else ""

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from chainflow.connections.databases import engine_for
-from chainflow.definitions.ranges import range_mistakes
-from chainflow.steps.sql import Statements
+from chainflow.definitions.sql.range_checks import range_mistakes
+from chainflow.steps.sql.statements import Statements
 
 WITHIN = "(:low IS NULL OR id >= :low) AND (:high IS NULL OR id < :high)"
 RANGES = {"ranges": {"table": "t", "key": "id", "connection": "db", "parts": 2}}

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, TextClause, event
 
-from chainflow.definitions.sql_tokens import Dialect, dialect_named
+from chainflow.definitions.sql.lexer import Dialect, dialect_named
 from chainflow.protocols.errors import counted
 from chainflow.steps.keyset import time_text
 

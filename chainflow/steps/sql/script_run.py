@@ -10,12 +10,12 @@ from typing import Any
 from sqlalchemy import TextClause
 from sqlalchemy.exc import StatementError
 
-from chainflow.definitions import sql
-from chainflow.definitions.sql_tokens import SQLITE
+from chainflow.definitions.sql import parser
+from chainflow.definitions.sql.lexer import SQLITE
 from chainflow.protocols.errors import StepFailed, TextError
 from chainflow.protocols.states import SIGNALLED
-from chainflow.steps.sql_effects import CommitLog, Effects, effects_of
-from chainflow.steps.sql_sessions import ScriptSession, SqliteScriptSession
+from chainflow.steps.sql.effects import CommitLog, Effects, effects_of
+from chainflow.steps.sql.sessions import ScriptSession, SqliteScriptSession
 from chainflow.steps.supervision import Commits, supervision
 from chainflow.steps.values import cut_to_fit, plain_row, storable
 
@@ -60,7 +60,7 @@ class ScriptRun:
         try:
             after_drop = False
             for number, statement in enumerate(self._statements, 1):
-                keys = sql.keys(statement.code, self._session.dialect)
+                keys = parser.keys(statement.code, self._session.dialect)
                 effects = effects_of(keys, self._session.dialect.name, after_drop=after_drop)
                 self._run_statement(number, statement, keys, effects)
                 after_drop = keys[:1] == ["DROP"] and effects.is_repeatable
@@ -75,7 +75,7 @@ class ScriptRun:
         return output
 
     def _run_statement(
-        self, number: int, statement: sql.Statement, keys: list[str], effects: Effects
+        self, number: int, statement: parser.Statement, keys: list[str], effects: Effects
     ) -> None:
         session = self._session
         self._doing = f"statement {number}"
@@ -121,13 +121,13 @@ class ScriptRun:
 
     def _check_pragma_takes_effect(self, session: SqliteScriptSession, code: str) -> None:
         """SQLite ignores these in a transaction, without a word."""
-        setting = _PRAGMA_SETTING.search(sql.without_comments(code, SQLITE))
+        setting = _PRAGMA_SETTING.search(parser.without_comments(code, SQLITE))
         if not setting:
             return
         name, value = setting[1].lower(), setting[2].lower()
         if session.pragma(name) == (_SWITCH.get(value, value) if name == "foreign_keys" else value):
             return
-        later = (sql.keys(each, SQLITE)[:1] for each in self._statements.upcoming())
+        later = (parser.keys(each, SQLITE)[:1] for each in self._statements.upcoming())
         if name == "foreign_keys" and all(key in (["PRAGMA"], ["COMMIT"], ["END"]) for key in later):
             print("-- This has no effect: no statement follows, and the setting ends with the step.")
             return
@@ -264,12 +264,12 @@ class _Statements:
 
     def __init__(self, script: str, session: ScriptSession) -> None:
         self._session = session
-        self._splitter = sql.Splitter(script)
-        self._all = None if sql.can_split(session.dialect) else _split_at_once(script, session)
+        self._splitter = parser.Splitter(script)
+        self._all = None if parser.can_split(session.dialect) else _split_at_once(script, session)
 
-    def __iter__(self) -> Iterator[sql.Statement]:
+    def __iter__(self) -> Iterator[parser.Statement]:
         if self._all is not None:
-            return (sql.Statement(each, each) for each in self._all)
+            return (parser.Statement(each, each) for each in self._all)
         return iter(lambda: self._splitter.take(self._session.dialect), None)
 
     def upcoming(self) -> Iterator[str]:
@@ -280,7 +280,7 @@ class _Statements:
 
 def _split_at_once(script: str, session: ScriptSession) -> list[str]:
     if session.dialect.name != "oracle":
-        return sql.statements(script, session.dialect)
+        return parser.statements(script, session.dialect)
     from chainflow.oracle.plsql import statements as oracle
 
     try:

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from chainflow.definitions import reading
-from chainflow.definitions.reading import MAX_PROBLEMS, read_pinned_chain
+from chainflow.definitions import loader
+from chainflow.definitions.loader import MAX_PROBLEMS, read_pinned_chain
 from chainflow.protocols.errors import InvalidDefinition
 from tests.definitions.texts import REST, RULES, problems, read, with_step
 
@@ -74,7 +74,7 @@ def test_a_flood_of_problems_is_cut_short():
 
 
 def test_too_many_steps_are_refused_before_any_is_checked(monkeypatch):
-    monkeypatch.setattr(reading, "MAX_STEPS", 2)
+    monkeypatch.setattr(loader, "MAX_STEPS", 2)
     assert problems("steps: {a: , b: , c: }") == [
         "1:1 3 steps are too many. The limit is 2; split the chain."
     ]

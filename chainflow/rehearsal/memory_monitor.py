@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from chainflow.executors.local import AttemptKey
-from chainflow.rehearsal.metered import noted_peak, noted_pid
+from chainflow.rehearsal.host_memory import noted_peak, noted_pid
 from chainflow.steps.task import Task
 
 # Sampling rests this many times longer than it took, so that it does not slow the steps that are being timed.

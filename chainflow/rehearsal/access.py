@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from chainflow.definitions import sql
+from chainflow.definitions.sql import parser
 from chainflow.definitions.steps import Step
 
 _COMMENT = r"/\*.*?\*/|--[^\n]*"
@@ -25,9 +25,9 @@ _LEAVES_THE_DATABASE = re.compile(
 def external_access_in(script: str) -> str | None:
     """The first words by which SQL could act beyond the database that it runs in."""
     # Dialects disagree on where a comment or a statement ends, so no reading may hide a way out.
-    for dialect in sql.DIALECTS:
-        for statement in sql.statements(script, dialect):
-            for text in (statement, sql.without_comments(statement, dialect)):
+    for dialect in parser.DIALECTS:
+        for statement in parser.statements(script, dialect):
+            for text in (statement, parser.without_comments(statement, dialect)):
                 if found := _LEAVES_THE_DATABASE.search(text):
                     return " ".join(found[found.lastindex or 0].split())
     return None

@@ -1,0 +1,1 @@
+"""Read a user's SQL as text: its tokens, statements and parameters, in each dialect."""

@@ -1,0 +1,1 @@
+"""Run a user's SQL: the scripts of `sql` steps, and the subqueries of rules."""
