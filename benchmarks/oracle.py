@@ -7,7 +7,7 @@ import argparse
 import statistics
 import time
 
-from chainflow.oracle.plsql.source import Source
+from chainflow.oracle.plsql.source import ScriptSource
 from chainflow.oracle.reading import read_sources
 
 SMALL, LARGE = 500_000, 5_000_000
@@ -49,8 +49,8 @@ def script(shape: tuple[str, str, str], size: int) -> str:
 
 def seconds(text: str) -> float:
     started = time.process_time()
-    (reading,) = read_sources([Source(text, "big.sql")]).chains
-    assert reading.chain, reading.problems or reading.doubts
+    (reading,) = read_sources([ScriptSource(text, "big.sql")]).chains
+    assert reading.chain, reading.problems or reading.unknowns
     return time.process_time() - started
 
 

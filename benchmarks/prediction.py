@@ -16,8 +16,8 @@ from statistics import median
 
 from chainflow.api.runs.start import Manner, Order, launch_of, start
 from chainflow.deadlines.history import read_history
-from chainflow.deadlines.outlook import limits_of
-from chainflow.deadlines.prediction import Prospect
+from chainflow.deadlines.outlook import parallel_limits
+from chainflow.deadlines.prediction import RunPredictor
 from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
@@ -63,13 +63,15 @@ def replay(workspace: Workspace, month: str) -> tuple[float, float, dict[float, 
     for share in SHARES:
         now = run.started_at + took * share
         steps = [steps for at, steps in states if at <= now][-1]
-        prospect = Prospect(launch.chain, run, steps, history, limits_of(launch.chain, run, {}), now)
-        if history.pasts and (finish := prospect.prediction().finish):
+        prospect = RunPredictor(
+            launch.chain, run, steps, history, parallel_limits(launch.chain, run, {}), now
+        )
+        if history.instances and (finish := prospect.predict().finish):
             results[share] = (
                 (finish.likely - run.ended_at) / took,
                 finish.earliest <= run.ended_at <= finish.latest,
             )
-    before = [sum(sample.seconds for sample in past.steps.values()) for past in history.pasts]
+    before = [sum(sample.seconds for sample in past.steps.values()) for past in history.instances]
     return took.total_seconds(), median(before or [0]), results
 
 

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import Calendars, Definition, Origin, parse_schedule
-from chainflow.oracle.plsql.source import Source
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, ScheduleOrigin, parse_schedule
+from chainflow.oracle.plsql.source import ScriptSource
 from chainflow.oracle.reading import read_sources
 from chainflow.protocols.errors import TextError
 from chainflow.rules.parsing.parser import RuleParser
@@ -103,7 +103,7 @@ def test_calendars():
         "closed": "FREQ=YEARLY;BYDATE=1225",
         "quarters": "FREQ=YEARLY;BYDATE=0101,0401,0701,1001;PERIODS=4",
     }
-    calendars = Calendars({name: Definition(text) for name, text in named.items()})
+    calendars = Calendars({name: CalendarDefinition(text) for name, text in named.items()})
     now = datetime(2026, 3, 29, tzinfo=UTC)
 
     def read(text):
@@ -112,7 +112,7 @@ def test_calendars():
         except TextError as mistake:
             offset = mistake.offset
         else:
-            following = schedule.next_after(now, Origin.of(ZoneInfo("Europe/Berlin"), None, now))
+            following = schedule.next_after(now, ScheduleOrigin.of(ZoneInfo("Europe/Berlin"), None, now))
             assert following is None or following > now
             return True
         assert 0 <= offset <= len(text)
@@ -124,11 +124,11 @@ def test_calendars():
 @pytest.mark.parametrize(("file", "samples"), [("s.sql", [SCRIPT]), ("s.csv", EXPORTS)])
 def test_scripts_and_exports(file, samples):
     def read(text):
-        others = [Source(EXPORTS[0], "rules.csv")] if "STEP_NAME" in text else []
-        readings = read_sources([Source(text, file), *others]).chains
+        others = [ScriptSource(EXPORTS[0], "rules.csv")] if "STEP_NAME" in text else []
+        readings = read_sources([ScriptSource(text, file), *others]).chains
         assert readings
         for reading in readings:
-            reasons = reading.problems + reading.doubts
+            reasons = reading.problems + reading.unknowns
             assert bool(reading.chain) != bool(reasons)
             assert all(str(reason) and reason.position.file in (file, "rules.csv") for reason in reasons)
         return all(reading.chain for reading in readings)

@@ -12,7 +12,7 @@ from chainflow.workspace.folder import Folder
 def open_store(folder: Folder) -> Store:
     """Looking must not litter: outside a workspace, no store is made."""
     if not Store(folder.store).exists() and not folder.chain_files() and not folder.settings_file.exists():
-        raise BadInput(folder.is_empty_advice)
+        raise BadInput(folder.no_chains_advice)
     return Store.open(folder.store)
 
 

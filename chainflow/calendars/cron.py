@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from chainflow.calendars.expression import MONTHS, NEUTRAL_START, WEEKDAYS
 from chainflow.calendars.named import Schedule
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.patterns import matching_days
 from chainflow.calendars.phrase import Phrase, one_of
 from chainflow.calendars.zones import SECOND, Window, next_by_elapsed_time, next_by_wall_clock
@@ -49,7 +49,7 @@ _FIELDS = (
 class Cron(Schedule):
     fields: tuple[str, ...]
 
-    def next_after(self, moment: datetime, origin: Origin) -> datetime | None:
+    def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         instants = origin.window_after(moment)
         minute, hour = self.fields[-5:-3]
         # Vixie's own test for a job that has no fixed time of day.
@@ -57,7 +57,7 @@ class Cron(Schedule):
             return next_by_elapsed_time(lambda _clock: self, instants, origin.zone)
         return next_by_wall_clock(self, instants, origin.zone)
 
-    def days_of(self, year: int, origin: Origin) -> Iterable[int]:
+    def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
         return matching_days(self, year)
 
     def first_in(self, readings: Window) -> datetime | None:

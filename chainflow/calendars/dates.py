@@ -7,28 +7,28 @@ from functools import cache, partial
 
 from chainflow.calendars.days import whole_year
 from chainflow.calendars.named import Schedule
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.zones import Window, next_by_wall_clock
 from chainflow.protocols.errors import counted, suggest
 
 
 @dataclass(frozen=True)
-class Dates(Schedule):
+class DateSet(Schedule):
     """`text` says in words which days these are. As a schedule, they fire at the start's time or at midnight."""
 
     in_year: Callable[[int], frozenset[int]]
 
-    def days_of(self, year: int, origin: Origin) -> frozenset[int]:
+    def days_of(self, year: int, origin: ScheduleOrigin) -> frozenset[int]:
         return self.in_year(year)
 
-    def next_after(self, moment: datetime, origin: Origin) -> datetime | None:
-        pattern = _AtOneTime(self, origin.reading.time() if origin.is_start else time())
+    def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
+        pattern = _AtOneTime(self, origin.local_anchor.time() if origin.is_start else time())
         return next_by_wall_clock(pattern, origin.window_after(moment), origin.zone)
 
 
 @dataclass(frozen=True)
 class _AtOneTime:
-    dates: Dates
+    dates: DateSet
     at: time
 
     def first_in(self, readings: Window) -> datetime | None:
@@ -39,17 +39,17 @@ class _AtOneTime:
         return None
 
 
-def listed_dates(dates: Iterable[date]) -> Dates:
+def listed_dates(dates: Iterable[date]) -> DateSet:
     days = frozenset(day.toordinal() for day in dates)
     words = counted(len(days), "date")
     if days:
         first, last = date.fromordinal(min(days)), date.fromordinal(max(days))
         words = f"{words} from {first} to {last}" if first != last else str(first)
-    return Dates(words, lambda year: days.intersection(whole_year(year)))
+    return DateSet(words, lambda year: days.intersection(whole_year(year)))
 
 
 @cache
-def holidays_of(code: str, categories: Sequence[str] = ()) -> Dates:
+def holidays_of(code: str, categories: Sequence[str] = ()) -> DateSet:
     """`DE`, `DE-BY` or `NYSE`. Raises ValueError."""
     import holidays
     from holidays.registry import EntityLoader
@@ -80,7 +80,7 @@ def holidays_of(code: str, categories: Sequence[str] = ()) -> Dates:
         "holidays of",
         "-".join(filter(None, (place.upper(), subdivision))),
     ]
-    return Dates(
+    return DateSet(
         " ".join(filter(None, words)),
         cache(lambda year: frozenset(day.toordinal() for day in observed(years=year) if day.year == year)),
     )

@@ -12,14 +12,14 @@ from functools import lru_cache
 
 from chainflow.calendars.expression import DateSpan, Expression, Frequency, Weekday
 from chainflow.calendars.named import days_in_any
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.periods import WEEK_YEARS
 
 # An offset of 376 days can carry a date into the year after next.
 YEARS_OF_REACH = 2
 
 
-def selected_days(expression: Expression, origin: Origin, first: date, last: date) -> Iterator[date]:
+def selected_days(expression: Expression, origin: ScheduleOrigin, first: date, last: date) -> Iterator[date]:
     """The days from `first` to `last` that the clauses select, in order."""
     for year in range(first.year, last.year + 1):
         days = _selected_in(year, expression, origin)
@@ -29,7 +29,7 @@ def selected_days(expression: Expression, origin: Origin, first: date, last: dat
             yield day
 
 
-def days_of_period(expression: Expression, origin: Origin, period: range) -> list[date]:
+def days_of_period(expression: Expression, origin: ScheduleOrigin, period: range) -> list[date]:
     """The same for one period of a user-defined frequency, within which a numbered weekday counts."""
     days = set(period[:1] if expression.takes_day_from_start else period)
     years = range(date.fromordinal(period[0]).year, date.fromordinal(period[-1]).year + 1)
@@ -45,11 +45,11 @@ def whole_year(year: int) -> range:
 
 
 @lru_cache(maxsize=512)
-def _selected_in(year: int, expression: Expression, origin: Origin) -> Sequence[int]:
+def _selected_in(year: int, expression: Expression, origin: ScheduleOrigin) -> Sequence[int]:
     return _combined(_days_of(year, expression), whole_year(year), expression, origin)
 
 
-def _combined(chosen: set[int], among: range, expression: Expression, origin: Origin) -> list[int]:
+def _combined(chosen: set[int], among: range, expression: Expression, origin: ScheduleOrigin) -> list[int]:
     """Apply INCLUDE, EXCLUDE and INTERSECT to the days that the BY clauses chose."""
     combination = expression.combination
     if combination.included:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from chainflow.calendars.named import Calendar, Combination
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 
 MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 
 # Supplies the missing fields of a job with no start: a Monday, the 1st, January, 00:00:00.
 NEUTRAL_START = datetime(2001, 1, 1)  # noqa: DTZ001 (a wall-clock reading)
-NEUTRAL_ORIGIN = Origin(ZoneInfo("UTC"), NEUTRAL_START.replace(tzinfo=UTC), is_start=False)
+NEUTRAL_ORIGIN = ScheduleOrigin(ZoneInfo("UTC"), NEUTRAL_START.replace(tzinfo=UTC), is_start=False)
 
 
 class Frequency(Enum):

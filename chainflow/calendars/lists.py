@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from chainflow.calendars.days import whole_year
 from chainflow.calendars.named import Calendar, Combination, Reference, Schedule, days_in_any
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.zones import SECOND, Window, instant_of, next_by_wall_clock, reading_at
 
 
@@ -30,10 +30,10 @@ class ScheduleList(Schedule):
     def days_follow_origin(self) -> bool:
         return any(used.days_follow_origin for used in self.uses)
 
-    def days_of(self, year: int, origin: Origin) -> frozenset[int]:
+    def days_of(self, year: int, origin: ScheduleOrigin) -> frozenset[int]:
         return _days_of(self.combination, year, origin)
 
-    def next_after(self, moment: datetime, origin: Origin) -> datetime | None:
+    def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         start, end = origin.window_after(moment)
         while start < end and (firing := self._first_from(start, origin)):
             local = firing.astimezone(origin.zone)
@@ -43,11 +43,11 @@ class ScheduleList(Schedule):
             start = instant_of(datetime.combine(day, time()), origin.zone)
         return None
 
-    def _first_from(self, start: datetime, origin: Origin) -> datetime | None:
+    def _first_from(self, start: datetime, origin: ScheduleOrigin) -> datetime | None:
         firings = (_firing_of(member, start, origin) for member in self.combination.included)
         return min((firing.astimezone(UTC) for firing in firings if firing), default=None)
 
-    def _first_day_from(self, day: date, last_year: int, origin: Origin) -> date | None:
+    def _first_day_from(self, day: date, last_year: int, origin: ScheduleOrigin) -> date | None:
         if not (self.combination.excluded or self.combination.intersected):
             return day
         for year in range(day.year, last_year + 1):
@@ -57,12 +57,12 @@ class ScheduleList(Schedule):
 
 
 @lru_cache(maxsize=256)
-def _days_of(combination: Combination, year: int, origin: Origin) -> frozenset[int]:
+def _days_of(combination: Combination, year: int, origin: ScheduleOrigin) -> frozenset[int]:
     days = whole_year(year)
     return frozenset(combination.narrowed(days_in_any(combination.included, days, origin), days, origin))
 
 
-def _firing_of(member: Reference, start: datetime, origin: Origin) -> datetime | None:
+def _firing_of(member: Reference, start: datetime, origin: ScheduleOrigin) -> datetime | None:
     if not member.offset:
         return member.calendar.next_after(start - SECOND, origin)
     return next_by_wall_clock(_Shifted(member, origin), origin.window_after(start - SECOND), origin.zone)
@@ -73,7 +73,7 @@ class _Shifted:
     """A member's readings, moved by whole days on the wall clock."""
 
     member: Reference
-    origin: Origin
+    origin: ScheduleOrigin
 
     def first_in(self, readings: Window) -> datetime | None:
         zone, shift = self.origin.zone, timedelta(days=self.member.offset)

@@ -7,7 +7,7 @@ from datetime import date, datetime
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from chainflow.calendars.origin import YEARS, Origin
+from chainflow.calendars.origin import YEARS, ScheduleOrigin
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class Schedule(ABC):
         return False
 
     @abstractmethod
-    def next_after(self, moment: datetime, origin: Origin) -> datetime | None:
+    def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         """The first firing strictly later than `moment`, in the origin's zone; None if there is none."""
 
     @abstractmethod
-    def days_of(self, year: int, origin: Origin) -> Iterable[int]:
+    def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
         """The days of that year on which it falls, as ordinals. Those before the start count too."""
 
 
@@ -59,19 +59,19 @@ class Calendar:
     def days_follow_origin(self) -> bool:
         return self.start is None and self.schedule.days_follow_origin
 
-    def origin_under(self, outer: Origin) -> Origin:
-        return Origin.of(outer.zone, self.start, outer.anchor) if self.start else outer
+    def origin_under(self, outer: ScheduleOrigin) -> ScheduleOrigin:
+        return ScheduleOrigin.of(outer.zone, self.start, outer.anchor) if self.start else outer
 
-    def next_after(self, moment: datetime, origin: Origin) -> datetime | None:
+    def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         return self.schedule.next_after(moment, self.origin_under(origin))
 
-    def days_of(self, year: int, origin: Origin) -> frozenset[int]:
+    def days_of(self, year: int, origin: ScheduleOrigin) -> frozenset[int]:
         return _days_of(self, year, self.origin_under(origin)) if year in YEARS else frozenset()
 
 
 @lru_cache(maxsize=1024)
-def _days_of(calendar: Calendar, year: int, origin: Origin) -> frozenset[int]:
-    first = origin.reading.toordinal() if calendar.start else 0
+def _days_of(calendar: Calendar, year: int, origin: ScheduleOrigin) -> frozenset[int]:
+    first = origin.local_anchor.toordinal() if calendar.start else 0
     return frozenset(day for day in calendar.schedule.days_of(year, origin) if day >= first)
 
 
@@ -81,14 +81,14 @@ class Reference(NamedTuple):
     calendar: Calendar
     offset: int = 0
 
-    def days_among(self, days: range, origin: Origin) -> Iterator[int]:
+    def days_among(self, days: range, origin: ScheduleOrigin) -> Iterator[int]:
         first, last = (date.fromordinal(day - self.offset).year for day in (days[0], days[-1]))
         for year in range(first, last + 1):
             shifted = (day + self.offset for day in self.calendar.days_of(year, origin))
             yield from (day for day in shifted if day in days)
 
 
-def days_in_any(references: Iterable[Reference], days: range, origin: Origin) -> set[int]:
+def days_in_any(references: Iterable[Reference], days: range, origin: ScheduleOrigin) -> set[int]:
     return {day for reference in references for day in reference.days_among(days, origin)}
 
 
@@ -106,7 +106,7 @@ class Combination:
             each.calendar for group in (self.included, self.excluded, *self.intersected) for each in group
         ]
 
-    def narrowed(self, chosen: set[int], days: range, origin: Origin) -> set[int]:
+    def narrowed(self, chosen: set[int], days: range, origin: ScheduleOrigin) -> set[int]:
         """What EXCLUDE and INTERSECT leave of the days that were chosen among `days`."""
         kept = chosen - days_in_any(self.excluded, days, origin)
         return kept.intersection(*(days_in_any(group, days, origin) for group in self.intersected))

@@ -13,7 +13,7 @@ _SEARCH_LIMIT = timedelta(days=100 * 366)
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class ScheduleOrigin:
     """The zone that a schedule is read in, and the moment that INTERVAL counts from.
 
     If `is_start`, the anchor is the job's `start`: nothing fires before it, and it supplies the fields that
@@ -25,26 +25,26 @@ class Origin:
     is_start: bool
 
     @classmethod
-    def of(cls, zone: ZoneInfo, start: datetime | None, first_seen: datetime) -> "Origin":
+    def of(cls, zone: ZoneInfo, start: datetime | None, first_seen: datetime) -> "ScheduleOrigin":
         return cls(zone, in_zone(start, zone) or first_seen, is_start=start is not None)
 
     @property
-    def reading(self) -> datetime:
+    def local_anchor(self) -> datetime:
         """The anchor on the zone's wall clock."""
         return reading_at(_clamped(self.anchor), self.zone).replace(microsecond=0)
 
     @property
-    def instant(self) -> datetime:
+    def utc_anchor(self) -> datetime:
         """The anchor in UTC. Like a firing, a start inside a gap comes when the gap closes."""
-        if is_skipped(self.reading, self.zone):
-            return instant_of(self.reading, self.zone)
+        if is_skipped(self.local_anchor, self.zone):
+            return instant_of(self.local_anchor, self.zone)
         return _clamped(self.anchor).astimezone(UTC).replace(microsecond=0)
 
     def window_after(self, moment: datetime) -> Window:
         """The instants among which the next firing is sought."""
         earliest = _clamped(moment).astimezone(UTC).replace(microsecond=0) + SECOND
         if self.is_start:
-            earliest = max(earliest, self.instant)
+            earliest = max(earliest, self.utc_anchor)
         return Window(earliest, earliest + min(_SEARCH_LIMIT, _ALL_TIME.end - earliest))
 
 

@@ -9,7 +9,7 @@ from itertools import count, pairwise
 from chainflow.calendars.days import days_of_period
 from chainflow.calendars.expression import NEUTRAL_START, Expression
 from chainflow.calendars.named import Calendar
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.zones import SECOND
 
 # How many years may pass between two openings.
@@ -17,7 +17,7 @@ _LONGEST_PERIOD = 100
 
 
 def used_periods(
-    expression: Expression, calendar: Calendar, origin: Origin, first: date, last: date
+    expression: Expression, calendar: Calendar, origin: ScheduleOrigin, first: date, last: date
 ) -> Iterator[list[date]]:
     """The selected days of each period from `first` to `last` that INTERVAL and BYPERIOD use."""
     if (openings := _openings(calendar, origin)) is None:
@@ -25,7 +25,10 @@ def used_periods(
     opens = openings.latest_by(first)
     index = anchor = 0
     if expression.interval > 1 or expression.period_numbers:
-        index, anchor = openings.index_of(opens), openings.index_of(openings.latest_by(origin.reading.date()))
+        index, anchor = (
+            openings.index_of(opens),
+            openings.index_of(openings.latest_by(origin.local_anchor.date())),
+        )
     for number, (opening, following) in zip(count(index), pairwise(openings.since(opens))):
         if opening > last.toordinal():
             return
@@ -41,7 +44,7 @@ class _Openings:
     """The days on which a calendar opens a period, as ordinals. `first` opens period 1."""
 
     calendar: Calendar
-    origin: Origin
+    origin: ScheduleOrigin
     first: date
 
     def latest_by(self, day: date) -> date:
@@ -76,9 +79,9 @@ def _count_before(openings: _Openings, year: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _openings(calendar: Calendar, outer: Origin) -> _Openings | None:
+def _openings(calendar: Calendar, outer: ScheduleOrigin) -> _Openings | None:
     origin = calendar.origin_under(outer)
     # With no start at all, the numbering must not depend on the day on which the job was first seen.
-    since = origin.instant if origin.is_start else NEUTRAL_START.replace(tzinfo=origin.zone)
+    since = origin.utc_anchor if origin.is_start else NEUTRAL_START.replace(tzinfo=origin.zone)
     first = calendar.next_after(since - SECOND, origin)
     return _Openings(calendar, origin, first.date()) if first else None

@@ -13,7 +13,7 @@ from chainflow.calendars import own_periods, periods
 from chainflow.calendars.days import indexes, selected_days
 from chainflow.calendars.expression import SUB_DAILY, Expression, Frequency
 from chainflow.calendars.named import Calendar
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.times import selected_times
 from chainflow.calendars.zones import SECOND, Pattern, Window
 
@@ -28,7 +28,7 @@ _PERIODS = {
 class CalendarPattern:
     """An expression whose periods are whole days."""
 
-    def __init__(self, expression: Expression, origin: Origin) -> None:
+    def __init__(self, expression: Expression, origin: ScheduleOrigin) -> None:
         self._expression = expression
         self._origin = origin
         self._times = selected_times(expression)
@@ -53,7 +53,7 @@ class CalendarPattern:
         if isinstance(frequency, Calendar):
             yield from own_periods.used_periods(expression, frequency, self._origin, first, last)
             return
-        anchor = _PERIODS[frequency].number_of(self._origin.reading.date())
+        anchor = _PERIODS[frequency].number_of(self._origin.local_anchor.date())
         # Keep a week in one piece. The anchor stays in its calendar year, which is what 1 January means.
         number_of, first_day = periods.WEEK_YEARS if expression.weeks else _PERIODS[frequency]
         first, last = first_day(number_of(first)), first_day(number_of(last) + 1) - timedelta(days=1)
@@ -77,7 +77,7 @@ class CalendarPattern:
 class SubDailyPattern:
     """An expression whose periods are hours, minutes or seconds, on a clock that never changes."""
 
-    def __init__(self, expression: Expression, origin: Origin, anchor: datetime) -> None:
+    def __init__(self, expression: Expression, origin: ScheduleOrigin, anchor: datetime) -> None:
         self._expression = expression
         self._origin = origin
         self._times = selected_times(expression)

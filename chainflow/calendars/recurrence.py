@@ -14,7 +14,7 @@ from chainflow.calendars.expression import (
     Weekday,
 )
 from chainflow.calendars.named import Calendar, Combination, Schedule
-from chainflow.calendars.origin import YEARS, Origin
+from chainflow.calendars.origin import YEARS, ScheduleOrigin
 from chainflow.calendars.patterns import CalendarPattern, SubDailyPattern, matching_days
 from chainflow.calendars.times import selected_times
 from chainflow.calendars.zones import Window, next_by_elapsed_time, next_by_wall_clock, reading_at
@@ -45,14 +45,14 @@ class Recurrence(Schedule):
             return bool(expression.period_numbers) and expression.frequency.start is None
         return expression.takes_day_from_start
 
-    def completed(self, origin: Origin) -> Expression:
+    def completed(self, origin: ScheduleOrigin) -> Expression:
         """The expression with its missing fields filled in."""
-        return _with_defaults(self.expression, origin.reading if origin.is_start else NEUTRAL_START)
+        return _with_defaults(self.expression, origin.local_anchor if origin.is_start else NEUTRAL_START)
 
-    def next_after(self, moment: datetime, origin: Origin) -> datetime | None:
+    def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         def pattern_on(clock: timezone) -> SubDailyPattern:
             # Reading the anchor anew on each clock is what keeps the elapsed time between firings.
-            anchor = reading_at(origin.instant, clock)
+            anchor = reading_at(origin.utc_anchor, clock)
             expression = _with_defaults(self.expression, anchor if origin.is_start else NEUTRAL_START)
             return SubDailyPattern(expression, origin, anchor)
 
@@ -61,9 +61,9 @@ class Recurrence(Schedule):
             return next_by_elapsed_time(pattern_on, instants, origin.zone)
         return next_by_wall_clock(CalendarPattern(self.completed(origin), origin), instants, origin.zone)
 
-    def days_of(self, year: int, origin: Origin) -> Iterable[int]:
+    def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
         if self.expression.frequency in SUB_DAILY:
-            return matching_days(SubDailyPattern(self.completed(origin), origin, origin.reading), year)
+            return matching_days(SubDailyPattern(self.completed(origin), origin, origin.local_anchor), year)
         return CalendarPattern(self.completed(origin), origin).days_of(year)
 
     def why_never(self) -> str | None:

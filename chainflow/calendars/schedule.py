@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from chainflow.calendars.cron import parse_cron
-from chainflow.calendars.dates import Dates
+from chainflow.calendars.dates import DateSet
 from chainflow.calendars.expression import NEUTRAL_ORIGIN
 from chainflow.calendars.named import Calendar, Schedule
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.parser import is_list, parse_expression, parse_list
 from chainflow.calendars.phrase import Phrase
 from chainflow.calendars.recurrence import Recurrence
@@ -19,10 +19,10 @@ from chainflow.calendars.zones import SECOND
 from chainflow.protocols.errors import TextError
 
 __all__ = [
+    "CalendarDefinition",
     "Calendars",
-    "Definition",
-    "Origin",
     "Schedule",
+    "ScheduleOrigin",
     "ever_fires",
     "parse_schedule",
     "parse_unresolved",
@@ -52,26 +52,26 @@ def parse_unresolved(text: str) -> Schedule:
     try:
         return _parse(text, Names((), give_up))
     except _UnusableCalendar:
-        return Dates(text, lambda _year: frozenset())
+        return DateSet(text, lambda _year: frozenset())
 
 
-def ever_fires(schedule: Schedule, origin: Origin, end: datetime | None = None) -> bool:
-    moments = (origin.instant - SECOND, _PROBES[0]) if origin.is_start else _PROBES
+def ever_fires(schedule: Schedule, origin: ScheduleOrigin, end: datetime | None = None) -> bool:
+    moments = (origin.utc_anchor - SECOND, _PROBES[0]) if origin.is_start else _PROBES
     firings = (schedule.next_after(moment, origin) for moment in moments)
     return any(firing and (end is None or firing <= end) for firing in firings)
 
 
-class Definition(NamedTuple):
+class CalendarDefinition(NamedTuple):
     """What a calendar's name stands for: a schedule's text, plain days, or None if that could not be read."""
 
-    body: str | Dates | None
+    body: str | DateSet | None
     start: datetime | None = None
 
 
 class Calendars(Mapping[str, Calendar]):
     """Calendars by name, which ignores case. They may use one another, in any order, but not in a circle."""
 
-    def __init__(self, definitions: Mapping[str, Definition] | None = None) -> None:
+    def __init__(self, definitions: Mapping[str, CalendarDefinition] | None = None) -> None:
         self._entries = {name.casefold(): _Entry(name, each) for name, each in (definitions or {}).items()}
         self._reading: list[_Entry] = []
 
@@ -87,7 +87,7 @@ class Calendars(Mapping[str, Calendar]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def overlaid(self, definitions: Mapping[str, Definition]) -> "Calendars":
+    def with_overrides(self, definitions: Mapping[str, CalendarDefinition]) -> "Calendars":
         """These calendars and some more, which replace those of the same name."""
         return Calendars(
             {entry.name: entry.definition for entry in self._entries.values()} | dict(definitions)
@@ -130,7 +130,7 @@ class Calendars(Mapping[str, Calendar]):
 @dataclass(eq=False)
 class _Entry:
     name: str
-    definition: Definition
+    definition: CalendarDefinition
     is_read: bool = False
     calendar: Calendar | None = None
     mistake: TextError | None = None

@@ -19,7 +19,7 @@ from chainflow.calendars.expression import (
 )
 from chainflow.calendars.lists import ScheduleList
 from chainflow.calendars.named import Calendar, Combination, Reference, Schedule, calendars_behind
-from chainflow.calendars.origin import Origin
+from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.recurrence import Recurrence
 from chainflow.calendars.times import selected_times
 from chainflow.protocols.errors import counted
@@ -28,13 +28,13 @@ _UNITS = dict(zip(Frequency, ("year", "month", "week", "day", "hour", "minute", 
 _MOST_TIMES_LISTED = 8
 
 
-def describe(schedule: Schedule, origin: Origin = NEUTRAL_ORIGIN) -> str:
+def describe(schedule: Schedule, origin: ScheduleOrigin = NEUTRAL_ORIGIN) -> str:
     """One sentence, with no full stop. What the schedule leaves out is said as the origin fills it in."""
     words = _words(schedule, origin)
     return words[:1].upper() + words[1:]
 
 
-def describe_calendars(schedule: Schedule, origin: Origin = NEUTRAL_ORIGIN) -> dict[str, str]:
+def describe_calendars(schedule: Schedule, origin: ScheduleOrigin = NEUTRAL_ORIGIN) -> dict[str, str]:
     """What each name in that sentence stands for, and each name in those."""
     return {
         calendar.name: _words(calendar.schedule, calendar.origin_under(origin))
@@ -44,7 +44,7 @@ def describe_calendars(schedule: Schedule, origin: Origin = NEUTRAL_ORIGIN) -> d
     }
 
 
-def _words(schedule: Schedule, origin: Origin) -> str:
+def _words(schedule: Schedule, origin: ScheduleOrigin) -> str:
     match schedule:
         case Cron():
             words = CronSim(" ".join(schedule.fields), NEUTRAL_START).explain()

@@ -10,8 +10,8 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from chainflow.deadlines.growth import Estimate, Point, why_no_fit
-from chainflow.deadlines.history import History, Past
-from chainflow.deadlines.timeline import Limits, Position, Timeline, Work, play
+from chainflow.deadlines.history import ChainHistory, PastInstance
+from chainflow.deadlines.timeline import ParallelLimits, Position, Timeline, Work, play
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import Refused, counted
 from chainflow.protocols.states import StepState, StepStatus
@@ -40,15 +40,15 @@ class Breach(NamedTuple):
     latest: Crossing
 
 
-class Sizing:
+class DurationModel:
     """A chain's duration as a function of its volume."""
 
-    def __init__(self, chain: Chain, history: History, limits: Limits) -> None:
+    def __init__(self, chain: Chain, history: ChainHistory, limits: ParallelLimits) -> None:
         """Raises Refused if the history cannot bear a forecast."""
         self.chain, self.history, self._limits = chain, history, limits
-        self.measured = [(past, volume) for past in history.pasts if (volume := history.volume_in(past))]
+        self.measured = [(past, volume) for past in history.instances if (volume := history.volume_in(past))]
         refusal = f"{chain.name} cannot be forecast"
-        if not history.pasts:
+        if not history.instances:
             raise Refused(f"{refusal}: it has no successful run yet. It needs three, of different volumes.")
         if not self.measured:
             raise Refused(
@@ -97,7 +97,7 @@ class Sizing:
             fits, late = (fits, middle) if is_late(middle) else (middle, late)
         return late
 
-    def _replay(self, past: Past) -> Timeline:
+    def _replay(self, past: PastInstance) -> Timeline:
         return self._play(lambda name: past.steps[name].seconds if name in past.steps else 0)
 
     def _play(self, seconds_of: Callable[[str], float]) -> Timeline:
@@ -112,7 +112,7 @@ class Sizing:
 
 @dataclass(frozen=True)
 class Forecast:
-    sizing: Sizing
+    model: DurationModel
     # The seconds from the planned time to each deadline, by step.
     allowed: Mapping[str, float]
     now: datetime
@@ -121,9 +121,9 @@ class Forecast:
     asked_growth: float | None = None
 
     @cached_property
-    def baseline(self) -> tuple[Past, int]:
+    def baseline(self) -> tuple[PastInstance, int]:
         """The largest of the last three, so that a small correction run does not pass for today's volume."""
-        return max(reversed(self.sizing.measured[-3:]), key=lambda pair: pair[1])
+        return max(reversed(self.model.measured[-3:]), key=lambda pair: pair[1])
 
     @cached_property
     def growth(self) -> float | None:
@@ -132,10 +132,10 @@ class Forecast:
             return self.asked_growth
         rates = [
             math.log(later / earlier) / ((second.planned - first.planned) / YEAR)
-            for (first, earlier), (second, later) in combinations(self.sizing.measured, 2)
+            for (first, earlier), (second, later) in combinations(self.model.measured, 2)
             if abs(second.planned - first.planned) >= _LEAST_SPAN / 2
         ]
-        times = [past.planned for past, _ in self.sizing.measured]
+        times = [past.planned for past, _ in self.model.measured]
         return math.expm1(median(rates)) if max(times) - min(times) >= _LEAST_SPAN else None
 
     @cached_property
@@ -145,26 +145,26 @@ class Forecast:
 
     @cached_property
     def duration(self) -> Estimate:
-        return self.sizing.at(self.volume)
+        return self.model.at(self.volume)
 
     @cached_property
     def critical_path(self) -> list[str]:
-        timeline = self.sizing.timeline(self.volume)
+        timeline = self.model.timeline(self.volume)
         return timeline.path_to(timeline.last)
 
     @cached_property
     def unknown_steps(self) -> list[str]:
         """Those that would run but never have, and so count for nothing."""
-        chain, known = self.sizing.chain, self.sizing.history.steps
+        chain, known = self.model.chain, self.model.history.steps
         return [
-            s for s in self.sizing.timeline(self.volume).ends if s not in known and not chain.steps[s].skip
+            s for s in self.model.timeline(self.volume).ends if s not in known and not chain.steps[s].skip
         ]
 
     @cached_property
     def years(self) -> list[tuple[date, int, Estimate]]:
         """Today and its next anniversaries, if the growth is known."""
         moments = [self.now + YEAR * count for count in range(4)] if self.growth is not None else []
-        return [(at.date(), volume := self._volume_on(at), self.sizing.at(volume)) for at in moments]
+        return [(at.date(), volume := self._volume_on(at), self.model.at(volume)) for at in moments]
 
     @cached_property
     def breaches(self) -> list[Breach]:
@@ -174,15 +174,15 @@ class Forecast:
         ]
 
     def steps(self) -> Iterator[dict[str, Any]]:
-        for name in self.sizing.chain.steps:
-            past = self.sizing.history.steps.get(name)
+        for name in self.model.chain.steps:
+            past = self.model.history.steps.get(name)
             if past and past.status.state is not StepState.STOPPED:
                 volume = past.volume_at(self.volume)
                 yield {
                     "step": name,
                     "runs": past.count,
-                    "law": past.fit and past.fit.law.value,
-                    "could_be": [law.value for law in past.fit.rivals] if past.fit else [],
+                    "law": past.fit and past.fit.model.value,
+                    "could_be": [law.value for law in past.fit.alternatives] if past.fit else [],
                     "worse_than_linear": bool(past.fit and past.fit.is_worse_than_linear),
                     "volume": round(volume) if volume and past.has_volume else None,
                     "seconds_now": past.expected(past.volume_at(self.baseline[1])).as_json(),
@@ -192,9 +192,9 @@ class Forecast:
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "chain": self.sizing.chain.name,
-            "runs": len(self.sizing.measured),
-            "volume_of": self.sizing.history.lead,
+            "chain": self.model.chain.name,
+            "runs": len(self.model.measured),
+            "volume_of": self.model.history.lead_step,
             "volume_now": self.baseline[1],
             "growth": self.growth,
             "volume": self.volume,
@@ -217,7 +217,7 @@ class Forecast:
 
     def _crossing(self, seconds: float, step: str, bound: int) -> Crossing:
         past, today = self.baseline
-        volume = self.sizing.volume_taking(seconds, step, bound)
+        volume = self.model.volume_taking(seconds, step, bound)
         if volume and volume <= today:
             return Crossing(volume, self.now.date())
         if not (volume and self.growth and self.growth > 0):

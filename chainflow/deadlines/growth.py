@@ -53,7 +53,7 @@ class Point(NamedTuple):
     seconds: float
 
 
-class Law(StrEnum):
+class GrowthModel(StrEnum):
     CONSTANT = "constant"
     LINEAR = "linear"
     N_LOG_N = "n log n"
@@ -61,12 +61,12 @@ class Law(StrEnum):
     CUBIC = "cubic"
 
 
-_SHAPES: dict[Law, Callable[[float], float]] = {
-    Law.CONSTANT: lambda _: 0,
-    Law.LINEAR: lambda n: n,
-    Law.N_LOG_N: lambda n: n * math.log1p(n),
-    Law.QUADRATIC: lambda n: n**2,
-    Law.CUBIC: lambda n: n**3,
+_SHAPES: dict[GrowthModel, Callable[[float], float]] = {
+    GrowthModel.CONSTANT: lambda _: 0,
+    GrowthModel.LINEAR: lambda n: n,
+    GrowthModel.N_LOG_N: lambda n: n * math.log1p(n),
+    GrowthModel.QUADRATIC: lambda n: n**2,
+    GrowthModel.CUBIC: lambda n: n**3,
 }
 
 
@@ -74,7 +74,7 @@ _SHAPES: dict[Law, Callable[[float], float]] = {
 class _Curve:
     """seconds = overhead + slope * shape(volume), by least squares of the relative errors."""
 
-    law: Law
+    law: GrowthModel
     overhead: float
     slope: float
     misfit: float
@@ -84,7 +84,7 @@ class _Curve:
     scatter: float
 
     @classmethod
-    def through(cls, points: Sequence[Point], law: Law) -> "_Curve":
+    def through(cls, points: Sequence[Point], law: GrowthModel) -> "_Curve":
         rows = [(_SHAPES[law](volume), seconds, seconds**-2) for volume, seconds in points]
         weight = sum(w for _, _, w in rows)
         centre, level = sum(w * x for x, _, w in rows) / weight, sum(w * y for _, y, w in rows) / weight
@@ -105,22 +105,22 @@ class _Curve:
 
 
 @dataclass(frozen=True)
-class Fit:
+class GrowthFit:
     # The chosen one first, then the others that the points cannot rule out.
     _curves: Sequence[_Curve]
     _margin: float
 
     @property
-    def law(self) -> Law:
+    def model(self) -> GrowthModel:
         return self._curves[0].law
 
     @property
-    def rivals(self) -> list[Law]:
-        return [] if self.law is Law.CONSTANT else [curve.law for curve in self._curves[1:]]
+    def alternatives(self) -> list[GrowthModel]:
+        return [] if self.model is GrowthModel.CONSTANT else [curve.law for curve in self._curves[1:]]
 
     @property
     def is_worse_than_linear(self) -> bool:
-        return not {Law.CONSTANT, Law.LINEAR} & {curve.law for curve in self._curves}
+        return not {GrowthModel.CONSTANT, GrowthModel.LINEAR} & {curve.law for curve in self._curves}
 
     def at(self, volume: float) -> Estimate:
         """The range covers the rivals too, so it widens quickly beyond the volumes that were seen."""
@@ -139,29 +139,29 @@ def why_no_fit(volumes: Sequence[float]) -> str | None:
     return None
 
 
-def fit(points: Sequence[Point]) -> Fit | None:
+def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
     """None if the points, whose volumes are above zero, are too few or too alike to tell a law."""
     if why_no_fit([point.volume for point in points]):
         return None
     points = _without_freaks([Point(float(volume), max(seconds, _SHORTEST)) for volume, seconds in points])
-    curves = {law: _Curve.through(points, law) for law in Law}
+    curves = {law: _Curve.through(points, law) for law in GrowthModel}
     best, freedom = min(curve.misfit for curve in curves.values()), len(points) - 2
     variance = max(best / freedom, _LEAST_NOISE**2)
     margin = _student(freedom) * math.sqrt(variance)
     # Wider than the range, since to rule out the true law costs more than to keep a false one.
     tolerated = best + max(margin**2, 6 * variance)
     ratios = [math.log(seconds / volume) for volume, seconds in points]
-    if curves[Law.CONSTANT].misfit <= tolerated < stdev(ratios) ** 2 * (len(points) - 1):
-        return Fit([curves[Law.CONSTANT], curves[Law.LINEAR]], margin)
-    possible = [c for c in curves.values() if c.law is not Law.CONSTANT and c.misfit <= tolerated]
+    if curves[GrowthModel.CONSTANT].misfit <= tolerated < stdev(ratios) ** 2 * (len(points) - 1):
+        return GrowthFit([curves[GrowthModel.CONSTANT], curves[GrowthModel.LINEAR]], margin)
+    possible = [c for c in curves.values() if c.law is not GrowthModel.CONSTANT and c.misfit <= tolerated]
     # The mildest law that fits about as well as the best.
     chosen = next(curve for curve in possible if curve.misfit <= best + 2 * variance)
     # Cubic work is rare, and would blow up every range, so it counts only where it fits best.
-    rivals = [curve for curve in possible if curve is not chosen and curve.law is not Law.CUBIC]
-    return Fit([chosen, *rivals], margin)
+    rivals = [curve for curve in possible if curve is not chosen and curve.law is not GrowthModel.CUBIC]
+    return GrowthFit([chosen, *rivals], margin)
 
 
-def usual(durations: Sequence[float]) -> Estimate:
+def estimate_typical(durations: Sequence[float]) -> Estimate:
     """The next of a series that has no trend."""
     logs = [math.log(max(seconds, _SHORTEST)) for seconds in durations]
     count, middle = len(logs), median(logs)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.growth import Estimate, Fit, Point, fit, usual, why_no_fit
+from chainflow.deadlines.growth import Estimate, GrowthFit, Point, estimate_typical, fit_growth, why_no_fit
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
@@ -19,24 +19,24 @@ from chainflow.store import runs, timings
 from chainflow.store.timings import Timing
 
 # How many of the newest runs are read, so that the cost never grows with the store. A huge chain gets fewer.
-MOST_RUNS, _FEWEST_RUNS, _MOST_TIMINGS = 60, 8, 30_000
+MAX_RUNS, _FEWEST_RUNS, _MOST_TIMINGS = 60, 8, 30_000
 # Where no law can be told, only this many count, so that a drift is followed.
 _RECENT = 7
 _IN_A_ROW = 5
 
 
-class Sample(NamedTuple):
+class StepSample(NamedTuple):
     seconds: float
     volume: int | None = None
     status: StepStatus = StepStatus.succeeded()
 
 
 @dataclass(frozen=True)
-class Past:
+class PastInstance:
     """One instance that succeeded, in however many runs."""
 
     planned: datetime
-    steps: Mapping[str, Sample]
+    steps: Mapping[str, StepSample]
     facts: Mapping[str, bool | None] | None = None
 
 
@@ -45,10 +45,10 @@ def volume_of(counters: Mapping[str, int] | None) -> int | None:
     return volume if volume and 0 < volume < 2**63 else None
 
 
-class StepHistory:
+class StepStatistics:
     """A step is measured against its own volume or, if it reports none, against the chain's."""
 
-    def __init__(self, samples: Sequence[tuple[Sample, int | None]]) -> None:
+    def __init__(self, samples: Sequence[tuple[StepSample, int | None]]) -> None:
         """Each sample with the chain's volume in its run, oldest first."""
         self.status = mode(sample.status for sample, _ in reversed(samples[-_RECENT:]))
         samples = [pair for pair in samples if pair[0].status.state is self.status.state]
@@ -66,8 +66,8 @@ class StepHistory:
         self._share = median(own / whole**self._power for whole, own in pairs[-_RECENT:]) if pairs else 1
 
     @cached_property
-    def fit(self) -> Fit | None:
-        return fit(self.points)
+    def fit(self) -> GrowthFit | None:
+        return fit_growth(self.points)
 
     @cached_property
     def _shift(self) -> float:
@@ -90,34 +90,34 @@ class StepHistory:
             return self.fit.at(volume).times(self._shift)
         if volume and self.has_volume:
             return self._in_proportion(volume)
-        return usual(self._durations)
+        return estimate_typical(self._durations)
 
     def _in_proportion(self, volume: float) -> Estimate:
         """With no law to go by. The range allows that it is all overhead, or quadratic."""
         recent = self.points[-_RECENT:]
-        low, likely, high = usual([seconds * volume / then for then, seconds in recent])
+        low, likely, high = estimate_typical([seconds * volume / then for then, seconds in recent])
         ratio = volume / median(point.volume for point in recent)
         doubt = max(ratio, 1 / ratio)
         return Estimate(low / doubt, likely, high * doubt)
 
 
-class History:
-    def __init__(self, pasts: Sequence[Past]) -> None:
+class ChainHistory:
+    def __init__(self, pasts: Sequence[PastInstance]) -> None:
         """Oldest first."""
-        self.pasts = pasts
+        self.instances = pasts
         handled: Counter[str] = Counter()
         for past in pasts:
             handled.update({name: sample.volume for name, sample in past.steps.items() if sample.volume})
         # The step that handles the most. Its volume stands for the chain's.
-        self.lead = max(handled, key=handled.__getitem__, default=None)
+        self.lead_step = max(handled, key=handled.__getitem__, default=None)
         samples = defaultdict(list)
         for past in pasts:
             for name, sample in past.steps.items():
                 samples[name].append((sample, self.volume_in(past)))
-        self.steps = {name: StepHistory(each) for name, each in samples.items()}
+        self.steps = {name: StepStatistics(each) for name, each in samples.items()}
 
-    def volume_in(self, past: Past) -> int | None:
-        return past.steps[self.lead].volume if self.lead in past.steps and self.lead else None
+    def volume_in(self, past: PastInstance) -> int | None:
+        return past.steps[self.lead_step].volume if self.lead_step in past.steps and self.lead_step else None
 
     def chain_volume(self, volumes: Mapping[str, float | None]) -> float | None:
         """From those of a run's steps: as the lead step tells it or, failing that, as the others suggest."""
@@ -125,7 +125,7 @@ class History:
             (self.steps[name], volume) for name, volume in volumes.items() if volume and name in self.steps
         )
         hints = [hint for past, volume in known if (hint := past.chain_volume_at(volume))]
-        return volumes.get(self.lead or "") or (median(hints) if hints else None)
+        return volumes.get(self.lead_step or "") or (median(hints) if hints else None)
 
     def expected(self, step: str, volumes: Mapping[str, float | None]) -> Estimate | None:
         """How long a step should take in a run whose steps had these volumes. None if it has no history."""
@@ -136,20 +136,20 @@ class History:
 
     @property
     def facts(self) -> Mapping[str, bool | None]:
-        return (self.pasts[-1].facts or {}) if self.pasts else {}
+        return (self.instances[-1].facts or {}) if self.instances else {}
 
 
-def read_history(tx: Connection, chain: Chain) -> History:
-    most = max(_FEWEST_RUNS, min(MOST_RUNS, _MOST_TIMINGS // len(chain.steps)))
+def read_history(tx: Connection, chain: Chain) -> ChainHistory:
+    most = max(_FEWEST_RUNS, min(MAX_RUNS, _MOST_TIMINGS // len(chain.steps)))
     latest = runs.latest(tx, most, chain_name=chain.name)[::-1]
     ends = {(run.instance_id, run.generation): run for run in latest if run.state is RunState.SUCCEEDED}
     end_of = {run.id: ends[key] for run in latest if (key := (run.instance_id, run.generation)) in ends}
     by_end = defaultdict(list)
     for timing in timings.of_runs(tx, end_of) if end_of else ():
         by_end[end_of[timing.run_id].id].append(timing)
-    return History(
+    return ChainHistory(
         [
-            Past(end.planned, dict(_samples(by_end[end.id], chain)), end.facts)
+            PastInstance(end.planned, dict(_samples(by_end[end.id], chain)), end.facts)
             for end in ends.values()
             if _is_whole(end, latest)
         ]
@@ -161,7 +161,7 @@ def _is_whole(end: RunRecord, latest: Sequence[RunRecord]) -> bool:
     return any(run.generation == end.generation and not run.restart_of for run in latest)
 
 
-def _samples(tries: Sequence[Timing], chain: Chain) -> Iterable[tuple[str, Sample]]:
+def _samples(tries: Sequence[Timing], chain: Chain) -> Iterable[tuple[str, StepSample]]:
     """Only work that was done in one go: a retry or a restart may have gone on from a checkpoint."""
     goes = Counter((timing.name, timing.epoch) for timing in tries)
     for timing in tries:
@@ -170,4 +170,4 @@ def _samples(tries: Sequence[Timing], chain: Chain) -> Iterable[tuple[str, Sampl
             seconds = (timing.ended_at - timing.started_at).total_seconds()
             status = StepStatus(timing.state, timing.error_code, timing.exit_status)
             volume = volume_of(timing.counters) if timing.state is StepState.SUCCEEDED else None
-            yield name, Sample(seconds, volume, status)
+            yield name, StepSample(seconds, volume, status)

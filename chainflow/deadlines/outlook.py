@@ -9,15 +9,15 @@ from typing import Any
 from sqlalchemy import Connection
 
 from chainflow.deadlines.history import read_history
-from chainflow.deadlines.prediction import Prediction, Prospect
-from chainflow.deadlines.timeline import Limits
+from chainflow.deadlines.prediction import Prediction, RunPredictor
+from chainflow.deadlines.timeline import ParallelLimits
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.store import runs
 from chainflow.store.deadlines import DeadlineRecord
 
 
-class Standing(StrEnum):
+class DeadlineState(StrEnum):
     MET = "met"
     MET_LATE = "met late"
     # The rest, worst first.
@@ -29,10 +29,10 @@ class Standing(StrEnum):
 
 
 @dataclass(frozen=True)
-class Due:
+class DeadlineStatus:
     """One deadline, at one moment."""
 
-    watch: DeadlineRecord
+    record: DeadlineRecord
     met_at: datetime | None
     prediction: Prediction | None
     now: datetime
@@ -41,25 +41,25 @@ class Due:
     def slack(self) -> timedelta | None:
         """From the finish, real or likely, to the deadline. Below zero if that is late."""
         finish = self.met_at or (self.prediction and self.prediction.finish and self.prediction.finish.likely)
-        return self.watch.due_at - finish if finish else None
+        return self.record.due_at - finish if finish else None
 
     @property
-    def standing(self) -> Standing:
-        due, prediction = self.watch.due_at, self.prediction
+    def state(self) -> DeadlineState:
+        due, prediction = self.record.due_at, self.prediction
         if self.met_at:
-            return Standing.MET if self.met_at <= due else Standing.MET_LATE
+            return DeadlineState.MET if self.met_at <= due else DeadlineState.MET_LATE
         if self.now >= due:
-            return Standing.MISSED
+            return DeadlineState.MISSED
         if not (prediction and prediction.finish):
-            return Standing.OPEN
+            return DeadlineState.OPEN
         if prediction.finish.likely > due:
-            return Standing.LIKELY_LATE
+            return DeadlineState.LIKELY_LATE
         if prediction.caveat:
-            return Standing.OPEN
-        return Standing.AT_RISK if prediction.finish.latest > due else Standing.ON_TIME
+            return DeadlineState.OPEN
+        return DeadlineState.AT_RISK if prediction.finish.latest > due else DeadlineState.ON_TIME
 
     def as_json(self) -> dict[str, Any]:
-        watch = self.watch
+        watch = self.record
         return {
             "chain": watch.chain_name,
             "job": watch.job_name,
@@ -67,28 +67,28 @@ class Due:
             "run": watch.run_id,
             "planned": watch.local(watch.planned_at),
             "due": watch.local(watch.due_at),
-            "standing": self.standing.value,
+            "standing": self.state.value,
             "slack": None if self.slack is None else round(self.slack.total_seconds(), 3),
             "next_alert": None if self.met_at else watch.ring_at and watch.local(watch.ring_at),
         }
 
 
 @dataclass(frozen=True)
-class Outlook:
+class DeadlineReport:
     # That of the whole run comes first.
-    deadlines: list[Due]
+    deadlines: list[DeadlineStatus]
     # None unless the run is under way.
     prediction: Prediction | None
 
     @property
-    def tightest(self) -> Due | None:
+    def most_urgent(self) -> DeadlineStatus | None:
         """The deadline to look at first."""
-        worst_first = list(Standing)
+        worst_first = list(DeadlineState)
         unmet = [due for due in self.deadlines if not due.met_at]
-        return min(unmet, key=lambda due: (worst_first.index(due.standing), due.watch.due_at), default=None)
+        return min(unmet, key=lambda due: (worst_first.index(due.state), due.record.due_at), default=None)
 
     def as_json(self) -> dict[str, Any]:
-        slack = self.tightest.as_json()["slack"] if self.tightest else None
+        slack = self.most_urgent.as_json()["slack"] if self.most_urgent else None
         return {
             "deadlines": [due.as_json() for due in self.deadlines],
             "prediction": self.prediction and self.prediction.as_json(),
@@ -97,21 +97,21 @@ class Outlook:
         }
 
 
-def limits_of(chain: Chain, run: RunRecord | None, pools: Mapping[str, int]) -> Limits:
+def parallel_limits(chain: Chain, run: RunRecord | None, pools: Mapping[str, int]) -> ParallelLimits:
     places = (run and run.options.max_parallel) or chain.spec.max_parallel
-    return Limits(places, pools) if places else Limits(pools=pools)
+    return ParallelLimits(places, pools) if places else ParallelLimits(pools=pools)
 
 
-def read_prospect(
+def load_predictor(
     tx: Connection, run: RunRecord, chain: Chain, pools: Mapping[str, int], now: datetime
-) -> Prospect:
+) -> RunPredictor:
     nested = {str(c.parent_step): c for c in runs.live_children(tx, run.id)} if chain.children else {}
-    return Prospect(
+    return RunPredictor(
         chain,
         run,
         {step.name: step for step in runs.steps_of(tx, run.id)},
         read_history(tx, chain),
-        limits_of(chain, run, pools),
+        parallel_limits(chain, run, pools),
         now,
-        {step: read_prospect(tx, child, chain.children[step], pools, now) for step, child in nested.items()},
+        {step: load_predictor(tx, child, chain.children[step], pools, now) for step, child in nested.items()},
     )

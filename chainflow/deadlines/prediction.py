@@ -10,8 +10,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from chainflow.deadlines.growth import Estimate
-from chainflow.deadlines.history import History, volume_of
-from chainflow.deadlines.timeline import Limits, Position, Timeline, Work, play
+from chainflow.deadlines.history import ChainHistory, volume_of
+from chainflow.deadlines.timeline import ParallelLimits, Position, Timeline, Work, play
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import RunRecord, StepRecord
@@ -61,22 +61,22 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Prospect:
+class RunPredictor:
     """A run at one moment, in the light of its chain's history. Each step is taken to end as it usually does."""
 
     chain: Chain
     run: RunRecord
     steps: Mapping[str, StepRecord]
-    history: History
-    limits: Limits
+    history: ChainHistory
+    limits: ParallelLimits
     now: datetime
     # Of the live run of each `chain` step.
-    nested: Mapping[str, "Prospect"] = field(default_factory=dict)
+    nested: Mapping[str, "RunPredictor"] = field(default_factory=dict)
     # What is left of each step that playing the run has come to.
     _known: dict[str, Estimate | None] = field(default_factory=dict, init=False)
 
-    def prediction(self, step: str | None = None) -> Prediction:
-        runs, likely = len(self.history.pasts), self._timelines[1]
+    def predict(self, step: str | None = None) -> Prediction:
+        runs, likely = len(self.history.instances), self._timelines[1]
         ends = [timeline.ends.get(step) if step else timeline.end for timeline in self._timelines]
         if ends[1] is None:
             return Prediction(None, caveat=self._why_no_end(step), runs=runs)
@@ -164,7 +164,7 @@ class Prospect:
             return _NOTHING
         if past and past.status.state is StepState.STOPPED:
             return Estimate.exactly(math.inf)
-        if name in self.nested and (inner := self.nested[name].prediction()).finish and not inner.caveat:
+        if name in self.nested and (inner := self.nested[name].predict()).finish and not inner.caveat:
             return Estimate(*((moment - self.now).total_seconds() for moment in inner.finish))
         is_repeated = step.attempts > 1 or self.run.restart_of
         if is_repeated and self.chain.steps[name].chunk and _is_at_a_checkpoint(self._parts[name] or [step]):

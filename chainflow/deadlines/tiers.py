@@ -28,7 +28,7 @@ def deadlines_of(chain: Chain, job: str | None) -> dict[str, Deadline]:
     }
 
 
-def watches_for(
+def build_records(
     chain: Chain, job: str | None, occasion: str, planned: datetime, params: Mapping[str, str]
 ) -> Iterator[DeadlineRecord]:
     """`planned` is in the zone that the deadlines are read in."""
@@ -60,7 +60,7 @@ def met_at(watch: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, Ste
     return run.ended_at if run.state is RunState.SUCCEEDED else None
 
 
-def moment_of(alert: Alert) -> datetime:
+def alert_time(alert: Alert) -> datetime:
     return datetime.fromisoformat(alert["at"])
 
 
@@ -81,4 +81,4 @@ def _alerts(deadline: Deadline, planned: datetime, due: datetime) -> list[Alert]
         )
         for number, tier in enumerate(tiers, 1)
     ]
-    return sorted(alerts, key=moment_of)
+    return sorted(alerts, key=alert_time)

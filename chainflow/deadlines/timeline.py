@@ -17,8 +17,8 @@ from chainflow.rules.snapshot import Snapshot
 DEFAULT_PLACES = 8
 
 
-class Limits(NamedTuple):
-    places: int = DEFAULT_PLACES
+class ParallelLimits(NamedTuple):
+    max_parallel: int = DEFAULT_PLACES
     pools: Mapping[str, int] = {}
 
 
@@ -60,7 +60,9 @@ class Timeline:
         return path[::-1]
 
 
-def play(chain: Chain, work_of: Callable[[str], Work], limits: Limits, position: Position) -> Timeline:
+def play(
+    chain: Chain, work_of: Callable[[str], Work], limits: ParallelLimits, position: Position
+) -> Timeline:
     return _Player(chain, work_of, limits, position).play()
 
 
@@ -74,7 +76,7 @@ class _Event(NamedTuple):
 
 class _Player:
     def __init__(
-        self, chain: Chain, work_of: Callable[[str], Work], limits: Limits, position: Position
+        self, chain: Chain, work_of: Callable[[str], Work], limits: ParallelLimits, position: Position
     ) -> None:
         self._chain, self._work_of, self._limits = chain, work_of, limits
         self._snapshot = Snapshot(chain.rule_set, position.statuses)
@@ -134,7 +136,7 @@ class _Player:
     def _fill(self, freed_by: str | None) -> None:
         for pool, line in self._lines.items():
             size = self._limits.pools.get(pool or "", math.inf)
-            while line and len(self._placed) < self._limits.places and self._load[pool] < size:
+            while line and len(self._placed) < self._limits.max_parallel and self._load[pool] < size:
                 if (step := line.popleft()) not in self._timeline.ends:
                     self._timeline.causes[step] = freed_by or self._timeline.causes.get(step)
                     self._begin(step)

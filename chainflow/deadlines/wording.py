@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 from chainflow.deadlines.forecast import FURTHEST_VOLUME, Breach, Forecast
 from chainflow.deadlines.growth import Estimate
-from chainflow.deadlines.outlook import Due
+from chainflow.deadlines.outlook import DeadlineStatus
 from chainflow.deadlines.prediction import Prediction, SlowStep
-from chainflow.notify.notice import Notice, command, shortened
+from chainflow.notify.notice import Notice, command_line, shortened
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.spelling import MAX_DURATION, write_duration
@@ -28,7 +28,7 @@ _STATES = {
 }
 
 
-def span(seconds: float) -> str:
+def format_seconds(seconds: float) -> str:
     return (
         "over ten years"
         if seconds > MAX_DURATION.total_seconds()
@@ -36,56 +36,58 @@ def span(seconds: float) -> str:
     )
 
 
-def with_range(estimate: Estimate) -> str:
-    return f"{span(estimate.likely)} ({span(estimate.low)} to {span(estimate.high)})"
+def format_estimate(estimate: Estimate) -> str:
+    return f"{format_seconds(estimate.likely)} ({format_seconds(estimate.low)} to {format_seconds(estimate.high)})"
 
 
-def path(steps: list[str]) -> str:
+def format_path(steps: list[str]) -> str:
     if len(steps) > _LONGEST_PATH:
         steps = [*steps[: _LONGEST_PATH - 2], f"({len(steps) - _LONGEST_PATH + 1:,} more)", steps[-1]]
     return " -> ".join(steps)
 
 
-def finish(prediction: Prediction, write: Callable[[datetime], str]) -> str:
+def format_finish(prediction: Prediction, write: Callable[[datetime], str]) -> str:
     if prediction.finish is None:
         return f"unknown: {prediction.caveat}"
     earliest, likely, latest = map(write, prediction.finish)
     return f"{likely} {prediction.caveat or f'(from {earliest} to {latest})'}"
 
 
-def of_tier(due: Due, alert: Alert, run: RunRecord | None, is_dead: bool, fallback: str | None) -> Notice:
-    watch, left = due.watch, (due.watch.due_at - due.now).total_seconds()
+def alert_notice(
+    due: DeadlineStatus, alert: Alert, run: RunRecord | None, is_dead: bool, fallback: str | None
+) -> Notice:
+    watch, left = due.record, (due.record.due_at - due.now).total_seconds()
     state = "no run has started"
     if run:
         restart = f", a restart of run {run.restart_of}," if run.restart_of else ""
         state = f"run {run.id}{restart} {'has lost its process' if is_dead else _STATES[run.state]}"
     if due.met_at:
-        title = (
-            f"{_subject(watch)} missed its deadline by {span((due.met_at - watch.due_at).total_seconds())}"
-        )
+        late = format_seconds((due.met_at - watch.due_at).total_seconds())
+        title = f"{_subject(watch)} missed its deadline by {late}"
     elif left <= 0:
         title = f"{_subject(watch)} has missed its deadline: {state}"
     else:
-        title = f"{_subject(watch)} is not done, {span(left)} before its deadline: {state}"
+        title = f"{_subject(watch)} is not done, {format_seconds(left)} before its deadline: {state}"
     why = f": {run.reason}" if run and run.reason and run.state is not RunState.SUCCEEDED else "."
     opening = [alert["message"], shortened(state[0].upper() + state[1:] + why, _LONGEST_LINE), fallback]
     body = [*filter(None, opening), "", *_particulars(due), "", *_what_next(watch, run, is_dead)]
     return Notice(title, "\n".join(body), alert["level"])
 
 
-def of_prediction(due: Due, run: RunRecord) -> Notice:
-    late = span(-(due.slack or timedelta()).total_seconds())
-    title = f"{_subject(due.watch)} is likely to miss its deadline by {late} (run {run.id})"
-    return Notice(title, "\n".join([*_particulars(due), "", *_what_next(due.watch, run, False)]), "error")
+def predicted_miss_notice(due: DeadlineStatus, run: RunRecord) -> Notice:
+    late = format_seconds(-(due.slack or timedelta()).total_seconds())
+    title = f"{_subject(due.record)} is likely to miss its deadline by {late} (run {run.id})"
+    return Notice(title, "\n".join([*_particulars(due), "", *_what_next(due.record, run, False)]), "error")
 
 
-def of_slow_step(slow: SlowStep, run: RunRecord) -> Notice:
+def slow_step_notice(slow: SlowStep, run: RunRecord) -> Notice:
     volume = f" at a volume of {slow.volume:,.0f}" if slow.volume else ""
     body = [
-        f"Step {slow.step} has taken {span(slow.seconds)}. It usually takes {with_range(slow.expected)}{volume}.",
+        f"Step {slow.step} has taken {format_seconds(slow.seconds)}."
+        f" It usually takes {format_estimate(slow.expected)}{volume}.",
         "",
-        f"To see the log: {command('logs', run.id, slow.step)}",
-        f"To see the run: {command('show', run.id)}",
+        f"To see the log: {command_line('logs', run.id, slow.step)}",
+        f"To see the run: {command_line('show', run.id)}",
     ]
     return Notice(f"{run.chain_name}: step {slow.step} is slow (run {run.id})", "\n".join(body), "warning")
 
@@ -94,16 +96,16 @@ def _subject(watch: DeadlineRecord) -> str:
     return f"Step {watch.step_name} of {watch.chain_name}" if watch.step_name else watch.chain_name
 
 
-def _particulars(due: Due) -> Iterator[str]:
+def _particulars(due: DeadlineStatus) -> Iterator[str]:
     def write(moment: datetime) -> str:
-        return f"{due.watch.local(moment):%Y-%m-%d %H:%M:%S %Z}"
+        return f"{due.record.local(moment):%Y-%m-%d %H:%M:%S %Z}"
 
-    watch, prediction = due.watch, due.prediction
+    watch, prediction = due.record, due.prediction
     facts = {
         "Deadline": write(watch.due_at),
         "Finished": due.met_at and write(due.met_at),
-        "Predicted finish": prediction and finish(prediction, write),
-        "Critical path": prediction and path(prediction.critical_path),
+        "Predicted finish": prediction and format_finish(prediction, write),
+        "Critical path": prediction and format_path(prediction.critical_path),
         "Job": watch.job_name,
         "Parameters": ", ".join(f"{name}={value}" for name, value in watch.params.items()),
         "Planned": write(watch.planned_at),
@@ -113,24 +115,24 @@ def _particulars(due: Due) -> Iterator[str]:
 
 def _what_next(watch: DeadlineRecord, run: RunRecord | None, is_dead: bool) -> Iterator[str]:
     if run is None:
-        yield f"To see why: {command('view', 'job-log', '--where', f'job_name={watch.job_name}')}"
+        yield f"To see why: {command_line('view', 'job-log', '--where', f'job_name={watch.job_name}')}"
         return
-    yield f"To see the run: {command('show', run.id)}"
+    yield f"To see the run: {command_line('show', run.id)}"
     if (is_dead or run.state in (RunState.FAILED, RunState.STOPPED)) and not run.parent_id:
-        yield f"To try again from there: {command('restart', run.id)}"
+        yield f"To try again from there: {command_line('restart', run.id)}"
 
 
-def of_forecast(forecast: Forecast) -> list[str]:
+def forecast_summary(forecast: Forecast) -> list[str]:
     """Its findings, a sentence to each."""
-    sizing, today = forecast.sizing, forecast.baseline[1]
+    sizing, today = forecast.model, forecast.baseline[1]
     growth = ""
     if forecast.growth is not None:
         verb = "has been changing" if forecast.asked_growth is None else "is taken to change"
         growth = f", and {verb} by {forecast.growth:+.0%} a year"
     when = "" if forecast.asked_volume or forecast.growth is None else ", a year from now"
     sentences = [
-        f"The volume, as {sizing.history.lead} counts it, is {today:,}{growth}.",
-        f"At {forecast.volume:,}{when}, {sizing.chain.name} takes {with_range(forecast.duration)}.",
+        f"The volume, as {sizing.history.lead_step} counts it, is {today:,}{growth}.",
+        f"At {forecast.volume:,}{when}, {sizing.chain.name} takes {format_estimate(forecast.duration)}.",
         *(_of_breach(breach, today) for breach in forecast.breaches),
     ]
     if forecast.breaches and forecast.growth is None:
@@ -149,9 +151,8 @@ def of_forecast(forecast: Forecast) -> list[str]:
 
 def _of_breach(breach: Breach, today: int) -> str:
     _, allowed, earliest, likely, latest = breach
-    subject = (
-        f"The deadline{f' of {breach.step}' if breach.step else ''}, {span(allowed)} after the planned time,"
-    )
+    of_step = f" of {breach.step}" if breach.step else ""
+    subject = f"The deadline{of_step}, {format_seconds(allowed)} after the planned time,"
     if likely.volume is None:
         doubt = f", but may break from {earliest.volume:,} on" if earliest.volume else ""
         return f"{subject} is likely to hold at {FURTHEST_VOLUME:,} times the largest volume so far{doubt}."

@@ -6,9 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from chainflow.calendars.dates import Dates, holidays_of, listed_dates
+from chainflow.calendars.dates import DateSet, holidays_of, listed_dates
 from chainflow.calendars.references import check_name
-from chainflow.calendars.schedule import Calendars, Definition, Schedule, parse_schedule, parse_unresolved
+from chainflow.calendars.schedule import (
+    CalendarDefinition,
+    Calendars,
+    Schedule,
+    parse_schedule,
+    parse_unresolved,
+)
 from chainflow.definitions.dates_file import read_dates
 from chainflow.definitions.document import Document, Path
 from chainflow.definitions.fields import AnyCase, Moment, OneOrMany
@@ -74,17 +80,17 @@ CalendarField = Annotated[
 def read_calendars(specs: Mapping[str, CalendarSpec], document: Document, read_file: FileReader) -> Calendars:
     """Raises InvalidDefinition."""
     problems: list[Problem] = []
-    definitions: dict[str, Definition] = {}
+    definitions: dict[str, CalendarDefinition] = {}
     first_spellings: dict[str, str] = {}
     for name, spec in specs.items():
         if (first := first_spellings.setdefault(name.casefold(), name)) != name:
             message = f"'{name}' and '{first}' are one calendar, since names ignore case. Rename one of them."
             problems.append(Problem(document.key_position(["calendars", name]), message))
         try:
-            definitions[name] = Definition(_body(spec, name, document, read_file), spec.start)
+            definitions[name] = CalendarDefinition(_body(spec, name, document, read_file), spec.start)
         except InvalidDefinition as error:
             problems += error.problems
-            definitions[name] = Definition(None)
+            definitions[name] = CalendarDefinition(None)
     calendars = Calendars(definitions)
     for name, mistake in calendars.mistakes().items():
         position = document.value_position(_path(document, name, "schedule"), mistake.offset, mistake.width)
@@ -94,7 +100,7 @@ def read_calendars(specs: Mapping[str, CalendarSpec], document: Document, read_f
     return calendars
 
 
-def _body(spec: CalendarSpec, name: str, document: Document, read_file: FileReader) -> str | Dates:
+def _body(spec: CalendarSpec, name: str, document: Document, read_file: FileReader) -> str | DateSet:
     if spec.schedule is not None:
         return spec.schedule
     if spec.file is not None:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from chainflow.calendars.schedule import Origin, Schedule, parse_schedule
+from chainflow.calendars.schedule import Schedule, ScheduleOrigin, parse_schedule
 from chainflow.definitions.calendars import read_schedule
 from chainflow.definitions.fields import Delay, Duration, Text
 from chainflow.definitions.model import Mistake, Model
@@ -105,5 +105,7 @@ class Deadline(Model):
         if self.within:
             return planned.astimezone(UTC) + self.within
         assert self.at is not None
-        found = self.at.next_after(planned, Origin(ZoneInfo(str(planned.tzinfo)), planned, is_start=False))
+        found = self.at.next_after(
+            planned, ScheduleOrigin(ZoneInfo(str(planned.tzinfo)), planned, is_start=False)
+        )
         return found and found.astimezone(UTC)

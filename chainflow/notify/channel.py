@@ -28,7 +28,7 @@ _SHORTEST_TOKEN = 6
 _heard: ContextVar[list[logging.LogRecord] | None] = ContextVar("heard", default=None)
 
 
-class Undelivered(Exception):
+class DeliveryFailed(Exception):
     """Some recipient lacks the message. The error's text holds no secret."""
 
     def __init__(self, reason: str, reached: Collection[str] = (), is_refused: bool = False) -> None:
@@ -44,7 +44,7 @@ def send(notice: Notice, key: str, written_url: str, root: Path, reached: Collec
     try:
         urls = _BETWEEN_URLS.split(secrets.expand_url(written_url, root).strip())
     except MissingSecret as error:
-        raise Undelivered(str(error), reached) from None
+        raise DeliveryFailed(str(error), reached) from None
     hidden = secrets.secrets_in([written_url], root)
     mask, mask_address = masker(hidden.union(*map(_tokens, urls))), masker(hidden)
     recipients = Recipients(key, reached)
@@ -61,7 +61,7 @@ def send(notice: Notice, key: str, written_url: str, root: Path, reached: Collec
         if recipients.reached:
             reason += " The other recipients have the message."
         is_refused = not faults and all(refusal.is_permanent for refusal in refusals.values())
-        raise Undelivered(reason, recipients.reached, is_refused)
+        raise DeliveryFailed(reason, recipients.reached, is_refused)
 
 
 def _send_to(url: str, place: int, notice: Notice, key: str, recipients: Recipients) -> str | None:

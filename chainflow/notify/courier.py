@@ -20,21 +20,21 @@ from chainflow.store.outbox import OutboxMessage
 from chainflow.workspace.folder import Folder
 
 LEASE = timedelta(seconds=90)
-LONGEST_DELAY = timedelta(minutes=5)
+MAX_RETRY_DELAY = timedelta(minutes=5)
 # When some recipients have a message, and the mail server has refused the others for good.
 DELAY_AFTER_REFUSAL = timedelta(days=1)
 # How often to look for what other processes have left behind.
-POLL = timedelta(seconds=5)
+POLL_INTERVAL = timedelta(seconds=5)
 # After this many failures in a row it is the channel that is at fault, and its other messages wait.
-MOST_FAILURES = 3
+MAX_FAILURES = 3
 # On the way out, a retry is worth waiting for only if it is this near.
 _NEAR = timedelta(seconds=2)
 
 Clock = Callable[[], datetime]
 
 
-def delay_after(attempts: int) -> timedelta:
-    return min(timedelta(seconds=4 ** min(attempts - 1, 10)), LONGEST_DELAY)
+def retry_delay(attempts: int) -> timedelta:
+    return min(timedelta(seconds=4 ** min(attempts - 1, 10)), MAX_RETRY_DELAY)
 
 
 def _utc_now() -> datetime:
@@ -84,7 +84,7 @@ class OutboxSender:
         for thread in self._dispatch((lambda: now) if now else _utc_now, only)[0]:
             thread.join()
 
-    def hasten(self, channels: Collection[str], now: datetime) -> bool:
+    def retry_now(self, channels: Collection[str], now: datetime) -> bool:
         """Make due what waits for a retry, or for the lease of a dead process. Says whether anything did."""
         with self._store.write() as tx:
             outbox.release(tx, [sender for sender in outbox.senders(tx) if _has_died(sender)])
@@ -100,7 +100,7 @@ class OutboxSender:
         """Call once a transaction that queued something has been committed."""
         self._woken.set()
 
-    def use(self, channels: Mapping[str, str]) -> None:
+    def set_channels(self, channels: Mapping[str, str]) -> None:
         before, self._channels = self._channels, channels
         if changed := {name for name, url in channels.items() if before.get(name) != url}:
             self._fresh.update(changed)
@@ -130,7 +130,7 @@ class OutboxSender:
 
     def _keep_dispatching(self) -> None:
         while not self._finishing:
-            pause = POLL
+            pause = POLL_INTERVAL
             with suppress(StoreError):  # The driver reports it, and the messages will keep.
                 pause = self._dispatch(_utc_now)[1]
             self._woken.wait(pause.total_seconds())
@@ -140,7 +140,7 @@ class OutboxSender:
         self, clock: Clock, only: Collection[str] | None = None
     ) -> tuple[list[threading.Thread], timedelta]:
         """Begin a pass over each channel that has something due. Also says how soon to look again."""
-        now, threads, pause = clock(), [], POLL
+        now, threads, pause = clock(), [], POLL_INTERVAL
         for channel, due_at in self._due_times(now).items():
             if lane := self._lanes.get(channel):
                 due_at = max(due_at, lane.closed_until)
@@ -161,18 +161,18 @@ class OutboxSender:
         with self._store.read() as tx:
             times = {backlog.channel: backlog.due_at for backlog in outbox.summary(tx)}
         if waiting := fresh & times.keys():
-            self.hasten(waiting, now)
+            self.retry_now(waiting, now)
         return times | dict.fromkeys(waiting, now)
 
     def _serve(self, lane: _Lane, clock: Clock) -> None:
-        rest = POLL
+        rest = POLL_INTERVAL
         try:
             with suppress(StoreError):  # The lease runs out, and the message is sent again with its key.
                 delivered, failures = self._drain(lane, clock)
                 # The channel works again, so its older messages need not sit out their delays.
-                if delivered and not failures and self.hasten([lane.channel], clock()):
+                if delivered and not failures and self.retry_now([lane.channel], clock()):
                     _, failures = self._drain(lane, clock)
-                rest = POLL if failures == MOST_FAILURES else timedelta()
+                rest = POLL_INTERVAL if failures == MAX_FAILURES else timedelta()
         finally:
             lane.closed_until, lane.busy = clock() + rest, False
             self.wake()
@@ -180,7 +180,7 @@ class OutboxSender:
     def _drain(self, lane: _Lane, clock: Clock) -> tuple[int, int]:
         """How many messages were delivered, and how many failed after the last of those."""
         delivered = failures = 0
-        while failures < MOST_FAILURES and not self._finished:
+        while failures < MAX_FAILURES and not self._finished:
             lane.closed_until = clock() + LEASE
             with self._store.write() as tx:
                 letter = lane.sending = outbox.claim(tx, lane.channel, self._name, clock(), lane.closed_until)
@@ -201,7 +201,7 @@ class OutboxSender:
 
     def _send(self, letter: OutboxMessage) -> _Failure | None:
         """Return why it did not reach every recipient, if it did not."""
-        delay = delay_after(letter.attempts)
+        delay = retry_delay(letter.attempts)
         if (url := self._channels.get(letter.channel)) is None:
             advice = "Declare it again, or drop the message."
             return _Failure(f"{SETTINGS_FILE} has no channel '{letter.channel}'. {advice}", delay)
@@ -210,7 +210,7 @@ class OutboxSender:
         notice = Notice(letter.title, letter.body, letter.level)
         try:
             channel.send(notice, letter.key, url, self._root, letter.reached)
-        except channel.Undelivered as error:
+        except channel.DeliveryFailed as error:
             is_hopeless = error.is_refused and error.reached
             return _Failure(str(error), DELAY_AFTER_REFUSAL if is_hopeless else delay, error.reached)
         return None

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.notifications import JobEvent, Level, Message, Subscriptions
-from chainflow.notify.notice import Notice, command, shortened
+from chainflow.notify.notice import Notice, command_line, shortened
 from chainflow.store import outbox
 
 _LONGEST_REASON = 3000
@@ -23,7 +23,7 @@ _JOB_EVENTS: dict[JobEvent, tuple[str, Level]] = {
 }
 
 
-def queue(
+def enqueue(
     tx: Connection,
     channels: Iterable[str],
     notice: Notice,
@@ -61,7 +61,7 @@ def publish(
     queued = False
     for message in messages:
         notice = default.reworded_if_possible(message, {"event": event, **values})
-        queued |= queue(tx, message.to, notice, event=event, key=key, now=now, run_id=run_id)
+        queued |= enqueue(tx, message.to, notice, event=event, key=key, now=now, run_id=run_id)
     return queued
 
 
@@ -71,7 +71,7 @@ def subscriptions(chain: Chain, jobs: Iterable[str]) -> list[Subscriptions]:
     return [each for each in (*(owner.notify for owner in owners), chain.spec.notify) if each]
 
 
-def tell(
+def publish_job_event(
     tx: Connection,
     event: JobEvent,
     chain: Chain,
@@ -113,13 +113,13 @@ def tell(
 
 
 def _what_next(event: JobEvent, chain: Chain, job: str | None, run_id: int | None) -> list[str]:
-    show = command("show", run_id or job)
+    show = command_line("show", run_id or job)
     match event:
         case "broken":
-            return [f"To see why: {show}", f"To let it fire again: {command('enable', job)}"]
+            return [f"To see why: {show}", f"To let it fire again: {command_line('enable', job)}"]
         case "overran":
-            return [f"To see where it is: {show}", f"To stop it: {command('stop', run_id or job)}"]
+            return [f"To see where it is: {show}", f"To stop it: {command_line('stop', run_id or job)}"]
         case "missed":
-            return [f"To see the job's log: {command('view', 'job-log', '--where', f'job_name={job}')}"]
+            return [f"To see the job's log: {command_line('view', 'job-log', '--where', f'job_name={job}')}"]
         case "invalid":
-            return [f"To check it again: {command('validate', chain.file)}"]
+            return [f"To check it again: {command_line('validate', chain.file)}"]

@@ -9,8 +9,8 @@ from typing import Self
 from chainflow import templates
 from chainflow.definitions.notifications import Level, Message
 
-LONGEST_TITLE = 200
-LONGEST_BODY = 10_000
+MAX_TITLE_LENGTH = 200
+MAX_BODY_LENGTH = 10_000
 # Colours from a step's output, control characters, and the surrogates of bytes that were not UTF-8.
 _NOT_TEXT = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -42,12 +42,12 @@ class Notice:
         """The title becomes a mail's header, so it is one line."""
         title = " ".join(_NOT_TEXT.sub("", self.title.replace("\r", " ")).split())
         body = _NOT_TEXT.sub("", self.body).strip() or title
-        return replace(self, title=shortened(title, LONGEST_TITLE), body=shortened(body, LONGEST_BODY))
+        return replace(self, title=shortened(title, MAX_TITLE_LENGTH), body=shortened(body, MAX_BODY_LENGTH))
 
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
-def command(*words: object) -> str:
+def command_line(*words: object) -> str:
     return shlex.join(["chainflow", *map(str, words)])

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from chainflow.oracle.plsql.interpreter import Call
 from chainflow.oracle.plsql.source import Doubt, Piece, Place, Text
-from chainflow.oracle.translation.draft import Draft
+from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.protocols.errors import Problem
 
 # What decoding leaves in the place of bytes that are not in the file's encoding.
@@ -24,7 +24,7 @@ def garbled_arguments(calls: Iterable[Call | Doubt]) -> list[Piece]:
     return [piece for text in texts for piece in text.pieces if REPLACEMENT in piece.text]
 
 
-def problems_in_structure(draft: Draft) -> list[Problem]:
+def problems_in_structure(draft: ChainDraft) -> list[Problem]:
     """Report a garbled name or rule. No verdict could be trusted, since two names may have become one."""
     names = [draft.entry.name, *(step.name for step in draft.entry.shape.steps.values())]
     places = [name.place for name in names if REPLACEMENT in name.written]
@@ -33,7 +33,7 @@ def problems_in_structure(draft: Draft) -> list[Problem]:
     return [place.problem(GARBLED) for place in places[:1]]
 
 
-def problems_in_files(draft: Draft, arguments: list[Piece]) -> list[Problem]:
+def problems_in_files(draft: ChainDraft, arguments: list[Piece]) -> list[Problem]:
     """Report garbled text that an import would write. `arguments` tell where the script has it."""
     written = "\n".join(_texts([draft.file, draft.settings])).replace(quote(REPLACEMENT), REPLACEMENT)
     if REPLACEMENT not in written:

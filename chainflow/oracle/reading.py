@@ -16,11 +16,11 @@ from chainflow.oracle.catalog.views import read_views
 from chainflow.oracle.garbled import garbled_arguments, problems_in_files, problems_in_structure
 from chainflow.oracle.plsql.interpreter import calls_made
 from chainflow.oracle.plsql.names import read_name
-from chainflow.oracle.plsql.source import Doubt, Piece, Place, Source, Text
+from chainflow.oracle.plsql.source import Doubt, Piece, Place, ScriptSource, Text
 from chainflow.oracle.plsql.sqlplus import read_script
 from chainflow.oracle.plsql.values import doubt_of
 from chainflow.oracle.translation.chains import draft_of
-from chainflow.oracle.translation.draft import Draft
+from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.oracle.translation.located import ScriptChain, read_draft
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem, listing
 from chainflow.rules.syntax import facts_of
@@ -33,28 +33,28 @@ _EXPORT_INSTEAD = "For a verdict, also name a CSV export of USER_SCHEDULER_CHAIN
 
 
 @dataclass
-class Reading:
+class ImportedChain:
     """One chain, or a file that has none. There is a `chain` only if there are no problems and no doubts."""
 
     name: str
     file: str
     chain: ScriptChain | None = None
-    draft: Draft | None = None
+    draft: ChainDraft | None = None
     problems: list[Problem] = field(default_factory=list)
-    doubts: list[Problem] = field(default_factory=list)
+    unknowns: list[Problem] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
 
 
 @dataclass
-class Readings:
-    chains: list[Reading]
+class ImportResult:
+    chains: list[ImportedChain]
     # Of what belongs to no chain.
     remarks: list[Remark]
 
 
 def read_sources(
-    sources: Sequence[Source], connection: str = DEFAULT_CONNECTION, *, for_import: bool = False
-) -> Readings:
+    sources: Sequence[ScriptSource], connection: str = DEFAULT_CONNECTION, *, for_import: bool = False
+) -> ImportResult:
     """The files are read as one script, in their order. Exports come last, since they show the outcome.
 
     With `for_import`, a chain whose files would hold garbled text is invalid.
@@ -69,15 +69,15 @@ def read_sources(
     includes = [place for script in scripts for place in script.includes]
     reader = _Reader(catalog, connection, includes, garbled_arguments(calls) if for_import else None)
     readings = [reader.reading(entry) for entry in catalog.chains.values()]
-    return Readings(readings or list(_without_a_chain(sources, catalog.problems)), catalog.remarks)
+    return ImportResult(readings or list(_without_a_chain(sources, catalog.problems)), catalog.remarks)
 
 
-def _without_a_chain(sources: Sequence[Source], problems: list[Problem]) -> Iterator[Reading]:
+def _without_a_chain(sources: Sequence[ScriptSource], problems: list[Problem]) -> Iterator[ImportedChain]:
     message = "this defines no chain: it makes no call of DBMS_SCHEDULER.CREATE_CHAIN or DEFINE_CHAIN_RULE."
     for source in sources:
         own = [problem for problem in problems if problem.position.file == source.file]
         if own or not problems:
-            yield Reading(
+            yield ImportedChain(
                 PurePath(source.file).stem,
                 source.file,
                 problems=own or [Problem(Position(source.file), message)],
@@ -95,14 +95,14 @@ class _Reader:
         self._includes = includes
         self._by_name = {entry.name.written: entry for entry in catalog.chains.values()}
         self._files_with_chains = {file for entry in catalog.chains.values() for file in entry.files}
-        self._done: dict[ChainEntry, Reading] = {}
+        self._done: dict[ChainEntry, ImportedChain] = {}
         self._reading: list[ChainEntry] = []
         self._jobs: dict[Entry, list[Entry]] = defaultdict(list)
         for job in catalog.others.values():
             if job.kind == "job":
                 self._place_job(job)
 
-    def reading(self, entry: ChainEntry) -> Reading:
+    def reading(self, entry: ChainEntry) -> ImportedChain:
         if entry not in self._done:
             self._reading.append(entry)
             self._done[entry] = self._read(entry)
@@ -120,16 +120,16 @@ class _Reader:
             message = f"the job {job.name.written} is left out, since {reason}."
             self._catalog.remarks.append(Remark(job.name.place, "job", message))
 
-    def _read(self, entry: ChainEntry) -> Reading:
-        reading = Reading(entry.name.written, entry.name.place.source.file)
+    def _read(self, entry: ChainEntry) -> ImportedChain:
+        reading = ImportedChain(entry.name.written, entry.name.place.source.file)
         # What is wrong in a file without a chain of its own may have been meant for any.
         reading.problems = [
             each
             for each in self._catalog.problems
             if each.position.file in entry.files or each.position.file not in self._files_with_chains
         ]
-        reading.doubts = [_as_problem(doubt) for doubt in list(entry.shape.doubts.values())[:_MOST_DOUBTS]]
-        if reading.problems or reading.doubts:
+        reading.unknowns = [_as_problem(doubt) for doubt in list(entry.shape.doubts.values())[:_MOST_DOUBTS]]
+        if reading.problems or reading.unknowns:
             return reading
         draft = reading.draft = draft_of(entry, self._jobs[entry], self._catalog, self._connection)
         reading.problems, reading.remarks = draft.problems, [*_condensed(draft), *self._unfollowed(entry)]
@@ -138,18 +138,18 @@ class _Reader:
             reading.problems = problems_in_files(draft, self._garbled)
         nested = (self._by_name[keys["chain"]] for keys in draft.file["steps"].values() if "chain" in keys)
         if len(self._reading) <= MAX_NESTING:
-            reading.doubts = [
-                d for child in nested if child not in self._reading for d in self.reading(child).doubts
+            reading.unknowns = [
+                d for child in nested if child not in self._reading for d in self.reading(child).unknowns
             ]
         try:
-            if not reading.problems and not reading.doubts:
+            if not reading.problems and not reading.unknowns:
                 reading.chain = read_draft(draft, self._nested)
         except InvalidDefinition as error:
             reading.problems = list(dict.fromkeys(error.problems))
         doubt = doubt_of(entry.attributes.get("evaluation_interval"))
         if doubt and reading.chain and _polls(reading.chain):
             reading.chain = None
-            reading.doubts = [Problem(doubt.place.position, f"{doubt.reason}.", _UNKNOWN)]
+            reading.unknowns = [Problem(doubt.place.position, f"{doubt.reason}.", _UNKNOWN)]
         return reading
 
     def _nested(self, name: str) -> Chain:
@@ -171,7 +171,7 @@ class _Reader:
                 yield Remark(place, "include", message, Severity.NOTE)
 
 
-def _condensed(draft: Draft) -> list[Remark]:
+def _condensed(draft: ChainDraft) -> list[Remark]:
     """A script that leaves all its programs to another must not bury the reader."""
     missing = [remark for remark in draft.remarks if remark.code == "missing-program"]
     if len(missing) <= _MOST_ALIKE:

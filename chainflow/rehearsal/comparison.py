@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from chainflow.deadlines.growth import Estimate
-from chainflow.deadlines.history import History, volume_of
+from chainflow.deadlines.history import ChainHistory, volume_of
 from chainflow.definitions.chain import Chain
 from chainflow.executors.local import AttemptKey
 from chainflow.protocols.records import RunRecord, StepRecord
@@ -87,7 +87,7 @@ def read_outcome(tx: Connection, run: RunRecord) -> RunOutcome:
 @dataclass(frozen=True)
 class Measurements:
     # By the name of the chain.
-    histories: Mapping[str, History]
+    histories: Mapping[str, ChainHistory]
     peaks: Mapping[AttemptKey, int]
     repeats: Mapping[AttemptKey, list[str]]
     # Parts ran one at a time, so a step that has them took longer by the clock than it will.

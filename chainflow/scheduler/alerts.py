@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.notify import events
-from chainflow.notify.notice import Notice, command
+from chainflow.notify.notice import Notice, command_line
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.spelling import write_duration
 from chainflow.scheduler.firing import Round
@@ -47,13 +47,13 @@ def _report_flaw(tx: Connection, found: Survey, name: str | None, flaw: Flaw, no
         ],
     )
     if chain:
-        events.tell(tx, "invalid", chain, None, reason, key=key, now=now)
+        events.publish_job_event(tx, "invalid", chain, None, reason, key=key, now=now)
     elif name is None:
         channels = {channel for each in found.in_force.values() for channel in _channels_for_invalid(each)}
         notice = Notice(
-            f"{flaw.file} has mistakes", f"{reason}\n\nTo check it again: {command('validate')}", "error"
+            f"{flaw.file} has mistakes", f"{reason}\n\nTo check it again: {command_line('validate')}", "error"
         )
-        events.queue(tx, sorted(channels), notice, event="invalid", key=key, now=now)
+        events.enqueue(tx, sorted(channels), notice, event="invalid", key=key, now=now)
 
 
 def _channels_for_invalid(chain: Chain) -> list[str]:
@@ -76,7 +76,7 @@ def report_overrun(run: RunRecord, round_: Round) -> None:
     )
     round_.news.append(run.entry(now, "OVERRAN", info=reason))
     journal.write(tx, round_.news[-1:])
-    round_.has_mail |= events.tell(
+    round_.has_mail |= events.publish_job_event(
         tx,
         "overran",
         job.chain,

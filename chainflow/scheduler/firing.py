@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
-from chainflow.notify.events import tell
+from chainflow.notify.events import publish_job_event
 from chainflow.protocols.errors import BadInput, Refused, counted
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
@@ -113,7 +113,7 @@ class _Visit:
                 f"{counted(record.failures_in_a_row, 'firing')} failed in a row. The last: {cause}"
             )
             self._note("BROKEN", record.broken, firing)
-            self._round.has_mail |= tell(
+            self._round.has_mail |= publish_job_event(
                 *(self._tx, "broken", self._job.chain, record.name, record.broken),
                 key=f"{firing.planned_at} {firing.cause} {firing.run_id}",
                 now=self._now,
@@ -277,7 +277,7 @@ class _Visit:
         job, (last, why) = self._job, missed[-1]
         others = f"{counted(len(missed) - 1, 'other firing')} did not run either, from {job.local(missed[0][0])} on."
         reason = f"The firing of {job.local(last)} did not run: {why}" + (f"\n{others}" if missed[1:] else "")
-        self._round.has_mail |= tell(
+        self._round.has_mail |= publish_job_event(
             *(self._tx, "missed", job.chain, job.name, reason),
             key=f"{last} {why}",
             now=self._now,

@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from chainflow.calendars.origin import in_zone
-from chainflow.calendars.schedule import Origin, Schedule
+from chainflow.calendars.schedule import Schedule, ScheduleOrigin
 from chainflow.definitions.jobs import Job
 
 
 @dataclass(frozen=True)
 class Timetable:
     schedule: Schedule
-    origin: Origin
+    origin: ScheduleOrigin
     end: datetime | None
 
     @classmethod
     def of(cls, schedule: Schedule, job: Job, zone: ZoneInfo, first_seen: datetime) -> "Timetable":
-        return cls(schedule, Origin.of(zone, job.start, first_seen), in_zone(job.end, zone))
+        return cls(schedule, ScheduleOrigin.of(zone, job.start, first_seen), in_zone(job.end, zone))
 
     def next_after(self, moment: datetime) -> datetime | None:
         """In UTC, where the two copies of a repeated hour differ."""

@@ -115,9 +115,9 @@ class _WorkspaceCollector(Collector):
     def _deadline_metrics(self) -> Iterator[Metric]:
         slack: dict[str, float] = {}
         for due in self.found.status.deadlines:
-            left = due.watch.due_at - due.now if due.slack is None else due.slack
-            slack[due.watch.chain_name] = min(
-                left.total_seconds(), slack.get(due.watch.chain_name, float("inf"))
+            left = due.record.due_at - due.now if due.slack is None else due.slack
+            slack[due.record.chain_name] = min(
+                left.total_seconds(), slack.get(due.record.chain_name, float("inf"))
             )
         yield _metric(
             "deadline_slack_seconds",

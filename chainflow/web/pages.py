@@ -10,7 +10,7 @@ from chainflow.api.jobs import detail
 from chainflow.api.runs import detail as inspection
 from chainflow.api.runs import logs
 from chainflow.api.runs.report import get_run
-from chainflow.deadlines.wording import of_forecast
+from chainflow.deadlines.wording import forecast_summary
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web.http_errors import int_argument, or_not_found
@@ -116,4 +116,4 @@ def _growth(found: portrait.ChainDetail) -> tuple[list[str], Markup | None]:
         ahead = forecast.forecast(g.site.folder, str(g.site.folder.root / found.listed["file"]))
     except ChainflowError as error:
         return [str(error)], None
-    return list(of_forecast(ahead)), Markup(forecast.forecast_chart(ahead, embedded=True))
+    return list(forecast_summary(ahead)), Markup(forecast.forecast_chart(ahead, embedded=True))

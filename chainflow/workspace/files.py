@@ -8,7 +8,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from chainflow.calendars.origin import in_zone
-from chainflow.calendars.schedule import Origin, ever_fires
+from chainflow.calendars.schedule import ScheduleOrigin, ever_fires
 from chainflow.definitions.chain import Chain, chain_name
 from chainflow.definitions.document import Document
 from chainflow.definitions.fallbacks import missing_fallbacks
@@ -65,7 +65,7 @@ class Workspace:
                 self._reading.pop()
         return self._chains[file]
 
-    def chain_to_study(self, target: str | Sequence[str], name: str | None = None) -> Chain:
+    def chain_or_script(self, target: str | Sequence[str], name: str | None = None) -> Chain:
         """For commands that run nothing: a chain as `find` takes it, or the one that Oracle scripts define."""
         targets = [target] if isinstance(target, str) else target
         if all(map(is_script, targets)):
@@ -88,7 +88,7 @@ class Workspace:
             raise InvalidDefinition(clashes)
         return chain
 
-    def do_without_settings(self) -> None:
+    def ignore_settings(self) -> None:
         """Go on after the settings proved wrong, so that the chains' own problems can be found too."""
         self.settings = Settings(readable=False)
 
@@ -179,7 +179,7 @@ class Workspace:
         if Path(wanted).suffix.lower() in CHAIN_SUFFIXES:
             return f"there is no file '{wanted}'. {suggest(Path(wanted).stem, names, 'chains')}"
         if not names:
-            return f"there is no chain '{wanted}'. {self.folder.is_empty_advice}"
+            return f"there is no chain '{wanted}'. {self.folder.no_chains_advice}"
         return f"there is no chain or job '{wanted}'. {suggest(wanted, names, 'chains and jobs')}"
 
 
@@ -189,7 +189,9 @@ def _silent_jobs(chain: Chain, zone_of: Callable[[Job], ZoneInfo]) -> Iterator[P
         if job.start is None or job.schedule is None:
             continue
         zone = zone_of(job)
-        if not ever_fires(job.schedule, Origin.of(zone, job.start, job.start), in_zone(job.end, zone)):
+        if not ever_fires(
+            job.schedule, ScheduleOrigin.of(zone, job.start, job.start), in_zone(job.end, zone)
+        ):
             span = "between its start and its end" if job.end else "from its start on"
             message = f"this job can never fire: its schedule matches no time {span}. Change one of them."
             yield Problem(chain.document.value_position(["jobs", name, "schedule"]), message)

@@ -45,7 +45,7 @@ class Folder:
         return self.store_url or str(self.state / "state.db")
 
     @property
-    def is_empty_advice(self) -> str:
+    def no_chains_advice(self) -> str:
         return f"{self.chains} has no chain files. Name a workspace with --workspace, or make one: chainflow init"
 
     def chain_files(self) -> list[Path]:

@@ -11,7 +11,7 @@ from chainflow.workspace.text import read_text
 
 if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
-    from chainflow.oracle.reading import Readings
+    from chainflow.oracle.reading import ImportResult
 
 _PLSQL_SUFFIXES = (".sql", ".pls", ".plsql", ".pks", ".pkb", ".pck", ".prc")
 SCRIPT_SUFFIXES = (*_PLSQL_SUFFIXES, ".csv", ".tsv")
@@ -37,20 +37,20 @@ def read_scripts(
     encoding: str | None = None,
     *,
     for_import: bool = False,
-) -> "Readings":
+) -> "ImportResult":
     """The files together make up the chains, so one that cannot be read is the only result."""
-    from chainflow.oracle.plsql.source import Source
-    from chainflow.oracle.reading import DEFAULT_CONNECTION, Reading, Readings, read_sources
+    from chainflow.oracle.plsql.source import ScriptSource
+    from chainflow.oracle.reading import DEFAULT_CONNECTION, ImportedChain, ImportResult, read_sources
 
     sources, unreadable = [], []
     for file in dict.fromkeys(file for target in targets for file in _files(folder, target)):
         label = folder.label(file)
         try:
-            sources.append(Source(_read_script(file, label, encoding or "utf-8"), label))
+            sources.append(ScriptSource(_read_script(file, label, encoding or "utf-8"), label))
         except InvalidDefinition as error:
-            unreadable.append(Reading(file.stem, label, problems=error.problems))
+            unreadable.append(ImportedChain(file.stem, label, problems=error.problems))
     if unreadable:
-        return Readings(unreadable, [])
+        return ImportResult(unreadable, [])
     return read_sources(sources, connection or DEFAULT_CONNECTION, for_import=for_import)
 
 
@@ -69,7 +69,7 @@ def script_chain(folder: Folder, targets: Iterable[str], name: str | None = None
             raise BadInput(f"there is no chain '{name}' here. {suggest(name, names, 'chains')}")
         raise BadInput(f"there are several chains here: {', '.join(names)}. Choose one with --chain NAME.")
     if found[0].chain is None:
-        raise InvalidDefinition(found[0].problems or found[0].doubts)
+        raise InvalidDefinition(found[0].problems or found[0].unknowns)
     return found[0].chain
 
 

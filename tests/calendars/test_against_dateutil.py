@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil.rrule import rrulestr
 
-from chainflow.calendars.schedule import Origin, parse_schedule
+from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
 
 ZONE = ZoneInfo("UTC")
 WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
@@ -70,7 +70,7 @@ def test_agrees_with_dateutil(frequency):
         rfc_text = re.sub(rf"({'|'.join(WEEKDAYS)})\b", lambda day: day[0][:2], text)
         start = datetime(2020, 1, 1, tzinfo=ZONE) + timedelta(seconds=rng.randrange(300_000_000))
         moment = start + REACH[frequency] * rng.uniform(-0.1, 1)
-        schedule, origin = parse_schedule(text), Origin(ZONE, start, is_start=True)
+        schedule, origin = parse_schedule(text), ScheduleOrigin(ZONE, start, is_start=True)
 
         for expected in rrulestr(rfc_text, dtstart=start).xafter(moment, count=6):
             if expected.year - moment.year >= 100:

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import Calendars, Definition, Origin, parse_schedule
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, ScheduleOrigin, parse_schedule
 
 # Santiago changes at midnight, and Lord Howe by half an hour.
 ZONES = ["Europe/Berlin", "America/New_York", "America/Santiago", "Australia/Lord_Howe"]
@@ -24,7 +24,7 @@ def quarter_hours(name):
 
 def firings_of_the_year(text, name, calendars=None):
     first, last = quarter_hours(name)[0][0], quarter_hours(name)[-1][0]
-    schedule, origin = parse_schedule(text, calendars), Origin(ZoneInfo(name), first, is_start=True)
+    schedule, origin = parse_schedule(text, calendars), ScheduleOrigin(ZoneInfo(name), first, is_start=True)
     firings, moment = [], first - QUARTER_HOUR
     while (moment := schedule.next_after(moment, origin)) <= last:
         firings.append(moment.astimezone(UTC))
@@ -102,7 +102,7 @@ def test_a_filtered_short_frequency_fires_whenever_the_clock_matches(text, zone)
 )
 def test_at_the_edge_of_a_change_in_berlin(text, after, expected):
     zone = ZoneInfo("Europe/Berlin")
-    origin = Origin(zone, datetime(2026, 1, 1, tzinfo=zone), is_start=True)
+    origin = ScheduleOrigin(zone, datetime(2026, 1, 1, tzinfo=zone), is_start=True)
 
     assert parse_schedule(text).next_after(datetime.fromisoformat(after), origin).isoformat() == expected
 
@@ -111,7 +111,7 @@ def test_a_start_inside_the_gap_fires_that_day_and_keeps_its_time():
     zone = ZoneInfo("Europe/Berlin")
     schedule, origin = (
         parse_schedule("FREQ=DAILY"),
-        Origin(zone, datetime(2026, 3, 29, 2, 30, tzinfo=zone), True),
+        ScheduleOrigin(zone, datetime(2026, 3, 29, 2, 30, tzinfo=zone), True),
     )
 
     first = schedule.next_after(datetime(2026, 1, 1, tzinfo=zone), origin)
@@ -131,7 +131,9 @@ def test_a_start_inside_the_gap_fires_that_day_and_keeps_its_time():
 )
 def test_days_pieced_together_from_calendars_fire_once_each_all_year(text, zone):
     texts = {"wednesdays": "15 0,2 * * wed", "others": "15 0,2 * * mon-sat"}
-    calendars = Calendars({name: Definition(line, datetime(2025, 12, 1)) for name, line in texts.items()})
+    calendars = Calendars(
+        {name: CalendarDefinition(line, datetime(2025, 12, 1)) for name, line in texts.items()}
+    )
 
     assert firings_of_the_year(text, zone, calendars) == when_the_clock_first_reaches(
         [(0, 15), (2, 15)], zone

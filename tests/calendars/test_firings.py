@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import Origin, parse_schedule
+from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
 
 ZONE = ZoneInfo("Asia/Kolkata")
 WEDNESDAY = "2026-03-18 14:37:21"
@@ -18,7 +18,11 @@ def local(text):
 
 def assert_fires(text, expected, *, anchor=WEDNESDAY, after=WEDNESDAY, is_start=False):
     """`expected` lists the firings, with `end` where there are no more."""
-    schedule, origin, moment = parse_schedule(text), Origin(ZONE, local(anchor), is_start), local(after)
+    schedule, origin, moment = (
+        parse_schedule(text),
+        ScheduleOrigin(ZONE, local(anchor), is_start),
+        local(after),
+    )
     for firing in expected.split(", "):
         moment = schedule.next_after(moment, origin)
         assert moment == (None if firing == "end" else local(firing))
@@ -135,7 +139,7 @@ def test_the_start_may_lie_billions_of_periods_back():
     wait = 7 - (local(WEDNESDAY) - start).total_seconds() % 7
 
     firing = parse_schedule("FREQ=SECONDLY;INTERVAL=7").next_after(
-        local(WEDNESDAY), Origin(ZONE, start, True)
+        local(WEDNESDAY), ScheduleOrigin(ZONE, start, True)
     )
 
     assert firing == local(WEDNESDAY) + timedelta(seconds=wait)
@@ -158,16 +162,16 @@ def test_the_search_ends_where_this_origin_gives_no_firing(text):
 def test_the_ends_of_time_do_not_overflow(text):
     schedule, first, last = parse_schedule(text), local("0001-01-01"), local("9999-12-31 23:59:59")
 
-    assert schedule.next_after(first, Origin(ZONE, first, True)) > first
-    assert schedule.next_after(last, Origin(ZONE, first, True)) is None
-    assert schedule.next_after(first, Origin(ZONE, last, True)) is None
+    assert schedule.next_after(first, ScheduleOrigin(ZONE, first, True)) > first
+    assert schedule.next_after(last, ScheduleOrigin(ZONE, first, True)) is None
+    assert schedule.next_after(first, ScheduleOrigin(ZONE, last, True)) is None
 
 
 def test_moments_in_any_zone_give_a_firing_in_the_origins_zone():
     start = datetime(2026, 1, 1, 20, tzinfo=UTC)
 
     firing = parse_schedule("FREQ=MONTHLY").next_after(
-        start.replace(microsecond=1), Origin(ZONE, start, True)
+        start.replace(microsecond=1), ScheduleOrigin(ZONE, start, True)
     )
 
     assert firing.tzinfo is ZONE

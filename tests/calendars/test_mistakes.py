@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import Origin, parse_schedule
+from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
 from chainflow.protocols.errors import TextError
 
 # The place that the error must point at is «marked».
@@ -89,7 +89,7 @@ SCRAPS = ["", *";=,-+^:*/#@ \n\x00", *"019LWD²٣ßſ\ud800", "0000", "9999", "F
 def test_damaged_text_gives_a_schedule_or_a_text_error():
     rng = random.Random(1)
     now = datetime(2026, 3, 29, tzinfo=UTC)
-    origin = Origin(ZoneInfo("Europe/Berlin"), now, is_start=True)
+    origin = ScheduleOrigin(ZoneInfo("Europe/Berlin"), now, is_start=True)
     for _ in range(4000):
         text = rng.choice(SOUND)
         for _ in range(rng.randint(1, 3)):

@@ -8,8 +8,14 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil.rrule import rrulestr
 
-from chainflow.calendars.dates import Dates, holidays_of, listed_dates
-from chainflow.calendars.schedule import Calendars, Definition, Origin, parse_schedule, parse_unresolved
+from chainflow.calendars.dates import DateSet, holidays_of, listed_dates
+from chainflow.calendars.schedule import (
+    CalendarDefinition,
+    Calendars,
+    ScheduleOrigin,
+    parse_schedule,
+    parse_unresolved,
+)
 from chainflow.calendars.words import describe, describe_calendars
 from chainflow.protocols.errors import TextError
 
@@ -17,17 +23,17 @@ ZONE = ZoneInfo("Europe/Berlin")
 WEEKDAYS = "BYDAY=MON,TUE,WED,THU,FRI"
 CALENDARS = Calendars(
     {
-        "month_end": Definition("FREQ=MONTHLY;INTERSECT=workdays;BYSETPOS=-1;BYHOUR=18"),
-        "workdays": Definition(f"FREQ=DAILY;{WEEKDAYS};EXCLUDE=Bavaria"),
-        "bavaria": Definition(holidays_of("DE-BY")),
-        "stock-take": Definition(listed_dates([date(2026, 2, 3), date(2026, 12, 31)])),
-        "none": Definition(listed_dates([])),
-        "firsts": Definition("30 6 1 * *"),
-        "sundays": Definition("FREQ=HOURLY;INTERVAL=12;BYDAY=SUN"),
-        "sevenths": Definition("FREQ=DAILY;INTERVAL=7"),
-        "payday": Definition("FREQ=WEEKLY;INTERVAL=2;BYDAY=FRI", datetime(2026, 1, 19)),
-        "quarters": Definition("FREQ=YEARLY;BYDATE=0101,0401,0701,1001;PERIODS=4"),
-        "fiscal": Definition("quarters;PERIODS=4", datetime(1990, 10, 1)),
+        "month_end": CalendarDefinition("FREQ=MONTHLY;INTERSECT=workdays;BYSETPOS=-1;BYHOUR=18"),
+        "workdays": CalendarDefinition(f"FREQ=DAILY;{WEEKDAYS};EXCLUDE=Bavaria"),
+        "bavaria": CalendarDefinition(holidays_of("DE-BY")),
+        "stock-take": CalendarDefinition(listed_dates([date(2026, 2, 3), date(2026, 12, 31)])),
+        "none": CalendarDefinition(listed_dates([])),
+        "firsts": CalendarDefinition("30 6 1 * *"),
+        "sundays": CalendarDefinition("FREQ=HOURLY;INTERVAL=12;BYDAY=SUN"),
+        "sevenths": CalendarDefinition("FREQ=DAILY;INTERVAL=7"),
+        "payday": CalendarDefinition("FREQ=WEEKLY;INTERVAL=2;BYDAY=FRI", datetime(2026, 1, 19)),
+        "quarters": CalendarDefinition("FREQ=YEARLY;BYDATE=0101,0401,0701,1001;PERIODS=4"),
+        "fiscal": CalendarDefinition("quarters;PERIODS=4", datetime(1990, 10, 1)),
     }
 )
 
@@ -73,7 +79,10 @@ def test_firings(text, expected):
     seen = local("2026-01-02")
     wanted = [None if each == "end" else local(each) for each in expected.split(", ")]
 
-    assert firings(parse_schedule(text, CALENDARS), Origin(ZONE, seen, False), seen, len(wanted)) == wanted
+    assert (
+        firings(parse_schedule(text, CALENDARS), ScheduleOrigin(ZONE, seen, False), seen, len(wanted))
+        == wanted
+    )
 
 
 def test_holidays_before_the_start_still_count_for_a_position():
@@ -82,7 +91,7 @@ def test_holidays_before_the_start_still_count_for_a_position():
         local("2026-01-07 09:00"),
     )
 
-    assert schedule.next_after(start, Origin(ZONE, start, True)) == local("2026-01-09 09:00")
+    assert schedule.next_after(start, ScheduleOrigin(ZONE, start, True)) == local("2026-01-09 09:00")
 
 
 def test_a_calendar_without_a_start_takes_that_of_the_job():
@@ -91,16 +100,18 @@ def test_a_calendar_without_a_start_takes_that_of_the_job():
         local("2026-01-06 09:00"),
     )
 
-    assert schedule.next_after(start, Origin(ZONE, start, True)) == local("2026-01-13 09:00")
+    assert schedule.next_after(start, ScheduleOrigin(ZONE, start, True)) == local("2026-01-13 09:00")
 
 
 def test_an_old_start_makes_no_calendar_look_at_old_years():
     asked = []
-    calendars = Calendars({"spy": Definition(Dates("", lambda year: asked.append(year) or frozenset()))})
+    calendars = Calendars(
+        {"spy": CalendarDefinition(DateSet("", lambda year: asked.append(year) or frozenset()))}
+    )
     schedule = parse_schedule(f"FREQ=MONTHLY;INTERVAL=5;{WEEKDAYS};EXCLUDE=spy;BYSETPOS=-1", calendars)
     asked.clear()
 
-    assert schedule.next_after(local("2026-01-02"), Origin(ZONE, local("1026-01-01"), True)) == local(
+    assert schedule.next_after(local("2026-01-02"), ScheduleOrigin(ZONE, local("1026-01-01"), True)) == local(
         "2026-01-30"
     )
     assert asked == [2026]
@@ -131,9 +142,11 @@ def test_agrees_with_sets_of_days_made_by_dateutil():
         expected = [
             month[place - (place > 0)].replace(tzinfo=ZONE) for month in months if len(month) >= abs(place)
         ]
-        calendars = Calendars({"a": Definition(a), "b": Definition(b), "c": Definition(c)})
+        calendars = Calendars(
+            {"a": CalendarDefinition(a), "b": CalendarDefinition(b), "c": CalendarDefinition(c)}
+        )
         text = f"{main};INTERSECT=c;EXCLUDE=b{offset:+}D;INCLUDE=a;BYSETPOS={place}"
-        origin = Origin(ZONE, start.replace(tzinfo=ZONE), True)
+        origin = ScheduleOrigin(ZONE, start.replace(tzinfo=ZONE), True)
 
         *found, following = firings(
             parse_schedule(text, calendars), origin, local("2024-01-01"), len(expected) + 1
@@ -177,8 +190,8 @@ def test_mistakes(marked, message):
     ("link", "levels", "message"), [("c{0}", 500, "12 deep"), ("c{0},c{0}+1D,c{0}+2D", 11, "over 1,000")]
 )
 def test_a_tower_of_calendars_is_refused(link, levels, message, order):
-    tower = [("c0", Definition("@daily"))] + [
-        (f"c{n + 1}", Definition(link.format(n))) for n in range(levels)
+    tower = [("c0", CalendarDefinition("@daily"))] + [
+        (f"c{n + 1}", CalendarDefinition(link.format(n))) for n in range(levels)
     ]
 
     assert message in str(next(iter(Calendars(dict(order(tower))).mistakes().values())))
@@ -188,7 +201,7 @@ def test_without_its_calendars_a_schedule_keeps_its_text_and_never_fires():
     schedule, now = parse_unresolved("FREQ=DAILY;EXCLUDE=bavaria"), local("2026-01-02")
 
     assert schedule.text == "FREQ=DAILY;EXCLUDE=bavaria"
-    assert schedule.next_after(now, Origin(ZONE, now, False)) is None
+    assert schedule.next_after(now, ScheduleOrigin(ZONE, now, False)) is None
 
 
 WORDS = {
@@ -220,7 +233,7 @@ def test_words_say_what_the_start_supplies_and_what_the_names_mean():
     schedule = parse_schedule("FREQ=DAILY;BYHOUR=2;INTERSECT=workdays", CALENDARS)
 
     assert (
-        describe(schedule, Origin(ZONE, local("2026-01-02 14:37:21"), True))
+        describe(schedule, ScheduleOrigin(ZONE, local("2026-01-02 14:37:21"), True))
         == "At 02:37:21 every day, only on workdays"
     )
     assert describe_calendars(schedule) == {

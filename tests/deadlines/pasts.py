@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from chainflow.deadlines.history import History, Past, Sample
+from chainflow.deadlines.history import ChainHistory, PastInstance, StepSample
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.restart.initial_steps import fresh_steps
 from chainflow.protocols.records import RunOptions
@@ -16,14 +16,16 @@ MONTH = timedelta(days=365.25 / 12)
 
 
 def sample(value):
-    return Sample(*value) if isinstance(value, tuple) else Sample(value)
+    return StepSample(*value) if isinstance(value, tuple) else StepSample(value)
 
 
 def history_of(*pasts):
     """Each maps steps to seconds, or to seconds and a volume. They are a month apart, and the last is at NOON."""
-    return History(
+    return ChainHistory(
         [
-            Past(NOON - MONTH * (len(pasts) - number), {name: sample(value) for name, value in past.items()})
+            PastInstance(
+                NOON - MONTH * (len(pasts) - number), {name: sample(value) for name, value in past.items()}
+            )
             for number, past in enumerate(pasts, 1)
         ]
     )

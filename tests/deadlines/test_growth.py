@@ -3,14 +3,14 @@ import random
 
 import pytest
 
-from chainflow.deadlines.growth import Estimate, Law, Point, fit, usual
+from chainflow.deadlines.growth import Estimate, GrowthModel, Point, estimate_typical, fit_growth
 from tests.deadlines.pasts import history_of
 
 LAWS = {
-    Law.CONSTANT: lambda n: 30,
-    Law.LINEAR: lambda n: 2 + n / 100,
-    Law.N_LOG_N: lambda n: n * math.log(n) / 1000,
-    Law.QUADRATIC: lambda n: 5 + n**2 / 1e6,
+    GrowthModel.CONSTANT: lambda n: 30,
+    GrowthModel.LINEAR: lambda n: 2 + n / 100,
+    GrowthModel.N_LOG_N: lambda n: n * math.log(n) / 1000,
+    GrowthModel.QUADRATIC: lambda n: 5 + n**2 / 1e6,
 }
 VOLUMES = [round(1000 * 1.5**step) for step in range(12)]
 
@@ -22,7 +22,7 @@ def noisy(law, chance, volumes=VOLUMES):
 @pytest.mark.parametrize("law", LAWS)
 def test_a_known_law_is_recovered_from_noisy_runs(law):
     chance = random.Random(law.value)
-    assert sum(fit(noisy(law, chance)).law is law for _ in range(100)) >= 90
+    assert sum(fit_growth(noisy(law, chance)).model is law for _ in range(100)) >= 90
 
 
 @pytest.mark.parametrize("volumes", [VOLUMES, VOLUMES[:4], [round(1e5 * 1.03**month) for month in range(12)]])
@@ -31,43 +31,43 @@ def test_the_range_holds_the_next_run_at_three_times_the_volume(law, volumes):
     chance, held = random.Random(7), 0
     for _ in range(100):
         (later,) = noisy(law, chance, [3 * volumes[-1]])
-        low, _, high = fit(noisy(law, chance, volumes)).at(later.volume)
+        low, _, high = fit_growth(noisy(law, chance, volumes)).at(later.volume)
         held += low <= later.seconds <= high
     assert held >= 85
 
 
 def test_the_range_is_narrow_where_there_are_runs():
-    low, likely, high = fit(noisy(Law.LINEAR, random.Random(1))).at(20_000)
+    low, likely, high = fit_growth(noisy(GrowthModel.LINEAR, random.Random(1))).at(20_000)
     assert likely == pytest.approx(202, rel=0.05)
     assert high / low < 1.4
 
 
 def test_three_points_can_show_worse_than_linear():
-    found = fit([Point(1000, 12), Point(3000, 38), Point(10_000, 330)])
-    assert (found.law, found.is_worse_than_linear) == (Law.QUADRATIC, True)
-    assert not fit([Point(1000, 12), Point(3000, 35), Point(10_000, 121)]).is_worse_than_linear
+    found = fit_growth([Point(1000, 12), Point(3000, 38), Point(10_000, 330)])
+    assert (found.model, found.is_worse_than_linear) == (GrowthModel.QUADRATIC, True)
+    assert not fit_growth([Point(1000, 12), Point(3000, 35), Point(10_000, 121)]).is_worse_than_linear
 
 
 @pytest.mark.parametrize("volumes", [[], [10], [10, 20], [10, 10, 20, 20], [1000, 1010, 1020, 1030]])
 def test_too_few_or_too_close_volumes_give_no_law(volumes):
-    assert fit([Point(volume, volume) for volume in volumes]) is None
+    assert fit_growth([Point(volume, volume) for volume in volumes]) is None
 
 
 @pytest.mark.parametrize("factor", [0.001, 20])
 def test_one_freak_run_does_not_bend_the_law(factor):
-    points = noisy(Law.QUADRATIC, random.Random(2))
+    points = noisy(GrowthModel.QUADRATIC, random.Random(2))
     points[5] = Point(points[5].volume, points[5].seconds * factor)
-    assert fit(points).at(100_000).likely == pytest.approx(10_005, rel=0.1)
+    assert fit_growth(points).at(100_000).likely == pytest.approx(10_005, rel=0.1)
 
 
 def test_a_cliff_at_the_largest_volume_is_not_taken_for_a_freak():
-    points = noisy(Law.LINEAR, random.Random(2))
+    points = noisy(GrowthModel.LINEAR, random.Random(2))
     points[-1] = Point(points[-1].volume, points[-1].seconds * 10)
-    assert fit(points).at(points[-1].volume).high > 2 * LAWS[Law.LINEAR](points[-1].volume)
+    assert fit_growth(points).at(points[-1].volume).high > 2 * LAWS[GrowthModel.LINEAR](points[-1].volume)
 
 
 def test_the_usual_duration_narrows_as_runs_agree():
-    one, many = usual([100]), usual([100, 101, 99, 100, 102, 98])
+    one, many = estimate_typical([100]), estimate_typical([100, 101, 99, 100, 102, 98])
     assert one.low < many.low < many.likely < many.high < one.high
     assert many.likely == pytest.approx(100)
 

@@ -1,6 +1,6 @@
 from sqlalchemy import event
 
-from chainflow.deadlines.history import MOST_RUNS, read_history
+from chainflow.deadlines.history import MAX_RUNS, read_history
 from chainflow.store.database import Store
 from chainflow.workspace.files import Workspace
 from tests.deadlines.pasts import record
@@ -29,16 +29,16 @@ def test_each_piece_of_work_counts_once_and_only_if_it_was_done_in_one_go(projec
           OTHERWISE -> END 1
     """)
     project.cli("run", "c", code=1)
-    assert history(project)[0].pasts == []
+    assert history(project)[0].instances == []
     project.write("mended", "")
     project.cli("restart", "1")
-    (past,) = history(project)[0].pasts
+    (past,) = history(project)[0].instances
     assert {name: sample.volume for name, sample in past.steps.items()} == {"kept": 7, "split": 10}
 
 
 def test_only_the_newest_runs_are_read(project):
     project.one_step({"run": "true"})
-    record(project, *({"s": number} for number in range(1, MOST_RUNS + 6)))
+    record(project, *({"s": number} for number in range(1, MAX_RUNS + 6)))
     found, statements = history(project)
-    assert [round(past.steps["s"].seconds) for past in found.pasts] == list(range(6, MOST_RUNS + 6))
+    assert [round(past.steps["s"].seconds) for past in found.instances] == list(range(6, MAX_RUNS + 6))
     assert statements == 2

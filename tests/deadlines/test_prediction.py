@@ -1,8 +1,8 @@
 import pytest
 
-from chainflow.deadlines.history import History, Past, Sample
-from chainflow.deadlines.prediction import Prospect
-from chainflow.deadlines.timeline import Limits
+from chainflow.deadlines.history import ChainHistory, PastInstance, StepSample
+from chainflow.deadlines.prediction import RunPredictor
+from chainflow.deadlines.timeline import ParallelLimits
 from chainflow.protocols.attempts import ProgressUpdate
 from chainflow.protocols.states import StepStatus
 from tests.deadlines.pasts import history_of
@@ -23,12 +23,12 @@ USUAL = history_of(*[{"a": 10, "b": 100, "c": 40, "d": 5}] * 4)
 
 def prospect(bench, history, **limits):
     run = bench.run
-    return Prospect(run.chain, run.record, run.steps, history, Limits(**limits), bench.now)
+    return RunPredictor(run.chain, run.record, run.steps, history, ParallelLimits(**limits), bench.now)
 
 
 def finish(bench, history, step=None, **limits):
     return pytest.approx(
-        (prospect(bench, history, **limits).prediction(step).finish.likely - NOON).total_seconds(), rel=0.01
+        (prospect(bench, history, **limits).predict(step).finish.likely - NOON).total_seconds(), rel=0.01
     )
 
 
@@ -37,15 +37,15 @@ def diamond(**keys):
 
 
 def test_the_finish_follows_the_critical_path_and_leaves_out_what_only_a_failure_starts():
-    prediction = prospect(diamond(), USUAL).prediction()
+    prediction = prospect(diamond(), USUAL).predict()
     assert (prediction.critical_path, prediction.caveat, prediction.runs) == (["a", "b", "d"], None, 4)
     assert prediction.finish.earliest < prediction.finish.likely < prediction.finish.latest
     assert (finish(diamond(), USUAL), finish(diamond(), USUAL, "c")) == (115, 50)
 
 
 def test_steps_queue_for_places_and_for_pools():
-    assert finish(diamond(), USUAL, places=1) == 155
-    assert prospect(diamond(), USUAL, places=1).prediction().critical_path == ["a", "b", "c", "d"]
+    assert finish(diamond(), USUAL, max_parallel=1) == 155
+    assert prospect(diamond(), USUAL, max_parallel=1).predict().critical_path == ["a", "b", "c", "d"]
     assert finish(diamond(), USUAL, pools={"db": 1}) == 115
     pooled = diamond()
     for name in "bc":
@@ -60,7 +60,7 @@ def test_what_has_happened_replaces_what_was_expected():
     bench.pass_time(20)
     assert finish(bench, USUAL) == 135
     bench.end("b", DONE)
-    assert prospect(bench, USUAL).prediction().critical_path == ["c", "d"]
+    assert prospect(bench, USUAL).predict().critical_path == ["c", "d"]
 
 
 def test_an_overdue_step_is_never_expected_to_have_ended_already():
@@ -80,7 +80,9 @@ def test_delays_count_and_skipped_steps_do_not():
 
 def test_a_watchdog_that_the_end_usually_cuts_off_does_not_count():
     rules = "TRUE -> START a, dog\na SUCCEEDED -> END\ndog SUCCEEDED -> END 1"
-    history = History([Past(NOON, {"a": Sample(50), "dog": Sample(1, None, StepStatus.stopped())})])
+    history = ChainHistory(
+        [PastInstance(NOON, {"a": StepSample(50), "dog": StepSample(1, None, StepStatus.stopped())})]
+    )
     assert finish(Bench(chain_of("a dog", rules)), history) == 50
 
 
@@ -88,7 +90,9 @@ def test_the_usual_exit_status_chooses_the_branch():
     rules = (
         "TRUE -> START a\na EXIT_STATUS = 'FULL' -> START b\na EXIT_STATUS != 'FULL' OR b SUCCEEDED -> END"
     )
-    history = History([Past(NOON, {"a": Sample(5, None, StepStatus.succeeded("FULL")), "b": Sample(60)})])
+    history = ChainHistory(
+        [PastInstance(NOON, {"a": StepSample(5, None, StepStatus.succeeded("FULL")), "b": StepSample(60)})]
+    )
     assert finish(Bench(chain_of("a b", rules)), history) == 65
 
 
@@ -101,7 +105,7 @@ def report(bench, step, read, total, seconds):
 def test_the_live_rate_outweighs_history_as_a_step_goes_on():
     bench = Bench(chain_of("a b", LINE))
     report(bench, "a", 600, 1000, 180)
-    likely = prospect(bench, history_of(*[{"a": (100, 1000), "b": 10}] * 3)).prediction().finish.likely
+    likely = prospect(bench, history_of(*[{"a": (100, 1000), "b": 10}] * 3)).predict().finish.likely
     assert (likely - NOON).total_seconds() == pytest.approx(310, rel=0.03)
 
 
@@ -140,19 +144,19 @@ def test_more_volume_in_one_step_lengthens_the_steps_after_it():
 
 def test_with_no_history_it_says_so_until_a_rate_gives_a_bound():
     bench = Bench(chain_of("a b", LINE))
-    prediction = prospect(bench, history_of()).prediction()
+    prediction = prospect(bench, history_of()).predict()
     assert (prediction.finish, prediction.caveat) == (None, "c has no successful run to go by")
     report(bench, "a", 100, 1000, 10)
     assert finish(bench, history_of()) == 100
     assert (
-        prospect(bench, history_of()).prediction().caveat
+        prospect(bench, history_of()).predict().caveat
         == "at the earliest, since it is unknown how long b will take"
     )
 
 
 def test_a_step_with_no_history_clouds_only_what_comes_after_it():
     found = prospect(Bench(chain_of("a b", LINE)), history_of({"a": 10}))
-    assert (found.prediction("a").caveat, bool(found.prediction("b").caveat)) == (None, True)
+    assert (found.predict("a").caveat, bool(found.predict("b").caveat)) == (None, True)
 
 
 def test_a_chunk_step_that_resumes_is_not_expected_to_start_over():
@@ -167,7 +171,7 @@ def test_a_chunk_step_that_resumes_is_not_expected_to_start_over():
 def test_a_run_that_is_bound_to_fail_has_no_finish():
     bench = diamond()
     bench.end("a", StepStatus.failed())
-    assert prospect(bench, USUAL).prediction().finish is None
+    assert prospect(bench, USUAL).predict().finish is None
 
 
 @pytest.mark.parametrize(("volume", "slow"), [(1000, ["a"]), (4000, [])])

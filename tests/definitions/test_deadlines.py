@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.deadlines.tiers import watches_for
+from chainflow.deadlines.tiers import build_records
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
@@ -60,7 +60,7 @@ def test_mistakes(deadline, message):
 
 def test_alerts_come_in_order_and_everyone_hears_of_the_miss():
     tiers = "[{before: 1h, level: HIGH, to: boss}, {after: 2h, to: ops}, {after: 2d, to: boss}]"
-    (watch,) = watches_for(chain(f"{{within: 1d, alerts: {tiers}}}"), None, "", PLANNED, {})
+    (watch,) = build_records(chain(f"{{within: 1d, alerts: {tiers}}}"), None, "", PLANNED, {})
     assert [(alert["level"], alert["to"]) for alert in watch.alerts] == [
         ("warning", ["ops"]),
         ("error", ["boss"]),

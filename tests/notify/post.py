@@ -12,7 +12,7 @@ NOON = datetime(2020, 3, 2, 12, tzinfo=UTC)
 
 def post(store, title, *channels, body="The body.", now=NOON):
     with store.write() as tx:
-        return events.queue(
+        return events.enqueue(
             tx, channels or ["ops"], Notice(title, body, "error"), event="test", key=title, now=now
         )
 

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from chainflow.notify.channel import Undelivered, send
+from chainflow.notify.channel import DeliveryFailed, send
 from chainflow.notify.notice import Notice
 
 NOTICE = Notice("Load failed", "Zürich <b>is</b> *down*\nsecond line", "critical")
 
 
 def why_not(url, root=Path()):
-    with pytest.raises(Undelivered) as caught:
+    with pytest.raises(DeliveryFailed) as caught:
         send(NOTICE, "k1", url, root)
     return str(caught.value)
 

@@ -3,7 +3,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chainflow.notify.courier import LEASE, LONGEST_DELAY, MOST_FAILURES, POLL, OutboxSender, delay_after
+from chainflow.notify.courier import (
+    LEASE,
+    MAX_FAILURES,
+    MAX_RETRY_DELAY,
+    POLL_INTERVAL,
+    OutboxSender,
+    retry_delay,
+)
 from chainflow.store import outbox
 from tests.notify.post import NOON, post, waiting
 from tests.project import eventually
@@ -50,8 +57,8 @@ def test_a_dead_webhook_gets_its_message_when_it_comes_back(store, courier, dead
 
 
 def test_the_delay_grows_to_a_limit():
-    assert [delay_after(n).total_seconds() for n in range(1, 7)] == [1, 4, 16, 64, 256, 300]
-    assert delay_after(10**6) == LONGEST_DELAY
+    assert [retry_delay(n).total_seconds() for n in range(1, 7)] == [1, 4, 16, 64, 256, 300]
+    assert retry_delay(10**6) == MAX_RETRY_DELAY
 
 
 def test_a_dead_channel_is_not_tried_with_its_whole_backlog(store, courier, dead_webhook):
@@ -60,14 +67,14 @@ def test_a_dead_channel_is_not_tried_with_its_whole_backlog(store, courier, dead
     ops = courier(ops=dead_webhook.url)
     ops.deliver(NOON)
     ops.deliver(NOON + SECOND)
-    assert sum(letter.attempts for letter in waiting(store)) == MOST_FAILURES
+    assert sum(letter.attempts for letter in waiting(store)) == MAX_FAILURES
     dead_webhook.come_up()
-    ops.deliver(NOON + POLL)
+    ops.deliver(NOON + POLL_INTERVAL)
     assert dead_webhook.titles == [f"m{number}" for number in range(10)]
 
 
 def test_one_success_brings_the_channels_older_messages_forward(store, courier, webhook):
-    post(store, "old", now=NOON + LONGEST_DELAY)
+    post(store, "old", now=NOON + MAX_RETRY_DELAY)
     post(store, "new")
     courier(ops=webhook.url).deliver(NOON)
     assert webhook.titles == ["new", "old"]
@@ -88,7 +95,7 @@ def test_a_channel_that_is_gone_keeps_its_messages_until_it_is_declared_again(st
     assert (
         waiting(store)[0].why == "chainflow.yaml has no channel 'ops'. Declare it again, or drop the message."
     )
-    ops.use({"ops": webhook.url})
+    ops.set_channels({"ops": webhook.url})
     ops.deliver(NOON)
     assert webhook.titles == ["Load failed"]
 
@@ -100,11 +107,11 @@ def test_a_message_whose_sender_was_killed_is_sent_again_with_its_key(project, s
     sender = project.spawn("notify", "retry")
     eventually(lambda: webhook.posts)
     ops, now = courier(ops=webhook.url), datetime.now(UTC)
-    assert not ops.hasten(["ops"], now)
+    assert not ops.retry_now(["ops"], now)
     sender.kill()
     sender.wait()
     webhook.may_answer.set()
-    assert ops.hasten(["ops"], now)
+    assert ops.retry_now(["ops"], now)
     ops.deliver(now)
     first, second = webhook.posts
     assert first == second
@@ -116,7 +123,7 @@ def test_a_claim_from_another_host_is_taken_over_when_its_lease_ends(store, cour
     with store.write() as tx:
         outbox.claim(tx, "ops", "99999999@elsewhere", NOON, NOON + LEASE)
     ops = courier(ops=webhook.url)
-    ops.hasten(["ops"], NOON)
+    ops.retry_now(["ops"], NOON)
     ops.deliver(NOON + LEASE - SECOND)
     assert waiting(store)[0].why == "process 99999999@elsewhere has begun to send it."
     ops.deliver(NOON + LEASE)
@@ -161,7 +168,10 @@ def test_a_new_process_tries_at_once_what_an_earlier_one_put_off(store, courier,
     post(store, "Load failed")
     with store.write() as tx:
         outbox.put_back(
-            tx, outbox.claim(tx, "ops", "1@elsewhere", NOON, NOON), "down.", datetime.now(UTC) + LONGEST_DELAY
+            tx,
+            outbox.claim(tx, "ops", "1@elsewhere", NOON, NOON),
+            "down.",
+            datetime.now(UTC) + MAX_RETRY_DELAY,
         )
     ops = courier(ops=webhook.url)
     ops.start()

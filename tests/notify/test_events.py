@@ -4,7 +4,7 @@ import pytest
 
 from chainflow.definitions.loader import read_pinned_chain
 from chainflow.notify import events
-from chainflow.notify.notice import LONGEST_BODY, LONGEST_TITLE
+from chainflow.notify.notice import MAX_BODY_LENGTH, MAX_TITLE_LENGTH
 from tests.notify.post import NOON, post, waiting
 
 CHAIN = """
@@ -27,7 +27,7 @@ def tell(store):
 
     def tell(event, job, key="1", **more):
         with store.write() as tx:
-            return events.tell(tx, event, chain, job, "The reason.", key=key, now=NOON, **more)
+            return events.publish_job_event(tx, event, chain, job, "The reason.", key=key, now=NOON, **more)
 
     return tell
 
@@ -81,5 +81,5 @@ def test_a_name_stays_one_word_in_the_command(tell, store):
 def test_whatever_a_step_printed_can_be_stored_as_text(store):
     post(store, "a\nb\udcff " + "t" * 999, body="\x1b[31mred\x1b[0m\0\udcff\r\n" + "b" * 99_999)
     (letter,) = waiting(store)
-    assert (letter.title[:6], len(letter.title)) == ("a b tt", LONGEST_TITLE)
-    assert (letter.body[:6], len(letter.body)) == ("red\nbb", LONGEST_BODY)
+    assert (letter.title[:6], len(letter.title)) == ("a b tt", MAX_TITLE_LENGTH)
+    assert (letter.body[:6], len(letter.body)) == ("red\nbb", MAX_BODY_LENGTH)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from chainflow.notify.courier import DELAY_AFTER_REFUSAL, LONGEST_DELAY, MOST_FAILURES, OutboxSender
+from chainflow.notify.courier import DELAY_AFTER_REFUSAL, MAX_FAILURES, MAX_RETRY_DELAY, OutboxSender
 from tests.notify.post import NOON, post, waiting
 
 GONE, OPS, BOSS = "gone@example.com", "ops@example.com", "boss@example.com"
@@ -37,7 +37,7 @@ def test_a_refused_address_is_reported_and_the_others_get_the_mail_once(store, d
     mailbox.refusals[GONE] = "550 No such user"
     post(store, "Load failed")
     url = addressed(mailbox, recipients)
-    for later in (timedelta(), LONGEST_DELAY, DELAY_AFTER_REFUSAL):
+    for later in (timedelta(), MAX_RETRY_DELAY, DELAY_AFTER_REFUSAL):
         deliver(url, later)
     assert sorted(mailbox.recipients) == [BOSS, OPS]
     (letter,) = waiting(store)
@@ -75,7 +75,7 @@ def test_a_mail_that_nobody_takes_is_retried_as_usual(store, deliver, mailbox):
 
 def test_a_bad_address_holds_up_no_other_message(store, deliver, mailbox, monkeypatch):
     mailbox.refusals[GONE] = "550 No such user"
-    url, titles = addressed(mailbox, f"to={GONE},{OPS}"), [f"m{n}" for n in range(MOST_FAILURES + 2)]
+    url, titles = addressed(mailbox, f"to={GONE},{OPS}"), [f"m{n}" for n in range(MAX_FAILURES + 2)]
     for title in titles:
         post(store, title)
     deliver(url)
@@ -93,7 +93,7 @@ def test_a_chat_that_has_the_message_does_not_get_it_again(store, deliver, webho
     deliver(f"{telegram}/43")
     assert "error=400" in waiting(store)[0].why
     webhook.answer = lambda payload: 200
-    deliver(f"{telegram}/43", LONGEST_DELAY)
+    deliver(f"{telegram}/43", MAX_RETRY_DELAY)
     assert [each["chat_id"] for each in webhook.posts] == [42, 43, 43]
     assert waiting(store) == []
 
@@ -107,6 +107,6 @@ def test_of_several_urls_only_the_one_that_failed_is_tried_again(
     deliver(urls)
     assert "Connection refused" in waiting(store)[0].why
     dead_webhook.come_up()
-    deliver(urls, LONGEST_DELAY)
+    deliver(urls, MAX_RETRY_DELAY)
     assert webhook.titles == dead_webhook.titles == ["Load failed"]
     assert waiting(store) == []

@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from chainflow.oracle.plsql.source import Source
+from chainflow.oracle.plsql.source import ScriptSource
 from chainflow.oracle.reading import read_sources
 
 SOUND = ["TRUE -> START a", "a COMPLETED -> END"]
@@ -22,7 +22,7 @@ def readings(script=None, **files):
     """`rules_csv="..."` is the file rules.csv."""
     files = ({"s_sql": script} if script is not None else {}) | files
     return read_sources(
-        [Source(spelled_out(text), name.replace("_", ".")) for name, text in files.items()]
+        [ScriptSource(spelled_out(text), name.replace("_", ".")) for name, text in files.items()]
     ).chains
 
 
@@ -33,7 +33,7 @@ def reading(script=None, **files):
 
 def chain(script=None, **files):
     found = reading(script, **files)
-    assert found.chain, found.problems or found.doubts
+    assert found.chain, found.problems or found.unknowns
     return found.chain
 
 
@@ -48,7 +48,7 @@ def problems(script=None, **files):
 
 
 def doubts(script):
-    found = (doubt for each in readings(script) for doubt in each.doubts)
+    found = (doubt for each in readings(script) for doubt in each.unknowns)
     return [(doubt.position.line, doubt.message.partition(". For a verdict")[0]) for doubt in found]
 
 

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import Origin, parse_schedule
+from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
@@ -111,7 +111,7 @@ def test_a_cron_line_and_its_calendar_fire_alike(line):
     cron = parse_schedule(line)
     calendar = parse_schedule(as_calendar(cron))
     for moment in (datetime(2026, 3, 28, tzinfo=UTC), datetime(2026, 10, 24, tzinfo=UTC)):
-        origin = Origin.of(BERLIN, None, moment)
+        origin = ScheduleOrigin.of(BERLIN, None, moment)
         for _ in range(40):
             following = cron.next_after(moment, origin)
             assert calendar.next_after(moment, origin) == following

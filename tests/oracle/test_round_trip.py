@@ -12,7 +12,7 @@ from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
 from chainflow.oracle.export.script import export
-from chainflow.oracle.plsql.source import Source
+from chainflow.oracle.plsql.source import ScriptSource
 from chainflow.oracle.reading import read_sources
 from chainflow.oracle.translation.draft import verbatim
 from chainflow.oracle.translation.yaml_text import as_yaml
@@ -127,8 +127,8 @@ def test_export_then_import_gives_the_same_chain(seed):
         )
         script = export(original, settings, ZoneInfo("UTC"))
         # Twice over, as when it is run again.
-        (found,) = read_sources([Source(script * 2, "c.sql")]).chains
-        assert found.chain, (found.problems, found.doubts, script)
+        (found,) = read_sources([ScriptSource(script * 2, "c.sql")]).chains
+        assert found.chain, (found.problems, found.unknowns, script)
         imported = read_chain(
             Document(as_yaml(found.draft.file), "c.yaml"), read_settings(as_yaml(found.draft.settings))
         )

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from chainflow.deadlines.history import History, Past, Sample
+from chainflow.deadlines.history import ChainHistory, PastInstance, StepSample
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.protocols.records import StepRecord
@@ -54,7 +54,9 @@ def test_parts_that_ran_one_at_a_time_are_compared_by_their_sum():
 
 
 def test_the_forecast_is_for_the_rehearsals_own_volume():
-    history = History([Past(START, {"s": Sample(n / 10, n)}) for n in (1000, 2000, 3000, 4000, 5000)])
+    history = ChainHistory(
+        [PastInstance(START, {"s": StepSample(n / 10, n)}) for n in (1000, 2000, 3000, 4000, 5000)]
+    )
     assert judged(run(810, read=8000), history=history).fits_forecast is True
     assert judged(run(810, read=2000), history=history).fits_forecast is False
     assert judged(run(810, read=2000)).fits_forecast is None

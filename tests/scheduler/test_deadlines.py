@@ -44,7 +44,7 @@ def test_a_missed_deadline_stays_in_sight_for_a_day(days, project):
         soon, later = (
             open_deadlines(tx, project.folder, days.midnight + timedelta(days=d)) for d in (1.5, 2.5)
         )
-    assert ([due.standing for due in soon], later) == (["missed"], [])
+    assert ([due.state for due in soon], later) == (["missed"], [])
 
 
 def test_a_disabled_job_has_no_deadline(project):

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.admin.status import WorkspaceStatus, get_status
 from chainflow.api.context import open_store
-from chainflow.deadlines.outlook import Standing
+from chainflow.deadlines.outlook import DeadlineState
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.state import blame
 from chainflow.protocols.errors import counted, listing
@@ -105,23 +105,24 @@ def _late_deadlines(found: WorkspaceStatus) -> Iterator[HealthIssue]:
     """Of the deadlines that no live run is working on, each chain's latest stands for the rest."""
     live = {each.run.id for each in found.live}
     unattended = {
-        due.watch.chain_name: due
+        due.record.chain_name: due
         for due in found.deadlines
-        if due.watch.run_id not in live and due.standing is Standing.MISSED
+        if due.record.run_id not in live and due.state is DeadlineState.MISSED
     }
-    for due in [*(due for due in found.deadlines if due.watch.run_id in live), *unattended.values()]:
-        watch, slack = due.watch, due.slack or timedelta()
+    for due in [*(due for due in found.deadlines if due.record.run_id in live), *unattended.values()]:
+        watch, slack = due.record, due.slack or timedelta()
+        margin = write_duration(abs(slack))
         details = {
-            Standing.MISSED: f"It was due {write_duration(abs(due.now - watch.due_at))} ago.",
-            Standing.LIKELY_LATE: f"It is likely to finish {write_duration(abs(slack))} late.",
-            Standing.AT_RISK: f"It has about {write_duration(abs(slack))} to spare, which a slow run would use up.",
+            DeadlineState.MISSED: f"It was due {write_duration(abs(due.now - watch.due_at))} ago.",
+            DeadlineState.LIKELY_LATE: f"It is likely to finish {margin} late.",
+            DeadlineState.AT_RISK: f"It has about {margin} to spare, which a slow run would use up.",
         }
-        if due.standing in details:
+        if due.state in details:
             whose = f"run {watch.run_id} of {watch.chain_name}" if watch.run_id else watch.chain_name
             yield HealthIssue(
-                state=due.standing.name,
+                state=due.state.name,
                 subject=f"The deadline of {f'{watch.step_name} in ' if watch.step_name else ''}{whose}",
-                detail=details[due.standing] + ("" if watch.run_id else " No run has started."),
+                detail=details[due.state] + ("" if watch.run_id else " No run has started."),
                 run=watch.run_id,
                 chain=watch.chain_name,
                 job=watch.job_name,

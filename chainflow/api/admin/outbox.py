@@ -44,7 +44,7 @@ def send_test(folder: Folder, name: str) -> str | None:
     notice = Notice("Test message from chainflow", body, "info").as_plain_text()
     try:
         channel.send(notice, uuid.uuid4().hex, channels[name], folder.root)
-    except channel.Undelivered as error:
+    except channel.DeliveryFailed as error:
         return str(error)
     return None
 
@@ -61,7 +61,7 @@ def retry_messages(folder: Folder, wanted: Collection[str] = ()) -> RetryResult:
         with store.read() as tx:
             chosen = _select_messages(tx, wanted, channels)
         courier, concerned = OutboxSender(store, folder, channels), {letter.channel for letter in chosen}
-        courier.hasten(concerned, now)
+        courier.retry_now(concerned, now)
         courier.deliver(only=concerned)
         with store.read() as tx:
             left = {letter.id: letter for letter in outbox.undelivered(tx)}

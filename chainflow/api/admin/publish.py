@@ -28,7 +28,7 @@ def publish(folder: Folder) -> Publication:
     from chainflow.scheduler.survey import survey
 
     if not folder.chain_files():
-        raise BadInput(folder.is_empty_advice)
+        raise BadInput(folder.no_chains_advice)
     with open_store(folder) as store:
         with store.read() as tx:
             if not roles.may_define(tx):

@@ -11,7 +11,7 @@ from chainflow.api.admin.workers import Fleet, fleet
 from chainflow.api.context import open_store
 from chainflow.api.runs.outlook import open_deadlines, outlook_of
 from chainflow.api.runs.report import is_dead, run_as_json
-from chainflow.deadlines.outlook import Due, Outlook
+from chainflow.deadlines.outlook import DeadlineReport, DeadlineStatus
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.protocols.records import DriverRecord, RunRecord
@@ -31,7 +31,7 @@ class LiveSummary:
     done: int
     total: int
     active: list[str]
-    outlook: Outlook
+    outlook: DeadlineReport
     # Why it is not getting on, and the words of the command that most likely helps.
     why: str | None
     remedy: tuple[str, ...]
@@ -49,7 +49,7 @@ class WorkspaceStatus:
     schedulers: list[DriverRecord]
     fleet: Fleet
     live: list[LiveSummary]
-    deadlines: list[Due]
+    deadlines: list[DeadlineStatus]
     pools: list[PoolUsage]
     undelivered: list[Backlog]
     recent: list[RunRecord]

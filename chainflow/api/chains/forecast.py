@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from chainflow.api.context import open_store
-from chainflow.calendars.origin import Origin
-from chainflow.deadlines.forecast import Forecast, Sizing
+from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.deadlines.forecast import DurationModel, Forecast
 from chainflow.deadlines.history import read_history
-from chainflow.deadlines.outlook import limits_of
+from chainflow.deadlines.outlook import parallel_limits
 from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
@@ -34,9 +34,9 @@ def forecast(
     chain, now = workspace.chain(file), datetime.now(UTC)
     with open_store(folder) as store, store.read() as tx:
         history = read_history(tx, chain)
-    sizing = Sizing(chain, history, limits_of(chain, None, workspace.settings.spec.pools))
+    sizing = DurationModel(chain, history, parallel_limits(chain, None, workspace.settings.spec.pools))
     allowed: dict[str, float] = {}
-    for step, span in _time_allowed(workspace, chain, job, history.pasts[-1].planned, now):
+    for step, span in _time_allowed(workspace, chain, job, history.instances[-1].planned, now):
         allowed[step] = min(span.total_seconds(), allowed.get(step, float("inf")))
     if within:
         allowed[WHOLE_RUN] = within.total_seconds()
@@ -45,14 +45,14 @@ def forecast(
 
 def forecast_chart(found: Forecast, *, embedded: bool = False) -> str:
     """As SVG. It reaches to where the deadline breaks, unless that is far off."""
-    sizing = found.sizing
+    sizing = found.model
     widest = max(found.volume, sizing.largest)
     breaking = next((breach.likely.volume for breach in found.breaches if breach.step == WHOLE_RUN), None)
     widest = max(widest, breaking) if breaking and breaking < 4 * widest else widest
     volumes = [widest * 1.1 * max(index, 0.01) / _CURVE_POINTS for index in range(_CURVE_POINTS + 1)]
     drawn = GrowthChart(
         title=f"{sizing.chain.name}: duration by volume",
-        volume_label=f"volume, as {sizing.history.lead} counts it",
+        volume_label=f"volume, as {sizing.history.lead_step} counts it",
         runs=list(sizing.observed()),
         curve=[(volume, *sizing.at(volume)) for volume in volumes],
         target=(found.volume, found.duration.likely),
@@ -75,7 +75,7 @@ def _time_allowed(
 
 
 def _next_firings(workspace: Workspace, job: Job, now: datetime) -> Iterator[datetime]:
-    origin, moment = Origin.of(workspace.zone(job), job.start, now), now
+    origin, moment = ScheduleOrigin.of(workspace.zone(job), job.start, now), now
     for _ in range(_FIRINGS_AHEAD):
         if not (following := job.schedule and job.schedule.next_after(moment, origin)):
             return

@@ -15,7 +15,7 @@ BUDGET_SECONDS = 10
 def graph(
     folder: Folder, target: str | Sequence[str], *, name: str | None = None, plain: bool = False
 ) -> Graph:
-    chain = Workspace(folder).chain_to_study(target, name)
+    chain = Workspace(folder).chain_or_script(target, name)
     for finding in () if plain else prove(chain, countdown(BUDGET_SECONDS)).findings:
         if finding.run and finding.code in ("stall", "stall-if-stopped"):
             return graph_of_stall(chain.name, finding.run, finding.message)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from chainflow.definitions.document import Document
 from chainflow.definitions.settings import section
-from chainflow.oracle.reading import Reading
-from chainflow.oracle.translation.draft import Draft
-from chainflow.oracle.translation.merging import as_read, with_entries
-from chainflow.oracle.translation.programs import STAND_IN
+from chainflow.oracle.reading import ImportedChain
+from chainflow.oracle.translation.draft import ChainDraft
+from chainflow.oracle.translation.merging import as_parsed, with_entries
+from chainflow.oracle.translation.programs import STUB_PROGRAM
 from chainflow.oracle.translation.yaml_text import as_yaml
 from chainflow.protocols.errors import BadInput, Position, Refused, listing
 from chainflow.workspace.files import Workspace
@@ -38,7 +38,7 @@ class ImportResult:
     chains: dict[str, str]
     # The files that were made or changed.
     written: list[str]
-    left_out: list[Reading]
+    left_out: list[ImportedChain]
     chores: list[ManualTask]
 
 
@@ -74,7 +74,7 @@ def import_scripts(
         *readings.remarks,
     ]
     chores = [
-        ManualTask(remark.code, remark.place.position, remark.message) for remark in dict.fromkeys(remarks)
+        ManualTask(remark.code, remark.span.position, remark.message) for remark in dict.fromkeys(remarks)
     ]
     return ImportResult(
         {name: folder.label(file) for name, file in files.items()},
@@ -104,7 +104,7 @@ def _target_files(folder: Folder, names: list[str]) -> dict[str, Path]:
 class _SettingsUpdate:
     """What chainflow.yaml must gain."""
 
-    def __init__(self, folder: Folder, drafts: list[Draft]) -> None:
+    def __init__(self, folder: Folder, drafts: list[ChainDraft]) -> None:
         self._file = folder.settings_file
         self._text = read_text(self._file, self._file.name) if drafts and self._file.exists() else ""
         self.entries: dict[str, dict[str, Any]] = {}
@@ -114,10 +114,12 @@ class _SettingsUpdate:
             for title, entries in draft.settings.items():
                 for name, value in entries.items():
                     present = section(data, title).get(name)
-                    yields = title in _NEVER_REPLACED or (title == "programs" and name in draft.stand_ins)
-                    if present is not None and (yields or present == as_read(value)):
+                    yields = title in _NEVER_REPLACED or (title == "programs" and name in draft.stubs)
+                    if present is not None and (yields or present == as_parsed(value)):
                         continue
-                    if present not in (None, as_read(STAND_IN)) and name not in self.entries.get(title, {}):
+                    if present not in (None, as_parsed(STUB_PROGRAM)) and name not in self.entries.get(
+                        title, {}
+                    ):
                         self.replaced.append(f"the {title[:-1]} {name} in {self._file.name}")
                     self.entries.setdefault(title, {})[name] = value
 
@@ -128,7 +130,7 @@ class _SettingsUpdate:
         return text.replace("\n", "\r\n") if "\r\n" in self._text else text
 
     def manual_tasks(self) -> Iterator[ManualTask]:
-        if names := [name for name, keys in self.entries.get("programs", {}).items() if keys == STAND_IN]:
+        if names := [name for name, keys in self.entries.get("programs", {}).items() if keys == STUB_PROGRAM]:
             message = f"these programs are disabled stand-ins. Say what each does: {listing(names, most=20)}."
             yield ManualTask("program", Position(self._file.name), message)
         for title in _NEVER_REPLACED:

@@ -11,7 +11,7 @@ from pathlib import Path
 from chainflow.api.context import find_run
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order, launch_of
-from chainflow.deadlines.history import History, read_history
+from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind
 from chainflow.engine.launch.open import RunRequest
@@ -54,7 +54,7 @@ class RehearsalOptions:
 @dataclass(frozen=True)
 class _Baseline:
     run: RunOutcome | None = None
-    histories: Mapping[str, History] = field(default_factory=dict)
+    histories: Mapping[str, ChainHistory] = field(default_factory=dict)
 
 
 def rehearse(workspace: Workspace, target: str, request: RehearsalOptions) -> RehearsalReport:

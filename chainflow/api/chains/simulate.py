@@ -29,7 +29,7 @@ def simulate(
 ) -> tuple[Chain, SimulatedRun]:
     """`wishes` are those of `read_scenario`. Facts about parameters that they leave open are worked out."""
     workspace = Workspace(folder)
-    chain = workspace.chain_to_study(target, name)
+    chain = workspace.chain_or_script(target, name)
     scenario = read_scenario(chain.rule_set, **wishes)
     for step in scenario.stalls:
         if chain.steps[step].kind != "chain":

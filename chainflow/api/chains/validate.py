@@ -19,7 +19,7 @@ from chainflow.workspace.folder import Folder, chain_files_in
 from chainflow.workspace.scripts import read_scripts, scripts_at
 
 if TYPE_CHECKING:
-    from chainflow.oracle.reading import Reading
+    from chainflow.oracle.reading import ImportedChain
 
 _MEANINGS = {
     Verdict.PROVED: "every run ends",
@@ -91,10 +91,10 @@ def _validate_files(
         workspace.settings  # noqa: B018
     except InvalidDefinition as error:
         yield _invalid_report(folder.settings_file.name, folder.settings_file.name, error)
-        workspace.do_without_settings()
+        workspace.ignore_settings()
     else:
         if not files and not targets:
-            raise BadInput(folder.is_empty_advice)
+            raise BadInput(folder.no_chains_advice)
     files = list(dict.fromkeys(files))
     if added := _fix_files(folder, files, budgets) if fix else {}:
         workspace = Workspace(folder)
@@ -150,11 +150,11 @@ def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[tuple[ChainFin
             yield finding, chain.document.key_position(finding.key)
 
 
-def _validate_script(reading: "Reading", scripts: list[str], budgets: Budgets) -> ValidationReport:
+def _validate_script(reading: "ImportedChain", scripts: list[str], budgets: Budgets) -> ValidationReport:
     chain = reading.chain
     if chain is None:
         result = _invalid_report(
-            reading.name, reading.file, InvalidDefinition(reading.problems or reading.doubts)
+            reading.name, reading.file, InvalidDefinition(reading.problems or reading.unknowns)
         )
         return result if reading.problems else replace(result, verdict=Verdict.UNDECIDED)
     result = validate_chain(chain, budgets)

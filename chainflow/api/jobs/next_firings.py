@@ -9,7 +9,14 @@ from zoneinfo import ZoneInfo
 
 from chainflow.calendars.origin import in_zone
 from chainflow.calendars.references import check_name
-from chainflow.calendars.schedule import Calendars, Definition, Origin, Schedule, ever_fires, parse_schedule
+from chainflow.calendars.schedule import (
+    CalendarDefinition,
+    Calendars,
+    Schedule,
+    ScheduleOrigin,
+    ever_fires,
+    parse_schedule,
+)
 from chainflow.calendars.words import describe, describe_calendars
 from chainflow.definitions.jobs import Job
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest
@@ -55,7 +62,7 @@ def next_firings(
     # A job that no scheduler has seen yet would be anchored now.
     record = _stored_job(folder, name) if name else None
     first_seen = record.anchor if record else now if name else moment
-    origin = Origin.of(zone, start, first_seen)
+    origin = ScheduleOrigin.of(zone, start, first_seen)
     if start and not ever_fires(schedule, origin):
         raise BadInput(f"this schedule can never fire from the start {start}. Change one of them.")
     timetable = Timetable(schedule, origin, in_zone(job.end, zone) if job else None)
@@ -104,10 +111,10 @@ def _parse_schedule(workspace: Workspace, text: str) -> Schedule:
 
 def _with_calendars(workspace: Workspace, texts: Mapping[str, str]) -> Calendars:
     try:
-        given = {check_name(name): Definition(text) for name, text in texts.items()}
+        given = {check_name(name): CalendarDefinition(text) for name, text in texts.items()}
     except ValueError as error:
         raise BadInput(f"--calendar: {error}") from None
-    calendars = workspace.settings.calendars.overlaid(given)
+    calendars = workspace.settings.calendars.with_overrides(given)
     if mistakes := calendars.mistakes():
         raise InvalidDefinition(
             [_as_problem(error, f"calendar {name}", texts.get(name, "")) for name, error in mistakes.items()]

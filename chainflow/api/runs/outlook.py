@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.outlook import Due, Outlook, read_prospect
+from chainflow.deadlines.outlook import DeadlineReport, DeadlineStatus, load_predictor
 from chainflow.deadlines.tiers import met_at
 from chainflow.definitions.chain import Chain
 from chainflow.engine.runtime.ownership import is_driven
@@ -21,30 +21,30 @@ from chainflow.workspace.folder import Folder
 _MISS_SHOWN_FOR = timedelta(days=1)
 
 
-def outlook_of(tx: Connection, folder: Folder, run: RunRecord, now: datetime) -> Outlook:
+def outlook_of(tx: Connection, folder: Folder, run: RunRecord, now: datetime) -> DeadlineReport:
     """A deadline shows on the latest run that has tried to meet it."""
     prospect, found = None, sorted(watches.of_run(tx, run.id), key=lambda w: (bool(w.step_name), w.due_at))
     if run.state is RunState.RUNNING and is_driven(tx, run, now):
         chain = definitions.pinned(tx, run.digest)
-        prospect = read_prospect(tx, run, chain, _pools(folder, chain), now)
+        prospect = load_predictor(tx, run, chain, _pools(folder, chain), now)
     steps = {step.name: step for step in runs.steps_of(tx, run.id)} if found else {}
     deadlines = [
-        Due(watch, met, prospect.prediction(watch.step_name) if prospect and not met else None, now)
+        DeadlineStatus(watch, met, prospect.predict(watch.step_name) if prospect and not met else None, now)
         for watch in found
         for met in [met_at(watch, run, steps)]
     ]
-    return Outlook(deadlines, prospect.prediction() if prospect else None)
+    return DeadlineReport(deadlines, prospect.predict() if prospect else None)
 
 
-def open_deadlines(tx: Connection, folder: Folder, now: datetime) -> list[Due]:
+def open_deadlines(tx: Connection, folder: Folder, now: datetime) -> list[DeadlineStatus]:
     """Those that are unmet and have a live run or an alert still to come, or were just missed. Soonest first."""
     unmet, live = watches.pending(tx) + watches.missed(tx, now - _MISS_SHOWN_FOR, now), runs.live(tx)
-    dues = [Due(watch, None, None, now) for watch in unmet if watch.run_id is None]
+    dues = [DeadlineStatus(watch, None, None, now) for watch in unmet if watch.run_id is None]
     tried = {watch.run_id for watch in unmet if watch.run_id}
     for run_id in sorted(tried | {run.id for run in live if watches.of_run(tx, run.id)}):
         if run := runs.get(tx, run_id):
             dues += outlook_of(tx, folder, run, now).deadlines
-    return sorted((due for due in dues if not due.met_at), key=lambda due: due.watch.due_at)
+    return sorted((due for due in dues if not due.met_at), key=lambda due: due.record.due_at)
 
 
 def _pools(folder: Folder, chain: Chain) -> Mapping[str, int]:

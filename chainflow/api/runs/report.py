@@ -23,7 +23,7 @@ from chainflow.store import definitions, drivers, instances, journal, runs
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.deadlines.outlook import Outlook
+    from chainflow.deadlines.outlook import DeadlineReport
     from chainflow.definitions.chain import Chain
 
 COUNTERS = ("read", "write", "filter", "skip")
@@ -60,7 +60,7 @@ class RunReport:
     latest_id: int
     at: datetime
     # Worked out only for somebody who looks at the run.
-    outlook: "Outlook | None" = None
+    outlook: "DeadlineReport | None" = None
 
     def as_json(self) -> dict[str, Any]:
         logs: dict[str, list[AttemptRecord]] = {}

@@ -7,33 +7,33 @@ import click
 
 from chainflow.cli.render.text import heading, local_time, one_line, table
 from chainflow.deadlines import wording
-from chainflow.deadlines.outlook import Due, Outlook, Standing
+from chainflow.deadlines.outlook import DeadlineReport, DeadlineState, DeadlineStatus
 from chainflow.protocols.spelling import write_duration
 
 MOST_DEADLINES = 30
 _COLOURS = {
-    **dict.fromkeys((Standing.MET, Standing.ON_TIME), "green"),
-    **dict.fromkeys((Standing.MET_LATE, Standing.AT_RISK), "yellow"),
-    **dict.fromkeys((Standing.MISSED, Standing.LIKELY_LATE), "red"),
+    **dict.fromkeys((DeadlineState.MET, DeadlineState.ON_TIME), "green"),
+    **dict.fromkeys((DeadlineState.MET_LATE, DeadlineState.AT_RISK), "yellow"),
+    **dict.fromkeys((DeadlineState.MISSED, DeadlineState.LIKELY_LATE), "red"),
 }
 
 
-def outlook_lines(outlook: Outlook | None) -> Iterator[str]:
+def outlook_lines(outlook: DeadlineReport | None) -> Iterator[str]:
     """In the layout of a run's other facts."""
     if outlook is None:
         return
     for due in outlook.deadlines[:MOST_DEADLINES]:
-        of_step = f" for {one_line(due.watch.step_name)}" if due.watch.step_name else ""
+        of_step = f" for {one_line(due.record.step_name)}" if due.record.step_name else ""
         slack = "" if due.slack is None else f", slack {_signed(due.slack)}"
-        standing = click.style(due.standing, fg=_COLOURS.get(due.standing))
-        yield f"  deadline {local_time(due.watch.due_at)}{of_step}: {standing}{slack}"
+        standing = click.style(due.state, fg=_COLOURS.get(due.state))
+        yield f"  deadline {local_time(due.record.due_at)}{of_step}: {standing}{slack}"
     if prediction := outlook.prediction:
-        yield f"  finish   {one_line(wording.finish(prediction, local_time), 500)}"
+        yield f"  finish   {one_line(wording.format_finish(prediction, local_time), 500)}"
         if prediction.critical_path:
-            yield f"  critical {one_line(wording.path(prediction.critical_path), 2000)}"
+            yield f"  critical {one_line(wording.format_path(prediction.critical_path), 2000)}"
 
 
-def deadlines_section(dues: Sequence[Due]) -> list[str]:
+def deadlines_section(dues: Sequence[DeadlineStatus]) -> list[str]:
     if not dues:
         return []
     header = ("RUN", "CHAIN", "JOB", "STEP", "DUE", "STANDING", "FINISH", "SLACK", "CRITICAL PATH")
@@ -41,15 +41,15 @@ def deadlines_section(dues: Sequence[Due]) -> list[str]:
     return [heading("Deadlines"), *table(header, map(_row, dues[:MOST_DEADLINES]), indent="  "), *more]
 
 
-def _row(due: Due) -> tuple[object, ...]:
-    watch, prediction = due.watch, due.prediction
+def _row(due: DeadlineStatus) -> tuple[object, ...]:
+    watch, prediction = due.record, due.prediction
     finish = prediction and prediction.finish
     return (
         *(watch.run_id or "none", watch.chain_name, watch.job_name, watch.step_name),
-        *(local_time(watch.due_at), due.standing),
+        *(local_time(watch.due_at), due.state),
         finish and ("after " if prediction and prediction.caveat else "") + local_time(finish.likely),
         None if due.slack is None else _signed(due.slack),
-        prediction and (wording.path(prediction.critical_path) or f"({prediction.caveat})"),
+        prediction and (wording.format_path(prediction.critical_path) or f"({prediction.caveat})"),
     )
 
 

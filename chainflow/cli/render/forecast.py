@@ -20,18 +20,20 @@ def print_forecast(forecast: Forecast) -> None:
     if forecast.years:
         rows = [(day, f"{volume:,}", *_cells(took)) for day, volume, took in forecast.years]
         echo(heading("By the year"), *table(("DAY", "VOLUME", "TAKES", "RANGE"), rows, indent="  "))
-    echo("", *(one_line(sentence, 1000) for sentence in wording.of_forecast(forecast)))
-    echo(f"Critical path: {one_line(wording.path(forecast.critical_path), 2000)}")
+    echo("", *(one_line(sentence, 1000) for sentence in wording.forecast_summary(forecast)))
+    echo(f"Critical path: {one_line(wording.format_path(forecast.critical_path), 2000)}")
 
 
 def _row(step: dict[str, Any]) -> tuple[object, ...]:
     doubt = f" (or {', '.join(step['could_be'])})" if step["could_be"] else ""
     return (
         *(step["step"], step["runs"], (step["law"] or "too few volumes") + doubt),
-        *(wording.span(step["seconds_now"]["likely"]), step["volume"] and f"{step['volume']:,}"),
+        *(wording.format_seconds(step["seconds_now"]["likely"]), step["volume"] and f"{step['volume']:,}"),
         *_cells(Estimate(**step["seconds"])),
     )
 
 
 def _cells(estimate: Estimate) -> tuple[str, str]:
-    return wording.span(estimate.likely), f"{wording.span(estimate.low)} to {wording.span(estimate.high)}"
+    return wording.format_seconds(
+        estimate.likely
+    ), f"{wording.format_seconds(estimate.low)} to {wording.format_seconds(estimate.high)}"

@@ -19,7 +19,7 @@ def print_import(result: ImportResult, output: str, *, dry_run: bool) -> None:
     for each in result.left_out:
         reasons = (
             f"{p.position}: {coloured('error')}: {strip_control_codes(p.message)}"
-            for p in each.problems or each.doubts
+            for p in each.problems or each.unknowns
         )
         echo(*reasons, f"{strip_control_codes(each.name)} was not imported.\n", err=True)
     if result.chains:
@@ -54,7 +54,7 @@ def _as_json(result: ImportResult) -> dict[str, Any]:
             {
                 "name": each.name,
                 "verdict": "invalid" if each.problems else "undecided",
-                "reasons": [_located(p.code, p.position, p.message) for p in each.problems or each.doubts],
+                "reasons": [_located(p.code, p.position, p.message) for p in each.problems or each.unknowns],
             }
             for each in result.left_out
         ],

@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import partial
 
 from chainflow.deadlines import wording
-from chainflow.deadlines.outlook import Due, read_prospect
+from chainflow.deadlines.outlook import DeadlineStatus, load_predictor
 from chainflow.deadlines.prediction import Prediction
-from chainflow.deadlines.tiers import met_at, moment_of
+from chainflow.deadlines.tiers import alert_time, met_at
 from chainflow.definitions.chain import Chain
 from chainflow.engine.deadlines.fallbacks import open_fallback
 from chainflow.engine.handlers.process import AttemptDispatcher
@@ -44,15 +44,17 @@ class Alerter:
         if succeeded_at := met_at(watch, run, steps):
             close(watch, succeeded_at, run, tick)
             return
-        alerts = [alert for alert in watch.alerts if moment_of(alert) <= tick.now]
+        alerts = [alert for alert in watch.alerts if alert_time(alert) <= tick.now]
         watch.keep(watch.alerts[len(alerts) :])
         deadlines.save(tick.tx, watch)
         is_dead = bool(run and run.driver_id and not is_driven(tick.tx, run, tick.now))
         is_going = run and run.state is RunState.RUNNING and not is_dead
-        due = Due(watch, None, self._predict(watch, run, tick) if run and is_going else None, tick.now)
+        due = DeadlineStatus(
+            watch, None, self._predict(watch, run, tick) if run and is_going else None, tick.now
+        )
         for alert in alerts:
             fallback = alert["start"] and self._fall_back(alert["start"], watch, tick)
-            _raise(watch, alert, wording.of_tier(due, alert, run, is_dead, fallback), tick)
+            _raise(watch, alert, wording.alert_notice(due, alert, run, is_dead, fallback), tick)
 
     def _work_on(
         self, watch: DeadlineRecord, tick: Tick
@@ -66,8 +68,8 @@ class Alerter:
 
     def _predict(self, watch: DeadlineRecord, run: RunRecord, tick: Tick) -> Prediction:
         chain = self._live[run.id].chain if run.id in self._live else definitions.pinned(tick.tx, run.digest)
-        prospect = read_prospect(tick.tx, run, chain, self._workers.maker.settings.pools, tick.now)
-        return prospect.prediction(watch.step_name)
+        prospect = load_predictor(tick.tx, run, chain, self._workers.maker.settings.pools, tick.now)
+        return prospect.predict(watch.step_name)
 
     def _fall_back(self, name: str, watch: DeadlineRecord, tick: Tick) -> str:
         """Says what came of it."""
@@ -86,9 +88,9 @@ class Alerter:
 def close(watch: DeadlineRecord, succeeded_at: datetime, run: RunRecord | None, tick: Tick) -> None:
     """Success cancels every alert, except that a miss which nobody has heard of yet is still a miss."""
     for alert in watch.alerts:
-        if watch.due_at <= moment_of(alert) < succeeded_at:
-            due = Due(watch, succeeded_at, None, tick.now)
-            _raise(watch, alert, wording.of_tier(due, alert, run, False, None), tick)
+        if watch.due_at <= alert_time(alert) < succeeded_at:
+            due = DeadlineStatus(watch, succeeded_at, None, tick.now)
+            _raise(watch, alert, wording.alert_notice(due, alert, run, False, None), tick)
     watch.met_at = succeeded_at
     watch.keep([])
     deadlines.save(tick.tx, watch)
@@ -100,7 +102,7 @@ def _raise(watch: DeadlineRecord, alert: Alert, notice: Notice, tick: Tick) -> N
 
 def tell(watch: DeadlineRecord, which: str, channels: list[str], notice: Notice, tick: Tick) -> None:
     key = ascii((watch.occasion, watch.step_name, which))
-    tick.outbox_changed |= events.queue(
+    tick.outbox_changed |= events.enqueue(
         tick.tx, channels, notice, event="deadline", key=key, now=tick.now, run_id=watch.run_id
     )
     _log(watch, "DEADLINE", notice.as_plain_text().title, tick)

@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection
 
 from chainflow.deadlines import wording
-from chainflow.deadlines.history import History, read_history
-from chainflow.deadlines.outlook import Due, Standing, limits_of
-from chainflow.deadlines.prediction import Prospect, SlowStep
+from chainflow.deadlines.history import ChainHistory, read_history
+from chainflow.deadlines.outlook import DeadlineState, DeadlineStatus, parallel_limits
+from chainflow.deadlines.prediction import RunPredictor, SlowStep
 from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of, met_at
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.notifications import Message
@@ -39,7 +39,7 @@ class _Notes:
     deadlines: Mapping[str, Deadline]
     hear_of_slowness: list[Message]
     judge_at: datetime
-    history: History | None = None
+    history: ChainHistory | None = None
     slow: set[str] = field(default_factory=set)
 
     @property
@@ -97,19 +97,19 @@ class DeadlineMonitor:
             self._notes[run] = _Notes(deadlines, hearers, run.record.created_at)
         return self._notes[run]
 
-    def _prospect(self, tx: Connection, run: LiveRun, now: datetime) -> Prospect:
+    def _prospect(self, tx: Connection, run: LiveRun, now: datetime) -> RunPredictor:
         notes = self._notes_on(run)
         notes.history = notes.history or read_history(tx, run.chain)
-        limits = limits_of(run.chain, run.record, self._workers.maker.settings.pools)
+        limits = parallel_limits(run.chain, run.record, self._workers.maker.settings.pools)
         nested = {step: self._prospect(tx, child, now) for step, child in run.children.items()}
-        return Prospect(run.chain, run.record, run.steps, notes.history, limits, now, nested)
+        return RunPredictor(run.chain, run.record, run.steps, notes.history, limits, now, nested)
 
-    def _predicted_misses(self, tx: Connection, run: LiveRun, prospect: Prospect) -> Iterator[TickAction]:
+    def _predicted_misses(self, tx: Connection, run: LiveRun, prospect: RunPredictor) -> Iterator[TickAction]:
         for watch in watches.of_run(tx, run.id):
             if not (watch.warned_at or met_at(watch, run.record, run.steps) or watch.due_at <= prospect.now):
-                due = Due(watch, None, prospect.prediction(watch.step_name), prospect.now)
-                if due.standing is Standing.LIKELY_LATE:
-                    yield partial(self._warn, watch.id, run, wording.of_prediction(due, run.record))
+                due = DeadlineStatus(watch, None, prospect.predict(watch.step_name), prospect.now)
+                if due.state is DeadlineState.LIKELY_LATE:
+                    yield partial(self._warn, watch.id, run, wording.predicted_miss_notice(due, run.record))
 
     def _warn(self, watch_id: int, run: LiveRun, notice: Notice, tick: Tick) -> None:
         watch = watches.get(tick.tx, watch_id)
@@ -118,13 +118,13 @@ class DeadlineMonitor:
             watches.save(tick.tx, watch)
             tell(watch, "predicted", watch.warn, notice, tick)
 
-    def _slow_steps(self, run: LiveRun, prospect: Prospect) -> Iterator[TickAction]:
+    def _slow_steps(self, run: LiveRun, prospect: RunPredictor) -> Iterator[TickAction]:
         told = self._notes_on(run).slow
         return (partial(self._notice, slow, run) for slow in prospect.slow_steps() if slow.step not in told)
 
     def _notice(self, slow: SlowStep, run: LiveRun, tick: Tick) -> None:
         """To those who asked for it or else, where there is a deadline, to whoever hears of that first."""
-        notes, record, notice = self._notes_on(run), run.record, wording.of_slow_step(slow, run.record)
+        notes, record, notice = self._notes_on(run), run.record, wording.slow_step_notice(slow, run.record)
         tick.after_commit.append(partial(notes.slow.add, slow.step))
         messages = notes.hear_of_slowness
         if not messages and (deadline := notes.deadlines.get(slow.step) or notes.deadlines.get(WHOLE_RUN)):

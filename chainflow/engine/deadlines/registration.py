@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.tiers import deadlines_of, met_at, watches_for
+from chainflow.deadlines.tiers import build_records, deadlines_of, met_at
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch.identity import identify
@@ -44,7 +44,7 @@ def register_firing_deadlines(
             if instance.outcome == RunState.SUCCEEDED:
                 return
             earlier = runs.latest(tx, instance_id=instance.id)
-    for watch in watches_for(chain, job, occasion, planned, texts):
+    for watch in build_records(chain, job, occasion, planned, texts):
         watch.run_id = earlier[0].id if earlier else None
         deadlines.add(tx, watch)
 
@@ -67,7 +67,7 @@ def attach_deadlines(tx: Connection, prepared: "PreparedRun", run: RunRecord) ->
         watch.run_id = run.id
         deadlines.save(tx, watch)
     watched = {watch.step_name for watch in taken}
-    for watch in watches_for(chain, job, occasion, run.planned, run.params):
+    for watch in build_records(chain, job, occasion, run.planned, run.params):
         if watch.step_name not in watched and not _was_overdue_at_creation(watch, root_of(tx, run)):
             watch.run_id = run.id
             deadlines.add(tx, watch)

@@ -92,7 +92,7 @@ class Driver:
     def use(self, settings: SettingsFile) -> None:
         """Runs are pinned to their chains, but attempts get today's connections, pools and channels."""
         self.dispatcher.workers.maker = TaskBuilder(self.folder, settings)
-        self.courier.use(settings.channels)
+        self.courier.set_channels(settings.channels)
 
     def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
         return self.dispatcher.adopt(record, tick, chain)

@@ -11,7 +11,7 @@ from chainflow.engine.handlers.task_builder import template_values
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
 from chainflow.notify import events
-from chainflow.notify.notice import Notice, command, shortened
+from chainflow.notify.notice import Notice, command_line, shortened
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState, StepState
@@ -58,7 +58,7 @@ def send_step(
     body = _paragraphs([f"Run {run.id} has reached the step {step_name}.", *_trouble(run)], _particulars(run))
     default = Notice(f"{run.chain.name}: {step_name} (run {run.id})", body, "info")
     notice = default.reworded(message, {"event": "step", **_facts(run), **values})
-    return events.queue(tx, message.to, notice, event="step", key=key, now=now, run_id=run.id)
+    return events.enqueue(tx, message.to, notice, event="step", key=key, now=now, run_id=run.id)
 
 
 def _occasions(
@@ -150,15 +150,15 @@ def _what_next(run: LiveRun) -> Iterator[str]:
     record = run.record
     for step in run.culprits():
         if step.started_at and run.chain.steps[step.name].needs_process:
-            yield f"To see the log: {command('logs', run.id, step.name)}"
+            yield f"To see the log: {command_line('logs', run.id, step.name)}"
             break
-    yield f"To see the run: {command('show', run.id)}"
+    yield f"To see the run: {command_line('show', run.id)}"
     if record.parent_id or record.state is RunState.SUCCEEDED:
         return
     if _is_paused(run):
-        yield f"To go on: {command('resume', run.id)}"
+        yield f"To go on: {command_line('resume', run.id)}"
     elif run.chain.spec.restartable:
-        yield f"To try again from there: {command('restart', run.id)}"
+        yield f"To try again from there: {command_line('restart', run.id)}"
 
 
 def _is_paused(run: LiveRun) -> bool:

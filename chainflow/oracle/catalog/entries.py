@@ -16,7 +16,7 @@ Kind = Literal["chain", "step", "program", "job", "schedule", "file watcher", "a
 class Remark(NamedTuple):
     """With no severity it says nothing against the script, and matters only to who imports it."""
 
-    place: Place
+    span: Place
     code: str
     message: str
     severity: Severity | None = None

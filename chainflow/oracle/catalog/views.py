@@ -10,7 +10,7 @@ from typing import NamedTuple
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, RuleEntry
 from chainflow.oracle.catalog.replay import STEP_FLAGS
 from chainflow.oracle.plsql.names import Name
-from chainflow.oracle.plsql.source import Place, Source, Text
+from chainflow.oracle.plsql.source import Place, ScriptSource, Text
 from chainflow.oracle.plsql.syntax import Value
 from chainflow.oracle.plsql.times import read_interval
 from chainflow.protocols.errors import InvalidDefinition
@@ -46,7 +46,7 @@ class _Row(NamedTuple):
         return Name(cell.value, cell.value, cell.place, schema.value if schema else None)
 
 
-def read_views(sources: Iterable[Source], catalog: Catalog) -> None:
+def read_views(sources: Iterable[ScriptSource], catalog: Catalog) -> None:
     """What an export says of a chain replaces what the scripts said."""
     rules: dict[ChainEntry, dict[object, RuleEntry]] = {}
     steps: dict[ChainEntry, dict[str, Entry]] = {}
@@ -104,7 +104,7 @@ def _step(row: _Row) -> Entry:
     return Entry("step", row.name("STEP_NAME"), attributes)
 
 
-def _rows(source: Source) -> list[_Row]:
+def _rows(source: ScriptSource) -> list[_Row]:
     header, separator, columns = _header(source)
     rows = []
     for place, cells in _records(source, header, separator):
@@ -122,7 +122,7 @@ def _rows(source: Source) -> list[_Row]:
     return rows
 
 
-def _records(source: Source, header: int, separator: str) -> Iterator[tuple[Place, list[str]]]:
+def _records(source: ScriptSource, header: int, separator: str) -> Iterator[tuple[Place, list[str]]]:
     starts = [*source.line_starts[header:], len(source.text)]
     lines = (source.text[start:end] for start, end in pairwise(starts))
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), starts[0]
@@ -137,7 +137,7 @@ def _records(source: Source, header: int, separator: str) -> Iterator[tuple[Plac
         raise _mistake(Place(source, start), f"this row is not CSV: {error}. Check its quotes.") from None
 
 
-def _header(source: Source) -> tuple[int, str, list[str]]:
+def _header(source: ScriptSource) -> tuple[int, str, list[str]]:
     """The header's line, the separator and the columns."""
     for number, line in enumerate(source.lines[:_MOST_TITLE_LINES], 1):
         for separator in _SEPARATORS:

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from chainflow import templates
 from chainflow.calendars.cron import Cron
-from chainflow.calendars.dates import Dates
+from chainflow.calendars.dates import DateSet
 from chainflow.calendars.named import Schedule, calendars_behind
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
@@ -72,7 +72,7 @@ class Jobs:
 
     def _timing(self, schedule: Schedule, start: datetime, zone: ZoneInfo) -> Parameters:
         for calendar in sorted(calendars_behind(schedule), key=lambda each: each.depth):
-            if isinstance(calendar.schedule, Dates):
+            if isinstance(calendar.schedule, DateSet):
                 raise Inexpressible(f"the calendar {calendar.name}, which is a list of dates or holidays")
             name = identifier(calendar.name)
             self.schedules[name] = {

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
-from chainflow.oracle.plsql.source import Piece, Place, Source, Text
+from chainflow.oracle.plsql.source import Piece, Place, ScriptSource, Text
 from chainflow.oracle.plsql.syntax import Expression, Literal, Opaque, Operation, Reference
 from chainflow.oracle.plsql.tokens import EOF, NUMBER, STRING, WORD, Token, stretches
 
@@ -26,11 +26,13 @@ _END = Token(EOF, EOF, "", 0)
 Substitute = Callable[[Piece], list[Piece]]
 
 
-def span(source: Source, first: Token, last: Token) -> Place:
+def span(source: ScriptSource, first: Token, last: Token) -> Place:
     return Place(source, first.start, last.end - first.start)
 
 
-def read_expression(tokens: list[Token], source: Source, substitute: Substitute | None = None) -> Expression:
+def read_expression(
+    tokens: list[Token], source: ScriptSource, substitute: Substitute | None = None
+) -> Expression:
     """There must be at least one token."""
     reader = _Reader(tokens, source, substitute or (lambda piece: [piece]))
     try:
@@ -56,7 +58,7 @@ class _Unreadable(Exception):
 
 
 class _Reader:
-    def __init__(self, tokens: list[Token], source: Source, substitute: Substitute) -> None:
+    def __init__(self, tokens: list[Token], source: ScriptSource, substitute: Substitute) -> None:
         self._tokens = tokens
         self._source = source
         self._substitute = substitute

@@ -7,7 +7,7 @@ from itertools import takewhile
 from chainflow.oracle.plsql import syntax
 from chainflow.oracle.plsql.expressions import Substitute, dotted_name, read_expression, span
 from chainflow.oracle.plsql.loop_sources import read_loop_source
-from chainflow.oracle.plsql.source import Place, Source
+from chainflow.oracle.plsql.source import Place, ScriptSource
 from chainflow.oracle.plsql.syntax import SCHEDULER, Block, Body, Expression, Routine, Statement, Variable
 from chainflow.oracle.plsql.tokens import EOF, SLASH, STRING, WORD, Scanner, Token, closing_index, split_at
 from chainflow.protocols.errors import Problem, TextError
@@ -22,7 +22,7 @@ class Parser:
     """Each method reads one construct from the scanner. All may raise TextError."""
 
     def __init__(
-        self, scanner: Scanner, source: Source, substitute: Substitute, problems: list[Problem]
+        self, scanner: Scanner, source: ScriptSource, substitute: Substitute, problems: list[Problem]
     ) -> None:
         self._scanner = scanner
         self._source = source

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from chainflow.protocols.errors import Position, Problem
 
 
-class Source:
+class ScriptSource:
     def __init__(self, text: str, file: str) -> None:
         self.text = text.replace("\r\n", "\n").replace("\r", "\n")
         self.file = file
@@ -26,7 +26,7 @@ class Source:
 
 
 class Place(NamedTuple):
-    source: Source
+    source: ScriptSource
     offset: int = 0
     width: int = 1
 

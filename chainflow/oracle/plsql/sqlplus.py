@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from chainflow.oracle.plsql.parser import Parser
-from chainflow.oracle.plsql.source import Doubt, Piece, Place, Source, Text
+from chainflow.oracle.plsql.source import Doubt, Piece, Place, ScriptSource, Text
 from chainflow.oracle.plsql.syntax import SCHEDULER, Dynamic, Literal, Unit
 from chainflow.oracle.plsql.tokens import EOF, SLASH, Scanner, Token
 from chainflow.protocols.errors import Problem, TextError
@@ -44,7 +44,7 @@ _PROMPTS = re.compile(r"^(?:SQL>| *\d+\*?)", re.MULTILINE)
 
 @dataclass
 class Script:
-    source: Source
+    source: ScriptSource
     units: list[Unit] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     # The `@file` commands.
@@ -52,7 +52,7 @@ class Script:
     passwords: set[str] = field(default_factory=set)
 
 
-def read_script(source: Source) -> Script:
+def read_script(source: ScriptSource) -> Script:
     reader = _Reader(source)
     try:
         reader.read()
@@ -66,7 +66,7 @@ def _blanked(found: re.Match[str]) -> str:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ScriptSource) -> None:
         self.script = Script(source)
         self._text = _TRANSCRIPT.sub(lambda typed: _PROMPTS.sub(_blanked, typed[0]), source.text)
         self._scanner = Scanner(self._text)

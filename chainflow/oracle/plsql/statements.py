@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from chainflow.definitions.sql import parser
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.literals import literal
-from chainflow.oracle.plsql.source import Source, Text
+from chainflow.oracle.plsql.source import ScriptSource, Text
 from chainflow.oracle.plsql.tokens import SLASH, Token, split_at, tokenize
 from chainflow.oracle.plsql.values import evaluate
 from chainflow.protocols.errors import TextError
@@ -77,7 +77,9 @@ def unwrapped(action: str) -> str | None:
 def _executed(tokens: list[Token], action: str) -> str:
     if [token.key for token in tokens[:2]] != ["EXECUTE", "IMMEDIATE"] or not tokens[2:]:
         return ""
-    code = evaluate(read_expression(tokens[2:], Source(action, "")), lambda name: Text.unknown(name.place))
+    code = evaluate(
+        read_expression(tokens[2:], ScriptSource(action, "")), lambda name: Text.unknown(name.place)
+    )
     return code.value if isinstance(code, Text) and not code.doubt else ""
 
 

@@ -7,7 +7,7 @@ from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry
 from chainflow.oracle.catalog.replay import STEP_FLAGS
 from chainflow.oracle.plsql.names import read_name
 from chainflow.oracle.plsql.source import Piece, Text
-from chainflow.oracle.translation.draft import Draft, Keys
+from chainflow.oracle.translation.draft import ChainDraft, Keys
 from chainflow.oracle.translation.events import awaited
 from chainflow.oracle.translation.jobs import ORACLE_RETRIES, add_job
 from chainflow.oracle.translation.passwords import masked
@@ -30,8 +30,8 @@ def own_program(chain: str, step: str) -> str:
     return f"{chain}${step}"
 
 
-def draft_of(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, connection: str) -> Draft:
-    draft = Draft(catalog, entry, connection, remarks=list(entry.remarks), problems=list(entry.problems))
+def draft_of(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, connection: str) -> ChainDraft:
+    draft = ChainDraft(catalog, entry, connection, remarks=list(entry.remarks), problems=list(entry.problems))
     draft.file = {"chain": entry.name.written, **draft.description(entry)}
     if entry.attributes.get("enabled") is False and not entry.dropped:
         draft.file["enabled"] = False
@@ -50,7 +50,7 @@ def draft_of(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, connect
     return draft
 
 
-def _rules(draft: Draft) -> Text:
+def _rules(draft: ChainDraft) -> Text:
     lines = []
     for rule in draft.entry.shape.rules.values():
         try:
@@ -71,7 +71,7 @@ def _rules(draft: Draft) -> Text:
     return Text(tuple(pieces))
 
 
-def _steps(draft: Draft) -> list[Entry]:
+def _steps(draft: ChainDraft) -> list[Entry]:
     shape = draft.entry.shape
     steps = shape.steps or _inferred_steps(draft)
     names = StepNames(step.name.written for step in steps.values())
@@ -91,7 +91,7 @@ def _steps(draft: Draft) -> list[Entry]:
     return list(steps.values())
 
 
-def _inferred_steps(draft: Draft) -> dict[str, Entry]:
+def _inferred_steps(draft: ChainDraft) -> dict[str, Entry]:
     steps: dict[str, Entry] = {}
     for rule in () if draft.problems else draft.entry.shape.rules.values():
         for name in steps_named(rule):
@@ -107,7 +107,7 @@ def _inferred_steps(draft: Draft) -> dict[str, Entry]:
     return steps
 
 
-def _step(step: Entry, draft: Draft) -> Keys:
+def _step(step: Entry, draft: ChainDraft) -> Keys:
     is_event = step.attributes.get("event_schedule_name") or step.attributes.get("queue_spec")
     keys = _wait(step, draft) if is_event else _work(step, draft)
     for flag in STEP_FLAGS:
@@ -119,7 +119,7 @@ def _step(step: Entry, draft: Draft) -> Keys:
     return keys
 
 
-def _work(step: Entry, draft: Draft) -> Keys:
+def _work(step: Entry, draft: ChainDraft) -> Keys:
     own = own_program(draft.entry.name.written, step.name.written)
     target = step.attributes.get("program_name")
     if not isinstance(target, Text) or target.doubt or not (name := read_name(target)).written:
@@ -139,7 +139,7 @@ def _work(step: Entry, draft: Draft) -> Keys:
     return {"program": program}
 
 
-def _wait(step: Entry, draft: Draft) -> Keys:
+def _wait(step: Entry, draft: ChainDraft) -> Keys:
     schedule = step.attributes.get("event_schedule_name")
     wait = awaited(step, schedule if isinstance(schedule, Text) else None, draft)
     if timeout := draft.span(step, "timeout", "timeout"):

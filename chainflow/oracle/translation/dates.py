@@ -11,7 +11,7 @@ from chainflow.oracle.plsql.date_functions import as_date, last_day
 from chainflow.oracle.plsql.source import Text
 from chainflow.oracle.plsql.syntax import Value
 from chainflow.oracle.plsql.times import read_time_zone, zone_named_in
-from chainflow.oracle.translation.draft import Draft, Keys
+from chainflow.oracle.translation.draft import ChainDraft, Keys
 
 # Midnight on a Monday that is 1 January: from this start, Oracle fills in a calendar as we do with none.
 NEUTRAL_START = datetime(2001, 1, 1)  # noqa: DTZ001
@@ -38,7 +38,7 @@ _PHASE = "first period of INTERVAL"
 _Field = Callable[[datetime], int]
 
 
-def dates_of(schedule: Entry, calendar: str, draft: Draft) -> Keys:
+def dates_of(schedule: Entry, calendar: str, draft: ChainDraft) -> Keys:
     """Return the keys `timezone`, `start` and `end` of the job that follows this schedule."""
     start = start_of(schedule, calendar, draft)
     zone = _zone_of(schedule, draft)
@@ -57,7 +57,7 @@ def dates_of(schedule: Entry, calendar: str, draft: Draft) -> Keys:
     return keys
 
 
-def start_of(schedule: Entry, calendar: str, draft: Draft) -> datetime | None:
+def start_of(schedule: Entry, calendar: str, draft: ChainDraft) -> datetime | None:
     """Return the start on its own wall clock. One that is computed from the clock gets a stand-in."""
     given = schedule.attributes.get("start_date")
     if given is None or isinstance(given, datetime):
@@ -142,7 +142,7 @@ def _period_number(moment: datetime, frequency: str) -> int:
     return (moment - NEUTRAL_START) // timedelta(seconds=_SECONDS.get(frequency, 1))
 
 
-def _zone_of(schedule: Entry, draft: Draft) -> tzinfo | None:
+def _zone_of(schedule: Entry, draft: ChainDraft) -> tzinfo | None:
     """Return the start's zone, else the session's, else the Scheduler's default_timezone."""
     name, given = schedule.name.written, schedule.attributes.get("start_date")
     start = value_at(given, NEUTRAL_START)
@@ -176,7 +176,7 @@ def _read_zone(setting: Text | None) -> tzinfo | None:
         return None
 
 
-def _zone_key(zone: tzinfo | None, schedule: Entry, draft: Draft) -> Keys:
+def _zone_key(zone: tzinfo | None, schedule: Entry, draft: ChainDraft) -> Keys:
     if isinstance(zone, ZoneInfo):
         return {"timezone": zone.key}
     if zone is None or (offset := zone.utcoffset(None)) is None:

@@ -21,7 +21,7 @@ Keys = dict[str, Any]
 
 
 @dataclass
-class Draft:
+class ChainDraft:
     catalog: Catalog
     entry: ChainEntry
     # The name of the connection to the database that the script was written for.
@@ -30,7 +30,7 @@ class Draft:
     # By section of chainflow.yaml.
     settings: defaultdict[str, Keys] = field(default_factory=lambda: defaultdict(dict))
     # The programs that only stand in for one that could not be imported.
-    stand_ins: set[str] = field(default_factory=set)
+    stubs: set[str] = field(default_factory=set)
     # Those among them that the script names and does not define.
     undefined: list[str] = field(default_factory=list)
     # The programs that the script disables. Others may arrive disabled until a person has seen to them.

@@ -5,12 +5,12 @@ import posixpath
 from chainflow.oracle.catalog.entries import Entry
 from chainflow.oracle.plsql.names import read_name, read_names
 from chainflow.oracle.plsql.source import Text
-from chainflow.oracle.translation.draft import Draft, Keys, verbatim
+from chainflow.oracle.translation.draft import ChainDraft, Keys, verbatim
 from chainflow.oracle.translation.passwords import masked
 from chainflow.oracle.translation.rule_text import printable
 
 
-def awaited(listener: Entry, schedule: Text | None, draft: Draft) -> Keys:
+def awaited(listener: Entry, schedule: Text | None, draft: ChainDraft) -> Keys:
     """The keys of a `wait` or a `trigger`. With no event schedule, the listener names its queue itself."""
     source = (draft.catalog.find("schedule", read_name(schedule)) if schedule else None) or listener
     spec = source.attributes.get("queue_spec") or schedule

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chainflow.oracle.plsql.clock import CLOCKS
 from chainflow.oracle.plsql.expressions import read_expression
-from chainflow.oracle.plsql.source import Source, Text
+from chainflow.oracle.plsql.source import ScriptSource, Text
 from chainflow.oracle.plsql.syntax import Expression, Operation, Reference
 from chainflow.oracle.plsql.times import UNITS
 from chainflow.oracle.plsql.tokens import tokenize
@@ -50,7 +50,7 @@ def _read(text: str) -> _Next | None:
         tokens = [token for token in tokenize(text) if token.key != ";"]
     except TextError:
         return None
-    return _next(read_expression(tokens, Source(text, ""))) if tokens else None
+    return _next(read_expression(tokens, ScriptSource(text, ""))) if tokens else None
 
 
 def _next(expression: Expression) -> _Next | None:

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 from pydantic import ValidationError
 
 from chainflow.analysis.findings import Severity
-from chainflow.calendars.origin import Origin, in_zone
+from chainflow.calendars.origin import ScheduleOrigin, in_zone
 from chainflow.calendars.references import check_name
-from chainflow.calendars.schedule import Calendars, Definition, ever_fires
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fires
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.model import KnownNames
 from chainflow.oracle.catalog.entries import Entry
@@ -19,7 +19,7 @@ from chainflow.oracle.plsql.names import read_name
 from chainflow.oracle.plsql.source import Text
 from chainflow.oracle.plsql.values import doubt_of
 from chainflow.oracle.translation.dates import dates_of, start_of
-from chainflow.oracle.translation.draft import Draft, Keys, first_reason
+from chainflow.oracle.translation.draft import ChainDraft, Keys, first_reason
 from chainflow.oracle.translation.events import awaited
 from chainflow.oracle.translation.intervals import as_calendar, reads_the_clock
 from chainflow.oracle.translation.mail import subscriptions
@@ -51,7 +51,7 @@ class _LeftOut(Exception):
         self.severity = severity
 
 
-def add_job(entry: Entry, draft: Draft) -> None:
+def add_job(entry: Entry, draft: ChainDraft) -> None:
     name, notify = entry.name.written, subscriptions(entry, draft)
     try:
         keys = _checked(_timing(entry, draft) | _limits(entry, draft), draft)
@@ -75,7 +75,7 @@ def add_job(entry: Entry, draft: Draft) -> None:
         )
 
 
-def _timing(job: Entry, draft: Draft) -> Keys:
+def _timing(job: Entry, draft: ChainDraft) -> Keys:
     named = name if isinstance(name := job.attributes.get("schedule_name"), Text) else None
     schedule = draft.catalog.find("schedule", read_name(named)) if named else job
     if schedule is None:
@@ -97,7 +97,7 @@ def _timing(job: Entry, draft: Draft) -> Keys:
     return {"schedule": interval, **dates_of(schedule, interval, draft)}
 
 
-def _limits(job: Entry, draft: Draft) -> Keys:
+def _limits(job: Entry, draft: ChainDraft) -> Keys:
     return {
         **draft.count(job, "max_runs", "max_runs"),
         **draft.count(job, "max_failures", "max_failures"),
@@ -107,7 +107,7 @@ def _limits(job: Entry, draft: Draft) -> Keys:
     }
 
 
-def _checked(keys: Keys, draft: Draft) -> Keys:
+def _checked(keys: Keys, draft: ChainDraft) -> Keys:
     """A job that a chain file would refuse must not make the whole chain invalid."""
     definitions = {
         entry.name.written: _definition(entry, draft)
@@ -125,7 +125,9 @@ def _checked(keys: Keys, draft: Draft) -> Keys:
     if (
         job.schedule
         and job.start
-        and not ever_fires(job.schedule, Origin.of(zone, job.start, job.start), in_zone(job.end, zone))
+        and not ever_fires(
+            job.schedule, ScheduleOrigin.of(zone, job.start, job.start), in_zone(job.end, zone)
+        )
     ):
         raise _LeftOut("its schedule matches no time from its start on", Severity.WARNING)
     for name, (body, start) in definitions.items():
@@ -135,7 +137,7 @@ def _checked(keys: Keys, draft: Draft) -> Keys:
     return keys
 
 
-def _schedules_behind(expression: str, draft: Draft) -> Iterator[Entry]:
+def _schedules_behind(expression: str, draft: ChainDraft) -> Iterator[Entry]:
     waiting, seen = [expression], set()
     while waiting:
         for word in re.findall(r"[\w$#]+", waiting.pop().upper()):
@@ -149,11 +151,11 @@ def _schedules_behind(expression: str, draft: Draft) -> Iterator[Entry]:
                 yield entry
 
 
-def _definition(schedule: Entry, draft: Draft) -> Definition:
+def _definition(schedule: Entry, draft: ChainDraft) -> CalendarDefinition:
     calendar, start = (
         " ".join(schedule.text("repeat_interval").split()),
         schedule.attributes.get("start_date"),
     )
-    return Definition(
+    return CalendarDefinition(
         calendar, as_date(start) if isinstance(start, datetime) else start_of(schedule, calendar, draft)
     )

@@ -11,7 +11,7 @@ from chainflow.definitions.settings import read_settings
 from chainflow.oracle.export.rules import Inexpressible, OracleRules
 from chainflow.oracle.plsql.names import identifier
 from chainflow.oracle.plsql.source import Place
-from chainflow.oracle.translation.draft import Draft
+from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.oracle.translation.yaml_text import as_yaml
 from chainflow.protocols.errors import InvalidDefinition, Position
 from chainflow.rules.parsing.parser import parse_rules
@@ -34,7 +34,7 @@ class Line(int):
 
 
 class _ScriptDocument(Document):
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: ChainDraft) -> None:
         self._draft = draft
         super().__init__(as_yaml(draft.file), draft.entry.name.place.source.file)
 
@@ -57,7 +57,7 @@ class _ScriptDocument(Document):
 
 @dataclass(frozen=True, eq=False)
 class ScriptChain(Chain):
-    draft: Draft = field(kw_only=True)
+    draft: ChainDraft = field(kw_only=True)
 
     def calls_for(self, rules: Iterable[str]) -> tuple[str, ...]:
         """Lines of a chain file's rules as the calls that would add them to the script, if Oracle has such."""
@@ -76,7 +76,7 @@ class ScriptChain(Chain):
         return self.document.position(line if isinstance(line, Line) else next(known, 0))
 
 
-def read_draft(draft: Draft, find_nested: Callable[[str], Chain]) -> ScriptChain:
+def read_draft(draft: ChainDraft, find_nested: Callable[[str], Chain]) -> ScriptChain:
     """Read just as its imported file will be, so that the two cannot differ. Raises InvalidDefinition."""
     programs = {
         name: keys | {"enabled": name not in draft.disabled}

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from chainflow.oracle.catalog.entries import Entry
 from chainflow.oracle.plsql.values import doubt_of
-from chainflow.oracle.translation.draft import Draft, Keys, verbatim
+from chainflow.oracle.translation.draft import ChainDraft, Keys, verbatim
 from chainflow.oracle.translation.passwords import masked
 
 EVENTS = {
@@ -37,7 +37,7 @@ _WITHOUT_A_RUN = ("broken", "overran", "missed")
 _PLACEHOLDER = re.compile(r"%([a-z]+(?:_[a-z]+)+)%", re.IGNORECASE)
 
 
-def subscriptions(job: Entry, draft: Draft) -> Keys:
+def subscriptions(job: Entry, draft: ChainDraft) -> Keys:
     found: dict[str, list[object]] = {}
     for mail in job.parts:
         if doubt := doubt_of(mail.attributes.get("recipients")) or doubt_of(mail.attributes.get("events")):
@@ -61,7 +61,7 @@ def subscriptions(job: Entry, draft: Draft) -> Keys:
     return {event: messages if messages[1:] else messages[0] for event, messages in found.items()}
 
 
-def _channel(mail: Entry, draft: Draft) -> str:
+def _channel(mail: Entry, draft: ChainDraft) -> str:
     recipients = re.findall(r"[^\s,;]+", mail.text("recipients"))
     query = urlencode({"to": ",".join(recipients), "from": mail.text("sender").strip()}, safe=",")
     query = query + "${SMTP_FROM}" if query.endswith("=") else query
@@ -74,7 +74,7 @@ def _channel(mail: Entry, draft: Draft) -> str:
     return name
 
 
-def _events(mail: Entry, draft: Draft) -> list[str]:
+def _events(mail: Entry, draft: ChainDraft) -> list[str]:
     written = re.findall(r"\w+", mail.text("events").upper() or _BY_DEFAULT)
     events = dict.fromkeys(event for word in written for event in _GROUPS.get(word, [word]))
     if others := [event for event in events if event not in EVENTS]:
@@ -84,7 +84,7 @@ def _events(mail: Entry, draft: Draft) -> list[str]:
     return [EVENTS[event] for event in events if event in EVENTS]
 
 
-def _template(text: str, event: str, draft: Draft) -> str:
+def _template(text: str, event: str, draft: ChainDraft) -> str:
     def filled(placeholder: str) -> str:
         if (name := PLACEHOLDERS.get(placeholder.lower())) is None:
             return f"%{placeholder}%"

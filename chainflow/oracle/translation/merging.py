@@ -11,7 +11,7 @@ from chainflow.oracle.translation.yaml_text import as_yaml, entry
 from chainflow.protocols.errors import BadInput, InvalidDefinition
 
 
-def as_read(value: Any) -> Any:
+def as_parsed(value: Any) -> Any:
     """A value as a Document would give it back: with every scalar as text."""
     return Document(entry("value", value), "").data["value"]
 
@@ -19,7 +19,7 @@ def as_read(value: Any) -> Any:
 def with_entries(text: str, file: str, title: str, entries: dict[str, Any]) -> str:
     """The text with these in the section `title`, in the place of any of their names. Raises BadInput."""
     before = Document(text, file).data or {}
-    wanted = {**before, title: section(before, title) | as_read(entries)}
+    wanted = {**before, title: section(before, title) | as_parsed(entries)}
     edited = _edited(text, title, entries)
     try:
         if Document(edited, file).data == wanted:

@@ -15,10 +15,14 @@ from chainflow.oracle.plsql.names import Name
 from chainflow.oracle.plsql.source import Text
 from chainflow.oracle.plsql.statements import as_block, unwrapped
 from chainflow.oracle.plsql.values import doubt_of
-from chainflow.oracle.translation.draft import Draft, Keys, first_reason, verbatim
+from chainflow.oracle.translation.draft import ChainDraft, Keys, first_reason, verbatim
 from chainflow.oracle.translation.passwords import MASK, masked, masked_arguments, names_a_secret
 
-STAND_IN = {"run": ["false"], "enabled": False, "description": "A stand-in. Say what it does, and enable it."}
+STUB_PROGRAM = {
+    "run": ["false"],
+    "enabled": False,
+    "description": "A stand-in. Say what it does, and enable it.",
+}
 
 _HANDLED = ("program_name", "program_type", "program_action", "number_of_arguments", "enabled", "comments")
 _TIMES = ("job_start", "job_scheduled_start")
@@ -29,7 +33,7 @@ class _NeedsAPerson(Exception):
     """Its text finishes the sentence 'the program X ...'."""
 
 
-def program_for(step: Entry, name: Name, draft: Draft) -> tuple[str, Keys]:
+def program_for(step: Entry, name: Name, draft: ChainDraft) -> tuple[str, Keys]:
     """The program's name and keys. One that cannot be imported gets a stand-in that fails."""
     entry = draft.catalog.find("program", name)
     written = (entry.name if entry else draft.catalog.resolved(name)).written
@@ -39,19 +43,19 @@ def program_for(step: Entry, name: Name, draft: Draft) -> tuple[str, Keys]:
             return written, keys | _state(entry, draft) | draft.description(entry)
         except _NeedsAPerson as reason:
             draft.remark(entry.name.place, "program", f"the program {written} {reason}.")
-    elif written not in draft.stand_ins:
+    elif written not in draft.stubs:
         message = f"the program {written} is not defined here, so what it does is not known."
         draft.remark(name.place, "missing-program", message, Severity.WARNING)
         draft.undefined.append(written)
     return written, stand_in(written, draft)
 
 
-def stand_in(name: str, draft: Draft) -> Keys:
-    draft.stand_ins.add(name)
-    return STAND_IN
+def stand_in(name: str, draft: ChainDraft) -> Keys:
+    draft.stubs.add(name)
+    return STUB_PROGRAM
 
 
-def _work(entry: Entry, step: Entry, draft: Draft) -> Keys:
+def _work(entry: Entry, step: Entry, draft: ChainDraft) -> Keys:
     kind, action = entry.text("program_type").strip().upper(), entry.text("program_action")
     _settle_doubts(entry, draft)
     if not action.strip() or "\0" in action:
@@ -84,7 +88,7 @@ def _work(entry: Entry, step: Entry, draft: Draft) -> Keys:
     return keys
 
 
-def _settle_doubts(entry: Entry, draft: Draft) -> None:
+def _settle_doubts(entry: Entry, draft: ChainDraft) -> None:
     if doubt := entry.doubt or doubt_of(entry.attributes.get("program_type")):
         raise _NeedsAPerson(f"is left out, since {doubt.reason}")
     action = entry.attributes.get("program_action")
@@ -104,7 +108,7 @@ def _checked(keys: Keys) -> Keys:
     return keys
 
 
-def _state(entry: Entry, draft: Draft) -> Keys:
+def _state(entry: Entry, draft: ChainDraft) -> Keys:
     enabled, name = entry.attributes.get("enabled"), entry.name.written
     if enabled is False:
         draft.remark(entry.name.place, "program", f"the program {name} is disabled, as in the script.")
@@ -115,7 +119,7 @@ def _state(entry: Entry, draft: Draft) -> Keys:
     return {}
 
 
-def _command(entry: Entry, has_arguments: bool, draft: Draft) -> list[str]:
+def _command(entry: Entry, has_arguments: bool, draft: ChainDraft) -> list[str]:
     action = entry.text("program_action").strip()
     if has_arguments or len(words := action.split()) == 1:
         return [verbatim(action)]
@@ -126,7 +130,7 @@ def _command(entry: Entry, has_arguments: bool, draft: Draft) -> list[str]:
     return [verbatim(word.strip("'\"")) for word in re.findall(r"""'[^']*'|"[^"]*"|\S+""", " ".join(words))]
 
 
-def _arguments(entry: Entry, draft: Draft) -> list[Entry]:
+def _arguments(entry: Entry, draft: ChainDraft) -> list[Entry]:
     defined = {draft.count(part, "argument_position", "n").get("n", 0): part for part in entry.parts}
     count = max(draft.count(entry, "number_of_arguments", "n").get("n", 0), *defined, 0)
     if count > _MOST_ARGUMENTS or 0 in defined:
@@ -138,7 +142,7 @@ def _arguments(entry: Entry, draft: Draft) -> list[Entry]:
     return [defined[position] for position in range(1, count + 1)]
 
 
-def _word(argument: Entry, step: Entry, draft: Draft) -> str:
+def _word(argument: Entry, step: Entry, draft: ChainDraft) -> str:
     if argument.text("metadata_attribute").lower() in _TIMES:
         return "{{ planned }}"
     if argument.text("metadata_attribute").lower() == "job_name":
@@ -146,7 +150,7 @@ def _word(argument: Entry, step: Entry, draft: Draft) -> str:
     return verbatim(_default(argument, step, draft) or "")
 
 
-def _value(argument: Entry, step: Entry, draft: Draft) -> str:
+def _value(argument: Entry, step: Entry, draft: ChainDraft) -> str:
     if argument.text("metadata_attribute").lower() in _TIMES:
         return ":planned"
     if isinstance(moment := argument.attributes.get("default_value"), datetime):
@@ -155,7 +159,7 @@ def _value(argument: Entry, step: Entry, draft: Draft) -> str:
     return "NULL" if text is None else literal(text)
 
 
-def _default(argument: Entry, step: Entry, draft: Draft) -> str | None:
+def _default(argument: Entry, step: Entry, draft: ChainDraft) -> str | None:
     value = argument.attributes.get("default_value")
     if metadata := argument.text("metadata_attribute").lower():
         if metadata != "job_subname":
@@ -172,7 +176,7 @@ def _default(argument: Entry, step: Entry, draft: Draft) -> str | None:
     return None if value is None else str(value)
 
 
-def depends_on_step(name: Name, draft: Draft) -> bool:
+def depends_on_step(name: Name, draft: ChainDraft) -> bool:
     """Whether the program is told which step runs it, so that each step needs a copy of its own."""
     entry = draft.catalog.find("program", name)
     return any(

@@ -142,7 +142,7 @@ def test_a_firing_that_never_starts_alerts_all_the_same(night):
     night.expect()
     assert night.titles_at("2h") == ["c is not done, 3d22h before its deadline: no run has started"]
     with night.store.read() as tx:
-        assert [due.watch.run_id for due in open_deadlines(tx, night.project.folder, night.now)] == [None]
+        assert [due.record.run_id for due in open_deadlines(tx, night.project.folder, night.now)] == [None]
     assert len(night.at("5d")) == 4
 
 
