@@ -7,8 +7,8 @@ import argparse
 import statistics
 import time
 
+from chainflow.oracle.importer import read_sources
 from chainflow.oracle.plsql.source import ScriptSource
-from chainflow.oracle.reading import read_sources
 
 SMALL, LARGE = 500_000, 5_000_000
 CHAIN = """

@@ -16,8 +16,8 @@ from statistics import median
 
 from chainflow.api.runs.start import Manner, Order, launch_of, start
 from chainflow.deadlines.history import read_history
-from chainflow.deadlines.outlook import parallel_limits
 from chainflow.deadlines.prediction import RunPredictor
+from chainflow.deadlines.status import parallel_limits
 from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes

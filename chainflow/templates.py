@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from chainflow.protocols.errors import BadInput, TextError, suggest
-from chainflow.protocols.spelling import read_date, read_datetime
+from chainflow.protocols.formats import read_date, read_datetime
 
 if TYPE_CHECKING:
     from jinja2 import Environment, Template

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from chainflow.calendars.schedule import CalendarDefinition, Calendars, ScheduleOrigin, parse_schedule
+from chainflow.oracle.importer import read_sources
 from chainflow.oracle.plsql.source import ScriptSource
-from chainflow.oracle.reading import read_sources
 from chainflow.protocols.errors import TextError
 from chainflow.rules.parsing.parser import RuleParser
 

@@ -4,8 +4,8 @@ import math
 import re
 from datetime import datetime, timedelta
 
+from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import StepRecord
-from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import StepState
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

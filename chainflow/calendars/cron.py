@@ -9,10 +9,10 @@ from typing import NamedTuple
 from cronsim import CronSim, CronSimError
 
 from chainflow.calendars.expression import MONTHS, NEUTRAL_START, WEEKDAYS
-from chainflow.calendars.named import Schedule
+from chainflow.calendars.model import Schedule
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.patterns import matching_days
-from chainflow.calendars.phrase import Phrase, one_of
+from chainflow.calendars.text_slice import Phrase, one_of
 from chainflow.calendars.zones import SECOND, Window, next_by_elapsed_time, next_by_wall_clock
 
 _SHORTHANDS = {

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from functools import cache, partial
 
-from chainflow.calendars.days import whole_year
-from chainflow.calendars.named import Schedule
+from chainflow.calendars.model import Schedule
 from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.selection import whole_year
 from chainflow.calendars.zones import Window, next_by_wall_clock
 from chainflow.protocols.errors import counted, suggest
 

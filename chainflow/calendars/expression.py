@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from chainflow.calendars.named import Calendar, Combination
+from chainflow.calendars.model import Calendar, Combination
 from chainflow.calendars.origin import ScheduleOrigin
 
 MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 
-from chainflow.calendars.days import whole_year
-from chainflow.calendars.named import Calendar, Combination, Reference, Schedule, days_in_any
+from chainflow.calendars.model import Calendar, Combination, Reference, Schedule, days_in_any
 from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.selection import whole_year
 from chainflow.calendars.zones import SECOND, Window, instant_of, next_by_wall_clock, reading_at
 
 

@@ -6,10 +6,10 @@ from datetime import date
 from functools import lru_cache
 from itertools import count, pairwise
 
-from chainflow.calendars.days import days_of_period
 from chainflow.calendars.expression import NEUTRAL_START, Expression
-from chainflow.calendars.named import Calendar
+from chainflow.calendars.model import Calendar
 from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.selection import days_of_period
 from chainflow.calendars.zones import SECOND
 
 # How many years may pass between two openings.

@@ -10,9 +10,9 @@ from typing import TypeVar
 from chainflow.calendars import values
 from chainflow.calendars.expression import Expression, Frequency
 from chainflow.calendars.lists import ScheduleList
-from chainflow.calendars.named import Calendar, Combination, Reference
-from chainflow.calendars.phrase import Phrase, one_of
+from chainflow.calendars.model import Calendar, Combination, Reference
 from chainflow.calendars.references import Names
+from chainflow.calendars.text_slice import Phrase, one_of
 
 _Value = TypeVar("_Value")
 

@@ -10,10 +10,10 @@ from datetime import date, datetime, time, timedelta
 from itertools import groupby
 
 from chainflow.calendars import own_periods, periods
-from chainflow.calendars.days import indexes, selected_days
 from chainflow.calendars.expression import SUB_DAILY, Expression, Frequency
-from chainflow.calendars.named import Calendar
+from chainflow.calendars.model import Calendar
 from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.selection import indexes, selected_days
 from chainflow.calendars.times import selected_times
 from chainflow.calendars.zones import SECOND, Pattern, Window
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
-from chainflow.calendars.days import YEARS_OF_REACH, selected_days
 from chainflow.calendars.expression import (
     NEUTRAL_ORIGIN,
     NEUTRAL_START,
@@ -13,9 +12,10 @@ from chainflow.calendars.expression import (
     Frequency,
     Weekday,
 )
-from chainflow.calendars.named import Calendar, Combination, Schedule
+from chainflow.calendars.model import Calendar, Combination, Schedule
 from chainflow.calendars.origin import YEARS, ScheduleOrigin
 from chainflow.calendars.patterns import CalendarPattern, SubDailyPattern, matching_days
+from chainflow.calendars.selection import YEARS_OF_REACH, selected_days
 from chainflow.calendars.times import selected_times
 from chainflow.calendars.zones import Window, next_by_elapsed_time, next_by_wall_clock, reading_at
 

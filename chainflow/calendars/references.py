@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from chainflow.calendars import values
 from chainflow.calendars.dates import holidays_of
 from chainflow.calendars.expression import Frequency
-from chainflow.calendars.named import Calendar, Reference
-from chainflow.calendars.phrase import Phrase, one_of
+from chainflow.calendars.model import Calendar, Reference
+from chainflow.calendars.text_slice import Phrase, one_of
 from chainflow.protocols.errors import TextError
 
 _NAME = re.compile(r"[^\W\d_][\w$#.-]{0,127}")

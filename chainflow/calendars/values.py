@@ -4,8 +4,8 @@ import re
 from datetime import date
 
 from chainflow.calendars.expression import MONTHS, WEEKDAYS, ClockTime, DateSpan, Frequency, Weekday
-from chainflow.calendars.named import Calendar
-from chainflow.calendars.phrase import Phrase
+from chainflow.calendars.model import Calendar
+from chainflow.calendars.text_slice import Phrase
 
 _LEAP_YEAR = 2000
 _MOST_WEEKS_IN: dict[Frequency | Calendar, int] = {Frequency.MONTHLY: 5, Frequency.YEARLY: 53}

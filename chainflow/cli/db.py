@@ -28,7 +28,7 @@ _NOUNS = {
 
 def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
     """Elsewhere 90 is seconds and 3m is minutes. Here, whoever means days or months would lose their history."""
-    from chainflow.protocols.spelling import read_duration
+    from chainflow.protocols.formats import read_duration
 
     try:
         age = read_duration(text)

@@ -6,7 +6,7 @@ from datetime import timedelta
 import click
 
 from chainflow.cli.options import folder, format_option, workspace_options
-from chainflow.protocols.spelling import read_duration
+from chainflow.protocols.formats import read_duration
 
 MOST_VOLUME = 10**15
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}

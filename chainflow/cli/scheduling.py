@@ -15,7 +15,7 @@ MOST_FIRINGS = 100_000
 
 def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
     from chainflow.calendars.origin import YEARS
-    from chainflow.protocols.spelling import read_datetime
+    from chainflow.protocols.formats import read_datetime
 
     try:
         moment = None if text is None else read_datetime(text)

@@ -9,9 +9,9 @@ from itertools import combinations
 from statistics import median
 from typing import Any, NamedTuple
 
-from chainflow.deadlines.growth import Estimate, Point, why_no_fit
+from chainflow.deadlines.estimates import Estimate, Point, why_no_fit
 from chainflow.deadlines.history import ChainHistory, PastInstance
-from chainflow.deadlines.timeline import ParallelLimits, Position, Timeline, Work, play
+from chainflow.deadlines.projection import ParallelLimits, Position, Timeline, Work, play
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import Refused, counted
 from chainflow.protocols.states import StepState, StepStatus

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.growth import Estimate, GrowthFit, Point, estimate_typical, fit_growth, why_no_fit
+from chainflow.deadlines.estimates import Estimate, GrowthFit, Point, estimate_typical, fit_growth, why_no_fit
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus

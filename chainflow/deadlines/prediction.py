@@ -9,13 +9,13 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from chainflow.deadlines.growth import Estimate
+from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.history import ChainHistory, volume_of
-from chainflow.deadlines.timeline import ParallelLimits, Position, Timeline, Work, play
+from chainflow.deadlines.projection import ParallelLimits, Position, Timeline, Work, play
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import listing
+from chainflow.protocols.formats import MAX_DURATION
 from chainflow.protocols.records import RunRecord, StepRecord
-from chainflow.protocols.spelling import MAX_DURATION
 from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus
 from chainflow.rules.syntax import facts_of
 

@@ -20,7 +20,7 @@ from chainflow.definitions.document import Document, Path
 from chainflow.definitions.fields import AnyCase, Moment, OneOrMany
 from chainflow.definitions.model import KnownNames, Mistake, Model, describe_value
 from chainflow.protocols.errors import InvalidDefinition, Problem
-from chainflow.protocols.spelling import read_date
+from chainflow.protocols.formats import read_date
 
 # Gives the text of a file of the workspace. Raises InvalidDefinition.
 FileReader = Callable[[str], str]

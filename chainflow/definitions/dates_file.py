@@ -6,7 +6,7 @@ from datetime import date
 from typing import NamedTuple
 
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem
-from chainflow.protocols.spelling import read_date
+from chainflow.protocols.formats import read_date
 
 MAX_LINES = 50_000
 MAX_LINE_LENGTH = 2000

@@ -12,7 +12,7 @@ from chainflow.definitions.calendars import read_schedule
 from chainflow.definitions.fields import Delay, Duration, Text
 from chainflow.definitions.model import Mistake, Model
 from chainflow.definitions.notifications import Channels, SpelledLevel
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 
 _TIME_OF_DAY = re.compile(r"(\d\d?)(?::(\d\d)(?::(\d\d))?)?\s*([ap]m)?")
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, Validation
 from chainflow import templates
 from chainflow.definitions.model import KnownNames, Mistake, describe_value
 from chainflow.protocols.errors import suggest
-from chainflow.protocols.spelling import read_datetime, read_duration, read_exit_status
+from chainflow.protocols.formats import read_datetime, read_duration, read_exit_status
 
 MAX_NAME_LENGTH = 128
 SETTINGS_FILE = "chainflow.yaml"

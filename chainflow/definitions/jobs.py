@@ -14,7 +14,7 @@ from chainflow.definitions.fields import AnyCase, Delay, Duration, Moment, Name,
 from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.notifications import Subscriptions
 from chainflow.protocols.errors import suggest
-from chainflow.protocols.spelling import read_date, read_datetime
+from chainflow.protocols.formats import read_date, read_datetime
 
 LONGEST_BACKOFF = timedelta(hours=1)
 _MOST = 1_000_000  # Oracle's limit on max_runs and max_failures

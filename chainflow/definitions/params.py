@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from chainflow import templates
 from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, Text
 from chainflow.definitions.model import KnownNames, Model, describe_value
-from chainflow.protocols import spelling
+from chainflow.protocols import formats
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.masked import Masked
 
@@ -19,11 +19,11 @@ _Type = Literal["str", "int", "float", "bool", "date", "datetime"]
 
 _READERS: dict[str, Callable[[str], Value]] = {
     "str": str,
-    "int": spelling.read_int,
-    "float": spelling.read_float,
-    "bool": spelling.read_bool,
-    "date": spelling.read_date,
-    "datetime": spelling.read_datetime,
+    "int": formats.read_int,
+    "float": formats.read_float,
+    "bool": formats.read_bool,
+    "date": formats.read_date,
+    "datetime": formats.read_datetime,
 }
 _OTHER_SPELLINGS = {
     "string": "str",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from chainflow.analysis.simulation.replay import Replay
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules import syntax
 from chainflow.rules.explain import evaluate_condition

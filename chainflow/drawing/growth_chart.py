@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from chainflow.drawing.colours import BLUE, GREY, RED
 from chainflow.drawing.svg_elements import add, attributes_of
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 
 _WIDTH, _HEIGHT = 720, 400
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 696, 68, 348

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 from chainflow.protocols.states import TIMED_OUT, StepStatus
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.growth import Estimate
+from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.history import ChainHistory, volume_of
 from chainflow.definitions.chain import Chain
 from chainflow.executors.local import AttemptKey

@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from chainflow.protocols import spelling
+from chainflow.protocols import formats
 from chainflow.rules.sql_expressions import Value
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -68,11 +68,11 @@ def as_time(value: Value) -> datetime:
         return value
     if not isinstance(value, str):
         raise ValueError("a date is wanted where there is a number or an interval.")
-    return spelling.read_datetime(value).replace(tzinfo=None)
+    return formats.read_datetime(value).replace(tzinfo=None)
 
 
 def as_truth(value: Value) -> bool:
-    return spelling.read_bool(as_text(value))
+    return formats.read_bool(as_text(value))
 
 
 def _as_interval(value: Value) -> timedelta:

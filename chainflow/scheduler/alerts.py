@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.notify import events
 from chainflow.notify.notice import Notice, command_line
+from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import LogEntry, RunRecord
-from chainflow.protocols.spelling import write_duration
 from chainflow.scheduler.firing import Round
 from chainflow.scheduler.loaded import Catalog
 from chainflow.scheduler.survey import Flaw, Survey

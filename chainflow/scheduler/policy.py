@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 from chainflow.scheduler.loaded import LoadedJob
 from chainflow.store.firings import Firing
 

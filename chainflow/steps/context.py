@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from chainflow.protocols.attempts import OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import StepFailed
-from chainflow.protocols.spelling import read_exit_status
+from chainflow.protocols.formats import read_exit_status
 from chainflow.steps.task import Link, Task
 from chainflow.steps.values import storable
 

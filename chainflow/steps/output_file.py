@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from chainflow.protocols.attempts import ProgressUpdate
 from chainflow.protocols.errors import StepFailed
-from chainflow.protocols.spelling import read_exit_status
+from chainflow.protocols.formats import read_exit_status
 from chainflow.steps.task import Task
 from chainflow.steps.values import storable
 

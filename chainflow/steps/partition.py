@@ -9,7 +9,7 @@ from chainflow.steps.context import StepContext
 from chainflow.steps.python import FunctionCall
 from chainflow.steps.ranges import ByRanges as ByRanges
 from chainflow.steps.values import storable
-from chainflow.workspace.patterns import matching_paths
+from chainflow.workspace.globs import matching_paths
 
 MAX_PLAN_BYTES = 4 * 2**20
 _LONGEST_NAME = 200

@@ -10,7 +10,7 @@ from chainflow.api.jobs import detail
 from chainflow.api.runs import detail as inspection
 from chainflow.api.runs import logs
 from chainflow.api.runs.report import get_run
-from chainflow.deadlines.wording import forecast_summary
+from chainflow.deadlines.messages import forecast_summary
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web.http_errors import int_argument, or_not_found

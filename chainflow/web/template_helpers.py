@@ -15,7 +15,7 @@ from chainflow.definitions.params import written
 from chainflow.drawing import graph_svg
 from chainflow.drawing.graph import Graph, graph_of
 from chainflow.protocols.errors import BadInput, counted, listing
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 from chainflow.web.timeline import timeline
 
 # A tone is a colour. Each state has a sign as well, so that colour never speaks alone.

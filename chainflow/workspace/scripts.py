@@ -11,7 +11,7 @@ from chainflow.workspace.text import read_text
 
 if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
-    from chainflow.oracle.reading import ImportResult
+    from chainflow.oracle.importer import ImportResult
 
 _PLSQL_SUFFIXES = (".sql", ".pls", ".plsql", ".pks", ".pkb", ".pck", ".prc")
 SCRIPT_SUFFIXES = (*_PLSQL_SUFFIXES, ".csv", ".tsv")
@@ -39,8 +39,8 @@ def read_scripts(
     for_import: bool = False,
 ) -> "ImportResult":
     """The files together make up the chains, so one that cannot be read is the only result."""
+    from chainflow.oracle.importer import DEFAULT_CONNECTION, ImportedChain, ImportResult, read_sources
     from chainflow.oracle.plsql.source import ScriptSource
-    from chainflow.oracle.reading import DEFAULT_CONNECTION, ImportedChain, ImportResult, read_sources
 
     sources, unreadable = [], []
     for file in dict.fromkeys(file for target in targets for file in _files(folder, target)):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from chainflow.engine.runtime.driver import utc_now
-from tests.deadlines.pasts import record
+from tests.deadlines.histories import record
 
 CHAIN = """
 steps: {load: {run: "true"}, rate: {run: "true"}, lookup: {run: "true"}}

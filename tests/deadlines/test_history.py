@@ -3,7 +3,7 @@ from sqlalchemy import event
 from chainflow.deadlines.history import MAX_RUNS, read_history
 from chainflow.store.database import Store
 from chainflow.workspace.files import Workspace
-from tests.deadlines.pasts import record
+from tests.deadlines.histories import record
 
 
 def history(project):

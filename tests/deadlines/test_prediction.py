@@ -2,10 +2,10 @@ import pytest
 
 from chainflow.deadlines.history import ChainHistory, PastInstance, StepSample
 from chainflow.deadlines.prediction import RunPredictor
-from chainflow.deadlines.timeline import ParallelLimits
+from chainflow.deadlines.projection import ParallelLimits
 from chainflow.protocols.attempts import ProgressUpdate
 from chainflow.protocols.states import StepStatus
-from tests.deadlines.pasts import history_of
+from tests.deadlines.histories import history_of
 from tests.engine.bench import NOON, Bench, chain_of
 
 DONE = StepStatus.succeeded()

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.deadlines.tiers import build_records
+from chainflow.deadlines.records import build_records
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings

@@ -1,4 +1,4 @@
-from tests.notify.post import post, waiting
+from tests.notify.outbox_helpers import post, waiting
 
 
 def declare(project, **channels):

@@ -5,7 +5,7 @@ import pytest
 from chainflow.definitions.loader import read_pinned_chain
 from chainflow.notify import events
 from chainflow.notify.notice import MAX_BODY_LENGTH, MAX_TITLE_LENGTH
-from tests.notify.post import NOON, post, waiting
+from tests.notify.outbox_helpers import NOON, post, waiting
 
 CHAIN = """
     notify: {broken: ops, overran: ops, missed: ops, invalid: ops}

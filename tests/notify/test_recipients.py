@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from chainflow.notify.courier import DELAY_AFTER_REFUSAL, MAX_FAILURES, MAX_RETRY_DELAY, OutboxSender
-from tests.notify.post import NOON, post, waiting
+from chainflow.notify.sender import DELAY_AFTER_REFUSAL, MAX_FAILURES, MAX_RETRY_DELAY, OutboxSender
+from tests.notify.outbox_helpers import NOON, post, waiting
 
 GONE, OPS, BOSS = "gone@example.com", "ops@example.com", "boss@example.com"
 

@@ -2,8 +2,8 @@
 
 from textwrap import dedent
 
+from chainflow.oracle.importer import read_sources
 from chainflow.oracle.plsql.source import ScriptSource
-from chainflow.oracle.reading import read_sources
 
 SOUND = ["TRUE -> START a", "a COMPLETED -> END"]
 CHAIN = """

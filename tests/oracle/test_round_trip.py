@@ -12,8 +12,8 @@ from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
 from chainflow.oracle.export.script import export
+from chainflow.oracle.importer import read_sources
 from chainflow.oracle.plsql.source import ScriptSource
-from chainflow.oracle.reading import read_sources
 from chainflow.oracle.translation.draft import verbatim
 from chainflow.oracle.translation.yaml_text import as_yaml
 from chainflow.rules.syntax import quoted

@@ -69,7 +69,7 @@ class Days:
 def days(project, monkeypatch):
     # Messages stay in the outbox, where the tests read them.
     monkeypatch.setattr(
-        "chainflow.notify.courier.OutboxSender._dispatch", lambda *_: ([], timedelta(seconds=5))
+        "chainflow.notify.sender.OutboxSender._dispatch", lambda *_: ([], timedelta(seconds=5))
     )
     days = Days(project)
     yield days

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 from chainflow.protocols.errors import Refused
 from chainflow.store import outbox
-from tests.notify.post import NOON, post, waiting
+from tests.notify.outbox_helpers import NOON, post, waiting
 
 MINUTE = timedelta(minutes=1)
 

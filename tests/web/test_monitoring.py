@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.deadlines.pasts import record
+from tests.deadlines.histories import record
 from tests.project import GATE
 from tests.scheduler.conftest import FAILS, Days
 from tests.web.site import STALLING, words

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from chainflow.analysis.simulation.replay import DelayOver, FactChange, Poll
 from chainflow.protocols.errors import BadInput, listing
-from chainflow.protocols.spelling import read_exit_status
+from chainflow.protocols.formats import read_exit_status
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.parsing.parser import MAX_CODE
 from chainflow.rules.step_names import StepNames

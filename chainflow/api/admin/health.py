@@ -10,12 +10,12 @@ from sqlalchemy import Connection
 
 from chainflow.api.admin.status import WorkspaceStatus, get_status
 from chainflow.api.context import open_store
-from chainflow.deadlines.outlook import DeadlineState
+from chainflow.deadlines.status import DeadlineState
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.state import blame
 from chainflow.protocols.errors import counted, listing
+from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import RunRecord
-from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store import browsing, catalog, definitions, runs
 from chainflow.workspace.folder import Folder

@@ -11,7 +11,7 @@ from chainflow.api.admin.workers import Fleet, fleet
 from chainflow.api.context import open_store
 from chainflow.api.runs.outlook import open_deadlines, outlook_of
 from chainflow.api.runs.report import is_dead, run_as_json
-from chainflow.deadlines.outlook import DeadlineReport, DeadlineStatus
+from chainflow.deadlines.status import DeadlineReport, DeadlineStatus
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.protocols.records import DriverRecord, RunRecord

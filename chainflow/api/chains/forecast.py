@@ -7,8 +7,8 @@ from chainflow.api.context import open_store
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.deadlines.forecast import DurationModel, Forecast
 from chainflow.deadlines.history import read_history
-from chainflow.deadlines.outlook import parallel_limits
-from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of
+from chainflow.deadlines.records import WHOLE_RUN, deadlines_of
+from chainflow.deadlines.status import parallel_limits
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.drawing.growth_chart import GrowthChart, as_svg

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from chainflow.definitions.document import Document
 from chainflow.definitions.settings import section
-from chainflow.oracle.reading import ImportedChain
+from chainflow.oracle.importer import ImportedChain
 from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.oracle.translation.merging import as_parsed, with_entries
 from chainflow.oracle.translation.programs import STUB_PROGRAM

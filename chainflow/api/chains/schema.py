@@ -9,7 +9,7 @@ from pydantic_core import core_schema
 from chainflow.definitions.chain import ChainFile
 from chainflow.definitions.fields import OneOrMany
 from chainflow.definitions.settings import SettingsFile
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 
 
 def schema(*, settings: bool = False) -> dict[str, Any]:

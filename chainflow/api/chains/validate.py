@@ -19,7 +19,7 @@ from chainflow.workspace.folder import Folder, chain_files_in
 from chainflow.workspace.scripts import read_scripts, scripts_at
 
 if TYPE_CHECKING:
-    from chainflow.oracle.reading import ImportedChain
+    from chainflow.oracle.importer import ImportedChain
 
 _MEANINGS = {
     Verdict.PROVED: "every run ends",

@@ -24,7 +24,7 @@ from chainflow.engine.runtime.loop import drive, signals_caught
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick
 from chainflow.protocols.errors import BadInput, Refused, suggest
-from chainflow.protocols.spelling import read_date, read_datetime
+from chainflow.protocols.formats import read_date, read_datetime
 from chainflow.scheduler.catalog import load, mirror_one
 from chainflow.scheduler.loaded import LoadedJob
 from chainflow.store import instances, jobs, runs

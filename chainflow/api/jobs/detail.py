@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from chainflow.api.admin.views import read_view
 from chainflow.api.chains.detail import listed
 from chainflow.api.context import open_store
-from chainflow.calendars.words import describe
+from chainflow.calendars.description import describe
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog import load

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
+from chainflow.calendars.description import describe, describe_calendars
 from chainflow.calendars.origin import in_zone
 from chainflow.calendars.references import check_name
 from chainflow.calendars.schedule import (
@@ -17,7 +18,6 @@ from chainflow.calendars.schedule import (
     ever_fires,
     parse_schedule,
 )
-from chainflow.calendars.words import describe, describe_calendars
 from chainflow.definitions.jobs import Job
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest
 from chainflow.scheduler.timetable import Timetable

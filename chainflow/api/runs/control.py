@@ -17,7 +17,7 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.state import operator_commands
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.engine.state.run import LiveRun
-from chainflow.notify.courier import OutboxSender
+from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.errors import BadInput, Refused, StepFailed
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import COMPLETED, RunState

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.outlook import DeadlineReport, DeadlineStatus, load_predictor
-from chainflow.deadlines.tiers import met_at
+from chainflow.deadlines.records import met_at
+from chainflow.deadlines.status import DeadlineReport, DeadlineStatus, load_predictor
 from chainflow.definitions.chain import Chain
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.protocols.errors import InvalidDefinition

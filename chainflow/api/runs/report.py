@@ -23,7 +23,7 @@ from chainflow.store import definitions, drivers, instances, journal, runs
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.deadlines.outlook import DeadlineReport
+    from chainflow.deadlines.status import DeadlineReport
     from chainflow.definitions.chain import Chain
 
 COUNTERS = ("read", "write", "filter", "skip")

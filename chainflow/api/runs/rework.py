@@ -11,7 +11,7 @@ from chainflow.protocols.errors import listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.secrets import MissingSecret
 from chainflow.protocols.states import StepState
-from chainflow.workspace.patterns import matching_paths
+from chainflow.workspace.globs import matching_paths
 
 
 def files_left_out(opening: PreparedRun, root: Path) -> Iterator[str]:

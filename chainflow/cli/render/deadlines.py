@@ -6,9 +6,9 @@ from datetime import timedelta
 import click
 
 from chainflow.cli.render.text import heading, local_time, one_line, table
-from chainflow.deadlines import wording
-from chainflow.deadlines.outlook import DeadlineReport, DeadlineState, DeadlineStatus
-from chainflow.protocols.spelling import write_duration
+from chainflow.deadlines import messages
+from chainflow.deadlines.status import DeadlineReport, DeadlineState, DeadlineStatus
+from chainflow.protocols.formats import write_duration
 
 MOST_DEADLINES = 30
 _COLOURS = {
@@ -28,9 +28,9 @@ def outlook_lines(outlook: DeadlineReport | None) -> Iterator[str]:
         standing = click.style(due.state, fg=_COLOURS.get(due.state))
         yield f"  deadline {local_time(due.record.due_at)}{of_step}: {standing}{slack}"
     if prediction := outlook.prediction:
-        yield f"  finish   {one_line(wording.format_finish(prediction, local_time), 500)}"
+        yield f"  finish   {one_line(messages.format_finish(prediction, local_time), 500)}"
         if prediction.critical_path:
-            yield f"  critical {one_line(wording.format_path(prediction.critical_path), 2000)}"
+            yield f"  critical {one_line(messages.format_path(prediction.critical_path), 2000)}"
 
 
 def deadlines_section(dues: Sequence[DeadlineStatus]) -> list[str]:
@@ -49,7 +49,7 @@ def _row(due: DeadlineStatus) -> tuple[object, ...]:
         *(local_time(watch.due_at), due.state),
         finish and ("after " if prediction and prediction.caveat else "") + local_time(finish.likely),
         None if due.slack is None else _signed(due.slack),
-        prediction and (wording.format_path(prediction.critical_path) or f"({prediction.caveat})"),
+        prediction and (messages.format_path(prediction.critical_path) or f"({prediction.caveat})"),
     )
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from chainflow.cli.render.text import echo, heading, one_line, table
-from chainflow.deadlines import wording
+from chainflow.deadlines import messages
+from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.forecast import Forecast
-from chainflow.deadlines.growth import Estimate
 
 MOST_STEPS = 40
 
@@ -20,20 +20,20 @@ def print_forecast(forecast: Forecast) -> None:
     if forecast.years:
         rows = [(day, f"{volume:,}", *_cells(took)) for day, volume, took in forecast.years]
         echo(heading("By the year"), *table(("DAY", "VOLUME", "TAKES", "RANGE"), rows, indent="  "))
-    echo("", *(one_line(sentence, 1000) for sentence in wording.forecast_summary(forecast)))
-    echo(f"Critical path: {one_line(wording.format_path(forecast.critical_path), 2000)}")
+    echo("", *(one_line(sentence, 1000) for sentence in messages.forecast_summary(forecast)))
+    echo(f"Critical path: {one_line(messages.format_path(forecast.critical_path), 2000)}")
 
 
 def _row(step: dict[str, Any]) -> tuple[object, ...]:
     doubt = f" (or {', '.join(step['could_be'])})" if step["could_be"] else ""
     return (
         *(step["step"], step["runs"], (step["law"] or "too few volumes") + doubt),
-        *(wording.format_seconds(step["seconds_now"]["likely"]), step["volume"] and f"{step['volume']:,}"),
+        *(messages.format_seconds(step["seconds_now"]["likely"]), step["volume"] and f"{step['volume']:,}"),
         *_cells(Estimate(**step["seconds"])),
     )
 
 
 def _cells(estimate: Estimate) -> tuple[str, str]:
-    return wording.format_seconds(
+    return messages.format_seconds(
         estimate.likely
-    ), f"{wording.format_seconds(estimate.low)} to {wording.format_seconds(estimate.high)}"
+    ), f"{messages.format_seconds(estimate.low)} to {messages.format_seconds(estimate.high)}"

@@ -17,8 +17,8 @@ from chainflow.cli.render.text import (
     table,
 )
 from chainflow.protocols.errors import counted, listing
+from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import StepRecord
-from chainflow.protocols.spelling import write_duration
 from chainflow.protocols.states import RunState, StepState
 from chainflow.rehearsal.comparison import StepComparison
 from chainflow.rehearsal.plan import StepMode

@@ -11,7 +11,7 @@ from chainflow.cli.render import fleet
 from chainflow.cli.render.deadlines import deadlines_section
 from chainflow.cli.render.text import coloured, echo, elapsed, heading, local_time, one_line, table
 from chainflow.protocols.errors import counted, listing
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 
 MOST_JOBS = 30
 _OVERDUE = timedelta(seconds=5)

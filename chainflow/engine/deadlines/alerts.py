@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
 
-from chainflow.deadlines import wording
-from chainflow.deadlines.outlook import DeadlineStatus, load_predictor
+from chainflow.deadlines import messages
 from chainflow.deadlines.prediction import Prediction
-from chainflow.deadlines.tiers import alert_time, met_at
+from chainflow.deadlines.records import alert_time, met_at
+from chainflow.deadlines.status import DeadlineStatus, load_predictor
 from chainflow.definitions.chain import Chain
 from chainflow.engine.deadlines.fallbacks import open_fallback
 from chainflow.engine.handlers.process import AttemptDispatcher
@@ -54,7 +54,7 @@ class Alerter:
         )
         for alert in alerts:
             fallback = alert["start"] and self._fall_back(alert["start"], watch, tick)
-            _raise(watch, alert, wording.alert_notice(due, alert, run, is_dead, fallback), tick)
+            _raise(watch, alert, messages.alert_notice(due, alert, run, is_dead, fallback), tick)
 
     def _work_on(
         self, watch: DeadlineRecord, tick: Tick
@@ -90,7 +90,7 @@ def close(watch: DeadlineRecord, succeeded_at: datetime, run: RunRecord | None, 
     for alert in watch.alerts:
         if watch.due_at <= alert_time(alert) < succeeded_at:
             due = DeadlineStatus(watch, succeeded_at, None, tick.now)
-            _raise(watch, alert, wording.alert_notice(due, alert, run, False, None), tick)
+            _raise(watch, alert, messages.alert_notice(due, alert, run, False, None), tick)
     watch.met_at = succeeded_at
     watch.keep([])
     deadlines.save(tick.tx, watch)

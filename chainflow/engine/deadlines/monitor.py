@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines import wording
+from chainflow.deadlines import messages as wording
 from chainflow.deadlines.history import ChainHistory, read_history
-from chainflow.deadlines.outlook import DeadlineState, DeadlineStatus, parallel_limits
 from chainflow.deadlines.prediction import RunPredictor, SlowStep
-from chainflow.deadlines.tiers import WHOLE_RUN, deadlines_of, met_at
+from chainflow.deadlines.records import WHOLE_RUN, deadlines_of, met_at
+from chainflow.deadlines.status import DeadlineState, DeadlineStatus, parallel_limits
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.notifications import Message
 from chainflow.engine.deadlines.alerts import Adopt, Alerter, close, logger, tell

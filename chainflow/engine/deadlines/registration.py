@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.tiers import build_records, deadlines_of, met_at
+from chainflow.deadlines.records import build_records, deadlines_of, met_at
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch.identity import identify

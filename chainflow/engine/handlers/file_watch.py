@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chainflow.workspace.patterns import matching_paths
+from chainflow.workspace.globs import matching_paths
 
 
 class Sighting(NamedTuple):

@@ -23,7 +23,7 @@ from chainflow.protocols.states import StepState
 from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, Change, changes
 from chainflow.steps.chunk.lines import Lines
 from chainflow.steps.chunk.notes import WORK_NOTE
-from chainflow.workspace.patterns import matching_paths
+from chainflow.workspace.globs import matching_paths
 
 # These stand for parts that are still to be planned, and equal none of the old ones.
 _SOME_VALUE = {"value": "?"}

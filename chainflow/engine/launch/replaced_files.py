@@ -15,7 +15,7 @@ from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.errors import listing
 from chainflow.protocols.secrets import MissingSecret
-from chainflow.workspace.patterns import matching_paths
+from chainflow.workspace.globs import matching_paths
 
 # File systems round their times, and a share has a clock of its own.
 _CLOCK_MARGIN = timedelta(minutes=5)

@@ -23,7 +23,7 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
 from chainflow.executors.local import AttemptEvent, SupervisorPool
 from chainflow.executors.messages import Lease
-from chainflow.notify.courier import OutboxSender
+from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.errors import BadInput, Refused, StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.store import commands, drivers, runs

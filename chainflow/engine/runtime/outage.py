@@ -3,7 +3,7 @@
 import logging
 from datetime import datetime, timedelta
 
-from chainflow.protocols.spelling import write_duration
+from chainflow.protocols.formats import write_duration
 from chainflow.store.backend import StoreOutage
 
 logger = logging.getLogger("chainflow.store")

@@ -8,11 +8,11 @@ from chainflow.analysis.findings import Severity
 from chainflow.definitions.loader import MAX_PROBLEMS
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Kind, Remark, RuleEntry, Shape
 from chainflow.oracle.catalog.signatures import Arguments, bind
+from chainflow.oracle.plsql.evaluation import doubt_of
 from chainflow.oracle.plsql.interpreter import Call
 from chainflow.oracle.plsql.names import Name, read_name, read_names
 from chainflow.oracle.plsql.source import Doubt, Text
 from chainflow.oracle.plsql.syntax import Value
-from chainflow.oracle.plsql.values import doubt_of
 from chainflow.protocols.errors import InvalidDefinition, suggest
 
 STEP_FLAGS = ("skip", "pause", "pause_before", "restart_on_recovery", "restart_on_failure")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from chainflow.oracle.plsql.evaluation import as_text
 from chainflow.oracle.plsql.interpreter import Call
 from chainflow.oracle.plsql.source import Place, Text
 from chainflow.oracle.plsql.syntax import SCHEDULER, Value
-from chainflow.oracle.plsql.values import as_text
 from chainflow.protocols.errors import InvalidDefinition, suggest
 
 JOB_TYPES = frozenset(

@@ -14,7 +14,7 @@ from chainflow.oracle.plsql.source import Place, ScriptSource, Text
 from chainflow.oracle.plsql.syntax import Value
 from chainflow.oracle.plsql.times import read_interval
 from chainflow.protocols.errors import InvalidDefinition
-from chainflow.protocols.spelling import read_bool
+from chainflow.protocols.formats import read_bool
 
 _SEPARATORS = (",", ";", "\t", "|")
 _MOST_TITLE_LINES = 50

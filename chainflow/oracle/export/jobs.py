@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from chainflow import templates
 from chainflow.calendars.cron import Cron
 from chainflow.calendars.dates import DateSet
-from chainflow.calendars.named import Schedule, calendars_behind
+from chainflow.calendars.model import Schedule, calendars_behind
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.notifications import Message, Subscriptions

@@ -22,7 +22,7 @@ from chainflow.oracle.export.rules import Inexpressible, OracleRules
 from chainflow.oracle.export.todo import todo_of
 from chainflow.oracle.plsql.literals import Code, plsql
 from chainflow.oracle.plsql.names import identifier
-from chainflow.oracle.plsql.statements import placeholders, statements, wrapped
+from chainflow.oracle.plsql.sql_steps import placeholders, statements, wrapped
 from chainflow.oracle.plsql.tokens import tokenize
 from chainflow.oracle.translation.chains import MAX_STEP_NAME_BYTES, RESTART_ON_FAILURE, own_program
 from chainflow.oracle.translation.rule_text import printable

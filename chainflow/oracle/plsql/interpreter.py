@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from chainflow.oracle.plsql import syntax
+from chainflow.oracle.plsql.evaluation import as_text, doubt_of, evaluate
 from chainflow.oracle.plsql.scopes import Scope, Slot
 from chainflow.oracle.plsql.source import Doubt, Place, Text
 from chainflow.oracle.plsql.syntax import SCHEDULER, Block, Body, Invocation, Routine, Statement, Unit, Value
-from chainflow.oracle.plsql.values import as_text, doubt_of, evaluate
 
 # Work done in loops and procedures, in statements. Past it they are no longer followed.
 MAX_EFFORT = 100_000

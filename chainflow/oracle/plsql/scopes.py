@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from chainflow.oracle.plsql.evaluation import evaluate
 from chainflow.oracle.plsql.source import Doubt, Text
 from chainflow.oracle.plsql.syntax import Reference, Routine, Row, Value, Variable
-from chainflow.oracle.plsql.values import evaluate
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import cached_property
 
-from chainflow.oracle.plsql.date_functions import Months
+from chainflow.oracle.plsql.datetimes import Months
 from chainflow.oracle.plsql.source import Place, Text
 
 SCHEDULER = "DBMS_SCHEDULER"

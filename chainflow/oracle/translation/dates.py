@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from chainflow.oracle.catalog.entries import Entry
 from chainflow.oracle.plsql.clock import SERVER_ZONE, SESSION_ZONE, value_at
-from chainflow.oracle.plsql.date_functions import as_date, last_day
+from chainflow.oracle.plsql.datetimes import as_date, last_day
 from chainflow.oracle.plsql.source import Text
 from chainflow.oracle.plsql.syntax import Value
 from chainflow.oracle.plsql.times import read_time_zone, zone_named_in

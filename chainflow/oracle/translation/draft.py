@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from chainflow.analysis.findings import Severity
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Remark
+from chainflow.oracle.plsql.evaluation import doubt_of
 from chainflow.oracle.plsql.source import Place, Text
-from chainflow.oracle.plsql.values import doubt_of
 from chainflow.oracle.translation.passwords import masked
 from chainflow.protocols.errors import Problem
 

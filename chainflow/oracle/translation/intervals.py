@@ -5,12 +5,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from chainflow.oracle.plsql.clock import CLOCKS
+from chainflow.oracle.plsql.evaluation import evaluate
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.source import ScriptSource, Text
 from chainflow.oracle.plsql.syntax import Expression, Operation, Reference
 from chainflow.oracle.plsql.times import UNITS
 from chainflow.oracle.plsql.tokens import tokenize
-from chainflow.oracle.plsql.values import evaluate
 from chainflow.protocols.errors import TextError
 
 _DAY, _HOUR, _MINUTE = UNITS["DAY"], UNITS["HOUR"], UNITS["MINUTE"]

@@ -14,10 +14,10 @@ from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fir
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.model import KnownNames
 from chainflow.oracle.catalog.entries import Entry
-from chainflow.oracle.plsql.date_functions import as_date
+from chainflow.oracle.plsql.datetimes import as_date
+from chainflow.oracle.plsql.evaluation import doubt_of
 from chainflow.oracle.plsql.names import read_name
 from chainflow.oracle.plsql.source import Text
-from chainflow.oracle.plsql.values import doubt_of
 from chainflow.oracle.translation.dates import dates_of, start_of
 from chainflow.oracle.translation.draft import ChainDraft, Keys, first_reason
 from chainflow.oracle.translation.events import awaited

@@ -5,7 +5,7 @@ import re
 from urllib.parse import urlencode
 
 from chainflow.oracle.catalog.entries import Entry
-from chainflow.oracle.plsql.values import doubt_of
+from chainflow.oracle.plsql.evaluation import doubt_of
 from chainflow.oracle.translation.draft import ChainDraft, Keys, verbatim
 from chainflow.oracle.translation.passwords import masked
 

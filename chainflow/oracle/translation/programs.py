@@ -10,11 +10,11 @@ from chainflow.analysis.findings import Severity
 from chainflow.definitions.model import KnownNames
 from chainflow.definitions.steps import Program
 from chainflow.oracle.catalog.entries import Entry
+from chainflow.oracle.plsql.evaluation import doubt_of
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.names import Name
 from chainflow.oracle.plsql.source import Text
-from chainflow.oracle.plsql.statements import as_block, unwrapped
-from chainflow.oracle.plsql.values import doubt_of
+from chainflow.oracle.plsql.sql_steps import as_block, unwrapped
 from chainflow.oracle.translation.draft import ChainDraft, Keys, first_reason, verbatim
 from chainflow.oracle.translation.passwords import MASK, masked, masked_arguments, names_a_secret
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from chainflow.protocols.spelling import read_bool, read_date
+from chainflow.protocols.formats import read_bool, read_date
 from chainflow.steps.chunk.batch import BadItem, to_text
 
 _MAX_LENGTH = 1000

@@ -281,7 +281,7 @@ class _Statements:
 def _split_at_once(script: str, session: ScriptSession) -> list[str]:
     if session.dialect.name != "oracle":
         return parser.statements(script, session.dialect)
-    from chainflow.oracle.plsql import statements as oracle
+    from chainflow.oracle.plsql import sql_steps as oracle
 
     try:
         return oracle.statements(script)

@@ -41,7 +41,7 @@ class Statements:
         def bind(statement: str) -> "TextClause":
             if not is_oracle:
                 return bound(statement, values, dialect=session.dialect)
-            from chainflow.oracle.plsql.statements import placeholders
+            from chainflow.oracle.plsql.sql_steps import placeholders
 
             return bound(statement, values, placeholders)
 

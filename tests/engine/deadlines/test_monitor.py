@@ -12,12 +12,12 @@ from chainflow.api.runs.outlook import open_deadlines, outlook_of
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.runtime.driver import Driver
-from chainflow.notify.courier import OutboxSender
-from chainflow.protocols.spelling import read_duration
+from chainflow.notify.sender import OutboxSender
+from chainflow.protocols.formats import read_duration
 from chainflow.store import events, outbox, runs
 from chainflow.store.database import Store
 from chainflow.workspace.files import Workspace
-from tests.deadlines.pasts import record
+from tests.deadlines.histories import record
 from tests.engine.bench import NOON
 from tests.notify.receivers import Webhook
 

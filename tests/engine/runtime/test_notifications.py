@@ -11,7 +11,7 @@ from chainflow.protocols.states import StepStatus
 from chainflow.store.database import Store
 from tests.definitions.texts import read
 from tests.engine.bench import NOON, Bench
-from tests.notify.post import waiting
+from tests.notify.outbox_helpers import waiting
 
 ENDS = "['TRUE -> START load', 'load COMPLETED -> END load.ERROR_CODE']"
 STALLS = "['TRUE -> START load', 'load SUCCEEDED -> END']"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from chainflow.definitions.sql import parser
+from chainflow.oracle.plsql.evaluation import evaluate
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.source import ScriptSource, Text
 from chainflow.oracle.plsql.tokens import SLASH, Token, split_at, tokenize
-from chainflow.oracle.plsql.values import evaluate
 from chainflow.protocols.errors import TextError
 
 _OPENS_A_BLOCK = ("BEGIN", "DECLARE", "<<")

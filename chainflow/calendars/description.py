@@ -18,7 +18,7 @@ from chainflow.calendars.expression import (
     Weekday,
 )
 from chainflow.calendars.lists import ScheduleList
-from chainflow.calendars.named import Calendar, Combination, Reference, Schedule, calendars_behind
+from chainflow.calendars.model import Calendar, Combination, Reference, Schedule, calendars_behind
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.recurrence import Recurrence
 from chainflow.calendars.times import selected_times

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from chainflow.deadlines.history import read_history
 from chainflow.deadlines.prediction import Prediction, RunPredictor
-from chainflow.deadlines.timeline import ParallelLimits
+from chainflow.deadlines.projection import ParallelLimits
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.store import runs

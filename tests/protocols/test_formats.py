@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from chainflow.protocols.spelling import (
+from chainflow.protocols.formats import (
     read_bool,
     read_date,
     read_datetime,

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
+from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.forecast import FURTHEST_VOLUME, Breach, Forecast
-from chainflow.deadlines.growth import Estimate
-from chainflow.deadlines.outlook import DeadlineStatus
 from chainflow.deadlines.prediction import Prediction, SlowStep
+from chainflow.deadlines.status import DeadlineStatus
 from chainflow.notify.notice import Notice, command_line, shortened
 from chainflow.protocols.errors import listing
+from chainflow.protocols.formats import MAX_DURATION, write_duration
 from chainflow.protocols.records import RunRecord
-from chainflow.protocols.spelling import MAX_DURATION, write_duration
 from chainflow.protocols.states import RunState
 from chainflow.store.deadlines import Alert, DeadlineRecord
 

@@ -13,15 +13,15 @@ from chainflow.definitions.references import MAX_NESTING
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Remark
 from chainflow.oracle.catalog.replay import replay
 from chainflow.oracle.catalog.views import read_views
-from chainflow.oracle.garbled import garbled_arguments, problems_in_files, problems_in_structure
+from chainflow.oracle.plsql.evaluation import doubt_of
 from chainflow.oracle.plsql.interpreter import calls_made
 from chainflow.oracle.plsql.names import read_name
 from chainflow.oracle.plsql.source import Doubt, Piece, Place, ScriptSource, Text
 from chainflow.oracle.plsql.sqlplus import read_script
-from chainflow.oracle.plsql.values import doubt_of
 from chainflow.oracle.translation.chains import draft_of
 from chainflow.oracle.translation.draft import ChainDraft
-from chainflow.oracle.translation.located import ScriptChain, read_draft
+from chainflow.oracle.translation.encoding import garbled_arguments, problems_in_files, problems_in_structure
+from chainflow.oracle.translation.script_chain import ScriptChain, read_draft
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem, listing
 from chainflow.rules.syntax import facts_of
 

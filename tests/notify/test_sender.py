@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chainflow.notify.courier import (
+from chainflow.notify.sender import (
     LEASE,
     MAX_FAILURES,
     MAX_RETRY_DELAY,
@@ -12,7 +12,7 @@ from chainflow.notify.courier import (
     retry_delay,
 )
 from chainflow.store import outbox
-from tests.notify.post import NOON, post, waiting
+from tests.notify.outbox_helpers import NOON, post, waiting
 from tests.project import eventually
 
 SECOND = timedelta(seconds=1)

@@ -11,7 +11,7 @@ from datetime import date
 from functools import lru_cache
 
 from chainflow.calendars.expression import DateSpan, Expression, Frequency, Weekday
-from chainflow.calendars.named import days_in_any
+from chainflow.calendars.model import days_in_any
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.periods import WEEK_YEARS
 

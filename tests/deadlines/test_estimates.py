@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from chainflow.deadlines.growth import Estimate, GrowthModel, Point, estimate_typical, fit_growth
-from tests.deadlines.pasts import history_of
+from chainflow.deadlines.estimates import Estimate, GrowthModel, Point, estimate_typical, fit_growth
+from tests.deadlines.histories import history_of
 
 LAWS = {
     GrowthModel.CONSTANT: lambda n: 30,

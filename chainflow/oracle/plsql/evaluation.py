@@ -8,8 +8,8 @@ from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
-from chainflow.oracle.plsql import clock, collections, date_functions, times
-from chainflow.oracle.plsql.date_functions import Months
+from chainflow.oracle.plsql import clock, collections, datetimes, times
+from chainflow.oracle.plsql.datetimes import Months
 from chainflow.oracle.plsql.source import Doubt, Place, Text
 from chainflow.oracle.plsql.syntax import (
     Collection,
@@ -54,7 +54,7 @@ def _to_char(value: object, model: str | None = None) -> str:
         return _spelled(value)
     if not isinstance(value, datetime):
         raise TypeError("only formats of dates are known")
-    return date_functions.formatted(value, model)
+    return datetimes.formatted(value, model)
 
 
 def _replaced(text: str, old: str | None, new: str | None = None) -> str:
@@ -78,17 +78,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "CHR": lambda code: bytes([int(code)]).decode("ascii"),
     "TO_CHAR": _to_char,
     "TO_NUMBER": lambda text: Fraction(int(_spelled(text))),
-    "TRUNC": date_functions.truncated,
-    "NEXT_DAY": date_functions.next_day,
-    "LAST_DAY": date_functions.last_day,
-    "ADD_MONTHS": date_functions.add_months,
-    "FROM_TZ": date_functions.from_tz,
-    "AT TIME ZONE": date_functions.at_time_zone,
-    **dict.fromkeys(("CAST AS DATE", "CAST AS TIMESTAMP"), date_functions.as_date),
+    "TRUNC": datetimes.truncated,
+    "NEXT_DAY": datetimes.next_day,
+    "LAST_DAY": datetimes.last_day,
+    "ADD_MONTHS": datetimes.add_months,
+    "FROM_TZ": datetimes.from_tz,
+    "AT TIME ZONE": datetimes.at_time_zone,
+    **dict.fromkeys(("CAST AS DATE", "CAST AS TIMESTAMP"), datetimes.as_date),
     "CAST AS TIMESTAMP WITH TIME ZONE": datetime.replace,
-    "NUMTOYMINTERVAL": date_functions.months_of,
-    **dict.fromkeys(("TO_YMINTERVAL", "INTERVAL YEAR"), date_functions.read_months),
-    "INTERVAL MONTH": partial(date_functions.read_months, leading="MONTH"),
+    "NUMTOYMINTERVAL": datetimes.months_of,
+    **dict.fromkeys(("TO_YMINTERVAL", "INTERVAL YEAR"), datetimes.read_months),
+    "INTERVAL MONTH": partial(datetimes.read_months, leading="MONTH"),
     "TIMESTAMP": times.read_timestamp,
     **dict.fromkeys(("TO_DATE", "TO_TIMESTAMP", "TO_TIMESTAMP_TZ"), times.read_moment),
     "TO_DSINTERVAL": times.read_interval,
@@ -205,9 +205,9 @@ def _calculate(name: str, left: Value, right: Value) -> Value:
     if name == "+" and isinstance(right, datetime):
         left, right = right, left
     if isinstance(left, datetime) and isinstance(right, Months):
-        return date_functions.plus_months(left, {"+": 1, "-": -1}[name] * right.count)
+        return datetimes.plus_months(left, {"+": 1, "-": -1}[name] * right.count)
     if isinstance(left, datetime) and isinstance(right, Fraction):
-        left, right = date_functions.as_date(left), timedelta(seconds=round(right * times.UNITS["DAY"]))
+        left, right = datetimes.as_date(left), timedelta(seconds=round(right * times.UNITS["DAY"]))
     if isinstance(left, datetime) and isinstance(right, datetime) and name == "-":
         raise TypeError("this is a number for dates and an interval for timestamps")
     if name in "*/" and isinstance(left, timedelta) and isinstance(right, Fraction):

@@ -9,6 +9,7 @@ import pytest
 from dateutil.rrule import rrulestr
 
 from chainflow.calendars.dates import DateSet, holidays_of, listed_dates
+from chainflow.calendars.description import describe, describe_calendars
 from chainflow.calendars.schedule import (
     CalendarDefinition,
     Calendars,
@@ -16,7 +17,6 @@ from chainflow.calendars.schedule import (
     parse_schedule,
     parse_unresolved,
 )
-from chainflow.calendars.words import describe, describe_calendars
 from chainflow.protocols.errors import TextError
 
 ZONE = ZoneInfo("Europe/Berlin")
