@@ -1,4 +1,4 @@
-"""A workflow engine for batch that must not hang, lose work or miss its deadline.
+"""chainflow is a workflow engine for batch that must not hang, lose work or miss its deadline.
 
 The names in `__all__` are the public Python interface. Every submodule is internal and may change.
 """
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # Loaded on first use: every step's process imports this package, and most need none of it.
-_HOMES = {
+_EXPORTS_BY_MODULE = {
     "api.public": ("load", "restart", "run", "simulate", "validate"),
     "api.results": ("Chain", "Finding", "RunResult", "Simulation", "StepResult", "Validation"),
     "protocols.errors": ("BadInput", "ChainflowError", "Refused", "StepFailed", "StoreError"),
@@ -49,9 +49,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        for home, names in _HOMES.items():
+        for module, names in _EXPORTS_BY_MODULE.items():
             if name in names:
-                return getattr(import_module(f"chainflow.{home}"), name)
+                return getattr(import_module(f"chainflow.{module}"), name)
         raise AttributeError(f"module 'chainflow' has no attribute '{name}'")
 
 

@@ -1,1 +1,1 @@
-"""One module per use case, shared by the command line and by Python callers."""
+"""The use cases, which the command line, the web and Python callers share, live here."""

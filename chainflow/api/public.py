@@ -1,4 +1,4 @@
-"""The functions that `chainflow` exports. Each loads its use case when called, as a command does."""
+"""Define the functions that `chainflow` exports. Each loads its use case when called, as a command does."""
 
 import logging
 import os
@@ -183,7 +183,7 @@ def _step_list(steps: _Steps) -> list[str]:
 
 
 def _checked_params(params: Mapping[str, object] | None) -> dict[str, object]:
-    """Anything else would reach the steps as its `str`, so that None became the text 'None'."""
+    """Refuse values that would reach the steps as their `str`, so that None never becomes the text 'None'."""
     for name, value in (params or {}).items():
         if value is None or isinstance(value, bytes | list | tuple | set | Mapping):
             raise BadInput(

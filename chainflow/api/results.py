@@ -1,4 +1,4 @@
-"""What the Python interface returns. These are public, so they hold plain values and none of our records."""
+"""Define what the Python interface returns. These classes are public, so they hold plain values and no records."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Chain:
-    """A chain file that could be read. The functions that take one read its file again."""
+    """Describes a chain file that could be read. The functions that take one read its file again."""
 
     name: str
     file: Path
@@ -22,7 +22,7 @@ class Chain:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """Something that `validate` has to say. `line` is 0 for the file as a whole; `fix` has rules to add."""
+    """Reports one result of `validate`. `line` is 0 for the file as a whole, and `fix` has rules to add."""
 
     code: str
     severity: str
@@ -34,7 +34,7 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Validation:
-    """`ok` is whether `chainflow validate` would pass the chain."""
+    """Holds a chain's verdict and findings. `ok` is whether `chainflow validate` would pass the chain."""
 
     ok: bool
     verdict: str
@@ -43,7 +43,7 @@ class Validation:
 
 @dataclass(frozen=True, kw_only=True)
 class StepResult:
-    """`kept` says that the result is an earlier run's, so the step was not executed in this one."""
+    """Says how a step ended. `kept` means that the result is an earlier run's, and nothing was executed."""
 
     state: str
     error_code: int | None
@@ -56,7 +56,7 @@ class StepResult:
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """How a run ended, or stalled."""
+    """Says how a run ended, or that it stalled."""
 
     id: int
     state: str
@@ -71,7 +71,7 @@ class RunResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation:
-    """The path that the rules took. `started` has the steps in the order in which they started."""
+    """Holds the path that the rules took. `started` has the steps in the order in which they started."""
 
     state: str
     error_code: int | None

@@ -1,4 +1,4 @@
-"""Words that a terminal and a page both use."""
+"""Format the text that both the terminal and the web pages show."""
 
 import math
 import re
@@ -13,13 +13,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def strip_control_codes(text: str) -> str:
-    """Text from a step or a file, made unable to move the cursor or retitle the terminal."""
+    """Remove whatever in a step's or a file's text could move the cursor or retitle the terminal."""
     return _CONTROL.sub(" ", _ESCAPE_SEQUENCE.sub("", text))
 
 
-def one_line(text: str | None, most: int = 200) -> str:
+def one_line(text: str | None, limit: int = 200) -> str:
+    """Return the text as one safe line of at most `limit` characters."""
     line = " ".join(strip_control_codes(text).split()) if text else ""
-    return line if len(line) <= most else line[: most - 3] + "..."
+    return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str:
@@ -27,6 +28,7 @@ def elapsed(start: datetime | None, end: datetime | None) -> str:
 
 
 def step_note(step: StepRecord, now: datetime, *, with_counters: bool = True) -> str:
+    """Describe what a step is doing or has done, for the note beside its state."""
     if step.state is StepState.NOT_STARTED:
         return ", ".join(
             flag.replace("_", " ") for flag in ("skip", "pause", "pause_before") if getattr(step, flag)

@@ -45,6 +45,8 @@ _ERROR_EXITS = {
 
 
 class _Chainflow(click.Group):
+    """Lists the commands in sections, and turns our errors into messages and exit codes."""
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):

@@ -1,4 +1,4 @@
-"""Commands for a deployment on many machines."""
+"""Define the commands that run until they are stopped: `scheduler`, `worker` and `web`."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Commands that look after the store."""
+"""Define the `db` commands, which maintain the store."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -27,7 +27,7 @@ _NOUNS = {
 
 
 def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
-    """Elsewhere 90 is seconds and 3m is minutes. Here, whoever means days or months would lose their history."""
+    """Read an age. A bare 90 or 3m is refused, since whoever means days or months would lose their history."""
     from chainflow.protocols.formats import read_duration
 
     try:

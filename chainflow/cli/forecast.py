@@ -1,4 +1,4 @@
-"""Commands that look ahead."""
+"""Define the `forecast` command."""
 
 import re
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Commands about the scheduler and its jobs."""
+"""Define the commands about jobs: `next`, `backfill`, `enable` and `disable`."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Commands about notifications."""
+"""Define the `notify` commands, which test channels and manage undelivered messages."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Commands for stepping in."""
+"""Define the commands that act on runs from outside: `stop`, `alter`, `abandon` and `event`."""
 
 import click
 

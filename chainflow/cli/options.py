@@ -1,4 +1,4 @@
-"""What the commands have in common."""
+"""Define the options, the exit codes and the context that the commands share."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -13,6 +13,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class ExitCode(IntEnum):
+    """Names the exit codes of every command."""
+
     OK = 0
     FAILED = 1
     BAD_INPUT = 2
@@ -21,7 +23,7 @@ class ExitCode(IntEnum):
 
 
 def workspace_options(command: _F) -> _F:
-    """`--workspace` and `--db`, which may stand before or after the command's name."""
+    """Add `--workspace` and `--db`, which may stand before or after the command's name."""
 
     def remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
         if value is not None:
@@ -48,17 +50,17 @@ def folder() -> "Folder":
 
 
 def command_line(*words: object) -> str:
-    """A command to type next, pointed at the same workspace and store as this one."""
+    """Return a command to type next, pointed at the same workspace and store as this one."""
     import shlex
 
     from chainflow.connections.secrets import without_password
 
     meta = click.get_current_context().meta
     given = {name: meta.get(f"chainflow.{name}") for name in ("workspace", "db")}
-    places = [
+    location = [
         word for name, value in given.items() if value for word in (f"--{name}", without_password(value))
     ]
-    return shlex.join(["chainflow", *map(str, words), *places])
+    return shlex.join(["chainflow", *map(str, words), *location])
 
 
 def format_option(*more: str) -> Callable[[_F], _F]:
@@ -91,5 +93,5 @@ reason_option = click.option("--reason", metavar="TEXT", help="Why, for the audi
 
 
 def split_names(given: tuple[str, ...]) -> list[str]:
-    """Oracle takes a list of steps as `a,b`, so we do too."""
+    """Split repeated arguments at commas too, since Oracle takes a list of steps as `a,b`."""
     return [name.strip() for text in given for name in text.split(",") if name.strip()]

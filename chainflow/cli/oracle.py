@@ -1,4 +1,4 @@
-"""Commands for moving chains from Oracle, and back."""
+"""Define the `import` and `export` commands, which move chains from Oracle and back."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Commands that try a chain on a copy of its data."""
+"""Define the `rehearse` command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Commands that run chains."""
+"""Define the commands that drive a run: `run`, `restart` and `resume`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Commands that show how a chain behaves, without running it."""
+"""Define the `simulate` and `graph` commands, which show how a chain behaves without running it."""
 
 import re
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""Commands that look without touching."""
+"""Define the commands that only read: `status`, `show`, `logs`, `view` and `rejects`."""
 
 import click
 

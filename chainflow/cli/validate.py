@@ -1,4 +1,4 @@
-"""Commands for writing chains."""
+"""Define the commands for writing chains: `init`, `validate` and `schema`."""
 
 import os
 import shlex

@@ -1,1 +1,1 @@
-"""Pages and a JSON API over the use cases. `report` and what it imports need nothing of the extra `web`."""
+"""Serve pages and a JSON API over the use cases. `report` and what it imports need nothing of the extra `web`."""

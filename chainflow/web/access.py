@@ -1,4 +1,4 @@
-"""Who may look and who may act. This server starts commands, so every request is checked here first."""
+"""Decide who may look and who may act. This server starts commands, so every request is checked here first."""
 
 import hashlib
 import hmac
@@ -31,6 +31,8 @@ routes = Blueprint("access", __name__)
 
 
 class Role(StrEnum):
+    """Says what a token allows: a viewer can look, and an operator can also act."""
+
     VIEWER = "viewer"
     OPERATOR = "operator"
 
@@ -41,13 +43,15 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Tokens:
+    """Holds the secret token of each role."""
+
     by_role: dict[Role, str]
     # These came from the environment, so whoever started the server has them already.
     given: frozenset[Role] = frozenset()
 
     @classmethod
     def pop_from(cls, environment: MutableMapping[str, str]) -> Self:
-        """Removes them, so that no step inherits them. One that is not there is made up."""
+        """Remove the tokens from the environment, so that no step inherits them, and generate any that is missing."""
         given = {role: token for role in Role if (token := environment.pop(role.variable, "").strip())}
         for role, token in given.items():
             if len(token) < SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
@@ -67,7 +71,7 @@ class Tokens:
 
     @property
     def signing_key(self) -> bytes:
-        """Of both, so that a viewer cannot sign a cookie, and a change of either signs everybody out."""
+        """Derive the cookie key from both tokens, so a viewer cannot sign, and a new token signs everybody out."""
         return hashlib.sha256("\0".join(self.by_role.values()).encode()).digest()
 
 
@@ -76,7 +80,7 @@ def is_api_request() -> bool:
 
 
 def user_name() -> str:
-    """The name under which this request's actions are audited."""
+    """Return the name under which this request's actions are audited."""
     return f"{'web-api' if is_api_request() else 'web'}:{g.role}"
 
 
@@ -126,7 +130,7 @@ def sign_out() -> ResponseReturnValue:
 
 
 def _authenticate_bearer() -> None:
-    """A cookie counts for nothing here, so another site's page has nothing to ride on."""
+    """Require a bearer token. A cookie counts for nothing here, so another site's page cannot use one."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     g.role = g.site.tokens.role_of(token) if scheme.lower() == "bearer" else None
     if g.role is None:
@@ -140,7 +144,7 @@ def _check_origin() -> None:
 
 
 def _begin_session(token: str, page: str) -> ResponseReturnValue:
-    """The redirect takes the token out of the address bar."""
+    """Sign in with a token, and redirect so that it leaves the address bar."""
     if (role := g.site.tokens.role_of(token)) is None:
         return _sign_in_page(page, is_wrong=True)
     session.update(role=role.value, csrf=session.get("csrf") or secrets.token_urlsafe(24))

@@ -1,4 +1,4 @@
-"""Where the server listens, and the names by which people reach it."""
+"""Describe where the server listens, and the names by which people reach it."""
 
 import ipaddress
 import socket
@@ -11,6 +11,8 @@ from chainflow.protocols.errors import BadInput
 
 @dataclass(frozen=True)
 class Address:
+    """Holds the host and port that the server listens on, and its public URL."""
+
     host: str
     port: int
     # What people type, where a proxy or another name stands in between.
@@ -20,7 +22,7 @@ class Address:
     def url(self) -> str:
         if self.public:
             return f"{self.public.scheme}://{self.public.netloc}{self.prefix}/"
-        is_any = (number := _as_ip_address(self.host)) and number.is_unspecified
+        is_any = (ip := _as_ip_address(self.host)) and ip.is_unspecified
         host = socket.gethostname() if is_any else f"[{self.host}]" if ":" in self.host else self.host
         return f"http://{host}:{self.port}/"
 
@@ -30,20 +32,20 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        return self.host == "localhost" or bool((number := _as_ip_address(self.host)) and number.is_loopback)
+        return self.host == "localhost" or bool((ip := _as_ip_address(self.host)) and ip.is_loopback)
 
     @property
     def is_encrypted(self) -> bool:
         return self.url.startswith("https:")
 
     def accepts_host(self, header: str) -> bool:
-        """The port does not count, since a tunnel changes it."""
+        """Return whether a Host header names this server. The port does not count, since a tunnel changes it."""
         try:
             name = urlsplit(f"//{header}").hostname or ""
         except ValueError:
             return False
-        if number := _as_ip_address(name):
-            return number.is_loopback or not self.is_loopback or name == urlsplit(self.url).hostname
+        if ip := _as_ip_address(name):
+            return ip.is_loopback or not self.is_loopback or name == urlsplit(self.url).hostname
         return name in ("localhost", self.host.lower(), urlsplit(self.url).hostname)
 
 

@@ -1,4 +1,4 @@
-"""Put the application together, and turn errors into answers."""
+"""Assemble the Flask application, and turn errors into responses."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -20,7 +20,7 @@ from chainflow.workspace.folder import Folder
 
 @dataclass(frozen=True)
 class Site:
-    """What one server serves. A request finds it as `g.site`."""
+    """Holds what one server serves. A request finds it as `g.site`."""
 
     folder: Folder
     address: Address
@@ -28,7 +28,7 @@ class Site:
 
 
 class _NameConverter(BaseConverter):
-    """A name may hold what would split or shorten a path. Servers decode a path once, so that is encoded twice."""
+    """Puts any name into a URL. What would split or shorten a path is encoded twice, as servers decode once."""
 
     def to_python(self, value: str) -> str:
         return unquote(value)
@@ -78,10 +78,10 @@ def create_app(site: Site) -> Flask:
 
 def _wrong_method(error: MethodNotAllowed) -> ResponseReturnValue:
     allowed = ", ".join(sorted(error.valid_methods or ()))
-    answer = make_response(
+    response = make_response(
         _error_response(405, f"This address does not take {request.method}, only {allowed}.")
     )
-    return answer, {"Allow": allowed}
+    return response, {"Allow": allowed}
 
 
 def _error_response(status: int, message: str) -> ResponseReturnValue:

@@ -1,4 +1,4 @@
-"""The pages that act. Each says what it would do, and does it only when its form comes back."""
+"""Serve the pages that act. Each says what it would do, and does it only when its form comes back."""
 
 import hashlib
 from collections.abc import Callable
@@ -83,7 +83,7 @@ def switch(kind: str, name: str, verb: str) -> ResponseReturnValue:
 def _confirm(
     carry_out: Callable[[], ResponseReturnValue], template: str, **context: Any
 ) -> ResponseReturnValue:
-    """A refusal brings the form back as it was filled in."""
+    """Show a form, or carry out the one that was sent. A refusal brings it back as it was filled in."""
     try:
         return carry_out() if request.method == "POST" else render_template(template, error=None, **context)
     except ChainflowError as error:

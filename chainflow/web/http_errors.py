@@ -1,4 +1,4 @@
-"""What the routes share: reading an address, and the status that an error deserves."""
+"""Turn our errors into HTTP statuses, and read the arguments of a request that may cause them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ def http_status(error: ChainflowError) -> int:
 
 @contextmanager
 def or_not_found() -> Iterator[None]:
-    """Around a look-up of what the address names, where bad input means that there is no such thing."""
+    """Answer 404 to bad input. Use it around the look-up of what the address names."""
     try:
         yield
     except InvalidDefinition:
@@ -26,7 +26,7 @@ def or_not_found() -> Iterator[None]:
 
 
 def int_argument(name: str) -> int | None:
-    """From the query string."""
+    """Read an optional whole number from the query string."""
     text = request.args.get(name, "")
     if text and not (text.isdecimal() and len(text) < 19):
         raise BadInput(f"'{name}' is a whole number, not '{text[:60]}'.")

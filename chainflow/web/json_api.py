@@ -1,4 +1,4 @@
-"""The JSON API. `openapi.yaml` describes it."""
+"""Serve the JSON API, which `openapi.yaml` describes."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -134,7 +134,7 @@ def _number_of(run: str) -> int:
 
 @cache
 def _description() -> dict[str, Any]:
-    """The bodies of requests are described by the models that read them."""
+    """Return the OpenAPI document. The bodies of requests are described by the models that read them."""
     described: dict[str, Any] = yaml.safe_load((files(__package__) / "openapi.yaml").read_bytes())
     described["info"]["version"] = version("chainflow")
     for model in (requests.Order, requests.Start, requests.Stop, requests.Resume, requests.Alter):

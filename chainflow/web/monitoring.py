@@ -1,4 +1,4 @@
-"""What a load balancer and Prometheus ask."""
+"""Serve the health check for a load balancer, and the metrics for Prometheus."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ routes = Blueprint("monitoring", __name__)
 
 @routes.get("/healthz")
 def healthz() -> ResponseReturnValue:
-    """It needs no token, so it tells no more than whether the store answers."""
+    """Say whether the store answers, and no more, since this needs no token."""
     try:
         open_store(g.site.folder).close()
     except ChainflowError:

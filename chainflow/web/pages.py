@@ -1,4 +1,4 @@
-"""The pages that only look."""
+"""Serve the pages that only read."""
 
 from flask import Blueprint, Response, g, render_template, request
 from markupsafe import Markup
@@ -56,7 +56,7 @@ def step(run: str, name: str) -> str:
 
 @routes.get("/runs/<name:run>/steps/<name:name>/log")
 def log(run: str, name: str) -> Response:
-    """Of every attempt, sent as it is read."""
+    """Send the logs of every attempt of a step, as they are read."""
     with or_not_found():
         number = inspection.get_step_detail(g.site.folder, run, name, None).report.run.id
     pieces = logs.read_logs(g.site.folder, str(number), name)
@@ -82,7 +82,7 @@ def chains() -> str:
 
 @routes.get("/chains/<name:name>")
 def chain(name: str) -> str:
-    """`finding` says whose counterexample is drawn, counted from 1. By default it is the first stall's."""
+    """Show a chain. `finding` says whose counterexample is drawn, counted from 1; by default the first stall's."""
     with or_not_found():
         found = portrait.get_chain_detail(g.site.folder, name)
     findings = {n: finding for n, (finding, _) in enumerate(found.validation.findings, 1) if finding.run}
@@ -111,7 +111,7 @@ def job(name: str) -> str:
 
 
 def _growth(found: portrait.ChainDetail) -> tuple[list[str], Markup | None]:
-    """Sentences and a chart, or just why there is no forecast."""
+    """Return the forecast's sentences and chart, or just why there is no forecast."""
     try:
         ahead = forecast.forecast(g.site.folder, str(g.site.folder.root / found.listed["file"]))
     except ChainflowError as error:

@@ -1,4 +1,4 @@
-"""One run as a single file, to keep or to mail. It has no script, and loads nothing."""
+"""Render one run as a single HTML file, to keep or to mail. It has no script, and loads nothing."""
 
 from importlib.resources import files
 

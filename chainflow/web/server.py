@@ -21,7 +21,7 @@ LARGEST_REQUEST = 2**20
 
 
 def serve(folder: Folder, address: Address, announce: Callable[[Site], None]) -> None:
-    """Until Ctrl-C or SIGTERM. `announce` is called once the port is ours."""
+    """Serve until Ctrl-C or SIGTERM. `announce` is called once the port is ours."""
     tokens = Tokens.pop_from(os.environ)
     open_store(folder).close()
     with _listen(address) as listener:
@@ -35,7 +35,7 @@ def serve(folder: Folder, address: Address, announce: Callable[[Site], None]) ->
             url_scheme="https" if address.is_encrypted else "http",
             max_request_body_size=LARGEST_REQUEST,
         )
-        # A request that waits its turn for a moment is no news.
+        # A request that waits its turn for a moment is not worth a warning.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         announce(site)

@@ -1,4 +1,4 @@
-"""What the templates may call. Everything that they print is escaped, except the SVG that `drawing` has escaped."""
+"""Define what the templates may call. All that they print is escaped, except the SVG that `drawing` has escaped."""
 
 import json
 import shlex
@@ -39,7 +39,7 @@ _STATE_STYLES = {
 
 
 def configure_environment(environment: Environment, url_for: Callable[..., str] | None) -> None:
-    """With no `url_for`, pages have no links."""
+    """Add our filters and functions to a Jinja environment. With no `url_for`, pages have no links."""
     environment.autoescape, environment.undefined = True, StrictUndefined
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(
@@ -94,7 +94,7 @@ def _graph_of_run(found: RunDetail) -> Graph:
 
 
 def _graph_svg(graph: Graph, url_for: Callable[..., str] | None = None, run: str = "") -> Markup | None:
-    """None if it is too large to draw. Given a run, each step is a link to its page."""
+    """Draw a graph, or return None if it is too large. Given a run, each step links to its page."""
 
     def link(step: str) -> str:
         return url_for("pages.step", run=run, name=step) if url_for else ""

@@ -1,4 +1,4 @@
-"""A run's steps as bars on one time axis."""
+"""Lay out a run's steps as bars on one time axis."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _UNREMARKABLE = (StepState.SUCCEEDED, StepState.NOT_STARTED)
 
 
 class TimelineBar(NamedTuple):
-    """In percent of the axis."""
+    """Places one attempt, in percent of the axis."""
 
     left: float
     width: float
@@ -27,6 +27,8 @@ class TimelineBar(NamedTuple):
 
 
 class TimelineRow(NamedTuple):
+    """Holds the bars of one step."""
+
     path: str
     step: StepRecord
     # It is a part, or a step of a nested run.
@@ -36,31 +38,33 @@ class TimelineRow(NamedTuple):
 
 
 class RunTimeline(NamedTuple):
+    """Holds the rows that are shown, the number of those left out, and the length of the axis."""
+
     rows: list[TimelineRow]
     hidden: int
     length: timedelta
 
 
 def timeline(report: RunReport) -> RunTimeline:
-    """The axis ends with the last work, so that a night spent stalled does not squeeze it into a corner."""
-    family, now = list(failures.walk_steps(report)), report.at
-    tries: defaultdict[tuple[int, str], list[AttemptRecord | StepRecord]] = defaultdict(list)
-    for owner in {owner.run.id: owner for _, _, owner in family}.values():
+    """Lay out a run. The axis ends with the last work, so that a night spent stalled does not squeeze the bars."""
+    steps, now = list(failures.walk_steps(report)), report.at
+    attempts: defaultdict[tuple[int, str], list[AttemptRecord | StepRecord]] = defaultdict(list)
+    for owner in {owner.run.id: owner for _, _, owner in steps}.values():
         for attempt in owner.attempts:
-            tries[attempt.run_id, attempt.step_name].append(attempt)
+            attempts[attempt.run_id, attempt.step_name].append(attempt)
 
-    def spells(step: StepRecord) -> Iterator[tuple[datetime, datetime, StepState]]:
-        for each in [] if step.kept_from else tries[step.run_id, step.name] or [step]:
+    def intervals(step: StepRecord) -> Iterator[tuple[datetime, datetime, StepState]]:
+        for each in [] if step.kept_from else attempts[step.run_id, step.name] or [step]:
             if each.started_at and (each.ended_at or each.state in ACTIVE):
                 yield each.started_at, each.ended_at or now, each.state
 
-    moments = [moment for _, step, _ in family for spell in spells(step) for moment in spell[:2]]
+    moments = [moment for _, step, _ in steps for interval in intervals(step) for moment in interval[:2]]
     start, end = min(moments, default=now), max(moments, default=now)
     percent = max(end - start, timedelta(milliseconds=1)) / 100
 
-    def bar(begun: datetime, ended: datetime, state: StepState) -> TimelineBar:
-        left = min((begun - start) / percent, 100 - _THINNEST)
-        return TimelineBar(round(left, 2), round(max((ended - begun) / percent, _THINNEST), 2), state)
+    def bar(started: datetime, ended: datetime, state: StepState) -> TimelineBar:
+        left = min((started - start) / percent, 100 - _THINNEST)
+        return TimelineBar(round(left, 2), round(max((ended - started) / percent, _THINNEST), 2), state)
 
     critical = _critical_steps(report)
     rows = [
@@ -69,29 +73,29 @@ def timeline(report: RunReport) -> RunTimeline:
             step,
             bool(step.part_of) or owner is not report,
             owner is report and step.name in critical,
-            [bar(*spell) for spell in spells(step)],
+            [bar(*interval) for interval in intervals(step)],
         )
-        for path, step, owner in _visible_steps(family)
+        for path, step, owner in _visible_steps(steps)
     ]
-    return RunTimeline(rows, len(family) - len(rows), end - start)
+    return RunTimeline(rows, len(steps) - len(rows), end - start)
 
 
 def _critical_steps(report: RunReport) -> set[str]:
-    """What has held the run up so far and, where that can be predicted, what will."""
+    """Return the steps that have held the run up so far and, where that can be predicted, those that will."""
     prediction = report.outlook and report.outlook.prediction
     ahead = prediction.critical_path if prediction else []
     return critical_path(report.steps, ahead[0] if ahead else None) | set(ahead)
 
 
 def _visible_steps(
-    family: list[tuple[str, StepRecord, RunReport]],
+    steps: list[tuple[str, StepRecord, RunReport]],
 ) -> list[tuple[str, StepRecord, RunReport]]:
-    """Where there are too many, those that succeeded or have not begun are left out first."""
+    """Choose the steps to show. Of too many, those that succeeded or have not begun are left out first."""
     kept: list[int] = []
     parts: defaultdict[tuple[int, str | None], int] = defaultdict(int)
-    for index in sorted(range(len(family)), key=lambda index: family[index][1].state in _UNREMARKABLE):
-        step = family[index][1]
+    for index in sorted(range(len(steps)), key=lambda index: steps[index][1].state in _UNREMARKABLE):
+        step = steps[index][1]
         parts[step.run_id, step.part_of] += 1
         if not step.part_of or parts[step.run_id, step.part_of] <= MOST_PARTS:
             kept.append(index)
-    return [family[index] for index in sorted(kept[:MOST_ROWS])]
+    return [steps[index] for index in sorted(kept[:MOST_ROWS])]

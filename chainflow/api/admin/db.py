@@ -1,4 +1,4 @@
-"""Look after the store: purge it, back it up, upgrade it."""
+"""Maintain the store: purge it, back it up, upgrade it and publish chains to it."""
 
 import shutil
 from collections.abc import Iterator
@@ -81,7 +81,7 @@ def _batches_of_runs(store: Store, before: datetime) -> Iterator[list[RunRecord]
 
 
 def _remove_logs(logs: Path, dry_run: bool) -> int:
-    """Returns how many bytes the folder held."""
+    """Remove a run's folder of logs, and return how many bytes it held."""
     try:
         size = sum(file.lstat().st_size for file in logs.iterdir())
         if not dry_run:

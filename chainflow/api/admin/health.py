@@ -1,4 +1,4 @@
-"""What needs a person now, the most urgent first."""
+"""List what needs an operator's attention now, the most urgent first."""
 
 import shlex
 from collections.abc import Iterator
@@ -27,6 +27,8 @@ RECENT_FAILURE_AGE = timedelta(days=7)
 
 @dataclass(frozen=True, kw_only=True)
 class HealthIssue:
+    """Describes one thing that needs attention, and names the run, chain or job that it is about."""
+
     state: str
     subject: str
     detail: str
@@ -59,7 +61,7 @@ def get_health(folder: Folder) -> Health:
 
 
 def upcoming_jobs(found: WorkspaceStatus) -> list[dict[str, Any]]:
-    """The soonest first."""
+    """List the jobs that are going to fire, the soonest first."""
     planned = (job for job in found.jobs if job["next_run_date"] and job["state"] != "BLOCKED")
     return sorted(planned, key=lambda job: job["next_run_date"])
 
@@ -102,7 +104,7 @@ def _stuck_runs(tx: Connection, found: WorkspaceStatus) -> Iterator[HealthIssue]
 
 
 def _late_deadlines(found: WorkspaceStatus) -> Iterator[HealthIssue]:
-    """Of the deadlines that no live run is working on, each chain's latest stands for the rest."""
+    """Yield the deadlines in danger. Of those that no live run works on, only each chain's latest counts."""
     live = {each.run.id for each in found.live}
     unattended = {
         due.record.chain_name: due

@@ -1,4 +1,4 @@
-"""Try a channel, and look after what has not been delivered."""
+"""Test a notification channel, and list, retry or drop the messages that have not been delivered."""
 
 import socket
 import uuid

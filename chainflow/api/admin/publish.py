@@ -13,17 +13,21 @@ from chainflow.workspace.folder import Folder
 
 
 class Publication(NamedTuple):
+    """Lists the chains by what publishing did to them."""
+
     added: list[str]
     changed: list[str]
     unchanged: list[str]
     removed: list[str]
 
     def __str__(self) -> str:
-        return "; ".join(f"{fate}: {listing(names, 20)}" for fate, names in self._asdict().items() if names)
+        return "; ".join(
+            f"{change}: {listing(names, 20)}" for change, names in self._asdict().items() if names
+        )
 
 
 def publish(folder: Folder) -> Publication:
-    """All of the chains, or none."""
+    """Make the workspace's chains the ones that runners may run. It publishes all of them, or none."""
     from chainflow.scheduler.catalog import mirror
     from chainflow.scheduler.survey import survey
 
@@ -33,13 +37,13 @@ def publish(folder: Folder) -> Publication:
         with store.read() as tx:
             if not roles.may_define(tx):
                 raise Refused(f"only an author may publish, and this user of {store.label} is not one.")
-        found = survey(store, folder)
-        if flaws := [flaw.details for flaw in (found.settings_flaw, *found.flaws.values()) if flaw]:
-            raise BadInput("\n".join(["nothing was published, since not every file is sound:", *flaws]))
+        snapshot = survey(store, folder)
+        if errors := [error.details for error in (snapshot.settings_flaw, *snapshot.flaws.values()) if error]:
+            raise BadInput("\n".join(["nothing was published, since not every file is sound:", *errors]))
         with store.write() as tx:
             now, before = datetime.now(UTC), roles.published_digests(tx)
-            mirror(tx, found, now)
-            roles.publish(tx, found.in_force.values())
+            mirror(tx, snapshot, now)
+            roles.publish(tx, snapshot.in_force.values())
             publication = _compare_digests(before, roles.published_digests(tx))
             journal.write(
                 tx, [LogEntry(at=now, operation="PUBLISH", user_name=user_name(), info=str(publication))]
@@ -48,6 +52,7 @@ def publish(folder: Folder) -> Publication:
 
 
 def grants_script(prefix: str, schema: str) -> str:
+    """Return the SQL that creates PostgreSQL's author, runner and viewer roles."""
     from chainflow.store.grants import script
 
     if not re.fullmatch(r"[a-z_][a-z0-9_]{0,55}", prefix):

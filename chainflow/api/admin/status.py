@@ -1,4 +1,4 @@
-"""The state of a workspace at a glance."""
+"""Read the state of a whole workspace: its daemons, runs, deadlines and jobs."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -121,6 +121,7 @@ def get_status(folder: Folder) -> WorkspaceStatus:
 def _blocked_reason(
     tx: Connection, run: RunRecord, dead: bool, has_scheduler: bool, now: datetime
 ) -> tuple[str | None, tuple[str, ...]]:
+    """Return why a live run makes no progress, and the words of the command that most likely helps."""
     number = str(run.id)
     if run.parent_id:
         return (run.reason if run.state is not RunState.RUNNING else None), ()
@@ -137,7 +138,7 @@ def _blocked_reason(
 
 
 def _capacity_shortage(tx: Connection, run: RunRecord, now: datetime) -> str | None:
-    """A run looks busy although others have taken every place that its steps could work in."""
+    """Explain a run that looks busy, although other runs have taken every place that its steps could use."""
     steps = runs.steps_of(tx, run.id)
     ready = [s.name for s in steps if s.state is StepState.SCHEDULED and (s.due_at or now) <= now]
     if not ready or any(step.state is StepState.RUNNING for step in steps):
@@ -157,7 +158,6 @@ def _jobs(tx: Connection) -> list[dict[str, Any]]:
 
 
 def _pools_in_use(folder: Folder, holders: list[Holder]) -> list[PoolUsage]:
-    """Those that are in use."""
     if not holders:
         return []
     from chainflow.workspace.files import Workspace

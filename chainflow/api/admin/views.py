@@ -1,4 +1,4 @@
-"""Read one of the views."""
+"""Read one of the `user_scheduler_*` views."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ HISTORY_ROWS = 1000
 
 @dataclass(frozen=True)
 class ViewRows:
+    """Holds the rows that were read from a view."""
+
     name: str
     columns: list[str]
     rows: list[dict[str, Any]]
@@ -25,7 +27,7 @@ class ViewRows:
 
 
 def read_view(folder: Folder, name: str, where: Mapping[str, str], limit: int | None = None) -> ViewRows:
-    """A `limit` of 0 means every row. With none, a history gives its newest HISTORY_ROWS."""
+    """Read a view's rows. A `limit` of 0 means all; with none, a history gives its newest HISTORY_ROWS."""
     wanted = name.lower().removeprefix(views.PREFIX).replace("_", "-")
     if wanted not in views.QUERIES:
         raise BadInput(f"there is no view '{name}'. {suggest(wanted, views.QUERIES, 'views')}")
@@ -43,7 +45,7 @@ def read_view(folder: Folder, name: str, where: Mapping[str, str], limit: int | 
 
 
 def refresh_catalog(store: Store, folder: Folder) -> str | None:
-    """Read the files again if they have changed. Returns a warning if that cannot be done."""
+    """Load the definitions into the store if their files have changed. Return a warning if that fails."""
     with store.read() as tx:
         if not roles.may_define(tx):
             return None

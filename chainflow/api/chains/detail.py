@@ -1,4 +1,4 @@
-"""A chain as it stands today, and how its recent runs went."""
+"""Read a chain as it stands today, with the outcomes and durations of its recent runs."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -27,13 +27,15 @@ BUDGETS = Budgets(proof=10, checks=2)
 
 @dataclass(frozen=True)
 class StepHistory:
+    """Holds one step's results in a chain's recent runs."""
+
     name: str
     # One for each run. None where that run's definition had no such step.
     cells: list[Cell | None]
 
     @property
     def seconds(self) -> list[float]:
-        """Of the successes that were really executed, the oldest first."""
+        """List the durations of the successes that were really executed, the oldest first."""
         return [
             (cell.ended_at - cell.started_at).total_seconds()
             for cell in self.cells
@@ -60,7 +62,7 @@ class ChainDetail:
 
     @property
     def seconds(self) -> list[float]:
-        """How long each run took. One that is live has no duration yet."""
+        """List the duration of each run. That of a live run is 0."""
         return [
             (run.ended_at - run.started_at).total_seconds() if run.started_at and run.ended_at else 0
             for run in self.runs

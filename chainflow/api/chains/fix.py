@@ -18,7 +18,7 @@ _NEEDS_NO_QUOTES = re.compile(r"\w(?:(?!: | #).)*")
 
 
 def add_rules(file: Path, document: Document, rules: Sequence[str]) -> None:
-    """Raises BadInput, with the file untouched."""
+    """Append rules to the chain's file. Raises BadInput, with the file untouched."""
     text = _RuleEditor(document).with_rules(rules)
     if not _differs_only_in_rules(document, text):
         raise BadInput(f"{document.file}: rules cannot be added to this layout. Add the fix by hand.")
@@ -41,7 +41,7 @@ def _differs_only_in_rules(document: Document, text: str) -> bool:
 
 
 def _replace_atomically(file: Path, content: bytes) -> None:
-    """All at once, so that a full disk or a watching scheduler never sees half a file."""
+    """Replace a file in one step, so that neither a full disk nor a watching scheduler sees half of it."""
     file.open("ab").close()  # Renaming over it would not respect a file that is read-only.
     with tempfile.TemporaryDirectory(prefix=".", dir=file.parent) as folder:
         draft = Path(folder, file.name)
@@ -51,6 +51,8 @@ def _replace_atomically(file: Path, content: bytes) -> None:
 
 
 class _RuleEditor:
+    """Inserts rules into the text of a chain file, in whichever YAML style its `rules` has."""
+
     def __init__(self, document: Document) -> None:
         self._document = document
         self._starts = [0, *(found.end() for found in _LINE_BREAK.finditer(document.text))]

@@ -28,7 +28,7 @@ def forecast(
     growth: float | None = None,
     within: timedelta | None = None,
 ) -> Forecast:
-    """Of a chain or a job. `within` stands in for its deadline. Raises Refused if the history is too thin."""
+    """Forecast a chain or a job. `within` replaces its deadline. Raises Refused if the history is too short."""
     workspace = Workspace(folder)
     file, job = workspace.find(target)
     chain, now = workspace.chain(file), datetime.now(UTC)
@@ -44,7 +44,7 @@ def forecast(
 
 
 def forecast_chart(found: Forecast, *, embedded: bool = False) -> str:
-    """As SVG. It reaches to where the deadline breaks, unless that is far off."""
+    """Draw a forecast as SVG. The chart reaches to where the deadline breaks, unless that is far off."""
     sizing = found.model
     widest = max(found.volume, sizing.largest)
     breaking = next((breach.likely.volume for breach in found.breaches if breach.step == WHOLE_RUN), None)
@@ -64,7 +64,7 @@ def forecast_chart(found: Forecast, *, embedded: bool = False) -> str:
 def _time_allowed(
     workspace: Workspace, chain: Chain, only_job: str | None, last_planned: datetime, now: datetime
 ) -> Iterator[tuple[str, timedelta]]:
-    """The time that each deadline leaves the coming firings or, with no schedule, left the last run."""
+    """Yield the time that each deadline leaves the next firings or, with no schedule, left the last run."""
     jobs: list[str | None] = [only_job] if only_job else [*chain.spec.jobs]
     for name in jobs or [None]:
         times = list(_next_firings(workspace, chain.spec.jobs[name], now)) if name else []

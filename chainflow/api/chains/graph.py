@@ -1,4 +1,4 @@
-"""A chain as a graph, with the way to a stall marked if it has one. Needs no store."""
+"""Turn a chain into a graph. This needs no store."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ BUDGET_SECONDS = 10
 def graph(
     folder: Folder, target: str | Sequence[str], *, name: str | None = None, plain: bool = False
 ) -> Graph:
+    """Return the chain's graph. Unless `plain`, the path to a stall is marked, if there is one."""
     chain = Workspace(folder).chain_or_script(target, name)
     for finding in () if plain else prove(chain, countdown(BUDGET_SECONDS)).findings:
         if finding.run and finding.code in ("stall", "stall-if-stopped"):

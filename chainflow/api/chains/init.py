@@ -11,7 +11,7 @@ _IGNORED = ".chainflow/\ndata/\n__pycache__/\n"
 
 
 def init(root: Path) -> list[Path]:
-    """Returns the files that were made. Nothing is ever overwritten."""
+    """Write the example's missing files, and return them. Nothing is ever overwritten."""
     starter = files("chainflow.workspace") / "starter"
     wanted = {root / name: (starter / name).read_bytes() for name in _FILES}
     try:

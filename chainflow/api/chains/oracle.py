@@ -1,4 +1,4 @@
-"""Turn Oracle's scripts into chain files."""
+"""Import Oracle's scripts as chain files, and export a chain as a script for Oracle."""
 
 import os
 import re
@@ -51,7 +51,7 @@ def import_scripts(
     force: bool = False,
     dry_run: bool = False,
 ) -> ImportResult:
-    """Raises Refused, with nothing written, if anything would be overwritten and `force` does not allow it."""
+    """Write the scripts' chains. Raises Refused, writing nothing, if that overwrites anything without `force`."""
     readings = read_scripts(folder, targets, connection, encoding, for_import=True)
     drafts = {each.name: each.draft for each in readings.chains if each.chain and each.draft}
     files = _target_files(folder, list(drafts))
@@ -85,7 +85,7 @@ def import_scripts(
 
 
 def _target_files(folder: Folder, names: list[str]) -> dict[str, Path]:
-    """A chain that the workspace already has keeps its file."""
+    """Choose a file for each chain. One that the workspace already has keeps its file."""
     workspace = Workspace(folder)
     existing = {workspace.name_of(file).casefold(): file for file in folder.chain_files()}
     files: dict[str, Path] = {}
@@ -102,7 +102,7 @@ def _target_files(folder: Folder, names: list[str]) -> dict[str, Path]:
 
 
 class _SettingsUpdate:
-    """What chainflow.yaml must gain."""
+    """Collects the entries that an import must add to chainflow.yaml."""
 
     def __init__(self, folder: Folder, drafts: list[ChainDraft]) -> None:
         self._file = folder.settings_file
@@ -146,7 +146,7 @@ def _has_text(file: Path, text: str) -> bool:
 
 
 def _write_atomically(texts: dict[Path, str]) -> None:
-    """All are written aside before any is moved into place, so that a full disk damages none."""
+    """Write every file aside before moving any into place, so that a full disk damages none."""
     aside = {file.resolve(): file.resolve().with_name(f".{file.name}.new") for file in texts}
     try:
         for file, text in texts.items():

@@ -41,6 +41,8 @@ MOST_REFUSALS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class RehearsalOptions:
+    """Holds what a caller asks of a rehearsal."""
+
     report_progress: Callable[[str], None]
     params: Mapping[str, object] = field(default_factory=dict)
     # A real run, which also lends its parameters. By default the latest success, which lends none.
@@ -53,12 +55,14 @@ class RehearsalOptions:
 
 @dataclass(frozen=True)
 class _Baseline:
+    """Holds the real run and the history that a rehearsal is compared with."""
+
     run: RunOutcome | None = None
     histories: Mapping[str, ChainHistory] = field(default_factory=dict)
 
 
 def rehearse(workspace: Workspace, target: str, request: RehearsalOptions) -> RehearsalReport:
-    """Raises Refused, before any step has run, if anything could reach the real world."""
+    """Rehearse a chain or a job. Raises Refused, before any step runs, if anything could reach the real world."""
     real, settings = workspace.folder, workspace.settings.spec
     launch = launch_of(workspace, target, Order(params=request.params))
     past = _read_baseline(real, launch.chain, request.against)
@@ -107,7 +111,7 @@ def _refuse_if_any(chain: Chain, refusals: list[str]) -> None:
 
 @contextmanager
 def _uninterruptible_cleanup() -> Iterator[ExitStack]:
-    """A request to end this process breaks off the work, but not the removal of the copies."""
+    """Let a signal to end this process interrupt the work, but not the removal of the copies."""
 
     def break_off() -> None:
         raise KeyboardInterrupt
@@ -117,7 +121,7 @@ def _uninterruptible_cleanup() -> Iterator[ExitStack]:
 
 
 def _remove_copies(sandbox: Sandbox, request: RehearsalOptions) -> None:
-    """The store always goes: it pins the real definitions, so a run resumed from it would do real work."""
+    """Remove the copies. The store goes even with `keep`, as a run resumed from it would do real work."""
     unwanted = sandbox.own if request.keep else sandbox.home
     shutil.rmtree(unwanted, ignore_errors=True)
     if unwanted.exists():
@@ -135,7 +139,7 @@ def _run_rehearsal(
     folder = sandbox.folder
     databases = Databases(tasks.settings.connections, folder.root, plan.ignored_columns)
     tables = TableComparison(databases, plan.tables, sandbox.own / "rows.db")
-    # Only with one step at a time can a change be laid at one step's door.
+    # Only with one step at a time can a change be traced to one step.
     limit = 1 if request.twice else request.max_parallel
     launch = replace(launch, options=launch.options._replace(max_parallel=limit))
     with Store.open(folder.store) as store:

@@ -1,4 +1,4 @@
-"""The JSON Schema of our files, for editors to complete and check them by."""
+"""Generate the JSON Schema of chain and settings files, for editors to complete and check them by."""
 
 from datetime import timedelta
 from typing import Any
@@ -19,7 +19,7 @@ def schema(*, settings: bool = False) -> dict[str, Any]:
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Describes what people type, not the objects that it becomes."""
+    """Generates the schema of what people type, not of the objects that it becomes."""
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         # None stands for a key that is left out. A key without a value is an error.

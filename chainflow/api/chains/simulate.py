@@ -1,4 +1,4 @@
-"""Play a chain's rules without running anything. Needs no store."""
+"""Play a chain's rules without running anything. This needs no store."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Check chain files. Needs no store and runs no user code."""
+"""Check chain files. This needs no store and runs no user code."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -31,6 +31,8 @@ _MEANINGS = {
 
 @dataclass(frozen=True)
 class ValidationReport:
+    """Holds the verdict on one chain, and its findings."""
+
     name: str
     file: str
     verdict: Verdict
@@ -44,7 +46,7 @@ class ValidationReport:
 
     @property
     def meaning(self) -> str:
-        """The verdict of a chain that could be read, in words."""
+        """Put the verdict of a chain that could be read into words."""
         meaning = _MEANINGS[self.verdict]
         if self.may_stall and self.verdict is Verdict.STALLS:
             meaning = "a run can wait for an operator, as 'on_stall: wait' intends"
@@ -55,16 +57,16 @@ class ValidationReport:
 
     @property
     def fix(self) -> tuple[str, ...]:
-        """The rules that mend every stall."""
+        """Return the rules that fix every stall."""
         return next((finding.fix for finding, _ in self.findings if finding.fix), ())
 
 
 def validate(
     folder: Folder, targets: Sequence[str], budgets: Budgets, *, fix: bool = False
 ) -> Iterator[ValidationReport]:
-    """`targets` are files, folders or names of chains; with none, the whole workspace is checked.
+    """Validate the files, folders or chains in `targets` or, with none, the whole workspace.
 
-    With `fix`, the files are mended first. Oracle scripts are read together, and never changed.
+    With `fix`, rules are added to the files first. Oracle scripts are read together, and never changed.
     """
     scripts = {target: scripts_at(target) for target in targets}
     # A chain often keeps its SQL in a folder of its own name.
@@ -112,7 +114,7 @@ def _files_of(workspace: Workspace, target: str) -> list[Path]:
 
 
 def _fix_files(folder: Folder, files: list[Path], budgets: Budgets) -> dict[Path, tuple[str, ...]]:
-    """Nested chains come first, since mending one may be all that its parent needs."""
+    """Add the rules that fix stalls. Nested chains come first, since their parents may then need none."""
     workspace, depths = Workspace(folder), {}
     added: dict[Path, tuple[str, ...]] = {}
     for file in files:
@@ -171,7 +173,7 @@ def _validate_script(reading: "ImportedChain", scripts: list[str], budgets: Budg
 
 
 def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
-    """Raises InvalidDefinition."""
+    """Analyse one chain, and place its findings in its file. Raises InvalidDefinition."""
     steps = len(chain.steps)
     is_thorough = budgets.allows_every_check(steps)
     analysis = analyse_chain(chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough)

@@ -22,6 +22,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass(frozen=True)
 class EnableResult:
+    """Says whether the chain, job or program is now enabled, and whether that is a change."""
+
     kind: Kind
     name: str
     enabled: bool
@@ -33,7 +35,7 @@ class EnableResult:
 def set_enabled(
     folder: Folder, kind: Kind | None, wanted: str, enabled: bool | None, user: str, reason: str | None
 ) -> EnableResult:
-    """With no `kind`, the name must tell. With `enabled` None, the file decides again."""
+    """Enable or disable by name. With no `kind`, the name must be unique; `enabled=None` lets the file decide."""
     with open_store(folder) as store:
         found = refresh(store, folder, datetime.now(UTC))
         with store.write() as tx:
@@ -66,7 +68,7 @@ def set_enabled(
 
 
 def _enabled_in_files(tx: Connection, found: Survey) -> dict[Kind, dict[str, bool]]:
-    """What is in a broken file can be switched too: that is just when somebody may need to."""
+    """Return what the files enable. Names in broken files are included, since those may need disabling most."""
     chains = found.in_force.values()
     return {
         "chain": dict.fromkeys(found.flaws, True) | {chain.name: chain.spec.enabled for chain in chains},
@@ -92,6 +94,7 @@ def _resolve_name(
 
 
 def _update_job(tx: Connection, found: Survey, name: str, is_on: bool, now: datetime) -> Iterator[str]:
+    """Enable or disable a job's record and replan it, yielding what the operator should know."""
     record = jobs.get(tx, name)
     chain = found.in_force.get(record.chain_name) if record else None
     if record is None:  # It is new, and a scheduler will read it within a moment.

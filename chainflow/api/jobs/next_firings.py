@@ -1,4 +1,4 @@
-"""The coming firings of a job or of a schedule, and the schedule in plain words."""
+"""Work out the next firings of a job or of a schedule, and put the schedule in plain words."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NextFirings:
+    """Holds a schedule in words, and the times at which it fires next."""
+
     job: str | None
     words: str
     # What each name in those words stands for.
@@ -49,7 +51,7 @@ def next_firings(
     zone: ZoneInfo | None = None,
     calendars: Mapping[str, str] | None = None,
 ) -> NextFirings:
-    """`wanted` is a job's name or a schedule. `start`, `zone` and `calendars` override what the files say."""
+    """List the firings of a job, by name, or of a schedule. `start`, `zone` and `calendars` override the files."""
     workspace, now = Workspace(folder), datetime.now(UTC)
     if calendars:
         workspace.settings = replace(workspace.settings, calendars=_with_calendars(workspace, calendars))
@@ -79,7 +81,7 @@ def next_firings(
 
 
 def _find_job(workspace: Workspace, wanted: str) -> tuple[str, Job] | None:
-    """The job of that name, or the only job of the chain of that name."""
+    """Return the job of that name, or the only job of the chain of that name."""
     if "=" in wanted or "*" in wanted:
         return None
     if found := workspace.find_job(wanted):

@@ -1,4 +1,4 @@
-"""A run or one of its steps, with all that a page shows beside the report."""
+"""Read a run or one of its steps, with all that a web page shows beside the report."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,12 +33,16 @@ _chains_by_digest: dict[str, Chain] = {}
 
 
 class FailureExcerpt(NamedTuple):
+    """Holds a failed step and the last lines of its log."""
+
     path: str
     step: StepRecord
     last_lines: list[str]
 
 
 class RejectSample(NamedTuple):
+    """Holds the number of items that were skipped, and the first of them."""
+
     total: int
     first: "list[RejectedItem]"
     # Why they cannot be read.
@@ -47,8 +51,10 @@ class RejectSample(NamedTuple):
 
 @dataclass(frozen=True)
 class RunDetail:
+    """Holds what the page of a run shows."""
+
     report: RunReport
-    # As the run is pinned to it.
+    # The definition that the run is pinned to.
     chain: Chain
     failures: list[FailureExcerpt]
     has_scheduler: bool
@@ -56,12 +62,14 @@ class RunDetail:
 
 @dataclass(frozen=True)
 class StepDetail:
+    """Holds what the page of a step shows."""
+
     report: RunReport
     step: StepRecord
     definition: Step
     parts: list[StepRecord]
     attempts: list[AttemptRecord]
-    # The one whose log is in `tail`.
+    # The attempt whose log is in `tail`.
     attempt: AttemptRecord | None
     tail: list[str]
 
@@ -78,7 +86,7 @@ def get_run_detail(folder: Folder, reference: str | int) -> RunDetail:
 
 
 def get_step_detail(folder: Folder, reference: str | int, name: str, attempt: int | None) -> StepDetail:
-    """With the end of one attempt's log: by default, the latest's."""
+    """Read a step with the end of one attempt's log, which is the latest attempt's by default."""
     with open_store(folder) as store, store.read() as tx:
         found, chain = _report_and_chain(tx, reference)
     steps = {step.name: step for step in found.steps}
@@ -100,7 +108,7 @@ def get_step_detail(folder: Folder, reference: str | int, name: str, attempt: in
 
 
 def sample_rejects(folder: Folder, found: RunReport, step: StepRecord | None = None) -> RejectSample:
-    """They are kept beside the data, in a database that is asked only if the counters say that there are some."""
+    """Read the first rejects of a run or a step. Their database is asked only if the counters show some."""
     count = sum(
         (each.counters or {}).get("skip", 0)
         for each in found.steps
@@ -130,7 +138,7 @@ def list_runs(
 
 
 def critical_path(steps: Iterable[StepRecord], last: str | None = None) -> set[str]:
-    """A step, by default the last so far, the one whose completion started it, and so on back to the beginning."""
+    """Return a step, by default the last so far, the step that started it, and so on back to the beginning."""
     whole = [step for step in steps if not step.part_of and not step.kept_from]
     by_sequence = {step.sequence: step for step in whole if step.sequence}
     begun = [step for step in whole if step.started_at and last in (None, step.name)]

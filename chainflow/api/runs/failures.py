@@ -1,4 +1,4 @@
-"""Find the way around a run and the runs nested in it."""
+"""Find the steps and rules that explain a failure or a stall, in a run and the runs nested in it."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from chainflow.protocols.states import StepState
 
 
 def walk_steps(report: RunReport, path: str = "") -> Iterator[tuple[str, StepRecord, RunReport]]:
-    """Each step by its path, with its parts or its nested run's steps under it."""
+    """Yield each step's path, record and run, followed by its parts or its nested run's steps."""
     parts: dict[str | None, list[StepRecord]] = {}
     for step in report.steps:
         parts.setdefault(step.part_of, []).append(step)
@@ -35,7 +35,7 @@ def find_failures(report: RunReport, path: str = "") -> list[tuple[str, StepReco
 
 
 def repairable_steps(report: RunReport) -> list[tuple[str, StepRecord, RunReport]]:
-    """The steps of a live run that an operator is most likely to want in another state."""
+    """List the steps of a live run that an operator is most likely to want in another state."""
     return [
         (path, step, owner)
         for path, step, owner in walk_steps(report)
@@ -45,14 +45,14 @@ def repairable_steps(report: RunReport) -> list[tuple[str, StepRecord, RunReport
 
 
 def run_ended_by_missing_rule(report: RunReport) -> RunReport | None:
-    """The run, this one or one nested in it, that ended with no step at fault because no rule led on."""
+    """Return the run, this one or a nested one, that ended with no step at fault because no rule applied."""
     if report.run.ended_at and report.unmet:
         return report
     return next(filter(None, map(run_ended_by_missing_rule, report.nested.values())), None)
 
 
 def unmet_rules_by_relevance(report: RunReport) -> list[UnmetRule]:
-    """The unmet rules. Those that merely wait for steps which never started are not the cause, so they come last."""
+    """Sort the unmet rules. Those that only wait for steps which never started are no cause, and come last."""
 
     def distance(unmet: UnmetRule) -> tuple[bool, int]:
         idle = sum((part.actual or "").endswith(StepState.NOT_STARTED) for part in unmet.parts)
@@ -62,4 +62,5 @@ def unmet_rules_by_relevance(report: RunReport) -> list[UnmetRule]:
 
 
 def latest_log(step: StepRecord, owner: RunReport) -> str | None:
+    """Return the name of the log of the step's latest attempt."""
     return next((a.log for a in reversed(owner.attempts) if a.step_name == step.name), None)

@@ -1,4 +1,4 @@
-"""The logs of a run's attempts, read in pieces so that their size does not matter."""
+"""Read the logs of a run's attempts, in chunks so that their size does not matter."""
 
 import codecs
 import io
@@ -27,6 +27,8 @@ _BLOCK = 2**16
 
 
 class LogChunk(NamedTuple):
+    """Holds a stretch of one attempt's log."""
+
     attempt: AttemptRecord
     text: str
 
@@ -42,7 +44,7 @@ class _Cursor:
 def read_logs(
     folder: Folder, reference: str, step: str | None = None, *, tail: int | None = None, follow: bool = False
 ) -> Iterator[LogChunk]:
-    """Each attempt gives at least one piece. `follow` goes on until the step, or else the run, is over."""
+    """Yield the logs, each beginning with an empty chunk. `follow` goes on until the step or the run is over."""
     cursors: dict[tuple[str, int], _Cursor] = {}
     finished: set[tuple[str, int]] = set()
     with open_store(folder) as store:
@@ -69,7 +71,7 @@ def read_logs(
 
 
 def open_log(store: Store, folder: Folder, name: str) -> BinaryIO:
-    """From the store if a worker wrote it, else from the workspace. Raises FileNotFoundError."""
+    """Open a log in the store if a worker wrote it, and else in the workspace. Raises FileNotFoundError."""
     if store.is_shared:
         from chainflow.store.log_pieces import StoredLog
 
@@ -79,6 +81,7 @@ def open_log(store: Store, folder: Folder, name: str) -> BinaryIO:
 
 
 def log_tail(folder: Folder, name: str, count: int) -> list[str]:
+    """Return the last lines of a log, or none if it cannot be read."""
     with suppress(OSError), Store(folder.store) as store, open_log(store, folder, name) as stream:
         start = max(_start_of_last_lines(stream, count), stream.seek(0, os.SEEK_END) - _BLOCK)
         return "".join(_read_from(stream, _Cursor(start))).splitlines()[-count:]

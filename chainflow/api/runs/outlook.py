@@ -1,4 +1,4 @@
-"""Deadlines, slack, the predicted finish and the critical path, for whatever shows runs."""
+"""Work out the deadlines, the slack, the predicted finish and the critical path of runs."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +22,7 @@ _MISS_SHOWN_FOR = timedelta(days=1)
 
 
 def outlook_of(tx: Connection, folder: Folder, run: RunRecord, now: datetime) -> DeadlineReport:
-    """A deadline shows on the latest run that has tried to meet it."""
+    """Return a run's deadlines and prediction. A deadline belongs to the latest run that has tried to meet it."""
     prospect, found = None, sorted(watches.of_run(tx, run.id), key=lambda w: (bool(w.step_name), w.due_at))
     if run.state is RunState.RUNNING and is_driven(tx, run, now):
         chain = definitions.pinned(tx, run.digest)
@@ -37,7 +37,7 @@ def outlook_of(tx: Connection, folder: Folder, run: RunRecord, now: datetime) ->
 
 
 def open_deadlines(tx: Connection, folder: Folder, now: datetime) -> list[DeadlineStatus]:
-    """Those that are unmet and have a live run or an alert still to come, or were just missed. Soonest first."""
+    """List the unmet deadlines that have a live run or an alert to come, or were just missed, soonest first."""
     unmet, live = watches.pending(tx) + watches.missed(tx, now - _MISS_SHOWN_FOR, now), runs.live(tx)
     dues = [DeadlineStatus(watch, None, None, now) for watch in unmet if watch.run_id is None]
     tried = {watch.run_id for watch in unmet if watch.run_id}
@@ -48,7 +48,7 @@ def open_deadlines(tx: Connection, folder: Folder, now: datetime) -> list[Deadli
 
 
 def _pools(folder: Folder, chain: Chain) -> Mapping[str, int]:
-    # A slip in the settings must not keep anybody from looking at a run.
+    # A mistake in the settings must not keep anybody from looking at a run.
     with suppress(InvalidDefinition):
         if chain.children or any(step.pool for step in chain.steps.values()):
             return Workspace(folder).settings.spec.pools

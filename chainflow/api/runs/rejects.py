@@ -1,4 +1,4 @@
-"""The items that the chunk steps of a run have skipped."""
+"""List and export the items that the chunk steps of a run have skipped."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ def list_rejects(folder: Folder, reference: str, step: str | None = None) -> tup
 
 
 def export_rejects(found: Sequence[RejectedItem], file: Path) -> None:
-    """Never over an existing file, which somebody may have mended already. With no rejects, no file is made."""
+    """Write the rejects to a new file, if there are any. An existing file may be mended, and is never replaced."""
     if (written := _FORMATS.get(file.suffix.lower())) is None:
         raise BadInput(f"cannot tell the format of '{file}'. End the name with {' or '.join(_FORMATS)}.")
     if len(steps := list(dict.fromkeys(skipped.step for skipped in found))) > 1:

@@ -1,4 +1,4 @@
-"""Everything about one run."""
+"""Read a run with its steps, attempts, unmet rules and audit trail."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -101,6 +101,7 @@ class RunReport:
 
 
 def get_run(folder: Folder, reference: str | int) -> RunReport:
+    """Read the report of a run, with its deadlines and its predicted finish."""
     with open_store(folder) as store, store.read() as tx:
         return with_outlook(tx, folder, read_report(tx, find_run(tx, reference).id, datetime.now(UTC)))
 
@@ -112,6 +113,7 @@ def with_outlook(tx: Connection, folder: Folder, found: RunReport) -> RunReport:
 
 
 def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = None) -> RunReport:
+    """Read the report of a run, without its outlook. Passing the run's `chain` saves loading it."""
     run = runs.get(tx, run_id)
     assert run is not None
     steps, driver = runs.steps_of(tx, run.id), drivers.every(tx).get(run.driver_id or "")
@@ -138,6 +140,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
 
 
 def is_dead(run: RunRecord, driver: DriverRecord | None, now: datetime) -> bool:
+    """Return whether the run should be running, although its driver's process is gone."""
     return run.driver_id is not None and not is_alive(driver, now)
 
 

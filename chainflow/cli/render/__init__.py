@@ -1,1 +1,1 @@
-"""Results as text for people."""
+"""Print the results of use cases as text for people."""

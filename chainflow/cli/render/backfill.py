@@ -1,4 +1,4 @@
-"""What `backfill` prints."""
+"""Print the plan, the progress and the outcome of a backfill."""
 
 import sys
 from collections import Counter
@@ -34,7 +34,7 @@ def print_outcome(work: Backfill, output: str) -> None:
 
 @contextmanager
 def progress(work: Backfill) -> Iterator[Callable[[Slot], None]]:
-    """A line for each run that ends and, on a terminal, a bar below them."""
+    """Print a line for each run that ends and, on a terminal, a bar below them."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 

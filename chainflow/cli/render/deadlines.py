@@ -1,4 +1,4 @@
-"""What `show`, `run` and `status` say of deadlines."""
+"""Format deadlines and predictions for `show` and `status`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -19,7 +19,7 @@ _COLOURS = {
 
 
 def outlook_lines(outlook: DeadlineReport | None) -> Iterator[str]:
-    """In the layout of a run's other facts."""
+    """Yield a run's deadlines and prediction, in the layout of its other facts."""
     if outlook is None:
         return
     for due in outlook.deadlines[:MOST_DEADLINES]:

@@ -1,4 +1,4 @@
-"""What `forecast` prints."""
+"""Print a forecast."""
 
 from typing import Any
 

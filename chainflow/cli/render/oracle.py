@@ -1,4 +1,4 @@
-"""What `import` and `export` print."""
+"""Print the results of `import` and `export`."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a rehearsal found."""
+"""Print what a rehearsal found."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -34,6 +34,7 @@ def print_progress(message: str) -> None:
 
 
 def print_rehearsal(report: RehearsalReport, output: str) -> ExitCode:
+    """Print the report of a rehearsal, and return the command's exit code."""
     if output == "json":
         print_json(report.as_json())
     else:
@@ -66,18 +67,18 @@ def _steps(report: RehearsalReport) -> list[str]:
 
 
 def _notes(step: StepComparison) -> Iterator[str]:
-    ours, theirs = step.rehearsed.record, step.real.record if step.real else None
-    if step.mode is not StepMode.ITSELF and ours.state is not StepState.NOT_STARTED:
+    rehearsed, baseline = step.rehearsed.record, step.real.record if step.real else None
+    if step.mode is not StepMode.ITSELF and rehearsed.state is not StepState.NOT_STARTED:
         yield step.mode
-    if theirs and _outcome(theirs) != _outcome(ours):
-        yield f"{_outcome(ours)} (was {_outcome(theirs)})"
-    yield ", ".join(_counters(ours.counters or {}, (theirs or ours).counters or {}))
-    yield one_line(ours.error)
+    if baseline and _outcome(baseline) != _outcome(rehearsed):
+        yield f"{_outcome(rehearsed)} (was {_outcome(baseline)})"
+    yield ", ".join(_counters(rehearsed.counters or {}, (baseline or rehearsed).counters or {}))
+    yield one_line(rehearsed.error)
 
 
-def _counters(ours: Mapping[str, int], theirs: Mapping[str, int]) -> Iterator[str]:
-    for name in {**ours, **theirs}:
-        now, then = ours.get(name, 0), theirs.get(name, 0)
+def _counters(rehearsed: Mapping[str, int], baseline: Mapping[str, int]) -> Iterator[str]:
+    for name in {**rehearsed, **baseline}:
+        now, then = rehearsed.get(name, 0), baseline.get(name, 0)
         if now or then:
             yield f"{name} {now:,}" + (f" (was {then:,})" if now != then else "")
 
@@ -108,11 +109,11 @@ def _difference(found: TableDifference) -> str:
 
 
 def _sample(sample: RowSample, found: TableDifference) -> str:
-    real, ours = sample.real or {}, sample.rehearsed or {}
+    real, rehearsed = sample.real or {}, sample.rehearsed or {}
     if sample.change != "changed":
-        return f"{'+' if sample.change == 'added' else '-'} {_values(ours or real)}"
-    changed = (name for name in {**real, **ours} if real.get(name) != ours.get(name))
-    moves = ", ".join(f"{name} {_value(real.get(name))} -> {_value(ours.get(name))}" for name in changed)
+        return f"{'+' if sample.change == 'added' else '-'} {_values(rehearsed or real)}"
+    changed = (name for name in {**real, **rehearsed} if real.get(name) != rehearsed.get(name))
+    moves = ", ".join(f"{name} {_value(real.get(name))} -> {_value(rehearsed.get(name))}" for name in changed)
     return f"~ {_values({name: real[name] for name in found.key})}: {moves}"
 
 
@@ -127,7 +128,9 @@ def _value(value: object) -> str:
 def _held_back(report: RehearsalReport) -> Iterator[str]:
     if report.held_back:
         yield heading("Notifications held back:")
-    yield from (f"  to {one_line(letter.channel)}: {one_line(letter.title)}" for letter in report.held_back)
+    yield from (
+        f"  to {one_line(message.channel)}: {one_line(message.title)}" for message in report.held_back
+    )
 
 
 def _failures(report: RehearsalReport) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A run in full: what `show` prints, and what `run` ends with."""
+"""Print a run or its plan, with the commands that are likely to be wanted next."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,7 @@ _EXITS = {
 
 
 def print_result(report: RunReport, folder: Folder, output: str) -> ExitCode:
-    """The result goes to standard output, and what steps printed to standard error."""
+    """Print how a run ended, and return the exit code. What the steps printed goes to standard error."""
     if output == "json":
         print_json(report.as_json())
     else:
@@ -49,18 +49,19 @@ def print_result(report: RunReport, folder: Folder, output: str) -> ExitCode:
 
 
 def print_acknowledgement(report: RunReport, output: str) -> None:
-    """Where a run stands after an operator's act."""
+    """Print where a run stands after an operator's command."""
     if output == "json":
         print_json(report.as_json())
     else:
         echo(
             *(_steps(report, MOST_STEPS) if report.run.started_at else ()),
             *_summary(report),
-            *_next_commands(report, acted=True),
+            *_next_commands(report, after_command=True),
         )
 
 
 def print_run(report: RunReport, folder: Folder) -> None:
+    """Print everything about a run, for `show`."""
     from chainflow.cli.render.deadlines import outlook_lines
 
     run = report.run
@@ -104,11 +105,11 @@ def _summary(report: RunReport) -> Iterator[str]:
         yield "  its instance is ABANDONED"
 
 
-def _steps(report: RunReport, most: int | None) -> list[str]:
+def _steps(report: RunReport, limit: int | None) -> list[str]:
     shown = every = list(diagnosis.walk_steps(report))
-    if most and len(every) > most:
+    if limit and len(every) > limit:
         shown = [each for each in every if each[1].state not in (StepState.SUCCEEDED, StepState.NOT_STARTED)][
-            :most
+            :limit
         ]
     rows = [(path, *steps.row(step, report.at)[1:]) for path, step, _ in shown]
     lines = table(steps.HEADER, rows) if rows else []
@@ -132,9 +133,12 @@ def _failures(report: RunReport, folder: Folder) -> Iterator[str]:
 
 
 def _audit(report: RunReport) -> Iterator[str]:
-    if acts := [act for act in report.acts if act.operation != "CHAIN_START"]:
+    if entries := [entry for entry in report.acts if entry.operation != "CHAIN_START"]:
         yield heading("What people did:")
-        rows = ((local_time(act.at), act.user_name, act.operation, act.step_name, act.info) for act in acts)
+        rows = (
+            (local_time(entry.at), entry.user_name, entry.operation, entry.step_name, entry.info)
+            for entry in entries
+        )
         yield from table(("WHEN", "WHO", "WHAT", "STEP", "DETAILS"), rows, indent="  ")
 
 
@@ -156,17 +160,21 @@ def _unmet_rules(report: RunReport) -> Iterator[str]:
         yield f"  and {len(report.unmet) - MOST_RULES:,} more, which --format json lists"
 
 
-def _next_commands(report: RunReport, *, acted: bool = False) -> list[str]:
-    """The command that is most likely wanted comes last."""
-    ways = list(_suggestions(report, acted))
-    for _, step, owner in [] if acted else diagnosis.find_failures(report)[:1]:
+def _next_commands(report: RunReport, *, after_command: bool = False) -> list[str]:
+    """Format the commands to try next. The one that is most likely wanted comes last."""
+    suggestions = list(_suggestions(report, after_command))
+    for _, step, owner in [] if after_command else diagnosis.find_failures(report)[:1]:
         if diagnosis.latest_log(step, owner):
-            ways.insert(0, ("Read the whole log", "logs", owner.run.id, step.name))
-    width = max((len(str(way[0])) for way in ways), default=0) + 1
-    return ["", *(f"{f'{why}:':<{width}} {command_line(*words)}" for why, *words in ways)] if ways else []
+            suggestions.insert(0, ("Read the whole log", "logs", owner.run.id, step.name))
+    width = max((len(str(suggestion[0])) for suggestion in suggestions), default=0) + 1
+    return (
+        ["", *(f"{f'{why}:':<{width}} {command_line(*words)}" for why, *words in suggestions)]
+        if suggestions
+        else []
+    )
 
 
-def _suggestions(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
+def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[object, ...]]:
     run, number = report.run, report.run.id
     if run.parent_id:
         yield "See the run that it is part of", "show", run.parent_id
@@ -176,7 +184,7 @@ def _suggestions(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]
         yield "Carry on the same run", "resume", number
         yield "Restart from where it died", "restart", number
     elif run.state is RunState.CHAIN_STALLED:
-        yield from _stall_suggestions(report, acted)
+        yield from _stall_suggestions(report, after_command)
     elif (
         run.state is RunState.FAILED
         and not report.instance.outcome
@@ -193,12 +201,12 @@ def _suggestions(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]
     elif run.ended_at and not report.instance.outcome:
         yield "See what a restart would redo", "restart", number, "--plan"
         yield "Restart from where it ended", "restart", number
-    elif acted and not run.ended_at:
+    elif after_command and not run.ended_at:
         yield "Follow it", "logs", number, "--follow"
 
 
 def _kept_step_that_ended_run(report: RunReport) -> str | None:
-    """As when a watchdog's timer is kept: another plain restart would end in just the same way."""
+    """Return the last kept step if kept results alone failed the run, as a kept watchdog's timer would again."""
     kept = [step for step in report.steps if step.kept_from and step.sequence and not step.part_of]
     if (
         report.attempts
@@ -209,13 +217,13 @@ def _kept_step_that_ended_run(report: RunReport) -> str | None:
     return max(kept, key=lambda step: step.sequence or 0).name
 
 
-def _stall_suggestions(report: RunReport, acted: bool) -> Iterator[tuple[object, ...]]:
-    number, family = report.run.id, list(diagnosis.walk_steps(report))
-    if acted or any(step.state is StepState.PAUSED for _, step, _ in family):
+def _stall_suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[object, ...]]:
+    number, steps = report.run.id, list(diagnosis.walk_steps(report))
+    if after_command or any(step.state is StepState.PAUSED for _, step, _ in steps):
         yield "Go on", "resume", number
         return
-    troubled = (path for path, step, _ in family if step.state in (StepState.FAILED, StepState.STOPPED))
+    unsuccessful = (path for path, step, _ in steps if step.state in (StepState.FAILED, StepState.STOPPED))
     yield "End it", "stop", number
-    yield "Give a step another state", "alter", number, next(troubled, "STEP"), "--state", "SUCCEEDED"
+    yield "Give a step another state", "alter", number, next(unsuccessful, "STEP"), "--state", "SUCCEEDED"
     yield "Then go on", "resume", number
     yield "Or restart, on today's definition", "restart", number

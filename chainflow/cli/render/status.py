@@ -1,4 +1,4 @@
-"""What `status` and `view` print."""
+"""Print the status of a workspace, and the rows of a view."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -78,8 +78,8 @@ def _print_health(status: WorkspaceStatus) -> None:
     for line in fleet.lines(status.fleet):
         echo(line)
     for chain in status.unsound_chains:
-        stand_in = " Its last good definition stays in force." if chain["last_good_in_force"] else ""
-        echo(f"{chain['chain_name']}: {coloured(chain['verdict'])}: {one_line(chain['problem'])}{stand_in}")
+        fallback = " Its last good definition stays in force." if chain["last_good_in_force"] else ""
+        echo(f"{chain['chain_name']}: {coloured(chain['verdict'])}: {one_line(chain['problem'])}{fallback}")
     for backlog in status.undelivered:
         error = f" {one_line(backlog.error)}" if backlog.error else ""
         echo(

@@ -1,4 +1,4 @@
-"""Small pieces of output that the commands share. Colour is dropped in a pipe, and never says anything alone."""
+"""Print text, tables and JSON for every command. Colour is dropped in a pipe, and never says anything alone."""
 
 import json
 import os
@@ -54,7 +54,7 @@ def local_time(moment: datetime | None) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, indent: str = "") -> list[str]:
-    """Aligned columns that are never folded, so that grep finds whole rows. An empty column is left out."""
+    """Align rows in columns, leaving out an empty column. Lines are never folded, so that grep finds whole rows."""
     from rich.cells import cell_len
 
     cells = [[one_line("" if value is None else str(value), 500) for value in row] for row in rows]

@@ -1,4 +1,4 @@
-"""What `validate` prints."""
+"""Print the findings of `validate`."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +21,7 @@ _LONGEST_RULE_SHOWN = 600
 
 
 def print_reports(results: Iterable[ValidationReport], output: str) -> list[ValidationReport]:
+    """Print each report as soon as it is ready, or all of them at the end as JSON, and return them."""
     done: list[ValidationReport] = []
     for result in results:
         done.append(result)
@@ -95,7 +96,7 @@ def _summary(result: ValidationReport) -> str:
 
 
 def _annotations(result: ValidationReport) -> Iterator[str]:
-    """GitHub's workflow commands."""
+    """Yield the findings as GitHub's workflow commands."""
     for finding, position in result.findings:
         replay = [f"Replay it: {_simulate_command(finding.run, result)}"] if finding.run else []
         fix = ["To fix it, add:", *_rules(finding.fix)] if finding.fix else []
@@ -118,13 +119,13 @@ def _simulate_command(run: Replay, result: ValidationReport) -> str:
 
 
 def _path(label: str) -> str:
-    """Files are named from the workspace, but a command or a CI runner looks from where it stands."""
+    """Turn a path from the workspace into one from the current folder, where a command or a CI runner looks."""
     path = folder().root / label
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _trace(trace: tuple[Completion, ...]) -> Iterator[str]:
-    """Long stretches of plain successes are told in one line."""
+    """Yield a line for each completion, but only one for a long stretch of plain successes."""
 
     def is_plain(numbered: tuple[int, Completion]) -> bool:
         return (
@@ -134,8 +135,8 @@ def _trace(trace: tuple[Completion, ...]) -> Iterator[str]:
     for plain, group in groupby(enumerate(trace, 1), key=is_plain):
         stretch = list(group)
         if plain and len(stretch) > _MOST_SUCCESSES_IN_A_ROW:
-            (first, opening), (last, closing) = stretch[0], stretch[-1]
-            yield f"{first}-{last}. {len(stretch):,} steps SUCCEEDED, from {opening.step} to {closing.step}"
+            (first, start), (last, end) = stretch[0], stretch[-1]
+            yield f"{first}-{last}. {len(stretch):,} steps SUCCEEDED, from {start.step} to {end.step}"
             continue
         for number, (step, (state, code, exit_status)) in stretch:
             detail = f" with code {code}" if state is StepState.FAILED else ""
