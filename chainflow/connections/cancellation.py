@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 _SQLITE_STEPS_BETWEEN_CHECKS = 100_000
 _CHECK_FOR_CLIENT = (
     "SELECT set_config('client_connection_check_interval', '200ms', false)"
@@ -22,7 +22,7 @@ _CHECK_FOR_CLIENT = (
 )
 
 
-class MysqlSession(NamedTuple):
+class MysqlSessionRef(NamedTuple):
     # The driver's module, and what to connect with.
     driver: str
     arguments: dict[str, Any]
@@ -38,13 +38,13 @@ class OpenConnections:
 
     def __init__(self) -> None:
         self._cancellers: dict[int, Callable[[], object]] = {}
-        self._report: Callable[[MysqlSession], None] | None = None
+        self._report: Callable[[MysqlSessionRef], None] | None = None
         self._interruption: BaseException | None = None
         self._aborts_sqlite = False
         # Whether a query could go on after this process is killed, as one on Oracle does.
         self.may_outlive_a_kill = False
 
-    def begin_step(self, report: Callable[[MysqlSession], None]) -> None:
+    def begin_step(self, report: Callable[[MysqlSessionRef], None]) -> None:
         """Only a process that runs steps calls this. In any other, nothing is tracked."""
         self._report, self._interruption, self._aborts_sqlite = report, None, False
         self.may_outlive_a_kill = False
@@ -76,7 +76,7 @@ class OpenConnections:
             if self._report:
                 self._report(session)
         elif hasattr(connection, "cancel_safe"):
-            self._cancellers[id(connection)] = partial(connection.cancel_safe, timeout=_PATIENCE_SECONDS)
+            self._cancellers[id(connection)] = partial(connection.cancel_safe, timeout=_TIMEOUT_SECONDS)
         elif hasattr(connection, "cancel"):
             self._cancellers[id(connection)] = connection.cancel
             self.may_outlive_a_kill = True
@@ -95,9 +95,9 @@ class OpenConnections:
 open_connections = OpenConnections()
 
 
-def end_sessions(sessions: Iterable[MysqlSession]) -> None:
+def end_sessions(sessions: Iterable[MysqlSessionRef]) -> None:
     """End those that are still there. A server that cannot be reached is passed over."""
-    by_login: dict[str, list[MysqlSession]] = {}
+    by_login: dict[str, list[MysqlSessionRef]] = {}
     for session in sessions:
         by_login.setdefault(repr(session.arguments), []).append(session)
     for group in by_login.values():
@@ -105,17 +105,17 @@ def end_sessions(sessions: Iterable[MysqlSession]) -> None:
             _kill("CONNECTION", group)
 
 
-def _mysql_session(engine: "Engine", connection: Any) -> MysqlSession:
+def _mysql_session(engine: "Engine", connection: Any) -> MysqlSessionRef:
     with closing(connection.cursor()) as cursor:
         cursor.execute("SELECT CONNECTION_ID(), @@hostname, @@port")
         number, *server = cursor.fetchall()[0]
     arguments = dict(engine.dialect.create_connect_args(engine.url)[1])
     driver = engine.dialect.loaded_dbapi.__name__
-    return MysqlSession(driver, arguments, int(number), tuple(server), time.monotonic())
+    return MysqlSessionRef(driver, arguments, int(number), tuple(server), time.monotonic())
 
 
-def _kill(what: str, sessions: list[MysqlSession]) -> None:
-    with _cursor_beside(sessions[0]) as cursor:
+def _kill(what: str, sessions: list[MysqlSessionRef]) -> None:
+    with _cursor_on_same_server(sessions[0]) as cursor:
         cursor.execute("SELECT @@hostname, @@port")
         server = tuple(cursor.fetchall()[0])
         now = time.monotonic()
@@ -129,8 +129,8 @@ def _kill(what: str, sessions: list[MysqlSession]) -> None:
 
 
 @contextmanager
-def _cursor_beside(session: MysqlSession) -> Iterator[Any]:
-    limits = {"connect_timeout": _PATIENCE_SECONDS, "read_timeout": _PATIENCE_SECONDS}
+def _cursor_on_same_server(session: MysqlSessionRef) -> Iterator[Any]:
+    limits = {"connect_timeout": _TIMEOUT_SECONDS, "read_timeout": _TIMEOUT_SECONDS}
     connection = importlib.import_module(session.driver).connect(**session.arguments | limits)
     with closing(connection), closing(connection.cursor()) as cursor:
         yield cursor

@@ -40,12 +40,12 @@ def _engine(name: str, urls: Mapping[str, str], root: Path) -> Engine:
         url = url.set(database=str(file))
     options = {} if "timeout" in url.query else {"timeout": SQLITE_BUSY_SECONDS}
     engine = create_engine(url, poolclass=NullPool, connect_args=options)
-    event.listen(engine, "connect", _leave_begin_to_us)
+    event.listen(engine, "connect", _disable_implicit_begin)
     event.listen(engine, "begin", _begin)
     return engine
 
 
-def _leave_begin_to_us(connection: Any, _: Any) -> None:
+def _disable_implicit_begin(connection: Any, _: Any) -> None:
     # Left alone, Python's driver begins only before an INSERT, UPDATE or DELETE, so DDL would not roll back.
     connection.isolation_level = None
 

@@ -14,10 +14,10 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.secrets import MissingSecret
 
 CONNECT_SECONDS = 10
-_DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mariadb": 3306, "mssql": 1433, "oracle": 1521}
+DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mariadb": 3306, "mssql": 1433, "oracle": 1521}
 # Where a URL's query may name the database.
-_NAMING = ("dbname", "database", "service_name", "sid", "service", "dsn", "odbc_connect")
-_FINGERPRINT = "SELECT current_database(), extract(epoch FROM pg_postmaster_start_time())"
+_NAME_OPTIONS = ("dbname", "database", "service_name", "sid", "service", "dsn", "odbc_connect")
+_SERVER_IDENTITY = "SELECT current_database(), extract(epoch FROM pg_postmaster_start_time())"
 
 
 def read_url(text: str, root: Path) -> URL:
@@ -28,7 +28,7 @@ def read_url(text: str, root: Path) -> URL:
         raise BadInput("it is not a URL like postgresql://user@host/db.") from None
 
 
-def known_part(text: str, root: Path) -> URL | None:
+def read_partial_url(text: str, root: Path) -> URL | None:
     """The URL without the secrets that are not to be had here, which may still say where it leads."""
     for reference in REFERENCE.finditer(text):
         try:
@@ -61,8 +61,8 @@ def is_same_database(one: URL, other: URL, root: Path) -> bool:
     if _name(one) == _name(other) and _port(one) == _port(other) and _addresses(one) & _addresses(other):
         return True
     # A socket, a tunnel or a proxy hides the address, so the servers are asked.
-    answer = _fingerprint(one) if one.get_backend_name() == "postgresql" else None
-    return answer is not None and answer == _fingerprint(other)
+    answer = _server_identity(one) if one.get_backend_name() == "postgresql" else None
+    return answer is not None and answer == _server_identity(other)
 
 
 def _is_same_file(one: Path, other: Path) -> bool:
@@ -72,11 +72,13 @@ def _is_same_file(one: Path, other: Path) -> bool:
 
 
 def _name(url: URL) -> str:
-    return str(next((url.query[key] for key in _NAMING if key in url.query), url.database or "")).casefold()
+    return str(
+        next((url.query[key] for key in _NAME_OPTIONS if key in url.query), url.database or "")
+    ).casefold()
 
 
 def _port(url: URL) -> str:
-    return str(url.query.get("port") or url.port or _DEFAULT_PORTS.get(url.get_backend_name()))
+    return str(url.query.get("port") or url.port or DEFAULT_PORTS.get(url.get_backend_name()))
 
 
 def _addresses(url: URL) -> set[object]:
@@ -86,9 +88,9 @@ def _addresses(url: URL) -> set[object]:
     return {host}
 
 
-def _fingerprint(url: URL) -> tuple[object, ...] | None:
+def _server_identity(url: URL) -> tuple[object, ...] | None:
     with suppress(DBAPIError, ImportError):
         options = {"connect_timeout": CONNECT_SECONDS}
         with create_engine(url, poolclass=NullPool, connect_args=options).connect() as connection:
-            return tuple(connection.exec_driver_sql(_FINGERPRINT).one())
+            return tuple(connection.exec_driver_sql(_SERVER_IDENTITY).one())
     return None

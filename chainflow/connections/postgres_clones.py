@@ -23,7 +23,7 @@ from chainflow.protocols.errors import ChainflowError
 
 PREFIX = "chainflow_rehearsal_"
 _LEFT_OUT = ("owner", "privileges", "comments", "tablespaces", "publications", "subscriptions")
-_WAYS_OUT = """
+_EXTERNAL_LINKS = """
     SELECT 'the foreign server ' || srvname FROM pg_foreign_server
     UNION ALL
     SELECT 'the extension ' || extname FROM pg_extension
@@ -44,17 +44,17 @@ class CannotClone(ChainflowError):
     """With the server's or the program's own words."""
 
 
-class Original:
+class PostgresCloner:
     def __init__(self, url: URL) -> None:
         self._url = url
         arguments = PGDialect_psycopg().create_connect_args(url)[1]  # type: ignore[no-untyped-call]
         self._arguments: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS, **arguments}
         self.clone_name = PREFIX + secrets.token_hex(6)
 
-    def ways_out(self) -> list[str]:
+    def external_links(self) -> list[str]:
         """What would let a clone reach other databases or the network."""
         with self._session() as real:
-            return [name for (name,) in real.execute(_WAYS_OUT)]
+            return [name for (name,) in real.execute(_EXTERNAL_LINKS)]
 
     def routines(self) -> list[tuple[str, str]]:
         """The name and the source of each of the user's own functions and procedures."""

@@ -92,20 +92,20 @@ ErrorClasses = Annotated[tuple[Annotated[str, AfterValidator(_error_class)], ...
 ColumnType = Annotated[Literal["str", "int", "float", "decimal", "bool", "date", "datetime"], AnyCase]
 
 
-class _Guiding(Model):
+class _ModelWithHints(Model):
     """Answers the keys that other tools have, where the key of ours that is spelled most alike means something else."""
 
-    instead: ClassVar[dict[str, str]] = {}
+    hints: ClassVar[dict[str, str]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _has_no_foreign_key(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (key := next((key for key in given if key in cls.instead), None)):
-            raise Mistake(f"unknown key '{key}'. {cls.instead[key]}", key)
+        if isinstance(given, dict) and (key := next((key for key in given if key in cls.hints), None)):
+            raise Mistake(f"unknown key '{key}'. {cls.hints[key]}", key)
         return given
 
 
-class _End(_Guiding):
+class _ReaderOrWriter(_ModelWithHints):
     """A reader or a writer: one key says which kind, and the others are that kind's options."""
 
     role: ClassVar[str]
@@ -146,7 +146,7 @@ class _End(_Guiding):
         return self
 
 
-class Read(_End):
+class Read(_ReaderOrWriter):
     role = "read"
     needs = {
         **dict.fromkeys(("csv", "jsonl", "python"), ()),
@@ -157,7 +157,7 @@ class Read(_End):
         **dict.fromkeys(("delimiter", "quote", "header_line", "names"), ("csv",)),
         "encoding": ("csv", "jsonl"),
     }
-    instead = {
+    hints = {
         **dict.fromkeys(("sep", "separator"), 'Write it like delimiter: ";".'),
         **dict.fromkeys(("skip_rows", "skiprows"), "Titles are passed over. If that fails, set header_line."),
         **dict.fromkeys(("quoting", "quotechar"), "If quotes are plain text in the file, write quote: none."),
@@ -204,7 +204,7 @@ class Read(_End):
         return self
 
 
-class Write(_End):
+class Write(_ReaderOrWriter):
     role = "write"
     needs = {"table": ("connection",), **dict.fromkeys(("csv", "jsonl", "python"), ())}
     only_for = {
@@ -213,7 +213,7 @@ class Write(_End):
         "encoding": ("csv", "jsonl"),
         "columns": ("table", "csv", "jsonl"),
     }
-    instead = {
+    hints = {
         **dict.fromkeys(
             ("mode", "key"), "Rows are inserted. To update them too, write it like upsert_on: [id]."
         ),
@@ -235,8 +235,8 @@ class Write(_End):
     escape_formulas: bool = Field(True, description="Put ' before text that a spreadsheet would calculate.")
 
 
-class Chunk(_Guiding):
-    instead = {
+class Chunk(_ModelWithHints):
+    hints = {
         **dict.fromkeys(("chunk_size", "commit_interval"), "The number of items to a commit is 'size'."),
         "retry_limit": "Use 'max_attempts', which counts the first try too.",
     }

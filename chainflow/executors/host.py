@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType, TracebackType
 
-from chainflow.connections.cancellation import MysqlSession, open_connections
+from chainflow.connections.cancellation import MysqlSessionRef, open_connections
 from chainflow.executors import processes
 from chainflow.executors.channel import IpcConnection
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
@@ -70,7 +70,7 @@ class _Link(Supervision):
             self._supervisor.send(commits)
             self._supervisor.recv()
 
-    def report_session(self, session: MysqlSession) -> None:
+    def report_session(self, session: MysqlSessionRef) -> None:
         if os.getpid() == self._pid:
             with self._line():
                 self._supervisor.send(session)

@@ -10,7 +10,7 @@ from collections import deque
 from contextlib import suppress
 from datetime import timedelta
 
-from chainflow.connections.cancellation import MysqlSession, end_sessions
+from chainflow.connections.cancellation import MysqlSessionRef, end_sessions
 from chainflow.executors import processes
 from chainflow.executors.channel import IpcConnection
 from chainflow.executors.host import serve_steps
@@ -59,7 +59,7 @@ class _Attempt:
         self.signalled = self.timed_out = False
         self.outcome: Outcome | None = None
         self.commits = Commits()
-        self.sessions: deque[MysqlSession] = deque(maxlen=_MOST_SESSIONS)
+        self.sessions: deque[MysqlSessionRef] = deque(maxlen=_MOST_SESSIONS)
 
 
 def main() -> None:
@@ -257,7 +257,7 @@ class Supervisor:
             host.channel.close()
             self._host = None
             return
-        if isinstance(message, MysqlSession):
+        if isinstance(message, MysqlSessionRef):
             attempt.sessions.append(message)
             return
         if isinstance(message, Commits):

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from sqlalchemy import URL
 
-from chainflow.connections.locations import is_same_database, known_part, read_url, sqlite_file
+from chainflow.connections.locations import is_same_database, read_partial_url, read_url, sqlite_file
 from chainflow.connections.secrets import REFERENCE
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused, listing, suggest
 from chainflow.rehearsal import access
@@ -18,7 +18,7 @@ from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.connections.postgres_clones import Original
+    from chainflow.connections.postgres_clones import PostgresCloner
 
 
 class Isolation:
@@ -26,7 +26,7 @@ class Isolation:
         """Looks, and changes nothing. Go no further if there are `refusals`."""
         self._plan = plan
         self._real = real
-        self._known = {name: known_part(text, real.root) for name, text in connections.items()}
+        self._known = {name: read_partial_url(text, real.root) for name, text in connections.items()}
         # SQLite databases, to be cloned; servers' databases, to be cloned; and stand-ins, used as they are.
         self._files: dict[str, URL] = {}
         self._servers: dict[str, URL] = {}
@@ -122,18 +122,18 @@ def _refusal(name: str, reason: str) -> str:
     )
 
 
-def _original(url: URL) -> "Original":
+def _original(url: URL) -> "PostgresCloner":
     try:
-        from chainflow.connections.postgres_clones import Original
+        from chainflow.connections.postgres_clones import PostgresCloner
     except ImportError:
         raise BadInput("a clone needs psycopg, which comes with chainflow[postgres].") from None
-    return Original(url)
+    return PostgresCloner(url)
 
 
-def _check_is_closed(original: "Original") -> None:
+def _check_is_closed(original: "PostgresCloner") -> None:
     routines = ((name, access.external_access_in(source)) for name, source in original.routines())
     if ways := [
-        *original.ways_out(),
+        *original.external_links(),
         *(f"{words} in the routine {name}" for name, words in routines if words),
     ]:
         raise BadInput(f"a clone would still reach the world through {listing(ways)}.")

@@ -31,7 +31,7 @@ class ByRanges:
     def perform(self, context: StepContext) -> Any:
         from sqlalchemy.exc import DBAPIError
 
-        from chainflow.steps.chunk.faults import is_connection_failure, reason
+        from chainflow.steps.chunk.faults import describe_error, is_connection_failure
         from chainflow.steps.keyset import with_snapshots
 
         engine = with_snapshots(context.connection(self.connection))
@@ -46,7 +46,7 @@ class ByRanges:
                 if not (tries_left and is_connection_failure(error)):
                     problem = str(error.orig).strip()
                     raise StepFailed(f"cannot split {self.table} by {self.key}: {problem}") from None
-                print(f"reconnecting, after: {reason(error)}")
+                print(f"reconnecting, after: {describe_error(error)}")
                 tries_left -= 1
                 sleep(_RECONNECT_SECONDS)
 

@@ -12,9 +12,9 @@ from chainflow.protocols.errors import BadInput, ChainflowError, listing
 from chainflow.protocols.records import StepRecord
 from chainflow.rules.step_names import StepNames
 from chainflow.steps.chunk import export as formats
-from chainflow.steps.chunk.faults import reason
-from chainflow.steps.chunk.ledger import Reject, ledger_engine, rejects_in
-from chainflow.steps.chunk.notes import LEDGER_NOTE
+from chainflow.steps.chunk.faults import describe_error
+from chainflow.steps.chunk.ledger import Reject, checkpoint_engine, read_rejects
+from chainflow.steps.chunk.notes import CHECKPOINT_NOTE
 from chainflow.store import runs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
@@ -47,7 +47,7 @@ def list_rejects(folder: Folder, reference: str, step: str | None = None) -> tup
     ledgers = {
         (record.part_of or record.name, str(record.epoch), _ledger_of(record)): None
         for record in records
-        if LEDGER_NOTE in (record.context or {}) and wanted in (None, record.part_of or record.name)
+        if CHECKPOINT_NOTE in (record.context or {}) and wanted in (None, record.part_of or record.name)
     }
     return run_id, [skipped for ledger in ledgers for skipped in _read_ledger(folder, run_id, *ledger)]
 
@@ -72,7 +72,7 @@ def export_rejects(found: Sequence[RejectedItem], file: Path) -> None:
 
 
 def _ledger_of(record: StepRecord) -> str | None:
-    connection: str | None = (record.context or {})[LEDGER_NOTE]["connection"]
+    connection: str | None = (record.context or {})[CHECKPOINT_NOTE]["connection"]
     return connection
 
 
@@ -81,10 +81,10 @@ def _read_ledger(
 ) -> Iterator[RejectedItem]:
     urls = Workspace(folder).settings.spec.connections if connection else {}
     try:
-        for part, reject in rejects_in(ledger_engine(connection, urls, folder.root), epoch, run_id):
+        for part, reject in read_rejects(checkpoint_engine(connection, urls, folder.root), epoch, run_id):
             yield RejectedItem(step, part or None, reject)
     except DBAPIError as error:
         place = f"the connection '{connection}'" if connection else ".chainflow/chunks.db"
         raise ChainflowError(
-            f"the rejects of {step} are in {place}, which cannot be read: {reason(error)}"
+            f"the rejects of {step} are in {place}, which cannot be read: {describe_error(error)}"
         ) from None

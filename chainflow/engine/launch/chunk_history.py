@@ -17,7 +17,7 @@ from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.steps.chunk import ChunkWork, work_for
 from chainflow.steps.chunk.fingerprint import Fingerprint, fingerprint
-from chainflow.steps.chunk.notes import LEDGER_NOTE, WORK_NOTE
+from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, WORK_NOTE
 from chainflow.store import definitions, runs
 from chainflow.workspace.files import Workspace
 
@@ -116,7 +116,9 @@ def _add_missing_notes(
     workspace: Workspace | None,
 ) -> None:
     """The first release kept no work notes. `notes` has those worked out for the runs before this one."""
-    lacking = [s for s in past.steps if s.context and LEDGER_NOTE in s.context and WORK_NOTE not in s.context]
+    lacking = [
+        s for s in past.steps if s.context and CHECKPOINT_NOTE in s.context and WORK_NOTE not in s.context
+    ]
     if not lacking:
         return
     chain = definitions.pinned(tx, past.record.digest)

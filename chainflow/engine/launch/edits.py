@@ -20,8 +20,8 @@ from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, Change, changes
-from chainflow.steps.chunk.lines import Lines
+from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, WorkChange, find_changes
+from chainflow.steps.chunk.lines import LineBuffer
 from chainflow.steps.chunk.notes import WORK_NOTE
 from chainflow.workspace.globs import matching_paths
 
@@ -81,9 +81,11 @@ def renamed_sql_steps(
                     yield name, old
 
 
-def changed_since_finished(today: BoundChain, name: str, part: StepRecord, value: Any) -> list[Change]:
+def changed_since_finished(today: BoundChain, name: str, part: StepRecord, value: Any) -> list[WorkChange]:
     """Compare what a finished part read and wrote with what a part of that value would read and write today."""
-    return changes((part.context or {}).get(WORK_NOTE, {}).get("work", {}), today.fingerprint(name, value))
+    return find_changes(
+        (part.context or {}).get(WORK_NOTE, {}).get("work", {}), today.fingerprint(name, value)
+    )
 
 
 def _edited_work(today: BoundChain, name: str, records: Sequence[StepRecord]) -> Edit | None:
@@ -103,18 +105,18 @@ def _edited_work(today: BoundChain, name: str, records: Sequence[StepRecord]) ->
     return Edit("; ".join(map(str, reversed(first_of_each.values()))), is_redone or not has_output)
 
 
-def _changes(today: BoundChain, name: str, record: StepRecord) -> list[Change]:
+def _changes(today: BoundChain, name: str, record: StepRecord) -> list[WorkChange]:
     note: Mapping[str, Any] = (record.context or {}).get(WORK_NOTE, {})
     now = today.fingerprint(name, record.part_value if record.part_of else None)
 
-    def is_left_to_the_step(change: Change) -> bool:
+    def is_left_to_the_step(change: WorkChange) -> bool:
         """Tell whether the step can find out for itself that a file or a database has only moved."""
         if change.aspect == INPUT_FILE and _begins_otherwise(today, name, record, note.get("first_lines")):
             return False
         is_other_connection = change.aspect == TARGET_DATABASE and change.before != change.now
         return change.may_be_a_move and record.state is not StepState.SUCCEEDED and not is_other_connection
 
-    return [change for change in changes(note.get("work", {}), now) if not is_left_to_the_step(change)]
+    return [change for change in find_changes(note.get("work", {}), now) if not is_left_to_the_step(change)]
 
 
 def _begins_otherwise(
@@ -126,9 +128,9 @@ def _begins_otherwise(
     if not (chunk and path and first and today.workspace):
         return False
     try:
-        with closing(Lines(today.workspace.folder.root, path, chunk.read.encoding)) as lines:
-            lines.hold(first["lines"])
-            lines.consume(len(lines.held))
+        with closing(LineBuffer(today.workspace.folder.root, path, chunk.read.encoding)) as lines:
+            lines.fill(first["lines"])
+            lines.consume(len(lines.buffered))
             return bool(lines.position()["digest"] != first["digest"])
     except StepFailed:
         return False  # It may be the work of a step that is still to run.

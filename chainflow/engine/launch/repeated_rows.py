@@ -17,7 +17,7 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.records import InstanceRecord, RestartOverrides
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.fingerprint import TARGET_DATABASE, Fingerprint, changes
+from chainflow.steps.chunk.fingerprint import TARGET_DATABASE, Fingerprint, find_changes
 from chainflow.steps.chunk.notes import WORK_NOTE, WRITER
 from chainflow.store import definitions
 
@@ -199,7 +199,7 @@ def _is_same_table(before: Fingerprint, now: Fingerprint) -> bool:
     """A connection of the same name counts as the same database, which may have moved."""
     return not any(
         change.before.casefold() != change.now.casefold()
-        for change in changes(before, now)
+        for change in find_changes(before, now)
         if change.aspect in (WRITER, TARGET_DATABASE)
     )
 

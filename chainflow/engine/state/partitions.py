@@ -13,7 +13,7 @@ from chainflow.protocols.errors import BadInput, listing
 from chainflow.protocols.masked import Masked, to_json
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
-from chainflow.steps.chunk.notes import FILE_KINDS, LEDGER_NOTE, ROW_NOTE, WORK_NOTE, WRITER, is_range
+from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, FILE_KINDS, ROW_NOTE, WORK_NOTE, WRITER, is_range
 
 # The label and the value of each part.
 PartList = Sequence[Sequence[Any]]
@@ -151,7 +151,7 @@ def _comparable(value: Any) -> str:
 
 
 def _has_checkpoint(part: StepRecord) -> bool:
-    return LEDGER_NOTE in (part.context or {})
+    return CHECKPOINT_NOTE in (part.context or {})
 
 
 def _checkpoint_name(part: StepRecord) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from chainflow.steps.chunk.options import Source, Target, Tolerance
+from chainflow.steps.chunk.options import FaultTolerance, ReaderOptions, WriterOptions
 
 if TYPE_CHECKING:
     from chainflow.definitions.chunk import Chunk, Read, Write
@@ -16,33 +16,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ChunkWork:
-    source: Source
+    source: ReaderOptions
     process: str | None
-    target: Target
+    target: WriterOptions
     size: int
-    tolerance: Tolerance
+    tolerance: FaultTolerance
 
     def perform(self, context: "StepContext") -> dict[str, Any]:
-        from chainflow.steps.chunk.assembly import perform
+        from chainflow.steps.chunk.assembly import run_step
 
-        return perform(self, context)
+        return run_step(self, context)
 
 
 def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:
     from chainflow.templates import names_used
 
-    def options(end: "Read | Write", holder: type[Source | Target]) -> dict[str, Any]:
+    def options(end: "Read | Write", holder: type[ReaderOptions | WriterOptions]) -> dict[str, Any]:
         same = {field.name: getattr(end, field.name) for field in fields(holder) if hasattr(end, field.name)}
         if end.kind == "sql":
             return same
         return same | {"subject": render(end.subject), "is_per_part": "partition" in names_used(end.subject)}
 
     return ChunkWork(
-        Source(**options(spec.read, Source)),
+        ReaderOptions(**options(spec.read, ReaderOptions)),
         spec.process,
-        Target(**options(spec.write, Target)),
+        WriterOptions(**options(spec.write, WriterOptions)),
         spec.size,
-        Tolerance(
+        FaultTolerance(
             spec.skip_limit, spec.skip_on, spec.retry_on, spec.max_attempts, spec.retry_delay.total_seconds()
         ),
     )

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from chainflow.protocols.errors import StepFailed
-from chainflow.steps.chunk.json_values import encoded, parsed
+from chainflow.steps.chunk.json_values import _encode_verbatim, parse_json_text
 
 
 class CannotResume(StepFailed):
@@ -23,7 +23,7 @@ class BadItem(ValueError):
     """An item that chainflow itself finds fault with."""
 
 
-class Origin(NamedTuple):
+class ItemOrigin(NamedTuple):
     """An item as it was in the input."""
 
     source: str
@@ -55,38 +55,40 @@ class Items:
     def __getitem__(self, part: slice) -> "Items":
         return replace(self, values=self.values[part], numbers=self.numbers[part])
 
-    def objects(self) -> list[Any]:
+    def as_objects(self) -> list[Any]:
         """For users' code, which may change them: a retry or a reject still has the item as it came."""
         if self.has_json:
-            return [{name: parsed(value) for name, value in item.items()} for item in self.mappings()]
-        return list(map(detached, self.values)) if self.columns is None else self.mappings()
+            return [
+                {name: parse_json_text(value) for name, value in item.items()} for item in self.as_mappings()
+            ]
+        return list(map(shallow_copy, self.values)) if self.columns is None else self.as_mappings()
 
     def object_at(self, index: int) -> Any:
-        return self[index : index + 1].objects()[0]
+        return self[index : index + 1].as_objects()[0]
 
-    def mappings(self) -> list[Mapping[str, Any]]:
+    def as_mappings(self) -> list[Mapping[str, Any]]:
         if (columns := self.columns) is None:
-            return [item if type(item) is dict else _as_mapping(item) for item in self.values]
+            return [item if type(item) is dict else as_mapping(item) for item in self.values]
         return [dict(zip(columns, row)) for row in self.values]  # noqa: B905 - the keyword costs a third more
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class InputChunk:
     items: Items
     # By an item's number. Worked out only for the few that are rejected.
-    origin: Callable[[int], Origin]
+    origin: Callable[[int], ItemOrigin]
     # Where the next batch begins, as JSON.
     position: Any
     done: int
     total: int | None = None
-    unreadable: Sequence[tuple[Origin, Exception]] = field(default_factory=tuple)
+    unreadable: Sequence[tuple[ItemOrigin, Exception]] = field(default_factory=tuple)
 
 
 class Reader(Protocol):
     def open(self, position: Any) -> None:
         """At the start if the position is None. May be called again after `close`."""
 
-    def read(self, size: int) -> Batch:
+    def read(self, size: int) -> InputChunk:
         """At most `size` items, counting the unreadable ones. Fewer only at the end."""
 
     def close(self) -> None: ...
@@ -114,17 +116,17 @@ class Writer(Protocol):
 
 
 @lru_cache(maxsize=4096)
-def plain_name(name: str) -> str:
+def normalize_name(name: str) -> str:
     """What stays of a column's name however it was typed: ` Order ID` and `order-id` are `order_id`."""
     visible = re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFC", name))
     return re.sub(r"[\s-]+", "_", visible.strip()).lower()
 
 
-def detached(item: Any) -> Any:
+def shallow_copy(item: Any) -> Any:
     return item.copy() if isinstance(item, dict | list) else item
 
 
-def _as_mapping(item: Any) -> Mapping[str, Any]:
+def as_mapping(item: Any) -> Mapping[str, Any]:
     if isinstance(item, Mapping):
         return item
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
@@ -160,7 +162,7 @@ def _jsonable(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, bytes | memoryview):
         return value.hex()
-    return _as_mapping(value) if dataclasses.is_dataclass(value) else to_text(value)
+    return as_mapping(value) if dataclasses.is_dataclass(value) else to_text(value)
 
 
 # A decimal becomes a string, which keeps every digit.
@@ -170,7 +172,7 @@ _encode_with_nan = json.JSONEncoder(default=_jsonable, ensure_ascii=False).encod
 
 def to_json(value: Any) -> str:
     try:
-        return encoded(value, _encode)
+        return _encode_verbatim(value, _encode)
     except ValueError as error:
         if "Out of range float" not in str(error):
             raise
@@ -182,9 +184,9 @@ def to_json(value: Any) -> str:
     raise BadItem("JSON has no NaN or infinity. Replace it, or make it text, in the query or in 'process'.")
 
 
-def described(item: Any) -> str:
+def describe_item(item: Any) -> str:
     """The content of a reject: JSON if at all possible."""
     try:
-        return encoded(item, _encode_with_nan)
+        return _encode_verbatim(item, _encode_with_nan)
     except (TypeError, ValueError):
         return repr(item)

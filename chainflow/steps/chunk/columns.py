@@ -12,12 +12,12 @@ from typing import Any
 from uuid import UUID
 
 from chainflow.steps.chunk.batch import BadItem, is_range_type, to_json, to_text
-from chainflow.steps.chunk.json_values import JsonString, JsonText, LongFloat, parsed
-from chainflow.steps.chunk.values import Notation
+from chainflow.steps.chunk.json_values import JsonString, JsonText, LongFloat, parse_json_text
+from chainflow.steps.chunk.values import ValueParser
 from chainflow.steps.durations import Duration
 
 # Takes the values of one type in a column, and gives them as the driver should get them. May raise BadItem.
-_Form = Callable[[list[Any]], list[Any]]
+_Converter = Callable[[list[Any]], list[Any]]
 
 _KINDS = {
     "int": r"(tiny|small|medium|big)?int(eger|[248])?",
@@ -37,7 +37,7 @@ _SQLITE_INTEGER_LIMIT = 2**63
 
 
 @dataclass(frozen=True)
-class Column:
+class TargetColumn:
     name: str
     # In lower case, and without its length or precision.
     declared: str
@@ -47,7 +47,7 @@ class Column:
     scale: int | None
 
     @classmethod
-    def of(cls, name: str, declared: str, scale: int | None = None) -> "Column":
+    def from_declaration(cls, name: str, declared: str, scale: int | None = None) -> "TargetColumn":
         bare = declared.partition("(")[0].strip().lower()
         kind = next((kind for kind, names in _KINDS.items() if re.fullmatch(names, bare)), None)
         return cls(name, bare, kind, scale)
@@ -56,31 +56,31 @@ class Column:
     def keeps_any_text(self) -> bool:
         return not self.kind
 
-    def fitted(self, values: list[Any], notation: Notation) -> list[Any]:
+    def convert(self, values: list[Any], parser: ValueParser) -> list[Any]:
         """Gives the values as the driver takes them: the same list, if they are fit already."""
-        if self.kind and notation.is_plain(self.kind, values) and (plain := self._plain(values)):
+        if self.kind and parser.is_plain(self.kind, values) and (plain := self._plain(values)):
             return plain if all(values) else [None if value == "" else value for value in plain]
         types = set(map(type, values))
         if JsonText in types and not self._takes_json_text():
-            return self.fitted(parsed(values), notation)
-        if self.kind and (unread := types & self._types_to_read()):
-            values = _converted(values, types, unread, lambda some: self._read(some, notation))
+            return self.convert(parse_json_text(values), parser)
+        if self.kind and (unparsed := types & self._types_to_parse()):
+            values = _convert_some(values, types, unparsed, lambda some: self._parse(some, parser))
             types = set(map(type, values))
         for each in types - {type(None)}:
-            if form := self._form(each, notation):
+            if converter := self._converter_for(each, parser):
                 try:
-                    values = _converted(values, types, {each}, form)
+                    values = _convert_some(values, types, {each}, converter)
                 except BadItem as error:
                     # The error of an array's element has the name already.
                     raise BadItem(f"{self.name}: {str(error).removeprefix(f'{self.name}: ')}") from None
         return values
 
-    def _types_to_read(self) -> set[type]:
+    def _types_to_parse(self) -> set[type]:
         # PostgreSQL would round a fraction to fit a column of whole numbers.
         return {str, JsonString, *((float, LongFloat, Decimal) if self.kind == "int" else ())}
 
-    def _read(self, values: list[Any], notation: Notation) -> list[Any]:
-        return notation.read_all(str(self.kind), values, self.name)
+    def _parse(self, values: list[Any], parser: ValueParser) -> list[Any]:
+        return parser.parse_all(str(self.kind), values, self.name)
 
     def _takes_json_text(self) -> bool:
         return not self.kind
@@ -89,12 +89,12 @@ class Column:
         """Gives plainly written text for the database to read, or None if it might alter some."""
         raise NotImplementedError
 
-    def _form(self, given: type, notation: Notation) -> _Form | None:
+    def _converter_for(self, given: type, parser: ValueParser) -> _Converter | None:
         """Chooses what is done to values of a type. None leaves them to the driver."""
         raise NotImplementedError
 
 
-class SqliteColumn(Column):
+class SqliteColumn(TargetColumn):
     @property
     def keeps_any_text(self) -> bool:
         """By SQLite's rules of affinity, any other column turns text that looks like a number into one."""
@@ -106,7 +106,7 @@ class SqliteColumn(Column):
         # SQLite's own reading of a long number may miss the last bit.
         return [value and float(value) for value in values] if self.kind == "float" else None
 
-    def _form(self, given: type, notation: Notation) -> _Form | None:
+    def _converter_for(self, given: type, parser: ValueParser) -> _Converter | None:
         is_text = re.search("char|clob|text", self.declared)
         if given is int:
             return _each(str) if is_text else _integers_for_floats if self.kind == "float" else _integers
@@ -122,12 +122,12 @@ class SqliteColumn(Column):
         if given in (str, JsonString, JsonText) and not self.keeps_any_text:
             return _each(_not_taken_for_a_number)
         if given is bytes and self.kind == "bool":
-            return _each(_truth)
+            return _each(_to_bool)
         is_written_out = given in (UUID, date, datetime, time, JsonText, *_ADDRESSES) or is_range_type(given)
         return _each(to_text) if is_written_out else None
 
 
-class PostgresqlColumn(Column):
+class PostgresqlColumn(TargetColumn):
     @property
     def keeps_any_text(self) -> bool:
         return not self.kind and self.declared != _TIME
@@ -135,13 +135,13 @@ class PostgresqlColumn(Column):
     def _takes_json_text(self) -> bool:
         return self.declared in ("json", "jsonb", *_TEXT)
 
-    def _types_to_read(self) -> set[type]:
-        return super()._types_to_read() | ({datetime} if self.kind == "date" else set())
+    def _types_to_parse(self) -> set[type]:
+        return super()._types_to_parse() | ({datetime} if self.kind == "date" else set())
 
-    def _read(self, values: list[Any], notation: Notation) -> list[Any]:
+    def _parse(self, values: list[Any], parser: ValueParser) -> list[Any]:
         if self.declared == "money":
             values = [Decimal(re.sub("[$,]", "", v)) if _DOLLARS.fullmatch(v) else v for v in values]
-        return super()._read(values, notation)
+        return super()._parse(values, parser)
 
     def _plain(self, values: list[str]) -> list[Any] | None:
         return None if self.kind == "decimal" and self._may_round(" ".join(values)) else values
@@ -151,7 +151,7 @@ class PostgresqlColumn(Column):
             return False
         return self.scale < 0 or bool(re.search(rf"\.\d{{{self.scale}}}0*[1-9]", numbers)) or "E" in numbers
 
-    def _form(self, given: type, notation: Notation) -> _Form | None:
+    def _converter_for(self, given: type, parser: ValueParser) -> _Converter | None:
         if self.declared in ("json", "jsonb") and given in (dict, list, int, float, bool, JsonString):
             return _each(to_json)
         if self.kind == "decimal" and given in (int, float, LongFloat, Decimal):
@@ -162,7 +162,7 @@ class PostgresqlColumn(Column):
             check = _integers_for_floats if given is int else _decimals_for_floats
             return partial(check, bits=24 if self.declared == "real" else 53)
         if self.kind == "bool" and given in (int, bytes):
-            return _each(_truth)
+            return _each(_to_bool)
         if self.declared.startswith("time") and issubclass(given, datetime | time):
             return _each(self._time)
         if self.declared == _TIME and given is str:
@@ -170,8 +170,8 @@ class PostgresqlColumn(Column):
         if given is bytes and self.declared in _TEXT:
             return _each(_refuse_bytes)
         if given is list:
-            element = self.of(self.name, self.declared.removesuffix("[]"), self.scale)
-            return _each(partial(_array, element, notation))
+            element = self.from_declaration(self.name, self.declared.removesuffix("[]"), self.scale)
+            return _each(partial(_array, element, parser))
         if given in (JsonText, LongFloat, Duration) or (
             given is Decimal and self.declared.startswith("json")
         ):
@@ -218,26 +218,26 @@ class PostgresqlColumn(Column):
         return self._time(value)
 
 
-def _array(element: Column, notation: Notation, value: Any) -> Any:
+def _array(element: TargetColumn, parser: ValueParser, value: Any) -> Any:
     if type(value) is list:
-        return [_array(element, notation, each) for each in value]
+        return [_array(element, parser, each) for each in value]
     if type(value) is str:
         return to_json(value) if element.declared.startswith("json") else value
-    return element.fitted([value], notation)[0]
+    return element.convert([value], parser)[0]
 
 
-def _converted(values: list[Any], types: set[type], chosen: set[type], form: _Form) -> list[Any]:
+def _convert_some(values: list[Any], types: set[type], chosen: set[type], converter: _Converter) -> list[Any]:
     """Applies a form to the values of the chosen types."""
     if types <= chosen:
-        return form(values)
+        return converter(values)
     some = [value for value in values if type(value) in chosen]
-    if (formed := form(some)) is some:
+    if (converted := converter(some)) is some:
         return values
-    results = iter(formed)
+    results = iter(converted)
     return [next(results) if type(value) in chosen else value for value in values]
 
 
-def _each(convert: Callable[[Any], Any]) -> _Form:
+def _each(convert: Callable[[Any], Any]) -> _Converter:
     return lambda values: list(map(convert, values))
 
 
@@ -247,7 +247,7 @@ def _places(number: Decimal) -> int:
     return -int(exponent) - (len(digits) - len(bytes(digits).rstrip(b"\0")))
 
 
-def _truth(value: int | bytes) -> bool:
+def _to_bool(value: int | bytes) -> bool:
     number = int.from_bytes(value) if isinstance(value, bytes) else value
     if number not in (0, 1):
         raise BadItem(f"{number} is neither 0 nor 1. Compare it in the query, or use a column of numbers.")

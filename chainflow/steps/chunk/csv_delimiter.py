@@ -7,21 +7,21 @@ from dataclasses import dataclass
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.csv_header import find_header, has_columns
-from chainflow.steps.chunk.csv_sample import Record, Sample
-from chainflow.steps.chunk.options import Source
+from chainflow.steps.chunk.csv_sample import CsvRecord, CsvSample
+from chainflow.steps.chunk.options import ReaderOptions
 
 _DELIMITERS = ",;\t|"
 
 
 @dataclass(frozen=True)
-class _Split:
+class _Candidate:
     """What one delimiter makes of the sample."""
 
     delimiter: str
-    records: list[Record]
+    records: list[CsvRecord]
     # The records that have the commonest number of cells.
-    table: list[Record]
-    header: Record | None
+    table: list[CsvRecord]
+    header: CsvRecord | None
 
     @property
     def fit(self) -> tuple[bool, int, bool]:
@@ -35,32 +35,36 @@ class _Split:
         return sum('"' in cell for record in self.records for cell in record.cells)
 
 
-def find_delimiter(sample: Sample, source: Source) -> str:
+def find_delimiter(sample: CsvSample, source: ReaderOptions) -> str:
     """Return the one that splits the most lines alike. Raises StepFailed if nothing decides between two."""
-    splits = [split for delimiter in _DELIMITERS if (split := _split(delimiter, sample, source))]
-    if not splits:
+    candidates = [
+        candidate for delimiter in _DELIMITERS if (candidate := _try_delimiter(delimiter, sample, source))
+    ]
+    if not candidates:
         return ","
     if source.header_line:
-        splits = [split for split in splits if len(split.records[0].cells) > 1] or splits
-    best = max(splits, key=lambda split: split.fit)
-    rivals = [split for split in splits if _is_rival(split, best)]
-    tie_breakers: list[Callable[[_Split], int]] = [
-        lambda split: len(split.table[0].cells) == len(source.names),
-        lambda split: sample.matches(split.header or split.table[0]),
-        lambda split: -split.quotes_left if sample.has_quotes else 0,
+        candidates = [
+            candidate for candidate in candidates if len(candidate.records[0].cells) > 1
+        ] or candidates
+    best = max(candidates, key=lambda candidate: candidate.fit)
+    tied = [candidate for candidate in candidates if _is_rival(candidate, best)]
+    tie_breakers: list[Callable[[_Candidate], int]] = [
+        lambda candidate: len(candidate.table[0].cells) == len(source.names),
+        lambda candidate: sample.count_expected_names(candidate.header or candidate.table[0]),
+        lambda candidate: -candidate.quotes_left if sample.has_quotes else 0,
     ]
     for score in tie_breakers:
-        highest = max(map(score, rivals))
-        rivals = [split for split in rivals if score(split) == highest]
-    if len(rivals) > 1:
-        choices = " or ".join(repr(split.delimiter) for split in rivals)
+        highest = max(map(score, tied))
+        tied = [candidate for candidate in tied if score(candidate) == highest]
+    if len(tied) > 1:
+        choices = " or ".join(repr(candidate.delimiter) for candidate in tied)
         raise StepFailed(
             f"{sample.file}: the values could be separated by {choices}. Under 'read', set delimiter."
         )
-    return rivals[0].delimiter
+    return tied[0].delimiter
 
 
-def _split(delimiter: str, sample: Sample, source: Source) -> _Split | None:
+def _try_delimiter(delimiter: str, sample: CsvSample, source: ReaderOptions) -> _Candidate | None:
     """Return None if this delimiter makes no table of the sample."""
     records = sample.records(delimiter)
     widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
@@ -73,14 +77,16 @@ def _split(delimiter: str, sample: Sample, source: Source) -> _Split | None:
     elif not source.names:
         with suppress(StepFailed):
             header = find_header(records, sample)
-    return _Split(delimiter, records, [record for record in records if len(record.cells) == width], header)
+    return _Candidate(
+        delimiter, records, [record for record in records if len(record.cells) == width], header
+    )
 
 
-def _is_rival(split: _Split, best: _Split) -> bool:
-    if split.fit == best.fit:
+def _is_rival(candidate: _Candidate, best: _Candidate) -> bool:
+    if candidate.fit == best.fit:
         return True
     # Commas are common within values, so a title or a bad row that favours them is not enough to choose them.
-    if best.delimiter != "," or not split.header or split.header not in split.table:
+    if best.delimiter != "," or not candidate.header or candidate.header not in candidate.table:
         return False
-    has_same_header = best.header is not None and best.header.first_line == split.header.first_line
-    return has_same_header and len(split.table) * 2 > len(best.table)
+    has_same_header = best.header is not None and best.header.first_line == candidate.header.first_line
+    return has_same_header and len(candidate.table) * 2 > len(best.table)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import dropwhile, pairwise
 
 from chainflow.protocols.errors import StepFailed
-from chainflow.steps.chunk.batch import plain_name
-from chainflow.steps.chunk.csv_sample import NUMBER_OR_DATE, Record, Sample
+from chainflow.steps.chunk.batch import normalize_name
+from chainflow.steps.chunk.csv_sample import NUMBER_OR_DATE, CsvRecord, CsvSample
 
 _MAX_TITLES = 20
 _TITLE_WORDS = re.compile(r"^#|:|\b\d")
@@ -20,14 +20,14 @@ _TYPED = re.compile(
 )
 
 
-def find_header(records: Sequence[Record], sample: Sample) -> Record:
+def find_header(records: Sequence[CsvRecord], sample: CsvSample) -> CsvRecord:
     """Return the first record that is not a title. Raises StepFailed if that is in doubt."""
     index = _count_titles(records, sample)
     if index:
-        index = _confirmed(index, records, sample)
+        index = _confirm_header(index, records, sample)
     header, rest = records[index], records[index + 1 :]
     if _could_be_a_title(header, rest) or (
-        not sample.matches(header) and _could_be_a_title_of_one_column(header, rest)
+        not sample.count_expected_names(header) and _could_be_a_title_of_one_column(header, rest)
     ):
         raise StepFailed(
             f"{sample.file}:{header.first_line}: this could be the header or a title, for the line below reads like"
@@ -41,7 +41,7 @@ def find_header(records: Sequence[Record], sample: Sample) -> Record:
     return header
 
 
-def has_columns(records: Sequence[Record]) -> bool:
+def has_columns(records: Sequence[CsvRecord]) -> bool:
     """Whether there is a table below any titles, and not one column in which a value holds the delimiter."""
     table = list(dropwhile(lambda record: record.width == 1, records))
     titles = records[: len(records) - len(table)]
@@ -51,7 +51,7 @@ def has_columns(records: Sequence[Record]) -> bool:
     return wide * 2 > len(table) and len(titles) <= _MAX_TITLES
 
 
-def has_typed_column(header: Record, rows: Sequence[Record]) -> bool:
+def has_typed_column(header: CsvRecord, rows: Sequence[CsvRecord]) -> bool:
     """Whether one of its words stands above a column of numbers or dates, as only a column's name would."""
     for index, name in enumerate(header.cells):
         values = [value for row in rows if (value := row.value(index))]
@@ -61,9 +61,9 @@ def has_typed_column(header: Record, rows: Sequence[Record]) -> bool:
     return False
 
 
-def column_names(header: Record, rows: Sequence[Record], sample: Sample) -> tuple[str, ...]:
+def column_names(header: CsvRecord, rows: Sequence[CsvRecord], sample: CsvSample) -> tuple[str, ...]:
     """Return a name for each cell. A column with neither a name nor values gets an empty one."""
-    names = list(map(plain_name, header.cells))
+    names = list(map(normalize_name, header.cells))
     if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise StepFailed(
             f"{sample.file}:{header.first_line}: two columns are called '{repeated[0]}'. Rename one."
@@ -80,12 +80,12 @@ def column_names(header: Record, rows: Sequence[Record], sample: Sample) -> tupl
     return tuple(names)
 
 
-def _count_titles(records: Sequence[Record], sample: Sample) -> int:
+def _count_titles(records: Sequence[CsvRecord], sample: CsvSample) -> int:
     """Count the leading records that are narrower than the table, and read or stand like titles."""
     wide = Counter(record.width for record in records if record.width > 1)
     table_width = wide.most_common(1)[0][0] if has_columns(records) else 1
     if table_width == 1 and (
-        named := [at for at, each in enumerate(records[:_MAX_TITLES]) if sample.matches(each)]
+        named := [at for at, each in enumerate(records[:_MAX_TITLES]) if sample.count_expected_names(each)]
     ):
         # Lower down, a match may be a value. Only lines that read or stand like titles are passed over to reach it.
         above = pairwise(records[: named[0] + 1])
@@ -99,11 +99,13 @@ def _count_titles(records: Sequence[Record], sample: Sample) -> int:
             continue
         if stands_apart and has_title_words and below.could_be_names:
             continue
-        if stands_apart and sample.matches(below) and not sample.matches(record):
+        if stands_apart and sample.count_expected_names(below) and not sample.count_expected_names(record):
             continue
         if stands_apart and table_width == 1 and has_typed_column(below, records[index + 2 :]):
             continue
-        is_header = len(record.cells) >= table_width and sample.matches(record) > sample.matches(below)
+        is_header = len(record.cells) >= table_width and sample.count_expected_names(
+            record
+        ) > sample.count_expected_names(below)
         if is_short and below.width == table_width and below.could_be_names and not is_header:
             raise StepFailed(
                 f"{sample.file}:{record.first_line}: this could be the header or a title, for the rows below have"
@@ -113,16 +115,16 @@ def _count_titles(records: Sequence[Record], sample: Sample) -> int:
     return len(records) - 1
 
 
-def _confirmed(index: int, records: Sequence[Record], sample: Sample) -> int:
+def _confirm_header(index: int, records: Sequence[CsvRecord], sample: CsvSample) -> int:
     """Return the header's index, given that of the record below what look like titles.
 
     A header of one column looks like a title too, if the values below it hold the delimiter.
     """
     titles, header = records[:index], records[index]
-    if sample.matches(header):
+    if sample.count_expected_names(header):
         return index
     is_typed = has_typed_column(header, records[index + 1 :])
-    named = [at for at, title in enumerate(titles) if sample.matches(title) == len(title.filled)]
+    named = [at for at, title in enumerate(titles) if sample.count_expected_names(title) == len(title.filled)]
     if named and not is_typed:
         return named[-1]
     # "" is how a file of one column holds an empty value.
@@ -143,7 +145,7 @@ def _confirmed(index: int, records: Sequence[Record], sample: Sample) -> int:
     )
 
 
-def _could_be_a_title(record: Record, rest: Sequence[Record]) -> bool:
+def _could_be_a_title(record: CsvRecord, rest: Sequence[CsvRecord]) -> bool:
     """Whether the next line has words where the rows have numbers. That may also be one bad row."""
     if len(rest) < 2 or not (below := rest[0]).could_be_names or below.filled == record.filled:
         return False
@@ -162,7 +164,7 @@ def _could_be_a_title(record: Record, rest: Sequence[Record]) -> bool:
     return of_numbers >= (1 if reads_like_one else 2)
 
 
-def _could_be_a_title_of_one_column(record: Record, rest: Sequence[Record]) -> bool:
+def _could_be_a_title_of_one_column(record: CsvRecord, rest: Sequence[CsvRecord]) -> bool:
     """Whether it could be the title of a single column of words, in which any line would do as the header."""
     if len(record.cells) > 1 or len(rest) < 2 or not rest[0].could_be_names:
         return False

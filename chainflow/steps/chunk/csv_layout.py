@@ -9,19 +9,19 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from chainflow.protocols.errors import StepFailed
-from chainflow.steps.chunk.batch import plain_name
+from chainflow.steps.chunk.batch import normalize_name
 from chainflow.steps.chunk.csv_delimiter import find_delimiter
 from chainflow.steps.chunk.csv_header import column_names, find_header, has_typed_column
-from chainflow.steps.chunk.csv_quotes import looks_like_rows, quotes_in_doubt
-from chainflow.steps.chunk.csv_sample import Record, Sample
-from chainflow.steps.chunk.options import Source
-from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, unescaped
+from chainflow.steps.chunk.csv_quotes import ambiguous_quotes_error, looks_like_rows
+from chainflow.steps.chunk.csv_sample import CsvRecord, CsvSample
+from chainflow.steps.chunk.options import ReaderOptions
+from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, unescape
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 SAMPLE_LINES = 100
-_MISREAD_MARK = codecs.BOM_UTF8.decode("cp1252")
+_MISREAD_BOM = codecs.BOM_UTF8.decode("cp1252")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*\s*', re.IGNORECASE)
 _EXPORT = re.compile(rf'"?{NOTE_COLUMNS[0]}"?(.)')
 # The csv module needs a delimiter even to split nothing. No decoded text holds a lone surrogate.
@@ -29,7 +29,7 @@ _NO_DELIMITER = "\ud800"
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """How to read a file's rows. It is stored with each reject, so a new field needs a default."""
 
     encoding: str
@@ -62,27 +62,27 @@ class Layout:
         )
 
 
-def find_layout(lines: Sequence[str], source: Source, target_columns: Iterable[str] = ()) -> Layout:
+def find_layout(lines: Sequence[str], source: ReaderOptions, target_columns: Iterable[str] = ()) -> CsvLayout:
     """Raises StepFailed, naming the option to set, if the lines can be read in two ways."""
     if lines and "\0" in lines[0]:
         raise StepFailed(
             f"{source.subject}:1: this is not {source.encoding} text. Is its encoding utf-16-le?"
         )
-    if lines and lines[0].startswith(_MISREAD_MARK):
+    if lines and lines[0].startswith(_MISREAD_BOM):
         raise StepFailed(
             f"{source.subject}:1: this begins with the mark of utf-8, so it is not {source.encoding} text."
             " Under 'read', set encoding: utf-8."
         )
     if export := _EXPORT.match(lines[0] if lines else ""):
-        names = map(unescaped, next(csv.reader(lines, delimiter=export[1])))
-        return Layout(source.encoding, export[1], tuple(map(plain_name, names)), 1, is_export=True)
+        names = map(unescape, next(csv.reader(lines, delimiter=export[1])))
+        return CsvLayout(source.encoding, export[1], tuple(map(normalize_name, names)), 1, is_export=True)
     hint = _EXCEL_HINT.fullmatch(lines[0] if lines else "")
     above = source.header_line - 1 if source.header_line else int(bool(hint))
-    expected = set(map(plain_name, [*source.types, *source.rename, *target_columns]))
-    sample = Sample(source.subject, lines, above, source.quote != "none", expected)
+    expected = set(map(normalize_name, [*source.types, *source.rename, *target_columns]))
+    sample = CsvSample(source.subject, lines, above, source.quote != "none", expected)
     stated = source.delimiter or (hint[1] if hint else None)
     delimiter = stated or find_delimiter(sample, source)
-    layout = Layout(source.encoding, delimiter, source.names, above, has_quotes=sample.has_quotes)
+    layout = CsvLayout(source.encoding, delimiter, source.names, above, has_quotes=sample.has_quotes)
     if source.names:
         return layout
     if not lines:
@@ -99,8 +99,8 @@ def find_layout(lines: Sequence[str], source: Source, target_columns: Iterable[s
         and len(written) > 1
         and looks_like_rows(written, header.cells, delimiter, len(header.cells))
     ):
-        raise quotes_in_doubt(source.subject, header.first_line, header.last_line)
-    is_certain = bool(source.header_line or sample.matches(header))
+        raise ambiguous_quotes_error(source.subject, header.first_line, header.last_line)
+    is_certain = bool(source.header_line or sample.count_expected_names(header))
     return replace(
         layout,
         names=column_names(header, rows, sample),
@@ -116,7 +116,7 @@ def _is_padded(names: Sequence[str]) -> bool:
     )
 
 
-def _is_one_column(header: Record, rows: Sequence[Record]) -> bool:
+def _is_one_column(header: CsvRecord, rows: Sequence[CsvRecord]) -> bool:
     """Whether the header has one name, and is not rather a title with a table of its own below."""
     if len(header.cells) > 1:
         return False

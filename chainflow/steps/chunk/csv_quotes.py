@@ -46,7 +46,7 @@ def _reads_like_prose(lines: Sequence[str], cells: Sequence[str], delimiter: str
     return 0 < within == spaced == sum(line.count(f"{delimiter} ") for line in lines)
 
 
-def quotes_in_doubt(file: str, first_line: int, last_line: int) -> StepFailed:
+def ambiguous_quotes_error(file: str, first_line: int, last_line: int) -> StepFailed:
     return StepFailed(
         f"{file}:{first_line}: a quote opens here and closes on line {last_line}, but each of those lines could be a"
         " row of its own. Under 'read', set quote: none if quotes are plain text in this file, or quote: '\"' if"

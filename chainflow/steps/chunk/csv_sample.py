@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from chainflow.steps.chunk.batch import plain_name
+from chainflow.steps.chunk.batch import normalize_name
 
 NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ -]*")
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     first_line: int
     last_line: int
     cells: list[str]
@@ -33,13 +33,13 @@ class Record(NamedTuple):
     def value(self, index: int) -> str:
         return self.cells[index].strip() if index < len(self.cells) else ""
 
-    def is_apart_from(self, below: "Record") -> bool:
+    def is_apart_from(self, below: "CsvRecord") -> bool:
         """Whether an empty row lies between the two."""
         return below.first_line > self.last_line + 1
 
 
 @dataclass(frozen=True)
-class Sample:
+class CsvSample:
     file: str
     lines: Sequence[str]
     # How many lines at the top are known to be neither the header nor data.
@@ -48,7 +48,7 @@ class Sample:
     # The column names that the step's options and its target mention.
     expected_names: Collection[str]
 
-    def records(self, delimiter: str) -> list[Record]:
+    def records(self, delimiter: str) -> list[CsvRecord]:
         """Split the lines at this delimiter, and leave out the empty rows."""
         reader = csv.reader(
             self.lines[self.above :],
@@ -59,9 +59,9 @@ class Sample:
         records, end = [], self.above
         with suppress(csv.Error):
             for cells in reader:
-                records.append(Record(end + 1, end := self.above + reader.line_num, cells))
+                records.append(CsvRecord(end + 1, end := self.above + reader.line_num, cells))
         return [record for record in records if record.filled]
 
-    def matches(self, record: Record) -> int:
+    def count_expected_names(self, record: CsvRecord) -> int:
         """Count the record's values that are expected column names."""
-        return sum(plain_name(value) in self.expected_names for value in record.filled)
+        return sum(normalize_name(value) in self.expected_names for value in record.filled)

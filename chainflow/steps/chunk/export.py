@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from chainflow.steps.chunk.batch import Origin, described
-from chainflow.steps.chunk.csv_layout import Layout
+from chainflow.steps.chunk.batch import ItemOrigin, describe_item
+from chainflow.steps.chunk.csv_layout import CsvLayout
 from chainflow.steps.chunk.ledger import Reject
 from chainflow.steps.chunk.lines import MAX_LINE
-from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, reversibly_escaped, unescaped
+from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, escape_reversibly, unescape
 
 
 def as_csv(rejects: Sequence[Reject]) -> bytes:
@@ -24,10 +24,10 @@ def as_csv(rejects: Sequence[Reject]) -> bytes:
     )
     text = io.StringIO()
     writer = csv.writer(text, delimiter=layout.get("delimiter", ","))
-    writer.writerow(map(reversibly_escaped, [*NOTE_COLUMNS, *columns]))
+    writer.writerow(map(escape_reversibly, [*NOTE_COLUMNS, *columns]))
     for reject, item in zip(rejects, items, strict=True):
         cells = map(item.get, columns) if isinstance(item, dict) else item
-        writer.writerow(map(reversibly_escaped, [str(reject.origin), reject.reason, *cells]))
+        writer.writerow(map(escape_reversibly, [str(reject.origin), reject.reason, *cells]))
     encoding = layout.get("encoding", "utf-8")
     # Without the mark, Excel takes UTF-8 for something else.
     return text.getvalue().encode("utf-8-sig" if encoding == "utf-8" else encoding, "replace")
@@ -35,26 +35,26 @@ def as_csv(rejects: Sequence[Reject]) -> bytes:
 
 def as_json_lines(rejects: Sequence[Reject]) -> bytes:
     origins = (reject.origin for reject in rejects)
-    return "".join(f"{described(_item(o)) if o.layout else o.content}\n" for o in origins).encode()
+    return "".join(f"{describe_item(_item(o)) if o.layout else o.content}\n" for o in origins).encode()
 
 
-def _item(origin: Origin) -> dict[str, Any] | list[str]:
+def _item(origin: ItemOrigin) -> dict[str, Any] | list[str]:
     """By column. What does not fit its columns stays a list of cells, as faulty as it was."""
     if not origin.layout:
         with suppress(ValueError, RecursionError):
             if isinstance(item := json.loads(origin.content), dict):
                 return item
         return [origin.content]
-    layout = Layout(**origin.layout)
+    layout = CsvLayout(**origin.layout)
     cells, names = _cells(origin.content, layout), layout.names
     if layout.is_export:
-        cells, names = list(map(unescaped, cells[len(NOTE_COLUMNS) :])), names[len(NOTE_COLUMNS) :]
+        cells, names = list(map(unescape, cells[len(NOTE_COLUMNS) :])), names[len(NOTE_COLUMNS) :]
     item = {name: cell for name, cell in zip(names, cells, strict=False) if name}
     is_whole = len(item) == sum(map(bool, names)) and sum(map(bool, item.values())) == sum(map(bool, cells))
     return item if is_whole else cells
 
 
-def _cells(content: str, layout: Layout) -> list[str]:
+def _cells(content: str, layout: CsvLayout) -> list[str]:
     csv.field_size_limit(MAX_LINE)
     try:
         cells = next(layout.parse([content]))

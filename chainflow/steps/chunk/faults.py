@@ -8,8 +8,8 @@ from sqlalchemy.exc import DBAPIError
 
 from chainflow.protocols.errors import ChainflowError, StepFailed, suggest
 from chainflow.steps.chunk.batch import BadItem
-from chainflow.steps.chunk.options import Tolerance
-from chainflow.steps.chunk.values import Ambiguous
+from chainflow.steps.chunk.options import FaultTolerance
+from chainflow.steps.chunk.values import AmbiguousValue
 from chainflow.steps.python import load_function
 
 # SQLSTATEs: connection lost, too many connections, server going down or up, session timed out.
@@ -21,19 +21,19 @@ _MYSQL_CONNECTION_CODES = (1040, 1053, 1927, 2002, 2003, 2006, 2013, 2055, 4031)
 # Lock wait timeout, deadlock.
 _MYSQL_CONFLICT_CODES = (1205, 1213)
 _RAISED_BY_A_TRIGGER = "P0001"
-_ABOUT_THE_WORLD = (OSError, MemoryError, ImportError, NameError, SyntaxError, NotImplementedError)
+_ENVIRONMENT_ERRORS = (OSError, MemoryError, ImportError, NameError, SyntaxError, NotImplementedError)
 # Every database driver has its own classes of these names.
 _DRIVER_ERRORS = ("DatabaseError", "DataError", "IntegrityError", "OperationalError", "ProgrammingError")
 _MAX_REASON = 1000
 
 
-class Faults:
-    def __init__(self, tolerance: Tolerance) -> None:
-        self._skip_on = None if tolerance.skip_on is None else _Classes(tolerance.skip_on, "skip_on")
-        self._retry_on = _Classes(tolerance.retry_on, "retry_on")
+class ErrorClassifier:
+    def __init__(self, tolerance: FaultTolerance) -> None:
+        self._skip_on = None if tolerance.skip_on is None else _ErrorClasses(tolerance.skip_on, "skip_on")
+        self._retry_on = _ErrorClasses(tolerance.retry_on, "retry_on")
 
-    def may_pass(self, error: Exception) -> bool:
-        if isinstance(error, StepFailed | Ambiguous):
+    def is_transient(self, error: Exception) -> bool:
+        if isinstance(error, StepFailed | AmbiguousValue):
             return False
         if error in self._retry_on or isinstance(error, ConnectionError | TimeoutError):
             return True
@@ -45,14 +45,14 @@ class Faults:
         state = getattr(error, "sqlstate", None) or ""
         return _mysql_code(error) in _MYSQL_CONFLICT_CODES or state.startswith(_CONFLICT_STATES)
 
-    def may_skip(self, error: Exception) -> bool:
-        if isinstance(error, StepFailed | Ambiguous) or is_connection_failure(error):
+    def is_skippable(self, error: Exception) -> bool:
+        if isinstance(error, StepFailed | AmbiguousValue) or is_connection_failure(error):
             return False
-        return _is_about_an_item(error) if self._skip_on is None else error in self._skip_on
+        return _is_item_error(error) if self._skip_on is None else error in self._skip_on
 
-    def has_a_culprit(self, error: Exception) -> bool:
+    def is_caused_by_item(self, error: Exception) -> bool:
         """Whether a write that failed so is worth narrowing, if only to name the line."""
-        return self.may_skip(error) or _is_about_an_item(error)
+        return self.is_skippable(error) or _is_item_error(error)
 
 
 def is_connection_failure(error: Exception) -> bool:
@@ -68,35 +68,35 @@ def is_connection_failure(error: Exception) -> bool:
     return hasattr(error, "sqlstate") and "OperationalError" in _class_names(error)
 
 
-def reason(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     error = _unwrapped(error)
     text = " ".join(str(error).split())[:_MAX_REASON]
-    if isinstance(error, BadItem | Ambiguous | StepFailed) or is_from_a_database(error):
+    if isinstance(error, BadItem | AmbiguousValue | StepFailed) or is_database_error(error):
         return text
     if isinstance(error, DecimalException):
         text = "a value is not a number, or the arithmetic has no result"
     return f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
-def class_name(error: Exception) -> str:
+def error_class_name(error: Exception) -> str:
     """As `skip_on` takes it."""
     kind = ValueError if isinstance(error, BadItem) else type(_unwrapped(error))
-    if is_from_a_database(error):
+    if is_database_error(error):
         return next(
             (base.__name__ for base in kind.__mro__ if base.__name__ in _DRIVER_ERRORS), "DatabaseError"
         )
     return f"{kind.__module__}:{kind.__qualname__}".removeprefix("builtins:")
 
 
-def is_from_a_database(error: Exception) -> bool:
+def is_database_error(error: Exception) -> bool:
     return not _class_names(error).isdisjoint(("DatabaseError", "InterfaceError"))
 
 
-def _is_about_an_item(error: Exception) -> bool:
-    if is_from_a_database(error := _unwrapped(error)):
+def _is_item_error(error: Exception) -> bool:
+    if is_database_error(error := _unwrapped(error)):
         is_refusal = getattr(error, "sqlstate", None) == _RAISED_BY_A_TRIGGER
         return is_refusal or not _class_names(error).isdisjoint(("IntegrityError", "DataError"))
-    return not isinstance(error, (StepFailed, ChainflowError, *_ABOUT_THE_WORLD))
+    return not isinstance(error, (StepFailed, ChainflowError, *_ENVIRONMENT_ERRORS))
 
 
 def _mysql_code(error: Exception) -> int | None:
@@ -112,7 +112,7 @@ def _class_names(error: Exception) -> set[str]:
     return {kind.__name__ for kind in type(error).__mro__}
 
 
-class _Classes:
+class _ErrorClasses:
     """Built-in errors and those of database drivers by their bare names, and any other as module:Class."""
 
     def __init__(self, names: Iterable[str], key: str) -> None:

@@ -13,7 +13,7 @@ from chainflow.definitions.params import written
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.secrets import Secrets, has_fingerprint, masker
 from chainflow.steps.chunk.notes import FILE_KINDS, WRITER, is_range
-from chainflow.steps.chunk.options import Source, Target
+from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
 
 # For each aspect of the work, a text for people and a digest to compare. An aspect that is not known is left out.
 Fingerprint = dict[str, list[str]]
@@ -36,7 +36,7 @@ _DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433, "oracle": 15
 _LONGEST_TEXT = 200
 
 
-class Change(NamedTuple):
+class WorkChange(NamedTuple):
     aspect: str
     before: str
     now: str
@@ -60,8 +60,8 @@ class Change(NamedTuple):
 
 
 def fingerprint(
-    source: Source,
-    target: Target,
+    source: ReaderOptions,
+    target: WriterOptions,
     params: Mapping[str, Any],
     connections: Mapping[str, str],
     root: Path,
@@ -110,10 +110,10 @@ def part_fingerprint(partition: Any, secrets: Secrets | None = None) -> Fingerpr
     return {_PART: _entry(text, None, secrets)}
 
 
-def changes(before: Fingerprint, now: Fingerprint) -> list[Change]:
+def find_changes(before: Fingerprint, now: Fingerprint) -> list[WorkChange]:
     """Compare a stored fingerprint with one that was made without `secrets`."""
     return [
-        Change(aspect, before[aspect][0], text)
+        WorkChange(aspect, before[aspect][0], text)
         for aspect, (text, digest) in now.items()
         if aspect in before and not _is_same_digest(before[aspect][1], digest)
     ]

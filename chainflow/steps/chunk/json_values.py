@@ -47,17 +47,17 @@ def parse_float(text: str) -> float:
     return number if repr(number) == text or Decimal(repr(number)) == Decimal(text) else LongFloat(text)
 
 
-def parsed(value: Any) -> Any:
+def parse_json_text(value: Any) -> Any:
     """Turns the value of a JSON column, or an array of them, into Python's values. Others stay as they are."""
     if type(value) is list:
-        return list(map(parsed, value))
+        return list(map(parse_json_text, value))
     if type(value) is not JsonText:
         return value
     content = json.loads(value.text, parse_float=parse_float)
     return JsonString(content) if isinstance(content, str) else content
 
 
-def encoded(value: Any, encode: Callable[[Any], str]) -> str:
+def _encode_verbatim(value: Any, encode: Callable[[Any], str]) -> str:
     """Gives the JSON of a value on one line, with the help of an encoder that knows nothing of Verbatim."""
     if not (Verbatim.exists and _holds_verbatim(value)):
         return encode(value)
@@ -65,9 +65,12 @@ def encoded(value: Any, encode: Callable[[Any], str]) -> str:
         return value.text.replace("\r", " ").replace("\n", " ")
     if isinstance(value, dict):
         names = (encode(name if isinstance(name, str) else encode(name)) for name in value)
-        pairs = (f"{name}: {encoded(each, encode)}" for name, each in zip(names, value.values(), strict=True))
+        pairs = (
+            f"{name}: {_encode_verbatim(each, encode)}"
+            for name, each in zip(names, value.values(), strict=True)
+        )
         return f"{{{', '.join(pairs)}}}"
-    return f"[{', '.join(encoded(each, encode) for each in value)}]"
+    return f"[{', '.join(_encode_verbatim(each, encode) for each in value)}]"
 
 
 def _holds_verbatim(value: Any) -> bool:

@@ -21,7 +21,7 @@ _TEXT_TYPES = {"mysql": "CHAR", "mariadb": "CHAR", "oracle": "VARCHAR2(200)", "m
 
 
 @dataclass(frozen=True)
-class _Hazard:
+class _UnsafeValues:
     """Describes the values of a column that do not come back from Python as they were."""
 
     rows: sa.ColumnElement[bool]
@@ -53,14 +53,14 @@ class KeyChecks:
         """Searches all rows for the values that are known to go wrong, if the key has a type that allows them."""
         queries = self.queries
         for column, code in zip(queries.key, queries.types, strict=True):
-            hazard = _hazard(column, code, queries.dialect)
-            if hazard and self.fetch(queries.select(sa.literal_column("1")).where(hazard.rows).limit(1)):
-                raise self._refusal(column.name, hazard.why, hazard.safe_type)
+            unsafe = _unsafe_values(column, code, queries.dialect)
+            if unsafe and self.fetch(queries.select(sa.literal_column("1")).where(unsafe.rows).limit(1)):
+                raise self._key_error(column.name, unsafe.why, unsafe.safe_type)
         may_have_enum = queries.dialect in MYSQL and any(code in _MYSQL_MAYBE_ENUM for code in queries.types)
         if may_have_enum and (found := self.fetch(queries.first_out_of_order())):
             row, width = found[0], len(queries.key)
             index = next((n for n in range(width) if row[n] != row[width + n]), 0)
-            raise self._refusal(
+            raise self._key_error(
                 queries.key[index].name,
                 f"ORDER BY puts {row[index]!r:.80} before {row[width + index]!r:.80}, but > puts it after,"
                 " as happens with an ENUM or a SET",
@@ -69,7 +69,7 @@ class KeyChecks:
     def check_unique(self, keys: Sequence[Key]) -> None:
         for key, following in pairwise(keys):
             if key == following and _times_as_text(key) == _times_as_text(following):
-                raise self._duplicate(key)
+                raise self._duplicate_error(key)
 
     def is_whole_range(self, keys: Sequence[Key], last: Key | None, end: Key) -> bool:
         """Tells whether the rows of a chunk are exactly those after `last` and up to `end`.
@@ -89,31 +89,31 @@ class KeyChecks:
     def explain_mismatch(self, end: Key) -> StepFailed:
         """Finds out why a chunk that ends at this key was not a whole range."""
         if self.fetch(self.queries.count_with_key(end))[0][0] > 1:
-            return self._duplicate(end)
+            return self._duplicate_error(end)
         for index, column in enumerate(self.queries.key):
             if not self.fetch(self.queries.row_with_value(end, index)):
                 why = f"a value was read as {end[index]!s:.80}, and the database finds no row equal to that"
-                return self._refusal(column.name, why)
-        return self._refusal(
+                return self._key_error(column.name, why)
+        return self._key_error(
             self._names,
             f"near {_shown(end)}, ORDER BY and > do not agree on which rows come first, or the rows keep changing",
         )
 
     def explain_error(self, end: Key, error: sa.exc.DBAPIError) -> StepFailed:
         said = str(error.orig).strip().partition("\n")[0]
-        return self._refusal(self._names, f"the database cannot compare it with {_shown(end)} ({said})")
+        return self._key_error(self._names, f"the database cannot compare it with {_shown(end)} ({said})")
 
     @property
     def _names(self) -> str:
         return ", ".join(column.name for column in self.queries.key)
 
-    def _duplicate(self, key: Key) -> StepFailed:
+    def _duplicate_error(self, key: Key) -> StepFailed:
         return StepFailed(
             f"two rows have the key {self._names} = {_shown(key)}, so one could be passed"
             " over. Add a column to 'key' that tells them apart."
         )
 
-    def _refusal(self, names: str, why: str, safe_type: str | None = None) -> StepFailed:
+    def _key_error(self, names: str, why: str, safe_type: str | None = None) -> StepFailed:
         column = names if any(names == each.name for each in self.queries.key) else "the_column"
         cast = f"CAST({column} AS {safe_type or _TEXT_TYPES.get(self.queries.dialect, 'TEXT')})"
         return StepFailed(
@@ -122,13 +122,17 @@ class KeyChecks:
         )
 
 
-def _hazard(column: sa.ColumnClause[Any], code: Any, dialect: str) -> _Hazard | None:
+def _unsafe_values(column: sa.ColumnClause[Any], code: Any, dialect: str) -> _UnsafeValues | None:
     if dialect in MYSQL and code == _MYSQL_FLOAT:
         is_rounded = column != sa.func.concat(column).op("+")(sa.literal_column("0e0"))
-        return _Hazard(is_rounded, "it is a FLOAT, and the server rounds the values that it sends", "DOUBLE")
+        return _UnsafeValues(
+            is_rounded, "it is a FLOAT, and the server rounds the values that it sends", "DOUBLE"
+        )
     if dialect == "postgresql" and code in _POSTGRESQL_DATES:
         why = "it holds infinity or a year outside 1 to 9999, which Python has no date for"
-        return _Hazard(sa.or_(column < untyped("0001-01-01"), column >= untyped("10000-01-01")), why, "TEXT")
+        return _UnsafeValues(
+            sa.or_(column < untyped("0001-01-01"), column >= untyped("10000-01-01")), why, "TEXT"
+        )
     return None
 
 

@@ -12,11 +12,11 @@ from sqlalchemy import Engine, text
 
 from chainflow.connections.databases import engine_for
 from chainflow.protocols.errors import StepFailed
-from chainflow.steps.chunk.batch import Origin
+from chainflow.steps.chunk.batch import ItemOrigin
 from chainflow.steps.chunk.fingerprint import Fingerprint
-from chainflow.steps.chunk.session import Session
+from chainflow.steps.chunk.session import ChunkSession
 
-_IN_THE_WORKSPACE = "sqlite:///.chainflow/chunks.db"
+_WORKSPACE_URL = "sqlite:///.chainflow/chunks.db"
 _TABLES = {
     "chainflow_checkpoints": """
         epoch TEXT NOT NULL, part TEXT NOT NULL, chain TEXT NOT NULL, step TEXT NOT NULL,
@@ -28,11 +28,11 @@ _TABLES = {
         source TEXT NOT NULL, line BIGINT, content TEXT NOT NULL, layout TEXT,
         PRIMARY KEY (epoch, part, number)""",
 }
-_OPEN = """
+_TAKE_OVER = """
     INSERT INTO chainflow_checkpoints VALUES (?, ?, ?, ?, ?, 0, NULL, ?)
     ON CONFLICT (epoch, part) DO UPDATE SET token = excluded.token"""
-_LOOK = "SELECT token, state FROM chainflow_checkpoints WHERE epoch = ? AND part = ?"
-_ADVANCE = """
+_SELECT = "SELECT token, state FROM chainflow_checkpoints WHERE epoch = ? AND part = ?"
+_UPDATE = """
     UPDATE chainflow_checkpoints SET token = ?, skipped = ?, state = ?, saved_at = ?
     WHERE epoch = ? AND part = ? AND token = ?"""
 _SKIPPED = "SELECT sum(skipped) FROM chainflow_checkpoints WHERE epoch = ?"
@@ -62,12 +62,12 @@ class Checkpoint:
 
 
 class Reject(NamedTuple):
-    origin: Origin
+    origin: ItemOrigin
     stage: str
     reason: str
 
 
-class Owner(NamedTuple):
+class CheckpointOwner(NamedTuple):
     epoch: str
     part: str
     chain: str
@@ -75,10 +75,10 @@ class Owner(NamedTuple):
     run: int
 
 
-class Ledger:
+class CheckpointRepository:
     """Each write is conditional on the token of this attempt's last one, so only one attempt can ever advance."""
 
-    def __init__(self, session: Session, owner: Owner) -> None:
+    def __init__(self, session: ChunkSession, owner: CheckpointOwner) -> None:
         self.session = session
         self._owner = owner
         self._row = (owner.epoch, owner.part)
@@ -87,7 +87,7 @@ class Ledger:
         self.may_have_committed_rows = False
 
     def create_tables(self) -> None:
-        self.session.take_turn("tables")
+        self.session.lock("tables")
         for name, columns in _TABLES.items():
             # PostgreSQL wants the right to create even for IF NOT EXISTS, and a DBA may have made them for us.
             if (
@@ -97,26 +97,28 @@ class Ledger:
                 self.session.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
         self.session.commit()
 
-    def is_open(self) -> bool:
-        return self.session.execute(_LOOK, *self._row).fetchone() is not None
+    def has_row(self) -> bool:
+        return self.session.execute(_SELECT, *self._row).fetchone() is not None
 
     def take_over(self) -> Checkpoint | None:
         """Shuts out any earlier attempt, and returns what it had committed."""
         self._next_token = uuid.uuid4().hex
-        self.session.execute(_OPEN, *self._row, self._owner.chain, self._owner.step, self._next_token, _now())
-        _, state = self.session.execute(_LOOK, *self._row).fetchone()
+        self.session.execute(
+            _TAKE_OVER, *self._row, self._owner.chain, self._owner.step, self._next_token, _now()
+        )
+        _, state = self.session.execute(_SELECT, *self._row).fetchone()
         self.commit()
         return Checkpoint(**json.loads(state)) if state else None
 
     def reset(self) -> None:
         """Forget the checkpoint that was taken over, and its rejects."""
-        self._move(0, None)
+        self._update(0, None)
         self.session.execute("DELETE FROM chainflow_rejects WHERE epoch = ? AND part = ?", *self._row)
         self.commit()
 
     def advance(self, checkpoint: Checkpoint, rejects: Sequence[Reject]) -> None:
         """Takes effect with `commit`, and locks the checkpoint until then."""
-        self._move(checkpoint.skip, json.dumps(vars(checkpoint)))
+        self._update(checkpoint.skip, json.dumps(vars(checkpoint)))
         self._is_advancing_rows = checkpoint.write > 0
         for number, (origin, stage, reason) in enumerate(rejects, checkpoint.skip - len(rejects) + 1):
             texts = (_storable(reason), _storable(origin.source), origin.line, _storable(origin.content))
@@ -128,7 +130,7 @@ class Ledger:
 
     def skipped_in_all_parts(self) -> int:
         """With this transaction's. No other part can ask until it ends, so two cannot both take the last skip."""
-        self.session.take_turn(self._owner.epoch)
+        self.session.lock(self._owner.epoch)
         return int(self.session.execute(_SKIPPED, self._owner.epoch).fetchone()[0])
 
     def commit(self) -> None:
@@ -136,10 +138,10 @@ class Ledger:
         self.session.commit()
         self._token = self._next_token
 
-    def committed_after_all(self) -> Checkpoint | None:
+    def recover_commit(self) -> Checkpoint | None:
         """A commit may have gone through although its answer was lost with the connection."""
         # The lock waits for a commit that the server is still working on.
-        look = _LOOK if self.session.is_sqlite else f"{_LOOK} FOR UPDATE"
+        look = _SELECT if self.session.is_sqlite else f"{_SELECT} FOR UPDATE"
         token, state = self.session.execute(look, *self._row).fetchone() or ("", "")
         self.session.rollback()
         if token == self._token or token != self._next_token:
@@ -147,25 +149,25 @@ class Ledger:
         self._token = token
         return Checkpoint(**json.loads(state))
 
-    def _move(self, skipped: int, state: str | None) -> None:
+    def _update(self, skipped: int, state: str | None) -> None:
         self._next_token = uuid.uuid4().hex
         values = (self._next_token, skipped, state, _now())
-        if self.session.execute(_ADVANCE, *values, *self._row, self._token).rowcount != 1:
+        if self.session.execute(_UPDATE, *values, *self._row, self._token).rowcount != 1:
             raise StepFailed(
                 "another attempt has taken over this step's checkpoint, so this one writes no more."
             )
 
 
-def ledger_engine(connection: str | None, urls: Mapping[str, str], root: Path) -> Engine:
-    return engine_for(connection or "", urls if connection else {"": _IN_THE_WORKSPACE}, root)
+def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Path) -> Engine:
+    return engine_for(connection or "", urls if connection else {"": _WORKSPACE_URL}, root)
 
 
-def rejects_in(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:
+def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:
     """Each with the name of its part. Takes no lock that a load would wait long for."""
     with engine.connect() as connection:
         rows = connection.execute(text(_REJECTS), {"epoch": epoch, "run": last_run}).all()
     for part, stage, reason, source, line, content, layout in rows:
-        yield part, Reject(Origin(source, line, content, layout and json.loads(layout)), stage, reason)
+        yield part, Reject(ItemOrigin(source, line, content, layout and json.loads(layout)), stage, reason)
 
 
 def _now() -> str:

@@ -14,12 +14,12 @@ from chainflow.steps.chunk.batch import CannotResume
 MAX_LINE = 16 * 2**20
 
 
-class Lines:
+class LineBuffer:
     """`hold` reads ahead, and `consume` moves the position past some of the held lines and gives back the rest."""
 
     def __init__(self, root: Path, name: str, encoding: str) -> None:
         self.name = name
-        self.held: list[str] = []
+        self.buffered: list[str] = []
         self.consumed = 0
         self._encoding = encoding
         self._offset = self._digest = 0
@@ -31,7 +31,9 @@ class Lines:
             codec = "utf-8-sig" if encoding == "utf-8" else encoding
             self._file = path.open(encoding=codec, errors="surrogateescape", newline="")
         except FileNotFoundError:
-            raise StepFailed(f"cannot read {name}: there is no such file. {_alternatives(path)}") from None
+            raise StepFailed(
+                f"cannot read {name}: there is no such file. {_advice_on_missing_file(path)}"
+            ) from None
         except OSError as error:
             raise StepFailed(f"cannot read {name}: {error.strerror}.") from None
         self._lines = partial(iter, partial(self._file.readline, MAX_LINE), "")
@@ -45,29 +47,29 @@ class Lines:
     def bytes_read(self) -> int:
         return os.lseek(self._file.fileno(), 0, os.SEEK_CUR)
 
-    def hold(self, count: int) -> bool:
+    def fill(self, count: int) -> bool:
         """Read on until `count` lines are held. False if the file ends first."""
-        if count <= len(self.held):
+        if count <= len(self.buffered):
             return True
         try:
             # The first line alone, so that a huge file with no line breaks is refused before it is all in memory.
             first = list(islice(self._lines(), 1))
             self._check(first)
-            self.held += first
-            rest = list(islice(self._lines(), count - len(self.held)))
+            self.buffered += first
+            rest = list(islice(self._lines(), count - len(self.buffered)))
         except UnicodeError:
-            raise self._wrongly_encoded(self.consumed + len(self.held) + 1) from None
+            raise self._encoding_error(self.consumed + len(self.buffered) + 1) from None
         self._check(rest)
-        self.held += rest
-        return len(self.held) == count
+        self.buffered += rest
+        return len(self.buffered) == count
 
     def consume(self, count: int) -> list[str]:
         if self._current_stamp()[:2] != self._stamp[:2]:
             raise StepFailed(f"{self.name} changed while it was being read. Restart once it is complete.")
-        if count < len(self.held):
+        if count < len(self.buffered):
             self._file.seek(self._offset)
-            self.held = list(islice(self._lines(), count))
-        lines, self.held = self.held, []
+            self.buffered = list(islice(self._lines(), count))
+        lines, self.buffered = self.buffered, []
         # An editor may change every line ending while it saves one mended line.
         self._digest = zlib.crc32("".join(lines).encode().replace(b"\r", b""), self._digest)
         self.consumed += len(lines)
@@ -83,9 +85,9 @@ class Lines:
         if position["stamp"] == self._stamp:
             self.consumed, self._offset, self._digest = done, position["offset"], position["digest"]
             self._file.seek(self._offset)
-            self.held = []
+            self.buffered = []
             return
-        while (count := min(done - self.consumed, 10_000)) > 0 and self.hold(count):
+        while (count := min(done - self.consumed, 10_000)) > 0 and self.fill(count):
             self.consume(count)
         if (self.consumed, self._digest) != (done, position["digest"]):
             raise CannotResume(
@@ -105,15 +107,15 @@ class Lines:
         text = "".join(lines)
         if len(text) < MAX_LINE and (text.isascii() or _is_text(text)):
             return
-        for number, line in enumerate(lines, self.consumed + len(self.held) + 1):
+        for number, line in enumerate(lines, self.consumed + len(self.buffered) + 1):
             if not _is_text(line):
-                raise self._wrongly_encoded(number)
+                raise self._encoding_error(number)
             if len(line) >= MAX_LINE:
                 raise StepFailed(
                     f"{self.name}:{number}: a line must be shorter than {MAX_LINE:,} characters."
                 )
 
-    def _wrongly_encoded(self, line: int) -> StepFailed:
+    def _encoding_error(self, line: int) -> StepFailed:
         return StepFailed(
             f"{self.name}:{line}: this is not {self._encoding} text. Under 'read', set the file's encoding, such as"
             " cp1252 (CSV from Excel) or utf-16. A workbook or an archive must first be saved as text."
@@ -128,7 +130,7 @@ def _is_text(decoded: str) -> bool:
     return True
 
 
-def _alternatives(path: Path) -> str:
+def _advice_on_missing_file(path: Path) -> str:
     if "*" in path.name:
         return 'For several files, use partition: {files: PATTERN} and read "{{ partition }}".'
     near = suggest(path.name, [other.name for other in islice(path.parent.glob("*"), 1000)], "files")

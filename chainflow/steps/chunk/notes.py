@@ -4,7 +4,7 @@ from typing import Any
 
 # Keys in a step's context. They say which connection holds its ledger; what its fingerprint is and whether it may
 # have written rows; and the name of a part's row in the ledger, if that is not the part's own name.
-LEDGER_NOTE = "chainflow_ledger"
+CHECKPOINT_NOTE = "chainflow_ledger"
 WORK_NOTE = "chainflow_work"
 ROW_NOTE = "chainflow_row"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Source:
+class ReaderOptions:
     kind: str
     subject: str
     connection: str | None = None
@@ -24,7 +24,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Target:
+class WriterOptions:
     kind: str
     subject: str
     connection: str | None = None
@@ -38,7 +38,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Tolerance:
+class FaultTolerance:
     skip_limit: int
     skip_on: tuple[str, ...] | None
     retry_on: tuple[str, ...]

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, counted, listing
-from chainflow.steps.chunk.batch import BadItem, Batch, CannotResume, Items, Origin
+from chainflow.steps.chunk.batch import BadItem, CannotResume, InputChunk, ItemOrigin, Items
 from chainflow.steps.chunk.csv_layout import SAMPLE_LINES, find_layout
-from chainflow.steps.chunk.csv_quotes import QUOTE_ADVICE, looks_like_rows, quotes_in_doubt
+from chainflow.steps.chunk.csv_quotes import QUOTE_ADVICE, ambiguous_quotes_error, looks_like_rows
 from chainflow.steps.chunk.json_values import parse_float
-from chainflow.steps.chunk.lines import MAX_LINE, Lines
-from chainflow.steps.chunk.options import Source
-from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, unescaped
-from chainflow.steps.chunk.values import Notation
+from chainflow.steps.chunk.lines import MAX_LINE, LineBuffer
+from chainflow.steps.chunk.options import ReaderOptions
+from chainflow.steps.chunk.spreadsheets import NOTE_COLUMNS, unescape
+from chainflow.steps.chunk.values import ValueParser
 
 
 class _FileReader:
-    def __init__(self, source: Source, root: Path) -> None:
+    def __init__(self, source: ReaderOptions, root: Path) -> None:
         self._source = source
         self._root = root
 
@@ -28,13 +28,13 @@ class _FileReader:
             self._lines.close()
 
     def _open_lines(self) -> None:
-        self._lines = Lines(self._root, self._source.subject, self._source.encoding)
+        self._lines = LineBuffer(self._root, self._source.subject, self._source.encoding)
 
 
 class CsvReader(_FileReader):
-    def __init__(self, source: Source, root: Path, notation: Notation) -> None:
+    def __init__(self, source: ReaderOptions, root: Path, parser: ValueParser) -> None:
         super().__init__(source, root)
-        self._notation = notation
+        self._parser = parser
         # The columns that the writer takes, if it knows them. They tell a header from a title.
         self.target_columns: tuple[str, ...] = ()
 
@@ -42,25 +42,25 @@ class CsvReader(_FileReader):
         csv.field_size_limit(MAX_LINE)
         self._open_lines()
         lines = self._lines
-        lines.hold(SAMPLE_LINES + (self._source.header_line or 0))
-        self._layout = layout = find_layout(lines.held, self._source, self.target_columns)
+        lines.fill(SAMPLE_LINES + (self._source.header_line or 0))
+        self._layout = layout = find_layout(lines.buffered, self._source, self.target_columns)
         self._kept = [i for i, name in enumerate(layout.names) if name and name not in NOTE_COLUMNS]
         self._columns = tuple(layout.names[index] for index in self._kept)
         head = lines.consume(layout.head)
         # Files that were joined repeat it, each perhaps with its byte order mark.
         self._headers = [head[-1], f"\ufeff{head[-1]}"] if head and len(self._columns) > 1 else []
         if layout.splits_at == ";":  # As is usual where the comma is the decimal mark.
-            self._notation.assumed_mark = ","
+            self._parser.assumed_mark = ","
         columns = listing(self._columns, most=50) or "none, for it is empty"
-        print(f"{lines.name}: {self._reading}; columns: {columns}")
+        print(f"{lines.name}: {self._layout_summary}; columns: {columns}")
         self._check_some_row_fits()
         if position is not None:
             lines.resume(position)
             self._check_read_as_before(position)
 
-    def read(self, size: int) -> Batch:
+    def read(self, size: int) -> InputChunk:
         before = self._lines.consumed
-        self._lines.hold(size)
+        self._lines.fill(size)
         rows = self._regular_rows()
         unreadable: list[tuple[range, Exception]] = []
         spans: list[range] | None = None
@@ -70,11 +70,11 @@ class CsvReader(_FileReader):
             used = len(rows)
         lines = self._lines.consume(used)
 
-        def origin(span: range) -> Origin:
+        def origin(span: range) -> ItemOrigin:
             content = "".join(lines[span.start : span.stop]).rstrip("\r\n")
-            return Origin(self._lines.name, before + span.start + 1, content, vars(self._layout))
+            return ItemOrigin(self._lines.name, before + span.start + 1, content, vars(self._layout))
 
-        return Batch(
+        return InputChunk(
             Items(rows, range(len(rows)), self._columns, all_text=True),
             lambda number: origin(spans[number] if spans else range(number, number + 1)),
             self._lines.position() | {"head": self._layout.head, "delimiter": self._layout.delimiter},
@@ -84,23 +84,23 @@ class CsvReader(_FileReader):
         )
 
     @property
-    def _reading(self) -> str:
+    def _layout_summary(self) -> str:
         layout = self._layout
         split = f"split at {layout.delimiter!r}" if layout.is_delimited else "one value a line"
         return f"data from line {layout.head + 1}, {split}"
 
     def _check_some_row_fits(self) -> None:
         """Fail if there are rows and none fits the header, for then it is the layout that was misread."""
-        if not self._lines.hold(1) or self._regular_rows():
+        if not self._lines.fill(1) or self._regular_rows():
             return
         start, first = self._lines.position(), self.read(1)
-        batch = first
-        while batch.unreadable and not batch.items:
-            batch = self.read(SAMPLE_LINES)
-        if first.unreadable and not batch.items and not self._layout.is_export:
+        chunk = first
+        while chunk.unreadable and not chunk.items:
+            chunk = self.read(SAMPLE_LINES)
+        if first.unreadable and not chunk.items and not self._layout.is_export:
             origin, error = first.unreadable[0]
             raise StepFailed(
-                f"{origin}: {error} No other row fits either ({self._reading}), so none is skipped. Mend the file"
+                f"{origin}: {error} No other row fits either ({self._layout_summary}), so none is skipped. Mend the file"
                 " or, under 'read', set delimiter, header_line, names or quote."
             )
         self._lines.resume(start)
@@ -112,12 +112,12 @@ class CsvReader(_FileReader):
         if head != now[0] or (delimiter != now[1] and len(self._layout.names) > 1):
             raise CannotResume(
                 f"{self._lines.name} was read so far with data from line {head + 1}, split at {delimiter!r}, but now"
-                f" with {self._reading}. Under 'read', set header_line and delimiter as they were."
+                f" with {self._layout_summary}. Under 'read', set header_line and delimiter as they were."
             )
 
     def _regular_rows(self) -> list[list[str]] | None:
         """If each line is one full row, as is usual, no Python code needs to run for it."""
-        lines, width = self._lines.held, len(self._layout.names)
+        lines, width = self._lines.buffered, len(self._layout.names)
         if self._layout.is_padded or len(self._kept) < width or any(line in lines for line in self._headers):
             return None
         try:
@@ -145,8 +145,8 @@ class CsvReader(_FileReader):
                     raise BadItem(
                         f'a quote is not closed, or text follows it. Within quotes, write " as "". {QUOTE_ADVICE}'
                     )
-                if "".join(cells).strip() and self._lines.held[span.start] not in self._headers:
-                    rows.append(self._row(cells, self._lines.held[span.start]))
+                if "".join(cells).strip() and self._lines.buffered[span.start] not in self._headers:
+                    rows.append(self._row(cells, self._lines.buffered[span.start]))
                     spans.append(span)
             except BadItem as error:
                 unreadable.append((span, error))
@@ -156,7 +156,7 @@ class CsvReader(_FileReader):
 
     def _records(self) -> Iterator[tuple[range, list[str] | None]]:
         start = 0
-        while self._lines.hold(start + 1):
+        while self._lines.fill(start + 1):
             base, reader = (
                 start,
                 self._layout.parse(self._lines_from(start)),
@@ -174,34 +174,38 @@ class CsvReader(_FileReader):
         """Raise csv.Error if a stray quote has joined these lines, and StepFailed if one may have."""
         layout, lines, width = self._layout, self._lines, len(self._layout.names)
         if layout.is_export or not looks_like_rows(
-            lines.held[span.start : span.stop], cells, layout.splits_at, width
+            lines.buffered[span.start : span.stop], cells, layout.splits_at, width
         ):
             return
         if len(cells) != width:
             raise csv.Error
         if not self._source.quote:
-            raise quotes_in_doubt(lines.name, lines.consumed + span.start + 1, lines.consumed + span.stop)
+            raise ambiguous_quotes_error(
+                lines.name, lines.consumed + span.start + 1, lines.consumed + span.stop
+            )
 
     def _lines_from(self, start: int) -> Iterator[str]:
         for index in count(start):
-            if not self._lines.hold(index + 1):
+            if not self._lines.fill(index + 1):
                 return
-            yield self._lines.held[index]
+            yield self._lines.buffered[index]
 
     def _row(self, cells: list[str], line: str) -> list[str]:
         layout, kept = self._layout, self._kept
         if len(cells) <= kept[-1]:
             advice = f" {QUOTE_ADVICE}" if layout.has_quotes and '"' in line else ""
-            raise BadItem(self._miscounted(len(cells)) + advice)
+            raise BadItem(self._describe_miscount(len(cells)) + advice)
         row = [cells[index] for index in kept]
         if len(cells) > len(kept):
             for index, cell in enumerate(cells):
                 if cell.strip() and index >= len(layout.names):
-                    raise BadItem(f"{self._miscounted(len(cells))} {self._advice_on_extra_values(line)}")
+                    raise BadItem(
+                        f"{self._describe_miscount(len(cells))} {self._advice_on_extra_values(line)}"
+                    )
                 if cell.strip() and not layout.names[index]:
                     raise BadItem(f"column {index + 1} has a value, but no name in the header.")
         if layout.is_export:
-            return [unescaped(cell) for cell in row]
+            return [unescape(cell) for cell in row]
         return [cell.strip() for cell in row] if layout.is_padded else row
 
     def _advice_on_extra_values(self, line: str) -> str:
@@ -215,7 +219,7 @@ class CsvReader(_FileReader):
             return f"{advice} If each line is one value, set a delimiter that none holds."
         return f"{advice} If each line is one value, set header_line: {layout.head} under 'read'."
 
-    def _miscounted(self, found: int) -> str:
+    def _describe_miscount(self, found: int) -> str:
         wanted = f"the header on line {self._layout.head}" if self._layout.head else "'names'"
         return f"this row has {counted(found, 'value')}, but {wanted} has {len(self._layout.names)}."
 
@@ -226,39 +230,39 @@ class JsonLinesReader(_FileReader):
         if position is not None:
             self._lines.resume(position)
         elif (
-            self._lines.hold(1)
-            and (first := self._lines.held[0].strip())
+            self._lines.fill(1)
+            and (first := self._lines.buffered[0].strip())
             and (first[0] == "[" or first == "{")
         ):
             raise StepFailed(
                 f"{self._lines.name} is one JSON document, not JSON Lines. Write one object on each line."
             )
 
-    def read(self, size: int) -> Batch:
+    def read(self, size: int) -> InputChunk:
         lines, before = self._lines, self._lines.consumed
         objects: list[Any] = []
         numbers: list[int] = []
         errors: list[tuple[int, Exception]] = []
         start = 0
         while (wanted := size - len(objects) - len(errors)) > 0:
-            has_more = lines.hold(start + wanted)
-            for index, line in enumerate(lines.held[start:], start):
+            has_more = lines.fill(start + wanted)
+            for index, line in enumerate(lines.buffered[start:], start):
                 try:
                     if not line.isspace():
-                        objects.append(_object(line))
+                        objects.append(_parse_object(line))
                         numbers.append(index)
                 except BadItem as error:
                     errors.append((index, error))
             if not has_more:
                 break
             start += wanted
-        taken = lines.consume(len(lines.held))
+        taken = lines.consume(len(lines.buffered))
 
-        def origin(index: int) -> Origin:
-            return Origin(lines.name, before + index + 1, taken[index].strip())
+        def origin(index: int) -> ItemOrigin:
+            return ItemOrigin(lines.name, before + index + 1, taken[index].strip())
 
         unreadable = [(origin(index), error) for index, error in errors]
-        return Batch(
+        return InputChunk(
             Items(objects, numbers), origin, lines.position(), lines.bytes_read, lines.size, unreadable
         )
 
@@ -270,7 +274,7 @@ def _refuse_constant(name: str) -> None:
 _decode = json.JSONDecoder(parse_float=parse_float, parse_constant=_refuse_constant).decode
 
 
-def _object(line: str) -> dict[str, Any]:
+def _parse_object(line: str) -> dict[str, Any]:
     try:
         found = _decode(line)
     except json.JSONDecodeError as error:

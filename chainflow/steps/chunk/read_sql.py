@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from chainflow.definitions.sql import parser
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.batch import Batch, CannotResume, Items, Origin, described
+from chainflow.steps.chunk.batch import CannotResume, InputChunk, ItemOrigin, Items, describe_item
 from chainflow.steps.chunk.json_values import JsonText
 from chainflow.steps.chunk.key_checks import KeyChecks
 from chainflow.steps.chunk.key_queries import Key, KeyQueries, Query
-from chainflow.steps.chunk.options import Source
-from chainflow.steps.chunk.saved_keys import restored, saved
+from chainflow.steps.chunk.options import ReaderOptions
+from chainflow.steps.chunk.saved_keys import _decode_key, _encode_key
 from chainflow.steps.durations import keep_interval_text, with_time_text
 from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
 from chainflow.steps.sql.statements import bound, is_range
@@ -32,7 +32,9 @@ _POSTGRESQL_JSON = (114, 3802, 199, 3807)
 
 
 class SqlReader:
-    def __init__(self, source: Source, engine: sa.Engine, params: Mapping[str, Any], partition: Any) -> None:
+    def __init__(
+        self, source: ReaderOptions, engine: sa.Engine, params: Mapping[str, Any], partition: Any
+    ) -> None:
         self._source = source
         self._engine = with_snapshots(engine)
         self._dialect = engine.dialect.name
@@ -46,7 +48,7 @@ class SqlReader:
     def open(self, position: Any) -> None:
         if position and list(position["key"]) != list(self._source.key):
             raise CannotResume(f"the checkpoint is by the key {', '.join(position['key'])}. Put that back.")
-        with _lost_connections():
+        with _raising_connection_errors():
             self._connection = self._engine.connect()
         keep_interval_text(self._connection)
         _keep_json_text(self._connection)
@@ -66,21 +68,21 @@ class SqlReader:
             self._checks.check_range()
             self._position = position or self._first_position()
 
-    def read(self, size: int) -> Batch:
+    def read(self, size: int) -> InputChunk:
         rows = self._checked_rows(size)
         if rows:
-            after = [saved(rows[-1][index]) for index in self._key_indexes]
+            after = [_encode_key(rows[-1][index]) for index in self._key_indexes]
             self._position = self._position | {"after": after, "done": self._position["done"] + len(rows)}
 
-        def origin(number: int) -> Origin:
-            content = described(dict(zip(self._columns, rows[number], strict=True)))
+        def origin(number: int) -> ItemOrigin:
+            content = describe_item(dict(zip(self._columns, rows[number], strict=True)))
             key = ", ".join(f"{self._columns[index]}={rows[number][index]}" for index in self._key_indexes)
-            return Origin(key, None, content)
+            return ItemOrigin(key, None, content)
 
         done, total = self._position["done"], self._position["total"]
         has_json = self._dialect == "postgresql" and any(code in _POSTGRESQL_JSON for code in self._types)
         items = Items(rows, range(len(rows)), self._columns, has_json=has_json)
-        return Batch(items, origin, self._position, done, max(done, total))
+        return InputChunk(items, origin, self._position, done, max(done, total))
 
     def close(self) -> None:
         if self._connection:
@@ -96,7 +98,7 @@ class SqlReader:
 
     def _checked_rows(self, size: int) -> _Rows:
         """Reads the next chunk, and makes sure that the one after it can start from its last key."""
-        last = [restored(*value) for value in self._position["after"] or ()] or None
+        last = [_decode_key(*value) for value in self._position["after"] or ()] or None
         for _ in range(_READS_OF_A_CHUNK):
             # One row more, to see a key that repeats across the end of the chunk.
             with self._explaining_unreadable_keys(), self._transaction():
@@ -106,7 +108,7 @@ class SqlReader:
                 self._checks.check_unique(keys)
                 if len(rows) < size:
                     return rows
-                end = [restored(*saved(value)) for value in keys[size - 1]]
+                end = [_decode_key(*_encode_key(value)) for value in keys[size - 1]]
                 if self._is_whole_range(keys[:size], last, end):
                     return rows[:size]
         with self._transaction():
@@ -167,7 +169,7 @@ class SqlReader:
     @contextmanager
     def _transaction(self) -> Iterator[None]:
         assert self._connection
-        with _lost_connections(), self._connection.begin():
+        with _raising_connection_errors(), self._connection.begin():
             yield
 
     def _fetch(self, query: Query) -> Sequence[Sequence[Any]]:
@@ -236,7 +238,7 @@ def _with_whole_floats(row: tuple[Any, ...], floats: Sequence[int]) -> tuple[Any
     return tuple(values)
 
 
-def keeps_to_its_part(source: Source, partition: Any) -> bool:
+def keeps_to_its_part(source: ReaderOptions, partition: Any) -> bool:
     is_bound = source.kind == "sql" and any(
         name == "partition" for name, _ in parser.placeholders(source.subject)
     )
@@ -244,7 +246,7 @@ def keeps_to_its_part(source: Source, partition: Any) -> bool:
 
 
 @contextmanager
-def _lost_connections() -> Iterator[None]:
+def _raising_connection_errors() -> Iterator[None]:
     """Raises ConnectionError, which is retried, in whatever way the driver reports a connection that is gone."""
     try:
         yield

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from chainflow.steps.chunk.faults import Faults, is_connection_failure, reason
-from chainflow.steps.chunk.options import Tolerance
+from chainflow.steps.chunk.faults import ErrorClassifier, describe_error, is_connection_failure
+from chainflow.steps.chunk.options import FaultTolerance
 from chainflow.steps.context import StepContext
 
 _T = TypeVar("_T")
@@ -15,35 +15,35 @@ _LONGEST_PAUSE = 60
 _RECONNECT_TRIES = 30
 
 
-class Stopped(BaseException):
+class RetryInterrupted(BaseException):
     """A stop came during the pause before a retry. The chunk in hand is given up."""
 
 
 @dataclass
-class Retries:
-    tolerance: Tolerance
-    faults: Faults
+class RetryPolicy:
+    tolerance: FaultTolerance
+    classifier: ErrorClassifier
     context: StepContext
     # Once the step has reached its databases, a failure to connect is an outage and not a wrong address.
     has_connected: bool = False
 
-    def of(self, action: Callable[[], _T], again: Callable[[], _T] | None = None) -> _T:
+    def call(self, action: Callable[[], _T], again: Callable[[], _T] | None = None) -> _T:
         try:
             return action()
         except Exception as error:
-            return self.after(error, again or action)
+            return self.retry_after(error, again or action)
 
-    def after(self, error: Exception, action: Callable[[], _T]) -> _T:
+    def retry_after(self, error: Exception, action: Callable[[], _T]) -> _T:
         """Go on from a first try that has failed. Raises the error unless it may pass."""
         most, delay = self.tolerance.max_attempts, self.tolerance.retry_delay
         for attempt in range(2, most + _RECONNECT_TRIES + 1):
-            if not self.faults.may_pass(error):
+            if not self.classifier.is_transient(error):
                 break
             if attempt <= most:
-                print(f"try {attempt} of {most}, after: {reason(error)}")
+                print(f"try {attempt} of {most}, after: {describe_error(error)}")
                 self._pause(min(delay * 2 ** (attempt - 2), max(delay, _LONGEST_PAUSE)))
             elif most > 1 and self.has_connected and is_connection_failure(error):
-                print(f"waiting for the database to come back, after: {reason(error)}")
+                print(f"waiting for the database to come back, after: {describe_error(error)}")
                 self._pause(delay)
             else:
                 break
@@ -57,5 +57,5 @@ class Retries:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
             if self.context.stop_requested:
-                raise Stopped
+                raise RetryInterrupted
             time.sleep(min(left, 0.1))

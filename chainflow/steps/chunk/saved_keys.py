@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 
-def saved(value: Any) -> tuple[str, Any]:
+def _encode_key(value: Any) -> tuple[str, Any]:
     """Gives the name of the value's type, and the value as a JSON number or as text."""
     if isinstance(value, bytes | bytearray):
         return "bytes", value.hex()
@@ -16,12 +16,12 @@ def saved(value: Any) -> tuple[str, Any]:
     return type(value).__name__, value if is_number else str(value)
 
 
-def restored(kind: str, value: Any) -> Any:
+def _decode_key(kind: str, value: Any) -> Any:
     """Undoes `saved`. A value of any other type stays text, which the database reads by its column's type."""
     return _FROM_TEXT[kind](value) if kind in _FROM_TEXT else value
 
 
-def _duration(text: str) -> timedelta:
+def _parse_timedelta(text: str) -> timedelta:
     """Reads what str() makes of a timedelta, such as `-1 day, 23:30:00.500000`."""
     days, _, clock = text.rpartition(", ")
     hours, minutes, seconds = map(float, clock.split(":"))
@@ -31,7 +31,7 @@ def _duration(text: str) -> timedelta:
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
-    "timedelta": _duration,
+    "timedelta": _parse_timedelta,
     "float": float,
     "Decimal": Decimal,
     "UUID": UUID,

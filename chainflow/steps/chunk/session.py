@@ -19,7 +19,7 @@ _POSTGRESQL_BEGIN = (
 logging.getLogger("psycopg").addFilter(lambda record: "pipeline aborted" not in record.getMessage())
 
 
-class Session:
+class ChunkSession:
     """A transaction begins with its first statement. The driver is used directly, for speed."""
 
     def __init__(self, engine: Engine, name: str) -> None:
@@ -57,13 +57,13 @@ class Session:
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self._cursor().executemany(statement, rows)
 
-    def take_turn(self, subject: str) -> None:
+    def lock(self, subject: str) -> None:
         """Wait until no other transaction that named this subject is open. In SQLite, no other writer is."""
         if not self.is_sqlite:
             self.execute("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"chainflow {subject}".encode()))
 
     @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
+    def atomic(self) -> Iterator[None]:
         """An error undoes the block and nothing before it. A savepoint is used only if there is something before."""
         if not self._in_transaction:
             try:

@@ -6,19 +6,19 @@ from operator import itemgetter
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, listing, suggest
-from chainflow.steps.chunk.batch import BadItem, Items, plain_name
-from chainflow.steps.chunk.json_values import JsonText, parsed
-from chainflow.steps.chunk.options import Source
-from chainflow.steps.chunk.values import Ambiguous, Notation
+from chainflow.steps.chunk.batch import BadItem, Items, normalize_name
+from chainflow.steps.chunk.json_values import JsonText, parse_json_text
+from chainflow.steps.chunk.options import ReaderOptions
+from chainflow.steps.chunk.values import AmbiguousValue, ValueParser
 
 
-class Shaper:
-    def __init__(self, source: Source, notation: Notation) -> None:
-        self._notation = notation
-        self._rename = {plain_name(old): new for old, new in source.rename.items()}
-        self._types = {plain_name(name): kind for name, kind in source.types.items()}
+class ColumnMapper:
+    def __init__(self, source: ReaderOptions, parser: ValueParser) -> None:
+        self._parser = parser
+        self._rename = {normalize_name(old): new for old, new in source.rename.items()}
+        self._types = {normalize_name(name): kind for name, kind in source.types.items()}
 
-    def shaped(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
+    def apply(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
         """`reject` is given the number of each item that does not fit."""
         if not (self._rename or self._types) or not items:
             return items
@@ -33,42 +33,46 @@ class Shaper:
                 self._column(name, list(map(itemgetter(i), items.values)), items.has_json)
                 for i, name in enumerate(names)
             ]
-        except (BadItem, Ambiguous):
+        except (BadItem, AmbiguousValue):
             return self._one_by_one(items, reject)
         return Items(list(zip(*columns, strict=True)), items.numbers, names, has_json=items.has_json)
 
     def _one_by_one(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
         values, numbers = [], []
-        for number, item in zip(items.numbers, items.mappings(), strict=True):
+        for number, item in zip(items.numbers, items.as_mappings(), strict=True):
             pairs = zip(self._renamed(tuple(item)), item.values(), strict=True)
             try:
                 values.append({name: self._value(name, value) for name, value in pairs})
                 numbers.append(number)
-            except (BadItem, Ambiguous) as error:
+            except (BadItem, AmbiguousValue) as error:
                 reject(number, error)
         return Items(values, numbers, has_json=items.has_json)
 
     def _column(self, name: str, values: list[Any], has_json: bool) -> list[Any]:
-        kind = self._types.get(plain_name(name))
-        return self._notation.read_all(kind, parsed(values) if has_json else values, name) if kind else values
+        kind = self._types.get(normalize_name(name))
+        return (
+            self._parser.parse_all(kind, parse_json_text(values) if has_json else values, name)
+            if kind
+            else values
+        )
 
     def _value(self, name: str, value: Any) -> Any:
-        kind = self._types.get(plain_name(name))
+        kind = self._types.get(normalize_name(name))
         return (
-            self._notation.read(kind, parsed(value) if type(value) is JsonText else value, name)
+            self._parser.parse(kind, parse_json_text(value) if type(value) is JsonText else value, name)
             if kind
             else value
         )
 
     def _renamed(self, columns: Sequence[str]) -> tuple[str, ...]:
-        names = tuple(self._rename.get(plain_name(column), column) for column in columns)
+        names = tuple(self._rename.get(normalize_name(column), column) for column in columns)
         if len(set(names)) < len(names):
             raise StepFailed(f"'rename' gives two columns one name: {listing(names, most=24)}.")
         return names
 
     def _check_presence(self, names: Sequence[str]) -> None:
-        present = set(map(plain_name, names))
-        wanted = [("rename", old, plain_name(new)) for old, new in self._rename.items()]
+        present = set(map(normalize_name, names))
+        wanted = [("rename", old, normalize_name(new)) for old, new in self._rename.items()]
         for key, written, name in wanted + [("types", name, name) for name in self._types]:
             if name not in present:
                 advice = suggest(written, names, "columns")

@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, listing
-from chainflow.steps.chunk.batch import Origin
-from chainflow.steps.chunk.faults import Faults, class_name, is_from_a_database, reason
+from chainflow.steps.chunk.batch import ItemOrigin
+from chainflow.steps.chunk.faults import ErrorClassifier, describe_error, error_class_name, is_database_error
 from chainflow.steps.chunk.ledger import Reject
-from chainflow.steps.chunk.values import Ambiguous
+from chainflow.steps.chunk.values import AmbiguousValue
 
 _OUR_CODE = Path(__file__).parents[2]
 
 
-class Skips:
-    def __init__(self, limit: int, faults: Faults, mask: Callable[[str], str], earlier: int) -> None:
+class SkipPolicy:
+    def __init__(
+        self, limit: int, classifier: ErrorClassifier, mask: Callable[[str], str], earlier: int
+    ) -> None:
         self.rejects: list[Reject] = []
         self._limit = limit
-        self._faults = faults
+        self._classifier = classifier
         self._mask = mask
         self._earlier = earlier
 
@@ -30,39 +32,39 @@ class Skips:
     def has_room(self) -> bool:
         return self._earlier + len(self.rejects) < self._limit
 
-    def copy(self) -> "Skips":
-        twin = copy.copy(self)
-        twin.rejects = list(self.rejects)
-        return twin
+    def copy(self) -> "SkipPolicy":
+        duplicate = copy.copy(self)
+        duplicate.rejects = list(self.rejects)
+        return duplicate
 
-    def add(self, origin: Origin, stage: str, error: Exception, item: Any = None) -> None:
+    def add(self, origin: ItemOrigin, stage: str, error: Exception, item: Any = None) -> None:
         """Raises StepFailed if the item may not be skipped."""
-        why = reason(error)
+        why = describe_error(error)
         if isinstance(error, KeyError) and isinstance(item, dict):
             why += f". The item's columns are: {listing(list(map(str, item)), most=24)}."
-        if not (self.has_room and self._faults.may_skip(error)):
+        if not (self.has_room and self._classifier.is_skippable(error)):
             print(f"{origin}: {origin.content:.1000}")
             raise self.failure(str(origin), error, why)
         self.rejects.append(Reject(origin, stage, self._mask(why)))
 
-    def recount(self, in_all_parts: int) -> None:
+    def check_total(self, in_all_parts: int) -> None:
         """Raises StepFailed if these skips, with those of the other parts, are too many."""
         if (excess := in_all_parts - self._limit) > 0:
             origin, _, why = self.rejects[-min(excess, len(self.rejects))]
-            raise StepFailed(f"{origin}: {_sentence(why)} {self._over_the_limit()}")
+            raise StepFailed(f"{origin}: {_sentence(why)} {self._report_limit()}")
 
     def failure(self, where: str, error: Exception, why: str | None = None) -> StepFailed:
         _print_users_frames(error)
-        message = f"{where}: {_sentence(why or reason(error))}"
+        message = f"{where}: {_sentence(why or describe_error(error))}"
         if isinstance(error, StepFailed):
             return StepFailed(message, error.code)
-        if self._faults.may_skip(error):
-            return StepFailed(f"{message} {self._over_the_limit()}")
-        if self._faults.has_a_culprit(error) and not isinstance(error, Ambiguous):
-            return StepFailed(f"{message} Mend it or add {class_name(error)} to skip_on, and restart.")
+        if self._classifier.is_skippable(error):
+            return StepFailed(f"{message} {self._report_limit()}")
+        if self._classifier.is_caused_by_item(error) and not isinstance(error, AmbiguousValue):
+            return StepFailed(f"{message} Mend it or add {error_class_name(error)} to skip_on, and restart.")
         return StepFailed(message)
 
-    def _over_the_limit(self) -> str:
+    def _report_limit(self) -> str:
         for reject in self.rejects:
             print(f"also bad in this chunk, which is not committed: {reject.origin}: {reject.reason}")
         if not self._limit:
@@ -78,5 +80,5 @@ def _print_users_frames(error: Exception) -> None:
     frames = [
         f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(_OUR_CODE)
     ]
-    if frames and not isinstance(error, StepFailed) and not is_from_a_database(error):
+    if frames and not isinstance(error, StepFailed) and not is_database_error(error):
         print("Traceback (most recent call last):\n" + "".join(traceback.format_list(frames)), end="")

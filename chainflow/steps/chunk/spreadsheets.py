@@ -11,7 +11,7 @@ NOTE_COLUMNS = ("chainflow_origin", "chainflow_reason")
 _FORMULA = re.compile(r"'*(?![-+][\d.,]+\Z)(?:\s*[-+=@]|[\t\r])")
 
 
-def cell(value: Any) -> str:
+def to_cell(value: Any) -> str:
     if type(value) is str:
         return value
     if isinstance(value, dict | list | bool):
@@ -19,16 +19,16 @@ def cell(value: Any) -> str:
     return "" if value is None else to_text(value)
 
 
-def escaped(value: Any) -> str:
+def escape_formula(value: Any) -> str:
     """Put ' before a formula. Text that has one already stays as it is, so a copy of a copy is the same."""
-    return value if isinstance(value, str) and value.startswith("'") else reversibly_escaped(value)
+    return value if isinstance(value, str) and value.startswith("'") else escape_reversibly(value)
 
 
-def reversibly_escaped(value: Any) -> str:
+def escape_reversibly(value: Any) -> str:
     """Put ' before a formula, even one that has it already, so that `unescaped` gives the value back."""
     is_formula = isinstance(value, str) and _FORMULA.match(value) and not is_number(value)
-    return f"'{value}" if is_formula else cell(value)
+    return f"'{value}" if is_formula else to_cell(value)
 
 
-def unescaped(text: str) -> str:
+def unescape(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

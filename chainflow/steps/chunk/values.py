@@ -46,11 +46,11 @@ _FROM_PLAIN: dict[str, Callable[[str], Any]] = {
 }
 
 
-class Ambiguous(Exception):
+class AmbiguousValue(Exception):
     """Never skipped: it is the file's notation that is in doubt, not this one item."""
 
 
-class Notation:
+class ValueParser:
     """How one input spells its values."""
 
     def __init__(self, decimal: str | None = None, date_format: str | None = None) -> None:
@@ -71,17 +71,17 @@ class Notation:
                 list(map(_FROM_PLAIN[kind], filter(None, distinct)))
         except (TypeError, ValueError):
             return False
-        if kind in ("float", "decimal") and self._has_a_doubtful_point(text):
+        if kind in ("float", "decimal") and self._has_ambiguous_point(text):
             return False
         return text.count("\n") == len(distinct) and _PLAIN[kind].fullmatch(text) is not None
 
-    def read_all(self, kind: str, values: Sequence[Any], column: str) -> list[Any]:
+    def parse_all(self, kind: str, values: Sequence[Any], column: str) -> list[Any]:
         if self.is_plain(kind, values):
             make = _FROM_PLAIN[kind]
             return [make(value) if value else None for value in values]
-        return [self.read(kind, value, column) for value in values]
+        return [self.parse(kind, value, column) for value in values]
 
-    def read(self, kind: str, value: Any, column: str) -> Any:
+    def parse(self, kind: str, value: Any, column: str) -> Any:
         """None for an empty value. Raises BadItem or Ambiguous."""
         if value is None:
             return None
@@ -95,56 +95,56 @@ class Notation:
             if kind == "bool":
                 return read_bool({"t": "true", "f": "false"}.get(text.lower(), text))
             if kind.startswith("date"):
-                return _dated(kind, text, self._date_format if isinstance(value, str) else None)
+                return _parse_temporal(kind, text, self._date_format if isinstance(value, str) else None)
             mark = self._mark if isinstance(value, str) else "."
-            return _numeric(kind, text, self._number(text, mark, is_whole=kind == "int"))
+            return _as_type(kind, text, self._parse_number(text, mark, is_whole=kind == "int"))
         except ValueError as error:
             raise BadItem(f"{column}: {error}") from None
-        except Ambiguous as error:
-            raise Ambiguous(f"{column}: {error}") from None
+        except AmbiguousValue as error:
+            raise AmbiguousValue(f"{column}: {error}") from None
 
-    def _has_a_doubtful_point(self, lines: str) -> bool:
+    def _has_ambiguous_point(self, lines: str) -> bool:
         if self._mark:
             return self._mark == "," and "." in lines
         return self.assumed_mark != "." and _THOUSANDS.search(lines) is not None
 
-    def _number(self, text: str, mark: str | None, is_whole: bool) -> Decimal:
-        readings = _readings(text, mark)
-        if not readings:
+    def _parse_number(self, text: str, mark: str | None, is_whole: bool) -> Decimal:
+        numbers = _interpretations(text, mark)
+        if not numbers:
             raise ValueError(
                 f"'{text}' is not a number" + (f" with the decimal mark '{mark}'." if mark else ".")
             )
         if mark:
-            return readings[mark]
-        if "." not in readings:
+            return numbers[mark]
+        if "." not in numbers:
             if self.assumed_mark == ".":
-                raise Ambiguous(
+                raise AmbiguousValue(
                     f"'{text}' is written for a decimal comma, but above it a number like 1.234 was read with a decimal"
                     " point. Under 'read', set decimal: \".\" if that was right."
                     ' If not, set decimal: "," and start over.'
                 )
             self.assumed_mark = ","
-            return readings[","]
-        if readings.get(",", readings["."]) != readings["."]:
+            return numbers[","]
+        if numbers.get(",", numbers["."]) != numbers["."]:
             if self.assumed_mark == "," or "," in text or is_whole:
-                raise Ambiguous(
-                    f"'{text}' could be {readings['.']} or {readings[',']}."
+                raise AmbiguousValue(
+                    f"'{text}' could be {numbers['.']} or {numbers[',']}."
                     ' Under \'read\', set decimal: "." for the first or decimal: "," for the second.'
                 )
             self.assumed_mark = "."
-        return readings["."]
+        return numbers["."]
 
 
 def is_number(text: str) -> bool:
     """Whether a column of numbers would take this text, with either decimal mark."""
-    return len(text) <= _MAX_LENGTH and bool(_readings(text.strip(), None))
+    return len(text) <= _MAX_LENGTH and bool(_interpretations(text.strip(), None))
 
 
-def _readings(text: str, mark: str | None) -> dict[str, Decimal]:
+def _interpretations(text: str, mark: str | None) -> dict[str, Decimal]:
     """By the decimal mark that each takes."""
     spelled = text.translate(_SIGNS)
-    if owed := _NEGATIVE.fullmatch(spelled):
-        spelled = f"-{owed[1] or owed[2]}"
+    if negative := _NEGATIVE.fullmatch(spelled):
+        spelled = f"-{negative[1] or negative[2]}"
     return {
         each: Decimal(spelled.replace(" ", "").replace(other, "").replace(each, "."))
         for each, other in (".,", ",.")
@@ -152,7 +152,7 @@ def _readings(text: str, mark: str | None) -> dict[str, Decimal]:
     }
 
 
-def _numeric(kind: str, text: str, number: Decimal) -> int | float | Decimal:
+def _as_type(kind: str, text: str, number: Decimal) -> int | float | Decimal:
     if kind == "decimal":
         return number
     if kind == "float":
@@ -166,8 +166,8 @@ def _numeric(kind: str, text: str, number: Decimal) -> int | float | Decimal:
     return int(number)
 
 
-def _dated(kind: str, text: str, pattern: str | None) -> date:
-    moment = _moment(text, pattern)
+def _parse_temporal(kind: str, text: str, pattern: str | None) -> date:
+    moment = _parse_datetime(text, pattern)
     if kind == "datetime":
         return moment
     if moment.time() != time():
@@ -175,12 +175,12 @@ def _dated(kind: str, text: str, pattern: str | None) -> date:
     return moment.date()
 
 
-def _moment(text: str, pattern: str | None) -> datetime:
+def _parse_datetime(text: str, pattern: str | None) -> datetime:
     if pattern and "%M" in pattern:
         with suppress(ValueError):
             return datetime.strptime(text, pattern)  # noqa: DTZ007
     if not (parts := _CLOCK.fullmatch(text)):
-        return datetime.combine(_day(text, pattern), time())
+        return datetime.combine(_parse_date(text, pattern), time())
     day, hour, rest, half, zone = parts.groups("")
     if rest.partition(".")[2][6:].strip("0"):
         raise ValueError(
@@ -192,11 +192,11 @@ def _moment(text: str, pattern: str | None) -> datetime:
         clock = time.fromisoformat(hour.zfill(2) + rest + zone.upper().replace("UTC", "Z"))
     except ValueError:
         raise ValueError(f"'{text}' has no valid time of day.") from None
-    return datetime.combine(_day(day, pattern), clock)
+    return datetime.combine(_parse_date(day, pattern), clock)
 
 
 @lru_cache(maxsize=16384)
-def _day(text: str, pattern: str | None) -> date:
+def _parse_date(text: str, pattern: str | None) -> date:
     if pattern:
         with suppress(ValueError):
             return datetime.strptime(text, pattern).date()  # noqa: DTZ007
@@ -211,4 +211,4 @@ def _day(text: str, pattern: str | None) -> date:
             raise ValueError(f"{doubt}. Write it like 2026-01-31, or set date_format under 'read'.") from None
     mark = "/" if "/" in text else "-"
     formats = f'"%d{mark}%m{mark}%Y" or "%m{mark}%d{mark}%Y"'
-    raise Ambiguous(f"{doubt}. Under 'read', set date_format to {formats}.")
+    raise AmbiguousValue(f"{doubt}. Under 'read', set date_format to {formats}.")

@@ -10,11 +10,11 @@ from typing import Any
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk import spreadsheets
 from chainflow.steps.chunk.batch import BadItem, CannotResume, Items, to_json
-from chainflow.steps.chunk.options import Target
+from chainflow.steps.chunk.options import WriterOptions
 
 
 class FileWriter:
-    def __init__(self, target: Target, root: Path, draft_id: str) -> None:
+    def __init__(self, target: WriterOptions, root: Path, draft_id: str) -> None:
         self._target = target
         self._root = root
         name = Path(target.subject).expanduser()
@@ -33,12 +33,12 @@ class FileWriter:
         self._pending: list[bytes] = []
 
     def write(self, items: Items) -> None:
-        mappings = items.mappings()
+        mappings = items.as_mappings()
         self._columns = self._columns or list(mappings[0] if mappings else items.columns or ())
         self._pending.append(self._encoded(self._lines(mappings)))
 
     def position(self) -> Any:
-        size = self._committed["size"] + len(self._bytes())
+        size = self._committed["size"] + len(self._pending_bytes())
         return {"draft": self._committed["draft"], "size": size, "columns": self._columns}
 
     def flush(self) -> None:
@@ -46,7 +46,7 @@ class FileWriter:
         if size and (not draft.exists() or draft.stat().st_size < size):
             raise CannotResume(f"{self._committed['draft']} held what was written so far. Put it back.")
         try:
-            _write_at(draft, size, self._bytes())
+            _write_at(draft, size, self._pending_bytes())
         except OSError as error:
             raise StepFailed(f"cannot write {self._target.subject}: {error.strerror}.") from None
 
@@ -54,7 +54,7 @@ class FileWriter:
         if (draft := self._root / position["draft"]).exists():
             if not position["size"]:
                 self.begin(position)
-                _write_at(draft, 0, self._opening())
+                _write_at(draft, 0, self._preamble())
             self._path.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(self._path)
             _sync_folder(self._path.parent)
@@ -64,19 +64,19 @@ class FileWriter:
     def close(self) -> None:
         pass
 
-    def _head(self) -> str:
+    def _header(self) -> str:
         return ""
 
     def _lines(self, items: list[Mapping[str, Any]]) -> str:
         raise NotImplementedError
 
-    def _bytes(self) -> bytes:
+    def _pending_bytes(self) -> bytes:
         """The head waits for the first item, which may be the first to name the columns."""
         body = b"".join(self._pending)
-        return self._opening() + body if body and not self._committed["size"] else body
+        return self._preamble() + body if body and not self._committed["size"] else body
 
-    def _opening(self) -> bytes:
-        return self._byte_order_mark + self._encoded(self._head())
+    def _preamble(self) -> bytes:
+        return self._byte_order_mark + self._encoded(self._header())
 
     def _encoded(self, text: str) -> bytes:
         try:
@@ -84,7 +84,7 @@ class FileWriter:
         except UnicodeEncodeError as error:
             raise BadItem(f"{self._target.encoding} cannot hold {text[error.start]!r}.") from None
 
-    def _chosen(self, item: Mapping[str, Any]) -> list[Any]:
+    def _selected_values(self, item: Mapping[str, Any]) -> list[Any]:
         try:
             return [item[column] for column in self._target.columns]
         except KeyError as error:
@@ -93,12 +93,12 @@ class FileWriter:
 
 
 class CsvWriter(FileWriter):
-    def _head(self) -> str:
+    def _header(self) -> str:
         return self._csv([self._columns])
 
     def _lines(self, items: list[Mapping[str, Any]]) -> str:
         if self._target.columns:
-            return self._csv(map(self._chosen, items))
+            return self._csv(map(self._selected_values, items))
         if late := set().union(*items).difference(self._columns):
             raise StepFailed(
                 f"an item has the column '{min(late)}', which the first one lacked, so the header has no place for it."
@@ -108,7 +108,7 @@ class CsvWriter(FileWriter):
 
     def _csv(self, rows: Iterable[Iterable[Any]]) -> str:
         text = io.StringIO()
-        cell = spreadsheets.escaped if self._target.escape_formulas else spreadsheets.cell
+        cell = spreadsheets.escape_formula if self._target.escape_formulas else spreadsheets.to_cell
         csv.writer(text, delimiter=self._target.delimiter).writerows(map(cell, row) for row in rows)
         return text.getvalue()
 
@@ -116,7 +116,7 @@ class CsvWriter(FileWriter):
 class JsonLinesWriter(FileWriter):
     def _lines(self, items: list[Mapping[str, Any]]) -> str:
         if columns := self._target.columns:
-            items = [dict(zip(columns, self._chosen(item), strict=True)) for item in items]
+            items = [dict(zip(columns, self._selected_values(item), strict=True)) for item in items]
         return "".join(f"{to_json(dict(item))}\n" for item in items)
 
 

@@ -8,11 +8,11 @@ from operator import iadd
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.batch import BadItem, Items, plain_name
-from chainflow.steps.chunk.columns import Column, PostgresqlColumn, SqliteColumn
-from chainflow.steps.chunk.options import Target
-from chainflow.steps.chunk.session import Session
-from chainflow.steps.chunk.values import Notation
+from chainflow.steps.chunk.batch import BadItem, Items, normalize_name
+from chainflow.steps.chunk.columns import PostgresqlColumn, SqliteColumn, TargetColumn
+from chainflow.steps.chunk.options import WriterOptions
+from chainflow.steps.chunk.session import ChunkSession
+from chainflow.steps.chunk.values import ValueParser
 
 # To a statement. SQLite writes many rows in one faster than each in its own.
 _SQLITE_ROWS, _SQLITE_PARAMETERS = 50, 999
@@ -36,7 +36,7 @@ class _Insert:
     """For rows with one set of columns."""
 
     # Each of the statement's columns, by its place in a row.
-    columns: dict[int, Column]
+    columns: dict[int, TargetColumn]
     head: str
     placeholders: str
     tail: str
@@ -52,10 +52,10 @@ class _Insert:
 
 
 class TableWriter:
-    def __init__(self, target: Target, session: Session, notation: Notation) -> None:
+    def __init__(self, target: WriterOptions, session: ChunkSession, parser: ValueParser) -> None:
         self._target = target
         self._session = session
-        self._notation = notation
+        self._parser = parser
         self._inserts: dict[tuple[str, ...], _Insert] = {}
         self._table, self._columns = self._find_table()
         self._key = [self._column(name, "'upsert_on' names") for name in target.upsert_on]
@@ -71,8 +71,12 @@ class TableWriter:
     def write(self, items: Items) -> None:
         if not items:
             return
-        calls = [call for names, rows in _runs(items) for call in self._calls(names, rows, items.all_text)]
-        with self._session.all_or_nothing():
+        calls = [
+            call
+            for names, rows in _group_by_columns(items)
+            for call in self._calls(names, rows, items.all_text)
+        ]
+        with self._session.atomic():
             for statement, rows in calls:
                 self._session.execute_many(statement, rows)
             if not self._session.is_sqlite:
@@ -91,7 +95,7 @@ class TableWriter:
     def close(self) -> None:
         pass
 
-    def _find_table(self) -> tuple[str, list[Column]]:
+    def _find_table(self) -> tuple[str, list[TargetColumn]]:
         session, subject = self._session, self._target.subject
         column_class = SqliteColumn if session.is_sqlite else PostgresqlColumn
         try:
@@ -102,7 +106,7 @@ class TableWriter:
                     found = session.execute(_SQLITE_COLUMNS, name, schema or "main")
                 else:
                     found = session.execute(_POSTGRESQL_COLUMNS, table.replace("%%", "%"))
-                if columns := [column_class.of(*row) for row in found.fetchall()]:
+                if columns := [column_class.from_declaration(*row) for row in found.fetchall()]:
                     return table, columns
             tables = session.execute(_SQLITE_TABLES if session.is_sqlite else _POSTGRESQL_TABLES).fetchall()
         finally:
@@ -111,8 +115,10 @@ class TableWriter:
         advice = near if near.endswith("?") else "Create it first, in a 'sql' step for example."
         raise StepFailed(f"'{session.name}' has no table '{subject}'. {advice}")
 
-    def _column(self, name: str, whose: str, advice: str = "") -> Column:
-        alike = [column for column in self._columns if plain_name(column.name) == plain_name(str(name))]
+    def _column(self, name: str, whose: str, advice: str = "") -> TargetColumn:
+        alike = [
+            column for column in self._columns if normalize_name(column.name) == normalize_name(str(name))
+        ]
         if not alike:
             near = suggest(str(name), [column.name for column in self._columns], "columns")
             raise StepFailed(
@@ -120,13 +126,13 @@ class TableWriter:
             )
         return next((column for column in alike if column.name == name), alike[0])
 
-    def _insert(self, names: tuple[str, ...]) -> _Insert:
+    def _build_insert(self, names: tuple[str, ...]) -> _Insert:
         advice = " Use 'rename' under 'read', or list the ones to write in 'columns' under 'write'."
-        chosen = {plain_name(column.name) for column in self._chosen}
+        chosen = {normalize_name(column.name) for column in self._chosen}
         columns = {
             index: self._column(name, "the items have the column", advice)
             for index, name in enumerate(names)
-            if not chosen or plain_name(str(name)) in chosen
+            if not chosen or normalize_name(str(name)) in chosen
         }
         for column in (*self._key, *self._chosen):
             if column not in columns.values():
@@ -145,7 +151,7 @@ class TableWriter:
         self, names: tuple[str, ...], rows: Sequence[Sequence[Any]], all_text: bool
     ) -> Iterator[tuple[str, list[list[Any]]]]:
         if names not in self._inserts:
-            self._inserts[names] = self._insert(names)
+            self._inserts[names] = self._build_insert(names)
         insert = self._inserts[names]
         if (width := len(insert.columns)) < len(names):
             rows = [[row[index] for index in insert.columns] for row in rows]
@@ -153,23 +159,23 @@ class TableWriter:
         for place, column in enumerate(insert.columns.values()):
             if not (all_text and column.keeps_any_text) or column in self._key:
                 values = cells[place::width]
-                if (fitted := self._fitted(column, values)) is not values:
-                    cells[place::width] = fitted
+                if (converted := self._convert(column, values)) is not values:
+                    cells[place::width] = converted
         # PostgreSQL refuses a statement that upserts one key twice, and its driver pipelines single rows anyway.
         at_once = min(_SQLITE_ROWS, _SQLITE_PARAMETERS // width or 1) if self._session.is_sqlite else 1
         return insert.calls(cells, at_once)
 
-    def _fitted(self, column: Column, values: list[Any]) -> list[Any]:
-        values = column.fitted(values, self._notation)
+    def _convert(self, column: TargetColumn, values: list[Any]) -> list[Any]:
+        values = column.convert(values, self._parser)
         if column in self._key and not all(values) and (None in values or "" in values):
             raise BadItem(f"{column.name} is empty, but rows are matched on it.")
         return values
 
 
-def _runs(items: Items) -> Iterable[tuple[tuple[str, ...], Sequence[Sequence[Any]]]]:
+def _group_by_columns(items: Items) -> Iterable[tuple[tuple[str, ...], Sequence[Sequence[Any]]]]:
     """Rows in their order, in runs with the same columns. A column that an item lacks is left to the table."""
     if items.columns is not None:
         return [(items.columns, items.values)]
     return [
-        (names, [tuple(item.values()) for item in run]) for names, run in groupby(items.mappings(), tuple)
+        (names, [tuple(item.values()) for item in run]) for names, run in groupby(items.as_mappings(), tuple)
     ]

@@ -14,7 +14,7 @@ from chainflow.connections.databases import engine_for
 from chainflow.definitions.chunk import Chunk
 from chainflow.protocols.attempts import DriverReply
 from chainflow.steps.chunk import work_for
-from chainflow.steps.chunk.ledger import ledger_engine, rejects_in
+from chainflow.steps.chunk.ledger import checkpoint_engine, read_rejects
 from chainflow.steps.task import Task
 
 TABLE = {"table": "t", "connection": "dwh"}
@@ -73,7 +73,7 @@ class Bench:
             partition=partition,
             step_context=self._contexts.get(part, {}),
         )
-        self._part, self._ledger = part, write.get("connection")
+        self._part, self._connection = part, write.get("connection")
         self.context = StepContext(task, self)
         output = task.work.perform(self.context)
         return tuple(output[name] for name in ("read", "write", "filter", "skip"))
@@ -91,8 +91,8 @@ class Bench:
         return [json.loads(line) for line in self.read("out.jsonl").split("\n")[:-1]]
 
     def rejects(self):
-        engine = ledger_engine(self._ledger, self.connections, self.root)
-        return [reject for _, reject in rejects_in(engine, self.epoch, 1)]
+        engine = checkpoint_engine(self._connection, self.connections, self.root)
+        return [reject for _, reject in read_rejects(engine, self.epoch, 1)]
 
     def reasons(self):
         return {reject.origin.line: reject.reason for reject in self.rejects()}

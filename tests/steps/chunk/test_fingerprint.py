@@ -7,7 +7,7 @@ from chainflow.connections.concealing import Secrets
 
 from chainflow.cli.options import ExitCode
 from chainflow.connections.secrets import Secret
-from chainflow.steps.chunk.fingerprint import changes, part_fingerprint
+from chainflow.steps.chunk.fingerprint import find_changes, part_fingerprint
 
 
 @pytest.mark.parametrize("before", ["in/", "x" * 197])
@@ -20,8 +20,8 @@ def test_text_with_a_secret_is_masked_and_its_hash_is_salted(before, secret):
     ((text, digest),) = stored.values()
     assert "hu" not in text
     assert digest not in json.dumps([part_fingerprint(partition), elsewhere])
-    assert not changes(stored, part_fingerprint(partition))
-    assert changes(stored, part_fingerprint(f"{before}other.csv"))
+    assert not find_changes(stored, part_fingerprint(partition))
+    assert find_changes(stored, part_fingerprint(f"{before}other.csv"))
 
 
 def test_a_load_whose_file_is_named_by_a_secret_resumes_and_is_guarded(project, monkeypatch):

@@ -106,7 +106,7 @@ def ids_read(bench, key, size=1, position=None, **options):
         reader.open(position)
         while len(ids) <= len(bench.ids):
             batch = reader.read(size)
-            ids += [row["id"] for row in batch.items.objects()]
+            ids += [row["id"] for row in batch.items.as_objects()]
             if len(batch.items) < size:
                 break
             if len(ids) == size:

@@ -9,7 +9,7 @@ import traceback
 
 import pytest
 
-from chainflow.steps.chunk.session import Session
+from chainflow.steps.chunk.session import ChunkSession
 from tests.steps.chunk.bench import TABLE
 
 SEEDS = range(int(os.environ.get("CHAINFLOW_TEST_KILLS", "1")))
@@ -47,7 +47,7 @@ def die_at_a_statement(bench, number):
         return call
 
     for name in ("execute", "execute_many", "commit"):
-        setattr(Session, name, mortal(getattr(Session, name)))
+        setattr(ChunkSession, name, mortal(getattr(ChunkSession, name)))
 
 
 def kills_until_done(bench, chance, write, longest):

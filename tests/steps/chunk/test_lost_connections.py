@@ -9,8 +9,8 @@ from sqlalchemy import Engine, event
 from chainflow import StepFailed
 from chainflow.connections.databases import engine_for
 from chainflow.steps import ranges
-from chainflow.steps.chunk.retries import Retries
-from chainflow.steps.chunk.session import Session
+from chainflow.steps.chunk.retries import RetryPolicy
+from chainflow.steps.chunk.session import ChunkSession
 from tests.servers import running_postgres
 from tests.steps.chunk.bench import Bench
 from tests.steps.chunk.test_edits import SOURCE
@@ -72,7 +72,7 @@ def test_postgresql_ends_both_sessions_at_every_statement(
         return lambda *arguments: dropper.moment() or method(*arguments)
 
     for method in ("execute", "execute_many", "commit"):
-        monkeypatch.setattr(Session, method, interrupted(getattr(Session, method)))
+        monkeypatch.setattr(ChunkSession, method, interrupted(getattr(ChunkSession, method)))
     before_each_query(dropper.moment)
     dropper.try_every_moment(pg, SOURCE, least=30)
 
@@ -129,7 +129,7 @@ def test_a_server_is_waited_for_beyond_max_attempts_but_not_for_ever(tmp_path, m
         assert "the database says" in bench.failure(SOURCE, **options)
 
         server.start()
-        monkeypatch.setattr(Retries, "_pause", lambda *_: next(pauses) == 10 and server.start())
+        monkeypatch.setattr(RetryPolicy, "_pause", lambda *_: next(pauses) == 10 and server.start())
         assert bench.run(SOURCE, **options) == (5, 4, 0, 1)
         assert next(pauses) > 10
         assert bench.sql(IDS) == LOADED

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from chainflow import StepFailed
-from chainflow.steps.chunk.lines import Lines
-from chainflow.steps.chunk.session import Session
+from chainflow.steps.chunk.lines import LineBuffer
+from chainflow.steps.chunk.session import ChunkSession
 from tests.steps.chunk.bench import TABLE, numbered
 
 IDS = "SELECT id FROM t ORDER BY id"
@@ -27,8 +27,10 @@ def test_an_untouched_file_is_resumed_with_a_seek(bench, monkeypatch, encoding):
     ends = {"csv": "in.csv", "encoding": encoding}, {"csv": "out.csv", "encoding": encoding}
     stop_after(bench, 4000, *ends)
     assert not (bench.root / "out.csv").exists()
-    consumed, consume = [], Lines.consume
-    monkeypatch.setattr(Lines, "consume", lambda self, count: consumed.append(count) or consume(self, count))
+    consumed, consume = [], LineBuffer.consume
+    monkeypatch.setattr(
+        LineBuffer, "consume", lambda self, count: consumed.append(count) or consume(self, count)
+    )
     assert bench.run(*ends) == (5000, 5000, 0, 0)
     assert sum(consumed) == 1001
     assert (bench.root / "out.csv").read_bytes() == content.encode(encoding)
@@ -99,7 +101,7 @@ def test_nor_does_it_touch_the_draft_of_a_file(bench):
 def test_a_connection_that_is_lost_at_the_commit_is_survived(pg, monkeypatch, went_through):
     pg.sql("CREATE TABLE t (id INTEGER, amount INTEGER CHECK (amount > 0))")
     pg.write("in.csv", numbered(30, bad={15}))
-    commit, losses = Session.commit, []
+    commit, losses = ChunkSession.commit, []
 
     def lose(session):
         if pg.context.counters["read"] == 10 and not losses:
@@ -109,7 +111,7 @@ def test_a_connection_that_is_lost_at_the_commit_is_survived(pg, monkeypatch, we
             session.execute("SELECT pg_terminate_backend(pg_backend_pid())")
         commit(session)
 
-    monkeypatch.setattr(Session, "commit", lose)
+    monkeypatch.setattr(ChunkSession, "commit", lose)
     assert pg.run(size=10, skip_limit=1) == (30, 29, 0, 1)
     assert losses
     assert pg.sql(IDS) == [row for row in ids(30) if row != (15,)]

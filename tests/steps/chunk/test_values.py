@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from chainflow.steps.chunk.batch import BadItem
-from chainflow.steps.chunk.values import Ambiguous, Notation
+from chainflow.steps.chunk.values import AmbiguousValue, ValueParser
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ from chainflow.steps.chunk.values import Ambiguous, Notation
     ],
 )
 def test_spellings(kind, text, value):
-    assert Notation().read_all(kind, [text], "c") == [value]
+    assert ValueParser().parse_all(kind, [text], "c") == [value]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_spellings(kind, text, value):
 def test_refusals(kind, texts):
     for text in texts:
         with pytest.raises(BadItem, match=r"^c: '"):
-            Notation().read_all(kind, [text], "c")
+            ValueParser().parse_all(kind, [text], "c")
 
 
 @pytest.mark.parametrize("mark", [None, ".", ","])
@@ -59,18 +59,18 @@ def test_the_quick_check_of_a_column_agrees_with_reading_each_value(mark):
     for _ in range(3000):
         kind = chance.choice(["int", "float", "decimal"])
         text = "".join(chance.choices("0123456789.,-\n", k=chance.randrange(6)))
-        notation = Notation(mark)
-        notation.assumed_mark = chance.choice([None, ".", ","])
-        if notation.is_plain(kind, [text]):
-            assert notation.read_all(kind, [text], "c") == [notation.read(kind, text, "c")]
+        parser = ValueParser(mark)
+        parser.assumed_mark = chance.choice([None, ".", ","])
+        if parser.is_plain(kind, [text]):
+            assert parser.parse_all(kind, [text], "c") == [parser.parse(kind, text, "c")]
             agreed += 1
     assert agreed > 1000
 
 
 def test_a_date_format_is_kept_to():
-    notation = Notation(date_format="%d/%m/%y")
-    assert notation.read("datetime", "01/02/26 10:00", "c") == datetime(2026, 2, 1, 10)
+    parser = ValueParser(date_format="%d/%m/%y")
+    assert parser.parse("datetime", "01/02/26 10:00", "c") == datetime(2026, 2, 1, 10)
     with pytest.raises(BadItem, match="not a date in the date_format"):
-        notation.read("date", "01/13/26", "c")
-    with pytest.raises(Ambiguous):
-        Notation().read("datetime", "01/02/2026 10:00", "c")
+        parser.parse("date", "01/13/26", "c")
+    with pytest.raises(AmbiguousValue):
+        ValueParser().parse("datetime", "01/02/2026 10:00", "c")
