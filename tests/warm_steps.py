@@ -19,7 +19,7 @@ _PRELOADED = [
     "pytest",
     "chainflow.executors.local",
     "chainflow.executors.supervisor",
-    "chainflow.steps.chunk.assembly",
+    "chainflow.steps.chunk.runner",
     "chainflow.steps.sql.statements",
     "sqlalchemy.dialects.sqlite",
 ]

@@ -31,7 +31,7 @@ class ByRanges:
     def perform(self, context: StepContext) -> Any:
         from sqlalchemy.exc import DBAPIError
 
-        from chainflow.steps.chunk.faults import describe_error, is_connection_failure
+        from chainflow.steps.chunk.errors import describe_error, is_connection_failure
         from chainflow.steps.keyset import with_snapshots
 
         engine = with_snapshots(context.connection(self.connection))

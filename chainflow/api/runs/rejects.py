@@ -11,9 +11,9 @@ from chainflow.api.context import find_run, open_store
 from chainflow.protocols.errors import BadInput, ChainflowError, listing
 from chainflow.protocols.records import StepRecord
 from chainflow.rules.step_names import StepNames
-from chainflow.steps.chunk import export as formats
-from chainflow.steps.chunk.faults import describe_error
-from chainflow.steps.chunk.ledger import Reject, checkpoint_engine, read_rejects
+from chainflow.steps.chunk import reject_export as formats
+from chainflow.steps.chunk.checkpoints.repository import Reject, checkpoint_engine, read_rejects
+from chainflow.steps.chunk.errors import describe_error
 from chainflow.steps.chunk.notes import CHECKPOINT_NOTE
 from chainflow.store import runs
 from chainflow.workspace.files import Workspace

@@ -20,9 +20,14 @@ from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.fingerprint import INPUT_FILE, TARGET_DATABASE, WorkChange, find_changes
-from chainflow.steps.chunk.lines import LineBuffer
+from chainflow.steps.chunk.checkpoints.fingerprint import (
+    INPUT_FILE,
+    TARGET_DATABASE,
+    WorkChange,
+    find_changes,
+)
 from chainflow.steps.chunk.notes import WORK_NOTE
+from chainflow.steps.chunk.readers.lines import LineBuffer
 from chainflow.workspace.globs import matching_paths
 
 # These stand for parts that are still to be planned, and equal none of the old ones.

@@ -17,7 +17,7 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.records import InstanceRecord, RestartOverrides
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.fingerprint import TARGET_DATABASE, Fingerprint, find_changes
+from chainflow.steps.chunk.checkpoints.fingerprint import TARGET_DATABASE, Fingerprint, find_changes
 from chainflow.steps.chunk.notes import WORK_NOTE, WRITER
 from chainflow.store import definitions
 

@@ -23,7 +23,7 @@ class ChunkWork:
     tolerance: FaultTolerance
 
     def perform(self, context: "StepContext") -> dict[str, Any]:
-        from chainflow.steps.chunk.assembly import run_step
+        from chainflow.steps.chunk.runner import run_step
 
         return run_step(self, context)
 

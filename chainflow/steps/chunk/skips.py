@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, listing
-from chainflow.steps.chunk.batch import ItemOrigin
-from chainflow.steps.chunk.faults import ErrorClassifier, describe_error, error_class_name, is_database_error
-from chainflow.steps.chunk.ledger import Reject
-from chainflow.steps.chunk.values import AmbiguousValue
+from chainflow.steps.chunk.checkpoints.repository import Reject
+from chainflow.steps.chunk.errors import ErrorClassifier, describe_error, error_class_name, is_database_error
+from chainflow.steps.chunk.items import ItemOrigin
+from chainflow.steps.chunk.values.parser import AmbiguousValue
 
 _OUR_CODE = Path(__file__).parents[2]
 

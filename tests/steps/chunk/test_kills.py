@@ -9,7 +9,7 @@ import traceback
 
 import pytest
 
-from chainflow.steps.chunk.session import ChunkSession
+from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from tests.steps.chunk.bench import TABLE
 
 SEEDS = range(int(os.environ.get("CHAINFLOW_TEST_KILLS", "1")))

@@ -9,12 +9,12 @@ from sqlalchemy import Engine, event
 from chainflow import StepFailed
 from chainflow.connections.databases import engine_for
 from chainflow.steps import ranges
-from chainflow.steps.chunk.retries import RetryPolicy
-from chainflow.steps.chunk.session import ChunkSession
+from chainflow.steps.chunk.checkpoints.session import ChunkSession
+from chainflow.steps.chunk.policies import RetryPolicy
 from tests.servers import running_postgres
 from tests.steps.chunk.bench import Bench
-from tests.steps.chunk.test_edits import SOURCE
-from tests.steps.chunk.test_resuming import IDS
+from tests.steps.chunk.checkpoints.test_changed_work import SOURCE
+from tests.steps.chunk.checkpoints.test_resume import IDS
 
 # The row 4 is refused, so that a chunk is narrowed in savepoints.
 ROWS = "INSERT INTO src VALUES (1, 1), (2, 2), (3, 3), (4, -4), (5, 5)"

@@ -1,0 +1,179 @@
+"""Checkpoints and rejects. For a table they are kept in its database; otherwise, by default, in the workspace."""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlalchemy import Engine, text
+
+from chainflow.connections.databases import engine_for
+from chainflow.protocols.errors import StepFailed
+from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint
+from chainflow.steps.chunk.checkpoints.session import ChunkSession
+from chainflow.steps.chunk.items import ItemOrigin
+
+_WORKSPACE_URL = "sqlite:///.chainflow/chunks.db"
+_TABLES = {
+    "chainflow_checkpoints": """
+        epoch TEXT NOT NULL, part TEXT NOT NULL, chain TEXT NOT NULL, step TEXT NOT NULL,
+        token TEXT NOT NULL, skipped BIGINT NOT NULL, state TEXT, saved_at TEXT NOT NULL,
+        PRIMARY KEY (epoch, part)""",
+    "chainflow_rejects": """
+        epoch TEXT NOT NULL, part TEXT NOT NULL, number BIGINT NOT NULL, run BIGINT NOT NULL,
+        stage TEXT NOT NULL, reason TEXT NOT NULL,
+        source TEXT NOT NULL, line BIGINT, content TEXT NOT NULL, layout TEXT,
+        PRIMARY KEY (epoch, part, number)""",
+}
+_TAKE_OVER = """
+    INSERT INTO chainflow_checkpoints VALUES (?, ?, ?, ?, ?, 0, NULL, ?)
+    ON CONFLICT (epoch, part) DO UPDATE SET token = excluded.token"""
+_SELECT = "SELECT token, state FROM chainflow_checkpoints WHERE epoch = ? AND part = ?"
+_UPDATE = """
+    UPDATE chainflow_checkpoints SET token = ?, skipped = ?, state = ?, saved_at = ?
+    WHERE epoch = ? AND part = ? AND token = ?"""
+_SKIPPED = "SELECT sum(skipped) FROM chainflow_checkpoints WHERE epoch = ?"
+_REJECTS = """
+    SELECT part, stage, reason, source, line, content, layout FROM chainflow_rejects
+    WHERE epoch = :epoch AND run <= :run ORDER BY part, line, number"""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    # The kinds of reader and writer that the positions belong to.
+    route: str
+    input: Any = None
+    output: Any = None
+    assumed_mark: str | None = None
+    read: int = 0
+    write: int = 0
+    filter: int = 0
+    skip: int = 0
+    is_final: bool = False
+    # None in a checkpoint of the first release.
+    work: Fingerprint | None = None
+
+    @property
+    def counters(self) -> dict[str, int]:
+        return {"read": self.read, "write": self.write, "filter": self.filter, "skip": self.skip}
+
+
+class Reject(NamedTuple):
+    origin: ItemOrigin
+    stage: str
+    reason: str
+
+
+class CheckpointOwner(NamedTuple):
+    epoch: str
+    part: str
+    chain: str
+    step: str
+    run: int
+
+
+class CheckpointRepository:
+    """Each write is conditional on the token of this attempt's last one, so only one attempt can ever advance."""
+
+    def __init__(self, session: ChunkSession, owner: CheckpointOwner) -> None:
+        self.session = session
+        self._owner = owner
+        self._row = (owner.epoch, owner.part)
+        self._token = self._next_token = ""
+        self._is_advancing_rows = False
+        self.may_have_committed_rows = False
+
+    def create_tables(self) -> None:
+        self.session.lock("tables")
+        for name, columns in _TABLES.items():
+            # PostgreSQL wants the right to create even for IF NOT EXISTS, and a DBA may have made them for us.
+            if (
+                self.session.is_sqlite
+                or not self.session.execute("SELECT to_regclass(?)", name).fetchone()[0]
+            ):
+                self.session.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
+        self.session.commit()
+
+    def has_row(self) -> bool:
+        return self.session.execute(_SELECT, *self._row).fetchone() is not None
+
+    def take_over(self) -> Checkpoint | None:
+        """Shuts out any earlier attempt, and returns what it had committed."""
+        self._next_token = uuid.uuid4().hex
+        self.session.execute(
+            _TAKE_OVER, *self._row, self._owner.chain, self._owner.step, self._next_token, _now()
+        )
+        _, state = self.session.execute(_SELECT, *self._row).fetchone()
+        self.commit()
+        return Checkpoint(**json.loads(state)) if state else None
+
+    def reset(self) -> None:
+        """Forget the checkpoint that was taken over, and its rejects."""
+        self._update(0, None)
+        self.session.execute("DELETE FROM chainflow_rejects WHERE epoch = ? AND part = ?", *self._row)
+        self.commit()
+
+    def advance(self, checkpoint: Checkpoint, rejects: Sequence[Reject]) -> None:
+        """Takes effect with `commit`, and locks the checkpoint until then."""
+        self._update(checkpoint.skip, json.dumps(vars(checkpoint)))
+        self._is_advancing_rows = checkpoint.write > 0
+        for number, (origin, stage, reason) in enumerate(rejects, checkpoint.skip - len(rejects) + 1):
+            texts = (_storable(reason), _storable(origin.source), origin.line, _storable(origin.content))
+            self.session.execute(
+                "INSERT INTO chainflow_rejects VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(*self._row, number, self._owner.run, stage, *texts),
+                origin.layout and json.dumps(origin.layout),
+            )
+
+    def skipped_in_all_parts(self) -> int:
+        """With this transaction's. No other part can ask until it ends, so two cannot both take the last skip."""
+        self.session.lock(self._owner.epoch)
+        return int(self.session.execute(_SKIPPED, self._owner.epoch).fetchone()[0])
+
+    def commit(self) -> None:
+        self.may_have_committed_rows |= self._is_advancing_rows
+        self.session.commit()
+        self._token = self._next_token
+
+    def recover_commit(self) -> Checkpoint | None:
+        """A commit may have gone through although its answer was lost with the connection."""
+        # The lock waits for a commit that the server is still working on.
+        look = _SELECT if self.session.is_sqlite else f"{_SELECT} FOR UPDATE"
+        token, state = self.session.execute(look, *self._row).fetchone() or ("", "")
+        self.session.rollback()
+        if token == self._token or token != self._next_token:
+            return None
+        self._token = token
+        return Checkpoint(**json.loads(state))
+
+    def _update(self, skipped: int, state: str | None) -> None:
+        self._next_token = uuid.uuid4().hex
+        values = (self._next_token, skipped, state, _now())
+        if self.session.execute(_UPDATE, *values, *self._row, self._token).rowcount != 1:
+            raise StepFailed(
+                "another attempt has taken over this step's checkpoint, so this one writes no more."
+            )
+
+
+def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Path) -> Engine:
+    return engine_for(connection or "", urls if connection else {"": _WORKSPACE_URL}, root)
+
+
+def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:
+    """Each with the name of its part. Takes no lock that a load would wait long for."""
+    with engine.connect() as connection:
+        rows = connection.execute(text(_REJECTS), {"epoch": epoch, "run": last_run}).all()
+    for part, stage, reason, source, line, content, layout in rows:
+        yield part, Reject(ItemOrigin(source, line, content, layout and json.loads(layout)), stage, reason)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(" ", "seconds")
+
+
+def _storable(value: str) -> str:
+    """PostgreSQL holds no NUL, and neither database half of a surrogate pair."""
+    return value.replace("\0", "\ufffd").encode(errors="backslashreplace").decode()

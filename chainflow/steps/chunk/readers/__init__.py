@@ -1,0 +1,1 @@
+"""These modules read a chunk step's input. `definitions.chunk_kinds` registers each reader."""

@@ -1,0 +1,137 @@
+"""A text file that is read in runs of lines, and can be resumed as long as what was read has not changed."""
+
+import os
+import stat
+import zlib
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.steps.chunk.items import CannotResume
+
+MAX_LINE = 16 * 2**20
+
+
+class LineBuffer:
+    """`hold` reads ahead, and `consume` moves the position past some of the held lines and gives back the rest."""
+
+    def __init__(self, root: Path, name: str, encoding: str) -> None:
+        self.name = name
+        self.buffered: list[str] = []
+        self.consumed = 0
+        self._encoding = encoding
+        self._offset = self._digest = 0
+        path = root / Path(name).expanduser()
+        try:
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise StepFailed(f"cannot read {name}: it is not a regular file.")
+            # Bytes that do not decode are found by `hold`, which can tell their line.
+            codec = "utf-8-sig" if encoding == "utf-8" else encoding
+            self._file = path.open(encoding=codec, errors="surrogateescape", newline="")
+        except FileNotFoundError:
+            raise StepFailed(
+                f"cannot read {name}: there is no such file. {_advice_on_missing_file(path)}"
+            ) from None
+        except OSError as error:
+            raise StepFailed(f"cannot read {name}: {error.strerror}.") from None
+        self._lines = partial(iter, partial(self._file.readline, MAX_LINE), "")
+        self._stamp = self._current_stamp()
+
+    @property
+    def size(self) -> int:
+        return self._stamp[0]
+
+    @property
+    def bytes_read(self) -> int:
+        return os.lseek(self._file.fileno(), 0, os.SEEK_CUR)
+
+    def fill(self, count: int) -> bool:
+        """Read on until `count` lines are held. False if the file ends first."""
+        if count <= len(self.buffered):
+            return True
+        try:
+            # The first line alone, so that a huge file with no line breaks is refused before it is all in memory.
+            first = list(islice(self._lines(), 1))
+            self._check(first)
+            self.buffered += first
+            rest = list(islice(self._lines(), count - len(self.buffered)))
+        except UnicodeError:
+            raise self._encoding_error(self.consumed + len(self.buffered) + 1) from None
+        self._check(rest)
+        self.buffered += rest
+        return len(self.buffered) == count
+
+    def consume(self, count: int) -> list[str]:
+        if self._current_stamp()[:2] != self._stamp[:2]:
+            raise StepFailed(f"{self.name} changed while it was being read. Restart once it is complete.")
+        if count < len(self.buffered):
+            self._file.seek(self._offset)
+            self.buffered = list(islice(self._lines(), count))
+        lines, self.buffered = self.buffered, []
+        # An editor may change every line ending while it saves one mended line.
+        self._digest = zlib.crc32("".join(lines).encode().replace(b"\r", b""), self._digest)
+        self.consumed += len(lines)
+        self._offset = self._file.tell()
+        return lines
+
+    def position(self) -> dict[str, Any]:
+        return {"lines": self.consumed, "offset": self._offset, "digest": self._digest, "stamp": self._stamp}
+
+    def resume(self, position: dict[str, Any]) -> None:
+        """An untouched file takes one seek. Any other must still begin with the lines that were read."""
+        done = position["lines"]
+        if position["stamp"] == self._stamp:
+            self.consumed, self._offset, self._digest = done, position["offset"], position["digest"]
+            self._file.seek(self._offset)
+            self.buffered = []
+            return
+        while (count := min(done - self.consumed, 10_000)) > 0 and self.fill(count):
+            self.consume(count)
+        if (self.consumed, self._digest) != (done, position["digest"]):
+            raise CannotResume(
+                f"{self.name} has changed within its first {done:,} lines, which are already loaded."
+                " Put those back as they were, even any that were skipped, and restart; the lines below may change."
+            )
+        print(f"{self.name} was touched, but its first {done:,} lines are as they were")
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _current_stamp(self) -> list[int]:
+        found = os.fstat(self._file.fileno())
+        return [found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
+
+    def _check(self, lines: list[str]) -> None:
+        text = "".join(lines)
+        if len(text) < MAX_LINE and (text.isascii() or _is_text(text)):
+            return
+        for number, line in enumerate(lines, self.consumed + len(self.buffered) + 1):
+            if not _is_text(line):
+                raise self._encoding_error(number)
+            if len(line) >= MAX_LINE:
+                raise StepFailed(
+                    f"{self.name}:{number}: a line must be shorter than {MAX_LINE:,} characters."
+                )
+
+    def _encoding_error(self, line: int) -> StepFailed:
+        return StepFailed(
+            f"{self.name}:{line}: this is not {self._encoding} text. Under 'read', set the file's encoding, such as"
+            " cp1252 (CSV from Excel) or utf-16. A workbook or an archive must first be saved as text."
+        )
+
+
+def _is_text(decoded: str) -> bool:
+    try:
+        decoded.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _advice_on_missing_file(path: Path) -> str:
+    if "*" in path.name:
+        return 'For several files, use partition: {files: PATTERN} and read "{{ partition }}".'
+    near = suggest(path.name, [other.name for other in islice(path.parent.glob("*"), 1000)], "files")
+    return near if near.endswith("?") else "Paths start from the workspace."

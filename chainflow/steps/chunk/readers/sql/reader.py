@@ -1,0 +1,256 @@
+"""The reader of a query or a table. Each chunk is one short query that starts after the last key."""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from operator import itemgetter
+from typing import Any
+
+import sqlalchemy as sa
+
+from chainflow.definitions.sql import parser
+from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.steps.chunk.items import CannotResume, InputChunk, ItemOrigin, Items, describe_item
+from chainflow.steps.chunk.options import ReaderOptions
+from chainflow.steps.chunk.readers.sql.key_checks import KeyChecks
+from chainflow.steps.chunk.readers.sql.keys import Key, KeyQueries, Query
+from chainflow.steps.chunk.readers.sql.saved_keys import _decode_key, _encode_key
+from chainflow.steps.chunk.values.encoding import JsonText
+from chainflow.steps.durations import keep_interval_text, with_time_text
+from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
+from chainflow.steps.sql.statements import bound, is_range
+
+_Rows = list[tuple[Any, ...]]
+# Without a snapshot, a row that changes between a chunk and its check looks like a fault of the key.
+_READS_OF_A_CHUNK = 3
+# MariaDB sorts by the first max_sort_length bytes of a value, and a collation may spend 16 on one character.
+_DEFAULT_SORT_BYTES, _MOST_SORT_BYTES, _SORT_BYTES_A_CHARACTER = 2**10, 2**20, 16
+_SORT_BUFFER_IN_KEYS = 32
+_MYSQL_FLOAT = 4
+# The OIDs of json, jsonb and their arrays.
+_POSTGRESQL_JSON = (114, 3802, 199, 3807)
+
+
+class SqlReader:
+    def __init__(
+        self, source: ReaderOptions, engine: sa.Engine, params: Mapping[str, Any], partition: Any
+    ) -> None:
+        self._source = source
+        self._engine = with_snapshots(engine)
+        self._dialect = engine.dialect.name
+        self._connection: sa.Connection | None = None
+        self._name = source.subject if source.kind == "table" else "query"
+        self._range = partition if is_range(partition) else {"low": None, "high": None}
+        self._of_part = {"partition": partition, **self._range}
+        self._params = params
+        self._are_types_checked = False
+
+    def open(self, position: Any) -> None:
+        if position and list(position["key"]) != list(self._source.key):
+            raise CannotResume(f"the checkpoint is by the key {', '.join(position['key'])}. Put that back.")
+        with _raising_connection_errors():
+            self._connection = self._engine.connect()
+        keep_interval_text(self._connection)
+        _keep_json_text(self._connection)
+        self._sort_bytes = _DEFAULT_SORT_BYTES
+        rows, is_ranged = self._relation()
+        with self._transaction():
+            self._columns, self._types = self._describe(rows)
+            self._key_indexes = [self._index_of(name) for name in self._source.key]
+            self._queries = KeyQueries(
+                self._dialect,
+                rows,
+                [sa.column(self._columns[index]) for index in self._key_indexes],
+                [self._types[index] for index in self._key_indexes],
+                **({} if is_ranged else self._range),
+            )
+            self._checks = KeyChecks(self._queries, self._fetch)
+            self._checks.check_range()
+            self._position = position or self._first_position()
+
+    def read(self, size: int) -> InputChunk:
+        rows = self._checked_rows(size)
+        if rows:
+            after = [_encode_key(rows[-1][index]) for index in self._key_indexes]
+            self._position = self._position | {"after": after, "done": self._position["done"] + len(rows)}
+
+        def origin(number: int) -> ItemOrigin:
+            content = describe_item(dict(zip(self._columns, rows[number], strict=True)))
+            key = ", ".join(f"{self._columns[index]}={rows[number][index]}" for index in self._key_indexes)
+            return ItemOrigin(key, None, content)
+
+        done, total = self._position["done"], self._position["total"]
+        has_json = self._dialect == "postgresql" and any(code in _POSTGRESQL_JSON for code in self._types)
+        items = Items(rows, range(len(rows)), self._columns, has_json=has_json)
+        return InputChunk(items, origin, self._position, done, max(done, total))
+
+    def close(self) -> None:
+        if self._connection:
+            # A plain close rolls back first, and logs a traceback if the server has dropped the connection.
+            self._connection.invalidate()
+            self._connection.close()
+            self._connection = None
+
+    def _first_position(self) -> dict[str, Any]:
+        self._checks.check_no_nulls()
+        total = int(self._fetch(self._queries.select(sa.func.count()))[0][0])
+        return {"key": list(self._source.key), "after": None, "done": 0, "total": total}
+
+    def _checked_rows(self, size: int) -> _Rows:
+        """Reads the next chunk, and makes sure that the one after it can start from its last key."""
+        last = [_decode_key(*value) for value in self._position["after"] or ()] or None
+        for _ in range(_READS_OF_A_CHUNK):
+            # One row more, to see a key that repeats across the end of the chunk.
+            with self._explaining_unreadable_keys(), self._transaction():
+                rows, keys = self._page(last, size + 1)
+                if last or len(rows) >= size:
+                    self._check_types_once()
+                self._checks.check_unique(keys)
+                if len(rows) < size:
+                    return rows
+                end = [_decode_key(*_encode_key(value)) for value in keys[size - 1]]
+                if self._is_whole_range(keys[:size], last, end):
+                    return rows[:size]
+        with self._transaction():
+            raise self._checks.explain_mismatch(end)
+
+    def _page(self, last: Key | None, limit: int) -> tuple[_Rows, _Rows]:
+        """Fetches rows, and gives their keys too."""
+        # MariaDB rounds a FLOAT to 6 digits when it sends it, so each is fetched as a DOUBLE too.
+        floats = [n for n, code in enumerate(self._types) if self._dialect in MYSQL and code == _MYSQL_FLOAT]
+        doubles = [sa.column(self._columns[n]).op("+")(sa.literal_column("0e0")) for n in floats]
+        while True:
+            rows = list(map(tuple, self._fetch(self._queries.page(last, limit).add_columns(*doubles))))
+            if self._dialect in MYSQL:
+                rows = with_time_text(rows, self._types)
+            columns = [list(map(itemgetter(index), rows)) for index in self._key_indexes]
+            if not (self._dialect in MYSQL and self._raise_sort_length(columns)):
+                rows = [_with_whole_floats(row, floats) for row in rows] if floats else rows
+                return rows, list(zip(*columns, strict=True))
+
+    def _raise_sort_length(self, columns: Sequence[Sequence[Any]]) -> bool:
+        """Has MariaDB sort by the whole of these values. Returns whether it may not have done so until now."""
+        lengths = (len(value) for column in columns for value in column if isinstance(value, str | bytes))
+        needed = min(max(lengths, default=0) * _SORT_BYTES_A_CHARACTER, _MOST_SORT_BYTES)
+        if needed <= self._sort_bytes:
+            return False
+        self._sort_bytes = min(2 * needed, _MOST_SORT_BYTES)
+        buffer = self._sort_bytes * len(columns) * _SORT_BUFFER_IN_KEYS
+        assert self._connection
+        self._connection.exec_driver_sql(
+            f"SET SESSION max_sort_length = {self._sort_bytes},"
+            f" sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, {buffer}) AS UNSIGNED)"
+        )
+        return True
+
+    def _check_types_once(self) -> None:
+        if not self._are_types_checked:
+            self._checks.check_types()
+            self._are_types_checked = True
+
+    def _is_whole_range(self, keys: _Rows, last: Key | None, end: Key) -> bool:
+        try:
+            return self._checks.is_whole_range(keys, last, end)
+        except (sa.exc.DataError, sa.exc.ProgrammingError, sa.exc.NotSupportedError) as error:
+            if error.connection_invalidated:
+                raise
+            raise self._checks.explain_error(end, error) from None
+
+    @contextmanager
+    def _explaining_unreadable_keys(self) -> Iterator[None]:
+        """Names the key's column if that is what the driver could not read, as its own error names none."""
+        try:
+            yield
+        except sa.exc.DataError:
+            with self._transaction():
+                self._check_types_once()
+            raise
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        assert self._connection
+        with _raising_connection_errors(), self._connection.begin():
+            yield
+
+    def _fetch(self, query: Query) -> Sequence[Sequence[Any]]:
+        assert self._connection
+        return self._connection.execute(query).all()
+
+    def _relation(self) -> tuple[sa.FromClause, bool]:
+        """Gives what to select from, and whether it keeps to the part's range by itself."""
+        if self._source.kind == "table":
+            schema, _, name = self._source.subject.rpartition(".")
+            return sa.table(name, schema=schema or None), False
+        query = parser.without_semicolon(self._source.subject, self._dialect)
+        named = {name for name, _ in parser.placeholders(query, self._dialect)}
+        used = named.intersection(self._of_part).difference(self._params)
+        values = {**self._of_part, **self._params}
+        loose = used.difference(self._range) if is_range(values["partition"]) else used
+        clause = bound(query, values, dialect=self._dialect)
+        clause = clause.bindparams(*(untyped(values[name], name) for name in loose))
+        return clause.columns().subquery("source"), not used.isdisjoint(self._range)
+
+    def _describe(self, rows: sa.FromClause) -> tuple[tuple[str, ...], list[Any]]:
+        """Gives the names of the columns, and the driver's codes for their types."""
+        assert self._connection
+        with self._connection.execute(sa.select(sa.text("*")).select_from(rows).where(sa.false())) as result:
+            names = tuple(map(str, result.keys()))
+            types = [column[1] for column in result.cursor.description]
+        # SQLite tells the second `id` from the first by calling it `id:1`.
+        if repeated := [name for name in names if names.count(name) > 1 or f"{name}:1" in names]:
+            raise StepFailed(f"the query has two columns called '{repeated[0]}'. Rename one with AS.")
+        return names, types
+
+    def _index_of(self, name: str) -> int:
+        for index, column in enumerate(self._columns):
+            if column.lower() == name.lower():
+                return index
+        raise StepFailed(
+            f"the key '{name}' is not a column of {self._name}. {suggest(name, self._columns, 'columns')}"
+        )
+
+
+def _keep_json_text(connection: sa.Connection) -> None:
+    """Has a PostgreSQL connection give JSON unparsed."""
+    if connection.dialect.driver != "psycopg":
+        return
+    from psycopg.types.string import TextLoader
+
+    class JsonTextLoader(TextLoader):
+        def load(self, data: Any) -> Any:
+            text = super().load(data)
+            return JsonText(text if isinstance(text, str) else text.decode())
+
+    driver: Any = connection.connection.driver_connection
+    for name in ("json", "jsonb"):
+        driver.adapters.register_loader(name, JsonTextLoader)
+
+
+def _with_whole_floats(row: tuple[Any, ...], floats: Sequence[int]) -> tuple[Any, ...]:
+    """Replaces each FLOAT with the shortest number that stands for the DOUBLE at the row's end."""
+    values = list(row[: -len(floats)])
+    for index, double in zip(floats, row[-len(floats) :], strict=True):
+        for digits in range(6, 10) if double else ():
+            values[index] = float(f"{double:.{digits}g}")
+            with suppress(OverflowError):
+                if struct.pack("f", values[index]) == struct.pack("f", double):
+                    break
+    return tuple(values)
+
+
+def keeps_to_its_part(source: ReaderOptions, partition: Any) -> bool:
+    is_bound = source.kind == "sql" and any(
+        name == "partition" for name, _ in parser.placeholders(source.subject)
+    )
+    return is_bound or is_range(partition)
+
+
+@contextmanager
+def _raising_connection_errors() -> Iterator[None]:
+    """Raises ConnectionError, which is retried, in whatever way the driver reports a connection that is gone."""
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        if error.connection_invalidated:
+            raise ConnectionError(f"the reader lost its connection: {error.orig}") from error
+        raise

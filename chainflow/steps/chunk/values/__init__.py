@@ -1,0 +1,1 @@
+"""These modules parse text into typed values, and encode values as text, without altering them."""

@@ -1,0 +1,79 @@
+"""A reader's `rename` and `types`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any
+
+from chainflow.protocols.errors import StepFailed, listing, suggest
+from chainflow.steps.chunk.items import BadItem, Items, normalize_name
+from chainflow.steps.chunk.options import ReaderOptions
+from chainflow.steps.chunk.values.encoding import JsonText, parse_json_text
+from chainflow.steps.chunk.values.parser import AmbiguousValue, ValueParser
+
+
+class ColumnMapper:
+    def __init__(self, source: ReaderOptions, parser: ValueParser) -> None:
+        self._parser = parser
+        self._rename = {normalize_name(old): new for old, new in source.rename.items()}
+        self._types = {normalize_name(name): kind for name, kind in source.types.items()}
+
+    def apply(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
+        """`reject` is given the number of each item that does not fit."""
+        if not (self._rename or self._types) or not items:
+            return items
+        if items.columns is None:
+            return self._one_by_one(items, reject)
+        names = self._renamed(items.columns)
+        self._check_presence(names)
+        if not self._types:
+            return replace(items, columns=names)
+        try:
+            columns = [
+                self._column(name, list(map(itemgetter(i), items.values)), items.has_json)
+                for i, name in enumerate(names)
+            ]
+        except (BadItem, AmbiguousValue):
+            return self._one_by_one(items, reject)
+        return Items(list(zip(*columns, strict=True)), items.numbers, names, has_json=items.has_json)
+
+    def _one_by_one(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
+        values, numbers = [], []
+        for number, item in zip(items.numbers, items.as_mappings(), strict=True):
+            pairs = zip(self._renamed(tuple(item)), item.values(), strict=True)
+            try:
+                values.append({name: self._value(name, value) for name, value in pairs})
+                numbers.append(number)
+            except (BadItem, AmbiguousValue) as error:
+                reject(number, error)
+        return Items(values, numbers, has_json=items.has_json)
+
+    def _column(self, name: str, values: list[Any], has_json: bool) -> list[Any]:
+        kind = self._types.get(normalize_name(name))
+        return (
+            self._parser.parse_all(kind, parse_json_text(values) if has_json else values, name)
+            if kind
+            else values
+        )
+
+    def _value(self, name: str, value: Any) -> Any:
+        kind = self._types.get(normalize_name(name))
+        return (
+            self._parser.parse(kind, parse_json_text(value) if type(value) is JsonText else value, name)
+            if kind
+            else value
+        )
+
+    def _renamed(self, columns: Sequence[str]) -> tuple[str, ...]:
+        names = tuple(self._rename.get(normalize_name(column), column) for column in columns)
+        if len(set(names)) < len(names):
+            raise StepFailed(f"'rename' gives two columns one name: {listing(names, most=24)}.")
+        return names
+
+    def _check_presence(self, names: Sequence[str]) -> None:
+        present = set(map(normalize_name, names))
+        wanted = [("rename", old, normalize_name(new)) for old, new in self._rename.items()]
+        for key, written, name in wanted + [("types", name, name) for name in self._types]:
+            if name not in present:
+                advice = suggest(written, names, "columns")
+                raise StepFailed(f"'{key}' names the column '{written}', which the input lacks. {advice}")

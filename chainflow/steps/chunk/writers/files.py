@@ -1,0 +1,140 @@
+"""The writers of CSV and JSON Lines. They add to a hidden draft, which takes the file's name once it is whole."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.steps.chunk.items import BadItem, CannotResume, Items, to_json
+from chainflow.steps.chunk.options import WriterOptions
+from chainflow.steps.chunk.values import spreadsheets
+
+
+class FileWriter:
+    def __init__(self, target: WriterOptions, root: Path, draft_id: str) -> None:
+        self._target = target
+        self._root = root
+        name = Path(target.subject).expanduser()
+        self._path = root / name
+        if self._path.is_dir():
+            raise StepFailed(f"cannot write {target.subject}: it is a folder.")
+        self._start: dict[str, Any] = {
+            "draft": str(name.with_name(f".{name.name:.100}.{draft_id}.part")),
+            "size": 0,
+        }
+        self._byte_order_mark = "".encode(target.encoding)
+
+    def begin(self, position: Any) -> None:
+        self._committed: dict[str, Any] = position or self._start
+        self._columns: Sequence[str] = self._committed.get("columns") or self._target.columns
+        self._pending: list[bytes] = []
+
+    def write(self, items: Items) -> None:
+        mappings = items.as_mappings()
+        self._columns = self._columns or list(mappings[0] if mappings else items.columns or ())
+        self._pending.append(self._encoded(self._lines(mappings)))
+
+    def position(self) -> Any:
+        size = self._committed["size"] + len(self._pending_bytes())
+        return {"draft": self._committed["draft"], "size": size, "columns": self._columns}
+
+    def flush(self) -> None:
+        draft, size = self._root / self._committed["draft"], self._committed["size"]
+        if size and (not draft.exists() or draft.stat().st_size < size):
+            raise CannotResume(f"{self._committed['draft']} held what was written so far. Put it back.")
+        try:
+            _write_at(draft, size, self._pending_bytes())
+        except OSError as error:
+            raise StepFailed(f"cannot write {self._target.subject}: {error.strerror}.") from None
+
+    def finish(self, position: Any) -> None:
+        if (draft := self._root / position["draft"]).exists():
+            if not position["size"]:
+                self.begin(position)
+                _write_at(draft, 0, self._preamble())
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(self._path)
+            _sync_folder(self._path.parent)
+        elif not self._path.exists():
+            raise CannotResume(f"{self._target.subject} was written in full, but is gone. Put it back.")
+
+    def close(self) -> None:
+        pass
+
+    def _header(self) -> str:
+        return ""
+
+    def _lines(self, items: list[Mapping[str, Any]]) -> str:
+        raise NotImplementedError
+
+    def _pending_bytes(self) -> bytes:
+        """The head waits for the first item, which may be the first to name the columns."""
+        body = b"".join(self._pending)
+        return self._preamble() + body if body and not self._committed["size"] else body
+
+    def _preamble(self) -> bytes:
+        return self._byte_order_mark + self._encoded(self._header())
+
+    def _encoded(self, text: str) -> bytes:
+        try:
+            return text.encode(self._target.encoding).removeprefix(self._byte_order_mark)
+        except UnicodeEncodeError as error:
+            raise BadItem(f"{self._target.encoding} cannot hold {text[error.start]!r}.") from None
+
+    def _selected_values(self, item: Mapping[str, Any]) -> list[Any]:
+        try:
+            return [item[column] for column in self._target.columns]
+        except KeyError as error:
+            advice = suggest(error.args[0], map(str, item), "columns")
+            raise BadItem(f"'columns' names {error}, which this item lacks. {advice}") from None
+
+
+class CsvWriter(FileWriter):
+    def _header(self) -> str:
+        return self._csv([self._columns])
+
+    def _lines(self, items: list[Mapping[str, Any]]) -> str:
+        if self._target.columns:
+            return self._csv(map(self._selected_values, items))
+        if late := set().union(*items).difference(self._columns):
+            raise StepFailed(
+                f"an item has the column '{min(late)}', which the first one lacked, so the header has no place for it."
+                " Give every item the same columns, or choose some with 'columns'."
+            )
+        return self._csv(map(item.get, self._columns) for item in items)
+
+    def _csv(self, rows: Iterable[Iterable[Any]]) -> str:
+        text = io.StringIO()
+        cell = spreadsheets.escape_formula if self._target.escape_formulas else spreadsheets.to_cell
+        csv.writer(text, delimiter=self._target.delimiter).writerows(map(cell, row) for row in rows)
+        return text.getvalue()
+
+
+class JsonLinesWriter(FileWriter):
+    def _lines(self, items: list[Mapping[str, Any]]) -> str:
+        if columns := self._target.columns:
+            items = [dict(zip(columns, self._selected_values(item), strict=True)) for item in items]
+        return "".join(f"{to_json(dict(item))}\n" for item in items)
+
+
+def _write_at(path: Path, offset: int, content: bytes) -> None:
+    """Whatever lies beyond the offset was never committed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.truncate(offset)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    if not offset:
+        _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

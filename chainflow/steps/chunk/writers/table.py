@@ -1,0 +1,181 @@
+"""The writer of a table. It shares the ledger's transaction, so rows and checkpoint commit together."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import groupby
+from operator import iadd
+from typing import Any
+
+from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.steps.chunk.checkpoints.session import ChunkSession
+from chainflow.steps.chunk.items import BadItem, Items, normalize_name
+from chainflow.steps.chunk.options import WriterOptions
+from chainflow.steps.chunk.values.parser import ValueParser
+from chainflow.steps.chunk.writers.columns import PostgresqlColumn, SqliteColumn, TargetColumn
+
+# To a statement. SQLite writes many rows in one faster than each in its own.
+_SQLITE_ROWS, _SQLITE_PARAMETERS = 50, 999
+_SQLITE_COLUMNS = "SELECT name, type FROM pragma_table_info(?, ?)"
+_SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
+# The third column is the scale. That of a numeric is the last 11 bits of its modifier, with a sign.
+_POSTGRESQL_COLUMNS = """
+    SELECT attname, declared, CASE
+        WHEN declared IN ('money', 'money[]') THEN scale(0::money::numeric)
+        WHEN declared IN ('numeric', 'numeric[]') AND modifier >= 0 THEN (((modifier - 4) & 2047) # 1024) - 1024
+        WHEN starts_with(declared, 'time') AND modifier >= 0 THEN modifier END
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid,
+        format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL) AS declared,
+        greatest(atttypmod, typtypmod) AS modifier
+    WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+_POSTGRESQL_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"
+
+
+@dataclass(frozen=True)
+class _Insert:
+    """For rows with one set of columns."""
+
+    # Each of the statement's columns, by its place in a row.
+    columns: dict[int, TargetColumn]
+    head: str
+    placeholders: str
+    tail: str
+
+    def calls(self, cells: list[Any], rows_at_once: int) -> Iterator[tuple[str, list[list[Any]]]]:
+        """Statements and their parameters, for rows laid end to end. What is left over goes a row at a time."""
+        start = 0
+        for count in dict.fromkeys((rows_at_once, 1)):
+            step = count * len(self.columns)
+            if groups := [cells[at : at + step] for at in range(start, len(cells) - step + 1, step)]:
+                yield f"{self.head} {', '.join([self.placeholders] * count)} {self.tail}", groups
+                start += step * len(groups)
+
+
+class TableWriter:
+    def __init__(self, target: WriterOptions, session: ChunkSession, parser: ValueParser) -> None:
+        self._target = target
+        self._session = session
+        self._parser = parser
+        self._inserts: dict[tuple[str, ...], _Insert] = {}
+        self._table, self._columns = self._find_table()
+        self._key = [self._column(name, "'upsert_on' names") for name in target.upsert_on]
+        self._chosen = [self._column(name, "'columns' names") for name in target.columns]
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self._columns)
+
+    def begin(self, position: Any) -> None:
+        pass
+
+    def write(self, items: Items) -> None:
+        if not items:
+            return
+        calls = [
+            call
+            for names, rows in _group_by_columns(items)
+            for call in self._calls(names, rows, items.all_text)
+        ]
+        with self._session.atomic():
+            for statement, rows in calls:
+                self._session.execute_many(statement, rows)
+            if not self._session.is_sqlite:
+                # A deferred constraint would fail the commit, where no row can be blamed.
+                self._session.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
+    def position(self) -> None:
+        return None
+
+    def flush(self) -> None:
+        pass
+
+    def finish(self, position: Any) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def _find_table(self) -> tuple[str, list[TargetColumn]]:
+        session, subject = self._session, self._target.subject
+        column_class = SqliteColumn if session.is_sqlite else PostgresqlColumn
+        try:
+            for spelling in (subject, subject.lower()):
+                schema, _, name = spelling.rpartition(".")
+                table = ".".join(session.quoted(part) for part in (schema, name) if part)
+                if session.is_sqlite:
+                    found = session.execute(_SQLITE_COLUMNS, name, schema or "main")
+                else:
+                    found = session.execute(_POSTGRESQL_COLUMNS, table.replace("%%", "%"))
+                if columns := [column_class.from_declaration(*row) for row in found.fetchall()]:
+                    return table, columns
+            tables = session.execute(_SQLITE_TABLES if session.is_sqlite else _POSTGRESQL_TABLES).fetchall()
+        finally:
+            session.rollback()
+        near = suggest(subject, [name for (name,) in tables], "tables")
+        advice = near if near.endswith("?") else "Create it first, in a 'sql' step for example."
+        raise StepFailed(f"'{session.name}' has no table '{subject}'. {advice}")
+
+    def _column(self, name: str, whose: str, advice: str = "") -> TargetColumn:
+        alike = [
+            column for column in self._columns if normalize_name(column.name) == normalize_name(str(name))
+        ]
+        if not alike:
+            near = suggest(str(name), [column.name for column in self._columns], "columns")
+            raise StepFailed(
+                f"{whose} '{name}', but {self._target.subject} has no such column. {near}{advice}"
+            )
+        return next((column for column in alike if column.name == name), alike[0])
+
+    def _build_insert(self, names: tuple[str, ...]) -> _Insert:
+        advice = " Use 'rename' under 'read', or list the ones to write in 'columns' under 'write'."
+        chosen = {normalize_name(column.name) for column in self._chosen}
+        columns = {
+            index: self._column(name, "the items have the column", advice)
+            for index, name in enumerate(names)
+            if not chosen or normalize_name(str(name)) in chosen
+        }
+        for column in (*self._key, *self._chosen):
+            if column not in columns.values():
+                raise BadItem(f"{column.name} is missing. {suggest(column.name, map(str, names), 'columns')}")
+        if not columns or len(set(columns.values())) < len(columns):
+            raise BadItem(f"an item must name each column once, but this has {list(names)}.")
+        quoted = [self._session.quoted(column.name) for column in columns.values()]
+        tail = ""
+        if key := [self._session.quoted(column.name) for column in self._key]:
+            changes = ", ".join(f"{name} = excluded.{name}" for name in quoted if name not in key)
+            tail = f"ON CONFLICT ({', '.join(key)}) DO " + (f"UPDATE SET {changes}" if changes else "NOTHING")
+        placeholders = f"({', '.join([self._session.placeholder] * len(quoted))})"
+        return _Insert(columns, f"INSERT INTO {self._table} ({', '.join(quoted)}) VALUES", placeholders, tail)
+
+    def _calls(
+        self, names: tuple[str, ...], rows: Sequence[Sequence[Any]], all_text: bool
+    ) -> Iterator[tuple[str, list[list[Any]]]]:
+        if names not in self._inserts:
+            self._inserts[names] = self._build_insert(names)
+        insert = self._inserts[names]
+        if (width := len(insert.columns)) < len(names):
+            rows = [[row[index] for index in insert.columns] for row in rows]
+        cells: list[Any] = reduce(iadd, rows, [])
+        for place, column in enumerate(insert.columns.values()):
+            if not (all_text and column.keeps_any_text) or column in self._key:
+                values = cells[place::width]
+                if (converted := self._convert(column, values)) is not values:
+                    cells[place::width] = converted
+        # PostgreSQL refuses a statement that upserts one key twice, and its driver pipelines single rows anyway.
+        at_once = min(_SQLITE_ROWS, _SQLITE_PARAMETERS // width or 1) if self._session.is_sqlite else 1
+        return insert.calls(cells, at_once)
+
+    def _convert(self, column: TargetColumn, values: list[Any]) -> list[Any]:
+        values = column.convert(values, self._parser)
+        if column in self._key and not all(values) and (None in values or "" in values):
+            raise BadItem(f"{column.name} is empty, but rows are matched on it.")
+        return values
+
+
+def _group_by_columns(items: Items) -> Iterable[tuple[tuple[str, ...], Sequence[Sequence[Any]]]]:
+    """Rows in their order, in runs with the same columns. A column that an item lacks is left to the table."""
+    if items.columns is not None:
+        return [(items.columns, items.values)]
+    return [
+        (names, [tuple(item.values()) for item in run]) for names, run in groupby(items.as_mappings(), tuple)
+    ]
