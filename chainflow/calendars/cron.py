@@ -12,7 +12,7 @@ from chainflow.calendars.expression import MONTHS, NEUTRAL_START, WEEKDAYS
 from chainflow.calendars.model import Schedule
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.patterns import matching_days
-from chainflow.calendars.text_slice import Phrase, one_of
+from chainflow.calendars.text_slice import TextSlice, one_of
 from chainflow.calendars.zones import SECOND, Window, next_by_elapsed_time, next_by_wall_clock
 
 _SHORTHANDS = {
@@ -60,14 +60,14 @@ class Cron(Schedule):
     def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
         return matching_days(self, year)
 
-    def first_in(self, readings: Window) -> datetime | None:
+    def first_in(self, window: Window) -> datetime | None:
         # Given a zone, cronsim can answer with a past instant, and loses firings to a half-hour change.
-        reading = next(CronSim(" ".join(self.fields), readings.start - SECOND), None)
-        return reading if reading and reading < readings.end else None
+        local = next(CronSim(" ".join(self.fields), window.start - SECOND), None)
+        return local if local and local < window.end else None
 
 
 def parse_cron(text: str) -> Cron:
-    line = Phrase(text).strip()
+    line = TextSlice(text).strip()
     if line.text.startswith("@"):
         if line.text.lower() not in _SHORTHANDS:
             raise line.unexpected(one_of(_SHORTHANDS), _SHORTHANDS)
@@ -83,13 +83,13 @@ def parse_cron(text: str) -> Cron:
         for term in field.split(","):
             _check_term(term, position)
     *others, weekdays = (field.text for field in fields)
-    cron = Cron(text, (*others, ",".join(map(_unwrapped, weekdays.split(",")))))
+    cron = Cron(text, (*others, ",".join(map(_expand_weekday_range, weekdays.split(",")))))
     if not _ever_fires(" ".join(cron.fields)):
         raise line.error("this schedule can never fire: no date matches its day, month and weekday.")
     return cron
 
 
-def _unwrapped(term: str) -> str:
+def _expand_weekday_range(term: str) -> str:
     """Turn a range of weekdays that reaches or passes Sunday, like sat-sun, into a list, which cronsim can read."""
     if not (parts := _RANGE.fullmatch(term.upper())):
         return term
@@ -100,13 +100,13 @@ def _unwrapped(term: str) -> str:
     return ",".join(str(day % 7) for day in days)
 
 
-def _check_term(term: Phrase, position: int) -> None:
+def _check_term(term: TextSlice, position: int) -> None:
     """cronsim does not say where a mistake is, so show it one term at a time."""
-    alone = ["*"] * len(_FIELDS)
+    probe = ["*"] * len(_FIELDS)
     is_weekday = position == len(_FIELDS) - 1
-    alone[position] = _unwrapped(term.text) if is_weekday else term.text
+    probe[position] = _expand_weekday_range(term.text) if is_weekday else term.text
     try:
-        CronSim(" ".join(alone), NEUTRAL_START)
+        CronSim(" ".join(probe), NEUTRAL_START)
     except CronSimError:
         wanted, words = _FIELDS[position]
         if words:

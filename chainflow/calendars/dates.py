@@ -31,11 +31,11 @@ class _AtOneTime:
     dates: DateSet
     at: time
 
-    def first_in(self, readings: Window) -> datetime | None:
-        for year in range(readings.start.year, readings.end.year + 1):
+    def first_in(self, window: Window) -> datetime | None:
+        for year in range(window.start.year, window.end.year + 1):
             for day in sorted(self.dates.in_year(year)):
-                if readings.start <= (reading := datetime.combine(date.fromordinal(day), self.at)):
-                    return reading if reading < readings.end else None
+                if window.start <= (local := datetime.combine(date.fromordinal(day), self.at)):
+                    return local if local < window.end else None
         return None
 
 

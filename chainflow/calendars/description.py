@@ -13,70 +13,70 @@ from chainflow.calendars.expression import (
     NEUTRAL_START,
     SUB_DAILY,
     DateSpan,
-    Expression,
+    FreqExpression,
     Frequency,
     Weekday,
 )
 from chainflow.calendars.lists import ScheduleList
-from chainflow.calendars.model import Calendar, Combination, Reference, Schedule, calendars_behind
+from chainflow.calendars.model import Calendar, CalendarRef, Combination, Schedule, all_calendars_used
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.recurrence import Recurrence
 from chainflow.calendars.times import selected_times
 from chainflow.protocols.errors import counted
 
 _UNITS = dict(zip(Frequency, ("year", "month", "week", "day", "hour", "minute", "second"), strict=True))
-_MOST_TIMES_LISTED = 8
+_MAX_TIMES_LISTED = 8
 
 
 def describe(schedule: Schedule, origin: ScheduleOrigin = NEUTRAL_ORIGIN) -> str:
     """One sentence, with no full stop. What the schedule leaves out is said as the origin fills it in."""
-    words = _words(schedule, origin)
+    words = _describe(schedule, origin)
     return words[:1].upper() + words[1:]
 
 
 def describe_calendars(schedule: Schedule, origin: ScheduleOrigin = NEUTRAL_ORIGIN) -> dict[str, str]:
     """What each name in that sentence stands for, and each name in those."""
     return {
-        calendar.name: _words(calendar.schedule, calendar.origin_under(origin))
+        calendar.name: _describe(calendar.schedule, calendar.effective_origin(origin))
         + (f", from {calendar.start:%Y-%m-%d}" if calendar.start else "")
-        for calendar in calendars_behind(schedule)
+        for calendar in all_calendars_used(schedule)
         if calendar.name != calendar.schedule.text
     }
 
 
-def _words(schedule: Schedule, origin: ScheduleOrigin) -> str:
+def _describe(schedule: Schedule, origin: ScheduleOrigin) -> str:
     match schedule:
         case Cron():
             words = CronSim(" ".join(schedule.fields), NEUTRAL_START).explain()
             return words[:1].lower() + words[1:]
         case ScheduleList(combination=combination):
-            return ", ".join([_on(_references(combination.included)), *_narrowing(combination)])
+            return ", ".join([_on(_references(combination.included)), *_restrictions(combination)])
         case Recurrence() if schedule.expression.frequency in SUB_DAILY:
-            return _within_days(schedule.completed(origin))
+            return _describe_sub_daily(schedule.with_defaults(origin))
         case Recurrence():
-            return _across_days(schedule.completed(origin))
+            return _describe_daily(schedule.with_defaults(origin))
         case _:
             return schedule.text
 
 
-def _across_days(expression: Expression) -> str:
-    at, places = f"at {_times(expression)}", _joined(map(_place, _in_order(expression.positions)))
-    if places and len(selected_times(expression)) == 1 and not expression.combination.included:
-        return f"{at} {_ranked_days(expression, places)}"
-    words = ", ".join([f"{at} {_days_of_periods(expression)}", *_sets(expression)])
-    return f"{words}; of each period's firings, only the {places}" if places else words
+def _describe_daily(expression: FreqExpression) -> str:
+    at, positions = f"at {_times(expression)}", _joined(map(_position, _in_order(expression.positions)))
+    if positions and len(selected_times(expression)) == 1 and not expression.combination.included:
+        return f"{at} {_ranked_days(expression, positions)}"
+    words = ", ".join([f"{at} {_days_of_periods(expression)}", *_combination(expression)])
+    return f"{words}; of each period's firings, only the {positions}" if positions else words
 
 
-def _ranked_days(expression: Expression, places: str) -> str:
+def _ranked_days(expression: FreqExpression, positions: str) -> str:
     """With one firing a day, BYSETPOS counts days."""
     days, period = _days(expression), _period(expression)
     if noun := {"": "day", "Monday to Friday": "weekday"}.get(days):
-        narrowing = _narrowing(expression.combination, "not counting", "counting only")
-        return ", ".join([f"on the {places} {noun} of {period}", *narrowing])
-    return ", ".join([f"on the {places} of these days in {period}: {days}", *_sets(expression)])
+        restrictions = _restrictions(expression.combination, "not counting", "counting only")
+        return ", ".join([f"on the {positions} {noun} of {period}", *restrictions])
+    return ", ".join([f"on the {positions} of these days in {period}: {days}", *_combination(expression)])
 
 
-def _days_of_periods(expression: Expression) -> str:
+def _days_of_periods(expression: FreqExpression) -> str:
     days, period = _days(expression), _period(expression)
     if expression.frequency is not Frequency.DAILY:
         return f"{_on(days or 'every day')} {'in' if expression.combination.included else 'of'} {period}"
@@ -91,7 +91,7 @@ def _on(days: str) -> str:
     return days if re.match(r"\d+ (day|week)s? ", days) else f"on {days}"
 
 
-def _within_days(expression: Expression) -> str:
+def _describe_sub_daily(expression: FreqExpression) -> str:
     unit, interval = _unit(expression), expression.interval
     parts = [f"every {unit if interval == 1 else counted(interval, unit)}"]
     if expression.times:
@@ -110,22 +110,22 @@ def _within_days(expression: Expression) -> str:
         parts.append(_on(days))
     if expression.months:
         parts.append(f"in {_months(expression)}")
-    return ", ".join([*parts, *_sets(expression)])
+    return ", ".join([*parts, *_combination(expression)])
 
 
-def _past_the_hour(expression: Expression) -> str:
+def _past_the_hour(expression: FreqExpression) -> str:
     return f"at {_joined(f'{t.minute}m{t.second:02}s' for t in sorted(expression.times))} past the hour"
 
 
-def _times(expression: Expression) -> str:
+def _times(expression: FreqExpression) -> str:
     times = selected_times(expression)
     clocks = [f"{t // 3600:02}:{t // 60 % 60:02}" + (f":{t % 60:02}" if t % 60 else "") for t in times]
-    if len(clocks) > _MOST_TIMES_LISTED:
+    if len(clocks) > _MAX_TIMES_LISTED:
         return f"{len(clocks):,} times ({', '.join(clocks[:3])} ... {clocks[-1]})"
     return _joined(clocks)
 
 
-def _period(expression: Expression) -> str:
+def _period(expression: FreqExpression) -> str:
     unit, frequency = _unit(expression), expression.frequency
     every = f"every {unit}" if expression.interval == 1 else f"every {_ordinal(expression.interval)} {unit}"
     if isinstance(frequency, Calendar) and expression.period_numbers:
@@ -139,41 +139,41 @@ def _period(expression: Expression) -> str:
     return f"{every}, in {_months(expression)}"
 
 
-def _unit(expression: Expression) -> str:
+def _unit(expression: FreqExpression) -> str:
     frequency = expression.frequency
     return f"period of {frequency.name}" if isinstance(frequency, Calendar) else _UNITS[frequency]
 
 
-def _months(expression: Expression) -> str:
-    return _runs(expression.months, month_name.__getitem__)
+def _months(expression: FreqExpression) -> str:
+    return _ranges(expression.months, month_name.__getitem__)
 
 
-def _days(expression: Expression) -> str:
+def _days(expression: FreqExpression) -> str:
     """The days that the BY clauses name. Each further clause narrows the first."""
     if expression.takes_day_from_start:
         return "the first day"
-    if expression.leaves_days_open and expression.combination.included:
+    if expression.lacks_day_clause and expression.combination.included:
         return _references(expression.combination.included)
     month = "" if expression.frequency is Frequency.MONTHLY or expression.months else " of the month"
     clauses = [
         _weekdays(expression.weekdays),
         _joined(map(_date_span, expression.dates)),
-        _places(expression.month_days, f"day{month}"),
-        _places(
+        _positions(expression.month_days, f"day{month}"),
+        _positions(
             expression.year_days,
             "day"
             if expression.frequency is Frequency.YEARLY and not expression.months
             else "day of the year",
         ),
-        _places(expression.weeks, "ISO week"),
+        _positions(expression.weeks, "ISO week"),
     ]
     first, *others = [clause for clause in clauses if clause] or [""]
     return first + "".join(f" (if that falls on {other})" for other in others)
 
 
 def _weekdays(weekdays: Sequence[Weekday]) -> str:
-    plain = _runs([day.number for day in weekdays if not day.ordinal], day_name.__getitem__)
-    numbered = [f"the {_place(day.ordinal)} {day_name[day.number]}" for day in weekdays if day.ordinal]
+    plain = _ranges([day.number for day in weekdays if not day.ordinal], day_name.__getitem__)
+    numbered = [f"the {_position(day.ordinal)} {day_name[day.number]}" for day in weekdays if day.ordinal]
     return _joined(filter(None, [plain, *numbered]))
 
 
@@ -181,42 +181,47 @@ def _date_span(span: DateSpan) -> str:
     day = f"{span.day} {month_name[span.month]}" + (f" {span.year}" if span.year else "")
     first, last = span.shifts[0], span.shifts[-1]
     if first == last:
-        return _moved(day, first)
+        return _shifted(day, first)
     return f"the {len(span.shifts)} days {'from' if first == 0 else 'up to' if last == 0 else 'around'} {day}"
 
 
-def _sets(expression: Expression) -> list[str]:
+def _combination(expression: FreqExpression) -> list[str]:
     combination = expression.combination
-    adds = combination.included and not expression.leaves_days_open
-    return [*([f"and also on {_references(combination.included)}"] if adds else []), *_narrowing(combination)]
+    adds = combination.included and not expression.lacks_day_clause
+    return [
+        *([f"and also on {_references(combination.included)}"] if adds else []),
+        *_restrictions(combination),
+    ]
 
 
-def _narrowing(combination: Combination, without: str = "except on", only: str = "only on") -> list[str]:
+def _restrictions(combination: Combination, without: str = "except on", only: str = "only on") -> list[str]:
     excluded = [f"{without} {_references(combination.excluded)}"] if combination.excluded else []
     return excluded + [f"{only} {_references(group, 'or')}" for group in combination.intersected]
 
 
-def _references(references: Iterable[Reference], conjunction: str = "and") -> str:
-    return _joined((_moved(calendar.name, offset) for calendar, offset in references), conjunction)
+def _references(references: Iterable[CalendarRef], conjunction: str = "and") -> str:
+    return _joined((_shifted(calendar.name, offset) for calendar, offset in references), conjunction)
 
 
-def _moved(what: str, days: int) -> str:
+def _shifted(what: str, days: int) -> str:
     if not days:
         return what
     distance = counted(abs(days), "day") if days % 7 else counted(abs(days) // 7, "week")
     return f"{distance} {'after' if days > 0 else 'before'} {what}"
 
 
-def _places(places: Sequence[int], noun: str) -> str:
-    return f"the {_joined(map(_place, _in_order(places)))} {noun}" if places else ""
+def _positions(positions: Sequence[int], noun: str) -> str:
+    return f"the {_joined(map(_position, _in_order(positions)))} {noun}" if positions else ""
 
 
-def _in_order(places: Iterable[int]) -> list[int]:
-    return sorted(set(places), key=lambda place: (place < 0, place))
+def _in_order(positions: Iterable[int]) -> list[int]:
+    return sorted(set(positions), key=lambda position: (position < 0, position))
 
 
-def _place(place: int) -> str:
-    return _ordinal(place) if place > 0 else "last" if place == -1 else f"{_ordinal(-place)}-to-last"
+def _position(position: int) -> str:
+    return (
+        _ordinal(position) if position > 0 else "last" if position == -1 else f"{_ordinal(-position)}-to-last"
+    )
 
 
 def _ordinal(number: int) -> str:
@@ -225,10 +230,10 @@ def _ordinal(number: int) -> str:
 
 
 def _numbered(noun: str, numbers: Sequence[int]) -> str:
-    return f"{noun}{'s' if len(set(numbers)) > 1 else ''} {_runs(numbers, str)}"
+    return f"{noun}{'s' if len(set(numbers)) > 1 else ''} {_ranges(numbers, str)}"
 
 
-def _runs(numbers: Iterable[int], name: Callable[[int], str]) -> str:
+def _ranges(numbers: Iterable[int], name: Callable[[int], str]) -> str:
     """`1, 2 and 5 to 9`: three or more in a row become a range."""
     parts: list[str] = []
     for _, pairs in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):

@@ -60,7 +60,7 @@ class ClockTime(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Expression:
+class FreqExpression:
     frequency: Frequency | Calendar
     interval: int = 1
     months: tuple[int, ...] = ()
@@ -79,18 +79,20 @@ class Expression:
     combination: Combination = field(default_factory=Combination)
 
     @property
-    def names_days(self) -> bool:
+    def has_day_clause(self) -> bool:
         """Whether a clause chooses the days, so that the start does not."""
         return bool(self.weeks or self.year_days or self.dates or self.month_days or self.weekdays)
 
     @property
-    def leaves_days_open(self) -> bool:
+    def lacks_day_clause(self) -> bool:
         """Whether a period has several days, and no BY clause says which."""
         return (
-            not self.names_days and self.frequency is not Frequency.DAILY and self.frequency not in SUB_DAILY
+            not self.has_day_clause
+            and self.frequency is not Frequency.DAILY
+            and self.frequency not in SUB_DAILY
         )
 
     @property
     def takes_day_from_start(self) -> bool:
         """As in Oracle, INCLUDE, EXCLUDE and INTERSECT switch that default off."""
-        return self.leaves_days_open and not self.combination.uses
+        return self.lacks_day_clause and not self.combination.uses

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 
-from chainflow.calendars.model import Calendar, Combination, Reference, Schedule, days_in_any
+from chainflow.calendars.model import Calendar, CalendarRef, Combination, Schedule, days_in_any
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.selection import whole_year
-from chainflow.calendars.zones import SECOND, Window, instant_of, next_by_wall_clock, reading_at
+from chainflow.calendars.zones import SECOND, Window, next_by_wall_clock, to_instant, to_local
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class ScheduleList(Schedule):
         return self.combination.uses
 
     @property
-    def days_follow_origin(self) -> bool:
-        return any(used.days_follow_origin for used in self.uses)
+    def days_depend_on_origin(self) -> bool:
+        return any(used.days_depend_on_origin for used in self.uses)
 
     def days_of(self, year: int, origin: ScheduleOrigin) -> frozenset[int]:
         return _days_of(self.combination, year, origin)
@@ -40,7 +40,7 @@ class ScheduleList(Schedule):
             day = self._first_day_from(local.date(), end.year, origin)
             if day is None or day == local.date():
                 return local if day else None
-            start = instant_of(datetime.combine(day, time()), origin.zone)
+            start = to_instant(datetime.combine(day, time()), origin.zone)
         return None
 
     def _first_from(self, start: datetime, origin: ScheduleOrigin) -> datetime | None:
@@ -59,10 +59,10 @@ class ScheduleList(Schedule):
 @lru_cache(maxsize=256)
 def _days_of(combination: Combination, year: int, origin: ScheduleOrigin) -> frozenset[int]:
     days = whole_year(year)
-    return frozenset(combination.narrowed(days_in_any(combination.included, days, origin), days, origin))
+    return frozenset(combination.filter_days(days_in_any(combination.included, days, origin), days, origin))
 
 
-def _firing_of(member: Reference, start: datetime, origin: ScheduleOrigin) -> datetime | None:
+def _firing_of(member: CalendarRef, start: datetime, origin: ScheduleOrigin) -> datetime | None:
     if not member.offset:
         return member.calendar.next_after(start - SECOND, origin)
     return next_by_wall_clock(_Shifted(member, origin), origin.window_after(start - SECOND), origin.zone)
@@ -72,15 +72,15 @@ def _firing_of(member: Reference, start: datetime, origin: ScheduleOrigin) -> da
 class _Shifted:
     """A member's readings, moved by whole days on the wall clock."""
 
-    member: Reference
+    member: CalendarRef
     origin: ScheduleOrigin
 
-    def first_in(self, readings: Window) -> datetime | None:
+    def first_in(self, window: Window) -> datetime | None:
         zone, shift = self.origin.zone, timedelta(days=self.member.offset)
-        moment = instant_of(readings.start - shift, zone) - SECOND
+        moment = to_instant(window.start - shift, zone) - SECOND
         while firing := self.member.calendar.next_after(moment, self.origin):
             # The second copy of a repeated hour reads earlier than the first one ended.
-            if (reading := reading_at(firing, zone) + shift) >= readings.start:
-                return reading if reading < readings.end else None
+            if (local := to_local(firing, zone) + shift) >= window.start:
+                return local if local < window.end else None
             moment = firing
         return None

@@ -25,7 +25,7 @@ class Schedule(ABC):
         return None
 
     @property
-    def days_follow_origin(self) -> bool:
+    def days_depend_on_origin(self) -> bool:
         """Whether another start or anchor could put it on other days."""
         return False
 
@@ -56,17 +56,17 @@ class Calendar:
         return 1 + sum(used.size for used in self.schedule.uses)
 
     @cached_property
-    def days_follow_origin(self) -> bool:
-        return self.start is None and self.schedule.days_follow_origin
+    def days_depend_on_origin(self) -> bool:
+        return self.start is None and self.schedule.days_depend_on_origin
 
-    def origin_under(self, outer: ScheduleOrigin) -> ScheduleOrigin:
+    def effective_origin(self, outer: ScheduleOrigin) -> ScheduleOrigin:
         return ScheduleOrigin.of(outer.zone, self.start, outer.anchor) if self.start else outer
 
     def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
-        return self.schedule.next_after(moment, self.origin_under(origin))
+        return self.schedule.next_after(moment, self.effective_origin(origin))
 
     def days_of(self, year: int, origin: ScheduleOrigin) -> frozenset[int]:
-        return _days_of(self, year, self.origin_under(origin)) if year in YEARS else frozenset()
+        return _days_of(self, year, self.effective_origin(origin)) if year in YEARS else frozenset()
 
 
 @lru_cache(maxsize=1024)
@@ -75,7 +75,7 @@ def _days_of(calendar: Calendar, year: int, origin: ScheduleOrigin) -> frozenset
     return frozenset(day for day in calendar.schedule.days_of(year, origin) if day >= first)
 
 
-class Reference(NamedTuple):
+class CalendarRef(NamedTuple):
     """`payday`, or with an offset in days `payday-2D`."""
 
     calendar: Calendar
@@ -88,7 +88,7 @@ class Reference(NamedTuple):
             yield from (day for day in shifted if day in days)
 
 
-def days_in_any(references: Iterable[Reference], days: range, origin: ScheduleOrigin) -> set[int]:
+def days_in_any(references: Iterable[CalendarRef], days: range, origin: ScheduleOrigin) -> set[int]:
     return {day for reference in references for day in reference.days_among(days, origin)}
 
 
@@ -96,9 +96,9 @@ def days_in_any(references: Iterable[Reference], days: range, origin: ScheduleOr
 class Combination:
     """The INCLUDE, EXCLUDE and INTERSECT clauses of a schedule, which act on whole days in that order."""
 
-    included: tuple[Reference, ...] = ()
-    excluded: tuple[Reference, ...] = ()
-    intersected: tuple[tuple[Reference, ...], ...] = ()
+    included: tuple[CalendarRef, ...] = ()
+    excluded: tuple[CalendarRef, ...] = ()
+    intersected: tuple[tuple[CalendarRef, ...], ...] = ()
 
     @property
     def uses(self) -> list[Calendar]:
@@ -106,13 +106,13 @@ class Combination:
             each.calendar for group in (self.included, self.excluded, *self.intersected) for each in group
         ]
 
-    def narrowed(self, chosen: set[int], days: range, origin: ScheduleOrigin) -> set[int]:
+    def filter_days(self, chosen: set[int], days: range, origin: ScheduleOrigin) -> set[int]:
         """What EXCLUDE and INTERSECT leave of the days that were chosen among `days`."""
         kept = chosen - days_in_any(self.excluded, days, origin)
         return kept.intersection(*(days_in_any(group, days, origin) for group in self.intersected))
 
 
-def calendars_behind(schedule: Schedule) -> list[Calendar]:
+def all_calendars_used(schedule: Schedule) -> list[Calendar]:
     """Every calendar that a schedule depends on, however indirectly, once each."""
-    found = (each for used in schedule.uses for each in (used, *calendars_behind(used.schedule)))
+    found = (each for used in schedule.uses for each in (used, *all_calendars_used(used.schedule)))
     return list(dict.fromkeys(found))

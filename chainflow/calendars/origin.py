@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from chainflow.calendars.zones import SECOND, Window, instant_of, is_skipped, reading_at
+from chainflow.calendars.zones import SECOND, Window, is_skipped, to_instant, to_local
 
 # Leaves a margin at both ends of what `datetime` can hold, so that no search overflows.
 YEARS = range(10, 9900)
@@ -31,13 +31,13 @@ class ScheduleOrigin:
     @property
     def local_anchor(self) -> datetime:
         """The anchor on the zone's wall clock."""
-        return reading_at(_clamped(self.anchor), self.zone).replace(microsecond=0)
+        return to_local(_clamped(self.anchor), self.zone).replace(microsecond=0)
 
     @property
     def utc_anchor(self) -> datetime:
         """The anchor in UTC. Like a firing, a start inside a gap comes when the gap closes."""
         if is_skipped(self.local_anchor, self.zone):
-            return instant_of(self.local_anchor, self.zone)
+            return to_instant(self.local_anchor, self.zone)
         return _clamped(self.anchor).astimezone(UTC).replace(microsecond=0)
 
     def window_after(self, moment: datetime) -> Window:

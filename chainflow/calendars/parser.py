@@ -8,11 +8,11 @@ from itertools import chain
 from typing import TypeVar
 
 from chainflow.calendars import values
-from chainflow.calendars.expression import Expression, Frequency
+from chainflow.calendars.expression import FreqExpression, Frequency
 from chainflow.calendars.lists import ScheduleList
-from chainflow.calendars.model import Calendar, Combination, Reference
-from chainflow.calendars.references import Names
-from chainflow.calendars.text_slice import Phrase, one_of
+from chainflow.calendars.model import Calendar, CalendarRef, Combination
+from chainflow.calendars.references import NameResolver
+from chainflow.calendars.text_slice import TextSlice, one_of
 
 _Value = TypeVar("_Value")
 
@@ -27,13 +27,13 @@ _MAX_PERIODS = 100
 _DATE_ARITHMETIC = re.compile(r"\b(SYSDATE|SYSTIMESTAMP)\b")
 
 
-def is_list(whole: Phrase) -> bool:
+def is_list(whole: TextSlice) -> bool:
     first = whole.split(";")[0]
     return "=" not in first.text and _name_of(first).keyword != "FREQ"
 
 
-def parse_list(text: str, names: Names) -> ScheduleList:
-    members, *rest = Phrase(text).split(";")
+def parse_list(text: str, names: NameResolver) -> ScheduleList:
+    members, *rest = TextSlice(text).split(";")
     if _DATE_ARITHMETIC.search(members.keyword):
         raise members.error(
             f"found the PL/SQL interval {members.quoted}, which drifts with every late run; "
@@ -50,7 +50,7 @@ def parse_list(text: str, names: Names) -> ScheduleList:
     return ScheduleList(text, replace(combination, included=listed + combination.included), _periods(clauses))
 
 
-def parse_expression(whole: Phrase, names: Names) -> Expression:
+def parse_expression(whole: TextSlice, names: NameResolver) -> FreqExpression:
     first, *rest = whole.split(";")
     if _name_of(first).keyword != "FREQ":
         raise first.unexpected("FREQ as the first clause")
@@ -60,12 +60,12 @@ def parse_expression(whole: Phrase, names: Names) -> Expression:
     clauses, combination = _read_clauses([first, *rest], names)
     cycle = (isinstance(frequency, Calendar) and frequency.schedule.cycle) or _MAX_PERIODS
 
-    def each(name: str, read: Callable[[Phrase], _Value]) -> tuple[_Value, ...]:
+    def each(name: str, read: Callable[[TextSlice], _Value]) -> tuple[_Value, ...]:
         return tuple(map(read, clauses[name].split(","))) if name in clauses else ()
 
-    expression = Expression(
+    expression = FreqExpression(
         frequency,
-        interval=values.number(clauses.get("INTERVAL", Phrase("1")), "an interval", 1, _MAX_INTERVAL),
+        interval=values.number(clauses.get("INTERVAL", TextSlice("1")), "an interval", 1, _MAX_INTERVAL),
         months=each("BYMONTH", values.month),
         weeks=each("BYWEEKNO", lambda value: values.ordinal(value, "a week", 53)),
         year_days=each("BYYEARDAY", lambda value: values.ordinal(value, "a day of the year", 366)),
@@ -83,7 +83,7 @@ def parse_expression(whole: Phrase, names: Names) -> Expression:
     )
     if len({time.hour is None for time in expression.times}) > 1:
         raise clauses["BYTIME"].unexpected("every time as hhmmss or every time as mmss")
-    if _days_are_in_doubt(expression):
+    if _days_are_ambiguous(expression):
         raise whole.error(
             "expected a clause that names the days, such as BYDAY or BYMONTHDAY: "
             "with INCLUDE or EXCLUDE, the start no longer supplies one."
@@ -91,10 +91,12 @@ def parse_expression(whole: Phrase, names: Names) -> Expression:
     return expression
 
 
-def _read_clauses(written: Sequence[Phrase], names: Names) -> tuple[Mapping[str, Phrase], Combination]:
+def _read_clauses(
+    written: Sequence[TextSlice], names: NameResolver
+) -> tuple[Mapping[str, TextSlice], Combination]:
     """The text after the `=` of each single clause, and what the repeatable ones refer to."""
-    clauses: dict[str, Phrase] = {}
-    groups: dict[str, list[tuple[Reference, ...]]] = {name: [] for name in _REPEATABLE}
+    clauses: dict[str, TextSlice] = {}
+    groups: dict[str, list[tuple[CalendarRef, ...]]] = {name: [] for name in _REPEATABLE}
     for clause in (clause for clause in written if clause.text):
         name = _name_of(clause)
         if name.keyword not in _CLAUSES:
@@ -109,27 +111,27 @@ def _read_clauses(written: Sequence[Phrase], names: Names) -> tuple[Mapping[str,
     return clauses, Combination(included, excluded, tuple(groups["INTERSECT"]))
 
 
-def _periods(clauses: Mapping[str, Phrase]) -> int | None:
+def _periods(clauses: Mapping[str, TextSlice]) -> int | None:
     written = clauses.get("PERIODS")
     return values.number(written, "a number of periods", 1, _MAX_PERIODS) if written else None
 
 
-def _days_are_in_doubt(expression: Expression) -> bool:
+def _days_are_ambiguous(expression: FreqExpression) -> bool:
     """`FREQ=MONTHLY;EXCLUDE=x` could mean one day a month, every day or none, and Oracle does not say."""
     combination = expression.combination
-    if not expression.leaves_days_open:
+    if not expression.lacks_day_clause:
         return False
     if combination.included:
         return bool(expression.months) and expression.frequency is not Frequency.MONTHLY
     return bool(combination.excluded) and not (combination.intersected or expression.positions)
 
 
-def _name_of(clause: Phrase) -> Phrase:
+def _name_of(clause: TextSlice) -> TextSlice:
     letters = re.match(r"[A-Za-z_]+", clause.text)
     return clause.cut(0, letters.end()) if letters else clause
 
 
-def _value_of(clause: Phrase) -> Phrase:
+def _value_of(clause: TextSlice) -> TextSlice:
     name = _name_of(clause)
     rest = clause.cut(len(name.text))
     if not rest.text.startswith("="):
@@ -140,7 +142,7 @@ def _value_of(clause: Phrase) -> Phrase:
     return value
 
 
-def _check_fits(name: Phrase, frequency: Frequency | Calendar) -> None:
+def _check_fits(name: TextSlice, frequency: Frequency | Calendar) -> None:
     match name.keyword, frequency:
         case "BYWEEKNO", _ if frequency is not Frequency.YEARLY:
             wanted = "FREQ=YEARLY"

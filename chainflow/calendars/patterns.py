@@ -10,7 +10,7 @@ from datetime import date, datetime, time, timedelta
 from itertools import groupby
 
 from chainflow.calendars import own_periods, periods
-from chainflow.calendars.expression import SUB_DAILY, Expression, Frequency
+from chainflow.calendars.expression import SUB_DAILY, FreqExpression, Frequency
 from chainflow.calendars.model import Calendar
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.selection import indexes, selected_days
@@ -28,16 +28,16 @@ _PERIODS = {
 class CalendarPattern:
     """An expression whose periods are whole days."""
 
-    def __init__(self, expression: Expression, origin: ScheduleOrigin) -> None:
+    def __init__(self, expression: FreqExpression, origin: ScheduleOrigin) -> None:
         self._expression = expression
         self._origin = origin
         self._times = selected_times(expression)
 
-    def first_in(self, readings: Window) -> datetime | None:
-        start, end = readings
+    def first_in(self, window: Window) -> datetime | None:
+        start, end = window
         used = self._used_periods(start.date(), end.date())
-        reading = next((each for days in used for each in self._within_period(days, start)), None)
-        return reading if reading and reading < end else None
+        local = next((each for days in used for each in self._within_period(days, start)), None)
+        return local if local and local < end else None
 
     def days_of(self, year: int) -> Iterator[int]:
         positions, times = self._expression.positions, len(self._times)
@@ -51,7 +51,7 @@ class CalendarPattern:
         """The selected days of each period. BYSETPOS ranks within a whole one, so none is cut short."""
         expression, frequency = self._expression, self._expression.frequency
         if isinstance(frequency, Calendar):
-            yield from own_periods.used_periods(expression, frequency, self._origin, first, last)
+            yield from own_periods.custom_periods(expression, frequency, self._origin, first, last)
             return
         anchor = _PERIODS[frequency].number_of(self._origin.local_anchor.date())
         # Keep a week in one piece. The anchor stays in its calendar year, which is what 1 January means.
@@ -64,20 +64,20 @@ class CalendarPattern:
     def _within_period(self, days: Sequence[date], start: datetime) -> Iterator[datetime]:
         """The period's readings from `start` on. There can be millions, so only their ranks are listed."""
 
-        def reading(rank: int) -> datetime:
+        def local(rank: int) -> datetime:
             nth_day, nth_time = divmod(rank, len(self._times))
-            return _reading(days[nth_day], self._times[nth_time])
+            return _local_time(days[nth_day], self._times[nth_time])
 
         count = len(days) * len(self._times)
         positions = self._expression.positions
         ranks = sorted(indexes(positions, count)) if positions else range(count)
-        return map(reading, ranks[bisect_left(ranks, start, key=reading) :])
+        return map(local, ranks[bisect_left(ranks, start, key=local) :])
 
 
 class SubDailyPattern:
     """An expression whose periods are hours, minutes or seconds, on a clock that never changes."""
 
-    def __init__(self, expression: Expression, origin: ScheduleOrigin, anchor: datetime) -> None:
+    def __init__(self, expression: FreqExpression, origin: ScheduleOrigin, anchor: datetime) -> None:
         self._expression = expression
         self._origin = origin
         self._times = selected_times(expression)
@@ -85,20 +85,20 @@ class SubDailyPattern:
         self._stride = self._length * expression.interval
         self._anchor = anchor - SECOND * (_seconds_since_midnight(anchor) % self._length)
         # INTERVAL and the times may miss each other for ever; this keeps that search short.
-        self._barren_phases: set[int] = set()
+        self._empty_phases: set[int] = set()
 
-    def first_in(self, readings: Window) -> datetime | None:
-        start, end = readings
+    def first_in(self, window: Window) -> datetime | None:
+        start, end = window
         for day in selected_days(self._expression, self._origin, start.date(), end.date()):
-            phase = (_reading(day, 0) - self._anchor) // SECOND % self._stride
-            if phase in self._barren_phases:
+            phase = (_local_time(day, 0) - self._anchor) // SECOND % self._stride
+            if phase in self._empty_phases:
                 continue
             earliest = _seconds_since_midnight(start) if day == start.date() else 0
             if (second := self._first_time(earliest, phase)) is not None:
-                reading = _reading(day, second)
-                return reading if reading < end else None
+                local = _local_time(day, second)
+                return local if local < end else None
             if earliest == 0:
-                self._barren_phases.add(phase)
+                self._empty_phases.add(phase)
         return None
 
     def _first_time(self, earliest: int, phase: int) -> int | None:
@@ -114,15 +114,15 @@ class SubDailyPattern:
 
 def matching_days(pattern: Pattern, year: int) -> Iterator[int]:
     """The days of a year, as ordinals, on which a pattern matches at least once."""
-    start, end = _reading(date(year, 1, 1), 0), _reading(date(year + 1, 1, 1), 0)
-    while reading := pattern.first_in(Window(start, end)):
-        yield reading.toordinal()
-        start = _reading(reading.date() + timedelta(days=1), 0)
+    start, end = _local_time(date(year, 1, 1), 0), _local_time(date(year + 1, 1, 1), 0)
+    while local := pattern.first_in(Window(start, end)):
+        yield local.toordinal()
+        start = _local_time(local.date() + timedelta(days=1), 0)
 
 
-def _reading(day: date, second: int) -> datetime:
+def _local_time(day: date, second: int) -> datetime:
     return datetime.combine(day, time()) + SECOND * second
 
 
-def _seconds_since_midnight(reading: datetime) -> int:
-    return reading.hour * 3600 + reading.minute * 60 + reading.second
+def _seconds_since_midnight(local: datetime) -> int:
+    return local.hour * 3600 + local.minute * 60 + local.second

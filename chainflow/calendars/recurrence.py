@@ -8,16 +8,16 @@ from chainflow.calendars.expression import (
     NEUTRAL_ORIGIN,
     NEUTRAL_START,
     SUB_DAILY,
-    Expression,
+    FreqExpression,
     Frequency,
     Weekday,
 )
 from chainflow.calendars.model import Calendar, Combination, Schedule
 from chainflow.calendars.origin import YEARS, ScheduleOrigin
 from chainflow.calendars.patterns import CalendarPattern, SubDailyPattern, matching_days
-from chainflow.calendars.selection import YEARS_OF_REACH, selected_days
+from chainflow.calendars.selection import MAX_OFFSET_YEARS, selected_days
 from chainflow.calendars.times import selected_times
-from chainflow.calendars.zones import Window, next_by_elapsed_time, next_by_wall_clock, reading_at
+from chainflow.calendars.zones import Window, next_by_elapsed_time, next_by_wall_clock, to_local
 
 # Weekdays and leap years fall in every possible way within any 28 years of this century.
 _EVERY_KIND_OF_YEAR = range(2001, 2029)
@@ -25,7 +25,7 @@ _EVERY_KIND_OF_YEAR = range(2001, 2029)
 
 @dataclass(frozen=True)
 class Recurrence(Schedule):
-    expression: Expression
+    expression: FreqExpression
 
     @property
     def uses(self) -> Sequence[Calendar]:
@@ -37,44 +37,46 @@ class Recurrence(Schedule):
         return self.expression.periods
 
     @property
-    def days_follow_origin(self) -> bool:
+    def days_depend_on_origin(self) -> bool:
         expression = self.expression
-        if expression.interval > 1 or any(used.days_follow_origin for used in self.uses):
+        if expression.interval > 1 or any(used.days_depend_on_origin for used in self.uses):
             return True
         if isinstance(expression.frequency, Calendar):
             return bool(expression.period_numbers) and expression.frequency.start is None
         return expression.takes_day_from_start
 
-    def completed(self, origin: ScheduleOrigin) -> Expression:
+    def with_defaults(self, origin: ScheduleOrigin) -> FreqExpression:
         """The expression with its missing fields filled in."""
         return _with_defaults(self.expression, origin.local_anchor if origin.is_start else NEUTRAL_START)
 
     def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         def pattern_on(clock: timezone) -> SubDailyPattern:
             # Reading the anchor anew on each clock is what keeps the elapsed time between firings.
-            anchor = reading_at(origin.utc_anchor, clock)
+            anchor = to_local(origin.utc_anchor, clock)
             expression = _with_defaults(self.expression, anchor if origin.is_start else NEUTRAL_START)
             return SubDailyPattern(expression, origin, anchor)
 
         instants = origin.window_after(moment)
         if self.expression.frequency in SUB_DAILY:
             return next_by_elapsed_time(pattern_on, instants, origin.zone)
-        return next_by_wall_clock(CalendarPattern(self.completed(origin), origin), instants, origin.zone)
+        return next_by_wall_clock(CalendarPattern(self.with_defaults(origin), origin), instants, origin.zone)
 
     def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
         if self.expression.frequency in SUB_DAILY:
-            return matching_days(SubDailyPattern(self.completed(origin), origin, origin.local_anchor), year)
-        return CalendarPattern(self.completed(origin), origin).days_of(year)
+            return matching_days(
+                SubDailyPattern(self.with_defaults(origin), origin, origin.local_anchor), year
+            )
+        return CalendarPattern(self.with_defaults(origin), origin).days_of(year)
 
-    def why_never(self) -> str | None:
+    def never_fires_reason(self) -> str | None:
         """Why its own clauses leave nothing to fire, whatever the start, the zone and the calendars."""
-        expression = replace(self.completed(NEUTRAL_ORIGIN), interval=1)
+        expression = replace(self.with_defaults(NEUTRAL_ORIGIN), interval=1)
         if not selected_times(expression):
             return "no time of day matches all of its clauses"
         if expression.combination.included or isinstance(expression.frequency, Calendar):
             return None
         expression = replace(expression, combination=Combination())
-        years = list(_telling_years(expression))
+        years = list(_representative_years(expression))
         if not any(
             any(selected_days(expression, NEUTRAL_ORIGIN, start.date(), end.date())) for start, end in years
         ):
@@ -84,21 +86,21 @@ class Recurrence(Schedule):
         return None
 
 
-def _telling_years(expression: Expression) -> Iterator[Window]:
+def _representative_years(expression: FreqExpression) -> Iterator[Window]:
     """Years that, between them, hold a match if any year does."""
-    reach = range(-YEARS_OF_REACH, YEARS_OF_REACH + 1)
-    named = {span.year + distance for span in expression.dates if span.year for distance in reach}
+    distances = range(-MAX_OFFSET_YEARS, MAX_OFFSET_YEARS + 1)
+    named = {span.year + distance for span in expression.dates if span.year for distance in distances}
     for year in sorted(named.union(_EVERY_KIND_OF_YEAR)):
         if year in YEARS:
             yield Window(NEUTRAL_START.replace(year=year), NEUTRAL_START.replace(year=year + 1))
 
 
-def _with_defaults(expression: Expression, start: datetime) -> Expression:
+def _with_defaults(expression: FreqExpression, start: datetime) -> FreqExpression:
     """Take from `start` each field that is finer than the frequency and that no clause gives."""
     return _with_default_time(_with_default_day(expression, start), start)
 
 
-def _with_default_day(expression: Expression, start: datetime) -> Expression:
+def _with_default_day(expression: FreqExpression, start: datetime) -> FreqExpression:
     if not expression.takes_day_from_start:
         return expression
     match expression.frequency:
@@ -112,7 +114,7 @@ def _with_default_day(expression: Expression, start: datetime) -> Expression:
             return expression
 
 
-def _with_default_time(expression: Expression, start: datetime) -> Expression:
+def _with_default_time(expression: FreqExpression, start: datetime) -> FreqExpression:
     frequency, times = expression.frequency, expression.times
     hours, minutes, seconds = expression.hours, expression.minutes, expression.seconds
     if frequency not in SUB_DAILY and all(time.hour is None for time in times):

@@ -13,8 +13,8 @@ from chainflow.calendars.model import Calendar, Schedule
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.parser import is_list, parse_expression, parse_list
 from chainflow.calendars.recurrence import Recurrence
-from chainflow.calendars.references import Names
-from chainflow.calendars.text_slice import Phrase
+from chainflow.calendars.references import NameResolver
+from chainflow.calendars.text_slice import TextSlice
 from chainflow.calendars.zones import SECOND
 from chainflow.protocols.errors import TextError
 
@@ -40,17 +40,17 @@ _PROBES = (datetime(2020, 1, 1, tzinfo=UTC), datetime(1921, 1, 1, tzinfo=UTC))
 def parse_schedule(text: str, calendars: "Calendars | None" = None) -> Schedule:
     """Read a cron line, a `FREQ=` expression or a list of names. Raises TextError if it is wrong or never fires."""
     known = calendars or Calendars()
-    return _parse(text, Names(known, known.find))
+    return _parse(text, NameResolver(known, known.find))
 
 
 def parse_unresolved(text: str) -> Schedule:
     """Read a schedule where the calendars are not at hand. If it names one, it keeps its text and never fires."""
 
-    def give_up(_name: Phrase) -> Calendar:
+    def refuse(_name: TextSlice) -> Calendar:
         raise _UnusableCalendar
 
     try:
-        return _parse(text, Names((), give_up))
+        return _parse(text, NameResolver((), refuse))
     except _UnusableCalendar:
         return DateSet(text, lambda _year: frozenset())
 
@@ -73,7 +73,7 @@ class Calendars(Mapping[str, Calendar]):
 
     def __init__(self, definitions: Mapping[str, CalendarDefinition] | None = None) -> None:
         self._entries = {name.casefold(): _Entry(name, each) for name, each in (definitions or {}).items()}
-        self._reading: list[_Entry] = []
+        self._parsing: list[_Entry] = []
 
     def __getitem__(self, name: str) -> Calendar:
         return self._calendar(self._entries[name.casefold()])
@@ -100,28 +100,28 @@ class Calendars(Mapping[str, Calendar]):
                 self._calendar(entry)
         return {entry.name: entry.mistake for entry in self._entries.values() if entry.mistake}
 
-    def find(self, name: Phrase) -> Calendar | None:
+    def find(self, name: TextSlice) -> Calendar | None:
         if (entry := self._entries.get(name.text.casefold())) is None:
             return None
-        if entry in self._reading:
-            circle = " -> ".join(each.name for each in [*self._reading[self._reading.index(entry) :], entry])
+        if entry in self._parsing:
+            circle = " -> ".join(each.name for each in [*self._parsing[self._parsing.index(entry) :], entry])
             raise name.error(f"a calendar cannot use itself, but {circle}.")
-        if len(self._reading) > MAX_DEPTH:
+        if len(self._parsing) > MAX_DEPTH:
             raise name.error(_TOO_DEEP)
         return self._calendar(entry)
 
     def _calendar(self, entry: "_Entry") -> Calendar:
-        if not entry.is_read:
-            self._reading.append(entry)
+        if not entry.is_parsed:
+            self._parsing.append(entry)
             try:
                 body, start = entry.definition
-                schedule = _parse(body, Names(self, self.find)) if isinstance(body, str) else body
+                schedule = _parse(body, NameResolver(self, self.find)) if isinstance(body, str) else body
                 entry.calendar = Calendar(entry.name, schedule, start) if schedule else None
             except TextError as error:
                 entry.mistake = error
             finally:
-                entry.is_read = True
-                self._reading.pop()
+                entry.is_parsed = True
+                self._parsing.pop()
         if entry.calendar is None:
             raise _UnusableCalendar
         return entry.calendar
@@ -131,7 +131,7 @@ class Calendars(Mapping[str, Calendar]):
 class _Entry:
     name: str
     definition: CalendarDefinition
-    is_read: bool = False
+    is_parsed: bool = False
     calendar: Calendar | None = None
     mistake: TextError | None = None
 
@@ -140,10 +140,10 @@ class _UnusableCalendar(Exception):
     """A schedule names a calendar that is wrong or not at hand, so nothing can be said about it."""
 
 
-def _parse(text: str, names: Names) -> Schedule:
+def _parse(text: str, names: NameResolver) -> Schedule:
     if len(text) > MAX_LENGTH:
         raise TextError(f"expected at most {MAX_LENGTH:,} characters, but found {len(text):,}.", MAX_LENGTH)
-    whole = Phrase(text).strip()
+    whole = TextSlice(text).strip()
     if whole.text and not whole.text[0].isalpha() and whole.text[0] != '"' and "=" not in text:
         return parse_cron(text)
     schedule = parse_list(text, names) if is_list(whole) else Recurrence(text, parse_expression(whole, names))
@@ -153,17 +153,17 @@ def _parse(text: str, names: Names) -> Schedule:
         raise whole.error(
             f"this uses over {MAX_SIZE:,} calendars once every name is written out; merge some."
         )
-    if reason := _why_never(schedule):
+    if reason := _never_fires_reason(schedule):
         raise whole.error(f"this schedule can never fire: {reason}.")
     return schedule
 
 
-def _why_never(schedule: Schedule) -> str | None:
+def _never_fires_reason(schedule: Schedule) -> str | None:
     """Why no start and no zone could make it fire, if that is so."""
     if isinstance(schedule, Recurrence):
-        if reason := schedule.why_never():
+        if reason := schedule.never_fires_reason():
             return reason
         schedule = Recurrence(schedule.text, replace(schedule.expression, interval=1))
-    if schedule.uses and not schedule.days_follow_origin and not ever_fires(schedule, NEUTRAL_ORIGIN):
+    if schedule.uses and not schedule.days_depend_on_origin and not ever_fires(schedule, NEUTRAL_ORIGIN):
         return "its calendars leave it no date"
     return None

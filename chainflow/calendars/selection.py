@@ -10,16 +10,18 @@ from dataclasses import replace
 from datetime import date
 from functools import lru_cache
 
-from chainflow.calendars.expression import DateSpan, Expression, Frequency, Weekday
+from chainflow.calendars.expression import DateSpan, FreqExpression, Frequency, Weekday
 from chainflow.calendars.model import days_in_any
 from chainflow.calendars.origin import ScheduleOrigin
 from chainflow.calendars.periods import WEEK_YEARS
 
 # An offset of 376 days can carry a date into the year after next.
-YEARS_OF_REACH = 2
+MAX_OFFSET_YEARS = 2
 
 
-def selected_days(expression: Expression, origin: ScheduleOrigin, first: date, last: date) -> Iterator[date]:
+def selected_days(
+    expression: FreqExpression, origin: ScheduleOrigin, first: date, last: date
+) -> Iterator[date]:
     """The days from `first` to `last` that the clauses select, in order."""
     for year in range(first.year, last.year + 1):
         days = _selected_in(year, expression, origin)
@@ -29,27 +31,29 @@ def selected_days(expression: Expression, origin: ScheduleOrigin, first: date, l
             yield day
 
 
-def days_of_period(expression: Expression, origin: ScheduleOrigin, period: range) -> list[date]:
+def days_of_period(expression: FreqExpression, origin: ScheduleOrigin, period: range) -> list[date]:
     """The same for one period of a user-defined frequency, within which a numbered weekday counts."""
     days = set(period[:1] if expression.takes_day_from_start else period)
     years = range(date.fromordinal(period[0]).year, date.fromordinal(period[-1]).year + 1)
     any_weekday = replace(expression, weekdays=())
-    days &= set[int]().union(*(_days_of(year, any_weekday) for year in years))
+    days &= set[int]().union(*(_days_by_clauses(year, any_weekday) for year in years))
     if expression.weekdays:
         days.intersection_update(_on_weekdays(expression.weekdays, [period]))
     return [date.fromordinal(day) for day in _combined(days, period, expression, origin)]
 
 
 def whole_year(year: int) -> range:
-    return _run(date(year, 1, 1), 365 + isleap(year))
+    return _day_range(date(year, 1, 1), 365 + isleap(year))
 
 
 @lru_cache(maxsize=512)
-def _selected_in(year: int, expression: Expression, origin: ScheduleOrigin) -> Sequence[int]:
-    return _combined(_days_of(year, expression), whole_year(year), expression, origin)
+def _selected_in(year: int, expression: FreqExpression, origin: ScheduleOrigin) -> Sequence[int]:
+    return _combined(_days_by_clauses(year, expression), whole_year(year), expression, origin)
 
 
-def _combined(chosen: set[int], among: range, expression: Expression, origin: ScheduleOrigin) -> list[int]:
+def _combined(
+    chosen: set[int], among: range, expression: FreqExpression, origin: ScheduleOrigin
+) -> list[int]:
     """Apply INCLUDE, EXCLUDE and INTERSECT to the days that the BY clauses chose."""
     combination = expression.combination
     if combination.included:
@@ -57,26 +61,28 @@ def _combined(chosen: set[int], among: range, expression: Expression, origin: Sc
         if expression.frequency is Frequency.MONTHLY and expression.months:
             # Here BYMONTH skips whole periods, as INTERVAL does.
             added = {day for day in added if date.fromordinal(day).month in expression.months}
-        chosen = added if expression.leaves_days_open else chosen | added
-    return sorted(combination.narrowed(chosen, among, origin))
+        chosen = added if expression.lacks_day_clause else chosen | added
+    return sorted(combination.filter_days(chosen, among, origin))
 
 
-def indexes(places: Iterable[int], length: int) -> list[int]:
+def indexes(ordinals: Iterable[int], length: int) -> list[int]:
     """Turn places (1 is the first, -1 the last) into indexes, without those that fall outside."""
-    return [place - 1 if place > 0 else length + place for place in places if abs(place) <= length]
+    return [
+        ordinal - 1 if ordinal > 0 else length + ordinal for ordinal in ordinals if abs(ordinal) <= length
+    ]
 
 
-def _days_of(year: int, expression: Expression) -> set[int]:
-    months = [_run(date(year, n, 1), monthrange(year, n)[1]) for n in expression.months or range(1, 13)]
+def _days_by_clauses(year: int, expression: FreqExpression) -> set[int]:
+    months = [_day_range(date(year, n, 1), monthrange(year, n)[1]) for n in expression.months or range(1, 13)]
     days = set[int]().union(*months)
     if expression.weeks:
         days.intersection_update(_in_weeks(expression.weeks, year))
     if expression.year_days:
-        days.intersection_update(_at(expression.year_days, [whole_year(year)]))
+        days.intersection_update(_pick(expression.year_days, [whole_year(year)]))
     if expression.dates:
         days.intersection_update(_on_dates(expression.dates, year))
     if expression.month_days:
-        days.intersection_update(_at(expression.month_days, months))
+        days.intersection_update(_pick(expression.month_days, months))
     if expression.weekdays:
         counts_in_year = expression.frequency is Frequency.YEARLY and not expression.months
         days.intersection_update(
@@ -85,33 +91,33 @@ def _days_of(year: int, expression: Expression) -> set[int]:
     return days
 
 
-def _run(first: date, length: int) -> range:
+def _day_range(first: date, length: int) -> range:
     return range(first.toordinal(), first.toordinal() + length)
 
 
-def _at(places: Sequence[int], runs: Iterable[range]) -> Iterator[int]:
-    return (run[index] for run in runs for index in indexes(places, len(run)))
+def _pick(ordinals: Sequence[int], ranges: Iterable[range]) -> Iterator[int]:
+    return (days[index] for days in ranges for index in indexes(ordinals, len(days)))
 
 
 def _in_weeks(weeks: Sequence[int], year: int) -> Iterator[int]:
     # The first and last weeks of the neighbouring years may reach into this one.
     for week_year in (year - 1, year, year + 1):
         first, following = (WEEK_YEARS.first_day(n).toordinal() for n in (week_year, week_year + 1))
-        for monday in _at(weeks, [range(first, following, 7)]):
+        for monday in _pick(weeks, [range(first, following, 7)]):
             yield from range(monday, monday + 7)
 
 
 def _on_dates(spans: Sequence[DateSpan], year: int) -> Iterator[int]:
-    for base_year in range(year - YEARS_OF_REACH, year + YEARS_OF_REACH + 1):
+    for base_year in range(year - MAX_OFFSET_YEARS, year + MAX_OFFSET_YEARS + 1):
         for span in spans:
             if span.year in (None, base_year) and span.day <= monthrange(base_year, span.month)[1]:
                 base = date(base_year, span.month, span.day).toordinal()
                 yield from range(base + span.shifts.start, base + span.shifts.stop)
 
 
-def _on_weekdays(weekdays: Sequence[Weekday], runs: Iterable[range]) -> Iterator[int]:
-    for run in runs:
-        opens_on = date.fromordinal(run.start).weekday()
+def _on_weekdays(weekdays: Sequence[Weekday], ranges: Iterable[range]) -> Iterator[int]:
+    for days in ranges:
+        opens_on = date.fromordinal(days.start).weekday()
         for number, ordinal in weekdays:
-            every = run[(number - opens_on) % 7 :: 7]
-            yield from _at([ordinal], [every]) if ordinal else every
+            every = days[(number - opens_on) % 7 :: 7]
+            yield from _pick([ordinal], [every]) if ordinal else every

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from chainflow.protocols.errors import TextError
 
-_LONGEST_QUOTE = 40
+_MAX_QUOTE = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Phrase:
+class TextSlice:
     text: str
     offset: int = 0
 
@@ -23,23 +23,23 @@ class Phrase:
         """The text as a message shows it: short, and on one line."""
         if not self.text:
             return "nothing"
-        return repr(self.text if len(self.text) <= _LONGEST_QUOTE else self.text[:_LONGEST_QUOTE] + "...")
+        return repr(self.text if len(self.text) <= _MAX_QUOTE else self.text[:_MAX_QUOTE] + "...")
 
-    def cut(self, start: int, end: int | None = None) -> "Phrase":
-        return Phrase(self.text[start:end], self.offset + start).strip()
+    def cut(self, start: int, end: int | None = None) -> "TextSlice":
+        return TextSlice(self.text[start:end], self.offset + start).strip()
 
-    def strip(self) -> "Phrase":
+    def strip(self) -> "TextSlice":
         indent = len(self.text) - len(self.text.lstrip())
-        return Phrase(self.text.strip(), self.offset + indent)
+        return TextSlice(self.text.strip(), self.offset + indent)
 
-    def split(self, separator: str) -> list["Phrase"]:
+    def split(self, separator: str) -> list["TextSlice"]:
         pieces, offset = [], self.offset
         for text in self.text.split(separator):
-            pieces.append(Phrase(text, offset).strip())
+            pieces.append(TextSlice(text, offset).strip())
             offset += len(text) + len(separator)
         return pieces
 
-    def find_all(self, pattern: str) -> list["Phrase"]:
+    def find_all(self, pattern: str) -> list["TextSlice"]:
         return [self.cut(*found.span()) for found in re.finditer(pattern, self.text)]
 
     def error(self, message: str) -> TextError:
@@ -50,7 +50,7 @@ class Phrase:
         import difflib
 
         known = {word.upper(): word for word in words}
-        nearest = difflib.get_close_matches(self.keyword[:_LONGEST_QUOTE], known, n=1, cutoff=0.5)
+        nearest = difflib.get_close_matches(self.keyword[:_MAX_QUOTE], known, n=1, cutoff=0.5)
         hint = f"; the nearest valid word is '{known[nearest[0]]}'" if nearest else ""
         return self.error(f"expected {wanted}, but found {self.quoted}{hint}.")
 

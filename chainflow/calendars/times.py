@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from chainflow.calendars.expression import ClockTime, Expression
+from chainflow.calendars.expression import ClockTime, FreqExpression
 
 
-def selected_times(expression: Expression) -> Sequence[int]:
+def selected_times(expression: FreqExpression) -> Sequence[int]:
     """The seconds since midnight that every clause allows, in order. A missing clause allows all."""
     return _times(expression.hours, expression.minutes, expression.seconds, expression.times)
 

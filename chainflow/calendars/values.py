@@ -5,7 +5,7 @@ from datetime import date
 
 from chainflow.calendars.expression import MONTHS, WEEKDAYS, ClockTime, DateSpan, Frequency, Weekday
 from chainflow.calendars.model import Calendar
-from chainflow.calendars.text_slice import Phrase
+from chainflow.calendars.text_slice import TextSlice
 
 _LEAP_YEAR = 2000
 _MOST_WEEKS_IN: dict[Frequency | Calendar, int] = {Frequency.MONTHLY: 5, Frequency.YEARLY: 53}
@@ -17,14 +17,14 @@ _TIME = re.compile(r"(?P<hour>[01][0-9]|2[0-3])?(?P<minute>[0-5][0-9])(?P<second
 _SHIFT = re.compile(r"(?P<sign>[-+^])\s*(?:(?P<kind>OFFSET|SPAN)\s*:)?\s*(?P<count>[0-9]+)\s*(?P<unit>[DW])")
 
 
-def number(value: Phrase, noun: str, least: int, most: int) -> int:
+def number(value: TextSlice, noun: str, least: int, most: int) -> int:
     found = _integer(value)
     if found is None or not least <= found <= most:
         raise value.unexpected(f"{noun} ({least} to {most})")
     return found
 
 
-def ordinal(value: Phrase, noun: str, most: int) -> int:
+def ordinal(value: TextSlice, noun: str, most: int) -> int:
     """A place counted from the front or, if negative, from the end."""
     found = _integer(value)
     if not found or abs(found) > most:
@@ -32,14 +32,14 @@ def ordinal(value: Phrase, noun: str, most: int) -> int:
     return found
 
 
-def month(value: Phrase) -> int:
+def month(value: TextSlice) -> int:
     found = MONTHS.index(value.keyword) + 1 if value.keyword in MONTHS else _integer(value)
     if found is None or not 1 <= found <= 12:
         raise value.unexpected("a month (1 to 12 or JAN to DEC)", MONTHS)
     return found
 
 
-def weekday(value: Phrase, frequency: Frequency | Calendar) -> Weekday:
+def weekday(value: TextSlice, frequency: Frequency | Calendar) -> Weekday:
     _refuse_range(value)
     prefix = _SIGNED.match(value.text)
     name = value.cut(prefix.end()) if prefix else value
@@ -56,7 +56,7 @@ def weekday(value: Phrase, frequency: Frequency | Calendar) -> Weekday:
     return Weekday(WEEKDAYS.index(name.keyword), nth)
 
 
-def clock_time(value: Phrase) -> ClockTime:
+def clock_time(value: TextSlice) -> ClockTime:
     found = _TIME.fullmatch(value.text)
     if not found:
         raise value.unexpected("a time (hhmmss, or mmss within the hour)")
@@ -65,7 +65,7 @@ def clock_time(value: Phrase) -> ClockTime:
     )
 
 
-def date_span(value: Phrase) -> DateSpan:
+def date_span(value: TextSlice) -> DateSpan:
     found = _DATE.match(value.text)
     if not found:
         raise value.unexpected("a date (MMDD or YYYYMMDD)")
@@ -77,7 +77,7 @@ def date_span(value: Phrase) -> DateSpan:
     return DateSpan(year, day.month, day.day, shifts(value.cut(found.end())))
 
 
-def shifts(suffix: Phrase) -> range:
+def shifts(suffix: TextSlice) -> range:
     """The distances from a date to the days that its offset or span selects."""
     if not suffix.text:
         return range(1)
@@ -99,12 +99,12 @@ def shifts(suffix: Phrase) -> range:
             return range(offset, offset + 1)
 
 
-def _integer(value: Phrase) -> int | None:
+def _integer(value: TextSlice) -> int | None:
     _refuse_range(value)
     return int("".join(value.text.split())) if _SIGNED.fullmatch(value.text) else None
 
 
-def _refuse_range(value: Phrase) -> None:
+def _refuse_range(value: TextSlice) -> None:
     if _RANGE.search(value.text):
         raise value.error(
             f"expected values separated by commas, but found {value.quoted}; "

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 SECOND = timedelta(seconds=1)
 # Zones do not list their changes, so we probe for them. None changes its clocks twice in a week.
 _PROBE = timedelta(weeks=1)
-_LONGEST_STRETCH = timedelta(weeks=26)
+_MAX_WINDOW = timedelta(weeks=26)
 
 
 class Window(NamedTuple):
@@ -24,19 +24,19 @@ class Window(NamedTuple):
 
 
 class Pattern(Protocol):
-    def first_in(self, readings: Window) -> datetime | None:
+    def first_in(self, window: Window) -> datetime | None:
         """The earliest of these readings that matches."""
 
 
 def next_by_wall_clock(pattern: Pattern, instants: Window, zone: tzinfo) -> datetime | None:
     """Each matching reading fires once: a repeated one at its first copy, a skipped one after the gap."""
     # Step back before reading the clock: if a gap closes just now, the readings inside it are still due.
-    start = reading_at(instants.start - SECOND, zone) + SECOND
-    end = reading_at(instants.end, zone)
-    while reading := pattern.first_in(Window(start, end)):
-        if (instant := instant_of(reading, zone)) >= instants.start:
+    start = to_local(instants.start - SECOND, zone) + SECOND
+    end = to_local(instants.end, zone)
+    while local := pattern.first_in(Window(start, end)):
+        if (instant := to_instant(local, zone)) >= instants.start:
             return instant.astimezone(zone)
-        start = reading + SECOND
+        start = local + SECOND
     return None
 
 
@@ -48,46 +48,46 @@ def next_by_elapsed_time(
     Between two changes the zone is a clock with a fixed offset; `pattern_on` gives the pattern for it.
     """
     pattern_on = cache(pattern_on)
-    for start, end in _steady_stretches(instants, zone):
+    for start, end in _fixed_offset_windows(instants, zone):
         clock = timezone(_offset_at(start, zone))
-        if reading := pattern_on(clock).first_in(Window(reading_at(start, clock), reading_at(end, clock))):
-            return reading.replace(tzinfo=clock).astimezone(zone)
+        if local := pattern_on(clock).first_in(Window(to_local(start, clock), to_local(end, clock))):
+            return local.replace(tzinfo=clock).astimezone(zone)
     return None
 
 
-def reading_at(instant: datetime, zone: tzinfo) -> datetime:
+def to_local(instant: datetime, zone: tzinfo) -> datetime:
     return instant.astimezone(zone).replace(tzinfo=None, fold=0)
 
 
-def instant_of(reading: datetime, zone: tzinfo) -> datetime:
+def to_instant(local: datetime, zone: tzinfo) -> datetime:
     """The first instant at which the clock shows `reading` or, having skipped it, something later."""
-    by_old_offset, by_new_offset = _interpretations(reading, zone)
+    by_old_offset, by_new_offset = _interpretations(local, zone)
     if by_new_offset < by_old_offset:
         return _change_between(by_new_offset, by_old_offset, zone)
     return by_old_offset
 
 
-def is_skipped(reading: datetime, zone: tzinfo) -> bool:
-    by_old_offset, by_new_offset = _interpretations(reading, zone)
+def is_skipped(local: datetime, zone: tzinfo) -> bool:
+    by_old_offset, by_new_offset = _interpretations(local, zone)
     return by_new_offset < by_old_offset
 
 
-def _interpretations(reading: datetime, zone: tzinfo) -> list[datetime]:
+def _interpretations(local: datetime, zone: tzinfo) -> list[datetime]:
     """The reading under the offsets before and after a change; the two are equal away from one."""
-    return [reading.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
+    return [local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
 
 
-def _steady_stretches(instants: Window, zone: tzinfo) -> Iterator[Window]:
+def _fixed_offset_windows(instants: Window, zone: tzinfo) -> Iterator[Window]:
     """Cut the window so that the clocks do not change within a piece."""
     start = instants.start
     while start < instants.end:
-        limit = min(start + _LONGEST_STRETCH, instants.end)
-        end = min(_steady_until(start, limit, zone), limit)
+        limit = min(start + _MAX_WINDOW, instants.end)
+        end = min(_next_change(start, limit, zone), limit)
         yield Window(start, end)
         start = end
 
 
-def _steady_until(start: datetime, limit: datetime, zone: tzinfo) -> datetime:
+def _next_change(start: datetime, limit: datetime, zone: tzinfo) -> datetime:
     offset = _offset_at(start, zone)
     while start < limit:
         if _offset_at(start + _PROBE, zone) != offset:

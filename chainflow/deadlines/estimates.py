@@ -7,18 +7,18 @@ from enum import StrEnum
 from statistics import NormalDist, fmean, median, stdev
 from typing import NamedTuple
 
-FEWEST_VOLUMES = 3
+MIN_VOLUMES = 3
 # The largest volume over the smallest. Any closer, and noise would pass for a law.
-LEAST_SPREAD = 1.2
+MIN_SPREAD = 1.2
 # A range is meant to hold nine outcomes of ten.
 _CONFIDENCE = 0.9
 # No machine repeats itself more closely, however well a few points happen to agree.
-_LEAST_NOISE = 0.03
+_MIN_NOISE = 0.03
 _NOISE_OF_ONE_RUN = 0.15
-_SLOW_FACTOR, _BLIP_SECONDS = 2, 1
-_FEWEST_FOR_FREAKS = 6
-_SHORTEST = 0.001
-_WIDEST = math.log(20)
+_SLOW_FACTOR, _SLOW_MARGIN_SECONDS = 2, 1
+_MIN_POINTS_FOR_OUTLIERS = 6
+_MIN_SECONDS = 0.001
+_MAX_RELATIVE_ERROR = math.log(20)
 
 
 class Estimate(NamedTuple):
@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def around(cls, likely: float, relative_error: float) -> "Estimate":
-        factor = math.exp(min(relative_error, _WIDEST))
+        factor = math.exp(min(relative_error, _MAX_RELATIVE_ERROR))
         return cls(likely / factor, likely, likely * factor)
 
     def times(self, factor: float) -> "Estimate":
@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
 
     def is_exceeded_by(self, seconds: float) -> bool:
         """Whether that is much longer: past the range, and neither a near miss nor a blip."""
-        return seconds > max(self.high, self.likely * _SLOW_FACTOR, self.likely + _BLIP_SECONDS)
+        return seconds > max(self.high, self.likely * _SLOW_FACTOR, self.likely + _SLOW_MARGIN_SECONDS)
 
     def as_json(self) -> dict[str, float]:
         return {name: round(seconds, 3) for name, seconds in self._asdict().items()}
@@ -74,18 +74,18 @@ _SHAPES: dict[GrowthModel, Callable[[float], float]] = {
 class _Curve:
     """seconds = overhead + slope * shape(volume), by least squares of the relative errors."""
 
-    law: GrowthModel
+    model: GrowthModel
     overhead: float
     slope: float
-    misfit: float
+    residual: float
     # The weights' sum, and the weighted mean and scatter of the shapes: what the error of a prediction needs.
     weight: float
     centre: float
     scatter: float
 
     @classmethod
-    def through(cls, points: Sequence[Point], law: GrowthModel) -> "_Curve":
-        rows = [(_SHAPES[law](volume), seconds, seconds**-2) for volume, seconds in points]
+    def through(cls, points: Sequence[Point], model: GrowthModel) -> "_Curve":
+        rows = [(_SHAPES[model](volume), seconds, seconds**-2) for volume, seconds in points]
         weight = sum(w for _, _, w in rows)
         centre, level = sum(w * x for x, _, w in rows) / weight, sum(w * y for _, y, w in rows) / weight
         scatter = sum(w * (x - centre) ** 2 for x, _, w in rows)
@@ -93,12 +93,12 @@ class _Curve:
         slope = max(0, sum(w * (x - centre) * y for x, y, w in rows) / scatter) if scatter else 0
         if (overhead := level - slope * centre) < 0:
             overhead, slope = 0, sum(w * x * y for x, y, w in rows) / sum(w * x * x for x, _, w in rows)
-        misfit = sum(math.log((overhead + slope * x) / y) ** 2 for x, y, _ in rows)
-        return cls(law, overhead, slope, misfit, weight, centre, scatter)
+        residual = sum(math.log((overhead + slope * x) / y) ** 2 for x, y, _ in rows)
+        return cls(model, overhead, slope, residual, weight, centre, scatter)
 
     def at(self, volume: float, margin: float) -> Estimate:
-        x = _SHAPES[self.law](volume)
-        likely = max(self.overhead + self.slope * x, _SHORTEST)
+        x = _SHAPES[self.model](volume)
+        likely = max(self.overhead + self.slope * x, _MIN_SECONDS)
         leverage = 1 / self.weight + ((x - self.centre) ** 2 / self.scatter if self.scatter else 0)
         error = margin * math.sqrt(likely**2 + leverage)
         return Estimate(likely**2 / (likely + error), likely, likely + error)
@@ -112,15 +112,15 @@ class GrowthFit:
 
     @property
     def model(self) -> GrowthModel:
-        return self._curves[0].law
+        return self._curves[0].model
 
     @property
     def alternatives(self) -> list[GrowthModel]:
-        return [] if self.model is GrowthModel.CONSTANT else [curve.law for curve in self._curves[1:]]
+        return [] if self.model is GrowthModel.CONSTANT else [curve.model for curve in self._curves[1:]]
 
     @property
     def is_worse_than_linear(self) -> bool:
-        return not {GrowthModel.CONSTANT, GrowthModel.LINEAR} & {curve.law for curve in self._curves}
+        return not {GrowthModel.CONSTANT, GrowthModel.LINEAR} & {curve.model for curve in self._curves}
 
     def at(self, volume: float) -> Estimate:
         """The range covers the rivals too, so it widens quickly beyond the volumes that were seen."""
@@ -128,55 +128,59 @@ class GrowthFit:
         return Estimate(min(e.low for e in each), each[0].likely, max(e.high for e in each))
 
 
-def why_no_fit(volumes: Sequence[float]) -> str | None:
-    if (distinct := len(set(volumes))) < FEWEST_VOLUMES:
-        return f"it needs {FEWEST_VOLUMES} different volumes, and has {distinct}"
-    if max(volumes) < LEAST_SPREAD * min(volumes):
+def no_fit_reason(volumes: Sequence[float]) -> str | None:
+    if (distinct := len(set(volumes))) < MIN_VOLUMES:
+        return f"it needs {MIN_VOLUMES} different volumes, and has {distinct}"
+    if max(volumes) < MIN_SPREAD * min(volumes):
         return (
             f"its volumes, {min(volumes):,.0f} to {max(volumes):,.0f}, are too close together:"
-            f" the largest must be {LEAST_SPREAD - 1:.0%} above the smallest"
+            f" the largest must be {MIN_SPREAD - 1:.0%} above the smallest"
         )
     return None
 
 
 def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
     """None if the points, whose volumes are above zero, are too few or too alike to tell a law."""
-    if why_no_fit([point.volume for point in points]):
+    if no_fit_reason([point.volume for point in points]):
         return None
-    points = _without_freaks([Point(float(volume), max(seconds, _SHORTEST)) for volume, seconds in points])
-    curves = {law: _Curve.through(points, law) for law in GrowthModel}
-    best, freedom = min(curve.misfit for curve in curves.values()), len(points) - 2
-    variance = max(best / freedom, _LEAST_NOISE**2)
-    margin = _student(freedom) * math.sqrt(variance)
+    points = _without_outliers(
+        [Point(float(volume), max(seconds, _MIN_SECONDS)) for volume, seconds in points]
+    )
+    curves = {model: _Curve.through(points, model) for model in GrowthModel}
+    best, freedom = min(curve.residual for curve in curves.values()), len(points) - 2
+    variance = max(best / freedom, _MIN_NOISE**2)
+    margin = _t_quantile(freedom) * math.sqrt(variance)
     # Wider than the range, since to rule out the true law costs more than to keep a false one.
     tolerated = best + max(margin**2, 6 * variance)
     ratios = [math.log(seconds / volume) for volume, seconds in points]
-    if curves[GrowthModel.CONSTANT].misfit <= tolerated < stdev(ratios) ** 2 * (len(points) - 1):
+    if curves[GrowthModel.CONSTANT].residual <= tolerated < stdev(ratios) ** 2 * (len(points) - 1):
         return GrowthFit([curves[GrowthModel.CONSTANT], curves[GrowthModel.LINEAR]], margin)
-    possible = [c for c in curves.values() if c.law is not GrowthModel.CONSTANT and c.misfit <= tolerated]
+    possible = [c for c in curves.values() if c.model is not GrowthModel.CONSTANT and c.residual <= tolerated]
     # The mildest law that fits about as well as the best.
-    chosen = next(curve for curve in possible if curve.misfit <= best + 2 * variance)
+    chosen = next(curve for curve in possible if curve.residual <= best + 2 * variance)
     # Cubic work is rare, and would blow up every range, so it counts only where it fits best.
-    rivals = [curve for curve in possible if curve is not chosen and curve.law is not GrowthModel.CUBIC]
-    return GrowthFit([chosen, *rivals], margin)
+    alternatives = [
+        curve for curve in possible if curve is not chosen and curve.model is not GrowthModel.CUBIC
+    ]
+    return GrowthFit([chosen, *alternatives], margin)
 
 
 def estimate_typical(durations: Sequence[float]) -> Estimate:
     """The next of a series that has no trend."""
-    logs = [math.log(max(seconds, _SHORTEST)) for seconds in durations]
+    logs = [math.log(max(seconds, _MIN_SECONDS)) for seconds in durations]
     count, middle = len(logs), median(logs)
     # One guessed deviation joins the measured ones, so that a run or two give a range, and a sane one.
     deviations = [_NOISE_OF_ONE_RUN**2, *((each - middle) ** 2 for each in logs)]
-    error = _student(count + 1) * math.sqrt(fmean(deviations) * (1 + 1 / count))
+    error = _t_quantile(count + 1) * math.sqrt(fmean(deviations) * (1 + 1 / count))
     return Estimate.around(math.exp(middle), error)
 
 
-def _without_freaks(points: list[Point]) -> list[Point]:
+def _without_outliers(points: list[Point]) -> list[Point]:
     """One bad night must not bend the law. The ends stay, since a cliff shows first at the largest volume."""
     logs = sorted((math.log(volume), math.log(seconds)) for volume, seconds in points)
     pairs = zip(logs, logs[len(logs) // 2 :], strict=False)
     slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairs if x2 > x1]
-    if len(points) < _FEWEST_FOR_FREAKS or not slopes:
+    if len(points) < _MIN_POINTS_FOR_OUTLIERS or not slopes:
         return points
     slope = median(slopes)
     levels = [math.log(seconds) - slope * math.log(volume) for volume, seconds in points]
@@ -189,10 +193,10 @@ def _without_freaks(points: list[Point]) -> list[Point]:
         for point, level in zip(points, levels, strict=True)
         if abs(level - middle) <= limit or (point in ends and volumes.count(point.volume) == 1)
     ]
-    return points if why_no_fit([point.volume for point in kept]) else kept
+    return points if no_fit_reason([point.volume for point in kept]) else kept
 
 
-def _student(freedom: int) -> float:
+def _t_quantile(freedom: int) -> float:
     """The quantile of Student's t for a two-sided range: exact for 1 and 2, then the Cornish-Fisher series."""
     if freedom == 1:
         return math.tan(math.pi * _CONFIDENCE / 2)

@@ -9,22 +9,22 @@ from itertools import combinations
 from statistics import median
 from typing import Any, NamedTuple
 
-from chainflow.deadlines.estimates import Estimate, Point, why_no_fit
+from chainflow.deadlines.estimates import Estimate, Point, no_fit_reason
 from chainflow.deadlines.history import ChainHistory, PastInstance
-from chainflow.deadlines.projection import ParallelLimits, Position, Timeline, Work, play
+from chainflow.deadlines.projection import ParallelLimits, Projection, RemainingWork, RunPosition, project
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import Refused, counted
 from chainflow.protocols.states import StepState, StepStatus
 
 YEAR = timedelta(days=365.25)
 # Nothing is said of volumes this many times above the largest that was seen, nor of dates this many years on.
-FURTHEST_VOLUME, FURTHEST_YEARS = 1000, 30
+MAX_VOLUME_FACTOR, MAX_YEARS = 1000, 30
 # A shorter history says nothing of a year's growth.
-_LEAST_SPAN = timedelta(days=56)
+_MIN_HISTORY = timedelta(days=56)
 _LOW, _LIKELY, _HIGH = range(3)
 
 
-class Crossing(NamedTuple):
+class BreachPoint(NamedTuple):
     """Where a duration reaches what its deadline allows. None is beyond what can be said."""
 
     volume: int | None
@@ -35,9 +35,9 @@ class Breach(NamedTuple):
     # Empty for the whole run.
     step: str
     allowed: float
-    earliest: Crossing
-    likely: Crossing
-    latest: Crossing
+    earliest: BreachPoint
+    likely: BreachPoint
+    latest: BreachPoint
 
 
 class DurationModel:
@@ -55,41 +55,41 @@ class DurationModel:
                 f"{refusal}: none of its steps reports a volume. A chunk step does; any other may report"
                 " a counter named 'volume' or 'read'."
             )
-        if reason := why_no_fit([volume for _, volume in self.measured]):
+        if reason := no_fit_reason([volume for _, volume in self.measured]):
             raise Refused(
                 f"{refusal} from {counted(len(self.measured), 'successful run')}: {reason}."
                 " Run it on more or less data first."
             )
         self.largest = max(volume for _, volume in self.measured)
-        if self.timeline(self.largest).end is None:
+        if self.projection(self.largest).end is None:
             raise Refused(
                 f"{refusal}: by today's rules, it does not succeed if its steps end as they used to."
             )
 
-    def timeline(self, volume: float, bound: int = _LIKELY) -> Timeline:
+    def projection(self, volume: float, bound: int = _LIKELY) -> Projection:
         steps = self.history.steps
-        return self._play(lambda name: steps[name].expected(steps[name].volume_at(volume))[bound])
+        return self._project(lambda name: steps[name].expected(steps[name].volume_at(volume))[bound])
 
     def at(self, volume: float) -> Estimate:
-        ends = [self.timeline(volume, bound).end for bound in (_LOW, _LIKELY, _HIGH)]
+        ends = [self.projection(volume, bound).end for bound in (_LOW, _LIKELY, _HIGH)]
         known = [end for end in ends if end is not None] or [0]
         return Estimate(min(known), ends[_LIKELY] or max(known), max(known))
 
     def observed(self) -> Iterator[Point]:
         """Each run as if it had gone in one go, so that the wait for a restart does not count."""
         for past, volume in self.measured:
-            timeline = self._replay(past)
-            if timeline.end and all(s in past.steps for s in timeline.ends if s in self.history.steps):
-                yield Point(volume, timeline.end)
+            projection = self._replay(past)
+            if projection.end and all(s in past.steps for s in projection.ends if s in self.history.steps):
+                yield Point(volume, projection.end)
 
-    def volume_taking(self, seconds: float, step: str, bound: int) -> int | None:
+    def volume_exceeding(self, seconds: float, step: str, bound: int) -> int | None:
         """The least volume at which the run, or the step, is not done in that time."""
 
         def is_late(volume: int) -> bool:
-            timeline = self.timeline(volume, bound)
-            return ((timeline.ends.get(step) if step else timeline.end) or 0) > seconds
+            projection = self.projection(volume, bound)
+            return ((projection.ends.get(step) if step else projection.end) or 0) > seconds
 
-        fits, late = 0, self.largest * FURTHEST_VOLUME
+        fits, late = 0, self.largest * MAX_VOLUME_FACTOR
         if not is_late(late):
             return None
         while late - fits > max(1, late / 2000):
@@ -97,17 +97,19 @@ class DurationModel:
             fits, late = (fits, middle) if is_late(middle) else (middle, late)
         return late
 
-    def _replay(self, past: PastInstance) -> Timeline:
-        return self._play(lambda name: past.steps[name].seconds if name in past.steps else 0)
+    def _replay(self, past: PastInstance) -> Projection:
+        return self._project(lambda name: past.steps[name].seconds if name in past.steps else 0)
 
-    def _play(self, seconds_of: Callable[[str], float]) -> Timeline:
-        def work_of(name: str) -> Work:
+    def _project(self, seconds_of: Callable[[str], float]) -> Projection:
+        def work_of(name: str) -> RemainingWork:
             past = self.history.steps.get(name)
             if past is None or self.chain.steps[name].skip:
-                return Work(0, StepStatus.succeeded())
-            return Work(math.inf if past.status.state is StepState.STOPPED else seconds_of(name), past.status)
+                return RemainingWork(0, StepStatus.succeeded())
+            return RemainingWork(
+                math.inf if past.status.state is StepState.STOPPED else seconds_of(name), past.status
+            )
 
-        return play(self.chain, work_of, self._limits, Position(facts=self.history.facts))
+        return project(self.chain, work_of, self._limits, RunPosition(facts=self.history.facts))
 
 
 @dataclass(frozen=True)
@@ -133,10 +135,10 @@ class Forecast:
         rates = [
             math.log(later / earlier) / ((second.planned - first.planned) / YEAR)
             for (first, earlier), (second, later) in combinations(self.model.measured, 2)
-            if abs(second.planned - first.planned) >= _LEAST_SPAN / 2
+            if abs(second.planned - first.planned) >= _MIN_HISTORY / 2
         ]
         times = [past.planned for past, _ in self.model.measured]
-        return math.expm1(median(rates)) if max(times) - min(times) >= _LEAST_SPAN else None
+        return math.expm1(median(rates)) if max(times) - min(times) >= _MIN_HISTORY else None
 
     @cached_property
     def volume(self) -> int:
@@ -149,15 +151,15 @@ class Forecast:
 
     @cached_property
     def critical_path(self) -> list[str]:
-        timeline = self.model.timeline(self.volume)
-        return timeline.path_to(timeline.last)
+        projection = self.model.projection(self.volume)
+        return projection.path_to(projection.last)
 
     @cached_property
     def unknown_steps(self) -> list[str]:
         """Those that would run but never have, and so count for nothing."""
         chain, known = self.model.chain, self.model.history.steps
         return [
-            s for s in self.model.timeline(self.volume).ends if s not in known and not chain.steps[s].skip
+            s for s in self.model.projection(self.volume).ends if s not in known and not chain.steps[s].skip
         ]
 
     @cached_property
@@ -169,7 +171,7 @@ class Forecast:
     @cached_property
     def breaches(self) -> list[Breach]:
         return [
-            Breach(step, seconds, *(self._crossing(seconds, step, b) for b in (_HIGH, _LIKELY, _LOW)))
+            Breach(step, seconds, *(self._breach_point(seconds, step, b) for b in (_HIGH, _LIKELY, _LOW)))
             for step, seconds in self.allowed.items()
         ]
 
@@ -212,16 +214,16 @@ class Forecast:
 
     def _volume_on(self, moment: datetime) -> int:
         past, volume = self.baseline
-        years = min(max(0, (moment - past.planned) / YEAR), FURTHEST_YEARS)
+        years = min(max(0, (moment - past.planned) / YEAR), MAX_YEARS)
         return max(1, round(min(volume * (1 + (self.growth or 0)) ** years, 2**63)))
 
-    def _crossing(self, seconds: float, step: str, bound: int) -> Crossing:
+    def _breach_point(self, seconds: float, step: str, bound: int) -> BreachPoint:
         past, today = self.baseline
-        volume = self.model.volume_taking(seconds, step, bound)
+        volume = self.model.volume_exceeding(seconds, step, bound)
         if volume and volume <= today:
-            return Crossing(volume, self.now.date())
+            return BreachPoint(volume, self.now.date())
         if not (volume and self.growth and self.growth > 0):
-            return Crossing(volume, None)
+            return BreachPoint(volume, None)
         years = math.log(volume / today) / math.log1p(self.growth)
-        day = max(self.now, past.planned + YEAR * years).date() if years <= FURTHEST_YEARS else None
-        return Crossing(volume, day)
+        day = max(self.now, past.planned + YEAR * years).date() if years <= MAX_YEARS else None
+        return BreachPoint(volume, day)

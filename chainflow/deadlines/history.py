@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.estimates import Estimate, GrowthFit, Point, estimate_typical, fit_growth, why_no_fit
+from chainflow.deadlines.estimates import (
+    Estimate,
+    GrowthFit,
+    Point,
+    estimate_typical,
+    fit_growth,
+    no_fit_reason,
+)
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
@@ -19,7 +26,7 @@ from chainflow.store import runs, timings
 from chainflow.store.timings import Timing
 
 # How many of the newest runs are read, so that the cost never grows with the store. A huge chain gets fewer.
-MAX_RUNS, _FEWEST_RUNS, _MOST_TIMINGS = 60, 8, 30_000
+MAX_RUNS, _MIN_RUNS, _MAX_TIMINGS = 60, 8, 30_000
 # Where no law can be told, only this many count, so that a drift is followed.
 _RECENT = 7
 _IN_A_ROW = 5
@@ -54,23 +61,23 @@ class StepStatistics:
         samples = [pair for pair in samples if pair[0].status.state is self.status.state]
         self.count = len(samples)
         self.has_volume = any(sample.volume for sample, _ in samples[-_RECENT:])
-        measured = [(s.volume if self.has_volume else whole, s.seconds) for s, whole in samples]
+        measured = [(s.volume if self.has_volume else total, s.seconds) for s, total in samples]
         self.points = [Point(volume, seconds) for volume, seconds in measured if volume]
         self._durations = [sample.seconds for sample, _ in samples[-_RECENT:]]
-        pairs = [(whole, s.volume) for s, whole in samples if s.volume and whole and self.has_volume]
+        pairs = [(total, s.volume) for s, total in samples if s.volume and total and self.has_volume]
         # Its volume is share * chain's ** power: a table of countries, say, does not grow with the sales.
         self._power = 1.0
-        if pairs and not why_no_fit([whole for whole, _ in pairs]):
-            slope, _ = linear_regression([log(whole) for whole, _ in pairs], [log(own) for _, own in pairs])
+        if pairs and not no_fit_reason([total for total, _ in pairs]):
+            slope, _ = linear_regression([log(total) for total, _ in pairs], [log(own) for _, own in pairs])
             self._power = round(min(max(slope, 0), 2), 2)
-        self._share = median(own / whole**self._power for whole, own in pairs[-_RECENT:]) if pairs else 1
+        self._share = median(own / total**self._power for total, own in pairs[-_RECENT:]) if pairs else 1
 
     @cached_property
     def fit(self) -> GrowthFit | None:
         return fit_growth(self.points)
 
     @cached_property
-    def _shift(self) -> float:
+    def _drift(self) -> float:
         """If the latest runs all lie to one side of the law, the step or its machine has changed: follow them."""
         if self.fit is None or len(self.points) <= _RECENT:
             return 1
@@ -87,7 +94,7 @@ class StepStatistics:
     def expected(self, volume: float | None) -> Estimate:
         """`volume` is in the step's own terms: see `volume_at`."""
         if volume and self.fit:
-            return self.fit.at(volume).times(self._shift)
+            return self.fit.at(volume).times(self._drift)
         if volume and self.has_volume:
             return self._in_proportion(volume)
         return estimate_typical(self._durations)
@@ -97,21 +104,21 @@ class StepStatistics:
         recent = self.points[-_RECENT:]
         low, likely, high = estimate_typical([seconds * volume / then for then, seconds in recent])
         ratio = volume / median(point.volume for point in recent)
-        doubt = max(ratio, 1 / ratio)
-        return Estimate(low / doubt, likely, high * doubt)
+        spread = max(ratio, 1 / ratio)
+        return Estimate(low / spread, likely, high * spread)
 
 
 class ChainHistory:
-    def __init__(self, pasts: Sequence[PastInstance]) -> None:
+    def __init__(self, instances: Sequence[PastInstance]) -> None:
         """Oldest first."""
-        self.instances = pasts
-        handled: Counter[str] = Counter()
-        for past in pasts:
-            handled.update({name: sample.volume for name, sample in past.steps.items() if sample.volume})
+        self.instances = instances
+        totals: Counter[str] = Counter()
+        for past in instances:
+            totals.update({name: sample.volume for name, sample in past.steps.items() if sample.volume})
         # The step that handles the most. Its volume stands for the chain's.
-        self.lead_step = max(handled, key=handled.__getitem__, default=None)
+        self.lead_step = max(totals, key=totals.__getitem__, default=None)
         samples = defaultdict(list)
-        for past in pasts:
+        for past in instances:
             for name, sample in past.steps.items():
                 samples[name].append((sample, self.volume_in(past)))
         self.steps = {name: StepStatistics(each) for name, each in samples.items()}
@@ -140,7 +147,7 @@ class ChainHistory:
 
 
 def read_history(tx: Connection, chain: Chain) -> ChainHistory:
-    most = max(_FEWEST_RUNS, min(MAX_RUNS, _MOST_TIMINGS // len(chain.steps)))
+    most = max(_MIN_RUNS, min(MAX_RUNS, _MAX_TIMINGS // len(chain.steps)))
     latest = runs.latest(tx, most, chain_name=chain.name)[::-1]
     ends = {(run.instance_id, run.generation): run for run in latest if run.state is RunState.SUCCEEDED}
     end_of = {run.id: ends[key] for run in latest if (key := (run.instance_id, run.generation)) in ends}
@@ -151,22 +158,22 @@ def read_history(tx: Connection, chain: Chain) -> ChainHistory:
         [
             PastInstance(end.planned, dict(_samples(by_end[end.id], chain)), end.facts)
             for end in ends.values()
-            if _is_whole(end, latest)
+            if _has_first_run(end, latest)
         ]
     )
 
 
-def _is_whole(end: RunRecord, latest: Sequence[RunRecord]) -> bool:
+def _has_first_run(end: RunRecord, latest: Sequence[RunRecord]) -> bool:
     """Whether every run of the instance was read. Without the first, a resumed step would pass for a quick one."""
     return any(run.generation == end.generation and not run.restart_of for run in latest)
 
 
-def _samples(tries: Sequence[Timing], chain: Chain) -> Iterable[tuple[str, StepSample]]:
+def _samples(step_timings: Sequence[Timing], chain: Chain) -> Iterable[tuple[str, StepSample]]:
     """Only work that was done in one go: a retry or a restart may have gone on from a checkpoint."""
-    goes = Counter((timing.name, timing.epoch) for timing in tries)
-    for timing in tries:
+    executions = Counter((timing.name, timing.epoch) for timing in step_timings)
+    for timing in step_timings:
         name = chain.names.find(timing.name)
-        if name and timing.ended_at and timing.attempts == 1 == goes[timing.name, timing.epoch]:
+        if name and timing.ended_at and timing.attempts == 1 == executions[timing.name, timing.epoch]:
             seconds = (timing.ended_at - timing.started_at).total_seconds()
             status = StepStatus(timing.state, timing.error_code, timing.exit_status)
             volume = volume_of(timing.counters) if timing.state is StepState.SUCCEEDED else None

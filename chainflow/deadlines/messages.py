@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 from chainflow.deadlines.estimates import Estimate
-from chainflow.deadlines.forecast import FURTHEST_VOLUME, Breach, Forecast
+from chainflow.deadlines.forecast import MAX_VOLUME_FACTOR, Breach, Forecast
 from chainflow.deadlines.prediction import Prediction, SlowStep
 from chainflow.deadlines.status import DeadlineStatus
 from chainflow.notify.notice import Notice, command_line, shortened
@@ -14,10 +14,10 @@ from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.deadlines import Alert, DeadlineRecord
 
-_LONGEST_PATH = 8
+_MAX_PATH = 8
 # Times the largest volume so far.
-_FAR = 3
-_LONGEST_LINE = 1000
+_EXTRAPOLATION_FACTOR = 3
+_MAX_LINE = 1000
 _STATES = {
     RunState.QUEUED: "has not begun",
     RunState.RUNNING: "is still running",
@@ -41,8 +41,8 @@ def format_estimate(estimate: Estimate) -> str:
 
 
 def format_path(steps: list[str]) -> str:
-    if len(steps) > _LONGEST_PATH:
-        steps = [*steps[: _LONGEST_PATH - 2], f"({len(steps) - _LONGEST_PATH + 1:,} more)", steps[-1]]
+    if len(steps) > _MAX_PATH:
+        steps = [*steps[: _MAX_PATH - 2], f"({len(steps) - _MAX_PATH + 1:,} more)", steps[-1]]
     return " -> ".join(steps)
 
 
@@ -54,30 +54,30 @@ def format_finish(prediction: Prediction, write: Callable[[datetime], str]) -> s
 
 
 def alert_notice(
-    due: DeadlineStatus, alert: Alert, run: RunRecord | None, is_dead: bool, fallback: str | None
+    status: DeadlineStatus, alert: Alert, run: RunRecord | None, is_dead: bool, fallback: str | None
 ) -> Notice:
-    watch, left = due.record, (due.record.due_at - due.now).total_seconds()
+    record, left = status.record, (status.record.due_at - status.now).total_seconds()
     state = "no run has started"
     if run:
         restart = f", a restart of run {run.restart_of}," if run.restart_of else ""
         state = f"run {run.id}{restart} {'has lost its process' if is_dead else _STATES[run.state]}"
-    if due.met_at:
-        late = format_seconds((due.met_at - watch.due_at).total_seconds())
-        title = f"{_subject(watch)} missed its deadline by {late}"
+    if status.met_at:
+        late = format_seconds((status.met_at - record.due_at).total_seconds())
+        title = f"{_subject(record)} missed its deadline by {late}"
     elif left <= 0:
-        title = f"{_subject(watch)} has missed its deadline: {state}"
+        title = f"{_subject(record)} has missed its deadline: {state}"
     else:
-        title = f"{_subject(watch)} is not done, {format_seconds(left)} before its deadline: {state}"
+        title = f"{_subject(record)} is not done, {format_seconds(left)} before its deadline: {state}"
     why = f": {run.reason}" if run and run.reason and run.state is not RunState.SUCCEEDED else "."
-    opening = [alert["message"], shortened(state[0].upper() + state[1:] + why, _LONGEST_LINE), fallback]
-    body = [*filter(None, opening), "", *_particulars(due), "", *_what_next(watch, run, is_dead)]
+    opening = [alert["message"], shortened(state[0].upper() + state[1:] + why, _MAX_LINE), fallback]
+    body = [*filter(None, opening), "", *_details(status), "", *_next_steps(record, run, is_dead)]
     return Notice(title, "\n".join(body), alert["level"])
 
 
-def predicted_miss_notice(due: DeadlineStatus, run: RunRecord) -> Notice:
-    late = format_seconds(-(due.slack or timedelta()).total_seconds())
-    title = f"{_subject(due.record)} is likely to miss its deadline by {late} (run {run.id})"
-    return Notice(title, "\n".join([*_particulars(due), "", *_what_next(due.record, run, False)]), "error")
+def predicted_miss_notice(status: DeadlineStatus, run: RunRecord) -> Notice:
+    late = format_seconds(-(status.slack or timedelta()).total_seconds())
+    title = f"{_subject(status.record)} is likely to miss its deadline by {late} (run {run.id})"
+    return Notice(title, "\n".join([*_details(status), "", *_next_steps(status.record, run, False)]), "error")
 
 
 def slow_step_notice(slow: SlowStep, run: RunRecord) -> Notice:
@@ -92,30 +92,30 @@ def slow_step_notice(slow: SlowStep, run: RunRecord) -> Notice:
     return Notice(f"{run.chain_name}: step {slow.step} is slow (run {run.id})", "\n".join(body), "warning")
 
 
-def _subject(watch: DeadlineRecord) -> str:
-    return f"Step {watch.step_name} of {watch.chain_name}" if watch.step_name else watch.chain_name
+def _subject(record: DeadlineRecord) -> str:
+    return f"Step {record.step_name} of {record.chain_name}" if record.step_name else record.chain_name
 
 
-def _particulars(due: DeadlineStatus) -> Iterator[str]:
+def _details(status: DeadlineStatus) -> Iterator[str]:
     def write(moment: datetime) -> str:
-        return f"{due.record.local(moment):%Y-%m-%d %H:%M:%S %Z}"
+        return f"{status.record.local(moment):%Y-%m-%d %H:%M:%S %Z}"
 
-    watch, prediction = due.record, due.prediction
+    record, prediction = status.record, status.prediction
     facts = {
-        "Deadline": write(watch.due_at),
-        "Finished": due.met_at and write(due.met_at),
+        "Deadline": write(record.due_at),
+        "Finished": status.met_at and write(status.met_at),
         "Predicted finish": prediction and format_finish(prediction, write),
         "Critical path": prediction and format_path(prediction.critical_path),
-        "Job": watch.job_name,
-        "Parameters": ", ".join(f"{name}={value}" for name, value in watch.params.items()),
-        "Planned": write(watch.planned_at),
+        "Job": record.job_name,
+        "Parameters": ", ".join(f"{name}={value}" for name, value in record.params.items()),
+        "Planned": write(record.planned_at),
     }
-    return (shortened(f"{name}: {fact}", _LONGEST_LINE) for name, fact in facts.items() if fact)
+    return (shortened(f"{name}: {fact}", _MAX_LINE) for name, fact in facts.items() if fact)
 
 
-def _what_next(watch: DeadlineRecord, run: RunRecord | None, is_dead: bool) -> Iterator[str]:
+def _next_steps(record: DeadlineRecord, run: RunRecord | None, is_dead: bool) -> Iterator[str]:
     if run is None:
-        yield f"To see why: {command_line('view', 'job-log', '--where', f'job_name={watch.job_name}')}"
+        yield f"To see why: {command_line('view', 'job-log', '--where', f'job_name={record.job_name}')}"
         return
     yield f"To see the run: {command_line('show', run.id)}"
     if (is_dead or run.state in (RunState.FAILED, RunState.STOPPED)) and not run.parent_id:
@@ -124,16 +124,16 @@ def _what_next(watch: DeadlineRecord, run: RunRecord | None, is_dead: bool) -> I
 
 def forecast_summary(forecast: Forecast) -> list[str]:
     """Its findings, a sentence to each."""
-    sizing, today = forecast.model, forecast.baseline[1]
+    model, today = forecast.model, forecast.baseline[1]
     growth = ""
     if forecast.growth is not None:
         verb = "has been changing" if forecast.asked_growth is None else "is taken to change"
         growth = f", and {verb} by {forecast.growth:+.0%} a year"
     when = "" if forecast.asked_volume or forecast.growth is None else ", a year from now"
     sentences = [
-        f"The volume, as {sizing.history.lead_step} counts it, is {today:,}{growth}.",
-        f"At {forecast.volume:,}{when}, {sizing.chain.name} takes {format_estimate(forecast.duration)}.",
-        *(_of_breach(breach, today) for breach in forecast.breaches),
+        f"The volume, as {model.history.lead_step} counts it, is {today:,}{growth}.",
+        f"At {forecast.volume:,}{when}, {model.chain.name} takes {format_estimate(forecast.duration)}.",
+        *(_breach_sentence(breach, today) for breach in forecast.breaches),
     ]
     if forecast.breaches and forecast.growth is None:
         sentences.append("The history is too short to show a year's growth, so a date needs one to be given.")
@@ -141,21 +141,23 @@ def forecast_summary(forecast: Forecast) -> list[str]:
         sentences.append(f"Worse than linear: {listing(steep)}.")
     if unknown := forecast.unknown_steps:
         sentences.append(f"Not counted, for want of a history: {listing(unknown)}.")
-    if forecast.volume > _FAR * sizing.largest:
+    if forecast.volume > _EXTRAPOLATION_FACTOR * model.largest:
         sentences.append(
-            f"That volume is {forecast.volume / sizing.largest:,.0f} times the largest so far."
+            f"That volume is {forecast.volume / model.largest:,.0f} times the largest so far."
             " The range cannot allow for a limit that no run has met yet, like memory."
         )
     return sentences
 
 
-def _of_breach(breach: Breach, today: int) -> str:
+def _breach_sentence(breach: Breach, today: int) -> str:
     _, allowed, earliest, likely, latest = breach
     of_step = f" of {breach.step}" if breach.step else ""
     subject = f"The deadline{of_step}, {format_seconds(allowed)} after the planned time,"
     if likely.volume is None:
-        doubt = f", but may break from {earliest.volume:,} on" if earliest.volume else ""
-        return f"{subject} is likely to hold at {FURTHEST_VOLUME:,} times the largest volume so far{doubt}."
+        caveat = f", but may break from {earliest.volume:,} on" if earliest.volume else ""
+        return (
+            f"{subject} is likely to hold at {MAX_VOLUME_FACTOR:,} times the largest volume so far{caveat}."
+        )
     if likely.volume <= today:
         limit = f"from a volume of {likely.volume:,} on" if likely.volume > 1 else "at any volume"
         return f"{subject} is broken already: {limit}."

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.history import ChainHistory, volume_of
-from chainflow.deadlines.projection import ParallelLimits, Position, Timeline, Work, play
+from chainflow.deadlines.projection import ParallelLimits, Projection, RemainingWork, RunPosition, project
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import listing
 from chainflow.protocols.formats import MAX_DURATION
@@ -20,17 +20,17 @@ from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus
 from chainflow.rules.syntax import facts_of
 
 # With fewer runs behind it, no step is called slow.
-_FEWEST_TO_JUDGE = 3
+_MIN_RUNS_FOR_SLOW = 3
 # The share of a step after which its live rate counts as much as its history.
-_EVEN_SHARE = 0.15
+_EQUAL_WEIGHT_SHARE = 0.15
 # Before this share, a rate says more of starting up than of the work.
-_LEAST_SHARE = 0.01
+_MIN_SHARE = 0.01
 # How far the pace of a step's rest may be from that of nearly all of it. Earlier on, it may be further.
 _PACE_NOISE = 0.15
-_NOTHING = Estimate.exactly(0)
+_ZERO = Estimate.exactly(0)
 
 
-class Finish(NamedTuple):
+class FinishRange(NamedTuple):
     earliest: datetime
     likely: datetime
     latest: datetime
@@ -47,7 +47,7 @@ class SlowStep(NamedTuple):
 class Prediction:
     """Of a run, or of one of its steps."""
 
-    finish: Finish | None
+    finish: FinishRange | None
     # From what is under way now to the end.
     critical_path: list[str] = field(default_factory=list)
     # Why there is no finish, or why it is only the earliest.
@@ -56,7 +56,7 @@ class Prediction:
     runs: int = 0
 
     def as_json(self) -> dict[str, Any]:
-        finish = self.finish._asdict() if self.finish else dict.fromkeys(Finish._fields)
+        finish = self.finish._asdict() if self.finish else dict.fromkeys(FinishRange._fields)
         return finish | {"critical_path": self.critical_path, "caveat": self.caveat, "runs": self.runs}
 
 
@@ -73,19 +73,19 @@ class RunPredictor:
     # Of the live run of each `chain` step.
     nested: Mapping[str, "RunPredictor"] = field(default_factory=dict)
     # What is left of each step that playing the run has come to.
-    _known: dict[str, Estimate | None] = field(default_factory=dict, init=False)
+    _remaining: dict[str, Estimate | None] = field(default_factory=dict, init=False)
 
     def predict(self, step: str | None = None) -> Prediction:
-        runs, likely = len(self.history.instances), self._timelines[1]
-        ends = [timeline.ends.get(step) if step else timeline.end for timeline in self._timelines]
+        runs, likely = len(self.history.instances), self._projections[1]
+        ends = [projection.ends.get(step) if step else projection.end for projection in self._projections]
         if ends[1] is None:
             return Prediction(None, caveat=self._why_no_end(step), runs=runs)
-        if not (runs or any(left and left.likely for left in self._known.values())):
+        if not (runs or any(left and left.likely for left in self._remaining.values())):
             return Prediction(None, caveat=f"{self.chain.name} has no successful run to go by")
         path = likely.path_to(step or likely.last)
         # One that ends after the step cannot hold it up.
         before = {step, *takewhile(lambda name: name != step, likely.ends)} if step else likely.causes
-        unknown = [name for name, left in self._known.items() if left is None and name in before]
+        unknown = [name for name, left in self._remaining.items() if left is None and name in before]
         caveat = (
             f"at the earliest, since it is unknown how long {listing(unknown, 3)} will take"
             if unknown
@@ -94,16 +94,16 @@ class RunPredictor:
         known = [end for end in ends if end is not None]
         spans = (min(known), ends[1], max(known))
         moments = (self.now + timedelta(seconds=min(span, MAX_DURATION.total_seconds())) for span in spans)
-        return Prediction(Finish(*moments), path, caveat, runs)
+        return Prediction(FinishRange(*moments), path, caveat, runs)
 
     def slow_steps(self) -> Iterator[SlowStep]:
-        for name, past in self.history.steps.items():
+        for name, stats in self.history.steps.items():
             step = self.steps[name]
             is_measurable = step.attempts == 1 and step.state in (StepState.RUNNING, StepState.SUCCEEDED)
-            if is_measurable and step.started_at and past.count >= _FEWEST_TO_JUDGE:
+            if is_measurable and step.started_at and stats.count >= _MIN_RUNS_FOR_SLOW:
                 seconds = ((step.ended_at or self.now) - step.started_at).total_seconds()
-                expected = past.expected(volume := self._volume(name))
-                if expected.is_exceeded_by(seconds) and past.status.state is StepState.SUCCEEDED:
+                expected = stats.expected(volume := self._volume(name))
+                if expected.is_exceeded_by(seconds) and stats.status.state is StepState.SUCCEEDED:
                     yield SlowStep(name, seconds, expected, volume)
 
     def _why_no_end(self, step: str | None) -> str:
@@ -113,32 +113,32 @@ class RunPredictor:
         return f"{aim} if the steps that are left end as usual"
 
     @cached_property
-    def _timelines(self) -> list[Timeline]:
+    def _projections(self) -> list[Projection]:
         position = self._position()
 
-        def at(bound: int) -> Timeline:
-            def work_of(name: str) -> Work:
-                if name not in self._known:
-                    self._known[name] = self._left(name)
-                return Work((self._known[name] or _NOTHING)[bound], self._result(name))
+        def at(bound: int) -> Projection:
+            def work_of(name: str) -> RemainingWork:
+                if name not in self._remaining:
+                    self._remaining[name] = self._estimate_remaining(name)
+                return RemainingWork((self._remaining[name] or _ZERO)[bound], self._result(name))
 
-            return play(self.chain, work_of, self.limits, position)
+            return project(self.chain, work_of, self.limits, position)
 
         return [at(bound) for bound in range(len(Estimate._fields))]
 
-    def _position(self) -> Position:
+    def _position(self) -> RunPosition:
         steps = [self.steps[name] for name in self.chain.steps]
         # What is not true yet may become so, as it had by the end of the last successful run.
         facts = {
             **self.history.facts,
-            **{fact: True for fact, is_so in (self.run.facts or {}).items() if is_so},
+            **{fact: True for fact, holds in (self.run.facts or {}).items() if holds},
         }
         asked = facts_of(self.chain.rule_set)
         settled = {str(fact) for fact in asked if not fact.is_polled} if self.run.facts else set()
         facts |= {
-            f: is_so for f, is_so in (self.run.facts or {}).items() if f in settled and is_so is not None
+            f: holds for f, holds in (self.run.facts or {}).items() if f in settled and holds is not None
         }
-        return Position(
+        return RunPosition(
             statuses={step.name: step.status for step in steps},
             working=frozenset(step.name for step in steps if step.state is StepState.RUNNING),
             waiting={
@@ -150,43 +150,43 @@ class RunPredictor:
         )
 
     def _result(self, name: str) -> StepStatus:
-        step, past = self.steps[name], self.history.steps.get(name)
+        step, stats = self.steps[name], self.history.steps.get(name)
         if step.pending_result:
             return step.pending_result.status
         if step.stopping:
             return StepStatus.stopped()
-        return past.status if past and not step.skip else StepStatus.succeeded()
+        return stats.status if stats and not step.skip else StepStatus.succeeded()
 
-    def _left(self, name: str) -> Estimate | None:
+    def _estimate_remaining(self, name: str) -> Estimate | None:
         """None if nothing is known of the step."""
-        step, past = self.steps[name], self.history.steps.get(name)
+        step, stats = self.steps[name], self.history.steps.get(name)
         if step.pending_result or step.skip or step.stopping or self.chain.steps[name].notify:
-            return _NOTHING
-        if past and past.status.state is StepState.STOPPED:
+            return _ZERO
+        if stats and stats.status.state is StepState.STOPPED:
             return Estimate.exactly(math.inf)
         if name in self.nested and (inner := self.nested[name].predict()).finish and not inner.caveat:
             return Estimate(*((moment - self.now).total_seconds() for moment in inner.finish))
         is_repeated = step.attempts > 1 or self.run.restart_of
         if is_repeated and self.chain.steps[name].chunk and _is_at_a_checkpoint(self._parts[name] or [step]):
             return None
-        whole = past.expected(self._volume(name)) if past else None
+        whole = stats.expected(self._volume(name)) if stats else None
         if step.state is not StepState.RUNNING or not step.started_at:
             return whole
-        if by_pace := _by_pace(step, _pace(step, self._parts[name]), whole):
-            return _after(by_pace, self.now.timestamp() - (step.progress.at if step.progress else 0))
+        if by_pace := _remaining_by_pace(step, _pace(step, self._parts[name]), whole):
+            return _minus_elapsed(by_pace, self.now.timestamp() - (step.progress.at if step.progress else 0))
         if whole and (share := _share_done(step)) and is_repeated:
             return whole.times(1 - share)
-        return whole and _after(whole, (self.now - step.started_at).total_seconds())
+        return whole and _minus_elapsed(whole, (self.now - step.started_at).total_seconds())
 
     def _volume(self, name: str) -> float | None:
-        past, step = self.history.steps[name], self.steps[name]
-        if not past.has_volume:
+        stats, step = self.history.steps[name], self.steps[name]
+        if not stats.has_volume:
             return self._chain_volume
-        if whole := _whole_volume(step):
+        if whole := _total_volume(step):
             return whole
-        guess = past.volume_at(self._chain_volume)
+        guess = stats.volume_at(self._chain_volume)
         so_far = volume_of(step.counters) or 0
-        return so_far if so_far > (guess or past.points[-1].volume) else guess
+        return so_far if so_far > (guess or stats.points[-1].volume) else guess
 
     @cached_property
     def _parts(self) -> Mapping[str | None, list[StepRecord]]:
@@ -198,7 +198,7 @@ class RunPredictor:
     @cached_property
     def _chain_volume(self) -> float | None:
         return self.history.chain_volume(
-            {name: _whole_volume(self.steps[name]) for name in self.history.steps}
+            {name: _total_volume(self.steps[name]) for name in self.history.steps}
         )
 
 
@@ -212,11 +212,11 @@ def _share_done(step: StepRecord) -> float:
     return max(0, min(1, progress.done / progress.total)) if progress and progress.total else 0
 
 
-def _whole_volume(step: StepRecord) -> float | None:
+def _total_volume(step: StepRecord) -> float | None:
     volume = volume_of(step.counters)
     if step.state in COMPLETED or (step.counters and "volume" in step.counters):
         return volume
-    return volume / share if volume and (share := _share_done(step)) >= _LEAST_SHARE else None
+    return volume / share if volume and (share := _share_done(step)) >= _MIN_SHARE else None
 
 
 def _pace(step: StepRecord, parts: Sequence[StepRecord] = ()) -> float:
@@ -236,23 +236,23 @@ def _measured_for(step: StepRecord) -> float:
     return step.progress.at - step.progress.first_at if step.progress else 0
 
 
-def _by_pace(step: StepRecord, pace: float, whole: Estimate | None) -> Estimate | None:
+def _remaining_by_pace(step: StepRecord, pace: float, whole: Estimate | None) -> Estimate | None:
     """What was left at the step's last report. The further it has come, the less its history counts."""
     if not (pace and step.progress and step.progress.total):
         return None
     seen = min(1, (step.progress.done - step.progress.first_done) / step.progress.total)
-    if seen < _LEAST_SHARE:
+    if seen < _MIN_SHARE:
         return None
     rest = 1 - _share_done(step)
     live = Estimate.around(rest / pace, _PACE_NOISE / math.sqrt(seen))
     if whole is None:
         return live
-    trust = seen**2 / (seen**2 + _EVEN_SHARE**2)
-    low, likely, high = (trust * a + (1 - trust) * rest * b for a, b in zip(live, whole, strict=True))
+    weight = seen**2 / (seen**2 + _EQUAL_WEIGHT_SHARE**2)
+    low, likely, high = (weight * a + (1 - weight) * rest * b for a, b in zip(live, whole, strict=True))
     return Estimate(min(low, live.likely), likely, max(high, live.likely))
 
 
-def _after(expected: Estimate, elapsed: float) -> Estimate:
+def _minus_elapsed(expected: Estimate, elapsed: float) -> Estimate:
     """What is left. The longer that a step is overdue, the longer it is likely to go on."""
     likely = max(expected.likely - elapsed, (elapsed - expected.likely) / 2)
     return Estimate(

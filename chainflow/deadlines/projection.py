@@ -14,15 +14,15 @@ from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import apply, decide
 from chainflow.rules.snapshot import Snapshot
 
-DEFAULT_PLACES = 8
+DEFAULT_MAX_PARALLEL = 8
 
 
 class ParallelLimits(NamedTuple):
-    max_parallel: int = DEFAULT_PLACES
+    max_parallel: int = DEFAULT_MAX_PARALLEL
     pools: Mapping[str, int] = {}
 
 
-class Work(NamedTuple):
+class RemainingWork(NamedTuple):
     """What is left of a step. One that never ends by itself takes infinitely long."""
 
     seconds: float
@@ -30,7 +30,7 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Position:
+class RunPosition:
     """Where a run stands. By default, at its start."""
 
     statuses: Mapping[str, StepStatus] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Position:
 
 
 @dataclass
-class Timeline:
+class Projection:
     """Times are seconds from the position."""
 
     # None if the run does not end well.
@@ -60,10 +60,10 @@ class Timeline:
         return path[::-1]
 
 
-def play(
-    chain: Chain, work_of: Callable[[str], Work], limits: ParallelLimits, position: Position
-) -> Timeline:
-    return _Player(chain, work_of, limits, position).play()
+def project(
+    chain: Chain, work_of: Callable[[str], RemainingWork], limits: ParallelLimits, position: RunPosition
+) -> Projection:
+    return _Projector(chain, work_of, limits, position).project()
 
 
 class _Event(NamedTuple):
@@ -74,82 +74,86 @@ class _Event(NamedTuple):
     result: StepStatus | None
 
 
-class _Player:
+class _Projector:
     def __init__(
-        self, chain: Chain, work_of: Callable[[str], Work], limits: ParallelLimits, position: Position
+        self,
+        chain: Chain,
+        work_of: Callable[[str], RemainingWork],
+        limits: ParallelLimits,
+        position: RunPosition,
     ) -> None:
         self._chain, self._work_of, self._limits = chain, work_of, limits
         self._snapshot = Snapshot(chain.rule_set, position.statuses)
-        self._timeline, self._now = Timeline(), 0.0
+        self._projection, self._now = Projection(), 0.0
         self._events: list[_Event] = []
         self._order = count()
         # By pool, so that a full one holds up no other.
-        self._lines: dict[str | None, deque[str]] = {}
-        self._placed: set[str] = set()
+        self._queues: dict[str | None, deque[str]] = {}
+        self._in_slots: set[str] = set()
         self._load: Counter[str | None] = Counter()
         for fact in self._snapshot.facts:
             self._snapshot.set_fact(fact, bool(position.facts.get(str(fact))))
         for step in sorted(position.working):
             self._begin(step)
         for step, delay in position.waiting.items():
-            self._expect(step, delay, None)
+            self._schedule(step, delay, None)
 
-    def play(self) -> Timeline:
-        timeline = self._timeline
+    def project(self) -> Projection:
+        projection = self._projection
         while not (decision := decide(self._snapshot)).end:
             apply(decision, self._snapshot)
             for stopping in decision.stops:
-                self._expect(stopping.step, 0, StepStatus.stopped())
+                self._schedule(stopping.step, 0, StepStatus.stopped())
             for starting in decision.starts:
-                timeline.causes[starting.step] = timeline.last
-                self._expect(starting.step, starting.delay.total_seconds(), None)
+                projection.causes[starting.step] = projection.last
+                self._schedule(starting.step, starting.delay.total_seconds(), None)
             if not self._complete_one():
-                return timeline
-        timeline.end = None if decision.end.code else self._now
-        return timeline
+                return projection
+        projection.end = None if decision.end.code else self._now
+        return projection
 
     def _complete_one(self) -> bool:
         while self._events and self._events[0].at < math.inf:
             at, _, step, result = heapq.heappop(self._events)
-            if step in self._timeline.ends:
+            if step in self._projection.ends:
                 continue
             self._now = at
             if result:
                 self._complete(step, result)
                 return True
             self._snapshot[step] = StepStatus(StepState.RUNNING)
-            if self._needs_a_place(step):
-                self._lines.setdefault(self._chain.steps[step].pool, deque()).append(step)
-                self._fill(None)
+            if self._needs_slot(step):
+                self._queues.setdefault(self._chain.steps[step].pool, deque()).append(step)
+                self._fill_slots(None)
             else:
                 self._begin(step)
         return False
 
     def _complete(self, step: str, result: StepStatus) -> None:
         self._snapshot[step] = result
-        self._timeline.ends[step], self._timeline.last = self._now, step
-        if step in self._placed:
-            self._placed.remove(step)
+        self._projection.ends[step], self._projection.last = self._now, step
+        if step in self._in_slots:
+            self._in_slots.remove(step)
             self._load[self._chain.steps[step].pool] -= 1
-            self._fill(step)
+            self._fill_slots(step)
 
-    def _fill(self, freed_by: str | None) -> None:
-        for pool, line in self._lines.items():
+    def _fill_slots(self, freed_by: str | None) -> None:
+        for pool, queue in self._queues.items():
             size = self._limits.pools.get(pool or "", math.inf)
-            while line and len(self._placed) < self._limits.max_parallel and self._load[pool] < size:
-                if (step := line.popleft()) not in self._timeline.ends:
-                    self._timeline.causes[step] = freed_by or self._timeline.causes.get(step)
+            while queue and len(self._in_slots) < self._limits.max_parallel and self._load[pool] < size:
+                if (step := queue.popleft()) not in self._projection.ends:
+                    self._projection.causes[step] = freed_by or self._projection.causes.get(step)
                     self._begin(step)
 
     def _begin(self, step: str) -> None:
-        self._timeline.causes.setdefault(step, None)
-        if self._needs_a_place(step):
-            self._placed.add(step)
+        self._projection.causes.setdefault(step, None)
+        if self._needs_slot(step):
+            self._in_slots.add(step)
             self._load[self._chain.steps[step].pool] += 1
-        self._expect(step, *self._work_of(step))
+        self._schedule(step, *self._work_of(step))
 
-    def _needs_a_place(self, step: str) -> bool:
+    def _needs_slot(self, step: str) -> bool:
         return self._chain.steps[step].kind in WORKING and step not in self._chain.rule_set.skipped
 
-    def _expect(self, step: str, seconds: float, result: StepStatus | None) -> None:
+    def _schedule(self, step: str, seconds: float, result: StepStatus | None) -> None:
         heapq.heappush(self._events, _Event(self._now + seconds, next(self._order), step, result))

@@ -34,7 +34,7 @@ def build_records(
     """`planned` is in the zone that the deadlines are read in."""
     for step, deadline in deadlines_of(chain, job).items():
         if due := deadline.due(planned):
-            watch = DeadlineRecord(
+            record = DeadlineRecord(
                 occasion=occasion,
                 step_name=step,
                 chain_name=chain.name,
@@ -46,15 +46,15 @@ def build_records(
                 alerts=[],
                 warn=list(deadline.prediction_channels),
             )
-            watch.keep(_alerts(deadline, planned, due))
-            yield watch
+            record.keep(_alerts(deadline, planned, due))
+            yield record
 
 
-def met_at(watch: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, StepRecord]) -> datetime | None:
+def met_at(record: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, StepRecord]) -> datetime | None:
     """A run that succeeds without the step, by another branch, meets the step's deadline too."""
-    step = steps.get(watch.step_name)
-    if watch.met_at or run is None:
-        return watch.met_at
+    step = steps.get(record.step_name)
+    if record.met_at or run is None:
+        return record.met_at
     if step and step.state is StepState.SUCCEEDED:
         return step.ended_at or run.created_at
     return run.ended_at if run.state is RunState.SUCCEEDED else None

@@ -59,17 +59,17 @@ class DeadlineStatus:
         return DeadlineState.AT_RISK if prediction.finish.latest > due else DeadlineState.ON_TIME
 
     def as_json(self) -> dict[str, Any]:
-        watch = self.record
+        record = self.record
         return {
-            "chain": watch.chain_name,
-            "job": watch.job_name,
-            "step": watch.step_name or None,
-            "run": watch.run_id,
-            "planned": watch.local(watch.planned_at),
-            "due": watch.local(watch.due_at),
+            "chain": record.chain_name,
+            "job": record.job_name,
+            "step": record.step_name or None,
+            "run": record.run_id,
+            "planned": record.local(record.planned_at),
+            "due": record.local(record.due_at),
             "standing": self.state.value,
             "slack": None if self.slack is None else round(self.slack.total_seconds(), 3),
-            "next_alert": None if self.met_at else watch.ring_at and watch.local(watch.ring_at),
+            "next_alert": None if self.met_at else record.ring_at and record.local(record.ring_at),
         }
 
 
@@ -98,8 +98,8 @@ class DeadlineReport:
 
 
 def parallel_limits(chain: Chain, run: RunRecord | None, pools: Mapping[str, int]) -> ParallelLimits:
-    places = (run and run.options.max_parallel) or chain.spec.max_parallel
-    return ParallelLimits(places, pools) if places else ParallelLimits(pools=pools)
+    slots = (run and run.options.max_parallel) or chain.spec.max_parallel
+    return ParallelLimits(slots, pools) if slots else ParallelLimits(pools=pools)
 
 
 def load_predictor(

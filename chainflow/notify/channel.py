@@ -23,9 +23,9 @@ _TAKES_HEADERS = re.compile(r"(json|form|xml|mailto)s?://", re.IGNORECASE)
 _BETWEEN_URLS = re.compile(r"[\s,]+(?!https?:)(?=[a-z0-9]+://)", re.IGNORECASE)
 _URL = re.compile(r"(?P<scheme>\w+)://(?:[^/?]*@)?(?P<host>[^/?:]*)")
 _OS_ERROR = re.compile(r"\[Errno -?\d+\] ([^'\")]+)|((?:Read )?timed out)")
-_SHORTEST_TOKEN = 6
+_MIN_TOKEN_LENGTH = 6
 
-_heard: ContextVar[list[logging.LogRecord] | None] = ContextVar("heard", default=None)
+_captured: ContextVar[list[logging.LogRecord] | None] = ContextVar("heard", default=None)
 
 
 class DeliveryFailed(Exception):
@@ -49,7 +49,7 @@ def send(notice: Notice, key: str, written_url: str, root: Path, reached: Collec
     mask, mask_address = masker(hidden.union(*map(_tokens, urls))), masker(hidden)
     recipients = Recipients(key, reached)
     faults = [
-        fault for place, url in enumerate(urls) if (fault := _send_to(url, place, notice, key, recipients))
+        fault for index, url in enumerate(urls) if (fault := _send_to(url, index, notice, key, recipients))
     ]
     refusals = {address: each for address, each in recipients.refusals.items() if not recipients.has(address)}
     reasons = [mask(fault) for fault in faults] + [
@@ -64,14 +64,14 @@ def send(notice: Notice, key: str, written_url: str, root: Path, reached: Collec
         raise DeliveryFailed(reason, recipients.reached, is_refused)
 
 
-def _send_to(url: str, place: int, notice: Notice, key: str, recipients: Recipients) -> str | None:
+def _send_to(url: str, index: int, notice: Notice, key: str, recipients: Recipients) -> str | None:
     """Return what went wrong, if anything did besides a mail server's refusal of some addresses."""
-    with _listening() as records:
+    with _capturing_logs() as records:
         try:
             asset = apprise.AppriseAsset(app_id="chainflow", app_desc="chainflow", app_url="")
             if not (service := apprise.Apprise.instantiate(url, asset=asset, suppress_exceptions=False)):
                 return _unusable(url)
-            name, refused_before = (place, _name(service)), len(recipients.refusals)
+            name, refused_before = (index, _service_id(service)), len(recipients.refusals)
             if recipients.has(name):
                 return None
             with recipients.tracking(service, name):
@@ -84,7 +84,7 @@ def _send_to(url: str, place: int, notice: Notice, key: str, recipients: Recipie
     return None if is_explained else _reason(records)
 
 
-def _name(service: Any) -> list[str]:
+def _service_id(service: Any) -> list[str]:
     """Return what tells this URL from an edited one, whose numbered batches may hold other recipients.
 
     It has no passwords, and is sorted because Apprise lists some recipients in a new order in each process.
@@ -115,9 +115,11 @@ def _unusable(url: str) -> str:
 
 def _reason(records: list[logging.LogRecord]) -> str:
     """Apprise logs what failed as a warning, and the cause only for debugging."""
-    said = [record.getMessage().rstrip(".") for record in records if record.levelno >= logging.WARNING][-1:]
+    warnings = [record.getMessage().rstrip(".") for record in records if record.levelno >= logging.WARNING][
+        -1:
+    ]
     return (
-        ": ".join([*said, *_causes(records)][:2])
+        ": ".join([*warnings, *_causes(records)][:2])
         or "the service did not take the message, and gave no reason"
     )
 
@@ -138,27 +140,29 @@ def _tokens(url: str) -> set[str]:
     if start:
         is_host = "." in start["host"] or start["host"] == "localhost"
         parts -= {start["scheme"], start["host"] if is_host else ""}
-    return {spelling for part in parts for spelling in (part, unquote(part)) if len(part) >= _SHORTEST_TOKEN}
+    return {
+        spelling for part in parts for spelling in (part, unquote(part)) if len(part) >= _MIN_TOKEN_LENGTH
+    }
 
 
 @contextmanager
-def _listening() -> Iterator[list[logging.LogRecord]]:
+def _capturing_logs() -> Iterator[list[logging.LogRecord]]:
     """What Apprise logs on this thread."""
     records: list[logging.LogRecord] = []
-    token = _heard.set(records)
+    token = _captured.set(records)
     try:
         yield records
     finally:
-        _heard.reset(token)
+        _captured.reset(token)
 
 
-def _keep_to_ourselves(record: logging.LogRecord) -> bool:
+def _capture_or_pass(record: logging.LogRecord) -> bool:
     """What Apprise logs of our messages quotes their URLs, so it reaches no handler."""
-    if (records := _heard.get()) is None:
+    if (records := _captured.get()) is None:
         return record.levelno >= logging.getLogger().getEffectiveLevel()
     records.append(record)
     return False
 
 
-logging.getLogger("apprise").addFilter(_keep_to_ourselves)
+logging.getLogger("apprise").addFilter(_capture_or_pass)
 logging.getLogger("apprise").setLevel(logging.DEBUG)

@@ -14,7 +14,7 @@ from chainflow.definitions.notifications import JobEvent, Level, Message, Subscr
 from chainflow.notify.notice import Notice, command_line, shortened
 from chainflow.store import outbox
 
-_LONGEST_REASON = 3000
+_MAX_REASON_LENGTH = 3000
 _JOB_EVENTS: dict[JobEvent, tuple[str, Level]] = {
     "broken": ("Job {job} is broken, and fires no more", "critical"),
     "overran": ("Job {job} is taking too long", "warning"),
@@ -37,13 +37,13 @@ def enqueue(
     # Hashed, so that it fits a header whatever the key was made of.
     digest = hashlib.sha256(ascii((event, key)).encode()).hexdigest()[:32]
     text = vars(notice.as_plain_text())
-    letters = [
+    queued = [
         outbox.OutboxMessage(
             key=digest, channel=channel, event=event, run_id=run_id, queued_at=now, due_at=now, **text
         )
         for channel in channels
     ]
-    return sum(outbox.add(tx, letter) for letter in letters) > 0
+    return sum(outbox.add(tx, message) for message in queued) > 0
 
 
 def publish(
@@ -60,7 +60,7 @@ def publish(
     """Where several of the messages name one channel, it gets the first."""
     queued = False
     for message in messages:
-        notice = default.reworded_if_possible(message, {"event": event, **values})
+        notice = default.with_template_or_default(message, {"event": event, **values})
         queued |= enqueue(tx, message.to, notice, event=event, key=key, now=now, run_id=run_id)
     return queued
 
@@ -94,11 +94,11 @@ def publish_job_event(
     title, level = _JOB_EVENTS[event]
     facts = {"Chain": chain.name, "Run": run_id, "Planned": planned and planned.isoformat(" ", "seconds")}
     lines = [
-        shortened(reason, _LONGEST_REASON),
+        shortened(reason, _MAX_REASON_LENGTH),
         "",
         *(f"{name}: {fact}" for name, fact in facts.items() if fact),
         "",
-        *_what_next(event, chain, job, run_id),
+        *_next_steps(event, chain, job, run_id),
     ]
     default = Notice(title.format(job=job, chain=chain.name), "\n".join(lines), level)
     values = {
@@ -112,7 +112,7 @@ def publish_job_event(
     return publish(tx, messages, default, values, event=event, key=key, now=now, run_id=run_id)
 
 
-def _what_next(event: JobEvent, chain: Chain, job: str | None, run_id: int | None) -> list[str]:
+def _next_steps(event: JobEvent, chain: Chain, job: str | None, run_id: int | None) -> list[str]:
     show = command_line("show", run_id or job)
     match event:
         case "broken":

@@ -14,8 +14,8 @@ _MENTION = re.compile(r"@(?=(?:everyone|here|channel|all|room)\b)|(?<=<)@")
 # For the markup or the counter that Apprise adds to a title.
 _TITLE_MARGIN = 16
 # Matrix takes far less than it declares, since it sends the text twice and counts bytes.
-_LONGEST = 12_000
-_SHORTEST = len("...")
+_MAX_LENGTH = 12_000
+_MIN_LENGTH = len("...")
 
 
 def escaped(service: Any, title: str, body: str) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def with_key(service: Any, title: str, body: str, key: str) -> tuple[str, str]:
     footer = f"\n\nKey: {key}"
     if service.body_max_line_count:
         body, footer = " ".join(body.split()), footer[1:]
-    room = min(service.body_maxlen, _LONGEST) - _length(service, footer)
+    room = min(service.body_maxlen, _MAX_LENGTH) - _length(service, footer)
     if service.title_maxlen <= 0 or service.overflow_amalgamate_title:
         room -= _TITLE_MARGIN
         title_room = max(room // 2, room - _length(service, body))
@@ -53,6 +53,6 @@ def _length(service: Any, text: str) -> int:
 def _cut(text: str, is_too_long: Callable[[str], bool]) -> str:
     if not is_too_long(text):
         return text
-    lengths = range(_SHORTEST, len(text))
+    lengths = range(_MIN_LENGTH, len(text))
     fitting = bisect_right(lengths, False, key=lambda most: is_too_long(shortened(text, most)))
-    return shortened(text, _SHORTEST + max(fitting - 1, 0))
+    return shortened(text, _MIN_LENGTH + max(fitting - 1, 0))

@@ -21,7 +21,7 @@ class Notice:
     body: str
     level: Level
 
-    def reworded(self, message: Message, values: Mapping[str, object]) -> Self:
+    def with_template(self, message: Message, values: Mapping[str, object]) -> Self:
         """With the user's words in place of ours, where there are any. Raises RenderError."""
         title, body = (
             templates.render(text or "", values).strip() for text in (message.title, message.message)
@@ -30,13 +30,13 @@ class Notice:
             self, title=title or self.title, body=body or self.body, level=message.level or self.level
         )
 
-    def reworded_if_possible(self, message: Message, values: Mapping[str, object]) -> Self:
+    def with_template_or_default(self, message: Message, values: Mapping[str, object]) -> Self:
         """A slip in a template must not silence an alarm."""
         try:
-            return self.reworded(message, values)
+            return self.with_template(message, values)
         except templates.RenderError as error:
-            excuse = f"This is the default message, since the template under 'notify' failed: {error}"
-            return replace(self, body=f"{self.body}\n\n{excuse}", level=message.level or self.level)
+            note = f"This is the default message, since the template under 'notify' failed: {error}"
+            return replace(self, body=f"{self.body}\n\n{note}", level=message.level or self.level)
 
     def as_plain_text(self) -> Self:
         """The title becomes a mail's header, so it is one line."""

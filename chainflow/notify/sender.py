@@ -28,7 +28,7 @@ POLL_INTERVAL = timedelta(seconds=5)
 # After this many failures in a row it is the channel that is at fault, and its other messages wait.
 MAX_FAILURES = 3
 # On the way out, a retry is worth waiting for only if it is this near.
-_NEAR = timedelta(seconds=2)
+_EXIT_RETRY_WINDOW = timedelta(seconds=2)
 
 Clock = Callable[[], datetime]
 
@@ -48,7 +48,7 @@ def _has_died(sender: str) -> bool:
 
 
 @dataclass
-class _Lane:
+class _ChannelPass:
     """One thread's pass over one channel."""
 
     channel: str
@@ -73,8 +73,8 @@ class OutboxSender:
         self._name = f"{os.getpid()}@{socket.gethostname()}"
         self._channels = channels
         # Their URLs are new to this process, so what failed before may work now.
-        self._fresh: set[str] = set()
-        self._lanes: dict[str, _Lane] = {}
+        self._reconfigured: set[str] = set()
+        self._passes: dict[str, _ChannelPass] = {}
         self._woken = threading.Event()
         self._dispatcher: threading.Thread | None = None
         self._finishing = self._finished = False
@@ -92,8 +92,8 @@ class OutboxSender:
 
     def start(self) -> None:
         """Deliver in the background until `finish`."""
-        self._fresh.update(self._channels)
-        self._dispatcher = threading.Thread(target=self._keep_dispatching, name="courier", daemon=True)
+        self._reconfigured.update(self._channels)
+        self._dispatcher = threading.Thread(target=self._dispatch_loop, name="outbox", daemon=True)
         self._dispatcher.start()
 
     def wake(self) -> None:
@@ -103,7 +103,7 @@ class OutboxSender:
     def set_channels(self, channels: Mapping[str, str]) -> None:
         before, self._channels = self._channels, channels
         if changed := {name for name, url in channels.items() if before.get(name) != url}:
-            self._fresh.update(changed)
+            self._reconfigured.update(changed)
             self.wake()
 
     def finish(self, seconds: float) -> list[OutboxMessage]:
@@ -115,20 +115,22 @@ class OutboxSender:
             self._dispatcher.join(seconds)
         while (left := give_up - time.monotonic()) > 0:
             self._woken.clear()
-            busy = any(lane.busy for lane in self._lanes.values())
+            busy = any(current.busy for current in self._passes.values())
             begun, pause = self._dispatch(_utc_now)
-            if not busy and not begun and pause > _NEAR:
+            if not busy and not begun and pause > _EXIT_RETRY_WINDOW:
                 break
             self._woken.wait(min(left, pause.total_seconds()))
         self._finished = True
-        for letter in filter(None, [lane.sending for lane in list(self._lanes.values())]):
+        for message in filter(None, [current.sending for current in list(self._passes.values())]):
             with self._store.write() as tx:
-                outbox.put_back(tx, letter, "the channel had not answered when chainflow had to exit.", began)
+                outbox.put_back(
+                    tx, message, "the channel had not answered when chainflow had to exit.", began
+                )
         with self._store.read() as tx:
             # The others are in the hands of another process.
             return [each for each in outbox.undelivered(tx) if each.queued_at <= began and not each.sender]
 
-    def _keep_dispatching(self) -> None:
+    def _dispatch_loop(self) -> None:
         while not self._finishing:
             pause = POLL_INTERVAL
             with suppress(StoreError):  # The driver reports it, and the messages will keep.
@@ -142,75 +144,79 @@ class OutboxSender:
         """Begin a pass over each channel that has something due. Also says how soon to look again."""
         now, threads, pause = clock(), [], POLL_INTERVAL
         for channel, due_at in self._due_times(now).items():
-            if lane := self._lanes.get(channel):
-                due_at = max(due_at, lane.closed_until)
+            if current := self._passes.get(channel):
+                due_at = max(due_at, current.closed_until)
             if due_at > now:
                 pause = min(pause, due_at - now)
             elif only is None or channel in only:
-                self._lanes[channel] = _Lane(channel, now + LEASE)
-                threads.append(self._begin(self._lanes[channel], clock))
+                self._passes[channel] = _ChannelPass(channel, now + LEASE)
+                threads.append(self._start_pass(self._passes[channel], clock))
         return threads, pause
 
-    def _begin(self, lane: _Lane, clock: Clock) -> threading.Thread:
-        thread = threading.Thread(target=self._serve, args=(lane, clock), name=lane.channel, daemon=True)
+    def _start_pass(self, current: _ChannelPass, clock: Clock) -> threading.Thread:
+        thread = threading.Thread(
+            target=self._run_pass, args=(current, clock), name=current.channel, daemon=True
+        )
         thread.start()
         return thread
 
     def _due_times(self, now: datetime) -> dict[str, datetime]:
-        fresh = {self._fresh.pop() for _ in range(len(self._fresh))}
+        reconfigured = {self._reconfigured.pop() for _ in range(len(self._reconfigured))}
         with self._store.read() as tx:
             times = {backlog.channel: backlog.due_at for backlog in outbox.summary(tx)}
-        if waiting := fresh & times.keys():
+        if waiting := reconfigured & times.keys():
             self.retry_now(waiting, now)
         return times | dict.fromkeys(waiting, now)
 
-    def _serve(self, lane: _Lane, clock: Clock) -> None:
-        rest = POLL_INTERVAL
+    def _run_pass(self, current: _ChannelPass, clock: Clock) -> None:
+        backoff = POLL_INTERVAL
         try:
             with suppress(StoreError):  # The lease runs out, and the message is sent again with its key.
-                delivered, failures = self._drain(lane, clock)
+                delivered, failures = self._drain(current, clock)
                 # The channel works again, so its older messages need not sit out their delays.
-                if delivered and not failures and self.retry_now([lane.channel], clock()):
-                    _, failures = self._drain(lane, clock)
-                rest = POLL_INTERVAL if failures == MAX_FAILURES else timedelta()
+                if delivered and not failures and self.retry_now([current.channel], clock()):
+                    _, failures = self._drain(current, clock)
+                backoff = POLL_INTERVAL if failures == MAX_FAILURES else timedelta()
         finally:
-            lane.closed_until, lane.busy = clock() + rest, False
+            current.closed_until, current.busy = clock() + backoff, False
             self.wake()
 
-    def _drain(self, lane: _Lane, clock: Clock) -> tuple[int, int]:
+    def _drain(self, current: _ChannelPass, clock: Clock) -> tuple[int, int]:
         """How many messages were delivered, and how many failed after the last of those."""
         delivered = failures = 0
         while failures < MAX_FAILURES and not self._finished:
-            lane.closed_until = clock() + LEASE
+            current.closed_until = clock() + LEASE
             with self._store.write() as tx:
-                letter = lane.sending = outbox.claim(tx, lane.channel, self._name, clock(), lane.closed_until)
-            if letter is None:
+                message = current.sending = outbox.claim(
+                    tx, current.channel, self._name, clock(), current.closed_until
+                )
+            if message is None:
                 break
-            failure = self._send(letter)
+            failure = self._send(message)
             with self._store.write() as tx:
                 if failure:
-                    outbox.put_back(tx, letter, failure.reason, clock() + failure.delay, failure.reached)
+                    outbox.put_back(tx, message, failure.reason, clock() + failure.delay, failure.reached)
                 else:
-                    outbox.mark_delivered(tx, letter, clock())
-            lane.sending = None
+                    outbox.mark_delivered(tx, message, clock())
+            current.sending = None
             if not failure:
                 delivered, failures = delivered + 1, 0
             elif not failure.reached:  # One bad recipient is no fault of the channel.
                 failures += 1
         return delivered, failures
 
-    def _send(self, letter: OutboxMessage) -> _Failure | None:
+    def _send(self, message: OutboxMessage) -> _Failure | None:
         """Return why it did not reach every recipient, if it did not."""
-        delay = retry_delay(letter.attempts)
-        if (url := self._channels.get(letter.channel)) is None:
+        delay = retry_delay(message.attempts)
+        if (url := self._channels.get(message.channel)) is None:
             advice = "Declare it again, or drop the message."
-            return _Failure(f"{SETTINGS_FILE} has no channel '{letter.channel}'. {advice}", delay)
+            return _Failure(f"{SETTINGS_FILE} has no channel '{message.channel}'. {advice}", delay)
         from chainflow.notify import channel
 
-        notice = Notice(letter.title, letter.body, letter.level)
+        notice = Notice(message.title, message.body, message.level)
         try:
-            channel.send(notice, letter.key, url, self._root, letter.reached)
+            channel.send(notice, message.key, url, self._root, message.reached)
         except channel.DeliveryFailed as error:
-            is_hopeless = error.is_refused and error.reached
-            return _Failure(str(error), DELAY_AFTER_REFUSAL if is_hopeless else delay, error.reached)
+            is_permanent = error.is_refused and error.reached
+            return _Failure(str(error), DELAY_AFTER_REFUSAL if is_permanent else delay, error.reached)
         return None

@@ -29,17 +29,17 @@ _TRUTH |= {"false": False, "no": False, "off": False, "n": False, "0": False}
 
 
 def read_duration(text: str) -> timedelta:
-    spelled = text.strip().lower()
-    if re.fullmatch(r"\d{1,12}(\.\d+)?", spelled):
-        seconds = float(spelled)
-    elif clock := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d)", spelled):
+    normalized = text.strip().lower()
+    if re.fullmatch(r"\d{1,12}(\.\d+)?", normalized):
+        seconds = float(normalized)
+    elif clock := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d)", normalized):
         seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
-    elif clock := re.fullmatch(r"(\d{1,6}):(\d\d)", spelled):
+    elif clock := re.fullmatch(r"(\d{1,6}):(\d\d)", normalized):
         first, second = int(clock[1]), int(clock[2])
         raise ValueError(f"'{text}' could be {first}h{second}m or {first}m{second}s. Write the one you mean.")
     else:
-        amounts = _AMOUNT.findall(spelled)
-        if not amounts or _AMOUNT.sub("", spelled) or any(unit not in _UNITS for _, unit in amounts):
+        amounts = _AMOUNT.findall(normalized)
+        if not amounts or _AMOUNT.sub("", normalized) or any(unit not in _UNITS for _, unit in amounts):
             raise ValueError(f"'{text}' is not a span of time. Write it like 45s, 30m, 1h30m or 2d.")
         seconds = sum(float(number) * _UNITS[unit] for number, unit in amounts)
     if seconds > MAX_DURATION.total_seconds():
@@ -64,16 +64,16 @@ def write_duration(span: timedelta) -> str:
 
 
 def read_date(text: str) -> date:
-    spelled = " ".join(text.replace(",", " ").split())
+    normalized = " ".join(text.replace(",", " ").split())
     with contextlib.suppress(ValueError):
-        return date.fromisoformat(spelled)
-    readings = _readings(spelled, _UNAMBIGUOUS_DATES)
-    readings = readings or _readings(spelled.replace("-", "/"), ("%d/%m/%Y", "%m/%d/%Y"))
-    if len(readings) > 1:
-        raise ValueError(f"'{text}' could be {readings[0]} or {readings[1]}. Write the one you mean.")
-    if not readings:
+        return date.fromisoformat(normalized)
+    dates = _matching_dates(normalized, _UNAMBIGUOUS_DATES)
+    dates = dates or _matching_dates(normalized.replace("-", "/"), ("%d/%m/%Y", "%m/%d/%Y"))
+    if len(dates) > 1:
+        raise ValueError(f"'{text}' could be {dates[0]} or {dates[1]}. Write the one you mean.")
+    if not dates:
         raise ValueError(f"'{text}' is not a date. Write it like 2026-01-31.")
-    return readings[0]
+    return dates[0]
 
 
 def read_datetime(text: str) -> datetime:
@@ -113,7 +113,7 @@ def read_float(text: str) -> float:
     raise ValueError(f"'{text[:60]}' is not a number. Write it with a point and no grouping, like 1500.25.")
 
 
-def _readings(text: str, formats: tuple[str, ...]) -> list[date]:
+def _matching_dates(text: str, formats: tuple[str, ...]) -> list[date]:
     found: set[date] = set()
     for pattern in formats:
         with contextlib.suppress(ValueError):

@@ -30,7 +30,7 @@ class Workspace:
         self.folder = folder
         self._documents: dict[Path, Document] = {}
         self._chains: dict[Path, Chain] = {}
-        self._reading: list[Path] = []
+        self._loading: list[Path] = []
 
     @cached_property
     def settings(self) -> Settings:
@@ -55,14 +55,17 @@ class Workspace:
     def chain(self, file: Path) -> Chain:
         """Raises InvalidDefinition."""
         if file not in self._chains:
-            self._reading.append(file)
+            self._loading.append(file)
             try:
                 chain = read_chain(self.document(file), self.settings)
-                if problems := [*_silent_jobs(chain, self.zone), *missing_fallbacks(chain, self.find)]:
+                if problems := [
+                    *_jobs_that_never_fire(chain, self.zone),
+                    *missing_fallbacks(chain, self.find),
+                ]:
                     raise InvalidDefinition(problems)
                 self._chains[file] = with_children(chain, partial(self._nested, file))
             finally:
-                self._reading.pop()
+                self._loading.pop()
         return self._chains[file]
 
     def chain_or_script(self, target: str | Sequence[str], name: str | None = None) -> Chain:
@@ -138,10 +141,10 @@ class Workspace:
             raise Mistake(str(error), code="missing-chain") from None
         if job:
             raise Mistake(f"'{wanted}' is a job. Name its chain, {self.name_of(file)}.", code="missing-chain")
-        if file in self._reading:
-            circle = " -> ".join(map(self.name_of, [*self._reading[self._reading.index(file) :], file]))
+        if file in self._loading:
+            circle = " -> ".join(map(self.name_of, [*self._loading[self._loading.index(file) :], file]))
             raise Mistake(f"a chain cannot run itself, but {circle}.", code="recursion")
-        if len(self._reading) > MAX_NESTING:
+        if len(self._loading) > MAX_NESTING:
             raise Mistake(f"chains nest more than {MAX_NESTING} deep here. Flatten some of them.")
         return self.chain(file)
 
@@ -183,7 +186,7 @@ class Workspace:
         return f"there is no chain or job '{wanted}'. {suggest(wanted, names, 'chains and jobs')}"
 
 
-def _silent_jobs(chain: Chain, zone_of: Callable[[Job], ZoneInfo]) -> Iterator[Problem]:
+def _jobs_that_never_fire(chain: Chain, zone_of: Callable[[Job], ZoneInfo]) -> Iterator[Problem]:
     """Whether INTERVAL ever meets the other clauses depends on the start, and so on the workspace's zone."""
     for name, job in chain.spec.jobs.items():
         if job.start is None or job.schedule is None:

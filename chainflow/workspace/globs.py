@@ -9,6 +9,6 @@ def matching_paths(pattern: str, root: Path | None = None) -> list[str]:
 
     Brackets may be part of a name, as in `sales [EU].csv`, so they are also tried as plain text. Those come first.
     """
-    readings = dict.fromkeys([pattern.replace("[", "[[]"), pattern])
-    found = (path for each in readings for path in sorted(glob.glob(each, root_dir=root, recursive=True)))
+    patterns = dict.fromkeys([pattern.replace("[", "[[]"), pattern])
+    found = (path for each in patterns for path in sorted(glob.glob(each, root_dir=root, recursive=True)))
     return list(dict.fromkeys(found))

@@ -56,14 +56,14 @@ def read_scripts(
 
 def script_chain(folder: Folder, targets: Iterable[str], name: str | None = None) -> "Chain":
     """The chain of that name or, with no name, the one that no other runs. Raises BadInput."""
-    readings = read_scripts(folder, targets).chains
-    nested = {child.name for each in readings if each.chain for child in each.chain.children.values()}
-    found = [each for each in readings if each.name not in nested]
+    imported = read_scripts(folder, targets).chains
+    nested = {child.name for each in imported if each.chain for child in each.chain.children.values()}
+    found = [each for each in imported if each.name not in nested]
     if name:
-        found = [each for each in readings if each.name.casefold() == name.casefold()]
+        found = [each for each in imported if each.name.casefold() == name.casefold()]
     if len(found) != 1:
-        names = [each.name for each in readings]
-        if problems := [problem for each in readings for problem in each.problems]:
+        names = [each.name for each in imported]
+        if problems := [problem for each in imported for problem in each.problems]:
             raise InvalidDefinition(list(dict.fromkeys(problems)))
         if name:
             raise BadInput(f"there is no chain '{name}' here. {suggest(name, names, 'chains')}")

@@ -19,32 +19,33 @@ def sample(value):
     return StepSample(*value) if isinstance(value, tuple) else StepSample(value)
 
 
-def history_of(*pasts):
+def history_of(*instances):
     """Each maps steps to seconds, or to seconds and a volume. They are a month apart, and the last is at NOON."""
     return ChainHistory(
         [
             PastInstance(
-                NOON - MONTH * (len(pasts) - number), {name: sample(value) for name, value in past.items()}
+                NOON - MONTH * (len(instances) - number),
+                {name: sample(value) for name, value in instance.items()},
             )
-            for number, past in enumerate(pasts, 1)
+            for number, instance in enumerate(instances, 1)
         ]
     )
 
 
-def record(project, *pasts, name="c", until=NOON):
+def record(project, *instances, name="c", until=NOON):
     """The same, as successful runs in the project's store."""
     workspace = Workspace(project.folder)
     chain = workspace.chain(workspace.find(name)[0])
     with Store.open(project.folder.store) as store, store.write() as tx:
-        for number, past in enumerate(pasts, 1):
-            at = (until - MONTH * (len(pasts) - number)).astimezone(workspace.zone())
+        for number, instance in enumerate(instances, 1):
+            at = (until - MONTH * (len(instances) - number)).astimezone(workspace.zone())
             launch = RunRequest(
                 chain=chain, given={}, planned=at, user="oncall", options=RunOptions(unwatched=True)
             )
             run = open_run(tx, prepare(tx, launch, at), at)
-            steps = [step for step in fresh_steps(chain) if step.name in past]
+            steps = [step for step in fresh_steps(chain) if step.name in instance]
             for step in steps:
-                seconds, volume, _ = sample(past[step.name])
+                seconds, volume, _ = sample(instance[step.name])
                 step.run_id, step.state, step.error_code, step.attempts = run.id, StepState.SUCCEEDED, 0, 1
                 step.started_at, step.ended_at = at, at + timedelta(seconds=seconds)
                 step.exit_status, step.counters = "COMPLETED", volume and {"read": volume}

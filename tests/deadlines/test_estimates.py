@@ -6,7 +6,7 @@ import pytest
 from chainflow.deadlines.estimates import Estimate, GrowthModel, Point, estimate_typical, fit_growth
 from tests.deadlines.histories import history_of
 
-LAWS = {
+MODELS = {
     GrowthModel.CONSTANT: lambda n: 30,
     GrowthModel.LINEAR: lambda n: 2 + n / 100,
     GrowthModel.N_LOG_N: lambda n: n * math.log(n) / 1000,
@@ -15,23 +15,23 @@ LAWS = {
 VOLUMES = [round(1000 * 1.5**step) for step in range(12)]
 
 
-def noisy(law, chance, volumes=VOLUMES):
-    return [Point(volume, LAWS[law](volume) * chance.lognormvariate(0, 0.05)) for volume in volumes]
+def noisy(model, chance, volumes=VOLUMES):
+    return [Point(volume, MODELS[model](volume) * chance.lognormvariate(0, 0.05)) for volume in volumes]
 
 
-@pytest.mark.parametrize("law", LAWS)
-def test_a_known_law_is_recovered_from_noisy_runs(law):
-    chance = random.Random(law.value)
-    assert sum(fit_growth(noisy(law, chance)).model is law for _ in range(100)) >= 90
+@pytest.mark.parametrize("model", MODELS)
+def test_a_known_law_is_recovered_from_noisy_runs(model):
+    chance = random.Random(model.value)
+    assert sum(fit_growth(noisy(model, chance)).model is model for _ in range(100)) >= 90
 
 
 @pytest.mark.parametrize("volumes", [VOLUMES, VOLUMES[:4], [round(1e5 * 1.03**month) for month in range(12)]])
-@pytest.mark.parametrize("law", LAWS)
-def test_the_range_holds_the_next_run_at_three_times_the_volume(law, volumes):
+@pytest.mark.parametrize("model", MODELS)
+def test_the_range_holds_the_next_run_at_three_times_the_volume(model, volumes):
     chance, held = random.Random(7), 0
     for _ in range(100):
-        (later,) = noisy(law, chance, [3 * volumes[-1]])
-        low, _, high = fit_growth(noisy(law, chance, volumes)).at(later.volume)
+        (later,) = noisy(model, chance, [3 * volumes[-1]])
+        low, _, high = fit_growth(noisy(model, chance, volumes)).at(later.volume)
         held += low <= later.seconds <= high
     assert held >= 85
 
@@ -63,7 +63,7 @@ def test_one_freak_run_does_not_bend_the_law(factor):
 def test_a_cliff_at_the_largest_volume_is_not_taken_for_a_freak():
     points = noisy(GrowthModel.LINEAR, random.Random(2))
     points[-1] = Point(points[-1].volume, points[-1].seconds * 10)
-    assert fit_growth(points).at(points[-1].volume).high > 2 * LAWS[GrowthModel.LINEAR](points[-1].volume)
+    assert fit_growth(points).at(points[-1].volume).high > 2 * MODELS[GrowthModel.LINEAR](points[-1].volume)
 
 
 def test_the_usual_duration_narrows_as_runs_agree():

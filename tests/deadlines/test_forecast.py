@@ -17,8 +17,8 @@ def grown(project, head=""):
     """Two years in which the volume has doubled each year, up to 10,000 today."""
     project.chain(head + CHAIN)
     volumes = [round(10_000 * 2 ** (-month / 12)) for month in range(24, -1, -1)]
-    pasts = [{"load": (n / 10, n), "rate": n**2 / 1e5, "lookup": (5, 200)} for n in volumes]
-    record(project, *pasts, until=utc_now())
+    instances = [{"load": (n / 10, n), "rate": n**2 / 1e5, "lookup": (5, 200)} for n in volumes]
+    record(project, *instances, until=utc_now())
 
 
 def test_each_step_gets_its_law_and_the_chain_its_duration(project):
@@ -79,7 +79,7 @@ def test_far_questions_get_an_answer(project, options, output):
 
 
 @pytest.mark.parametrize(
-    ("pasts", "reason"),
+    ("instances", "reason"),
     [
         ([], "no successful run yet"),
         ([5, 6, 7], "none of its steps reports a volume"),
@@ -87,9 +87,9 @@ def test_far_questions_get_an_answer(project, options, output):
         ([(5, 100), (5, 101), (6, 102)], "100 to 102, are too close together"),
     ],
 )
-def test_a_thin_history_gets_a_refusal(project, pasts, reason):
+def test_a_thin_history_gets_a_refusal(project, instances, reason):
     project.one_step({"run": "true"})
-    record(project, *({"s": past} for past in pasts))
+    record(project, *({"s": instance} for instance in instances))
     assert reason in project.cli("forecast", "c", code=4).stderr
 
 

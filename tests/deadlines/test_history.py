@@ -32,13 +32,15 @@ def test_each_piece_of_work_counts_once_and_only_if_it_was_done_in_one_go(projec
     assert history(project)[0].instances == []
     project.write("mended", "")
     project.cli("restart", "1")
-    (past,) = history(project)[0].instances
-    assert {name: sample.volume for name, sample in past.steps.items()} == {"kept": 7, "split": 10}
+    (instance,) = history(project)[0].instances
+    assert {name: sample.volume for name, sample in instance.steps.items()} == {"kept": 7, "split": 10}
 
 
 def test_only_the_newest_runs_are_read(project):
     project.one_step({"run": "true"})
     record(project, *({"s": number} for number in range(1, MAX_RUNS + 6)))
     found, statements = history(project)
-    assert [round(past.steps["s"].seconds) for past in found.instances] == list(range(6, MAX_RUNS + 6))
+    assert [round(instance.steps["s"].seconds) for instance in found.instances] == list(
+        range(6, MAX_RUNS + 6)
+    )
     assert statements == 2

@@ -21,14 +21,14 @@ LINE = "TRUE -> START a\na SUCCEEDED -> START b\nb SUCCEEDED -> END"
 USUAL = history_of(*[{"a": 10, "b": 100, "c": 40, "d": 5}] * 4)
 
 
-def prospect(bench, history, **limits):
+def predictor(bench, history, **limits):
     run = bench.run
     return RunPredictor(run.chain, run.record, run.steps, history, ParallelLimits(**limits), bench.now)
 
 
 def finish(bench, history, step=None, **limits):
     return pytest.approx(
-        (prospect(bench, history, **limits).predict(step).finish.likely - NOON).total_seconds(), rel=0.01
+        (predictor(bench, history, **limits).predict(step).finish.likely - NOON).total_seconds(), rel=0.01
     )
 
 
@@ -37,7 +37,7 @@ def diamond(**keys):
 
 
 def test_the_finish_follows_the_critical_path_and_leaves_out_what_only_a_failure_starts():
-    prediction = prospect(diamond(), USUAL).predict()
+    prediction = predictor(diamond(), USUAL).predict()
     assert (prediction.critical_path, prediction.caveat, prediction.runs) == (["a", "b", "d"], None, 4)
     assert prediction.finish.earliest < prediction.finish.likely < prediction.finish.latest
     assert (finish(diamond(), USUAL), finish(diamond(), USUAL, "c")) == (115, 50)
@@ -45,7 +45,7 @@ def test_the_finish_follows_the_critical_path_and_leaves_out_what_only_a_failure
 
 def test_steps_queue_for_places_and_for_pools():
     assert finish(diamond(), USUAL, max_parallel=1) == 155
-    assert prospect(diamond(), USUAL, max_parallel=1).predict().critical_path == ["a", "b", "c", "d"]
+    assert predictor(diamond(), USUAL, max_parallel=1).predict().critical_path == ["a", "b", "c", "d"]
     assert finish(diamond(), USUAL, pools={"db": 1}) == 115
     pooled = diamond()
     for name in "bc":
@@ -60,7 +60,7 @@ def test_what_has_happened_replaces_what_was_expected():
     bench.pass_time(20)
     assert finish(bench, USUAL) == 135
     bench.end("b", DONE)
-    assert prospect(bench, USUAL).predict().critical_path == ["c", "d"]
+    assert predictor(bench, USUAL).predict().critical_path == ["c", "d"]
 
 
 def test_an_overdue_step_is_never_expected_to_have_ended_already():
@@ -105,7 +105,7 @@ def report(bench, step, read, total, seconds):
 def test_the_live_rate_outweighs_history_as_a_step_goes_on():
     bench = Bench(chain_of("a b", LINE))
     report(bench, "a", 600, 1000, 180)
-    likely = prospect(bench, history_of(*[{"a": (100, 1000), "b": 10}] * 3)).predict().finish.likely
+    likely = predictor(bench, history_of(*[{"a": (100, 1000), "b": 10}] * 3)).predict().finish.likely
     assert (likely - NOON).total_seconds() == pytest.approx(310, rel=0.03)
 
 
@@ -144,18 +144,18 @@ def test_more_volume_in_one_step_lengthens_the_steps_after_it():
 
 def test_with_no_history_it_says_so_until_a_rate_gives_a_bound():
     bench = Bench(chain_of("a b", LINE))
-    prediction = prospect(bench, history_of()).predict()
+    prediction = predictor(bench, history_of()).predict()
     assert (prediction.finish, prediction.caveat) == (None, "c has no successful run to go by")
     report(bench, "a", 100, 1000, 10)
     assert finish(bench, history_of()) == 100
     assert (
-        prospect(bench, history_of()).predict().caveat
+        predictor(bench, history_of()).predict().caveat
         == "at the earliest, since it is unknown how long b will take"
     )
 
 
 def test_a_step_with_no_history_clouds_only_what_comes_after_it():
-    found = prospect(Bench(chain_of("a b", LINE)), history_of({"a": 10}))
+    found = predictor(Bench(chain_of("a b", LINE)), history_of({"a": 10}))
     assert (found.predict("a").caveat, bool(found.predict("b").caveat)) == (None, True)
 
 
@@ -171,7 +171,7 @@ def test_a_chunk_step_that_resumes_is_not_expected_to_start_over():
 def test_a_run_that_is_bound_to_fail_has_no_finish():
     bench = diamond()
     bench.end("a", StepStatus.failed())
-    assert prospect(bench, USUAL).predict().finish is None
+    assert predictor(bench, USUAL).predict().finish is None
 
 
 @pytest.mark.parametrize(("volume", "slow"), [(1000, ["a"]), (4000, [])])
@@ -179,4 +179,4 @@ def test_a_step_is_slow_only_for_its_volume(volume, slow):
     history = history_of(*({"a": (n / 100, n)} for n in (1000, 2000, 3000)))
     bench = Bench(chain_of("a b", LINE))
     report(bench, "a", volume * 9 // 10, volume, 38)
-    assert [found.step for found in prospect(bench, history).slow_steps()] == slow
+    assert [found.step for found in predictor(bench, history).slow_steps()] == slow

@@ -6,7 +6,7 @@ from chainflow.notify import events
 from chainflow.notify.notice import Notice
 from chainflow.store import outbox
 
-# Long past, so that a courier on the real clock finds these messages due.
+# Long past, so that a sender on the real clock finds these messages due.
 NOON = datetime(2020, 3, 2, 12, tzinfo=UTC)
 
 

@@ -12,7 +12,7 @@ GONE, OPS, BOSS = "gone@example.com", "ops@example.com", "boss@example.com"
 
 @pytest.fixture
 def deliver(store, project):
-    """Each call is a new courier, so only the store can remember who has the message."""
+    """Each call is a new sender, so only the store can remember who has the message."""
 
     def deliver(url, later=timedelta()):
         OutboxSender(store, project.folder, {"ops": url}).deliver(NOON + later)

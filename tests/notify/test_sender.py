@@ -19,7 +19,7 @@ SECOND = timedelta(seconds=1)
 
 
 @pytest.fixture
-def courier(store, project):
+def make_sender(store, project):
     made = []
 
     def make(**channels):
@@ -31,9 +31,9 @@ def courier(store, project):
         each.finish(0)
 
 
-def test_a_mail_and_a_webhook_arrive_once_with_one_key(store, courier, webhook, mailbox):
+def test_a_mail_and_a_webhook_arrive_once_with_one_key(store, make_sender, webhook, mailbox):
     assert post(store, "Load failed", "ops", "mail")
-    both = courier(ops=webhook.url, mail=mailbox.url)
+    both = make_sender(ops=webhook.url, mail=mailbox.url)
     both.deliver(NOON)
     assert not post(store, "Load failed", "ops", "mail")
     both.deliver(NOON + LEASE)
@@ -42,9 +42,9 @@ def test_a_mail_and_a_webhook_arrive_once_with_one_key(store, courier, webhook, 
     assert waiting(store) == []
 
 
-def test_a_dead_webhook_gets_its_message_when_it_comes_back(store, courier, dead_webhook):
+def test_a_dead_webhook_gets_its_message_when_it_comes_back(store, make_sender, dead_webhook):
     post(store, "Load failed")
-    ops = courier(ops=dead_webhook.url)
+    ops = make_sender(ops=dead_webhook.url)
     for seconds in (0, 0.9, 1, 4.9):
         ops.deliver(NOON + seconds * SECOND)
     (letter,) = waiting(store)
@@ -61,10 +61,10 @@ def test_the_delay_grows_to_a_limit():
     assert retry_delay(10**6) == MAX_RETRY_DELAY
 
 
-def test_a_dead_channel_is_not_tried_with_its_whole_backlog(store, courier, dead_webhook):
+def test_a_dead_channel_is_not_tried_with_its_whole_backlog(store, make_sender, dead_webhook):
     for number in range(10):
         post(store, f"m{number}")
-    ops = courier(ops=dead_webhook.url)
+    ops = make_sender(ops=dead_webhook.url)
     ops.deliver(NOON)
     ops.deliver(NOON + SECOND)
     assert sum(letter.attempts for letter in waiting(store)) == MAX_FAILURES
@@ -73,24 +73,24 @@ def test_a_dead_channel_is_not_tried_with_its_whole_backlog(store, courier, dead
     assert dead_webhook.titles == [f"m{number}" for number in range(10)]
 
 
-def test_one_success_brings_the_channels_older_messages_forward(store, courier, webhook):
+def test_one_success_brings_the_channels_older_messages_forward(store, make_sender, webhook):
     post(store, "old", now=NOON + MAX_RETRY_DELAY)
     post(store, "new")
-    courier(ops=webhook.url).deliver(NOON)
+    make_sender(ops=webhook.url).deliver(NOON)
     assert webhook.titles == ["new", "old"]
 
 
-def test_a_message_that_is_always_refused_blocks_no_other(store, courier, webhook):
+def test_a_message_that_is_always_refused_blocks_no_other(store, make_sender, webhook):
     webhook.answer = lambda payload: 400 if payload["title"] == "refused" else 200
     post(store, "refused")
     post(store, "fine")
-    courier(ops=webhook.url).deliver(NOON)
+    make_sender(ops=webhook.url).deliver(NOON)
     assert [letter.title for letter in waiting(store)] == ["refused"]
 
 
-def test_a_channel_that_is_gone_keeps_its_messages_until_it_is_declared_again(store, courier, webhook):
+def test_a_channel_that_is_gone_keeps_its_messages_until_it_is_declared_again(store, make_sender, webhook):
     post(store, "Load failed")
-    ops = courier()
+    ops = make_sender()
     ops.deliver(NOON)
     assert (
         waiting(store)[0].why == "chainflow.yaml has no channel 'ops'. Declare it again, or drop the message."
@@ -100,13 +100,13 @@ def test_a_channel_that_is_gone_keeps_its_messages_until_it_is_declared_again(st
     assert webhook.titles == ["Load failed"]
 
 
-def test_a_message_whose_sender_was_killed_is_sent_again_with_its_key(project, store, courier, webhook):
+def test_a_message_whose_sender_was_killed_is_sent_again_with_its_key(project, store, make_sender, webhook):
     project.write("chainflow.yaml", f"channels: {{ops: '{webhook.url}?rto=60'}}")
     post(store, "Load failed")
     webhook.may_answer.clear()
     sender = project.spawn("notify", "retry")
     eventually(lambda: webhook.posts)
-    ops, now = courier(ops=webhook.url), datetime.now(UTC)
+    ops, now = make_sender(ops=webhook.url), datetime.now(UTC)
     assert not ops.retry_now(["ops"], now)
     sender.kill()
     sender.wait()
@@ -118,11 +118,11 @@ def test_a_message_whose_sender_was_killed_is_sent_again_with_its_key(project, s
     assert waiting(store) == []
 
 
-def test_a_claim_from_another_host_is_taken_over_when_its_lease_ends(store, courier, webhook):
+def test_a_claim_from_another_host_is_taken_over_when_its_lease_ends(store, make_sender, webhook):
     post(store, "Load failed")
     with store.write() as tx:
         outbox.claim(tx, "ops", "99999999@elsewhere", NOON, NOON + LEASE)
-    ops = courier(ops=webhook.url)
+    ops = make_sender(ops=webhook.url)
     ops.retry_now(["ops"], NOON)
     ops.deliver(NOON + LEASE - SECOND)
     assert waiting(store)[0].why == "process 99999999@elsewhere has begun to send it."
@@ -130,11 +130,11 @@ def test_a_claim_from_another_host_is_taken_over_when_its_lease_ends(store, cour
     assert webhook.titles == ["Load failed"]
 
 
-def test_several_couriers_send_each_message_once(store, courier, webhook):
+def test_several_senders_send_each_message_once(store, make_sender, webhook):
     titles = [f"m{number:02}" for number in range(30)]
     for title in titles:
         post(store, title)
-    threads = [threading.Thread(target=courier(ops=webhook.url).deliver, args=(NOON,)) for _ in range(4)]
+    threads = [threading.Thread(target=make_sender(ops=webhook.url).deliver, args=(NOON,)) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -142,9 +142,9 @@ def test_several_couriers_send_each_message_once(store, courier, webhook):
     assert sorted(webhook.titles) == titles
 
 
-def test_a_silent_channel_holds_up_neither_another_nor_the_exit(store, courier, webhook, mailbox):
+def test_a_silent_channel_holds_up_neither_another_nor_the_exit(store, make_sender, webhook, mailbox):
     webhook.may_answer.clear()
-    both = courier(ops=webhook.url + "?rto=60", mail=mailbox.url)
+    both = make_sender(ops=webhook.url + "?rto=60", mail=mailbox.url)
     both.start()
     for title in ("first", "second"):
         post(store, title, "ops", "mail")
@@ -157,14 +157,14 @@ def test_a_silent_channel_holds_up_neither_another_nor_the_exit(store, courier, 
     assert len(mailbox.mails) == 2
 
 
-def test_finishing_outlasts_a_single_hiccup(store, courier, webhook):
+def test_finishing_outlasts_a_single_hiccup(store, make_sender, webhook):
     webhook.answer = lambda _: 503 if len(webhook.posts) == 1 else 200
     post(store, "Load failed")
-    assert courier(ops=webhook.url).finish(60) == []
+    assert make_sender(ops=webhook.url).finish(60) == []
     assert len(webhook.posts) == 2
 
 
-def test_a_new_process_tries_at_once_what_an_earlier_one_put_off(store, courier, webhook):
+def test_a_new_process_tries_at_once_what_an_earlier_one_put_off(store, make_sender, webhook):
     post(store, "Load failed")
     with store.write() as tx:
         outbox.put_back(
@@ -173,7 +173,7 @@ def test_a_new_process_tries_at_once_what_an_earlier_one_put_off(store, courier,
             "down.",
             datetime.now(UTC) + MAX_RETRY_DELAY,
         )
-    ops = courier(ops=webhook.url)
+    ops = make_sender(ops=webhook.url)
     ops.start()
     assert ops.finish(60) == []
     assert webhook.titles == ["Load failed"]

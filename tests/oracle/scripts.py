@@ -14,25 +14,25 @@ CHAIN = """
 """
 
 
-def spelled_out(script):
+def expanded(script):
     return dedent(script).lstrip("\n").replace("ds.", "dbms_scheduler.")
 
 
-def readings(script=None, **files):
+def imported_chains(script=None, **files):
     """`rules_csv="..."` is the file rules.csv."""
     files = ({"s_sql": script} if script is not None else {}) | files
     return read_sources(
-        [ScriptSource(spelled_out(text), name.replace("_", ".")) for name, text in files.items()]
+        [ScriptSource(expanded(text), name.replace("_", ".")) for name, text in files.items()]
     ).chains
 
 
-def reading(script=None, **files):
-    (only,) = readings(script, **files)
+def imported_chain(script=None, **files):
+    (only,) = imported_chains(script, **files)
     return only
 
 
 def chain(script=None, **files):
-    found = reading(script, **files)
+    found = imported_chain(script, **files)
     assert found.chain, found.problems or found.unknowns
     return found.chain
 
@@ -43,14 +43,16 @@ def rules(script=None, **files):
 
 def problems(script=None, **files):
     return [
-        f"{each.position}: {each.message}" for found in readings(script, **files) for each in found.problems
+        f"{each.position}: {each.message}"
+        for found in imported_chains(script, **files)
+        for each in found.problems
     ]
 
 
-def doubts(script):
-    found = (doubt for each in readings(script) for doubt in each.unknowns)
-    return [(doubt.position.line, doubt.message.partition(". For a verdict")[0]) for doubt in found]
+def unknowns(script):
+    found = (unknown for each in imported_chains(script) for unknown in each.unknowns)
+    return [(unknown.position.line, unknown.message.partition(". For a verdict")[0]) for unknown in found]
 
 
 def remarks(script):
-    return "\n".join(remark.message for remark in reading(script).remarks)
+    return "\n".join(remark.message for remark in imported_chain(script).remarks)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.oracle.scripts import CHAIN, chain, doubts
+from tests.oracle.scripts import CHAIN, chain, unknowns
 
 NAMES = "TYPE t IS TABLE OF VARCHAR2(9); l t := t('x', 'y');"
 COUNTED = "FOR i IN 1 .. l.COUNT LOOP step(l(i)); END LOOP;"
@@ -48,4 +48,4 @@ def test_a_loop_over_a_list_in_the_text_is_followed(declarations, code):
     ],
 )
 def test_a_list_that_may_have_changed_is_undecided(code):
-    assert doubts(script(NAMES, code))
+    assert unknowns(script(NAMES, code))

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.notify.receivers import mail_server
-from tests.oracle.scripts import CHAIN, spelled_out
+from tests.oracle.scripts import CHAIN, expanded
 
 CASES = Path(__file__).resolve().parents[3] / "shared" / "cases" / "oracle"
 ECHO = """
@@ -17,7 +17,7 @@ ECHO = """
 
 
 def script(project, text, name="s.sql"):
-    project.write(name, spelled_out(text))
+    project.write(name, expanded(text))
     return name
 
 
@@ -171,7 +171,7 @@ def test_many_missing_programs_are_one_warning(project):
 
 
 def test_a_file_that_cannot_be_read_is_named(project):
-    (project.root / "old.sql").write_bytes(spelled_out(CHAIN).encode("utf-16"))
+    (project.root / "old.sql").write_bytes(expanded(CHAIN).encode("utf-16"))
     assert "old.sql: error: this file has NUL bytes" in project.cli("validate", "old.sql", code=2).stdout
     project.cli("import", "old.sql", "--encoding", "utf-16")
     assert "there is no file 'gone.sql'" in project.cli("import", "gone.sql", code=2).stderr

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.oracle.scripts import CHAIN, reading
+from tests.oracle.scripts import CHAIN, imported_chain
 
 AT_SEVEN = "FREQ=DAILY;BYHOUR=7;BYMINUTE=0;BYSECOND=0"
 TOKYO = "ALTER SESSION SET TIME_ZONE = 'Asia/Tokyo';\n"
@@ -10,7 +10,7 @@ DEFAULT = "ds.set_scheduler_attribute('default_timezone', 'europe/oslo');\n"
 def imported(start="NULL", calendar=AT_SEVEN, before="", more=""):
     """The job's dates and zone, and the to-dos about them."""
     job = f"ds.create_job('j', 'CHAIN', 'c', start_date => {start}, repeat_interval => '{calendar}'{more});"
-    found = reading(f"{CHAIN}\n{before}\n{job}")
+    found = imported_chain(f"{CHAIN}\n{before}\n{job}")
     keys = {k: v for k, v in found.draft.file["jobs"]["j"].items() if k not in ("schedule", "enabled")}
     return keys, " ".join(each.message for each in found.remarks if each.code in ("schedule", "attribute"))
 
@@ -94,7 +94,7 @@ def test_what_depends_on_the_day_of_installation_is_a_todo(start, calendar, todo
 
 
 def test_a_start_may_be_computed_in_variables():
-    found = reading(f"""{CHAIN} DECLARE day DATE := TRUNC(SYSDATE); BEGIN day := NEXT_DAY(day, 'TUE');
+    found = imported_chain(f"""{CHAIN} DECLARE day DATE := TRUNC(SYSDATE); BEGIN day := NEXT_DAY(day, 'TUE');
         ds.create_job('j', 'CHAIN', 'c', 0, day + 1/24, 'FREQ=WEEKLY'); END;""")
     assert found.draft.file["jobs"]["j"]["start"] == "2001-01-02 01:00:00"
 

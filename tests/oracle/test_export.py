@@ -10,7 +10,7 @@ from chainflow.definitions.settings import read_settings
 from chainflow.oracle.export.cron import as_calendar
 from chainflow.oracle.export.script import export
 from chainflow.protocols.errors import InvalidDefinition
-from tests.oracle.scripts import reading
+from tests.oracle.scripts import imported_chain
 
 SETTINGS = read_settings("""
 connections: {a: "sqlite://", b: "sqlite://"}
@@ -87,7 +87,7 @@ jobs: {j: {schedule: "30 2 * * 1-5"}}
 """)
     assert "tiger9" not in script
     assert "DBMS_SCHEDULER.ENABLE('j');" in script
-    job = reading(script).draft.file["jobs"]["j"]
+    job = imported_chain(script).draft.file["jobs"]["j"]
     assert (job["timezone"], job["schedule"]) == (
         "Europe/Berlin",
         "FREQ=DAILY;BYDAY=MON,TUE,WED,THU,FRI;BYHOUR=2;BYMINUTE=30;BYSECOND=0",
@@ -132,7 +132,7 @@ def one_step(keys):
 )
 def test_a_bare_query_is_fetched_in_a_loop(sql):
     query = sql.removeprefix("/* why */ ").removeprefix("DELETE FROM t; ")
-    imported = reading(one_step(f'{{sql: "{sql}", connection: a}}')).chain.steps["a"].sql
+    imported = imported_chain(one_step(f'{{sql: "{sql}", connection: a}}')).chain.steps["a"].sql
     assert imported.endswith(f"BEGIN FOR fetched IN ({query}) LOOP NULL; END LOOP; END;")
     assert ("DELETE FROM t" in imported) == ("DELETE" in sql)
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.oracle.scripts import CHAIN, spelled_out
+from tests.oracle.scripts import CHAIN, expanded
 
 FAULTS = Path(__file__).resolve().parents[3] / "shared" / "cases" / "faults"
 WORDS = [("latin-1", "día"), ("cp1251", "загрузка"), ("cp949", "야간 적재"), ("shift_jis", "表ソ能")]
 
 
 def save(project, text, encoding):
-    (project.root / "s.sql").write_bytes(spelled_out(text).encode(encoding))
+    (project.root / "s.sql").write_bytes(expanded(text).encode(encoding))
 
 
 @pytest.mark.parametrize(("encoding", "word"), WORDS)
@@ -50,7 +50,7 @@ def test_garbled_names_get_no_verdict(project):
 
 
 def test_a_folder_stands_for_the_scripts_below_it(project):
-    first, _, last = spelled_out(CHAIN).rstrip().rpartition("\n")
+    first, _, last = expanded(CHAIN).rstrip().rpartition("\n")
     project.write("ddl/chains/1/steps.SQL", first)
     project.write("ddl/chains/2.sql/rules.pls", last)
     project.write("ddl/.old/broken.sql", "BEGIN dbms_scheduler.nope; END;")

@@ -5,7 +5,7 @@ import pytest
 
 from chainflow.analysis.verdict import prove
 from chainflow.oracle.plsql.literals import literal
-from tests.oracle.scripts import reading
+from tests.oracle.scripts import imported_chain
 
 CASES = Path(__file__).resolve().parents[3] / "shared" / "cases" / "published-chains.json"
 
@@ -14,7 +14,7 @@ def verdict(case):
     calls = [f"ds.define_chain_step('c', {literal(step)}, 'p');" for step in case["steps"]]
     for rule in case["rules"]:
         calls.append(f"ds.define_chain_rule('c', {', '.join(map(literal, rule.split(' -> ')))});")
-    chain = reading("\n".join(calls)).chain
+    chain = imported_chain("\n".join(calls)).chain
     return prove(chain, lambda: 60).verdict if chain else "invalid"
 
 

@@ -1,6 +1,16 @@
 import pytest
 
-from tests.oracle.scripts import CHAIN, SOUND, chain, doubts, problems, reading, readings, remarks, rules
+from tests.oracle.scripts import (
+    CHAIN,
+    SOUND,
+    chain,
+    imported_chain,
+    imported_chains,
+    problems,
+    remarks,
+    rules,
+    unknowns,
+)
 
 BLOCK = f"BEGIN {CHAIN} END;\n"
 LOST = "ds.define_chain_rule('c', 'TRUE', 'END 9');"
@@ -167,18 +177,18 @@ AT_RUN_TIME = "is known only when the script runs"
 )
 def test_what_the_text_does_not_settle_is_named_with_its_line(code, reason):
     script = f"DECLARE v VARCHAR2(9) := 'TRUE'; BEGIN {' '.join(CHAIN.split())}\n{code}\nEND;"
-    assert set(doubts(script)) == {(2, reason)}
-    assert not any(each.chain for each in readings(script))
+    assert set(unknowns(script)) == {(2, reason)}
+    assert not any(each.chain for each in imported_chains(script))
 
 
 def test_endless_recursion_and_doubling_end_in_doubt(monkeypatch):
     monkeypatch.setattr("chainflow.oracle.plsql.interpreter.MAX_EFFORT", 2000)
     recursion = f"DECLARE PROCEDURE p IS BEGIN p; p; {LOST} END; BEGIN {CHAIN} p; END;"
-    assert {reason for _, reason in doubts(recursion)} == {"this call of p cannot be followed"}
+    assert {reason for _, reason in unknowns(recursion)} == {"this call of p cannot be followed"}
     doubling = (
         f"DECLARE v VARCHAR2(9) := 'x'; BEGIN FOR i IN 1..99 LOOP v := v || v; END LOOP; {RULE_ON_V} END;"
     )
-    assert doubts(doubling)
+    assert unknowns(doubling)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +223,7 @@ def test_a_mistake_is_shown_where_it_stands(code, problem):
 
 
 def test_a_mistake_in_a_file_that_adds_to_a_chain_is_the_chains():
-    assert reading(CHAIN, more_sql=LOST.replace(")", "")).chain is None
+    assert imported_chain(CHAIN, more_sql=LOST.replace(")", "")).chain is None
 
 
 def test_a_file_without_a_chain_says_so():
@@ -252,12 +262,12 @@ def test_several_files_make_one_chain_in_either_order():
 
 def test_chains_nest_and_those_of_two_schemas_stay_apart():
     script = CHAIN.replace("'c'", "'hr.c'").replace("'p'", "'fin.c'") + CHAIN.replace("'c'", "'fin.c'")
-    outer, inner = readings(script)
+    outer, inner = imported_chains(script)
     assert (outer.name, inner.name, outer.chain.children) == ("c", "FIN_c", {"a": inner.chain})
 
 
 def test_a_fix_is_spelled_as_the_script_spells_its_names():
     script = "ds.create_chain('\"HR\".\"It''s\"'); ds.define_chain_step('\"It''s\"', '\"low\"', 'p'); ds.define_chain_step('\"It''s\"', 'end', 'p');"
-    assert reading(script).chain.calls_for(["low STOPPED AND end NOT COMPLETED -> END 1"])[0] == (
+    assert imported_chain(script).chain.calls_for(["low STOPPED AND end NOT COMPLETED -> END 1"])[0] == (
         """DBMS_SCHEDULER.DEFINE_CHAIN_RULE('"HR"."It''s"', '"low" STOPPED AND "END" NOT COMPLETED', 'END 1');"""
     )

@@ -3,7 +3,7 @@ import pytest
 from chainflow import templates
 from chainflow.oracle.translation.intervals import as_calendar
 from chainflow.oracle.translation.passwords import MASK, masked, masked_arguments
-from tests.oracle.scripts import CHAIN, chain, reading, remarks
+from tests.oracle.scripts import CHAIN, chain, imported_chain, remarks
 
 JOB = "ds.create_job('j', 'CHAIN', 'c', {});"
 
@@ -14,7 +14,7 @@ def program(kind, action, *arguments):
 
 
 def job(arguments, more=""):
-    return reading(CHAIN + JOB.format(arguments) + more).draft.file.get("jobs", {}).get("j")
+    return imported_chain(CHAIN + JOB.format(arguments) + more).draft.file.get("jobs", {}).get("j")
 
 
 def test_an_executable_keeps_each_argument_whole_and_as_text():
@@ -53,7 +53,7 @@ def test_plsql_becomes_a_sql_step(script, sql):
 )
 def test_a_program_that_cannot_be_imported_gets_a_disabled_stand_in(script, reason):
     assert reason in remarks(script)
-    assert reading(script).draft.settings["programs"]["p"]["enabled"] is False
+    assert imported_chain(script).draft.settings["programs"]["p"]["enabled"] is False
 
 
 def test_attributes_of_steps_carry_over_or_are_listed():
@@ -61,14 +61,14 @@ def test_attributes_of_steps_carry_over_or_are_listed():
         ds.alter_chain('c', 'a', 'SKIP', TRUE); ds.alter_chain('c', 'a', 'SKIP', FALSE);
         ds.alter_chain('c', 'a', 'DESTINATION_NAME', char_value => 'far');
         ds.set_attribute('c', 'evaluation_interval', INTERVAL '0 1:30' DAY(3) TO MINUTE);"""
-    file = reading(script).draft.file
+    file = imported_chain(script).draft.file
     assert file["steps"]["a"] == {"program": "p", "pause": True, "retries": 6, "retry_backoff": 10}
     assert file["evaluation_interval"] == "1h30m"
     assert "DESTINATION_NAME of a has no counterpart" in remarks(script)
 
 
 def test_event_steps_become_waits():
-    steps = reading(f"""{CHAIN}
+    steps = imported_chain(f"""{CHAIN}
         ds.create_file_watcher('w', '/in', 'eod*.csv', 'cred', steady_state_duration => NUMTODSINTERVAL(30, 'second'));
         ds.define_chain_event_step('c', 'file', NULL, 'w');
         ds.define_chain_event_step('c', 'queue', 'tab.user_data.x = 1', 'hr.orders, agent', INTERVAL '2' HOUR);
@@ -116,7 +116,7 @@ def test_a_job_keeps_its_limits_and_an_event_becomes_its_trigger():
 
 
 def test_schedules_that_a_job_names_come_along():
-    found = reading(f"""{CHAIN}
+    found = imported_chain(f"""{CHAIN}
         ds.create_schedule('off', repeat_interval => 'FREQ=YEARLY;BYDATE=1225');
         ds.create_schedule('daily', NULL, 'FREQ=DAILY;EXCLUDE=OFF');
         ds.create_job('j', 'daily', 'CHAIN', 'c');
@@ -161,7 +161,7 @@ def test_simple_intervals_become_calendars(interval, calendar):
 
 
 def test_mail_becomes_a_channel_and_subscriptions():
-    found = reading(
+    found = imported_chain(
         CHAIN
         + JOB.format("repeat_interval => 'SYSDATE+1'")
         + """ds.add_job_email_notification('j', 'dba@example.com, a+b@example.com', 'db@example.com',

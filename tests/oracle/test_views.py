@@ -1,6 +1,6 @@
 import pytest
 
-from tests.oracle.scripts import CHAIN, chain, problems, readings, rules
+from tests.oracle.scripts import CHAIN, chain, imported_chains, problems, rules
 
 EXPORT = '''\
 "CHAIN_NAME","RULE_OWNER","RULE_NAME","CONDITION","ACTION","COMMENTS"
@@ -45,7 +45,7 @@ def test_an_export_settles_what_a_script_left_open():
 
 def test_one_export_may_hold_many_chains():
     text = EXPORT + EXPORT.partition("\n")[2].replace('"C"', '"D"')
-    assert [(each.name, len(each.chain.rule_set.rules)) for each in readings(rules_csv=text)] == [
+    assert [(each.name, len(each.chain.rule_set.rules)) for each in imported_chains(rules_csv=text)] == [
         ("C", 2),
         ("D", 2),
     ]

@@ -57,7 +57,7 @@ def send_step(
     assert message is not None
     body = _paragraphs([f"Run {run.id} has reached the step {step_name}.", *_trouble(run)], _particulars(run))
     default = Notice(f"{run.chain.name}: {step_name} (run {run.id})", body, "info")
-    notice = default.reworded(message, {"event": "step", **_facts(run), **values})
+    notice = default.with_template(message, {"event": "step", **_facts(run), **values})
     return events.enqueue(tx, message.to, notice, event="step", key=key, now=now, run_id=run.id)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from chainflow.analysis.findings import Severity
-from chainflow.oracle.plsql.names import Name
-from chainflow.oracle.plsql.source import Doubt, Place, Text
+from chainflow.oracle.plsql.names import OracleName
+from chainflow.oracle.plsql.source import SourceSpan, Text, Unknown
 from chainflow.oracle.plsql.syntax import Value
 from chainflow.protocols.errors import Problem
 
@@ -16,7 +16,7 @@ Kind = Literal["chain", "step", "program", "job", "schedule", "file watcher", "a
 class Remark(NamedTuple):
     """With no severity it says nothing against the script, and matters only to who imports it."""
 
-    span: Place
+    span: SourceSpan
     code: str
     message: str
     severity: Severity | None = None
@@ -27,12 +27,12 @@ class Entry:
     """An object of the Scheduler. Its attributes go by the names of the parameters that give them."""
 
     kind: Kind
-    name: Name
+    name: OracleName
     attributes: dict[str, Value] = field(default_factory=dict)
     # A program's arguments, or a job's notifications.
     parts: list["Entry"] = field(default_factory=list)
     # Why the script may define it otherwise than this.
-    doubt: Doubt | None = None
+    unknown: Unknown | None = None
     dropped: bool = False
     # The zone that the script had set for the session when this got its start.
     session_zone: Text | None = None
@@ -41,9 +41,9 @@ class Entry:
         value = self.attributes.get(attribute)
         return value.value if isinstance(value, Text) else ""
 
-    def place_of(self, attribute: str) -> Place:
+    def span_of(self, attribute: str) -> SourceSpan:
         value = self.attributes.get(attribute)
-        return value.place if isinstance(value, Text) else self.name.place
+        return value.span if isinstance(value, Text) else self.name.span
 
 
 class RuleEntry(NamedTuple):
@@ -53,30 +53,32 @@ class RuleEntry(NamedTuple):
 
 
 @dataclass(eq=False)
-class Shape:
+class ChainStructure:
     """A chain's steps and rules by name, and why they may be other than these."""
 
     steps: dict[str, Entry] = field(default_factory=dict)
     rules: dict[object, RuleEntry] = field(default_factory=dict)
-    doubts: dict[Place, Doubt] = field(default_factory=dict)
+    unknowns: dict[SourceSpan, Unknown] = field(default_factory=dict)
     # Steps that were altered without having been defined.
-    strays: dict[str, Entry] = field(default_factory=dict)
+    undefined_steps: dict[str, Entry] = field(default_factory=dict)
 
-    def copy(self) -> "Shape":
-        return Shape(dict(self.steps), dict(self.rules), dict(self.doubts), dict(self.strays))
+    def copy(self) -> "ChainStructure":
+        return ChainStructure(
+            dict(self.steps), dict(self.rules), dict(self.unknowns), dict(self.undefined_steps)
+        )
 
-    def altered(self, name: Name) -> dict[str, Value]:
-        return self.strays.setdefault(name.key, Entry("step", name)).attributes
+    def altered(self, name: OracleName) -> dict[str, Value]:
+        return self.undefined_steps.setdefault(name.key, Entry("step", name)).attributes
 
-    def doubt(self, *doubts: Doubt | None) -> None:
-        self.doubts.update({doubt.place: doubt for doubt in doubts if doubt})
+    def add_unknowns(self, *unknowns: Unknown | None) -> None:
+        self.unknowns.update({unknown.span: unknown for unknown in unknowns if unknown})
 
 
 @dataclass(eq=False)
 class ChainEntry(Entry):
-    shape: Shape = field(default_factory=Shape)
+    structure: ChainStructure = field(default_factory=ChainStructure)
     # The conditions under which it is created. Whatever is done under the same ones is certain.
-    guards: tuple[Doubt, ...] | None = None
+    guards: tuple[Unknown, ...] | None = None
     files: dict[str, None] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
@@ -95,7 +97,7 @@ class Catalog:
     remarks: list[Remark] = field(default_factory=list)
     _schemas: dict[str, str] = field(default_factory=dict)
 
-    def resolved(self, name: Name) -> Name:
+    def resolved(self, name: OracleName) -> OracleName:
         """Schemas are dropped, except to tell apart two objects of one name."""
         key = unicodedata.normalize("NFC", name.key).upper()
         if name.schema and self._schemas.setdefault(key, name.schema) != name.schema:
@@ -104,16 +106,16 @@ class Catalog:
             )
         return name._replace(key=key, schema=None)
 
-    def find(self, kind: Kind, name: Name) -> Entry | None:
+    def find(self, kind: Kind, name: OracleName) -> Entry | None:
         key = self.resolved(name).key
         return self.chains.get(key) if kind == "chain" else self.others.get((kind, key))
 
-    def chain(self, name: Name) -> ChainEntry:
+    def chain(self, name: OracleName) -> ChainEntry:
         """Made if it is new, since a script may add to a chain that was created elsewhere."""
         name = self.resolved(name)
         if name.key not in self.chains:
             self.chains[name.key] = ChainEntry("chain", name)
         chain = self.chains[name.key]
-        chain.files[name.place.source.file] = None
-        chain.shape.doubt(name.doubt)
+        chain.files[name.span.source.file] = None
+        chain.structure.add_unknowns(name.unknown)
         return chain

@@ -6,12 +6,20 @@ from typing import get_args
 
 from chainflow.analysis.findings import Severity
 from chainflow.definitions.loader import MAX_PROBLEMS
-from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Kind, Remark, RuleEntry, Shape
-from chainflow.oracle.catalog.signatures import Arguments, bind
-from chainflow.oracle.plsql.evaluation import doubt_of
-from chainflow.oracle.plsql.interpreter import Call
-from chainflow.oracle.plsql.names import Name, read_name, read_names
-from chainflow.oracle.plsql.source import Doubt, Text
+from chainflow.oracle.catalog.entries import (
+    Catalog,
+    ChainEntry,
+    ChainStructure,
+    Entry,
+    Kind,
+    Remark,
+    RuleEntry,
+)
+from chainflow.oracle.catalog.signatures import BoundCall, bind
+from chainflow.oracle.plsql.evaluation import unknown_in
+from chainflow.oracle.plsql.interpreter import SchedulerCall
+from chainflow.oracle.plsql.names import OracleName, read_name, read_names
+from chainflow.oracle.plsql.source import Text, Unknown
 from chainflow.oracle.plsql.syntax import Value
 from chainflow.protocols.errors import InvalidDefinition, suggest
 
@@ -26,38 +34,38 @@ _CREATES: dict[str, Kind] = {
 }
 
 
-def replay(calls: Iterable[Call | Doubt], catalog: Catalog) -> None:
-    player = _Player(catalog)
+def replay(calls: Iterable[SchedulerCall | Unknown], catalog: Catalog) -> None:
+    replayer = _Replayer(catalog)
     for call in calls:
-        if isinstance(call, Doubt):
-            player.unplaced.append(call)
+        if isinstance(call, Unknown):
+            replayer.unattributed.append(call)
         elif len(catalog.problems) < MAX_PROBLEMS:
             try:
                 if arguments := bind(call):
-                    player.make(arguments)
+                    replayer.apply(arguments)
             except InvalidDefinition as error:
                 catalog.problems += [problem for problem in error.problems if problem not in catalog.problems]
-    player.finish()
+    replayer.finish()
 
 
 @dataclass
-class _Drops:
+class _PendingDrops:
     """Drops from a chain that nothing has followed yet, so that they may prove to be a tear-down."""
 
-    before: Shape
+    before: ChainStructure
     # Whether they stand outside the block that defined it.
-    are_apart: bool
+    in_later_unit: bool
 
 
-class _Player:
+class _Replayer:
     def __init__(self, catalog: Catalog) -> None:
         # Changes that may have been made to any chain.
-        self.unplaced: list[Doubt] = []
+        self.unattributed: list[Unknown] = []
         self._catalog = catalog
-        self._drops: dict[ChainEntry, _Drops] = {}
+        self._drops: dict[ChainEntry, _PendingDrops] = {}
         self._last_built_in: dict[ChainEntry, int] = {}
 
-    def make(self, given: Arguments) -> None:
+    def apply(self, given: BoundCall) -> None:
         procedure = given.call.invocation.parts[-1]
         if given.call.in_handler and procedure.startswith(("DROP", "DISABLE")):
             return  # Tidying up after a failed installation.
@@ -75,7 +83,7 @@ class _Player:
             case "DROP_CHAIN":
                 self._drop_chains(given)
             case "RUN_CHAIN":
-                self._use(read_name(given.text("chain_name")))
+                self._confirm_drops(read_name(given.text("chain_name")))
             case "DEFINE_PROGRAM_ARGUMENT" | "DEFINE_METADATA_ARGUMENT":
                 self._add_part(given, "program", "argument")
             case "ADD_JOB_EMAIL_NOTIFICATION":
@@ -98,144 +106,152 @@ class _Player:
 
     def finish(self) -> None:
         for chain, drops in self._drops.items():
-            if self._is_gutted(chain, drops):
-                chain.shape, chain.dropped = drops.before, True
-        if self.unplaced and not self._catalog.chains:
-            self._catalog.chain(read_name(Text.doubted(self.unplaced[0])))
+            if self._is_emptied(chain, drops):
+                chain.structure, chain.dropped = drops.before, True
+        if self.unattributed and not self._catalog.chains:
+            self._catalog.chain(read_name(Text.placeholder(self.unattributed[0])))
         for chain in self._catalog.chains.values():
-            chain.shape.doubt(*self.unplaced[:MAX_PROBLEMS])
+            chain.structure.add_unknowns(*self.unattributed[:MAX_PROBLEMS])
 
-    def _create_chain(self, given: Arguments) -> None:
+    def _create_chain(self, given: BoundCall) -> None:
         chain = self._catalog.chain(read_name(given.text("chain_name")))
         if chain.dropped or chain.guards is not None:
-            was_in_use, earlier = not chain.dropped and bool(chain.shape.rules), chain.name.place.position
-            self._start_anew(chain)
+            was_in_use, earlier = not chain.dropped and bool(chain.structure.rules), chain.name.span.position
+            self._reset(chain)
             if was_in_use:
-                chain.shape.doubt(*given.call.guards)
+                chain.structure.add_unknowns(*given.call.guards)
                 message = f"this replaces the chain of the same name from {earlier}, which is not checked."
-                chain.remarks.append(Remark(given.place, "created-twice", message, Severity.WARNING))
+                chain.remarks.append(Remark(given.span, "created-twice", message, Severity.WARNING))
         chain.name = self._catalog.resolved(read_name(given.text("chain_name")))
         chain.guards, chain.attributes = given.call.guards, _attributes(given)
         self._last_built_in[chain] = given.call.unit
         if given.value("rule_set_name") is not None:
-            chain.shape.doubt(Doubt(given.text("rule_set_name").place, "the rules are in a rule set"))
+            chain.structure.add_unknowns(
+                Unknown(given.text("rule_set_name").span, "the rules are in a rule set")
+            )
 
-    def _start_anew(self, chain: ChainEntry) -> None:
-        chain.shape, chain.dropped, chain.problems, chain.remarks = Shape(), False, [], []
-        chain.shape.doubt(chain.name.doubt)
+    def _reset(self, chain: ChainEntry) -> None:
+        chain.structure, chain.dropped, chain.problems, chain.remarks = ChainStructure(), False, [], []
+        chain.structure.add_unknowns(chain.name.unknown)
         self._drops.pop(chain, None)
 
-    def _building(self, given: Arguments) -> ChainEntry:
+    def _chain_being_built(self, given: BoundCall) -> ChainEntry:
         name = read_name(given.text("chain_name"))
         chain = self._catalog.chain(name)
-        if name.doubt and chain.guards is None:
-            self.unplaced.append(name.doubt)
+        if name.unknown and chain.guards is None:
+            self.unattributed.append(name.unknown)
         if chain.dropped:
             # In Oracle this call would fail, so it can only be meant for the chain as it was.
             chain.dropped = False
-            if (drops := self._drops.get(chain)) and self._is_gutted(chain, drops):
-                chain.shape = drops.before
+            if (drops := self._drops.get(chain)) and self._is_emptied(chain, drops):
+                chain.structure = drops.before
         self._drops.pop(chain, None)
         self._last_built_in[chain] = given.call.unit
         return chain
 
-    def _define_step(self, given: Arguments) -> None:
-        chain, name = self._building(given), read_name(given.text("step_name"))
-        chain.shape.doubt(*(_uncertainty(chain, given) or [name.doubt]))
-        stray = chain.shape.strays.pop(name.key, None)
-        chain.shape.steps[name.key] = Entry(
-            "step", name, _attributes(given) | (stray.attributes if stray else {})
+    def _define_step(self, given: BoundCall) -> None:
+        chain, name = self._chain_being_built(given), read_name(given.text("step_name"))
+        chain.structure.add_unknowns(*(_extra_guard(chain, given) or [name.unknown]))
+        undefined = chain.structure.undefined_steps.pop(name.key, None)
+        chain.structure.steps[name.key] = Entry(
+            "step", name, _attributes(given) | (undefined.attributes if undefined else {})
         )
 
-    def _define_rule(self, given: Arguments) -> None:
-        chain, name = self._building(given), read_name(given.text("rule_name"))
+    def _define_rule(self, given: BoundCall) -> None:
+        chain, name = self._chain_being_built(given), read_name(given.text("rule_name"))
         rule = RuleEntry(given.text("condition"), given.text("action"), given.text("comments").value)
-        doubts = [rule.condition.doubt, rule.action.doubt, name.doubt]
-        chain.shape.doubt(*(_uncertainty(chain, given) or doubts))
-        chain.shape.rules[name.key or object()] = rule
+        unknowns = [rule.condition.unknown, rule.action.unknown, name.unknown]
+        chain.structure.add_unknowns(*(_extra_guard(chain, given) or unknowns))
+        chain.structure.rules[name.key or object()] = rule
 
-    def _alter_steps(self, given: Arguments) -> None:
-        chain, written = self._building(given), given.text("attribute")
+    def _alter_steps(self, given: BoundCall) -> None:
+        chain, written = self._chain_being_built(given), given.text("attribute")
         attribute = written.value.strip().lower().replace("paused_", "pause_")
         value = given.value("value" if "value" in given.given else "char_value")
         names = read_names(given.text("step_name"))
         # Of all attributes, only SKIP bears on the verdict.
-        if written.doubt or attribute == "skip":
-            doubts = [written.doubt, doubt_of(value), *(name.doubt for name in names)]
-            chain.shape.doubt(*(_uncertainty(chain, given) or doubts))
-        if attribute not in _STEP_ATTRIBUTES and not written.doubt:
+        if written.unknown or attribute == "skip":
+            unknowns = [written.unknown, unknown_in(value), *(name.unknown for name in names)]
+            chain.structure.add_unknowns(*(_extra_guard(chain, given) or unknowns))
+        if attribute not in _STEP_ATTRIBUTES and not written.unknown:
             advice = suggest(attribute, map(str.upper, _STEP_ATTRIBUTES), "attributes")
             chain.problems.append(
-                written.place.problem(f"a step has no attribute '{written.value}'. {advice}")
+                written.span.problem(f"a step has no attribute '{written.value}'. {advice}")
             )
-        elif attribute in STEP_FLAGS and not isinstance(value, bool) and not doubt_of(value):
+        elif attribute in STEP_FLAGS and not isinstance(value, bool) and not unknown_in(value):
             chain.problems.append(
-                given.place.problem(f"{attribute.upper()} wants TRUE or FALSE, without quotes.")
+                given.span.problem(f"{attribute.upper()} wants TRUE or FALSE, without quotes.")
             )
-        elif doubt := next(
-            filter(None, [*_uncertainty(chain, given), *(name.doubt for name in names)]), None
+        elif unknown := next(
+            filter(None, [*_extra_guard(chain, given), *(name.unknown for name in names)]), None
         ):
-            chain.remarks.append(Remark(given.place, "attribute", f"this is left out, since {doubt.reason}."))
+            chain.remarks.append(
+                Remark(given.span, "attribute", f"this is left out, since {unknown.reason}.")
+            )
         else:
             for name in names:
-                step = chain.shape.steps.get(name.key)
-                (step.attributes if step else chain.shape.altered(name))[attribute] = value
+                step = chain.structure.steps.get(name.key)
+                (step.attributes if step else chain.structure.altered(name))[attribute] = value
 
-    def _drop_part(self, given: Arguments, parameter: str) -> None:
+    def _drop_part(self, given: BoundCall, parameter: str) -> None:
         chain = self._catalog.chains.get(self._catalog.resolved(read_name(given.text("chain_name"))).key)
         if chain is None or chain.dropped:
             return
-        parts = chain.shape.steps if parameter == "step_name" else chain.shape.rules
+        parts = chain.structure.steps if parameter == "step_name" else chain.structure.rules
         if parts:
             name = read_name(given.text(parameter))
-            drops, is_apart = self._drops.get(chain), given.call.unit != self._last_built_in.get(chain)
-            if drops is None or (is_apart and not drops.are_apart and not self._is_gutted(chain, drops)):
-                self._drops[chain] = _Drops(chain.shape.copy(), is_apart)
-            if name.doubt or name.key in parts:
-                chain.shape.doubt(*(_uncertainty(chain, given) or [name.doubt]))
+            drops, in_later_unit = self._drops.get(chain), given.call.unit != self._last_built_in.get(chain)
+            if drops is None or (
+                in_later_unit and not drops.in_later_unit and not self._is_emptied(chain, drops)
+            ):
+                self._drops[chain] = _PendingDrops(chain.structure.copy(), in_later_unit)
+            if name.unknown or name.key in parts:
+                chain.structure.add_unknowns(*(_extra_guard(chain, given) or [name.unknown]))
             elif parameter == "rule_name" and name.key.startswith("SCHED_RULE$"):
-                chain.shape.doubt(Doubt(name.place, "only the database knows which rule it gave this name"))
+                chain.structure.add_unknowns(
+                    Unknown(name.span, "only the database knows which rule it gave this name")
+                )
             parts.pop(name.key, None)
 
-    def _drop_chains(self, given: Arguments) -> None:
+    def _drop_chains(self, given: BoundCall) -> None:
         for name in read_names(given.text("chain_name")):
             if chain := self._catalog.chains.get(self._catalog.resolved(name).key):
                 chain.dropped, drops = True, self._drops.get(chain)
-                if drops and drops.are_apart:
-                    chain.shape = self._drops.pop(chain).before
+                if drops and drops.in_later_unit:
+                    chain.structure = self._drops.pop(chain).before
 
-    def _is_gutted(self, chain: ChainEntry, drops: _Drops) -> bool:
-        before, after = drops.before, chain.shape
-        if chain.dropped and len(after.doubts) > len(before.doubts):
+    def _is_emptied(self, chain: ChainEntry, drops: _PendingDrops) -> bool:
+        before, after = drops.before, chain.structure
+        if chain.dropped and len(after.unknowns) > len(before.unknowns):
             return True
         return (bool(before.rules) and not after.rules) or (bool(before.steps) and not after.steps)
 
-    def _use(self, name: Name) -> None:
+    def _confirm_drops(self, name: OracleName) -> None:
         """What was dropped from a chain before it is put to use was meant to go."""
         if chain := self._catalog.chains.get(self._catalog.resolved(name).key):
             self._drops.pop(chain, None)
 
-    def _create(self, given: Arguments, kind: Kind) -> None:
+    def _create(self, given: BoundCall, kind: Kind) -> None:
         name = self._catalog.resolved(read_name(given.text(f"{kind.replace(' ', '_')}_name")))
         earlier = self._catalog.others.get((kind, name.key))
-        doubt = given.call.guards[-1] if earlier and given.call.guards else name.doubt
+        unknown = given.call.guards[-1] if earlier and given.call.guards else name.unknown
         self._catalog.others[kind, name.key] = Entry(
-            kind, name, _attributes(given), doubt=doubt, session_zone=given.call.session_zone
+            kind, name, _attributes(given), unknown=unknown, session_zone=given.call.session_zone
         )
         if kind == "job":
-            self._use(read_name(given.text("job_action")))
+            self._confirm_drops(read_name(given.text("job_action")))
 
-    def _add_part(self, given: Arguments, owner: Kind, kind: Kind) -> None:
+    def _add_part(self, given: BoundCall, owner: Kind, kind: Kind) -> None:
         for name in read_names(given.text(f"{owner}_name")):
             if entry := self._catalog.find(owner, name):
-                entry.parts.append(Entry(kind, name._replace(place=given.place), _attributes(given)))
+                entry.parts.append(Entry(kind, name._replace(span=given.span), _attributes(given)))
             else:
                 message = (
                     f"this {kind} is left out, since the script does not create the {owner} {name.written}."
                 )
-                self._catalog.remarks.append(Remark(given.place, kind, message))
+                self._catalog.remarks.append(Remark(given.span, kind, message))
 
-    def _set(self, given: Arguments, attribute: str, value: Value) -> None:
+    def _set(self, given: BoundCall, attribute: str, value: Value) -> None:
         for name in read_names(given.text("name")):
             entry = next(filter(None, (self._catalog.find(kind, name) for kind in get_args(Kind))), None)
             if entry is None:
@@ -249,13 +265,13 @@ class _Player:
             if attribute == "start_date" or gets_a_start:
                 entry.session_zone = given.call.session_zone
             if attribute == "enabled" and value:
-                self._use(name)
+                self._confirm_drops(name)
 
 
-def _attributes(given: Arguments) -> dict[str, Value]:
+def _attributes(given: BoundCall) -> dict[str, Value]:
     return {name: each.value for name, each in given.given.items()}
 
 
-def _uncertainty(chain: ChainEntry, given: Arguments) -> Sequence[Doubt | None]:
+def _extra_guard(chain: ChainEntry, given: BoundCall) -> Sequence[Unknown | None]:
     """The outermost reason, if any, why the chain may exist without this call having been made."""
     return [guard for guard in given.call.guards if guard not in (chain.guards or ())][:1]

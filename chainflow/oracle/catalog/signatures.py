@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from chainflow.oracle.plsql.evaluation import as_text
-from chainflow.oracle.plsql.interpreter import Call
-from chainflow.oracle.plsql.source import Place, Text
+from chainflow.oracle.plsql.interpreter import SchedulerCall
+from chainflow.oracle.plsql.source import SourceSpan, Text
 from chainflow.oracle.plsql.syntax import SCHEDULER, Value
 from chainflow.protocols.errors import InvalidDefinition, suggest
 
@@ -93,17 +93,17 @@ _UNDOCUMENTED = """
 _EXISTING = frozenset({*_FORMS, *_OTHERS.split(), *_UNDOCUMENTED.split()})
 
 
-class Given(NamedTuple):
+class BoundArgument(NamedTuple):
     value: Value
-    place: Place
+    span: SourceSpan
 
 
-class Arguments:
+class BoundCall:
     """What one call gives, by parameter."""
 
-    def __init__(self, call: Call, given: Mapping[str, Given]) -> None:
+    def __init__(self, call: SchedulerCall, given: Mapping[str, BoundArgument]) -> None:
         self.call = call
-        self.place = call.invocation.place
+        self.span = call.invocation.span
         self.given = given
 
     def value(self, name: str) -> Value:
@@ -111,66 +111,66 @@ class Arguments:
 
     def text(self, name: str) -> Text:
         """Empty for NULL."""
-        return as_text(*self.given.get(name, (None, self.place)))
+        return as_text(*self.given.get(name, (None, self.span)))
 
 
-def bind(call: Call) -> Arguments | None:
+def bind(call: SchedulerCall) -> BoundCall | None:
     """None for a procedure that has no bearing on chains. Raises InvalidDefinition if the call cannot compile."""
-    procedure, place = call.invocation.parts[-1], call.invocation.place
+    procedure, span = call.invocation.parts[-1], call.invocation.span
     if procedure not in _EXISTING:
         advice = suggest(procedure, sorted(_EXISTING), "procedures")
-        raise _mistake(place, f"{SCHEDULER} has no procedure {procedure}. {advice}")
+        raise _mistake(span, f"{SCHEDULER} has no procedure {procedure}. {advice}")
     forms = _FORMS.get(procedure, [])
     mistakes = []
     for form in forms:
         try:
-            return Arguments(call, _fit(call, form.split()))
+            return BoundCall(call, _bind_form(call, form.split()))
         except InvalidDefinition as mistake:
-            mistakes.append((_strangers(call, form), mistake))
+            mistakes.append((_count_unknown_names(call, form), mistake))
     if mistakes:
         raise min(mistakes, key=lambda each: each[0])[1]
     return None
 
 
-def _fit(call: Call, form: list[str]) -> dict[str, Given]:
+def _bind_form(call: SchedulerCall, form: list[str]) -> dict[str, BoundArgument]:
     procedure, names = call.invocation.parts[-1], [name.rstrip("?") for name in form]
-    given: dict[str, Given] = {}
+    given: dict[str, BoundArgument] = {}
     has_named = False
     for index, (argument, value) in enumerate(zip(call.invocation.arguments, call.values, strict=True)):
         has_named |= bool(argument.name)
         if has_named and not argument.name:
-            raise _mistake(argument.place, "this argument follows a named one, so it needs its name too.")
+            raise _mistake(argument.span, "this argument follows a named one, so it needs its name too.")
         if not argument.name and index >= len(names):
             raise _mistake(
-                argument.place, f"this is one argument too many. {procedure} takes {', '.join(names)}."
+                argument.span, f"this is one argument too many. {procedure} takes {', '.join(names)}."
             )
         name = (argument.name or names[index]).lower()
         if name not in names:
             advice = suggest(name, names, "parameters")
-            raise _mistake(argument.place, f"{procedure} has no parameter '{name}'. {advice}")
+            raise _mistake(argument.span, f"{procedure} has no parameter '{name}'. {advice}")
         if name in given:
-            raise _mistake(argument.place, f"'{name}' is given twice. Remove one.")
-        given[name] = Given(value, argument.value.place)
+            raise _mistake(argument.span, f"'{name}' is given twice. Remove one.")
+        given[name] = BoundArgument(value, argument.value.span)
         if not argument.name and _suits_another_form(name, value):
-            raise _mistake(argument.place, f"this cannot be the {name} of {procedure}. Name the arguments.")
+            raise _mistake(argument.span, f"this cannot be the {name} of {procedure}. Name the arguments.")
     if missing := [name for name in form if name not in given and not name.endswith("?")]:
-        raise _mistake(call.invocation.place, f"{procedure} also needs {' and '.join(missing)}.")
+        raise _mistake(call.invocation.span, f"{procedure} also needs {' and '.join(missing)}.")
     return given
 
 
 def _suits_another_form(parameter: str, value: Value) -> bool:
     """Oracle tells forms apart by the types of their arguments."""
-    if not isinstance(value, Text) or value.doubt:
+    if not isinstance(value, Text) or value.unknown:
         return False
     if parameter == "job_type":
         return value.value.strip().upper() not in JOB_TYPES
     return parameter == "timeout" or (parameter == "end_date" and not value.value[:1].isdigit())
 
 
-def _strangers(call: Call, form: str) -> int:
+def _count_unknown_names(call: SchedulerCall, form: str) -> int:
     names = form.replace("?", "").upper().split()
     return sum(argument.name not in (None, *names) for argument in call.invocation.arguments)
 
 
-def _mistake(place: Place, message: str) -> InvalidDefinition:
-    return InvalidDefinition([place.problem(message)])
+def _mistake(span: SourceSpan, message: str) -> InvalidDefinition:
+    return InvalidDefinition([span.problem(message)])

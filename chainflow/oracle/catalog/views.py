@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, RuleEntry
 from chainflow.oracle.catalog.replay import STEP_FLAGS
-from chainflow.oracle.plsql.names import Name
-from chainflow.oracle.plsql.source import Place, ScriptSource, Text
+from chainflow.oracle.plsql.names import OracleName
+from chainflow.oracle.plsql.source import ScriptSource, SourceSpan, Text
 from chainflow.oracle.plsql.syntax import Value
 from chainflow.oracle.plsql.times import read_interval
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.protocols.formats import read_bool
 
 _SEPARATORS = (",", ";", "\t", "|")
-_MOST_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50
 _NULLS = ("(null)", "null", "<null>", "[null]")
 # The columns of the steps' view, as the parameters that they come from.
 _STEP_COLUMNS = {
@@ -31,19 +31,19 @@ _STEP_COLUMNS = {
 
 
 class _Row(NamedTuple):
-    place: Place
+    span: SourceSpan
     # By column, without those that are empty.
     cells: dict[str, Text]
 
-    def needed(self, column: str) -> Text:
+    def required(self, column: str) -> Text:
         if column not in self.cells:
-            raise _mistake(self.place, f"this row has no {column}. Fill it in, or remove the row.")
+            raise _mistake(self.span, f"this row has no {column}. Fill it in, or remove the row.")
         return self.cells[column]
 
-    def name(self, column: str, owner: str = "") -> Name:
+    def name(self, column: str, owner: str = "") -> OracleName:
         """A view holds names as they are, with nothing to fold or unquote."""
-        cell, schema = self.needed(column), self.cells.get(owner)
-        return Name(cell.value, cell.value, cell.place, schema.value if schema else None)
+        cell, schema = self.required(column), self.cells.get(owner)
+        return OracleName(cell.value, cell.value, cell.span, schema.value if schema else None)
 
 
 def read_views(sources: Iterable[ScriptSource], catalog: Catalog) -> None:
@@ -60,31 +60,31 @@ def read_views(sources: Iterable[ScriptSource], catalog: Catalog) -> None:
                 else:
                     name, comment = row.cells.get("RULE_NAME"), row.cells.get("COMMENTS")
                     rule = RuleEntry(
-                        row.needed("CONDITION"), row.needed("ACTION"), comment.value if comment else ""
+                        row.required("CONDITION"), row.required("ACTION"), comment.value if comment else ""
                     )
                     key = (name and name.value, rule.condition.value, rule.action.value)
                     rules.setdefault(chain, {})[key] = rule
         except InvalidDefinition as error:
             catalog.problems += error.problems
     for chain, exported in rules.items():
-        if chain.shape.doubts:
-            chain.shape.steps, chain.shape.doubts, chain.shape.strays = {}, {}, {}
-        chain.shape.rules = exported
+        if chain.structure.unknowns:
+            chain.structure.steps, chain.structure.unknowns, chain.structure.undefined_steps = {}, {}, {}
+        chain.structure.rules = exported
     for chain, listed in steps.items():
-        chain.shape.steps, chain.shape.strays = listed, {}
-        if not chain.shape.rules:
+        chain.structure.steps, chain.structure.undefined_steps = listed, {}
+        if not chain.structure.rules:
             message = "these are only the steps. Also name an export of USER_SCHEDULER_CHAIN_RULES."
-            chain.problems.append(next(iter(listed.values())).name.place.problem(message))
+            chain.problems.append(next(iter(listed.values())).name.span.problem(message))
 
 
-def _chain_name(row: _Row, catalog: Catalog) -> Name:
+def _chain_name(row: _Row, catalog: Catalog) -> OracleName:
     """An export of one chain may leave out the column."""
     if "CHAIN_NAME" in row.cells:
         return row.name("CHAIN_NAME", "OWNER")
     if len(catalog.chains) == 1:
-        return next(iter(catalog.chains.values())).name._replace(place=row.place)
-    stem = PurePath(row.place.source.file).stem
-    return Name(stem, stem, row.place)
+        return next(iter(catalog.chains.values())).name._replace(span=row.span)
+    stem = PurePath(row.span.source.file).stem
+    return OracleName(stem, stem, row.span)
 
 
 def _step(row: _Row) -> Entry:
@@ -96,56 +96,60 @@ def _step(row: _Row) -> Entry:
             elif column == "TIMEOUT":
                 attributes["timeout"] = read_interval(cell.value)
             elif column in _STEP_COLUMNS:
-                quoted = Text.at(f'"{cell.value}"', cell.place) if column.endswith("_NAME") else cell
+                quoted = Text.at(f'"{cell.value}"', cell.span) if column.endswith("_NAME") else cell
                 attributes[_STEP_COLUMNS[column]] = quoted
         except (ValueError, OverflowError):
             wanted = "an interval like +00 01:30:00" if column == "TIMEOUT" else "TRUE or FALSE"
-            raise _mistake(cell.place, f"{column} wants {wanted}, but got '{cell.value[:60]}'.") from None
+            raise _mistake(cell.span, f"{column} wants {wanted}, but got '{cell.value[:60]}'.") from None
     return Entry("step", row.name("STEP_NAME"), attributes)
 
 
 def _rows(source: ScriptSource) -> list[_Row]:
     header, separator, columns = _header(source)
     rows = []
-    for place, cells in _records(source, header, separator):
+    for span, cells in _records(source, header, separator):
         if not _is_data(cells, columns):
             continue
         if any(cell.strip() for cell in cells[len(columns) :]):
             advice = f"Put double quotes around a value that has a {separator!r} in it."
-            raise _mistake(place, f"this row has more cells than the header. {advice}")
-        rows.append(_Row(place, dict(_located(columns, cells, place))))
+            raise _mistake(span, f"this row has more cells than the header. {advice}")
+        rows.append(_Row(span, dict(_located(columns, cells, span))))
         for column in ("CHAIN_NAME", "STEP_NAME"):
             if column in columns:
-                rows[-1].needed(column)
+                rows[-1].required(column)
     if not rows:
-        raise _mistake(Place(source, source.line_starts[header - 1]), "there are no rows under this header.")
+        raise _mistake(
+            SourceSpan(source, source.line_starts[header - 1]), "there are no rows under this header."
+        )
     return rows
 
 
-def _records(source: ScriptSource, header: int, separator: str) -> Iterator[tuple[Place, list[str]]]:
+def _records(source: ScriptSource, header: int, separator: str) -> Iterator[tuple[SourceSpan, list[str]]]:
     starts = [*source.line_starts[header:], len(source.text)]
     lines = (source.text[start:end] for start, end in pairwise(starts))
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), starts[0]
     try:
         for cells in reader:
-            record = Place(source, start, starts[reader.line_num] - start)
+            record = SourceSpan(source, start, starts[reader.line_num] - start)
             if source.text.count('"', start, start + record.width) % 2 and "\n" in "".join(cells):
                 raise csv.Error("a quote is never closed")
             yield record, cells
             start += record.width
     except csv.Error as error:
-        raise _mistake(Place(source, start), f"this row is not CSV: {error}. Check its quotes.") from None
+        raise _mistake(
+            SourceSpan(source, start), f"this row is not CSV: {error}. Check its quotes."
+        ) from None
 
 
 def _header(source: ScriptSource) -> tuple[int, str, list[str]]:
     """The header's line, the separator and the columns."""
-    for number, line in enumerate(source.lines[:_MOST_TITLE_LINES], 1):
+    for number, line in enumerate(source.lines[:_MAX_TITLE_LINES], 1):
         for separator in _SEPARATORS:
             columns = _as_columns(line[:10_000].split(separator))
             if {"CONDITION", "ACTION"} <= set(columns) or ("STEP_NAME" in columns and columns[1:]):
                 return number, separator, columns
     raise _mistake(
-        Place(source),
+        SourceSpan(source),
         "no header has the columns CONDITION and ACTION, or STEP_NAME. Export USER_SCHEDULER_CHAIN_RULES"
         " or USER_SCHEDULER_CHAIN_STEPS as CSV, with its header.",
     )
@@ -162,15 +166,15 @@ def _is_data(cells: list[str], columns: list[str]) -> bool:
     return bool(filled) and not is_remark and _as_columns(cells) != columns
 
 
-def _located(columns: list[str], cells: list[str], row: Place) -> Iterator[tuple[str, Text]]:
+def _located(columns: list[str], cells: list[str], row: SourceSpan) -> Iterator[tuple[str, Text]]:
     offset, end = row.offset, row.offset + row.width
     for column, cell in zip(columns, cells, strict=False):
         if (value := cell.strip()) and value.lower() not in _NULLS:
             spelled = value.replace('"', '""')
             offset = max(offset, row.source.text.find(spelled, offset, end))
-            yield column, Text.at(value, Place(row.source, offset, len(spelled)))
+            yield column, Text.at(value, SourceSpan(row.source, offset, len(spelled)))
             offset += len(spelled)
 
 
-def _mistake(place: Place, message: str) -> InvalidDefinition:
-    return InvalidDefinition([place.problem(message)])
+def _mistake(span: SourceSpan, message: str) -> InvalidDefinition:
+    return InvalidDefinition([span.problem(message)])

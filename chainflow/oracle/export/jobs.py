@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from chainflow import templates
 from chainflow.calendars.cron import Cron
 from chainflow.calendars.dates import DateSet
-from chainflow.calendars.model import Schedule, calendars_behind
+from chainflow.calendars.model import Schedule, all_calendars_used
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.notifications import Message, Subscriptions
@@ -40,7 +40,7 @@ class _Job:
     mails: list[Parameters] = field(default_factory=list)
 
 
-class Jobs:
+class JobExporter:
     def __init__(self, settings: Settings, zone: ZoneInfo) -> None:
         self.all: list[_Job] = []
         # Those that others use come first.
@@ -71,7 +71,7 @@ class Jobs:
             yield "notify", str(what)
 
     def _timing(self, schedule: Schedule, start: datetime, zone: ZoneInfo) -> Parameters:
-        for calendar in sorted(calendars_behind(schedule), key=lambda each: each.depth):
+        for calendar in sorted(all_calendars_used(schedule), key=lambda each: each.depth):
             if isinstance(calendar.schedule, DateSet):
                 raise Inexpressible(f"the calendar {calendar.name}, which is a list of dates or holidays")
             name = identifier(calendar.name)

@@ -12,7 +12,7 @@ class Inexpressible(Exception):
     """Its text names what Oracle does not have."""
 
 
-class OracleRules:
+class RuleWriter:
     def __init__(self, spellings: dict[str, str]) -> None:
         """`spellings` has each step's name as Oracle must be given it, quotes included."""
         self._spellings = spellings

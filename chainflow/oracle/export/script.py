@@ -17,14 +17,14 @@ from chainflow.definitions.model import Model
 from chainflow.definitions.properties import Checks
 from chainflow.definitions.settings import Settings
 from chainflow.definitions.steps import Step
-from chainflow.oracle.export.jobs import JOB_KEYS, Jobs
-from chainflow.oracle.export.rules import Inexpressible, OracleRules
+from chainflow.oracle.export.jobs import JOB_KEYS, JobExporter
+from chainflow.oracle.export.rules import Inexpressible, RuleWriter
 from chainflow.oracle.export.todo import todo_of
 from chainflow.oracle.plsql.literals import Code, plsql
 from chainflow.oracle.plsql.names import identifier
 from chainflow.oracle.plsql.sql_steps import placeholders, statements, wrapped
 from chainflow.oracle.plsql.tokens import tokenize
-from chainflow.oracle.translation.chains import MAX_STEP_NAME_BYTES, RESTART_ON_FAILURE, own_program
+from chainflow.oracle.translation.chains import MAX_STEP_NAME_BYTES, RESTART_ON_FAILURE, step_program_name
 from chainflow.oracle.translation.rule_text import printable
 from chainflow.protocols.errors import InvalidDefinition, Problem, TextError, listing
 
@@ -62,7 +62,7 @@ class _Program:
 
 def export(chain: Chain, settings: Settings, zone: ZoneInfo) -> str:
     """With its nested chains. `zone` is that of jobs that name none. Raises InvalidDefinition."""
-    script = _Script(settings, zone)
+    script = _ScriptBuilder(settings, zone)
     script.add(chain)
     script.add_jobs(chain)
     if script.problems:
@@ -96,11 +96,11 @@ def _other_keys(model: Model, expressible: Collection[str]) -> Iterator[str]:
             yield key
 
 
-class _Script:
+class _ScriptBuilder:
     def __init__(self, settings: Settings, zone: ZoneInfo) -> None:
         self.chains: dict[str, _Chain] = {}
         self.programs: dict[str, _Program] = {}
-        self.jobs = Jobs(settings, zone)
+        self.jobs = JobExporter(settings, zone)
         self.problems: list[Problem] = []
         self._settings = settings
         self._connections: dict[str, None] = {}
@@ -113,8 +113,11 @@ class _Script:
         for key in _other_keys(chain.spec, _CHAIN_KEYS):
             self._refuse(chain, [key], f"'{key}'")
         if chain.spec.connection:
-            self._connect(chain, ["connection"], chain.spec.connection)
-        name, interval = self._claim(chain, ["chain"], chain.name, chain.file), chain.spec.evaluation_interval
+            self._use_connection(chain, ["connection"], chain.spec.connection)
+        name, interval = (
+            self._claim_name(chain, ["chain"], chain.name, chain.file),
+            chain.spec.evaluation_interval,
+        )
         if interval and not 60 <= interval.total_seconds() <= 86400:
             self._refuse(chain, ["evaluation_interval"], "an evaluation_interval outside 1 minute to 1 day")
         creation = {"chain_name": name, "evaluation_interval": interval, "comments": chain.spec.description}
@@ -130,7 +133,7 @@ class _Script:
             path = ["jobs", name]
             for key in _other_keys(job, JOB_KEYS):
                 self._refuse(chain, [*path, key], f"'{key}' of job {name}")
-            for key, what in self.jobs.add(self._claim(chain, path, name, "job"), job, chain):
+            for key, what in self.jobs.add(self._claim_name(chain, path, name, "job"), job, chain):
                 self._refuse(chain, [*path, key], what)
 
     def _add_step(self, chain: Chain, name: str, exported: _Chain) -> None:
@@ -149,15 +152,15 @@ class _Script:
 
     def _add_program(self, chain: Chain, name: str) -> str:
         step, path = chain.steps[name], ["steps", name]
-        program = step.program or own_program(chain.name, name)
-        spelled = self._claim(chain, path, program, step.program or (chain.file, name))
+        program = step.program or step_program_name(chain.name, name)
+        spelled = self._claim_name(chain, path, program, step.program or (chain.file, name))
         try:
             kind, action, *arguments = _work(step)
         except (Inexpressible, TextError) as what:
             self._refuse(chain, [*path, step.kind], f"step {name}, which has {str(what).rstrip('.')}")
             return spelled
         if step.connection:
-            self._connect(chain, [*path, "connection"], step.connection)
+            self._use_connection(chain, [*path, "connection"], step.connection)
         if any(len(text.encode()) > MAX_TEXT_BYTES for text in (action, *arguments)) or len(arguments) > 255:
             self._refuse(chain, path, f"step {name}, which is over {MAX_TEXT_BYTES:,} bytes or 255 arguments")
         shared = self._settings.spec.programs.get(step.program or "")
@@ -172,12 +175,12 @@ class _Script:
         return spelled
 
     def _add_rules(self, chain: Chain, exported: _Chain) -> None:
-        spelling = OracleRules({step: identifier(step) for step in chain.steps})
+        writer = RuleWriter({step: identifier(step) for step in chain.steps})
         for rule in chain.rule_set.rules:
             try:
                 texts = {
-                    "condition": spelling.condition(rule.condition),
-                    "action": spelling.action(rule.action),
+                    "condition": writer.condition(rule.condition),
+                    "action": writer.action(rule.action),
                 }
                 if any(len(text.encode()) > MAX_TEXT_BYTES for text in texts.values()):
                     raise Inexpressible(f"a rule of over {MAX_TEXT_BYTES:,} bytes")
@@ -191,7 +194,7 @@ class _Script:
                 message = f"Oracle cannot express {str(what).rstrip('.')}.{advice}"
                 self.problems.append(Problem(chain.rule_position(rule.line), message))
 
-    def _claim(self, chain: Chain, path: Path, name: str, owner: object) -> str:
+    def _claim_name(self, chain: Chain, path: Path, name: str, owner: object) -> str:
         """Chains, programs and jobs share one set of names in Oracle."""
         if self._owners.setdefault(name.upper(), owner) != owner:
             self._refuse(
@@ -201,7 +204,7 @@ class _Script:
             self._refuse(chain, path, f"the name '{name}', which is over {MAX_NAME_BYTES} bytes")
         return identifier(name)
 
-    def _connect(self, chain: Chain, path: Path, connection: str) -> None:
+    def _use_connection(self, chain: Chain, path: Path, connection: str) -> None:
         self._connections[connection] = None
         if connection != next(iter(self._connections)):
             names = listing(list(self._connections))

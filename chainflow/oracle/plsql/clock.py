@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 
-from chainflow.oracle.plsql.source import Doubt, Piece, Place, Text
+from chainflow.oracle.plsql.source import SourceSpan, Text, TextPiece, Unknown
 from chainflow.oracle.plsql.syntax import Value
 
 # These stand for zones that only the database knows. Compare them with `is`.
@@ -19,45 +19,47 @@ CLOCKS: dict[str, tzinfo | None] = {
     "SYSTIMESTAMP": SERVER_ZONE,
 }
 # Ends a formula that grows in a loop.
-_MOST_OPERATIONS = 60
+_MAX_OPERATIONS = 60
 
 
 @dataclass(frozen=True, eq=False)
-class ClockDoubt(Doubt):
+class ClockUnknown(Unknown):
     """A doubt that the time of the script's run would settle."""
 
     value_at: Callable[[datetime], Value]
     operations: int = 1
 
 
-def clock_value(name: str, place: Place) -> Text:
-    return _depending_on_clock(place, lambda now: now.replace(tzinfo=CLOCKS[name]), 1)
+def clock_value(name: str, span: SourceSpan) -> Text:
+    return _depending_on_clock(span, lambda now: now.replace(tzinfo=CLOCKS[name]), 1)
 
 
-def derived(operation: Callable[[list[Value]], Value], operands: Sequence[Value], place: Place) -> Text:
+def derived(operation: Callable[[list[Value]], Value], operands: Sequence[Value], span: SourceSpan) -> Text:
     """Return the unknown result of an operation, with its formula if only the clock is unknown in it."""
-    doubts = [
-        piece.doubt for each in operands if isinstance(each, Text) for piece in each.pieces if piece.doubt
+    unknowns = [
+        piece.unknown for each in operands if isinstance(each, Text) for piece in each.pieces if piece.unknown
     ]
-    size = 1 + sum(each.operations if isinstance(each, ClockDoubt) else _MOST_OPERATIONS for each in doubts)
-    if size > _MOST_OPERATIONS:
-        return Text.unknown(place)
-    return _depending_on_clock(place, lambda now: operation([value_at(each, now) for each in operands]), size)
+    size = 1 + sum(
+        each.operations if isinstance(each, ClockUnknown) else _MAX_OPERATIONS for each in unknowns
+    )
+    if size > _MAX_OPERATIONS:
+        return Text.unknown_at(span)
+    return _depending_on_clock(span, lambda now: operation([value_at(each, now) for each in operands]), size)
 
 
 def value_at(value: Value, now: datetime) -> Value:
     """Return what the value would be if the script ran at that time. Other doubts stay."""
-    if not isinstance(value, Text) or not isinstance(value.doubt, ClockDoubt):
+    if not isinstance(value, Text) or not isinstance(value.unknown, ClockUnknown):
         return value
     if len(value.pieces) == 1:
-        return value.doubt.value_at(now)
-    pieces: list[Piece] = []
+        return value.unknown.value_at(now)
+    pieces: list[TextPiece] = []
     for piece in value.pieces:
-        known = piece.doubt.value_at(now) if isinstance(piece.doubt, ClockDoubt) else None
+        known = piece.unknown.value_at(now) if isinstance(piece.unknown, ClockUnknown) else None
         pieces += known.pieces if isinstance(known, Text) else [piece]
     return Text(tuple(pieces))
 
 
-def _depending_on_clock(place: Place, formula: Callable[[datetime], Value], size: int) -> Text:
-    reason = f"the value of {place.snippet} is known only when the script runs"
-    return Text.doubted(ClockDoubt(place, reason, formula, size))
+def _depending_on_clock(span: SourceSpan, formula: Callable[[datetime], Value], size: int) -> Text:
+    reason = f"the value of {span.snippet} is known only when the script runs"
+    return Text.placeholder(ClockUnknown(span, reason, formula, size))

@@ -12,21 +12,21 @@ _WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 
 
 @dataclass(frozen=True)
-class Months:
+class MonthInterval:
     """An INTERVAL YEAR TO MONTH."""
 
     count: int
 
 
-def months_of(amount: Fraction, unit: str) -> Months:
-    return Months(round(amount * {"YEAR": 12, "MONTH": 1}[unit.strip().upper()]))
+def months_of(amount: Fraction, unit: str) -> MonthInterval:
+    return MonthInterval(round(amount * {"YEAR": 12, "MONTH": 1}[unit.strip().upper()]))
 
 
-def read_months(text: str, leading: str = "YEAR") -> Months:
+def read_months(text: str, leading: str = "YEAR") -> MonthInterval:
     """Read `1-6` or `3`, whose first number is in the leading unit."""
     first, _, months = text.strip().removeprefix("-").partition("-")
     count = months_of(Fraction(int(first)), leading).count + int(months or 0)
-    return Months(-count if text.strip().startswith("-") else count)
+    return MonthInterval(-count if text.strip().startswith("-") else count)
 
 
 def as_date(moment: datetime) -> datetime:

@@ -9,21 +9,21 @@ from itertools import pairwise
 from typing import Any
 
 from chainflow.oracle.plsql import clock, collections, datetimes, times
-from chainflow.oracle.plsql.datetimes import Months
-from chainflow.oracle.plsql.source import Doubt, Place, Text
+from chainflow.oracle.plsql.datetimes import MonthInterval
+from chainflow.oracle.plsql.source import SourceSpan, Text, Unknown
 from chainflow.oracle.plsql.syntax import (
     Collection,
     CollectionType,
     Expression,
-    Literal,
     Operation,
+    PlsqlLiteral,
     Reference,
     Value,
 )
 
 # PL/SQL's own limits for a VARCHAR2 and a NUMBER. They also end a value that doubles in a loop.
-_LONGEST_TEXT = 32767
-_LARGEST_NUMBER = 10**38
+_MAX_TEXT = 32767
+_MAX_NUMBER = 10**38
 _ANY_TIME = datetime(2001, 1, 1)  # noqa: DTZ001
 
 _COMPARISONS = {
@@ -39,11 +39,11 @@ _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": ope
 
 
 def _left_padded(text: str | Fraction, width: Fraction, fill: str = " ") -> str:
-    size = min(int(width), _LONGEST_TEXT + 1)
-    return _spelled(text).rjust(size, fill)[:size]
+    size = min(int(width), _MAX_TEXT + 1)
+    return _to_string(text).rjust(size, fill)[:size]
 
 
-def _spelled(value: object) -> str:
+def _to_string(value: object) -> str:
     if isinstance(value, str) or (isinstance(value, Fraction) and value.denominator == 1):
         return str(value)
     raise TypeError("its spelling depends on the session")
@@ -51,7 +51,7 @@ def _spelled(value: object) -> str:
 
 def _to_char(value: object, model: str | None = None) -> str:
     if model is None:
-        return _spelled(value)
+        return _to_string(value)
     if not isinstance(value, datetime):
         raise TypeError("only formats of dates are known")
     return datetimes.formatted(value, model)
@@ -61,7 +61,7 @@ def _replaced(text: str, old: str | None, new: str | None = None) -> str:
     if old is None:
         return text
     new = new or ""
-    if text.count(old) * len(new) > _LONGEST_TEXT:
+    if text.count(old) * len(new) > _MAX_TEXT:
         raise OverflowError
     return text.replace(old, new)
 
@@ -77,7 +77,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "LPAD": _left_padded,
     "CHR": lambda code: bytes([int(code)]).decode("ascii"),
     "TO_CHAR": _to_char,
-    "TO_NUMBER": lambda text: Fraction(int(_spelled(text))),
+    "TO_NUMBER": lambda text: Fraction(int(_to_string(text))),
     "TRUNC": datetimes.truncated,
     "NEXT_DAY": datetimes.next_day,
     "LAST_DAY": datetimes.last_day,
@@ -108,54 +108,54 @@ LookUp = Callable[[Reference], Value]
 def evaluate(expression: Expression, look_up: LookUp) -> Value:
     try:
         match expression:
-            case Literal(value=value):
+            case PlsqlLiteral(value=value):
                 return value
-            case Reference(place, parts):
-                return _named(parts, None, place, look_up)
-            case Operation(place, name, operands):
+            case Reference(span, parts):
+                return _named(parts, None, span, look_up)
+            case Operation(span, name, operands):
                 values = [evaluate(operand, look_up) for operand in operands]
                 if name in _OPERATORS or " " in name:
-                    return _apply(name, values, place)
-                return _named(tuple(name.split(".")), values, place, look_up)
+                    return _apply(name, values, span)
+                return _named(tuple(name.split(".")), values, span, look_up)
     except _NOT_KNOWN:
         pass
-    return Text.unknown(expression.place)
+    return Text.unknown_at(expression.span)
 
 
-def _named(parts: tuple[str, ...], arguments: list[Value] | None, place: Place, look_up: LookUp) -> Value:
+def _named(parts: tuple[str, ...], arguments: list[Value] | None, span: SourceSpan, look_up: LookUp) -> Value:
     """Return the value of a name. `arguments` is None if no parentheses follow it."""
     name = ".".join(parts)
     if name in clock.CLOCKS:
-        return clock.clock_value(name, place)
-    if parts[1:] and not doubt_of(owner := look_up(Reference(place, parts[:-1]))):
-        return collections.member(owner, parts[-1], arguments or [], place)
-    value = look_up(Reference(place, parts))
+        return clock.clock_value(name, span)
+    if parts[1:] and not unknown_in(owner := look_up(Reference(span, parts[:-1]))):
+        return collections.member(owner, parts[-1], arguments or [], span)
+    value = look_up(Reference(span, parts))
     if arguments is None:
         return value
     if isinstance(value, Collection):
         return collections.element(value, *arguments)
     if isinstance(value, CollectionType) or name in collections.BUILT_IN_TYPES:
         return collections.collection_of(*arguments)
-    return _apply(name, arguments, place)
+    return _apply(name, arguments, span)
 
 
-def doubt_of(value: Value) -> Doubt | None:
-    return value.doubt if isinstance(value, Text) else None
+def unknown_in(value: Value) -> Unknown | None:
+    return value.unknown if isinstance(value, Text) else None
 
 
-def as_text(value: Value, place: Place) -> Text:
+def as_text(value: Value, span: SourceSpan) -> Text:
     if isinstance(value, Text):
         return value
     try:
-        return Text.at("" if value is None else _spelled(value), place)
+        return Text.at("" if value is None else _to_string(value), span)
     except TypeError:
-        return Text.unknown(place)
+        return Text.unknown_at(span)
 
 
-def _apply(name: str, values: list[Value], place: Place) -> Value:
+def _apply(name: str, values: list[Value], span: SourceSpan) -> Value:
     if name in ("||", "CONCAT"):
-        texts = [as_text(value, place) for value in values if value is not None]
-        if sum(len(text.value) for text in texts) > _LONGEST_TEXT:
+        texts = [as_text(value, span) for value in values if value is not None]
+        if sum(len(text.value) for text in texts) > _MAX_TEXT:
             raise OverflowError
         return Text.joined(texts) if texts else None
     if name in collections.OPERATIONS:
@@ -163,17 +163,17 @@ def _apply(name: str, values: list[Value], place: Place) -> Value:
     if name in ("NVL", "COALESCE"):
         first = next((value for value in values if value is not None), None)
         # An unknown value may be NULL, unless it is a date that the clock gives.
-        is_sure = not doubt_of(first) or isinstance(clock.value_at(first, _ANY_TIME), datetime)
-        return first if is_sure else Text.unknown(place)
+        is_sure = not unknown_in(first) or isinstance(clock.value_at(first, _ANY_TIME), datetime)
+        return first if is_sure else Text.unknown_at(span)
     if _gives_null(name, values):
         return None
     decisive = name == "OR"
     if name in ("AND", "OR") and any(value is decisive for value in values):
         return decisive
-    if any(map(doubt_of, values)):
+    if any(map(unknown_in, values)):
         if name in _CONDITIONS:
-            return Text.unknown(place)
-        return clock.derived(partial(_apply_if_known, name, place), values, place)
+            return Text.unknown_at(span)
+        return clock.derived(partial(_apply_if_known, name, span), values, span)
     if name in ("IS NULL", "IS NOT NULL"):
         return (values[0] is None) == (name == "IS NULL")
     plain: list[Any] = [value.value if isinstance(value, Text) else value for value in values]
@@ -186,7 +186,7 @@ def _apply(name: str, values: list[Value], place: Place) -> Value:
     if name in _ARITHMETIC:
         return reduce(partial(_calculate, name), values)
     result = _FUNCTIONS[name](*plain)
-    return (Text.at(result, place) if result else None) if isinstance(result, str) else result
+    return (Text.at(result, span) if result else None) if isinstance(result, str) else result
 
 
 def _gives_null(name: str, values: list[Value]) -> bool:
@@ -194,17 +194,17 @@ def _gives_null(name: str, values: list[Value]) -> bool:
     return is_strict and any(value is None for value in (values[:1] if name == "REPLACE" else values))
 
 
-def _apply_if_known(name: str, place: Place, values: list[Value]) -> Value:
+def _apply_if_known(name: str, span: SourceSpan, values: list[Value]) -> Value:
     try:
-        return Text.unknown(place) if any(map(doubt_of, values)) else _apply(name, values, place)
+        return Text.unknown_at(span) if any(map(unknown_in, values)) else _apply(name, values, span)
     except _NOT_KNOWN:
-        return Text.unknown(place)
+        return Text.unknown_at(span)
 
 
 def _calculate(name: str, left: Value, right: Value) -> Value:
     if name == "+" and isinstance(right, datetime):
         left, right = right, left
-    if isinstance(left, datetime) and isinstance(right, Months):
+    if isinstance(left, datetime) and isinstance(right, MonthInterval):
         return datetimes.plus_months(left, {"+": 1, "-": -1}[name] * right.count)
     if isinstance(left, datetime) and isinstance(right, Fraction):
         left, right = datetimes.as_date(left), timedelta(seconds=round(right * times.UNITS["DAY"]))
@@ -217,6 +217,6 @@ def _calculate(name: str, left: Value, right: Value) -> Value:
     result = _ARITHMETIC[name](left, right)
     if not isinstance(result, Fraction | datetime | timedelta):
         raise TypeError
-    if isinstance(result, Fraction) and max(abs(result.numerator), result.denominator) > _LARGEST_NUMBER:
+    if isinstance(result, Fraction) and max(abs(result.numerator), result.denominator) > _MAX_NUMBER:
         raise OverflowError
     return result

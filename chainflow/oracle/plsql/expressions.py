@@ -4,9 +4,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
-from chainflow.oracle.plsql.source import Piece, Place, ScriptSource, Text
-from chainflow.oracle.plsql.syntax import Expression, Literal, Opaque, Operation, Reference
-from chainflow.oracle.plsql.tokens import EOF, NUMBER, STRING, WORD, Token, stretches
+from chainflow.oracle.plsql.source import ScriptSource, SourceSpan, Text, TextPiece
+from chainflow.oracle.plsql.syntax import Expression, Opaque, Operation, PlsqlLiteral, Reference
+from chainflow.oracle.plsql.tokens import EOF, NUMBER, STRING, WORD, PlsqlToken, string_segments
 
 _MAX_DEPTH = 40
 _COMPARISON = 4
@@ -20,28 +20,28 @@ _PRECEDENCE = {
 _SIGN = 7
 _CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None}
 _INTERVAL_UNITS = ("DAY", "HOUR", "MINUTE", "SECOND", "YEAR", "MONTH")
-_END = Token(EOF, EOF, "", 0)
+_END = PlsqlToken(EOF, EOF, "", 0)
 
 # Cuts a stretch of a string at SQL*Plus's substitution variables.
-Substitute = Callable[[Piece], list[Piece]]
+Substitute = Callable[[TextPiece], list[TextPiece]]
 
 
-def span(source: ScriptSource, first: Token, last: Token) -> Place:
-    return Place(source, first.start, last.end - first.start)
+def span_of_tokens(source: ScriptSource, first: PlsqlToken, last: PlsqlToken) -> SourceSpan:
+    return SourceSpan(source, first.start, last.end - first.start)
 
 
 def read_expression(
-    tokens: list[Token], source: ScriptSource, substitute: Substitute | None = None
+    tokens: list[PlsqlToken], source: ScriptSource, substitute: Substitute | None = None
 ) -> Expression:
     """There must be at least one token."""
-    reader = _Reader(tokens, source, substitute or (lambda piece: [piece]))
+    parser = _ExpressionParser(tokens, source, substitute or (lambda piece: [piece]))
     try:
-        return reader.whole()
+        return parser.parse()
     except _Unreadable:
-        return Opaque(span(source, tokens[0], tokens[-1]))
+        return Opaque(span_of_tokens(source, tokens[0], tokens[-1]))
 
 
-def dotted_name(tokens: list[Token], start: int = 0) -> tuple[tuple[str, ...], int]:
+def dotted_name(tokens: list[PlsqlToken], start: int = 0) -> tuple[tuple[str, ...], int]:
     """The parts of the name that begins at that index, and the index after it."""
     parts: list[str] = []
     end = start
@@ -57,19 +57,19 @@ class _Unreadable(Exception):
     pass
 
 
-class _Reader:
-    def __init__(self, tokens: list[Token], source: ScriptSource, substitute: Substitute) -> None:
+class _ExpressionParser:
+    def __init__(self, tokens: list[PlsqlToken], source: ScriptSource, substitute: Substitute) -> None:
         self._tokens = tokens
         self._source = source
         self._substitute = substitute
         self._index = 0
 
-    def whole(self) -> Expression:
-        expression = self._above(0, depth=0)
+    def parse(self) -> Expression:
+        expression = self._binary(0, depth=0)
         self._expect(EOF)
         return expression
 
-    def _above(self, floor: int, depth: int) -> Expression:
+    def _binary(self, floor: int, depth: int) -> Expression:
         """An expression whose operators all bind tighter than `floor`."""
         first = self._peek()
         left = self._operand(depth)
@@ -86,7 +86,7 @@ class _Reader:
                 self._expect("NULL")
             # A run of one operator is one operation, so that a long `||` does not nest.
             while self._accept(operator):
-                operands.append(self._above(precedence, depth))
+                operands.append(self._binary(precedence, depth))
             if depth > _MAX_DEPTH:
                 raise _Unreadable
             left = Operation(self._since(first), operator, tuple(operands))
@@ -97,16 +97,16 @@ class _Reader:
         if depth > _MAX_DEPTH:
             raise _Unreadable
         if self._accept("("):
-            inner = self._above(0, depth + 1)
+            inner = self._binary(0, depth + 1)
             self._expect(")")
             return inner
         if self._accept("NOT") or self._accept("-"):
-            operand = self._above(_SIGN if first.key == "-" else _COMPARISON - 1, depth + 1)
+            operand = self._binary(_SIGN if first.key == "-" else _COMPARISON - 1, depth + 1)
             return Operation(self._since(first), "NEGATIVE" if first.key == "-" else "NOT", (operand,))
         if first.key in _CONSTANTS and self._accept(first.key):
-            return Literal(self._since(first), _CONSTANTS[first.key])
+            return PlsqlLiteral(self._since(first), _CONSTANTS[first.key])
         if len(first.text) < 40 and self._accept(NUMBER):
-            return Literal(self._since(first), Fraction(Decimal(first.text)))
+            return PlsqlLiteral(self._since(first), Fraction(Decimal(first.text)))
         if first.kind == STRING:
             return self._string()
         return self._named(depth)
@@ -122,12 +122,12 @@ class _Reader:
             return Operation(self._since(first), name, (text,))
         if not self._accept("("):
             return Reference(self._since(first), parts)
-        operands = [] if self._peek().key == ")" else [self._above(0, depth + 1)]
+        operands = [] if self._peek().key == ")" else [self._binary(0, depth + 1)]
         if parts == ("CAST",) and self._accept("AS"):
             name = f"CAST AS {self._type_name()}"
             return Operation(self._since(first), name, tuple(operands))
         while self._accept(","):
-            operands.append(self._above(0, depth + 1))
+            operands.append(self._binary(0, depth + 1))
         self._expect(")")
         return Operation(self._since(first), ".".join(parts).removeprefix("SYS."), tuple(operands))
 
@@ -157,18 +157,18 @@ class _Reader:
                 self._expect(")")
         return unit.key
 
-    def _string(self) -> Literal:
+    def _string(self) -> PlsqlLiteral:
         token = self._peek()
         self._index += 1
         pieces = (
             piece
-            for text, offset in stretches(token)
-            for piece in self._substitute(Piece(text, Place(self._source, offset, len(text))))
+            for text, offset in string_segments(token)
+            for piece in self._substitute(TextPiece(text, SourceSpan(self._source, offset, len(text))))
         )
         text = Text(tuple(pieces))
-        return Literal(self._since(token), text if any(piece.text for piece in text.pieces) else None)
+        return PlsqlLiteral(self._since(token), text if any(piece.text for piece in text.pieces) else None)
 
-    def _peek(self) -> Token:
+    def _peek(self) -> PlsqlToken:
         return self._tokens[self._index] if self._index < len(self._tokens) else _END
 
     def _accept(self, key: str) -> bool:
@@ -180,5 +180,5 @@ class _Reader:
         if not self._accept(key):
             raise _Unreadable
 
-    def _since(self, first: Token) -> Place:
-        return span(self._source, first, self._tokens[self._index - 1])
+    def _since(self, first: PlsqlToken) -> SourceSpan:
+        return span_of_tokens(self._source, first, self._tokens[self._index - 1])

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from chainflow.oracle.plsql import syntax
-from chainflow.oracle.plsql.evaluation import as_text, doubt_of, evaluate
-from chainflow.oracle.plsql.scopes import Scope, Slot
-from chainflow.oracle.plsql.source import Doubt, Place, Text
+from chainflow.oracle.plsql.evaluation import as_text, evaluate, unknown_in
+from chainflow.oracle.plsql.scopes import VariableScope, VariableSlot
+from chainflow.oracle.plsql.source import SourceSpan, Text, Unknown
 from chainflow.oracle.plsql.syntax import SCHEDULER, Block, Body, Invocation, Routine, Statement, Unit, Value
 
 # Work done in loops and procedures, in statements. Past it they are no longer followed.
 MAX_EFFORT = 100_000
 MAX_CALL_DEPTH = 80
-_MOST_WHILE_ROUNDS = 10_000
+_MAX_WHILE_ITERATIONS = 10_000
 _ALTERS_SESSION = re.compile(r"\s*ALTER\s+SESSION\b", re.IGNORECASE)
 _TIME_ZONE = re.compile(r"\bTIME_ZONE\s*=\s*(?:'([^']*)'|([^\s;]+))", re.IGNORECASE)
 _CHANGES_A_CHAIN = re.compile(
@@ -25,11 +25,11 @@ _CHANGES_A_CHAIN = re.compile(
 
 
 @dataclass(frozen=True)
-class Call:
+class SchedulerCall:
     invocation: Invocation
     values: tuple[Value, ...]
     # Why it may not be made, or made many times.
-    guards: tuple[Doubt, ...]
+    guards: tuple[Unknown, ...]
     # Which of the scripts' top-level statements made it.
     unit: int
     in_handler: bool
@@ -37,7 +37,7 @@ class Call:
     session_zone: Text | None = None
 
 
-def calls_made(units: Sequence[Unit]) -> list[Call | Doubt]:
+def calls_made(units: Sequence[Unit]) -> list[SchedulerCall | Unknown]:
     """In order. A doubt stands for calls that could not be followed at all.
 
     A stored procedure that nothing here calls is taken to be called once, where it stands.
@@ -55,7 +55,7 @@ def _routines(unit: Unit) -> list[Routine]:
     return [unit] if isinstance(unit, Routine) else []
 
 
-def _leading_to_scheduler(routines: Iterable[Routine]) -> set[str]:
+def _routines_reaching_scheduler(routines: Iterable[Routine]) -> set[str]:
     callers = defaultdict(set)
     for routine in routines:
         for callee in routine.body.callees:
@@ -68,7 +68,7 @@ def _leading_to_scheduler(routines: Iterable[Routine]) -> set[str]:
     return found
 
 
-def _loop_values(loop: syntax.Loop, scope: Scope) -> tuple[int, Iterable[Value]] | None:
+def _loop_values(loop: syntax.LoopStatement, scope: VariableScope) -> tuple[int, Iterable[Value]] | None:
     """Return how many values a FOR loop goes through, and those values, if they are known."""
     if loop.bounds:
         low, high = (evaluate(bound, scope.value_of) for bound in loop.bounds)
@@ -80,11 +80,13 @@ def _loop_values(loop: syntax.Loop, scope: Scope) -> tuple[int, Iterable[Value]]
     return None
 
 
-def _collections_indexed(arguments: Iterable[syntax.Expression], scope: Scope) -> Iterator[tuple[str, ...]]:
+def _collections_indexed(
+    arguments: Iterable[syntax.Expression], scope: VariableScope
+) -> Iterator[tuple[str, ...]]:
     """Yield the name of the collection for each argument like `list(i)`."""
     for each in arguments:
         if isinstance(each, syntax.Operation):
-            name = syntax.Reference(each.place, tuple(each.name.split(".")))
+            name = syntax.Reference(each.span, tuple(each.name.split(".")))
             if isinstance(scope.value_of(name), syntax.Collection):
                 yield name.parts
 
@@ -92,37 +94,39 @@ def _collections_indexed(arguments: Iterable[syntax.Expression], scope: Scope) -
 class _Interpreter:
     def __init__(self, units: Sequence[Unit]) -> None:
         self._units = units
-        self._schema = Scope()
-        self._relevant = _leading_to_scheduler(routine for unit in units for routine in _routines(unit))
-        self._made: list[Call | Doubt] = []
+        self._schema = VariableScope()
+        self._relevant = _routines_reaching_scheduler(
+            routine for unit in units for routine in _routines(unit)
+        )
+        self._calls: list[SchedulerCall | Unknown] = []
         self._unit = 0
         self._session_zone: Text | None = None
         self._effort = 0
         self._depth = 0
-        self._matters = self._in_handler = self._repeating = False
-        self._guards: tuple[Doubt, ...] = ()
+        self._is_relevant = self._in_handler = self._repeating = False
+        self._guards: tuple[Unknown, ...] = ()
         # The guards with which the present routine was entered, and its jumps that may have been taken.
-        self._entered_with: tuple[Doubt, ...] = ()
-        self._detours: tuple[Doubt, ...] = ()
+        self._entered_with: tuple[Unknown, ...] = ()
+        self._possible_jumps: tuple[Unknown, ...] = ()
 
-    def run(self) -> list[Call | Doubt]:
+    def run(self) -> list[SchedulerCall | Unknown]:
         # Stored code may come after its use, when the files are named in another order.
         for unit in self._units:
-            self._store(unit)
+            self._declare(unit)
         called = set(self._called())
         for self._unit, unit in enumerate(self._units):  # noqa: B020
-            scope = self._store(unit)
+            scope = self._declare(unit)
             if not isinstance(unit, Routine | syntax.Variable):
                 main = replace(unit.block, declarations=()) if isinstance(unit, syntax.Package) else unit
-                self._matters = not self._relevant.isdisjoint(Body((main,)).callees)
+                self._is_relevant = not self._relevant.isdisjoint(Body((main,)).callees)
                 # Other code matters only for what it may do to the variables of packages.
-                if self._matters or self._schema.packages:
+                if self._is_relevant or self._schema.packages:
                     self._enter(main, scope)
             for routine in _routines(unit):
                 if routine.name in self._relevant and routine not in called:
-                    self._matters = True
-                    self._enter_unasked(routine, scope)
-        return self._made
+                    self._is_relevant = True
+                    self._enter_with_unknown_arguments(routine, scope)
+        return self._calls
 
     def _called(self) -> Iterator[Routine]:
         for unit in self._units:
@@ -133,27 +137,27 @@ class _Interpreter:
                 if isinstance(each, Invocation):
                     yield from (routine for routine, _ in scope.routines_named(each.parts))
 
-    def _store(self, unit: Unit) -> Scope:
+    def _declare(self, unit: Unit) -> VariableScope:
         if isinstance(unit, syntax.Package):
-            package = self._schema.packages.setdefault(unit.name, Scope(self._schema))
+            package = self._schema.packages.setdefault(unit.name, VariableScope(self._schema))
             package.declare(unit.block.declarations)
             return package
         self._schema.declare([unit] if isinstance(unit, syntax.Variable) else _routines(unit))
         return self._schema
 
-    def _enter_unasked(self, routine: Routine, scope: Scope) -> None:
-        inner = Scope(scope)
-        inner.slots = {each.name: Slot(Text.unknown(each.place)) for each in routine.parameters}
+    def _enter_with_unknown_arguments(self, routine: Routine, scope: VariableScope) -> None:
+        inner = VariableScope(scope)
+        inner.slots = {each.name: VariableSlot(Text.unknown_at(each.span)) for each in routine.parameters}
         self._enter(routine.block, inner)
 
-    def _enter(self, statement: Statement, scope: Scope) -> None:
-        outer = self._entered_with, self._detours
+    def _enter(self, statement: Statement, scope: VariableScope) -> None:
+        outer = self._entered_with, self._possible_jumps
         self._entered_with = self._guards
         with suppress(_Returned):
             self._execute(Body((statement,)), scope)
-        self._entered_with, self._detours = outer
+        self._entered_with, self._possible_jumps = outer
 
-    def _execute(self, body: Body, scope: Scope) -> None:
+    def _execute(self, body: Body, scope: VariableScope) -> None:
         self._depth += 1
         try:
             for statement in body.statements:
@@ -162,13 +166,13 @@ class _Interpreter:
         finally:
             self._depth -= 1
 
-    def _statement(self, statement: Statement, scope: Scope) -> None:
+    def _statement(self, statement: Statement, scope: VariableScope) -> None:
         match statement:
             case Invocation(arguments=arguments) if statement.is_to_scheduler:
                 values = tuple(evaluate(argument.value, scope.value_of) for argument in arguments)
-                guards = self._guards + self._detours
-                self._made.append(
-                    Call(statement, values, guards, self._unit, self._in_handler, self._session_zone)
+                guards = self._guards + self._possible_jumps
+                self._calls.append(
+                    SchedulerCall(statement, values, guards, self._unit, self._in_handler, self._session_zone)
                 )
             case Invocation():
                 self._invoke(statement, scope)
@@ -177,71 +181,71 @@ class _Interpreter:
                 self._effort += len(value.pieces) // 100 if isinstance(value, Text) else 0
                 self._effort += len(value.elements) // 100 if isinstance(value, syntax.Collection) else 0
                 scope.assign(target, value)
-            case syntax.Dynamic(place, code):
-                text = as_text(evaluate(code, scope.value_of), place)
+            case syntax.DynamicSql(span, code):
+                text = as_text(evaluate(code, scope.value_of), span)
                 if _ALTERS_SESSION.match(text.value):
                     self._alter_session(text)
                 elif _CHANGES_A_CHAIN.search(text.value):
-                    self._made.append(Doubt(place, "this runs code that is put together as text"))
-            case syntax.Jump(place, word) if word in ("RETURN", "GOTO") and not self._in_handler:
+                    self._calls.append(Unknown(span, "this runs code that is put together as text"))
+            case syntax.Jump(span, word) if word in ("RETURN", "GOTO") and not self._in_handler:
                 if word == "RETURN" and self._guards == self._entered_with:
                     raise _Returned
-                self._detours = (
-                    *self._detours[-9:],
-                    Doubt(place, f"this {word} may skip the calls after it"),
+                self._possible_jumps = (
+                    *self._possible_jumps[-9:],
+                    Unknown(span, f"this {word} may skip the calls after it"),
                 )
-            case syntax.Choice():
-                self._choose(statement, scope)
-            case syntax.Loop():
+            case syntax.Conditional():
+                self._branch(statement, scope)
+            case syntax.LoopStatement():
                 self._loop(statement, scope)
             case Block():
-                self._block(statement, Scope(scope))
+                self._block(statement, VariableScope(scope))
 
     def _alter_session(self, code: Text) -> None:
         if not (found := _TIME_ZONE.search(code.value)):
             return
-        place = code.place_of(found.start(), len("TIME_ZONE"))
-        if doubt := code.doubt or next(iter(self._guards), None):
-            self._session_zone = Text.doubted(doubt)
+        span = code.span_of(found.start(), len("TIME_ZONE"))
+        if unknown := code.unknown or next(iter(self._guards), None):
+            self._session_zone = Text.placeholder(unknown)
         elif (zone := found[1] or found[2] or "").upper() == "LOCAL":
             self._session_zone = None
         else:
-            self._session_zone = Text.at(zone, place)
+            self._session_zone = Text.at(zone, span)
 
-    def _block(self, block: Block, scope: Scope) -> None:
+    def _block(self, block: Block, scope: VariableScope) -> None:
         scope.declare(block.declarations)
         self._effort += self._repeating * len(block.declarations)
         for each in block.declarations:
             # Calls of functions are not followed, so what a function defines would go unseen.
             if isinstance(each, Routine) and not each.is_procedure:
-                with self._perhaps(scope, Doubt(each.place, "this function is not followed")):
-                    self._enter_unasked(each, scope)
+                with self._conditionally(scope, Unknown(each.span, "this function is not followed")):
+                    self._enter_with_unknown_arguments(each, scope)
         self._execute(block.body, scope)
-        for place, handler in block.handlers:
+        for span, handler in block.handlers:
             outer, self._in_handler = self._in_handler, True
-            with self._perhaps(scope, Doubt(place, "this handler runs only after an error")):
+            with self._conditionally(scope, Unknown(span, "this handler runs only after an error")):
                 self._execute(handler, scope)
             self._in_handler = outer
 
-    def _choose(self, choice: syntax.Choice, scope: Scope) -> None:
-        open_test: Place | None = None
-        for condition, body in choice.branches:
+    def _branch(self, conditional: syntax.Conditional, scope: VariableScope) -> None:
+        open_test: SourceSpan | None = None
+        for condition, body in conditional.branches:
             truth = evaluate(condition, scope.value_of)
-            if doubt_of(truth):
-                open_test = condition.place
+            if unknown_in(truth):
+                open_test = condition.span
             elif truth is not True:
                 continue
             if open_test is None:
                 return self._execute(body, scope)
             reason = f"whether {open_test.snippet} holds is known only when the script runs"
-            with self._perhaps(scope, Doubt(open_test, reason)):
+            with self._conditionally(scope, Unknown(open_test, reason)):
                 self._execute(body, scope)
             if truth is True:
                 return None
         return None
 
-    def _loop(self, loop: syntax.Loop, scope: Scope) -> None:
-        inner = Scope(scope)
+    def _loop(self, loop: syntax.LoopStatement, scope: VariableScope) -> None:
+        inner = VariableScope(scope)
         reason = "what this loop goes through is known only when the script runs"
         if not loop.body.jumps and (values := _loop_values(loop, scope)) is not None:
             ahead, items = values
@@ -250,23 +254,23 @@ class _Interpreter:
                     if not self._can_follow(ahead):
                         break
                     self._effort, ahead = self._effort + 1, 0
-                    inner.slots[loop.variable or ""] = Slot(value)
+                    inner.slots[loop.variable or ""] = VariableSlot(value)
                     self._execute(loop.body, inner)
                 else:
                     return
             reason = "this loop is too long to follow"
         elif not loop.body.jumps and loop.condition and self._follow_while(loop.condition, loop.body, inner):
             return
-        doubt = Doubt(loop.place, reason)
-        inner.slots[loop.variable or ""] = Slot(Text.doubted(doubt))
-        scope.forget(loop.body.assigned, doubt)
-        with self._perhaps(scope, doubt):
+        unknown = Unknown(loop.span, reason)
+        inner.slots[loop.variable or ""] = VariableSlot(Text.placeholder(unknown))
+        scope.mark_unknown(loop.body.assigned, unknown)
+        with self._conditionally(scope, unknown):
             self._execute(loop.body, inner)
 
-    def _follow_while(self, condition: syntax.Expression, body: Body, scope: Scope) -> bool:
+    def _follow_while(self, condition: syntax.Expression, body: Body, scope: VariableScope) -> bool:
         """Run a WHILE loop for as long as its condition is known. Return whether it came to its end."""
         with self._repetition():
-            for _ in range(_MOST_WHILE_ROUNDS):
+            for _ in range(_MAX_WHILE_ITERATIONS):
                 truth = evaluate(condition, scope.value_of)
                 if truth is not True or not self._can_follow():
                     return truth is False or truth is None
@@ -274,39 +278,47 @@ class _Interpreter:
                 self._execute(body, scope)
         return False
 
-    def _invoke(self, call: Invocation, scope: Scope) -> None:
+    def _invoke(self, call: Invocation, scope: VariableScope) -> None:
         known = scope.routines_named(call.parts)
-        fitting = [(routine, home) for routine, home in known if routine.arguments_of(call) is not None]
+        fitting = [
+            (routine, defined_in) for routine, defined_in in known if routine.arguments_of(call) is not None
+        ]
         if len(fitting) == 1 and self._can_follow():
             return self._follow(call, scope, *fitting[0])
-        name = call.place.snippet
+        name = call.span.snippet
         if any(not self._relevant.isdisjoint(routine.body.callees) for routine, _ in known):
-            self._made.append(Doubt(call.place, f"this call of {name} cannot be followed"))
-        doubt = Doubt(call.place, f"{name} may change a variable that it is given, unless that is CONSTANT")
+            self._calls.append(Unknown(call.span, f"this call of {name} cannot be followed"))
+        unknown = Unknown(
+            call.span, f"{name} may change a variable that it is given, unless that is CONSTANT"
+        )
         if "DBMS_OUTPUT" not in call.parts:
             given = (each.value.parts for each in call.arguments if isinstance(each.value, syntax.Reference))
-            scope.forget(given, doubt)
-            scope.forget(_collections_indexed((each.value for each in call.arguments), scope), doubt)
-        for routine, home in known:
-            home.forget(routine.body.assigned, doubt)
+            scope.mark_unknown(given, unknown)
+            scope.mark_unknown(_collections_indexed((each.value for each in call.arguments), scope), unknown)
+        for routine, defined_in in known:
+            defined_in.mark_unknown(routine.body.assigned, unknown)
         return None
 
-    def _follow(self, call: Invocation, scope: Scope, routine: Routine, home: Scope) -> None:
-        given, inner = routine.arguments_of(call) or {}, Scope(home)
+    def _follow(
+        self, call: Invocation, scope: VariableScope, routine: Routine, defined_in: VariableScope
+    ) -> None:
+        given, inner = routine.arguments_of(call) or {}, VariableScope(defined_in)
         inner.declare(replace(each, constant=not each.out) for each in routine.parameters)
         for name, expression in given.items():
-            inner.slots[name] = Slot(evaluate(expression, scope.value_of), inner.slots[name].constant, True)
+            inner.slots[name] = VariableSlot(
+                evaluate(expression, scope.value_of), inner.slots[name].constant, True
+            )
         with self._repetition():
             self._enter(routine.block, inner)
         for name, expression in given.items():
             if isinstance(expression, syntax.Reference) and not inner.slots[name].constant:
                 scope.assign(expression.parts, inner.slots[name].value)
         changed = (expression for name, expression in given.items() if not inner.slots[name].constant)
-        doubt = Doubt(call.place, f"{call.place.snippet} may change an element that it is given")
-        scope.forget(_collections_indexed(changed, scope), doubt)
+        unknown = Unknown(call.span, f"{call.span.snippet} may change an element that it is given")
+        scope.mark_unknown(_collections_indexed(changed, scope), unknown)
 
     def _can_follow(self, ahead: int = 0) -> bool:
-        return self._matters and self._effort + ahead < MAX_EFFORT and self._depth < MAX_CALL_DEPTH
+        return self._is_relevant and self._effort + ahead < MAX_EFFORT and self._depth < MAX_CALL_DEPTH
 
     @contextmanager
     def _repetition(self) -> Iterator[None]:
@@ -317,11 +329,11 @@ class _Interpreter:
             self._repeating = outer
 
     @contextmanager
-    def _perhaps(self, scope: Scope, doubt: Doubt) -> Iterator[None]:
+    def _conditionally(self, scope: VariableScope, unknown: Unknown) -> Iterator[None]:
         """For code that may or may not run: afterwards, whatever it set is not known."""
-        outer, self._guards = self._guards, (*self._guards, doubt)
-        with scope.noting_changes() as changed:
+        outer, self._guards = self._guards, (*self._guards, unknown)
+        with scope.tracking_changes() as changed:
             yield
         self._guards = outer
         for slot in changed:
-            slot.value = Text.doubted(doubt)
+            slot.value = Text.placeholder(unknown)

@@ -2,27 +2,27 @@
 
 from collections.abc import Callable
 
-from chainflow.oracle.plsql.source import Place, Text
-from chainflow.oracle.plsql.syntax import Expression, Literal, Operation
-from chainflow.oracle.plsql.tokens import Token, closing_index, split_at
+from chainflow.oracle.plsql.source import SourceSpan, Text
+from chainflow.oracle.plsql.syntax import Expression, Operation, PlsqlLiteral
+from chainflow.oracle.plsql.tokens import PlsqlToken, closing_index, split_at
 
-Read = Callable[[list[Token]], Expression]
+Read = Callable[[list[PlsqlToken]], Expression]
 
 
-def read_loop_source(tokens: list[Token], place: Place, read: Read) -> Expression | None:
+def read_loop_source(tokens: list[PlsqlToken], span: SourceSpan, read: Read) -> Expression | None:
     """Return an expression for the collection of the loop variable's values. The tokens are those after IN."""
     keys = [token.key for token in tokens]
     if keys[:2] == ["VALUES", "OF"] and tokens[2:]:
         return read(tokens[2:])
     if keys[:2] == ["(", "SELECT"] and closing_index(tokens, 0) == len(tokens) - 1:
-        return _table_query(tokens[1:-1], place, read) or _dual_query(tokens[1:-1], place, read)
+        return _table_query(tokens[1:-1], span, read) or _dual_query(tokens[1:-1], span, read)
     items = split_at(",", tokens)
     if items[1:] and all(items) and ".." not in keys:
-        return Operation(place, "NEW COLLECTION", tuple(map(read, items)))
+        return Operation(span, "NEW COLLECTION", tuple(map(read, items)))
     return None
 
 
-def _table_query(tokens: list[Token], place: Place, read: Read) -> Expression | None:
+def _table_query(tokens: list[PlsqlToken], span: SourceSpan, read: Read) -> Expression | None:
     """Read `SELECT column_value FROM TABLE(list)`."""
     selected, *sources = split_at("FROM", tokens[1:])
     if len(sources) != 1 or not selected or [token.key for token in sources[0][:2]] != ["TABLE", "("]:
@@ -33,10 +33,10 @@ def _table_query(tokens: list[Token], place: Place, read: Read) -> Expression | 
     is_plain = len(column) == 1 or (len(column) == 3 and column[1].key == ".")
     if not is_plain or column[-1].key not in ("COLUMN_VALUE", "*") or end < 3 or source[end + 2 :]:
         return None
-    return Operation(place, "ROWS OF", (_name(alias or "COLUMN_VALUE", place), read(source[2:end])))
+    return Operation(span, "ROWS OF", (_name(alias or "COLUMN_VALUE", span), read(source[2:end])))
 
 
-def _dual_query(tokens: list[Token], place: Place, read: Read) -> Expression | None:
+def _dual_query(tokens: list[PlsqlToken], span: SourceSpan, read: Read) -> Expression | None:
     """Read `SELECT 'a' name FROM dual UNION ALL SELECT 'b' FROM dual`."""
     names: list[str] = []
     rows = []
@@ -48,16 +48,16 @@ def _dual_query(tokens: list[Token], place: Place, read: Read) -> Expression | N
         names = names or [alias or str(index) for index, (_, alias) in enumerate(columns)]
         if len(columns) != len(names) or not all(column for column, _ in columns):
             return None
-        pairs = ((_name(name, place), read(column)) for name, (column, _) in zip(names, columns, strict=True))
-        rows.append(Operation(place, "NEW ROW", tuple(each for pair in pairs for each in pair)))
-    return Operation(place, "NEW COLLECTION", tuple(rows))
+        pairs = ((_name(name, span), read(column)) for name, (column, _) in zip(names, columns, strict=True))
+        rows.append(Operation(span, "NEW ROW", tuple(each for pair in pairs for each in pair)))
+    return Operation(span, "NEW COLLECTION", tuple(rows))
 
 
-def _without_alias(column: list[Token]) -> tuple[list[Token], str | None]:
+def _without_alias(column: list[PlsqlToken]) -> tuple[list[PlsqlToken], str | None]:
     if len(column) < 2 or not column[-1].name or column[-2].key in (".", "||", "+", "-", "*", "/"):
         return column, None
     return column[: -2 if column[-2].key == "AS" else -1], column[-1].name
 
 
-def _name(name: str, place: Place) -> Literal:
-    return Literal(place, Text.at(name, place))
+def _name(name: str, span: SourceSpan) -> PlsqlLiteral:
+    return PlsqlLiteral(span, Text.at(name, span))

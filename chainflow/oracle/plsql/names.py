@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from chainflow.oracle.plsql.source import Doubt, Piece, Place, Text
+from chainflow.oracle.plsql.source import SourceSpan, Text, TextPiece, Unknown
 
 _PART = re.compile(r'"([^"]*)"|([^\s".][^".]*)')
 _ITEM = re.compile(r'(?=\S)(?:"[^"]*"?|[^,"])+')
@@ -22,14 +22,14 @@ _WORDS = """
 _RESERVED = frozenset(_WORDS.split())
 
 
-class Name(NamedTuple):
+class OracleName(NamedTuple):
     """`written` is without schema and quotes; `key` is the same as Oracle folds it."""
 
     written: str
     key: str
-    place: Place
+    span: SourceSpan
     schema: str | None = None
-    doubt: Doubt | None = None
+    unknown: Unknown | None = None
     # All of it, as the script has it.
     qualified: str = ""
 
@@ -40,26 +40,27 @@ class Name(NamedTuple):
         return self.written if is_plain else f'"{self.key}"'
 
 
-def read_name(text: Text) -> Name:
+def read_name(text: Text) -> OracleName:
     """A schema that is not known casts no doubt on the name after it."""
-    if text.doubt:
-        last = max(index for index, piece in enumerate(text.pieces) if piece.doubt)
+    if text.unknown:
+        last = max(index for index, piece in enumerate(text.pieces) if piece.unknown)
         rest = Text(text.pieces[last + 1 :])
         if "." not in rest.value:
-            return Name(text.value, text.value.upper(), text.place, doubt=text.doubt)
-        return read_name(Text.at(rest.value.partition(".")[2], text.place))._replace(schema=None)
+            return OracleName(text.value, text.value.upper(), text.span, unknown=text.unknown)
+        return read_name(Text.at(rest.value.partition(".")[2], text.span))._replace(schema=None)
     parts = [(found[1] or "", found[2] or "") for found in _PART.finditer(text.value)] or [("", "")]
     keys = [quoted or plain.strip().upper() for quoted, plain in parts]
     written, schema = parts[-1][0] or parts[-1][1].strip(), keys[-2] if keys[1:] else None
-    return Name(written, keys[-1], text.place, schema, qualified=text.value.strip())
+    return OracleName(written, keys[-1], text.span, schema, qualified=text.value.strip())
 
 
-def read_names(text: Text) -> list[Name]:
+def read_names(text: Text) -> list[OracleName]:
     """A list with commas."""
-    if text.doubt:
+    if text.unknown:
         return [read_name(text)]
     items = (
-        Piece(found[0], text.place_of(found.start(), len(found[0]))) for found in _ITEM.finditer(text.value)
+        TextPiece(found[0], text.span_of(found.start(), len(found[0])))
+        for found in _ITEM.finditer(text.value)
     )
     return [read_name(Text((item,))) for item in items]
 

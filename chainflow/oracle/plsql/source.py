@@ -25,7 +25,7 @@ class ScriptSource:
         return [0, *(found.end() for found in re.finditer("\n", self.text))]
 
 
-class Place(NamedTuple):
+class SourceSpan(NamedTuple):
     source: ScriptSource
     offset: int = 0
     width: int = 1
@@ -51,38 +51,40 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Doubt:
+class Unknown:
     """Something that only running the script would settle."""
 
-    place: Place
+    span: SourceSpan
     reason: str
 
 
-class Piece(NamedTuple):
+class TextPiece(NamedTuple):
     """With a doubt, `text` only stands in for the real value."""
 
     text: str
-    place: Place
-    doubt: Doubt | None = None
+    span: SourceSpan
+    unknown: Unknown | None = None
 
 
 @dataclass(frozen=True)
 class Text:
-    pieces: tuple[Piece, ...]
+    pieces: tuple[TextPiece, ...]
     # Where it was last named, if it came out of a variable.
-    used_at: Place | None = None
+    used_at: SourceSpan | None = None
 
     @classmethod
-    def at(cls, text: str, place: Place) -> "Text":
-        return cls((Piece(text, place),))
+    def at(cls, text: str, span: SourceSpan) -> "Text":
+        return cls((TextPiece(text, span),))
 
     @classmethod
-    def unknown(cls, place: Place) -> "Text":
-        return cls.doubted(Doubt(place, f"the value of {place.snippet} is known only when the script runs"))
+    def unknown_at(cls, span: SourceSpan) -> "Text":
+        return cls.placeholder(
+            Unknown(span, f"the value of {span.snippet} is known only when the script runs")
+        )
 
     @classmethod
-    def doubted(cls, doubt: Doubt) -> "Text":
-        return cls((Piece(f"<{doubt.place.snippet}>", doubt.place, doubt),))
+    def placeholder(cls, unknown: Unknown) -> "Text":
+        return cls((TextPiece(f"<{unknown.span.snippet}>", unknown.span, unknown),))
 
     @classmethod
     def joined(cls, texts: Sequence["Text"]) -> "Text":
@@ -93,22 +95,22 @@ class Text:
         return "".join(piece.text for piece in self.pieces)
 
     @cached_property
-    def doubt(self) -> Doubt | None:
-        return next((piece.doubt for piece in self.pieces if piece.doubt), None)
+    def unknown(self) -> Unknown | None:
+        return next((piece.unknown for piece in self.pieces if piece.unknown), None)
 
     @property
-    def place(self) -> Place:
-        return self.used_at or self.place_of(0, len(self.value))
+    def span(self) -> SourceSpan:
+        return self.used_at or self.span_of(0, len(self.value))
 
-    def place_of(self, offset: int, width: int = 1) -> Place:
+    def span_of(self, offset: int, width: int = 1) -> SourceSpan:
         """Where the character at that offset into the value was written."""
         index = bisect_right(self._starts, offset, hi=len(self.pieces)) - 1
         piece, offset = self.pieces[index], offset - self._starts[index]
-        if len(piece.text) != piece.place.width:
-            return piece.place  # It was computed, so its characters have no places of their own.
+        if len(piece.text) != piece.span.width:
+            return piece.span  # It was computed, so its characters have no places of their own.
         offset = min(offset, len(piece.text))
         width = max(1, min(width, len(piece.text) - offset))
-        return Place(piece.place.source, piece.place.offset + offset, width)
+        return SourceSpan(piece.span.source, piece.span.offset + offset, width)
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -7,7 +7,7 @@ from chainflow.oracle.plsql.evaluation import evaluate
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.source import ScriptSource, Text
-from chainflow.oracle.plsql.tokens import SLASH, Token, split_at, tokenize
+from chainflow.oracle.plsql.tokens import SLASH, PlsqlToken, split_at, tokenize
 from chainflow.protocols.errors import TextError
 
 _OPENS_A_BLOCK = ("BEGIN", "DECLARE", "<<")
@@ -17,7 +17,7 @@ _BEFORE_ITS_KIND = ("OR", "REPLACE", "EDITIONABLE", "NONEDITIONABLE")
 
 def statements(script: str) -> list[str]:
     """As SQL*Plus cuts them: SQL ends at `;`, which is not sent, and PL/SQL only at a lone `/`. Raises TextError."""
-    runs: list[list[Token]] = [[]]
+    runs: list[list[PlsqlToken]] = [[]]
     for token in tokenize(script):
         if token.kind == SLASH or (token.key == ";" and not _is_plsql(runs[-1])):
             runs.append([])
@@ -74,15 +74,15 @@ def unwrapped(action: str) -> str | None:
     return "\n".join([*ended[:-1], found[-1]])
 
 
-def _executed(tokens: list[Token], action: str) -> str:
+def _executed(tokens: list[PlsqlToken], action: str) -> str:
     if [token.key for token in tokens[:2]] != ["EXECUTE", "IMMEDIATE"] or not tokens[2:]:
         return ""
     code = evaluate(
-        read_expression(tokens[2:], ScriptSource(action, "")), lambda name: Text.unknown(name.place)
+        read_expression(tokens[2:], ScriptSource(action, "")), lambda name: Text.unknown_at(name.span)
     )
-    return code.value if isinstance(code, Text) and not code.doubt else ""
+    return code.value if isinstance(code, Text) and not code.unknown else ""
 
 
-def _is_plsql(tokens: list[Token]) -> bool:
+def _is_plsql(tokens: list[PlsqlToken]) -> bool:
     keys = [token.key for token in tokens[:5] if token.key not in _BEFORE_ITS_KIND] + ["", ""]
     return keys[0] in _OPENS_A_BLOCK or (keys[0] == "CREATE" and keys[1] in _STORED_CODE)

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 
 from chainflow.oracle.plsql.parser import Parser
-from chainflow.oracle.plsql.source import Doubt, Piece, Place, ScriptSource, Text
-from chainflow.oracle.plsql.syntax import SCHEDULER, Dynamic, Literal, Unit
-from chainflow.oracle.plsql.tokens import EOF, SLASH, Scanner, Token
+from chainflow.oracle.plsql.source import ScriptSource, SourceSpan, Text, TextPiece, Unknown
+from chainflow.oracle.plsql.syntax import SCHEDULER, DynamicSql, PlsqlLiteral, Unit
+from chainflow.oracle.plsql.tokens import EOF, SLASH, PlsqlToken, Scanner
 from chainflow.protocols.errors import Problem, TextError
 
 _SQL = frozenset(
@@ -29,7 +29,7 @@ _REMARK = re.compile(r"(?:REM(?:A(?:RK?)?)?|PRO(?:M(?:PT?)?)?)\b[^\n]*", re.IGNO
 _CONTINUATION = re.compile(r"(?<!-)-[^\S\n]*+\n")
 _END_OF_COMMAND = re.compile(r"[^\S\n]*+(?:--[^\n]*+)?\n(?!\s*+\()")
 _DEFINE = re.compile(r"""DEF(?:I(?:NE?)?)?\s+(\w+)\s*=\s*(?:'([^']*)'|"([^"]*)"|([^\s;]+))""", re.IGNORECASE)
-_FORGET = re.compile(r"(?:UNDEF\w*|ACC\w*|COL\w*\s.*\sNEW_V\w*)\s+(\w+)", re.IGNORECASE)
+_UNDEFINE = re.compile(r"(?:UNDEF\w*|ACC\w*|COL\w*\s.*\sNEW_V\w*)\s+(\w+)", re.IGNORECASE)
 _SWITCH = re.compile(r"SET\s(?:.*\s)?(?:DEF(?:I(?:NE?)?)?|SCAN)\s+(ON|OFF)\b", re.IGNORECASE)
 _CONNECT = re.compile(r'CONN(?:E(?:CT?)?)?\s+[^\s/]+/("[^"]*"|[^\s@;]+)', re.IGNORECASE)
 _NEW_SESSION = re.compile(r"CONN(?:E(?:CT?)?)?(?=\s)", re.IGNORECASE)
@@ -48,16 +48,16 @@ class Script:
     units: list[Unit] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     # The `@file` commands.
-    includes: list[Place] = field(default_factory=list)
+    includes: list[SourceSpan] = field(default_factory=list)
     passwords: set[str] = field(default_factory=set)
 
 
 def read_script(source: ScriptSource) -> Script:
-    reader = _Reader(source)
+    reader = _ScriptReader(source)
     try:
         reader.read()
     except TextError as error:
-        reader.script.problems.append(Place(source, error.offset, error.width).problem(str(error)))
+        reader.script.problems.append(SourceSpan(source, error.offset, error.width).problem(str(error)))
     return reader.script
 
 
@@ -65,14 +65,14 @@ def _blanked(found: re.Match[str]) -> str:
     return " " * len(found[0])
 
 
-class _Reader:
+class _ScriptReader:
     def __init__(self, source: ScriptSource) -> None:
         self.script = Script(source)
         self._text = _TRANSCRIPT.sub(lambda typed: _PROMPTS.sub(_blanked, typed[0]), source.text)
         self._scanner = Scanner(self._text)
         self._parser = self._parser_of(self._scanner)
         self._substitutes = True
-        self._defined: dict[str, Piece] = {}
+        self._defined: dict[str, TextPiece] = {}
 
     def read(self) -> None:
         while first := _FIRST.match(self._text, self._scanner.skip_blanks()):
@@ -127,7 +127,8 @@ class _Reader:
         tokens = self._sql()
         if [token.key for token in tokens[1:2]] == ["SESSION"]:
             written = (
-                Piece(each.text, Place(self.script.source, each.start, len(each.text))) for each in tokens
+                TextPiece(each.text, SourceSpan(self.script.source, each.start, len(each.text)))
+                for each in tokens
             )
             pieces = [
                 part for piece in written for part in (*self._substitute(piece), piece._replace(text=" "))
@@ -135,16 +136,16 @@ class _Reader:
             self._add_session_statement(Text(tuple(pieces)))
 
     def _add_session_statement(self, code: Text) -> None:
-        self.script.units.append(Dynamic(code.place, Literal(code.place, code)))
+        self.script.units.append(DynamicSql(code.span, PlsqlLiteral(code.span, code)))
 
-    def _sql(self) -> list[Token]:
+    def _sql(self) -> list[PlsqlToken]:
         """With its semicolon forgotten, a statement still ends where PL/SQL begins."""
-        tokens: list[Token] = [self._scanner.take()]
+        tokens: list[PlsqlToken] = [self._scanner.take()]
         while (token := self._scanner.peek()).key not in (";", SLASH, EOF):
             if token.key in ("BEGIN", "DECLARE", "EXEC", "CALL") and self._scanner.begins_line(token.start):
                 break
             tokens.append(self._scanner.take())
-        self._parser.pass_over(tokens)
+        self._parser.check_skipped(tokens)
         return tokens
 
     def _command(self, start: int) -> None:
@@ -154,39 +155,41 @@ class _Reader:
         assert found
         self._scanner.move_to(found.end())
         line = found[0][:1000]
-        if connected := _NEW_SESSION.match(line):
-            place = self._place(start, connected, 0)
-            self._add_session_statement(Text.at("ALTER SESSION SET TIME_ZONE = LOCAL", place))
+        if declare_connection := _NEW_SESSION.match(line):
+            span = self._span(start, declare_connection, 0)
+            self._add_session_statement(Text.at("ALTER SESSION SET TIME_ZONE = LOCAL", span))
         if defined := _DEFINE.match(line):
             group = defined.lastindex or 0
-            self._defined[defined[1].upper()] = Piece(defined[group], self._place(start, defined, group))
-        elif forgotten := _FORGET.match(line):
+            self._defined[defined[1].upper()] = TextPiece(defined[group], self._span(start, defined, group))
+        elif forgotten := _UNDEFINE.match(line):
             self._defined.pop(forgotten[1].upper(), None)
         elif switch := _SWITCH.match(line):
             self._substitutes = switch[1].upper() == "ON"
         elif login := _CONNECT.match(line):
             self.script.passwords.add(login[1].strip('"'))
         elif included := _INCLUDE.match(line):
-            self.script.includes.append(self._place(start, included, 0))
+            self.script.includes.append(self._span(start, included, 0))
         elif not remark and (lost := _LOST_CALL.match(line)):
             message = f"this call would not be made, since its line begins with '{line.split()[0][:40]}'."
-            self.script.problems.append(self._place(start, lost, 1).problem(f"{message} Begin it with EXEC."))
+            self.script.problems.append(self._span(start, lost, 1).problem(f"{message} Begin it with EXEC."))
 
-    def _substitute(self, piece: Piece) -> list[Piece]:
+    def _substitute(self, piece: TextPiece) -> list[TextPiece]:
         if not self._substitutes or "&" not in piece.text:
             return [piece]
-        pieces, offset = [], piece.place.offset
+        pieces, offset = [], piece.span.offset
         for index, part in enumerate(_VARIABLE.split(piece.text)):
-            place = Place(piece.place.source, offset, len(part))
+            span = SourceSpan(piece.span.source, offset, len(part))
             offset += len(part)
-            value = self._defined.get(part.strip("&.").upper()) if index % 2 else Piece(part, place)
+            value = self._defined.get(part.strip("&.").upper()) if index % 2 else TextPiece(part, span)
             if value is None or _VARIABLE.search(value.text):
-                value = Piece(part, place, Doubt(place, f"SQL*Plus gets {part} only when the script runs"))
+                value = TextPiece(
+                    part, span, Unknown(span, f"SQL*Plus gets {part} only when the script runs")
+                )
             pieces.append(value)
         return pieces
 
     def _parser_of(self, scanner: Scanner) -> Parser:
         return Parser(scanner, self.script.source, self._substitute, self.script.problems)
 
-    def _place(self, start: int, found: re.Match[str], group: int) -> Place:
-        return Place(self.script.source, start + found.start(group), len(found[group]))
+    def _span(self, start: int, found: re.Match[str], group: int) -> SourceSpan:
+        return SourceSpan(self.script.source, start + found.start(group), len(found[group]))

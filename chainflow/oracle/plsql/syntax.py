@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import cached_property
 
-from chainflow.oracle.plsql.datetimes import Months
-from chainflow.oracle.plsql.source import Place, Text
+from chainflow.oracle.plsql.datetimes import MonthInterval
+from chainflow.oracle.plsql.source import SourceSpan, Text
 
 SCHEDULER = "DBMS_SCHEDULER"
 
@@ -32,23 +32,34 @@ class CollectionType:
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class RowValue:
     columns: Mapping[str, "Value"]
 
 
 # None is NULL. What is not known, of whatever type, is a Text with a doubt.
-Value = Text | bool | Fraction | timedelta | Months | datetime | Collection | CollectionType | Row | None
+Value = (
+    Text
+    | bool
+    | Fraction
+    | timedelta
+    | MonthInterval
+    | datetime
+    | Collection
+    | CollectionType
+    | RowValue
+    | None
+)
 
 
 @dataclass(frozen=True, slots=True)
-class Literal:
-    place: Place
+class PlsqlLiteral:
+    span: SourceSpan
     value: Value
 
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    place: Place
+    span: SourceSpan
     parts: tuple[str, ...]
 
 
@@ -56,7 +67,7 @@ class Reference:
 class Operation:
     """An operator or a function, by its name in upper case."""
 
-    place: Place
+    span: SourceSpan
     name: str
     operands: tuple["Expression", ...]
 
@@ -65,22 +76,22 @@ class Operation:
 class Opaque:
     """An expression that is beyond this reader."""
 
-    place: Place
+    span: SourceSpan
 
 
-Expression = Literal | Reference | Operation | Opaque
+Expression = PlsqlLiteral | Reference | Operation | Opaque
 
 
 @dataclass(frozen=True, slots=True)
 class Argument:
-    place: Place
+    span: SourceSpan
     name: str | None
     value: Expression
 
 
 @dataclass(frozen=True, slots=True)
 class Invocation:
-    place: Place
+    span: SourceSpan
     parts: tuple[str, ...]
     arguments: tuple[Argument, ...]
 
@@ -96,10 +107,10 @@ class Assignment:
 
 
 @dataclass(frozen=True, slots=True)
-class Dynamic:
+class DynamicSql:
     """EXECUTE IMMEDIATE, or an ALTER SESSION at the top level."""
 
-    place: Place
+    span: SourceSpan
     code: Expression
 
 
@@ -107,7 +118,7 @@ class Dynamic:
 class Jump:
     """RETURN, EXIT, CONTINUE or GOTO."""
 
-    place: Place
+    span: SourceSpan
     word: str
 
 
@@ -123,9 +134,9 @@ class Body:
     def callees(self) -> frozenset[str]:
         """The last names of the procedures that it calls, with SCHEDULER for all that may be the Scheduler's."""
         return frozenset(
-            SCHEDULER if isinstance(each, Dynamic) or each.is_to_scheduler else each.parts[-1]
+            SCHEDULER if isinstance(each, DynamicSql) or each.is_to_scheduler else each.parts[-1]
             for each in walk(self.statements)
-            if isinstance(each, Invocation | Dynamic)
+            if isinstance(each, Invocation | DynamicSql)
         )
 
     @cached_property
@@ -134,15 +145,15 @@ class Body:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class Conditional:
     """IF or CASE. The condition of ELSE is TRUE."""
 
     branches: tuple[tuple[Expression, Body], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Loop:
-    place: Place
+class LoopStatement:
+    span: SourceSpan
     body: Body
     variable: str | None = None
     bounds: tuple[Expression, Expression] | None = None
@@ -157,7 +168,7 @@ class Loop:
 class Variable:
     """A declaration, or a routine's parameter with its default."""
 
-    place: Place
+    span: SourceSpan
     name: str
     value: Expression | None
     constant: bool = False
@@ -168,14 +179,14 @@ class Variable:
 class Block:
     declarations: tuple["Variable | Routine", ...]
     body: Body
-    handlers: tuple[tuple[Place, Body], ...] = ()
+    handlers: tuple[tuple[SourceSpan, Body], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Routine:
     """A procedure, a function or a trigger."""
 
-    place: Place
+    span: SourceSpan
     name: str
     parameters: tuple[Variable, ...]
     block: Block
@@ -201,7 +212,7 @@ class Package:
     block: Block
 
 
-Statement = Invocation | Assignment | Dynamic | Jump | Choice | Loop | Block
+Statement = Invocation | Assignment | DynamicSql | Jump | Conditional | LoopStatement | Block
 # What stands at the top level of a script.
 Unit = Statement | Routine | Package | Variable
 
@@ -212,9 +223,9 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
     while waiting:
         yield (statement := waiting.pop())
         match statement:
-            case Choice(branches):
+            case Conditional(branches):
                 waiting += [inner for _, body in branches for inner in body.statements]
-            case Loop(body=body):
+            case LoopStatement(body=body):
                 waiting += body.statements
             case Block(declarations, body, handlers):
                 waiting += body.statements

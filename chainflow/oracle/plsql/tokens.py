@@ -30,7 +30,7 @@ _TOKEN = re.compile(
 )
 
 
-class Token(NamedTuple):
+class PlsqlToken(NamedTuple):
     kind: str
     # What to compare with: a word in upper case, or else the kind.
     key: str
@@ -55,20 +55,20 @@ class Scanner:
         self.text = text
         self.offset = 0
         self._base = base
-        self._ahead: Token | None = None
+        self._ahead: PlsqlToken | None = None
 
-    def peek(self) -> Token:
+    def peek(self) -> PlsqlToken:
         """Raises TextError at a string or a comment that is never closed."""
         if self._ahead is None:
             self._ahead = self._scan()
         return self._ahead
 
-    def take(self) -> Token:
+    def take(self) -> PlsqlToken:
         token = self._ahead or self._scan()
         self._ahead, self.offset = None, token.start + len(token.text) - self._base
         return token
 
-    def accept(self, *keys: str) -> Token | None:
+    def accept(self, *keys: str) -> PlsqlToken | None:
         return self.take() if self.peek().key in keys else None
 
     def move_to(self, offset: int) -> None:
@@ -85,30 +85,30 @@ class Scanner:
             offset -= 1
         return not offset or self.text[offset - 1] == "\n"
 
-    def _scan(self) -> Token:
+    def _scan(self) -> PlsqlToken:
         found = _TOKEN.match(self.text, self.offset)
         assert found
         kind = found.lastgroup or EOF
         text, start = found[kind], found.start(kind)
         if kind == WORD:
-            return Token(WORD, text.upper(), text, self._base + start)
+            return PlsqlToken(WORD, text.upper(), text, self._base + start)
         if kind == "symbol" or (kind == SLASH and not self.begins_line(start)):
             kind = text
         elif kind == "unclosed":
             advice = "End it with */." if text == "/*" else "Close it, and double any quote inside it."
             what = "comment" if text == "/*" else "string"
             raise TextError(f"this {what} is never closed. {advice}", self._base + start, len(text))
-        return Token(kind, kind, text, self._base + start)
+        return PlsqlToken(kind, kind, text, self._base + start)
 
 
-def tokenize(text: str) -> Iterator[Token]:
+def tokenize(text: str) -> Iterator[PlsqlToken]:
     """Raises TextError."""
     scanner = Scanner(text)
     while (token := scanner.take()).kind != EOF:
         yield token
 
 
-def stretches(string: Token) -> Iterator[tuple[str, int]]:
+def string_segments(string: PlsqlToken) -> Iterator[tuple[str, int]]:
     """The value of a string, in stretches that stand unchanged in the script, each with its offset."""
     opening = string.text.index("'") + 1
     if "q" in string.text[:opening].lower():
@@ -122,9 +122,9 @@ def stretches(string: Token) -> Iterator[tuple[str, int]]:
     yield last, offset
 
 
-def split_at(key: str, tokens: list[Token]) -> list[list[Token]]:
+def split_at(key: str, tokens: list[PlsqlToken]) -> list[list[PlsqlToken]]:
     """The runs of tokens between those with this key that stand outside all parentheses."""
-    runs: list[list[Token]] = [[]]
+    runs: list[list[PlsqlToken]] = [[]]
     depth = 0
     for token in tokens:
         depth += (token.key == "(") - (token.key == ")")
@@ -135,7 +135,7 @@ def split_at(key: str, tokens: list[Token]) -> list[list[Token]]:
     return runs
 
 
-def closing_index(tokens: list[Token], opening: int) -> int:
+def closing_index(tokens: list[PlsqlToken], opening: int) -> int:
     """The index of the `)` that closes the token at `opening`; past the last token if there is none."""
     depth = 0
     for index in range(opening, len(tokens)):

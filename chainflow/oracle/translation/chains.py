@@ -6,13 +6,13 @@ from chainflow.analysis.findings import Severity
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry
 from chainflow.oracle.catalog.replay import STEP_FLAGS
 from chainflow.oracle.plsql.names import read_name
-from chainflow.oracle.plsql.source import Piece, Text
+from chainflow.oracle.plsql.source import Text, TextPiece
 from chainflow.oracle.translation.draft import ChainDraft, Keys
-from chainflow.oracle.translation.events import awaited
+from chainflow.oracle.translation.events import wait_keys
 from chainflow.oracle.translation.jobs import ORACLE_RETRIES, add_job
 from chainflow.oracle.translation.passwords import masked
-from chainflow.oracle.translation.programs import depends_on_step, program_for, stand_in
-from chainflow.oracle.translation.rule_text import printable, respelled, steps_named
+from chainflow.oracle.translation.programs import add_stub, depends_on_step, program_for
+from chainflow.oracle.translation.rule_text import printable, steps_named, translate_rule
 from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.rules.step_names import StepNames
 
@@ -25,25 +25,27 @@ _HANDLED = (
 )
 
 
-def own_program(chain: str, step: str) -> str:
+def step_program_name(chain: str, step: str) -> str:
     """The name of a program that exists only to hold one step's work."""
     return f"{chain}${step}"
 
 
-def draft_of(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, connection: str) -> ChainDraft:
+def build_draft(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, connection: str) -> ChainDraft:
     draft = ChainDraft(catalog, entry, connection, remarks=list(entry.remarks), problems=list(entry.problems))
     draft.file = {"chain": entry.name.written, **draft.description(entry)}
     if entry.attributes.get("enabled") is False and not entry.dropped:
         draft.file["enabled"] = False
-    draft.file |= draft.span(entry, "evaluation_interval", "evaluation_interval")
-    draft.report_others(entry, ("chain_name", "comments", "enabled", "evaluation_interval", "rule_set_name"))
+    draft.file |= draft.duration(entry, "evaluation_interval", "evaluation_interval")
+    draft.remark_on_unhandled(
+        entry, ("chain_name", "comments", "enabled", "evaluation_interval", "rule_set_name")
+    )
     draft.rules = _rules(draft)
     if "(SELECT" in (spelled := draft.rules.value.upper().replace("( ", "(")) or "(WITH" in spelled:
-        draft.file["connection"] = draft.connected()
+        draft.file["connection"] = draft.declare_connection()
     steps = _steps(draft)
     draft.file["steps"] = {step.name.written: _step(step, draft) for step in steps}
     draft.file["rules"] = draft.rules.value
-    draft.places |= {("steps", step.name.written): step.name.place for step in steps}
+    draft.spans |= {("steps", step.name.written): step.name.span for step in steps}
     for job in jobs:
         if entry.dropped or not job.dropped:
             add_job(job, draft)
@@ -52,58 +54,60 @@ def draft_of(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, connect
 
 def _rules(draft: ChainDraft) -> Text:
     lines = []
-    for rule in draft.entry.shape.rules.values():
+    for rule in draft.entry.structure.rules.values():
         try:
-            lines.append((*respelled(rule), " ".join(printable(rule.comment).split()), rule.condition.place))
+            lines.append(
+                (*translate_rule(rule), " ".join(printable(rule.comment).split()), rule.condition.span)
+            )
         except InvalidDefinition as error:
             draft.problems += error.problems
     width = max((len(line[0].value) for line in lines if len(line[0].value) <= _WIDEST_ALIGNED), default=0)
-    pieces: list[Piece] = []
+    pieces: list[TextPiece] = []
     offset = 0
-    for condition, action, comment, place in lines:
+    for condition, action, comment, span in lines:
         arrow = " " * (width - len(condition.value)) + " -> "
         ending = f"  # {masked(comment, draft.catalog.passwords)}\n" if comment else "\n"
         # What is missing from a condition or an action is shown just after it.
-        ends = [text.place_of(len(text.value))._replace(width=0) for text in (condition, action)]
-        pieces += [*condition.pieces, Piece(arrow, ends[0]), *action.pieces, Piece(ending, ends[1])]
-        draft.places["rules", offset] = place
+        ends = [text.span_of(len(text.value))._replace(width=0) for text in (condition, action)]
+        pieces += [*condition.pieces, TextPiece(arrow, ends[0]), *action.pieces, TextPiece(ending, ends[1])]
+        draft.spans["rules", offset] = span
         offset += len(condition.value + arrow + action.value + ending)
     return Text(tuple(pieces))
 
 
 def _steps(draft: ChainDraft) -> list[Entry]:
-    shape = draft.entry.shape
-    steps = shape.steps or _inferred_steps(draft)
+    structure = draft.entry.structure
+    steps = structure.steps or _inferred_steps(draft)
     names = StepNames(step.name.written for step in steps.values())
-    for key, stray in shape.strays.items():
+    for key, undefined in structure.undefined_steps.items():
         if key.upper() in steps:
-            steps[key.upper()].attributes |= stray.attributes
+            steps[key.upper()].attributes |= undefined.attributes
         else:
-            draft.problems.append(stray.name.place.problem(names.unknown_message(stray.name.written)))
+            draft.problems.append(undefined.name.span.problem(names.unknown_message(undefined.name.written)))
     spellings: dict[str, Entry] = {}
     for step in steps.values():
         if len(step.name.written.encode()) > MAX_STEP_NAME_BYTES:
             message = f"Oracle is reported to refuse a step name of over {MAX_STEP_NAME_BYTES} bytes."
-            draft.remark(step.name.place, "long-name", message, Severity.WARNING)
+            draft.remark(step.name.span, "long-name", message, Severity.WARNING)
         if spellings.setdefault(step.name.written, step) is not step:
             message = f"'{step.name.written}' is defined with and without quotes, as two steps. Choose one."
-            draft.problems.append(step.name.place.problem(message))
+            draft.problems.append(step.name.span.problem(message))
     return list(steps.values())
 
 
 def _inferred_steps(draft: ChainDraft) -> dict[str, Entry]:
     steps: dict[str, Entry] = {}
-    for rule in () if draft.problems else draft.entry.shape.rules.values():
+    for rule in () if draft.problems else draft.entry.structure.rules.values():
         for name in steps_named(rule):
             steps.setdefault(name.key.upper(), Entry("step", name))
     if names := [step.name.written for step in steps.values()]:
         message = (
             f"no steps are defined here, so they were inferred from the rules: {listing(names, most=12)}."
         )
-        draft.remark(draft.entry.name.place, "inferred-steps", message, Severity.NOTE)
+        draft.remark(draft.entry.name.span, "inferred-steps", message, Severity.NOTE)
     elif not draft.problems:
         message = f"{draft.entry.name.written} has no steps here. Also name the file that defines them."
-        draft.problems.append(draft.entry.name.place.problem(message))
+        draft.problems.append(draft.entry.name.span.problem(message))
     return steps
 
 
@@ -113,22 +117,24 @@ def _step(step: Entry, draft: ChainDraft) -> Keys:
     for flag in STEP_FLAGS:
         if (value := step.attributes.get(flag)) is True:
             keys |= RESTART_ON_FAILURE if flag == "restart_on_failure" else {flag: True}
-        elif isinstance(value, Text) and value.doubt:
-            draft.remark(value.place, "attribute", f"{flag.upper()} is left out, since {value.doubt.reason}.")
-    draft.report_others(step, _HANDLED)
+        elif isinstance(value, Text) and value.unknown:
+            draft.remark(
+                value.span, "attribute", f"{flag.upper()} is left out, since {value.unknown.reason}."
+            )
+    draft.remark_on_unhandled(step, _HANDLED)
     return keys
 
 
 def _work(step: Entry, draft: ChainDraft) -> Keys:
-    own = own_program(draft.entry.name.written, step.name.written)
+    own = step_program_name(draft.entry.name.written, step.name.written)
     target = step.attributes.get("program_name")
-    if not isinstance(target, Text) or target.doubt or not (name := read_name(target)).written:
+    if not isinstance(target, Text) or target.unknown or not (name := read_name(target)).written:
         if isinstance(target, Text):
             message = f"the program of step {step.name.written} is not known from the text."
-            draft.remark(target.place, "missing-program", message, Severity.WARNING)
+            draft.remark(target.span, "missing-program", message, Severity.WARNING)
             draft.undefined.append(target.value)
         own = own.replace("$", "_")[-128:]
-        draft.settings["programs"][own] = stand_in(own, draft)
+        draft.settings["programs"][own] = add_stub(own, draft)
         return {"program": own}
     if nested := draft.catalog.find("chain", name):
         return {"chain": nested.name.written}
@@ -141,8 +147,8 @@ def _work(step: Entry, draft: ChainDraft) -> Keys:
 
 def _wait(step: Entry, draft: ChainDraft) -> Keys:
     schedule = step.attributes.get("event_schedule_name")
-    wait = awaited(step, schedule if isinstance(schedule, Text) else None, draft)
-    if timeout := draft.span(step, "timeout", "timeout"):
+    wait = wait_keys(step, schedule if isinstance(schedule, Text) else None, draft)
+    if timeout := draft.duration(step, "timeout", "timeout"):
         message = f"Oracle ignores the timeout of {step.name.written}, but here it fails the step."
-        draft.remark(step.name.place, "event", message, Severity.NOTE)
+        draft.remark(step.name.span, "event", message, Severity.NOTE)
     return {"wait": wait, **timeout}

@@ -53,7 +53,7 @@ def dates_of(schedule: Entry, calendar: str, draft: ChainDraft) -> Keys:
         keys["end"] = (as_date(end) if end.tzinfo == zone and "timezone" in keys else end).isoformat(" ")
     elif end is not None:
         message = "this end is left out, since it names no date that can be read here."
-        draft.remark(schedule.place_of("end_date"), "schedule", message)
+        draft.remark(schedule.span_of("end_date"), "schedule", message)
     return keys
 
 
@@ -63,30 +63,32 @@ def start_of(schedule: Entry, calendar: str, draft: ChainDraft) -> datetime | No
     if given is None or isinstance(given, datetime):
         is_needed = given and (as_date(given) != NEUTRAL_START or _PHASE in _fields_from_start(calendar))
         return as_date(given) if given and is_needed else None
-    place, name = schedule.place_of("start_date"), schedule.name.written
+    span, name = schedule.span_of("start_date"), schedule.name.written
     starts = {now: as_date(start) for now, start in _possible_starts(given).items()}
     if not starts:
         message = (
             "this start is left out, since it names no date that can be read here. Set 'start': without it, a"
             " time that the schedule does not name is 0, and a day is Monday or the 1st."
         )
-        draft.remark(place, "schedule", message)
+        draft.remark(span, "schedule", message)
         return None
     possible, fields = list(starts.values()), _fields_from_start(calendar)
-    stand_in = _stand_in(possible)
-    if unknown := [word for word, field in fields.items() if not _is_fixed(field, [stand_in, *possible])]:
+    representative = _representative_start(possible)
+    if varying := [
+        word for word, field in fields.items() if not _is_fixed(field, [representative, *possible])
+    ]:
         message = (
-            f"{name} takes its {', '.join(unknown)} from this start, and so from when the script was run."
+            f"{name} takes its {', '.join(varying)} from this start, and so from when the script was run."
             " Set 'start' to the START_DATE that Oracle shows."
         )
-        if "day of the month" in unknown and all(start == last_day(start) for start in possible):
+        if "day of the month" in varying and all(start == last_day(start) for start in possible):
             message += " For the last day of every month, add BYMONTHDAY=-1."
-        draft.remark(place, "schedule", message)
+        draft.remark(span, "schedule", message)
     elif (wait := min(start - now for now, start in starts.items())) >= timedelta(days=1):
         message = f"{name} began at least {wait.days} day(s) after the script was run. Here it does not wait."
-        draft.remark(place, "schedule", message)
-    is_needed = stand_in != NEUTRAL_START or (_PHASE in fields and _PHASE not in unknown)
-    return stand_in if is_needed else None
+        draft.remark(span, "schedule", message)
+    is_needed = representative != NEUTRAL_START or (_PHASE in fields and _PHASE not in varying)
+    return representative if is_needed else None
 
 
 def _possible_starts(given: Value) -> dict[datetime, datetime]:
@@ -95,7 +97,7 @@ def _possible_starts(given: Value) -> dict[datetime, datetime]:
     return starts if NEUTRAL_START in starts else {}
 
 
-def _stand_in(possible: list[datetime]) -> datetime:
+def _representative_start(possible: list[datetime]) -> datetime:
     """Return an early moment that has the fields which all possible starts share."""
     first = possible[0]
     has_fixed_day = _is_fixed(datetime.weekday, possible) or _is_fixed(lambda start: start.day, possible)
@@ -148,10 +150,10 @@ def _zone_of(schedule: Entry, draft: ChainDraft) -> tzinfo | None:
     start = value_at(given, NEUTRAL_START)
     own = start.tzinfo if isinstance(start, datetime) else None
     if isinstance(start, Text):
-        own = zone_named_in(start.doubt.place.text if start.doubt else f"{start.value}'")
+        own = zone_named_in(start.unknown.span.text if start.unknown else f"{start.value}'")
     if own is SERVER_ZONE:
         message = f"{name} keeps the offset that the server's clock had, whatever the session's zone."
-        draft.remark(schedule.place_of("start_date"), "schedule", f"{message} Check its 'timezone'.")
+        draft.remark(schedule.span_of("start_date"), "schedule", f"{message} Check its 'timezone'.")
         return _read_zone(draft.catalog.default_zone)
     if own and own is not SESSION_ZONE:
         return own
@@ -161,17 +163,19 @@ def _zone_of(schedule: Entry, draft: ChainDraft) -> tzinfo | None:
     setting = default if session is None or (given is None and is_offset) else session
     zone = _read_zone(setting)
     if setting and not zone:
-        reason = setting.doubt.reason if setting.doubt else f"'{setting.value}' is no zone that is known here"
-        draft.remark(setting.place, "schedule", f"name the 'timezone' of {name}, since {reason}.")
+        reason = (
+            setting.unknown.reason if setting.unknown else f"'{setting.value}' is no zone that is known here"
+        )
+        draft.remark(setting.span, "schedule", f"name the 'timezone' of {name}, since {reason}.")
     elif setting and given is not None and session is None:
         message = f"{name} got the default_timezone, but Oracle gives its start the zone of the session."
-        draft.remark(schedule.place_of("start_date"), "schedule", f"{message} Check that the two agree.")
+        draft.remark(schedule.span_of("start_date"), "schedule", f"{message} Check that the two agree.")
     return zone
 
 
 def _read_zone(setting: Text | None) -> tzinfo | None:
     try:
-        return read_time_zone(setting.value) if setting and not setting.doubt else None
+        return read_time_zone(setting.value) if setting and not setting.unknown else None
     except ValueError:
         return None
 
@@ -182,6 +186,6 @@ def _zone_key(zone: tzinfo | None, schedule: Entry, draft: ChainDraft) -> Keys:
     if zone is None or (offset := zone.utcoffset(None)) is None:
         return {}
     message = f"the start of {schedule.name.written} has an offset but no region. Name its 'timezone'"
-    draft.remark(schedule.name.place, "schedule", f"{message} if it is to follow daylight saving.")
+    draft.remark(schedule.name.span, "schedule", f"{message} if it is to follow daylight saving.")
     hours, odd = divmod(offset, timedelta(hours=1))
     return {} if odd or not -12 <= hours <= 14 else {"timezone": f"Etc/GMT{-hours:+}" if hours else "UTC"}

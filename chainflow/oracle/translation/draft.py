@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from chainflow.analysis.findings import Severity
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, Remark
-from chainflow.oracle.plsql.evaluation import doubt_of
-from chainflow.oracle.plsql.source import Place, Text
+from chainflow.oracle.plsql.evaluation import unknown_in
+from chainflow.oracle.plsql.source import SourceSpan, Text
 from chainflow.oracle.translation.passwords import masked
 from chainflow.protocols.errors import Problem
 
@@ -36,15 +36,15 @@ class ChainDraft:
     # The programs that the script disables. Others may arrive disabled until a person has seen to them.
     disabled: set[str] = field(default_factory=set)
     # Where the script has each step and job, by its name, and each rule, by its offset into `rules`.
-    places: dict[tuple[str | int, ...], Place] = field(default_factory=dict)
+    spans: dict[tuple[str | int, ...], SourceSpan] = field(default_factory=dict)
     rules: Text = field(default_factory=lambda: Text(()))
     remarks: list[Remark] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
-    def remark(self, place: Place, code: str, message: str, severity: Severity | None = None) -> None:
-        self.remarks.append(Remark(place, code, message, severity))
+    def remark(self, span: SourceSpan, code: str, message: str, severity: Severity | None = None) -> None:
+        self.remarks.append(Remark(span, code, message, severity))
 
-    def connected(self) -> str:
+    def declare_connection(self) -> str:
         self.settings["connections"][self.connection] = (
             "oracle+oracledb://${ORACLE_USER}:${ORACLE_PASSWORD}@${ORACLE_HOST}?service_name=${ORACLE_SERVICE}"
         )
@@ -54,11 +54,11 @@ class ChainDraft:
         text = masked(entry.text("comments"), self.catalog.passwords).replace("\0", "")
         return {"description": text} if text else {}
 
-    def span(self, entry: Entry, attribute: str, key: str) -> Keys:
+    def duration(self, entry: Entry, attribute: str, key: str) -> Keys:
         """The key with that attribute's span of time, if there is one."""
         value = entry.attributes.get(attribute)
         if isinstance(value, timedelta) and 1 <= value.total_seconds() < 10**8:
-            return {key: _spelled(value)}
+            return {key: _format_duration(value)}
         return self._unreadable(entry, attribute, "a span of time")
 
     def count(self, entry: Entry, attribute: str, key: str) -> Keys:
@@ -68,18 +68,18 @@ class ChainDraft:
             return {key: int(digits)}
         return self._unreadable(entry, attribute, "a whole number")
 
-    def report_others(self, entry: Entry, handled: Collection[str]) -> None:
+    def remark_on_unhandled(self, entry: Entry, handled: Collection[str]) -> None:
         """Nothing that the script sets is dropped in silence."""
         for attribute, value in entry.attributes.items():
             if attribute not in handled and value is not None and value is not False:
                 message = f"{attribute.upper()} of {entry.name.written} has no counterpart, and is left out."
-                self.remark(entry.place_of(attribute), "attribute", message)
+                self.remark(entry.span_of(attribute), "attribute", message)
 
     def _unreadable(self, entry: Entry, attribute: str, wanted: str) -> Keys:
         if (value := entry.attributes.get(attribute)) is not None:
-            reason = doubt.reason if (doubt := doubt_of(value)) else f"it is not {wanted}"
+            reason = unknown.reason if (unknown := unknown_in(value)) else f"it is not {wanted}"
             message = f"{attribute.upper()} of {entry.name.written} is left out, since {reason}."
-            self.remark(entry.place_of(attribute), "attribute", message)
+            self.remark(entry.span_of(attribute), "attribute", message)
         return {}
 
 
@@ -93,8 +93,8 @@ def verbatim(text: str) -> str:
     return re.sub(r"\{[{%]+|\{\Z", lambda braces: f"{{{{ '{braces[0]}' }}}}", text)
 
 
-def _spelled(span: timedelta) -> str:
-    rest, words = round(span.total_seconds()), []
+def _format_duration(duration: timedelta) -> str:
+    rest, words = round(duration.total_seconds()), []
     for unit, seconds in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, rest = divmod(rest, seconds)
         words += [f"{count}{unit}"] if count else []

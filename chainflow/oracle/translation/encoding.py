@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from chainflow.oracle.plsql.interpreter import Call
-from chainflow.oracle.plsql.source import Doubt, Piece, Place, Text
+from chainflow.oracle.plsql.interpreter import SchedulerCall
+from chainflow.oracle.plsql.source import SourceSpan, Text, TextPiece, Unknown
 from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.protocols.errors import Problem
 
@@ -17,23 +17,27 @@ GARBLED = (
 )
 
 
-def garbled_arguments(calls: Iterable[Call | Doubt]) -> list[Piece]:
+def garbled_arguments(calls: Iterable[SchedulerCall | Unknown]) -> list[TextPiece]:
     texts = (
-        value for call in calls if isinstance(call, Call) for value in call.values if isinstance(value, Text)
+        value
+        for call in calls
+        if isinstance(call, SchedulerCall)
+        for value in call.values
+        if isinstance(value, Text)
     )
     return [piece for text in texts for piece in text.pieces if REPLACEMENT in piece.text]
 
 
 def problems_in_structure(draft: ChainDraft) -> list[Problem]:
     """Report a garbled name or rule. No verdict could be trusted, since two names may have become one."""
-    names = [draft.entry.name, *(step.name for step in draft.entry.shape.steps.values())]
-    places = [name.place for name in names if REPLACEMENT in name.written]
+    names = [draft.entry.name, *(step.name for step in draft.entry.structure.steps.values())]
+    spans = [name.span for name in names if REPLACEMENT in name.written]
     rules = (piece for piece in draft.rules.pieces if not piece.text.lstrip().startswith("#"))
-    places += [piece.place for piece in rules if REPLACEMENT in piece.text]
-    return [place.problem(GARBLED) for place in places[:1]]
+    spans += [piece.span for piece in rules if REPLACEMENT in piece.text]
+    return [span.problem(GARBLED) for span in spans[:1]]
 
 
-def problems_in_files(draft: ChainDraft, arguments: list[Piece]) -> list[Problem]:
+def problems_in_files(draft: ChainDraft, arguments: list[TextPiece]) -> list[Problem]:
     """Report garbled text that an import would write. `arguments` tell where the script has it."""
     written = "\n".join(_texts([draft.file, draft.settings])).replace(quote(REPLACEMENT), REPLACEMENT)
     if REPLACEMENT not in written:
@@ -44,8 +48,10 @@ def problems_in_files(draft: ChainDraft, arguments: list[Piece]) -> list[Problem
         if any(w in written for w in re.findall(rf"\w*{REPLACEMENT}\w*", each.text))
     )
     piece = next(copied, None)
-    place: Place = Text((piece,)).place_of(piece.text.index(REPLACEMENT)) if piece else draft.entry.name.place
-    return [place.problem(GARBLED)]
+    span: SourceSpan = (
+        Text((piece,)).span_of(piece.text.index(REPLACEMENT)) if piece else draft.entry.name.span
+    )
+    return [span.problem(GARBLED)]
 
 
 def _texts(data: object) -> Iterator[str]:

@@ -18,14 +18,14 @@ _FREQUENCIES = {7 * _DAY: "WEEKLY", _DAY: "DAILY", _HOUR: "HOURLY", _MINUTE: "MI
 _TRUNCATIONS = {"DD": _DAY, "DDD": _DAY, "HH": _HOUR, "HH12": _HOUR, "HH24": _HOUR, "MI": _MINUTE}
 
 
-class _Next(NamedTuple):
+class _NextRun(NamedTuple):
     """So many seconds after the present moment, cut down to a whole `unit` of seconds."""
 
     seconds: int = 0
     unit: int = 1
 
 
-def reads_the_clock(interval: str) -> bool:
+def uses_clock(interval: str) -> bool:
     return any(clock in interval.upper() for clock in CLOCKS)
 
 
@@ -45,7 +45,7 @@ def as_calendar(interval: str) -> str | None:
     return ";".join(clauses)
 
 
-def _read(text: str) -> _Next | None:
+def _read(text: str) -> _NextRun | None:
     try:
         tokens = [token for token in tokenize(text) if token.key != ";"]
     except TextError:
@@ -53,22 +53,22 @@ def _read(text: str) -> _Next | None:
     return _next(read_expression(tokens, ScriptSource(text, ""))) if tokens else None
 
 
-def _next(expression: Expression) -> _Next | None:
+def _next(expression: Expression) -> _NextRun | None:
     match expression:
         case Reference(parts=(clock,)) if clock in CLOCKS:
-            return _Next()
+            return _NextRun()
         case Operation(name="TRUNC", operands=(moment, *model)) if len(model) <= 1:
             inner, spelled = _next(moment), _constant(model[0]) if model else None
             unit = _TRUNCATIONS.get(spelled.value.upper() if isinstance(spelled, Text) else "DD")
             return (
-                _Next(inner.seconds, unit)
+                _NextRun(inner.seconds, unit)
                 if inner and unit and inner == (inner.seconds // unit * unit, 1)
                 else None
             )
         case Operation(name="+" | "-" as sign, operands=(first, *rest)):
-            spans = [_seconds(each) for each in rest]
-            if (inner := _next(first)) and None not in spans:
-                change = sum(filter(None, spans))
+            durations = [_seconds(each) for each in rest]
+            if (inner := _next(first)) and None not in durations:
+                change = sum(filter(None, durations))
                 return inner._replace(seconds=inner.seconds + (change if sign == "+" else -change))
     return None
 
@@ -81,4 +81,4 @@ def _seconds(expression: Expression) -> int | None:
 
 
 def _constant(expression: Expression) -> object:
-    return evaluate(expression, lambda reference: Text.unknown(reference.place))
+    return evaluate(expression, lambda reference: Text.unknown_at(reference.span))

@@ -15,13 +15,13 @@ from chainflow.definitions.jobs import Job
 from chainflow.definitions.model import KnownNames
 from chainflow.oracle.catalog.entries import Entry
 from chainflow.oracle.plsql.datetimes import as_date
-from chainflow.oracle.plsql.evaluation import doubt_of
+from chainflow.oracle.plsql.evaluation import unknown_in
 from chainflow.oracle.plsql.names import read_name
 from chainflow.oracle.plsql.source import Text
 from chainflow.oracle.translation.dates import dates_of, start_of
 from chainflow.oracle.translation.draft import ChainDraft, Keys, first_reason
-from chainflow.oracle.translation.events import awaited
-from chainflow.oracle.translation.intervals import as_calendar, reads_the_clock
+from chainflow.oracle.translation.events import wait_keys
+from chainflow.oracle.translation.intervals import as_calendar, uses_clock
 from chainflow.oracle.translation.mail import subscriptions
 
 ORACLE_RETRIES = 6
@@ -54,24 +54,24 @@ class _LeftOut(Exception):
 def add_job(entry: Entry, draft: ChainDraft) -> None:
     name, notify = entry.name.written, subscriptions(entry, draft)
     try:
-        keys = _checked(_timing(entry, draft) | _limits(entry, draft), draft)
+        keys = _validated(_timing(entry, draft) | _limits(entry, draft), draft)
     except _LeftOut as reason:
         message = f"the job {name} is left out, since {str(reason).rstrip('.')}."
-        draft.remark(entry.place_of("repeat_interval"), "job", message, reason.severity)
+        draft.remark(entry.span_of("repeat_interval"), "job", message, reason.severity)
         if notify:
             draft.file.setdefault("notify", {}).update(notify)
         return
     keys |= {"enabled": False, **({"notify": notify} if notify else {}), **draft.description(entry)}
     draft.file.setdefault("jobs", {})[name] = keys
-    draft.places["jobs", name] = entry.name.place
+    draft.spans["jobs", name] = entry.name.span
     message = f"the job {name} is disabled. Once Oracle no longer fires it, remove 'enabled: false'."
     if "schedule" in keys and "timezone" not in keys:
         message += " It follows the workspace's clock unless you give it a 'timezone'."
-    draft.remark(entry.name.place, "job", message)
-    draft.report_others(entry, _HANDLED)
+    draft.remark(entry.name.span, "job", message)
+    draft.remark_on_unhandled(entry, _HANDLED)
     if (job_class := entry.text("job_class")) and "DEFAULT_JOB_CLASS" not in job_class.upper():
         draft.remark(
-            entry.place_of("job_class"), "attribute", f"the job class {job_class} has no counterpart."
+            entry.span_of("job_class"), "attribute", f"the job class {job_class} has no counterpart."
         )
 
 
@@ -80,19 +80,19 @@ def _timing(job: Entry, draft: ChainDraft) -> Keys:
     schedule = draft.catalog.find("schedule", read_name(named)) if named else job
     if schedule is None:
         raise _LeftOut(f"its schedule {job.text('schedule_name')} is not defined here")
-    if doubt := job.doubt or schedule.doubt or doubt_of(schedule.attributes.get("repeat_interval")):
-        raise _LeftOut(doubt.reason)
+    if unknown := job.unknown or schedule.unknown or unknown_in(schedule.attributes.get("repeat_interval")):
+        raise _LeftOut(unknown.reason)
     if schedule.attributes.get("queue_spec"):
         if schedule.attributes.get("end_date"):
-            draft.remark(schedule.place_of("end_date"), "schedule", "a job with a trigger has no end.")
-        return {"trigger": awaited(job, named, draft)}
+            draft.remark(schedule.span_of("end_date"), "schedule", "a job with a trigger has no end.")
+        return {"trigger": wait_keys(job, named, draft)}
     if not (interval := " ".join(schedule.text("repeat_interval").split())):
         raise _LeftOut("it does not repeat. To run the chain once, use 'chainflow run'")
-    if reads_the_clock(interval):
+    if uses_clock(interval):
         if (calendar := as_calendar(interval)) is None:
             raise _LeftOut(f"no calendar is known to match '{interval}'. Write a job for it")
         message = f"'{interval}' became '{calendar}', which does not drift when a run starts late."
-        draft.remark(schedule.place_of("repeat_interval"), "interval", message, Severity.NOTE)
+        draft.remark(schedule.span_of("repeat_interval"), "interval", message, Severity.NOTE)
         interval = calendar
     return {"schedule": interval, **dates_of(schedule, interval, draft)}
 
@@ -101,17 +101,17 @@ def _limits(job: Entry, draft: ChainDraft) -> Keys:
     return {
         **draft.count(job, "max_runs", "max_runs"),
         **draft.count(job, "max_failures", "max_failures"),
-        **draft.span(job, "schedule_limit", "schedule_limit"),
-        **draft.span(job, "max_run_duration", "max_run_duration"),
+        **draft.duration(job, "schedule_limit", "schedule_limit"),
+        **draft.duration(job, "max_run_duration", "max_run_duration"),
         **({"restarts": ORACLE_RETRIES} if job.attributes.get("restartable") is True else {}),
     }
 
 
-def _checked(keys: Keys, draft: ChainDraft) -> Keys:
+def _validated(keys: Keys, draft: ChainDraft) -> Keys:
     """A job that a chain file would refuse must not make the whole chain invalid."""
     definitions = {
         entry.name.written: _definition(entry, draft)
-        for entry in _schedules_behind(keys.get("schedule", ""), draft)
+        for entry in _schedules_used(keys.get("schedule", ""), draft)
     }
     calendars = Calendars(definitions)
     for name, mistake in calendars.mistakes().items():
@@ -137,7 +137,7 @@ def _checked(keys: Keys, draft: ChainDraft) -> Keys:
     return keys
 
 
-def _schedules_behind(expression: str, draft: ChainDraft) -> Iterator[Entry]:
+def _schedules_used(expression: str, draft: ChainDraft) -> Iterator[Entry]:
     waiting, seen = [expression], set()
     while waiting:
         for word in re.findall(r"[\w$#]+", waiting.pop().upper()):

@@ -5,7 +5,7 @@ import re
 from urllib.parse import urlencode
 
 from chainflow.oracle.catalog.entries import Entry
-from chainflow.oracle.plsql.evaluation import doubt_of
+from chainflow.oracle.plsql.evaluation import unknown_in
 from chainflow.oracle.translation.draft import ChainDraft, Keys, verbatim
 from chainflow.oracle.translation.passwords import masked
 
@@ -40,23 +40,25 @@ _PLACEHOLDER = re.compile(r"%([a-z]+(?:_[a-z]+)+)%", re.IGNORECASE)
 def subscriptions(job: Entry, draft: ChainDraft) -> Keys:
     found: dict[str, list[object]] = {}
     for mail in job.parts:
-        if doubt := doubt_of(mail.attributes.get("recipients")) or doubt_of(mail.attributes.get("events")):
-            draft.remark(mail.name.place, "mail", f"this notification is left out, since {doubt.reason}.")
+        if unknown := unknown_in(mail.attributes.get("recipients")) or unknown_in(
+            mail.attributes.get("events")
+        ):
+            draft.remark(mail.name.span, "mail", f"this notification is left out, since {unknown.reason}.")
             continue
         channel = _channel(mail, draft)
         for event in _events(mail, draft):
             texts = {"title": mail.text("subject"), "message": mail.text("body")}
             words = {key: _template(text, event, draft) for key, text in texts.items() if text}
             found.setdefault(event, []).append({"to": channel, **words} if words else channel)
-        if unknown := set(_PLACEHOLDER.findall(f"{mail.text('subject')} {mail.text('body')}".lower())) - set(
+        if unfilled := set(_PLACEHOLDER.findall(f"{mail.text('subject')} {mail.text('body')}".lower())) - set(
             PLACEHOLDERS
         ):
             draft.remark(
-                mail.name.place, "mail", f"nothing fills in %{'%, %'.join(sorted(unknown))}% in this mail."
+                mail.name.span, "mail", f"nothing fills in %{'%, %'.join(sorted(unfilled))}% in this mail."
             )
         if mail.text("filter_condition"):
             draft.remark(
-                mail.name.place, "mail", "this mail's filter is left out, so it is sent for every such event."
+                mail.name.span, "mail", "this mail's filter is left out, so it is sent for every such event."
             )
     return {event: messages if messages[1:] else messages[0] for event, messages in found.items()}
 
@@ -79,7 +81,7 @@ def _events(mail: Entry, draft: ChainDraft) -> list[str]:
     events = dict.fromkeys(event for word in written for event in _GROUPS.get(word, [word]))
     if others := [event for event in events if event not in EVENTS]:
         draft.remark(
-            mail.name.place, "mail", f"no mail is sent for {', '.join(others)}: there is no such event here."
+            mail.name.span, "mail", f"no mail is sent for {', '.join(others)}: there is no such event here."
         )
     return [EVENTS[event] for event in events if event in EVENTS]
 

@@ -10,9 +10,9 @@ from chainflow.analysis.findings import Severity
 from chainflow.definitions.model import KnownNames
 from chainflow.definitions.steps import Program
 from chainflow.oracle.catalog.entries import Entry
-from chainflow.oracle.plsql.evaluation import doubt_of
+from chainflow.oracle.plsql.evaluation import unknown_in
 from chainflow.oracle.plsql.literals import literal
-from chainflow.oracle.plsql.names import Name
+from chainflow.oracle.plsql.names import OracleName
 from chainflow.oracle.plsql.source import Text
 from chainflow.oracle.plsql.sql_steps import as_block, unwrapped
 from chainflow.oracle.translation.draft import ChainDraft, Keys, first_reason, verbatim
@@ -26,96 +26,96 @@ STUB_PROGRAM = {
 
 _HANDLED = ("program_name", "program_type", "program_action", "number_of_arguments", "enabled", "comments")
 _TIMES = ("job_start", "job_scheduled_start")
-_MOST_ARGUMENTS = 255
+_MAX_ARGUMENTS = 255
 
 
-class _NeedsAPerson(Exception):
+class _CannotImport(Exception):
     """Its text finishes the sentence 'the program X ...'."""
 
 
-def program_for(step: Entry, name: Name, draft: ChainDraft) -> tuple[str, Keys]:
+def program_for(step: Entry, name: OracleName, draft: ChainDraft) -> tuple[str, Keys]:
     """The program's name and keys. One that cannot be imported gets a stand-in that fails."""
     entry = draft.catalog.find("program", name)
     written = (entry.name if entry else draft.catalog.resolved(name)).written
     if entry:
         try:
-            keys = _checked(_work(entry, step, draft))
+            keys = _validated(_work(entry, step, draft))
             return written, keys | _state(entry, draft) | draft.description(entry)
-        except _NeedsAPerson as reason:
-            draft.remark(entry.name.place, "program", f"the program {written} {reason}.")
+        except _CannotImport as reason:
+            draft.remark(entry.name.span, "program", f"the program {written} {reason}.")
     elif written not in draft.stubs:
         message = f"the program {written} is not defined here, so what it does is not known."
-        draft.remark(name.place, "missing-program", message, Severity.WARNING)
+        draft.remark(name.span, "missing-program", message, Severity.WARNING)
         draft.undefined.append(written)
-    return written, stand_in(written, draft)
+    return written, add_stub(written, draft)
 
 
-def stand_in(name: str, draft: ChainDraft) -> Keys:
+def add_stub(name: str, draft: ChainDraft) -> Keys:
     draft.stubs.add(name)
     return STUB_PROGRAM
 
 
 def _work(entry: Entry, step: Entry, draft: ChainDraft) -> Keys:
     kind, action = entry.text("program_type").strip().upper(), entry.text("program_action")
-    _settle_doubts(entry, draft)
+    _check_known(entry, draft)
     if not action.strip() or "\0" in action:
-        raise _NeedsAPerson("has no action that could run")
-    draft.report_others(entry, _HANDLED)
+        raise _CannotImport("has no action that could run")
+    draft.remark_on_unhandled(entry, _HANDLED)
     known = draft.catalog.passwords
     match kind:
         case "EXECUTABLE":
-            words = [_word(argument, step, draft) for argument in _arguments(entry, draft)]
+            words = [_command_argument(argument, step, draft) for argument in _arguments(entry, draft)]
             keys: Keys = {"run": masked_arguments([*_command(entry, bool(words), draft), *words], known)}
         case "EXTERNAL_SCRIPT":
             keys = {"shell": masked(action, known)}
         case "PLSQL_BLOCK":
             keys = {
                 "sql": masked(unwrapped(action) or as_block(action), known),
-                "connection": draft.connected(),
+                "connection": draft.declare_connection(),
             }
         case "STORED_PROCEDURE":
-            values = ", ".join(_value(argument, step, draft) for argument in _arguments(entry, draft))
+            values = ", ".join(_sql_argument(argument, step, draft) for argument in _arguments(entry, draft))
             call = action.strip().rstrip(";") + (f"({values})" if values else "")
-            keys = {"sql": masked(f"BEGIN {call}; END;", known), "connection": draft.connected()}
+            keys = {"sql": masked(f"BEGIN {call}; END;", known), "connection": draft.declare_connection()}
         case _:
-            raise _NeedsAPerson(f"is of type {kind or 'NULL'}, which has no counterpart")
+            raise _CannotImport(f"is of type {kind or 'NULL'}, which has no counterpart")
     if MASK in str(keys):
         message = (
             f"a password in {entry.name.written} was not copied. Replace {MASK}, then enable the program."
         )
-        draft.remark(entry.name.place, "password", message)
+        draft.remark(entry.name.span, "password", message)
         keys["enabled"] = False
     return keys
 
 
-def _settle_doubts(entry: Entry, draft: ChainDraft) -> None:
-    if doubt := entry.doubt or doubt_of(entry.attributes.get("program_type")):
-        raise _NeedsAPerson(f"is left out, since {doubt.reason}")
+def _check_known(entry: Entry, draft: ChainDraft) -> None:
+    if unknown := entry.unknown or unknown_in(entry.attributes.get("program_type")):
+        raise _CannotImport(f"is left out, since {unknown.reason}")
     action = entry.attributes.get("program_action")
-    for text, place, doubt in action.pieces if isinstance(action, Text) else ():
+    for text, span, unknown in action.pieces if isinstance(action, Text) else ():
         # A shell has uses for `&` that SQL*Plus takes for variables, such as 2>&1.
-        if doubt and text.startswith("&"):
-            draft.remark(place, "program", f"{text} is kept as it stands. If it is SQL*Plus's, fill it in.")
-        elif doubt:
-            raise _NeedsAPerson(f"is left out, since {doubt.reason}")
+        if unknown and text.startswith("&"):
+            draft.remark(span, "program", f"{text} is kept as it stands. If it is SQL*Plus's, fill it in.")
+        elif unknown:
+            raise _CannotImport(f"is left out, since {unknown.reason}")
 
 
-def _checked(keys: Keys) -> Keys:
+def _validated(keys: Keys) -> Keys:
     try:
         Program.model_validate(keys, context=KnownNames(params=()))
     except ValidationError as error:
-        raise _NeedsAPerson(f"is left out: {first_reason(error)}") from None
+        raise _CannotImport(f"is left out: {first_reason(error)}") from None
     return keys
 
 
 def _state(entry: Entry, draft: ChainDraft) -> Keys:
     enabled, name = entry.attributes.get("enabled"), entry.name.written
     if enabled is False:
-        draft.remark(entry.name.place, "program", f"the program {name} is disabled, as in the script.")
+        draft.remark(entry.name.span, "program", f"the program {name} is disabled, as in the script.")
         draft.disabled.add(name)
         return {"enabled": False}
     if enabled is None:
-        draft.remark(entry.name.place, "program", f"the script never enables {name}, but it arrives enabled.")
+        draft.remark(entry.name.span, "program", f"the script never enables {name}, but it arrives enabled.")
     return {}
 
 
@@ -126,23 +126,23 @@ def _command(entry: Entry, has_arguments: bool, draft: ChainDraft) -> list[str]:
     message = (
         f"the action of {entry.name.written} was cut into arguments at its spaces. Check that this is right."
     )
-    draft.remark(entry.name.place, "program", message)
+    draft.remark(entry.name.span, "program", message)
     return [verbatim(word.strip("'\"")) for word in re.findall(r"""'[^']*'|"[^"]*"|\S+""", " ".join(words))]
 
 
 def _arguments(entry: Entry, draft: ChainDraft) -> list[Entry]:
     defined = {draft.count(part, "argument_position", "n").get("n", 0): part for part in entry.parts}
     count = max(draft.count(entry, "number_of_arguments", "n").get("n", 0), *defined, 0)
-    if count > _MOST_ARGUMENTS or 0 in defined:
-        raise _NeedsAPerson("has an argument whose position is not known, or not from 1 to 255")
+    if count > _MAX_ARGUMENTS or 0 in defined:
+        raise _CannotImport("has an argument whose position is not known, or not from 1 to 255")
     for position in range(1, count + 1):
         given = defined[position].attributes if position in defined else {}
         if not given.keys() & {"default_value", "metadata_attribute"}:
-            raise _NeedsAPerson(f"has no value for argument {position}")
+            raise _CannotImport(f"has no value for argument {position}")
     return [defined[position] for position in range(1, count + 1)]
 
 
-def _word(argument: Entry, step: Entry, draft: ChainDraft) -> str:
+def _command_argument(argument: Entry, step: Entry, draft: ChainDraft) -> str:
     if argument.text("metadata_attribute").lower() in _TIMES:
         return "{{ planned }}"
     if argument.text("metadata_attribute").lower() == "job_name":
@@ -150,7 +150,7 @@ def _word(argument: Entry, step: Entry, draft: ChainDraft) -> str:
     return verbatim(_default(argument, step, draft) or "")
 
 
-def _value(argument: Entry, step: Entry, draft: ChainDraft) -> str:
+def _sql_argument(argument: Entry, step: Entry, draft: ChainDraft) -> str:
     if argument.text("metadata_attribute").lower() in _TIMES:
         return ":planned"
     if isinstance(moment := argument.attributes.get("default_value"), datetime):
@@ -163,12 +163,12 @@ def _default(argument: Entry, step: Entry, draft: ChainDraft) -> str | None:
     value = argument.attributes.get("default_value")
     if metadata := argument.text("metadata_attribute").lower():
         if metadata != "job_subname":
-            raise _NeedsAPerson(f"takes the metadata argument {metadata.upper()}, which has no counterpart")
+            raise _CannotImport(f"takes the metadata argument {metadata.upper()}, which has no counterpart")
         return step.name.key
     if names_a_secret(argument.text("argument_name")):
         return MASK
-    if doubt := doubt_of(value):
-        raise _NeedsAPerson(f"is left out, since {doubt.reason}")
+    if unknown := unknown_in(value):
+        raise _CannotImport(f"is left out, since {unknown.reason}")
     if isinstance(value, Fraction):
         return str(value) if value.denominator == 1 else str(float(value))
     if isinstance(value, Text):
@@ -176,7 +176,7 @@ def _default(argument: Entry, step: Entry, draft: ChainDraft) -> str | None:
     return None if value is None else str(value)
 
 
-def depends_on_step(name: Name, draft: ChainDraft) -> bool:
+def depends_on_step(name: OracleName, draft: ChainDraft) -> bool:
     """Whether the program is told which step runs it, so that each step needs a copy of its own."""
     entry = draft.catalog.find("program", name)
     return any(

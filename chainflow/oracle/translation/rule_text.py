@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from chainflow.oracle.catalog.entries import RuleEntry
 from chainflow.oracle.plsql.expressions import dotted_name
-from chainflow.oracle.plsql.names import Name, read_name
-from chainflow.oracle.plsql.source import Piece, Text
-from chainflow.oracle.plsql.tokens import WORD, Token, closing_index, tokenize
+from chainflow.oracle.plsql.names import OracleName, read_name
+from chainflow.oracle.plsql.source import Text, TextPiece
+from chainflow.oracle.plsql.tokens import WORD, PlsqlToken, closing_index, tokenize
 from chainflow.protocols.errors import InvalidDefinition, TextError
 from chainflow.rules.sql_functions import FUNCTIONS
 from chainflow.rules.syntax import STATE_WORDS
@@ -21,14 +21,14 @@ _UNFIT_FOR_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\ufff
 _TESTS = ("ERROR_CODE", *STATE_WORDS)
 
 
-def respelled(rule: RuleEntry) -> tuple[Text, Text]:
+def translate_rule(rule: RuleEntry) -> tuple[Text, Text]:
     """The condition and the action, each on one line. Raises InvalidDefinition."""
     condition, action = _tokens(rule.condition, "condition"), _tokens(rule.action, "action")
-    _refuse_our_own_words(rule.condition, condition)
+    _refuse_extensions(rule.condition, condition)
     return _line(rule.condition, condition, is_condition=True), _line(rule.action, action, is_condition=False)
 
 
-def steps_named(rule: RuleEntry) -> Iterator[Name]:
+def steps_named(rule: RuleEntry) -> Iterator[OracleName]:
     """Raises InvalidDefinition."""
     condition, action = _tokens(rule.condition, "condition"), _tokens(rule.action, "action")
     keys = ["", *(token.key for token in condition), "", ""]
@@ -42,21 +42,21 @@ def steps_named(rule: RuleEntry) -> Iterator[Name]:
         yield from _name(rule.action, token)
 
 
-def _name(text: Text, token: Token) -> Iterator[Name]:
+def _name(text: Text, token: PlsqlToken) -> Iterator[OracleName]:
     if token.name:
-        yield read_name(Text.at(token.text, text.place_of(token.start, len(token.text))))
+        yield read_name(Text.at(token.text, text.span_of(token.start, len(token.text))))
 
 
-def _tokens(text: Text, what: str) -> list[Token]:
+def _tokens(text: Text, what: str) -> list[PlsqlToken]:
     try:
         if tokens := list(tokenize(text.value)):
             return tokens
         raise TextError(f"this rule's {what} is empty. Give it one.")
     except TextError as error:
-        raise InvalidDefinition([text.place_of(error.offset).problem(str(error))]) from None
+        raise InvalidDefinition([text.span_of(error.offset).problem(str(error))]) from None
 
 
-def _refuse_our_own_words(text: Text, tokens: list[Token]) -> None:
+def _refuse_extensions(text: Text, tokens: list[PlsqlToken]) -> None:
     """A verdict that rests on one of these would not hold in Oracle."""
     keys = ["", *(token.key for token in tokens), ""]
     for token, before, after in zip(tokens, keys, keys[2:], strict=False):
@@ -69,17 +69,17 @@ def _refuse_our_own_words(text: Text, tokens: list[Token]) -> None:
                 | ("" | "(" | "AND" | "OR" | "NOT", "ANY" | "ALL", "(")
             ):
                 message = f"Oracle has no {token.key} here; only chain files do. Spell the condition out."
-                raise InvalidDefinition([text.place_of(token.start, len(token.text)).problem(message)])
+                raise InvalidDefinition([text.span_of(token.start, len(token.text)).problem(message)])
 
 
-def _line(text: Text, tokens: list[Token], *, is_condition: bool) -> Text:
-    pieces: list[Piece] = []
+def _line(text: Text, tokens: list[PlsqlToken], *, is_condition: bool) -> Text:
+    pieces: list[TextPiece] = []
     # The index of the last token of the subquery that is being passed through, and whether it is of our making.
     query_end, is_ours = -1, False
     for index, token in enumerate(tokens):
-        place, word = text.place_of(token.start, len(token.text)), printable(token.text)
+        span, word = text.span_of(token.start, len(token.text)), printable(token.text)
         if index and token.start > tokens[index - 1].end:
-            pieces.append(Piece(" ", place._replace(offset=place.offset - 1, width=1)))
+            pieces.append(TextPiece(" ", span._replace(offset=span.offset - 1, width=1)))
         if index > query_end:
             if token.key == "(" and [each.key for each in tokens[index + 1 : index + 2]] in (
                 ["SELECT"],
@@ -88,16 +88,16 @@ def _line(text: Text, tokens: list[Token], *, is_condition: bool) -> Text:
                 query_end, is_ours = closing_index(tokens, index), False
             elif is_condition and (end := _end_of_call(tokens, index)):
                 query_end, is_ours = end, True
-                pieces.append(Piece("(SELECT ", place._replace(width=0)))
+                pieces.append(TextPiece("(SELECT ", span._replace(width=0)))
             elif token.kind == WORD and "#" in word:
                 word = f'"{word}"'
-        pieces.append(Piece(word, place))
+        pieces.append(TextPiece(word, span))
         if index == query_end and is_ours:
-            pieces.append(Piece(" FROM dual)", place._replace(width=0)))
+            pieces.append(TextPiece(" FROM dual)", span._replace(width=0)))
     return Text(tuple(pieces))
 
 
-def _end_of_call(tokens: list[Token], index: int) -> int | None:
+def _end_of_call(tokens: list[PlsqlToken], index: int) -> int | None:
     """Where a call of a function that only the database has ends, if one begins here."""
     if index and tokens[index - 1].key in (":", "."):
         return None

@@ -8,24 +8,24 @@ from chainflow.definitions.document import Document, Path, YamlNode
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.references import with_children
 from chainflow.definitions.settings import read_settings
-from chainflow.oracle.export.rules import Inexpressible, OracleRules
+from chainflow.oracle.export.rules import Inexpressible, RuleWriter
 from chainflow.oracle.plsql.names import identifier
-from chainflow.oracle.plsql.source import Place
+from chainflow.oracle.plsql.source import SourceSpan
 from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.oracle.translation.yaml_text import as_yaml
 from chainflow.protocols.errors import InvalidDefinition, Position
 from chainflow.rules.parsing.parser import parse_rules
 
 
-class Line(int):
+class ScriptLine(int):
     """A line number that knows its place, since a chain may span files and have several rules to a line."""
 
     position: Position
     is_elsewhere: bool
 
     @classmethod
-    def at(cls, place: Place, main_file: str) -> "Line":
-        line = cls((position := place.position).line)
+    def at(cls, span: SourceSpan, main_file: str) -> "ScriptLine":
+        line = cls((position := span.position).line)
         line.position, line.is_elsewhere = position, position.file != main_file
         return line
 
@@ -36,23 +36,23 @@ class Line(int):
 class _ScriptDocument(Document):
     def __init__(self, draft: ChainDraft) -> None:
         self._draft = draft
-        super().__init__(as_yaml(draft.file), draft.entry.name.place.source.file)
+        super().__init__(as_yaml(draft.file), draft.entry.name.span.source.file)
 
     def key_position(self, path: Path) -> Position:
-        return self._draft.places.get(tuple(path[:2]), self._draft.entry.name.place).position
+        return self._draft.spans.get(tuple(path[:2]), self._draft.entry.name.span).position
 
     def value_position(self, path: Path, offset: int = 0, width: int = 0) -> Position:
         if list(path) == ["rules"] and self._draft.rules.pieces:
-            return self._draft.rules.place_of(offset, width).position
+            return self._draft.rules.span_of(offset, width).position
         return self.key_position(path)
 
     def locate(self, node: YamlNode, offset: int) -> tuple[int, int]:
-        place = self._draft.places.get(("rules", offset)) or self._draft.rules.place_of(offset)
-        line = Line.at(place, self.file)
+        span = self._draft.spans.get(("rules", offset)) or self._draft.rules.span_of(offset)
+        line = ScriptLine.at(span, self.file)
         return line, line.position.column
 
     def position(self, line: int, column: int = 1, width: int = 1) -> Position:
-        return line.position if isinstance(line, Line) else self.key_position([])
+        return line.position if isinstance(line, ScriptLine) else self.key_position([])
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +61,17 @@ class ScriptChain(Chain):
 
     def calls_for(self, rules: Iterable[str]) -> tuple[str, ...]:
         """Lines of a chain file's rules as the calls that would add them to the script, if Oracle has such."""
-        defined = {step.name.written: step.name.spelled for step in self.draft.entry.shape.steps.values()}
-        spelling = OracleRules({step: defined.get(step) or identifier(step) for step in self.steps})
+        defined = {step.name.written: step.name.spelled for step in self.draft.entry.structure.steps.values()}
+        writer = RuleWriter({step: defined.get(step) or identifier(step) for step in self.steps})
         name = self.draft.entry.name.qualified or identifier(self.name)
         try:
-            return tuple(
-                spelling.call(name, rule) for rule in parse_rules(self.steps, "\n".join(rules)).rules
-            )
+            return tuple(writer.call(name, rule) for rule in parse_rules(self.steps, "\n".join(rules)).rules)
         except Inexpressible:
             return ()
 
     def rule_position(self, line: int) -> Position:
         known = (rule.line for rule in self.rule_set.rules if rule.line == line)
-        return self.document.position(line if isinstance(line, Line) else next(known, 0))
+        return self.document.position(line if isinstance(line, ScriptLine) else next(known, 0))
 
 
 def read_draft(draft: ChainDraft, find_nested: Callable[[str], Chain]) -> ScriptChain:
@@ -86,7 +84,7 @@ def read_draft(draft: ChainDraft, find_nested: Callable[[str], Chain]) -> Script
         settings = read_settings(as_yaml({**draft.settings, "programs": programs}))
     except InvalidDefinition as error:
         raise InvalidDefinition(
-            [draft.entry.name.place.problem(each.message) for each in error.problems]
+            [draft.entry.name.span.problem(each.message) for each in error.problems]
         ) from None
     chain = with_children(read_chain(_ScriptDocument(draft), settings), find_nested)
     return ScriptChain(**{each.name: getattr(chain, each.name) for each in fields(chain)}, draft=draft)
