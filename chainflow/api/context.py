@@ -31,7 +31,7 @@ def find_run(tx: Connection, reference: str | int) -> RunRecord:
         is_past = len(text) < 19 and 0 < int(text) < newest[0].id
         purged = " It may have been purged." if is_past else ""
         raise BadInput(f"there is no run {text}.{purged} The latest is {newest[0].id}.")
-    chains = catalog.files(tx)
+    chains = catalog.chain_files(tx)
     if text in chains:
         raise BadInput(f"{text} has not run yet. Start it with: chainflow run {text}")
     raise BadInput(

@@ -116,7 +116,7 @@ def _message_table(letters: list["OutboxMessage"]) -> list[str]:
         )
         for each in letters
     ]
-    reasons = dict.fromkeys(f"{each.channel}: {one_line(each.why, 600)}" for each in letters)
+    reasons = dict.fromkeys(f"{each.channel}: {one_line(each.undelivered_reason, 600)}" for each in letters)
     return [
         *table(("ID", "CHANNEL", "QUEUED", "TRIES", "NEXT TRY", "TITLE"), rows),
         "",

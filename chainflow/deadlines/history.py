@@ -23,7 +23,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.store import runs, timings
-from chainflow.store.timings import Timing
+from chainflow.store.timings import StepTiming
 
 # How many of the newest runs are read, so that the cost never grows with the store. A huge chain gets fewer.
 MAX_RUNS, _MIN_RUNS, _MAX_TIMINGS = 60, 8, 30_000
@@ -152,7 +152,7 @@ def read_history(tx: Connection, chain: Chain) -> ChainHistory:
     ends = {(run.instance_id, run.generation): run for run in latest if run.state is RunState.SUCCEEDED}
     end_of = {run.id: ends[key] for run in latest if (key := (run.instance_id, run.generation)) in ends}
     by_end = defaultdict(list)
-    for timing in timings.of_runs(tx, end_of) if end_of else ():
+    for timing in timings.step_timings(tx, end_of) if end_of else ():
         by_end[end_of[timing.run_id].id].append(timing)
     return ChainHistory(
         [
@@ -168,7 +168,7 @@ def _has_first_run(end: RunRecord, latest: Sequence[RunRecord]) -> bool:
     return any(run.generation == end.generation and not run.restart_of for run in latest)
 
 
-def _samples(step_timings: Sequence[Timing], chain: Chain) -> Iterable[tuple[str, StepSample]]:
+def _samples(step_timings: Sequence[StepTiming], chain: Chain) -> Iterable[tuple[str, StepSample]]:
     """Only work that was done in one go: a retry or a restart may have gone on from a checkpoint."""
     executions = Counter((timing.name, timing.epoch) for timing in step_timings)
     for timing in step_timings:

@@ -12,7 +12,7 @@ from chainflow.protocols.errors import listing
 from chainflow.protocols.formats import MAX_DURATION, write_duration
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.deadlines import Alert, DeadlineRecord
+from chainflow.store.deadlines import DeadlineRecord, PendingAlert
 
 _MAX_PATH = 8
 # Times the largest volume so far.
@@ -54,7 +54,7 @@ def format_finish(prediction: Prediction, write: Callable[[datetime], str]) -> s
 
 
 def alert_notice(
-    status: DeadlineStatus, alert: Alert, run: RunRecord | None, is_dead: bool, fallback: str | None
+    status: DeadlineStatus, alert: PendingAlert, run: RunRecord | None, is_dead: bool, fallback: str | None
 ) -> Notice:
     record, left = status.record, (status.record.due_at - status.now).total_seconds()
     state = "no run has started"

@@ -8,7 +8,7 @@ from chainflow.definitions.deadlines import Deadline, Tier
 from chainflow.notify.events import subscriptions
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store.deadlines import Alert, DeadlineRecord
+from chainflow.store.deadlines import DeadlineRecord, PendingAlert
 
 # Stands where a step's name would.
 WHOLE_RUN = ""
@@ -46,7 +46,7 @@ def build_records(
                 alerts=[],
                 warn=list(deadline.prediction_channels),
             )
-            record.keep(_alerts(deadline, planned, due))
+            record.set_alerts(_alerts(deadline, planned, due))
             yield record
 
 
@@ -60,18 +60,18 @@ def met_at(record: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, St
     return run.ended_at if run.state is RunState.SUCCEEDED else None
 
 
-def alert_time(alert: Alert) -> datetime:
+def alert_time(alert: PendingAlert) -> datetime:
     return datetime.fromisoformat(alert["at"])
 
 
-def _alerts(deadline: Deadline, planned: datetime, due: datetime) -> list[Alert]:
+def _alerts(deadline: Deadline, planned: datetime, due: datetime) -> list[PendingAlert]:
     """The miss itself is always told: to everyone, unless an alert at that moment says whom."""
     tiers = list(deadline.alerts)
     if all(tier.moment(planned, due) != due for tier in tiers):
         everyone = dict.fromkeys([*deadline.to, *(channel for tier in tiers for channel in tier.to)])
         tiers.append(Tier.model_construct(to=tuple(everyone)))
     alerts = [
-        Alert(
+        PendingAlert(
             number=number,
             at=(moment := tier.moment(planned, due)).isoformat(),
             level=tier.level or ("critical" if moment >= due else "warning"),

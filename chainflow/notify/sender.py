@@ -87,8 +87,8 @@ class OutboxSender:
     def retry_now(self, channels: Collection[str], now: datetime) -> bool:
         """Make due what waits for a retry, or for the lease of a dead process. Says whether anything did."""
         with self._store.write() as tx:
-            outbox.release(tx, [sender for sender in outbox.senders(tx) if _has_died(sender)])
-            return outbox.hasten(tx, channels, now) > 0
+            outbox.release_claims(tx, [sender for sender in outbox.senders(tx) if _has_died(sender)])
+            return outbox.retry_now(tx, channels, now) > 0
 
     def start(self) -> None:
         """Deliver in the background until `finish`."""
@@ -123,7 +123,7 @@ class OutboxSender:
         self._finished = True
         for message in filter(None, [current.sending for current in list(self._passes.values())]):
             with self._store.write() as tx:
-                outbox.put_back(
+                outbox.reschedule(
                     tx, message, "the channel had not answered when chainflow had to exit.", began
                 )
         with self._store.read() as tx:
@@ -163,7 +163,7 @@ class OutboxSender:
     def _due_times(self, now: datetime) -> dict[str, datetime]:
         reconfigured = {self._reconfigured.pop() for _ in range(len(self._reconfigured))}
         with self._store.read() as tx:
-            times = {backlog.channel: backlog.due_at for backlog in outbox.summary(tx)}
+            times = {backlog.channel: backlog.due_at for backlog in outbox.backlogs(tx)}
         if waiting := reconfigured & times.keys():
             self.retry_now(waiting, now)
         return times | dict.fromkeys(waiting, now)
@@ -195,7 +195,7 @@ class OutboxSender:
             failure = self._send(message)
             with self._store.write() as tx:
                 if failure:
-                    outbox.put_back(tx, message, failure.reason, clock() + failure.delay, failure.reached)
+                    outbox.reschedule(tx, message, failure.reason, clock() + failure.delay, failure.reached)
                 else:
                     outbox.mark_delivered(tx, message, clock())
             current.sending = None

@@ -21,7 +21,7 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
         return self._timetable.next_after(max(previous_fire_time, now) if previous_fire_time else self._since)
 
 
-class Alarms:
+class JobTimers:
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._due: deque[str] = deque()

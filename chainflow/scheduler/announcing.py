@@ -8,9 +8,9 @@ from itertools import groupby
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.alerts import consequence
-from chainflow.scheduler.doubts import shared_identity
-from chainflow.scheduler.loaded import Catalog, LoadedJob
-from chainflow.scheduler.survey import Survey
+from chainflow.scheduler.doubts import shared_identity_warning
+from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
+from chainflow.scheduler.survey import WorkspaceSnapshot
 from chainflow.store.jobs import JobRecord
 
 logger = logging.getLogger("chainflow.scheduler")
@@ -21,16 +21,16 @@ _LEVELS = {"COMPLETED": logging.INFO, "BROKEN": logging.ERROR, "BLOCKED": loggin
 
 
 def reloaded(
-    found: Survey,
-    before: Catalog,
-    after: Catalog,
+    found: WorkspaceSnapshot,
+    before: ActiveDefinitions,
+    after: ActiveDefinitions,
     records: Mapping[str, JobRecord],
     chains_on: Mapping[str, bool],
     now: datetime,
 ) -> None:
-    for flaw in filter(None, [found.settings_flaw, *found.flaws.values()]):
+    for flaw in filter(None, [found.settings_error, *found.errors.values()]):
         logger.error("%s fails validation, so %s:\n%s", flaw.file, consequence(flaw), flaw.details)
-    enabled = [job for job in after.jobs.values() if not records[job.name].off]
+    enabled = [job for job in after.jobs.values() if not records[job.name].inactive_state]
     logger.info("watching %s in %s", counted(len(enabled), "enabled job"), found.workspace.folder.root)
     if gone := sorted(before.jobs.keys() - records.keys()):
         logger.warning("no longer in the files, and no longer fired: %s", listing(gone))
@@ -50,19 +50,19 @@ def reloaded(
                 "job %s %s %s",
                 job.name,
                 "fires next at" if coming > now else "is overdue since",
-                job.local(coming),
+                job.format_time(coming),
             )
-        if doubt := shared_identity(job.chain, job.name, job.zone, now):
+        if doubt := shared_identity_warning(job.chain, job.name, job.zone, now):
             logger.warning("%s", doubt)
 
 
-def happened(news: Iterable[LogEntry], loaded: Catalog) -> None:
+def happened(news: Iterable[LogEntry], loaded: ActiveDefinitions) -> None:
     """One line for all the firings that a job skipped together."""
     for (name, operation), group in groupby(news, lambda entry: (str(entry.job_name), entry.operation)):
         *earlier, last = group
         if operation == "SKIPPED" and last.planned_at:
             others = f", and {counted(len(earlier), 'firing')} before it" if earlier else ""
-            planned = loaded.jobs[name].local(last.planned_at)
+            planned = loaded.jobs[name].format_time(last.planned_at)
             logger.warning("job %s skipped the firing of %s%s: %s", name, planned, others, last.info)
         else:
             for entry in (*earlier, last):
@@ -71,5 +71,5 @@ def happened(news: Iterable[LogEntry], loaded: Catalog) -> None:
                 )
 
 
-def _is_edited(job: LoadedJob, before: Catalog) -> bool:
+def _is_edited(job: LoadedJob, before: ActiveDefinitions) -> bool:
     return job.name not in before.jobs or before.jobs[job.name].chain.digest != job.chain.digest

@@ -13,9 +13,9 @@ from chainflow.engine.launch.verdict_cache import CachedVerdict
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import TextError
 from chainflow.protocols.records import LogEntry
-from chainflow.scheduler.doubts import broken_link
-from chainflow.scheduler.loaded import Catalog, LoadedJob
-from chainflow.scheduler.survey import Survey, as_permitted, survey
+from chainflow.scheduler.doubts import trigger_error
+from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
+from chainflow.scheduler.survey import WorkspaceSnapshot, read_snapshot, restrict_to_published
 from chainflow.scheduler.timetable import Timetable
 from chainflow.store import catalog, firings, jobs, journal, roles, switches
 from chainflow.store.database import Store
@@ -27,42 +27,44 @@ from chainflow.workspace.folder import Folder
 _TIMING = ("schedule", "timezone", "starts_at")
 
 
-def refresh(store: Store, folder: Folder, now: datetime) -> Survey:
+def refresh_catalog(store: Store, folder: Folder, now: datetime) -> WorkspaceSnapshot:
     """For a command that looks. Raises InvalidDefinition if there are no settings to go by."""
-    found = survey(store, folder)
+    found = read_snapshot(store, folder)
     with store.read() as tx:
-        found = as_permitted(tx, found)
+        found = restrict_to_published(tx, found)
     with store.write() as tx:
         # A scheduler keeps the mirror itself, and this process may see other files or another time zone.
         if not has_scheduler(tx, now):
-            mirror(tx, found, now)
+            sync_catalog(tx, found, now)
     return found
 
 
-def mirror(tx: Connection, found: Survey, now: datetime, *, to_fire: bool = False) -> Catalog:
+def sync_catalog(
+    tx: Connection, found: WorkspaceSnapshot, now: datetime, *, to_fire: bool = False
+) -> ActiveDefinitions:
     """`to_fire` says that a scheduler is asking, so that firings are owed from now on."""
     if found.published is None:
         _mirror_definitions(tx, found)
-    return Catalog(found.in_force, _mirror_jobs(tx, found, now, to_fire))
+    return ActiveDefinitions(found.active, _mirror_jobs(tx, found, now, to_fire))
 
 
-def _mirror_definitions(tx: Connection, found: Survey) -> None:
+def _mirror_definitions(tx: Connection, found: WorkspaceSnapshot) -> None:
     folder = found.workspace.folder
     for chain, judgement in found.readable.values():
         catalog.put_chain(tx, chain, *judgement)
-    for name in found.flaws.keys() - found.readable.keys():
-        catalog.put_invalid_chain(tx, name, found.flaws[name].file, found.flaws[name].summary)
-    for name, label in catalog.files(tx).items():
-        if name not in found.readable and name not in found.flaws:
+    for name in found.errors.keys() - found.readable.keys():
+        catalog.put_invalid_chain(tx, name, found.errors[name].file, found.errors[name].summary)
+    for name, label in catalog.chain_files(tx).items():
+        if name not in found.readable and name not in found.errors:
             file = folder.root / label
             if file.parent == folder.chains or not file.exists():  # Else it was run by its path.
                 catalog.drop_chain(tx, name)
     catalog.put_programs(tx, found.workspace.settings.spec.programs)
     # Settings that are wrong must be found again by the next command, which then warns of them.
-    catalog.set_fingerprint(tx, "" if found.settings_flaw else found.fingerprint)
+    catalog.set_fingerprint(tx, "" if found.settings_error else found.fingerprint)
 
 
-def mirror_one(
+def sync_chain(
     tx: Connection, workspace: Workspace, chain: Chain, judgement: CachedVerdict, now: datetime
 ) -> None:
     """For a run, which should not have to wait until every other file has been read."""
@@ -75,13 +77,13 @@ def mirror_one(
     catalog.put_chain(tx, chain, *judgement)
     catalog.put_programs(tx, workspace.settings.spec.programs)
     if chain.spec.jobs and (folder.root / chain.file).parent == folder.chains:
-        said = switches.every(tx, "job")
+        said = switches.overrides(tx, "job")
         # One that is back after being removed is left to `mirror`, which knows what to make of its past.
         names = chain.spec.jobs.keys() - jobs.names(tx) - jobs.removed(tx).keys()
-        jobs.add(tx, [_record(load(workspace, chain, name, now), None, said, now) for name in names])
+        jobs.add(tx, [_record(load_job(workspace, chain, name, now), None, said, now) for name in names])
 
 
-def load(workspace: Workspace, chain: Chain, name: str, anchor: datetime) -> LoadedJob:
+def load_job(workspace: Workspace, chain: Chain, name: str, anchor: datetime) -> LoadedJob:
     spec = chain.spec.jobs[name]
     zone = workspace.zone(spec)
     timetable = Timetable.of(spec.schedule, spec, zone, anchor) if spec.schedule else None
@@ -99,15 +101,17 @@ def timing_of(job: LoadedJob) -> dict[str, Any]:
     }
 
 
-def plan_afresh(record: JobRecord, job: LoadedJob, now: datetime) -> None:
+def plan_from_now(record: JobRecord, job: LoadedJob, now: datetime) -> None:
     """What a new schedule, or a job that was off, would have fired in the past was never missed."""
     since = max(now, record.fired_until or now)
     record.fired_until = record.fired_until and since
-    record.next_planned_at = job.timetable.next_after(since) if job.timetable and record.is_wanted else None
+    record.next_planned_at = job.timetable.next_after(since) if job.timetable and record.is_planned else None
 
 
-def _mirror_jobs(tx: Connection, found: Survey, now: datetime, to_fire: bool) -> dict[str, LoadedJob]:
-    stored, pasts, said = jobs.every(tx), jobs.removed(tx), switches.every(tx, "job")
+def _mirror_jobs(
+    tx: Connection, found: WorkspaceSnapshot, now: datetime, to_fire: bool
+) -> dict[str, LoadedJob]:
+    stored, pasts, said = jobs.get_all(tx), jobs.removed(tx), switches.overrides(tx, "job")
     anchors = {name: past["anchor"] for name, past in pasts.items()}
     loaded = _load_all(found, anchors | {name: old.anchor for name, old in stored.items()}, now)
     records = {
@@ -118,7 +122,7 @@ def _mirror_jobs(tx: Connection, found: Survey, now: datetime, to_fire: bool) ->
             why = "the job was missing from the files, from before this firing until now"
             _log_losses(tx, records[name], [(owed, why)], now)
     for name, old in stored.items():
-        if name not in loaded and old.chain_name in found.flaws and old.chain_name not in found.in_force:
+        if name not in loaded and old.chain_name in found.errors and old.chain_name not in found.active:
             # It stays in sight, rather than vanish with a typo.
             records[name] = replace(old, obstacle=found.obstacle(old.chain_name), next_planned_at=None)
         _record_losses(tx, old, records.get(name), now)
@@ -136,22 +140,22 @@ def _as_left(old: JobRecord, now: datetime) -> JobRecord:
     return old if is_ahead else replace(old, next_planned_at=None)
 
 
-def _load_all(found: Survey, anchors: dict[str, datetime], now: datetime) -> dict[str, LoadedJob]:
+def _load_all(found: WorkspaceSnapshot, anchors: dict[str, datetime], now: datetime) -> dict[str, LoadedJob]:
     loaded: dict[str, LoadedJob] = {}
     # Stand-ins first, so that a job which has moved to a sound file is taken from there.
-    for chain_name, chain in sorted(found.in_force.items(), key=lambda item: item[0] not in found.flaws):
+    for chain_name, chain in sorted(found.active.items(), key=lambda item: item[0] not in found.errors):
         for name in chain.spec.jobs:
-            job = load(found.workspace, chain, name, anchors.get(name, now))
-            is_stored = chain_name in found.flaws or found.published
+            job = load_job(found.workspace, chain, name, anchors.get(name, now))
+            is_stored = chain_name in found.errors or found.published
             loaded[name] = with_calendars(job, found) if is_stored else job
     specs: dict[str, Job] = {name.casefold(): job.spec for name, job in loaded.items()}
     for name, job in loaded.items():
         if job.spec.trigger and not job.obstacle:
-            loaded[name] = replace(job, obstacle=broken_link(name, job.spec, specs.get, loaded.keys))
+            loaded[name] = replace(job, obstacle=trigger_error(name, job.spec, specs.get, loaded.keys))
     return loaded
 
 
-def with_calendars(job: LoadedJob, found: Survey) -> LoadedJob:
+def with_calendars(job: LoadedJob, found: WorkspaceSnapshot) -> LoadedJob:
     """A definition from the store has lost its calendars."""
     job = replace(job, obstacle=found.obstacle(job.chain.name))
     if job.timetable is None:
@@ -187,10 +191,10 @@ def _record(
     record = replace(old, **fields) if old else JobRecord(**fields, **(past or {"anchor": now}))
     if (
         not (old and old.fired_until and job.timetable)
-        or not (old.is_wanted and record.is_wanted)
+        or not (old.is_planned and record.is_planned)
         or _is_retimed(old, record)
     ):
-        plan_afresh(record, job, now)
+        plan_from_now(record, job, now)
     elif job.timetable.schedule.uses or old.ends_at != record.ends_at or not old.next_planned_at:
         record.next_planned_at = job.timetable.next_after(_settled_until(record, now))
     if record.waiting:  # What it waits for may have gone with this edit.

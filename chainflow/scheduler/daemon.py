@@ -19,17 +19,17 @@ from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.runtime.ownership import is_alive, user_name
 from chainflow.protocols.errors import StoreError, counted
 from chainflow.scheduler import alerts, announcing, triggers
-from chainflow.scheduler.alarms import Alarms
-from chainflow.scheduler.catalog import mirror
-from chainflow.scheduler.edits import Edits
-from chainflow.scheduler.firing import Round
-from chainflow.scheduler.loaded import Catalog
+from chainflow.scheduler.alarms import JobTimers
+from chainflow.scheduler.catalog import sync_catalog
+from chainflow.scheduler.edits import WorkspaceWatcher
+from chainflow.scheduler.firing import SchedulerTick
+from chainflow.scheduler.loaded import ActiveDefinitions
 from chainflow.scheduler.owned_runs import OwnedRuns
-from chainflow.scheduler.survey import Survey, as_permitted
-from chainflow.scheduler.triggers import Chore, FileTriggers
+from chainflow.scheduler.survey import WorkspaceSnapshot, restrict_to_published
+from chainflow.scheduler.triggers import FileTriggers, SchedulerAction
 from chainflow.store import catalog, definitions, drivers, jobs, roles, runs, switches
 from chainflow.store.backend import StoreOutage
-from chainflow.store.catalog import LastGood
+from chainflow.store.catalog import LastGoodDefinition
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
 
@@ -45,19 +45,19 @@ JOBS_AT_ONCE = 50
 
 class Scheduler:
     def __init__(self, store: Store, folder: Folder, capacity: int, now: datetime) -> None:
-        self.catalog = Catalog()
+        self.catalog = ActiveDefinitions()
         self._store = store
         self._root = folder.root
-        self._edits = Edits(store, folder)
-        self._survey: Survey | None = None
+        self._edits = WorkspaceWatcher(store, folder)
+        self._survey: WorkspaceSnapshot | None = None
         self._published: dict[str, str] | None = None
         with store.read() as tx:
-            peers = [d for d in drivers.every(tx).values() if d.role == "scheduler" and is_alive(d, now)]
+            peers = [d for d in drivers.get_all(tx).values() if d.role == "scheduler" and is_alive(d, now)]
         self._watched_since = min([now, *(peer.started_at for peer in peers)])
         self._custody = OwnedRuns(store, folder, self._edits.latest().workspace.settings.spec, capacity, now)
-        self._alarms = Alarms(self._custody.wake)
+        self._alarms = JobTimers(self._custody.wake)
         self._files = FileTriggers(store, folder.root, self._post)
-        self._chores: deque[Chore] = deque()
+        self._chores: deque[SchedulerAction] = deque()
         self._due: dict[str, None] = {}
         self._resting: dict[str, datetime] = {}
         self._overrunning: set[int] = set()
@@ -91,7 +91,7 @@ class Scheduler:
         self._alarms.close()
         self._custody.close()
 
-    def _post(self, chore: Chore) -> None:
+    def _post(self, chore: SchedulerAction) -> None:
         self._chores.append(chore)
         self._custody.wake()
 
@@ -132,32 +132,32 @@ class Scheduler:
             self._look_at = self._paused_until = now + PAUSE
             self._overrunning.clear()
 
-    def _reload(self, in_files: Survey, now: datetime) -> None:
+    def _reload(self, in_files: WorkspaceSnapshot, now: datetime) -> None:
         with self._store.read() as tx:
-            found = as_permitted(tx, in_files)
+            found = restrict_to_published(tx, in_files)
         # A chain with nothing to fire and nobody to tell needs no stand-in.
         good = {
             name: chain
-            for name, chain in found.in_force.items()
+            for name, chain in found.active.items()
             if (chain.spec.jobs or chain.spec.notify) and not found.obstacle(name)
         }
         with self._store.write() as tx:
-            loaded, known = mirror(tx, found, now, to_fire=True), catalog.last_goods(tx)
+            loaded, known = sync_catalog(tx, found, now, to_fire=True), catalog.last_good_definitions(tx)
             if found.published is None:
                 for name, chain in good.items():
                     if name not in known or known[name].digest != chain.digest:
                         definitions.pin(tx, chain)
-                catalog.set_last_goods(
-                    tx, {name: LastGood(chain.file, chain.digest) for name, chain in good.items()}
+                catalog.set_last_good_definitions(
+                    tx, {name: LastGoodDefinition(chain.file, chain.digest) for name, chain in good.items()}
                 )
             alerts.report_flaws(tx, found, now)
-            records, chains_on = jobs.every(tx), switches.every(tx, "chain")
+            records, chains_on = jobs.get_all(tx), switches.overrides(tx, "chain")
         before, self.catalog, self._survey, self._look_at = self.catalog, loaded, in_files, now
         self._published = found.published
         self._resting.clear()
         self._custody.use(found.workspace.settings.spec)
         self._custody.driver.courier.wake()
-        self._files.follow(loaded)
+        self._files.watch_jobs(loaded)
         self._alarms.set({name: job.timetable for name, job in loaded.jobs.items() if job.timetable}, now)
         announcing.reloaded(found, before, loaded, records, chains_on, now)
 
@@ -167,7 +167,7 @@ class Scheduler:
         with self._store.read() as tx:
             self._due |= dict.fromkeys(name for name in jobs.due(tx, now) if name in self.catalog.jobs)
             self._chores += [
-                partial(triggers.take_events, *e) for e in triggers.wanted_events(tx, self.catalog)
+                partial(triggers.consume_events, *e) for e in triggers.wanted_events(tx, self.catalog)
             ]
             if self._published is not None and self._published != roles.published_digests(tx):
                 self._survey = None
@@ -187,7 +187,7 @@ class Scheduler:
 
     def _attend_together(self, names: list[str], now: datetime) -> None:
         try:
-            self._commit([partial(Round.attend, name=name) for name in names], now)
+            self._commit([partial(SchedulerTick.process_job, name=name) for name in names], now)
         except StoreError:
             raise
         except Exception:
@@ -197,9 +197,9 @@ class Scheduler:
             for name in names if names[1:] else ():
                 self._attend_together([name], now)
 
-    def _commit(self, chores: list[Chore], now: datetime) -> None:
+    def _commit(self, chores: list[SchedulerAction], now: datetime) -> None:
         with self._store.write() as tx:
-            round_ = Round(tx, now, self.catalog, self._watched_since)
+            round_ = SchedulerTick(tx, now, self.catalog, self._watched_since)
             for chore in chores:
                 chore(round_)
         for run in round_.opened:
@@ -210,9 +210,9 @@ class Scheduler:
                 target=_warn_of_replaced_files, args=(round_.restarts, self._root), daemon=True
             ).start()
         self._due |= dict.fromkeys(round_.pending)
-        if round_.has_mail:
+        if round_.outbox_changed:
             self._custody.driver.courier.wake()
-        announcing.happened(round_.news, self.catalog)
+        announcing.happened(round_.log_entries, self.catalog)
 
     def _drain(self, received: list[signal.Signals]) -> None:
         self._edits.close()

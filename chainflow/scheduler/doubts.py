@@ -26,12 +26,12 @@ def job_findings(workspace: Workspace, chain: Chain, now: datetime) -> Iterator[
         return workspace.chain(found[0]).spec.jobs[found[1]] if found else None
 
     for name, job in chain.spec.jobs.items():
-        if shared := shared_identity(chain, name, workspace.zone(job), now):
+        if shared := shared_identity_warning(chain, name, workspace.zone(job), now):
             yield ChainFinding("shared-identity", Severity.WARNING, 0, shared, key=("jobs", name))
         if refusal := _refused_params(chain, job, workspace.zone(job), now):
             yield ChainFinding("bad-params", Severity.ERROR, 0, refusal, key=("jobs", name))
         with suppress(BadInput):  # The other job's file has its own report.
-            if link := broken_link(name, job, job_named, workspace.job_names):
+            if link := trigger_error(name, job, job_named, workspace.job_names):
                 yield ChainFinding(
                     "bad-trigger", Severity.ERROR, 0, link, key=("jobs", name, "trigger", "job")
                 )
@@ -50,7 +50,7 @@ def _refused_params(chain: Chain, job: Job, zone: ZoneInfo, now: datetime) -> st
     return None
 
 
-def shared_identity(chain: Chain, name: str, zone: ZoneInfo, now: datetime) -> str | None:
+def shared_identity_warning(chain: Chain, name: str, zone: ZoneInfo, now: datetime) -> str | None:
     """A warning if two firings in a row would be one instance, so that the second does nothing."""
     job, params = chain.spec.jobs[name], chain.spec.params
     dated = [param for param in sorted(derived_from_planned(params, job.params)) if params[param].identifying]
@@ -74,7 +74,7 @@ def shared_identity(chain: Chain, name: str, zone: ZoneInfo, now: datetime) -> s
     return None
 
 
-def broken_link(
+def trigger_error(
     name: str, job: Job, job_named: Callable[[str], Job | None], names: Callable[[], Iterable[str]]
 ) -> str | None:
     """Why no other job's success can rightly fire this one. `job_named` is asked with folded names."""

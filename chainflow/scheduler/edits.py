@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from chainflow.protocols.errors import ChainflowError, InvalidDefinition
-from chainflow.scheduler.survey import Survey, keep_settings, survey
+from chainflow.scheduler.survey import WorkspaceSnapshot, read_snapshot, save_last_good_settings
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
 
@@ -21,7 +21,7 @@ SHARE = 0.005
 PROVE_AGAIN_SECONDS = 60
 
 
-class Edits:
+class WorkspaceWatcher:
     def __init__(self, store: Store, folder: Folder) -> None:
         self._store, self._folder = store, folder
         self._latest = self._read()
@@ -29,7 +29,7 @@ class Edits:
         self._over = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def latest(self) -> Survey:
+    def latest(self) -> WorkspaceSnapshot:
         """The same object until something has changed."""
         if self._thread is None and self._folder.fingerprint() != self._fingerprint:
             self._reread()
@@ -72,11 +72,11 @@ class Edits:
             logger.error("the settings cannot be read, so every definition stays as it was:\n%s", error)
         self._fingerprint = fingerprint
 
-    def _read(self) -> Survey:
-        found = survey(self._store, self._folder)
+    def _read(self) -> WorkspaceSnapshot:
+        found = read_snapshot(self._store, self._folder)
         try:
-            if not found.settings_flaw:
-                keep_settings(found)
+            if not found.settings_error:
+                save_last_good_settings(found)
         except (OSError, InvalidDefinition) as error:
             logger.warning("cannot keep a copy of the settings to fall back on: %s", error)
         return found

@@ -13,8 +13,8 @@ from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler import policy
 from chainflow.scheduler.catalog import timing_of
-from chainflow.scheduler.loaded import Catalog, LoadedJob
-from chainflow.scheduler.policy import Busy, Skip, Wait
+from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
+from chainflow.scheduler.policy import Busy, Defer, Skip
 from chainflow.store import firings, instances, jobs, journal, runs, switches
 from chainflow.store.firings import Firing
 from chainflow.store.jobs import JobRecord
@@ -26,27 +26,27 @@ _MOST_WATCHED = 10
 
 
 @dataclass
-class Round:
+class SchedulerTick:
     """One transaction, and what the scheduler must follow up once it is committed."""
 
     tx: Connection
     now: datetime
-    catalog: Catalog
+    catalog: ActiveDefinitions
     watched_since: datetime
     opened: list[RunRecord] = field(default_factory=list)
     # How each of them that is a restart was planned, by its id.
     restarts: dict[int, PreparedRun] = field(default_factory=dict)
     # The jobs that have more to do at once.
     pending: list[str] = field(default_factory=list)
-    news: list[LogEntry] = field(default_factory=list)
-    has_mail: bool = False
+    log_entries: list[LogEntry] = field(default_factory=list)
+    outbox_changed: bool = False
 
-    def attend(self, name: str) -> None:
+    def process_job(self, name: str) -> None:
         job = self.catalog.jobs.get(name)
         if job and (record := jobs.get(self.tx, name)) and record.attend_at and record.attend_at <= self.now:
             _Visit(self, job, record).make()
 
-    def receive(self, job: LoadedJob, firing: Firing) -> None:
+    def queue_firing(self, job: LoadedJob, firing: Firing) -> None:
         """Queue a firing that a trigger has brought."""
         if record := jobs.get(self.tx, job.name):
             _Visit(self, job, record).receive(firing)
@@ -54,19 +54,19 @@ class Round:
 
 
 class _Visit:
-    def __init__(self, round_: Round, job: LoadedJob, record: JobRecord) -> None:
+    def __init__(self, round_: SchedulerTick, job: LoadedJob, record: JobRecord) -> None:
         self._round, self._tx, self._now = round_, round_.tx, round_.now
         self._job, self._record = job, record
         self._log: list[LogEntry] = []
 
     def make(self) -> None:
         record = self._record
-        for run_id in jobs.take_endings(self._tx, record.name):
+        for run_id in jobs.take_ended_runs(self._tx, record.name):
             if run := runs.get(self._tx, run_id):
                 self._settle(run)
         self._collect()
         decide_at = self._start_waiting()
-        if not record.is_wanted:
+        if not record.is_planned:
             record.next_planned_at = None
         record.attend_at = min(filter(None, [decide_at, record.next_planned_at]), default=None)
         if record.attend_at and record.attend_at <= self._now:
@@ -76,20 +76,20 @@ class _Visit:
         self._report()
 
     def receive(self, firing: Firing) -> None:
-        if self._record.off:
+        if self._record.inactive_state:
             firings.add(self._tx, [replace(firing, due_at=None)])
-            self._note("SKIPPED", f"the job is {self._record.off}", firing)
+            self._note("SKIPPED", f"the job is {self._record.inactive_state}", firing)
             self._write_log()
         else:
             self._queue([firing])
-            jobs.call_attention(self._tx, self._job.name, self._now)
+            jobs.mark_due(self._tx, self._job.name, self._now)
             self._report()
 
     def _settle(self, run: RunRecord) -> None:
         if run.state is RunState.SUCCEEDED:
             self._record.failures_in_a_row = 0
             for follower in self._round.catalog.followers(self._job.name):
-                self._round.receive(follower, _following(follower, run))
+                self._round.queue_firing(follower, _following(follower, run))
         elif run.state is RunState.FAILED and (firing := firings.of_run(self._tx, run.id)):
             may_restart = firing.restarts < self._job.spec.restarts
             steps = runs.steps_of(self._tx, run.id) if may_restart else []
@@ -113,7 +113,7 @@ class _Visit:
                 f"{counted(record.failures_in_a_row, 'firing')} failed in a row. The last: {cause}"
             )
             self._note("BROKEN", record.broken, firing)
-            self._round.has_mail |= publish_job_event(
+            self._round.outbox_changed |= publish_job_event(
                 *(self._tx, "broken", self._job.chain, record.name, record.broken),
                 key=f"{firing.planned_at} {firing.cause} {firing.run_id}",
                 now=self._now,
@@ -124,9 +124,9 @@ class _Visit:
     def _collect(self) -> None:
         """Queue the times on the schedule that have come."""
         job, record, first = self._job, self._record, self._record.next_planned_at
-        if not record.is_wanted or job.timetable is None or first is None or first > self._now:
+        if not record.is_planned or job.timetable is None or first is None or first > self._now:
             return
-        owed = policy.arrears(job, first, self._now, self._round.watched_since)
+        owed = policy.apply_catch_up(job, first, self._now, self._round.watched_since)
         record.fired_until, record.next_planned_at = owed.until, job.timetable.next_after(owed.until)
         # There are some only if the clock was set back, and the job then removed and added again.
         done = firings.planned_since(self._tx, job.name, first)
@@ -169,7 +169,7 @@ class _Visit:
         for firing in queue:
             if firing.run_id is None:
                 busy = restarting or _busy_with(live)
-                verdict = policy.on_start(job, firing, record.off, obstacle, busy, self._now)
+                verdict = policy.decide_start(job, firing, record.inactive_state, obstacle, busy, self._now)
             elif self._is_in_other_hands(firing):
                 verdict = Skip(
                     f"run {firing.run_id} was not restarted: somebody has restarted or abandoned it"
@@ -177,10 +177,10 @@ class _Visit:
             else:
                 # A run that a serial chain holds back is waiting for this very restart.
                 busy = _busy_with([run for run in live if run.started_at or run.restart_of])
-                verdict = policy.on_restart(job, firing, record.off, obstacle, busy, self._now)
+                verdict = policy.decide_restart(job, firing, record.inactive_state, obstacle, busy, self._now)
             if isinstance(verdict, Skip):
                 self._skip(firing, verdict.reason)
-            elif isinstance(verdict, Wait):
+            elif isinstance(verdict, Defer):
                 waits.append(verdict)
                 if firing.run_id and not restarting:
                     record.restart_at, restarting = firing.due_at, Busy(verdict.reason, firing.planned_at)
@@ -190,7 +190,7 @@ class _Visit:
         has_more = len(queue) == QUEUE_HEAD and len(waits) < QUEUE_HEAD
         return self._now if has_more else min(filter(None, (wait.until for wait in waits)), default=None)
 
-    def _note_waits(self, waits: list[Wait], held: int, obstacle: str | None) -> None:
+    def _note_waits(self, waits: list[Defer], held: int, obstacle: str | None) -> None:
         amount = f"{held} or more firings" if len(waits) == QUEUE_HEAD else counted(held, "firing")
         note = (f"{amount} waiting: " if held else "") + waits[0].reason if waits else None
         if note and note != self._record.waiting and waits[0].reason == obstacle:
@@ -231,7 +231,7 @@ class _Visit:
         return run
 
     def _launch(self, firing: Firing) -> RunRequest:
-        launch = self._job.launch(firing.planned_at, firing.details)
+        launch = self._job.run_request(firing.planned_at, firing.details)
         if failed := runs.get(self._tx, firing.run_id) if firing.run_id else None:
             given = {name: text for name, text in failed.params.items() if name in launch.chain.spec.params}
             reason = f"automatic restart {firing.restarts} of {self._job.spec.restarts}"
@@ -261,7 +261,7 @@ class _Visit:
 
     def _write_log(self) -> None:
         journal.write(self._tx, self._log)
-        self._round.news += self._log
+        self._round.log_entries += self._log
 
     def _report(self) -> None:
         """One message for all the firings that were skipped together."""
@@ -275,9 +275,12 @@ class _Visit:
         if not missed or self._record.broken:
             return
         job, (last, why) = self._job, missed[-1]
-        others = f"{counted(len(missed) - 1, 'other firing')} did not run either, from {job.local(missed[0][0])} on."
-        reason = f"The firing of {job.local(last)} did not run: {why}" + (f"\n{others}" if missed[1:] else "")
-        self._round.has_mail |= publish_job_event(
+        first = job.format_time(missed[0][0])
+        others = f"{counted(len(missed) - 1, 'other firing')} did not run either, from {first} on."
+        reason = f"The firing of {job.format_time(last)} did not run: {why}" + (
+            f"\n{others}" if missed[1:] else ""
+        )
+        self._round.outbox_changed |= publish_job_event(
             *(self._tx, "missed", job.chain, job.name, reason),
             key=f"{last} {why}",
             now=self._now,

@@ -31,10 +31,10 @@ class LoadedJob:
     def catch_up(self) -> CatchUp:
         return self.spec.catch_up or ("all" if self.chain.spec.serial or self.spec.trigger else "latest")
 
-    def local(self, moment: datetime) -> str:
+    def format_time(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.zone):%Y-%m-%d %H:%M:%S %Z}"
 
-    def launch(self, planned: datetime, trigger: Mapping[str, Any] | None = None) -> RunRequest:
+    def run_request(self, planned: datetime, trigger: Mapping[str, Any] | None = None) -> RunRequest:
         """Raises BadInput."""
         planned = planned.astimezone(self.zone)
         return RunRequest(
@@ -57,7 +57,7 @@ class LoadedJob:
 
 
 @dataclass(frozen=True)
-class Catalog:
+class ActiveDefinitions:
     chains: Mapping[str, Chain] = field(default_factory=dict)
     jobs: Mapping[str, LoadedJob] = field(default_factory=dict)
 

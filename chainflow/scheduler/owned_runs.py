@@ -99,7 +99,10 @@ class OwnedRuns:
         with suppress(StoreError):
             for letter in self.driver.courier.finish(DELIVERY_SECONDS):
                 logger.warning(
-                    "'%s' has not reached %s, and is kept: %s", letter.title, letter.channel, letter.why
+                    "'%s' has not reached %s, and is kept: %s",
+                    letter.title,
+                    letter.channel,
+                    letter.undelivered_reason,
                 )
 
     def _new_driver(self, now: datetime) -> Driver:

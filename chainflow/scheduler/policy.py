@@ -18,7 +18,7 @@ class Skip(NamedTuple):
     reason: str
 
 
-class Wait(NamedTuple):
+class Defer(NamedTuple):
     reason: str
     # When to decide again, even if nothing else has happened.
     until: datetime | None = None
@@ -31,35 +31,35 @@ class Busy(NamedTuple):
     since: datetime
 
 
-class Arrears(NamedTuple):
+class MissedFirings(NamedTuple):
     to_run: list[datetime]
     skipped: list[tuple[datetime, str]]
     until: datetime
 
 
-def arrears(job: LoadedJob, first: datetime, now: datetime, watched_since: datetime) -> Arrears:
+def apply_catch_up(job: LoadedJob, first: datetime, now: datetime, watched_since: datetime) -> MissedFirings:
     """Sort the times from `first` up to now. Some scheduler has been running since `watched_since`."""
     assert job.timetable is not None
     later = takewhile(lambda time: time <= now, job.timetable.after(first))
     times = [first, *islice(later, MOST_AT_ONCE - 1)]
     if job.catch_up == "all":
-        return Arrears(times, [], times[-1])
+        return MissedFirings(times, [], times[-1])
     unlisted = next(later, None)
     last = job.timetable.latest_until(unlisted, now) if unlisted else times.pop()
     reason = f"it was missed, and catch_up is {job.catch_up}"
     skipped = [(time, reason) for time in times]
     if unlisted and unlisted != last:
         skipped.append(
-            (unlisted, f"{reason}; so were all the firings from it until before {job.local(last)}")
+            (unlisted, f"{reason}; so were all the firings from it until before {job.format_time(last)}")
         )
     if job.catch_up == "none" and (last < watched_since or now - last > GRACE):
-        return Arrears([], [*skipped, (last, reason)], last)
-    return Arrears([last], skipped, last)
+        return MissedFirings([], [*skipped, (last, reason)], last)
+    return MissedFirings([last], skipped, last)
 
 
-def on_start(
+def decide_start(
     job: LoadedJob, firing: Firing, off: str | None, obstacle: str | None, busy: Busy | None, now: datetime
-) -> Skip | Wait | None:
+) -> Skip | Defer | None:
     """None means that it starts. A time on the schedule comes again, but a trigger does not, so it is kept."""
     assert firing.due_at is not None
     limit, overlap = job.spec.schedule_limit, job.spec.overlap
@@ -68,22 +68,24 @@ def on_start(
         return Skip(f"it was {late} late, and schedule_limit is {write_duration(limit)}")
     expiry = firing.due_at + limit + timedelta(milliseconds=1) if limit else None
     if hindrance := (f"the job is {off}" if off else obstacle):
-        return Wait(hindrance, expiry) if firing.cause else Skip(hindrance)
+        return Defer(hindrance, expiry) if firing.cause else Skip(hindrance)
     if busy is None or overlap == "allow":
         return None
     # Times that were missed together did not come due during one another's runs.
     if overlap == "skip" and (firing.cause or firing.due_at >= busy.since):
         return Skip(f"{busy.reason}, and overlap is skip")
-    return Wait(busy.reason, expiry)
+    return Defer(busy.reason, expiry)
 
 
-def on_restart(
+def decide_restart(
     job: LoadedJob, firing: Firing, off: str | None, obstacle: str | None, busy: Busy | None, now: datetime
-) -> Skip | Wait | None:
+) -> Skip | Defer | None:
     assert firing.due_at is not None
     if hindrance := (f"the job is {off}" if off and off != "COMPLETED" else obstacle):
         return Skip(f"run {firing.run_id} was not restarted: {hindrance}")
     if firing.due_at > now:
         which = f"restart {firing.restarts} of {job.spec.restarts}"
-        return Wait(f"run {firing.run_id} failed; {which} is at {job.local(firing.due_at)}", firing.due_at)
-    return Wait(busy.reason) if busy and job.spec.overlap != "allow" else None
+        return Defer(
+            f"run {firing.run_id} failed; {which} is at {job.format_time(firing.due_at)}", firing.due_at
+        )
+    return Defer(busy.reason) if busy and job.spec.overlap != "allow" else None

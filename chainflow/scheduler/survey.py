@@ -21,25 +21,25 @@ from chainflow.workspace.text import read_text
 
 
 @dataclass(frozen=True)
-class Flaw:
+class LoadError:
     """Why a file must not be fired as it stands."""
 
     file: str
     summary: str
     details: str
-    has_stand_in: bool = False
+    has_last_good: bool = False
 
 
 @dataclass
-class Survey:
+class WorkspaceSnapshot:
     workspace: Workspace
     fingerprint: str
-    settings_flaw: Flaw | None = None
+    settings_error: LoadError | None = None
     # All of these are by the chain's name.
     readable: dict[str, tuple[Chain, CachedVerdict]] = field(default_factory=dict)
-    flaws: dict[str, Flaw] = field(default_factory=dict)
+    errors: dict[str, LoadError] = field(default_factory=dict)
     # A chain that stalls and has no stand-in is here too, so that its firings are recorded as skipped.
-    in_force: dict[str, Chain] = field(default_factory=dict)
+    active: dict[str, Chain] = field(default_factory=dict)
     # Set if the chains in force are the published ones, and not those of the files: the digest of each.
     published: dict[str, str] | None = None
 
@@ -48,22 +48,22 @@ class Survey:
         return any(judgement.verdict is Verdict.UNDECIDED for _, judgement in self.readable.values())
 
     def obstacle(self, chain_name: str) -> str | None:
-        flaw = self.flaws.get(chain_name)
-        return f"its chain fails validation: {flaw.summary}" if flaw and not flaw.has_stand_in else None
+        flaw = self.errors.get(chain_name)
+        return f"its chain fails validation: {flaw.summary}" if flaw and not flaw.has_last_good else None
 
 
-def survey(store: Store, folder: Folder) -> Survey:
+def read_snapshot(store: Store, folder: Folder) -> WorkspaceSnapshot:
     """Raises InvalidDefinition only if the settings are wrong, and no scheduler has ever had good ones."""
-    found = Survey(Workspace(folder), folder.fingerprint())
+    found = WorkspaceSnapshot(Workspace(folder), folder.fingerprint())
     try:
         found.workspace.settings  # noqa: B018
     except InvalidDefinition as error:
         if (stand_in := _last_good_settings(folder)) is None:
             raise
         found.workspace.settings = stand_in
-        found.settings_flaw = _flaw(folder.settings_file.name, error, has_stand_in=True)
+        found.settings_error = _flaw(folder.settings_file.name, error, has_stand_in=True)
     with store.read() as tx:
-        goods = catalog.last_goods(tx)
+        goods = catalog.last_good_definitions(tx)
     # A file that cannot be read may no longer say what its chain is called.
     names = {good.file: name for name, good in goods.items()}
     unreadable = {}
@@ -75,21 +75,21 @@ def survey(store: Store, folder: Folder) -> Survey:
             unreadable[names.get(label) or found.workspace.name_of(file)] = _flaw(label, error)
     if not folder.chains.is_dir():
         gone = f"the folder {folder.chains} is missing."
-        unreadable = {name: Flaw(good.file, gone, gone) for name, good in goods.items()}
-    found.flaws |= {name: flaw for name, flaw in unreadable.items() if name not in found.readable}
-    for name in found.flaws.keys() & goods.keys():
+        unreadable = {name: LoadError(good.file, gone, gone) for name, good in goods.items()}
+    found.errors |= {name: flaw for name, flaw in unreadable.items() if name not in found.readable}
+    for name in found.errors.keys() & goods.keys():
         # A later chainflow may refuse what an earlier one took.
         with suppress(InvalidDefinition):
             with store.read() as tx:
                 last_good = definitions.pinned(tx, goods[name].digest)
             # It may have been taken for good only because its proof had run out of time.
             if not _stalls(last_good, cached_verdict(store, last_good)):
-                found.in_force[name] = last_good
-                found.flaws[name] = replace(found.flaws[name], has_stand_in=True)
+                found.active[name] = last_good
+                found.errors[name] = replace(found.errors[name], has_stand_in=True)
     return found
 
 
-def as_permitted(tx: Connection, found: Survey) -> Survey:
+def restrict_to_published(tx: Connection, found: WorkspaceSnapshot) -> WorkspaceSnapshot:
     """For a user of the store who may not define chains, what an author has published is in force."""
     if roles.may_define(tx):
         return found
@@ -98,7 +98,7 @@ def as_permitted(tx: Connection, found: Survey) -> Survey:
     return replace(found, readable={}, flaws={}, in_force=chains, published=digests)
 
 
-def keep_settings(found: Survey) -> None:
+def save_last_good_settings(found: WorkspaceSnapshot) -> None:
     """Beside the logs and not in the store, which others may read: settings can hold passwords."""
     folder, settings = found.workspace.folder, found.workspace.settings
     names = [calendar.file for calendar in settings.spec.calendars.values() if calendar.file]
@@ -113,22 +113,22 @@ def keep_settings(found: Survey) -> None:
     draft.replace(copy)
 
 
-def _take(found: Survey, store: Store, file: Path) -> None:
+def _take(found: WorkspaceSnapshot, store: Store, file: Path) -> None:
     chain = found.workspace.unique_chain(file)
     judgement = cached_verdict(store, chain)
-    found.readable[chain.name], found.in_force[chain.name] = (chain, judgement), chain
+    found.readable[chain.name], found.active[chain.name] = (chain, judgement), chain
     if _stalls(chain, judgement):
         problem = f"{chain.file} stalls: {judgement.problem}"
-        found.flaws[chain.name] = Flaw(chain.file, problem, problem)
+        found.errors[chain.name] = LoadError(chain.file, problem, problem)
 
 
 def _stalls(chain: Chain, judgement: CachedVerdict) -> bool:
     return judgement.verdict is Verdict.STALLS and chain.spec.on_stall != "wait"
 
 
-def _flaw(file: str, error: InvalidDefinition, *, has_stand_in: bool = False) -> Flaw:
+def _flaw(file: str, error: InvalidDefinition, *, has_stand_in: bool = False) -> LoadError:
     first = error.problems[0]
-    return Flaw(file, f"{first.position}: {first.message}", str(error), has_stand_in)
+    return LoadError(file, f"{first.position}: {first.message}", str(error), has_stand_in)
 
 
 def _settings_copy(folder: Folder) -> Path:

@@ -15,8 +15,8 @@ from chainflow.definitions.jobs import Trigger
 from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.engine.runtime.driver import utc_now
 from chainflow.protocols.errors import StoreError
-from chainflow.scheduler.firing import Round
-from chainflow.scheduler.loaded import Catalog, LoadedJob
+from chainflow.scheduler.firing import SchedulerTick
+from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
 from chainflow.store import events, firings, jobs
 from chainflow.store.database import Store
 from chainflow.store.firings import FileStamp, Firing
@@ -26,21 +26,23 @@ logger = logging.getLogger("chainflow.scheduler")
 _EVENTS_AT_ONCE = 100
 
 # Something to be done inside the scheduler's next transaction.
-Chore = Callable[[Round], object]
+SchedulerAction = Callable[[SchedulerTick], object]
 
 
-def wanted_events(tx: Connection, catalog: Catalog) -> Iterator[tuple[str, str]]:
+def wanted_events(tx: Connection, catalog: ActiveDefinitions) -> Iterator[tuple[str, str]]:
     """The names and keys of waiting events that some job would take."""
-    wanted = (each for each in firings.untaken_events(tx) if _is_heard(tx, catalog.listeners(*each)))
+    wanted = (
+        each for each in firings.unconsumed_names_and_keys(tx) if _is_heard(tx, catalog.listeners(*each))
+    )
     return islice(wanted, _EVENTS_AT_ONCE)
 
 
-def take_events(name: str, key: str, round_: Round) -> None:
+def consume_events(name: str, key: str, round_: SchedulerTick) -> None:
     """An event is taken once, for all the jobs that listen."""
     tx, listeners = round_.tx, round_.catalog.listeners(name, key)
     taker = ", ".join(f"job {job.name}" for job in listeners)
     for _ in range(_EVENTS_AT_ONCE if _is_heard(tx, listeners) else 0):
-        if (event := events.take(tx, name, key, taker, round_.now)) is None:
+        if (event := events.consume(tx, name, key, taker, round_.now)) is None:
             return
         sent_at, cause = firings.sent_at(tx, event.id), f"event {event.id}, {name} {key}".rstrip()
         details = {"event": name, "key": key, "payload": event.payload}
@@ -48,21 +50,21 @@ def take_events(name: str, key: str, round_: Round) -> None:
             firing = Firing(
                 job_name=job.name, planned_at=sent_at, cause=cause, details=details, due_at=sent_at
             )
-            round_.receive(job, firing)
+            round_.queue_firing(job, firing)
 
 
 def _is_heard(tx: Connection, listeners: list[LoadedJob]) -> bool:
-    return any((record := jobs.get(tx, job.name)) and not record.off for job in listeners)
+    return any((record := jobs.get(tx, job.name)) and not record.inactive_state for job in listeners)
 
 
 class FileTriggers:
     """A thread for each job, since a share can hang and a large file is slow to hash."""
 
-    def __init__(self, store: Store, root: Path, post: Callable[[Chore], None]) -> None:
+    def __init__(self, store: Store, root: Path, post: Callable[[SchedulerAction], None]) -> None:
         self._store, self._root, self._post = store, root, post
         self._watchers: dict[tuple[str, Trigger], threading.Event] = {}
 
-    def follow(self, catalog: Catalog) -> None:
+    def watch_jobs(self, catalog: ActiveDefinitions) -> None:
         triggers = ((name, job.spec.trigger) for name, job in catalog.jobs.items())
         wanted = {(name, trigger) for name, trigger in triggers if trigger and trigger.file}
         for key in self._watchers.keys() - wanted:
@@ -72,7 +74,7 @@ class FileTriggers:
             threading.Thread(target=self._watch, args=(*key, over), daemon=True).start()
 
     def close(self) -> None:
-        self.follow(Catalog())
+        self.watch_jobs(ActiveDefinitions())
 
     def _watch(self, job: str, trigger: Trigger, over: threading.Event) -> None:
         watch = FileWatch(self._root, trigger.file or "", trigger.min_size, trigger.steady)
@@ -84,7 +86,7 @@ class FileTriggers:
             if steady.keys() - settled:
                 with suppress(StoreError), self._store.read() as tx:
                     settled, record = firings.files_seen(tx, job), jobs.get(tx, job)
-                    new = steady.keys() - settled if record and not record.off else set()
+                    new = steady.keys() - settled if record and not record.inactive_state else set()
                     steady = {stamp: steady[stamp] for stamp in new}
             for stamp in sorted(steady.keys() - settled, key=lambda stamp: (stamp.modified_ns, stamp.path)):
                 try:
@@ -98,13 +100,15 @@ class FileTriggers:
             over.wait(trigger.poll.total_seconds())
 
 
-def _arrival(name: str, stamp: FileStamp, details: dict[str, Any], at: datetime) -> Chore:
-    def receive(round_: Round) -> None:
+def _arrival(name: str, stamp: FileStamp, details: dict[str, Any], at: datetime) -> SchedulerAction:
+    def receive(round_: SchedulerTick) -> None:
         job, record = round_.catalog.jobs.get(name), jobs.get(round_.tx, name)
-        if job and record and not record.off and firings.see_file(round_.tx, name, stamp):
+        if job and record and not record.inactive_state and firings.mark_file_seen(round_.tx, name, stamp):
             file = PurePath(stamp.path)
             known = details | {"name": file.name, "stem": file.stem}
             cause = f"file {stamp.path}"
-            round_.receive(job, Firing(job_name=name, planned_at=at, cause=cause, details=known, due_at=at))
+            round_.queue_firing(
+                job, Firing(job_name=name, planned_at=at, cause=cause, details=known, due_at=at)
+            )
 
     return receive

@@ -35,7 +35,7 @@ def back_up(store: Store, target: Path) -> None:
 
 
 def _copy(store: Store, file: Path) -> None:
-    with store.outside_transaction() as connection, closing(sqlite3.connect(file)) as copy:
+    with store.autocommit() as connection, closing(sqlite3.connect(file)) as copy:
         source = connection.connection.driver_connection
         assert isinstance(source, sqlite3.Connection)
         # In one step, which reads one snapshot and holds up no writer. In several, each write would restart it.

@@ -12,7 +12,7 @@ from chainflow.store.rows import run_from_row
 from chainflow.store.schema.history import instances, log, run_steps, runs
 
 
-class Cell(NamedTuple):
+class StepSummary(NamedTuple):
     """What became of one step in one run."""
 
     state: StepState
@@ -35,7 +35,7 @@ def runs_before(
     return [run_from_row(row) for row in tx.execute(query).mappings()]
 
 
-def last_tries(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, dict[str, str]]]:
+def last_runs_of_unfinished(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, dict[str, str]]]:
     """The last run and the identity of the chain's newest instances that have neither succeeded nor been given up."""
     last_run = select(func.max(runs.c.id)).where(runs.c.instance_id == instances.c.id).scalar_subquery()
     unfinished = (
@@ -51,15 +51,17 @@ def last_tries(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, 
     return [(run_from_row(row), identities[row["id"]]) for row in tx.execute(query).mappings()]
 
 
-def cells(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[tuple[int, str], Cell]:
+def step_summaries(
+    tx: Connection, run_ids: Collection[int], steps: Collection[str]
+) -> dict[tuple[int, str], StepSummary]:
     step = run_steps.c
-    query = select(step.run_id, step.name, *(step[field] for field in Cell._fields)).where(
+    query = select(step.run_id, step.name, *(step[field] for field in StepSummary._fields)).where(
         step.run_id.in_(run_ids), step.name.in_(steps)
     )
-    return {(run_id, name): Cell(*rest) for run_id, name, *rest in tx.execute(query)}
+    return {(run_id, name): StepSummary(*rest) for run_id, name, *rest in tx.execute(query)}
 
 
-def notes_on_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
+def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
     """What the log says of a job outside any run, the newest first."""
     query = select(*(column for column in log.c if column.name != "id"))
     query = query.where(log.c.job_name == job, log.c.run_id.is_(None)).order_by(log.c.id.desc()).limit(count)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _FLAW = "flaw in "
 
 
-class LastGood(NamedTuple):
+class LastGoodDefinition(NamedTuple):
     file: str
     digest: str
 
@@ -31,23 +31,23 @@ def set_fingerprint(tx: Connection, value: str) -> None:
     tx.execute(insert(marks), {"name": "catalog", "value": value})
 
 
-def flaws(tx: Connection) -> dict[str, str]:
+def reported_errors(tx: Connection) -> dict[str, str]:
     """What a scheduler has already reported as wrong, by file."""
     rows = tx.execute(select(marks).where(marks.c.name.startswith(_FLAW)))
     return {name.removeprefix(_FLAW): value for name, value in rows}
 
 
-def set_flaws(tx: Connection, by_file: Mapping[str, str]) -> None:
+def set_reported_errors(tx: Connection, by_file: Mapping[str, str]) -> None:
     tx.execute(delete(marks).where(marks.c.name.startswith(_FLAW)))
     if by_file:
         tx.execute(insert(marks), [{"name": _FLAW + file, "value": flaw} for file, flaw in by_file.items()])
 
 
-def last_goods(tx: Connection) -> dict[str, LastGood]:
-    return {row.chain_name: LastGood(row.file, row.digest) for row in tx.execute(select(last_good))}
+def last_good_definitions(tx: Connection) -> dict[str, LastGoodDefinition]:
+    return {row.chain_name: LastGoodDefinition(row.file, row.digest) for row in tx.execute(select(last_good))}
 
 
-def set_last_goods(tx: Connection, by_chain: Mapping[str, LastGood]) -> None:
+def set_last_good_definitions(tx: Connection, by_chain: Mapping[str, LastGoodDefinition]) -> None:
     tx.execute(delete(last_good))
     if by_chain:
         tx.execute(insert(last_good), [{"chain_name": n, **good._asdict()} for n, good in by_chain.items()])
@@ -58,7 +58,7 @@ def file_of(tx: Connection, name: str) -> str | None:
     return found
 
 
-def files(tx: Connection) -> dict[str, str]:
+def chain_files(tx: Connection) -> dict[str, str]:
     """The file of each chain, by name."""
     return {row.name: row.file for row in tx.execute(select(chains.c.name, chains.c.file))}
 

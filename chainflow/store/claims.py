@@ -28,7 +28,7 @@ _REPORT = _LEASED.where(_THIS, _OURS).returning(
 )
 
 
-class Instruction(NamedTuple):
+class DriverInstruction(NamedTuple):
     order: str | None
     heard: int
     answer: list[Any] | None
@@ -43,14 +43,18 @@ def claim(
     return RemoteAttempt(**row) if (row := found.mappings().first()) else None
 
 
-def report(db: Connection, placement: RemoteAttempt, number: int, lease: timedelta, *, urgent: bool) -> bool:
+def save_report(
+    db: Connection, placement: RemoteAttempt, number: int, lease: timedelta, *, urgent: bool
+) -> bool:
     """Store the placement's report under that number, and renew its lease. False if we have been fenced out."""
     values = {"placement": placement.id, "ours": placement.token, "lease": lease, "urgent": urgent}
     news = {"reported": number, "report": placement.report}
     return db.execute(_REPORT, values | news).first() is not None
 
 
-def instructions(db: Connection, tokens: Collection[str | None]) -> dict[str | None, Instruction]:
+def instructions(db: Connection, tokens: Collection[str | None]) -> dict[str | None, DriverInstruction]:
     """By token. One that is missing has been fenced out."""
     query = select(placements.c.token, placements.c.order, placements.c.heard, placements.c.answer)
-    return {row[0]: Instruction(*row[1:]) for row in db.execute(query.where(placements.c.token.in_(tokens)))}
+    return {
+        row[0]: DriverInstruction(*row[1:]) for row in db.execute(query.where(placements.c.token.in_(tokens)))
+    }

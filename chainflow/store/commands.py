@@ -20,7 +20,7 @@ _WAITING = (
 class PendingCommand(NamedTuple):
     id: int
     run_id: int
-    act: dict[str, Any]
+    command: dict[str, Any]
 
 
 def add(tx: Connection, run_id: int, act: dict[str, Any]) -> int:
@@ -29,18 +29,18 @@ def add(tx: Connection, run_id: int, act: dict[str, Any]) -> int:
     )
 
 
-def waiting_for(tx: Connection, driver_id: str) -> list[PendingCommand]:
+def pending_for(tx: Connection, driver_id: str) -> list[PendingCommand]:
     return [PendingCommand(*row) for row in tx.execute(_WAITING, {"driver": driver_id})]
 
 
-def answer(tx: Connection, request_id: int, refusal: str) -> bool:
+def set_answer(tx: Connection, request_id: int, refusal: str) -> bool:
     """An empty refusal means that it was done. False if the request is gone."""
     return (
         tx.execute(update(requests).where(requests.c.id == request_id).values(answer=refusal)).rowcount == 1
     )
 
 
-def answer_to(tx: Connection, request_id: int) -> str | None:
+def get_answer(tx: Connection, request_id: int) -> str | None:
     found: str | None = tx.scalar(select(requests.c.answer).where(requests.c.id == request_id))
     return found
 

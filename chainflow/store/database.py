@@ -64,7 +64,7 @@ class Store:
         """On either database, only one such transaction is open at a time. So none needs to lock a row."""
         return self._explained(self._backend.writing(self.hold_seconds))
 
-    def outside_transaction(self) -> AbstractContextManager[Connection]:
+    def autocommit(self) -> AbstractContextManager[Connection]:
         """Each statement commits by itself."""
         return self._explained(transaction(self._backend.engine, None))
 

@@ -16,7 +16,7 @@ _CHANGES = ("run_id", "alerts", "ring_at", "warned_at", "met_at")
 _MOST_RECALLED = 20_000
 
 
-class Alert(TypedDict):
+class PendingAlert(TypedDict):
     number: int
     # In ISO form.
     at: str
@@ -38,7 +38,7 @@ class DeadlineRecord:
     timezone: str
     due_at: datetime
     run_id: int | None = None
-    alerts: list[Alert]
+    alerts: list[PendingAlert]
     ring_at: datetime | None = None
     warn: list[str]
     warned_at: datetime | None = None
@@ -47,7 +47,7 @@ class DeadlineRecord:
     def local(self, moment: datetime) -> datetime:
         return moment.astimezone(ZoneInfo(self.timezone))
 
-    def keep(self, alerts: list[Alert]) -> None:
+    def set_alerts(self, alerts: list[PendingAlert]) -> None:
         self.alerts, self.ring_at = alerts, datetime.fromisoformat(alerts[0]["at"]) if alerts else None
 
 
@@ -86,7 +86,9 @@ def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecor
     return list({(watch.chain_name, watch.job_name, watch.step_name): watch for watch in found}.values())
 
 
-def ringing(tx: Connection, now: datetime, run_ids: Collection[int] | None, most: int) -> list[int]:
+def ids_with_alert_due(
+    tx: Connection, now: datetime, run_ids: Collection[int] | None, most: int
+) -> list[int]:
     """The watches that have an alert due: of these runs, or of any."""
     query = select(watches.c.id).where(_IS_PENDING, watches.c.ring_at <= now)
     query = query if run_ids is None else query.where(watches.c.run_id.in_(run_ids))

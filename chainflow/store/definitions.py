@@ -42,14 +42,12 @@ def file_of(tx: Connection, digest: str) -> str:
     return str(tx.execute(select(definitions.c.file).where(definitions.c.digest == digest)).scalar_one())
 
 
-def known_verdict(tx: Connection, digest: str, release: str) -> tuple[Verdict, str | None] | None:
+def get_verdict(tx: Connection, digest: str, release: str) -> tuple[Verdict, str | None] | None:
     row = tx.execute(select(verdicts).where(verdicts.c.digest == f"{digest} {release}")).first()
     return (Verdict(row.verdict), row.problem) if row else None
 
 
-def remember_verdict(
-    tx: Connection, digest: str, release: str, verdict: Verdict, problem: str | None
-) -> None:
+def save_verdict(tx: Connection, digest: str, release: str, verdict: Verdict, problem: str | None) -> None:
     key = f"{digest} {release}"
     tx.execute(delete(verdicts).where(verdicts.c.digest == key))
     tx.execute(insert(verdicts), {"digest": key, "verdict": verdict, "problem": problem})

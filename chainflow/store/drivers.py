@@ -11,7 +11,7 @@ from chainflow.store.database import is_postgres
 from chainflow.store.schema.history import drivers
 
 
-class LapsedDriver(DriverRecord):
+class ExpiredDriver(DriverRecord):
     """In a shared store other machines take it for dead, so it is dead on its own machine too."""
 
 
@@ -25,7 +25,7 @@ def remove(tx: Connection, driver_id: str) -> None:
     tx.execute(delete(drivers).where(drivers.c.id == driver_id))
 
 
-def every(tx: Connection) -> dict[str, DriverRecord]:
+def get_all(tx: Connection) -> dict[str, DriverRecord]:
     return _records(tx, select(drivers))
 
 
@@ -40,5 +40,5 @@ def _records(tx: Connection, query: Select[*tuple[Any, ...]]) -> dict[str, Drive
         for key, driver in found.items():
             driver.lease_ends_at -= lead
             if driver.lease_ends_at <= now:
-                found[key] = LapsedDriver(**vars(driver))
+                found[key] = ExpiredDriver(**vars(driver))
     return found

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert, select, update
 from chainflow.store.schema.history import events
 
 
-class Event(NamedTuple):
+class EventRecord(NamedTuple):
     id: int
     name: str
     key: str
@@ -20,17 +20,17 @@ def send(tx: Connection, name: str, key: str, payload: Any, user: str, now: date
     return int(tx.execute(insert(events).returning(events.c.id), row).scalar_one())
 
 
-def oldest(tx: Connection, name: str, key: str | None) -> Event | None:
+def oldest_unconsumed(tx: Connection, name: str, key: str | None) -> EventRecord | None:
     """That nobody has taken. With no `key`, any will do."""
     query = select(events.c.id, events.c.name, events.c.key, events.c.payload)
     query = query.where(events.c.taken_at.is_(None), events.c.name == name.casefold())
     query = query if key is None else query.where(events.c.key == key)
     row = tx.execute(query.order_by(events.c.id).limit(1)).first()
-    return Event(*row) if row else None
+    return EventRecord(*row) if row else None
 
 
-def take(tx: Connection, name: str, key: str | None, taker: str, now: datetime) -> Event | None:
-    while event := oldest(tx, name, key):
+def consume(tx: Connection, name: str, key: str | None, taker: str, now: datetime) -> EventRecord | None:
+    while event := oldest_unconsumed(tx, name, key):
         untaken = update(events).where(events.c.id == event.id, events.c.taken_at.is_(None))
         if tx.execute(untaken.values(taken_at=now, taken_by=taker)).rowcount:
             return event

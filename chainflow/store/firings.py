@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from chainflow.store.prepared import Prepared
+from chainflow.store.prepared import PreparedStatement
 from chainflow.store.schema.catalog import firings, seen_files
 from chainflow.store.schema.history import events
 
 # Built once: these run for every firing.
-_ADD = Prepared(insert(firings), firings.c.keys())
+_ADD = PreparedStatement(insert(firings), firings.c.keys())
 _OF_JOB = firings.c.job_name == bindparam("job")
-_SAVE = Prepared(
+_SAVE = PreparedStatement(
     update(firings).where(
         _OF_JOB, firings.c.planned_at == bindparam("planned"), firings.c.cause == bindparam("why")
     ),
@@ -77,7 +77,7 @@ def planned_since(tx: Connection, job: str, moment: datetime) -> set[datetime]:
     return set(tx.scalars(_SINCE, {"job": job, "moment": moment}))
 
 
-def untaken_events(tx: Connection) -> list[tuple[str, str]]:
+def unconsumed_names_and_keys(tx: Connection) -> list[tuple[str, str]]:
     """Each name and key that has an event waiting."""
     return [(name, key) for name, key in tx.execute(_UNTAKEN)]
 
@@ -92,7 +92,7 @@ def files_seen(tx: Connection, job: str) -> set[FileStamp]:
     return {FileStamp(*row) for row in tx.execute(query.where(seen_files.c.job_name == job))}
 
 
-def see_file(tx: Connection, job: str, stamp: FileStamp) -> bool:
+def mark_file_seen(tx: Connection, job: str, stamp: FileStamp) -> bool:
     """False if the job has already seen the file as it is now."""
     this = seen_files.c.job_name == job, seen_files.c.path == stamp.path
     if tx.execute(select(seen_files.c.size, seen_files.c.modified_ns).where(*this)).first() == stamp[1:]:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.prepared import Prepared
+from chainflow.store.prepared import PreparedStatement
 from chainflow.store.rows import run_from_row
 from chainflow.store.schema.catalog import endings, jobs, marks
 from chainflow.store.schema.history import log, runs
@@ -25,8 +25,8 @@ _TALLIES = ("broken", "run_count", "failure_count", "firings_run", "failures_in_
 _THIS = jobs.c.name == bindparam("job")
 _GET = select(jobs).where(_THIS)
 _CHANGE = update(jobs).where(_THIS)
-_SAVE = Prepared(_CHANGE, [column.name for column in jobs.c if not column.primary_key], job="name")
-_CALL = Prepared(_CHANGE, ["attend_at"], job="name")
+_SAVE = PreparedStatement(_CHANGE, [column.name for column in jobs.c if not column.primary_key], job="name")
+_CALL = PreparedStatement(_CHANGE, ["attend_at"], job="name")
 _DUE = select(jobs.c.name).where(jobs.c.attend_at <= bindparam("now")).order_by(jobs.c.attend_at)
 _COUNT = _CHANGE.values(
     run_count=jobs.c.run_count + 1, failure_count=jobs.c.failure_count + bindparam("failed")
@@ -71,19 +71,19 @@ class JobRecord:
         return self.max_runs is not None and self.firings_run >= self.max_runs
 
     @property
-    def is_wanted(self) -> bool:
+    def is_planned(self) -> bool:
         """Nobody chose that a job be BROKEN, so its times still come, and their deadlines with them."""
         return self.enabled and not self.is_completed
 
     @property
-    def off(self) -> str | None:
+    def inactive_state(self) -> str | None:
         """The state that keeps it from firing, if it is in one."""
         if not self.enabled:
             return "DISABLED"
         return "BROKEN" if self.broken else "COMPLETED" if self.is_completed else None
 
 
-def every(tx: Connection) -> dict[str, JobRecord]:
+def get_all(tx: Connection) -> dict[str, JobRecord]:
     return {row["name"]: JobRecord(**row) for row in tx.execute(select(jobs)).mappings()}
 
 
@@ -133,23 +133,23 @@ def due(tx: Connection, now: datetime) -> list[str]:
     return list(tx.scalars(_DUE, {"now": now}))
 
 
-def call_attention(tx: Connection, name: str, now: datetime) -> None:
+def mark_due(tx: Connection, name: str, now: datetime) -> None:
     _CALL.run(tx, [SimpleNamespace(name=name, attend_at=now)])
 
 
-def call_attention_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
+def mark_due_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
     tx.execute(update(jobs).where(jobs.c.chain_name == chain_name).values(attend_at=now))
 
 
-def note_end(tx: Connection, run: RunRecord) -> None:
+def record_run_end(tx: Connection, run: RunRecord) -> None:
     """Count the run, and leave word for a scheduler, which may be another process or may not be running."""
     is_scheduled = tx.scalar(_COUNT, {"job": run.job_name, "failed": int(run.state is RunState.FAILED)})
     if is_scheduled and run.job_name and run.ended_at:
         tx.execute(_ADD_ENDING, {"job_name": run.job_name, "run_id": run.id})
-        call_attention(tx, run.job_name, run.ended_at)
+        mark_due(tx, run.job_name, run.ended_at)
 
 
-def take_endings(tx: Connection, name: str) -> list[int]:
+def take_ended_runs(tx: Connection, name: str) -> list[int]:
     return sorted(tx.scalars(_TAKE_ENDINGS, {"job": name}))
 
 

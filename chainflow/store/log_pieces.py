@@ -48,7 +48,7 @@ class StoredLog(io.RawIOBase):
         self._offset = 0
 
     def size(self) -> int:
-        with self._store.outside_transaction() as db:
+        with self._store.autocommit() as db:
             return db.scalar(_SIZE.limit(1), {"name": self._name}) or 0
 
     def readable(self) -> bool:
@@ -64,7 +64,7 @@ class StoredLog(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         span = {"name": self._name, "offset": self._offset, "end": self._offset + len(buffer)}
-        with self._store.outside_transaction() as db:
+        with self._store.autocommit() as db:
             pieces = db.execute(_FROM, span).all()
         found = b"".join(content[max(0, self._offset - start) :] for start, content in pieces)[: len(buffer)]
         buffer[: len(found)] = found

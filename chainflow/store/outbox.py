@@ -43,7 +43,7 @@ class OutboxMessage:
         return list(json.loads(self.outcome)) if self.outcome and not self.closed_at else []
 
     @property
-    def why(self) -> str:
+    def undelivered_reason(self) -> str:
         """Why it has not been delivered."""
         if self.sender:
             earlier = f" Before that: {self.error}" if self.error else ""
@@ -52,7 +52,7 @@ class OutboxMessage:
 
 
 @dataclass(frozen=True)
-class Backlog:
+class ChannelBacklog:
     """What one channel has yet to take."""
 
     channel: str
@@ -79,7 +79,7 @@ def undelivered(tx: Connection) -> list[OutboxMessage]:
     return sorted((OutboxMessage(**row) for row in rows), key=lambda letter: letter.id)
 
 
-def summary(tx: Connection) -> list[Backlog]:
+def backlogs(tx: Connection) -> list[ChannelBacklog]:
     """By channel. It reads no delivered message, so its cost does not grow with the history."""
     other = outbox.alias()
     failed = other.c.channel == outbox.c.channel, other.c.closed_at.is_(None), other.c.error.is_not(None)
@@ -87,7 +87,7 @@ def summary(tx: Connection) -> list[Backlog]:
     query = select(
         outbox.c.channel, func.count(), func.min(outbox.c.queued_at), func.min(outbox.c.due_at), error
     )
-    return [Backlog(*row) for row in tx.execute(query.where(_UNDELIVERED).group_by(outbox.c.channel))]
+    return [ChannelBacklog(*row) for row in tx.execute(query.where(_UNDELIVERED).group_by(outbox.c.channel))]
 
 
 def claim(tx: Connection, channel: str, sender: str, now: datetime, until: datetime) -> OutboxMessage | None:
@@ -110,7 +110,7 @@ def mark_delivered(tx: Connection, letter: OutboxMessage, now: datetime) -> None
     _change(tx, outbox.c.id == letter.id, outcome="delivered", closed_at=now, sender=None, error=None)
 
 
-def put_back(
+def reschedule(
     tx: Connection, letter: OutboxMessage, error: str, due_at: datetime, reached: Collection[str] = ()
 ) -> None:
     """Does nothing if the message has been claimed again since."""
@@ -119,7 +119,7 @@ def put_back(
     _change(tx, *still_ours, sender=None, error=error, due_at=due_at, outcome=outcome)
 
 
-def hasten(tx: Connection, channels: Collection[str], now: datetime) -> int:
+def retry_now(tx: Connection, channels: Collection[str], now: datetime) -> int:
     """Cut short the wait between retries. A claim is left to run out."""
     waiting = outbox.c.channel.in_(channels), outbox.c.sender.is_(None), outbox.c.due_at > now
     return _change(tx, *waiting, due_at=now)
@@ -129,7 +129,7 @@ def senders(tx: Connection) -> set[str]:
     return set(tx.scalars(select(outbox.c.sender).where(_UNDELIVERED, outbox.c.sender.is_not(None))))
 
 
-def release(tx: Connection, dead_senders: Collection[str]) -> None:
+def release_claims(tx: Connection, dead_senders: Collection[str]) -> None:
     _change(tx, outbox.c.sender.in_(dead_senders), sender=None)
 
 

@@ -39,7 +39,7 @@ class NotifyListener:
         from psycopg import Error
 
         while not self._closed.is_set():
-            with suppress(StoreError, Error), store.outside_transaction() as db:
+            with suppress(StoreError, Error), store.autocommit() as db:
                 listener: Any = db.connection.driver_connection
                 db.detach()  # So that it never goes back to the pool.
                 listener.execute(f"LISTEN {channel}")

@@ -9,7 +9,7 @@ from sqlalchemy import Boolean, Connection, Dialect, Insert, Update
 from chainflow.store.sqlite import run_bare
 
 
-class Prepared:
+class PreparedStatement:
     """A statement that SQLAlchemy compiles once, and that is then handed straight to the driver."""
 
     def __init__(

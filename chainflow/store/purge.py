@@ -40,7 +40,7 @@ BATCH = 2000
 _DIGEST_LENGTH = 64
 
 
-class Rows(NamedTuple):
+class RowSet(NamedTuple):
     table: Table
     where: ColumnElement[bool]
 
@@ -77,7 +77,7 @@ def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) 
     unchanged = _old_roots(before).where(runs.c.id.in_([run.id for run in batch if not run.parent_id]))
     roots = tx.scalars(unchanged).all()
     going = runs.c.id.in_(_with_nested(select(runs.c.id).where(runs.c.id.in_(roots))))
-    count = Rows(runs, going).count(tx)
+    count = RowSet(runs, going).count(tx)
     # Only a nested instance can lack an outcome here, and nothing will restart it now.
     marks = {"purged": True, "outcome": func.coalesce(instances.c.outcome, ABANDONED)}
     tx.execute(
@@ -87,10 +87,10 @@ def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) 
     return count
 
 
-def spared_instances(tx: Connection, before: datetime) -> int:
+def count_kept_instances(tx: Connection, before: datetime) -> int:
     """How many have runs that are old enough, which stay because the instance is unfinished."""
     has_old_run = exists().where(runs.c.instance_id == instances.c.id, runs.c.ended_at < before)
-    return Rows(
+    return RowSet(
         instances, instances.c.outcome.is_(None) & instances.c.parent_id.is_(None) & has_old_run
     ).count(tx)
 
@@ -101,29 +101,31 @@ def remaining_runs(before: datetime, *, foreseen: bool) -> Select[*tuple[Any, ..
     return every.where(runs.c.id.not_in(_with_nested(_old_roots(before)))) if foreseen else every
 
 
-def history(before: datetime, remaining: Select[*tuple[Any, ...]]) -> tuple[Rows, ...]:
+def old_history(before: datetime, remaining: Select[*tuple[Any, ...]]) -> tuple[RowSet, ...]:
     """What piles up beside the runs. Once such a row may go, nothing makes it needed again."""
     return (
         _old_log_rows(before, remaining),
         _old_firings(before, remaining),
-        Rows(events, events.c.taken_at < before),
+        RowSet(events, events.c.taken_at < before),
         # The deadlines of firings that never ran. The others go with their runs.
-        Rows(watches, watches.c.run_id.is_(None) & watches.c.ring_at.is_(None) & (watches.c.due_at < before)),
+        RowSet(
+            watches, watches.c.run_id.is_(None) & watches.c.ring_at.is_(None) & (watches.c.due_at < before)
+        ),
     )
 
 
-def old_messages(before: datetime) -> Rows:
-    return Rows(outbox, outbox.c.closed_at < before)
+def old_messages(before: datetime) -> RowSet:
+    return RowSet(outbox, outbox.c.closed_at < before)
 
 
-def idle_drivers(before: datetime, alive: Collection[str]) -> Rows:
+def idle_drivers(before: datetime, alive: Collection[str]) -> RowSet:
     owners = select(runs.c.driver_id).where(runs.c.ended_at.is_(None), runs.c.driver_id.is_not(None))
-    return Rows(
+    return RowSet(
         drivers, (drivers.c.lease_ends_at < before) & drivers.c.id.not_in(alive) & drivers.c.id.not_in(owners)
     )
 
 
-def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> tuple[Rows, Rows]:
+def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> tuple[RowSet, RowSet]:
     """And unused verdicts. A definition is in use if a row names its digest, or one in use nests it."""
     children = {
         row.digest: row.children for row in tx.execute(select(definitions.c.digest, definitions.c.children))
@@ -142,18 +144,18 @@ def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> t
         "used", sorted(used), expanding=True, literal_execute=True, type_=definitions.c.digest.type
     )
     proved = func.substr(verdicts.c.digest, 1, _DIGEST_LENGTH)
-    return Rows(definitions, definitions.c.digest.not_in(spared)), Rows(verdicts, proved.not_in(spared))
+    return RowSet(definitions, definitions.c.digest.not_in(spared)), RowSet(verdicts, proved.not_in(spared))
 
 
-def delete_all(tx: Connection, rows: Rows) -> int:
+def delete_all(tx: Connection, rows: RowSet) -> int:
     return tx.execute(delete(rows.table).where(rows.where)).rowcount
 
 
-def _old_log_rows(before: datetime, remaining: Select[*tuple[Any, ...]]) -> Rows:
-    return Rows(log, (log.c.at < before) & ~remaining.where(runs.c.id == log.c.run_id).exists())
+def _old_log_rows(before: datetime, remaining: Select[*tuple[Any, ...]]) -> RowSet:
+    return RowSet(log, (log.c.at < before) & ~remaining.where(runs.c.id == log.c.run_id).exists())
 
 
-def _old_firings(before: datetime, remaining: Select[*tuple[Any, ...]]) -> Rows:
+def _old_firings(before: datetime, remaining: Select[*tuple[Any, ...]]) -> RowSet:
     """A firing stays until its job has moved past it, which is what then keeps it from firing again."""
     is_ahead = exists().where(
         jobs.c.name == firings.c.job_name,
@@ -161,7 +163,9 @@ def _old_firings(before: datetime, remaining: Select[*tuple[Any, ...]]) -> Rows:
         jobs.c.fired_until.is_(None) | (jobs.c.fired_until <= firings.c.planned_at),
     )
     has_run = remaining.where(runs.c.id == firings.c.run_id).exists()
-    return Rows(firings, (firings.c.planned_at < before) & firings.c.due_at.is_(None) & ~has_run & ~is_ahead)
+    return RowSet(
+        firings, (firings.c.planned_at < before) & firings.c.due_at.is_(None) & ~has_run & ~is_ahead
+    )
 
 
 def _old_roots(before: datetime) -> Select[*tuple[Any, ...]]:

@@ -33,7 +33,7 @@ class RemoteAttempt:
     report: dict[str, Any] | None = None
 
     @property
-    def has_news(self) -> bool:
+    def has_new_report(self) -> bool:
         return self.reported > self.heard
 
 
@@ -61,22 +61,22 @@ def of_run(tx: Connection, run_id: int) -> list[RemoteAttempt]:
     return _found(tx, select(placements).where(placements.c.run_id == run_id))
 
 
-def in_force(tx: Connection) -> list[RemoteAttempt]:
+def active(tx: Connection) -> list[RemoteAttempt]:
     """Those that a worker holds, or may claim at any moment."""
     return _found(tx, select(placements).where(placements.c.token.is_(None) | ~_LAPSED))
 
 
-def hand_over(tx: Connection, placement: RemoteAttempt, driver_id: str) -> None:
+def change_driver(tx: Connection, placement: RemoteAttempt, driver_id: str) -> None:
     tx.execute(_CHANGE, {"placement": placement.id, "driver_id": driver_id})
 
 
-def mark_heard(tx: Connection, placement: RemoteAttempt, answer: list[Any] | None) -> None:
+def acknowledge_report(tx: Connection, placement: RemoteAttempt, answer: list[Any] | None) -> None:
     tx.execute(_CHANGE, {"placement": placement.id, "heard": placement.reported, "answer": answer})
     if answer is not None:
         pg_notify.notify(tx, placement.worker_id)
 
 
-def give_order(tx: Connection, placement_id: str, order: str) -> None:
+def send_stop_signal(tx: Connection, placement_id: str, order: str) -> None:
     ordering = _CHANGE.returning(placements.c.worker_id)
     pg_notify.notify(tx, tx.scalar(ordering, {"placement": placement_id, "order": order}))
 
@@ -91,12 +91,12 @@ def remove_unclaimed(tx: Connection, placement_id: str) -> bool:
     return _remove_if(tx, placement_id, placements.c.token.is_(None))
 
 
-def remove_lapsed(tx: Connection, placement: RemoteAttempt) -> bool:
+def remove_expired(tx: Connection, placement: RemoteAttempt) -> bool:
     """False if its worker has been heard from since it was read."""
     return _remove_if(tx, placement.id, _LAPSED, placements.c.reported == placement.reported)
 
 
-def erase_attempt(tx: Connection, run_id: int, step: str, number: int) -> None:
+def delete_attempt_record(tx: Connection, run_id: int, step: str, number: int) -> None:
     this = attempts.c.run_id == run_id, attempts.c.step_name == step, attempts.c.number == number
     tx.execute(delete(attempts).where(*this))
 

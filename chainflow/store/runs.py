@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, insert, sel
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
-from chainflow.store.prepared import Prepared
+from chainflow.store.prepared import PreparedStatement
 from chainflow.store.rows import STEP_COLUMNS, run_from_row, run_to_row, step_from_row
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
 
@@ -28,23 +28,23 @@ _THE_ATTEMPT = update(attempts).where(
     attempts.c.step_name == bindparam("step"),
     attempts.c.number == bindparam("attempt"),
 )
-_FENCE = Prepared(
+_FENCE = PreparedStatement(
     _THE_RUN.where(runs.c.driver_id == bindparam("owner")).values(reason=runs.c.reason),
     (),
     run="id",
     owner="owner",
 )
-_SAVE_RUN = Prepared(_THE_RUN, _RUN_CHANGES, run="id", closing_as="pending_final_state")
-_ADD_STEP = Prepared(insert(run_steps), run_steps.c.keys(), **STEP_COLUMNS)
-_SAVE_STEP = Prepared(
+_SAVE_RUN = PreparedStatement(_THE_RUN, _RUN_CHANGES, run="id", closing_as="pending_final_state")
+_ADD_STEP = PreparedStatement(insert(run_steps), run_steps.c.keys(), **STEP_COLUMNS)
+_SAVE_STEP = PreparedStatement(
     _THE_STEP,
     [column.name for column in run_steps.c if column.name not in _STEP_KEYS],
     run="run_id",
     step="name",
     **{name: compute for name, compute in STEP_COLUMNS.items() if name not in _STEP_KEYS},
 )
-_ADD_ATTEMPT = Prepared(insert(attempts), attempts.c.keys())
-_END_ATTEMPT = Prepared(
+_ADD_ATTEMPT = PreparedStatement(insert(attempts), attempts.c.keys())
+_END_ATTEMPT = PreparedStatement(
     _THE_ATTEMPT,
     ("state", "error_code", "error", "ended_at"),
     run="run_id",
@@ -136,7 +136,7 @@ def parent_digest(tx: Connection, run: RunRecord) -> str:
     return str(tx.execute(select(runs.c.digest).where(runs.c.id == run.parent_id)).scalar_one())
 
 
-def tries_by_step(tx: Connection, run_ids: Collection[int]) -> dict[str, set[int]]:
+def runs_with_attempts(tx: Connection, run_ids: Collection[int]) -> dict[str, set[int]]:
     """Return, for each step, those of the runs in which it had an attempt."""
     tried: dict[str, set[int]] = {}
     query = select(attempts.c.step_name, attempts.c.run_id).where(attempts.c.run_id.in_(list(run_ids)))
@@ -145,19 +145,19 @@ def tries_by_step(tx: Connection, run_ids: Collection[int]) -> dict[str, set[int
     return tried
 
 
-class Holder(NamedTuple):
+class PoolHolder(NamedTuple):
     pool: str
     run_id: int
     step: str
     driver_id: str | None
 
 
-def pool_holders(tx: Connection) -> list[Holder]:
+def pool_holders(tx: Connection) -> list[PoolHolder]:
     query = select(attempts.c.pool, attempts.c.run_id, attempts.c.step_name, runs.c.driver_id).join_from(
         attempts, runs
     )
     return [
-        Holder(*row)
+        PoolHolder(*row)
         for row in tx.execute(query.where(attempts.c.ended_at.is_(None), attempts.c.pool.is_not(None)))
     ]
 

@@ -10,7 +10,7 @@ from chainflow.protocols.states import StepState
 from chainflow.store.schema.history import run_steps
 
 
-class Timing(NamedTuple):
+class StepTiming(NamedTuple):
     run_id: int
     name: str
     state: StepState
@@ -23,9 +23,9 @@ class Timing(NamedTuple):
     counters: dict[str, int] | None
 
 
-def of_runs(tx: Connection, run_ids: Collection[int]) -> list[Timing]:
+def step_timings(tx: Connection, run_ids: Collection[int]) -> list[StepTiming]:
     """Oldest first. Kept, skipped and assumed steps had no attempt, so they are left out, as are parts."""
-    query = select(*(run_steps.c[name] for name in Timing._fields)).where(
+    query = select(*(run_steps.c[name] for name in StepTiming._fields)).where(
         run_steps.c.run_id.in_(run_ids), run_steps.c.part_of.is_(None), run_steps.c.attempts > 0
     )
-    return [Timing(*row) for row in tx.execute(query.order_by(run_steps.c.run_id))]
+    return [StepTiming(*row) for row in tx.execute(query.order_by(run_steps.c.run_id))]

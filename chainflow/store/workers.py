@@ -23,7 +23,7 @@ class WorkerRecord:
 
 
 @dataclass(kw_only=True)
-class Queue:
+class QueueStatus:
     name: str
     workers: int = 0
     # Places that its workers have free. One that serves several queues counts for each.
@@ -34,11 +34,11 @@ class Queue:
 
 
 @dataclass(frozen=True)
-class Roster:
+class WorkerOverview:
     workers: list[WorkerRecord]
     # How many attempts each holds, by its id.
     busy: Counter[str | None]
-    queues: dict[str, Queue]
+    queues: dict[str, QueueStatus]
 
 
 def renew(db: Connection, worker: WorkerRecord, lease: timedelta) -> None:
@@ -52,11 +52,11 @@ def remove(db: Connection, worker_id: str) -> None:
     db.execute(delete(workers).where(workers.c.id == worker_id))
 
 
-def read(tx: Connection) -> Roster:
-    alive, placed = _alive(tx), remote_attempts.in_force(tx)
+def overview(tx: Connection) -> WorkerOverview:
+    alive, placed = _alive(tx), remote_attempts.active(tx)
     busy = Counter(placement.worker_id for placement in placed)
     names = {name for worker in alive for name in worker.queues} | {placement.queue for placement in placed}
-    queues = {name: Queue(name=name) for name in sorted(names)}
+    queues = {name: QueueStatus(name=name) for name in sorted(names)}
     for worker in alive:
         for name in worker.queues:
             queues[name].workers += 1
@@ -68,7 +68,7 @@ def read(tx: Connection) -> Roster:
         else:
             queue.waiting += 1
             queue.waiting_since = min(queue.waiting_since or placement.queued_at, placement.queued_at)
-    return Roster(alive, busy, queues)
+    return WorkerOverview(alive, busy, queues)
 
 
 def _alive(tx: Connection) -> list[WorkerRecord]:

@@ -15,7 +15,7 @@ from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RestartOverrides
-from chainflow.store.switches import Kind
+from chainflow.store.switches import OverrideKind
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -125,7 +125,7 @@ def abandon(folder: Folder, run: int, user: str, order: Order) -> Done:
 
 
 def switch(folder: Folder, kind: str, name: str, on: bool, user: str, order: Order) -> str:
-    switched = enable.set_enabled(folder, cast(Kind, kind), name, on, user, order.reason)
+    switched = enable.set_enabled(folder, cast(OverrideKind, kind), name, on, user, order.reason)
     return " ".join([f"The {kind} {name} is {'enabled' if on else 'disabled'}.", *switched.notes])
 
 

@@ -28,9 +28,9 @@ from chainflow.store import claims, workers
 from chainflow.store.backend import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.pg_notify import NotifyListener
-from chainflow.worker.intake import Intake, Offer
-from chainflow.worker.job import Job
-from chainflow.worker.makers import Makers
+from chainflow.worker.intake import Delivery, QueueConsumer
+from chainflow.worker.job import ClaimedAttempt
+from chainflow.worker.makers import TaskBuilderCache
 from chainflow.worker.stored_run import RunReader
 from chainflow.workspace.folder import Folder
 
@@ -44,7 +44,7 @@ class Worker:
     def __init__(self, store: Store, folder: Folder, queues: Sequence[str], capacity: int) -> None:
         """Raises BadInput."""
         self._store = store
-        self._makers = Makers(folder)
+        self._makers = TaskBuilderCache(folder)
         settings = self._makers.current().settings
         self._lease = settings.lease
         self._broker = Broker(settings, folder.root)
@@ -58,9 +58,9 @@ class Worker:
         )
         self._name = f"{self._record.pid}@{self._record.host}"
         self._executor = SupervisorPool(folder.root, self._record.id)
-        self._intake = Intake(self._broker, queues, capacity, self._executor.wake)
+        self._intake = QueueConsumer(self._broker, queues, capacity, self._executor.wake)
         self._spool = TemporaryDirectory(prefix="chainflow-worker-")
-        self._jobs: dict[AttemptKey, Job] = {}
+        self._jobs: dict[AttemptKey, ClaimedAttempt] = {}
         self._runs = RunReader(store)
         self._outage = Outage()
         self._round_at = self._renew_at = 0.0
@@ -78,7 +78,7 @@ class Worker:
             while not received and not self._intake.has_failed:
                 self.work()
             self._stop_taking()
-            while (self._jobs or self._intake.offers) and len(received) < 2:
+            while (self._jobs or self._intake.deliveries) and len(received) < 2:
                 self.work()
             self._cut_off()
         if not received:
@@ -88,11 +88,11 @@ class Worker:
     def work(self) -> None:
         """One pass: wait for something to happen, and settle it with the store."""
         for key, message in self._executor.wait(self._pause()):
-            self._jobs[key].hear(message)
+            self._jobs[key].handle_message(message)
         if self._outage.is_resting(utc_now()):
             return
         try:
-            with self._store.outside_transaction() as db:
+            with self._store.autocommit() as db:
                 self._settle(db)
         except StoreOutage as error:
             self._outage.note(error, utc_now())
@@ -104,7 +104,7 @@ class Worker:
         self._broker.close()
         self._executor.close()
         self._spool.cleanup()
-        with suppress(StoreError), self._store.outside_transaction() as db:
+        with suppress(StoreError), self._store.autocommit() as db:
             workers.remove(db, self._record.id)
 
     def _on_ring(self) -> None:
@@ -131,33 +131,33 @@ class Worker:
                 self._see_off(job)
         if self._jobs and (is_round or self._was_rung):
             self._was_rung = False
-            found = claims.instructions(db, [job.placement.token for job in self._jobs.values()])
+            found = claims.instructions(db, [job.record.token for job in self._jobs.values()])
             for job in self._jobs.values():
-                job.obey(found.get(job.placement.token))
-        while self._intake.offers:
-            self._claim(db, self._intake.offers[0])
-            self._intake.offers.popleft()
+                job.apply_instruction(found.get(job.record.token))
+        while self._intake.deliveries:
+            self._claim(db, self._intake.deliveries[0])
+            self._intake.deliveries.popleft()
         if now >= self._renew_at:
             workers.renew(db, self._record, self._lease)
             self._renew_at = now + renewal
 
-    def _claim(self, db: Connection, offer: Offer) -> None:
+    def _claim(self, db: Connection, offer: Delivery) -> None:
         lease = Lease.of(self._lease)
         placement = claims.claim(db, *offer, self._lease, self._record.id, self._name)
         if placement is None:
-            self._intake.make_room()
+            self._intake.release_slot()
             return
-        job = Job(placement, self._executor, self._lease, Path(self._spool.name))
+        job = ClaimedAttempt(placement, self._executor, self._lease, Path(self._spool.name))
         try:
             self._executor.start(job.key, self._task(db, job), lease)
         except BadInput as error:
-            job.hear(Outcome(StepStatus.failed(CANNOT_EXECUTE), f"on worker {self._name}: {error}"))
+            job.handle_message(Outcome(StepStatus.failed(CANNOT_EXECUTE), f"on worker {self._name}: {error}"))
         self._jobs[job.key] = job
         logger.info("%s began", job)
 
-    def _task(self, db: Connection, job: Job) -> Task:
+    def _task(self, db: Connection, job: ClaimedAttempt) -> Task:
         """With this machine's workspace and secrets. Raises BadInput."""
-        placement, name = job.placement, job.placement.step_name
+        placement, name = job.record, job.record.step_name
         run = self._runs.read(db, placement.run_id, placement.run_context or {})
         number = run.steps[name].attempts
         job.log_name = log_name(run, name, number)
@@ -168,11 +168,11 @@ class Worker:
         except BadInput as error:
             raise BadInput(run.revealer.revealed.mask(str(error))) from None
 
-    def _see_off(self, job: Job) -> None:
+    def _see_off(self, job: ClaimedAttempt) -> None:
         del self._jobs[job.key]
         job.log_file.unlink(missing_ok=True)
-        self._intake.make_room()
-        outcome = job.news.outcome
+        self._intake.release_slot()
+        outcome = job.state.outcome
         assert outcome is not None
         if job.is_fenced:
             logger.warning("%s is no longer this worker's, so nothing more of it was recorded", job)
@@ -191,8 +191,8 @@ class Worker:
 
     def _cut_off(self) -> None:
         """Their drivers are told if the store can be reached, and else find out when the leases end."""
-        self._intake.offers.clear()
+        self._intake.deliveries.clear()
         while self._jobs and not self._outage:
             for job in self._jobs.values():
-                job.give_up()
+                job.expire_lease()
             self.work()

@@ -9,18 +9,18 @@ from typing import NamedTuple
 from chainflow.executors.broker import Broker
 
 
-class Offer(NamedTuple):
+class Delivery(NamedTuple):
     placement_id: str
     # Chosen here, so that a claim whose answer was lost can be made again.
     token: str
 
 
-class Intake:
+class QueueConsumer:
     def __init__(
         self, broker: Broker, queues: Sequence[str], capacity: int, wake: Callable[[], None]
     ) -> None:
         # Each holds a place until `make_room`.
-        self.offers: deque[Offer] = deque()
+        self.deliveries: deque[Delivery] = deque()
         self.is_open = True
         self._broker = broker
         self._wake = wake
@@ -36,13 +36,13 @@ class Intake:
         self._broker.start_sending()
         self._thread.start()
 
-    def make_room(self) -> None:
+    def release_slot(self) -> None:
         if self.is_open:
             self._room.release()
 
     def _take(self, placement_id: str, queue: str) -> None:
         if self.is_open:
-            self.offers.append(Offer(placement_id, uuid.uuid4().hex))
+            self.deliveries.append(Delivery(placement_id, uuid.uuid4().hex))
             self._wake()
             self._room.acquire()
         else:

@@ -13,22 +13,22 @@ from chainflow.executors.messages import Lease, StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.store import claims, log_pieces
-from chainflow.store.claims import Instruction
+from chainflow.store.claims import DriverInstruction
 from chainflow.store.remote_attempts import RemoteAttempt
 
 # So that a torrent of output cannot keep a worker from renewing its leases.
 _PIECES_AT_ONCE = 8
 
 
-class Job:
+class ClaimedAttempt:
     def __init__(
         self, placement: RemoteAttempt, executor: SupervisorPool, lease: timedelta, spool: Path
     ) -> None:
-        self.placement = placement
+        self.record = placement
         self.key = AttemptKey(placement.run_id, placement.id)
         self.log_file = spool / f"{placement.id}.log"
         self.log_name = ""
-        self.news = RemoteAttemptState()
+        self.state = RemoteAttemptState()
         self.is_fenced = False
         # Something is waiting on what it has to say, so that goes out at once.
         self.is_urgent = False
@@ -41,48 +41,48 @@ class Job:
         self._is_waiting = False
 
     def __str__(self) -> str:
-        return f"{self.placement.step_name} of run {self.placement.run_id}"
+        return f"{self.record.step_name} of run {self.record.run_id}"
 
     @property
     def is_done(self) -> bool:
-        return self.news.outcome is not None and not self.is_urgent
+        return self.state.outcome is not None and not self.is_urgent
 
-    def hear(self, message: ProgressUpdate | OutputRequest | Outcome) -> None:
-        self.news = self.news.after(message)
-        self.placement.reported += 1
-        self._is_waiting = self.news.wants_answer
-        self.is_urgent |= self._is_waiting or self.news.outcome is not None
+    def handle_message(self, message: ProgressUpdate | OutputRequest | Outcome) -> None:
+        self.state = self.state.after(message)
+        self.record.reported += 1
+        self._is_waiting = self.state.wants_answer
+        self.is_urgent |= self._is_waiting or self.state.outcome is not None
 
     def report(self, db: Connection) -> None:
         """Bring the store up to date: the log first, so that it is whole by the time the result is seen."""
         is_shipped = self._ship_log(db)
-        if self.news.outcome and not is_shipped:
+        if self.state.outcome and not is_shipped:
             if time.monotonic() >= self._renew_at:
                 self._store(db, self._stored, urgent=False)
             return
-        if self._stored < self.placement.reported or time.monotonic() >= self._renew_at:
-            self.placement.report = self.news.as_json()
-            self._store(db, self.placement.reported, urgent=self.is_urgent)
+        if self._stored < self.record.reported or time.monotonic() >= self._renew_at:
+            self.record.report = self.state.as_json()
+            self._store(db, self.record.reported, urgent=self.is_urgent)
         self.is_urgent = False
 
-    def obey(self, instruction: Instruction | None) -> None:
+    def apply_instruction(self, instruction: DriverInstruction | None) -> None:
         if instruction is None:
             self._fence()
             return
         if instruction.order and instruction.order != self._order:
             self._order = instruction.order
             self._executor.send(self.key, StopSignal(instruction.order))
-        if self._is_waiting and instruction.answer and instruction.heard == self.placement.reported:
+        if self._is_waiting and instruction.answer and instruction.heard == self.record.reported:
             self._is_waiting = False
             self._executor.send(self.key, DriverReply(*instruction.answer))
 
-    def give_up(self) -> None:
+    def expire_lease(self) -> None:
         """The step is killed, and counts as cut off."""
         self._executor.send(self.key, Lease.of(timedelta()))
 
     def _store(self, db: Connection, number: int, *, urgent: bool) -> None:
         lease = Lease.of(self._lease)
-        if claims.report(db, self.placement, number, self._lease, urgent=urgent):
+        if claims.save_report(db, self.record, number, self._lease, urgent=urgent):
             self._stored, self._renew_at = number, self._next_renewal()
             self._executor.send(self.key, lease)
         else:
@@ -90,7 +90,7 @@ class Job:
 
     def _fence(self) -> None:
         self.is_fenced = True
-        self.give_up()
+        self.expire_lease()
 
     def _next_renewal(self) -> float:
         return time.monotonic() + ownership.renewal_interval(self._lease).total_seconds()
@@ -102,7 +102,7 @@ class Job:
             for _ in range(_PIECES_AT_ONCE):
                 if not (content := stream.read(log_pieces.PIECE_BYTES)):
                     return True
-                log_pieces.put(db, self.placement.run_id, self.log_name, self._shipped, content)
+                log_pieces.put(db, self.record.run_id, self.log_name, self._shipped, content)
                 self._shipped += len(content)
             return False
         return True

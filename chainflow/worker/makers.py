@@ -11,7 +11,7 @@ from chainflow.workspace.folder import Folder
 logger = logging.getLogger("chainflow.worker")
 
 
-class Makers:
+class TaskBuilderCache:
     def __init__(self, folder: Folder) -> None:
         """Raises BadInput."""
         self._folder = folder

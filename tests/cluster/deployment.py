@@ -24,7 +24,7 @@ GATE = 'echo $$ > "$GATES/$CHAINFLOW_STEP.pid"; until [ -e "$GATES/go" ]; do sle
 
 
 def query(url, statement):
-    with Store(url) as store, store.outside_transaction() as db:
+    with Store(url) as store, store.autocommit() as db:
         result = db.exec_driver_sql(statement.replace("%", "%%"))
         return list(map(tuple, result)) if result.returns_rows else None
 

@@ -43,7 +43,7 @@ def test_a_refused_address_is_reported_and_the_others_get_the_mail_once(store, d
     (letter,) = waiting(store)
     assert letter.attempts == 2
     assert (
-        letter.why
+        letter.undelivered_reason
         == f"the mail server refused {GONE}: 550 No such user. The other recipients have the message."
     )
 
@@ -70,7 +70,10 @@ def test_a_mail_that_nobody_takes_is_retried_as_usual(store, deliver, mailbox):
     deliver(addressed(mailbox, f"to={OPS},{BOSS}"))
     (letter,) = waiting(store)
     assert letter.due_at == NOON + timedelta(seconds=1)
-    assert (letter.why.count("554 Relay denied"), "other recipients" in letter.why) == (2, False)
+    assert (
+        letter.undelivered_reason.count("554 Relay denied"),
+        "other recipients" in letter.undelivered_reason,
+    ) == (2, False)
 
 
 def test_a_bad_address_holds_up_no_other_message(store, deliver, mailbox, monkeypatch):
@@ -91,7 +94,7 @@ def test_a_chat_that_has_the_message_does_not_get_it_again(store, deliver, webho
     webhook.answer = lambda payload: 400 if payload["chat_id"] == 43 else 200
     post(store, "Load failed")
     deliver(f"{telegram}/43")
-    assert "error=400" in waiting(store)[0].why
+    assert "error=400" in waiting(store)[0].undelivered_reason
     webhook.answer = lambda payload: 200
     deliver(f"{telegram}/43", MAX_RETRY_DELAY)
     assert [each["chat_id"] for each in webhook.posts] == [42, 43, 43]
@@ -105,7 +108,7 @@ def test_of_several_urls_only_the_one_that_failed_is_tried_again(
     post(store, "Load failed")
     urls = between.join([dead_webhook.url, webhook.url])
     deliver(urls)
-    assert "Connection refused" in waiting(store)[0].why
+    assert "Connection refused" in waiting(store)[0].undelivered_reason
     dead_webhook.come_up()
     deliver(urls, MAX_RETRY_DELAY)
     assert webhook.titles == dead_webhook.titles == ["Load failed"]

@@ -49,7 +49,7 @@ def test_a_dead_webhook_gets_its_message_when_it_comes_back(store, make_sender, 
         ops.deliver(NOON + seconds * SECOND)
     (letter,) = waiting(store)
     assert (letter.attempts, letter.due_at) == (2, NOON + 5 * SECOND)
-    assert "Connection refused" in letter.why
+    assert "Connection refused" in letter.undelivered_reason
     dead_webhook.come_up()
     ops.deliver(letter.due_at)
     assert [post["key"] for post in dead_webhook.posts] == [letter.key]
@@ -93,7 +93,8 @@ def test_a_channel_that_is_gone_keeps_its_messages_until_it_is_declared_again(st
     ops = make_sender()
     ops.deliver(NOON)
     assert (
-        waiting(store)[0].why == "chainflow.yaml has no channel 'ops'. Declare it again, or drop the message."
+        waiting(store)[0].undelivered_reason
+        == "chainflow.yaml has no channel 'ops'. Declare it again, or drop the message."
     )
     ops.set_channels({"ops": webhook.url})
     ops.deliver(NOON)
@@ -125,7 +126,7 @@ def test_a_claim_from_another_host_is_taken_over_when_its_lease_ends(store, make
     ops = make_sender(ops=webhook.url)
     ops.retry_now(["ops"], NOON)
     ops.deliver(NOON + LEASE - SECOND)
-    assert waiting(store)[0].why == "process 99999999@elsewhere has begun to send it."
+    assert waiting(store)[0].undelivered_reason == "process 99999999@elsewhere has begun to send it."
     ops.deliver(NOON + LEASE)
     assert webhook.titles == ["Load failed"]
 
@@ -150,7 +151,7 @@ def test_a_silent_channel_holds_up_neither_another_nor_the_exit(store, make_send
         post(store, title, "ops", "mail")
         both.wake()
     eventually(lambda: webhook.posts and {letter.channel for letter in waiting(store)} == {"ops"})
-    assert [(letter.title, letter.why) for letter in both.finish(0.05)] == [
+    assert [(letter.title, letter.undelivered_reason) for letter in both.finish(0.05)] == [
         ("first", "the channel had not answered when chainflow had to exit."),
         ("second", "it has not been tried yet."),
     ]
@@ -167,7 +168,7 @@ def test_finishing_outlasts_a_single_hiccup(store, make_sender, webhook):
 def test_a_new_process_tries_at_once_what_an_earlier_one_put_off(store, make_sender, webhook):
     post(store, "Load failed")
     with store.write() as tx:
-        outbox.put_back(
+        outbox.reschedule(
             tx,
             outbox.claim(tx, "ops", "1@elsewhere", NOON, NOON),
             "down.",

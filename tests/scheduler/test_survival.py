@@ -83,7 +83,9 @@ def test_a_job_or_a_run_that_trips_our_code_stops_no_other(days, project, monkey
     for name in ("bad_job", "bad_run", "j"):
         days.job(chain=f"{name}_chain", name=name)
     monkeypatch.setattr("chainflow.scheduler.daemon.PAUSE", timedelta())
-    monkeypatch.setattr(policy, "arrears", tripping(policy.arrears, lambda job, *_: job.name == "bad_job"))
+    monkeypatch.setattr(
+        policy, "apply_catch_up", tripping(policy.apply_catch_up, lambda job, *_: job.name == "bad_job")
+    )
     monkeypatch.setattr(
         RunCoordinator, "adopt", tripping(RunCoordinator.adopt, lambda _, run, *__: run.job_name == "bad_run")
     )

@@ -22,7 +22,7 @@ def store(project, postgres_url):
 
 
 def claim(store, token, lease=LEASE):
-    with store.outside_transaction() as db:
+    with store.autocommit() as db:
         return claims.claim(db, "p", token, lease, "worker", "1@host")
 
 
@@ -32,19 +32,19 @@ def test_of_simultaneous_claims_one_wins_and_may_repeat_itself(store):
     assert claim(store, winner.token)
     with store.write() as tx:
         assert not remote_attempts.remove_unclaimed(tx, "p")
-        assert not remote_attempts.remove_lapsed(tx, winner)
+        assert not remote_attempts.remove_expired(tx, winner)
 
 
 def test_a_worker_whose_placement_was_reaped_can_report_nothing(store):
     placement = claim(store, "a", NO_TIME)
     with store.write() as tx:
-        assert remote_attempts.remove_lapsed(tx, placement)
-        assert not claims.report(tx, placement, 2, LEASE, urgent=True)
+        assert remote_attempts.remove_expired(tx, placement)
+        assert not claims.save_report(tx, placement, 2, LEASE, urgent=True)
         assert claims.instructions(tx, ["a"]) == {}
 
 
 def test_a_late_result_that_comes_before_the_reaping_is_not_lost(store):
     placement = claim(store, "a", NO_TIME)
     with store.write() as tx:
-        assert claims.report(tx, placement, 2, NO_TIME, urgent=True)
-        assert not remote_attempts.remove_lapsed(tx, placement)
+        assert claims.save_report(tx, placement, 2, NO_TIME, urgent=True)
+        assert not remote_attempts.remove_expired(tx, placement)

@@ -31,10 +31,10 @@ def test_a_claim_is_exclusive_until_its_lease_ends_and_a_stale_one_changes_nothi
     post(store, "a")
     with store.write() as tx:
         stale = outbox.claim(tx, "ops", "1@elsewhere", NOON, NOON + MINUTE)
-        assert outbox.hasten(tx, ["ops"], NOON) == 0
+        assert outbox.retry_now(tx, ["ops"], NOON) == 0
         assert outbox.claim(tx, "ops", "1@elsewhere", NOON + MINUTE / 2, NOON + 2 * MINUTE) is None
         fresh = outbox.claim(tx, "ops", "1@elsewhere", NOON + MINUTE, NOON + 2 * MINUTE)
-        outbox.put_back(tx, stale, "late", NOON)
+        outbox.reschedule(tx, stale, "late", NOON)
     assert waiting(store) == [fresh]
 
 
@@ -42,10 +42,10 @@ def test_the_summary_counts_by_channel(store):
     post(store, "a", "ops", "mail")
     post(store, "b", "ops", now=NOON + MINUTE)
     with store.write() as tx:
-        outbox.put_back(tx, outbox.claim(tx, "ops", "1@elsewhere", NOON, NOON), "down.", NOON + 2 * MINUTE)
-        assert outbox.summary(tx) == [
-            outbox.Backlog("mail", 1, NOON, NOON, None),
-            outbox.Backlog("ops", 2, NOON, NOON + MINUTE, "down."),
+        outbox.reschedule(tx, outbox.claim(tx, "ops", "1@elsewhere", NOON, NOON), "down.", NOON + 2 * MINUTE)
+        assert outbox.backlogs(tx) == [
+            outbox.ChannelBacklog("mail", 1, NOON, NOON, None),
+            outbox.ChannelBacklog("ops", 2, NOON, NOON + MINUTE, "down."),
         ]
 
 

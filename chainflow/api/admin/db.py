@@ -39,8 +39,8 @@ def purge(folder: Folder, before: datetime, now: datetime, *, dry_run: bool = Fa
                 with store.write() as tx:
                     purged.runs += old.delete_runs(tx, batch, before)
         with store.read() as tx:
-            purged.unfinished_instances = old.spared_instances(tx, before)
-            alive = [key for key, driver in drivers.every(tx).items() if is_alive(driver, now)]
+            purged.unfinished_instances = old.count_kept_instances(tx, before)
+            alive = [key for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)]
         if dry_run:
             purged.rows = _count_rows(store, before, alive)
         else:
@@ -99,7 +99,7 @@ def _count_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, i
     remaining = old.remaining_runs(before, foreseen=True)
     with store.read() as tx:
         every = (
-            *old.history(before, remaining),
+            *old.old_history(before, remaining),
             old.idle_drivers(before, alive),
             *old.unused_definitions(tx, remaining),
             old.old_messages(before),
@@ -109,7 +109,7 @@ def _count_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, i
 
 def _delete_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, int]:
     remaining = old.remaining_runs(before, foreseen=False)
-    counts = {rows.table.name: _delete_in_batches(store, rows) for rows in old.history(before, remaining)}
+    counts = {rows.table.name: _delete_in_batches(store, rows) for rows in old.old_history(before, remaining)}
     # These are few, and must be judged under the lock: a start may take up an unused definition at any moment.
     with store.write() as tx:
         for rows in (old.idle_drivers(before, alive), *old.unused_definitions(tx, remaining)):
@@ -118,7 +118,7 @@ def _delete_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, 
         return counts | {"outbox": outbox.purge(tx, before)}
 
 
-def _delete_in_batches(store: Store, rows: old.Rows) -> int:
+def _delete_in_batches(store: Store, rows: old.RowSet) -> int:
     count = 0
     while True:
         with store.read() as tx:

@@ -133,8 +133,8 @@ def _late_deadlines(found: WorkspaceStatus) -> Iterator[HealthIssue]:
 
 def _failed_runs(tx: Connection, found: WorkspaceStatus) -> list[HealthIssue]:
     concerns = []
-    for chain in {*catalog.files(tx), *(run.chain_name for run in found.recent)}:
-        tries = browsing.last_tries(tx, chain, FAILURES_PER_CHAIN)
+    for chain in {*catalog.chain_files(tx), *(run.chain_name for run in found.recent)}:
+        tries = browsing.last_runs_of_unfinished(tx, chain, FAILURES_PER_CHAIN)
         latest = browsing.runs_before(tx, None, 1, chain=chain) if tries else []
         for run, identity in tries:
             if run.parent_id or not run.ended_at:

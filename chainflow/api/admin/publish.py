@@ -28,8 +28,8 @@ class Publication(NamedTuple):
 
 def publish(folder: Folder) -> Publication:
     """Make the workspace's chains the ones that runners may run. It publishes all of them, or none."""
-    from chainflow.scheduler.catalog import mirror
-    from chainflow.scheduler.survey import survey
+    from chainflow.scheduler.catalog import sync_catalog
+    from chainflow.scheduler.survey import read_snapshot
 
     if not folder.chain_files():
         raise BadInput(folder.no_chains_advice)
@@ -37,13 +37,15 @@ def publish(folder: Folder) -> Publication:
         with store.read() as tx:
             if not roles.may_define(tx):
                 raise Refused(f"only an author may publish, and this user of {store.label} is not one.")
-        snapshot = survey(store, folder)
-        if errors := [error.details for error in (snapshot.settings_flaw, *snapshot.flaws.values()) if error]:
+        snapshot = read_snapshot(store, folder)
+        if errors := [
+            error.details for error in (snapshot.settings_error, *snapshot.errors.values()) if error
+        ]:
             raise BadInput("\n".join(["nothing was published, since not every file is sound:", *errors]))
         with store.write() as tx:
             now, before = datetime.now(UTC), roles.published_digests(tx)
-            mirror(tx, snapshot, now)
-            roles.publish(tx, snapshot.in_force.values())
+            sync_catalog(tx, snapshot, now)
+            roles.publish(tx, snapshot.active.values())
             publication = _compare_digests(before, roles.published_digests(tx))
             journal.write(
                 tx, [LogEntry(at=now, operation="PUBLISH", user_name=user_name(), info=str(publication))]

@@ -17,8 +17,8 @@ from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.protocols.states import RunState, StepState, Verdict
 from chainflow.store import catalog, drivers, jobs, outbox, runs, views
-from chainflow.store.outbox import Backlog
-from chainflow.store.runs import Holder
+from chainflow.store.outbox import ChannelBacklog
+from chainflow.store.runs import PoolHolder
 from chainflow.workspace.folder import Folder
 
 RECENT_RUNS = 10
@@ -41,7 +41,7 @@ class LiveSummary:
 class PoolUsage:
     name: str
     size: int | None
-    holders: list[Holder]
+    holders: list[PoolHolder]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class WorkspaceStatus:
     live: list[LiveSummary]
     deadlines: list[DeadlineStatus]
     pools: list[PoolUsage]
-    undelivered: list[Backlog]
+    undelivered: list[ChannelBacklog]
     recent: list[RunRecord]
     jobs: list[dict[str, Any]]
     unsound_chains: list[dict[str, Any]]
@@ -90,7 +90,7 @@ def get_status(folder: Folder) -> WorkspaceStatus:
     with open_store(folder) as store:
         warning = refresh_catalog(store, folder)
         with store.read() as tx:
-            now, known, live = datetime.now(UTC), drivers.every(tx), runs.live(tx)
+            now, known, live = datetime.now(UTC), drivers.get_all(tx), runs.live(tx)
             alive = {key: driver for key, driver in known.items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == "scheduler"]
             latest = runs.latest(tx, RECENT_RUNS + len(live), parent_id=None)
@@ -109,7 +109,7 @@ def get_status(folder: Folder) -> WorkspaceStatus:
                 pools=_pools_in_use(
                     folder, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
                 ),
-                undelivered=outbox.summary(tx),
+                undelivered=outbox.backlogs(tx),
                 recent=[run for run in latest if run.ended_at][:RECENT_RUNS],
                 jobs=_jobs(tx),
                 unsound_chains=_unsound_chains(tx),
@@ -157,7 +157,7 @@ def _jobs(tx: Connection) -> list[dict[str, Any]]:
     return rows
 
 
-def _pools_in_use(folder: Folder, holders: list[Holder]) -> list[PoolUsage]:
+def _pools_in_use(folder: Folder, holders: list[PoolHolder]) -> list[PoolUsage]:
     if not holders:
         return []
     from chainflow.workspace.files import Workspace
@@ -173,7 +173,7 @@ def _pools_in_use(folder: Folder, holders: list[Holder]) -> list[PoolUsage]:
 
 
 def _unsound_chains(tx: Connection) -> list[dict[str, Any]]:
-    goods, flawed = catalog.last_goods(tx), catalog.flaws(tx)
+    goods, flawed = catalog.last_good_definitions(tx), catalog.reported_errors(tx)
     return [
         {**chain, "last_good_in_force": chain["chain_name"] in goods and is_broken}
         for chain in views.rows(tx, "chains")

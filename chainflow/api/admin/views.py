@@ -52,10 +52,10 @@ def refresh_catalog(store: Store, folder: Folder) -> str | None:
         # A store may be watched from a folder that has no definitions at all.
         if catalog.fingerprint(tx) == folder.fingerprint() or not folder.chains.is_dir():
             return None
-    from chainflow.scheduler.catalog import refresh
+    from chainflow.scheduler.catalog import refresh_catalog
 
     try:
-        flaw = refresh(store, folder, datetime.now(UTC)).settings_flaw
+        flaw = refresh_catalog(store, folder, datetime.now(UTC)).settings_error
     except InvalidDefinition as error:
         return f"definitions are shown as they last were, since the settings cannot be read:\n{error}"
     if flaw is None:

@@ -12,13 +12,13 @@ from chainflow.api.context import open_store
 from chainflow.protocols.errors import BadInput
 from chainflow.store import workers
 from chainflow.store.database import Store
-from chainflow.store.workers import Roster
+from chainflow.store.workers import WorkerOverview
 from chainflow.workspace.folder import Folder
 
 
 @dataclass(frozen=True)
 class Fleet:
-    roster: Roster
+    roster: WorkerOverview
     at: datetime
 
     def as_json(self) -> dict[str, Any]:
@@ -37,7 +37,7 @@ class Fleet:
 
 
 def fleet(tx: Connection, now: datetime) -> Fleet:
-    return Fleet(workers.read(tx), now)
+    return Fleet(workers.overview(tx), now)
 
 
 def run_worker(folder: Folder, queues: Sequence[str], max_parallel: int) -> None:

@@ -15,7 +15,7 @@ from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState, Verdict
 from chainflow.store import browsing
-from chainflow.store.browsing import Cell
+from chainflow.store.browsing import StepSummary
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -31,7 +31,7 @@ class StepHistory:
 
     name: str
     # One for each run. None where that run's definition had no such step.
-    cells: list[Cell | None]
+    cells: list[StepSummary | None]
 
     @property
     def seconds(self) -> list[float]:
@@ -93,7 +93,7 @@ def get_chain_detail(folder: Folder, name: str) -> ChainDetail:
     newest_first, dead = list_runs(folder, None, RECENT_RUNS, chain=name)
     runs, steps = newest_first[::-1], list(chain.steps if chain else ())[:MOST_STEPS]
     with open_store(folder) as store, store.read() as tx:
-        cells = browsing.cells(tx, [run.id for run in runs], steps)
+        cells = browsing.step_summaries(tx, [run.id for run in runs], steps)
     histories = [StepHistory(step, [cells.get((run.id, step)) for run in runs]) for step in steps]
     return ChainDetail(row, validation, chain, runs, dead, histories)
 

@@ -25,7 +25,7 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick
 from chainflow.protocols.errors import BadInput, Refused, suggest
 from chainflow.protocols.formats import read_date, read_datetime
-from chainflow.scheduler.catalog import load, mirror_one
+from chainflow.scheduler.catalog import load_job, sync_chain
 from chainflow.scheduler.loaded import LoadedJob
 from chainflow.store import instances, jobs, runs
 from chainflow.workspace.files import Workspace
@@ -71,13 +71,15 @@ def plan(workspace: Workspace, wanted: str, first: str, last: str, order: Order)
     name = name or next(iter(chain.spec.jobs))
     with open_store(workspace.folder) as store, store.read() as tx:
         record = jobs.get(tx, name)
-        job = load(workspace, chain, name, record.anchor if record else now)
+        job = load_job(workspace, chain, name, record.anchor if record else now)
         begin, end = _moment("--from", first, time.min, job.zone), _moment("--to", last, time.max, job.zone)
         seen: dict[str, Slot] = {}
         slots = [_slot(tx, job, planned, order, seen, now) for planned in _times(job, begin, end, now)]
     ahead = job.timetable.next_after(now) if job.timetable else None
     warnings = ["times that have not come yet are left out."] if ahead and ahead <= end else []
-    warnings += [f"{job.local(slot.launch.planned)}: {text}" for slot in slots for text in slot.warnings]
+    warnings += [
+        f"{job.format_time(slot.launch.planned)}: {text}" for slot in slots for text in slot.warnings
+    ]
     return Backfill(job, slots, warnings)
 
 
@@ -97,7 +99,7 @@ def carry_out(
     with open_store(workspace.folder) as store:
         judgement = cached_verdict(store, chain)
         with store.write() as tx:
-            mirror_one(tx, workspace, chain, judgement, utc_now())
+            sync_chain(tx, workspace, chain, judgement, utc_now())
         driver = Driver(store, workspace.folder, settings, role="run", capacity=capacity, now=utc_now())
         filler = _Filler(driver, work, parallel, on_end)
         with driver, signals_caught(driver.executor.wake) as received:
@@ -189,7 +191,7 @@ def _times(job: LoadedJob, begin: datetime, end: datetime, now: datetime) -> lis
     if not times:
         start = f" Nothing fires before its 'start', {job.spec.start}." if job.spec.start else ""
         raise BadInput(
-            f"job {job.name} has no past firing from {job.local(begin)} to {job.local(end)}.{start}"
+            f"job {job.name} has no past firing from {job.format_time(begin)} to {job.format_time(end)}.{start}"
         )
     return times
 
@@ -197,14 +199,16 @@ def _times(job: LoadedJob, begin: datetime, end: datetime, now: datetime) -> lis
 def _slot(
     tx: Connection, job: LoadedJob, planned: datetime, order: Order, seen: dict[str, Slot], now: datetime
 ) -> Slot:
-    launch = job.launch(planned)
+    launch = job.run_request(planned)
     reason = f"backfill: {order.reason}" if order.reason else "backfill"
     launch = replace(launch, given={**launch.given, **order.params}, user=order.user, reason=reason)
     params = bind(job.chain.spec.params, launch.given, launch.planned)
     key = identify(job.chain, params, (job.name, launch.planned)).key
     slot = Slot(launch, {name: written(value) for name, value in params.items()}, RUN)
     if (first := seen.setdefault(key, slot)) is not slot:
-        return replace(slot, plan=SKIP, reason=f"the same instance as {job.local(first.launch.planned)}")
+        return replace(
+            slot, plan=SKIP, reason=f"the same instance as {job.format_time(first.launch.planned)}"
+        )
     instance = instances.find(tx, job.chain.name, key)
     if instance and instance.outcome:
         if not order.again:

@@ -14,7 +14,7 @@ from chainflow.api.context import open_store
 from chainflow.calendars.description import describe
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
-from chainflow.scheduler.catalog import load
+from chainflow.scheduler.catalog import load_job
 from chainflow.scheduler.timetable import Timetable
 from chainflow.store import browsing, jobs
 from chainflow.workspace.files import Workspace
@@ -69,8 +69,8 @@ def get_job_detail(folder: Folder, name: str) -> JobDetail:
 
 def _job_details(folder: Folder, rows: list[dict[str, Any]]) -> list[JobDetail]:
     with open_store(folder) as store, store.read() as tx:
-        anchors = tuple((name, job.anchor) for name, job in jobs.every(tx).items())
-        notes = [browsing.notes_on_job(tx, row["job_name"], MOST_LOG_ENTRIES) for row in rows]
+        anchors = tuple((name, job.anchor) for name, job in jobs.get_all(tx).items())
+        notes = [browsing.of_job(tx, row["job_name"], MOST_LOG_ENTRIES) for row in rows]
     timetables = _timetables(folder, folder.fingerprint(), anchors)
     return [
         JobDetail(row, timetables.get(row["job_name"]), each) for row, each in zip(rows, notes, strict=True)
@@ -85,5 +85,5 @@ def _timetables(
     for name, anchor in anchors:
         with suppress(BadInput):
             if found := workspace.find_job(name):
-                timetables[name] = load(workspace, workspace.chain(found[0]), found[1], anchor).timetable
+                timetables[name] = load_job(workspace, workspace.chain(found[0]), found[1], anchor).timetable
     return timetables

@@ -11,20 +11,20 @@ from chainflow.api.context import open_store
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.protocols.records import LogEntry
-from chainflow.scheduler.catalog import load, plan_afresh, refresh, with_calendars
-from chainflow.scheduler.survey import Survey
+from chainflow.scheduler.catalog import load_job, plan_from_now, refresh_catalog, with_calendars
+from chainflow.scheduler.survey import WorkspaceSnapshot
 from chainflow.store import jobs, journal, switches
-from chainflow.store.switches import Kind
+from chainflow.store.switches import OverrideKind
 from chainflow.workspace.folder import Folder
 
-KINDS: tuple[Kind, ...] = get_args(Kind)
+KINDS: tuple[OverrideKind, ...] = get_args(OverrideKind)
 
 
 @dataclass(frozen=True)
 class EnableResult:
     """Says whether the chain, job or program is now enabled, and whether that is a change."""
 
-    kind: Kind
+    kind: OverrideKind
     name: str
     enabled: bool
     changed: bool
@@ -33,25 +33,32 @@ class EnableResult:
 
 
 def set_enabled(
-    folder: Folder, kind: Kind | None, wanted: str, enabled: bool | None, user: str, reason: str | None
+    folder: Folder,
+    kind: OverrideKind | None,
+    wanted: str,
+    enabled: bool | None,
+    user: str,
+    reason: str | None,
 ) -> EnableResult:
     """Enable or disable by name. With no `kind`, the name must be unique; `enabled=None` lets the file decide."""
     with open_store(folder) as store:
-        found = refresh(store, folder, datetime.now(UTC))
+        found = refresh_catalog(store, folder, datetime.now(UTC))
         with store.write() as tx:
             now, in_files = datetime.now(UTC), _enabled_in_files(tx, found)
             kind, name = _resolve_name(in_files, kind, wanted)
             default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
-            was = not record.off if record else switches.is_enabled(tx, kind, name, default=default)
+            was = (
+                not record.inactive_state if record else switches.is_enabled(tx, kind, name, default=default)
+            )
             is_on = default if enabled is None else enabled
-            switches.put(tx, kind, name, enabled)
+            switches.set_override(tx, kind, name, enabled)
             if kind == "job":
                 notes = list(_update_job(tx, found, name, is_on, now))
             elif kind == "chain":
-                jobs.call_attention_in_chain(tx, name, now)
+                jobs.mark_due_in_chain(tx, name, now)
                 notes = [] if is_on else ["No run of it starts, by a job or by hand. Live runs go on."]
             else:
-                users = [n for n, chain in found.in_force.items() if name in chain.programs]
+                users = [n for n, chain in found.active.items() if name in chain.programs]
                 notes = [] if is_on or not users else [f"Steps that use it will fail, in: {listing(users)}"]
             entry = LogEntry(
                 at=now,
@@ -67,11 +74,11 @@ def set_enabled(
     return EnableResult(kind, name, is_on, is_on != was, notes)
 
 
-def _enabled_in_files(tx: Connection, found: Survey) -> dict[Kind, dict[str, bool]]:
+def _enabled_in_files(tx: Connection, found: WorkspaceSnapshot) -> dict[OverrideKind, dict[str, bool]]:
     """Return what the files enable. Names in broken files are included, since those may need disabling most."""
-    chains = found.in_force.values()
+    chains = found.active.values()
     return {
-        "chain": dict.fromkeys(found.flaws, True) | {chain.name: chain.spec.enabled for chain in chains},
+        "chain": dict.fromkeys(found.errors, True) | {chain.name: chain.spec.enabled for chain in chains},
         "job": dict.fromkeys(jobs.names(tx), True)
         | {name: job.enabled for chain in chains for name, job in chain.spec.jobs.items()},
         "program": {name: each.enabled for name, each in found.workspace.settings.spec.programs.items()},
@@ -79,8 +86,8 @@ def _enabled_in_files(tx: Connection, found: Survey) -> dict[Kind, dict[str, boo
 
 
 def _resolve_name(
-    known: Mapping[Kind, Mapping[str, bool]], kind: Kind | None, wanted: str
-) -> tuple[Kind, str]:
+    known: Mapping[OverrideKind, Mapping[str, bool]], kind: OverrideKind | None, wanted: str
+) -> tuple[OverrideKind, str]:
     names = [(each, name) for each in ([kind] if kind else KINDS) for name in known[each]]
     matches = [pair for pair in names if pair[1] == wanted]
     matches = matches or [pair for pair in names if pair[1].casefold() == wanted.casefold()]
@@ -93,14 +100,16 @@ def _resolve_name(
     return matches[0]
 
 
-def _update_job(tx: Connection, found: Survey, name: str, is_on: bool, now: datetime) -> Iterator[str]:
+def _update_job(
+    tx: Connection, found: WorkspaceSnapshot, name: str, is_on: bool, now: datetime
+) -> Iterator[str]:
     """Enable or disable a job's record and replan it, yielding what the operator should know."""
     record = jobs.get(tx, name)
-    chain = found.in_force.get(record.chain_name) if record else None
+    chain = found.active.get(record.chain_name) if record else None
     if record is None:  # It is new, and a scheduler will read it within a moment.
         return
-    job = load(found.workspace, chain, name, record.anchor) if chain and name in chain.spec.jobs else None
-    was_off, record.enabled = record.off, is_on
+    job = load_job(found.workspace, chain, name, record.anchor) if chain and name in chain.spec.jobs else None
+    was_off, record.enabled = record.inactive_state, is_on
     if is_on and (record.broken or record.is_completed):
         yield f"It was {'BROKEN' if record.broken else 'COMPLETED'}, and its counts begin again."
         record.broken = None
@@ -108,7 +117,7 @@ def _update_job(tx: Connection, found: Survey, name: str, is_on: bool, now: date
     if not is_on:
         record.next_planned_at = None
     elif was_off and job:
-        plan_afresh(record, with_calendars(job, found), now)
+        plan_from_now(record, with_calendars(job, found), now)
     record.attend_at = now
     jobs.save(tx, [record])
     if not is_on:
@@ -124,6 +133,10 @@ def _update_job(tx: Connection, found: Survey, name: str, is_on: bool, now: date
         yield "But no firing lies ahead. Change its 'end' or its 'schedule'."
     else:
         coming = record.next_planned_at
-        yield f"It fires next at {job.local(coming)}." if coming else f"It fires on each {job.spec.trigger}."
+        yield (
+            f"It fires next at {job.format_time(coming)}."
+            if coming
+            else f"It fires on each {job.spec.trigger}."
+        )
         if not has_scheduler(tx, now):
             yield "No scheduler is running. To start one: chainflow scheduler"

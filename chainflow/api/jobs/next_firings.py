@@ -69,7 +69,7 @@ def next_firings(
         raise BadInput(f"this schedule can never fire from the start {start}. Change one of them.")
     timetable = Timetable(schedule, origin, in_zone(job.end, zone) if job else None)
     firings = [firing.astimezone(zone) for firing in islice(timetable.after(moment), count)]
-    off = record.off if record else "DISABLED" if job and not job.enabled else None
+    off = record.inactive_state if record else "DISABLED" if job and not job.enabled else None
     warnings = (
         [f"job {name} is {off.lower()}, so it will not fire until: chainflow enable {name}"] if off else []
     )

@@ -123,7 +123,7 @@ def perform(store: Store, run_id: int, act: OperatorCommand, *, requeue: bool = 
 def deliver(courier: OutboxSender, warn: Callable[[str], None]) -> None:
     for letter in courier.finish(DELIVERY_SECONDS):
         warn(
-            f"'{letter.title}' has not reached {letter.channel}: {letter.why}"
+            f"'{letter.title}' has not reached {letter.channel}: {letter.undelivered_reason}"
             "\nIt is kept, and the scheduler or the next run tries again. See: chainflow notify list"
         )
 
@@ -135,7 +135,7 @@ def _answer_to(store: Store, request: int, record: RunRecord) -> str | None:
         while is_theirs and time.monotonic() < give_up:
             time.sleep(_POLL_SECONDS)
             with store.read() as tx:
-                if commands.answer_to(tx, request) is not None:
+                if commands.get_answer(tx, request) is not None:
                     break
                 is_theirs = is_driven(tx, find_run(tx, record.id), utc_now())
     finally:

@@ -133,7 +133,7 @@ def list_runs(
 ) -> tuple[list[RunRecord], set[int]]:
     """Runs, the newest first, and the numbers of those whose process is gone."""
     with open_store(folder) as store, store.read() as tx:
-        found, known = browsing.runs_before(tx, before, count, chain=chain, job=job), drivers.every(tx)
+        found, known = browsing.runs_before(tx, before, count, chain=chain, job=job), drivers.get_all(tx)
     return found, {run.id for run in found if is_dead(run, known.get(run.driver_id or ""), utc_now())}
 
 

@@ -103,7 +103,7 @@ def _is_over(tx: Connection, run_id: int, step: str | None) -> bool:
     run = find_run(tx, run_id)
     if run.state not in (RunState.QUEUED, RunState.RUNNING):
         return True
-    dead = is_dead(run, drivers.every(tx).get(run.driver_id or ""), datetime.now(UTC))
+    dead = is_dead(run, drivers.get_all(tx).get(run.driver_id or ""), datetime.now(UTC))
     # Attempts on workers go on without their driver.
     is_quiet = dead and not remote_attempts.of_run(tx, run_id)
     return is_quiet or bool(step and runs.state_of(tx, run_id, step) in COMPLETED)

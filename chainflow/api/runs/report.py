@@ -116,7 +116,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
     """Read the report of a run, without its outlook. Passing the run's `chain` saves loading it."""
     run = runs.get(tx, run_id)
     assert run is not None
-    steps, driver = runs.steps_of(tx, run.id), drivers.every(tx).get(run.driver_id or "")
+    steps, driver = runs.steps_of(tx, run.id), drivers.get_all(tx).get(run.driver_id or "")
     nested = {str(child.parent_step): child.id for child in runs.children(tx, run.id)}
     is_deciding = run.state in (RunState.RUNNING, RunState.CHAIN_STALLED) and not run.pending_final_state
     is_blameless = run.state in (RunState.FAILED, RunState.STOPPED) and all(
@@ -128,7 +128,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         instance=instances.get(tx, run.instance_id),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),
-        acts=journal.acts_on(tx, run.id),
+        acts=journal.operator_actions(tx, run.id),
         driver=driver,
         dead=is_dead(run, driver, now),
         unmet=_unmet_rules(load_chain(), run, steps) if is_deciding or is_blameless else [],

@@ -26,7 +26,7 @@ from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.states import RunState, Verdict
-from chainflow.scheduler.catalog import mirror_one
+from chainflow.scheduler.catalog import sync_chain
 from chainflow.store import definitions, runs
 from chainflow.store.database import Store
 from chainflow.workspace.files import Workspace
@@ -113,7 +113,7 @@ def start(workspace: Workspace, launch: RunRequest, manner: Manner) -> RunReport
         openings: list[PreparedRun] = []
 
         def opened(tx: Connection, now: datetime) -> RunRecord:
-            mirror_one(tx, workspace, chain, judgement, now)
+            sync_chain(tx, workspace, chain, judgement, now)
             openings.append(opening := prepare(tx, launch, now))
             record = open_run(tx, opening, now)
             warnings.extend(opening.warnings)

@@ -17,7 +17,7 @@ def print_plan(work: Backfill, output: str) -> None:
     if output == "json":
         _print_json(work)
         return
-    rows = ((work.job.local(s.launch.planned), s.plan, _params(s), s.reason) for s in work.slots)
+    rows = ((work.job.format_time(s.launch.planned), s.plan, _params(s), s.reason) for s in work.slots)
     echo(*table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows), "", _tally(work, (s.plan for s in work.slots)))
 
 
@@ -27,7 +27,9 @@ def print_outcome(work: Backfill, output: str) -> None:
         return
     echo(_tally(work, (str(slot.outcome) for slot in work.slots)))
     if left := [slot for slot in work.slots if slot.outcome not in _DONE]:
-        rows = ((work.job.local(s.launch.planned), s.outcome, s.run_id, _params(s), s.reason) for s in left)
+        rows = (
+            (work.job.format_time(s.launch.planned), s.outcome, s.run_id, _params(s), s.reason) for s in left
+        )
         echo("", *table(("PLANNED", "OUTCOME", "RUN", "PARAMS", "WHY"), rows))
         echo("", "The same command, without --again, goes on with these and skips the rest.")
 
@@ -48,7 +50,7 @@ def progress(work: Backfill) -> Iterator[Callable[[Slot], None]]:
     def on_end(slot: Slot) -> None:
         run = f", run {slot.run_id}" if slot.run_id else ""
         console.out(
-            f"[{next(ended)}/{total}] {work.job.local(slot.launch.planned)}: {slot.outcome}{run}",
+            f"[{next(ended)}/{total}] {work.job.format_time(slot.launch.planned)}: {slot.outcome}{run}",
             highlight=False,
         )
         bar.advance(task)

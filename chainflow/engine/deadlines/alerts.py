@@ -21,7 +21,7 @@ from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import LogEntry, RunRecord, StepRecord
 from chainflow.protocols.states import RunState
 from chainflow.store import deadlines, definitions, journal, runs
-from chainflow.store.deadlines import Alert, DeadlineRecord
+from chainflow.store.deadlines import DeadlineRecord, PendingAlert
 from chainflow.workspace.files import Workspace
 
 logger = logging.getLogger("chainflow.deadlines")
@@ -45,7 +45,7 @@ class Alerter:
             close(watch, succeeded_at, run, tick)
             return
         alerts = [alert for alert in watch.alerts if alert_time(alert) <= tick.now]
-        watch.keep(watch.alerts[len(alerts) :])
+        watch.set_alerts(watch.alerts[len(alerts) :])
         deadlines.save(tick.tx, watch)
         is_dead = bool(run and run.driver_id and not is_driven(tick.tx, run, tick.now))
         is_going = run and run.state is RunState.RUNNING and not is_dead
@@ -92,11 +92,11 @@ def close(watch: DeadlineRecord, succeeded_at: datetime, run: RunRecord | None, 
             due = DeadlineStatus(watch, succeeded_at, None, tick.now)
             _raise(watch, alert, messages.alert_notice(due, alert, run, False, None), tick)
     watch.met_at = succeeded_at
-    watch.keep([])
+    watch.set_alerts([])
     deadlines.save(tick.tx, watch)
 
 
-def _raise(watch: DeadlineRecord, alert: Alert, notice: Notice, tick: Tick) -> None:
+def _raise(watch: DeadlineRecord, alert: PendingAlert, notice: Notice, tick: Tick) -> None:
     tell(watch, str(alert["number"]), alert["to"], notice, tick)
 
 

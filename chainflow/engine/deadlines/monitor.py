@@ -71,7 +71,8 @@ class DeadlineMonitor:
     def due(self, tx: Connection, now: datetime, run_ids: Collection[int] | None = None) -> list[TickAction]:
         """The alerts whose time has come: of these runs or, for a scheduler, of every firing."""
         return [
-            partial(self._alerter.ring, found) for found in watches.ringing(tx, now, run_ids, _MOST_AT_ONCE)
+            partial(self._alerter.ring, found)
+            for found in watches.ids_with_alert_due(tx, now, run_ids, _MOST_AT_ONCE)
         ]
 
     def see_off(self, run: LiveRun, tick: Tick) -> None:

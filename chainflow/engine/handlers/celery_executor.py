@@ -94,7 +94,7 @@ class CeleryExecutor:
             if remote_attempts.remove_unclaimed(tick.tx, placement.id):
                 cancel_unstarted_attempt(run, placement.step_name, tick.now)
             else:
-                remote_attempts.hand_over(tick.tx, placement, self._driver_id)
+                remote_attempts.change_driver(tick.tx, placement, self._driver_id)
                 self._placed[AttemptKey(run.id, placement.step_name)] = _Placed(
                     run, placement.id, placement.queue
                 )
@@ -107,12 +107,12 @@ class CeleryExecutor:
             self.forget(key)
             cancel_unstarted_attempt(placed.run, key.step, tick.now)
         else:
-            remote_attempts.give_order(tick.tx, placed.id, StopSignal.STOP)
+            remote_attempts.send_stop_signal(tick.tx, placed.id, StopSignal.STOP)
 
     def kill_all(self, tick: Tick) -> None:
         for placed in self._placed.values():
             if tick.lock_for_update(placed.run):
-                remote_attempts.give_order(tick.tx, placed.id, StopSignal.KILL)
+                remote_attempts.send_stop_signal(tick.tx, placed.id, StopSignal.KILL)
 
     def forget(self, key: AttemptKey) -> None:
         del self._placed[key]
@@ -139,10 +139,10 @@ class CeleryExecutor:
             if not (placed := self._placed.get(key)) or not tick.lock_for_update(placed.run):
                 continue
             placed.sent_at = None
-            if placement.has_news:
+            if placement.has_new_report:
                 if _record_news(tick.tx, placed.run, placement, tick.now):
                     self.forget(key)
-            elif tick.now >= self._reap_from and remote_attempts.remove_lapsed(tick.tx, placement):
+            elif tick.now >= self._reap_from and remote_attempts.remove_expired(tick.tx, placement):
                 self.forget(key)
                 why = f"cut off, since worker {placement.worker_name} was lost"
                 tick.after_commit.append(
@@ -158,7 +158,7 @@ class CeleryExecutor:
 
     def _mind_queues(self, tick: Tick) -> None:
         """An attempt that waits beside an idle worker has lost its message. With no worker, none is piled up."""
-        queues, unserved = workers.read(tick.tx).queues, set()
+        queues, unserved = workers.overview(tick.tx).queues, set()
         long_ago = tick.now - self._lease * _LEASES_IN_A_BUSY_QUEUE
         for key, placed in self._overdue(tick.now).items():
             if not (queue := queues.get(placed.queue)) or not placed.sent_at or not self.broker:
@@ -189,5 +189,5 @@ def _record_news(tx: Connection, run: LiveRun, placement: RemoteAttempt, now: da
         record_outcome(run, name, news.outcome, now)
         return True
     answer = DriverReply() if news.question is None else output_of(run, news.question)
-    remote_attempts.mark_heard(tx, placement, list(answer) if news.wants_answer else None)
+    remote_attempts.acknowledge_report(tx, placement, list(answer) if news.wants_answer else None)
     return False

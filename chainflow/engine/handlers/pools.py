@@ -42,12 +42,12 @@ class Pools:
     def _held_by_others(self, tx: Connection, now: datetime) -> Counter[str]:
         others = {
             key
-            for key, driver in drivers.every(tx).items()
+            for key, driver in drivers.get_all(tx).items()
             if key != self._driver_id and is_alive(driver, now)
         }
         # An attempt on a worker outlives its driver.
         placed = {
-            (p.run_id, p.step_name) for p in remote_attempts.in_force(tx) if p.driver_id != self._driver_id
+            (p.run_id, p.step_name) for p in remote_attempts.active(tx) if p.driver_id != self._driver_id
         }
         holders = runs.pool_holders(tx)
         return Counter(h.pool for h in holders if h.driver_id in others or (h.run_id, h.step) in placed)

@@ -66,14 +66,14 @@ class WaitHandler:
 
     def look(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         for waiter, (name, key) in self._for_events.items():
-            if events.oldest(tx, name, key):
+            if events.oldest_unconsumed(tx, name, key):
                 yield partial(self._take_event, waiter)
 
     def _take_event(self, waiter: _Waiter, tick: Tick) -> None:
         run, step = waiter
         if waiter in self._for_events and tick.lock_for_update(run):
             taker = f"step {step} of run {run.id}"
-            if event := events.take(tick.tx, *self._for_events[waiter], taker, tick.now):
+            if event := events.consume(tick.tx, *self._for_events[waiter], taker, tick.now):
                 output = {"event": event.name, "key": event.key, "payload": event.payload}
                 self._end(waiter, Outcome(StepStatus.succeeded(), output=output), tick)
 

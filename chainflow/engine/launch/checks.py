@@ -80,7 +80,7 @@ def _over_limits(
     if chain.spec.start_limit and len(run_ids) >= chain.spec.start_limit:
         return [f"{chain.name} has reached its start_limit of {chain.spec.start_limit}. {way_out}"]
     limits = {n: s.start_limit for n, s in chain.steps.items() if s.start_limit and plan.may_execute(n)}
-    tried = runs.tries_by_step(tx, run_ids) if limits else {}
+    tried = runs.runs_with_attempts(tx, run_ids) if limits else {}
     return [
         f"{path}{step} has reached its start_limit of {limit}. {way_out}"
         for step, limit in limits.items()

@@ -97,7 +97,7 @@ def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Seque
     if not marked or not (by_id or purged):
         return
     guarded = {chain.names.find(name) for name in marked}
-    tried = runs.tries_by_step(tx, by_id)
+    tried = runs.runs_with_attempts(tx, by_id)
     credited = runs.succeeded_steps(tx, by_id, marked)
     last_run = {chain.names.find(name): max(run_ids) for name, run_ids in tried.items()}
     gone = sorted(name for name in marked & tried.keys() if chain.names.find(name) is None)

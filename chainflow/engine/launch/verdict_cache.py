@@ -27,7 +27,7 @@ class CachedVerdict(NamedTuple):
 
 def cached_verdict(store: Store, chain: Chain) -> CachedVerdict:
     with store.read() as tx:
-        if known := definitions.known_verdict(tx, chain.digest, release()):
+        if known := definitions.get_verdict(tx, chain.digest, release()):
             return CachedVerdict(*known)
     can_fork = threading.active_count() == 1
     judgement = (
@@ -36,7 +36,7 @@ def cached_verdict(store: Store, chain: Chain) -> CachedVerdict:
     # A proof that ran out of time says more about the machine's load than about the chain.
     if judgement.verdict is not Verdict.UNDECIDED:
         with store.write() as tx:
-            definitions.remember_verdict(tx, chain.digest, release(), *judgement)
+            definitions.save_verdict(tx, chain.digest, release(), *judgement)
     return judgement
 
 

@@ -220,22 +220,22 @@ class Driver:
             return []
         self._look_at = now + LOOK_AROUND
         with self.store.read() as tx:
-            asked = [partial(self._answer, request) for request in commands.waiting_for(tx, self.record.id)]
+            asked = [partial(self._answer, request) for request in commands.pending_for(tx, self.record.id)]
             seen = (errand for look in (self.dispatcher.look, *self.lookouts) for errand in look(tx, now))
             return [*asked, *seen]
 
     def _answer(self, request: PendingCommand, tick: Tick) -> None:
         # Whoever asked may have given up waiting, and taken the request back.
-        if (run := self.runs.get(request.run_id)) and commands.answer(tick.tx, request.id, ""):
+        if (run := self.runs.get(request.run_id)) and commands.set_answer(tick.tx, request.id, ""):
             # An act must meet the run as it is, with every result that has come in.
             if tick.lock_for_update(run):
                 run.process_completions(tick.now)
             try:
-                self.act(operator_commands.OperatorCommand(**request.act), run, tick)
+                self.act(operator_commands.OperatorCommand(**request.command), run, tick)
             except Refused as refusal:
-                commands.answer(tick.tx, request.id, str(refusal))
+                commands.set_answer(tick.tx, request.id, str(refusal))
             except BadInput as mistake:
-                commands.answer(tick.tx, request.id, f"{operator_commands.BAD_INPUT}{mistake}")
+                commands.set_answer(tick.tx, request.id, f"{operator_commands.BAD_INPUT}{mistake}")
 
     def _renew_lease(self, tick: Tick) -> None:
         if tick.now < self._renew_at:

@@ -41,7 +41,7 @@ def this_process(role: str, now: datetime) -> DriverRecord:
 
 def is_alive(driver: DriverRecord | None, now: datetime) -> bool:
     """On our own machine we can look, which is quicker than a lease and is not fooled by a suspended laptop."""
-    if driver is None or isinstance(driver, drivers.LapsedDriver):
+    if driver is None or isinstance(driver, drivers.ExpiredDriver):
         return False
     if driver.machine != this_machine():
         return driver.lease_ends_at > now
@@ -59,7 +59,9 @@ def is_driven(tx: Connection, run: RunRecord, now: datetime) -> bool:
 
 
 def has_scheduler(tx: Connection, now: datetime) -> bool:
-    return any(driver.role == "scheduler" and is_alive(driver, now) for driver in drivers.every(tx).values())
+    return any(
+        driver.role == "scheduler" and is_alive(driver, now) for driver in drivers.get_all(tx).values()
+    )
 
 
 @cache

@@ -55,7 +55,7 @@ def save(tx: Connection, run: LiveRun) -> Changes:
     runs.add_steps(tx, changes.parts)
     runs.save_steps(tx, changes.steps.values())
     for attempt in changes.erased:
-        remote_attempts.erase_attempt(tx, run.id, attempt.step_name, attempt.number)
+        remote_attempts.delete_attempt_record(tx, run.id, attempt.step_name, attempt.number)
     runs.save_attempts(tx, changes.ended, changes.begun.values())
     journal.write(tx, changes.log)
     if changes.run:
@@ -65,7 +65,7 @@ def save(tx: Connection, run: LiveRun) -> Changes:
             tx, record.instance_id, record.state, has_nested=bool(run.chain.children or record.restart_of)
         )
     if changes.run and record.ended_at and record.job_name and not record.parent_id:
-        jobs.note_end(tx, record)
+        jobs.record_run_end(tx, record)
     return changes
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from chainflow.engine.launch import verdict_cache
-from chainflow.scheduler.survey import survey
+from chainflow.scheduler.survey import read_snapshot
 from chainflow.store import catalog, definitions
 from chainflow.store.database import Store
 from chainflow.workspace.files import Workspace
@@ -32,10 +32,10 @@ def test_a_proof_that_ran_out_of_time_is_tried_again(store, chain, monkeypatch):
 
 def test_only_this_releases_verdicts_are_believed(store, chain):
     with store.write() as tx:
-        definitions.remember_verdict(tx, chain.digest, "another", verdict_cache.Verdict.PROVED, None)
+        definitions.save_verdict(tx, chain.digest, "another", verdict_cache.Verdict.PROVED, None)
     assert verdict_cache.cached_verdict(store, chain).verdict == "stalls"
     with store.write() as tx:
-        definitions.remember_verdict(
+        definitions.save_verdict(
             tx, chain.digest, verdict_cache.release(), verdict_cache.Verdict.PROVED, None
         )
     assert verdict_cache.cached_verdict(store, chain).verdict == "proved"
@@ -44,5 +44,5 @@ def test_only_this_releases_verdicts_are_believed(store, chain):
 def test_a_chain_that_was_fired_while_undecided_does_not_stand_in_for_itself(project, store, chain):
     with store.write() as tx:
         definitions.pin(tx, chain)
-        catalog.set_last_goods(tx, {"c": catalog.LastGood(chain.file, chain.digest)})
-    assert "stalls" in survey(store, project.folder).obstacle("c")
+        catalog.set_last_good_definitions(tx, {"c": catalog.LastGoodDefinition(chain.file, chain.digest)})
+    assert "stalls" in read_snapshot(store, project.folder).obstacle("c")
