@@ -4,8 +4,8 @@ from sqlalchemy import Connection
 
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import RunRecord
-from chainflow.store import catalog, runs
 from chainflow.store.database import Store
+from chainflow.store.queries import catalog, runs
 from chainflow.workspace.folder import Folder
 
 

@@ -8,7 +8,7 @@ from chainflow.cli.options import ExitCode, command_line, folder, format_option,
 from chainflow.protocols.errors import BadInput, counted
 
 if TYPE_CHECKING:
-    from chainflow.store.outbox import OutboxMessage
+    from chainflow.store.queries.outbox import OutboxMessage
 
 _selection_argument = click.argument("which", nargs=-1, metavar="[ID|CHANNEL]...")
 

@@ -22,7 +22,8 @@ from chainflow.deadlines.estimates import (
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
-from chainflow.store import runs, timings
+from chainflow.store import timings
+from chainflow.store.queries import runs
 from chainflow.store.timings import StepTiming
 
 # How many of the newest runs are read, so that the cost never grows with the store. A huge chain gets fewer.

@@ -12,7 +12,7 @@ from chainflow.protocols.errors import listing
 from chainflow.protocols.formats import MAX_DURATION, write_duration
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.deadlines import DeadlineRecord, PendingAlert
+from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 
 _MAX_PATH = 8
 # Times the largest volume so far.

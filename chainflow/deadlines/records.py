@@ -8,7 +8,7 @@ from chainflow.definitions.deadlines import Deadline, Tier
 from chainflow.notify.events import subscriptions
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store.deadlines import DeadlineRecord, PendingAlert
+from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 
 # Stands where a step's name would.
 WHOLE_RUN = ""

@@ -13,8 +13,8 @@ from chainflow.deadlines.prediction import Prediction, RunPredictor
 from chainflow.deadlines.projection import ParallelLimits
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
-from chainflow.store import runs
-from chainflow.store.deadlines import DeadlineRecord
+from chainflow.store.queries import runs
+from chainflow.store.queries.deadlines import DeadlineRecord
 
 
 class DeadlineState(StrEnum):

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.notifications import JobEvent, Level, Message, Subscriptions
 from chainflow.notify.notice import Notice, command_line, shortened
-from chainflow.store import outbox
+from chainflow.store.queries import outbox
 
 _MAX_REASON_LENGTH = 3000
 _JOB_EVENTS: dict[JobEvent, tuple[str, Level]] = {

@@ -14,9 +14,9 @@ import psutil
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.notify.notice import Notice
 from chainflow.protocols.errors import StoreError
-from chainflow.store import outbox
 from chainflow.store.database import Store
-from chainflow.store.outbox import OutboxMessage
+from chainflow.store.queries import outbox
+from chainflow.store.queries.outbox import OutboxMessage
 from chainflow.workspace.folder import Folder
 
 LEASE = timedelta(seconds=90)

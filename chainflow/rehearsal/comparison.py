@@ -13,7 +13,7 @@ from chainflow.executors.local import AttemptKey
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.plan import StepMode, mode_of
-from chainflow.store import runs
+from chainflow.store.queries import runs
 
 # A step is slower than the real one if it takes this many times as long, and a start of a process on top.
 SLOWER_FACTOR, SLOWER_MARGIN_SECONDS = 2, 1

@@ -8,7 +8,7 @@ from typing import Any
 from chainflow.protocols.records import RunRecord
 from chainflow.rehearsal.comparison import StepComparison, StepOutcome
 from chainflow.rehearsal.table_diff import TableDifference
-from chainflow.store.outbox import OutboxMessage
+from chainflow.store.queries.outbox import OutboxMessage
 
 
 @dataclass(frozen=True)

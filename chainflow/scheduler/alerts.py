@@ -10,10 +10,10 @@ from chainflow.notify import events
 from chainflow.notify.notice import Notice, command_line
 from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import LogEntry, RunRecord
-from chainflow.scheduler.firing import SchedulerTick
-from chainflow.scheduler.loaded import ActiveDefinitions
-from chainflow.scheduler.survey import LoadError, WorkspaceSnapshot
-from chainflow.store import catalog, jobs, journal
+from chainflow.scheduler.active_definitions import ActiveDefinitions
+from chainflow.scheduler.tick import SchedulerTick
+from chainflow.scheduler.workspace_snapshot import LoadError, WorkspaceSnapshot
+from chainflow.store.queries import audit_log, catalog, jobs
 
 
 def consequence(flaw: LoadError) -> str:
@@ -41,7 +41,7 @@ def _report_flaw(
         f"{consequence(flaw)}: {flaw.summary}",
     )
     affected: list[str | None] = [job.name for job in jobs.get_all(tx).values() if job.chain_name == name]
-    journal.write(
+    audit_log.write(
         tx,
         [
             LogEntry(at=now, operation="INVALID", job_name=job, chain_name=name, info=info)
@@ -77,7 +77,7 @@ def report_overrun(run: RunRecord, round_: SchedulerTick) -> None:
         f"run {run.id} has lasted longer than max_run_duration, {write_duration(job.spec.max_run_duration)}"
     )
     round_.log_entries.append(run.entry(now, "OVERRAN", info=reason))
-    journal.write(tx, round_.log_entries[-1:])
+    audit_log.write(tx, round_.log_entries[-1:])
     round_.outbox_changed |= events.publish_job_event(
         tx,
         "overran",

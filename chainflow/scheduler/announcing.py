@@ -7,11 +7,11 @@ from itertools import groupby
 
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.records import LogEntry
+from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.alerts import consequence
-from chainflow.scheduler.doubts import shared_identity_warning
-from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
-from chainflow.scheduler.survey import WorkspaceSnapshot
-from chainflow.store.jobs import JobRecord
+from chainflow.scheduler.job_checks import shared_identity_warning
+from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
+from chainflow.store.queries.jobs import JobRecord
 
 logger = logging.getLogger("chainflow.scheduler")
 

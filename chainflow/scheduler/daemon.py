@@ -19,18 +19,20 @@ from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.runtime.ownership import is_alive, user_name
 from chainflow.protocols.errors import StoreError, counted
 from chainflow.scheduler import alerts, announcing, triggers
-from chainflow.scheduler.alarms import JobTimers
-from chainflow.scheduler.catalog import sync_catalog
-from chainflow.scheduler.edits import WorkspaceWatcher
-from chainflow.scheduler.firing import SchedulerTick
-from chainflow.scheduler.loaded import ActiveDefinitions
+from chainflow.scheduler.active_definitions import ActiveDefinitions
+from chainflow.scheduler.catalog_sync import sync_catalog
 from chainflow.scheduler.owned_runs import OwnedRuns
-from chainflow.scheduler.survey import WorkspaceSnapshot, restrict_to_published
+from chainflow.scheduler.tick import SchedulerTick
+from chainflow.scheduler.timers import JobTimers
 from chainflow.scheduler.triggers import FileTriggers, SchedulerAction
-from chainflow.store import catalog, definitions, drivers, jobs, roles, runs, switches
-from chainflow.store.backend import StoreOutage
-from chainflow.store.catalog import LastGoodDefinition
+from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, restrict_to_published
+from chainflow.scheduler.workspace_watcher import WorkspaceWatcher
+from chainflow.store import switches
+from chainflow.store.admin import roles
+from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
+from chainflow.store.queries import catalog, definitions, drivers, jobs, runs
+from chainflow.store.queries.catalog import LastGoodDefinition
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.scheduler")

@@ -19,8 +19,8 @@ from chainflow.engine.state.steps import Changes
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store import drivers, runs
 from chainflow.store.database import Store
+from chainflow.store.queries import drivers, runs
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.scheduler")

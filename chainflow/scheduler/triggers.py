@@ -15,11 +15,11 @@ from chainflow.definitions.jobs import Trigger
 from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.engine.runtime.driver import utc_now
 from chainflow.protocols.errors import StoreError
-from chainflow.scheduler.firing import SchedulerTick
-from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
-from chainflow.store import events, firings, jobs
+from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
+from chainflow.scheduler.tick import SchedulerTick
 from chainflow.store.database import Store
-from chainflow.store.firings import FileStamp, Firing
+from chainflow.store.queries import events, firings, jobs
+from chainflow.store.queries.firings import FileStamp, Firing
 
 logger = logging.getLogger("chainflow.scheduler")
 

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Interval, bindparam, case, select, update
 
 from chainflow.store import pg_notify
 from chainflow.store.clock import NOW
-from chainflow.store.remote_attempts import RemoteAttempt
+from chainflow.store.queries.remote_attempts import RemoteAttempt
 from chainflow.store.schema.workers import placements
 
 _THIS = placements.c.id == bindparam("placement")

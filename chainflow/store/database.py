@@ -9,9 +9,9 @@ from sqlalchemy import URL, Connection, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from chainflow.protocols.errors import BadInput
-from chainflow.store.backend import Backend, transaction
+from chainflow.store.backends.base import Backend, transaction
+from chainflow.store.backends.sqlite import Sqlite
 from chainflow.store.schema import REVISION
-from chainflow.store.sqlite import Sqlite
 
 HOLD_SECONDS = 10
 _T = TypeVar("_T")
@@ -120,7 +120,7 @@ def _backend(url: URL) -> Backend:
     if url.get_backend_name() == "sqlite":
         return Sqlite(url)
     try:
-        from chainflow.store.postgres import Postgres
+        from chainflow.store.backends.postgres import Postgres
     except ImportError:
         raise BadInput(
             "a PostgreSQL store needs psycopg. Install chainflow with its extra: chainflow[postgres]"

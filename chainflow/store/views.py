@@ -13,7 +13,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from chainflow.protocols.states import COMPLETED, RunState
-from chainflow.store.roles import may_read_tables
+from chainflow.store.admin.roles import may_read_tables
 from chainflow.store.schema.catalog import chain_rules, chain_steps, chains, jobs, programs, switches
 from chainflow.store.schema.history import log, run_steps, runs
 

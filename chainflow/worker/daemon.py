@@ -24,14 +24,15 @@ from chainflow.protocols.attempts import LeaseExpired, Outcome
 from chainflow.protocols.errors import BadInput, ChainflowError, StoreError, counted, listing
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.task import Task
-from chainflow.store import claims, workers
-from chainflow.store.backend import StoreOutage
+from chainflow.store import claims
+from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.pg_notify import NotifyListener
-from chainflow.worker.intake import Delivery, QueueConsumer
-from chainflow.worker.job import ClaimedAttempt
+from chainflow.store.queries import workers
+from chainflow.worker.claimed_attempt import ClaimedAttempt
 from chainflow.worker.makers import TaskBuilderCache
-from chainflow.worker.stored_run import RunReader
+from chainflow.worker.queue_consumer import Delivery, QueueConsumer
+from chainflow.worker.tasks import RunReader
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.worker")

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import text
 
 from chainflow.engine.runtime import outage
-from chainflow.store.backend import StoreOutage
+from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from tests.cluster.deployment import GATE
 from tests.project import eventually, is_gone, step

@@ -7,8 +7,8 @@ from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.restart.initial_steps import fresh_steps
 from chainflow.protocols.records import RunOptions
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store import runs
 from chainflow.store.database import Store
+from chainflow.store.queries import runs
 from chainflow.workspace.files import Workspace
 from tests.engine.bench import NOON
 

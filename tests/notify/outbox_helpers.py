@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
-from chainflow.store import outbox
+from chainflow.store.queries import outbox
 
 # Long past, so that a sender on the real clock finds these messages due.
 NOON = datetime(2020, 3, 2, 12, tzinfo=UTC)

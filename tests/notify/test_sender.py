@@ -11,7 +11,7 @@ from chainflow.notify.sender import (
     OutboxSender,
     retry_delay,
 )
-from chainflow.store import outbox
+from chainflow.store.queries import outbox
 from tests.notify.outbox_helpers import NOON, post, waiting
 from tests.project import eventually
 

@@ -3,8 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from chainflow.scheduler.daemon import Scheduler
-from chainflow.store import outbox, views
+from chainflow.store import views
 from chainflow.store.database import Store
+from chainflow.store.queries import outbox
 from tests.project import eventually
 
 RULES = "rules: ['TRUE -> START s', 's COMPLETED -> END s.ERROR_CODE']"

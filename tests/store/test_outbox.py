@@ -2,7 +2,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from chainflow.protocols.errors import Refused
-from chainflow.store import outbox
+from chainflow.store.queries import outbox
 from tests.notify.outbox_helpers import NOON, post, waiting
 
 MINUTE = timedelta(minutes=1)

@@ -5,9 +5,10 @@ import pytest
 from sqlalchemy import insert, select
 
 from chainflow.engine.runtime.ownership import is_alive, this_process
-from chainflow.store import catalog, clock, drivers
-from chainflow.store.backend import StoreOutage
+from chainflow.store import clock
+from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
+from chainflow.store.queries import catalog, drivers
 from chainflow.store.schema.catalog import marks
 
 MINUTE = timedelta(minutes=1)

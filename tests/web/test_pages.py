@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from chainflow.protocols.records import LogEntry
-from chainflow.store import journal
 from chainflow.store.database import Store
+from chainflow.store.queries import audit_log
 from chainflow.web import pages
 from tests.web.site import FAILING, MARKUP, STALLING, words
 
@@ -155,7 +155,7 @@ def test_a_job_has_its_schedule_in_words_and_its_coming_and_missed_firings(site,
         missed = LogEntry(
             at=planned, operation="SKIPPED", job_name="nightly", planned_at=planned, info="it overlapped"
         )
-        journal.write(tx, [missed])
+        audit_log.write(tx, [missed])
     text = words(site.page("/jobs/nightly"))
     assert "Fires At 02:00 every day" in text
     assert "2026-01-31 02:00:00 CET it overlapped" in text

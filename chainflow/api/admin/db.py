@@ -10,10 +10,10 @@ from chainflow.api.context import open_store
 from chainflow.engine.runtime.ownership import is_alive, user_name
 from chainflow.protocols.errors import BadInput, ChainflowError, counted
 from chainflow.protocols.records import LogEntry, RunRecord
-from chainflow.store import drivers, journal, outbox
-from chainflow.store import purge as old
-from chainflow.store.backup import back_up
+from chainflow.store.admin import purge as old
+from chainflow.store.admin.backup import back_up
 from chainflow.store.database import Store
+from chainflow.store.queries import audit_log, drivers, outbox
 from chainflow.workspace.folder import Folder
 
 
@@ -47,7 +47,7 @@ def purge(folder: Folder, before: datetime, now: datetime, *, dry_run: bool = Fa
             purged.rows = _delete_rows(store, before, alive)
             info = f"{counted(purged.runs, 'run')} from before {before.isoformat(timespec='seconds')}"
             with store.write() as tx:
-                journal.write(tx, [LogEntry(at=now, operation="PURGE", user_name=user_name(), info=info)])
+                audit_log.write(tx, [LogEntry(at=now, operation="PURGE", user_name=user_name(), info=info)])
     return purged
 
 

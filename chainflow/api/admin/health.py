@@ -17,7 +17,7 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store import browsing, catalog, definitions, runs
+from chainflow.store.queries import catalog, definitions, run_history, runs
 from chainflow.workspace.folder import Folder
 
 FAILURES_PER_CHAIN = 3
@@ -134,8 +134,8 @@ def _late_deadlines(found: WorkspaceStatus) -> Iterator[HealthIssue]:
 def _failed_runs(tx: Connection, found: WorkspaceStatus) -> list[HealthIssue]:
     concerns = []
     for chain in {*catalog.chain_files(tx), *(run.chain_name for run in found.recent)}:
-        tries = browsing.last_runs_of_unfinished(tx, chain, FAILURES_PER_CHAIN)
-        latest = browsing.runs_before(tx, None, 1, chain=chain) if tries else []
+        tries = run_history.last_runs_of_unfinished(tx, chain, FAILURES_PER_CHAIN)
+        latest = run_history.runs_before(tx, None, 1, chain=chain) if tries else []
         for run, identity in tries:
             if run.parent_id or not run.ended_at:
                 continue

@@ -16,8 +16,8 @@ from chainflow.notify.notice import Notice
 from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import LogEntry
-from chainflow.store import journal, outbox
-from chainflow.store.outbox import OutboxMessage
+from chainflow.store.queries import audit_log, outbox
+from chainflow.store.queries.outbox import OutboxMessage
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -77,7 +77,7 @@ def drop_messages(folder: Folder, wanted: Collection[str]) -> list[OutboxMessage
     with open_store(folder) as store, store.write() as tx:
         chosen = _select_messages(tx, wanted, ())
         outbox.drop(tx, chosen, now)
-        journal.write(
+        audit_log.write(
             tx,
             [
                 LogEntry(

@@ -8,7 +8,8 @@ from chainflow.api.context import open_store
 from chainflow.engine.runtime.ownership import user_name
 from chainflow.protocols.errors import BadInput, Refused, listing
 from chainflow.protocols.records import LogEntry
-from chainflow.store import journal, roles
+from chainflow.store.admin import roles
+from chainflow.store.queries import audit_log
 from chainflow.workspace.folder import Folder
 
 
@@ -28,8 +29,8 @@ class Publication(NamedTuple):
 
 def publish(folder: Folder) -> Publication:
     """Make the workspace's chains the ones that runners may run. It publishes all of them, or none."""
-    from chainflow.scheduler.catalog import sync_catalog
-    from chainflow.scheduler.survey import read_snapshot
+    from chainflow.scheduler.catalog_sync import sync_catalog
+    from chainflow.scheduler.workspace_snapshot import read_snapshot
 
     if not folder.chain_files():
         raise BadInput(folder.no_chains_advice)
@@ -47,7 +48,7 @@ def publish(folder: Folder) -> Publication:
             sync_catalog(tx, snapshot, now)
             roles.publish(tx, snapshot.active.values())
             publication = _compare_digests(before, roles.published_digests(tx))
-            journal.write(
+            audit_log.write(
                 tx, [LogEntry(at=now, operation="PUBLISH", user_name=user_name(), info=str(publication))]
             )
     return publication
@@ -55,7 +56,7 @@ def publish(folder: Folder) -> Publication:
 
 def grants_script(prefix: str, schema: str) -> str:
     """Return the SQL that creates PostgreSQL's author, runner and viewer roles."""
-    from chainflow.store.grants import script
+    from chainflow.store.admin.grants import script
 
     if not re.fullmatch(r"[a-z_][a-z0-9_]{0,55}", prefix):
         raise BadInput(

@@ -16,9 +16,10 @@ from chainflow.engine.runtime.ownership import is_alive
 from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.protocols.states import RunState, StepState, Verdict
-from chainflow.store import catalog, drivers, jobs, outbox, runs, views
-from chainflow.store.outbox import ChannelBacklog
-from chainflow.store.runs import PoolHolder
+from chainflow.store import views
+from chainflow.store.queries import catalog, drivers, jobs, outbox, runs
+from chainflow.store.queries.outbox import ChannelBacklog
+from chainflow.store.queries.runs import PoolHolder
 from chainflow.workspace.folder import Folder
 
 RECENT_RUNS = 10

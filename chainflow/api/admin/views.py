@@ -7,8 +7,10 @@ from typing import Any
 
 from chainflow.api.context import open_store
 from chainflow.protocols.errors import BadInput, InvalidDefinition, suggest
-from chainflow.store import catalog, roles, views
+from chainflow.store import views
+from chainflow.store.admin import roles
 from chainflow.store.database import Store
+from chainflow.store.queries import catalog
 from chainflow.workspace.folder import Folder
 
 HISTORY_ROWS = 1000
@@ -52,7 +54,7 @@ def refresh_catalog(store: Store, folder: Folder) -> str | None:
         # A store may be watched from a folder that has no definitions at all.
         if catalog.fingerprint(tx) == folder.fingerprint() or not folder.chains.is_dir():
             return None
-    from chainflow.scheduler.catalog import refresh_catalog
+    from chainflow.scheduler.catalog_sync import refresh_catalog
 
     try:
         flaw = refresh_catalog(store, folder, datetime.now(UTC)).settings_error

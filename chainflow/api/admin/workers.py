@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import open_store
 from chainflow.protocols.errors import BadInput
-from chainflow.store import workers
 from chainflow.store.database import Store
-from chainflow.store.workers import WorkerOverview
+from chainflow.store.queries import workers
+from chainflow.store.queries.workers import WorkerOverview
 from chainflow.workspace.folder import Folder
 
 

@@ -14,8 +14,8 @@ from chainflow.engine.launch.budget import Budgets
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState, Verdict
-from chainflow.store import browsing
-from chainflow.store.browsing import StepSummary
+from chainflow.store.queries import run_history
+from chainflow.store.queries.run_history import StepSummary
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -93,7 +93,7 @@ def get_chain_detail(folder: Folder, name: str) -> ChainDetail:
     newest_first, dead = list_runs(folder, None, RECENT_RUNS, chain=name)
     runs, steps = newest_first[::-1], list(chain.steps if chain else ())[:MOST_STEPS]
     with open_store(folder) as store, store.read() as tx:
-        cells = browsing.step_summaries(tx, [run.id for run in runs], steps)
+        cells = run_history.step_summaries(tx, [run.id for run in runs], steps)
     histories = [StepHistory(step, [cells.get((run.id, step)) for run in runs]) for step in steps]
     return ChainDetail(row, validation, chain, runs, dead, histories)
 
@@ -102,7 +102,9 @@ def list_chains(folder: Folder, count: int) -> list[tuple[dict[str, Any], list[R
     """Each row of the view `chains`, with its latest runs, the oldest first."""
     rows = read_view(folder, "chains", {}).rows
     with open_store(folder) as store, store.read() as tx:
-        return [(row, browsing.runs_before(tx, None, count, chain=row["chain_name"])[::-1]) for row in rows]
+        return [
+            (row, run_history.runs_before(tx, None, count, chain=row["chain_name"])[::-1]) for row in rows
+        ]
 
 
 @lru_cache(maxsize=32)

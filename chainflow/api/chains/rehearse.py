@@ -30,8 +30,8 @@ from chainflow.rehearsal.snapshots import take_snapshot
 from chainflow.rehearsal.table_diff import TableComparison
 from chainflow.rehearsal.tables import Databases
 from chainflow.rehearsal.task_builder import RehearsalTaskBuilder
-from chainflow.store import outbox, runs
 from chainflow.store.database import Store
+from chainflow.store.queries import outbox, runs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

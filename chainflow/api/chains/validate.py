@@ -145,7 +145,7 @@ def _validate_file(workspace: Workspace, file: Path, budgets: Budgets) -> Valida
 def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[tuple[ChainFinding, Position]]:
     if not chain.spec.jobs:
         return
-    from chainflow.scheduler.doubts import job_findings
+    from chainflow.scheduler.job_checks import job_findings
 
     for finding in job_findings(workspace, chain, datetime.now(UTC)):
         if finding.code not in chain.spec.silence:

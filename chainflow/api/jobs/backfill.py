@@ -25,9 +25,9 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick
 from chainflow.protocols.errors import BadInput, Refused, suggest
 from chainflow.protocols.formats import read_date, read_datetime
-from chainflow.scheduler.catalog import load_job, sync_chain
-from chainflow.scheduler.loaded import LoadedJob
-from chainflow.store import instances, jobs, runs
+from chainflow.scheduler.active_definitions import LoadedJob
+from chainflow.scheduler.catalog_sync import load_job, sync_chain
+from chainflow.store.queries import instances, jobs, runs
 from chainflow.workspace.files import Workspace
 
 MOST_FIRINGS = 10_000

@@ -11,9 +11,10 @@ from chainflow.api.context import open_store
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.protocols.records import LogEntry
-from chainflow.scheduler.catalog import load_job, plan_from_now, refresh_catalog, with_calendars
-from chainflow.scheduler.survey import WorkspaceSnapshot
-from chainflow.store import jobs, journal, switches
+from chainflow.scheduler.catalog_sync import load_job, plan_from_now, refresh_catalog, with_calendars
+from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
+from chainflow.store import switches
+from chainflow.store.queries import audit_log, jobs
 from chainflow.store.switches import OverrideKind
 from chainflow.workspace.folder import Folder
 
@@ -70,7 +71,7 @@ def set_enabled(
                 + (", as its file says" if enabled is None else "")
                 + (f"; {reason}" if reason else ""),
             )
-            journal.write(tx, [entry])
+            audit_log.write(tx, [entry])
     return EnableResult(kind, name, is_on, is_on != was, notes)
 
 

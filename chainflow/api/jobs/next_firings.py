@@ -25,7 +25,7 @@ from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.store.jobs import JobRecord
+    from chainflow.store.queries.jobs import JobRecord
 
 
 @dataclass(frozen=True)
@@ -129,8 +129,8 @@ def _as_problem(error: TextError, label: str, text: str) -> Problem:
 
 
 def _stored_job(folder: Folder, name: str) -> "JobRecord | None":
-    from chainflow.store import jobs
     from chainflow.store.database import Store
+    from chainflow.store.queries import jobs
 
     if not Store(folder.store).exists():
         return None

@@ -22,8 +22,8 @@ from chainflow.protocols.errors import BadInput, Refused, StepFailed
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import COMPLETED, RunState
 from chainflow.steps.values import storable
-from chainflow.store import commands, events, instances, journal, runs
 from chainflow.store.database import Store
+from chainflow.store.queries import audit_log, commands, events, instances, runs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -75,7 +75,7 @@ def abandon(folder: Folder, reference: str | int, user: str, reason: str | None)
         if not last.ended_at:
             repository.close_unowned(tx, last, f"abandoned by {user}", now)
         instances.finish(tx, instance.id, instances.ABANDONED)
-        journal.write(tx, [last.entry(now, "ABANDON", user_name=user, info=reason)])
+        audit_log.write(tx, [last.entry(now, "ABANDON", user_name=user, info=reason)])
         return read_report(tx, last.id, now)
 
 
@@ -87,7 +87,7 @@ def send_event(folder: Folder, name: str, key: str, payload: Any, user: str) -> 
         raise BadInput(str(error)) from None
     with open_store(folder) as store, store.write() as tx:
         now, info = utc_now(), name + (f" with key {key}" if key else "")
-        journal.write(tx, [LogEntry(at=now, operation="EVENT", user_name=user, info=info)])
+        audit_log.write(tx, [LogEntry(at=now, operation="EVENT", user_name=user, info=info)])
         return events.send(tx, name, key, payload, user, now)
 
 
@@ -159,7 +159,7 @@ def _perform_here(tx: Connection, record: RunRecord, act: OperatorCommand, reque
             f" or chainflow restart {root_record.id}"
         )
     if root_record.driver_id and requeue:
-        journal.write(tx, [record.entry(now, "RESUME", user_name=act.user, info=act.reason)])
+        audit_log.write(tx, [record.entry(now, "RESUME", user_name=act.user, info=act.reason)])
         return False  # A scheduler takes up every dead run.
     root = repository.claim_unowned(tx, root_record, now)
     family = root.run_tree()

@@ -16,7 +16,7 @@ from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import BadInput, ChainflowError, suggest
 from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
-from chainflow.store import browsing, definitions, drivers
+from chainflow.store.queries import definitions, drivers, run_history
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def list_runs(
 ) -> tuple[list[RunRecord], set[int]]:
     """Runs, the newest first, and the numbers of those whose process is gone."""
     with open_store(folder) as store, store.read() as tx:
-        found, known = browsing.runs_before(tx, before, count, chain=chain, job=job), drivers.get_all(tx)
+        found, known = run_history.runs_before(tx, before, count, chain=chain, job=job), drivers.get_all(tx)
     return found, {run.id for run in found if is_dead(run, known.get(run.driver_id or ""), utc_now())}
 
 

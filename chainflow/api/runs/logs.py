@@ -18,8 +18,8 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord
 from chainflow.protocols.states import COMPLETED, RunState
 from chainflow.rules.step_names import StepNames
-from chainflow.store import drivers, remote_attempts, runs
 from chainflow.store.database import Store
+from chainflow.store.queries import drivers, remote_attempts, runs
 from chainflow.workspace.folder import Folder
 
 FOLLOW_SECONDS = 0.2
@@ -73,7 +73,7 @@ def read_logs(
 def open_log(store: Store, folder: Folder, name: str) -> BinaryIO:
     """Open a log in the store if a worker wrote it, and else in the workspace. Raises FileNotFoundError."""
     if store.is_shared:
-        from chainflow.store.log_pieces import StoredLog
+        from chainflow.store.queries.remote_logs import StoredLog
 
         if (stored := StoredLog(store, name)).size():
             return io.BufferedReader(stored, _BLOCK)

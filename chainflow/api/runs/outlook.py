@@ -13,8 +13,8 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store import deadlines as watches
-from chainflow.store import definitions, runs
+from chainflow.store.queries import deadlines as watches
+from chainflow.store.queries import definitions, runs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

@@ -15,7 +15,7 @@ from chainflow.steps.chunk import reject_export as formats
 from chainflow.steps.chunk.checkpoints.repository import Reject, checkpoint_engine, read_rejects
 from chainflow.steps.chunk.errors import describe_error
 from chainflow.steps.chunk.notes import CHECKPOINT_NOTE
-from chainflow.store import runs
+from chainflow.store.queries import runs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

@@ -19,7 +19,7 @@ from chainflow.protocols.records import (
     StepRecord,
 )
 from chainflow.protocols.states import COMPLETED, RunState, StepState
-from chainflow.store import definitions, drivers, instances, journal, runs
+from chainflow.store.queries import audit_log, definitions, drivers, instances, runs
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         instance=instances.get(tx, run.instance_id),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),
-        acts=journal.operator_actions(tx, run.id),
+        acts=audit_log.operator_actions(tx, run.id),
         driver=driver,
         dead=is_dead(run, driver, now),
         unmet=_unmet_rules(load_chain(), run, steps) if is_deciding or is_blameless else [],

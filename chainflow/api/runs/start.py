@@ -26,9 +26,9 @@ from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.states import RunState, Verdict
-from chainflow.scheduler.catalog import sync_chain
-from chainflow.store import definitions, runs
+from chainflow.scheduler.catalog_sync import sync_chain
 from chainflow.store.database import Store
+from chainflow.store.queries import definitions, runs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

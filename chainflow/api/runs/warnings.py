@@ -14,7 +14,7 @@ from chainflow.engine.restart.plan import Disposition
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store import instances, runs
+from chainflow.store.queries import instances, runs
 from chainflow.workspace.folder import Folder
 
 

@@ -20,7 +20,7 @@ from chainflow.cli.render.text import (
 )
 from chainflow.protocols.errors import counted
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store.instances import ABANDONED
+from chainflow.store.queries.instances import ABANDONED
 from chainflow.workspace.folder import Folder
 
 LOG_LINES = 12

@@ -20,8 +20,8 @@ from chainflow.notify.notice import Notice
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import LogEntry, RunRecord, StepRecord
 from chainflow.protocols.states import RunState
-from chainflow.store import deadlines, definitions, journal, runs
-from chainflow.store.deadlines import DeadlineRecord, PendingAlert
+from chainflow.store.queries import audit_log, deadlines, definitions, runs
+from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 from chainflow.workspace.files import Workspace
 
 logger = logging.getLogger("chainflow.deadlines")
@@ -119,5 +119,5 @@ def _log(watch: DeadlineRecord, operation: str, info: str, tick: Tick) -> None:
         planned_at=watch.planned_at,
         info=info,
     )
-    journal.write(tick.tx, [entry])
+    audit_log.write(tick.tx, [entry])
     tick.after_commit.append(partial(logger.warning, "%s", info))

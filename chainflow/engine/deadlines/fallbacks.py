@@ -8,8 +8,8 @@ from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import RunOptions, RunRecord
-from chainflow.store import runs
-from chainflow.store.deadlines import DeadlineRecord
+from chainflow.store.queries import runs
+from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.workspace.files import Workspace
 
 

@@ -22,7 +22,7 @@ from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
-from chainflow.store import deadlines as watches
+from chainflow.store.queries import deadlines as watches
 
 # So that the alerts of a long outage do not hold the store's lock all at once.
 _MOST_AT_ONCE = 25

@@ -15,8 +15,8 @@ from chainflow.engine.runtime.repository import root_of
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store import deadlines, instances, runs
-from chainflow.store.deadlines import DeadlineRecord
+from chainflow.store.queries import deadlines, instances, runs
+from chainflow.store.queries.deadlines import DeadlineRecord
 
 if TYPE_CHECKING:
     from chainflow.engine.launch.open import PreparedRun

@@ -24,9 +24,9 @@ from chainflow.executors.messages import StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.attempts import DriverReply
 from chainflow.protocols.errors import BadInput
-from chainflow.store import remote_attempts, workers
 from chainflow.store.database import Store
-from chainflow.store.remote_attempts import RemoteAttempt
+from chainflow.store.queries import remote_attempts, workers
+from chainflow.store.queries.remote_attempts import RemoteAttempt
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.workers")

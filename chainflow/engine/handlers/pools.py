@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime.ownership import is_alive
-from chainflow.store import drivers, remote_attempts, runs
+from chainflow.store.queries import drivers, remote_attempts, runs
 
 
 class Pools:

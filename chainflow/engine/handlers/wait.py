@@ -17,7 +17,7 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
-from chainflow.store import events
+from chainflow.store.queries import events
 
 _Waiter = tuple[LiveRun, str]
 

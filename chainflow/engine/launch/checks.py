@@ -14,7 +14,7 @@ from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import CanSucceed, PreviousRun, RestartPlan, plan_restart
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
-from chainflow.store import definitions, instances, runs
+from chainflow.store.queries import definitions, instances, runs
 
 PROOF_SECONDS = 5
 

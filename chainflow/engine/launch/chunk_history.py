@@ -18,7 +18,7 @@ from chainflow.protocols.states import StepState
 from chainflow.steps.chunk import ChunkWork, work_for
 from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint, fingerprint
 from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, WORK_NOTE
-from chainflow.store import definitions, runs
+from chainflow.store.queries import definitions, runs
 from chainflow.workspace.files import Workspace
 
 _MOST_RUNS = 1000

@@ -15,7 +15,7 @@ from chainflow.engine.restart.plan import RestartPlan
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
 from chainflow.protocols.secrets import may_stand_for
-from chainflow.store import definitions, instances, runs
+from chainflow.store.queries import definitions, instances, runs
 
 
 @dataclass(frozen=True)

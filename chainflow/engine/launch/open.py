@@ -24,7 +24,9 @@ from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import InstanceRecord, LogEntry, RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import RunState
-from chainflow.store import definitions, instances, journal, roles, runs, switches
+from chainflow.store import switches
+from chainflow.store.admin import roles
+from chainflow.store.queries import audit_log, definitions, instances, runs
 from chainflow.workspace.files import Workspace
 
 
@@ -153,7 +155,7 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
         created_at=now,
     )
     runs.add(tx, run, planned_steps(request.chain, prepared.plan, previous, request.overrides, start_at))
-    journal.write(tx, _audit(prepared, run))
+    audit_log.write(tx, _audit(prepared, run))
     registration.attach_deadlines(tx, prepared, run)
     return run
 

@@ -19,7 +19,7 @@ from chainflow.protocols.records import InstanceRecord, RestartOverrides
 from chainflow.protocols.states import StepState
 from chainflow.steps.chunk.checkpoints.fingerprint import TARGET_DATABASE, Fingerprint, find_changes
 from chainflow.steps.chunk.notes import WORK_NOTE, WRITER
-from chainflow.store import definitions
+from chainflow.store.queries import definitions
 
 
 class Review(NamedTuple):

@@ -10,7 +10,7 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.repository import root_of
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store import instances, runs
+from chainflow.store.queries import instances, runs
 
 
 class SerialBlock(NamedTuple):

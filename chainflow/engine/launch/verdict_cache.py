@@ -11,8 +11,8 @@ from typing import NamedTuple
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import countdown
 from chainflow.protocols.states import Verdict
-from chainflow.store import definitions
 from chainflow.store.database import Store
+from chainflow.store.queries import definitions
 
 # Shorter than `validate` allows, since here somebody is waiting for a run to start.
 BUDGET_SECONDS = 10

@@ -26,11 +26,11 @@ from chainflow.executors.messages import Lease
 from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.errors import BadInput, Refused, StoreError
 from chainflow.protocols.records import RunRecord
-from chainflow.store import commands, drivers, runs
-from chainflow.store.backend import StoreOutage
-from chainflow.store.commands import PendingCommand
+from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.pg_notify import NotifyListener
+from chainflow.store.queries import commands, drivers, runs
+from chainflow.store.queries.commands import PendingCommand
 from chainflow.workspace.folder import Folder
 
 # How often a driver that has runs looks for what other processes want of them.

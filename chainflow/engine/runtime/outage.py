@@ -4,7 +4,7 @@ import logging
 from datetime import datetime, timedelta
 
 from chainflow.protocols.formats import write_duration
-from chainflow.store.backend import StoreOutage
+from chainflow.store.backends.base import StoreOutage
 
 logger = logging.getLogger("chainflow.store")
 

@@ -13,7 +13,7 @@ import psutil
 from sqlalchemy import Connection
 
 from chainflow.protocols.records import DriverRecord, RunRecord
-from chainflow.store import drivers
+from chainflow.store.queries import drivers
 
 
 def renewal_interval(lease: timedelta) -> timedelta:

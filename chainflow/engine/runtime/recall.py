@@ -9,8 +9,9 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.errors import Refused, listing
 from chainflow.protocols.records import RunRecord
-from chainflow.store import pg_notify, remote_attempts, runs
+from chainflow.store import pg_notify
 from chainflow.store.database import is_postgres
+from chainflow.store.queries import remote_attempts, runs
 
 
 def revoke_remote_attempts(tx: Connection, run: LiveRun, now: datetime) -> None:

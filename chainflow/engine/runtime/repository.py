@@ -14,7 +14,7 @@ from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import STOPPED_CODE, RunState, StepStatus
-from chainflow.store import definitions, instances, jobs, journal, remote_attempts, runs
+from chainflow.store.queries import audit_log, definitions, instances, jobs, remote_attempts, runs
 
 
 def root_of(tx: Connection, run: RunRecord) -> RunRecord:
@@ -57,7 +57,7 @@ def save(tx: Connection, run: LiveRun) -> Changes:
     for attempt in changes.erased:
         remote_attempts.delete_attempt_record(tx, run.id, attempt.step_name, attempt.number)
     runs.save_attempts(tx, changes.ended, changes.begun.values())
-    journal.write(tx, changes.log)
+    audit_log.write(tx, changes.log)
     if changes.run:
         runs.save(tx, record)
     if changes.run and record.state is RunState.SUCCEEDED:

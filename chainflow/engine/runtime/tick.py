@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from chainflow.engine.runtime import notifications, repository
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
-from chainflow.store import runs
+from chainflow.store.queries import runs
 
 
 @dataclass

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from chainflow.api.admin import db
-from chainflow.store import purge
+from chainflow.store.admin import purge
 from chainflow.store.database import Store
 from chainflow.store.migrations import upgrade
 from chainflow.store.schema import REVISION

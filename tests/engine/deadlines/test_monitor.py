@@ -14,8 +14,8 @@ from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.runtime.driver import Driver
 from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.formats import read_duration
-from chainflow.store import events, outbox, runs
 from chainflow.store.database import Store
+from chainflow.store.queries import events, outbox, runs
 from chainflow.workspace.files import Workspace
 from tests.deadlines.histories import record
 from tests.engine.bench import NOON

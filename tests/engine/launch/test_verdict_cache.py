@@ -1,9 +1,9 @@
 import pytest
 
 from chainflow.engine.launch import verdict_cache
-from chainflow.scheduler.survey import read_snapshot
-from chainflow.store import catalog, definitions
+from chainflow.scheduler.workspace_snapshot import read_snapshot
 from chainflow.store.database import Store
+from chainflow.store.queries import catalog, definitions
 from chainflow.workspace.files import Workspace
 
 STALLS = """

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from chainflow.store.prepared import PreparedStatement
+from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import firings, seen_files
 from chainflow.store.schema.history import events
 

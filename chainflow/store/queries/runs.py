@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, insert, sel
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
-from chainflow.store.prepared import PreparedStatement
-from chainflow.store.rows import STEP_COLUMNS, run_from_row, run_to_row, step_from_row
+from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
+from chainflow.store.schema.rows import STEP_COLUMNS, run_from_row, run_to_row, step_from_row
 
 _KEYS_OF_OVERRIDES = {field.name for field in fields(RestartOverrides)}
 _STEP_KEYS = ("run_id", "name", "position", "part_of", "part")

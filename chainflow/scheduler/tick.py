@@ -11,13 +11,14 @@ from chainflow.notify.events import publish_job_event
 from chainflow.protocols.errors import BadInput, Refused, counted
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.scheduler import policy
-from chainflow.scheduler.catalog import timing_of
-from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
-from chainflow.scheduler.policy import Busy, Defer, Skip
-from chainflow.store import firings, instances, jobs, journal, runs, switches
-from chainflow.store.firings import Firing
-from chainflow.store.jobs import JobRecord
+from chainflow.scheduler import skip_policy
+from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
+from chainflow.scheduler.catalog_sync import timing_of
+from chainflow.scheduler.skip_policy import Busy, Defer, Skip
+from chainflow.store import switches
+from chainflow.store.queries import audit_log, firings, instances, jobs, runs
+from chainflow.store.queries.firings import Firing
+from chainflow.store.queries.jobs import JobRecord
 
 # How many of a job's waiting firings are looked at in one go.
 QUEUE_HEAD = 50
@@ -126,7 +127,7 @@ class _Visit:
         job, record, first = self._job, self._record, self._record.next_planned_at
         if not record.is_planned or job.timetable is None or first is None or first > self._now:
             return
-        owed = policy.apply_catch_up(job, first, self._now, self._round.watched_since)
+        owed = skip_policy.apply_catch_up(job, first, self._now, self._round.watched_since)
         record.fired_until, record.next_planned_at = owed.until, job.timetable.next_after(owed.until)
         # There are some only if the clock was set back, and the job then removed and added again.
         done = firings.planned_since(self._tx, job.name, first)
@@ -169,7 +170,9 @@ class _Visit:
         for firing in queue:
             if firing.run_id is None:
                 busy = restarting or _busy_with(live)
-                verdict = policy.decide_start(job, firing, record.inactive_state, obstacle, busy, self._now)
+                verdict = skip_policy.decide_start(
+                    job, firing, record.inactive_state, obstacle, busy, self._now
+                )
             elif self._is_in_other_hands(firing):
                 verdict = Skip(
                     f"run {firing.run_id} was not restarted: somebody has restarted or abandoned it"
@@ -177,7 +180,9 @@ class _Visit:
             else:
                 # A run that a serial chain holds back is waiting for this very restart.
                 busy = _busy_with([run for run in live if run.started_at or run.restart_of])
-                verdict = policy.decide_restart(job, firing, record.inactive_state, obstacle, busy, self._now)
+                verdict = skip_policy.decide_restart(
+                    job, firing, record.inactive_state, obstacle, busy, self._now
+                )
             if isinstance(verdict, Skip):
                 self._skip(firing, verdict.reason)
             elif isinstance(verdict, Defer):
@@ -260,7 +265,7 @@ class _Visit:
         )
 
     def _write_log(self) -> None:
-        journal.write(self._tx, self._log)
+        audit_log.write(self._tx, self._log)
         self._round.log_entries += self._log
 
     def _report(self) -> None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from chainflow.engine.runtime.coordinator import RunCoordinator
 from chainflow.protocols.errors import StoreError
-from chainflow.scheduler import policy
+from chainflow.scheduler import skip_policy
 from tests.project import GATE, eventually
 from tests.scheduler.conftest import WAITS
 
@@ -84,7 +84,9 @@ def test_a_job_or_a_run_that_trips_our_code_stops_no_other(days, project, monkey
         days.job(chain=f"{name}_chain", name=name)
     monkeypatch.setattr("chainflow.scheduler.daemon.PAUSE", timedelta())
     monkeypatch.setattr(
-        policy, "apply_catch_up", tripping(policy.apply_catch_up, lambda job, *_: job.name == "bad_job")
+        skip_policy,
+        "apply_catch_up",
+        tripping(skip_policy.apply_catch_up, lambda job, *_: job.name == "bad_job"),
     )
     monkeypatch.setattr(
         RunCoordinator, "adopt", tripping(RunCoordinator.adopt, lambda _, run, *__: run.job_name == "bad_run")

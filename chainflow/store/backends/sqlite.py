@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError
 
 from chainflow.protocols.errors import StoreError
-from chainflow.store.backend import BUSY_SECONDS
+from chainflow.store.backends.base import BUSY_SECONDS
 
 
 class Sqlite:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from chainflow.protocols.errors import ChainflowError, InvalidDefinition
-from chainflow.scheduler.survey import WorkspaceSnapshot, read_snapshot, save_last_good_settings
+from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, read_snapshot, save_last_good_settings
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
 

@@ -18,8 +18,7 @@ from sqlalchemy import (
 )
 
 from chainflow.protocols.records import RunRecord
-from chainflow.store.instances import ABANDONED
-from chainflow.store.rows import run_from_row
+from chainflow.store.queries.instances import ABANDONED
 from chainflow.store.schema.catalog import firings, jobs
 from chainflow.store.schema.columns import metadata
 from chainflow.store.schema.deadlines import watches
@@ -34,6 +33,7 @@ from chainflow.store.schema.history import (
     verdicts,
 )
 from chainflow.store.schema.outbox import outbox
+from chainflow.store.schema.rows import run_from_row
 
 # A transaction deletes about this many steps or other rows, so that a live run never waits long for the store.
 BATCH = 2000

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, delete, func, insert, select
 
 from chainflow.protocols.errors import Refused
-from chainflow.store import definitions
 from chainflow.store.database import is_postgres
+from chainflow.store.queries import definitions
 from chainflow.store.schema.workers import published
 
 if TYPE_CHECKING:

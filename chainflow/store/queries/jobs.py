@@ -11,10 +11,10 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.prepared import PreparedStatement
-from chainflow.store.rows import run_from_row
+from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import endings, jobs, marks
 from chainflow.store.schema.history import log, runs
+from chainflow.store.schema.rows import run_from_row
 
 # What is remembered of a job that has left the files, since a checkout can take one away for a moment.
 _REMOVED = "removed job "

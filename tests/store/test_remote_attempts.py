@@ -3,9 +3,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chainflow.store import claims, remote_attempts
+from chainflow.store import claims
 from chainflow.store.database import Store
-from chainflow.store.remote_attempts import RemoteAttempt
+from chainflow.store.queries import remote_attempts
+from chainflow.store.queries.remote_attempts import RemoteAttempt
 
 LEASE, NO_TIME = timedelta(minutes=1), timedelta()
 

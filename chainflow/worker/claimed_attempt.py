@@ -12,9 +12,10 @@ from chainflow.executors.local import AttemptKey, SupervisorPool
 from chainflow.executors.messages import Lease, StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
-from chainflow.store import claims, log_pieces
+from chainflow.store import claims
 from chainflow.store.claims import DriverInstruction
-from chainflow.store.remote_attempts import RemoteAttempt
+from chainflow.store.queries import remote_logs
+from chainflow.store.queries.remote_attempts import RemoteAttempt
 
 # So that a torrent of output cannot keep a worker from renewing its leases.
 _PIECES_AT_ONCE = 8
@@ -100,9 +101,9 @@ class ClaimedAttempt:
         with suppress(FileNotFoundError), self.log_file.open("rb") as stream:
             stream.seek(self._shipped)
             for _ in range(_PIECES_AT_ONCE):
-                if not (content := stream.read(log_pieces.PIECE_BYTES)):
+                if not (content := stream.read(remote_logs.PIECE_BYTES)):
                     return True
-                log_pieces.put(db, self.record.run_id, self.log_name, self._shipped, content)
+                remote_logs.put(db, self.record.run_id, self.log_name, self._shipped, content)
                 self._shipped += len(content)
             return False
         return True

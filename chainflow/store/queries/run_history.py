@@ -8,8 +8,8 @@ from sqlalchemy import Connection, func, select
 
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import StepState
-from chainflow.store.rows import run_from_row
 from chainflow.store.schema.history import instances, log, run_steps, runs
+from chainflow.store.schema.rows import run_from_row
 
 
 class StepSummary(NamedTuple):

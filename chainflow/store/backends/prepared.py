@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Boolean, Connection, Dialect, Insert, Update
 
-from chainflow.store.sqlite import run_bare
+from chainflow.store.backends.sqlite import run_bare
 
 
 class PreparedStatement:

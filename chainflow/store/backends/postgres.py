@@ -15,7 +15,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from chainflow.protocols.errors import ChainflowError, Refused, StoreError
 from chainflow.store import views
-from chainflow.store.backend import BUSY_SECONDS, StoreOutage, transaction
+from chainflow.store.backends.base import BUSY_SECONDS, StoreOutage, transaction
 
 # With these a server that has vanished is noticed in seconds, not in hours. The URL may say otherwise.
 _CONNECTION_DEFAULTS = {

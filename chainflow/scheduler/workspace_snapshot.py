@@ -13,8 +13,9 @@ from chainflow.definitions.settings import Settings, read_settings
 from chainflow.engine.launch.verdict_cache import CachedVerdict, cached_verdict
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.protocols.states import Verdict
-from chainflow.store import catalog, definitions, roles
+from chainflow.store.admin import roles
 from chainflow.store.database import Store
+from chainflow.store.queries import catalog, definitions
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 from chainflow.workspace.text import read_text
@@ -61,7 +62,7 @@ def read_snapshot(store: Store, folder: Folder) -> WorkspaceSnapshot:
         if (stand_in := _last_good_settings(folder)) is None:
             raise
         found.workspace.settings = stand_in
-        found.settings_error = _flaw(folder.settings_file.name, error, has_stand_in=True)
+        found.settings_error = _flaw(folder.settings_file.name, error, has_last_good=True)
     with store.read() as tx:
         goods = catalog.last_good_definitions(tx)
     # A file that cannot be read may no longer say what its chain is called.
@@ -85,7 +86,7 @@ def read_snapshot(store: Store, folder: Folder) -> WorkspaceSnapshot:
             # It may have been taken for good only because its proof had run out of time.
             if not _stalls(last_good, cached_verdict(store, last_good)):
                 found.active[name] = last_good
-                found.errors[name] = replace(found.errors[name], has_stand_in=True)
+                found.errors[name] = replace(found.errors[name], has_last_good=True)
     return found
 
 
@@ -95,7 +96,7 @@ def restrict_to_published(tx: Connection, found: WorkspaceSnapshot) -> Workspace
         return found
     digests = roles.published_digests(tx)
     chains = {name: definitions.pinned(tx, digest) for name, digest in digests.items()}
-    return replace(found, readable={}, flaws={}, in_force=chains, published=digests)
+    return replace(found, readable={}, errors={}, active=chains, published=digests)
 
 
 def save_last_good_settings(found: WorkspaceSnapshot) -> None:
@@ -126,9 +127,9 @@ def _stalls(chain: Chain, judgement: CachedVerdict) -> bool:
     return judgement.verdict is Verdict.STALLS and chain.spec.on_stall != "wait"
 
 
-def _flaw(file: str, error: InvalidDefinition, *, has_stand_in: bool = False) -> LoadError:
+def _flaw(file: str, error: InvalidDefinition, *, has_last_good: bool = False) -> LoadError:
     first = error.problems[0]
-    return LoadError(file, f"{first.position}: {first.message}", str(error), has_stand_in)
+    return LoadError(file, f"{first.position}: {first.message}", str(error), has_last_good)
 
 
 def _settings_copy(folder: Folder) -> Path:

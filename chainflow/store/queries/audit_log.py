@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, insert, select
 
 from chainflow.protocols.records import LogEntry
-from chainflow.store.prepared import PreparedStatement
+from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.history import log
 
 _ADD = PreparedStatement(insert(log), [column.name for column in log.c if column.name != "id"])

@@ -5,8 +5,8 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from chainflow.protocols.formats import write_duration
-from chainflow.scheduler.loaded import LoadedJob
-from chainflow.store.firings import Firing
+from chainflow.scheduler.active_definitions import LoadedJob
+from chainflow.store.queries.firings import Firing
 
 # So many firings are dealt with in one transaction. Past that, those that are skipped share one record.
 MOST_AT_ONCE = 1000

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from chainflow.store import remote_attempts
 from chainflow.store.clock import NOW
 from chainflow.store.database import is_postgres
+from chainflow.store.queries import remote_attempts
 from chainflow.store.schema.workers import workers
 
 

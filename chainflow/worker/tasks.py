@@ -10,10 +10,10 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import Revealer
-from chainflow.store import definitions, runs
 from chainflow.store.database import Store
-from chainflow.store.rows import step_from_row
+from chainflow.store.queries import definitions, runs
 from chainflow.store.schema.history import run_steps
+from chainflow.store.schema.rows import step_from_row
 
 _STEP = select(run_steps).where(run_steps.c.run_id == bindparam("run"), run_steps.c.name == bindparam("step"))
 

@@ -13,13 +13,15 @@ from chainflow.engine.launch.verdict_cache import CachedVerdict
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import TextError
 from chainflow.protocols.records import LogEntry
-from chainflow.scheduler.doubts import trigger_error
-from chainflow.scheduler.loaded import ActiveDefinitions, LoadedJob
-from chainflow.scheduler.survey import WorkspaceSnapshot, read_snapshot, restrict_to_published
+from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
+from chainflow.scheduler.job_checks import trigger_error
 from chainflow.scheduler.timetable import Timetable
-from chainflow.store import catalog, firings, jobs, journal, roles, switches
+from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, read_snapshot, restrict_to_published
+from chainflow.store import switches
+from chainflow.store.admin import roles
 from chainflow.store.database import Store
-from chainflow.store.jobs import JobRecord
+from chainflow.store.queries import audit_log, catalog, firings, jobs
+from chainflow.store.queries.jobs import JobRecord
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -239,4 +241,4 @@ def _log_losses(tx: Connection, job: JobRecord, lost: list[tuple[datetime, str]]
         "job_name": job.name,
         "chain_name": job.chain_name,
     }
-    journal.write(tx, [LogEntry(planned_at=planned, info=why, **about) for planned, why in lost])
+    audit_log.write(tx, [LogEntry(planned_at=planned, info=why, **about) for planned, why in lost])

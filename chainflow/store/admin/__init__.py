@@ -1,0 +1,1 @@
+"""Upkeep of the store: backups, purging, and the roles of its users."""

@@ -1,0 +1,1 @@
+"""The queries, one module for each subject. Each function works in a transaction that its caller holds."""
