@@ -22,9 +22,8 @@ from chainflow.deadlines.estimates import (
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
-from chainflow.store import timings
-from chainflow.store.queries import runs
-from chainflow.store.timings import StepTiming
+from chainflow.store.queries import run_history, runs
+from chainflow.store.queries.run_history import StepTiming
 
 # How many of the newest runs are read, so that the cost never grows with the store. A huge chain gets fewer.
 MAX_RUNS, _MIN_RUNS, _MAX_TIMINGS = 60, 8, 30_000
@@ -153,7 +152,7 @@ def read_history(tx: Connection, chain: Chain) -> ChainHistory:
     ends = {(run.instance_id, run.generation): run for run in latest if run.state is RunState.SUCCEEDED}
     end_of = {run.id: ends[key] for run in latest if (key := (run.instance_id, run.generation)) in ends}
     by_end = defaultdict(list)
-    for timing in timings.step_timings(tx, end_of) if end_of else ():
+    for timing in run_history.step_timings(tx, end_of) if end_of else ():
         by_end[end_of[timing.run_id].id].append(timing)
     return ChainHistory(
         [

@@ -71,7 +71,7 @@ def is_overrunning(run: RunRecord, loaded: ActiveDefinitions, now: datetime) -> 
 
 def report_overrun(run: RunRecord, round_: SchedulerTick) -> None:
     tx, now, job = round_.tx, round_.now, round_.catalog.jobs.get(run.job_name or "")
-    if job is None or job.spec.max_run_duration is None or jobs.has_overrun(tx, run.id):
+    if job is None or job.spec.max_run_duration is None or audit_log.has_overrun(tx, run.id):
         return
     reason = (
         f"run {run.id} has lasted longer than max_run_duration, {write_duration(job.spec.max_run_duration)}"

@@ -17,7 +17,6 @@ from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.job_checks import trigger_error
 from chainflow.scheduler.timetable import Timetable
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, read_snapshot, restrict_to_published
-from chainflow.store import switches
 from chainflow.store.admin import roles
 from chainflow.store.database import Store
 from chainflow.store.queries import audit_log, catalog, firings, jobs
@@ -79,7 +78,7 @@ def sync_chain(
     catalog.put_chain(tx, chain, *judgement)
     catalog.put_programs(tx, workspace.settings.spec.programs)
     if chain.spec.jobs and (folder.root / chain.file).parent == folder.chains:
-        said = switches.overrides(tx, "job")
+        said = catalog.overrides(tx, "job")
         # One that is back after being removed is left to `mirror`, which knows what to make of its past.
         names = chain.spec.jobs.keys() - jobs.names(tx) - jobs.removed(tx).keys()
         jobs.add(tx, [_record(load_job(workspace, chain, name, now), None, said, now) for name in names])
@@ -113,7 +112,7 @@ def plan_from_now(record: JobRecord, job: LoadedJob, now: datetime) -> None:
 def _mirror_jobs(
     tx: Connection, found: WorkspaceSnapshot, now: datetime, to_fire: bool
 ) -> dict[str, LoadedJob]:
-    stored, pasts, said = jobs.get_all(tx), jobs.removed(tx), switches.overrides(tx, "job")
+    stored, pasts, said = jobs.get_all(tx), jobs.removed(tx), catalog.overrides(tx, "job")
     anchors = {name: past["anchor"] for name, past in pasts.items()}
     loaded = _load_all(found, anchors | {name: old.anchor for name, old in stored.items()}, now)
     records = {

@@ -27,7 +27,6 @@ from chainflow.scheduler.timers import JobTimers
 from chainflow.scheduler.triggers import FileTriggers, SchedulerAction
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, restrict_to_published
 from chainflow.scheduler.workspace_watcher import WorkspaceWatcher
-from chainflow.store import switches
 from chainflow.store.admin import roles
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
@@ -153,7 +152,7 @@ class Scheduler:
                     tx, {name: LastGoodDefinition(chain.file, chain.digest) for name, chain in good.items()}
                 )
             alerts.report_flaws(tx, found, now)
-            records, chains_on = jobs.get_all(tx), switches.overrides(tx, "chain")
+            records, chains_on = jobs.get_all(tx), catalog.overrides(tx, "chain")
         before, self.catalog, self._survey, self._look_at = self.catalog, loaded, in_files, now
         self._published = found.published
         self._resting.clear()

@@ -15,8 +15,7 @@ from chainflow.scheduler import skip_policy
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.catalog_sync import timing_of
 from chainflow.scheduler.skip_policy import Busy, Defer, Skip
-from chainflow.store import switches
-from chainflow.store.queries import audit_log, firings, instances, jobs, runs
+from chainflow.store.queries import audit_log, catalog, firings, instances, jobs, runs
 from chainflow.store.queries.firings import Firing
 from chainflow.store.queries.jobs import JobRecord
 
@@ -204,7 +203,7 @@ class _Visit:
 
     def _obstacle(self) -> str | None:
         chain = self._job.chain
-        if switches.is_enabled(self._tx, "chain", chain.name, default=chain.spec.enabled):
+        if catalog.is_enabled(self._tx, "chain", chain.name, default=chain.spec.enabled):
             return self._job.obstacle
         return f"its chain {chain.name} is disabled"
 

@@ -32,7 +32,7 @@ SchedulerAction = Callable[[SchedulerTick], object]
 def wanted_events(tx: Connection, catalog: ActiveDefinitions) -> Iterator[tuple[str, str]]:
     """The names and keys of waiting events that some job would take."""
     wanted = (
-        each for each in firings.unconsumed_names_and_keys(tx) if _is_heard(tx, catalog.listeners(*each))
+        each for each in events.unconsumed_names_and_keys(tx) if _is_heard(tx, catalog.listeners(*each))
     )
     return islice(wanted, _EVENTS_AT_ONCE)
 
@@ -44,7 +44,7 @@ def consume_events(name: str, key: str, round_: SchedulerTick) -> None:
     for _ in range(_EVENTS_AT_ONCE if _is_heard(tx, listeners) else 0):
         if (event := events.consume(tx, name, key, taker, round_.now)) is None:
             return
-        sent_at, cause = firings.sent_at(tx, event.id), f"event {event.id}, {name} {key}".rstrip()
+        sent_at, cause = events.sent_at(tx, event.id), f"event {event.id}, {name} {key}".rstrip()
         details = {"event": name, "key": key, "payload": event.payload}
         for job in listeners:
             firing = Firing(

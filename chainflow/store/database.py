@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Self, TypeVar
 
-from sqlalchemy import URL, Connection, inspect, make_url, text
+from sqlalchemy import URL, Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from chainflow.protocols.errors import BadInput
 from chainflow.store.backends.base import Backend, transaction
 from chainflow.store.backends.sqlite import Sqlite
-from chainflow.store.schema import REVISION
+from chainflow.store.schema import REVISION, revision_of
 
 HOLD_SECONDS = 10
 _T = TypeVar("_T")
@@ -36,9 +36,7 @@ class Store:
         store._backend.make_room()
         try:
             if store.revision() != REVISION:
-                from chainflow.store.migrations import upgrade
-
-                upgrade(store)
+                store.upgrade()
         except BaseException:
             store.close()
             raise
@@ -68,9 +66,12 @@ class Store:
         """Each statement commits by itself."""
         return self._explained(transaction(self._backend.engine, None))
 
-    def prepare(self) -> None:
+    def upgrade(self, target: str = REVISION) -> None:
+        """Migrate the store to this revision of the schema."""
+        from chainflow.store import migrations
+
         with self._explained(nullcontext()):
-            self._backend.prepare()
+            migrations.upgrade(self._backend, target, self.hold_seconds)
 
     def close(self) -> None:
         self._backend.close()
@@ -90,16 +91,6 @@ class Store:
             if explained := self._backend.explain(error):
                 raise explained from error
             raise
-
-
-def is_postgres(tx: Connection) -> bool:
-    return tx.dialect.name == "postgresql"
-
-
-def revision_of(tx: Connection) -> str | None:
-    if not inspect(tx).has_table("chainflow_version"):
-        return None
-    return tx.scalar(text("SELECT version_num FROM chainflow_version"))  # type: ignore[no-any-return]
 
 
 def _url(location: str) -> URL:

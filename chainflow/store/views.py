@@ -13,7 +13,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from chainflow.protocols.states import COMPLETED, RunState
-from chainflow.store.admin.roles import may_read_tables
+from chainflow.store.backends.base import has_privilege
 from chainflow.store.schema.catalog import chain_rules, chain_steps, chains, jobs, programs, switches
 from chainflow.store.schema.history import log, run_steps, runs
 
@@ -33,6 +33,12 @@ class _Seconds(FunctionElement[float]):
 def _seconds_in_sqlite(element: _Seconds, compiler: SQLCompiler, **options: Any) -> str:
     start, end = (compiler.process(clause, **options) for clause in element.clauses)
     return f"round((julianday(coalesce({end}, 'now')) - julianday({start})) * 86400, 3)"
+
+
+@compiles(_Seconds, "postgresql")
+def _seconds_in_postgres(element: _Seconds, compiler: SQLCompiler, **options: Any) -> str:
+    start, end = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"round(extract(epoch FROM coalesce({end}, now()) - {start})::numeric, 3)::float8"
 
 
 def _columns(**columns: Any) -> Select[*tuple[Any, ...]]:
@@ -283,7 +289,7 @@ def rows(
 ) -> list[dict[str, str | float | datetime | None]]:
     """A view's rows in their order. `where` compares as text, whatever the case; `newest` is for histories."""
     query = QUERIES[name]()
-    if not may_read_tables(tx):
+    if not has_privilege(tx, "SELECT", "runs"):
         query = select(
             sql.table(sql_name(name), *(sql.column(c.name, c.type) for c in query.selected_columns))
         )

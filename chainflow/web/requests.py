@@ -15,7 +15,7 @@ from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RestartOverrides
-from chainflow.store.switches import OverrideKind
+from chainflow.store.queries.catalog import OverrideKind
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 

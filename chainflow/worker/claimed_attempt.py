@@ -12,10 +12,8 @@ from chainflow.executors.local import AttemptKey, SupervisorPool
 from chainflow.executors.messages import Lease, StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
-from chainflow.store import claims
-from chainflow.store.claims import DriverInstruction
-from chainflow.store.queries import remote_logs
-from chainflow.store.queries.remote_attempts import RemoteAttempt
+from chainflow.store.queries import remote_attempts, remote_logs
+from chainflow.store.queries.remote_attempts import DriverInstruction, RemoteAttempt
 
 # So that a torrent of output cannot keep a worker from renewing its leases.
 _PIECES_AT_ONCE = 8
@@ -83,7 +81,7 @@ class ClaimedAttempt:
 
     def _store(self, db: Connection, number: int, *, urgent: bool) -> None:
         lease = Lease.of(self._lease)
-        if claims.save_report(db, self.record, number, self._lease, urgent=urgent):
+        if remote_attempts.save_report(db, self.record, number, self._lease, urgent=urgent):
             self._stored, self._renew_at = number, self._next_renewal()
             self._executor.send(self.key, lease)
         else:

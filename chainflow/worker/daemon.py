@@ -24,15 +24,13 @@ from chainflow.protocols.attempts import LeaseExpired, Outcome
 from chainflow.protocols.errors import BadInput, ChainflowError, StoreError, counted, listing
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.task import Task
-from chainflow.store import claims
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.pg_notify import NotifyListener
-from chainflow.store.queries import workers
+from chainflow.store.queries import remote_attempts, workers
 from chainflow.worker.claimed_attempt import ClaimedAttempt
-from chainflow.worker.makers import TaskBuilderCache
 from chainflow.worker.queue_consumer import Delivery, QueueConsumer
-from chainflow.worker.tasks import RunReader
+from chainflow.worker.tasks import RunReader, TaskBuilderCache
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.worker")
@@ -132,7 +130,7 @@ class Worker:
                 self._see_off(job)
         if self._jobs and (is_round or self._was_rung):
             self._was_rung = False
-            found = claims.instructions(db, [job.record.token for job in self._jobs.values()])
+            found = remote_attempts.instructions(db, [job.record.token for job in self._jobs.values()])
             for job in self._jobs.values():
                 job.apply_instruction(found.get(job.record.token))
         while self._intake.deliveries:
@@ -144,7 +142,7 @@ class Worker:
 
     def _claim(self, db: Connection, offer: Delivery) -> None:
         lease = Lease.of(self._lease)
-        placement = claims.claim(db, *offer, self._lease, self._record.id, self._name)
+        placement = remote_attempts.claim(db, *offer, self._lease, self._record.id, self._name)
         if placement is None:
             self._intake.release_slot()
             return

@@ -1,5 +1,7 @@
 """A run as a worker reads it. Only the steps that a task names are read, so a wide run costs no more."""
 
+import logging
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -8,12 +10,18 @@ from sqlalchemy import Connection, bindparam, select
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
+from chainflow.engine.handlers.task_builder import TaskBuilder
+from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import Revealer
 from chainflow.store.database import Store
 from chainflow.store.queries import definitions, runs
 from chainflow.store.schema.history import run_steps
 from chainflow.store.schema.rows import step_from_row
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import Folder
+
+logger = logging.getLogger("chainflow.worker")
 
 _STEP = select(run_steps).where(run_steps.c.run_id == bindparam("run"), run_steps.c.name == bindparam("step"))
 
@@ -62,3 +70,28 @@ class RunReader:
     def _read_chain(self, digest: str) -> Chain:
         with self._store.read() as tx:
             return definitions.pinned(tx, digest)
+
+
+class TaskBuilderCache:
+    def __init__(self, folder: Folder) -> None:
+        """Raises BadInput."""
+        self._folder = folder
+        self._changed_at = self._last_change()
+        self._maker = self._read()
+
+    def current(self) -> TaskBuilder:
+        if (changed_at := self._last_change()) != self._changed_at:
+            self._changed_at = changed_at
+            try:
+                self._maker = self._read()
+            except BadInput as error:
+                logger.error("the settings cannot be read, so the last good ones stay in force:\n%s", error)
+        return self._maker
+
+    def _read(self) -> TaskBuilder:
+        return TaskBuilder(self._folder, Workspace(self._folder).settings.spec)
+
+    def _last_change(self) -> int | None:
+        with suppress(OSError):
+            return self._folder.settings_file.stat().st_ctime_ns
+        return None

@@ -8,7 +8,6 @@ from sqlalchemy import inspect
 from chainflow.protocols.errors import StoreError
 from chainflow.store import schema, views
 from chainflow.store.database import Store
-from chainflow.store.migrations import upgrade
 
 
 def execute(location, statement):
@@ -29,8 +28,8 @@ def test_migrating_gives_exactly_the_declared_schema(store):
 def test_on_postgres_even_the_checks_and_partial_indexes_equal_those_of_a_fresh_schema(postgres_server):
     migrated, fresh = postgres_server.new_database(), postgres_server.new_database()
     with Store(migrated) as store:
-        upgrade(store, "0002")
-        upgrade(store)
+        store.upgrade("0002")
+        store.upgrade()
     with Store(fresh) as store, store.write() as tx:
         schema.metadata.create_all(tx)
     described = """
@@ -49,7 +48,7 @@ def test_sqlite_keeps_a_write_ahead_log_and_syncs_every_commit(tmp_path):
 
 def test_simultaneous_first_starts_all_succeed(location):
     context = get_context("spawn")
-    opening = "from chainflow.store.migrations import Store; gate.wait(); Store.open(location)"
+    opening = "from chainflow.store import database, migrations; gate.wait(); database.Store.open(location)"
     names = {"gate": context.Barrier(3), "location": location}
     starts = [context.Process(target=exec, args=(opening, names)) for _ in range(3)]
     for start in starts:

@@ -3,7 +3,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from chainflow.store import claims
 from chainflow.store.database import Store
 from chainflow.store.queries import remote_attempts
 from chainflow.store.queries.remote_attempts import RemoteAttempt
@@ -24,7 +23,7 @@ def store(project, postgres_url):
 
 def claim(store, token, lease=LEASE):
     with store.autocommit() as db:
-        return claims.claim(db, "p", token, lease, "worker", "1@host")
+        return remote_attempts.claim(db, "p", token, lease, "worker", "1@host")
 
 
 def test_of_simultaneous_claims_one_wins_and_may_repeat_itself(store):
@@ -40,12 +39,12 @@ def test_a_worker_whose_placement_was_reaped_can_report_nothing(store):
     placement = claim(store, "a", NO_TIME)
     with store.write() as tx:
         assert remote_attempts.remove_expired(tx, placement)
-        assert not claims.save_report(tx, placement, 2, LEASE, urgent=True)
-        assert claims.instructions(tx, ["a"]) == {}
+        assert not remote_attempts.save_report(tx, placement, 2, LEASE, urgent=True)
+        assert remote_attempts.instructions(tx, ["a"]) == {}
 
 
 def test_a_late_result_that_comes_before_the_reaping_is_not_lost(store):
     placement = claim(store, "a", NO_TIME)
     with store.write() as tx:
-        assert claims.save_report(tx, placement, 2, NO_TIME, urgent=True)
+        assert remote_attempts.save_report(tx, placement, 2, NO_TIME, urgent=True)
         assert not remote_attempts.remove_expired(tx, placement)

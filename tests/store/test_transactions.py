@@ -5,7 +5,6 @@ import pytest
 from sqlalchemy import insert, select
 
 from chainflow.engine.runtime.ownership import is_alive, this_process
-from chainflow.store import clock
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.queries import catalog, drivers
@@ -88,13 +87,12 @@ def test_a_lease_is_kept_by_the_servers_clock_however_wrong_ours_is(postgres_url
     driver.machine = "another machine"
     with Store.open(postgres_url) as store, store.write() as tx:
         with monkeypatch.context() as there:
-            there.setattr(clock, "datetime", Wrong)
+            there.setattr(drivers, "datetime", Wrong)
             drivers.renew(tx, driver, Wrong.now(UTC) + MINUTE)
         left = tx.exec_driver_sql("SELECT lease_ends_at - clock_timestamp() FROM drivers").scalar()
         assert MINUTE / 2 < left <= MINUTE
 
-        for module in (clock, drivers):
-            monkeypatch.setattr(module, "datetime", Wrong)
+        monkeypatch.setattr(drivers, "datetime", Wrong)
         seen = drivers.get(tx, driver.id)
         assert is_alive(seen, Wrong.now(UTC))
         assert not is_alive(seen, Wrong.now(UTC) + 2 * MINUTE)

@@ -17,7 +17,7 @@ from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.protocols.states import RunState, StepState, Verdict
 from chainflow.store import views
-from chainflow.store.queries import catalog, drivers, jobs, outbox, runs
+from chainflow.store.queries import audit_log, catalog, drivers, outbox, runs
 from chainflow.store.queries.outbox import ChannelBacklog
 from chainflow.store.queries.runs import PoolHolder
 from chainflow.workspace.folder import Folder
@@ -150,7 +150,7 @@ def _capacity_shortage(tx: Connection, run: RunRecord, now: datetime) -> str | N
 def _jobs(tx: Connection) -> list[dict[str, Any]]:
     """A job whose firings are refused one by one would look healthy in the view."""
     rows: list[dict[str, Any]] = views.rows(tx, "jobs")
-    skips = jobs.last_skips(tx)
+    skips = audit_log.last_skips(tx)
     for job in rows:
         skip, started = skips.get(job["job_name"]), job["last_start_date"]
         is_news = skip and (started is None or skip.at > started) and job["state"] == "SCHEDULED"

@@ -16,7 +16,7 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog_sync import load_job
 from chainflow.scheduler.timetable import Timetable
-from chainflow.store.queries import jobs, run_history
+from chainflow.store.queries import audit_log, jobs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -70,7 +70,7 @@ def get_job_detail(folder: Folder, name: str) -> JobDetail:
 def _job_details(folder: Folder, rows: list[dict[str, Any]]) -> list[JobDetail]:
     with open_store(folder) as store, store.read() as tx:
         anchors = tuple((name, job.anchor) for name, job in jobs.get_all(tx).items())
-        notes = [run_history.of_job(tx, row["job_name"], MOST_LOG_ENTRIES) for row in rows]
+        notes = [audit_log.of_job(tx, row["job_name"], MOST_LOG_ENTRIES) for row in rows]
     timetables = _timetables(folder, folder.fingerprint(), anchors)
     return [
         JobDetail(row, timetables.get(row["job_name"]), each) for row, each in zip(rows, notes, strict=True)

@@ -13,9 +13,8 @@ from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog_sync import load_job, plan_from_now, refresh_catalog, with_calendars
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
-from chainflow.store import switches
-from chainflow.store.queries import audit_log, jobs
-from chainflow.store.switches import OverrideKind
+from chainflow.store.queries import audit_log, catalog, jobs
+from chainflow.store.queries.catalog import OverrideKind
 from chainflow.workspace.folder import Folder
 
 KINDS: tuple[OverrideKind, ...] = get_args(OverrideKind)
@@ -48,11 +47,9 @@ def set_enabled(
             now, in_files = datetime.now(UTC), _enabled_in_files(tx, found)
             kind, name = _resolve_name(in_files, kind, wanted)
             default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
-            was = (
-                not record.inactive_state if record else switches.is_enabled(tx, kind, name, default=default)
-            )
+            was = not record.inactive_state if record else catalog.is_enabled(tx, kind, name, default=default)
             is_on = default if enabled is None else enabled
-            switches.set_override(tx, kind, name, enabled)
+            catalog.set_override(tx, kind, name, enabled)
             if kind == "job":
                 notes = list(_update_job(tx, found, name, is_on, now))
             elif kind == "chain":
@@ -128,7 +125,7 @@ def _update_job(
         )
     elif record.obstacle or not (chain and job):
         yield f"But it will not run: {record.obstacle or 'its file no longer has it.'}"
-    elif not switches.is_enabled(tx, "chain", chain.name, default=chain.spec.enabled):
+    elif not catalog.is_enabled(tx, "chain", chain.name, default=chain.spec.enabled):
         yield f"But its chain is disabled. To enable that too: chainflow enable chain {chain.name}"
     elif job.timetable and record.next_planned_at is None:
         yield "But no firing lies ahead. Change its 'end' or its 'schedule'."

@@ -24,9 +24,8 @@ from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import InstanceRecord, LogEntry, RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import RunState
-from chainflow.store import switches
 from chainflow.store.admin import roles
-from chainflow.store.queries import audit_log, definitions, instances, runs
+from chainflow.store.queries import audit_log, catalog, definitions, instances, runs
 from chainflow.workspace.files import Workspace
 
 
@@ -168,7 +167,7 @@ def _differs(request: RunRequest, stored: str | None, value: Value) -> bool:
 
 
 def _check_enabled(tx: Connection, chain: Chain) -> None:
-    if not switches.is_enabled(tx, "chain", chain.name, default=chain.spec.enabled):
+    if not catalog.is_enabled(tx, "chain", chain.name, default=chain.spec.enabled):
         raise Refused(
             f"the chain {chain.name} is disabled. To enable it: chainflow enable chain {chain.name}"
         )

@@ -22,7 +22,7 @@ from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import CANNOT_EXECUTE, PROGRAM_DISABLED, RunState, StepStatus
-from chainflow.store import switches
+from chainflow.store.queries import catalog
 
 
 class RunCoordinator:
@@ -187,7 +187,7 @@ class RunCoordinator:
 
     def _is_enabled(self, program: str, tick: Tick) -> bool:
         today = self.workers.maker.settings.programs.get(program)
-        return switches.is_enabled(tick.tx, "program", program, default=today is None or today.enabled)
+        return catalog.is_enabled(tick.tx, "program", program, default=today is None or today.enabled)
 
     def _performer(self, run: LiveRun, step: str) -> StepHandler:
         return self._performers.get(run.definition(step).kind, self.workers)

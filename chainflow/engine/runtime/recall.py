@@ -10,7 +10,7 @@ from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.errors import Refused, listing
 from chainflow.protocols.records import RunRecord
 from chainflow.store import pg_notify
-from chainflow.store.database import is_postgres
+from chainflow.store.backends.base import is_postgres
 from chainflow.store.queries import remote_attempts, runs
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from chainflow.protocols.errors import Refused
-from chainflow.store.database import is_postgres
+from chainflow.store.backends.base import has_privilege
 from chainflow.store.queries import definitions
 from chainflow.store.schema.workers import published
 
@@ -15,11 +15,7 @@ if TYPE_CHECKING:
 
 
 def may_define(tx: Connection) -> bool:
-    return _may(tx, "INSERT", "definitions")
-
-
-def may_read_tables(tx: Connection) -> bool:
-    return _may(tx, "SELECT", "runs")
+    return has_privilege(tx, "INSERT", "definitions")
 
 
 def publish(tx: Connection, chains: Iterable["Chain"]) -> None:
@@ -45,7 +41,3 @@ def check_published(tx: Connection, chain: "Chain") -> None:
             f"the chain {chain.name} in {chain.file} {state}, and this user of the store may not define chains."
             " As an author, run: chainflow db publish"
         )
-
-
-def _may(tx: Connection, right: str, table: str) -> bool:
-    return not is_postgres(tx) or bool(tx.scalar(select(func.has_table_privilege(table, right))))

@@ -5,13 +5,15 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, func, select
 from sqlalchemy.exc import DBAPIError
 
 from chainflow.protocols.errors import ChainflowError, StoreError
 
 # How long a writer waits for its turn.
 BUSY_SECONDS = 60
+# Leases are kept by the database's clock, so that machines need not agree on the time.
+DATABASE_NOW = func.statement_timestamp()
 
 
 class StoreOutage(StoreError):
@@ -48,3 +50,12 @@ def transaction(engine: Engine, begin: str | None) -> Iterator[Connection]:
         if begin:
             connection.exec_driver_sql(begin)
         yield connection
+
+
+def is_postgres(tx: Connection) -> bool:
+    return tx.dialect.name == "postgresql"
+
+
+def has_privilege(tx: Connection, privilege: str, table: str) -> bool:
+    """Return whether the store's user has this privilege on the table. On SQLite it always has."""
+    return not is_postgres(tx) or bool(tx.scalar(select(func.has_table_privilege(table, privilege))))

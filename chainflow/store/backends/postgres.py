@@ -10,11 +10,8 @@ from psycopg.abc import Buffer
 from psycopg.types.string import StrDumperUnknown
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError, IntegrityError
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
 
 from chainflow.protocols.errors import ChainflowError, Refused, StoreError
-from chainflow.store import views
 from chainflow.store.backends.base import BUSY_SECONDS, StoreOutage, transaction
 
 # With these a server that has vanished is noticed in seconds, not in hours. The URL may say otherwise.
@@ -107,9 +104,3 @@ def _send_as_one(cursor: psycopg.Cursor[Any], statement: str, rows: Sequence[Any
     with psycopg.ClientCursor(cursor.connection) as quoting:
         cursor.execute(";".join(quoting.mogrify(statement, row) for row in rows).encode(), prepare=False)
     return True
-
-
-@compiles(views._Seconds, "postgresql")
-def _seconds(element: views._Seconds, compiler: SQLCompiler, **options: Any) -> str:
-    start, end = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"round(extract(epoch FROM coalesce({end}, now()) - {start})::numeric, 3)::float8"

@@ -6,9 +6,11 @@ from sqlalchemy import Connection, insert, select
 
 from chainflow.protocols.records import LogEntry
 from chainflow.store.backends.prepared import PreparedStatement
+from chainflow.store.schema.catalog import jobs
 from chainflow.store.schema.history import log
 
-_ADD = PreparedStatement(insert(log), [column.name for column in log.c if column.name != "id"])
+_ENTRIES = select(*(column for column in log.c if column.name != "id"))
+_ADD = PreparedStatement(insert(log), _ENTRIES.selected_columns.keys())
 
 
 def write(tx: Connection, entries: Collection[LogEntry]) -> None:
@@ -17,6 +19,31 @@ def write(tx: Connection, entries: Collection[LogEntry]) -> None:
 
 def operator_actions(tx: Connection, run_id: int) -> list[LogEntry]:
     """What people did to a run, in order."""
-    columns = [column for column in log.c if column.name != "id"]
-    query = select(*columns).where(log.c.run_id == run_id, log.c.user_name.is_not(None)).order_by(log.c.id)
+    query = _ENTRIES.where(log.c.run_id == run_id, log.c.user_name.is_not(None)).order_by(log.c.id)
     return [LogEntry(**row) for row in tx.execute(query).mappings()]
+
+
+def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
+    """What the log says of a job outside any run, the newest first."""
+    query = (
+        _ENTRIES.where(log.c.job_name == job, log.c.run_id.is_(None)).order_by(log.c.id.desc()).limit(count)
+    )
+    return [LogEntry(**row) for row in tx.execute(query).mappings()]
+
+
+def last_skips(tx: Connection) -> dict[str, LogEntry]:
+    """Of each job, the latest firing that did not run."""
+    skip = log.alias()
+    latest = (
+        select(skip.c.id)
+        .where(skip.c.job_name == jobs.c.name, skip.c.run_id.is_(None), skip.c.operation == "SKIPPED")
+        .order_by(skip.c.id.desc())
+        .limit(1)
+    )
+    ids = select(latest.scalar_subquery()).select_from(jobs)
+    query = _ENTRIES.where(log.c.id.in_(ids))
+    return {row["job_name"]: LogEntry(**row) for row in tx.execute(query).mappings()}
+
+
+def has_overrun(tx: Connection, run_id: int) -> bool:
+    return tx.scalar(select(log.c.id).where(log.c.run_id == run_id, log.c.operation == "OVERRAN")) is not None

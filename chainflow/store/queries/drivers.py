@@ -1,14 +1,15 @@
 """The processes that drive runs, and their leases. A record's times are by the clock of whoever holds it."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Select, delete, insert, select, update
 
 from chainflow.protocols.records import DriverRecord
-from chainflow.store import clock
-from chainflow.store.database import is_postgres
+from chainflow.store.backends.base import DATABASE_NOW, is_postgres
 from chainflow.store.schema.history import drivers
+
+_SELECT_NOW = select(DATABASE_NOW)
 
 
 class ExpiredDriver(DriverRecord):
@@ -16,7 +17,7 @@ class ExpiredDriver(DriverRecord):
 
 
 def renew(tx: Connection, driver: DriverRecord, until: datetime) -> None:
-    driver.lease_ends_at, lease = until, {"lease_ends_at": until + clock.lead(tx)}
+    driver.lease_ends_at, lease = until, {"lease_ends_at": until + _clock_skew(tx)}
     if not tx.execute(update(drivers).where(drivers.c.id == driver.id).values(lease)).rowcount:
         tx.execute(insert(drivers), vars(driver) | lease)
 
@@ -36,9 +37,20 @@ def get(tx: Connection, driver_id: str) -> DriverRecord | None:
 def _records(tx: Connection, query: Select[*tuple[Any, ...]]) -> dict[str, DriverRecord]:
     found = {row["id"]: DriverRecord(**row) for row in tx.execute(query).mappings()}
     if found and is_postgres(tx):
-        lead, now = clock.lead(tx), datetime.now(UTC)
+        lead, now = _clock_skew(tx), datetime.now(UTC)
         for key, driver in found.items():
             driver.lease_ends_at -= lead
             if driver.lease_ends_at <= now:
                 found[key] = ExpiredDriver(**vars(driver))
     return found
+
+
+def _clock_skew(tx: Connection) -> timedelta:
+    """How far the database's clock is ahead of ours. A delay in asking can only make it seem less.
+
+    So a lease that we write ends no later than we think, and one that we read no earlier.
+    """
+    if not is_postgres(tx):
+        return timedelta()
+    theirs: datetime = tx.execute(_SELECT_NOW).scalar_one()
+    return theirs - datetime.now(UTC)

@@ -7,6 +7,8 @@ from sqlalchemy import Connection, insert, select, update
 
 from chainflow.store.schema.history import events
 
+_UNTAKEN = select(events.c.name, events.c.key).where(events.c.taken_at.is_(None)).distinct()
+
 
 class EventRecord(NamedTuple):
     id: int
@@ -35,3 +37,13 @@ def consume(tx: Connection, name: str, key: str | None, taker: str, now: datetim
         if tx.execute(untaken.values(taken_at=now, taken_by=taker)).rowcount:
             return event
     return None
+
+
+def unconsumed_names_and_keys(tx: Connection) -> list[tuple[str, str]]:
+    """Each name and key that has an event waiting."""
+    return [(name, key) for name, key in tx.execute(_UNTAKEN)]
+
+
+def sent_at(tx: Connection, event_id: int) -> datetime:
+    moment: datetime = tx.execute(select(events.c.sent_at).where(events.c.id == event_id)).scalar_one()
+    return moment

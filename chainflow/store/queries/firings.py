@@ -9,7 +9,6 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import firings, seen_files
-from chainflow.store.schema.history import events
 
 # Built once: these run for every firing.
 _ADD = PreparedStatement(insert(firings), firings.c.keys())
@@ -31,7 +30,6 @@ _WAITING = (
 )
 _FIRST_WAITING = _WAITING.limit(bindparam("most"))
 _OF_RUN = select(firings).where(firings.c.run_id == bindparam("run"))
-_UNTAKEN = select(events.c.name, events.c.key).where(events.c.taken_at.is_(None)).distinct()
 
 
 @dataclass(kw_only=True)
@@ -75,16 +73,6 @@ def of_run(tx: Connection, run_id: int) -> Firing | None:
 
 def planned_since(tx: Connection, job: str, moment: datetime) -> set[datetime]:
     return set(tx.scalars(_SINCE, {"job": job, "moment": moment}))
-
-
-def unconsumed_names_and_keys(tx: Connection) -> list[tuple[str, str]]:
-    """Each name and key that has an event waiting."""
-    return [(name, key) for name, key in tx.execute(_UNTAKEN)]
-
-
-def sent_at(tx: Connection, event_id: int) -> datetime:
-    moment: datetime = tx.execute(select(events.c.sent_at).where(events.c.id == event_id)).scalar_one()
-    return moment
 
 
 def files_seen(tx: Connection, job: str) -> set[FileStamp]:

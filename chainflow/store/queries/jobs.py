@@ -9,11 +9,11 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from chainflow.protocols.records import LogEntry, RunRecord
+from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import endings, jobs, marks
-from chainflow.store.schema.history import log, runs
+from chainflow.store.schema.history import runs
 from chainflow.store.schema.rows import run_from_row
 
 # What is remembered of a job that has left the files, since a checkout can take one away for a moment.
@@ -156,21 +156,3 @@ def take_ended_runs(tx: Connection, name: str) -> list[int]:
 def live_runs(tx: Connection, name: str) -> list[RunRecord]:
     found = (run_from_row(row) for row in tx.execute(_LIVE, {"job": name}).mappings())
     return sorted((run for run in found if not run.parent_id), key=lambda run: run.id)
-
-
-def last_skips(tx: Connection) -> dict[str, LogEntry]:
-    """Of each job, the latest firing that did not run."""
-    skip = log.alias()
-    latest = (
-        select(skip.c.id)
-        .where(skip.c.job_name == jobs.c.name, skip.c.run_id.is_(None), skip.c.operation == "SKIPPED")
-        .order_by(skip.c.id.desc())
-        .limit(1)
-    )
-    ids = select(latest.scalar_subquery()).select_from(jobs)
-    query = select(*(column for column in log.c if column.name != "id")).where(log.c.id.in_(ids))
-    return {row["job_name"]: LogEntry(**row) for row in tx.execute(query).mappings()}
-
-
-def has_overrun(tx: Connection, run_id: int) -> bool:
-    return tx.scalar(select(log.c.id).where(log.c.run_id == run_id, log.c.operation == "OVERRAN")) is not None

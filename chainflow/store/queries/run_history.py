@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from chainflow.protocols.records import LogEntry, RunRecord
+from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState
-from chainflow.store.schema.history import instances, log, run_steps, runs
+from chainflow.store.schema.history import instances, run_steps, runs
 from chainflow.store.schema.rows import run_from_row
 
 
@@ -61,8 +61,22 @@ def step_summaries(
     return {(run_id, name): StepSummary(*rest) for run_id, name, *rest in tx.execute(query)}
 
 
-def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
-    """What the log says of a job outside any run, the newest first."""
-    query = select(*(column for column in log.c if column.name != "id"))
-    query = query.where(log.c.job_name == job, log.c.run_id.is_(None)).order_by(log.c.id.desc()).limit(count)
-    return [LogEntry(**row) for row in tx.execute(query).mappings()]
+class StepTiming(NamedTuple):
+    run_id: int
+    name: str
+    state: StepState
+    error_code: int | None
+    exit_status: str | None
+    attempts: int
+    epoch: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    counters: dict[str, int] | None
+
+
+def step_timings(tx: Connection, run_ids: Collection[int]) -> list[StepTiming]:
+    """Oldest first. Kept, skipped and assumed steps had no attempt, so they are left out, as are parts."""
+    query = select(*(run_steps.c[name] for name in StepTiming._fields)).where(
+        run_steps.c.run_id.in_(run_ids), run_steps.c.part_of.is_(None), run_steps.c.attempts > 0
+    )
+    return [StepTiming(*row) for row in tx.execute(query.order_by(run_steps.c.run_id))]

@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from chainflow.store.clock import NOW
-from chainflow.store.database import is_postgres
+from chainflow.store.backends.base import DATABASE_NOW, is_postgres
 from chainflow.store.queries import remote_attempts
 from chainflow.store.schema.workers import workers
 
@@ -42,9 +41,9 @@ class WorkerOverview:
 
 
 def renew(db: Connection, worker: WorkerRecord, lease: timedelta) -> None:
-    until = {"lease_ends_at": NOW + lease, "queues": worker.queues}
+    until = {"lease_ends_at": DATABASE_NOW + lease, "queues": worker.queues}
     if not db.execute(update(workers).where(workers.c.id == worker.id).values(until)).rowcount:
-        db.execute(delete(workers).where(workers.c.lease_ends_at < NOW))
+        db.execute(delete(workers).where(workers.c.lease_ends_at < DATABASE_NOW))
         db.execute(insert(workers).values(vars(worker) | until))
 
 
@@ -75,5 +74,7 @@ def _alive(tx: Connection) -> list[WorkerRecord]:
     if not is_postgres(tx):
         return []
     columns = [column for column in workers.c if column is not workers.c.lease_ends_at]
-    query = select(*columns).where(workers.c.lease_ends_at > NOW).order_by(workers.c.host, workers.c.pid)
+    query = (
+        select(*columns).where(workers.c.lease_ends_at > DATABASE_NOW).order_by(workers.c.host, workers.c.pid)
+    )
     return [WorkerRecord(**row) for row in tx.execute(query).mappings()]
