@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
-from chainflow.analysis.monotonicity import Trend, literals, trend_of
+from chainflow.analysis.monotonicity import Monotonicity, literals, monotonicity_of
 from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.protocols.states import StepState, StepStatus, Verdict
 from chainflow.rules.syntax import (
@@ -24,14 +24,14 @@ _FAILURE = StepStatus.failed()
 
 
 @dataclass(frozen=True, slots=True)
-class Nature:
+class StepModel:
     """What is known of a step before it runs. By default nothing: it can end in any way."""
 
     success: StepStatus = field(default_factory=StepStatus.succeeded)
     # If given, it fails with no other code.
-    only_codes: tuple[int, ...] | None = None
+    failure_codes: tuple[int, ...] | None = None
     # Exit codes that count as success, so that it never fails with them.
-    spared_codes: tuple[int, ...] = ()
+    success_codes: tuple[int, ...] = ()
     # The verdict of the chain that it runs.
     nested: Verdict = Verdict.PROVED
     # It only waits or only tells someone, so there is no work to cut off, or to make up for a failure.
@@ -42,21 +42,23 @@ class Nature:
     @property
     def failure(self) -> StepStatus | None:
         """Its most ordinary failure, if it has one."""
-        return _FAILURE if self.only_codes is None else next(map(StepStatus.failed, self.only_codes), None)
+        return (
+            _FAILURE if self.failure_codes is None else next(map(StepStatus.failed, self.failure_codes), None)
+        )
 
 
-_ANY_STEP = Nature()
-_SKIPPED = Nature(only_codes=(), waits=True)
+_ANY_STEP = StepModel()
+_SKIPPED = StepModel(failure_codes=(), waits=True)
 
 
 @dataclass(frozen=True)
-class Subject:
+class ChainModel:
     rule_set: RuleSet
-    natures: Mapping[str, Nature] = field(default_factory=dict)
+    step_models: Mapping[str, StepModel] = field(default_factory=dict)
     _runs: dict[object, Replay] = field(default_factory=dict, init=False, compare=False, repr=False)
 
-    def nature(self, step: str) -> Nature:
-        return _SKIPPED if step in self.rule_set.skipped else self.natures.get(step, _ANY_STEP)
+    def step_model(self, step: str) -> StepModel:
+        return _SKIPPED if step in self.rule_set.skipped else self.step_models.get(step, _ANY_STEP)
 
     @cached_property
     def conditions(self) -> dict[Rule, Condition]:
@@ -64,8 +66,8 @@ class Subject:
         return {r: r.condition for r in self.rule_set.rules if not isinstance(r.condition, Otherwise)}
 
     @cached_property
-    def trends(self) -> dict[Rule, Trend]:
-        return {rule: trend_of(condition) for rule, condition in self.conditions.items()}
+    def monotonicity(self) -> dict[Rule, Monotonicity]:
+        return {rule: monotonicity_of(condition) for rule, condition in self.conditions.items()}
 
     @cached_property
     def literals(self) -> dict[Rule, list[tuple[StepTest | OutsideFact, bool]]]:
@@ -81,22 +83,22 @@ class Subject:
         return tests
 
     @cached_property
-    def starters(self) -> dict[str, list[Rule]]:
+    def start_rules(self) -> dict[str, list[Rule]]:
         return self._rules_by_target(Start)
 
     @cached_property
-    def stoppers(self) -> dict[str, list[Rule]]:
+    def stop_rules(self) -> dict[str, list[Rule]]:
         return self._rules_by_target(Stop)
 
     @cached_property
-    def ends(self) -> dict[Rule, End]:
+    def end_rules(self) -> dict[Rule, End]:
         """The END rules but OTHERWISE."""
         return {rule: rule.action for rule in self.conditions if isinstance(rule.action, End)}
 
     @cached_property
     def otherwise(self) -> list[End]:
-        last_resorts = (rule.action for rule in self.rule_set.rules if rule not in self.conditions)
-        return [action for action in last_resorts if isinstance(action, End)]
+        actions = (rule.action for rule in self.rule_set.rules if rule not in self.conditions)
+        return [action for action in actions if isinstance(action, End)]
 
     @cached_property
     def facts(self) -> tuple[OutsideFact, ...]:
@@ -107,40 +109,40 @@ class Subject:
     def happy_run(self) -> Replay:
         return self.run_with({})
 
-    def begin(self) -> Replay:
+    def new_run(self) -> Replay:
         """A run at its start, with every outside fact true."""
         return Replay(self.rule_set, facts=dict.fromkeys(self.facts, True))
 
     def run_with(self, results: Mapping[str, StepStatus]) -> Replay:
         """The run in which steps complete in the order in which they start, and all but these succeed."""
         if (key := frozenset(results.items())) not in self._runs:
-            self._runs[key] = self.begin().play_out(
-                lambda step: results.get(step) or self.nature(step).success
+            self._runs[key] = self.new_run().play_to_end(
+                lambda step: results.get(step) or self.step_model(step).success
             )
         return self._runs[key]
 
-    def run_with_straggler(self, step: str) -> Replay:
+    def run_with_slow_step(self, step: str) -> Replay:
         """The happy run, for as long as it can go on without this step's result."""
-        return self.begin().play_out(lambda other: self.nature(other).success, but=step)
+        return self.new_run().play_to_end(lambda other: self.step_model(other).success, except_step=step)
 
-    def mishaps(self, run: Replay) -> list[Completion]:
+    def deviations(self, run: Replay) -> list[Completion]:
         """The results other than plain success."""
-        return [result for result in run.trace if result.status != self.nature(result.step).success]
+        return [result for result in run.trace if result.status != self.step_model(result.step).success]
 
     def needs_outside_stop(self, run: Replay) -> bool:
         """Whether an operator or a crash has stopped a step, here or in a nested chain."""
         return bool(run.stopped_from_outside) or any(
-            status.state is StepState.STALLED and self.nature(step).nested is Verdict.STALLS_IF_STOPPED
+            status.state is StepState.STALLED and self.step_model(step).nested is Verdict.STALLS_IF_STOPPED
             for step, status in run.trace
         )
 
-    def with_rules(self, rules: Iterable[Rule]) -> "Subject":
+    def with_rules(self, rules: Iterable[Rule]) -> "ChainModel":
         return replace(self, rule_set=replace(self.rule_set, rules=(*self.rule_set.rules, *rules)))
 
-    def _rules_by_target(self, verb: type[Start | Stop]) -> dict[str, list[Rule]]:
+    def _rules_by_target(self, action: type[Start | Stop]) -> dict[str, list[Rule]]:
         rules: dict[str, list[Rule]] = {step: [] for step in self.rule_set.steps}
         for rule in self.conditions:
-            if isinstance(rule.action, verb):
+            if isinstance(rule.action, action):
                 for step in rule.action.steps:
                     rules[step].append(rule)
         return rules

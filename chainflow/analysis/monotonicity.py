@@ -11,27 +11,27 @@ _NOT_STARTED = StepStatus()
 _NONE: frozenset[str] = frozenset()
 
 
-class Trend(NamedTuple):
-    raised_by: frozenset[str] = _NONE  # Steps whose completion can make the condition true.
-    dropped_by: frozenset[str] = _NONE  # Steps whose completion can make it cease to be true.
+class Monotonicity(NamedTuple):
+    made_true_by: frozenset[str] = _NONE  # Steps whose completion can make the condition true.
+    made_false_by: frozenset[str] = _NONE  # Steps whose completion can make it cease to be true.
     awaits: frozenset[str] = _NONE  # Steps that have completed whenever it is true.
     # Steps whose progress it reads. They change between completions, so any evaluation may see news of them.
-    watches: frozenset[str] = _NONE
-    drifts: bool = False  # It reads a query or the clock, which can differ at each evaluation.
+    progress_of: frozenset[str] = _NONE
+    is_polled: bool = False  # It reads a query or the clock, which can differ at each evaluation.
 
     @property
     def is_volatile(self) -> bool:
         """Any evaluation can find it changed, and not only one that follows a step that it names."""
-        return self.drifts or bool(self.watches)
+        return self.is_polled or bool(self.progress_of)
 
     @property
     def is_monotone(self) -> bool:
         """Once true, always true: it held at some evaluation if and only if it holds at the finish."""
-        return not self.dropped_by and not self.is_volatile
+        return not self.made_false_by and not self.is_volatile
 
     @property
     def steps(self) -> frozenset[str]:
-        return self.raised_by | self.dropped_by | self.watches
+        return self.made_true_by | self.made_false_by | self.progress_of
 
 
 def reads_progress(test: StepTest) -> bool:
@@ -43,33 +43,35 @@ def holds_until_completion(test: StepTest, wanted: bool) -> bool:
     return test.holds(_NOT_STARTED) is wanted
 
 
-def trend_of(condition: Condition, wanted: bool = True) -> Trend:
+def monotonicity_of(condition: Condition, wanted: bool = True) -> Monotonicity:
     """The trend of "the condition has the wanted value"."""
     match condition:
         case Constant():
-            return Trend()
+            return Monotonicity()
         case OutsideFact():
-            return Trend(drifts=condition.is_polled)
+            return Monotonicity(is_polled=condition.is_polled)
         case Not(operand):
-            return trend_of(operand, not wanted)
+            return monotonicity_of(operand, not wanted)
         case And(operands) | Or(operands):
-            parts = [trend_of(operand, wanted) for operand in operands]
-            return _joined(parts, needs_all=isinstance(condition, And) is wanted)
+            parts = [monotonicity_of(operand, wanted) for operand in operands]
+            return _combine(parts, needs_all=isinstance(condition, And) is wanted)
         case _:
             step = frozenset({condition.step})
             if reads_progress(condition):
-                return Trend(watches=step)
+                return Monotonicity(progress_of=step)
             if holds_until_completion(condition, wanted):
-                return Trend(dropped_by=step)
-            return Trend(raised_by=step, awaits=step)
+                return Monotonicity(made_false_by=step)
+            return Monotonicity(made_true_by=step, awaits=step)
 
 
-def _joined(parts: list[Trend], *, needs_all: bool) -> Trend:
-    raised_by, dropped_by, awaited, watches, drifts = zip(*parts, strict=True)
+def _combine(parts: list[Monotonicity], *, needs_all: bool) -> Monotonicity:
+    made_true_by, made_false_by, awaited, progress_of, is_polled = zip(*parts, strict=True)
     awaits = _NONE.union(*awaited) if needs_all else awaited[0].intersection(*awaited)
     # A step that has completed drops nothing any more, so `s COMPLETED AND s NOT SUCCEEDED` is monotone.
-    dropping = _NONE.union(*dropped_by) - awaits
-    return Trend(_NONE.union(*raised_by), dropping, awaits, _NONE.union(*watches), any(drifts))
+    can_falsify = _NONE.union(*made_false_by) - awaits
+    return Monotonicity(
+        _NONE.union(*made_true_by), can_falsify, awaits, _NONE.union(*progress_of), any(is_polled)
+    )
 
 
 def literals(condition: Condition, wanted: bool = True) -> Iterator[tuple[StepTest | OutsideFact, bool]]:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from chainflow import templates
 from chainflow.analysis.encoding.smt import OutOfBudget
 from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
-from chainflow.analysis.model import Nature, Subject
-from chainflow.analysis.session import Study
+from chainflow.analysis.model import ChainModel, StepModel
+from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.stalls.causes import Cause, first_stall
 from chainflow.analysis.stalls.explain import stall_finding
 from chainflow.definitions.chain import Chain
@@ -21,52 +21,52 @@ def prove(chain: Chain, time_left: Callable[[], float]) -> AnalysisResult:
 
     `time_left` gives the seconds that remain for the proof, and is asked as the work goes on.
     """
-    return verdict_of(Study(subject_of(chain, time_left), time_left))
+    return find_verdict(AnalysisSession(model_of(chain, time_left), time_left))
 
 
 def prove_rules(rule_set: RuleSet, time_left: Callable[[], float]) -> AnalysisResult:
     """Like `prove`, for rules whose steps can end in any way."""
-    return verdict_of(Study(Subject(rule_set), time_left))
+    return find_verdict(AnalysisSession(ChainModel(rule_set), time_left))
 
 
-def verdict_of(study: Study) -> AnalysisResult:
-    subject = study.subject
+def find_verdict(session: AnalysisSession) -> AnalysisResult:
+    solution = session.model
     try:
-        stalled = first_stall(study)
+        stalled = first_stall(session)
     except OutOfBudget as reason:
         return _undecided(str(reason))
     if stalled is None:
         return AnalysisResult(Verdict.PROVED, ())
     for step, status in stalled.trace:
-        if status.state is StepState.STALLED and subject.nature(step).nested is Verdict.UNDECIDED:
+        if status.state is StepState.STALLED and solution.step_model(step).nested is Verdict.UNDECIDED:
             return _undecided(f"the nested chain of '{step}' is undecided")
-    verdict = Verdict.STALLS_IF_STOPPED if subject.needs_outside_stop(stalled) else Verdict.STALLS
-    return AnalysisResult(verdict, (stall_finding(subject, Cause(stalled)),))
+    verdict = Verdict.STALLS_IF_STOPPED if solution.needs_outside_stop(stalled) else Verdict.STALLS
+    return AnalysisResult(verdict, (stall_finding(solution, Cause(stalled)),))
 
 
-def subject_of(chain: Chain, time_left: Callable[[], float]) -> Subject:
+def model_of(chain: Chain, time_left: Callable[[], float]) -> ChainModel:
     verdicts: dict[Chain, Verdict] = {}
 
-    def subject(parent: Chain) -> Subject:
-        natures = {name: _nature(step) for name, step in parent.steps.items()}
+    def solution(parent: Chain) -> ChainModel:
+        step_models = {name: _step_model(step) for name, step in parent.steps.items()}
         for name, child in parent.children.items():
             if child not in verdicts:
-                verdicts[child] = verdict_of(Study(subject(child), time_left)).verdict
-            natures[name] = replace(natures[name], nested=verdicts[child])
-        return Subject(parent.rule_set, natures)
+                verdicts[child] = find_verdict(AnalysisSession(solution(child), time_left)).verdict
+            step_models[name] = replace(step_models[name], nested=verdicts[child])
+        return ChainModel(parent.rule_set, step_models)
 
-    return subject(chain)
+    return solution(chain)
 
 
-def _nature(step: Step) -> Nature:
-    only_codes = None
+def _step_model(step: Step) -> StepModel:
+    failure_codes = None
     if step.wait and not (step.program or step.start_limit or templates.is_template(str(step.wait))):
-        only_codes = (TIMED_OUT,) if step.timeout else ()
-    return Nature(
+        failure_codes = (TIMED_OUT,) if step.timeout else ()
+    return StepModel(
         success=StepStatus.succeeded(step.exit_codes.get(0)),
-        only_codes=only_codes,
+        failure_codes=failure_codes,
         # chainflow itself can fail a step with 1, and with the codes from 124 on.
-        spared_codes=tuple(code for code in step.exit_codes if 1 < code < TIMED_OUT),
+        success_codes=tuple(code for code in step.exit_codes if 1 < code < TIMED_OUT),
         waits=step.wait is not None,
         notifies=step.notify is not None,
         once=step.once,

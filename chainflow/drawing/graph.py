@@ -14,7 +14,7 @@ from chainflow.rules.explain import evaluate_condition
 from chainflow.rules.syntax import And, Condition, Constant, End, Not, Or, Otherwise, Rule, RuleSet, Start
 
 # More failure edges than this into one node would cross the whole picture, so they are drawn as one.
-MOST_FAILURE_EDGES = 6
+MAX_FAILURE_EDGES = 6
 
 
 class NodeKind(StrEnum):
@@ -64,17 +64,17 @@ class Graph:
 
 def graph_of(name: str, rule_set: RuleSet, states: Mapping[str, StepState] | None = None) -> Graph:
     """`states` colours the steps of a run."""
-    return _Builder(rule_set, states or {}, None).build(name)
+    return _GraphBuilder(rule_set, states or {}, None).build(name)
 
 
 def graph_of_stall(name: str, run: Replay, caption: str) -> Graph:
     """The chain, with the way that this run took through it."""
     rule_set = run.snapshot.rule_set
     states = {step: run.snapshot[step].state for step in rule_set.steps}
-    return replace(_Builder(rule_set, states, run).build(name), caption=caption)
+    return replace(_GraphBuilder(rule_set, states, run).build(name), caption=caption)
 
 
-class _Builder:
+class _GraphBuilder:
     def __init__(self, rule_set: RuleSet, states: Mapping[str, StepState], run: Replay | None) -> None:
         self._rules, self._run = rule_set.rules, run
         self._nodes: dict[object, GraphNode] = {}
@@ -87,8 +87,8 @@ class _Builder:
 
     def build(self, name: str) -> Graph:
         for rule in self._rules:
-            self._add(rule)
-        edges = self._with_handlers_folded(list(dict.fromkeys(self._edges)))
+            self._add_rule(rule)
+        edges = self._merge_failure_edges(list(dict.fromkeys(self._edges)))
         on_path = {end for edge in edges if edge.on_path for end in (edge.source, edge.target)}
         nodes = (replace(node, on_path=True) if node.id in on_path else node for node in self._nodes.values())
         return Graph(name, tuple(nodes), tuple(edges))
@@ -106,14 +106,14 @@ class _Builder:
         node = GraphNode(f"n{len(self._nodes)}", kind, label, state, on_path, steps)
         return self._nodes.setdefault((kind, label, key), node).id
 
-    def _add(self, rule: Rule) -> None:
+    def _add_rule(self, rule: Rule) -> None:
         action = rule.action
         if isinstance(action, End):
             targets = {self._node(NodeKind.FAILED_END if action.code else NodeKind.END, str(action)): False}
         else:
             targets = {self._node(NodeKind.STEP, step): self._acted(rule, step) for step in action.steps}
         for edge in self._edges_from(rule.condition, rule, any(targets.values()), joined=len(targets) > 1):
-            label = ": ".join(filter(None, [edge.label, _remark(action)]))
+            label = ": ".join(filter(None, [edge.label, _action_label(action)]))
             kind = EdgeKind.STOP if isinstance(action, syntax.Stop) else edge.kind
             self._edges += [
                 replace(edge, target=target, kind=kind, label=label, on_path=edge.on_path and acted)
@@ -139,7 +139,11 @@ class _Builder:
         if condition == Constant(True):
             return [edge(self._node(NodeKind.START, "START"))]
         if step := _only_step(condition):
-            return [edge(self._node(NodeKind.STEP, step), _kind(condition), _label(condition, step))]
+            return [
+                edge(
+                    self._node(NodeKind.STEP, step), _edge_kind(condition), _condition_label(condition, step)
+                )
+            ]
         if isinstance(condition, Not) and isinstance(condition.operand, And | Or):
             opposite = Or if isinstance(condition.operand, And) else And
             condition = opposite(tuple(map(syntax.negated, condition.operand.operands)))
@@ -168,7 +172,7 @@ class _Builder:
             evaluate_condition(condition, run.snapshot.__getitem__, run.snapshot.facts)
         )
 
-    def _with_handlers_folded(self, edges: list[GraphEdge]) -> list[GraphEdge]:
+    def _merge_failure_edges(self, edges: list[GraphEdge]) -> list[GraphEdge]:
         nodes = {node.id: node for node in self._nodes.values()}
         bundles: defaultdict[tuple[str, str], list[GraphEdge]] = defaultdict(list)
         for edge in edges:
@@ -178,21 +182,21 @@ class _Builder:
                 and not edge.on_path
             ):
                 bundles[edge.target, edge.label].append(edge)
-        folded: set[GraphEdge] = set()
+        merged: set[GraphEdge] = set()
         summaries = []
         for (target, label), bundle in bundles.items():
-            if len(bundle) > MOST_FAILURE_EDGES:
+            if len(bundle) > MAX_FAILURE_EDGES:
                 steps = tuple(dict.fromkeys(nodes[edge.source].label for edge in bundle))
                 how_many = (
                     "all" if (nodes[target].kind, nodes[target].label) == (NodeKind.JOIN, "all") else "any of"
                 )
                 note = self._node(NodeKind.NOTE, f"{how_many} {len(steps):,} steps", key=steps, steps=steps)
                 summaries.append(GraphEdge(note, target, EdgeKind.FAILURE, label, bundle[0].line))
-                folded.update(bundle)
-        return [edge for edge in edges if edge not in folded] + summaries
+                merged.update(bundle)
+        return [edge for edge in edges if edge not in merged] + summaries
 
 
-def _remark(action: syntax.Action) -> str:
+def _action_label(action: syntax.Action) -> str:
     if isinstance(action, Start) and action.delay:
         return f"after {write_duration(action.delay)}"
     return "stop" if isinstance(action, syntax.Stop) else ""
@@ -219,7 +223,7 @@ def _flattened(condition: And | Or) -> Iterator[Condition]:
             yield operand
 
 
-def _kind(condition: Condition) -> EdgeKind:
+def _edge_kind(condition: Condition) -> EdgeKind:
     """A failure edge is one that some completion takes, but no success."""
 
     def holds(status: StepStatus) -> bool:
@@ -242,7 +246,7 @@ def _kind(condition: Condition) -> EdgeKind:
     return EdgeKind.FAILURE if is_failure else EdgeKind.NORMAL
 
 
-def _label(condition: Condition, step: str) -> str:
+def _condition_label(condition: Condition, step: str) -> str:
     """The test without the step's name. The usual one goes without saying."""
     name = re.escape(syntax.quoted(step))
     text = re.sub(rf"(?<![^ (])(?:{name} (?=[A-Z])|:{name}\.)", "", str(condition))

@@ -23,7 +23,7 @@ _MARGIN = 12
 _FONT, _SMALL_FONT = 13, 10
 # Of a monospace font, whose widths are known without measuring.
 _LETTER_WIDTH = 0.61
-_LONGEST_NAME = 40
+_MAX_NAME_LENGTH = 40
 _SMALL_LINE = 12
 _ARROW = 7
 _DASHES = {EdgeKind.FAILURE: "6 4", EdgeKind.STOP: "2 4"}
@@ -38,8 +38,8 @@ def as_svg(graph: Graph, *, embedded: bool = False, link: Callable[[str], str] |
             f"{graph.name} has {len(graph.nodes):,} nodes and {len(graph.edges):,} edges. "
             f"An SVG takes {MAX_NODES:,} and {MAX_EDGES:,}; use --format dot."
         )
-    sizes, stops = _boxes(graph)
-    links = list(dict.fromkeys(link for route in stops for link in pairwise(route)))
+    sizes, routes = _boxes(graph)
+    links = list(dict.fromkeys(link for route in routes for link in pairwise(route)))
     layout = lay_out(sizes, links)
     lanes = dict(zip(links, layout.lanes, strict=True))
 
@@ -67,7 +67,7 @@ def as_svg(graph: Graph, *, embedded: bool = False, link: Callable[[str], str] |
     for number, line in enumerate(caption, 1):
         add(svg, "text", line, class_="caption", x=_MARGIN, y=_MARGIN + 18 * number - 5)
     canvas = add(svg, "g", transform=f"translate({_MARGIN} {top:.0f})", text_anchor="middle")
-    for edge, route in sorted(zip(graph.edges, stops, strict=True), key=lambda pair: pair[0].on_path):
+    for edge, route in sorted(zip(graph.edges, routes, strict=True), key=lambda pair: pair[0].on_path):
         legs = [[layout.boxes[a], *lanes[a, b], layout.boxes[b]] for a, b in pairwise(route)]
         _draw_edge(canvas, edge, legs, layout.sideways)
     for node, box in zip(graph.nodes, layout.boxes, strict=False):
@@ -81,23 +81,23 @@ def _boxes(graph: Graph) -> tuple[list[tuple[float, float]], list[list[int]]]:
     sizes = list(map(_size, graph.nodes))
     index = {node.id: number for number, node in enumerate(graph.nodes)}
     labels: dict[tuple[str, EdgeKind, str, int], int] = {}
-    stops = []
+    routes = []
     for edge in graph.edges:
         between = []
         if edge.label or edge.source == edge.target:
             # The edges of one rule share their label.
             between = [labels.setdefault((edge.source, edge.kind, edge.label, edge.line), len(sizes))]
             if between == [len(sizes)]:
-                sizes.append(_remark_size(edge.label, padding=6))
-        stops.append([index[edge.source], *between, index[edge.target]])
-    return sizes, stops
+                sizes.append(_small_text_size(edge.label, padding=6))
+        routes.append([index[edge.source], *between, index[edge.target]])
+    return sizes, routes
 
 
 def _size(node: GraphNode) -> tuple[float, float]:
     if node.kind is NodeKind.JOIN:
         return 28, 28
     if node.kind is NodeKind.NOTE:
-        return _remark_size(node.label, padding=12)
+        return _small_text_size(node.label, padding=12)
     width = _width(_shortened(node.label), _FONT)
     # As wide as any state, so that the picture keeps still while a run goes on.
     return (
@@ -133,7 +133,7 @@ def _draw_node(parent: Element, node: GraphNode, box: Box) -> None:
         stroke_dasharray="3 3" if node.kind is NodeKind.NOTE else None,
     )
     if node.kind in (NodeKind.JOIN, NodeKind.NOTE):
-        _draw_remark(group, node.label, box)
+        _draw_small_text(group, node.label, box)
     else:
         add(group, "text", _shortened(node.label), x=box.x, y=box.y - 2 if node.state else box.y + 4)
     if node.state:
@@ -174,18 +174,18 @@ def _draw_edge(parent: Element, edge: GraphEdge, legs: list[list[Box]], sideways
         stroke_dasharray=_DASHES.get(edge.kind),
     )
     corners = [tip, (base[0] + dy * 4, base[1] + dx * 4), (base[0] - dy * 4, base[1] - dx * 4)]
-    add(group, "polygon", points=_written(*corners), fill=colour)
-    _draw_remark(group, edge.label, legs[0][-1])
+    add(group, "polygon", points=_format_points(*corners), fill=colour)
+    _draw_small_text(group, edge.label, legs[0][-1])
 
 
-def _draw_remark(parent: Element, text: str, box: Box) -> None:
+def _draw_small_text(parent: Element, text: str, box: Box) -> None:
     lines = _wrapped(text)
     for number, line in enumerate(lines):
         y = box.y + (number - (len(lines) - 1) / 2) * _SMALL_LINE + 3.5
         add(parent, "text", line, x=box.x, y=y, font_size=_SMALL_FONT)
 
 
-def _remark_size(text: str, padding: int) -> tuple[float, float]:
+def _small_text_size(text: str, padding: int) -> tuple[float, float]:
     lines = _wrapped(text) or [""]
     return max(_width(line, _SMALL_FONT) for line in lines) + padding, len(lines) * _SMALL_LINE + padding
 
@@ -196,22 +196,26 @@ def _wrapped(text: str) -> list[str]:
 
 def _curve(points: list[_Point], sideways: bool) -> str:
     """It leaves and reaches each point in the direction of the flow."""
-    path = f"M{_written(points[0])}"
+    path = f"M{_format_points(points[0])}"
     for (x1, y1), (x2, y2) in pairwise(dict.fromkeys(points)):
         x, y = (x1 + x2) / 2, (y1 + y2) / 2
         handles = [(x, y1), (x, y2)] if sideways else [(x1, y), (x2, y)]
-        path += f"L{_written((x2, y2))}" if x1 == x2 or y1 == y2 else f"C{_written(*handles, (x2, y2))}"
+        path += (
+            f"L{_format_points((x2, y2))}"
+            if x1 == x2 or y1 == y2
+            else f"C{_format_points(*handles, (x2, y2))}"
+        )
     return path
 
 
-def _written(*points: _Point) -> str:
+def _format_points(*points: _Point) -> str:
     return " ".join(f"{x:.0f},{y:.0f}" for x, y in points)
 
 
 def _shortened(label: str) -> str:
     """Long names tend to differ at their ends."""
-    kept = _LONGEST_NAME // 2
-    return label if len(label) <= _LONGEST_NAME else f"{label[: kept - 1]}…{label[-kept:]}"
+    kept = _MAX_NAME_LENGTH // 2
+    return label if len(label) <= _MAX_NAME_LENGTH else f"{label[: kept - 1]}…{label[-kept:]}"
 
 
 def _width(text: str, font_size: int) -> float:

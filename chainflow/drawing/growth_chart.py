@@ -12,7 +12,7 @@ from chainflow.protocols.formats import write_duration
 
 _WIDTH, _HEIGHT = 720, 400
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 696, 68, 348
-_MOST_TICKS = 6
+_MAX_TICKS = 6
 _YEAR = 365.25 * 86_400
 _ROUND_SECONDS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
 
@@ -55,27 +55,27 @@ def as_svg(chart: GrowthChart, *, embedded: bool = False) -> str:
 class _Plot:
     def __init__(self, svg: Element, chart: GrowthChart) -> None:
         self._svg, self._chart = svg, chart
-        self._widest = chart.curve[-1][0]
-        tallest = max(chart.curve[-1][2], *(seconds for _, seconds in chart.runs), 0.01)
+        self._max_volume = chart.curve[-1][0]
+        longest = max(chart.curve[-1][2], *(seconds for _, seconds in chart.runs), 0.01)
         # A range or a deadline that is far above the curve is cut off, lest it flatten everything else.
-        self._tallest = max(tallest * 1.1, min(chart.curve[-1][3], tallest * 1.6))
-        if chart.deadline and chart.deadline < 3 * self._tallest:
-            self._tallest = max(self._tallest, chart.deadline * 1.1)
+        self._max_seconds = max(longest * 1.1, min(chart.curve[-1][3], longest * 1.6))
+        if chart.deadline and chart.deadline < 3 * self._max_seconds:
+            self._max_seconds = max(self._max_seconds, chart.deadline * 1.1)
 
     def draw_axes(self) -> None:
-        svg, least = self._svg, self._tallest / _MOST_TICKS
+        svg, least = self._svg, self._max_seconds / _MAX_TICKS
         if 10 < least <= _ROUND_SECONDS[-1]:
             step: float = next(seconds for seconds in _ROUND_SECONDS if seconds >= least)
         else:
             step = _round_step(least) if least <= 10 else _round_step(least / 86_400) * 86_400
-        for seconds in _multiples(step, self._tallest):
+        for seconds in _multiples(step, self._max_seconds):
             y = self._y(seconds)
             add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke=GREY, opacity=0.3 if seconds else 1)
-            add(svg, "text", _span(seconds), x=_LEFT - 8, y=y + 4, text_anchor="end")
-        for volume in _multiples(max(1, _round_step(self._widest / _MOST_TICKS)), self._widest):
+            add(svg, "text", _format_seconds(seconds), x=_LEFT - 8, y=y + 4, text_anchor="end")
+        for volume in _multiples(max(1, _round_step(self._max_volume / _MAX_TICKS)), self._max_volume):
             x = self._x(volume)
             add(svg, "line", x1=x, x2=x, y1=_BOTTOM, y2=_BOTTOM + 4, stroke=GREY)
-            add(svg, "text", _amount(volume), x=x, y=_BOTTOM + 18, text_anchor="middle")
+            add(svg, "text", _format_volume(volume), x=x, y=_BOTTOM + 18, text_anchor="middle")
         add(
             svg,
             "text",
@@ -87,20 +87,20 @@ class _Plot:
 
     def draw_curve(self) -> None:
         low, likely, high = ([(row[0], row[bound]) for row in self._chart.curve] for bound in (1, 2, 3))
-        add(self._svg, "polygon", points=self._line(low + high[::-1]), fill=BLUE, opacity=0.2)
-        add(self._svg, "polyline", points=self._line(likely), fill="none", stroke=BLUE, stroke_width=2)
+        add(self._svg, "polygon", points=self._points(low + high[::-1]), fill=BLUE, opacity=0.2)
+        add(self._svg, "polyline", points=self._points(likely), fill="none", stroke=BLUE, stroke_width=2)
 
     def draw_marks(self) -> None:
         svg, chart = self._svg, self._chart
         if chart.deadline:
-            y, is_shown = self._y(chart.deadline), chart.deadline <= self._tallest
-            label = f"deadline {_span(chart.deadline)}{'' if is_shown else ', far above'}"
+            y, is_shown = self._y(chart.deadline), chart.deadline <= self._max_seconds
+            label = f"deadline {_format_seconds(chart.deadline)}{'' if is_shown else ', far above'}"
             if is_shown:
                 add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke=RED, stroke_dasharray="6 4")
             add(svg, "text", label, x=_LEFT + 6, y=y - 5, fill=RED, font_weight=600)
         for volume, seconds in chart.runs:
             dot = add(svg, "circle", class_="run", cx=self._x(volume), cy=self._y(seconds), r=3.5)
-            add(dot, "title", f"{_span(seconds)} at {volume:,.0f}")
+            add(dot, "title", f"{_format_seconds(seconds)} at {volume:,.0f}")
         volume, seconds = chart.target
         x, y = self._x(volume), self._y(seconds)
         add(svg, "circle", cx=x, cy=y, r=6, fill="none", stroke=BLUE, stroke_width=2)
@@ -108,7 +108,7 @@ class _Plot:
         add(
             svg,
             "text",
-            f"{_span(seconds)} at {volume:,.0f}",
+            f"{_format_seconds(seconds)} at {volume:,.0f}",
             x=x - 6,
             y=y - 12,
             text_anchor=side,
@@ -116,12 +116,12 @@ class _Plot:
         )
 
     def _x(self, volume: float) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * volume / self._widest
+        return _LEFT + (_RIGHT - _LEFT) * volume / self._max_volume
 
     def _y(self, seconds: float) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * min(1, seconds / self._tallest)
+        return _BOTTOM - (_BOTTOM - _TOP) * min(1, seconds / self._max_seconds)
 
-    def _line(self, pairs: Sequence[_Pair]) -> str:
+    def _points(self, pairs: Sequence[_Pair]) -> str:
         return " ".join(f"{self._x(volume):.1f},{self._y(seconds):.1f}" for volume, seconds in pairs)
 
 
@@ -142,10 +142,10 @@ def _multiples(step: float, most: float) -> list[float]:
     return [step * count for count in range(int(most / step) + 1)]
 
 
-def _span(seconds: float) -> str:
+def _format_seconds(seconds: float) -> str:
     return f"{seconds / _YEAR:,.3g}y" if seconds > 10 * _YEAR else write_duration(timedelta(seconds=seconds))
 
 
-def _amount(volume: float) -> str:
+def _format_volume(volume: float) -> str:
     size, unit = next(((s, u) for s, u in ((1e12, "T"), (1e9, "G"), (1e6, "M")) if volume >= s), (1, ""))
     return f"{volume / size:,g}{unit}"

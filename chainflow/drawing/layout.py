@@ -15,7 +15,7 @@ _BETWEEN_LAYERS = 36
 _BETWEEN_NEIGHBOURS = 14
 # How much of a box's room an edge takes where it passes through a layer.
 _BEND_SHARE = 0.25
-_COMFORTABLE_WIDTH = 1100
+_MAX_SIDEWAYS_WIDTH = 1100
 
 
 class Box(NamedTuple):
@@ -47,7 +47,7 @@ def lay_out(sizes: Sequence[tuple[float, float]], links: Sequence[tuple[int, int
     """Boxes are known by their index in `sizes`. It flows to the right, unless that is too wide and down is not."""
     grid = _grid(len(sizes), tuple(links))
     sideways = _scaled(grid, sizes, links, sideways=True)
-    if sideways.width <= _COMFORTABLE_WIDTH:
+    if sideways.width <= _MAX_SIDEWAYS_WIDTH:
         return sideways
     return min(sideways, _scaled(grid, sizes, links, sideways=False), key=lambda layout: layout.width)
 
@@ -121,15 +121,15 @@ def _scaled(
         layer = grid.places[box][0]
         thickness[layer] = max(thickness[layer], size[along])
     # Edges that fan out far need more room in which to turn.
-    reach: defaultdict[int, float] = defaultdict(float)
+    spread: defaultdict[int, float] = defaultdict(float)
     for link in links:
         route = [grid.places[box] for box in grid.routes[link]]
         for (layer, place), (other_layer, other_place) in pairwise(route):
             later = max(layer, other_layer)
-            reach[later] = max(reach[later], abs(place - other_place) * pitch)
+            spread[later] = max(spread[later], abs(place - other_place) * pitch)
     centres, length = [], 0.0
     for layer in range(1 + max(layer for layer, _ in grid.places.values())):
-        length += _BETWEEN_LAYERS + min(reach[layer] / 12, 3 * _BETWEEN_LAYERS) if layer else 0
+        length += _BETWEEN_LAYERS + min(spread[layer] / 12, 3 * _BETWEEN_LAYERS) if layer else 0
         centres.append(length + thickness[layer] / 2)
         length += thickness[layer]
 

@@ -46,8 +46,10 @@ class Decision:
 def decide(snapshot: Snapshot, *, despite_pauses: bool = False) -> Decision:
     """Evaluate every rule against one snapshot, changing nothing."""
     if snapshot.true_ends:
-        return Decision(end=_ending(sorted(snapshot.true_ends, key=snapshot.order.__getitem__), snapshot))
-    starts = tuple(_starting(step, snapshot) for step in snapshot.in_file_order(snapshot.startable))
+        return Decision(
+            end=_end_decision(sorted(snapshot.true_ends, key=snapshot.order.__getitem__), snapshot)
+        )
+    starts = tuple(_start_decision(step, snapshot) for step in snapshot.in_file_order(snapshot.startable))
     stops = tuple(
         StopDecision(step, min(snapshot.true_stops[step], key=snapshot.order.__getitem__))
         for step in snapshot.in_file_order(snapshot.stoppable)
@@ -58,16 +60,16 @@ def decide(snapshot: Snapshot, *, despite_pauses: bool = False) -> Decision:
         return Decision(polling=True)
     # A paused step waits for an operator, and OTHERWISE must not take the run out of their hands.
     if snapshot.otherwise and (despite_pauses or not snapshot.paused):
-        return Decision(end=_ending(snapshot.otherwise, snapshot))
+        return Decision(end=_end_decision(snapshot.otherwise, snapshot))
     return Decision(stalled=True)
 
 
 def apply(decision: Decision, snapshot: Snapshot) -> None:
     """Bring the snapshot to where the decision's starts and stops leave it."""
-    for starting in decision.starts:
-        snapshot[starting.step] = starting.status
-    for stopping in decision.stops:
-        snapshot.mark_stopping(stopping.step)
+    for start in decision.starts:
+        snapshot[start.step] = start.status
+    for stop in decision.stops:
+        snapshot.mark_stopping(stop.step)
 
 
 def _is_worth_polling(snapshot: Snapshot) -> bool:
@@ -79,24 +81,24 @@ def _is_worth_polling(snapshot: Snapshot) -> bool:
     )
 
 
-def _starting(step: str, snapshot: Snapshot) -> StartDecision:
+def _start_decision(step: str, snapshot: Snapshot) -> StartDecision:
     candidates = (
         StartDecision(step, rule, rule.action.delay)
         for rule in snapshot.true_starts[step]
         if isinstance(rule.action, Start)
     )
-    first = min(candidates, key=lambda starting: (starting.delay, snapshot.order[starting.rule]))
+    first = min(candidates, key=lambda start: (start.delay, snapshot.order[start.rule]))
     return first._replace(delay=timedelta()) if step in snapshot.rule_set.skipped else first
 
 
-def _ending(rules: list[Rule], snapshot: Snapshot) -> EndDecision:
+def _end_decision(rules: list[Rule], snapshot: Snapshot) -> EndDecision:
     endings = [
-        EndDecision(_code(rule.action, snapshot), rule) for rule in rules if isinstance(rule.action, End)
+        EndDecision(end_code(rule.action, snapshot), rule) for rule in rules if isinstance(rule.action, End)
     ]
     return next((ending for ending in endings if ending.code), endings[0])
 
 
-def _code(end: End, snapshot: Snapshot) -> int:
+def end_code(end: End, snapshot: Snapshot) -> int:
     if end.code_of is None:
         return end.code
     code = snapshot[end.code_of].error_code

@@ -92,12 +92,12 @@ def unmet_rules(rule_set: RuleSet, status_of: StatusOf, facts: Facts = _NO_FACTS
 
 def unmet_parts(rule: Rule, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[ConditionPart]:
     """What keeps the rule from moving the run on. Nothing, if it would not do so anyway."""
-    if isinstance(rule.condition, Otherwise) or not _would_move_on(rule, status_of):
+    if isinstance(rule.condition, Otherwise) or not _would_advance(rule, status_of):
         return []
     return deciding_parts(rule.condition, status_of, facts, met=False)
 
 
-def _would_move_on(rule: Rule, status_of: StatusOf) -> bool:
+def _would_advance(rule: Rule, status_of: StatusOf) -> bool:
     if isinstance(rule.action, Start):
         return any(status_of(step).state is StepState.NOT_STARTED for step in rule.action.steps)
     return isinstance(rule.action, End)

@@ -20,7 +20,7 @@ from chainflow.rules.sql_expressions import (
     Value,
     walk,
 )
-from chainflow.rules.sql_functions import as_number, operate
+from chainflow.rules.sql_functions import apply_operation, as_number
 from chainflow.rules.syntax import OutsideFact, Truth
 
 
@@ -28,7 +28,7 @@ class FactError(ChainflowError):
     """A fact has no truth, because a value does not suit what the rule does with it."""
 
 
-class SeenStep(Protocol):
+class ObservedStep(Protocol):
     @property
     def status(self) -> StepStatus: ...
     @property
@@ -41,7 +41,7 @@ class FactContext(NamedTuple):
     """What a fact can read besides the database. `now` is in the run's zone, which is then SYSDATE's."""
 
     params: Mapping[str, object]
-    step: Callable[[str], SeenStep]
+    step: Callable[[str], ObservedStep]
     now: datetime
 
 
@@ -60,9 +60,9 @@ class FactQuery:
         """None if every row is needed."""
         return self.subquery.rows
 
-    def values(self, world: FactContext) -> dict[str, object]:
+    def values(self, context: FactContext) -> dict[str, object]:
         """What to bind to each `:name`. Not every driver takes an interval, so a duration goes as seconds."""
-        values = {name: _read(source, world) for name, source in self.subquery.binds}
+        values = {name: _read(source, context) for name, source in self.subquery.binds}
         return {name: v.total_seconds() if isinstance(v, timedelta) else v for name, v in values.items()}
 
 
@@ -73,48 +73,48 @@ def queries_of(fact: OutsideFact) -> tuple[FactQuery, ...]:
     return tuple(dict.fromkeys(FactQuery(part) for part in walk(fact.test) if isinstance(part, Subquery)))
 
 
-def evaluate_fact(fact: OutsideFact, world: FactContext, answers: Answers) -> Truth:
+def evaluate_fact(fact: OutsideFact, context: FactContext, answers: Answers) -> Truth:
     """Unknown if one of its queries has no answer. Raises FactError."""
     if any(query not in answers for query in queries_of(fact)):
         return None
     try:
-        value = evaluate(fact.test, world, answers)
+        value = evaluate(fact.test, context, answers)
     except ValueError as error:
         raise FactError(f"{fact} cannot be tested: {error}") from None
     return None if value is None else bool(value)
 
 
-def evaluate(expression: Expression, world: FactContext, answers: Answers) -> Value:
+def evaluate(expression: Expression, context: FactContext, answers: Answers) -> Value:
     """Raises ValueError."""
     match expression:
         case SqlLiteral(value):
             return value
         case Sysdate():
-            return _value(world.now, world)
+            return _sql_value(context.now, context)
         case Parameter() | Attribute():
-            return _value(_read(expression, world), world)
+            return _sql_value(_read(expression, context), context)
         case Subquery():
             rows = answers[FactQuery(expression)]
             if len(rows) > 1:
                 raise ValueError(
                     "its subquery gives several rows where one value is wanted. Use IN or EXISTS."
                 )
-            return _value(rows[0], world) if rows else None
+            return _sql_value(rows[0], context) if rows else None
         case SqlCall("EXISTS", (Subquery() as subquery,)):
             return bool(answers[FactQuery(subquery)])
         case SqlCall("IN", (item, Subquery(rows=None) as subquery)):
-            choices = (_value(row, world) for row in answers[FactQuery(subquery)])
-            return operate("IN", evaluate(item, world, answers), *choices)
+            choices = (_sql_value(row, context) for row in answers[FactQuery(subquery)])
+            return apply_operation("IN", evaluate(item, context, answers), *choices)
         case _:
-            return operate(
-                expression.name, *(evaluate(part, world, answers) for part in expression.arguments)
+            return apply_operation(
+                expression.name, *(evaluate(part, context, answers) for part in expression.arguments)
             )
 
 
-def _read(source: Parameter | Attribute, world: FactContext) -> object:
+def _read(source: Parameter | Attribute, context: FactContext) -> object:
     if isinstance(source, Parameter):
-        return world.params[source.name]
-    step = world.step(source.step)
+        return context.params[source.name]
+    step = context.step(source.step)
     state, error_code, exit_status = step.status
     start = None if state is StepState.NOT_STARTED else step.started_at
     end = step.ended_at if state in COMPLETED else None
@@ -123,14 +123,14 @@ def _read(source: Parameter | Attribute, world: FactContext) -> object:
         "completed": "TRUE" if state in COMPLETED else "FALSE",
         "error_code": error_code,
         "exit_status": exit_status and exit_status.upper(),
-        "start_date": start and start.astimezone(world.now.tzinfo),
-        "end_date": end and end.astimezone(world.now.tzinfo),
+        "start_date": start and start.astimezone(context.now.tzinfo),
+        "end_date": end and end.astimezone(context.now.tzinfo),
         # A step that was skipped, or stopped before it began, took no time.
         "duration": end and end - (start or end),
     }[source.name]
 
 
-def _value(given: object, world: FactContext) -> Value:
+def _sql_value(given: object, context: FactContext) -> Value:
     match given:
         case None | bool() | str() | timedelta():
             return given
@@ -139,7 +139,7 @@ def _value(given: object, world: FactContext) -> Value:
         case float() | Decimal():
             return as_number(str(given))
         case datetime():
-            return (given.astimezone(world.now.tzinfo) if given.tzinfo else given).replace(tzinfo=None)
+            return (given.astimezone(context.now.tzinfo) if given.tzinfo else given).replace(tzinfo=None)
         case date():
             return datetime.combine(given, time())
     return str(given)

@@ -32,19 +32,21 @@ _NOT_STARTED = StepStatus()
 class _Gate:
     """An AND or an OR, possibly negated, that counts its inputs instead of reading them again."""
 
-    __slots__ = ("deciding", "inputs", "negated", "output")
+    __slots__ = ("controlling", "inputs", "negated", "output")
 
-    def __init__(self, output: "_Gate | Rule", *, deciding: bool, negated: bool = False) -> None:
+    def __init__(self, output: "_Gate | Rule", *, controlling: bool, negated: bool = False) -> None:
         self.output = output
-        self.deciding = deciding  # One input with this value settles the gate: True for OR, False for AND.
+        self.controlling = (
+            controlling  # One input with this value settles the gate: True for OR, False for AND.
+        )
         self.negated = negated
         self.inputs: dict[Truth, int] = {True: 0, False: 0, None: 0}
 
     @property
     def value(self) -> Truth:
-        if self.inputs[self.deciding]:
-            return self.deciding != self.negated
-        return None if self.inputs[None] else self.deciding == self.negated
+        if self.inputs[self.controlling]:
+            return self.controlling != self.negated
+        return None if self.inputs[None] else self.controlling == self.negated
 
 
 class Snapshot:
@@ -65,14 +67,14 @@ class Snapshot:
         # The steps on which a true rule would have an effect now.
         self.startable: set[str] = set()
         self.stoppable: set[str] = set()
-        self._told_to_stop: set[str] = set()
+        self._stopping: set[str] = set()
         self._statuses = dict.fromkeys(rule_set.steps, _NOT_STARTED)
         self._positions = {step: index for index, step in enumerate(rule_set.steps)}
         self._tests: defaultdict[str, list[tuple[StepTest, _Gate]]] = defaultdict(list)
         self._fact_gates: defaultdict[OutsideFact, list[_Gate]] = defaultdict(list)
         for rule in rule_set.rules:
             if not isinstance(rule.condition, Otherwise):
-                root = _Gate(rule, deciding=True)
+                root = _Gate(rule, controlling=True)
                 self._wire(rule.condition, root)
                 if self.facts and any(fact.is_polled for fact in outside_facts(rule.condition)):
                     self.polled_rules.append(rule)
@@ -88,11 +90,11 @@ class Snapshot:
         before, self._statuses[step] = self._statuses[step], status
         for test, gate in self._tests.get(step, ()):
             self._propagate(gate, test.holds(before), test.holds(status))
-        _place(self.active, step, status.state in ACTIVE)
-        _place(self.paused, step, status.state is StepState.PAUSED)
+        _set_membership(self.active, step, status.state in ACTIVE)
+        _set_membership(self.paused, step, status.state is StepState.PAUSED)
         if status.state in COMPLETED:
-            self._told_to_stop.discard(step)
-        self._sort_step(step)
+            self._stopping.discard(step)
+        self._index_step(step)
 
     def set_fact(self, fact: OutsideFact, truth: Truth) -> None:
         before, self.facts[fact] = self.facts[fact], truth
@@ -110,8 +112,8 @@ class Snapshot:
 
     def mark_stopping(self, step: str) -> None:
         """Note that a stop is under way, so that a STOP rule that stays true does not ask again."""
-        self._told_to_stop.add(step)
-        self._sort_step(step)
+        self._stopping.add(step)
+        self._index_step(step)
 
     def in_file_order(self, steps: set[str]) -> list[str]:
         return sorted(steps, key=self._positions.__getitem__)
@@ -126,7 +128,7 @@ class Snapshot:
                 output.inputs[None] += 1
             case Not() | And() | Or():
                 negated = isinstance(condition, Not)
-                gate = _Gate(output, deciding=isinstance(condition, Or), negated=negated)
+                gate = _Gate(output, controlling=isinstance(condition, Or), negated=negated)
                 for operand in (condition.operand,) if isinstance(condition, Not) else condition.operands:
                     self._wire(operand, gate)
                 output.inputs[gate.value] += 1
@@ -155,21 +157,19 @@ class Snapshot:
                 index = self.true_starts if isinstance(rule.action, Start) else self.true_stops
                 for step in steps:
                     (index[step].add if holds else index[step].discard)(rule)
-                    self._sort_step(step)
+                    self._index_step(step)
 
-    def _sort_step(self, step: str) -> None:
+    def _index_step(self, step: str) -> None:
         unstarted = self._statuses[step].state is StepState.NOT_STARTED
-        _place(self.startable, step, unstarted and bool(self.true_starts.get(step)))
-        _place(self.stoppable, step, bool(self.true_stops.get(step)) and self._can_be_stopped(step))
+        _set_membership(self.startable, step, unstarted and bool(self.true_starts.get(step)))
+        _set_membership(self.stoppable, step, bool(self.true_stops.get(step)) and self._can_be_stopped(step))
 
     def _can_be_stopped(self, step: str) -> bool:
         state = self._statuses[step].state
-        return (
-            state is not StepState.NOT_STARTED and state not in COMPLETED and step not in self._told_to_stop
-        )
+        return state is not StepState.NOT_STARTED and state not in COMPLETED and step not in self._stopping
 
 
-def _place(group: set[str], step: str, belongs: bool) -> None:
+def _set_membership(group: set[str], step: str, belongs: bool) -> None:
     if belongs:
         group.add(step)
     elif step in group:

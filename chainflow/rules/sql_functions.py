@@ -130,7 +130,7 @@ def _trunc(value: Value, unit: Value = "DD") -> Value:
     return as_time(value).replace(**reset)
 
 
-def date_format(model: Value) -> str:
+def date_format(pattern: Value) -> str:
     """Oracle's format as strftime's. Raises ValueError."""
 
     def directive(element: re.Match[str]) -> str:
@@ -138,27 +138,27 @@ def date_format(model: Value) -> str:
             raise ValueError(f"a date format has no '{element[0]}'. Use {', '.join(_DATE_FORMATS)}.")
         return _DATE_FORMATS[element[0].upper()]
 
-    return _DATE_ELEMENT.sub(directive, as_text(model))
+    return _DATE_ELEMENT.sub(directive, as_text(pattern))
 
 
-def _to_char(value: Value, model: Value = None) -> str:
-    if model is None:
+def _to_char(value: Value, pattern: Value = None) -> str:
+    if pattern is None:
         return as_text(value)
-    text, model = as_time(value).strftime(date_format(model)), as_text(model)
-    if "FM" in model.upper():
-        text, model = re.sub(r"\b0+(?=\d)", "", text), re.sub("(?i)FM", "", model)
+    text, pattern = as_time(value).strftime(date_format(pattern)), as_text(pattern)
+    if "FM" in pattern.upper():
+        text, pattern = re.sub(r"\b0+(?=\d)", "", text), re.sub("(?i)FM", "", pattern)
     # The format's own case chooses between MON, Mon and mon.
-    return text.upper() if model.isupper() else text.lower() if model.islower() else text
+    return text.upper() if pattern.isupper() else text.lower() if pattern.islower() else text
 
 
-def _to_date(text: Value, model: Value = None) -> datetime:
-    if model is None:
+def _to_date(text: Value, pattern: Value = None) -> datetime:
+    if pattern is None:
         return as_time(text)
-    directives = date_format(model)
+    directives = date_format(pattern)
     try:
         return datetime.strptime(as_text(text), directives)  # noqa: DTZ007
     except (ValueError, re.error):
-        raise ValueError(f"'{as_text(text)[:60]}' is not a date of the form '{as_text(model)}'.") from None
+        raise ValueError(f"'{as_text(text)[:60]}' is not a date of the form '{as_text(pattern)}'.") from None
 
 
 def _last_day(value: Value) -> datetime:
@@ -194,13 +194,13 @@ def _mod(left: Value, right: Value) -> Fraction:
     return as_number(left) - (divisor and divisor * math.trunc(as_number(left) / divisor))
 
 
-def _is_among(value: Value, *choices: Value) -> bool | None:
-    matches = {operate("=", value, choice) for choice in choices}
+def _is_in(value: Value, *choices: Value) -> bool | None:
+    matches = {apply_operation("=", value, choice) for choice in choices}
     return True if True in matches else None if None in matches else False
 
 
 def _is_between(value: Value, low: Value, high: Value) -> bool | None:
-    bounds = {operate(">=", value, low), operate("<=", value, high)}
+    bounds = {apply_operation(">=", value, low), apply_operation("<=", value, high)}
     return False if False in bounds else None if None in bounds else True
 
 
@@ -240,16 +240,16 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "EXTRACT": _extract,
     "LIKE": _like,
     "IS NULL": lambda value: value is None,
-    "IN": _is_among,
+    "IN": _is_in,
     "BETWEEN": _is_between,
 }
 # Every other operation on NULL gives NULL.
-SEES_NULL = frozenset({"COALESCE", "NVL", "||", "IS NULL", "IN", "BETWEEN"})
+ACCEPTS_NULL = frozenset({"COALESCE", "NVL", "||", "IS NULL", "IN", "BETWEEN"})
 
 
-def operate(name: str, *values: Value) -> Value:
+def apply_operation(name: str, *values: Value) -> Value:
     """Raises ValueError for a value that does not suit the operation."""
-    if None in values and name not in SEES_NULL:
+    if None in values and name not in ACCEPTS_NULL:
         return None
     try:
         return _OPERATIONS[name](*values)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from chainflow.protocols.errors import suggest
 
 # Looking for the nearest name reads every name, so a file full of mistakes gets only so many suggestions.
-_MOST_SUGGESTIONS = 50
+_MAX_SUGGESTIONS = 50
 
 
 def fold_case(name: str) -> str:
@@ -32,6 +32,6 @@ class StepNames:
 
     def unknown_message(self, name: str) -> str:
         self._suggestions += 1
-        if self._suggestions > _MOST_SUGGESTIONS:
+        if self._suggestions > _MAX_SUGGESTIONS:
             return f"there is no step '{name}'."
         return f"there is no step '{name}'. {suggest(name, self._declared.values(), 'steps')}"

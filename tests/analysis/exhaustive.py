@@ -77,20 +77,20 @@ class State(NamedTuple):
         return bool(self.codes) and not any(self.codes)
 
 
-class World:
+class StateSpace:
     """`stops` is "any", "by rule" or "none"."""
 
-    def __init__(self, subject, stops="any", conditions=()):
-        self.subject, self.rule_set, self.stops = subject, subject.rule_set, stops
+    def __init__(self, model, stops="any", conditions=()):
+        self.model, self.rule_set, self.stops = model, model.rule_set, stops
         self.rules = [
             rule for rule in self.rule_set.rules if not isinstance(rule.condition, syntax.Otherwise)
         ]
-        self.last_resorts = [rule.action for rule in self.rule_set.rules if rule not in self.rules]
+        self.otherwise = [rule.action for rule in self.rule_set.rules if rule not in self.rules]
         conditions = [*(rule.condition for rule in self.rules), *conditions]
         self.facts = list(dict.fromkeys(fact for each in conditions for fact in syntax.outside_facts(each)))
         self.polled = [fact for fact in self.facts if fact.is_polled]
         self._known = {}
-        self.heeds_interval = self.rule_set.polls
+        self.follows_polls = self.rule_set.polls
         tests = [test for condition in conditions for test in syntax.step_tests(condition)]
         # To any other step's tests, SCHEDULED and RUNNING are the same.
         states = [test for test in tests if isinstance(test, syntax.StateIn)]
@@ -113,7 +113,7 @@ class World:
                 continue
             expanded.add(key)
             moves = [(step, result) for step in state.active for result in results_of(state, step)]
-            for move in moves + [(None, None)] * self.heeds_interval:
+            for move in moves + [(None, None)] * self.follows_polls:
                 fresh = set(self.next_states(state, *move)) - seen
                 seen |= fresh
                 pending += fresh
@@ -122,7 +122,7 @@ class World:
     def possible_results(self, state, step):
         if step in self.rule_set.skipped:
             return self.results[step]
-        nested = self.subject.nature(step).nested
+        nested = self.model.step_model(step).nested
         can_stop = self.stops == "any" or (self.stops == "by rule" and step in state.told)
         can_stall = nested == "stalls" or (nested == "stalls_if_stopped" and self.stops != "by rule")
         return self.results[step] + [STOPPED] * can_stop + [STALLED] * can_stall
@@ -163,7 +163,7 @@ class World:
                     after[step] = SCHEDULED if is_delayed else RUNNING
         if not ends and not {SCHEDULED, RUNNING} & set(after.values()):
             is_polling = self.rule_set.polls and self._could_move_on(statuses, facts)
-            ends = [] if is_polling else self.last_resorts
+            ends = [] if is_polling else self.otherwise
         codes = tuple(code_of(end, statuses) for end in ends)
         seen, after, fixed = (tuple(each.items()) for each in (statuses, after, fixed))
         return State(seen, after, frozenset(told), fixed, true_rules, codes, is_polling)
@@ -182,13 +182,15 @@ class World:
 
     def _own_results(self, step, tests):
         """One success or failure for each way in which the rules can see the step."""
-        nature = self.subject.nature(step)
+        step_model = self.model.step_model(step)
         if step in self.rule_set.skipped:
             return [("SUCCEEDED", 0, "COMPLETED")]
-        numbers = {1, *nature.spared_codes}
+        numbers = {1, *step_model.success_codes}
         numbers |= {n for test in tests for n in getattr(test, "codes", [getattr(test, "code", 1)])}
-        codes = sorted({n + d for n in numbers for d in (-1, 0, 1) if n + d > 0} - set(nature.spared_codes))
-        codes = codes if nature.only_codes is None else nature.only_codes
+        codes = sorted(
+            {n + d for n in numbers for d in (-1, 0, 1) if n + d > 0} - set(step_model.success_codes)
+        )
+        codes = codes if step_model.failure_codes is None else step_model.failure_codes
         texts = sorted(
             {text for test in tests for text in getattr(test, "texts", ()) if text} | {"ANYTHING ELSE"}
         )
@@ -208,28 +210,28 @@ def code_of(end, statuses):
     return 27435 if code is None else code
 
 
-def verdict(subject):
-    if not any(state.stalls for state in World(subject).states()):
+def verdict(model):
+    if not any(state.stalls for state in StateSpace(model).states()):
         return "proved"
-    stalls = any(state.stalls for state in World(subject, "by rule").states())
+    stalls = any(state.stalls for state in StateSpace(model, "by rule").states())
     return "stalls" if stalls else "stalls_if_stopped"
 
 
-def after_trace(world, trace):
+def after_trace(space, trace):
     """The states in which these completions can leave a run, whatever the facts and the polls between them."""
 
     def with_polls(states):
-        return world.reachable(states, lambda *_: [])
+        return space.reachable(states, lambda *_: [])
 
-    fixed = [fact for fact in world.facts if not fact.is_polled]
-    states = with_polls([state for facts in assignments(fixed) for state in world.first_states(facts)])
+    fixed = [fact for fact in space.facts if not fact.is_polled]
+    states = with_polls([state for facts in assignments(fixed) for state in space.first_states(facts)])
     for step, result in trace:
         possible = [
             state
             for state in states
             if not state.codes
             and step in state.active
-            and (result[0] not in ("STOPPED", "STALLED") or result in world.possible_results(state, step))
+            and (result[0] not in ("STOPPED", "STALLED") or result in space.possible_results(state, step))
         ]
-        states = with_polls([after for state in possible for after in world.next_states(state, step, result)])
+        states = with_polls([after for state in possible for after in space.next_states(state, step, result)])
     return states

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from chainflow.analysis.model import Nature, Subject
+from chainflow.analysis.model import ChainModel, StepModel
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus, Verdict
 from chainflow.rules import syntax
 from chainflow.rules.parsing.parser import parse_rules
@@ -21,14 +21,14 @@ KINDS = ["code", "exit status", "progress", "not"]
 FACTS = [
     rule.condition for rule in parse_rules([], ":mode = 1 -> END\nEXISTS (SELECT 1 FROM t) -> END").rules
 ]
-NATURES = [
-    Nature(success=StepStatus.succeeded("EMPTY"), spared_codes=(2,)),
-    Nature(only_codes=(124,), waits=True),
-    Nature(only_codes=(), waits=True),
-    Nature(nested=Verdict.STALLS),
-    Nature(nested=Verdict.STALLS_IF_STOPPED),
-    Nature(notifies=True),
-    Nature(once=True),
+STEP_MODELS = [
+    StepModel(success=StepStatus.succeeded("EMPTY"), success_codes=(2,)),
+    StepModel(failure_codes=(124,), waits=True),
+    StepModel(failure_codes=(), waits=True),
+    StepModel(nested=Verdict.STALLS),
+    StepModel(nested=Verdict.STALLS_IF_STOPPED),
+    StepModel(notifies=True),
+    StepModel(once=True),
 ]
 
 
@@ -92,8 +92,10 @@ def random_chain(rng, most_steps=5):
     rng.shuffle(steps)
     numbered = tuple(Rule(*rule, line) for line, rule in enumerate(rules, start=1))
     skipped = frozenset(step for step in steps if rng.random() < 0.07)
-    natures = {step: rng.choice(NATURES) for step in steps if rng.random() < 0.2}
+    step_models = {step: rng.choice(STEP_MODELS) for step in steps if rng.random() < 0.2}
     # The search leaves out what a STOP rule does to a stalled chain.
     stoppable = {step for _, action in rules if isinstance(action, Stop) for step in action.steps}
-    natures = {step: n for step, n in natures.items() if n.nested is Verdict.PROVED or step not in stoppable}
-    return Subject(RuleSet(tuple(steps), numbered, skipped, polls=rng.random() < 0.4), natures)
+    step_models = {
+        step: n for step, n in step_models.items() if n.nested is Verdict.PROVED or step not in stoppable
+    }
+    return ChainModel(RuleSet(tuple(steps), numbered, skipped, polls=rng.random() < 0.4), step_models)

@@ -4,8 +4,8 @@ import weakref
 
 import pytest
 
-from chainflow.analysis.model import Subject
-from chainflow.analysis.session import Study
+from chainflow.analysis.model import ChainModel
+from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.validate import analyse_chain
 from chainflow.analysis.verdict import prove_rules
 from chainflow.definitions.document import Document
@@ -15,11 +15,13 @@ from tests.analysis.shapes import SHAPES, VERDICTS, chain, layers, layers_with_r
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("handling", VERDICTS)
-def test_a_stall_among_many_steps_is_told_with_one_mishap(shape, handling):
+def test_a_stall_among_many_steps_is_shown_with_one_deviation(shape, handling):
     analysis = prove_rules(chain(shape, 150, handling), lambda: 60)
-    mishaps = [step for finding in analysis.findings for step, status in finding.trace if status.error_code]
+    deviations = [
+        step for finding in analysis.findings for step, status in finding.trace if status.error_code
+    ]
     assert analysis.verdict == VERDICTS[handling]
-    assert len(mishaps) == (analysis.verdict != "proved")
+    assert len(deviations) == (analysis.verdict != "proved")
 
 
 def test_a_chain_may_be_longer_than_the_stack_is_deep():
@@ -56,12 +58,12 @@ def test_a_check_that_must_try_every_order_is_named():
     )
 
 
-def test_a_solver_is_freed_with_its_study_and_waits_for_no_collection():
-    study = Study(Subject(chain(layers_with_races, 75, "failures")), lambda: 60)
-    solver = weakref.ref(study.outline.find.__self__)
+def test_a_solver_is_freed_with_its_session_and_waits_for_no_collection():
+    session = AnalysisSession(ChainModel(chain(layers_with_races, 75, "failures")), lambda: 60)
+    solver = weakref.ref(session.coarse.find.__self__)
     gc.disable()
     try:
-        del study
+        del session
         assert solver() is None
     finally:
         gc.enable()

@@ -23,7 +23,7 @@ def analysis(rules, seconds=60):
     return prove_rules(rule_set(rules), lambda: seconds)
 
 
-def story(finding):
+def trace_text(finding):
     return ", ".join(f"{step} {status.error_code}" for step, status in finding.trace)
 
 
@@ -63,7 +63,7 @@ def test_stalls(rules, line, trace, cause):
     result = analysis(rules)
     (finding,) = result.findings
     assert (result.verdict, finding.code, finding.severity) == ("stalls", "stall", "error")
-    assert (finding.line, story(finding), finding.message) == (
+    assert (finding.line, trace_text(finding), finding.message) == (
         line,
         trace,
         f"the run can stall {cause}. {DEAD_END}",
@@ -87,7 +87,7 @@ def test_stalls_if_stopped(stop_rule):
         "stall-if-stopped",
         "warning",
     )
-    assert (finding.line, story(finding)) == (2, "a 1013")
+    assert (finding.line, trace_text(finding)) == (2, "a 1013")
     assert finding.message == f"the run can stall if 'a' is stopped by an operator or a crash. {DEAD_END}"
 
 
@@ -100,7 +100,7 @@ def test_stalls_if_stopped(stop_rule):
 )  # fmt: skip
 def test_a_missing_rule_blames_no_line(rules, trace, message):
     (finding,) = analysis(rules).findings
-    assert (finding.code, finding.line, story(finding), finding.message) == ("stall", 0, trace, message)
+    assert (finding.code, finding.line, trace_text(finding), finding.message) == ("stall", 0, trace, message)
 
 
 def test_a_stall_that_needs_a_delay_to_run_out_says_so():
@@ -114,7 +114,7 @@ def test_a_stall_that_needs_a_delay_to_run_out_says_so():
     (finding,) = prove_rules(
         RuleSet(base.steps, (*base.rules, Rule(still_waiting, End()))), lambda: 60
     ).findings
-    assert story(finding) == "a 0, b 0"
+    assert trace_text(finding) == "a 0, b 0"
     assert finding.message.endswith(f"{DEAD_END} The delay of 'b' runs out before 'a' completes.")
 
 

@@ -21,7 +21,7 @@ STEPS = {
     "idle": SimpleNamespace(status=StepStatus(), started_at=None, ended_at=None),
 }  # fmt: skip
 PARAMS = {"mode": "full", "day": date(2026, 1, 30), "rate": 0.1, "force": True, "odd": "5%[x]"}
-WORLD = FactContext(PARAMS, STEPS.__getitem__, NOW)
+CONTEXT = FactContext(PARAMS, STEPS.__getitem__, NOW)
 
 
 def condition(text):
@@ -32,12 +32,12 @@ def answer(query):
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE TABLE feeds (name, code, arrived)")
         database.execute("INSERT INTO feeds VALUES ('full', 7, '2026-01-31 06:00:00'), ('delta', NULL, NULL)")
-        return [row[0] for row in database.execute(query.sql, query.values(WORLD))][: query.rows]
+        return [row[0] for row in database.execute(query.sql, query.values(CONTEXT))][: query.rows]
 
 
 def value(text):
     facts = {
-        fact: evaluate_fact(fact, WORLD, {query: answer(query) for query in queries_of(fact)})
+        fact: evaluate_fact(fact, CONTEXT, {query: answer(query) for query in queries_of(fact)})
         for fact in outside_facts(condition(text))
     }
     return evaluate_condition(condition(text), lambda step: STEPS[step].status, facts)
@@ -88,7 +88,7 @@ def test_null_makes_neither_a_test_nor_its_negation_true(text):
 
 
 def test_a_fact_whose_query_has_no_answer_is_unknown():
-    assert evaluate_fact(condition("EXISTS (SELECT 1 FROM feeds)"), WORLD, {}) is None
+    assert evaluate_fact(condition("EXISTS (SELECT 1 FROM feeds)"), CONTEXT, {}) is None
 
 
 @pytest.mark.parametrize(

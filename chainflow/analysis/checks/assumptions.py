@@ -6,28 +6,28 @@ from pydantic import TypeAdapter
 
 from chainflow.analysis.encoding.smt import and_
 from chainflow.analysis.findings import ChainFinding, Severity
-from chainflow.analysis.model import Subject
-from chainflow.analysis.session import Study
+from chainflow.analysis.model import ChainModel
+from chainflow.analysis.session import AnalysisSession
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import PROGRAM_DISABLED, Verdict
 from chainflow.rules.polling import could_hold
 from chainflow.rules.syntax import outside_facts
 
-_MOST_APART = 4
+_MAX_LISTED = 4
 
 
-def in_definitions(chain: Chain, subject: Subject) -> Iterator[ChainFinding]:
+def check_steps(chain: Chain, model: ChainModel) -> Iterator[ChainFinding]:
     steps = {name: step for name, step in chain.steps.items() if not step.skip}
-    yield from _of_steps(
+    yield from _step_findings(
         "endless-wait",
         {
             name: f"'{name}' waits for {step.wait} with no time limit, perhaps for ever. Give it a 'timeout'."
             for name, step in steps.items()
-            if step.wait and not step.timeout and not subject.stoppers[name]
+            if step.wait and not step.timeout and not model.stop_rules[name]
         },
     )
-    yield from _of_steps(
+    yield from _step_findings(
         "disabled-program",
         {
             name: f"'{name}' will fail with code {PROGRAM_DISABLED}, since its program '{step.program}' is disabled."
@@ -38,19 +38,19 @@ def in_definitions(chain: Chain, subject: Subject) -> Iterator[ChainFinding]:
         },
     )
     # Without OTHERWISE, a nested stall that matters is reported as this chain's own.
-    yield from _of_steps(
+    yield from _step_findings(
         "nested-stall",
         {
             name: f"the nested chain of '{name}' can stall, and OTHERWISE then ends this run. Validate {child.file}."
             for name, child in chain.children.items()
-            if subject.otherwise and subject.nature(name).nested is Verdict.STALLS
+            if model.otherwise and model.step_model(name).nested is Verdict.STALLS
         },
     )
 
 
-def no_interval(subject: Subject) -> Iterator[ChainFinding]:
-    rules = [rule for rule, trend in subject.trends.items() if trend.drifts]
-    if rules and not subject.rule_set.polls:
+def no_interval(model: ChainModel) -> Iterator[ChainFinding]:
+    rules = [rule for rule, monotonicity in model.monotonicity.items() if monotonicity.is_polled]
+    if rules and not model.rule_set.polls:
         fact = next(fact for fact in outside_facts(rules[0].condition) if fact.is_polled)
         message = (
             f"{fact} is read only when the run begins and when a step completes, so a change in between goes"
@@ -59,14 +59,14 @@ def no_interval(subject: Subject) -> Iterator[ChainFinding]:
         yield ChainFinding("no-interval", Severity.WARNING, rules[0].line, message)
 
 
-def endless_poll(study: Study) -> Iterator[ChainFinding]:
-    subject = study.subject
-    if not subject.rule_set.polls or not any(fact.is_polled for fact in subject.facts):
+def endless_poll(session: AnalysisSession) -> Iterator[ChainFinding]:
+    model = session.model
+    if not model.rule_set.polls or not any(fact.is_polled for fact in model.facts):
         return
-    runs = study.outline.runs
-    if run := study.outline.witness(and_(runs.never_ends, runs.is_polling)):
+    runs = session.coarse.runs
+    if run := session.coarse.witness(and_(runs.never_ends, runs.is_polling)):
         waiting = (rule for rule in run.snapshot.polled_rules if run.snapshot.would_act(rule))
-        rule = next(rule for rule in waiting if could_hold(subject.conditions[rule], run.snapshot))
+        rule = next(rule for rule in waiting if could_hold(model.conditions[rule], run.snapshot))
         message = "the run polls for this rule with no time limit. The proof takes it that the wait comes to an end."
         yield ChainFinding("endless-poll", Severity.NOTE, rule.line, message, run)
 
@@ -75,8 +75,8 @@ def _is_enabled(program: dict[str, object]) -> bool:
     return "enabled" not in program or TypeAdapter(bool).validate_python(program["enabled"])
 
 
-def _of_steps(code: str, messages: dict[str, str]) -> Iterator[ChainFinding]:
+def _step_findings(code: str, messages: dict[str, str]) -> Iterator[ChainFinding]:
     steps = list(messages)
-    rest = f" The same goes for {listing(steps[1:])}." if len(steps) > _MOST_APART else ""
+    rest = f" The same goes for {listing(steps[1:])}." if len(steps) > _MAX_LISTED else ""
     for step in steps[:1] if rest else steps:
         yield ChainFinding(code, Severity.WARNING, 0, messages[step] + rest, key=("steps", step))

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from chainflow.analysis.encoding.run import Runs
-from chainflow.analysis.encoding.smt import OutOfBudget, Term, all_of, and_, equal, truth
-from chainflow.analysis.model import Subject
-from chainflow.analysis.session import Study
+from chainflow.analysis.encoding.run import RunEncoding
+from chainflow.analysis.encoding.smt import OutOfBudget, Term, all_of, and_, constant, equal
+from chainflow.analysis.model import ChainModel
+from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import Completion
 from chainflow.rules.syntax import RuleSet, step_tests
 
@@ -19,43 +19,43 @@ def can_succeed(
     The results are replayed singly and in order, with every outside fact true. One whose step is not active
     at its turn is passed over.
     """
-    subject = Subject(rule_set)
-    run = subject.begin()
+    model = ChainModel(rule_set)
+    run = model.new_run()
     for result in results:
         if not run.is_over and result.step in run.snapshot.active:
             run.play(result)
     if run.is_over:
         return run.has_succeeded
     past = run.trace
-    if run.play_out().has_succeeded:
+    if run.play_to_end().has_succeeded:
         return True
     try:
-        return _can_go_on_to_succeed(Study(subject, time_left), past)
+        return _can_go_on_to_succeed(AnalysisSession(model, time_left), past)
     except OutOfBudget:
         return None
 
 
-def _can_go_on_to_succeed(study: Study, past: Sequence[Completion]) -> bool:
-    outline = study.outline
-    if not outline.is_possible(and_(outline.may_succeed, _have_results(outline.runs, past))):
+def _can_go_on_to_succeed(session: AnalysisSession, past: Sequence[Completion]) -> bool:
+    coarse = session.coarse
+    if not coarse.is_possible(and_(coarse.may_succeed, _have_results(coarse.runs, past))):
         return False
-    timed = study.timed
-    completions, before = timed.runs.history.completions, timed.runs.history.timeline.before
+    timed = session.timed
+    completions, before = timed.runs.states.completions, timed.runs.states.order.before
     done = dict.fromkeys(step for step, _ in past)
     order = [*pairwise(done), *((last, s) for last in list(done)[-1:] for s in completions if s not in done)]
     in_order = all_of(before(completions[first], completions[second]) for first, second in order)
-    return timed.is_possible(and_(timed.course.succeeds, in_order, _have_results(timed.runs, past)))
+    return timed.is_possible(and_(timed.termination.succeeds, in_order, _have_results(timed.runs, past)))
 
 
-def _have_results(runs: Runs, results: Sequence[Completion]) -> Term:
+def _have_results(runs: RunEncoding, results: Sequence[Completion]) -> Term:
     """As far as the rules can tell."""
     statuses = dict(results)
-    tests = (test for condition in runs.subject.conditions.values() for test in step_tests(condition))
+    tests = (test for condition in runs.model.conditions.values() for test in step_tests(condition))
     return and_(
         *(runs.outcomes[step].ran for step in statuses),
-        *(equal(runs.outcomes[step].succeeded, truth(not code)) for step, (_, code, _) in results),
+        *(equal(runs.outcomes[step].succeeded, constant(not code)) for step, (_, code, _) in results),
         *(
-            runs.outcomes[t.step].gives(t, bool(t.holds(statuses[t.step])))
+            runs.outcomes[t.step].test_has_value(t, bool(t.holds(statuses[t.step])))
             for t in tests
             if t.step in statuses
         ),

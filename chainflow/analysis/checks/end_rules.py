@@ -9,40 +9,40 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from chainflow.analysis.encoding.smt import TRUE, Term, and_, any_of, at_most, equal, not_, or_
-from chainflow.analysis.encoding.termination import Course
+from chainflow.analysis.encoding.termination import TerminationEncoding
 from chainflow.analysis.findings import ChainFinding, Severity
-from chainflow.analysis.model import Subject
-from chainflow.analysis.session import Study
+from chainflow.analysis.model import ChainModel
+from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import Replay
-from chainflow.analysis.stalls.explain import circumstances, named, premises
+from chainflow.analysis.stalls.explain import describe_assumptions, describe_deviations, quote_steps
 from chainflow.protocols.states import NO_USABLE_CODE, StepStatus
 from chainflow.rules.decide import EndDecision
 from chainflow.rules.explain import deciding_parts
 from chainflow.rules.syntax import And, CodeCompare, CodeIn, End, OutsideFact, Rule, Start, StateIn, StepTest
 
-_MOST_GUESSES = 3
+_MAX_GUESSES = 3
 
 
-def ends_at_start(subject: Subject) -> Iterator[ChainFinding]:
+def ends_at_start(model: ChainModel) -> Iterator[ChainFinding]:
     """With every outside fact unknown, since an END for a day with nothing to do is no mistake."""
-    run = Replay(subject.rule_set) if subject.facts else subject.happy_run
-    if not run.events and (end := run.decision.end) and end.rule in subject.ends:
-        met = deciding_parts(subject.conditions[end.rule], run.snapshot.__getitem__, met=True)
+    run = Replay(model.rule_set) if model.facts else model.happy_run
+    if not run.events and (end := run.decision.end) and end.rule in model.end_rules:
+        met = deciding_parts(model.conditions[end.rule], run.snapshot.__getitem__, met=True)
         message = "this END is true when the run begins, so no step ever starts."
         if part := next((part for part in met if part.step), None):
             message += (
                 f" {part.wanted} holds before '{part.step}' has started: test that it has COMPLETED too."
             )
-        yield ChainFinding("ends-at-start", Severity.WARNING, end.rule.line, message, subject.happy_run)
+        yield ChainFinding("ends-at-start", Severity.WARNING, end.rule.line, message, model.happy_run)
 
 
-def never_succeeds(study: Study) -> Iterator[ChainFinding]:
+def never_succeeds(session: AnalysisSession) -> Iterator[ChainFinding]:
     """A chain whose plainest run does not end at all is left to the verdict."""
-    run = study.subject.happy_run
+    run = session.model.happy_run
     if not run.decision.end or run.has_succeeded:
         return
-    if study.outline.is_possible(study.outline.may_succeed) and study.timed.is_possible(
-        study.timed.course.succeeds
+    if session.coarse.is_possible(session.coarse.may_succeed) and session.timed.is_possible(
+        session.timed.termination.succeeds
     ):
         return
     message = (
@@ -51,120 +51,128 @@ def never_succeeds(study: Study) -> Iterator[ChainFinding]:
     yield _warning("never-succeeds", run, message)
 
 
-def cuts_off(study: Study) -> Iterator[ChainFinding]:
+def cuts_off(session: AnalysisSession) -> Iterator[ChainFinding]:
     """Giving up at the first failure is a choice, so an END that fails counts only for a `once` step."""
-    subject = study.subject
-    workers = [step for step in subject.rule_set.steps if _is_meant_to_finish(subject, step)]
-    precious = [step for step in workers if subject.nature(step).once]
-    successes = [rule for rule, end in subject.ends.items() if _can_be_zero(rule, end)]
-    awaited = (
-        set.intersection(*(_awaited(subject, rule) for rule in successes)) if successes else set(workers)
-    )
-    if not (suspects := [step for step in workers if step not in awaited]) and not precious:
+    model = session.model
+    working = [step for step in model.rule_set.steps if _must_finish(model, step)]
+    once_steps = [step for step in working if model.step_model(step).once]
+    successes = [rule for rule, end in model.end_rules.items() if _can_be_zero(rule, end)]
+    awaited = set.intersection(*(_awaited(model, rule) for rule in successes)) if successes else set(working)
+    if not (suspects := [step for step in working if step not in awaited]) and not once_steps:
         return
-    outline = study.outline
-    any_runs = any_of(outline.runs.outcomes[step].ran for step in suspects)
-    if not precious and not outline.is_possible(and_(outline.may_succeed, any_runs)):
+    coarse = session.coarse
+    any_runs = any_of(coarse.runs.outcomes[step].ran for step in suspects)
+    if not once_steps and not coarse.is_possible(and_(coarse.may_succeed, any_runs)):
         return
 
     def cut_off_in(run: Replay) -> list[str]:
-        at_stake = (suspects if run.has_succeeded else []) + precious if run.decision.end else []
-        return [step for step in dict.fromkeys(at_stake) if step in run.snapshot.active]
+        candidates = (suspects if run.has_succeeded else []) + once_steps if run.decision.end else []
+        return [step for step in dict.fromkeys(candidates) if step in run.snapshot.active]
 
-    guesses = map(subject.run_with_straggler, [*precious[:_MOST_GUESSES], *suspects[-_MOST_GUESSES:]])
-    if run := next(filter(cut_off_in, guesses), None) or _run_that_cuts_off(study, suspects, precious):
+    guesses = map(model.run_with_slow_step, [*once_steps[:_MAX_GUESSES], *suspects[-_MAX_GUESSES:]])
+    if run := next(filter(cut_off_in, guesses), None) or _run_that_cuts_off(session, suspects, once_steps):
         how = "and report success" if run.has_succeeded else "in the midst of work that is done only once"
-        message = f"this END can cut off {named(cut_off_in(run))} {how}, {circumstances(subject, run)}."
+        message = (
+            f"this END can cut off {quote_steps(cut_off_in(run))} {how}, {describe_deviations(model, run)}."
+        )
         yield _warning("cuts-off", run, message)
 
 
-def _run_that_cuts_off(study: Study, suspects: list[str], precious: list[str]) -> Replay | None:
-    course = study.timed.course
+def _run_that_cuts_off(session: AnalysisSession, suspects: list[str], once_steps: list[str]) -> Replay | None:
+    termination = session.timed.termination
 
     def is_any_active(steps: list[str]) -> Term:
-        return any_of(and_(course.started(step), not_(course.has_result(step))) for step in steps)
+        return any_of(and_(termination.started(step), not_(termination.has_result(step))) for step in steps)
 
-    return _witness(study, or_(and_(course.succeeds, is_any_active(suspects)), is_any_active(precious)))
+    return _witness(
+        session, or_(and_(termination.succeeds, is_any_active(suspects)), is_any_active(once_steps))
+    )
 
 
-def ends_disagree(study: Study) -> Iterator[ChainFinding]:
-    subject = study.subject
+def ends_disagree(session: AnalysisSession) -> Iterator[ChainFinding]:
+    model = session.model
     groups: dict[End, list[Rule]] = {}
-    for rule, end in subject.ends.items():
+    for rule, end in model.end_rules.items():
         groups.setdefault(end, []).append(rule)
-    if not (rivals := _rivals(subject)):
+    if not (simultaneous := _simultaneous_ends(model)):
         return
-    runs = study.outline.runs
-    ever = {end: runs.formula.named(any_of(map(runs.ever_held, rules))) for end, rules in groups.items()}
-    several = any_of(not_(at_most(1, [ever[end] for end in ends])) for ends in rivals)
-    if not study.outline.is_possible(and_(study.outline.nothing_stops, several)):
+    runs = session.coarse.runs
+    ever = {end: runs.formula.define(any_of(map(runs.ever_held, rules))) for end, rules in groups.items()}
+    several = any_of(not_(at_most(1, [ever[end] for end in ends])) for ends in simultaneous)
+    if not session.coarse.is_possible(and_(session.coarse.nothing_stops, several)):
         return
-    course = study.timed.course
-    holding = {end: any_of(course.true_ends[rule] for rule in rules) for end, rules in groups.items()}
-    clashes = (and_(holding[a], holding[b], _differ(course, a, b)) for a, b in combinations(holding, 2))
-    if run := _witness(study, any_of(clashes)):
+    termination = session.timed.termination
+    holding = {end: any_of(termination.true_ends[rule] for rule in rules) for end, rules in groups.items()}
+    clashes = (and_(holding[a], holding[b], _differ(termination, a, b)) for a, b in combinations(holding, 2))
+    if run := _witness(session, any_of(clashes)):
         code, winner = _ending(run)
-        true_ends = (rule for rule in subject.ends if rule in run.snapshot.true_ends)
-        loser = next(rule for rule in true_ends if _code(subject.ends[rule], run) != code)
+        true_ends = (rule for rule in model.end_rules if rule in run.snapshot.true_ends)
+        loser = next(rule for rule in true_ends if _code(model.end_rules[rule], run) != code)
         message = (
             f"this END and the one on line {loser.line} can hold at once with different codes,"
-            f" {circumstances(subject, run)}. Here {code} wins, as the first that is not 0; Oracle may take either."
+            f" {describe_deviations(model, run)}. Here {code} wins, as the first that is not 0; Oracle may take either."
         )
-        yield ChainFinding("ends-disagree", Severity.WARNING, winner.line, message + premises(run), run)
+        yield ChainFinding(
+            "ends-disagree", Severity.WARNING, winner.line, message + describe_assumptions(run), run
+        )
 
 
-def hidden_failure(study: Study) -> Iterator[ChainFinding]:
+def hidden_failure(session: AnalysisSession) -> Iterator[ChainFinding]:
     """A failure is not hidden if a rule answers it with a step that does work, and that step completes."""
-    subject, outline = study.subject, study.outline
-    any_fails = any_of(outcome.failed for outcome in outline.runs.outcomes.values())
-    if (model := outline.find(and_(outline.may_succeed, any_fails))) is None:
+    model, coarse = session.model, session.coarse
+    any_fails = any_of(outcome.failed for outcome in coarse.runs.outcomes.values())
+    if (solution := coarse.find(and_(coarse.may_succeed, any_fails))) is None:
         return
-    remedies = remedies_in(subject)
-    unhandled = [step for step in subject.happy_run.started_by if not remedies[step]]
-    hinted = [step for step in unhandled if model[outline.runs.outcomes[step].failed]]
+    handlers = failure_handlers(model)
+    unhandled = [step for step in model.happy_run.started_by if not handlers[step]]
+    hinted = [step for step in unhandled if solution[coarse.runs.outcomes[step].failed]]
     guesses = (
-        subject.run_with({step: failure})
-        for step in [*unhandled[:1], *hinted[:_MOST_GUESSES]]
-        if (failure := subject.nature(step).failure)
+        model.run_with({step: failure})
+        for step in [*unhandled[:1], *hinted[:_MAX_GUESSES]]
+        if (failure := model.step_model(step).failure)
     )
-    obvious = next((run for run in guesses if run.has_succeeded and subject.mishaps(run)), None)
-    if run := obvious or _run_that_hides_a_failure(study, remedies):
+    obvious = next((run for run in guesses if run.has_succeeded and model.deviations(run)), None)
+    if run := obvious or _run_that_hides_a_failure(session, handlers):
         message = (
-            f"the run can report success {circumstances(subject, run)}. Let a failure lead to END 1 or, if"
+            f"the run can report success {describe_deviations(model, run)}. Let a failure lead to END 1 or, if"
             " this is intended, write 'silence: [hidden-failure]'."
         )
         yield _warning("hidden-failure", run, message)
 
 
-def _run_that_hides_a_failure(study: Study, remedies: dict[str, list[str]]) -> Replay | None:
-    course = study.timed.course
-    unanswered = (
-        and_(outcome.failed, course.has_result(step), not_(any_of(map(course.has_result, remedies[step]))))
-        for step, outcome in course.runs.outcomes.items()
+def _run_that_hides_a_failure(session: AnalysisSession, handlers: dict[str, list[str]]) -> Replay | None:
+    termination = session.timed.termination
+    unhandled = (
+        and_(
+            outcome.failed,
+            termination.has_result(step),
+            not_(any_of(map(termination.has_result, handlers[step]))),
+        )
+        for step, outcome in termination.runs.outcomes.items()
     )
-    return _witness(study, and_(course.succeeds, any_of(unanswered)))
+    return _witness(session, and_(termination.succeeds, any_of(unhandled)))
 
 
-def remedies_in(subject: Subject) -> dict[str, list[str]]:
+def failure_handlers(model: ChainModel) -> dict[str, list[str]]:
     """For each step, those that a rule starts on a test that its failure can meet and its success cannot."""
-    remedies: dict[str, list[str]] = {step: [] for step in subject.rule_set.steps}
-    answered = {
+    handlers: dict[str, list[str]] = {step: [] for step in model.rule_set.steps}
+    handled = {
         rule: {
             test.step
             for test, wanted in literals
             if not isinstance(test, OutsideFact)
-            and _answers_failure(test, wanted, subject.nature(test.step).success)
+            and _tests_for_failure(test, wanted, model.step_model(test.step).success)
         }
-        for rule, literals in subject.literals.items()
+        for rule, literals in model.literals.items()
     }
-    for remedy, rules in subject.starters.items():
-        if not subject.nature(remedy).notifies:
-            for step in {step for rule in rules for step in answered[rule]} - {remedy}:
-                remedies[step].append(remedy)
-    return remedies
+    for handler, rules in model.start_rules.items():
+        if not model.step_model(handler).notifies:
+            for step in {step for rule in rules for step in handled[rule]} - {handler}:
+                handlers[step].append(handler)
+    return handlers
 
 
-def _answers_failure(test: StepTest, wanted: bool, success: StepStatus) -> bool:
+def _tests_for_failure(test: StepTest, wanted: bool, success: StepStatus) -> bool:
     if test.holds(success) is wanted:
         return False
     is_of_a_code = isinstance(test, CodeCompare | CodeIn)
@@ -180,46 +188,46 @@ def _can_be_zero(rule: Rule, end: End) -> bool:
     )
 
 
-def _is_meant_to_finish(subject: Subject, step: str) -> bool:
+def _must_finish(model: ChainModel, step: str) -> bool:
     """Not so a wait, a step that a rule stops, or a watchdog that starts only after a delay."""
     at_once = (
-        rule for rule in subject.starters[step] if isinstance(rule.action, Start) and not rule.action.delay
+        rule for rule in model.start_rules[step] if isinstance(rule.action, Start) and not rule.action.delay
     )
-    return any(at_once) and not subject.nature(step).waits and not subject.stoppers[step]
+    return any(at_once) and not model.step_model(step).waits and not model.stop_rules[step]
 
 
-def _awaited(subject: Subject, rule: Rule) -> set[str]:
+def _awaited(model: ChainModel, rule: Rule) -> set[str]:
     """Steps that have their results whenever the rule holds."""
-    pending = list(subject.trends[rule].awaits)
+    pending = list(model.monotonicity[rule].awaits)
     awaited, followed = set(pending), set[tuple[Rule, ...]]()
     for step in pending:
-        if (rules := tuple(subject.starters[step])) and rules not in followed:
+        if (rules := tuple(model.start_rules[step])) and rules not in followed:
             followed.add(rules)
-            earlier = frozenset.intersection(*(subject.trends[rule].awaits for rule in rules)) - awaited
+            earlier = frozenset.intersection(*(model.monotonicity[rule].awaits for rule in rules)) - awaited
             awaited |= earlier
             pending += earlier
     return awaited
 
 
-def _rivals(subject: Subject) -> list[tuple[End, ...]]:
+def _simultaneous_ends(model: ChainModel) -> list[tuple[End, ...]]:
     """The sets of ENDs that can come true at one evaluation: the first, or the one after some step."""
-    if any(subject.trends[rule].is_volatile for rule in subject.ends):
-        by_occasion = [dict.fromkeys(subject.ends.values())]
+    if any(model.monotonicity[rule].is_volatile for rule in model.end_rules):
+        by_evaluation = [dict.fromkeys(model.end_rules.values())]
     else:
         after: defaultdict[str | None, dict[End, None]] = defaultdict(dict)
-        for rule, end in subject.ends.items():
-            trend = subject.trends[rule]
-            for step in [*sorted(trend.raised_by), *([] if trend.awaits else [None])]:
+        for rule, end in model.end_rules.items():
+            monotonicity = model.monotonicity[rule]
+            for step in [*sorted(monotonicity.made_true_by), *([] if monotonicity.awaits else [None])]:
                 after[step][end] = None
-        by_occasion = list(after.values())
-    return list(dict.fromkeys(tuple(ends) for ends in by_occasion if len(ends) > 1))
+        by_evaluation = list(after.values())
+    return list(dict.fromkeys(tuple(ends) for ends in by_evaluation if len(ends) > 1))
 
 
-def _differ(course: Course, first: End, second: End) -> Term:
+def _differ(termination: TerminationEncoding, first: End, second: End) -> Term:
     """Of a step's code it is enough to know whether it is 0."""
     if first.code_of is None and second.code_of is None:
         return TRUE
-    return not_(equal(course.is_zero(first), course.is_zero(second)))
+    return not_(equal(termination.is_zero(first), termination.is_zero(second)))
 
 
 def _code(end: End, run: Replay) -> int:
@@ -227,8 +235,8 @@ def _code(end: End, run: Replay) -> int:
     return NO_USABLE_CODE if code is None else code
 
 
-def _witness(study: Study, wanted: Term) -> Replay | None:
-    return study.timed.witness(and_(wanted, study.timed.nothing_stops))
+def _witness(session: AnalysisSession, wanted: Term) -> Replay | None:
+    return session.timed.witness(and_(wanted, session.timed.nothing_stops))
 
 
 def _ending(run: Replay) -> EndDecision:
@@ -238,4 +246,6 @@ def _ending(run: Replay) -> EndDecision:
 
 
 def _warning(code: str, run: Replay, message: str) -> ChainFinding:
-    return ChainFinding(code, Severity.WARNING, _ending(run).rule.line, message + premises(run), run)
+    return ChainFinding(
+        code, Severity.WARNING, _ending(run).rule.line, message + describe_assumptions(run), run
+    )

@@ -2,66 +2,64 @@
 
 from itertools import combinations
 
-from chainflow.analysis.encoding.run import Detail
+from chainflow.analysis.encoding.run import EncodingOptions
 from chainflow.analysis.encoding.smt import OutOfBudget, Term, and_, any_of, not_
-from chainflow.analysis.encoding.termination import Course
+from chainflow.analysis.encoding.termination import TerminationEncoding
 from chainflow.analysis.findings import ChainFinding, Severity
-from chainflow.analysis.session import Study
-from chainflow.analysis.stalls.explain import circumstances, named, premises
-from chainflow.definitions.properties import IfThen, NeverStartUnless, NeverTogether, Property
+from chainflow.analysis.session import AnalysisSession
+from chainflow.analysis.stalls.explain import describe_assumptions, describe_deviations, quote_steps
+from chainflow.definitions.properties import Consequence, Guarded, KeptApart, Property
 
 
-def check_property(study: Study, claim: Property) -> ChainFinding | None:
+def check_property(session: AnalysisSession, prop: Property) -> ChainFinding | None:
     try:
-        inquiry = study.inquiry(_detail(claim))
-        broken = _is_broken(claim, inquiry.course)
-        run = inquiry.witness(and_(broken, inquiry.nothing_stops)) or inquiry.witness(broken)
+        query = session.new_query(_options_for(prop))
+        violated = _is_broken(prop, query.termination)
+        run = query.witness(and_(violated, query.nothing_stops)) or query.witness(violated)
     except OutOfBudget as reason:
         return ChainFinding(
             "property-undecided", Severity.ERROR, 0, f"{reason}, so this property is not proved."
         )
     if run is None:
         return None
-    message = (
-        f"this property does not hold: {_breach(claim)}, {circumstances(study.subject, run)}.{premises(run)}"
-    )
+    message = f"this property does not hold: {_describe_violation(prop)}, {describe_deviations(session.model, run)}.{describe_assumptions(run)}"
     return ChainFinding("property", Severity.ERROR, 0, message, run)
 
 
-def _detail(claim: Property) -> Detail:
-    match claim:
-        case NeverStartUnless(step, guard):
-            return Detail(starts_of=frozenset({step}), conditions=(guard,))
-        case NeverTogether(steps):
-            return Detail(starts_of=frozenset(steps))
-        case IfThen(premise, conclusion):
-            return Detail(is_timed=True, conditions=(premise, conclusion))
+def _options_for(prop: Property) -> EncodingOptions:
+    match prop:
+        case Guarded(step, guard):
+            return EncodingOptions(starts_of=frozenset({step}), conditions=(guard,))
+        case KeptApart(steps):
+            return EncodingOptions(starts_of=frozenset(steps))
+        case Consequence(premise, conclusion):
+            return EncodingOptions(is_timed=True, conditions=(premise, conclusion))
 
 
-def _is_broken(claim: Property, course: Course) -> Term:
-    history = course.runs.history
+def _is_broken(prop: Property, termination: TerminationEncoding) -> Term:
+    states = termination.runs.states
 
     def starts_within(step: str, other: str) -> Term:
-        return history.timeline.before(history.progress[step].started, history.completions[other])
+        return states.order.before(states.progress[step].started, states.completions[other])
 
-    match claim:
-        case NeverStartUnless(step, guard):
-            return and_(course.started(step), not_(history.holds(guard, history.progress[step].started)))
-        case NeverTogether(steps):
-            started = {step: course.runs.formula.named(course.started(step)) for step in steps}
+    match prop:
+        case Guarded(step, guard):
+            return and_(termination.started(step), not_(states.holds(guard, states.progress[step].started)))
+        case KeptApart(steps):
+            started = {step: termination.runs.formula.define(termination.started(step)) for step in steps}
             return any_of(
                 and_(started[a], started[b], starts_within(a, b), starts_within(b, a))
                 for a, b in combinations(steps, 2)
             )
-        case IfThen(premise, conclusion):
-            return and_(course.is_over, course.holds(premise), not_(course.holds(conclusion)))
+        case Consequence(premise, conclusion):
+            return and_(termination.is_over, termination.holds(premise), not_(termination.holds(conclusion)))
 
 
-def _breach(claim: Property) -> str:
-    match claim:
-        case NeverStartUnless(step, guard):
+def _describe_violation(prop: Property) -> str:
+    match prop:
+        case Guarded(step, guard):
             return f"'{step}' can start without {guard}"
-        case NeverTogether(steps):
-            return f"{'' if len(steps) == 2 else 'two of '}{named(steps)} can be active at once"
-        case IfThen(premise, conclusion):
+        case KeptApart(steps):
+            return f"{'' if len(steps) == 2 else 'two of '}{quote_steps(steps)} can be active at once"
+        case Consequence(premise, conclusion):
             return f"a run can be over with {premise}, but without {conclusion}"

@@ -5,108 +5,114 @@ from dataclasses import replace
 
 from chainflow.analysis.encoding.smt import any_of, is_true
 from chainflow.analysis.findings import ChainFinding, Severity
-from chainflow.analysis.model import Subject
-from chainflow.analysis.session import Study
+from chainflow.analysis.model import ChainModel
+from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import StepStatus
 from chainflow.rules.syntax import Rule, Start
 
-_MOST_APART = 4
-_MOST_DETOURS = 4
+_MAX_LISTED = 4
+_MAX_SAMPLE_RUNS = 4
 
 
-def unreachable(study: Study) -> Iterator[ChainFinding]:
-    subject = study.subject
-    dead = dead_rules(_without_skips(study))
-    idle = {step: rules for step, rules in subject.starters.items() if dead.issuperset(rules)}
+def unreachable(session: AnalysisSession) -> Iterator[ChainFinding]:
+    model = session.model
+    dead = dead_rules(_without_skips(session))
+    dead_steps = {step: rules for step, rules in model.start_rules.items() if dead.issuperset(rules)}
     # A rule that is dead for the sake of an idle step, or that makes one idle, is told with that step.
     blamed = [
         rule
-        for rule in subject.conditions
+        for rule in model.conditions
         if rule in dead
-        and subject.trends[rule].awaits.isdisjoint(idle)
-        and not (isinstance(rule.action, Start) and all(step in idle for step in rule.action.steps))
+        and model.monotonicity[rule].awaits.isdisjoint(dead_steps)
+        and not (isinstance(rule.action, Start) and all(step in dead_steps for step in rule.action.steps))
     ]
-    yield from _idle_steps(subject, idle)
+    yield from _dead_step_findings(model, dead_steps)
     reason = "in every run its condition is false, or an END comes first"
-    if len(blamed) <= _MOST_APART:
+    if len(blamed) <= _MAX_LISTED:
         yield from (_warning("never-fires", rule, f"this rule can never fire: {reason}.") for rule in blamed)
     else:
         others = f"{len(blamed) - 1:,} others, on lines {listing([str(rule.line) for rule in blamed[1:]])}"
         yield _warning("never-fires", blamed[0], f"this rule can never fire: {reason}. Nor can {others}.")
 
 
-def dead_rules(study: Study) -> set[Rule]:
+def dead_rules(session: AnalysisSession) -> set[Rule]:
     """The rules that hold at no evaluation at which they could act."""
-    subject = study.subject
-    if not (unseen := _unseen_near_happy_run(subject)):
+    model = session.model
+    if not (unfired := _unfired_in_sample_runs(model)):
         return set()
-    timed = study.timed
-    fires = {rule: timed.runs.formula.named(timed.course.fires(rule)) for rule in unseen}
-    while fires and (model := timed.find(any_of(fires.values()))) is not None:
-        fires = {rule: term for rule, term in fires.items() if not is_true(term, model)}
+    timed = session.timed
+    fires = {rule: timed.runs.formula.define(timed.termination.fires(rule)) for rule in unfired}
+    while fires and (solution := timed.find(any_of(fires.values()))) is not None:
+        fires = {rule: term for rule, term in fires.items() if not is_true(term, solution)}
     return set(fires)
 
 
-def _without_skips(study: Study) -> Study:
+def _without_skips(session: AnalysisSession) -> AnalysisSession:
     """A handler for a failure that cannot happen today is a precaution, not a mistake."""
-    subject = study.subject
-    if not subject.rule_set.skipped and all(nature.only_codes is None for nature in subject.natures.values()):
-        return study
-    natures = {step: replace(nature, only_codes=None) for step, nature in subject.natures.items()}
-    plain = Study(Subject(replace(subject.rule_set, skipped=frozenset()), natures), study.time_left)
-    plain.may_time = study.may_time
+    model = session.model
+    if not model.rule_set.skipped and all(
+        step_model.failure_codes is None for step_model in model.step_models.values()
+    ):
+        return session
+    step_models = {
+        step: replace(step_model, failure_codes=None) for step, step_model in model.step_models.items()
+    }
+    plain = AnalysisSession(
+        ChainModel(replace(model.rule_set, skipped=frozenset()), step_models), session.time_left
+    )
+    plain.allows_timed = session.allows_timed
     return plain
 
 
-def _unseen_near_happy_run(subject: Subject) -> list[Rule]:
+def _unfired_in_sample_runs(model: ChainModel) -> list[Rule]:
     """The rules that fire neither in the happy run nor, as far as a quick look shows, after one mishap."""
-    if not (unseen := set(subject.conditions) - _fired_in(subject.happy_run)):
+    if not (unfired := set(model.conditions) - _fired_in(model.happy_run)):
         return []
-    run = subject.begin()
-    detours: dict[StepStatus, list[str]] = {}
-    for step, success in subject.happy_run.trace:
-        if not unseen:
+    run = model.new_run()
+    triggers: dict[StepStatus, list[str]] = {}
+    for step, success in model.happy_run.trace:
+        if not unfired:
             break
-        if step not in subject.rule_set.skipped:
-            for mishap in filter(None, (subject.nature(step).failure, StepStatus.stopped())):
-                if news := unseen & run.firing_if(step, mishap):
-                    unseen -= news
-                    detours.setdefault(mishap, []).append(step)
+        if step not in model.rule_set.skipped:
+            for deviation in filter(None, (model.step_model(step).failure, StepStatus.stopped())):
+                if firing := unfired & run.rules_firing_if(step, deviation):
+                    unfired -= firing
+                    triggers.setdefault(deviation, []).append(step)
         run.play(Completion(step, success))
     # A rule may wait for a handler, and so fire only later in such a run.
-    for mishap, steps in detours.items():
-        for step in steps[:_MOST_DETOURS]:
-            if unseen:
-                unseen -= _fired_in(subject.run_with({step: mishap}))
-    return [rule for rule in subject.conditions if rule in unseen]
+    for deviation, steps in triggers.items():
+        for step in steps[:_MAX_SAMPLE_RUNS]:
+            if unfired:
+                unfired -= _fired_in(model.run_with({step: deviation}))
+    return [rule for rule in model.conditions if rule in unfired]
 
 
 def _fired_in(run: Replay) -> set[Rule]:
-    return run.held | run.snapshot.true_ends
+    return run.fired_rules | run.snapshot.true_ends
 
 
-def _idle_steps(subject: Subject, idle: dict[str, list[Rule]]) -> Iterator[ChainFinding]:
+def _dead_step_findings(model: ChainModel, dead_steps: dict[str, list[Rule]]) -> Iterator[ChainFinding]:
     def follows_another(step: str) -> bool:
-        return bool(idle[step]) and all(
-            not subject.trends[rule].awaits.isdisjoint(idle) for rule in idle[step]
+        return bool(dead_steps[step]) and all(
+            not model.monotonicity[rule].awaits.isdisjoint(dead_steps) for rule in dead_steps[step]
         )
 
-    steps = sorted(idle, key=follows_another)
-    for step in steps if len(steps) <= _MOST_APART else steps[:1]:
-        if not idle[step]:
+    steps = sorted(dead_steps, key=follows_another)
+    for step in steps if len(steps) <= _MAX_LISTED else steps[:1]:
+        if not dead_steps[step]:
             reason = "no rule starts it"
         elif follows_another(step):
-            awaited = min(subject.trends[idle[step][0]].awaits.intersection(idle))
+            awaited = min(model.monotonicity[dead_steps[step][0]].awaits.intersection(dead_steps))
             reason = f"it waits for '{awaited}', which never starts"
         else:
             reason = "in every run its rule is false, or an END comes first"
         message = f"'{step}' can never start: {reason}."
-        if len(steps) > _MOST_APART:
+        if len(steps) > _MAX_LISTED:
             message += f" Nor can {len(steps) - 1:,} others: {listing(steps[1:])}."
-        if idle[step]:
-            yield _warning("never-starts", idle[step][0], message)
+        if dead_steps[step]:
+            yield _warning("never-starts", dead_steps[step][0], message)
         else:
             yield ChainFinding("never-starts", Severity.WARNING, 0, message, key=("steps", step))
 

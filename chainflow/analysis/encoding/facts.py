@@ -6,51 +6,51 @@ times, can be either way too, but does not change once it can be read.
 
 from collections.abc import Mapping, Sequence
 
-from chainflow.analysis.encoding.order import START, Moment, Timeline
-from chainflow.analysis.encoding.smt import Formula, Model, Term, all_of, and_, any_of, equal
+from chainflow.analysis.encoding.order import START, Moment, OrderEncoding
+from chainflow.analysis.encoding.smt import Formula, Solution, Term, all_of, and_, any_of, equal
 from chainflow.analysis.simulation.replay import FactChange
 from chainflow.rules.syntax import OutsideFact, Truth
 
 
-class Readings:
+class FactVars:
     def __init__(
         self,
         formula: Formula,
-        timeline: Timeline,
+        order: OrderEncoding,
         facts: Sequence[OutsideFact],
         evaluations: Sequence[Moment],
     ) -> None:
         self._formula = formula
-        self._timeline = timeline
-        self.at_start = {fact: formula.boolean("fact") for fact in facts}
+        self._order = order
+        self.at_start = {fact: formula.new_bool("fact") for fact in facts}
         self._polled: dict[OutsideFact, dict[Moment, Term]] = {}
         for fact in facts:
             if fact.is_polled:
-                timeline.spend(len(evaluations))
-                later = {moment: formula.boolean("fact") for moment in evaluations}
+                order.count_comparisons(len(evaluations))
+                later = {moment: formula.new_bool("fact") for moment in evaluations}
                 self._polled[fact] = {START: self.at_start[fact], **later}
         self._looked_up: dict[tuple[OutsideFact, Moment], Term] = {}
 
     def at(self, fact: OutsideFact, moment: Moment) -> Term:
         """`moment` is an evaluation, or a free moment that is required to coincide with one."""
-        if (readings := self._polled.get(fact)) is None:
+        if (variables := self._polled.get(fact)) is None:
             return self.at_start[fact]
-        if moment in readings:
-            return readings[moment]
+        if moment in variables:
+            return variables[moment]
         if (fact, moment) not in self._looked_up:
-            matches = (and_(self._timeline.same(moment, at), reading) for at, reading in readings.items())
-            self._looked_up[fact, moment] = self._formula.named(any_of(matches))
+            matches = (and_(self._order.same(moment, at), variable) for at, variable in variables.items())
+            self._looked_up[fact, moment] = self._formula.define(any_of(matches))
         return self._looked_up[fact, moment]
 
     @property
-    def are_steady(self) -> Term:
+    def are_constant(self) -> Term:
         return all_of(equal(each[START], later) for each in self._polled.values() for later in each.values())
 
-    def values(self, model: Model, evaluation: Moment) -> dict[OutsideFact, bool]:
-        return {fact: bool(model[self.at(fact, evaluation)]) for fact in self.at_start}
+    def values(self, solution: Solution, evaluation: Moment) -> dict[OutsideFact, bool]:
+        return {fact: bool(solution[self.at(fact, evaluation)]) for fact in self.at_start}
 
     def changes(
-        self, model: Model, evaluation: Moment, known: Mapping[OutsideFact, Truth]
+        self, solution: Solution, evaluation: Moment, known: Mapping[OutsideFact, Truth]
     ) -> list[FactChange]:
-        now = {fact: bool(model[readings[evaluation]]) for fact, readings in self._polled.items()}
+        now = {fact: bool(solution[variables[evaluation]]) for fact, variables in self._polled.items()}
         return [FactChange(fact, truth) for fact, truth in now.items() if truth is not known[fact]]

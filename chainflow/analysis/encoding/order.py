@@ -11,13 +11,13 @@ from chainflow.analysis.encoding.smt import (
     FALSE,
     TRUE,
     Formula,
-    Model,
     OutOfBudget,
+    Solution,
     Term,
     and_,
+    constant,
     not_,
     or_,
-    truth,
 )
 
 # The solver needs a kilobyte or two for each, and would not finish with more in any case.
@@ -28,8 +28,8 @@ class Moment(NamedTuple):
     time: Term
     rank: Term | int
 
-    def position(self, model: Model) -> tuple[int, int]:
-        return model[self.time], self.rank if isinstance(self.rank, int) else model[self.rank]
+    def position(self, solution: Solution) -> tuple[int, int]:
+        return solution[self.time], self.rank if isinstance(self.rank, int) else solution[self.rank]
 
 
 START = Moment("0", 0)
@@ -37,7 +37,7 @@ START = Moment("0", 0)
 FINISH = Moment("finish", 0)
 
 
-class Timeline:
+class OrderEncoding:
     def __init__(self, formula: Formula, time_left: Callable[[], float]) -> None:
         self._formula = formula
         self._time_left = time_left
@@ -47,13 +47,13 @@ class Timeline:
     def distinct_moment(self, role: str) -> Moment:
         """A moment after the start, and apart from every other distinct moment."""
         self._ranks += 1
-        time = self._formula.integer(role)
+        time = self._formula.new_int(role)
         self._formula.require(f"(> {time} 0)")
         return Moment(time, self._ranks)
 
     def free_moment(self, role: str) -> Moment:
         """A moment that may coincide with another, or with the start."""
-        moment = Moment(self._formula.integer(role), self._formula.integer("rank"))
+        moment = Moment(self._formula.new_int(role), self._formula.new_int("rank"))
         self._formula.require(self.no_later(START, moment))
         return moment
 
@@ -64,10 +64,10 @@ class Timeline:
             return TRUE
         if isinstance(first.rank, int) and isinstance(second.rank, int):
             if first is START or second is START:
-                return truth(first is START)
-            self.spend(1)
+                return constant(first is START)
+            self.count_comparisons(1)
             return f"({'<' if first.rank > second.rank else '<='} {first.time} {second.time})"
-        self.spend(1)
+        self.count_comparisons(1)
         tie_is_won = and_(f"(<= {first.time} {second.time})", f"(< {first.rank} {second.rank})")
         return or_(f"(< {first.time} {second.time})", tie_is_won)
 
@@ -77,10 +77,10 @@ class Timeline:
     def same(self, first: Moment, second: Moment) -> Term:
         return and_(self.no_later(first, second), self.no_later(second, first))
 
-    def spend(self, comparisons: int) -> None:
+    def count_comparisons(self, comparisons: int) -> None:
         """Count what is added to the one part of a formula that can grow faster than the chain does."""
         before, self._comparisons = self._comparisons, self._comparisons + comparisons
         if self._comparisons > MAX_COMPARISONS:
             raise OutOfBudget("too much of this chain depends on the order in which steps complete")
         if before // 1_000 != self._comparisons // 1_000 and self._time_left() <= 0:
-            raise OutOfBudget.of_time()
+            raise OutOfBudget.timed_out()

@@ -7,7 +7,7 @@ from typing import Self
 
 Term = str
 # A solution, by variable. A variable that does not matter reads as 0, which is also false.
-Model = defaultdict[Term, int]
+Solution = defaultdict[Term, int]
 
 TRUE: Term = "true"
 FALSE: Term = "false"
@@ -17,7 +17,7 @@ class OutOfBudget(Exception):
     """The question was left open. The message says what ran out."""
 
     @classmethod
-    def of_time(cls) -> Self:
+    def timed_out(cls) -> Self:
         return cls("the time allowed for the proof ran out")
 
 
@@ -30,7 +30,7 @@ class Formula:
         # Requirements that are costly to spell out, and that a proof of impossibility can often do without.
         self.postponed: Callable[[], Iterable[Term]] | None = None
 
-    def complete(self) -> bool:
+    def add_postponed(self) -> bool:
         """Add the postponed requirements. False if there were none."""
         terms = list(self.postponed()) if self.postponed else []
         self.postponed = None
@@ -43,23 +43,23 @@ class Formula:
         lines, self._lines = self._lines, []
         return "\n".join(lines)
 
-    def boolean(self, role: str) -> Term:
+    def new_bool(self, role: str) -> Term:
         return self._declare(role, "Bool")
 
-    def integer(self, role: str) -> Term:
+    def new_int(self, role: str) -> Term:
         return self._declare(role, "Int")
 
-    def named(self, term: Term) -> Term:
+    def define(self, term: Term) -> Term:
         """A short stand-in for a term that will be used many times."""
         if not term.startswith("("):
             return term
-        name = self.boolean("term")
+        name = self.new_bool("term")
         self.require(f"(= {name} {term})")
         return name
 
-    def switch(self, term: Term) -> Term:
+    def assumption(self, term: Term) -> Term:
         """A variable that requires the term for as long as the solver is told to assume it."""
-        name = self.boolean("switch")
+        name = self.new_bool("switch")
         self.require(implies(name, term))
         return name
 
@@ -73,7 +73,7 @@ class Formula:
         return name
 
 
-def truth(value: bool) -> Term:
+def constant(value: bool) -> Term:
     return TRUE if value else FALSE
 
 
@@ -81,18 +81,18 @@ def not_(term: Term) -> Term:
     return FALSE if term == TRUE else TRUE if term == FALSE else f"(not {term})"
 
 
-def _connective(word: str, neutral: Term, deciding: Term) -> Callable[[Iterable[Term]], Term]:
+def _connective(operator: str, neutral: Term, absorbing: Term) -> Callable[[Iterable[Term]], Term]:
     def join(terms: Iterable[Term]) -> Term:
         kept = [term for term in terms if term != neutral]
-        if deciding in kept:
-            return deciding
-        return f"({word} {' '.join(kept)})" if len(kept) > 1 else kept[0] if kept else neutral
+        if absorbing in kept:
+            return absorbing
+        return f"({operator} {' '.join(kept)})" if len(kept) > 1 else kept[0] if kept else neutral
 
     return join
 
 
-all_of = _connective("and", neutral=TRUE, deciding=FALSE)
-any_of = _connective("or", neutral=FALSE, deciding=TRUE)
+all_of = _connective("and", neutral=TRUE, absorbing=FALSE)
+any_of = _connective("or", neutral=FALSE, absorbing=TRUE)
 
 
 def and_(*terms: Term) -> Term:
@@ -115,6 +115,6 @@ def at_most(limit: int, terms: Iterable[Term]) -> Term:
     return f"((_ at-most {limit}) {' '.join(terms)})"
 
 
-def is_true(term: Term, model: Model) -> bool:
+def is_true(term: Term, solution: Solution) -> bool:
     """For a constant or a variable, as `Formula.named` gives."""
-    return term == TRUE or bool(model[term])
+    return term == TRUE or bool(solution[term])

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import z3
 
-from chainflow.analysis.encoding.smt import Formula, Model, OutOfBudget, Term
+from chainflow.analysis.encoding.smt import Formula, OutOfBudget, Solution, Term
 
 _DIFFERENCE_LOGIC = 1
-_LONGEST_TIMEOUT_MS = 2**31 - 1
+_MAX_TIMEOUT_MS = 2**31 - 1
 _ASSIGNMENT = re.compile(r"\(define-fun (\w+) \(\) \w+\s+(true|\d+|\(- \d+)")
 
 
@@ -24,31 +24,31 @@ class Solver:
         self._z3 = z3.SimpleSolver(ctx=z3.Context())
         self._z3.set("arith.solver", _DIFFERENCE_LOGIC, "relevancy", 0, "ctrl_c", False)
 
-    def find(self, wanted: Term, *, effort: int = 0) -> Model | None:
+    def find(self, wanted: Term, *, effort: int = 0) -> Solution | None:
         """A solution in which `wanted` holds, or None if there provably is none.
 
         `effort` limits the work in z3's own units, which unlike seconds are the same on every machine.
         """
-        return _read(self._z3.model().sexpr()) if self.is_possible(wanted, effort=effort) else None
+        return _parse_solution(self._z3.model().sexpr()) if self.is_possible(wanted, effort=effort) else None
 
     def is_possible(self, wanted: Term, *, effort: int = 0) -> bool:
         """Like `find`, without the cost of reading the solution."""
         if self._time_left() <= 0:
-            raise OutOfBudget.of_time()
-        question = self._formula.switch(wanted)
-        return self._can_hold(question, effort) and (
-            not self._formula.complete() or self._can_hold(question, effort)
+            raise OutOfBudget.timed_out()
+        assumption = self._formula.assumption(wanted)
+        return self._can_hold(assumption, effort) and (
+            not self._formula.add_postponed() or self._can_hold(assumption, effort)
         )
 
-    def _can_hold(self, question: Term, effort: int) -> bool:
+    def _can_hold(self, assumption: Term, effort: int) -> bool:
         self._z3.from_string(self._formula.take_new_text())
-        milliseconds = int(min(self._time_left() * 1000, _LONGEST_TIMEOUT_MS))
+        milliseconds = int(min(self._time_left() * 1000, _MAX_TIMEOUT_MS))
         if milliseconds <= 0:
-            raise OutOfBudget.of_time()
+            raise OutOfBudget.timed_out()
         self._z3.set("timeout", milliseconds, "rlimit", effort)
-        answer = self._check(question)
+        answer = self._check(assumption)
         if answer == z3.unknown:
-            raise OutOfBudget.of_time()
+            raise OutOfBudget.timed_out()
         return bool(answer == z3.sat)
 
     def _check(self, assumption: Term) -> object:
@@ -61,8 +61,8 @@ class Solver:
                 raise
 
 
-def _read(model: str) -> Model:
-    values = _ASSIGNMENT.findall(model)
+def _parse_solution(solution: str) -> Solution:
+    values = _ASSIGNMENT.findall(solution)
     return defaultdict(
         int, {name: 1 if value == "true" else int(value.replace("(- ", "-")) for name, value in values}
     )

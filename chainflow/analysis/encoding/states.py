@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 
-from chainflow.analysis.encoding.facts import Readings
-from chainflow.analysis.encoding.order import FINISH, START, Moment, Timeline
-from chainflow.analysis.encoding.outcomes import Outcome
-from chainflow.analysis.encoding.smt import FALSE, Term, all_of, and_, any_of, not_, or_, truth
-from chainflow.analysis.monotonicity import Trend, holds_until_completion, literals, reads_progress
+from chainflow.analysis.encoding.facts import FactVars
+from chainflow.analysis.encoding.order import FINISH, START, Moment, OrderEncoding
+from chainflow.analysis.encoding.outcomes import OutcomeVars
+from chainflow.analysis.encoding.smt import FALSE, Term, all_of, and_, any_of, constant, not_, or_
+from chainflow.analysis.monotonicity import Monotonicity, holds_until_completion, literals, reads_progress
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.syntax import And, Condition, Constant, Not, Or, OutsideFact, StepTest
 
@@ -17,7 +17,7 @@ MOST_TORN_FACTS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class ProgressVars:
     """What a step goes through before it completes. Only steps that a rule watches or stops have this."""
 
     started: Moment  # The evaluation that starts it, and that still sees it as NOT_STARTED.
@@ -26,16 +26,16 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class History:
+class StateEncoding:
     """`completions` holds the timed steps. The others can be asked about only at the finish."""
 
-    timeline: Timeline
-    outcomes: Mapping[str, Outcome]
+    order: OrderEncoding
+    outcomes: Mapping[str, OutcomeVars]
     completions: Mapping[str, Moment]
-    progress: Mapping[str, Progress]
+    progress: Mapping[str, ProgressVars]
     # Each moment after the start at which the rules may be evaluated, and whether they are.
     evaluations: Mapping[Moment, Term]
-    readings: Readings
+    facts: FactVars
 
     def holds(self, condition: Condition, at: Moment) -> Term:
         return self._has_value(condition, True, at, just_before=False)
@@ -53,35 +53,35 @@ class History:
             for values in product((True, False), repeat=len(torn))
         )
 
-    def held_before(self, condition: Condition, trend: Trend, limit: Moment) -> Term:
+    def held_before(self, condition: Condition, monotonicity: Monotonicity, limit: Moment) -> Term:
         """The condition was true at some evaluation before the limit."""
-        if trend.is_volatile:
-            edge, turns, just_before = START, self.evaluations, False
-        elif len(trend.dropped_by) <= len(trend.raised_by):
+        if monotonicity.is_volatile:
+            boundary, changes, just_before = START, self.evaluations, False
+        elif len(monotonicity.made_false_by) <= len(monotonicity.made_true_by):
             # Look where a spell of truth could end. For a monotone condition that is only the limit.
-            edge, turns, just_before = limit, self._completions_of(trend.dropped_by), True
+            boundary, changes, just_before = limit, self._completions_of(monotonicity.made_false_by), True
         else:
             # Look where one could begin.
-            edge, turns, just_before = START, self._completions_of(trend.raised_by), False
-        at_edge = self._has_value(condition, True, edge, just_before)
-        at_turns = (
+            boundary, changes, just_before = START, self._completions_of(monotonicity.made_true_by), False
+        at_boundary = self._has_value(condition, True, boundary, just_before)
+        at_changes = (
             and_(
                 happens,
-                self.timeline.before(turn, limit),
-                self._has_value(condition, True, turn, just_before),
+                self.order.before(change, limit),
+                self._has_value(condition, True, change, just_before),
             )
-            for turn, happens in turns.items()
+            for change, happens in changes.items()
         )
-        return or_(and_(self.timeline.before(START, limit), at_edge), *at_turns)
+        return or_(and_(self.order.before(START, limit), at_boundary), *at_changes)
 
     def is_evaluation(self, moment: Moment) -> Term:
         later = (
-            and_(happens, self.timeline.same(moment, turn)) for turn, happens in self.evaluations.items()
+            and_(happens, self.order.same(moment, change)) for change, happens in self.evaluations.items()
         )
-        return or_(self.timeline.same(moment, START), *later)
+        return or_(self.order.same(moment, START), *later)
 
     def has_result(self, step: str, at: Moment) -> Term:
-        return and_(self.outcomes[step].ran, self._is_due(step, at, just_before=False))
+        return and_(self.outcomes[step].ran, self._completes_by(step, at, just_before=False))
 
     def _completions_of(self, steps: Iterable[str]) -> Mapping[Moment, Term]:
         # The order of a set differs from process to process, and the solver's answer would follow it.
@@ -92,10 +92,10 @@ class History:
         # Asking for a value, and not for truth, is all that three-valued logic takes: unknown is neither.
         match condition:
             case Constant(value):
-                return truth(value is wanted)
+                return constant(value is wanted)
             case OutsideFact():
-                reading = self.readings.at(condition, at)
-                return reading if wanted else not_(reading)
+                variable = self.facts.at(condition, at)
+                return variable if wanted else not_(variable)
             case Not(operand):
                 return self._has_value(operand, not wanted, at, just_before)
             case And(operands) | Or(operands):
@@ -103,26 +103,26 @@ class History:
                 return join([self._has_value(operand, wanted, at, just_before) for operand in operands])
             case _:
                 outcome = self.outcomes[condition.step]
-                in_time = self._is_due(condition.step, at, just_before)
-                once_completed = and_(outcome.gives(condition, wanted), in_time)
+                in_time = self._completes_by(condition.step, at, just_before)
+                once_completed = and_(outcome.test_has_value(condition, wanted), in_time)
                 until_then = self._while_incomplete(condition, wanted, at)
                 if until_then == FALSE:
                     return once_completed
                 return or_(once_completed, and_(not_(and_(outcome.ran, in_time)), until_then))
 
-    def _is_due(self, step: str, at: Moment, just_before: bool) -> Term:
+    def _completes_by(self, step: str, at: Moment, just_before: bool) -> Term:
         """If the step runs at all, it has completed by then."""
         if at is FINISH or at is START:
-            return truth(at is FINISH)
-        precedes = self.timeline.before if just_before else self.timeline.no_later
+            return constant(at is FINISH)
+        precedes = self.order.before if just_before else self.order.no_later
         return precedes(self.completions[step], at)
 
     def _while_incomplete(self, test: StepTest, wanted: bool, at: Moment) -> Term:
         if not reads_progress(test):
-            return truth(holds_until_completion(test, wanted))
+            return constant(holds_until_completion(test, wanted))
         progress = self.progress[test.step]
-        started = and_(self.outcomes[test.step].ran, self.timeline.before(progress.started, at))
-        waiting = and_(progress.delayed, self.timeline.before(at, progress.delay_over))
+        started = and_(self.outcomes[test.step].ran, self.order.before(progress.started, at))
+        waiting = and_(progress.delayed, self.order.before(at, progress.delay_over))
         states = {
             StepState.NOT_STARTED: not_(started),
             StepState.SCHEDULED: and_(started, waiting),

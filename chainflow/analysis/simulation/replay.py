@@ -60,21 +60,21 @@ class Replay:
         self.started_by: dict[str, Rule] = {}
         self.told_to_stop_by: dict[str, Rule] = {}
         # The START and STOP rules that held at an evaluation at which no END did.
-        self.held: set[Rule] = set()
+        self.fired_rules: set[Rule] = set()
         self.decision = self._evaluate()
         for event in events:
             self.play(event)
 
     def play(self, event: Event) -> None:
         if self.decision.end:
-            subject = f"'{event.step}'" if isinstance(event, Completion | DelayOver) else "anything"
-            raise ImpossibleRun(f"the run has ended before {subject} can go on.")
+            what = f"'{event.step}'" if isinstance(event, Completion | DelayOver) else "anything"
+            raise ImpossibleRun(f"the run has ended before {what} can go on.")
         match event:
             case Completion(step, status):
-                is_broken_off = (
+                is_stalled_and_stopped = (
                     self.snapshot[step].state is StepState.STALLED and step in self.told_to_stop_by
                 )
-                if step not in self.snapshot.active and not is_broken_off:
+                if step not in self.snapshot.active and not is_stalled_and_stopped:
                     raise ImpossibleRun(f"'{step}' is {self.snapshot[step].state}, so it cannot complete.")
                 self.snapshot[step] = status
                 self.decision = self._evaluate()
@@ -90,7 +90,7 @@ class Replay:
                 self.decision = self._evaluate()
         self.events.append(event)
 
-    def follow(self, events: Iterable[Event]) -> "Replay":
+    def play_while_running(self, events: Iterable[Event]) -> "Replay":
         """Play the events for as long as the run goes on."""
         for event in events:
             if self.is_over:
@@ -98,20 +98,20 @@ class Replay:
             self.play(event)
         return self
 
-    def play_out(
+    def play_to_end(
         self,
         result_of: Callable[[str], StepStatus] = lambda _: StepStatus.succeeded(),
-        but: str | None = None,
+        except_step: str | None = None,
     ) -> "Replay":
         """Complete the steps in the order in which they start, until the run ends or none is active `but` one."""
         active = deque(self.snapshot.in_file_order(self.snapshot.active))
         while active and not self.decision.end:
-            if (step := active.popleft()) != but:
+            if (step := active.popleft()) != except_step:
                 self.play(Completion(step, result_of(step)))
                 active.extend(starting.step for starting in self.decision.starts)
         return self
 
-    def firing_if(self, step: str, status: StepStatus) -> set[Rule]:
+    def rules_firing_if(self, step: str, status: StepStatus) -> set[Rule]:
         """Rules that would fire if this active step completed so. The run stays as it is."""
         snapshot = self.snapshot
         before, snapshot[step] = snapshot[step], status
@@ -143,7 +143,7 @@ class Replay:
     def _evaluate(self) -> Decision:
         decision = decide(self.snapshot)
         if not self.snapshot.true_ends:
-            self.held |= self.snapshot.newly_true
+            self.fired_rules |= self.snapshot.newly_true
         self.snapshot.newly_true.clear()
         apply(decision, self.snapshot)
         self.started_by.update((starting.step, starting.rule) for starting in decision.starts)
@@ -153,4 +153,4 @@ class Replay:
 
 def happy_path(rule_set: RuleSet) -> Replay:
     """The run in which the steps succeed in the order in which they start."""
-    return Replay(rule_set).play_out()
+    return Replay(rule_set).play_to_end()

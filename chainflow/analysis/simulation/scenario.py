@@ -19,13 +19,13 @@ _ITEM = re.compile(r'(?:"[^"]*"|[^,])+')
 _FACT_CHANGE = re.compile(r"fact(\d{1,9})=(true|false)", re.IGNORECASE)
 
 
-class Turn(NamedTuple):
+class CompleteStep(NamedTuple):
     """The step comes to whatever end the scenario has for it."""
 
     step: str
 
 
-Move = Turn | DelayOver | FactChange | Poll
+OrderItem = CompleteStep | DelayOver | FactChange | Poll
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Scenario:
     # Nested chains that get stuck. If a rule then stops one, it comes to its outcome after all.
     stalls: Collection[str] = ()
     facts: Mapping[OutsideFact, bool] = field(default_factory=dict)
-    order: Sequence[Move] = ()
+    order: Sequence[OrderItem] = ()
 
 
 def read_scenario(
@@ -51,24 +51,24 @@ def read_scenario(
     order: Sequence[str] = (),
 ) -> Scenario:
     """From names and texts as a person typed them. Raises BadInput."""
-    reader = _Reader(rule_set)
-    reported = {reader.working_step(name): _exit_status(text) for name, text in exit_status.items()}
+    reader = _ScenarioReader(rule_set)
+    reported = {reader.unskipped_step(name): _exit_status(text) for name, text in exit_status.items()}
     outcomes: dict[str, StepStatus] = {}
     for name, status in (
         *((name, StepStatus.failed(_code(name, code))) for name, code in fail.items()),
         *((name, StepStatus.stopped()) for name in stop),
         *((name, StepStatus.succeeded()) for name in succeed),
     ):
-        step = reader.step(name) if status.state is StepState.SUCCEEDED else reader.working_step(name)
+        step = reader.step(name) if status.state is StepState.SUCCEEDED else reader.unskipped_step(name)
         if outcomes.setdefault(step, status) != status:
             raise BadInput(f"'{step}' is given two different outcomes. Choose one.")
     for step, text in reported.items():
         outcomes[step] = outcomes.get(step, StepStatus.succeeded())._replace(exit_status=text)
     return Scenario(
         outcomes,
-        tuple(map(reader.working_step, stall)),
+        tuple(map(reader.unskipped_step, stall)),
         dict(reader.fact(text, truth) for text, truth in facts.items()),
-        tuple(map(reader.move, order)),
+        tuple(map(reader.item, order)),
     )
 
 
@@ -76,41 +76,41 @@ def split_order(text: str) -> list[str]:
     return [item.strip() for item in _ITEM.findall(text) if item.strip()]
 
 
-def written_scenario(scenario: Scenario, rule_set: RuleSet) -> Iterator[str]:
+def format_scenario(scenario: Scenario, rule_set: RuleSet) -> Iterator[str]:
     """The arguments of `chainflow simulate`."""
     for step, status in scenario.outcomes.items():
         if status.state is StepState.FAILED:
             yield from (
                 "--fail",
-                _spelled(step) + ("" if status.error_code == 1 else f"={status.error_code}"),
+                _quoted(step) + ("" if status.error_code == 1 else f"={status.error_code}"),
             )
         elif status.state is StepState.STOPPED:
-            yield from ("--stop", _spelled(step))
+            yield from ("--stop", _quoted(step))
         elif status == StepStatus.succeeded():
-            yield from ("--succeed", _spelled(step))
+            yield from ("--succeed", _quoted(step))
         if status.exit_status != ("COMPLETED" if status.state is StepState.SUCCEEDED else status.state):
-            yield from ("--exit-status", f"{_spelled(step)}={status.exit_status}")
+            yield from ("--exit-status", f"{_quoted(step)}={status.exit_status}")
     for step in scenario.stalls:
-        yield from ("--stall", _spelled(step))
+        yield from ("--stall", _quoted(step))
     for fact, truth in scenario.facts.items():
         yield from ("--fact", f"{fact}={WORD_BY_TRUTH[truth]}")
     if scenario.order:
         facts = facts_of(rule_set)
-        yield from ("--order", ",".join(written_move(move, facts) for move in scenario.order))
+        yield from ("--order", ",".join(format_order_item(item, facts) for item in scenario.order))
 
 
-def written_move(move: Move, facts: list[OutsideFact]) -> str:
-    match move:
-        case Turn(step):
-            return _spelled(step)
+def format_order_item(item: OrderItem, facts: list[OutsideFact]) -> str:
+    match item:
+        case CompleteStep(step):
+            return _quoted(step)
         case DelayOver(step):
-            return f"{_spelled(step)}:running"
+            return f"{_quoted(step)}:running"
         case FactChange(fact, truth):
             return f"fact{facts.index(fact) + 1}={WORD_BY_TRUTH[truth]}"
     return ":poll"
 
 
-def _spelled(step: str) -> str:
+def _quoted(step: str) -> str:
     return f'"{step}"' if re.search("[,:=]", step) else step
 
 
@@ -127,7 +127,7 @@ def _exit_status(text: str) -> str:
         raise BadInput(str(error)) from None
 
 
-class _Reader:
+class _ScenarioReader:
     def __init__(self, rule_set: RuleSet) -> None:
         self._names, self._skipped, self._facts = (
             StepNames(rule_set.steps),
@@ -141,29 +141,29 @@ class _Reader:
             raise BadInput(self._names.unknown_message(name))
         return step
 
-    def working_step(self, typed: str) -> str:
+    def unskipped_step(self, typed: str) -> str:
         if (step := self.step(typed)) in self._skipped:
             raise BadInput(f"'{step}' has 'skip: true', so it can only succeed.")
         return step
 
-    def move(self, typed: str) -> Move:
+    def item(self, typed: str) -> OrderItem:
         if typed.lower() == ":poll":
             return Poll()
         if typed.lower().endswith(":running"):
             return DelayOver(self.step(typed.rpartition(":")[0]))
         if change := _FACT_CHANGE.fullmatch(typed):
             return FactChange(*self.fact(f"fact{change[1]}", TRUTH_BY_WORD[change[2].lower()]))
-        return Turn(self.step(typed))
+        return CompleteStep(self.step(typed))
 
     def fact(self, typed: str, truth: bool) -> tuple[OutsideFact, bool]:
         """By its text, its opposite's text, its number, or any part of its text that no other fact has."""
-        for spelled in (str, _squeezed):
+        for normalise in (str, _normalised):
             for number, fact in enumerate(self._facts, 1):
-                if spelled(typed) in (spelled(fact.text), f"fact{number}"):
+                if normalise(typed) in (normalise(fact.text), f"fact{number}"):
                     return fact, truth
-                if fact.opposite and spelled(typed) == spelled(fact.opposite):
+                if fact.opposite and normalise(typed) == normalise(fact.opposite):
                     return fact, not truth
-        found = [fact for fact in self._facts if _squeezed(typed) in _squeezed(fact.text)]
+        found = [fact for fact in self._facts if _normalised(typed) in _normalised(fact.text)]
         if len(found) == 1:
             return found[0], truth
         choices = [
@@ -174,5 +174,5 @@ class _Reader:
         raise BadInput(f"{problem} '{typed}'. {known}")
 
 
-def _squeezed(text: str) -> str:
+def _normalised(text: str) -> str:
     return "".join(text.casefold().split())

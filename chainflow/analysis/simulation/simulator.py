@@ -16,7 +16,13 @@ from chainflow.analysis.simulation.replay import (
     ImpossibleRun,
     Replay,
 )
-from chainflow.analysis.simulation.scenario import Move, Scenario, Turn, written_move, written_scenario
+from chainflow.analysis.simulation.scenario import (
+    CompleteStep,
+    OrderItem,
+    Scenario,
+    format_order_item,
+    format_scenario,
+)
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import COMPLETED, RunState, StepState, StepStatus
 from chainflow.rules.decide import Decision
@@ -27,7 +33,7 @@ from chainflow.rules.syntax import OutsideFact, Rule, RuleSet, facts_of
 _SHORT_ORDER = 24
 _STALLED = StepStatus(StepState.STALLED)
 # Whether a step can wait, when it is due, its ticket, and its name.
-_Place = tuple[bool, timedelta, int, str]
+_QueueEntry = tuple[bool, timedelta, int, str]
 
 
 class SimulatedEvent(NamedTuple):
@@ -56,47 +62,51 @@ class SimulatedRun:
 
 def simulate(rule_set: RuleSet, scenario: Scenario) -> SimulatedRun:
     """Steps that the order leaves out complete as they started. Raises BadInput if the order cannot happen."""
-    player = _Player(rule_set, scenario)
-    snapshot, decision = player.run.snapshot, player.run.decision
+    simulator = _Simulator(rule_set, scenario)
+    snapshot, decision = simulator.run.snapshot, simulator.run.decision
     steps = {step: snapshot[step] for step in rule_set.steps}
-    started = tuple(player.run.started_by)
+    started = tuple(simulator.run.started_by)
     if end := decision.end:
         cut_off = tuple(step for step in started if steps[step].state not in COMPLETED)
         steps |= dict.fromkeys(cut_off, StepStatus.stopped())
         state = RunState.FAILED if end.code else RunState.SUCCEEDED
-        return SimulatedRun(state, *end, steps, started, cut_off, player.facts, tuple(player.moments), ())
+        return SimulatedRun(
+            state, *end, steps, started, cut_off, simulator.facts, tuple(simulator.timeline), ()
+        )
     state = RunState.CHAIN_STALLED if decision.stalled else RunState.RUNNING
     unmet = tuple(unmet_rules(rule_set, snapshot.__getitem__, snapshot.facts))
-    return SimulatedRun(state, None, None, steps, started, (), player.facts, tuple(player.moments), unmet)
+    return SimulatedRun(
+        state, None, None, steps, started, (), simulator.facts, tuple(simulator.timeline), unmet
+    )
 
 
 def simulate_arguments(run: Replay) -> list[str]:
     """The fewest arguments with which `chainflow simulate` plays this run."""
     rule_set = run.snapshot.rule_set
     outcomes = {
-        step: status for step, status in run.trace if status not in (_STALLED, _usual_outcome(step, run))
+        step: status for step, status in run.trace if status not in (_STALLED, _default_outcome(step, run))
     }
     stalls = [step for step, status in run.trace if status == _STALLED]
     # The command works out a fact about parameters from their defaults, unless it is told.
     facts = {fact: truth for fact, truth in run.initial_facts.items() if truth or reads_only_params(fact)}
-    order = [Turn(event.step) if isinstance(event, Completion) else event for event in run.events]
+    order = [CompleteStep(event.step) if isinstance(event, Completion) else event for event in run.events]
     scenario = Scenario(outcomes, stalls, facts)
-    return list(written_scenario(replace(scenario, order=_needed(order, scenario, run)), rule_set))
+    return list(format_scenario(replace(scenario, order=_shortest_order(order, scenario, run)), rule_set))
 
 
 def reads_only_params(fact: OutsideFact) -> bool:
     return not fact.is_polled and not fact.steps
 
 
-def _needed(order: list[Move], scenario: Scenario, run: Replay) -> list[Move]:
-    def played(moves: list[Move]) -> Replay | None:
+def _shortest_order(order: list[OrderItem], scenario: Scenario, run: Replay) -> list[OrderItem]:
+    def played(items: list[OrderItem]) -> Replay | None:
         try:
-            return _Player(run.snapshot.rule_set, replace(scenario, order=moves)).run
+            return _Simulator(run.snapshot.rule_set, replace(scenario, order=items)).run
         except BadInput:
             return None
 
-    def is_enough(moves: list[Move]) -> bool:
-        return (other := played(moves)) is not None and other.events[: len(run.events)] == run.events
+    def is_enough(items: list[OrderItem]) -> bool:
+        return (other := played(items)) is not None and other.events[: len(run.events)] == run.events
 
     if (plain := played([])) and plain.events[: len(run.events)] == run.events:
         return []
@@ -115,59 +125,63 @@ def _needed(order: list[Move], scenario: Scenario, run: Replay) -> list[Move]:
     return order
 
 
-def _usual_outcome(step: str, run: Replay) -> StepStatus:
+def _default_outcome(step: str, run: Replay) -> StepStatus:
     is_stopped = step in run.told_to_stop_by and step not in run.snapshot.rule_set.skipped
     return StepStatus.stopped() if is_stopped else StepStatus.succeeded()
 
 
-class _Player:
+class _Simulator:
     """Plays the whole scenario when it is made."""
 
     def __init__(self, rule_set: RuleSet, scenario: Scenario) -> None:
         self._scenario = scenario
         self.facts = {fact: scenario.facts.get(fact, False) for fact in facts_of(rule_set)}
         self.run = Replay(rule_set, facts=self.facts)
-        self.moments: list[SimulatedEvent] = []
-        self._queue = _Queue()
+        self.timeline: list[SimulatedEvent] = []
+        self._queue = _StepQueue()
         # Listed steps that had not started when their turn came. That is fine if they never do.
-        self._passed_over: list[str] = []
-        self._note(None, self.run.decision)
-        self._awaited = Counter(move.step for move in scenario.order if isinstance(move, Turn | DelayOver))
-        for move in scenario.order:
-            self._make(move)
+        self._unstarted: list[str] = []
+        self._record(None, self.run.decision)
+        self._awaited = Counter(
+            item.step for item in scenario.order if isinstance(item, CompleteStep | DelayOver)
+        )
+        for item in scenario.order:
+            self._play_item(item)
         while not self.run.decision.end and (step := next(iter(self._queue), None)):
-            self._take_turn(step)
-        if late := next((step for step in self._passed_over if step in self.run.started_by), None):
+            self._complete(step)
+        if late := next((step for step in self._unstarted if step in self.run.started_by), None):
             raise BadInput(
                 f"the order cannot happen: '{late}' starts only after a step that is listed behind it."
             )
 
-    def _make(self, move: Move) -> None:
-        if isinstance(move, Turn | DelayOver):
-            self._wait_for(move.step)
-            self._awaited[move.step] -= 1
-            if move.step not in self.run.started_by:
-                self._passed_over.append(move.step)
+    def _play_item(self, item: OrderItem) -> None:
+        if isinstance(item, CompleteStep | DelayOver):
+            self._advance_to(item.step)
+            self._awaited[item.step] -= 1
+            if item.step not in self.run.started_by:
+                self._unstarted.append(item.step)
                 return
         if self.run.decision.end:
             return
         try:
-            if isinstance(move, Turn):
-                self._take_turn(move.step)
+            if isinstance(item, CompleteStep):
+                self._complete(item.step)
             else:
-                self._play(move)
+                self._play(item)
         except ImpossibleRun as error:
-            raise BadInput(f"the order fails at {written_move(move, list(self.facts))}: {error}") from None
+            raise BadInput(
+                f"the order fails at {format_order_item(item, list(self.facts))}: {error}"
+            ) from None
 
-    def _wait_for(self, step: str) -> None:
+    def _advance_to(self, step: str) -> None:
         """Let the steps that are not listed go ahead, until this one can move."""
         while step not in self._queue and self.run.snapshot[step].state not in COMPLETED:
             other = next((other for other in self._queue if not self._awaited[other]), None)
             if other is None or self.run.decision.end:
                 return
-            self._take_turn(other)
+            self._complete(other)
 
-    def _take_turn(self, step: str) -> None:
+    def _complete(self, step: str) -> None:
         self._queue.take(step)
         snapshot, is_told_to_stop = self.run.snapshot, step in self.run.told_to_stop_by
         if step in self._scenario.stalls and step in snapshot.active:
@@ -175,45 +189,45 @@ class _Player:
             if is_told_to_stop:
                 self._queue.add(step, at_once=True)
             return
-        self._play(Completion(step, self._scenario.outcomes.get(step) or _usual_outcome(step, self.run)))
+        self._play(Completion(step, self._scenario.outcomes.get(step) or _default_outcome(step, self.run)))
 
     def _play(self, event: Event) -> None:
         self.run.play(event)
-        self._note(event, Decision() if isinstance(event, DelayOver | FactChange) else self.run.decision)
+        self._record(event, Decision() if isinstance(event, DelayOver | FactChange) else self.run.decision)
 
-    def _note(self, event: Event | None, decision: Decision) -> None:
-        self.moments.append(SimulatedEvent(event, decision))
+    def _record(self, event: Event | None, decision: Decision) -> None:
+        self.timeline.append(SimulatedEvent(event, decision))
         for start in decision.starts:
             self._queue.add(start.step, start.delay, at_once=start.step in self.run.snapshot.rule_set.skipped)
         for stop in decision.stops:
             self._queue.add(stop.step, at_once=True)
 
 
-class _Queue:
+class _StepQueue:
     """The steps that can move, in their usual order. Work takes no time here, so a delay outlasts any work."""
 
     def __init__(self) -> None:
         self._now = timedelta()
-        self._tickets = count()
-        self._places: dict[str, _Place] = {}
-        self._line: list[_Place] = []
+        self._serials = count()
+        self._entries: dict[str, _QueueEntry] = {}
+        self._sorted: list[_QueueEntry] = []
 
     def __contains__(self, step: str) -> bool:
-        return step in self._places
+        return step in self._entries
 
     def __iter__(self) -> Iterator[str]:
-        return (place[-1] for place in self._line)
+        return (entry[-1] for entry in self._sorted)
 
     def add(self, step: str, delay: timedelta = timedelta(), *, at_once: bool = False) -> None:
         self._remove(step)
-        self._places[step] = (not at_once, self._now + delay, next(self._tickets), step)
-        insort(self._line, self._places[step])
+        self._entries[step] = (not at_once, self._now + delay, next(self._serials), step)
+        insort(self._sorted, self._entries[step])
 
     def take(self, step: str) -> None:
-        if place := self._remove(step):
-            self._now = max(self._now, place[1])
+        if entry := self._remove(step):
+            self._now = max(self._now, entry[1])
 
-    def _remove(self, step: str) -> _Place | None:
-        if place := self._places.pop(step, None):
-            del self._line[bisect_left(self._line, place)]
-        return place
+    def _remove(self, step: str) -> _QueueEntry | None:
+        if entry := self._entries.pop(step, None):
+            del self._sorted[bisect_left(self._sorted, entry)]
+        return entry

@@ -1,40 +1,40 @@
 """The condition "the run has come to a dead end", spelled out as Oracle needs it, which has no OTHERWISE."""
 
-from chainflow.analysis.model import Subject
+from chainflow.analysis.model import ChainModel
 from chainflow.protocols.states import COMPLETED, StepState, Verdict
 from chainflow.rules.syntax import And, Condition, Constant, Not, Or, OutsideFact, StateIn, negated
 
 _TRUE, _FALSE = Constant(True), Constant(False)
 
 
-def dead_end(subject: Subject, *, reads_states: bool) -> Condition:
+def dead_end(model: ChainModel, *, reads_states: bool) -> Condition:
     """Every step is done with or has no rule to start it, and no END holds or can be waited for.
 
     The chain form cannot tell a running step from one that has not started, which matters only where a rule
     that has started a step can cease to hold. `reads_states` tells them apart, and needs the SQL form.
     """
-    polls = subject.rule_set.polls
-    fails = {rule: _fails(condition, True, polls) for rule, condition in subject.conditions.items()}
+    polls = model.rule_set.polls
+    is_unmet = {rule: _lacks_value(condition, True, polls) for rule, condition in model.conditions.items()}
     clauses = []
-    for step in dict.fromkeys([*subject.happy_run.started_by, *subject.rule_set.steps]):
-        stall = set() if subject.nature(step).nested is Verdict.PROVED else {StepState.STALLED}
-        unwanted = [fails[rule] for rule in subject.starters[step]]
-        if reads_states and unwanted:
-            unwanted.insert(0, StateIn(step, frozenset({StepState.NOT_STARTED})))
-        clauses.append(_joined(Or, [StateIn(step, COMPLETED | stall), _joined(And, unwanted)]))
-    return _without_settled_options(_joined(And, [*clauses, *(fails[rule] for rule in subject.ends)]))
+    for step in dict.fromkeys([*model.happy_run.started_by, *model.rule_set.steps]):
+        stall = set() if model.step_model(step).nested is Verdict.PROVED else {StepState.STALLED}
+        not_startable = [is_unmet[rule] for rule in model.start_rules[step]]
+        if reads_states and not_startable:
+            not_startable.insert(0, StateIn(step, frozenset({StepState.NOT_STARTED})))
+        clauses.append(_joined(Or, [StateIn(step, COMPLETED | stall), _joined(And, not_startable)]))
+    return _simplified(_joined(And, [*clauses, *(is_unmet[rule] for rule in model.end_rules)]))
 
 
-def _fails(condition: Condition, wanted: bool, polls: bool) -> Condition:
+def _lacks_value(condition: Condition, wanted: bool, polls: bool) -> Condition:
     """True if the condition lacks the wanted value, be it by having the other or by being unknown."""
     match condition:
         case Constant(value):
             return Constant(value is not wanted)
         case Not(operand):
-            return _fails(operand, not wanted, polls)
+            return _lacks_value(operand, not wanted, polls)
         case And(operands) | Or(operands):
             join = Or if isinstance(condition, And) is wanted else And
-            return _joined(join, [_fails(operand, wanted, polls) for operand in operands])
+            return _joined(join, [_lacks_value(operand, wanted, polls) for operand in operands])
         case OutsideFact() if polls and condition.is_polled:
             return _FALSE
     opposite = Not(condition) if wanted else condition
@@ -44,15 +44,15 @@ def _fails(condition: Condition, wanted: bool, polls: bool) -> Condition:
 
 
 def _joined(join: type[And | Or], operands: list[Condition]) -> Condition:
-    neutral, deciding = (_TRUE, _FALSE) if join is And else (_FALSE, _TRUE)
+    neutral, absorbing = (_TRUE, _FALSE) if join is And else (_FALSE, _TRUE)
     flat = (part for each in operands for part in (each.operands if isinstance(each, join) else [each]))
     kept = tuple(dict.fromkeys(part for part in flat if part != neutral))
-    if deciding in kept:
-        return deciding
+    if absorbing in kept:
+        return absorbing
     return join(kept) if len(kept) > 1 else kept[0] if kept else neutral
 
 
-def _without_settled_options(condition: Condition) -> Condition:
+def _simplified(condition: Condition) -> Condition:
     """`a AND (b OR NOT a)` reads better as `a AND b`."""
     if not isinstance(condition, And):
         return condition

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from chainflow.analysis.findings import ChainFinding, Severity
-from chainflow.analysis.model import Subject
+from chainflow.analysis.model import ChainModel
 from chainflow.analysis.monotonicity import literals
 from chainflow.analysis.simulation.replay import Completion, DelayOver, FactChange, ImpossibleRun, Replay
 from chainflow.analysis.stalls.causes import Cause
@@ -14,70 +14,75 @@ from chainflow.rules.explain import unmet_parts
 from chainflow.rules.syntax import CodeCompare, CodeIn, OutsideFact, Rule, StepTest
 
 _DEAD_END = "Nothing is left running, and no rule starts a step or ends the run."
-_MOST_FACTS_TRIED = 20
-_MOST_JOINED = 5
+_MAX_FACTS_TRIED = 20
+_MAX_JOINED = 5
 
 
-def stall_finding(subject: Subject, cause: Cause) -> ChainFinding:
+def stall_finding(model: ChainModel, cause: Cause) -> ChainFinding:
     run = cause.run
-    if not run.trace and not subject.facts:
+    if not run.trace and not model.facts:
         message = "no rule starts a step when the run begins, so it stalls at once."
         return ChainFinding("stall", Severity.ERROR, 0, message, run)
-    if not subject.ends:
+    if not model.end_rules:
         return ChainFinding(
             "stall", Severity.ERROR, 0, "no rule ends the run, so it stalls after its last step.", run
         )
 
     ways = " in more ways than these, such as" if cause.has_more else ""
-    message = f"the run can stall{ways} {circumstances(subject, run)}. {_DEAD_END}{premises(run)}"
-    if cause.alike:
-        mishap = "failure" if cause.alike[0].state is StepState.FAILED else "stop"
-        steps = listing([gap.step for gap in cause.alike])
-        message += f" No rule handles the {mishap} of these {len(cause.alike):,} steps: {steps}."
-    line = _line_to_blame(subject, run, [step for step, _ in subject.mishaps(run) or run.trace])
-    if subject.needs_outside_stop(run):
+    message = (
+        f"the run can stall{ways} {describe_deviations(model, run)}. {_DEAD_END}{describe_assumptions(run)}"
+    )
+    if cause.similar:
+        deviation = "failure" if cause.similar[0].state is StepState.FAILED else "stop"
+        steps = listing([result.step for result in cause.similar])
+        message += f" No rule handles the {deviation} of these {len(cause.similar):,} steps: {steps}."
+    line = _line_to_blame(model, run, [step for step, _ in model.deviations(run) or run.trace])
+    if model.needs_outside_stop(run):
         return ChainFinding("stall-if-stopped", Severity.WARNING, line, message, run)
     return ChainFinding("stall", Severity.ERROR, line, message, run)
 
 
-def circumstances(subject: Subject, run: Replay) -> str:
+def describe_deviations(model: ChainModel, run: Replay) -> str:
     """A clause that begins with "if" or "even if"."""
-    if not (mishaps := subject.mishaps(run)):
+    if not (deviations := model.deviations(run)):
         return "even if every step that starts succeeds"
-    tests = (test for step, _ in mishaps for test in subject.tests[step])
+    tests = (test for step, _ in deviations for test in model.tests[step])
     coded = {test.step for test in tests if isinstance(test, CodeCompare | CodeIn)}
-    clauses = [_clause(subject, run, mishap, code_matters=mishap.step in coded) for mishap in mishaps]
+    clauses = [
+        _describe_deviation(model, run, deviation, code_matters=deviation.step in coded)
+        for deviation in deviations
+    ]
     return f"if {_joined(clauses)}"
 
 
-def premises(run: Replay) -> str:
+def describe_assumptions(run: Replay) -> str:
     """Sentences on what else the run rests on, each after a space. A trace lists only completions."""
-    return _facts(run) + _delays(run)
+    return _describe_facts(run) + _describe_delays(run)
 
 
-def named(steps: Sequence[str]) -> str:
+def quote_steps(steps: Sequence[str]) -> str:
     return _joined([f"'{step}'" for step in steps])
 
 
 def _joined(parts: Sequence[str]) -> str:
-    if len(parts) > _MOST_JOINED:
-        return listing(parts, _MOST_JOINED)
+    if len(parts) > _MAX_JOINED:
+        return listing(parts, _MAX_JOINED)
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
-def _clause(subject: Subject, run: Replay, mishap: Completion, *, code_matters: bool) -> str:
-    (step, status), nature = mishap, subject.nature(mishap.step)
+def _describe_deviation(model: ChainModel, run: Replay, deviation: Completion, *, code_matters: bool) -> str:
+    (step, status), step_model = deviation, model.step_model(deviation.step)
     if status.state is StepState.STOPPED:
         rule = run.told_to_stop_by.get(step)
         return (
             f"'{step}' is stopped by {f'the rule on line {rule.line}' if rule else 'an operator or a crash'}"
         )
     if status.state is StepState.STALLED:
-        how = " after a stop" if nature.nested is Verdict.STALLS_IF_STOPPED else ""
+        how = " after a stop" if step_model.nested is Verdict.STALLS_IF_STOPPED else ""
         return f"the nested chain of '{step}' stalls{how}"
     if status.state is StepState.SUCCEEDED:
         return f"'{step}' succeeds with exit status '{status.exit_status}'"
-    if nature.only_codes == (TIMED_OUT,):
+    if step_model.failure_codes == (TIMED_OUT,):
         return f"'{step}' times out"
     details = [f"code {status.error_code}"] if code_matters else []
     if status.exit_status != StepStatus.failed().exit_status:
@@ -85,17 +90,17 @@ def _clause(subject: Subject, run: Replay, mishap: Completion, *, code_matters: 
     return f"'{step}' fails with {' and '.join(details)}" if details else f"'{step}' fails"
 
 
-def _facts(run: Replay) -> str:
+def _describe_facts(run: Replay) -> str:
     changed = {event.fact for event in run.events if isinstance(event, FactChange)}
     clauses = [
         f"{fact} is {str(truth).lower()}{' at first, and then changes' if fact in changed else ''}"
         for number, (fact, truth) in enumerate(run.initial_facts.items())
-        if fact in changed or number >= _MOST_FACTS_TRIED or _rests_on(run, fact)
+        if fact in changed or number >= _MAX_FACTS_TRIED or _depends_on(run, fact)
     ]
     return f" This rests on outside facts: {_joined(clauses)}." if clauses else ""
 
 
-def _rests_on(run: Replay, fact: OutsideFact) -> bool:
+def _depends_on(run: Replay, fact: OutsideFact) -> bool:
     flipped = run.initial_facts | {fact: not run.initial_facts[fact]}
     try:
         return Replay(run.snapshot.rule_set, run.events, flipped).decision != run.decision
@@ -103,7 +108,7 @@ def _rests_on(run: Replay, fact: OutsideFact) -> bool:
         return True
 
 
-def _delays(run: Replay) -> str:
+def _describe_delays(run: Replay) -> str:
     sentences, upcoming = [], ""
     for event in reversed(run.events):
         if isinstance(event, Completion):
@@ -113,12 +118,12 @@ def _delays(run: Replay) -> str:
     return "".join(reversed(sentences))
 
 
-def _line_to_blame(subject: Subject, run: Replay, suspects: list[str]) -> int:
+def _line_to_blame(model: ChainModel, run: Replay, suspects: list[str]) -> int:
     """The first rule that wanted something else of a suspect or of a fact, or else the one that started the last."""
     among = set(suspects)
 
     def waiting_for(is_sought: Callable[[StepTest | OutsideFact], bool]) -> Iterator[Rule]:
-        for rule, tests in subject.literals.items():
+        for rule, tests in model.literals.items():
             if any(is_sought(test) for test, _ in tests):
                 unmet = unmet_parts(rule, run.snapshot.__getitem__, run.snapshot.facts)
                 if any(is_sought(test) for part in unmet for test, _ in literals(part.wanted)):

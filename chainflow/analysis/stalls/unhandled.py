@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from chainflow.analysis.model import Subject
+from chainflow.analysis.model import ChainModel
 from chainflow.protocols.states import StepState, StepStatus, Verdict
 from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, OutsideFact, StateIn, StepTest
 
-Wish = tuple[StepTest, bool]
+_Literal = tuple[StepTest, bool]
 _ONLY = {state: frozenset({state}) for state in StepState}
 
 
-class Gap(NamedTuple):
+class UnhandledResult(NamedTuple):
     """`condition` is true of the results in this state that are of no use. `example` is one of them."""
 
     step: str
@@ -21,39 +21,41 @@ class Gap(NamedTuple):
     example: StepStatus | None
 
     @property
-    def is_whole(self) -> bool:
+    def is_whole_state(self) -> bool:
         """Whether no result in this state is of any use."""
         return isinstance(self.condition, StateIn)
 
 
-def gaps_in(subject: Subject) -> list[Gap]:
-    wishes: defaultdict[str, dict[Wish, None]] = defaultdict(dict)
-    for literals in subject.literals.values():
-        for test, wanted in literals:
+def unhandled_results(model: ChainModel) -> list[UnhandledResult]:
+    literals: defaultdict[str, dict[_Literal, None]] = defaultdict(dict)
+    for rule_literals in model.literals.values():
+        for test, wanted in rule_literals:
             if not isinstance(test, OutsideFact):
-                wishes[test.step][test, wanted] = None
-    steps = (
-        step for step in subject.rule_set.steps if step in wishes and step not in subject.rule_set.skipped
-    )
-    return [gap for step in steps for gap in _gaps_of(subject, step, list(wishes[step]))]
+                literals[test.step][test, wanted] = None
+    steps = (step for step in model.rule_set.steps if step in literals and step not in model.rule_set.skipped)
+    return [result for step in steps for result in _unhandled_results_of(model, step, list(literals[step]))]
 
 
-def _gaps_of(subject: Subject, step: str, wishes: list[Wish]) -> Iterator[Gap]:
-    nature = subject.nature(step)
+def _unhandled_results_of(
+    model: ChainModel, step: str, literals: list[_Literal]
+) -> Iterator[UnhandledResult]:
+    step_model = model.step_model(step)
     results = [
-        nature.success if any(isinstance(test, ExitStatusIn) for test, _ in wishes) else None,
-        nature.failure,
+        step_model.success if any(isinstance(test, ExitStatusIn) for test, _ in literals) else None,
+        step_model.failure,
         StepStatus.stopped(),
-        None if nature.nested is Verdict.PROVED else StepStatus(StepState.STALLED),
+        None if step_model.nested is Verdict.PROVED else StepStatus(StepState.STALLED),
     ]
     for result in filter(None, results):
-        met = [(test, wanted) for test, wanted in wishes if test.holds(result) is wanted]
+        met = [(test, wanted) for test, wanted in literals if test.holds(result) is wanted]
         if not met or all(_can_vary(test, result.state) for test, _ in met):
             state = StateIn(step, _ONLY[result.state])
             others = [
-                Not(test) if wanted else test for test, wanted in wishes if _can_vary(test, result.state)
+                Not(test) if wanted else test for test, wanted in literals if _can_vary(test, result.state)
             ]
-            yield Gap(step, result.state, And((state, *others)) if others else state, None if met else result)
+            yield UnhandledResult(
+                step, result.state, And((state, *others)) if others else state, None if met else result
+            )
 
 
 def _can_vary(test: StepTest, state: StepState) -> bool:

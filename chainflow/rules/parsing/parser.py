@@ -14,10 +14,16 @@ from lark import Lark, Token, UnexpectedInput
 
 from chainflow.protocols.errors import TextError
 from chainflow.rules import syntax
-from chainflow.rules.parsing.splitter import RuleText, one_line, outline, split_rules, without_subqueries
+from chainflow.rules.parsing.splitter import (
+    RuleText,
+    mask_nested_text,
+    one_line,
+    split_rules,
+    without_subqueries,
+)
 from chainflow.rules.parsing.sql_form import SqlBuilder, operator_name
-from chainflow.rules.parsing.sql_rewrite import guarded
-from chainflow.rules.parsing.syntax_errors import describe_mistake
+from chainflow.rules.parsing.sql_rewrite import add_guards
+from chainflow.rules.parsing.syntax_errors import describe_syntax_error
 from chainflow.rules.step_names import StepNames
 from chainflow.rules.syntax import Action, Condition, Rule
 
@@ -31,7 +37,7 @@ MAX_PATTERN_MATCHES = 500_000
 Locate = Callable[[int], tuple[int, int]]
 _Test = Callable[[str], Condition]
 _Parsed = tuple[Condition, Token, Action]
-_at_work: ContextVar["_Builder"] = ContextVar("builder")
+_current_builder: ContextVar["_RuleBuilder"] = ContextVar("builder")
 
 
 class RuleParser:
@@ -40,26 +46,26 @@ class RuleParser:
     def __init__(
         self, steps: Iterable[str], params: Collection[str] | None = None, has_connection: bool = True
     ) -> None:
-        self._builder = _Builder(StepNames(steps), params, has_connection)
+        self._builder = _RuleBuilder(StepNames(steps), params, has_connection)
 
     def read(self, block: str, locate: Locate | None = None) -> tuple[list[Rule], list[TextError]]:
         rules: list[Rule] = []
-        mistakes: list[TextError] = []
+        errors: list[TextError] = []
         line, counted_to = 1, 0
-        for piece in split_rules(block):
-            line, counted_to = line + block.count("\n", counted_to, piece.offset), piece.offset
-            self._builder.mistakes = []
+        for rule_text in split_rules(block):
+            line, counted_to = line + block.count("\n", counted_to, rule_text.offset), rule_text.offset
+            self._builder.errors = []
             try:
-                rule = self._read_one(piece, *(locate(piece.offset) if locate else (line, 1)))
-                if not self._builder.mistakes:
+                rule = self._read_one(rule_text, *(locate(rule_text.offset) if locate else (line, 1)))
+                if not self._builder.errors:
                     rules.append(rule)
-            except TextError as mistake:
-                self._builder.mistakes.append(mistake)
-            mistakes += [TextError(str(m), piece.offset + m.offset, m.width) for m in self._builder.mistakes]
-        return rules, mistakes
+            except TextError as error:
+                self._builder.errors.append(error)
+            errors += [TextError(str(m), rule_text.offset + m.offset, m.width) for m in self._builder.errors]
+        return rules, errors
 
-    def _read_one(self, piece: RuleText, line: int, column: int) -> Rule:
-        text = piece.text
+    def _read_one(self, rule_text: RuleText, line: int, column: int) -> Rule:
+        text = rule_text.text
         _check_nesting(text)
         condition, arrow, action = self._builder.build(text)
         written = one_line(text[: arrow.start_pos]), one_line(text[arrow.end_pos :])
@@ -69,24 +75,24 @@ class RuleParser:
                 len(text) - len(text[arrow.end_pos :].lstrip()),
                 len(written[1]),
             )
-        return Rule(condition, action, line, column, written, piece.comment)
+        return Rule(condition, action, line, column, written, rule_text.comment)
 
 
 def parse_rules(steps: Iterable[str], block: str) -> syntax.RuleSet:
     """The rule set of a block that is known to be right. Its first mistake, if any, is raised."""
     steps = tuple(steps)
-    rules, mistakes = RuleParser(steps).read(block)
-    if mistakes:
-        raise mistakes[0]
+    rules, errors = RuleParser(steps).read(block)
+    if errors:
+        raise errors[0]
     return syntax.RuleSet(steps, tuple(rules))
 
 
-class _Relay:
+class _BuilderProxy:
     """Lets the parser, which all chains share, call one chain's builder as it goes, and so make no tree."""
 
     def __getattr__(self, rule: str) -> Callable[[list[Any]], Any]:
-        method = getattr(_Builder, rule)
-        return lambda children: method(_at_work.get(), *children)
+        method = getattr(_RuleBuilder, rule)
+        return lambda children: method(_current_builder.get(), *children)
 
 
 @cache
@@ -94,14 +100,14 @@ def _parser(*grammars: str) -> Lark:
     text = "".join((files(__package__) / name).read_text(encoding="utf-8") for name in grammars)
     # Building the tables takes a fifth of a short run, so they are kept where Python keeps our bytecode.
     tables = f"{cache_from_source(__file__)}.{len(grammars)}.lark"
-    return Lark(text, parser="lalr", start="rule", cache=tables, transformer=_Relay())
+    return Lark(text, parser="lalr", start="rule", cache=tables, transformer=_BuilderProxy())
 
 
 def _check_nesting(text: str) -> None:
     if text.count("(") <= MAX_PARENTHESES:
         return
     depth = 0
-    for bracket in re.finditer("[()]", outline(text)):
+    for bracket in re.finditer("[()]", mask_nested_text(text)):
         depth += 1 if bracket[0] == "(" else -1
         if depth > MAX_PARENTHESES:
             raise TextError(
@@ -118,7 +124,7 @@ def _unquoted(literal: Token) -> str:
     return literal[1:-1].replace("''", "'").upper()
 
 
-class _Builder(SqlBuilder):
+class _RuleBuilder(SqlBuilder):
     """One method for each rule of the grammar. A wrong name or number is noted, and reading goes on."""
 
     def __init__(self, names: StepNames, params: Collection[str] | None, has_connection: bool) -> None:
@@ -133,18 +139,18 @@ class _Builder(SqlBuilder):
         try:
             condition, arrow, action = self._parse(without_subqueries(text), "grammar.lark", "sql_form.lark")
         except UnexpectedInput as error:
-            raise describe_mistake(error, text, self._names.find) from None
-        return guarded(condition), arrow, action
+            raise describe_syntax_error(error, text, self._names.find) from None
+        return add_guards(condition), arrow, action
 
     def _parse(self, text: str, *grammars: str) -> _Parsed:
-        matches, outer = self._pattern_matches, _at_work.set(self)
+        matches, outer = self._pattern_matches, _current_builder.set(self)
         try:
             return cast(_Parsed, _parser(*grammars).parse(text))
         except UnexpectedInput:
-            self.mistakes, self._pattern_matches = [], matches
+            self.errors, self._pattern_matches = [], matches
             raise
         finally:
-            _at_work.reset(outer)
+            _current_builder.reset(outer)
 
     def rule(self, condition: Condition, arrow: Token, action: Action) -> _Parsed:
         return condition, arrow, action
@@ -191,7 +197,7 @@ class _Builder(SqlBuilder):
 
     def status_comparison(self, comparison: Token, literal: Token) -> _Test:
         if operator_name(comparison) not in ("=", "!="):
-            self._note(
+            self._add_error(
                 comparison, f"an exit status is text, so '{comparison}' cannot test it. Use =, != or IN."
             )
         return self.status_list(None if comparison == "=" else comparison, literal)
@@ -216,7 +222,7 @@ class _Builder(SqlBuilder):
         name = token.strip('"')
         declared = self._names.find(name)
         if declared is None:
-            self._note(token, self._names.unknown_message(name))
+            self._add_error(token, self._names.unknown_message(name))
         return declared or name
 
     def pattern(self, token: Token) -> list[str]:
@@ -227,18 +233,18 @@ class _Builder(SqlBuilder):
         steps = self._names.matching(token)
         self._pattern_matches += len(steps)
         if not steps:
-            self._note(
+            self._add_error(
                 token, f"no step matches '{token}'. In a pattern, * is any text and ? is one character."
             )
         elif self._pattern_matches > MAX_PATTERN_MATCHES:
-            self._note(
+            self._add_error(
                 token, f"patterns stand for over {MAX_PATTERN_MATCHES:,} tests in all. Split the chain."
             )
         return steps
 
     def _integer(self, token: Token) -> int:
         if len(token) > 20 or abs(int(token)) > MAX_CODE:
-            self._note(token, f"this number is too large. The largest code is {MAX_CODE}.")
+            self._add_error(token, f"this number is too large. The largest code is {MAX_CODE}.")
             return 0
         return int(token)
 
@@ -246,5 +252,7 @@ class _Builder(SqlBuilder):
         hours, minutes, seconds = (int(part[-9:]) for part in token.strip("'").split(":"))
         delay = timedelta(hours=hours, minutes=minutes, seconds=seconds)
         if minutes > 59 or seconds > 59 or delay > MAX_DELAY:
-            self._note(token, f"'{token}' is not a delay. Write hh:mm:ss, of at most {MAX_DELAY.days} days.")
+            self._add_error(
+                token, f"'{token}' is not a delay. Write hh:mm:ss, of at most {MAX_DELAY.days} days."
+            )
         return delay

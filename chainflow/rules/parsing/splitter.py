@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_LANDMARK = re.compile(
+_DELIMITER = re.compile(
     r"""(?P<quoted>'[^'\n]*'|"[^"\n]*")|(?P<comment>(?:#|--)[^\n]*|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)|[()]"""
 )
 # What follows the parenthesis of a subquery, unless it is a test of a step that is called `select`.
@@ -45,7 +45,7 @@ class _Span(NamedTuple):
     end: int
 
 
-def outline(text: str) -> str:
+def mask_nested_text(text: str) -> str:
     """The text with whatever stands in quotes or in a subquery masked, to look for punctuation in."""
     return _masked(text, _scan(text), quoted="_", subquery="_")
 
@@ -66,14 +66,14 @@ def split_rules(block: str) -> Iterator[RuleText]:
     spans = list(_scan(block))
     comments = [span for span in spans if span.kind == "comment"]
     code = _masked(block, comments, comment=" ", keep_ends=False)
-    for start, end in _spans(outline(code) if spans else code):
+    for start, end in _rule_ranges(mask_nested_text(code) if spans else code):
         own = comments[bisect_left(comments, ("comment", start)) : bisect_left(comments, ("comment", end))]
-        comment = " ".join(_said(block[span.start : span.end]) for span in own)
+        comment = " ".join(_comment_text(block[span.start : span.end]) for span in own)
         text = code[start:end]
         yield RuleText(text.strip(), end - len(text.lstrip()), comment or None)
 
 
-def _said(comment: str) -> str:
+def _comment_text(comment: str) -> str:
     return one_line(comment[2:-2] if comment.startswith("/*") else comment.lstrip("#- "))
 
 
@@ -81,7 +81,7 @@ def _scan(text: str) -> Iterator[_Span]:
     """Quoted texts, comments and subqueries, each as it ends."""
     opened: list[tuple[int, bool]] = []
     position = in_sql = 0
-    while found := _LANDMARK.search(text, position):
+    while found := _DELIMITER.search(text, position):
         start, position = found.span()
         if in_sql and _SQL_HASH.match(text, start):
             position = start + 1
@@ -108,7 +108,7 @@ def _masked(text: str, spans: Iterable[_Span], *, keep_ends: bool = True, **mask
     return "".join(pieces) + text[position:]
 
 
-def _spans(code: str) -> Iterator[tuple[int, int]]:
+def _rule_ranges(code: str) -> Iterator[tuple[int, int]]:
     start, end, action = 0, 0, ""
     for line in re.finditer(r"^[^\S\n]*\S.*$", code, re.MULTILINE):
         arrow = _ARROW.search(line[0]) or _ACTION_WITHOUT_ARROW.search(line[0])

@@ -34,7 +34,7 @@ _INTERVAL = re.compile(r"INTERVAL\s*'\s*([-+]?)([^']*)'\s*(\w+)(?:[\s\d(),]*TO\s
 _OPPOSITES = {"=": "!=", "!=": "=", ">": "<=", "<=": ">", "<": ">=", ">=": "<"}
 
 
-class Operand(NamedTuple):
+class _Operand(NamedTuple):
     """An expression, and where it stands in the rule's text."""
 
     expression: Expression
@@ -47,8 +47,8 @@ def operator_name(sign: Token) -> str:
     return "!=" if sign in ("<>", "^=") else str(sign)
 
 
-def _at(token: Token, expression: Expression) -> Operand:
-    return Operand(expression, token.start_pos or 0, token.end_pos or 0)
+def _at(token: Token, expression: Expression) -> _Operand:
+    return _Operand(expression, token.start_pos or 0, token.end_pos or 0)
 
 
 class SqlBuilder:
@@ -56,63 +56,63 @@ class SqlBuilder:
 
     def __init__(self, names: StepNames, params: Collection[str] | None, has_connection: bool) -> None:
         self.text = ""
-        self.mistakes: list[TextError] = []
+        self.errors: list[TextError] = []
         self._names = names
         self._params = params
         self._has_connection = has_connection
 
-    def comparison(self, left: Operand, sign: Token, right: Operand) -> Condition:
+    def comparison(self, left: _Operand, sign: Token, right: _Operand) -> Condition:
         name = operator_name(sign)
         opposite = f"{self._text(left)} {_OPPOSITES[name]} {self._text(right)}"
         return self._test(self._call(name, left, right), opposite)
 
-    def among(self, item: Operand, negation: Token | None, opening: Token, *rest: Any) -> Condition:
+    def among(self, item: _Operand, negation: Token | None, opening: Token, *rest: Any) -> Condition:
         *choices, closing = rest
         listed = one_line(self.text[opening.start_pos : closing.end_pos])
         test = self._call("IN", item, *choices)._replace(end=closing.end_pos)
         return self._negatable(test, item, negation, f"IN {listed}")
 
-    def among_rows(self, item: Operand, negation: Token | None, token: Token) -> Condition:
+    def among_rows(self, item: _Operand, negation: Token | None, token: Token) -> Condition:
         rows = self._subquery(token, None)
         return self._negatable(self._call("IN", item, rows), item, negation, f"IN {self._text(rows)}")
 
-    def between(self, item: Operand, negation: Token | None, low: Operand, high: Operand) -> Condition:
+    def between(self, item: _Operand, negation: Token | None, low: _Operand, high: _Operand) -> Condition:
         rest = f"BETWEEN {self._text(low)} AND {self._text(high)}"
         return self._negatable(self._call("BETWEEN", item, low, high), item, negation, rest)
 
-    def like(self, item: Operand, negation: Token | None, *pattern: Operand) -> Condition:
+    def like(self, item: _Operand, negation: Token | None, *pattern: _Operand) -> Condition:
         rest = "LIKE " + " ESCAPE ".join(map(self._text, pattern))
         return self._negatable(self._call("LIKE", item, *pattern), item, negation, rest)
 
-    def is_null(self, item: Operand, negation: Token | None, null: Token) -> Condition:
-        test, subject = self._call("IS NULL", item)._replace(end=null.end_pos or 0), self._text(item)
-        condition = self._test(test, f"{subject} IS NOT NULL", f"{subject} IS NULL")
+    def is_null(self, item: _Operand, negation: Token | None, null: Token) -> Condition:
+        test, left = self._call("IS NULL", item)._replace(end=null.end_pos or 0), self._text(item)
+        condition = self._test(test, f"{left} IS NOT NULL", f"{left} IS NULL")
         return negated(condition) if negation else condition
 
     def exists(self, word: Token, token: Token) -> Condition:
         test = self._call("EXISTS", self._subquery(token, 1))._replace(start=word.start_pos or 0)
         return self._test(test, f"NOT {self._text(test)}")
 
-    def sum(self, result: Operand, *rest: Any) -> Operand:
+    def sum(self, result: _Operand, *rest: Any) -> _Operand:
         for sign, operand in zip(rest[::2], rest[1::2], strict=True):
             result = self._call(str(sign), result, operand)
         return result
 
     product = sum
 
-    def signed(self, sign: Token, operand: Operand) -> Operand:
+    def signed(self, sign: Token, operand: _Operand) -> _Operand:
         return self._call(str(sign), _at(sign, SqlLiteral(Fraction())), operand)
 
-    def bracketed(self, opening: Token, inner: Operand, closing: Token) -> Operand:
+    def bracketed(self, opening: Token, inner: _Operand, closing: Token) -> _Operand:
         return inner._replace(start=opening.start_pos or 0, end=closing.end_pos or 0)
 
-    def function(self, word: Token, *rest: Any) -> Operand:
+    def function(self, word: Token, *rest: Any) -> _Operand:
         *arguments, closing = rest
         name = word.upper()
         call = self._call(name, *arguments)._replace(start=word.start_pos or 0, end=closing.end_pos)
         if name not in sql_functions.FUNCTIONS:
             advice = f"For the database's own, write a subquery: (SELECT {word}(...) FROM dual)."
-            self._note(
+            self._add_error(
                 word,
                 f"rules have no function '{word}'. {suggest(word, sql_functions.FUNCTIONS, 'functions')} {advice}",
             )
@@ -120,42 +120,44 @@ class SqlBuilder:
         try:
             inspect.signature(sql_functions.FUNCTIONS[name]).bind(*arguments)
         except TypeError as error:
-            self._note(call, f"{name} has too {'few' if 'missing' in str(error) else 'many'} arguments here.")
+            self._add_error(
+                call, f"{name} has too {'few' if 'missing' in str(error) else 'many'} arguments here."
+            )
         return call
 
-    def extract(self, word: Token, field: Token, source: Operand, closing: Token) -> Operand:
+    def extract(self, word: Token, field: Token, source: _Operand, closing: Token) -> _Operand:
         call = self._call("EXTRACT", _at(field, SqlLiteral(field.upper())), source)
         return call._replace(start=word.start_pos or 0, end=closing.end_pos or 0)
 
-    def number(self, token: Token) -> Operand:
+    def number(self, token: Token) -> _Operand:
         return self._literal(token, sql_functions.as_number, str(token))
 
-    def string(self, token: Token) -> Operand:
+    def string(self, token: Token) -> _Operand:
         return _at(token, SqlLiteral(token[1:-1].replace("''", "'")))
 
-    def boolean(self, token: Token) -> Operand:
+    def boolean(self, token: Token) -> _Operand:
         return _at(token, SqlLiteral(token.upper() == "TRUE"))
 
-    def date(self, token: Token) -> Operand:
+    def date(self, token: Token) -> _Operand:
         return self._literal(token, sql_functions.as_time, token.split("'")[1])
 
-    def interval(self, token: Token) -> Operand:
+    def interval(self, token: Token) -> _Operand:
         return self._literal(token, _interval, str(token))
 
-    def clock(self, token: Token) -> Operand:
+    def clock(self, token: Token) -> _Operand:
         return _at(token, Sysdate())
 
-    def bind(self, token: Token) -> Operand:
+    def bind(self, token: Token) -> _Operand:
         return _at(token, self._bind(token, token.start_pos or 0))
 
-    def scalar(self, token: Token) -> Operand:
+    def scalar(self, token: Token) -> _Operand:
         return self._subquery(token, 2)
 
-    def _literal(self, token: Token, read: Any, text: str) -> Operand:
+    def _literal(self, token: Token, read: Any, text: str) -> _Operand:
         try:
             return _at(token, SqlLiteral(read(text)))
         except ValueError as error:
-            self._note(token, str(error))
+            self._add_error(token, str(error))
             return _at(token, SqlLiteral(None))
 
     def _bind(self, text: str, offset: int) -> Parameter | Attribute:
@@ -164,10 +166,10 @@ class SqlBuilder:
             return self._parameter(attribute, offset + 1)
         name = written.strip('"')
         if (step := self._names.find(name)) is None:
-            self.mistakes.append(TextError(self._names.unknown_message(name), offset + 1, len(written)))
+            self.errors.append(TextError(self._names.unknown_message(name), offset + 1, len(written)))
         if attribute.lower() not in ATTRIBUTES:
             message = f"a step has no '{attribute}'. {suggest(attribute, ATTRIBUTES, 'attributes')}"
-            self.mistakes.append(TextError(message, offset + len(written) + 2, len(attribute)))
+            self.errors.append(TextError(message, offset + len(written) + 2, len(attribute)))
         return Attribute(step or name, attribute.lower())
 
     def _parameter(self, name: str, offset: int) -> Parameter:
@@ -181,10 +183,10 @@ class SqlBuilder:
                 if is_step
                 else suggest(name, self._params, "parameters")
             )
-            self.mistakes.append(TextError(f"there is no parameter '{name}'. {advice}", offset, len(name)))
+            self.errors.append(TextError(f"there is no parameter '{name}'. {advice}", offset, len(name)))
         return Parameter(declared or name)
 
-    def _subquery(self, token: Token, rows: int | None) -> Operand:
+    def _subquery(self, token: Token, rows: int | None) -> _Operand:
         start, binds = (token.start_pos or 0) + 1, dict[Parameter | Attribute, str]()
 
         def plain(found: re.Match[str]) -> str:
@@ -195,38 +197,42 @@ class SqlBuilder:
             return f":{binds.setdefault(source, name)}"
 
         if not self._has_connection:
-            self._note(token, "a subquery needs a database. Name one for the chain, like 'connection: dwh'.")
+            self._add_error(
+                token, "a subquery needs a database. Name one for the chain, like 'connection: dwh'."
+            )
         sql = one_line(_BIND_OR_QUOTED.sub(plain, self.text[start : start + len(token) - 2]))
         return _at(token, Subquery(sql, tuple((name, source) for source, name in binds.items()), rows))
 
-    def _call(self, name: str, *operands: Operand) -> Operand:
+    def _call(self, name: str, *operands: _Operand) -> _Operand:
         depth = 1 + max(operand.depth for operand in operands)
         call = SqlCall(name, tuple(operand.expression for operand in operands))
-        result = Operand(call, operands[0].start, operands[-1].end, depth)
+        result = _Operand(call, operands[0].start, operands[-1].end, depth)
         if depth == MAX_DEPTH:
-            self._note(result, f"this value takes over {MAX_DEPTH} operations. Work it out in a subquery.")
+            self._add_error(
+                result, f"this value takes over {MAX_DEPTH} operations. Work it out in a subquery."
+            )
         return result
 
-    def _negatable(self, test: Operand, item: Operand, negation: Token | None, rest: str) -> Condition:
-        subject = self._text(item)
-        condition = self._test(test, f"{subject} NOT {rest}", f"{subject} {rest}")
+    def _negatable(self, test: _Operand, item: _Operand, negation: Token | None, rest: str) -> Condition:
+        left = self._text(item)
+        condition = self._test(test, f"{left} NOT {rest}", f"{left} {rest}")
         return negated(condition) if negation else condition
 
-    def _test(self, test: Operand, opposite: str, text: str | None = None) -> Condition:
+    def _test(self, test: _Operand, opposite: str, text: str | None = None) -> Condition:
         assert isinstance(test.expression, SqlCall)
         try:
-            if not self.mistakes:
-                return sql_rewrite.lower(test.expression, text or self._text(test), opposite)
+            if not self.errors:
+                return sql_rewrite.rewrite_test(test.expression, text or self._text(test), opposite)
         except ValueError as error:
-            self._note(test, str(error))
+            self._add_error(test, str(error))
         return Constant(False)
 
-    def _text(self, operand: Operand) -> str:
+    def _text(self, operand: _Operand) -> str:
         return one_line(self.text[operand.start : operand.end])
 
-    def _note(self, place: Token | Operand, message: str) -> None:
+    def _add_error(self, place: Token | _Operand, message: str) -> None:
         start, end = (place.start_pos or 0, place.end_pos or 0) if isinstance(place, Token) else place[1:3]
-        self.mistakes.append(TextError(message, start, end - start))
+        self.errors.append(TextError(message, start, end - start))
 
 
 def _interval(literal: str) -> timedelta:

@@ -45,27 +45,27 @@ _MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 # A test and its opposite are one fact, so that the proof knows that they cannot both be false.
 _POSITIVE = {"!=": "=", "<=": ">", ">=": "<"}
 _COUNT = re.compile(r"SELECT\s+COUNT\s*\([^()]*\)\s*FROM\b", re.IGNORECASE)
-_SOME_TIME = datetime(2000, 1, 1, tzinfo=UTC)
+_SAMPLE_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-class _Sample(NamedTuple):
+class _SampleStep(NamedTuple):
     status: StepStatus
     started_at: datetime | None = None
     ended_at: datetime | None = None
 
 
-def lower(test: SqlCall, text: str, opposite: str) -> Condition:
+def rewrite_test(test: SqlCall, text: str, opposite: str) -> Condition:
     """`opposite` is the text of its negation. Raises ValueError for a test that could never be worked out."""
     test = _normalised(test)
-    _try_out(test)
-    if (exact := _exact(test)) is not None:
+    _check_on_samples(test)
+    if (exact := _as_step_test(test)) is not None:
         return exact
     if test.name in _POSITIVE:
         return Not(OutsideFact(SqlCall(_POSITIVE[test.name], test.arguments), opposite, text))
     return OutsideFact(test, text, opposite)
 
 
-def guarded(condition: Condition, wanted: bool = True) -> Condition:
+def add_guards(condition: Condition, wanted: bool = True) -> Condition:
     """Spell out that a fact about a step's end or start is unknown until then, and so cannot help its rule.
 
     The rule fires exactly as before, but now the proof and the search for dead ends can see why.
@@ -77,9 +77,9 @@ def guarded(condition: Condition, wanted: bool = True) -> Condition:
                 return condition
             return And((*guards, condition)) if wanted else Or((*map(negated, guards), condition))
         case Not(operand):
-            return Not(guarded(operand, not wanted))
+            return Not(add_guards(operand, not wanted))
         case And(operands) | Or(operands):
-            return type(condition)(tuple(guarded(operand, wanted) for operand in operands))
+            return type(condition)(tuple(add_guards(operand, wanted) for operand in operands))
     return condition
 
 
@@ -93,14 +93,14 @@ def _guards(expression: Expression) -> Iterator[Condition]:
             pass  # Even NULL is not among no rows.
         case SqlCall("IN" | "BETWEEN", (item, *_)):
             yield from _guards(item)
-        case SqlCall(name, arguments) if name not in sql_functions.SEES_NULL:
+        case SqlCall(name, arguments) if name not in sql_functions.ACCEPTS_NULL:
             for argument in arguments:
                 yield from _guards(argument)
 
 
 def _normalised(test: SqlCall) -> SqlCall:
     """With what is constant worked out and put on the right, and one spelling for each test of a count."""
-    name, arguments = test.name, tuple(map(_folded, test.arguments))
+    name, arguments = test.name, tuple(map(_fold_constant, test.arguments))
     if name in _MIRRORED and isinstance(arguments[0], SqlLiteral):
         name, arguments = _MIRRORED[name], arguments[::-1]
     match arguments:
@@ -110,19 +110,19 @@ def _normalised(test: SqlCall) -> SqlCall:
             if f"{name} {limit}" in ("!= 0", ">= 1", "= 0", "< 1"):
                 return SqlCall(">" if name in ("!=", ">=") else "<=", (rows, SqlLiteral(Fraction())))
         case (Attribute(_, "duration"), SqlLiteral(Fraction()), *_) if isinstance(
-            _as_written(test), SqlLiteral
+            _first_non_attribute(test), SqlLiteral
         ):
             raise ValueError("a duration is an interval, not a number. Write it like INTERVAL '90' SECOND.")
         case (Attribute(_, "state" | "completed" | "exit_status") as attribute, *rest):
-            return SqlCall(name, (attribute, *(_word(attribute, word, name) for word in rest)))
+            return SqlCall(name, (attribute, *(_checked_word(attribute, word, name) for word in rest)))
     return SqlCall(name, arguments)
 
 
-def _as_written(test: SqlCall) -> Expression:
+def _first_non_attribute(test: SqlCall) -> Expression:
     return next(argument for argument in test.arguments if not isinstance(argument, Attribute))
 
 
-def _word(attribute: Attribute, word: Expression, operation: str) -> Expression:
+def _checked_word(attribute: Attribute, word: Expression, operation: str) -> Expression:
     if not isinstance(word, SqlLiteral):
         return word
     text, words = sql_functions.as_text(word.value).upper(), _WORDS.get(attribute.name)
@@ -133,7 +133,7 @@ def _word(attribute: Attribute, word: Expression, operation: str) -> Expression:
     return SqlLiteral(text)
 
 
-def _folded(expression: Expression) -> Expression:
+def _fold_constant(expression: Expression) -> Expression:
     if isinstance(expression, SqlCall) and not _inputs(expression):
         return SqlLiteral(_value_with(expression, {}))
     return expression
@@ -145,35 +145,37 @@ def _inputs(expression: Expression) -> list[Expression]:
 
 def _value_with(expression: Expression, states: Mapping[str, StepState]) -> Value:
     return evaluate(
-        expression, FactContext({}, lambda step: _Sample(StepStatus(states[step])), _SOME_TIME), {}
+        expression, FactContext({}, lambda step: _SampleStep(StepStatus(states[step])), _SAMPLE_TIME), {}
     )
 
 
-def _try_out(test: SqlCall) -> None:
+def _check_on_samples(test: SqlCall) -> None:
     """A wrong date format, or a time compared with a number, shows on any values: better now than at night."""
-    times = (_SOME_TIME - timedelta(seconds=n * n) for n in count(1))
+    times = (_SAMPLE_TIME - timedelta(seconds=n * n) for n in count(1))
 
-    def step(_: str) -> _Sample:
-        return _Sample(StepStatus(StepState.FAILED, 1), ended_at=next(times), started_at=next(times))
+    def step(_: str) -> _SampleStep:
+        return _SampleStep(StepStatus(StepState.FAILED, 1), ended_at=next(times), started_at=next(times))
 
     inputs = _inputs(test)
-    world = FactContext({part.name: None for part in inputs if isinstance(part, Parameter)}, step, _SOME_TIME)
+    context = FactContext(
+        {part.name: None for part in inputs if isinstance(part, Parameter)}, step, _SAMPLE_TIME
+    )
     try:
-        evaluate(test, world, {FactQuery(part): () for part in inputs if isinstance(part, Subquery)})
+        evaluate(test, context, {FactQuery(part): () for part in inputs if isinstance(part, Subquery)})
     except ValueError as error:
         raise ValueError(f"this test cannot be worked out: {error}") from None
 
 
-def _exact(test: SqlCall) -> Condition | None:
+def _as_step_test(test: SqlCall) -> Condition | None:
     inputs = _inputs(test)
     steps = list(dict.fromkeys(part.step for part in inputs if isinstance(part, Attribute)))
     if len(steps) <= 2 and all(isinstance(part, Attribute) and part.name in _WORDS for part in inputs):
         return _by_state(test, steps, {})
-    subject, *rest = test.arguments
+    left, *rest = test.arguments
     values = [part.value for part in rest if isinstance(part, SqlLiteral)]
     if len(values) < len(rest):
         return None
-    match subject:
+    match left:
         case Attribute(step, name) if name in _KNOWN_ONCE_COMPLETED and test.name == "IS NULL":
             return Not(StateIn(step, COMPLETED))
         case Attribute(step, "error_code"):
@@ -184,11 +186,11 @@ def _exact(test: SqlCall) -> Condition | None:
         case SqlCall(
             "NVL" | "COALESCE", (Attribute(step, "error_code" | "exit_status") as known, SqlLiteral(fallback))
         ):
-            if (once_known := _exact(SqlCall(test.name, (known, *rest)))) is None:
+            if (if_completed := _as_step_test(SqlCall(test.name, (known, *rest)))) is None:
                 return None
-            if sql_functions.operate(test.name, fallback, *values):
-                return Or((Not(StateIn(step, COMPLETED)), once_known))
-            return And((StateIn(step, COMPLETED), once_known))
+            if sql_functions.apply_operation(test.name, fallback, *values):
+                return Or((Not(StateIn(step, COMPLETED)), if_completed))
+            return And((StateIn(step, COMPLETED), if_completed))
     return None
 
 

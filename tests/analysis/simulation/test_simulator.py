@@ -20,8 +20,8 @@ def rules(text, steps="abcd", **more):
     return replace(parse_rules(steps, text.replace(";", "\n")), **more)
 
 
-def play(rule_set, **wishes):
-    return simulate(rule_set, read_scenario(rule_set, **wishes))
+def play(rule_set, **options):
+    return simulate(rule_set, read_scenario(rule_set, **options))
 
 
 def order_of(result):
@@ -91,9 +91,9 @@ def test_a_fact_is_false_unless_it_is_named_in_some_way():
         ({"order": ["a", "a"]}, "the order fails at a: 'a' is SUCCEEDED, so it cannot complete."),
     ],
 )
-def test_what_cannot_happen_is_refused(wishes, message):
+def test_what_cannot_happen_is_refused(options, message):
     with pytest.raises(BadInput) as raised:
-        play(replace(FORK, skipped=frozenset("d")), **wishes)
+        play(replace(FORK, skipped=frozenset("d")), **options)
     assert str(raised.value) == message
 
 
@@ -144,6 +144,6 @@ def test_the_arguments_for_any_run_replay_it(seed):
     for _ in range(40):
         run = random_run(rng)
         typed = exploring.simulate.make_context("simulate", ["c", *simulate_arguments(run)]).params
-        wishes = {name: value for name, value in typed.items() if name not in ("chain", "output", "params")}
-        played = [event for event, _ in play(run.snapshot.rule_set, **wishes).timeline[1:]]
+        options = {name: value for name, value in typed.items() if name not in ("chain", "output", "params")}
+        played = [event for event, _ in play(run.snapshot.rule_set, **options).timeline[1:]]
         assert played[: len(run.events)] == run.events
