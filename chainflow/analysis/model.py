@@ -5,20 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
-from chainflow.analysis.monotonicity import Monotonicity, literals, monotonicity_of
+from chainflow.analysis.monotonicity import Monotonicity, monotonicity_of
 from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.protocols.states import StepState, StepStatus, Verdict
-from chainflow.rules.syntax import (
-    Condition,
-    End,
-    Otherwise,
-    OutsideFact,
-    Rule,
-    RuleSet,
-    Start,
-    StepTest,
-    Stop,
-)
+from chainflow.rules import syntax
+from chainflow.rules.syntax import Condition, End, OutsideFact, Rule, RuleSet, Start, StepTest, Stop
 
 _FAILURE = StepStatus.failed()
 
@@ -38,17 +29,17 @@ class StepModel:
     waits: bool = False
     notifies: bool = False
     once: bool = False
+    is_skipped: bool = False
 
     @property
     def failure(self) -> StepStatus | None:
-        """Its most ordinary failure, if it has one."""
-        return (
-            _FAILURE if self.failure_codes is None else next(map(StepStatus.failed, self.failure_codes), None)
-        )
+        """Return the step's most ordinary failure, or None if it cannot fail."""
+        codes = self.failure_codes
+        return _FAILURE if codes is None else next(map(StepStatus.failed, codes), None)
 
 
 _ANY_STEP = StepModel()
-_SKIPPED = StepModel(failure_codes=(), waits=True)
+_SKIPPED = StepModel(failure_codes=(), waits=True, is_skipped=True)
 
 
 @dataclass(frozen=True)
@@ -57,21 +48,21 @@ class ChainModel:
     step_models: Mapping[str, StepModel] = field(default_factory=dict)
     _runs: dict[object, Replay] = field(default_factory=dict, init=False, compare=False, repr=False)
 
-    def step_model(self, step: str) -> StepModel:
+    def step(self, step: str) -> StepModel:
         return _SKIPPED if step in self.rule_set.skipped else self.step_models.get(step, _ANY_STEP)
 
     @cached_property
     def conditions(self) -> dict[Rule, Condition]:
         """Of every rule but OTHERWISE."""
-        return {r: r.condition for r in self.rule_set.rules if not isinstance(r.condition, Otherwise)}
+        return {r: r.condition for r in self.rule_set.rules if not isinstance(r.condition, syntax.Otherwise)}
 
     @cached_property
     def monotonicity(self) -> dict[Rule, Monotonicity]:
         return {rule: monotonicity_of(condition) for rule, condition in self.conditions.items()}
 
     @cached_property
-    def literals(self) -> dict[Rule, list[tuple[StepTest | OutsideFact, bool]]]:
-        return {rule: list(literals(condition)) for rule, condition in self.conditions.items()}
+    def literals(self) -> dict[Rule, list[syntax.ConditionLiteral]]:
+        return {rule: list(syntax.literals(condition)) for rule, condition in self.conditions.items()}
 
     @cached_property
     def tests(self) -> dict[str, list[StepTest]]:
@@ -101,9 +92,20 @@ class ChainModel:
         return [action for action in actions if isinstance(action, End)]
 
     @cached_property
-    def facts(self) -> tuple[OutsideFact, ...]:
+    def facts(self) -> list[OutsideFact]:
         tests = (test for test, _ in chain.from_iterable(self.literals.values()))
-        return tuple(dict.fromkeys(test for test in tests if isinstance(test, OutsideFact)))
+        return list(dict.fromkeys(test for test in tests if isinstance(test, OutsideFact)))
+
+    @cached_property
+    def polled_rules(self) -> list[Rule]:
+        return [rule for rule, monotonicity in self.monotonicity.items() if monotonicity.is_polled]
+
+    @cached_property
+    def has_monotone_starts(self) -> bool:
+        return all(self.monotonicity[r].is_monotone for rules in self.start_rules.values() for r in rules)
+
+    def awaited_by(self, rule: Rule) -> frozenset[str]:
+        return self.monotonicity[rule].awaits
 
     @property
     def happy_run(self) -> Replay:
@@ -116,23 +118,22 @@ class ChainModel:
     def run_with(self, results: Mapping[str, StepStatus]) -> Replay:
         """The run in which steps complete in the order in which they start, and all but these succeed."""
         if (key := frozenset(results.items())) not in self._runs:
-            self._runs[key] = self.new_run().play_to_end(
-                lambda step: results.get(step) or self.step_model(step).success
-            )
+            run = self.new_run()
+            self._runs[key] = run.play_to_end(lambda step: results.get(step) or self.step(step).success)
         return self._runs[key]
 
     def run_with_slow_step(self, step: str) -> Replay:
         """The happy run, for as long as it can go on without this step's result."""
-        return self.new_run().play_to_end(lambda other: self.step_model(other).success, except_step=step)
+        return self.new_run().play_to_end(lambda other: self.step(other).success, except_step=step)
 
     def deviations(self, run: Replay) -> list[Completion]:
         """The results other than plain success."""
-        return [result for result in run.trace if result.status != self.step_model(result.step).success]
+        return [result for result in run.trace if result.status != self.step(result.step).success]
 
     def needs_outside_stop(self, run: Replay) -> bool:
         """Whether an operator or a crash has stopped a step, here or in a nested chain."""
         return bool(run.stopped_from_outside) or any(
-            status.state is StepState.STALLED and self.step_model(step).nested is Verdict.STALLS_IF_STOPPED
+            status.state is StepState.STALLED and self.step(step).nested is Verdict.STALLS_IF_STOPPED
             for step, status in run.trace
         )
 

@@ -1,6 +1,5 @@
 """Which completions can change a condition's value. The fewer there are, the less of a run must be timed."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from chainflow.protocols.states import StepState, StepStatus
@@ -65,24 +64,8 @@ def monotonicity_of(condition: Condition, wanted: bool = True) -> Monotonicity:
 
 
 def _combine(parts: list[Monotonicity], *, needs_all: bool) -> Monotonicity:
-    made_true_by, made_false_by, awaited, progress_of, is_polled = zip(*parts, strict=True)
+    true_by, false_by, awaited, progress_of, is_polled = zip(*parts, strict=True)
     awaits = _NONE.union(*awaited) if needs_all else awaited[0].intersection(*awaited)
-    # A step that has completed drops nothing any more, so `s COMPLETED AND s NOT SUCCEEDED` is monotone.
-    can_falsify = _NONE.union(*made_false_by) - awaits
-    return Monotonicity(
-        _NONE.union(*made_true_by), can_falsify, awaits, _NONE.union(*progress_of), any(is_polled)
-    )
-
-
-def literals(condition: Condition, wanted: bool = True) -> Iterator[tuple[StepTest | OutsideFact, bool]]:
-    """Each test in the condition, with the value of it that helps the condition to the wanted one."""
-    match condition:
-        case Constant():
-            return
-        case Not(operand):
-            yield from literals(operand, not wanted)
-        case And(operands) | Or(operands):
-            for operand in operands:
-                yield from literals(operand, wanted)
-        case _:
-            yield condition, wanted
+    # An awaited step cannot complete again, so `s COMPLETED AND s NOT SUCCEEDED` is monotone.
+    falsifying = _NONE.union(*false_by) - awaits
+    return Monotonicity(_NONE.union(*true_by), falsifying, awaits, _NONE.union(*progress_of), any(is_polled))

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from chainflow.analysis.budget import OutOfBudget, TimeLeft
 from chainflow.analysis.checks import assumptions, end_rules
 from chainflow.analysis.checks.properties import check_property
 from chainflow.analysis.checks.races import races
 from chainflow.analysis.checks.reachability import unreachable
-from chainflow.analysis.encoding.smt import OutOfBudget
 from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
 from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.stalls.causes import find_causes
@@ -17,8 +17,6 @@ from chainflow.analysis.stalls.fixes import propose_fix
 from chainflow.analysis.verdict import find_verdict, model_of
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.properties import read_properties
-
-TimeLeft = Callable[[], float]
 
 # They share one budget, so those that are mostly cheap come first.
 _CHECKS: dict[tuple[str, ...], Callable[[AnalysisSession], Iterable[ChainFinding]]] = {

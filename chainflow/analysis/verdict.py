@@ -1,10 +1,9 @@
 """Prove that every run of a chain ends, or show one that does not."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from chainflow import templates
-from chainflow.analysis.encoding.smt import OutOfBudget
+from chainflow.analysis.budget import OutOfBudget, TimeLeft
 from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
 from chainflow.analysis.model import ChainModel, StepModel
 from chainflow.analysis.session import AnalysisSession
@@ -16,7 +15,7 @@ from chainflow.protocols.states import TIMED_OUT, StepState, StepStatus, Verdict
 from chainflow.rules.syntax import RuleSet
 
 
-def prove(chain: Chain, time_left: Callable[[], float]) -> AnalysisResult:
+def prove(chain: Chain, time_left: TimeLeft) -> AnalysisResult:
     """The verdict and at most one finding, with what the steps' definitions and the nested chains add.
 
     `time_left` gives the seconds that remain for the proof, and is asked as the work goes on.
@@ -24,13 +23,13 @@ def prove(chain: Chain, time_left: Callable[[], float]) -> AnalysisResult:
     return find_verdict(AnalysisSession(model_of(chain, time_left), time_left))
 
 
-def prove_rules(rule_set: RuleSet, time_left: Callable[[], float]) -> AnalysisResult:
+def prove_rules(rule_set: RuleSet, time_left: TimeLeft) -> AnalysisResult:
     """Like `prove`, for rules whose steps can end in any way."""
     return find_verdict(AnalysisSession(ChainModel(rule_set), time_left))
 
 
 def find_verdict(session: AnalysisSession) -> AnalysisResult:
-    solution = session.model
+    model = session.model
     try:
         stalled = first_stall(session)
     except OutOfBudget as reason:
@@ -38,24 +37,24 @@ def find_verdict(session: AnalysisSession) -> AnalysisResult:
     if stalled is None:
         return AnalysisResult(Verdict.PROVED, ())
     for step, status in stalled.trace:
-        if status.state is StepState.STALLED and solution.step_model(step).nested is Verdict.UNDECIDED:
+        if status.state is StepState.STALLED and model.step(step).nested is Verdict.UNDECIDED:
             return _undecided(f"the nested chain of '{step}' is undecided")
-    verdict = Verdict.STALLS_IF_STOPPED if solution.needs_outside_stop(stalled) else Verdict.STALLS
-    return AnalysisResult(verdict, (stall_finding(solution, Cause(stalled)),))
+    verdict = Verdict.STALLS_IF_STOPPED if model.needs_outside_stop(stalled) else Verdict.STALLS
+    return AnalysisResult(verdict, (stall_finding(model, Cause(stalled)),))
 
 
-def model_of(chain: Chain, time_left: Callable[[], float]) -> ChainModel:
+def model_of(chain: Chain, time_left: TimeLeft) -> ChainModel:
     verdicts: dict[Chain, Verdict] = {}
 
-    def solution(parent: Chain) -> ChainModel:
+    def build(parent: Chain) -> ChainModel:
         step_models = {name: _step_model(step) for name, step in parent.steps.items()}
         for name, child in parent.children.items():
             if child not in verdicts:
-                verdicts[child] = find_verdict(AnalysisSession(solution(child), time_left)).verdict
+                verdicts[child] = find_verdict(AnalysisSession(build(child), time_left)).verdict
             step_models[name] = replace(step_models[name], nested=verdicts[child])
         return ChainModel(parent.rule_set, step_models)
 
-    return solution(chain)
+    return build(chain)
 
 
 def _step_model(step: Step) -> StepModel:

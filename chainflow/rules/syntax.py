@@ -139,9 +139,7 @@ class And:
     operands: tuple["Condition", ...]
 
     def __str__(self) -> str:
-        return " AND ".join(
-            f"({part})" if isinstance(part, And | Or) else str(part) for part in self.operands
-        )
+        return " AND ".join(map(_bracketed, self.operands))
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,11 +147,12 @@ class Or:
     operands: tuple["Condition", ...]
 
     def __str__(self) -> str:
-        return " OR ".join(f"({part})" if isinstance(part, And | Or) else str(part) for part in self.operands)
+        return " OR ".join(map(_bracketed, self.operands))
 
 
 StepTest = StateIn | CodeCompare | CodeIn | ExitStatusIn
 Condition = Constant | StepTest | OutsideFact | Not | And | Or
+ConditionLiteral = tuple[StepTest | OutsideFact, bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,12 +238,16 @@ def negated(condition: Condition) -> Condition:
     return condition.operand if isinstance(condition, Not) else Not(condition)
 
 
+def combined(operator: type[And | Or], operands: Sequence[Condition]) -> Condition:
+    return operands[0] if len(operands) == 1 else operator(tuple(operands))
+
+
 def step_tests(condition: Condition | Otherwise) -> Iterator[StepTest]:
-    return (leaf for leaf in _leaves(condition) if isinstance(leaf, StepTest))
+    return (test for test, _ in literals(condition) if isinstance(test, StepTest))
 
 
 def outside_facts(condition: Condition | Otherwise) -> Iterator[OutsideFact]:
-    return (leaf for leaf in _leaves(condition) if isinstance(leaf, OutsideFact))
+    return (test for test, _ in literals(condition) if isinstance(test, OutsideFact))
 
 
 def facts_of(rule_set: RuleSet) -> list[OutsideFact]:
@@ -252,12 +255,37 @@ def facts_of(rule_set: RuleSet) -> list[OutsideFact]:
     return list(dict.fromkeys(fact for rule in rule_set.rules for fact in outside_facts(rule.condition)))
 
 
-def _leaves(condition: Condition | Otherwise) -> Iterator[Condition | Otherwise]:
+def literals(condition: Condition | Otherwise, wanted: bool = True) -> Iterator[ConditionLiteral]:
+    """Yield each test in the condition, with the value of it that helps the condition to be `wanted`."""
     match condition:
         case And(operands) | Or(operands):
             for operand in operands:
-                yield from _leaves(operand)
+                yield from literals(operand, wanted)
         case Not(operand):
-            yield from _leaves(operand)
+            yield from literals(operand, not wanted)
+        case Constant() | Otherwise():
+            return
         case _:
-            yield condition
+            yield condition, wanted
+
+
+def in_sql_form(condition: Condition) -> str:
+    """Write the whole condition in the SQL form, since Oracle does not mix its two forms."""
+    match condition:
+        case And(operands) | Or(operands):
+            parts = (f"({in_sql_form(p)})" if isinstance(p, And | Or) else in_sql_form(p) for p in operands)
+            return f" {type(condition).__name__.upper()} ".join(parts)
+        case Not(operand) if not isinstance(operand, OutsideFact):
+            return f"NOT ({in_sql_form(operand)})"
+        case StateIn(step, states) if condition.word:
+            test = "completed = 'TRUE'" if len(states) > 1 else f"state = '{condition.word}'"
+            return f":{quoted(step)}.{test}"
+        case CodeCompare(step, comparison, code):
+            return f":{quoted(step)}.error_code {comparison} {code}"
+        case CodeIn(step, codes):
+            return f":{quoted(step)}.error_code IN ({', '.join(map(str, codes))})"
+    return str(condition)
+
+
+def _bracketed(operand: Condition) -> str:
+    return f"({operand})" if isinstance(operand, And | Or) else str(operand)

@@ -122,7 +122,7 @@ class StateSpace:
     def possible_results(self, state, step):
         if step in self.rule_set.skipped:
             return self.results[step]
-        nested = self.model.step_model(step).nested
+        nested = self.model.step(step).nested
         can_stop = self.stops == "any" or (self.stops == "by rule" and step in state.told)
         can_stall = nested == "stalls" or (nested == "stalls_if_stopped" and self.stops != "by rule")
         return self.results[step] + [STOPPED] * can_stop + [STALLED] * can_stall
@@ -182,7 +182,7 @@ class StateSpace:
 
     def _own_results(self, step, tests):
         """One success or failure for each way in which the rules can see the step."""
-        step_model = self.model.step_model(step)
+        step_model = self.model.step(step)
         if step in self.rule_set.skipped:
             return [("SUCCEEDED", 0, "COMPLETED")]
         numbers = {1, *step_model.success_codes}

@@ -16,7 +16,7 @@ from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import Completion
 from chainflow.analysis.validate import with_causes
 from chainflow.analysis.verdict import find_verdict
-from chainflow.definitions.properties import Consequence, Guarded, KeptApart
+from chainflow.definitions.properties import IfThen, NeverStartUnless, NeverTogether
 from chainflow.protocols.states import StepStatus
 from chainflow.rules.parsing.parser import parse_rules
 from chainflow.rules.syntax import End, Start, Stop
@@ -107,12 +107,12 @@ def finding_predicates(model):
     rules = model.rule_set.rules
     stopped = {step for rule in rules if isinstance(rule.action, Stop) for step in rule.action.steps}
     at_once = {s for r in rules if isinstance(r.action, Start) and not r.action.delay for s in r.action.steps}
-    workers = {step for step in at_once - stopped if not model.step_model(step).waits}
+    workers = {step for step in at_once - stopped if not model.step(step).waits}
     handlers = end_rules.failure_handlers(model)
 
     def cuts_off(state):
         cut = workers.intersection(state.active) if state.codes else ()
-        return any(state.succeeds or model.step_model(step).once for step in cut)
+        return any(state.succeeds or model.step(step).once for step in cut)
 
     def disagree(state):
         ends = [rule.action for rule in state.true_rules if isinstance(rule.action, End)]

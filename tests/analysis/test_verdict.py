@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from chainflow.analysis import session
-from chainflow.analysis.encoding import order
+from chainflow.analysis.encoding import order, query
 from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
 from chainflow.analysis.verdict import prove_rules
 from chainflow.protocols.states import StepState, Verdict
@@ -135,7 +134,7 @@ def test_a_formula_too_large_to_solve_is_never_a_proof(monkeypatch):
 
 
 def test_effort_that_runs_out_while_simplifying_does_not_lose_the_stall(monkeypatch):
-    monkeypatch.setattr(session, "_SIMPLIFYING_EFFORT", 1)
+    monkeypatch.setattr(query, "_SIMPLIFYING_EFFORT", 1)
     assert analysis("TRUE -> START a; a SUCCEEDED -> END").verdict == "stalls"
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from pydantic import TypeAdapter
 
-from chainflow.analysis.encoding.smt import and_
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.model import ChainModel
 from chainflow.analysis.session import AnalysisSession
@@ -19,38 +18,29 @@ _MAX_LISTED = 4
 
 def check_steps(chain: Chain, model: ChainModel) -> Iterator[ChainFinding]:
     steps = {name: step for name, step in chain.steps.items() if not step.skip}
-    yield from _step_findings(
-        "endless-wait",
-        {
-            name: f"'{name}' waits for {step.wait} with no time limit, perhaps for ever. Give it a 'timeout'."
-            for name, step in steps.items()
-            if step.wait and not step.timeout and not model.stop_rules[name]
-        },
-    )
-    yield from _step_findings(
-        "disabled-program",
-        {
-            name: f"'{name}' will fail with code {PROGRAM_DISABLED}, since its program '{step.program}' is disabled."
-            for name, step in steps.items()
-            if step.program
-            and step.program in chain.programs
-            and not _is_enabled(chain.programs[step.program])
-        },
-    )
+    endless = {
+        name: f"'{name}' waits for {step.wait} with no time limit, perhaps for ever. Give it a 'timeout'."
+        for name, step in steps.items()
+        if step.wait and not step.timeout and not model.stop_rules[name]
+    }
+    disabled = {
+        name: f"'{name}' will fail with code {PROGRAM_DISABLED}, since its program '{step.program}' is disabled."
+        for name, step in steps.items()
+        if step.program and not _is_enabled(chain.programs.get(step.program, {}))
+    }
     # Without OTHERWISE, a nested stall that matters is reported as this chain's own.
-    yield from _step_findings(
-        "nested-stall",
-        {
-            name: f"the nested chain of '{name}' can stall, and OTHERWISE then ends this run. Validate {child.file}."
-            for name, child in chain.children.items()
-            if model.otherwise and model.step_model(name).nested is Verdict.STALLS
-        },
-    )
+    stalling = {
+        name: f"the nested chain of '{name}' can stall, and OTHERWISE then ends this run. Validate {child.file}."
+        for name, child in chain.children.items()
+        if model.otherwise and model.step(name).nested is Verdict.STALLS
+    }
+    yield from _step_findings("endless-wait", endless)
+    yield from _step_findings("disabled-program", disabled)
+    yield from _step_findings("nested-stall", stalling)
 
 
 def no_interval(model: ChainModel) -> Iterator[ChainFinding]:
-    rules = [rule for rule, monotonicity in model.monotonicity.items() if monotonicity.is_polled]
-    if rules and not model.rule_set.polls:
+    if (rules := model.polled_rules) and not model.rule_set.polls:
         fact = next(fact for fact in outside_facts(rules[0].condition) if fact.is_polled)
         message = (
             f"{fact} is read only when the run begins and when a step completes, so a change in between goes"
@@ -61,10 +51,10 @@ def no_interval(model: ChainModel) -> Iterator[ChainFinding]:
 
 def endless_poll(session: AnalysisSession) -> Iterator[ChainFinding]:
     model = session.model
-    if not model.rule_set.polls or not any(fact.is_polled for fact in model.facts):
+    if not model.rule_set.polls or not model.polled_rules:
         return
     runs = session.coarse.runs
-    if run := session.coarse.witness(and_(runs.never_ends, runs.is_polling)):
+    if run := session.coarse.witness(runs.never_ends, runs.is_polling):
         waiting = (rule for rule in run.snapshot.polled_rules if run.snapshot.would_act(rule))
         rule = next(rule for rule in waiting if could_hold(model.conditions[rule], run.snapshot))
         message = "the run polls for this rule with no time limit. The proof takes it that the wait comes to an end."

@@ -6,19 +6,17 @@ Only after that does it search through every order of the steps. No witness here
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
 
-from chainflow.analysis.encoding.smt import TRUE, Term, and_, any_of, at_most, equal, not_, or_
-from chainflow.analysis.encoding.termination import TerminationEncoding
+from chainflow.analysis.encoding.smt import Term, any_of, at_most, not_
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.model import ChainModel
 from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import Replay
-from chainflow.analysis.stalls.explain import describe_assumptions, describe_deviations, quote_steps
-from chainflow.protocols.states import NO_USABLE_CODE, StepStatus
-from chainflow.rules.decide import EndDecision
+from chainflow.analysis.stalls.explain import assumptions_of, if_clause, quote_steps
+from chainflow.protocols.states import StepStatus
+from chainflow.rules.decide import EndDecision, end_code
 from chainflow.rules.explain import deciding_parts
-from chainflow.rules.syntax import And, CodeCompare, CodeIn, End, OutsideFact, Rule, Start, StateIn, StepTest
+from chainflow.rules.syntax import And, CodeCompare, CodeIn, End, Rule, Start, StateIn, StepTest
 
 _MAX_GUESSES = 3
 
@@ -41,9 +39,8 @@ def never_succeeds(session: AnalysisSession) -> Iterator[ChainFinding]:
     run = session.model.happy_run
     if not run.decision.end or run.has_succeeded:
         return
-    if session.coarse.is_possible(session.coarse.may_succeed) and session.timed.is_possible(
-        session.timed.termination.succeeds
-    ):
+    may_succeed = session.coarse.is_possible(session.coarse.may_succeed)
+    if may_succeed and session.timed.is_possible(session.timed.termination.succeeds):
         return
     message = (
         "no run can succeed: if every step that starts succeeds, this END fails it. A rule may be missing."
@@ -55,14 +52,14 @@ def cuts_off(session: AnalysisSession) -> Iterator[ChainFinding]:
     """Giving up at the first failure is a choice, so an END that fails counts only for a `once` step."""
     model = session.model
     working = [step for step in model.rule_set.steps if _must_finish(model, step)]
-    once_steps = [step for step in working if model.step_model(step).once]
+    once_steps = [step for step in working if model.step(step).once]
     successes = [rule for rule, end in model.end_rules.items() if _can_be_zero(rule, end)]
     awaited = set.intersection(*(_awaited(model, rule) for rule in successes)) if successes else set(working)
     if not (suspects := [step for step in working if step not in awaited]) and not once_steps:
         return
     coarse = session.coarse
     any_runs = any_of(coarse.runs.outcomes[step].ran for step in suspects)
-    if not once_steps and not coarse.is_possible(and_(coarse.may_succeed, any_runs)):
+    if not once_steps and not coarse.is_possible(coarse.may_succeed, any_runs):
         return
 
     def cut_off_in(run: Replay) -> list[str]:
@@ -70,23 +67,11 @@ def cuts_off(session: AnalysisSession) -> Iterator[ChainFinding]:
         return [step for step in dict.fromkeys(candidates) if step in run.snapshot.active]
 
     guesses = map(model.run_with_slow_step, [*once_steps[:_MAX_GUESSES], *suspects[-_MAX_GUESSES:]])
-    if run := next(filter(cut_off_in, guesses), None) or _run_that_cuts_off(session, suspects, once_steps):
+    obvious = next(filter(cut_off_in, guesses), None)
+    if run := obvious or _witness(session, session.timed.termination.cuts_off(suspects, once_steps)):
         how = "and report success" if run.has_succeeded else "in the midst of work that is done only once"
-        message = (
-            f"this END can cut off {quote_steps(cut_off_in(run))} {how}, {describe_deviations(model, run)}."
-        )
+        message = f"this END can cut off {quote_steps(cut_off_in(run))} {how}, {if_clause(model, run)}."
         yield _warning("cuts-off", run, message)
-
-
-def _run_that_cuts_off(session: AnalysisSession, suspects: list[str], once_steps: list[str]) -> Replay | None:
-    termination = session.timed.termination
-
-    def is_any_active(steps: list[str]) -> Term:
-        return any_of(and_(termination.started(step), not_(termination.has_result(step))) for step in steps)
-
-    return _witness(
-        session, or_(and_(termination.succeeds, is_any_active(suspects)), is_any_active(once_steps))
-    )
 
 
 def ends_disagree(session: AnalysisSession) -> Iterator[ChainFinding]:
@@ -96,32 +81,27 @@ def ends_disagree(session: AnalysisSession) -> Iterator[ChainFinding]:
         groups.setdefault(end, []).append(rule)
     if not (simultaneous := _simultaneous_ends(model)):
         return
-    runs = session.coarse.runs
-    ever = {end: runs.formula.define(any_of(map(runs.ever_held, rules))) for end, rules in groups.items()}
+    coarse = session.coarse
+    ever = {end: coarse.define(coarse.any_held(rules)) for end, rules in groups.items()}
     several = any_of(not_(at_most(1, [ever[end] for end in ends])) for ends in simultaneous)
-    if not session.coarse.is_possible(and_(session.coarse.nothing_stops, several)):
+    if not coarse.is_possible(coarse.nothing_stops, several):
         return
-    termination = session.timed.termination
-    holding = {end: any_of(termination.true_ends[rule] for rule in rules) for end, rules in groups.items()}
-    clashes = (and_(holding[a], holding[b], _differ(termination, a, b)) for a, b in combinations(holding, 2))
-    if run := _witness(session, any_of(clashes)):
-        code, winner = _ending(run)
+    if run := _witness(session, session.timed.termination.ends_disagree(groups)):
+        code = _ending(run).code
         true_ends = (rule for rule in model.end_rules if rule in run.snapshot.true_ends)
-        loser = next(rule for rule in true_ends if _code(model.end_rules[rule], run) != code)
+        loser = next(rule for rule in true_ends if end_code(model.end_rules[rule], run.snapshot) != code)
         message = (
             f"this END and the one on line {loser.line} can hold at once with different codes,"
-            f" {describe_deviations(model, run)}. Here {code} wins, as the first that is not 0; Oracle may take either."
+            f" {if_clause(model, run)}. Here {code} wins, as the first that is not 0; Oracle may take either."
         )
-        yield ChainFinding(
-            "ends-disagree", Severity.WARNING, winner.line, message + describe_assumptions(run), run
-        )
+        yield _warning("ends-disagree", run, message)
 
 
 def hidden_failure(session: AnalysisSession) -> Iterator[ChainFinding]:
     """A failure is not hidden if a rule answers it with a step that does work, and that step completes."""
     model, coarse = session.model, session.coarse
     any_fails = any_of(outcome.failed for outcome in coarse.runs.outcomes.values())
-    if (solution := coarse.find(and_(coarse.may_succeed, any_fails))) is None:
+    if (solution := coarse.find(coarse.may_succeed, any_fails)) is None:
         return
     handlers = failure_handlers(model)
     unhandled = [step for step in model.happy_run.started_by if not handlers[step]]
@@ -129,44 +109,27 @@ def hidden_failure(session: AnalysisSession) -> Iterator[ChainFinding]:
     guesses = (
         model.run_with({step: failure})
         for step in [*unhandled[:1], *hinted[:_MAX_GUESSES]]
-        if (failure := model.step_model(step).failure)
+        if (failure := model.step(step).failure)
     )
     obvious = next((run for run in guesses if run.has_succeeded and model.deviations(run)), None)
-    if run := obvious or _run_that_hides_a_failure(session, handlers):
+    if run := obvious or _witness(session, session.timed.termination.hides_failure(handlers)):
         message = (
-            f"the run can report success {describe_deviations(model, run)}. Let a failure lead to END 1 or, if"
+            f"the run can report success {if_clause(model, run)}. Let a failure lead to END 1 or, if"
             " this is intended, write 'silence: [hidden-failure]'."
         )
         yield _warning("hidden-failure", run, message)
 
 
-def _run_that_hides_a_failure(session: AnalysisSession, handlers: dict[str, list[str]]) -> Replay | None:
-    termination = session.timed.termination
-    unhandled = (
-        and_(
-            outcome.failed,
-            termination.has_result(step),
-            not_(any_of(map(termination.has_result, handlers[step]))),
-        )
-        for step, outcome in termination.runs.outcomes.items()
-    )
-    return _witness(session, and_(termination.succeeds, any_of(unhandled)))
-
-
 def failure_handlers(model: ChainModel) -> dict[str, list[str]]:
     """For each step, those that a rule starts on a test that its failure can meet and its success cannot."""
     handlers: dict[str, list[str]] = {step: [] for step in model.rule_set.steps}
-    handled = {
-        rule: {
-            test.step
-            for test, wanted in literals
-            if not isinstance(test, OutsideFact)
-            and _tests_for_failure(test, wanted, model.step_model(test.step).success)
-        }
-        for rule, literals in model.literals.items()
-    }
+    handled: defaultdict[Rule, set[str]] = defaultdict(set)
+    for rule, literals in model.literals.items():
+        for test, wanted in literals:
+            if isinstance(test, StepTest) and _tests_for_failure(test, wanted, model.step(test.step).success):
+                handled[rule].add(test.step)
     for handler, rules in model.start_rules.items():
-        if not model.step_model(handler).notifies:
+        if not model.step(handler).notifies:
             for step in {step for rule in rules for step in handled[rule]} - {handler}:
                 handlers[step].append(handler)
     return handlers
@@ -182,28 +145,24 @@ def _tests_for_failure(test: StepTest, wanted: bool, success: StepStatus) -> boo
 def _can_be_zero(rule: Rule, end: End) -> bool:
     """Not so `load FAILED -> END load.ERROR_CODE`."""
     needed = rule.condition.operands if isinstance(rule.condition, And) else (rule.condition,)
-    tests = (test for test in needed if isinstance(test, StateIn | CodeCompare | CodeIn))
-    return not end.code and all(
-        test.holds(StepStatus.succeeded()) for test in tests if test.step == end.code_of
-    )
+    tests = (t for t in needed if isinstance(t, StateIn | CodeCompare | CodeIn) and t.step == end.code_of)
+    return not end.code and all(test.holds(StepStatus.succeeded()) for test in tests)
 
 
 def _must_finish(model: ChainModel, step: str) -> bool:
     """Not so a wait, a step that a rule stops, or a watchdog that starts only after a delay."""
-    at_once = (
-        rule for rule in model.start_rules[step] if isinstance(rule.action, Start) and not rule.action.delay
-    )
-    return any(at_once) and not model.step_model(step).waits and not model.stop_rules[step]
+    at_once = (isinstance(rule.action, Start) and not rule.action.delay for rule in model.start_rules[step])
+    return any(at_once) and not model.step(step).waits and not model.stop_rules[step]
 
 
 def _awaited(model: ChainModel, rule: Rule) -> set[str]:
     """Steps that have their results whenever the rule holds."""
-    pending = list(model.monotonicity[rule].awaits)
+    pending = list(model.awaited_by(rule))
     awaited, followed = set(pending), set[tuple[Rule, ...]]()
     for step in pending:
         if (rules := tuple(model.start_rules[step])) and rules not in followed:
             followed.add(rules)
-            earlier = frozenset.intersection(*(model.monotonicity[rule].awaits for rule in rules)) - awaited
+            earlier = frozenset.intersection(*(model.awaited_by(rule) for rule in rules)) - awaited
             awaited |= earlier
             pending += earlier
     return awaited
@@ -223,20 +182,8 @@ def _simultaneous_ends(model: ChainModel) -> list[tuple[End, ...]]:
     return list(dict.fromkeys(tuple(ends) for ends in by_evaluation if len(ends) > 1))
 
 
-def _differ(termination: TerminationEncoding, first: End, second: End) -> Term:
-    """Of a step's code it is enough to know whether it is 0."""
-    if first.code_of is None and second.code_of is None:
-        return TRUE
-    return not_(equal(termination.is_zero(first), termination.is_zero(second)))
-
-
-def _code(end: End, run: Replay) -> int:
-    code = end.code if end.code_of is None else run.snapshot[end.code_of].error_code
-    return NO_USABLE_CODE if code is None else code
-
-
 def _witness(session: AnalysisSession, wanted: Term) -> Replay | None:
-    return session.timed.witness(and_(wanted, session.timed.nothing_stops))
+    return session.timed.witness(wanted, session.timed.nothing_stops)
 
 
 def _ending(run: Replay) -> EndDecision:
@@ -246,6 +193,4 @@ def _ending(run: Replay) -> EndDecision:
 
 
 def _warning(code: str, run: Replay, message: str) -> ChainFinding:
-    return ChainFinding(
-        code, Severity.WARNING, _ending(run).rule.line, message + describe_assumptions(run), run
-    )
+    return ChainFinding(code, Severity.WARNING, _ending(run).rule.line, message + assumptions_of(run), run)

@@ -1,65 +1,40 @@
 """Prove the properties that an author declares, or show a run that breaks one."""
 
-from itertools import combinations
-
+from chainflow.analysis.budget import OutOfBudget
+from chainflow.analysis.encoding.query import SolverQuery
 from chainflow.analysis.encoding.run import EncodingOptions
-from chainflow.analysis.encoding.smt import OutOfBudget, Term, and_, any_of, not_
-from chainflow.analysis.encoding.termination import TerminationEncoding
+from chainflow.analysis.encoding.smt import Term
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.session import AnalysisSession
-from chainflow.analysis.stalls.explain import describe_assumptions, describe_deviations, quote_steps
-from chainflow.definitions.properties import Consequence, Guarded, KeptApart, Property
+from chainflow.analysis.stalls.explain import assumptions_of, if_clause, quote_steps
+from chainflow.definitions.properties import IfThen, NeverStartUnless, NeverTogether, Property
 
 
 def check_property(session: AnalysisSession, prop: Property) -> ChainFinding | None:
+    """Return None if the property is proved, or else a finding: a run that breaks it, or that time ran out."""
     try:
-        query = session.new_query(_options_for(prop))
-        violated = _is_broken(prop, query.termination)
-        run = query.witness(and_(violated, query.nothing_stops)) or query.witness(violated)
+        query, violated, violation = _violation(session, prop)
+        run = query.witness(violated, query.nothing_stops) or query.witness(violated)
     except OutOfBudget as reason:
-        return ChainFinding(
-            "property-undecided", Severity.ERROR, 0, f"{reason}, so this property is not proved."
-        )
+        message = f"{reason}, so this property is not proved."
+        return ChainFinding("property-undecided", Severity.ERROR, 0, message)
     if run is None:
         return None
-    message = f"this property does not hold: {_describe_violation(prop)}, {describe_deviations(session.model, run)}.{describe_assumptions(run)}"
-    return ChainFinding("property", Severity.ERROR, 0, message, run)
+    message = f"this property does not hold: {violation}, {if_clause(session.model, run)}."
+    return ChainFinding("property", Severity.ERROR, 0, message + assumptions_of(run), run)
 
 
-def _options_for(prop: Property) -> EncodingOptions:
+def _violation(session: AnalysisSession, prop: Property) -> tuple[SolverQuery, Term, str]:
+    """Return a query that can see the property broken, the term that says so, and the same in words."""
     match prop:
-        case Guarded(step, guard):
-            return EncodingOptions(starts_of=frozenset({step}), conditions=(guard,))
-        case KeptApart(steps):
-            return EncodingOptions(starts_of=frozenset(steps))
-        case Consequence(premise, conclusion):
-            return EncodingOptions(is_timed=True, conditions=(premise, conclusion))
-
-
-def _is_broken(prop: Property, termination: TerminationEncoding) -> Term:
-    states = termination.runs.states
-
-    def starts_within(step: str, other: str) -> Term:
-        return states.order.before(states.progress[step].started, states.completions[other])
-
-    match prop:
-        case Guarded(step, guard):
-            return and_(termination.started(step), not_(states.holds(guard, states.progress[step].started)))
-        case KeptApart(steps):
-            started = {step: termination.runs.formula.define(termination.started(step)) for step in steps}
-            return any_of(
-                and_(started[a], started[b], starts_within(a, b), starts_within(b, a))
-                for a, b in combinations(steps, 2)
-            )
-        case Consequence(premise, conclusion):
-            return and_(termination.is_over, termination.holds(premise), not_(termination.holds(conclusion)))
-
-
-def _describe_violation(prop: Property) -> str:
-    match prop:
-        case Guarded(step, guard):
-            return f"'{step}' can start without {guard}"
-        case KeptApart(steps):
-            return f"{'' if len(steps) == 2 else 'two of '}{quote_steps(steps)} can be active at once"
-        case Consequence(premise, conclusion):
-            return f"a run can be over with {premise}, but without {conclusion}"
+        case NeverStartUnless(step, guard):
+            query = session.new_query(EncodingOptions(starts_of=frozenset({step}), conditions=(guard,)))
+            return query, query.termination.starts_without(step, guard), f"'{step}' can start without {guard}"
+        case NeverTogether(steps):
+            query = session.new_query(EncodingOptions(starts_of=frozenset(steps)))
+            words = f"{'' if len(steps) == 2 else 'two of '}{quote_steps(steps)} can be active at once"
+            return query, query.termination.overlap(steps), words
+        case IfThen(premise, conclusion):
+            query = session.new_query(EncodingOptions(is_timed=True, conditions=(premise, conclusion)))
+            words = f"a run can be over with {premise}, but without {conclusion}"
+            return query, query.termination.is_over_without(premise, conclusion), words

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chainflow.analysis.encoding.smt import any_of, is_true
+from chainflow.analysis.encoding.formula import is_true
+from chainflow.analysis.encoding.smt import any_of
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.model import ChainModel
 from chainflow.analysis.session import AnalysisSession
@@ -25,7 +26,7 @@ def unreachable(session: AnalysisSession) -> Iterator[ChainFinding]:
         rule
         for rule in model.conditions
         if rule in dead
-        and model.monotonicity[rule].awaits.isdisjoint(dead_steps)
+        and model.awaited_by(rule).isdisjoint(dead_steps)
         and not (isinstance(rule.action, Start) and all(step in dead_steps for step in rule.action.steps))
     ]
     yield from _dead_step_findings(model, dead_steps)
@@ -43,7 +44,7 @@ def dead_rules(session: AnalysisSession) -> set[Rule]:
     if not (unfired := _unfired_in_sample_runs(model)):
         return set()
     timed = session.timed
-    fires = {rule: timed.runs.formula.define(timed.termination.fires(rule)) for rule in unfired}
+    fires = {rule: timed.define(timed.termination.fires(rule)) for rule in unfired}
     while fires and (solution := timed.find(any_of(fires.values()))) is not None:
         fires = {rule: term for rule, term in fires.items() if not is_true(term, solution)}
     return set(fires)
@@ -51,17 +52,11 @@ def dead_rules(session: AnalysisSession) -> set[Rule]:
 
 def _without_skips(session: AnalysisSession) -> AnalysisSession:
     """A handler for a failure that cannot happen today is a precaution, not a mistake."""
-    model = session.model
-    if not model.rule_set.skipped and all(
-        step_model.failure_codes is None for step_model in model.step_models.values()
-    ):
+    rule_set, steps = session.model.rule_set, session.model.step_models
+    if not rule_set.skipped and all(step.failure_codes is None for step in steps.values()):
         return session
-    step_models = {
-        step: replace(step_model, failure_codes=None) for step, step_model in model.step_models.items()
-    }
-    plain = AnalysisSession(
-        ChainModel(replace(model.rule_set, skipped=frozenset()), step_models), session.time_left
-    )
+    steps = {name: replace(step, failure_codes=None) for name, step in steps.items()}
+    plain = AnalysisSession(ChainModel(replace(rule_set, skipped=frozenset()), steps), session.time_left)
     plain.allows_timed = session.allows_timed
     return plain
 
@@ -76,7 +71,7 @@ def _unfired_in_sample_runs(model: ChainModel) -> list[Rule]:
         if not unfired:
             break
         if step not in model.rule_set.skipped:
-            for deviation in filter(None, (model.step_model(step).failure, StepStatus.stopped())):
+            for deviation in filter(None, (model.step(step).failure, StepStatus.stopped())):
                 if firing := unfired & run.rules_firing_if(step, deviation):
                     unfired -= firing
                     triggers.setdefault(deviation, []).append(step)
@@ -95,16 +90,15 @@ def _fired_in(run: Replay) -> set[Rule]:
 
 def _dead_step_findings(model: ChainModel, dead_steps: dict[str, list[Rule]]) -> Iterator[ChainFinding]:
     def follows_another(step: str) -> bool:
-        return bool(dead_steps[step]) and all(
-            not model.monotonicity[rule].awaits.isdisjoint(dead_steps) for rule in dead_steps[step]
-        )
+        rules = dead_steps[step]
+        return bool(rules) and all(not model.awaited_by(rule).isdisjoint(dead_steps) for rule in rules)
 
     steps = sorted(dead_steps, key=follows_another)
     for step in steps if len(steps) <= _MAX_LISTED else steps[:1]:
         if not dead_steps[step]:
             reason = "no rule starts it"
         elif follows_another(step):
-            awaited = min(model.monotonicity[dead_steps[step][0]].awaits.intersection(dead_steps))
+            awaited = min(model.awaited_by(dead_steps[step][0]).intersection(dead_steps))
             reason = f"it waits for '{awaited}', which never starts"
         else:
             reason = "in every run its rule is false, or an END comes first"

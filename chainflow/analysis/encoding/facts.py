@@ -4,21 +4,17 @@ A query or the clock can read either way at each evaluation. Any other fact, of 
 times, can be either way too, but does not change once it can be read.
 """
 
-from collections.abc import Mapping, Sequence
-
+from chainflow.analysis.encoding.formula import Formula, Solution
 from chainflow.analysis.encoding.order import START, Moment, OrderEncoding
-from chainflow.analysis.encoding.smt import Formula, Solution, Term, all_of, and_, any_of, equal
+from chainflow.analysis.encoding.smt import Term, all_of, and_, any_of, equal
 from chainflow.analysis.simulation.replay import FactChange
-from chainflow.rules.syntax import OutsideFact, Truth
+from chainflow.rules.explain import Facts
+from chainflow.rules.syntax import OutsideFact
 
 
 class FactVars:
     def __init__(
-        self,
-        formula: Formula,
-        order: OrderEncoding,
-        facts: Sequence[OutsideFact],
-        evaluations: Sequence[Moment],
+        self, formula: Formula, order: OrderEncoding, facts: list[OutsideFact], evaluations: list[Moment]
     ) -> None:
         self._formula = formula
         self._order = order
@@ -49,8 +45,6 @@ class FactVars:
     def values(self, solution: Solution, evaluation: Moment) -> dict[OutsideFact, bool]:
         return {fact: bool(solution[self.at(fact, evaluation)]) for fact in self.at_start}
 
-    def changes(
-        self, solution: Solution, evaluation: Moment, known: Mapping[OutsideFact, Truth]
-    ) -> list[FactChange]:
+    def changes(self, solution: Solution, evaluation: Moment, known: Facts) -> list[FactChange]:
         now = {fact: bool(solution[variables[evaluation]]) for fact, variables in self._polled.items()}
         return [FactChange(fact, truth) for fact, truth in now.items() if truth is not known[fact]]

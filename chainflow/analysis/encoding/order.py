@@ -4,21 +4,14 @@ Steps complete one at a time. Requiring all their times to differ would take a c
 times may be equal and a rank breaks the tie.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
-from chainflow.analysis.encoding.smt import (
-    FALSE,
-    TRUE,
-    Formula,
-    OutOfBudget,
-    Solution,
-    Term,
-    and_,
-    constant,
-    not_,
-    or_,
-)
+from chainflow.analysis.budget import OutOfBudget, TimeLeft
+from chainflow.analysis.encoding.formula import Formula, Solution
+from chainflow.analysis.encoding.smt import FALSE, TRUE, Term, and_, constant, not_, or_
+from chainflow.analysis.model import ChainModel
 
 # The solver needs a kilobyte or two for each, and would not finish with more in any case.
 MAX_COMPARISONS = 400_000
@@ -38,7 +31,7 @@ FINISH = Moment("finish", 0)
 
 
 class OrderEncoding:
-    def __init__(self, formula: Formula, time_left: Callable[[], float]) -> None:
+    def __init__(self, formula: Formula, time_left: TimeLeft) -> None:
         self._formula = formula
         self._time_left = time_left
         self._ranks = 0
@@ -83,4 +76,28 @@ class OrderEncoding:
         if self._comparisons > MAX_COMPARISONS:
             raise OutOfBudget("too much of this chain depends on the order in which steps complete")
         if before // 1_000 != self._comparisons // 1_000 and self._time_left() <= 0:
-            raise OutOfBudget.timed_out()
+            raise OutOfBudget
+
+
+def untimed_steps(model: ChainModel, compared: Collection[str]) -> list[str]:
+    """Return the steps that need no moment, each after those that can start it (a partial-order reduction).
+
+    They lead neither to a `compared` step nor to a cycle, so any run can be rearranged to let them complete
+    last and in this order, with the same rules firing. They are removed from the far end of the graph: a step
+    once every rule that reads it has gone, and a rule once every step that it starts has.
+    """
+    start_rules, monotonicity = model.start_rules, model.monotonicity
+    targets = Counter(rule for rules in start_rules.values() for rule in rules)
+    readers = Counter(step for rule in targets for step in monotonicity[rule].steps)
+    position = {step: index for index, step in enumerate(start_rules)}
+    removed = [step for step in reversed(position) if not readers[step] and step not in compared]
+    for step in removed:
+        for rule in start_rules[step]:
+            targets[rule] -= 1
+            if targets[rule]:
+                continue
+            for read in sorted(monotonicity[rule].steps, key=position.__getitem__, reverse=True):
+                readers[read] -= 1
+                if not readers[read] and read not in compared:
+                    removed.append(read)
+    return removed[::-1]

@@ -3,19 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import count, pairwise
 
-from chainflow.analysis.encoding.smt import (
-    FALSE,
-    TRUE,
-    Formula,
-    Solution,
-    Term,
-    and_,
-    any_of,
-    constant,
-    implies,
-    not_,
-    or_,
-)
+from chainflow.analysis.encoding.formula import Formula, Solution
+from chainflow.analysis.encoding.smt import FALSE, TRUE, Term, and_, any_of, constant, implies, not_, or_
 from chainflow.analysis.model import StepModel
 from chainflow.protocols.states import StepState, StepStatus, Verdict
 from chainflow.rules.syntax import CodeCompare, CodeIn, ExitStatusIn, StepTest
@@ -59,27 +48,23 @@ class OutcomeVars:
     `has_own_way` is false for a skipped step, which is never stopped and reports nothing.
     """
 
-    def __init__(
-        self, formula: Formula, tests: Sequence[StepTest], step_model: StepModel, *, has_own_way: bool
-    ) -> None:
-        self._step_model = step_model
+    def __init__(self, formula: Formula, tests: Sequence[StepTest], step: StepModel) -> None:
+        self._step = step
         self._test_terms: dict[tuple[StepTest, bool], Term] = {}
         self.ran = formula.new_bool("ran")
-        self.failed = formula.new_bool("failed") if step_model.failure else FALSE
-        self.stopped = formula.new_bool("stopped") if has_own_way else FALSE
-        self.stalled = FALSE if step_model.nested is Verdict.PROVED else formula.new_bool("stalled")
+        self.failed = formula.new_bool("failed") if step.failure else FALSE
+        self.stopped = FALSE if step.is_skipped else formula.new_bool("stopped")
+        self.stalled = FALSE if step.nested is Verdict.PROVED else formula.new_bool("stalled")
         self.succeeded = and_(self.ran, not_(self.failed), not_(self.stopped), not_(self.stalled))
         formula.require(implies(self.failed, and_(self.ran, not_(self.stopped), not_(self.stalled))))
         formula.require(implies(self.stopped, and_(self.ran, not_(self.stalled))))
         formula.require(implies(self.stalled, self.ran))
 
-        code = _UnaryNumber(
-            formula, [*_named_codes(tests), *(step_model.failure_codes or ()), *step_model.success_codes]
-        )
-        formula.require(code.among(step_model.failure_codes) if step_model.failure_codes else TRUE)
-        formula.require(not_(code.among(step_model.success_codes)))
+        code = _UnaryNumber(formula, [*_named_codes(tests), *(step.failure_codes or ()), *step.success_codes])
+        formula.require(code.among(step.failure_codes) if step.failure_codes else TRUE)
+        formula.require(not_(code.among(step.success_codes)))
         self._failure_code = code
-        self._exit_statuses = _numbered_exit_statuses(tests) if has_own_way else {}
+        self._exit_statuses = {} if step.is_skipped else _numbered_exit_statuses(tests)
         self._exit_status = _UnaryNumber(formula, range(1, len(self._exit_statuses)))
         # Whether the step gave an exit status of its own, in place of the default.
         self.has_exit_status = formula.new_bool("reported") if self._exit_statuses else FALSE
@@ -105,7 +90,7 @@ class OutcomeVars:
     def _encode_test(self, test: StepTest, wanted: bool) -> Term:
         # Spelling both values by the one that a plain success does not give lets opposite tests, such as
         # `<= 4` and `> 4`, share a term. The solver then deduces what it would have to search for.
-        unusual = not test.holds(self._step_model.success)
+        unusual = not test.holds(self._step.success)
         deviates = self._by_final_state(test, unusual)
         if wanted is unusual:
             return deviates
@@ -115,17 +100,14 @@ class OutcomeVars:
     def status(self, solution: Solution) -> StepStatus:
         if solution[self.stopped] or solution[self.stalled]:
             return _STOPPED if solution[self.stopped] else _STALLED
-        exit_status = (
-            list(self._exit_statuses)[self._exit_status.value(solution) - 1]
-            if solution[self.has_exit_status]
-            else None
-        )
+        texts = list(self._exit_statuses)
+        exit_status = texts[self._exit_status.value(solution) - 1] if solution[self.has_exit_status] else None
         if solution[self.failed]:
             return StepStatus.failed(self._failure_code.value(solution), exit_status)
-        return StepStatus.succeeded(exit_status) if exit_status else self._step_model.success
+        return StepStatus.succeeded(exit_status) if exit_status else self._step.success
 
     def _by_final_state(self, test: StepTest, wanted: bool) -> Term:
-        results = self._step_model.success, _FAILED, _STOPPED, _STALLED
+        results = self._step.success, _FAILED, _STOPPED, _STALLED
         success, failure, stop, stall = (constant(test.holds(result) is wanted) for result in results)
         match test:
             case CodeCompare(_, comparison, code):
@@ -156,8 +138,8 @@ def _named_codes(tests: Sequence[StepTest]) -> list[int]:
 
 def _numbered_exit_statuses(tests: Sequence[StepTest]) -> dict[str, int]:
     """Each text that the tests name and, last, one that they do not. An empty text cannot be reported."""
-    quote_steps = [text for test in tests if isinstance(test, ExitStatusIn) for text in test.texts]
-    if not quote_steps:
+    named = [text for test in tests if isinstance(test, ExitStatusIn) for text in test.texts]
+    if not named:
         return {}
-    other = next(text for n in count() if (text := f"OTHER{n or ''}") not in quote_steps)
-    return {text: n for n, text in enumerate([*dict.fromkeys(filter(None, quote_steps)), other], start=1)}
+    other = next(text for n in count() if (text := f"OTHER{n or ''}") not in named)
+    return {text: n for n, text in enumerate([*dict.fromkeys(filter(None, named)), other], start=1)}

@@ -5,27 +5,16 @@ matter, when. The formula follows a run to where nothing is active, as if there 
 is the part of one that comes before its first true END, so what END means is left to the question asked.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from chainflow.analysis.budget import TimeLeft
 from chainflow.analysis.encoding.facts import FactVars
-from chainflow.analysis.encoding.order import FINISH, START, Moment, OrderEncoding
-from chainflow.analysis.encoding.order_reduction import untimed_steps
+from chainflow.analysis.encoding.formula import Formula, Solution
+from chainflow.analysis.encoding.order import FINISH, START, Moment, OrderEncoding, untimed_steps
 from chainflow.analysis.encoding.outcomes import OutcomeVars
-from chainflow.analysis.encoding.smt import (
-    FALSE,
-    TRUE,
-    Formula,
-    Solution,
-    Term,
-    all_of,
-    and_,
-    any_of,
-    equal,
-    implies,
-    not_,
-)
+from chainflow.analysis.encoding.smt import FALSE, TRUE, Term, all_of, and_, any_of, equal, implies, not_
 from chainflow.analysis.encoding.states import ProgressVars, StateEncoding
 from chainflow.analysis.model import ChainModel
 from chainflow.analysis.monotonicity import monotonicity_of
@@ -49,36 +38,23 @@ class EncodingOptions:
 
 class RunEncoding:
     def __init__(
-        self, model: ChainModel, formula: Formula, time_left: Callable[[], float], options: EncodingOptions
+        self, model: ChainModel, formula: Formula, time_left: TimeLeft, options: EncodingOptions
     ) -> None:
         self.model = model
         self.formula = formula
         self._order = OrderEncoding(formula, time_left)
-        self._conditions, self._monotonicity, self._start_rules = (
-            model.conditions,
-            model.monotonicity,
-            model.start_rules,
-        )
+        self._conditions = model.conditions
         self._ever_held: dict[Rule, Term] = {}
         self._firings: dict[Rule, tuple[Moment, Term]] = {}
 
-        monotonicities = [*self._monotonicity.values(), *map(monotonicity_of, options.conditions)]
-        watched = {step for monotonicity in monotonicities for step in monotonicity.progress_of}
-        caught = (
-            set() if options.outside_stops else {step for step, rules in model.stop_rules.items() if rules}
-        )
+        conditions = [*model.monotonicity.values(), *map(monotonicity_of, options.conditions)]
+        watched = {step for condition in conditions for step in condition.progress_of}
+        compared = {step for condition in conditions if not condition.is_monotone for step in condition.steps}
+        caught = {step for step, rules in model.stop_rules.items() if rules and not options.outside_stops}
         tracked = [s for s in model.rule_set.steps if s in watched or s in caught or s in options.starts_of]
-        compared = {
-            step
-            for monotonicity in monotonicities
-            if not monotonicity.is_monotone
-            for step in monotonicity.steps
-        }
-        # Any completion at all can be the one whose evaluation sees a followed step under way, or a fact change.
-        is_timed = (
-            options.is_timed or tracked or any(monotonicity.is_polled for monotonicity in monotonicities)
-        )
-        self._untimed = [] if is_timed else untimed_steps(self._start_rules, self._monotonicity, compared)
+        # The evaluation after any completion at all can see a tracked step under way, or a fact change.
+        is_timed = options.is_timed or tracked or any(condition.is_polled for condition in conditions)
+        self._untimed = [] if is_timed else untimed_steps(model, compared)
         self.outcomes = self._declare_outcomes(options.conditions)
         self._polls = self._declare_polls(len(caught))
         self.states = self._declare_states(tracked, watched)
@@ -102,7 +78,7 @@ class RunEncoding:
         return self._ever_held[rule]
 
     def held_before(self, rule: Rule, limit: Moment) -> Term:
-        return self.states.held_before(self._conditions[rule], self._monotonicity[rule], limit)
+        return self.states.held_before(self._conditions[rule], self.model.monotonicity[rule], limit)
 
     @cached_property
     def never_ends(self) -> Term:
@@ -112,11 +88,7 @@ class RunEncoding:
     @cached_property
     def is_polling(self) -> Term:
         """At the finish, a polled fact could still start a step or end the run."""
-        rules = [
-            rule
-            for rule, monotonicity in self._monotonicity.items()
-            if monotonicity.is_polled and self.model.rule_set.polls
-        ]
+        rules = self.model.polled_rules if self.model.rule_set.polls else []
         can_act = (and_(self._has_work_left(r), self.states.could_hold(self._conditions[r])) for r in rules)
         return self.formula.define(any_of(can_act))
 
@@ -124,6 +96,16 @@ class RunEncoding:
     def has_constant_facts(self) -> Term:
         """No outside fact changes, and no evaluation is due to the interval."""
         return and_(self.states.facts.are_constant, not_(any_of(self._polls.values())))
+
+    def has_same_inputs(self, other: "RunEncoding") -> Term:
+        """A step that runs in both has the same result, no fact differs, and nothing stops in the other."""
+        results = (
+            implies(and_(mine.ran, theirs.ran), all_of(map(equal, mine.variables, theirs.variables)))
+            for mine, theirs in zip(self.outcomes.values(), other.outcomes.values(), strict=True)
+        )
+        facts = map(equal, self.states.facts.at_start.values(), other.states.facts.at_start.values())
+        no_stops = (not_(outcome.stopped) for outcome in other.outcomes.values())
+        return and_(*results, *facts, *no_stops, self.has_constant_facts, other.has_constant_facts)
 
     def replay(self, solution: Solution) -> Replay:
         """The real run that a solution describes: as far as its first END, by the function that decides runs."""
@@ -137,20 +119,13 @@ class RunEncoding:
 
     def _events(self, solution: Solution) -> list[tuple[Moment, Event]]:
         completions = self.states.completions
-        ran = {
-            step: Completion(step, o.status(solution)) for step, o in self.outcomes.items() if solution[o.ran]
-        }
-        timed: list[tuple[Moment, Event]] = [
-            (at, ran[step]) for step, at in completions.items() if step in ran
-        ]
+        ran = {s: Completion(s, o.status(solution)) for s, o in self.outcomes.items() if solution[o.ran]}
+        timed: list[tuple[Moment, Event]] = [(at, ran[s]) for s, at in completions.items() if s in ran]
         timed += [(moment, Poll()) for moment, happens in self._polls.items() if solution[happens]]
-        timed += [
-            (progress.delay_over, DelayOver(step))
-            for step, progress in self.states.progress.items()
-            if step in ran
-            and solution[progress.delayed]
-            and progress.delay_over.position(solution) < completions[step].position(solution)
-        ]
+        for step, progress in self.states.progress.items():
+            is_delayed = step in ran and solution[progress.delayed]
+            if is_delayed and progress.delay_over.position(solution) < completions[step].position(solution):
+                timed.append((progress.delay_over, DelayOver(step)))
         timed.sort(key=lambda entry: entry[0].position(solution))
         return timed + [(FINISH, ran[step]) for step in self._untimed if step in ran]
 
@@ -159,19 +134,11 @@ class RunEncoding:
         for condition in extra_conditions:
             for test in step_tests(condition):
                 tests[test.step].append(test)
-        rule_set, step_model = self.model.rule_set, self.model.step_model
-        return {
-            step: OutcomeVars(
-                self.formula, tests[step], step_model(step), has_own_way=step not in rule_set.skipped
-            )
-            for step in rule_set.steps
-        }
+        return {step: OutcomeVars(self.formula, tests[step], self.model.step(step)) for step in tests}
 
     def _declare_polls(self, stoppable_steps: int) -> dict[Moment, Term]:
         """A poll matters only if a volatile rule fires at it or a STOP catches a step, and each does so once."""
-        useful = stoppable_steps + sum(
-            monotonicity.is_volatile for monotonicity in self._monotonicity.values()
-        )
+        useful = stoppable_steps + sum(each.is_volatile for each in self.model.monotonicity.values())
         return {
             self._order.distinct_moment("poll"): self.formula.new_bool("polled")
             for _ in range(useful if self.model.rule_set.polls else 0)
@@ -183,10 +150,8 @@ class RunEncoding:
         progress = {}
         for step in tracked:
             started = self._order.free_moment("started")
-            can_wait = step not in self.model.rule_set.skipped and any(
-                map(_has_delay, self._start_rules[step])
-            )
-            if step in watched and can_wait:
+            can_wait = any(map(_has_delay, self.model.start_rules[step]))
+            if step in watched and can_wait and not self.model.step(step).is_skipped:
                 delayed = self.formula.new_bool("delayed")
                 progress[step] = ProgressVars(started, delayed, self._order.distinct_moment("delay_over"))
             else:
@@ -204,15 +169,14 @@ class RunEncoding:
         """A nested chain that stalls is stopped by a STOP rule that holds, and so counts as stopped."""
         if (stalled := self.outcomes[step].stalled) != FALSE:
             for rule in self.model.stop_rules[step]:
-                is_polled = self._monotonicity[rule].is_polled
-                holds = (
-                    self.ever_held(rule) if is_polled else self.states.holds(self._conditions[rule], FINISH)
-                )
-                self.formula.require(implies(stalled, not_(holds)))
+                if self.model.monotonicity[rule].is_polled:
+                    self.formula.require(implies(stalled, not_(self.ever_held(rule))))
+                else:
+                    self.formula.require(implies(stalled, not_(self.states.holds(self._conditions[rule]))))
 
     def _require_start(self, step: str) -> None:
         """A step runs if and only if a rule starts it."""
-        ran, rules = self.outcomes[step].ran, self._start_rules[step]
+        ran, rules = self.outcomes[step].ran, self.model.start_rules[step]
         self.formula.require(equal(ran, any_of(map(self.ever_held, rules))))
         if step in self.states.progress:
             self.formula.require(implies(ran, self._starts_when_rule_first_holds(step)))
@@ -220,11 +184,11 @@ class RunEncoding:
     def _completions_follow_starts(self) -> Iterator[Term]:
         for step, completion in self.states.completions.items():
             if step not in self.states.progress:
-                fired = any_of(self._fired_before(rule, completion) for rule in self._start_rules[step])
+                fired = any_of(self._fired_before(rule, completion) for rule in self.model.start_rules[step])
                 yield implies(self.outcomes[step].ran, fired)
 
     def _starts_when_rule_first_holds(self, step: str) -> Term:
-        rules, progress = self._start_rules[step], self.states.progress[step]
+        rules, progress = self.model.start_rules[step], self.states.progress[step]
         firing = {rule: self.states.holds(self._conditions[rule], progress.started) for rule in rules}
         terms = [
             any_of(firing.values()),
@@ -233,7 +197,7 @@ class RunEncoding:
             self._order.before(progress.started, progress.delay_over),
         ]
         # Other conditions change only at completions, so their first true moment is an evaluation anyway.
-        if any(self._monotonicity[rule].is_volatile for rule in rules):
+        if any(self.model.monotonicity[rule].is_volatile for rule in rules):
             terms.append(self.states.is_evaluation(progress.started))
         if progress.delayed != FALSE:
             at_once = any_of(term for rule, term in firing.items() if not _has_delay(rule))

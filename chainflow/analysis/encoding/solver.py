@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import z3
 
-from chainflow.analysis.encoding.smt import Formula, OutOfBudget, Solution, Term
+from chainflow.analysis.budget import OutOfBudget, TimeLeft
+from chainflow.analysis.encoding.formula import Formula, Solution
+from chainflow.analysis.encoding.smt import Term, all_of
 
 _DIFFERENCE_LOGIC = 1
 _MAX_TIMEOUT_MS = 2**31 - 1
@@ -17,25 +18,26 @@ _ASSIGNMENT = re.compile(r"\(define-fun (\w+) \(\) \w+\s+(true|\d+|\(- \d+)")
 class Solver:
     """Answers any number of questions about a formula, which may grow between them."""
 
-    def __init__(self, formula: Formula, time_left: Callable[[], float]) -> None:
+    def __init__(self, formula: Formula, time_left: TimeLeft) -> None:
         self._formula = formula
         self._time_left = time_left
         # A context of its own keeps answers the same from call to call, and threads apart.
         self._z3 = z3.SimpleSolver(ctx=z3.Context())
         self._z3.set("arith.solver", _DIFFERENCE_LOGIC, "relevancy", 0, "ctrl_c", False)
 
-    def find(self, wanted: Term, *, effort: int = 0) -> Solution | None:
+    def find(self, *wanted: Term, effort: int = 0) -> Solution | None:
         """A solution in which `wanted` holds, or None if there provably is none.
 
         `effort` limits the work in z3's own units, which unlike seconds are the same on every machine.
         """
-        return _parse_solution(self._z3.model().sexpr()) if self.is_possible(wanted, effort=effort) else None
+        is_found = self.is_possible(*wanted, effort=effort)
+        return _parse_solution(self._z3.model().sexpr()) if is_found else None
 
-    def is_possible(self, wanted: Term, *, effort: int = 0) -> bool:
+    def is_possible(self, *wanted: Term, effort: int = 0) -> bool:
         """Like `find`, without the cost of reading the solution."""
         if self._time_left() <= 0:
-            raise OutOfBudget.timed_out()
-        assumption = self._formula.assumption(wanted)
+            raise OutOfBudget
+        assumption = self._formula.assumption(all_of(wanted))
         return self._can_hold(assumption, effort) and (
             not self._formula.add_postponed() or self._can_hold(assumption, effort)
         )
@@ -44,11 +46,11 @@ class Solver:
         self._z3.from_string(self._formula.take_new_text())
         milliseconds = int(min(self._time_left() * 1000, _MAX_TIMEOUT_MS))
         if milliseconds <= 0:
-            raise OutOfBudget.timed_out()
+            raise OutOfBudget
         self._z3.set("timeout", milliseconds, "rlimit", effort)
         answer = self._check(assumption)
         if answer == z3.unknown:
-            raise OutOfBudget.timed_out()
+            raise OutOfBudget
         return bool(answer == z3.sat)
 
     def _check(self, assumption: Term) -> object:
@@ -61,8 +63,6 @@ class Solver:
                 raise
 
 
-def _parse_solution(solution: str) -> Solution:
-    values = _ASSIGNMENT.findall(solution)
-    return defaultdict(
-        int, {name: 1 if value == "true" else int(value.replace("(- ", "-")) for name, value in values}
-    )
+def _parse_solution(text: str) -> Solution:
+    values = _ASSIGNMENT.findall(text)
+    return defaultdict(int, {name: 1 if v == "true" else int(v.replace("(- ", "-")) for name, v in values})

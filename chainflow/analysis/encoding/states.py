@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
 
 from chainflow.analysis.encoding.facts import FactVars
 from chainflow.analysis.encoding.order import FINISH, START, Moment, OrderEncoding
 from chainflow.analysis.encoding.outcomes import OutcomeVars
 from chainflow.analysis.encoding.smt import FALSE, Term, all_of, and_, any_of, constant, not_, or_
-from chainflow.analysis.monotonicity import Monotonicity, holds_until_completion, literals, reads_progress
+from chainflow.analysis.monotonicity import Monotonicity, holds_until_completion, reads_progress
 from chainflow.protocols.states import StepState, StepStatus
+from chainflow.rules.polling import best_cases
 from chainflow.rules.syntax import And, Condition, Constant, Not, Or, OutsideFact, StepTest
-
-# As in `rules.polling`, whose answer `could_hold` must match.
-MOST_TORN_FACTS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,21 +35,12 @@ class StateEncoding:
     evaluations: Mapping[Moment, Term]
     facts: FactVars
 
-    def holds(self, condition: Condition, at: Moment) -> Term:
+    def holds(self, condition: Condition, at: Moment = FINISH) -> Term:
         return self._has_value(condition, True, at, just_before=False)
 
     def could_hold(self, condition: Condition) -> Term:
-        """At the finish, some reading of the polled facts would make the condition true."""
-        wishes = {
-            (f, wanted): None
-            for f, wanted in literals(condition)
-            if isinstance(f, OutsideFact) and f.is_polled
-        }
-        torn = [fact for fact, wanted in wishes if wanted and (fact, False) in wishes][:MOST_TORN_FACTS]
-        return any_of(
-            self.holds(_supposing(condition, True, dict(zip(torn, values, strict=True))), FINISH)
-            for values in product((True, False), repeat=len(torn))
-        )
+        """At the finish, some values of the polled facts would make the condition true."""
+        return any_of(map(self.holds, best_cases(condition)))
 
     def held_before(self, condition: Condition, monotonicity: Monotonicity, limit: Moment) -> Term:
         """The condition was true at some evaluation before the limit."""
@@ -63,21 +52,12 @@ class StateEncoding:
         else:
             # Look where one could begin.
             boundary, changes, just_before = START, self._completions_of(monotonicity.made_true_by), False
-        at_boundary = self._has_value(condition, True, boundary, just_before)
-        at_changes = (
-            and_(
-                happens,
-                self.order.before(change, limit),
-                self._has_value(condition, True, change, just_before),
-            )
-            for change, happens in changes.items()
-        )
-        return or_(and_(self.order.before(START, limit), at_boundary), *at_changes)
+        holds_at = partial(self._has_value, condition, True, just_before=just_before)
+        terms = (and_(happens, self.order.before(at, limit), holds_at(at)) for at, happens in changes.items())
+        return or_(and_(self.order.before(START, limit), holds_at(boundary)), *terms)
 
     def is_evaluation(self, moment: Moment) -> Term:
-        later = (
-            and_(happens, self.order.same(moment, change)) for change, happens in self.evaluations.items()
-        )
+        later = (and_(happens, self.order.same(moment, at)) for at, happens in self.evaluations.items())
         return or_(self.order.same(moment, START), *later)
 
     def has_result(self, step: str, at: Moment) -> Term:
@@ -129,15 +109,3 @@ class StateEncoding:
             StepState.RUNNING: and_(started, not_(waiting)),
         }
         return any_of(term for state, term in states.items() if test.holds(StepStatus(state)) is wanted)
-
-
-def _supposing(condition: Condition, wanted: bool, tried: Mapping[OutsideFact, bool]) -> Condition:
-    """The condition with each polled fact as tried, or else as suits the place where it stands."""
-    match condition:
-        case OutsideFact() if condition.is_polled:
-            return Constant(tried.get(condition, wanted))
-        case Not(operand):
-            return Not(_supposing(operand, not wanted, tried))
-        case And(operands) | Or(operands):
-            return type(condition)(tuple(_supposing(operand, wanted, tried) for operand in operands))
-    return condition

@@ -1,7 +1,10 @@
 """The real run within a solution: the part of it up to the first END that holds."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+
 from chainflow.analysis.encoding.run import RunEncoding
-from chainflow.analysis.encoding.smt import Term, all_of, and_, any_of, constant, implies, not_, or_
+from chainflow.analysis.encoding.smt import Term, all_of, and_, any_of, constant, equal, implies, not_, or_
 from chainflow.rules.syntax import STATE_WORDS, Condition, End, Rule, StateIn
 
 
@@ -12,9 +15,7 @@ class TerminationEncoding:
         self.runs = runs
         formula, states, model = runs.formula, runs.states, runs.model
         self.last = states.order.free_moment("last")
-        self.true_ends = {
-            rule: formula.define(self.holds(model.conditions[rule])) for rule in model.end_rules
-        }
+        self.true_ends = {r: formula.define(self.holds(model.conditions[r])) for r in model.end_rules}
         self.ends_by_rule = by_rule = formula.define(any_of(self.true_ends.values()))
         is_exhausted = all_of(
             implies(happens, states.order.no_later(moment, self.last))
@@ -25,13 +26,10 @@ class TerminationEncoding:
         formula.require(or_(by_rule, is_exhausted))
 
         by_otherwise = and_(constant(bool(model.otherwise)), not_(by_rule), not_(runs.is_polling))
-        failing = [
-            and_(holds, not_(self.is_zero(model.end_rules[rule]))) for rule, holds in self.true_ends.items()
-        ]
+        failing = [and_(self.true_ends[r], not_(self.is_zero(end))) for r, end in model.end_rules.items()]
         failing += [and_(by_otherwise, not_(self.is_zero(end))) for end in model.otherwise]
-        self.ends = or_(by_rule, by_otherwise)
         self.fails = formula.define(any_of(failing))
-        self.succeeds = and_(self.ends, not_(self.fails))
+        self.succeeds = and_(or_(by_rule, by_otherwise), not_(self.fails))
         # It has ended or stalled, and does not poll any more.
         self.is_over = or_(by_rule, not_(runs.is_polling))
 
@@ -56,3 +54,47 @@ class TerminationEncoding:
 
     def has_result(self, step: str) -> Term:
         return self.runs.states.has_result(step, self.last)
+
+    def cuts_off(self, on_success: Iterable[str], on_any_end: Iterable[str]) -> Term:
+        """One of these steps is still active when the run ends."""
+        return or_(and_(self.succeeds, self._is_any_active(on_success)), self._is_any_active(on_any_end))
+
+    def hides_failure(self, handlers: Mapping[str, Iterable[str]]) -> Term:
+        """The run succeeds, although a step has failed and none of its handlers has completed."""
+        unhandled = (
+            and_(outcome.failed, self.has_result(step), not_(any_of(map(self.has_result, handlers[step]))))
+            for step, outcome in self.runs.outcomes.items()
+        )
+        return and_(self.succeeds, any_of(unhandled))
+
+    def ends_disagree(self, rules_by_end: Mapping[End, Iterable[Rule]]) -> Term:
+        """Two END rules hold with different codes. Of a step's code it is enough to know whether it is 0."""
+
+        def differ(a: End, b: End) -> Term:
+            return not_(equal(self.is_zero(a), self.is_zero(b))) if a.code_of or b.code_of else constant(True)
+
+        holds = {end: any_of(self.true_ends[rule] for rule in rules) for end, rules in rules_by_end.items()}
+        return any_of(and_(holds[a], holds[b], differ(a, b)) for a, b in combinations(holds, 2))
+
+    def starts_without(self, step: str, guard: Condition) -> Term:
+        states = self.runs.states
+        return and_(self.started(step), not_(states.holds(guard, states.progress[step].started)))
+
+    def overlap(self, steps: Sequence[str]) -> Term:
+        """Two of these steps are active at once: each starts before the other completes."""
+        states = self.runs.states
+
+        def starts_before_end(step: str, other: str) -> Term:
+            return states.order.before(states.progress[step].started, states.completions[other])
+
+        started = {step: self.runs.formula.define(self.started(step)) for step in steps}
+        return any_of(
+            and_(started[a], started[b], starts_before_end(a, b), starts_before_end(b, a))
+            for a, b in combinations(steps, 2)
+        )
+
+    def is_over_without(self, premise: Condition, conclusion: Condition) -> Term:
+        return and_(self.is_over, self.holds(premise), not_(self.holds(conclusion)))
+
+    def _is_any_active(self, steps: Iterable[str]) -> Term:
+        return any_of(and_(self.started(step), not_(self.has_result(step))) for step in steps)

@@ -149,8 +149,3 @@ class Replay:
         self.started_by.update((starting.step, starting.rule) for starting in decision.starts)
         self.told_to_stop_by.update(decision.stops)
         return decision
-
-
-def happy_path(rule_set: RuleSet) -> Replay:
-    """The run in which the steps succeed in the order in which they start."""
-    return Replay(rule_set).play_to_end()

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from chainflow.analysis.encoding.smt import OutOfBudget
+from chainflow.analysis.budget import OutOfBudget
+from chainflow.analysis.encoding.query import Deviations
 from chainflow.analysis.model import ChainModel
 from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import Replay
-from chainflow.analysis.stalls.search import Deviations, can_stall_unstopped, find_stall
+from chainflow.analysis.stalls.search import find_stall
 from chainflow.analysis.stalls.unhandled import UnhandledResult
 from chainflow.protocols.states import StepState
 
@@ -35,14 +36,17 @@ def first_stall(session: AnalysisSession) -> Replay | None:
     if model.happy_run.decision.stalled and not model.facts:
         return model.happy_run
     if session.time_left() <= 0:
-        raise OutOfBudget.timed_out()
+        raise OutOfBudget
     simple = next((cause.run for cause in _single_step_causes(session)), None)
     if simple is None:
         return find_stall(session)
-    may_be_worse = model.needs_outside_stop(simple) and (
-        any(model.stop_rules.values()) or can_stall_unstopped(session)
-    )
-    return find_stall(session) if may_be_worse else simple
+    if not model.needs_outside_stop(simple):
+        return simple
+    # A stall that needs no stop from outside would give a worse verdict.
+    if any(model.stop_rules.values()):
+        return find_stall(session)
+    coarse = session.coarse
+    return find_stall(session) if coarse.is_possible(coarse.stalls(), coarse.stops_only({})) else simple
 
 
 def find_causes(session: AnalysisSession, first: Replay) -> list[Cause]:
@@ -72,11 +76,7 @@ def _single_step_causes(session: AnalysisSession) -> Iterator[Cause]:
     unhandled, blamed = session.unhandled, set[str]()
     order = {step: position for position, step in enumerate(model.happy_run.started_by)}
     for state, max_listed in _MAX_LISTED.items():
-        similar = [
-            result
-            for result in unhandled
-            if result.state is state and result.is_whole_state and result.step not in blamed
-        ]
+        similar = [r for r in unhandled if r.state is state and r.is_whole_state and r.step not in blamed]
         similar.sort(key=lambda result: order.get(result.step, len(order)))
         tried = islice((result for result in similar if result.step in order), MAX_CAUSES)
         for result in tried:
@@ -93,9 +93,7 @@ def _covered(model: ChainModel, causes: list[Cause]) -> list[Deviations]:
     """The mishaps that are no news after these causes. Nor is a stop, where a failure is known to stall."""
     reported: list[Deviations] = [_deviations(model, cause.run) for cause in causes]
     reported += [[(result.step, result.state)] for cause in causes for result in cause.similar]
-    failing = [
-        deviations for deviations in reported if any(state is StepState.FAILED for _, state in deviations)
-    ]
+    failing = [each for each in reported if any(state is StepState.FAILED for _, state in each)]
     stops = [[(step, StepState.STOPPED) for step, _ in deviations] for deviations in failing]
     mixed = [
         [(step, StepState.STOPPED if step == stopped else state) for step, state in deviations]

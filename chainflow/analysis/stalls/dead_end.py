@@ -17,7 +17,7 @@ def dead_end(model: ChainModel, *, reads_states: bool) -> Condition:
     is_unmet = {rule: _lacks_value(condition, True, polls) for rule, condition in model.conditions.items()}
     clauses = []
     for step in dict.fromkeys([*model.happy_run.started_by, *model.rule_set.steps]):
-        stall = set() if model.step_model(step).nested is Verdict.PROVED else {StepState.STALLED}
+        stall = set() if model.step(step).nested is Verdict.PROVED else {StepState.STALLED}
         not_startable = [is_unmet[rule] for rule in model.start_rules[step]]
         if reads_states and not_startable:
             not_startable.insert(0, StateIn(step, frozenset({StepState.NOT_STARTED})))

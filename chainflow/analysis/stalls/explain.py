@@ -5,13 +5,12 @@ from itertools import chain
 
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.model import ChainModel
-from chainflow.analysis.monotonicity import literals
 from chainflow.analysis.simulation.replay import Completion, DelayOver, FactChange, ImpossibleRun, Replay
 from chainflow.analysis.stalls.causes import Cause
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import TIMED_OUT, StepState, StepStatus, Verdict
 from chainflow.rules.explain import unmet_parts
-from chainflow.rules.syntax import CodeCompare, CodeIn, OutsideFact, Rule, StepTest
+from chainflow.rules.syntax import CodeCompare, CodeIn, OutsideFact, Rule, StepTest, literals
 
 _DEAD_END = "Nothing is left running, and no rule starts a step or ends the run."
 _MAX_FACTS_TRIED = 20
@@ -24,14 +23,11 @@ def stall_finding(model: ChainModel, cause: Cause) -> ChainFinding:
         message = "no rule starts a step when the run begins, so it stalls at once."
         return ChainFinding("stall", Severity.ERROR, 0, message, run)
     if not model.end_rules:
-        return ChainFinding(
-            "stall", Severity.ERROR, 0, "no rule ends the run, so it stalls after its last step.", run
-        )
+        message = "no rule ends the run, so it stalls after its last step."
+        return ChainFinding("stall", Severity.ERROR, 0, message, run)
 
     ways = " in more ways than these, such as" if cause.has_more else ""
-    message = (
-        f"the run can stall{ways} {describe_deviations(model, run)}. {_DEAD_END}{describe_assumptions(run)}"
-    )
+    message = f"the run can stall{ways} {if_clause(model, run)}. {_DEAD_END}{assumptions_of(run)}"
     if cause.similar:
         deviation = "failure" if cause.similar[0].state is StepState.FAILED else "stop"
         steps = listing([result.step for result in cause.similar])
@@ -42,20 +38,17 @@ def stall_finding(model: ChainModel, cause: Cause) -> ChainFinding:
     return ChainFinding("stall", Severity.ERROR, line, message, run)
 
 
-def describe_deviations(model: ChainModel, run: Replay) -> str:
+def if_clause(model: ChainModel, run: Replay) -> str:
     """A clause that begins with "if" or "even if"."""
     if not (deviations := model.deviations(run)):
         return "even if every step that starts succeeds"
     tests = (test for step, _ in deviations for test in model.tests[step])
     coded = {test.step for test in tests if isinstance(test, CodeCompare | CodeIn)}
-    clauses = [
-        _describe_deviation(model, run, deviation, code_matters=deviation.step in coded)
-        for deviation in deviations
-    ]
+    clauses = [_describe_deviation(model, run, each, code_matters=each.step in coded) for each in deviations]
     return f"if {_joined(clauses)}"
 
 
-def describe_assumptions(run: Replay) -> str:
+def assumptions_of(run: Replay) -> str:
     """Sentences on what else the run rests on, each after a space. A trace lists only completions."""
     return _describe_facts(run) + _describe_delays(run)
 
@@ -71,12 +64,11 @@ def _joined(parts: Sequence[str]) -> str:
 
 
 def _describe_deviation(model: ChainModel, run: Replay, deviation: Completion, *, code_matters: bool) -> str:
-    (step, status), step_model = deviation, model.step_model(deviation.step)
+    (step, status), step_model = deviation, model.step(deviation.step)
     if status.state is StepState.STOPPED:
         rule = run.told_to_stop_by.get(step)
-        return (
-            f"'{step}' is stopped by {f'the rule on line {rule.line}' if rule else 'an operator or a crash'}"
-        )
+        cause = f"the rule on line {rule.line}" if rule else "an operator or a crash"
+        return f"'{step}' is stopped by {cause}"
     if status.state is StepState.STALLED:
         how = " after a stop" if step_model.nested is Verdict.STALLS_IF_STOPPED else ""
         return f"the nested chain of '{step}' stalls{how}"

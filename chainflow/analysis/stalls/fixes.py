@@ -6,31 +6,15 @@ and in the same way. None that fails, or in which a step has failed, comes to su
 
 from collections.abc import Iterator, Sequence
 
+from chainflow.analysis.encoding.formula import is_true
 from chainflow.analysis.encoding.run import EncodingOptions
-from chainflow.analysis.encoding.smt import and_, any_of, is_true, not_
+from chainflow.analysis.encoding.smt import any_of, not_
 from chainflow.analysis.monotonicity import monotonicity_of
 from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.stalls.dead_end import dead_end
-from chainflow.analysis.stalls.search import stalls
 from chainflow.analysis.stalls.unhandled import UnhandledResult
-from chainflow.rules.syntax import (
-    STATE_WORDS,
-    And,
-    CodeCompare,
-    CodeIn,
-    Condition,
-    Constant,
-    End,
-    Not,
-    Or,
-    OutsideFact,
-    Rule,
-    Start,
-    StateIn,
-    outside_facts,
-    quoted,
-    step_tests,
-)
+from chainflow.rules import syntax
+from chainflow.rules.syntax import STATE_WORDS, And, Condition, Constant, End, Or, Rule, Start, StateIn
 
 _FAILING_END = End(1)
 # Oracle holds a condition in 4,000 bytes.
@@ -65,35 +49,27 @@ def _missing_start(session: AnalysisSession) -> list[Rule]:
 def _missing_success(session: AnalysisSession) -> list[Rule]:
     """If no rule can end the run well, end it once all has succeeded, provided that nothing else can happen then."""
     model, done = session.model, session.model.happy_run.started_by
-    if (
-        not done
-        or not model.happy_run.decision.stalled
-        or any(not end.code for end in model.end_rules.values())
-    ):
+    may_end_well = any(not end.code for end in model.end_rules.values())
+    if not done or not model.happy_run.decision.stalled or may_end_well:
         return []
     coarse = session.coarse
-    anything_else = any_of(
-        not_(outcome.succeeded) if step in done else outcome.ran
-        for step, outcome in coarse.runs.outcomes.items()
-    )
-    awaited = {step for rule in done.values() for step in model.monotonicity[rule].awaits}
+    anything_else = any_of(not_(o.succeeded) if s in done else o.ran for s, o in coarse.runs.outcomes.items())
+    awaited = {step for rule in done.values() for step in model.awaited_by(rule)}
     for steps in ([step for step in done if step not in awaited], list(done)):
-        condition = _all([StateIn(step, STATE_WORDS["SUCCEEDED"]) for step in steps])
+        condition = syntax.combined(And, [StateIn(step, STATE_WORDS["SUCCEEDED"]) for step in steps])
         premature = any_of([anything_else, not_(coarse.runs.never_ends), coarse.runs.is_polling])
-        if not coarse.is_possible(and_(coarse.holds_at_finish(condition), premature)):
+        if not coarse.is_possible(coarse.runs.states.holds(condition), premature):
             return [Rule(condition, End())]
     return []
 
 
 def _end_on_unhandled_results(session: AnalysisSession) -> list[Rule]:
     """The fix that a person would write: give up on a result that no rule has a use for."""
-    coarse, formula = session.coarse, session.coarse.runs.formula
-    unhandled = {
-        result: formula.define(coarse.holds_at_finish(result.condition)) for result in session.unhandled
-    }
+    coarse = session.coarse
+    unhandled = {each: coarse.define(coarse.runs.states.holds(each.condition)) for each in session.unhandled}
     for _ in range(_MAX_ROUNDS):
-        if (solution := coarse.find(and_(coarse.may_succeed, any_of(unhandled.values())))) is None:
-            still_stalls = coarse.is_possible(and_(stalls(coarse.runs), not_(any_of(unhandled.values()))))
+        if (solution := coarse.find(coarse.may_succeed, any_of(unhandled.values()))) is None:
+            still_stalls = coarse.is_possible(coarse.stalls(), not_(any_of(unhandled.values())))
             return [] if still_stalls else list(_failing_end_rules(list(unhandled)))
         unhandled = {result: term for result, term in unhandled.items() if not is_true(term, solution)}
     return []
@@ -107,11 +83,11 @@ def _failing_end_rules(unhandled: Sequence[UnhandledResult]) -> Iterator[Rule]:
         for condition in (result.condition for result in unhandled if result.state is state):
             size = len(f"({condition}) OR ".encode())
             if batch and length + size > _MAX_CONDITION_BYTES:
-                yield _failing_end_rule(_any(batch))
+                yield _failing_end_rule(syntax.combined(Or, batch))
                 batch, length = [], 0
             batch.append(condition)
             length += size
-        yield _failing_end_rule(_any(batch))
+        yield _failing_end_rule(syntax.combined(Or, batch))
 
 
 def _end_on_dead_end(session: AnalysisSession) -> list[Rule]:
@@ -126,53 +102,19 @@ def _end_on_dead_end(session: AnalysisSession) -> list[Rule]:
 
 def _can_be_premature(session: AnalysisSession, condition: Condition) -> bool:
     """Whether it can hold in a run that has more to do."""
-    model = session.model
-    if all(model.monotonicity[rule].is_monotone for rules in model.start_rules.values() for rule in rules):
+    if session.model.has_monotone_starts:
         return False
     query = session.new_query(EncodingOptions(is_timed=True, conditions=(condition,)))
-    states = query.runs.states
-    return query.is_possible(
-        states.held_before(condition, monotonicity_of(condition), query.termination.last)
-    )
+    last = query.termination.last
+    return query.is_possible(query.runs.states.held_before(condition, monotonicity_of(condition), last))
 
 
 def _can_stall(session: AnalysisSession) -> bool:
-    return session.coarse.is_possible(stalls(session.coarse.runs))
-
-
-def _all(conditions: list[Condition]) -> Condition:
-    return And(tuple(conditions)) if len(conditions) > 1 else conditions[0]
-
-
-def _any(conditions: list[Condition]) -> Condition:
-    return Or(tuple(conditions)) if len(conditions) > 1 else conditions[0]
+    return session.coarse.is_possible(session.coarse.stalls())
 
 
 def _failing_end_rule(condition: Condition) -> Rule:
-    """Oracle does not mix its two forms in one condition."""
-    sql_only = (test for test in step_tests(condition) if isinstance(test, StateIn) and not test.word)
-    needs_sql = any(sql_only) or any(outside_facts(condition))
-    return Rule(
-        condition, _FAILING_END, written=(_as_sql(condition), str(_FAILING_END)) if needs_sql else None
-    )
-
-
-def _as_sql(condition: Condition) -> str:
-    match condition:
-        case And(operands) | Or(operands):
-            parts = (
-                f"({_as_sql(part)})" if isinstance(part, And | Or) else _as_sql(part) for part in operands
-            )
-            return f" {type(condition).__name__.upper()} ".join(parts)
-        case Not(operand) if not isinstance(operand, OutsideFact):
-            return f"NOT ({_as_sql(operand)})"
-        case StateIn(step, states) if condition.word:
-            is_any_end = len(states) > 1
-            return f":{quoted(step)}." + (
-                "completed = 'TRUE'" if is_any_end else f"state = '{condition.word}'"
-            )
-        case CodeCompare(step, comparison, code):
-            return f":{quoted(step)}.error_code {comparison} {code}"
-        case CodeIn(step, codes):
-            return f":{quoted(step)}.error_code IN ({', '.join(map(str, codes))})"
-    return str(condition)
+    sql_only = (test for test in syntax.step_tests(condition) if isinstance(test, StateIn) and not test.word)
+    if any(sql_only) or any(syntax.outside_facts(condition)):
+        return Rule(condition, _FAILING_END, written=(syntax.in_sql_form(condition), str(_FAILING_END)))
+    return Rule(condition, _FAILING_END)

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from chainflow.analysis.model import ChainModel
 from chainflow.protocols.states import StepState, StepStatus, Verdict
 from chainflow.rules.syntax import And, Condition, ExitStatusIn, Not, OutsideFact, StateIn, StepTest
 
-_Literal = tuple[StepTest, bool]
+_Literals = dict[tuple[StepTest, bool], None]
 _ONLY = {state: frozenset({state}) for state in StepState}
 
 
@@ -27,19 +28,16 @@ class UnhandledResult(NamedTuple):
 
 
 def unhandled_results(model: ChainModel) -> list[UnhandledResult]:
-    literals: defaultdict[str, dict[_Literal, None]] = defaultdict(dict)
-    for rule_literals in model.literals.values():
-        for test, wanted in rule_literals:
-            if not isinstance(test, OutsideFact):
-                literals[test.step][test, wanted] = None
+    literals: defaultdict[str, _Literals] = defaultdict(dict)
+    for test, wanted in chain.from_iterable(model.literals.values()):
+        if not isinstance(test, OutsideFact):
+            literals[test.step][test, wanted] = None
     steps = (step for step in model.rule_set.steps if step in literals and step not in model.rule_set.skipped)
-    return [result for step in steps for result in _unhandled_results_of(model, step, list(literals[step]))]
+    return [result for step in steps for result in _unhandled_results_of(model, step, literals[step])]
 
 
-def _unhandled_results_of(
-    model: ChainModel, step: str, literals: list[_Literal]
-) -> Iterator[UnhandledResult]:
-    step_model = model.step_model(step)
+def _unhandled_results_of(model: ChainModel, step: str, literals: _Literals) -> Iterator[UnhandledResult]:
+    step_model = model.step(step)
     results = [
         step_model.success if any(isinstance(test, ExitStatusIn) for test, _ in literals) else None,
         step_model.failure,
@@ -50,12 +48,9 @@ def _unhandled_results_of(
         met = [(test, wanted) for test, wanted in literals if test.holds(result) is wanted]
         if not met or all(_can_vary(test, result.state) for test, _ in met):
             state = StateIn(step, _ONLY[result.state])
-            others = [
-                Not(test) if wanted else test for test, wanted in literals if _can_vary(test, result.state)
-            ]
-            yield UnhandledResult(
-                step, result.state, And((state, *others)) if others else state, None if met else result
-            )
+            others = [Not(t) if wanted else t for t, wanted in literals if _can_vary(t, result.state)]
+            condition = And((state, *others)) if others else state
+            yield UnhandledResult(step, result.state, condition, None if met else result)
 
 
 def _can_vary(test: StepTest, state: StepState) -> bool:

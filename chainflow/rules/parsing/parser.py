@@ -159,10 +159,10 @@ class _RuleBuilder(SqlBuilder):
         return syntax.Otherwise()
 
     def either(self, *operands: Condition) -> Condition:
-        return syntax.Or(operands) if len(operands) != 1 else operands[0]
+        return syntax.combined(syntax.Or, operands)
 
     def both(self, *operands: Condition) -> Condition:
-        return syntax.And(operands) if len(operands) != 1 else operands[0]
+        return syntax.combined(syntax.And, operands)
 
     def true(self, _: Token) -> Condition:
         return syntax.Constant(True)

@@ -1,6 +1,6 @@
 import pytest
 
-from chainflow.analysis.simulation.replay import Completion, DelayOver, ImpossibleRun, Replay, happy_path
+from chainflow.analysis.simulation.replay import Completion, DelayOver, ImpossibleRun, Replay
 from chainflow.protocols.states import StepStatus
 from chainflow.rules.parsing.parser import parse_rules
 
@@ -15,7 +15,7 @@ RULES = parse_rules(
 
 
 def test_the_happy_path_goes_in_order_of_starting_until_the_end():
-    run = happy_path(RULES)
+    run = Replay(RULES).play_to_end()
     assert [step for step, _ in run.trace] == ["a", "b"]
     assert run.decision.end.rule.line == 5
 

@@ -77,7 +77,7 @@ def test_a_fact_is_false_unless_it_is_named_in_some_way():
 
 
 @pytest.mark.parametrize(
-    ("wishes", "message"),
+    ("options", "message"),
     [
         ({"fail": {"x": 1}}, "there is no step 'x'. The steps are: a, b, c, d."),
         ({"fail": {"a": 0}}, "'a' cannot fail with code 0. A failure's code is from 1 to 2147483647."),
