@@ -9,8 +9,7 @@ from typing import NamedTuple
 from cronsim import CronSim, CronSimError
 
 from chainflow.calendars.expression import MONTHS, NEUTRAL_START, WEEKDAYS
-from chainflow.calendars.model import Schedule
-from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.model import Schedule, ScheduleOrigin
 from chainflow.calendars.patterns import matching_days
 from chainflow.calendars.text_slice import TextSlice, one_of
 from chainflow.calendars.zones import SECOND, Window, next_by_elapsed_time, next_by_wall_clock

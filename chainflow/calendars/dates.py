@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from functools import cache, partial
 
-from chainflow.calendars.model import Schedule
-from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.model import Schedule, ScheduleOrigin
 from chainflow.calendars.selection import whole_year
 from chainflow.calendars.zones import Window, next_by_wall_clock
 from chainflow.protocols.errors import counted, suggest

@@ -18,10 +18,16 @@ from chainflow.calendars.expression import (
     Weekday,
 )
 from chainflow.calendars.lists import ScheduleList
-from chainflow.calendars.model import Calendar, CalendarRef, Combination, Schedule, all_calendars_used
-from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.model import (
+    Calendar,
+    CalendarRef,
+    Combination,
+    Schedule,
+    ScheduleOrigin,
+    all_calendars_used,
+)
 from chainflow.calendars.recurrence import Recurrence
-from chainflow.calendars.times import selected_times
+from chainflow.calendars.selection import selected_times
 from chainflow.protocols.errors import counted
 
 _UNITS = dict(zip(Frequency, ("year", "month", "week", "day", "hour", "minute", "second"), strict=True))

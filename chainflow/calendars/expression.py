@@ -6,8 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from chainflow.calendars.model import Calendar, Combination
-from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.model import Calendar, Combination, ScheduleOrigin
 
 MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")

@@ -5,8 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 
-from chainflow.calendars.model import Calendar, CalendarRef, Combination, Schedule, days_in_any
-from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.model import (
+    Calendar,
+    CalendarRef,
+    Combination,
+    Schedule,
+    ScheduleOrigin,
+    days_in_any,
+)
 from chainflow.calendars.selection import whole_year
 from chainflow.calendars.zones import SECOND, Window, next_by_wall_clock, to_instant, to_local
 

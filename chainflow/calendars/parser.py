@@ -11,8 +11,8 @@ from chainflow.calendars import values
 from chainflow.calendars.expression import FreqExpression, Frequency
 from chainflow.calendars.lists import ScheduleList
 from chainflow.calendars.model import Calendar, CalendarRef, Combination
-from chainflow.calendars.references import NameResolver
 from chainflow.calendars.text_slice import TextSlice, one_of
+from chainflow.calendars.values import NameResolver
 
 _Value = TypeVar("_Value")
 

@@ -9,12 +9,10 @@ from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from itertools import groupby
 
-from chainflow.calendars import own_periods, periods
+from chainflow.calendars import periods
 from chainflow.calendars.expression import SUB_DAILY, FreqExpression, Frequency
-from chainflow.calendars.model import Calendar
-from chainflow.calendars.origin import ScheduleOrigin
-from chainflow.calendars.selection import indexes, selected_days
-from chainflow.calendars.times import selected_times
+from chainflow.calendars.model import Calendar, ScheduleOrigin
+from chainflow.calendars.selection import indexes, selected_days, selected_times
 from chainflow.calendars.zones import SECOND, Pattern, Window
 
 _PERIODS = {
@@ -51,7 +49,7 @@ class CalendarPattern:
         """The selected days of each period. BYSETPOS ranks within a whole one, so none is cut short."""
         expression, frequency = self._expression, self._expression.frequency
         if isinstance(frequency, Calendar):
-            yield from own_periods.custom_periods(expression, frequency, self._origin, first, last)
+            yield from periods.custom_periods(expression, frequency, self._origin, first, last)
             return
         anchor = _PERIODS[frequency].number_of(self._origin.local_anchor.date())
         # Keep a week in one piece. The anchor stays in its calendar year, which is what 1 January means.

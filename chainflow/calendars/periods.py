@@ -1,8 +1,19 @@
 """Ways to cut the calendar into numbered periods, which INTERVAL counts and BYSETPOS ranks within."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
+from itertools import count, pairwise
 from typing import NamedTuple
+
+from chainflow.calendars.expression import NEUTRAL_START, FreqExpression
+from chainflow.calendars.model import Calendar, ScheduleOrigin
+from chainflow.calendars.selection import days_of_period
+from chainflow.calendars.zones import SECOND
+
+# How many years may pass between two openings.
+_MAX_PERIOD_YEARS = 100
 
 
 class Periods(NamedTuple):
@@ -17,3 +28,74 @@ MONTHS = Periods(lambda day: day.year * 12 + day.month - 1, lambda n: date(n // 
 YEARS = Periods(lambda day: day.year, lambda n: date(n, 1, 1))
 # ISO 8601: a year of whole weeks, which may begin in December or end in January.
 WEEK_YEARS = Periods(lambda day: day.isocalendar().year, lambda n: date.fromisocalendar(n, 1, 1))
+
+
+def custom_periods(
+    expression: FreqExpression, calendar: Calendar, origin: ScheduleOrigin, first: date, last: date
+) -> Iterator[list[date]]:
+    """The selected days of each period from `first` to `last` that INTERVAL and BYPERIOD use."""
+    if (starts := _period_starts(calendar, origin)) is None:
+        return
+    first_start = starts.last_on_or_before(first)
+    index = anchor = 0
+    if expression.interval > 1 or expression.period_numbers:
+        index, anchor = (
+            starts.index_of(first_start),
+            starts.index_of(starts.last_on_or_before(origin.local_anchor.date())),
+        )
+    for number, (start, following) in zip(count(index), pairwise(starts.since(first_start))):
+        if start > last.toordinal():
+            return
+        in_cycle = number % (calendar.schedule.cycle or 1) + 1
+        if (number - anchor) % expression.interval == 0 and in_cycle in (
+            expression.period_numbers or [in_cycle]
+        ):
+            yield days_of_period(expression, origin, range(start, following))
+
+
+@dataclass(frozen=True)
+class _PeriodStarts:
+    """The days on which a calendar opens a period, as ordinals. `first` opens period 1."""
+
+    calendar: Calendar
+    origin: ScheduleOrigin
+    first: date
+
+    def last_on_or_before(self, day: date) -> date:
+        for year in range(day.year, self.first.year - 1, -1):
+            if earlier := [start for start in self.in_year(year) if start <= day.toordinal()]:
+                return date.fromordinal(earlier[-1])
+        return self.first
+
+    def since(self, day: date) -> Iterator[int]:
+        year = latest = day.year
+        while year <= latest + _MAX_PERIOD_YEARS:
+            if starts := self.in_year(year):
+                latest = year
+                yield from (start for start in starts if start >= day.toordinal())
+            year += 1
+
+    def index_of(self, day: date) -> int:
+        return _count_before(self, day.year) + sum(
+            start < day.toordinal() for start in self.in_year(day.year)
+        )
+
+    def in_year(self, year: int) -> list[int]:
+        return sorted(
+            day for day in self.calendar.days_of(year, self.origin) if day >= self.first.toordinal()
+        )
+
+
+@lru_cache(maxsize=1024)
+def _count_before(starts: _PeriodStarts, year: int) -> int:
+    """Periods differ in length, so no arithmetic gives their number. They are counted, and that only once."""
+    return sum(len(starts.in_year(each)) for each in range(starts.first.year, year))
+
+
+@lru_cache(maxsize=1024)
+def _period_starts(calendar: Calendar, outer: ScheduleOrigin) -> _PeriodStarts | None:
+    origin = calendar.effective_origin(outer)
+    # With no start at all, the numbering must not depend on the day on which the job was first seen.
+    since = origin.utc_anchor if origin.is_start else NEUTRAL_START.replace(tzinfo=origin.zone)
+    first = calendar.next_after(since - SECOND, origin)
+    return _PeriodStarts(calendar, origin, first.date()) if first else None

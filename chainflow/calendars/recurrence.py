@@ -12,11 +12,9 @@ from chainflow.calendars.expression import (
     Frequency,
     Weekday,
 )
-from chainflow.calendars.model import Calendar, Combination, Schedule
-from chainflow.calendars.origin import YEARS, ScheduleOrigin
+from chainflow.calendars.model import YEARS, Calendar, Combination, Schedule, ScheduleOrigin
 from chainflow.calendars.patterns import CalendarPattern, SubDailyPattern, matching_days
-from chainflow.calendars.selection import MAX_OFFSET_YEARS, selected_days
-from chainflow.calendars.times import selected_times
+from chainflow.calendars.selection import MAX_OFFSET_YEARS, selected_days, selected_times
 from chainflow.calendars.zones import Window, next_by_elapsed_time, next_by_wall_clock, to_local
 
 # Weekdays and leap years fall in every possible way within any 28 years of this century.

@@ -9,12 +9,11 @@ from typing import NamedTuple
 from chainflow.calendars.cron import parse_cron
 from chainflow.calendars.dates import DateSet
 from chainflow.calendars.expression import NEUTRAL_ORIGIN
-from chainflow.calendars.model import Calendar, Schedule
-from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.model import Calendar, Schedule, ScheduleOrigin
 from chainflow.calendars.parser import is_list, parse_expression, parse_list
 from chainflow.calendars.recurrence import Recurrence
-from chainflow.calendars.references import NameResolver
 from chainflow.calendars.text_slice import TextSlice
+from chainflow.calendars.values import NameResolver
 from chainflow.calendars.zones import SECOND
 from chainflow.protocols.errors import TextError
 

@@ -10,10 +10,8 @@ from dataclasses import replace
 from datetime import date
 from functools import lru_cache
 
-from chainflow.calendars.expression import DateSpan, FreqExpression, Frequency, Weekday
-from chainflow.calendars.model import days_in_any
-from chainflow.calendars.origin import ScheduleOrigin
-from chainflow.calendars.periods import WEEK_YEARS
+from chainflow.calendars.expression import ClockTime, DateSpan, FreqExpression, Frequency, Weekday
+from chainflow.calendars.model import ScheduleOrigin, days_in_any
 
 # An offset of 376 days can carry a date into the year after next.
 MAX_OFFSET_YEARS = 2
@@ -102,7 +100,7 @@ def _pick(ordinals: Sequence[int], ranges: Iterable[range]) -> Iterator[int]:
 def _in_weeks(weeks: Sequence[int], year: int) -> Iterator[int]:
     # The first and last weeks of the neighbouring years may reach into this one.
     for week_year in (year - 1, year, year + 1):
-        first, following = (WEEK_YEARS.first_day(n).toordinal() for n in (week_year, week_year + 1))
+        first, following = (date.fromisocalendar(n, 1, 1).toordinal() for n in (week_year, week_year + 1))
         for monday in _pick(weeks, [range(first, following, 7)]):
             yield from range(monday, monday + 7)
 
@@ -121,3 +119,31 @@ def _on_weekdays(weekdays: Sequence[Weekday], ranges: Iterable[range]) -> Iterat
         for number, ordinal in weekdays:
             every = days[(number - opens_on) % 7 :: 7]
             yield from _pick([ordinal], [every]) if ordinal else every
+
+
+def selected_times(expression: FreqExpression) -> Sequence[int]:
+    """The seconds since midnight that every clause allows, in order. A missing clause allows all."""
+    return _times(expression.hours, expression.minutes, expression.seconds, expression.times)
+
+
+@lru_cache(maxsize=128)
+def _times(
+    by_hour: Sequence[int], by_minute: Sequence[int], by_second: Sequence[int], by_time: Sequence[ClockTime]
+) -> Sequence[int]:
+    hours, minutes, seconds = (
+        set(by_hour or range(24)),
+        set(by_minute or range(60)),
+        set(by_second or range(60)),
+    )
+    if by_time:
+        times = {
+            hour * 3600 + time.minute * 60 + time.second
+            for time in by_time
+            for hour in hours
+            if time.hour in (None, hour) and time.minute in minutes and time.second in seconds
+        }
+    else:
+        times = {
+            hour * 3600 + minute * 60 + second for hour in hours for minute in minutes for second in seconds
+        }
+    return tuple(sorted(times))

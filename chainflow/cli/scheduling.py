@@ -14,7 +14,7 @@ MOST_FIRINGS = 100_000
 
 
 def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
-    from chainflow.calendars.origin import YEARS
+    from chainflow.calendars.model import YEARS
     from chainflow.protocols.formats import read_datetime
 
     try:

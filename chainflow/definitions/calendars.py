@@ -7,7 +7,6 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from chainflow.calendars.dates import DateSet, holidays_of, listed_dates
-from chainflow.calendars.references import check_name
 from chainflow.calendars.schedule import (
     CalendarDefinition,
     Calendars,
@@ -15,6 +14,7 @@ from chainflow.calendars.schedule import (
     parse_schedule,
     parse_unresolved,
 )
+from chainflow.calendars.values import check_name
 from chainflow.definitions.dates_file import read_dates
 from chainflow.definitions.document import Document, Path
 from chainflow.definitions.fields import AnyCase, Moment, OneOrMany

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from chainflow.calendars.origin import in_zone
+from chainflow.calendars.model import in_zone
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.engine.launch.verdict_cache import CachedVerdict

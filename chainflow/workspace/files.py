@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from chainflow.calendars.origin import in_zone
+from chainflow.calendars.model import in_zone
 from chainflow.calendars.schedule import ScheduleOrigin, ever_fires
 from chainflow.definitions.chain import Chain, chain_name
 from chainflow.definitions.document import Document

@@ -7,7 +7,7 @@ from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings
-from chainflow.oracle.export.cron import as_calendar
+from chainflow.oracle.export.jobs import cron_as_calendar
 from chainflow.oracle.export.script import export
 from chainflow.protocols.errors import InvalidDefinition
 from tests.oracle.scripts import imported_chain
@@ -109,7 +109,7 @@ jobs: {j: {schedule: "30 2 * * 1-5"}}
 )
 def test_a_cron_line_and_its_calendar_fire_alike(line):
     cron = parse_schedule(line)
-    calendar = parse_schedule(as_calendar(cron))
+    calendar = parse_schedule(cron_as_calendar(cron))
     for moment in (datetime(2026, 3, 28, tzinfo=UTC), datetime(2026, 10, 24, tzinfo=UTC)):
         origin = ScheduleOrigin.of(BERLIN, None, moment)
         for _ in range(40):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from chainflow.api.context import open_store
-from chainflow.calendars.origin import ScheduleOrigin
+from chainflow.calendars.model import ScheduleOrigin
 from chainflow.deadlines.forecast import DurationModel, Forecast
 from chainflow.deadlines.history import read_history
 from chainflow.deadlines.records import WHOLE_RUN, deadlines_of

@@ -13,9 +13,8 @@ from chainflow.definitions.document import Document
 from chainflow.definitions.settings import section
 from chainflow.oracle.importer import ImportedChain
 from chainflow.oracle.translation.draft import ChainDraft
-from chainflow.oracle.translation.merging import as_parsed, with_entries
 from chainflow.oracle.translation.programs import STUB_PROGRAM
-from chainflow.oracle.translation.yaml_text import as_yaml
+from chainflow.oracle.translation.yaml_text import as_parsed, as_yaml, with_entries
 from chainflow.protocols.errors import BadInput, Position, Refused, listing
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder

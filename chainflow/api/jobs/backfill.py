@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from chainflow.api.context import open_store
 from chainflow.api.runs import control
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order
-from chainflow.calendars.origin import YEARS
+from chainflow.calendars.model import YEARS
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch import serial
 from chainflow.engine.launch.identity import identify

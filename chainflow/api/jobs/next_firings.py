@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from chainflow.calendars.description import describe, describe_calendars
-from chainflow.calendars.origin import in_zone
-from chainflow.calendars.references import check_name
+from chainflow.calendars.model import in_zone
 from chainflow.calendars.schedule import (
     CalendarDefinition,
     Calendars,
@@ -18,6 +17,7 @@ from chainflow.calendars.schedule import (
     ever_fires,
     parse_schedule,
 )
+from chainflow.calendars.values import check_name
 from chainflow.definitions.jobs import Job
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest
 from chainflow.scheduler.timetable import Timetable

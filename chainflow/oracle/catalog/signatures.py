@@ -119,7 +119,7 @@ def bind(call: SchedulerCall) -> BoundCall | None:
     procedure, span = call.invocation.parts[-1], call.invocation.span
     if procedure not in _EXISTING:
         advice = suggest(procedure, sorted(_EXISTING), "procedures")
-        raise _mistake(span, f"{SCHEDULER} has no procedure {procedure}. {advice}")
+        raise span.error(f"{SCHEDULER} has no procedure {procedure}. {advice}")
     forms = _FORMS.get(procedure, [])
     mistakes = []
     for form in forms:
@@ -139,22 +139,20 @@ def _bind_form(call: SchedulerCall, form: list[str]) -> dict[str, BoundArgument]
     for index, (argument, value) in enumerate(zip(call.invocation.arguments, call.values, strict=True)):
         has_named |= bool(argument.name)
         if has_named and not argument.name:
-            raise _mistake(argument.span, "this argument follows a named one, so it needs its name too.")
+            raise argument.span.error("this argument follows a named one, so it needs its name too.")
         if not argument.name and index >= len(names):
-            raise _mistake(
-                argument.span, f"this is one argument too many. {procedure} takes {', '.join(names)}."
-            )
+            raise argument.span.error(f"this is one argument too many. {procedure} takes {', '.join(names)}.")
         name = (argument.name or names[index]).lower()
         if name not in names:
             advice = suggest(name, names, "parameters")
-            raise _mistake(argument.span, f"{procedure} has no parameter '{name}'. {advice}")
+            raise argument.span.error(f"{procedure} has no parameter '{name}'. {advice}")
         if name in given:
-            raise _mistake(argument.span, f"'{name}' is given twice. Remove one.")
+            raise argument.span.error(f"'{name}' is given twice. Remove one.")
         given[name] = BoundArgument(value, argument.value.span)
         if not argument.name and _suits_another_form(name, value):
-            raise _mistake(argument.span, f"this cannot be the {name} of {procedure}. Name the arguments.")
+            raise argument.span.error(f"this cannot be the {name} of {procedure}. Name the arguments.")
     if missing := [name for name in form if name not in given and not name.endswith("?")]:
-        raise _mistake(call.invocation.span, f"{procedure} also needs {' and '.join(missing)}.")
+        raise call.invocation.span.error(f"{procedure} also needs {' and '.join(missing)}.")
     return given
 
 
@@ -170,7 +168,3 @@ def _suits_another_form(parameter: str, value: Value) -> bool:
 def _count_unknown_names(call: SchedulerCall, form: str) -> int:
     names = form.replace("?", "").upper().split()
     return sum(argument.name not in (None, *names) for argument in call.invocation.arguments)
-
-
-def _mistake(span: SourceSpan, message: str) -> InvalidDefinition:
-    return InvalidDefinition([span.problem(message)])

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from chainflow.oracle.catalog.entries import Catalog, ChainEntry, Entry, RuleEntry
 from chainflow.oracle.catalog.replay import STEP_FLAGS
+from chainflow.oracle.plsql.datetimes import read_interval
 from chainflow.oracle.plsql.names import OracleName
 from chainflow.oracle.plsql.source import ScriptSource, SourceSpan, Text
 from chainflow.oracle.plsql.syntax import Value
-from chainflow.oracle.plsql.times import read_interval
 from chainflow.protocols.errors import InvalidDefinition
 from chainflow.protocols.formats import read_bool
 
@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 
     def required(self, column: str) -> Text:
         if column not in self.cells:
-            raise _mistake(self.span, f"this row has no {column}. Fill it in, or remove the row.")
+            raise self.span.error(f"this row has no {column}. Fill it in, or remove the row.")
         return self.cells[column]
 
     def name(self, column: str, owner: str = "") -> OracleName:
@@ -100,7 +100,7 @@ def _step(row: _Row) -> Entry:
                 attributes[_STEP_COLUMNS[column]] = quoted
         except (ValueError, OverflowError):
             wanted = "an interval like +00 01:30:00" if column == "TIMEOUT" else "TRUE or FALSE"
-            raise _mistake(cell.span, f"{column} wants {wanted}, but got '{cell.value[:60]}'.") from None
+            raise cell.span.error(f"{column} wants {wanted}, but got '{cell.value[:60]}'.") from None
     return Entry("step", row.name("STEP_NAME"), attributes)
 
 
@@ -112,15 +112,13 @@ def _rows(source: ScriptSource) -> list[_Row]:
             continue
         if any(cell.strip() for cell in cells[len(columns) :]):
             advice = f"Put double quotes around a value that has a {separator!r} in it."
-            raise _mistake(span, f"this row has more cells than the header. {advice}")
+            raise span.error(f"this row has more cells than the header. {advice}")
         rows.append(_Row(span, dict(_located(columns, cells, span))))
         for column in ("CHAIN_NAME", "STEP_NAME"):
             if column in columns:
                 rows[-1].required(column)
     if not rows:
-        raise _mistake(
-            SourceSpan(source, source.line_starts[header - 1]), "there are no rows under this header."
-        )
+        raise SourceSpan(source, source.line_starts[header - 1]).error("there are no rows under this header.")
     return rows
 
 
@@ -136,9 +134,7 @@ def _records(source: ScriptSource, header: int, separator: str) -> Iterator[tupl
             yield record, cells
             start += record.width
     except csv.Error as error:
-        raise _mistake(
-            SourceSpan(source, start), f"this row is not CSV: {error}. Check its quotes."
-        ) from None
+        raise SourceSpan(source, start).error(f"this row is not CSV: {error}. Check its quotes.") from None
 
 
 def _header(source: ScriptSource) -> tuple[int, str, list[str]]:
@@ -148,8 +144,7 @@ def _header(source: ScriptSource) -> tuple[int, str, list[str]]:
             columns = _as_columns(line[:10_000].split(separator))
             if {"CONDITION", "ACTION"} <= set(columns) or ("STEP_NAME" in columns and columns[1:]):
                 return number, separator, columns
-    raise _mistake(
-        SourceSpan(source),
+    raise SourceSpan(source).error(
         "no header has the columns CONDITION and ACTION, or STEP_NAME. Export USER_SCHEDULER_CHAIN_RULES"
         " or USER_SCHEDULER_CHAIN_STEPS as CSV, with its header.",
     )
@@ -174,7 +169,3 @@ def _located(columns: list[str], cells: list[str], row: SourceSpan) -> Iterator[
             offset = max(offset, row.source.text.find(spelled, offset, end))
             yield column, Text.at(value, SourceSpan(row.source, offset, len(spelled)))
             offset += len(spelled)
-
-
-def _mistake(span: SourceSpan, message: str) -> InvalidDefinition:
-    return InvalidDefinition([span.problem(message)])

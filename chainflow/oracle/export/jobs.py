@@ -1,25 +1,26 @@
 """A chain's jobs as calls: their schedules, limits and mail."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qs
 from zoneinfo import ZoneInfo
 
+from cronsim import CronSim
+
 from chainflow import templates
 from chainflow.calendars.cron import Cron
 from chainflow.calendars.dates import DateSet
+from chainflow.calendars.expression import NEUTRAL_START
 from chainflow.calendars.model import Schedule, all_calendars_used
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.notifications import Message, Subscriptions
 from chainflow.definitions.settings import Settings
-from chainflow.oracle.export import cron
 from chainflow.oracle.export.rules import Inexpressible
 from chainflow.oracle.plsql.names import identifier
-from chainflow.oracle.translation.dates import NEUTRAL_START
 from chainflow.oracle.translation.jobs import ORACLE_RETRIES
 from chainflow.oracle.translation.mail import EVENTS, PLACEHOLDERS
 
@@ -29,6 +30,7 @@ _ORACLE_WORDS = {ours: theirs for theirs, ours in (*EVENTS.items(), *PLACEHOLDER
 _PLAIN_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 Parameters = dict[str, Any]
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 
 
 @dataclass
@@ -114,7 +116,7 @@ class JobExporter:
 def _interval(schedule: Schedule) -> str:
     if not isinstance(schedule, Cron):
         return schedule.text
-    if (calendar := cron.as_calendar(schedule)) is None:
+    if (calendar := cron_as_calendar(schedule)) is None:
         raise Inexpressible(f"the cron line '{schedule.text}'. Write it as a FREQ= expression")
     return calendar
 
@@ -131,3 +133,34 @@ def _mail_text(template: str | None) -> str | None:
     if names := templates.names_used(text):
         raise Inexpressible(f"'{min(names)}' in a message")
     return templates.render(text, {}) or None
+
+
+def cron_as_calendar(cron: Cron) -> str | None:
+    """None for L, LW and #, and where either the day or the weekday may match."""
+    minute, hour, day, month, weekday = cron.fields[-5:]
+    read = CronSim(" ".join(cron.fields), NEUTRAL_START)
+    is_plain = all(isinstance(each, int) and each >= 0 for each in (*read.days, *read.weekdays))
+    if not is_plain or not (day.startswith("*") or weekday.startswith("*")):
+        return None
+    # Vixie keeps elapsed time for these, as HOURLY does.
+    is_hourly = minute.startswith("*") or hour.startswith("*")
+    clauses = {
+        "FREQ": "HOURLY" if is_hourly else "DAILY",
+        "BYMONTH": _listed(read.months) if month != "*" else "",
+        "BYMONTHDAY": _listed(read.days) if day != "*" else "",
+        "BYDAY": ",".join(dict.fromkeys(_WEEKDAYS[n] for n in _numbers(read.weekdays)))
+        if weekday != "*"
+        else "",
+        "BYHOUR": _listed(read.hours) if hour != "*" else "",
+        "BYMINUTE": _listed(read.minutes),
+        "BYSECOND": _listed(read.seconds),
+    }
+    return ";".join(f"{name}={values}" for name, values in clauses.items() if values)
+
+
+def _numbers(values: Iterable[object]) -> list[int]:
+    return sorted(value for value in values if isinstance(value, int))
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ",".join(map(str, _numbers(values)))

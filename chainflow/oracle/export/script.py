@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from itertools import islice
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, StrictUndefined, Template
@@ -17,7 +16,7 @@ from chainflow.definitions.model import Model
 from chainflow.definitions.properties import Checks
 from chainflow.definitions.settings import Settings
 from chainflow.definitions.steps import Step
-from chainflow.oracle.export.jobs import JOB_KEYS, JobExporter
+from chainflow.oracle.export.jobs import JOB_KEYS, JobExporter, Parameters
 from chainflow.oracle.export.rules import Inexpressible, RuleWriter
 from chainflow.oracle.export.todo import todo_of
 from chainflow.oracle.plsql.literals import Code, plsql
@@ -38,8 +37,6 @@ _CHAIN_KEYS = (
 )
 _FLAGS = ("skip", "pause", "pause_before", "restart_on_recovery")
 _STEP_KEYS = ("run", "shell", "sql", "chain", "program", "connection", "description", *_FLAGS)
-
-Parameters = dict[str, Any]
 
 
 @dataclass

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
-from chainflow.oracle.plsql import clock, collections, datetimes, times
+from chainflow.oracle.plsql import clock, collections, datetimes
 from chainflow.oracle.plsql.datetimes import MonthInterval
 from chainflow.oracle.plsql.source import SourceSpan, Text, Unknown
 from chainflow.oracle.plsql.syntax import (
@@ -89,13 +89,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "NUMTOYMINTERVAL": datetimes.months_of,
     **dict.fromkeys(("TO_YMINTERVAL", "INTERVAL YEAR"), datetimes.read_months),
     "INTERVAL MONTH": partial(datetimes.read_months, leading="MONTH"),
-    "TIMESTAMP": times.read_timestamp,
-    **dict.fromkeys(("TO_DATE", "TO_TIMESTAMP", "TO_TIMESTAMP_TZ"), times.read_moment),
-    "TO_DSINTERVAL": times.read_interval,
+    "TIMESTAMP": datetimes.read_timestamp,
+    **dict.fromkeys(("TO_DATE", "TO_TIMESTAMP", "TO_TIMESTAMP_TZ"), datetimes.read_moment),
+    "TO_DSINTERVAL": datetimes.read_interval,
     "NUMTODSINTERVAL": lambda amount, unit: timedelta(
-        seconds=float(amount) * times.UNITS[unit.strip().upper()]
+        seconds=float(amount) * datetimes.UNITS[unit.strip().upper()]
     ),
-    **{f"INTERVAL {unit}": partial(times.read_interval, leading=unit) for unit in times.UNITS},
+    **{f"INTERVAL {unit}": partial(datetimes.read_interval, leading=unit) for unit in datetimes.UNITS},
 }
 # What is raised by a function that is not known here, or one that Oracle would first convert values for.
 _NOT_KNOWN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -207,7 +207,7 @@ def _calculate(name: str, left: Value, right: Value) -> Value:
     if isinstance(left, datetime) and isinstance(right, MonthInterval):
         return datetimes.plus_months(left, {"+": 1, "-": -1}[name] * right.count)
     if isinstance(left, datetime) and isinstance(right, Fraction):
-        left, right = datetimes.as_date(left), timedelta(seconds=round(right * times.UNITS["DAY"]))
+        left, right = datetimes.as_date(left), timedelta(seconds=round(right * datetimes.UNITS["DAY"]))
     if isinstance(left, datetime) and isinstance(right, datetime) and name == "-":
         raise TypeError("this is a number for dates and an interval for timestamps")
     if name in "*/" and isinstance(left, timedelta) and isinstance(right, Fraction):

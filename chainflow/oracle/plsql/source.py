@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from chainflow.protocols.errors import Position, Problem
+from chainflow.protocols.errors import InvalidDefinition, Position, Problem
 
 
 class ScriptSource:
@@ -48,6 +48,9 @@ class SourceSpan(NamedTuple):
 
     def problem(self, message: str) -> Problem:
         return Problem(self.position, message)
+
+    def error(self, message: str) -> InvalidDefinition:
+        return InvalidDefinition([self.problem(message)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,16 +5,13 @@ from collections.abc import Callable
 from datetime import datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
+from chainflow.calendars.expression import NEUTRAL_START
 from chainflow.oracle.catalog.entries import Entry
 from chainflow.oracle.plsql.clock import SERVER_ZONE, SESSION_ZONE, value_at
-from chainflow.oracle.plsql.datetimes import as_date, last_day
+from chainflow.oracle.plsql.datetimes import as_date, last_day, read_time_zone, zone_named_in
 from chainflow.oracle.plsql.source import Text
 from chainflow.oracle.plsql.syntax import Value
-from chainflow.oracle.plsql.times import read_time_zone, zone_named_in
 from chainflow.oracle.translation.draft import ChainDraft, Keys
-
-# Midnight on a Monday that is 1 January: from this start, Oracle fills in a calendar as we do with none.
-NEUTRAL_START = datetime(2001, 1, 1)  # noqa: DTZ001
 
 # Times at which a script might be run: every weekday, the edges of months and days, and a leap year.
 # What a computed start has in common for all of them is taken to be fixed.

@@ -5,11 +5,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from chainflow.oracle.plsql.clock import CLOCKS
+from chainflow.oracle.plsql.datetimes import UNITS
 from chainflow.oracle.plsql.evaluation import evaluate
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.source import ScriptSource, Text
 from chainflow.oracle.plsql.syntax import Expression, Operation, Reference
-from chainflow.oracle.plsql.times import UNITS
 from chainflow.oracle.plsql.tokens import tokenize
 from chainflow.protocols.errors import TextError
 

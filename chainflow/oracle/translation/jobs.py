@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 from pydantic import ValidationError
 
 from chainflow.analysis.findings import Severity
-from chainflow.calendars.origin import ScheduleOrigin, in_zone
-from chainflow.calendars.references import check_name
+from chainflow.calendars.model import ScheduleOrigin, in_zone
 from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fires
+from chainflow.calendars.values import check_name
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.model import KnownNames
 from chainflow.oracle.catalog.entries import Entry

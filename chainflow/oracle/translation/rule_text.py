@@ -8,7 +8,7 @@ from chainflow.oracle.plsql.expressions import dotted_name
 from chainflow.oracle.plsql.names import OracleName, read_name
 from chainflow.oracle.plsql.source import Text, TextPiece
 from chainflow.oracle.plsql.tokens import WORD, PlsqlToken, closing_index, tokenize
-from chainflow.protocols.errors import InvalidDefinition, TextError
+from chainflow.protocols.errors import TextError
 from chainflow.rules.sql_functions import FUNCTIONS
 from chainflow.rules.syntax import STATE_WORDS
 
@@ -53,7 +53,7 @@ def _tokens(text: Text, what: str) -> list[PlsqlToken]:
             return tokens
         raise TextError(f"this rule's {what} is empty. Give it one.")
     except TextError as error:
-        raise InvalidDefinition([text.span_of(error.offset).problem(str(error))]) from None
+        raise text.span_of(error.offset).error(str(error)) from None
 
 
 def _refuse_extensions(text: Text, tokens: list[PlsqlToken]) -> None:
@@ -69,7 +69,7 @@ def _refuse_extensions(text: Text, tokens: list[PlsqlToken]) -> None:
                 | ("" | "(" | "AND" | "OR" | "NOT", "ANY" | "ALL", "(")
             ):
                 message = f"Oracle has no {token.key} here; only chain files do. Spell the condition out."
-                raise InvalidDefinition([text.span_of(token.start, len(token.text)).problem(message)])
+                raise text.span_of(token.start, len(token.text)).error(message)
 
 
 def _line(text: Text, tokens: list[PlsqlToken], *, is_condition: bool) -> Text:

@@ -1,6 +1,6 @@
 import pytest
 
-from chainflow.oracle.translation.merging import with_entries
+from chainflow.oracle.translation.yaml_text import with_entries
 from chainflow.protocols.errors import BadInput
 
 NEW = {"b": {"sql": "x;\ny"}, "c": {"run": ["z"]}}
