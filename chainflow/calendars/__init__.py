@@ -1,1 +1,1 @@
-"""The schedule language: cron and Oracle's calendar expressions. Start at `schedule.parse_schedule`."""
+"""Parse and evaluate schedules: cron lines and Oracle's calendar expressions. The entry point is `schedule`."""

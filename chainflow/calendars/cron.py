@@ -1,4 +1,4 @@
-"""Vixie cron. cronsim reads the fields and finds matching readings; `zones` turns those into instants."""
+"""Parse and evaluate Vixie cron. cronsim finds the matching local times, and `zones` turns them into instants."""
 
 import re
 from collections.abc import Iterable
@@ -46,6 +46,8 @@ _FIELDS = (
 
 @dataclass(frozen=True)
 class Cron(Schedule):
+    """A schedule that is written as a cron line of five or six fields."""
+
     fields: tuple[str, ...]
 
     def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
@@ -66,6 +68,7 @@ class Cron(Schedule):
 
 
 def parse_cron(text: str) -> Cron:
+    """Parse a cron line or a shorthand such as `@daily`. Raises TextError."""
     line = TextSlice(text).strip()
     if line.text.startswith("@"):
         if line.text.lower() not in _SHORTHANDS:
@@ -100,7 +103,7 @@ def _expand_weekday_range(term: str) -> str:
 
 
 def _check_term(term: TextSlice, position: int) -> None:
-    """cronsim does not say where a mistake is, so show it one term at a time."""
+    """Raise TextError if cronsim rejects this term alone. It gives no position for a mistake in a whole line."""
     probe = ["*"] * len(_FIELDS)
     is_weekday = position == len(_FIELDS) - 1
     probe[position] = _expand_weekday_range(term.text) if is_weekday else term.text

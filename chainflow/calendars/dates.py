@@ -1,4 +1,4 @@
-"""Calendars that are plain days: a list of dates, or the holidays of a country, a region or an exchange."""
+"""Define calendars that are sets of days: listed dates, or the holidays of a country, a region or an exchange."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from chainflow.protocols.errors import counted, suggest
 
 @dataclass(frozen=True)
 class DateSet(Schedule):
-    """`text` says in words which days these are. As a schedule, they fire at the start's time or at midnight."""
+    """A set of days, which `text` describes. As a schedule, it fires at the start's time of day or at midnight."""
 
     in_year: Callable[[int], frozenset[int]]
 
@@ -49,7 +49,7 @@ def listed_dates(dates: Iterable[date]) -> DateSet:
 
 @cache
 def holidays_of(code: str, categories: Sequence[str] = ()) -> DateSet:
-    """`DE`, `DE-BY` or `NYSE`. Raises ValueError."""
+    """Return the holidays for a code like `DE`, `DE-BY` or `NYSE`. Raises ValueError."""
     import holidays
     from holidays.registry import EntityLoader
 

@@ -1,4 +1,4 @@
-"""Say a schedule in plain words."""
+"""Describe a schedule in plain words."""
 
 import re
 from calendar import day_name, month_name
@@ -35,13 +35,13 @@ _MAX_TIMES_LISTED = 8
 
 
 def describe(schedule: Schedule, origin: ScheduleOrigin = NEUTRAL_ORIGIN) -> str:
-    """One sentence, with no full stop. What the schedule leaves out is said as the origin fills it in."""
+    """Describe the schedule in one sentence with no full stop, taking its missing fields from the origin."""
     words = _describe(schedule, origin)
     return words[:1].upper() + words[1:]
 
 
 def describe_calendars(schedule: Schedule, origin: ScheduleOrigin = NEUTRAL_ORIGIN) -> dict[str, str]:
-    """What each name in that sentence stands for, and each name in those."""
+    """Describe, by name, each calendar that the schedule uses directly or indirectly."""
     return {
         calendar.name: _describe(calendar.schedule, calendar.effective_origin(origin))
         + (f", from {calendar.start:%Y-%m-%d}" if calendar.start else "")
@@ -74,7 +74,7 @@ def _describe_daily(expression: FreqExpression) -> str:
 
 
 def _ranked_days(expression: FreqExpression, positions: str) -> str:
-    """With one firing a day, BYSETPOS counts days."""
+    """Describe BYSETPOS as counting days, which it does when there is one firing a day."""
     days, period = _days(expression), _period(expression)
     if noun := {"": "day", "Monday to Friday": "weekday"}.get(days):
         restrictions = _restrictions(expression.combination, "not counting", "counting only")
@@ -93,7 +93,7 @@ def _days_of_periods(expression: FreqExpression) -> str:
 
 
 def _on(days: str) -> str:
-    """`on Friday`, but `2 days before payday`."""
+    """Prefix `on` where grammar needs it: `on Friday`, but `2 days before payday`."""
     return days if re.match(r"\d+ (day|week)s? ", days) else f"on {days}"
 
 
@@ -155,7 +155,7 @@ def _months(expression: FreqExpression) -> str:
 
 
 def _days(expression: FreqExpression) -> str:
-    """The days that the BY clauses name. Each further clause narrows the first."""
+    """Describe the days that the BY clauses name. Each further clause narrows the first."""
     if expression.takes_day_from_start:
         return "the first day"
     if expression.lacks_day_clause and expression.combination.included:
@@ -240,7 +240,7 @@ def _numbered(noun: str, numbers: Sequence[int]) -> str:
 
 
 def _ranges(numbers: Iterable[int], name: Callable[[int], str]) -> str:
-    """`1, 2 and 5 to 9`: three or more in a row become a range."""
+    """List numbers like `1, 2 and 5 to 9`: three or more in a row become a range."""
     parts: list[str] = []
     for _, pairs in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
         run = [name(number) for _, number in pairs]

@@ -1,4 +1,4 @@
-"""A `FREQ=` expression as it was written. An empty tuple is a clause that was left out."""
+"""Define the parsed form of a `FREQ=` expression."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -11,12 +11,14 @@ from chainflow.calendars.model import Calendar, Combination, ScheduleOrigin
 MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 
-# Supplies the missing fields of a job with no start: a Monday, the 1st, January, 00:00:00.
+# Supplies the missing fields of a job with no start: Monday, 1 January, 00:00:00.
 NEUTRAL_START = datetime(2001, 1, 1)  # noqa: DTZ001 (a wall-clock reading)
 NEUTRAL_ORIGIN = ScheduleOrigin(ZoneInfo("UTC"), NEUTRAL_START.replace(tzinfo=UTC), is_start=False)
 
 
 class Frequency(Enum):
+    """The built-in values of FREQ."""
+
     YEARLY = auto()
     MONTHLY = auto()
     WEEKLY = auto()
@@ -35,14 +37,14 @@ SUB_DAILY: dict[Frequency | Calendar, int] = {
 
 
 class Weekday(NamedTuple):
-    """`FRI`, or with an ordinal `-1FRI`. Monday is 0."""
+    """A BYDAY value: `FRI`, or with an ordinal `-1FRI`. Monday is 0."""
 
     number: int
     ordinal: int | None = None
 
 
 class DateSpan(NamedTuple):
-    """The days that lie `shifts` away from a date, which recurs if it has no year."""
+    """A BYDATE value: the days that lie `shifts` away from a date. Without a year, it recurs every year."""
 
     year: int | None
     month: int
@@ -51,7 +53,7 @@ class DateSpan(NamedTuple):
 
 
 class ClockTime(NamedTuple):
-    """`hhmmss`, or `mmss` with no hour."""
+    """A BYTIME value: `hhmmss`, or `mmss` with no hour."""
 
     hour: int | None
     minute: int
@@ -60,6 +62,8 @@ class ClockTime(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class FreqExpression:
+    """The clauses of a `FREQ=` expression. An empty tuple is a clause that was left out."""
+
     frequency: Frequency | Calendar
     interval: int = 1
     months: tuple[int, ...] = ()
@@ -79,12 +83,11 @@ class FreqExpression:
 
     @property
     def has_day_clause(self) -> bool:
-        """Whether a clause chooses the days, so that the start does not."""
         return bool(self.weeks or self.year_days or self.dates or self.month_days or self.weekdays)
 
     @property
     def lacks_day_clause(self) -> bool:
-        """Whether a period has several days, and no BY clause says which."""
+        """Return whether a period has several days and no BY clause chooses among them."""
         return (
             not self.has_day_clause
             and self.frequency is not Frequency.DAILY
@@ -93,5 +96,5 @@ class FreqExpression:
 
     @property
     def takes_day_from_start(self) -> bool:
-        """As in Oracle, INCLUDE, EXCLUDE and INTERSECT switch that default off."""
+        """Return whether the start supplies the day. As in Oracle, INCLUDE, EXCLUDE and INTERSECT prevent that."""
         return self.lacks_day_clause and not self.combination.uses

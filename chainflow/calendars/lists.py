@@ -1,4 +1,4 @@
-"""A schedule list, such as `month_end,quarter_end+2D`: it fires whenever one of its members does."""
+"""Evaluate a schedule list, such as `month_end,quarter_end+2D`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from chainflow.calendars.zones import SECOND, Window, next_by_wall_clock, to_ins
 
 @dataclass(frozen=True)
 class ScheduleList(Schedule):
-    """Its members are what it includes. Each keeps its own times of day."""
+    """A schedule that fires whenever one of the calendars that it includes does, each at its own times of day."""
 
     combination: Combination
     periods: int | None
@@ -76,7 +76,7 @@ def _firing_of(member: CalendarRef, start: datetime, origin: ScheduleOrigin) -> 
 
 @dataclass(frozen=True)
 class _Shifted:
-    """A member's readings, moved by whole days on the wall clock."""
+    """A pattern that matches a member's local times, moved by whole days."""
 
     member: CalendarRef
     origin: ScheduleOrigin
@@ -85,7 +85,7 @@ class _Shifted:
         zone, shift = self.origin.zone, timedelta(days=self.member.offset)
         moment = to_instant(window.start - shift, zone) - SECOND
         while firing := self.member.calendar.next_after(moment, self.origin):
-            # The second copy of a repeated hour reads earlier than the first one ended.
+            # The second copy of a repeated hour shows an earlier local time than the end of the first.
             if (local := to_local(firing, zone) + shift) >= window.start:
                 return local if local < window.end else None
             moment = firing

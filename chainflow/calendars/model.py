@@ -1,4 +1,4 @@
-"""What every kind of schedule can do, and how one schedule refers to another by name."""
+"""Define what all schedules share: the base class, the origin, named calendars and references to them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,10 +18,10 @@ _SEARCH_LIMIT = timedelta(days=100 * 366)
 
 @dataclass(frozen=True, slots=True)
 class ScheduleOrigin:
-    """The zone that a schedule is read in, and the moment that INTERVAL counts from.
+    """The zone that a schedule is evaluated in, and the anchor that INTERVAL counts from.
 
-    If `is_start`, the anchor is the job's `start`: nothing fires before it, and it supplies the fields that
-    an expression leaves out. Otherwise it is only the moment at which the job was first seen.
+    If `is_start`, the anchor is the job's `start`: nothing fires before it, and it supplies the fields that an
+    expression leaves out. Otherwise it is only the moment at which the job was first seen.
     """
 
     zone: ZoneInfo
@@ -34,18 +34,17 @@ class ScheduleOrigin:
 
     @property
     def local_anchor(self) -> datetime:
-        """The anchor on the zone's wall clock."""
         return to_local(_clamped(self.anchor), self.zone).replace(microsecond=0)
 
     @property
     def utc_anchor(self) -> datetime:
-        """The anchor in UTC. Like a firing, a start inside a gap comes when the gap closes."""
+        """Return the anchor in UTC. Like a firing, a start inside a daylight-saving gap moves to the gap's end."""
         if is_skipped(self.local_anchor, self.zone):
             return to_instant(self.local_anchor, self.zone)
         return _clamped(self.anchor).astimezone(UTC).replace(microsecond=0)
 
     def window_after(self, moment: datetime) -> Window:
-        """The instants among which the next firing is sought."""
+        """Return the range of instants in which to search for the next firing."""
         earliest = _clamped(moment).astimezone(UTC).replace(microsecond=0) + SECOND
         if self.is_start:
             earliest = max(earliest, self.utc_anchor)
@@ -62,30 +61,32 @@ def _clamped(moment: datetime) -> datetime:
 
 @dataclass(frozen=True)
 class Schedule(ABC):
+    """The base class of all parsed schedules. `text` is the schedule as it was written."""
+
     text: str
 
     @property
     def uses(self) -> Sequence["Calendar"]:
-        """The calendars that it names."""
+        """Return the calendars that the schedule names directly."""
         return ()
 
     @property
     def cycle(self) -> int | None:
-        """Its PERIODS: how many periods make one round, where it serves as a frequency."""
+        """Return the PERIODS clause: how many periods make one cycle when the schedule serves as a frequency."""
         return None
 
     @property
     def days_depend_on_origin(self) -> bool:
-        """Whether another start or anchor could put it on other days."""
+        """Return whether another start or anchor could put the schedule on other days."""
         return False
 
     @abstractmethod
     def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
-        """The first firing strictly later than `moment`, in the origin's zone; None if there is none."""
+        """Return the first firing strictly after `moment`, in the origin's zone, or None if there is none."""
 
     @abstractmethod
     def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
-        """The days of that year on which it falls, as ordinals. Those before the start count too."""
+        """Return the ordinals of the days in that year on which it fires, including those before the start."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ class Calendar:
 
     @cached_property
     def size(self) -> int:
-        """How many calendars it holds once every name is written out."""
+        """Return the number of calendars in this one once every name is expanded."""
         return 1 + sum(used.size for used in self.schedule.uses)
 
     @cached_property
@@ -126,7 +127,7 @@ def _days_of(calendar: Calendar, year: int, origin: ScheduleOrigin) -> frozenset
 
 
 class CalendarRef(NamedTuple):
-    """`payday`, or with an offset in days `payday-2D`."""
+    """A use of a calendar in a schedule: `payday`, or with an offset in days `payday-2D`."""
 
     calendar: Calendar
     offset: int = 0
@@ -157,12 +158,12 @@ class Combination:
         ]
 
     def filter_days(self, chosen: set[int], days: range, origin: ScheduleOrigin) -> set[int]:
-        """What EXCLUDE and INTERSECT leave of the days that were chosen among `days`."""
+        """Apply EXCLUDE and INTERSECT to the days that were chosen among `days`."""
         kept = chosen - days_in_any(self.excluded, days, origin)
         return kept.intersection(*(days_in_any(group, days, origin) for group in self.intersected))
 
 
 def all_calendars_used(schedule: Schedule) -> list[Calendar]:
-    """Every calendar that a schedule depends on, however indirectly, once each."""
+    """Return every calendar that a schedule depends on, directly or not, without duplicates."""
     found = (each for used in schedule.uses for each in (used, *all_calendars_used(used.schedule)))
     return list(dict.fromkeys(found))

@@ -1,4 +1,4 @@
-"""Read a `FREQ=` expression or a schedule list: its clauses, and which of them may go together."""
+"""Parse a `FREQ=` expression or a schedule list, and check that its clauses may be combined."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -33,6 +33,7 @@ def is_list(whole: TextSlice) -> bool:
 
 
 def parse_list(text: str, names: NameResolver) -> ScheduleList:
+    """Parse a list of calendars and the clauses that follow it. Raises TextError."""
     members, *rest = TextSlice(text).split(";")
     if _DATE_ARITHMETIC.search(members.keyword):
         raise members.error(
@@ -51,6 +52,7 @@ def parse_list(text: str, names: NameResolver) -> ScheduleList:
 
 
 def parse_expression(whole: TextSlice, names: NameResolver) -> FreqExpression:
+    """Parse a `FREQ=` expression. Raises TextError."""
     first, *rest = whole.split(";")
     if _name_of(first).keyword != "FREQ":
         raise first.unexpected("FREQ as the first clause")
@@ -94,7 +96,7 @@ def parse_expression(whole: TextSlice, names: NameResolver) -> FreqExpression:
 def _read_clauses(
     written: Sequence[TextSlice], names: NameResolver
 ) -> tuple[Mapping[str, TextSlice], Combination]:
-    """The text after the `=` of each single clause, and what the repeatable ones refer to."""
+    """Return the value of each clause that may occur once, and the combination that the repeatable ones make."""
     clauses: dict[str, TextSlice] = {}
     groups: dict[str, list[tuple[CalendarRef, ...]]] = {name: [] for name in _REPEATABLE}
     for clause in (clause for clause in written if clause.text):
@@ -117,7 +119,7 @@ def _periods(clauses: Mapping[str, TextSlice]) -> int | None:
 
 
 def _days_are_ambiguous(expression: FreqExpression) -> bool:
-    """`FREQ=MONTHLY;EXCLUDE=x` could mean one day a month, every day or none, and Oracle does not say."""
+    """Detect the likes of `FREQ=MONTHLY;EXCLUDE=x`, which could mean one day a month, every day or none."""
     combination = expression.combination
     if not expression.lacks_day_clause:
         return False

@@ -1,7 +1,7 @@
-"""Find the first wall-clock reading that an expression matches, once its missing fields are filled in.
+"""Find the first local time that an expression matches, once its missing fields are filled in.
 
-The search begins in the period that holds the window's start, and a remainder tells whether INTERVAL uses a
-period. Nothing is counted up from the anchor, so its age costs nothing.
+The search begins in the period that holds the window's start, and a remainder tells whether INTERVAL uses a period.
+Nothing is counted up from the anchor, so an old anchor costs no more than a recent one.
 """
 
 from bisect import bisect_left
@@ -24,7 +24,7 @@ _PERIODS = {
 
 
 class CalendarPattern:
-    """An expression whose periods are whole days."""
+    """A pattern for an expression whose periods are whole days."""
 
     def __init__(self, expression: FreqExpression, origin: ScheduleOrigin) -> None:
         self._expression = expression
@@ -46,7 +46,7 @@ class CalendarPattern:
             yield from (day.toordinal() for day in kept if day.year == year)
 
     def _used_periods(self, first: date, last: date) -> Iterator[list[date]]:
-        """The selected days of each period. BYSETPOS ranks within a whole one, so none is cut short."""
+        """Yield the selected days of each period. Periods are never cut short, since BYSETPOS ranks within them."""
         expression, frequency = self._expression, self._expression.frequency
         if isinstance(frequency, Calendar):
             yield from periods.custom_periods(expression, frequency, self._origin, first, last)
@@ -60,7 +60,7 @@ class CalendarPattern:
                 yield list(days)
 
     def _within_period(self, days: Sequence[date], start: datetime) -> Iterator[datetime]:
-        """The period's readings from `start` on. There can be millions, so only their ranks are listed."""
+        """Return the period's local times from `start` on. There can be millions, so they are computed lazily."""
 
         def local(rank: int) -> datetime:
             nth_day, nth_time = divmod(rank, len(self._times))
@@ -73,7 +73,7 @@ class CalendarPattern:
 
 
 class SubDailyPattern:
-    """An expression whose periods are hours, minutes or seconds, on a clock that never changes."""
+    """A pattern for an expression whose periods are hours, minutes or seconds, on a clock with a fixed offset."""
 
     def __init__(self, expression: FreqExpression, origin: ScheduleOrigin, anchor: datetime) -> None:
         self._expression = expression
@@ -100,7 +100,7 @@ class SubDailyPattern:
         return None
 
     def _first_time(self, earliest: int, phase: int) -> int | None:
-        """The first time that INTERVAL allows, on a day that begins `phase` seconds into a stride."""
+        """Return the first time that INTERVAL allows, on a day that begins `phase` seconds into a stride."""
         while (index := bisect_left(self._times, earliest)) < len(self._times):
             second = self._times[index]
             into_stride = (phase + second) % self._stride
@@ -111,7 +111,7 @@ class SubDailyPattern:
 
 
 def matching_days(pattern: Pattern, year: int) -> Iterator[int]:
-    """The days of a year, as ordinals, on which a pattern matches at least once."""
+    """Yield the ordinals of the days in a year on which a pattern matches at least once."""
     start, end = _local_time(date(year, 1, 1), 0), _local_time(date(year + 1, 1, 1), 0)
     while local := pattern.first_in(Window(start, end)):
         yield local.toordinal()

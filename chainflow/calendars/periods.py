@@ -1,4 +1,7 @@
-"""Ways to cut the calendar into numbered periods, which INTERVAL counts and BYSETPOS ranks within."""
+"""Divide the calendar into numbered periods, which INTERVAL counts and BYSETPOS ranks within.
+
+With a user-defined frequency, such as `FREQ=fiscal_year`, each day of that calendar starts a new period.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,11 +15,12 @@ from chainflow.calendars.model import Calendar, ScheduleOrigin
 from chainflow.calendars.selection import days_of_period
 from chainflow.calendars.zones import SECOND
 
-# How many years may pass between two openings.
 _MAX_PERIOD_YEARS = 100
 
 
 class Periods(NamedTuple):
+    """A division of the calendar, given as a mapping from days to period numbers and back."""
+
     number_of: Callable[[date], int]
     first_day: Callable[[int], date]
 
@@ -33,7 +37,7 @@ WEEK_YEARS = Periods(lambda day: day.isocalendar().year, lambda n: date.fromisoc
 def custom_periods(
     expression: FreqExpression, calendar: Calendar, origin: ScheduleOrigin, first: date, last: date
 ) -> Iterator[list[date]]:
-    """The selected days of each period from `first` to `last` that INTERVAL and BYPERIOD use."""
+    """Yield the selected days of each user-defined period from `first` to `last` that INTERVAL and BYPERIOD keep."""
     if (starts := _period_starts(calendar, origin)) is None:
         return
     first_start = starts.last_on_or_before(first)
@@ -55,7 +59,7 @@ def custom_periods(
 
 @dataclass(frozen=True)
 class _PeriodStarts:
-    """The days on which a calendar opens a period, as ordinals. `first` opens period 1."""
+    """The days on which a calendar starts a period, as ordinals. `first` starts period 1."""
 
     calendar: Calendar
     origin: ScheduleOrigin
@@ -88,7 +92,7 @@ class _PeriodStarts:
 
 @lru_cache(maxsize=1024)
 def _count_before(starts: _PeriodStarts, year: int) -> int:
-    """Periods differ in length, so no arithmetic gives their number. They are counted, and that only once."""
+    """Count the periods that start before that year. They differ in length, so no formula gives the number."""
     return sum(len(starts.in_year(each)) for each in range(starts.first.year, year))
 
 

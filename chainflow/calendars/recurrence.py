@@ -1,4 +1,4 @@
-"""A `FREQ=` expression as a schedule: fill in what it leaves out, and choose how it meets the clock."""
+"""Evaluate a `FREQ=` expression: fill in its missing fields, and choose how it handles daylight saving."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ _EVERY_KIND_OF_YEAR = range(2001, 2029)
 
 @dataclass(frozen=True)
 class Recurrence(Schedule):
+    """A schedule that is written as a `FREQ=` expression."""
+
     expression: FreqExpression
 
     @property
@@ -44,12 +46,12 @@ class Recurrence(Schedule):
         return expression.takes_day_from_start
 
     def with_defaults(self, origin: ScheduleOrigin) -> FreqExpression:
-        """The expression with its missing fields filled in."""
+        """Return the expression with its missing fields filled in."""
         return _with_defaults(self.expression, origin.local_anchor if origin.is_start else NEUTRAL_START)
 
     def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         def pattern_on(clock: timezone) -> SubDailyPattern:
-            # Reading the anchor anew on each clock is what keeps the elapsed time between firings.
+            # Converting the anchor again for each offset keeps the elapsed time between firings constant.
             anchor = to_local(origin.utc_anchor, clock)
             expression = _with_defaults(self.expression, anchor if origin.is_start else NEUTRAL_START)
             return SubDailyPattern(expression, origin, anchor)
@@ -67,7 +69,7 @@ class Recurrence(Schedule):
         return CalendarPattern(self.with_defaults(origin), origin).days_of(year)
 
     def never_fires_reason(self) -> str | None:
-        """Why its own clauses leave nothing to fire, whatever the start, the zone and the calendars."""
+        """Return why the clauses can never match, whatever the start, the zone and the calendars, or None."""
         expression = replace(self.with_defaults(NEUTRAL_ORIGIN), interval=1)
         if not selected_times(expression):
             return "no time of day matches all of its clauses"
@@ -85,7 +87,7 @@ class Recurrence(Schedule):
 
 
 def _representative_years(expression: FreqExpression) -> Iterator[Window]:
-    """Years that, between them, hold a match if any year does."""
+    """Yield years of which at least one has a match if any year has."""
     distances = range(-MAX_OFFSET_YEARS, MAX_OFFSET_YEARS + 1)
     named = {span.year + distance for span in expression.dates if span.year for distance in distances}
     for year in sorted(named.union(_EVERY_KIND_OF_YEAR)):

@@ -1,4 +1,4 @@
-"""What the rest of the product sees of a schedule."""
+"""Parse schedules and sets of named calendars. This is the package's interface to the other layers."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -37,13 +37,13 @@ _PROBES = (datetime(2020, 1, 1, tzinfo=UTC), datetime(1921, 1, 1, tzinfo=UTC))
 
 
 def parse_schedule(text: str, calendars: "Calendars | None" = None) -> Schedule:
-    """Read a cron line, a `FREQ=` expression or a list of names. Raises TextError if it is wrong or never fires."""
+    """Parse a cron line, a `FREQ=` expression or a list of names. Raises TextError if it is wrong or never fires."""
     known = calendars or Calendars()
     return _parse(text, NameResolver(known, known.find))
 
 
 def parse_unresolved(text: str) -> Schedule:
-    """Read a schedule where the calendars are not at hand. If it names one, it keeps its text and never fires."""
+    """Parse a schedule without the workspace's calendars. If it names one, it keeps its text and never fires."""
 
     def refuse(_name: TextSlice) -> Calendar:
         raise _UnusableCalendar
@@ -55,20 +55,21 @@ def parse_unresolved(text: str) -> Schedule:
 
 
 def ever_fires(schedule: Schedule, origin: ScheduleOrigin, end: datetime | None = None) -> bool:
+    """Return whether the schedule fires at least once from its origin up to `end`."""
     moments = (origin.utc_anchor - SECOND, _PROBES[0]) if origin.is_start else _PROBES
     firings = (schedule.next_after(moment, origin) for moment in moments)
     return any(firing and (end is None or firing <= end) for firing in firings)
 
 
 class CalendarDefinition(NamedTuple):
-    """What a calendar's name stands for: a schedule's text, plain days, or None if that could not be read."""
+    """The unparsed definition of a calendar. `body` is a schedule's text, a set of days, or None if unreadable."""
 
     body: str | DateSet | None
     start: datetime | None = None
 
 
 class Calendars(Mapping[str, Calendar]):
-    """Calendars by name, which ignores case. They may use one another, in any order, but not in a circle."""
+    """A mapping from case-insensitive names to calendars. They may use one another, but not in a cycle."""
 
     def __init__(self, definitions: Mapping[str, CalendarDefinition] | None = None) -> None:
         self._entries = {name.casefold(): _Entry(name, each) for name, each in (definitions or {}).items()}
@@ -87,13 +88,13 @@ class Calendars(Mapping[str, Calendar]):
         return len(self._entries)
 
     def with_overrides(self, definitions: Mapping[str, CalendarDefinition]) -> "Calendars":
-        """These calendars and some more, which replace those of the same name."""
+        """Return these calendars with more definitions, which replace those of the same name."""
         return Calendars(
             {entry.name: entry.definition for entry in self._entries.values()} | dict(definitions)
         )
 
     def mistakes(self) -> dict[str, TextError]:
-        """By name. A calendar that only uses a wrong one is not wrong itself."""
+        """Return the error of each invalid calendar, by name. One that only uses an invalid calendar has none."""
         for entry in self._entries.values():
             with suppress(_UnusableCalendar):
                 self._calendar(entry)
@@ -136,7 +137,7 @@ class _Entry:
 
 
 class _UnusableCalendar(Exception):
-    """A schedule names a calendar that is wrong or not at hand, so nothing can be said about it."""
+    """Raised when a schedule names a calendar that is invalid or unavailable."""
 
 
 def _parse(text: str, names: NameResolver) -> Schedule:
@@ -158,7 +159,7 @@ def _parse(text: str, names: NameResolver) -> Schedule:
 
 
 def _never_fires_reason(schedule: Schedule) -> str | None:
-    """Why no start and no zone could make it fire, if that is so."""
+    """Return why no start and no zone could make the schedule fire, or None."""
     if isinstance(schedule, Recurrence):
         if reason := schedule.never_fires_reason():
             return reason

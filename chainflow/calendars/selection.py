@@ -1,4 +1,4 @@
-"""Which days an expression selects.
+"""Select the days and the times of day that an expression's clauses allow.
 
 Each clause yields its days of one year, as ordinals, and a day must be in all of them.
 """
@@ -20,7 +20,7 @@ MAX_OFFSET_YEARS = 2
 def selected_days(
     expression: FreqExpression, origin: ScheduleOrigin, first: date, last: date
 ) -> Iterator[date]:
-    """The days from `first` to `last` that the clauses select, in order."""
+    """Yield the days from `first` to `last` that the clauses select, in order."""
     for year in range(first.year, last.year + 1):
         days = _selected_in(year, expression, origin)
         for day in map(date.fromordinal, days[bisect_left(days, first.toordinal()) :]):
@@ -30,7 +30,7 @@ def selected_days(
 
 
 def days_of_period(expression: FreqExpression, origin: ScheduleOrigin, period: range) -> list[date]:
-    """The same for one period of a user-defined frequency, within which a numbered weekday counts."""
+    """Return the selected days of one period of a user-defined frequency. A numbered weekday counts within it."""
     days = set(period[:1] if expression.takes_day_from_start else period)
     years = range(date.fromordinal(period[0]).year, date.fromordinal(period[-1]).year + 1)
     any_weekday = replace(expression, weekdays=())
@@ -64,7 +64,7 @@ def _combined(
 
 
 def indexes(ordinals: Iterable[int], length: int) -> list[int]:
-    """Turn places (1 is the first, -1 the last) into indexes, without those that fall outside."""
+    """Turn ordinals (1 is the first, -1 the last) into indexes, dropping those that are out of range."""
     return [
         ordinal - 1 if ordinal > 0 else length + ordinal for ordinal in ordinals if abs(ordinal) <= length
     ]
@@ -122,7 +122,7 @@ def _on_weekdays(weekdays: Sequence[Weekday], ranges: Iterable[range]) -> Iterat
 
 
 def selected_times(expression: FreqExpression) -> Sequence[int]:
-    """The seconds since midnight that every clause allows, in order. A missing clause allows all."""
+    """Return the seconds since midnight that every clause allows, in order. A missing clause allows all."""
     return _times(expression.hours, expression.minutes, expression.seconds, expression.times)
 
 

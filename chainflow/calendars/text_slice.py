@@ -1,4 +1,4 @@
-"""A piece of a schedule's text that remembers where it stood, so that an error can point at it."""
+"""Cut a schedule's text into slices that errors can point at."""
 
 import re
 from collections.abc import Iterable
@@ -11,6 +11,8 @@ _MAX_QUOTE = 40
 
 @dataclass(frozen=True, slots=True)
 class TextSlice:
+    """A part of a schedule's text, with its offset in the whole."""
+
     text: str
     offset: int = 0
 
@@ -20,7 +22,7 @@ class TextSlice:
 
     @property
     def quoted(self) -> str:
-        """The text as a message shows it: short, and on one line."""
+        """Return the text as a message shows it: quoted, short and on one line."""
         if not self.text:
             return "nothing"
         return repr(self.text if len(self.text) <= _MAX_QUOTE else self.text[:_MAX_QUOTE] + "...")
@@ -46,7 +48,7 @@ class TextSlice:
         return TextError(message, self.offset, max(1, len(self.text)))
 
     def unexpected(self, wanted: str, words: Iterable[str] = ()) -> TextError:
-        """Say what was wanted here, what came, and which of `words` is nearest to it."""
+        """Return an error that says what was wanted, what was found, and which of `words` is nearest."""
         import difflib
 
         known = {word.upper(): word for word in words}

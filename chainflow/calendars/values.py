@@ -1,4 +1,4 @@
-"""Read one value of a clause: a number, a month, a weekday, a date or a time."""
+"""Parse the values of a clause: numbers, months, weekdays, dates, times and the names of calendars."""
 
 import re
 from collections.abc import Callable, Collection
@@ -32,7 +32,7 @@ def number(value: TextSlice, noun: str, least: int, most: int) -> int:
 
 
 def ordinal(value: TextSlice, noun: str, most: int) -> int:
-    """A place counted from the front or, if negative, from the end."""
+    """Parse a position that is counted from the front or, if negative, from the end."""
     found = _integer(value)
     if not found or abs(found) > most:
         raise value.unexpected(f"{noun} (1 to {most}, or -1 to -{most} from the end)")
@@ -85,7 +85,7 @@ def date_span(value: TextSlice) -> DateSpan:
 
 
 def shifts(suffix: TextSlice) -> range:
-    """The distances from a date to the days that its offset or span selects."""
+    """Parse an offset or a span into the distances, in days, of the days that it selects."""
     if not suffix.text:
         return range(1)
     found = _SHIFT.fullmatch(suffix.keyword)
@@ -120,7 +120,7 @@ def _refuse_range(value: TextSlice) -> None:
 
 
 def check_name(name: str) -> str:
-    """Raises ValueError unless a schedule could refer to a calendar of this name."""
+    """Return the name if a schedule could refer to a calendar by it. Raises ValueError otherwise."""
     if name.upper() in (*Frequency.__members__, "FREQ"):
         raise ValueError(f"'{name}' is a word of the schedule language. Give the calendar another name.")
     if not _NAME.fullmatch(name) or _OFFSET.search(name):
@@ -132,6 +132,8 @@ def check_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class NameResolver:
+    """Resolves the names of calendars in a schedule. `known` supplies the suggestions for a misspelt one."""
+
     known: Collection[str]
     find: Callable[[TextSlice], Calendar | None]
 
@@ -146,7 +148,7 @@ class NameResolver:
         return tuple(self._reference(each, self._unknown) for each in value.split(","))
 
     def members(self, value: TextSlice) -> tuple[CalendarRef, ...]:
-        """The head of a schedule list. A lone word that is no calendar may not have been meant as one."""
+        """Resolve the members of a schedule list. A single unknown word is reported as a bad schedule."""
         members = value.split(",")
         return self.references(value) if members[1:] else (self._reference(value, self._no_schedule),)
 

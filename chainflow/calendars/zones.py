@@ -1,7 +1,7 @@
-"""The two ways in which a schedule meets a change of the clocks.
+"""Convert between local times and instants, and handle daylight saving in the two ways that schedules need.
 
-A *reading* is what a wall clock shows: a naive datetime. An *instant* is an aware one, in UTC. Patterns know
-only readings, so all that there is to know about daylight saving is here.
+A local time is a naive datetime, as a wall clock shows it. An instant is an aware one, in UTC. Patterns deal only in
+local times, so all handling of daylight saving is in this module.
 """
 
 from bisect import bisect_left
@@ -17,7 +17,7 @@ _MAX_WINDOW = timedelta(weeks=26)
 
 
 class Window(NamedTuple):
-    """From `start` up to, but not including, `end`."""
+    """A range of time from `start` up to, but not including, `end`."""
 
     start: datetime
     end: datetime
@@ -25,12 +25,12 @@ class Window(NamedTuple):
 
 class Pattern(Protocol):
     def first_in(self, window: Window) -> datetime | None:
-        """The earliest of these readings that matches."""
+        """Return the earliest matching local time in the window, or None."""
 
 
 def next_by_wall_clock(pattern: Pattern, instants: Window, zone: tzinfo) -> datetime | None:
-    """Each matching reading fires once: a repeated one at its first copy, a skipped one after the gap."""
-    # Step back before reading the clock: if a gap closes just now, the readings inside it are still due.
+    """Return the next firing if each local time fires once: a repeated one at first, a skipped one after the gap."""
+    # Step back before converting: if a gap ends just now, the local times inside it are still due.
     start = to_local(instants.start - SECOND, zone) + SECOND
     end = to_local(instants.end, zone)
     while local := pattern.first_in(Window(start, end)):
@@ -43,9 +43,9 @@ def next_by_wall_clock(pattern: Pattern, instants: Window, zone: tzinfo) -> date
 def next_by_elapsed_time(
     pattern_on: Callable[[timezone], Pattern], instants: Window, zone: tzinfo
 ) -> datetime | None:
-    """Each instant whose reading matches fires: both copies of a repeated hour, and nothing in a gap.
+    """Return the next firing if each matching instant fires: twice in a repeated hour, and never in a gap.
 
-    Between two changes the zone is a clock with a fixed offset; `pattern_on` gives the pattern for it.
+    Between two changes the zone has a fixed offset, and `pattern_on` returns the pattern for that offset.
     """
     pattern_on = cache(pattern_on)
     for start, end in _fixed_offset_windows(instants, zone):
@@ -60,7 +60,7 @@ def to_local(instant: datetime, zone: tzinfo) -> datetime:
 
 
 def to_instant(local: datetime, zone: tzinfo) -> datetime:
-    """The first instant at which the clock shows `reading` or, having skipped it, something later."""
+    """Return the first instant at which the clock shows `local` or, having skipped it, something later."""
     by_old_offset, by_new_offset = _interpretations(local, zone)
     if by_new_offset < by_old_offset:
         return _change_between(by_new_offset, by_old_offset, zone)
@@ -73,7 +73,7 @@ def is_skipped(local: datetime, zone: tzinfo) -> bool:
 
 
 def _interpretations(local: datetime, zone: tzinfo) -> list[datetime]:
-    """The reading under the offsets before and after a change; the two are equal away from one."""
+    """Return the instants for the offsets before and after a change. They are equal away from a change."""
     return [local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
 
 
@@ -97,7 +97,7 @@ def _next_change(start: datetime, limit: datetime, zone: tzinfo) -> datetime:
 
 
 def _change_between(before: datetime, after: datetime, zone: tzinfo) -> datetime:
-    """The first instant with the new offset."""
+    """Return the first instant with the new offset."""
     old = _offset_at(before, zone)
     seconds = range((after - before) // SECOND)
     return before + SECOND * bisect_left(

@@ -1,1 +1,1 @@
-"""Watch deadlines, predict when a run will finish, and forecast how its duration grows."""
+"""Track deadlines, predict when a run will finish, and forecast how its duration grows."""

@@ -1,4 +1,4 @@
-"""How a duration grows with volume, and how sure we can be of it."""
+"""Estimate a duration and its range from past runs, by fitting how it grows with volume."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,9 +8,8 @@ from statistics import NormalDist, fmean, median, stdev
 from typing import NamedTuple
 
 MIN_VOLUMES = 3
-# The largest volume over the smallest. Any closer, and noise would pass for a law.
+# The least ratio of the largest volume to the smallest. Below it, noise would look like growth.
 MIN_SPREAD = 1.2
-# A range is meant to hold nine outcomes of ten.
 _CONFIDENCE = 0.9
 # No machine repeats itself more closely, however well a few points happen to agree.
 _MIN_NOISE = 0.03
@@ -22,7 +21,7 @@ _MAX_RELATIVE_ERROR = math.log(20)
 
 
 class Estimate(NamedTuple):
-    """In seconds."""
+    """A duration in seconds, with a range that is meant to hold nine outcomes of ten."""
 
     low: float
     likely: float
@@ -41,7 +40,7 @@ class Estimate(NamedTuple):
         return Estimate(*(seconds * factor for seconds in self))
 
     def is_exceeded_by(self, seconds: float) -> bool:
-        """Whether that is much longer: past the range, and neither a near miss nor a blip."""
+        """Return whether `seconds` is well above the estimate, both relatively and absolutely."""
         return seconds > max(self.high, self.likely * _SLOW_FACTOR, self.likely + _SLOW_MARGIN_SECONDS)
 
     def as_json(self) -> dict[str, float]:
@@ -49,11 +48,15 @@ class Estimate(NamedTuple):
 
 
 class Point(NamedTuple):
+    """One measurement of a duration at a volume."""
+
     volume: float
     seconds: float
 
 
 class GrowthModel(StrEnum):
+    """The ways in which a duration may grow with volume."""
+
     CONSTANT = "constant"
     LINEAR = "linear"
     N_LOG_N = "n log n"
@@ -72,7 +75,7 @@ _SHAPES: dict[GrowthModel, Callable[[float], float]] = {
 
 @dataclass(frozen=True)
 class _Curve:
-    """seconds = overhead + slope * shape(volume), by least squares of the relative errors."""
+    """The curve `seconds = overhead + slope * shape(volume)`, fitted by least squares of the relative errors."""
 
     model: GrowthModel
     overhead: float
@@ -89,7 +92,7 @@ class _Curve:
         weight = sum(w for _, _, w in rows)
         centre, level = sum(w * x for x, _, w in rows) / weight, sum(w * y for _, y, w in rows) / weight
         scatter = sum(w * (x - centre) ** 2 for x, _, w in rows)
-        # Neither more data nor none at all can make a step give time back.
+        # Neither the slope nor the overhead may be negative.
         slope = max(0, sum(w * (x - centre) * y for x, y, w in rows) / scatter) if scatter else 0
         if (overhead := level - slope * centre) < 0:
             overhead, slope = 0, sum(w * x * y for x, y, w in rows) / sum(w * x * x for x, _, w in rows)
@@ -106,7 +109,8 @@ class _Curve:
 
 @dataclass(frozen=True)
 class GrowthFit:
-    # The chosen one first, then the others that the points cannot rule out.
+    """The best-fitting curve, followed by the alternatives that the points cannot rule out."""
+
     _curves: Sequence[_Curve]
     _margin: float
 
@@ -123,7 +127,7 @@ class GrowthFit:
         return not {GrowthModel.CONSTANT, GrowthModel.LINEAR} & {curve.model for curve in self._curves}
 
     def at(self, volume: float) -> Estimate:
-        """The range covers the rivals too, so it widens quickly beyond the volumes that were seen."""
+        """Estimate the duration. The range covers the alternatives, so it widens quickly beyond the volumes seen."""
         each = [curve.at(volume, self._margin) for curve in self._curves]
         return Estimate(min(e.low for e in each), each[0].likely, max(e.high for e in each))
 
@@ -140,7 +144,7 @@ def no_fit_reason(volumes: Sequence[float]) -> str | None:
 
 
 def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
-    """None if the points, whose volumes are above zero, are too few or too alike to tell a law."""
+    """Fit a growth model to points with positive volumes. Return None if they are too few or too alike."""
     if no_fit_reason([point.volume for point in points]):
         return None
     points = _without_outliers(
@@ -150,13 +154,13 @@ def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
     best, freedom = min(curve.residual for curve in curves.values()), len(points) - 2
     variance = max(best / freedom, _MIN_NOISE**2)
     margin = _t_quantile(freedom) * math.sqrt(variance)
-    # Wider than the range, since to rule out the true law costs more than to keep a false one.
+    # Wider than the range, since ruling out the true model costs more than keeping a false one.
     tolerated = best + max(margin**2, 6 * variance)
     ratios = [math.log(seconds / volume) for volume, seconds in points]
     if curves[GrowthModel.CONSTANT].residual <= tolerated < stdev(ratios) ** 2 * (len(points) - 1):
         return GrowthFit([curves[GrowthModel.CONSTANT], curves[GrowthModel.LINEAR]], margin)
     possible = [c for c in curves.values() if c.model is not GrowthModel.CONSTANT and c.residual <= tolerated]
-    # The mildest law that fits about as well as the best.
+    # The slowest-growing model that fits about as well as the best.
     chosen = next(curve for curve in possible if curve.residual <= best + 2 * variance)
     # Cubic work is rare, and would blow up every range, so it counts only where it fits best.
     alternatives = [
@@ -166,7 +170,7 @@ def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
 
 
 def estimate_typical(durations: Sequence[float]) -> Estimate:
-    """The next of a series that has no trend."""
+    """Estimate the next duration of a series that has no trend."""
     logs = [math.log(max(seconds, _MIN_SECONDS)) for seconds in durations]
     count, middle = len(logs), median(logs)
     # One guessed deviation joins the measured ones, so that a run or two give a range, and a sane one.
@@ -176,7 +180,7 @@ def estimate_typical(durations: Sequence[float]) -> Estimate:
 
 
 def _without_outliers(points: list[Point]) -> list[Point]:
-    """One bad night must not bend the law. The ends stay, since a cliff shows first at the largest volume."""
+    """Drop the points that lie far off the trend. The ends stay, since a slowdown shows first at the largest volume."""
     logs = sorted((math.log(volume), math.log(seconds)) for volume, seconds in points)
     pairs = zip(logs, logs[len(logs) // 2 :], strict=False)
     slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairs if x2 > x1]
@@ -197,7 +201,7 @@ def _without_outliers(points: list[Point]) -> list[Point]:
 
 
 def _t_quantile(freedom: int) -> float:
-    """The quantile of Student's t for a two-sided range: exact for 1 and 2, then the Cornish-Fisher series."""
+    """Return Student's t for a two-sided range: exactly for 1 and 2 degrees, then by the Cornish-Fisher series."""
     if freedom == 1:
         return math.tan(math.pi * _CONFIDENCE / 2)
     if freedom == 2:

@@ -1,4 +1,4 @@
-"""How long a chain will take as its data grows, and when that breaks its deadline."""
+"""Forecast how long a chain will take as its data grows, and when it will break its deadlines."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -17,22 +17,23 @@ from chainflow.protocols.errors import Refused, counted
 from chainflow.protocols.states import StepState, StepStatus
 
 YEAR = timedelta(days=365.25)
-# Nothing is said of volumes this many times above the largest that was seen, nor of dates this many years on.
+# The forecast reaches up to this multiple of the largest volume seen, and this many years ahead.
 MAX_VOLUME_FACTOR, MAX_YEARS = 1000, 30
-# A shorter history says nothing of a year's growth.
+# A shorter history is too little to estimate the yearly growth from.
 _MIN_HISTORY = timedelta(days=56)
 _LOW, _LIKELY, _HIGH = range(3)
 
 
 class BreachPoint(NamedTuple):
-    """Where a duration reaches what its deadline allows. None is beyond what can be said."""
+    """The volume and the day at which a deadline is first missed. None means beyond the forecast's reach."""
 
     volume: int | None
     day: date | None
 
 
 class Breach(NamedTuple):
-    # Empty for the whole run.
+    """The range of points at which one deadline breaks. `step` is empty for the whole run."""
+
     step: str
     allowed: float
     earliest: BreachPoint
@@ -41,10 +42,10 @@ class Breach(NamedTuple):
 
 
 class DurationModel:
-    """A chain's duration as a function of its volume."""
+    """A model of a chain's duration as a function of its volume."""
 
     def __init__(self, chain: Chain, history: ChainHistory, limits: ParallelLimits) -> None:
-        """Raises Refused if the history cannot bear a forecast."""
+        """Build the model. Raises Refused if the history is too thin for a forecast."""
         self.chain, self.history, self._limits = chain, history, limits
         self.measured = [(past, volume) for past in history.instances if (volume := history.volume_in(past))]
         refusal = f"{chain.name} cannot be forecast"
@@ -76,14 +77,14 @@ class DurationModel:
         return Estimate(min(known), ends[_LIKELY] or max(known), max(known))
 
     def observed(self) -> Iterator[Point]:
-        """Each run as if it had gone in one go, so that the wait for a restart does not count."""
+        """Yield the volume and duration of each past instance, without the time spent waiting for restarts."""
         for past, volume in self.measured:
             projection = self._replay(past)
             if projection.end and all(s in past.steps for s in projection.ends if s in self.history.steps):
                 yield Point(volume, projection.end)
 
     def volume_exceeding(self, seconds: float, step: str, bound: int) -> int | None:
-        """The least volume at which the run, or the step, is not done in that time."""
+        """Return the least volume at which the run, or the step, takes longer than `seconds`."""
 
         def is_late(volume: int) -> bool:
             projection = self.projection(volume, bound)
@@ -114,22 +115,24 @@ class DurationModel:
 
 @dataclass(frozen=True)
 class Forecast:
+    """A chain's expected duration and deadline breaches, at a given volume or rate of growth."""
+
     model: DurationModel
     # The seconds from the planned time to each deadline, by step.
     allowed: Mapping[str, float]
     now: datetime
     asked_volume: int | None = None
-    # By the year: 0.4 is 40%.
+    # The growth per year: 0.4 is 40%.
     asked_growth: float | None = None
 
     @cached_property
     def baseline(self) -> tuple[PastInstance, int]:
-        """The largest of the last three, so that a small correction run does not pass for today's volume."""
+        """Return today's instance and volume: the largest of the last three, which ignores a small correction run."""
         return max(reversed(self.model.measured[-3:]), key=lambda pair: pair[1])
 
     @cached_property
     def growth(self) -> float | None:
-        """As asked for, or else as the history shows it: the median over all pairs of runs, which no odd one sways."""
+        """Return the yearly growth that was asked for, or else the median over all pairs of past runs."""
         if self.asked_growth is not None:
             return self.asked_growth
         rates = [
@@ -142,7 +145,7 @@ class Forecast:
 
     @cached_property
     def volume(self) -> int:
-        """The one asked for, or that of a year from now, or else today's."""
+        """Return the volume that was asked for, or else that of a year from now, or else today's."""
         return self.asked_volume or self._volume_on(self.now + YEAR)
 
     @cached_property
@@ -156,7 +159,7 @@ class Forecast:
 
     @cached_property
     def unknown_steps(self) -> list[str]:
-        """Those that would run but never have, and so count for nothing."""
+        """Return the steps that would run but have no history, and so count as taking no time."""
         chain, known = self.model.chain, self.model.history.steps
         return [
             s for s in self.model.projection(self.volume).ends if s not in known and not chain.steps[s].skip
@@ -164,7 +167,7 @@ class Forecast:
 
     @cached_property
     def years(self) -> list[tuple[date, int, Estimate]]:
-        """Today and its next anniversaries, if the growth is known."""
+        """Return the day, volume and duration for today and the next three years, if the growth is known."""
         moments = [self.now + YEAR * count for count in range(4)] if self.growth is not None else []
         return [(at.date(), volume := self._volume_on(at), self.model.at(volume)) for at in moments]
 

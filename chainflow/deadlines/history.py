@@ -1,4 +1,4 @@
-"""What a chain's successful past says of its steps."""
+"""Load a chain's successful runs, and derive statistics for its steps from them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,12 +27,14 @@ from chainflow.store.queries.run_history import StepTiming
 
 # How many of the newest runs are read, so that the cost never grows with the store. A huge chain gets fewer.
 MAX_RUNS, _MIN_RUNS, _MAX_TIMINGS = 60, 8, 30_000
-# Where no law can be told, only this many count, so that a drift is followed.
+# Without a growth model, only this many recent runs count, so that a drift is followed.
 _RECENT = 7
 _IN_A_ROW = 5
 
 
 class StepSample(NamedTuple):
+    """The duration, volume and result of one step in one past instance."""
+
     seconds: float
     volume: int | None = None
     status: StepStatus = StepStatus.succeeded()
@@ -40,7 +42,7 @@ class StepSample(NamedTuple):
 
 @dataclass(frozen=True)
 class PastInstance:
-    """One instance that succeeded, in however many runs."""
+    """An instance that succeeded, in however many runs."""
 
     planned: datetime
     steps: Mapping[str, StepSample]
@@ -53,10 +55,10 @@ def volume_of(counters: Mapping[str, int] | None) -> int | None:
 
 
 class StepStatistics:
-    """A step is measured against its own volume or, if it reports none, against the chain's."""
+    """Estimates a step's duration from its own volume or, if it reports none, from the chain's."""
 
     def __init__(self, samples: Sequence[tuple[StepSample, int | None]]) -> None:
-        """Each sample with the chain's volume in its run, oldest first."""
+        """Take each sample together with the chain's volume in its run, oldest first."""
         self.status = mode(sample.status for sample, _ in reversed(samples[-_RECENT:]))
         samples = [pair for pair in samples if pair[0].status.state is self.status.state]
         self.count = len(samples)
@@ -78,7 +80,7 @@ class StepStatistics:
 
     @cached_property
     def _drift(self) -> float:
-        """If the latest runs all lie to one side of the law, the step or its machine has changed: follow them."""
+        """Return a correction factor if the latest runs all lie on one side of the fit, and otherwise 1."""
         if self.fit is None or len(self.points) <= _RECENT:
             return 1
         ratios = [seconds / self.fit.at(volume).likely for volume, seconds in self.points[-_IN_A_ROW:]]
@@ -88,11 +90,11 @@ class StepStatistics:
         return chain_volume and self._share * chain_volume**self._power
 
     def chain_volume_at(self, volume: float) -> float | None:
-        """None if the step's volume says little of the chain's."""
+        """Infer the chain's volume from the step's. Return None if the two are only weakly related."""
         return (volume / self._share) ** (1 / self._power) if self.has_volume and self._power > 0.5 else None
 
     def expected(self, volume: float | None) -> Estimate:
-        """`volume` is in the step's own terms: see `volume_at`."""
+        """Estimate the duration at the step's own volume, as `volume_at` returns it."""
         if volume and self.fit:
             return self.fit.at(volume).times(self._drift)
         if volume and self.has_volume:
@@ -100,7 +102,7 @@ class StepStatistics:
         return estimate_typical(self._durations)
 
     def _in_proportion(self, volume: float) -> Estimate:
-        """With no law to go by. The range allows that it is all overhead, or quadratic."""
+        """Scale recent durations linearly, for lack of a fit. The range allows for constant to quadratic growth."""
         recent = self.points[-_RECENT:]
         low, likely, high = estimate_typical([seconds * volume / then for then, seconds in recent])
         ratio = volume / median(point.volume for point in recent)
@@ -109,8 +111,9 @@ class StepStatistics:
 
 
 class ChainHistory:
+    """A chain's successful instances, oldest first, and the statistics of each step."""
+
     def __init__(self, instances: Sequence[PastInstance]) -> None:
-        """Oldest first."""
         self.instances = instances
         totals: Counter[str] = Counter()
         for past in instances:
@@ -127,7 +130,7 @@ class ChainHistory:
         return past.steps[self.lead_step].volume if self.lead_step in past.steps and self.lead_step else None
 
     def chain_volume(self, volumes: Mapping[str, float | None]) -> float | None:
-        """From those of a run's steps: as the lead step tells it or, failing that, as the others suggest."""
+        """Return a run's volume: that of the lead step or, failing that, what the other steps' volumes suggest."""
         known = (
             (self.steps[name], volume) for name, volume in volumes.items() if volume and name in self.steps
         )
@@ -135,7 +138,7 @@ class ChainHistory:
         return volumes.get(self.lead_step or "") or (median(hints) if hints else None)
 
     def expected(self, step: str, volumes: Mapping[str, float | None]) -> Estimate | None:
-        """How long a step should take in a run whose steps had these volumes. None if it has no history."""
+        """Estimate a step's duration in a run whose steps have these volumes. Return None if it has no history."""
         if (past := self.steps.get(step)) is None:
             return None
         own = volumes.get(step) if past.has_volume else None
@@ -147,6 +150,7 @@ class ChainHistory:
 
 
 def read_history(tx: Connection, chain: Chain) -> ChainHistory:
+    """Load the history from the chain's newest runs."""
     most = max(_MIN_RUNS, min(MAX_RUNS, _MAX_TIMINGS // len(chain.steps)))
     latest = runs.latest(tx, most, chain_name=chain.name)[::-1]
     ends = {(run.instance_id, run.generation): run for run in latest if run.state is RunState.SUCCEEDED}
@@ -164,12 +168,12 @@ def read_history(tx: Connection, chain: Chain) -> ChainHistory:
 
 
 def _has_first_run(end: RunRecord, latest: Sequence[RunRecord]) -> bool:
-    """Whether every run of the instance was read. Without the first, a resumed step would pass for a quick one."""
+    """Return whether the instance's first run was loaded. Without it, a resumed step would look like a quick one."""
     return any(run.generation == end.generation and not run.restart_of for run in latest)
 
 
 def _samples(step_timings: Sequence[StepTiming], chain: Chain) -> Iterable[tuple[str, StepSample]]:
-    """Only work that was done in one go: a retry or a restart may have gone on from a checkpoint."""
+    """Yield a sample for each step that ran in one attempt. A retry or a restart may resume from a checkpoint."""
     executions = Counter((timing.name, timing.epoch) for timing in step_timings)
     for timing in step_timings:
         name = chain.names.find(timing.name)

@@ -1,4 +1,4 @@
-"""What the alerts and the forecast say."""
+"""Write the text of deadline alerts and of the forecast."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -15,7 +15,6 @@ from chainflow.protocols.states import RunState
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 
 _MAX_PATH = 8
-# Times the largest volume so far.
 _EXTRAPOLATION_FACTOR = 3
 _MAX_LINE = 1000
 _STATES = {
@@ -56,6 +55,7 @@ def format_finish(prediction: Prediction, write: Callable[[datetime], str]) -> s
 def alert_notice(
     status: DeadlineStatus, alert: PendingAlert, run: RunRecord | None, is_dead: bool, fallback: str | None
 ) -> Notice:
+    """Write the notice for a deadline's scheduled alert. `is_dead` means that the run has lost its driver."""
     record, left = status.record, (status.record.due_at - status.now).total_seconds()
     state = "no run has started"
     if run:
@@ -123,7 +123,7 @@ def _next_steps(record: DeadlineRecord, run: RunRecord | None, is_dead: bool) ->
 
 
 def forecast_summary(forecast: Forecast) -> list[str]:
-    """Its findings, a sentence to each."""
+    """Return the forecast's findings, one sentence for each."""
     model, today = forecast.model, forecast.baseline[1]
     growth = ""
     if forecast.growth is not None:

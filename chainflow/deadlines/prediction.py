@@ -1,4 +1,4 @@
-"""When a live run will finish, and which of its steps are slow."""
+"""Predict when a live run will finish, and find its slow steps."""
 
 import math
 from collections import defaultdict
@@ -19,24 +19,27 @@ from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus
 from chainflow.rules.syntax import facts_of
 
-# With fewer runs behind it, no step is called slow.
 _MIN_RUNS_FOR_SLOW = 3
 # The share of a step after which its live rate counts as much as its history.
 _EQUAL_WEIGHT_SHARE = 0.15
-# Before this share, a rate says more of starting up than of the work.
+# Below this share, a rate reflects start-up time more than the work.
 _MIN_SHARE = 0.01
-# How far the pace of a step's rest may be from that of nearly all of it. Earlier on, it may be further.
+# The relative error of the pace when nearly all of a step has been seen. It is larger earlier on.
 _PACE_NOISE = 0.15
 _ZERO = Estimate.exactly(0)
 
 
 class FinishRange(NamedTuple):
+    """The range of times at which a run or a step is predicted to finish."""
+
     earliest: datetime
     likely: datetime
     latest: datetime
 
 
 class SlowStep(NamedTuple):
+    """A step that has taken much longer than expected."""
+
     step: str
     seconds: float
     expected: Estimate
@@ -45,7 +48,7 @@ class SlowStep(NamedTuple):
 
 @dataclass(frozen=True)
 class Prediction:
-    """Of a run, or of one of its steps."""
+    """The predicted finish of a run, or of one of its steps."""
 
     finish: FinishRange | None
     # From what is under way now to the end.
@@ -62,7 +65,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class RunPredictor:
-    """A run at one moment, in the light of its chain's history. Each step is taken to end as it usually does."""
+    """Predicts a run's finish from its present state and its chain's history, assuming that steps end as usual."""
 
     chain: Chain
     run: RunRecord
@@ -70,12 +73,13 @@ class RunPredictor:
     history: ChainHistory
     limits: ParallelLimits
     now: datetime
-    # Of the live run of each `chain` step.
+    # The predictor for the live run of each `chain` step.
     nested: Mapping[str, "RunPredictor"] = field(default_factory=dict)
-    # What is left of each step that playing the run has come to.
+    # The remaining time of each step that a projection has reached.
     _remaining: dict[str, Estimate | None] = field(default_factory=dict, init=False)
 
     def predict(self, step: str | None = None) -> Prediction:
+        """Predict the finish of the step or, with no step, of the whole run."""
         runs, likely = len(self.history.instances), self._projections[1]
         ends = [projection.ends.get(step) if step else projection.end for projection in self._projections]
         if ends[1] is None:
@@ -158,7 +162,7 @@ class RunPredictor:
         return stats.status if stats and not step.skip else StepStatus.succeeded()
 
     def _estimate_remaining(self, name: str) -> Estimate | None:
-        """None if nothing is known of the step."""
+        """Estimate the step's remaining time. Return None if nothing is known about it."""
         step, stats = self.steps[name], self.history.steps.get(name)
         if step.pending_result or step.skip or step.stopping or self.chain.steps[name].notify:
             return _ZERO
@@ -203,7 +207,7 @@ class RunPredictor:
 
 
 def _is_at_a_checkpoint(records: Sequence[StepRecord]) -> bool:
-    """Work that resumes may be nearly done, and only its first report will tell."""
+    """Return whether work will resume and has not reported progress yet, so that it may be nearly done."""
     return any(record.context and not record.progress for record in records if record.state not in COMPLETED)
 
 
@@ -220,7 +224,7 @@ def _total_volume(step: StepRecord) -> float | None:
 
 
 def _pace(step: StepRecord, parts: Sequence[StepRecord] = ()) -> float:
-    """The share of the step that gets done in a second, or 0 if that is unknown."""
+    """Return the share of the step that gets done in a second, or 0 if that is unknown."""
     progress = step.progress
     overall = progress.rate / progress.total if progress and progress.rate and progress.total else 0
     if not (unfinished := [part for part in parts if part.state not in COMPLETED]):
@@ -237,7 +241,7 @@ def _measured_for(step: StepRecord) -> float:
 
 
 def _remaining_by_pace(step: StepRecord, pace: float, whole: Estimate | None) -> Estimate | None:
-    """What was left at the step's last report. The further it has come, the less its history counts."""
+    """Estimate the time that was left at the last report. The further the step has come, the less history counts."""
     if not (pace and step.progress and step.progress.total):
         return None
     seen = min(1, (step.progress.done - step.progress.first_done) / step.progress.total)
@@ -253,7 +257,7 @@ def _remaining_by_pace(step: StepRecord, pace: float, whole: Estimate | None) ->
 
 
 def _minus_elapsed(expected: Estimate, elapsed: float) -> Estimate:
-    """What is left. The longer that a step is overdue, the longer it is likely to go on."""
+    """Return the remaining time. The longer a step is overdue, the longer it is expected to go on."""
     likely = max(expected.likely - elapsed, (elapsed - expected.likely) / 2)
     return Estimate(
         max(0, expected.low - elapsed),

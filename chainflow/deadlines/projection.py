@@ -1,4 +1,4 @@
-"""Play a run forward through its own rules, with a duration for each step and only so many places to work."""
+"""Project a run forward through its own rules, given a duration for each step and limits on parallel work."""
 
 import heapq
 import math
@@ -18,12 +18,14 @@ DEFAULT_MAX_PARALLEL = 8
 
 
 class ParallelLimits(NamedTuple):
+    """The number of steps that may work at once, in the run and in each pool."""
+
     max_parallel: int = DEFAULT_MAX_PARALLEL
     pools: Mapping[str, int] = {}
 
 
 class RemainingWork(NamedTuple):
-    """What is left of a step. One that never ends by itself takes infinitely long."""
+    """The time that a step still needs, and its result. One that never ends by itself takes infinitely long."""
 
     seconds: float
     status: StepStatus
@@ -31,25 +33,25 @@ class RemainingWork(NamedTuple):
 
 @dataclass(frozen=True)
 class RunPosition:
-    """Where a run stands. By default, at its start."""
+    """The state of a run from which a projection begins. The default is a run that has not started."""
 
     statuses: Mapping[str, StepStatus] = field(default_factory=dict)
     working: frozenset[str] = frozenset()
     # The steps that were started but are not at work, each with the seconds until it may begin.
     waiting: Mapping[str, float] = field(default_factory=dict)
-    # By their text.
+    # The value of each fact, by its text.
     facts: Mapping[str, bool | None] = field(default_factory=dict)
 
 
 @dataclass
 class Projection:
-    """Times are seconds from the position."""
+    """The projected end of a run and of its steps, in seconds from the position."""
 
-    # None if the run does not end well.
+    # None if the run does not succeed.
     end: float | None = None
     last: str | None = None
     ends: dict[str, float] = field(default_factory=dict)
-    # For each step that began, the one whose end let it, by a rule or by making room.
+    # For each step that began, the step whose end let it begin, by a rule or by freeing a slot.
     causes: dict[str, str | None] = field(default_factory=dict)
 
     def path_to(self, step: str | None) -> list[str]:

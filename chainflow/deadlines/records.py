@@ -1,4 +1,4 @@
-"""Turn the deadlines of a definition into watches, and tell when one has been met."""
+"""Turn the deadlines of a definition into records for the store, and tell when one has been met."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -10,12 +10,12 @@ from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 
-# Stands where a step's name would.
+# The step name under which the deadline of a whole run is kept.
 WHOLE_RUN = ""
 
 
 def deadlines_of(chain: Chain, job: str | None) -> dict[str, Deadline]:
-    """By step. A job's deadline replaces its chain's. One that names no channel borrows those nearest to it."""
+    """Return the deadlines by step. A job's replaces its chain's, and one without channels inherits the nearest."""
     of_job = chain.spec.jobs[job].deadline if job in chain.spec.jobs and job else None
     whole = of_job or chain.spec.deadline
     every = {WHOLE_RUN: whole} | {name: step.deadline for name, step in chain.steps.items()}
@@ -31,7 +31,7 @@ def deadlines_of(chain: Chain, job: str | None) -> dict[str, Deadline]:
 def build_records(
     chain: Chain, job: str | None, occasion: str, planned: datetime, params: Mapping[str, str]
 ) -> Iterator[DeadlineRecord]:
-    """`planned` is in the zone that the deadlines are read in."""
+    """Yield a record for each deadline of one occasion. `planned` must be in the deadlines' time zone."""
     for step, deadline in deadlines_of(chain, job).items():
         if due := deadline.due(planned):
             record = DeadlineRecord(
@@ -51,7 +51,7 @@ def build_records(
 
 
 def met_at(record: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, StepRecord]) -> datetime | None:
-    """A run that succeeds without the step, by another branch, meets the step's deadline too."""
+    """Return when the deadline was met, or None. A run that succeeds without the step meets the step's deadline too."""
     step = steps.get(record.step_name)
     if record.met_at or run is None:
         return record.met_at
@@ -65,7 +65,7 @@ def alert_time(alert: PendingAlert) -> datetime:
 
 
 def _alerts(deadline: Deadline, planned: datetime, due: datetime) -> list[PendingAlert]:
-    """The miss itself is always told: to everyone, unless an alert at that moment says whom."""
+    """Return the alerts in order of time. Unless one falls on the deadline itself, one is added there for everyone."""
     tiers = list(deadline.alerts)
     if all(tier.moment(planned, due) != due for tier in tiers):
         everyone = dict.fromkeys([*deadline.to, *(channel for tier in tiers for channel in tier.to)])

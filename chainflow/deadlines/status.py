@@ -1,4 +1,4 @@
-"""Where a run stands against its deadlines."""
+"""Report how a run stands against its deadlines."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,9 +18,10 @@ from chainflow.store.queries.deadlines import DeadlineRecord
 
 
 class DeadlineState(StrEnum):
+    """The states of a deadline. Those of an unmet deadline are listed worst first."""
+
     MET = "met"
     MET_LATE = "met late"
-    # The rest, worst first.
     MISSED = "missed"
     LIKELY_LATE = "likely late"
     AT_RISK = "at risk"
@@ -30,7 +31,7 @@ class DeadlineState(StrEnum):
 
 @dataclass(frozen=True)
 class DeadlineStatus:
-    """One deadline, at one moment."""
+    """The status of one deadline at the moment `now`."""
 
     record: DeadlineRecord
     met_at: datetime | None
@@ -39,7 +40,7 @@ class DeadlineStatus:
 
     @property
     def slack(self) -> timedelta | None:
-        """From the finish, real or likely, to the deadline. Below zero if that is late."""
+        """Return the time from the actual or likely finish to the deadline. It is negative if the finish is late."""
         finish = self.met_at or (self.prediction and self.prediction.finish and self.prediction.finish.likely)
         return self.record.due_at - finish if finish else None
 
@@ -75,14 +76,14 @@ class DeadlineStatus:
 
 @dataclass(frozen=True)
 class DeadlineReport:
-    # That of the whole run comes first.
+    """A run's deadlines, with that of the whole run first, and its predicted finish if it is under way."""
+
     deadlines: list[DeadlineStatus]
-    # None unless the run is under way.
     prediction: Prediction | None
 
     @property
     def most_urgent(self) -> DeadlineStatus | None:
-        """The deadline to look at first."""
+        """Return the unmet deadline in the worst state, and among those the earliest."""
         worst_first = list(DeadlineState)
         unmet = [due for due in self.deadlines if not due.met_at]
         return min(unmet, key=lambda due: (worst_first.index(due.state), due.record.due_at), default=None)
@@ -105,6 +106,7 @@ def parallel_limits(chain: Chain, run: RunRecord | None, pools: Mapping[str, int
 def load_predictor(
     tx: Connection, run: RunRecord, chain: Chain, pools: Mapping[str, int], now: datetime
 ) -> RunPredictor:
+    """Load all that is needed to predict a run and its live nested runs."""
     nested = {str(c.parent_step): c for c in runs.live_children(tx, run.id)} if chain.children else {}
     return RunPredictor(
         chain,

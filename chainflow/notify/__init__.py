@@ -1,1 +1,1 @@
-"""Word notifications, queue them in the outbox, and deliver them."""
+"""Write notifications, queue them in the outbox, and deliver them."""

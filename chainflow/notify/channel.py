@@ -1,4 +1,4 @@
-"""Hand one message to Apprise, and say why if it does not arrive. Slow to import."""
+"""Send one message through Apprise, and explain a failure. This module is slow to import."""
 
 import logging
 import re
@@ -29,7 +29,7 @@ _captured: ContextVar[list[logging.LogRecord] | None] = ContextVar("heard", defa
 
 
 class DeliveryFailed(Exception):
-    """Some recipient lacks the message. The error's text holds no secret."""
+    """Raised when some recipient did not get the message. The error's text holds no secret."""
 
     def __init__(self, reason: str, reached: Collection[str] = (), is_refused: bool = False) -> None:
         super().__init__(reason)
@@ -85,7 +85,7 @@ def _send_to(url: str, index: int, notice: Notice, key: str, recipients: Recipie
 
 
 def _service_id(service: Any) -> list[str]:
-    """Return what tells this URL from an edited one, whose numbered batches may hold other recipients.
+    """Return an identifier that tells this URL from an edited one, whose batches may hold other recipients.
 
     It has no passwords, and is sorted because Apprise lists some recipients in a new order in each process.
     """
@@ -114,7 +114,7 @@ def _unusable(url: str) -> str:
 
 
 def _reason(records: list[logging.LogRecord]) -> str:
-    """Apprise logs what failed as a warning, and the cause only for debugging."""
+    """Build a reason from Apprise's log, which has the failure as a warning and its cause only at debug level."""
     warnings = [record.getMessage().rstrip(".") for record in records if record.levelno >= logging.WARNING][
         -1:
     ]
@@ -134,7 +134,7 @@ def _causes(records: list[logging.LogRecord]) -> list[str]:
 
 
 def _tokens(url: str) -> set[str]:
-    """Any part of a channel's URL may be its password, save the scheme, a host's name and an option's name."""
+    """Return the parts of a URL that may be a password: all but the scheme, a host name and the names of options."""
     start = _URL.match(url)
     parts = set(re.split(r"[?&][^=&]*=|[/:@?&]", url))
     if start:
@@ -147,7 +147,7 @@ def _tokens(url: str) -> set[str]:
 
 @contextmanager
 def _capturing_logs() -> Iterator[list[logging.LogRecord]]:
-    """What Apprise logs on this thread."""
+    """Collect what Apprise logs on this thread."""
     records: list[logging.LogRecord] = []
     token = _captured.set(records)
     try:
@@ -157,7 +157,7 @@ def _capturing_logs() -> Iterator[list[logging.LogRecord]]:
 
 
 def _capture_or_pass(record: logging.LogRecord) -> bool:
-    """What Apprise logs of our messages quotes their URLs, so it reaches no handler."""
+    """Keep the records about our messages from all log handlers, since they quote the channels' URLs."""
     if (records := _captured.get()) is None:
         return record.levelno >= logging.getLogger().getEffectiveLevel()
     records.append(record)

@@ -1,6 +1,6 @@
-"""Queue messages, in the transaction that records what they tell of.
+"""Queue messages in the outbox, in the same transaction as the event that they report.
 
-Each function returns whether it queued anything, which is when to wake the courier after the commit.
+Each function that queues returns whether it added anything. If so, wake the OutboxSender after the commit.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ def enqueue(
     now: datetime,
     run_id: int | None = None,
 ) -> bool:
-    """Once for each channel, however often it is called with this event and key."""
+    """Queue the notice once for each channel, however often this is called with the same event and key."""
     # Hashed, so that it fits a header whatever the key was made of.
     digest = hashlib.sha256(ascii((event, key)).encode()).hexdigest()[:32]
     text = vars(notice.as_plain_text())
@@ -57,7 +57,7 @@ def publish(
     now: datetime,
     run_id: int | None = None,
 ) -> bool:
-    """Where several of the messages name one channel, it gets the first."""
+    """Queue the user's messages for an event. A channel that several of them name gets the first."""
     queued = False
     for message in messages:
         notice = default.with_template_or_default(message, {"event": event, **values})
@@ -66,7 +66,7 @@ def publish(
 
 
 def subscriptions(chain: Chain, jobs: Iterable[str]) -> list[Subscriptions]:
-    """Those of the jobs come first, as the more particular."""
+    """Return the `notify` sections of these jobs and then of the chain, so that the more specific come first."""
     owners = [chain.spec.jobs[job] for job in jobs if job in chain.spec.jobs]
     return [each for each in (*(owner.notify for owner in owners), chain.spec.notify) if each]
 
@@ -83,7 +83,7 @@ def publish_job_event(
     planned: datetime | None = None,
     run_id: int | None = None,
 ) -> bool:
-    """Tell the subscribers of a job and of its chain. With no job, those of all the chain's jobs.
+    """Notify the subscribers of a job and of its chain or, with no job, those of all the chain's jobs.
 
     `key` tells this occurrence from the job's others. For `invalid`, `chain` is the last good definition.
     """

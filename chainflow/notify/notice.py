@@ -1,4 +1,4 @@
-"""What a message says."""
+"""Define the content of a notification."""
 
 import re
 import shlex
@@ -17,12 +17,14 @@ _NOT_TEXT = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud8
 
 @dataclass(frozen=True)
 class Notice:
+    """The title, body and level of a notification, in plain text."""
+
     title: str
     body: str
     level: Level
 
     def with_template(self, message: Message, values: Mapping[str, object]) -> Self:
-        """With the user's words in place of ours, where there are any. Raises RenderError."""
+        """Return the notice with the title, body and level that the user's message gives. Raises RenderError."""
         title, body = (
             templates.render(text or "", values).strip() for text in (message.title, message.message)
         )
@@ -31,7 +33,7 @@ class Notice:
         )
 
     def with_template_or_default(self, message: Message, values: Mapping[str, object]) -> Self:
-        """A slip in a template must not silence an alarm."""
+        """Apply the user's message or, if its template fails, keep the default text and say so."""
         try:
             return self.with_template(message, values)
         except templates.RenderError as error:
@@ -39,7 +41,7 @@ class Notice:
             return replace(self, body=f"{self.body}\n\n{note}", level=message.level or self.level)
 
     def as_plain_text(self) -> Self:
-        """The title becomes a mail's header, so it is one line."""
+        """Return the notice shortened and without control characters. The title becomes one line, to fit a header."""
         title = " ".join(_NOT_TEXT.sub("", self.title.replace("\r", " ")).split())
         body = _NOT_TEXT.sub("", self.body).strip() or title
         return replace(self, title=shortened(title, MAX_TITLE_LENGTH), body=shortened(body, MAX_BODY_LENGTH))

@@ -23,12 +23,12 @@ class Refusal(NamedTuple):
 
 
 class Recipients:
-    """Those of one message. They are known by digests, since a channel's URL is never stored."""
+    """The recipients that have one message. They are kept as digests, since a channel's URL is never stored."""
 
     def __init__(self, message_key: str, reached: Collection[str]) -> None:
         self._message_key = message_key
         self.reached = set(reached)
-        # By address, in this attempt.
+        # The refusals in this attempt, by address.
         self.refusals: dict[str, Refusal] = {}
 
     def has(self, recipient: object) -> bool:

@@ -21,13 +21,13 @@ from chainflow.workspace.folder import Folder
 
 LEASE = timedelta(seconds=90)
 MAX_RETRY_DELAY = timedelta(minutes=5)
-# When some recipients have a message, and the mail server has refused the others for good.
+# The delay when some recipients have a message and the mail server has refused the others permanently.
 DELAY_AFTER_REFUSAL = timedelta(days=1)
 # How often to look for what other processes have left behind.
 POLL_INTERVAL = timedelta(seconds=5)
 # After this many failures in a row it is the channel that is at fault, and its other messages wait.
 MAX_FAILURES = 3
-# On the way out, a retry is worth waiting for only if it is this near.
+# At exit, a retry is waited for only if it is due within this time.
 _EXIT_RETRY_WINDOW = timedelta(seconds=2)
 
 Clock = Callable[[], datetime]
@@ -42,7 +42,7 @@ def _utc_now() -> datetime:
 
 
 def _has_died(sender: str) -> bool:
-    """Of a process on another host, only its lease can tell."""
+    """Return whether the sender was a process on this host that is gone. On other hosts, only the lease tells."""
     pid, _, host = sender.partition("@")
     return host == socket.gethostname() and not psutil.pid_exists(int(pid))
 
@@ -52,7 +52,7 @@ class _ChannelPass:
     """One thread's pass over one channel."""
 
     channel: str
-    # No other pass begins before this: the end of the lease while it is busy, and of a rest afterwards.
+    # No other pass begins before this: the end of the lease while it is busy, and of the backoff afterwards.
     closed_until: datetime
     busy: bool = True
     sending: OutboxMessage | None = None
@@ -67,12 +67,14 @@ class _Failure:
 
 
 class OutboxSender:
+    """Claims the messages that are due, sends them, and schedules retries for those that fail."""
+
     def __init__(self, store: Store, folder: Folder, channels: Mapping[str, str]) -> None:
         self._store = store
         self._root = folder.root
         self._name = f"{os.getpid()}@{socket.gethostname()}"
         self._channels = channels
-        # Their URLs are new to this process, so what failed before may work now.
+        # The channels whose URLs are new to this process, so that what failed before may work now.
         self._reconfigured: set[str] = set()
         self._passes: dict[str, _ChannelPass] = {}
         self._woken = threading.Event()
@@ -80,12 +82,12 @@ class OutboxSender:
         self._finishing = self._finished = False
 
     def deliver(self, now: datetime | None = None, only: Collection[str] | None = None) -> None:
-        """One pass over all channels, or `only` these: try what is due, and wait for the answers."""
+        """Send what is due on all channels, or `only` on these, and wait for the results."""
         for thread in self._dispatch((lambda: now) if now else _utc_now, only)[0]:
             thread.join()
 
     def retry_now(self, channels: Collection[str], now: datetime) -> bool:
-        """Make due what waits for a retry, or for the lease of a dead process. Says whether anything did."""
+        """Make due the messages that wait for a retry or for a dead process's lease. Return whether any did."""
         with self._store.write() as tx:
             outbox.release_claims(tx, [sender for sender in outbox.senders(tx) if _has_died(sender)])
             return outbox.retry_now(tx, channels, now) > 0
@@ -97,7 +99,7 @@ class OutboxSender:
         self._dispatcher.start()
 
     def wake(self) -> None:
-        """Call once a transaction that queued something has been committed."""
+        """Look for due messages now. Call this after committing a transaction that queued one."""
         self._woken.set()
 
     def set_channels(self, channels: Mapping[str, str]) -> None:
@@ -107,7 +109,7 @@ class OutboxSender:
             self.wake()
 
     def finish(self, seconds: float) -> list[OutboxMessage]:
-        """Send what can be sent in that time, and stop. The rest stays queued, and each has a `why`."""
+        """Send what can be sent in that time, and stop. Return the messages that stay queued, each with its `why`."""
         began, give_up = _utc_now(), time.monotonic() + seconds
         self._finishing = True
         self.wake()
@@ -141,7 +143,7 @@ class OutboxSender:
     def _dispatch(
         self, clock: Clock, only: Collection[str] | None = None
     ) -> tuple[list[threading.Thread], timedelta]:
-        """Begin a pass over each channel that has something due. Also says how soon to look again."""
+        """Start a pass over each channel that has something due. Return the threads, and how soon to look again."""
         now, threads, pause = clock(), [], POLL_INTERVAL
         for channel, due_at in self._due_times(now).items():
             if current := self._passes.get(channel):
@@ -182,7 +184,7 @@ class OutboxSender:
             self.wake()
 
     def _drain(self, current: _ChannelPass, clock: Clock) -> tuple[int, int]:
-        """How many messages were delivered, and how many failed after the last of those."""
+        """Send a channel's due messages. Return the number delivered, and the number that failed since the last."""
         delivered = failures = 0
         while failures < MAX_FAILURES and not self._finished:
             current.closed_until = clock() + LEASE
@@ -206,7 +208,7 @@ class OutboxSender:
         return delivered, failures
 
     def _send(self, message: OutboxMessage) -> _Failure | None:
-        """Return why it did not reach every recipient, if it did not."""
+        """Send one message. Return the failure if it did not reach every recipient."""
         delay = retry_delay(message.attempts)
         if (url := self._channels.get(message.channel)) is None:
             advice = "Declare it again, or drop the message."

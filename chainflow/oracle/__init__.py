@@ -1,1 +1,1 @@
-"""Oracle's DBMS_SCHEDULER scripts, read into chains and written from them. No I/O."""
+"""Import chains from Oracle's DBMS_SCHEDULER scripts, and export them as such scripts. This package does no I/O."""

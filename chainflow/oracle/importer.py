@@ -1,4 +1,4 @@
-"""From scripts and CSV exports to chains, with all that there is to say of each."""
+"""Import chains from scripts and CSV exports: parse, interpret, replay on a catalog, and translate."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ _EXPORT_INSTEAD = "For a verdict, also name a CSV export of USER_SCHEDULER_CHAIN
 
 @dataclass
 class ImportedChain:
-    """One chain, or a file that has none. There is a `chain` only if there are no problems and no doubts."""
+    """The result for one chain, or for a file that has none. `chain` is None if there are problems or unknowns."""
 
     name: str
     file: str
@@ -47,15 +47,16 @@ class ImportedChain:
 
 @dataclass
 class ImportResult:
+    """The imported chains, and the remarks that belong to none of them."""
+
     chains: list[ImportedChain]
-    # Of what belongs to no chain.
     remarks: list[Remark]
 
 
 def read_sources(
     sources: Sequence[ScriptSource], connection: str = DEFAULT_CONNECTION, *, for_import: bool = False
 ) -> ImportResult:
-    """The files are read as one script, in their order. Exports come last, since they show the outcome.
+    """Import the files as one script, in their order. CSV exports come last, since they show the outcome.
 
     With `for_import`, a chain whose files would hold garbled text is invalid.
     """
@@ -177,7 +178,7 @@ class _Importer:
 
 
 def _summarized_remarks(draft: ChainDraft) -> list[Remark]:
-    """A script that leaves all its programs to another must not bury the reader."""
+    """Return the draft's remarks, with one summary in place of many about missing programs."""
     missing = [remark for remark in draft.remarks if remark.code == "missing-program"]
     if len(missing) <= _MAX_SIMILAR_REMARKS:
         return draft.remarks

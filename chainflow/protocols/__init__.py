@@ -1,1 +1,1 @@
-"""The vocabulary that every layer shares: states, errors and what users implement."""
+"""Define what every layer shares: states, errors, records, formats and the interfaces that users implement."""

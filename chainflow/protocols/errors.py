@@ -1,4 +1,4 @@
-"""Errors that a person can act on. The command line prints these; anything else is our bug."""
+"""Define the errors that a person can act on. The command line prints these; any other exception is a bug."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Position:
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
     def excerpt(self) -> list[str]:
-        """The source line and a caret under the place."""
+        """Return the source line, and a line with carets under the place."""
         if not self.source_line.strip():
             return []
         first = 0 if self.column <= _EXCERPT_WIDTH else self.column - _EXCERPT_WIDTH // 2
@@ -88,7 +88,7 @@ class InvalidDefinition(BadInput):
 
 
 def suggest(name: str, known: Iterable[str], plural: str) -> str:
-    """A sentence that offers the nearest valid name or, if none is near, the choices."""
+    """Return a sentence that offers the nearest valid name or, if none is near, the choices."""
     import difflib
 
     choices = {choice.casefold(): choice for choice in known}
@@ -100,7 +100,7 @@ def suggest(name: str, known: Iterable[str], plural: str) -> str:
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:
-    """`a, b, c`, cut short where there are too many to read."""
+    """Join names as `a, b, c`, cut short where there are too many to read."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -1,4 +1,4 @@
-"""Spans of time, dates and numbers, read as people type them. What is ambiguous is refused, not guessed."""
+"""Parse and write durations, dates and numbers as people type them. Ambiguous text raises ValueError."""
 
 import contextlib
 import math
@@ -29,6 +29,7 @@ _TRUTH |= {"false": False, "no": False, "off": False, "n": False, "0": False}
 
 
 def read_duration(text: str) -> timedelta:
+    """Parse a duration like `45`, `1h30m` or `01:30:00`. A bare number is in seconds."""
     normalized = text.strip().lower()
     if re.fullmatch(r"\d{1,12}(\.\d+)?", normalized):
         seconds = float(normalized)
@@ -48,7 +49,7 @@ def read_duration(text: str) -> timedelta:
 
 
 def write_duration(span: timedelta) -> str:
-    """A span in at most two units: `0.4s`, `12s`, `3m05s`, `2h10m`, `4d03h`."""
+    """Format a duration in at most two units: `0.4s`, `12s`, `3m05s`, `2h10m`, `4d03h`."""
     seconds = span.total_seconds()
     if 0 < seconds < 0.095:
         return f"{max(1, round(seconds * 1000))}ms"
@@ -77,7 +78,7 @@ def read_date(text: str) -> date:
 
 
 def read_datetime(text: str) -> datetime:
-    """Without an offset in the text, the result has no zone."""
+    """Parse a date with an optional time. The result is naive unless the text has an offset."""
     with contextlib.suppress(ValueError):
         # Python takes any character between the date and the time, so it would read an offset as a time.
         if not re.match(r"\s*\d{4}-\d\d-\d\d[+-]", text):

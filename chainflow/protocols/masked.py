@@ -1,4 +1,4 @@
-"""Text that shows `***` in place of its secrets, and keeps a reference to each so that it can be restored."""
+"""Represent text that shows `***` in place of its secrets, and keeps a reference to each so that it can be restored."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -8,7 +8,7 @@ _WRAPPER = "$masked"
 
 
 class SecretRef(NamedTuple):
-    """Stands for one secret in a text."""
+    """A reference to one secret in a text."""
 
     # A reference like ${NAME}, or words that say which URL the password is written in.
     source: str
@@ -19,7 +19,7 @@ class SecretRef(NamedTuple):
 
 
 class Masked(str):
-    """To all that prints it, this is the masked text. Its type marks it, so no text of a user's can pass for one."""
+    """A string that prints with its secrets masked. Only the type marks it, so a user's text cannot pass for one."""
 
     pieces: tuple[str | SecretRef, ...]
     # For an exit status that the chain file names: that name, in upper case.
@@ -44,7 +44,7 @@ class Masked(str):
         return hash(self.pieces)
 
     def upper(self) -> str:
-        """Rules compare an exit status in upper case, so they match a named one without needing the secret."""
+        """Return `named_as` if it is set, so that rules can match a named exit status without needing the secret."""
         return self.named_as or super().upper()
 
 

@@ -1,4 +1,4 @@
-"""What a step or a run can be, and the error codes that chainflow itself gives."""
+"""Define the states of steps and runs, and the error codes that chainflow itself gives."""
 
 import re
 from enum import StrEnum
@@ -17,6 +17,8 @@ NO_USABLE_CODE = 27435
 
 
 class StepState(StrEnum):
+    """The states of a step, named as in Oracle's scheduler."""
+
     NOT_STARTED = "NOT_STARTED"
     SCHEDULED = "SCHEDULED"
     RUNNING = "RUNNING"
@@ -34,6 +36,8 @@ ACTIVE = frozenset({StepState.SCHEDULED, StepState.RUNNING, StepState.RETRY_SCHE
 
 
 class RunState(StrEnum):
+    """The states of a run."""
+
     QUEUED = "QUEUED"
     RUNNING = "RUNNING"
     CHAIN_STALLED = "CHAIN_STALLED"
@@ -63,7 +67,7 @@ class StepStatus(NamedTuple):
 
 
 def read_result(text: str) -> StepStatus:
-    """SUCCEEDED, FAILED, or FAILED with a code, as an operator types them. Raises BadInput."""
+    """Parse SUCCEEDED, FAILED, or FAILED with a code, as an operator types them. Raises BadInput."""
     if text.strip().upper() == "SUCCEEDED":
         return StepStatus.succeeded()
     if failed := re.fullmatch(r"\s*FAILED(?:[\s:=]+([1-9][0-9]{0,8}))?\s*", text, re.IGNORECASE):
@@ -76,6 +80,8 @@ def write_result(status: StepStatus) -> str:
 
 
 class Verdict(StrEnum):
+    """The possible results of trying to prove that a chain's runs end."""
+
     PROVED = "proved"
     STALLS_IF_STOPPED = "stalls_if_stopped"
     STALLS = "stalls"

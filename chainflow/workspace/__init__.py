@@ -1,1 +1,1 @@
-"""Finding and reading the files of a workspace."""
+"""Find and read the files of a workspace."""

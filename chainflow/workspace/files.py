@@ -24,7 +24,7 @@ from chainflow.workspace.text import read_text
 
 
 class Workspace:
-    """The files as they stand. Each is read once, so make a new one to see edits."""
+    """Loads a workspace's settings and chains. Each file is read once, so make a new Workspace to see edits."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -53,7 +53,7 @@ class Workspace:
         return self._documents[file]
 
     def chain(self, file: Path) -> Chain:
-        """Raises InvalidDefinition."""
+        """Load the chain in this file, with its nested chains. Raises InvalidDefinition."""
         if file not in self._chains:
             self._loading.append(file)
             try:
@@ -69,7 +69,7 @@ class Workspace:
         return self._chains[file]
 
     def chain_or_script(self, target: str | Sequence[str], name: str | None = None) -> Chain:
-        """For commands that run nothing: a chain as `find` takes it, or the one that Oracle scripts define."""
+        """Load a chain by path or name, or from Oracle scripts. This is for commands that run nothing."""
         targets = [target] if isinstance(target, str) else target
         if all(map(is_script, targets)):
             return script_chain(self.folder, targets, name)
@@ -81,7 +81,7 @@ class Workspace:
         return self.chain(self.find(targets[0])[0])
 
     def unique_chain(self, file: Path) -> Chain:
-        """Like `chain`, but its names must also be free in the workspace."""
+        """Load a chain, and also check that no other file has taken its name or the names of its jobs."""
         clashes = list(self._clashes(file))
         try:
             chain = self.chain(file)
@@ -92,7 +92,7 @@ class Workspace:
         return chain
 
     def ignore_settings(self) -> None:
-        """Go on after the settings proved wrong, so that the chains' own problems can be found too."""
+        """Go on without settings that proved invalid, so that the chains' own problems can be found too."""
         self.settings = Settings(readable=False)
 
     def name_of(self, file: Path) -> str:
@@ -102,7 +102,7 @@ class Workspace:
             return file.stem
 
     def find(self, wanted: str) -> tuple[Path, str | None]:
-        """The file of a chain, given by path or by name, or the file and the name of a job."""
+        """Return the file that a path, a chain's name or a job's name refers to, and the job's name if it is one."""
         for path in (Path(wanted), self.folder.root / wanted):
             if path.suffix.lower() in CHAIN_SUFFIXES and path.is_file():
                 return path.parent.resolve() / path.name, None
@@ -119,7 +119,7 @@ class Workspace:
         raise BadInput(self._not_found(wanted))
 
     def find_job(self, wanted: str) -> tuple[Path, str] | None:
-        """Its file, and its name as that file spells it."""
+        """Return the job's file and its name as that file spells it, or None."""
         return next(iter(self._named["job"].get(wanted.casefold(), [])), None)
 
     def job_names(self) -> list[str]:
@@ -132,7 +132,7 @@ class Workspace:
             return False
 
     def _nested(self, parent: Path, wanted: str) -> Chain:
-        """A file beside the parent comes first, so that a folder of chains can be moved as one."""
+        """Load a nested chain. A file beside the parent comes first, so that a folder can be moved as a whole."""
         beside = (Path(os.path.abspath(parent.parent / f"{wanted}{end}")) for end in ("", *CHAIN_SUFFIXES))
         try:
             file = next((f for f in beside if f.suffix in CHAIN_SUFFIXES and f.is_file()), None)
@@ -149,7 +149,7 @@ class Workspace:
         return self.chain(file)
 
     def _clashes(self, file: Path) -> Iterator[Problem]:
-        """Names in this file that an earlier file of the workspace has already taken."""
+        """Yield a problem for each name in this file that an earlier file of the workspace has taken."""
         if file.parent != self.folder.chains:
             return
         for kind, name in self._names_in(file):
@@ -187,7 +187,7 @@ class Workspace:
 
 
 def _jobs_that_never_fire(chain: Chain, zone_of: Callable[[Job], ZoneInfo]) -> Iterator[Problem]:
-    """Whether INTERVAL ever meets the other clauses depends on the start, and so on the workspace's zone."""
+    """Yield a problem for each job that never fires from its start. This needs the workspace's zone."""
     for name, job in chain.spec.jobs.items():
         if job.start is None or job.schedule is None:
             continue

@@ -1,4 +1,4 @@
-"""Where things are in a workspace. Cheap to import, since every command needs it."""
+"""Locate the files of a workspace. This module is cheap to import, since every command needs it."""
 
 import hashlib
 import os
@@ -13,6 +13,8 @@ CHAIN_SUFFIXES = (".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Folder:
+    """The paths of a workspace, and the address of its store."""
+
     root: Path
     store_url: str | None = None
 
@@ -41,7 +43,7 @@ class Folder:
 
     @property
     def store(self) -> str:
-        """A URL, or the path of a SQLite file."""
+        """Return the store's URL, or the path of its SQLite file."""
         return self.store_url or str(self.state / "state.db")
 
     @property
@@ -52,13 +54,13 @@ class Folder:
         return chain_files_in(self.chains) if self.chains.is_dir() else []
 
     def fingerprint(self) -> str:
-        """Changes when a definition or a file of dates is added, edited or removed. Until then it reads nothing."""
+        """Return a digest that changes when a definition or a file of dates is added, edited or removed."""
         dates_files = _dates_files(self.settings_file, _stamp(self.settings_file))
         stamps = [(file, _stamp(file)) for file in (self.settings_file, *dates_files, *self.chain_files())]
         return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
     def label(self, file: Path) -> str:
-        """How messages and the store name a file: from the workspace's root, where it lies inside."""
+        """Return the name of a file in messages and in the store: relative to the root if it lies inside."""
         absolute = Path(os.path.abspath(file))
         return str(absolute.relative_to(self.root) if absolute.is_relative_to(self.root) else absolute)
 
@@ -73,7 +75,7 @@ def _stamp(file: Path) -> tuple[int, ...] | None:
 
 @lru_cache(maxsize=16)
 def _dates_files(settings_file: Path, stamp: tuple[int, ...] | None) -> list[Path]:
-    """The files that the calendars name, read once for each `stamp` of the settings, right or wrong."""
+    """Return the files that the calendars name, even in invalid settings. `stamp` only keys the cache."""
     from chainflow.definitions.document import Document
     from chainflow.workspace.text import read_text
 

@@ -22,7 +22,7 @@ def is_script(target: str) -> bool:
 
 
 def scripts_at(target: str) -> list[str]:
-    """The script itself, or the scripts in and below a folder that has no chain files."""
+    """Return the script itself, or the scripts in and below a folder that has no chain files."""
     if not (path := Path(target)).is_dir():
         return [target] if is_script(target) else []
     if chain_files_in(path) or Folder(path).chain_files():
@@ -38,7 +38,7 @@ def read_scripts(
     *,
     for_import: bool = False,
 ) -> "ImportResult":
-    """The files together make up the chains, so one that cannot be read is the only result."""
+    """Import the chains that these files define together. If any file is unreadable, only that is reported."""
     from chainflow.oracle.importer import DEFAULT_CONNECTION, ImportedChain, ImportResult, read_sources
     from chainflow.oracle.plsql.source import ScriptSource
 
@@ -55,7 +55,7 @@ def read_scripts(
 
 
 def script_chain(folder: Folder, targets: Iterable[str], name: str | None = None) -> "Chain":
-    """The chain of that name or, with no name, the one that no other runs. Raises BadInput."""
+    """Return the chain of that name or, with no name, the one that no other chain runs. Raises BadInput."""
     imported = read_scripts(folder, targets).chains
     nested = {child.name for each in imported if each.chain for child in each.chain.children.values()}
     found = [each for each in imported if each.name not in nested]
@@ -74,7 +74,7 @@ def script_chain(folder: Folder, targets: Iterable[str], name: str | None = None
 
 
 def _read_script(file: Path, label: str, encoding: str) -> str:
-    """Bytes that do not fit the encoding become U+FFFD, which is refused later wherever it would matter."""
+    """Decode a script. Bytes that do not fit the encoding become U+FFFD, which is refused later where it matters."""
     try:
         text = read_text(file, label, encoding, errors="replace").removeprefix("\ufeff")
     except (LookupError, ValueError):

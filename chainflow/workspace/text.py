@@ -7,6 +7,7 @@ from chainflow.protocols.errors import InvalidDefinition, Position, Problem
 
 
 def read_text(file: Path, label: str, encoding: str = "utf-8-sig", errors: str = "strict") -> str:
+    """Return the file's text. Raises InvalidDefinition if it is unreadable, too large or not in the encoding."""
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)

@@ -1,1 +1,1 @@
-"""What the Scheduler would hold after those calls, or does hold by an export of its views."""
+"""Build the catalog of Scheduler objects, from a script's calls or from an export of the database's views."""

@@ -1,4 +1,4 @@
-"""What a database would hold once the scripts had run."""
+"""Define the objects that a database would hold once the scripts had run."""
 
 import unicodedata
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Kind = Literal["chain", "step", "program", "job", "schedule", "file watcher", "a
 
 
 class Remark(NamedTuple):
-    """With no severity it says nothing against the script, and matters only to who imports it."""
+    """A note about a script. One without a severity is no fault, and is shown only as a to-do of an import."""
 
     span: SourceSpan
     code: str
@@ -24,14 +24,14 @@ class Remark(NamedTuple):
 
 @dataclass(eq=False)
 class Entry:
-    """An object of the Scheduler. Its attributes go by the names of the parameters that give them."""
+    """An object of the Scheduler. Its attributes are named after the parameters that set them."""
 
     kind: Kind
     name: OracleName
     attributes: dict[str, Value] = field(default_factory=dict)
     # A program's arguments, or a job's notifications.
     parts: list["Entry"] = field(default_factory=list)
-    # Why the script may define it otherwise than this.
+    # Set if the script may define it differently at run time.
     unknown: Unknown | None = None
     dropped: bool = False
     # The zone that the script had set for the session when this got its start.
@@ -47,6 +47,8 @@ class Entry:
 
 
 class RuleEntry(NamedTuple):
+    """A chain rule as the script wrote it."""
+
     condition: Text
     action: Text
     comment: str = ""
@@ -54,7 +56,7 @@ class RuleEntry(NamedTuple):
 
 @dataclass(eq=False)
 class ChainStructure:
-    """A chain's steps and rules by name, and why they may be other than these."""
+    """A chain's steps and rules by name, and the unknowns that could change them."""
 
     steps: dict[str, Entry] = field(default_factory=dict)
     rules: dict[object, RuleEntry] = field(default_factory=dict)
@@ -76,6 +78,8 @@ class ChainStructure:
 
 @dataclass(eq=False)
 class ChainEntry(Entry):
+    """A chain in the catalog, with the files that define it and what was found wrong in them."""
+
     structure: ChainStructure = field(default_factory=ChainStructure)
     # The conditions under which it is created. Whatever is done under the same ones is certain.
     guards: tuple[Unknown, ...] | None = None
@@ -86,19 +90,21 @@ class ChainEntry(Entry):
 
 @dataclass
 class Catalog:
+    """All Scheduler objects that the scripts define."""
+
     chains: dict[str, ChainEntry] = field(default_factory=dict)
     # Programs, jobs, schedules and file watchers.
     others: dict[tuple[Kind, str], Entry] = field(default_factory=dict)
     passwords: set[str] = field(default_factory=set)
     # The Scheduler's attribute default_timezone.
     default_zone: Text | None = None
-    # Those that belong to no one chain.
+    # The problems and remarks that belong to no single chain.
     problems: list[Problem] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
     _schemas: dict[str, str] = field(default_factory=dict)
 
     def resolved(self, name: OracleName) -> OracleName:
-        """Schemas are dropped, except to tell apart two objects of one name."""
+        """Return the name as the catalog keys it. A schema is kept only to tell apart two objects of one name."""
         key = unicodedata.normalize("NFC", name.key).upper()
         if name.schema and self._schemas.setdefault(key, name.schema) != name.schema:
             return name._replace(
@@ -111,7 +117,7 @@ class Catalog:
         return self.chains.get(key) if kind == "chain" else self.others.get((kind, key))
 
     def chain(self, name: OracleName) -> ChainEntry:
-        """Made if it is new, since a script may add to a chain that was created elsewhere."""
+        """Return the chain, adding it if it is new, since a script may extend a chain that was created elsewhere."""
         name = self.resolved(name)
         if name.key not in self.chains:
             self.chains[name.key] = ChainEntry("chain", name)

@@ -1,4 +1,4 @@
-"""Make the calls of a script, in order, on a catalog."""
+"""Apply the calls of a script, in order, to a catalog."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -50,10 +50,10 @@ def replay(calls: Iterable[SchedulerCall | Unknown], catalog: Catalog) -> None:
 
 @dataclass
 class _PendingDrops:
-    """Drops from a chain that nothing has followed yet, so that they may prove to be a tear-down."""
+    """Drops of a chain's steps or rules that nothing has followed yet, and that may turn out to be a tear-down."""
 
     before: ChainStructure
-    # Whether they stand outside the block that defined it.
+    # Whether they come after the top-level block that defined the chain.
     in_later_unit: bool
 
 
@@ -227,7 +227,7 @@ class _Replayer:
         return (bool(before.rules) and not after.rules) or (bool(before.steps) and not after.steps)
 
     def _confirm_drops(self, name: OracleName) -> None:
-        """What was dropped from a chain before it is put to use was meant to go."""
+        """Treat the pending drops from a chain as intended, since the chain is now being put to use."""
         if chain := self._catalog.chains.get(self._catalog.resolved(name).key):
             self._drops.pop(chain, None)
 
@@ -273,5 +273,5 @@ def _attributes(given: BoundCall) -> dict[str, Value]:
 
 
 def _extra_guard(chain: ChainEntry, given: BoundCall) -> Sequence[Unknown | None]:
-    """The outermost reason, if any, why the chain may exist without this call having been made."""
+    """Return the outermost condition, if any, that guards this call but not the creation of the chain."""
     return [guard for guard in given.call.guards if guard not in (chain.guards or ())][:1]

@@ -1,4 +1,4 @@
-"""The procedures of DBMS_SCHEDULER, and how a call's arguments meet their parameters."""
+"""List the procedures of DBMS_SCHEDULER, and bind a call's arguments to their parameters."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -94,12 +94,14 @@ _EXISTING = frozenset({*_FORMS, *_OTHERS.split(), *_UNDOCUMENTED.split()})
 
 
 class BoundArgument(NamedTuple):
+    """The value of an argument, and where it was written."""
+
     value: Value
     span: SourceSpan
 
 
 class BoundCall:
-    """What one call gives, by parameter."""
+    """A call with its arguments by the names of their parameters."""
 
     def __init__(self, call: SchedulerCall, given: Mapping[str, BoundArgument]) -> None:
         self.call = call
@@ -110,12 +112,12 @@ class BoundCall:
         return self.given[name].value if name in self.given else None
 
     def text(self, name: str) -> Text:
-        """Empty for NULL."""
+        """Return an argument as text, which is empty for NULL."""
         return as_text(*self.given.get(name, (None, self.span)))
 
 
 def bind(call: SchedulerCall) -> BoundCall | None:
-    """None for a procedure that has no bearing on chains. Raises InvalidDefinition if the call cannot compile."""
+    """Bind a call, or return None if it has no bearing on chains. Raises InvalidDefinition if it cannot compile."""
     procedure, span = call.invocation.parts[-1], call.invocation.span
     if procedure not in _EXISTING:
         advice = suggest(procedure, sorted(_EXISTING), "procedures")
@@ -157,7 +159,7 @@ def _bind_form(call: SchedulerCall, form: list[str]) -> dict[str, BoundArgument]
 
 
 def _suits_another_form(parameter: str, value: Value) -> bool:
-    """Oracle tells forms apart by the types of their arguments."""
+    """Return whether the value's type rules this overload out, as it would in Oracle."""
     if not isinstance(value, Text) or value.unknown:
         return False
     if parameter == "job_type":

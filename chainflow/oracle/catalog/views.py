@@ -1,4 +1,4 @@
-"""Read a CSV export of USER_SCHEDULER_CHAIN_RULES or _STEPS: a chain as the database really has it."""
+"""Read a CSV export of USER_SCHEDULER_CHAIN_RULES or _STEPS, which shows a chain as the database has it."""
 
 import csv
 import re
@@ -41,13 +41,13 @@ class _Row(NamedTuple):
         return self.cells[column]
 
     def name(self, column: str, owner: str = "") -> OracleName:
-        """A view holds names as they are, with nothing to fold or unquote."""
+        """Return a cell as a name. A view holds names exactly, so nothing is folded or unquoted."""
         cell, schema = self.required(column), self.cells.get(owner)
         return OracleName(cell.value, cell.value, cell.span, schema.value if schema else None)
 
 
 def read_views(sources: Iterable[ScriptSource], catalog: Catalog) -> None:
-    """What an export says of a chain replaces what the scripts said."""
+    """Add the exports to the catalog. Their steps and rules replace those that the scripts gave."""
     rules: dict[ChainEntry, dict[object, RuleEntry]] = {}
     steps: dict[ChainEntry, dict[str, Entry]] = {}
     for source in sources:
@@ -78,7 +78,7 @@ def read_views(sources: Iterable[ScriptSource], catalog: Catalog) -> None:
 
 
 def _chain_name(row: _Row, catalog: Catalog) -> OracleName:
-    """An export of one chain may leave out the column."""
+    """Return the name of the row's chain. An export of a single chain may leave out the column."""
     if "CHAIN_NAME" in row.cells:
         return row.name("CHAIN_NAME", "OWNER")
     if len(catalog.chains) == 1:
@@ -138,7 +138,7 @@ def _records(source: ScriptSource, header: int, separator: str) -> Iterator[tupl
 
 
 def _header(source: ScriptSource) -> tuple[int, str, list[str]]:
-    """The header's line, the separator and the columns."""
+    """Find the header, and return its line number, its separator and its columns."""
     for number, line in enumerate(source.lines[:_MAX_TITLE_LINES], 1):
         for separator in _SEPARATORS:
             columns = _as_columns(line[:10_000].split(separator))
@@ -155,7 +155,7 @@ def _as_columns(cells: list[str]) -> list[str]:
 
 
 def _is_data(cells: list[str], columns: list[str]) -> bool:
-    """Not an empty row, a header on a new page, its underlining, or a closing `12 rows selected.`"""
+    """Return False for an empty row, a repeated header, its underlining, or a closing `12 rows selected.`"""
     filled = [cell for cell in cells if cell.strip(" -`\t\n\xa0")]
     is_remark = len(filled) == 1 and re.fullmatch(r"\s*\d+ \w+ \w+\.?\s*", filled[0])
     return bool(filled) and not is_remark and _as_columns(cells) != columns

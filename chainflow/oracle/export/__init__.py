@@ -1,1 +1,1 @@
-"""From a chain to a script."""
+"""Export a chain as a DBMS_SCHEDULER script."""

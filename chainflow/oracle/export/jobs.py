@@ -1,4 +1,4 @@
-"""A chain's jobs as calls: their schedules, limits and mail."""
+"""Export a chain's jobs, with their schedules, limits and mail."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -43,15 +43,17 @@ class _Job:
 
 
 class JobExporter:
+    """Collects the parameters of the calls that create a chain's jobs and their schedules."""
+
     def __init__(self, settings: Settings, zone: ZoneInfo) -> None:
         self.all: list[_Job] = []
-        # Those that others use come first.
+        # A schedule comes before those that use it.
         self.schedules: dict[str, Parameters] = {}
         self._channels = settings.spec.channels
         self._zone = zone
 
     def add(self, name: str, job: Job, chain: Chain) -> Iterator[tuple[str, str]]:
-        """Yields each key that Oracle cannot express, with what to call it."""
+        """Add a job, and yield each of its keys that Oracle cannot express, with a description."""
         zone = job.timezone or self._zone
         creation = {"job_name": name, "job_type": "CHAIN", "job_action": identifier(chain.name)}
         attributes = {key: value for key in _LIMITS if (value := getattr(job, key))}
@@ -136,7 +138,7 @@ def _mail_text(template: str | None) -> str | None:
 
 
 def cron_as_calendar(cron: Cron) -> str | None:
-    """None for L, LW and #, and where either the day or the weekday may match."""
+    """Return the equivalent calendar expression, or None for L, LW, # and "this day or that weekday"."""
     minute, hour, day, month, weekday = cron.fields[-5:]
     read = CronSim(" ".join(cron.fields), NEUTRAL_START)
     is_plain = all(isinstance(each, int) and each >= 0 for each in (*read.days, *read.weekdays))

@@ -1,4 +1,4 @@
-"""Rules in Oracle's own grammar."""
+"""Write rules in Oracle's grammar."""
 
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.tokens import tokenize
@@ -9,12 +9,13 @@ from chainflow.rules.syntax import Action, Condition
 
 
 class Inexpressible(Exception):
-    """Its text names what Oracle does not have."""
+    """Raised for something that Oracle does not have. Its text names that thing."""
 
 
 class RuleWriter:
+    """Writes conditions and actions. `spellings` has each step's name as Oracle needs it, quotes included."""
+
     def __init__(self, spellings: dict[str, str]) -> None:
-        """`spellings` has each step's name as Oracle must be given it, quotes included."""
         self._spellings = spellings
         self._names = StepNames(spellings)
 
@@ -23,7 +24,7 @@ class RuleWriter:
         return f"DBMS_SCHEDULER.DEFINE_CHAIN_RULE({arguments});"
 
     def condition(self, condition: Condition | syntax.Otherwise) -> str:
-        """Raises Inexpressible."""
+        """Return the condition in Oracle's syntax. Raises Inexpressible."""
         if isinstance(condition, syntax.Otherwise):
             raise Inexpressible("OTHERWISE")
         # Nothing says that Oracle lets one condition mix its two forms.

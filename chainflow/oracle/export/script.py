@@ -1,4 +1,4 @@
-"""Write a chain as a script that Oracle can run again and again, or name all that Oracle cannot express."""
+"""Write a chain as a script that Oracle can run repeatedly, or report all that Oracle cannot express."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class _Program:
 
 
 def export(chain: Chain, settings: Settings, zone: ZoneInfo) -> str:
-    """With its nested chains. `zone` is that of jobs that name none. Raises InvalidDefinition."""
+    """Return the script for a chain and its nested chains. `zone` is the jobs' default. Raises InvalidDefinition."""
     script = _ScriptBuilder(settings, zone)
     script.add(chain)
     script.add_jobs(chain)
@@ -192,7 +192,7 @@ class _ScriptBuilder:
                 self.problems.append(Problem(chain.rule_position(rule.line), message))
 
     def _claim_name(self, chain: Chain, path: Path, name: str, owner: object) -> str:
-        """Chains, programs and jobs share one set of names in Oracle."""
+        """Reserve a name and return its identifier. Chains, programs and jobs share one namespace in Oracle."""
         if self._owners.setdefault(name.upper(), owner) != owner:
             self._refuse(
                 chain, path, f"two things called '{name}': chains, jobs and programs share their names"
@@ -221,7 +221,7 @@ def _with_queries_fetched(script: str) -> str:
 
 
 def _begins_a_transaction(statement: str) -> bool:
-    """Oracle would take such a BEGIN for the start of a block that never ends."""
+    """Return whether the statement opens a transaction. Oracle would take its BEGIN for an unfinished block."""
     first, *rest = (token.key for token in islice(tokenize(statement), 3))
     if first == "BEGIN" and rest[:1] in ([";"], ["ISOLATION"], ["READ"]):
         return True
@@ -236,7 +236,7 @@ def _is_query(statement: str) -> bool:
 
 
 def _work(step: Step) -> list[str]:
-    """The program's type, its action and its arguments."""
+    """Return the program's type, its action and its arguments."""
     if step.run:
         if any(map(templates.names_used, step.run)):
             raise Inexpressible("a template")

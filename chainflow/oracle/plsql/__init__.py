@@ -1,1 +1,1 @@
-"""The language: from the text of a script to the calls that it makes."""
+"""Parse and interpret PL/SQL scripts, far enough to list the calls that they make."""

@@ -1,4 +1,4 @@
-"""Values that depend on the time at which a script is run, and on nothing else that is unknown."""
+"""Track values in which nothing is unknown but the time at which the script is run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _MAX_OPERATIONS = 60
 
 @dataclass(frozen=True, eq=False)
 class ClockUnknown(Unknown):
-    """A doubt that the time of the script's run would settle."""
+    """An unknown value that is a function of the time at which the script is run."""
 
     value_at: Callable[[datetime], Value]
     operations: int = 1
@@ -48,7 +48,7 @@ def derived(operation: Callable[[list[Value]], Value], operands: Sequence[Value]
 
 
 def value_at(value: Value, now: datetime) -> Value:
-    """Return what the value would be if the script ran at that time. Other doubts stay."""
+    """Return what the value would be if the script ran at that time. Other unknowns stay."""
     if not isinstance(value, Text) or not isinstance(value.unknown, ClockUnknown):
         return value
     if len(value.pieces) == 1:

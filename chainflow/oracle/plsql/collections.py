@@ -1,4 +1,4 @@
-"""PL/SQL's collections, and the rows of queries over them. What cannot be worked out raises an error."""
+"""Evaluate operations on PL/SQL's collections and rows. Each raises an error for what it cannot work out."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction

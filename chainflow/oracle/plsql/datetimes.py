@@ -1,4 +1,4 @@
-"""Oracle's functions on dates. Each raises ValueError, TypeError or LookupError for what it cannot work out."""
+"""Implement Oracle's date formats and functions. They raise ValueError, TypeError or LookupError when unsure."""
 
 import re
 from calendar import monthrange
@@ -22,7 +22,7 @@ _WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 
 
 def read_moment(text: str, model: str, _language: str = "") -> datetime:
-    """As TO_DATE and TO_TIMESTAMP_TZ do. Months are English, and fractions of a second are dropped."""
+    """Parse as TO_DATE and TO_TIMESTAMP_TZ do. Months are English, and fractions of a second are dropped."""
     model, zoned = _ZONE_ELEMENT.subn("", _FRACTION_ELEMENT.sub("", model.upper()))
     zone = _ZONE.search(text := text.strip()[:100]) if zoned else None
     text = _FRACTION.sub("", text[: zone.start()] if zone else text)
@@ -34,12 +34,12 @@ def read_moment(text: str, model: str, _language: str = "") -> datetime:
 
 
 def read_timestamp(text: str) -> datetime:
-    """The text of a DATE or TIMESTAMP literal."""
+    """Parse the text of a DATE or TIMESTAMP literal."""
     return read_moment(text, "YYYY-MM-DD HH24:MI:SS TZR" if ":" in text else "YYYY-MM-DD")
 
 
 def read_interval(text: str, leading: str = "DAY") -> timedelta:
-    """`1 02:30:00` or `30`, whose first number is in the leading unit."""
+    """Parse `1 02:30:00` or `30`, whose first number is in the leading unit."""
     if text.strip().startswith("-"):
         return -read_interval(text.strip().lstrip("- "), leading)
     numbers = re.split("[ :]+", text.strip().removeprefix("+"))
@@ -50,7 +50,7 @@ def read_interval(text: str, leading: str = "DAY") -> timedelta:
 
 
 def zone_named_in(expression: str) -> tzinfo | None:
-    """That of `SYSTIMESTAMP AT TIME ZONE 'Europe/Vienna'`, whose moment is not known."""
+    """Return the zone that an expression like `SYSTIMESTAMP AT TIME ZONE 'Europe/Vienna'` names."""
     for region in _REGION.findall(expression)[-1:]:
         with suppress(ValueError):
             return read_zone(region)
@@ -66,7 +66,7 @@ def read_time_zone(name: str) -> tzinfo | None:
 
 @dataclass(frozen=True)
 class MonthInterval:
-    """An INTERVAL YEAR TO MONTH."""
+    """A value of the type INTERVAL YEAR TO MONTH."""
 
     count: int
 

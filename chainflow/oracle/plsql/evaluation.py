@@ -1,4 +1,4 @@
-"""Work out an expression's value from the text alone, or say why that cannot be done."""
+"""Evaluate PL/SQL expressions without a database."""
 
 import operator
 from collections.abc import Callable
@@ -106,6 +106,7 @@ LookUp = Callable[[Reference], Value]
 
 
 def evaluate(expression: Expression, look_up: LookUp) -> Value:
+    """Return the expression's value, or an unknown Text if the script alone does not determine it."""
     try:
         match expression:
             case PlsqlLiteral(value=value):

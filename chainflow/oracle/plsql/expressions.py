@@ -1,4 +1,4 @@
-"""Read a PL/SQL expression. One that is beyond this reader is opaque, never an error."""
+"""Parse PL/SQL expressions."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -22,7 +22,7 @@ _CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None}
 _INTERVAL_UNITS = ("DAY", "HOUR", "MINUTE", "SECOND", "YEAR", "MONTH")
 _END = PlsqlToken(EOF, EOF, "", 0)
 
-# Cuts a stretch of a string at SQL*Plus's substitution variables.
+# Splits a piece of a string at SQL*Plus's substitution variables, and fills them in.
 Substitute = Callable[[TextPiece], list[TextPiece]]
 
 
@@ -33,7 +33,7 @@ def span_of_tokens(source: ScriptSource, first: PlsqlToken, last: PlsqlToken) ->
 def read_expression(
     tokens: list[PlsqlToken], source: ScriptSource, substitute: Substitute | None = None
 ) -> Expression:
-    """There must be at least one token."""
+    """Parse at least one token as an expression. What the parser does not support is Opaque, never an error."""
     parser = _ExpressionParser(tokens, source, substitute or (lambda piece: [piece]))
     try:
         return parser.parse()
@@ -42,7 +42,7 @@ def read_expression(
 
 
 def dotted_name(tokens: list[PlsqlToken], start: int = 0) -> tuple[tuple[str, ...], int]:
-    """The parts of the name that begins at that index, and the index after it."""
+    """Return the parts of the name that begins at that index, and the index after it."""
     parts: list[str] = []
     end = start
     for index in range(start, len(tokens), 2):
@@ -54,7 +54,7 @@ def dotted_name(tokens: list[PlsqlToken], start: int = 0) -> tuple[tuple[str, ..
 
 
 class _Unreadable(Exception):
-    pass
+    """Raised for an expression that the parser does not support."""
 
 
 class _ExpressionParser:
@@ -70,7 +70,7 @@ class _ExpressionParser:
         return expression
 
     def _binary(self, floor: int, depth: int) -> Expression:
-        """An expression whose operators all bind tighter than `floor`."""
+        """Parse an expression whose operators all bind tighter than `floor`."""
         first = self._peek()
         left = self._operand(depth)
         if self._accept("AT"):
@@ -147,7 +147,7 @@ class _ExpressionParser:
         return " ".join(words)
 
     def _interval_unit(self) -> str:
-        """The leading unit of `DAY(3) TO SECOND`, which is all that its text needs to be read."""
+        """Consume a qualifier like `DAY(3) TO SECOND`, and return its leading unit."""
         unit = self._peek()
         if unit.kind != WORD or unit.key not in _INTERVAL_UNITS:
             raise _Unreadable

@@ -13,7 +13,7 @@ from chainflow.oracle.plsql.scopes import VariableScope, VariableSlot
 from chainflow.oracle.plsql.source import SourceSpan, Text, Unknown
 from chainflow.oracle.plsql.syntax import SCHEDULER, Block, Body, Invocation, Routine, Statement, Unit, Value
 
-# Work done in loops and procedures, in statements. Past it they are no longer followed.
+# The most statements that are executed in loops and procedures. Beyond it they are no longer followed.
 MAX_EFFORT = 100_000
 MAX_CALL_DEPTH = 80
 _MAX_WHILE_ITERATIONS = 10_000
@@ -26,9 +26,11 @@ _CHANGES_A_CHAIN = re.compile(
 
 @dataclass(frozen=True)
 class SchedulerCall:
+    """A call of a DBMS_SCHEDULER procedure, with its evaluated arguments."""
+
     invocation: Invocation
     values: tuple[Value, ...]
-    # Why it may not be made, or made many times.
+    # The unknown conditions on which it depends whether, or how often, the call is made.
     guards: tuple[Unknown, ...]
     # Which of the scripts' top-level statements made it.
     unit: int
@@ -38,15 +40,15 @@ class SchedulerCall:
 
 
 def calls_made(units: Sequence[Unit]) -> list[SchedulerCall | Unknown]:
-    """In order. A doubt stands for calls that could not be followed at all.
+    """Return the scripts' calls in order. An Unknown stands for calls that could not be followed at all.
 
-    A stored procedure that nothing here calls is taken to be called once, where it stands.
+    A stored procedure that the scripts never call is taken to be called once, where it is defined.
     """
     return _Interpreter(units).run()
 
 
 class _Returned(Exception):
-    pass
+    """Raised to leave a routine at a RETURN."""
 
 
 def _routines(unit: Unit) -> list[Routine]:
@@ -330,7 +332,7 @@ class _Interpreter:
 
     @contextmanager
     def _conditionally(self, scope: VariableScope, unknown: Unknown) -> Iterator[None]:
-        """For code that may or may not run: afterwards, whatever it set is not known."""
+        """Run code that may or may not run in the database, and then mark all that it assigned as unknown."""
         outer, self._guards = self._guards, (*self._guards, unknown)
         with scope.tracking_changes() as changed:
             yield

@@ -10,7 +10,7 @@ _INDENT = " " * 6
 
 
 def literal(text: str, indent: str = "") -> str:
-    """No string spans a line, so no line of the text can be taken for a `/` or a command."""
+    """Quote a text. No string spans a line, so SQL*Plus can take no line of it for a `/` or a command."""
     lines, line = [], []
     for found in _STRETCH.finditer(text):
         line.append(f"CHR({ord(found[0])})" if found["control"] else "'" + found[0].replace("'", "''") + "'")
@@ -21,7 +21,7 @@ def literal(text: str, indent: str = "") -> str:
 
 
 class Code(str):
-    """Text that is written as it stands."""
+    """Text that is written to the script without quoting."""
 
 
 def plsql(value: object) -> str:

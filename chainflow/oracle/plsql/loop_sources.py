@@ -1,4 +1,4 @@
-"""Read what a FOR loop goes through, where that may be a list whose values are all in the text."""
+"""Parse what a FOR loop iterates over, where that is a list whose values are all in the script."""
 
 from collections.abc import Callable
 

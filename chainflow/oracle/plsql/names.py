@@ -1,4 +1,4 @@
-"""Oracle's names, as scripts spell them and as we must."""
+"""Parse and quote Oracle's identifiers."""
 
 import re
 from typing import NamedTuple
@@ -23,25 +23,25 @@ _RESERVED = frozenset(_WORDS.split())
 
 
 class OracleName(NamedTuple):
-    """`written` is without schema and quotes; `key` is the same as Oracle folds it."""
+    """The name of an object. `written` has no schema and no quotes, and `key` is folded as Oracle folds it."""
 
     written: str
     key: str
     span: SourceSpan
     schema: str | None = None
     unknown: Unknown | None = None
-    # All of it, as the script has it.
+    # The whole name as the script has it.
     qualified: str = ""
 
     @property
     def spelled(self) -> str:
-        """As a rule must spell it."""
+        """Return the name as a rule must spell it."""
         is_plain = identifier(self.written) == self.written and self.key == self.written.upper()
         return self.written if is_plain else f'"{self.key}"'
 
 
 def read_name(text: Text) -> OracleName:
-    """A schema that is not known casts no doubt on the name after it."""
+    """Parse a name that may have a schema. An unknown schema does not make the name after it unknown."""
     if text.unknown:
         last = max(index for index, piece in enumerate(text.pieces) if piece.unknown)
         rest = Text(text.pieces[last + 1 :])
@@ -55,7 +55,7 @@ def read_name(text: Text) -> OracleName:
 
 
 def read_names(text: Text) -> list[OracleName]:
-    """A list with commas."""
+    """Parse a comma-separated list of names."""
     if text.unknown:
         return [read_name(text)]
     items = (
@@ -66,4 +66,5 @@ def read_names(text: Text) -> list[OracleName]:
 
 
 def identifier(name: str) -> str:
+    """Return the name, in double quotes if Oracle needs them."""
     return name if _PLAIN.fullmatch(name) and name.upper() not in _RESERVED else f'"{name}"'

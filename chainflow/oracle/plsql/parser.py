@@ -1,4 +1,4 @@
-"""Read the structure of PL/SQL. Code that has nothing to do with the Scheduler is never an error."""
+"""Parse the structure of PL/SQL. Code that has nothing to do with the Scheduler is never an error."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 
 
 class Parser:
-    """Each method reads one construct from the scanner. All may raise TextError."""
+    """A recursive-descent parser. Each method reads one construct from the scanner, and may raise TextError."""
 
     def __init__(
         self, scanner: Scanner, source: ScriptSource, substitute: Substitute, problems: list[Problem]
@@ -56,7 +56,7 @@ class Parser:
         return self.simple(tokens) if tokens else []
 
     def block(self) -> Block:
-        """From DECLARE, BEGIN or the first declaration."""
+        """Parse a block from its DECLARE, its BEGIN or its first declaration."""
         with self._nested() as opening:
             self._scanner.accept("DECLARE")
             declarations = tuple(self._declarations())
@@ -71,7 +71,7 @@ class Parser:
             return block
 
     def routine(self) -> Routine | None:
-        """From PROCEDURE, FUNCTION or TRIGGER. None if it is only announced."""
+        """Parse a procedure, a function or a trigger. Return None for a declaration without a body."""
         kind = self._scanner.take().key
         header = self._until("DECLARE", "BEGIN") if kind == "TRIGGER" else self._until("IS", "AS")
         self._scanner.accept("IS", "AS")
@@ -90,7 +90,7 @@ class Parser:
         return syntax.Package(parts[-1] if parts else "", self.block())
 
     def simple(self, tokens: list[PlsqlToken]) -> list[Statement]:
-        """A statement that holds no other, without its semicolon."""
+        """Parse a statement that contains no other, given without its semicolon."""
         parts, index = dotted_name(tokens)
         following = tokens[index].key if index < len(tokens) else None
         if tokens[0].key in ("RETURN", "EXIT", "CONTINUE", "GOTO"):
@@ -157,7 +157,7 @@ class Parser:
         ]
 
     def check_skipped(self, tokens: list[PlsqlToken]) -> None:
-        """A call that defines a chain must not be lost in what is skipped."""
+        """Report a call that defines a chain among tokens that are skipped, so that it is not lost silently."""
         for first, dot, name in zip(tokens, tokens[1:], tokens[2:], strict=False):
             if first.key == "\ufffd" and dot.key == SCHEDULER:
                 self._add_problem(
@@ -168,7 +168,7 @@ class Parser:
                 self._problems.append(self._span([first, name]).problem(message))
 
     def _effects(self, tokens: list[PlsqlToken]) -> Iterator[Statement]:
-        """What a statement of SQL does to variables, and what code it may run."""
+        """Yield the assignments that a SQL statement makes, and the dynamic code that it may run."""
         if [token.key for token in tokens[:2]] == ["EXECUTE", "IMMEDIATE"]:
             code = list(takewhile(lambda token: token.key not in ("INTO", "USING", "BULK"), tokens[2:]))
             if code:
@@ -272,14 +272,14 @@ class Parser:
             )
 
     def _header(self, *closers: str) -> list[PlsqlToken]:
-        """The tokens up to one of these, which is consumed."""
+        """Return the tokens before one of the closers, and consume the closer too."""
         tokens = self._until(*closers)
         self._scanner.accept(*closers, ";")
         self.check_skipped(tokens)
         return tokens
 
     def _until(self, *closers: str) -> list[PlsqlToken]:
-        """The tokens before a semicolon, or before one of these that is outside parentheses and CASE."""
+        """Return the tokens before a semicolon, or before a closer that is outside parentheses and CASE."""
         tokens, depth = [], 0
         while (key := self._scanner.peek().key) not in (";", SLASH, EOF) and (
             depth > 0 or key not in closers

@@ -1,4 +1,4 @@
-"""What the names in a script stand for, at one point in following it."""
+"""Keep the variables and routines that are visible at one point of a script."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +11,8 @@ from chainflow.oracle.plsql.syntax import Reference, Routine, RowValue, Value, V
 
 @dataclass(eq=False)
 class VariableSlot:
+    """The storage of one variable or parameter."""
+
     value: Value
     constant: bool = False
     # A parameter's value is best shown where the caller wrote it.
@@ -18,6 +20,8 @@ class VariableSlot:
 
 
 class VariableScope:
+    """The names that a block, a routine or a package declares, chained to those of the enclosing scope."""
+
     def __init__(self, outer: "VariableScope | None" = None) -> None:
         self.slots: dict[str, VariableSlot] = {}
         self.packages: dict[str, VariableScope] = outer.packages if outer else {}
@@ -54,7 +58,7 @@ class VariableScope:
             self.assign(name, Text.placeholder(unknown))
 
     def routines_named(self, name: tuple[str, ...]) -> list[tuple[Routine, "VariableScope"]]:
-        """Each with the scope that it was declared in. A qualifier that is no package is taken for a schema."""
+        """Return each overload with the scope that declares it. A qualifier that is no package counts as a schema."""
         for scope in self._search_path(name):
             if name[-1] in scope._routines:
                 return [(routine, scope) for routine in scope._routines[name[-1]].values()]

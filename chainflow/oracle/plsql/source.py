@@ -1,4 +1,4 @@
-"""Places in a script, and text that remembers where each piece of it was written."""
+"""Define positions in a script, and text values that remember where each of their pieces was written."""
 
 import re
 from bisect import bisect_right
@@ -12,6 +12,8 @@ from chainflow.protocols.errors import InvalidDefinition, Position, Problem
 
 
 class ScriptSource:
+    """The text of one file, with its line ends normalized."""
+
     def __init__(self, text: str, file: str) -> None:
         self.text = text.replace("\r\n", "\n").replace("\r", "\n")
         self.file = file
@@ -26,6 +28,8 @@ class ScriptSource:
 
 
 class SourceSpan(NamedTuple):
+    """A range of characters in a script."""
+
     source: ScriptSource
     offset: int = 0
     width: int = 1
@@ -42,7 +46,7 @@ class SourceSpan(NamedTuple):
 
     @property
     def snippet(self) -> str:
-        """What stands here, short enough for a message."""
+        """Return the spanned text, shortened for a message."""
         words = " ".join(self._replace(width=min(self.width, 200)).text.split())
         return words if len(words) <= 50 else words[:47] + "..."
 
@@ -55,14 +59,14 @@ class SourceSpan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Unknown:
-    """Something that only running the script would settle."""
+    """A value or a condition that is known only when the script runs."""
 
     span: SourceSpan
     reason: str
 
 
 class TextPiece(NamedTuple):
-    """With a doubt, `text` only stands in for the real value."""
+    """A part of a text that was written in one place. If it is unknown, `text` is only a placeholder."""
 
     text: str
     span: SourceSpan
@@ -71,6 +75,8 @@ class TextPiece(NamedTuple):
 
 @dataclass(frozen=True)
 class Text:
+    """A string value, kept as the pieces that it was concatenated from."""
+
     pieces: tuple[TextPiece, ...]
     # Where it was last named, if it came out of a variable.
     used_at: SourceSpan | None = None
@@ -106,7 +112,7 @@ class Text:
         return self.used_at or self.span_of(0, len(self.value))
 
     def span_of(self, offset: int, width: int = 1) -> SourceSpan:
-        """Where the character at that offset into the value was written."""
+        """Return where the characters at that offset into the value were written."""
         index = bisect_right(self._starts, offset, hi=len(self.pieces)) - 1
         piece, offset = self.pieces[index], offset - self._starts[index]
         if len(piece.text) != piece.span.width:

@@ -1,4 +1,4 @@
-"""Cut a `sql` step into what is sent to Oracle, and wrap it as a program's block and back."""
+"""Split a `sql` step into statements for Oracle, and convert it to and from a program's PL/SQL block."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _BEFORE_ITS_KIND = ("OR", "REPLACE", "EDITIONABLE", "NONEDITIONABLE")
 
 
 def statements(script: str) -> list[str]:
-    """As SQL*Plus cuts them: SQL ends at `;`, which is not sent, and PL/SQL only at a lone `/`. Raises TextError."""
+    """Split as SQL*Plus does: SQL ends at `;`, which is not sent, and PL/SQL only at a lone `/`. Raises TextError."""
     runs: list[list[PlsqlToken]] = [[]]
     for token in tokenize(script):
         if token.kind == SLASH or (token.key == ";" and not _is_plsql(runs[-1])):
@@ -31,13 +31,13 @@ def statements(script: str) -> list[str]:
 
 
 def placeholders(statement: str) -> Iterator[tuple[str, int]]:
-    """Each `:name` with its offset. Stored code has none: its `:new` and `:old` are a trigger's."""
+    """Yield each `:name` with its offset. Stored code has none, since its `:new` and `:old` are a trigger's."""
     if (first := next(tokenize(statement), None)) and first.key != "CREATE":
         yield from parser.placeholders(statement, "oracle")
 
 
 def as_block(action: str) -> str:
-    """Oracle runs a PLSQL_BLOCK action inside a block of its own, so `tidy_up;` is a whole action."""
+    """Return a PLSQL_BLOCK action as a whole block. Oracle wraps it in one, so `tidy_up;` is a valid action."""
     try:
         tokens = [token for token in tokenize(action) if token.kind != SLASH]
     except TextError:
@@ -49,7 +49,7 @@ def as_block(action: str) -> str:
 
 
 def wrapped(script: str) -> str:
-    """One block that does all that the script does. Raises TextError."""
+    """Return one block that does all that the script does. Raises TextError."""
     found = statements(script)
     if len(found) == 1 and next(tokenize(found[0])).key in _OPENS_A_BLOCK:
         is_whole = script.count(found[0]) and all(token.kind != SLASH for token in tokenize(script))
@@ -60,7 +60,7 @@ def wrapped(script: str) -> str:
 
 
 def unwrapped(action: str) -> str | None:
-    """The statements of a block that does nothing but execute them."""
+    """Return the statements of a block that does nothing but execute them, or None for any other block."""
     try:
         tokens = list(tokenize(action))
         if [token.key for token in tokens[:1] + tokens[-3:]] != ["BEGIN", ";", "END", ";"]:

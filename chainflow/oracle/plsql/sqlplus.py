@@ -1,4 +1,4 @@
-"""The top level of a script, as SQL*Plus reads it: its own commands, statements of SQL, and PL/SQL."""
+"""Read the top level of a script as SQL*Plus does: its own commands, SQL statements and PL/SQL."""
 
 import re
 from dataclasses import dataclass, field
@@ -44,6 +44,8 @@ _PROMPTS = re.compile(r"^(?:SQL>| *\d+\*?)", re.MULTILINE)
 
 @dataclass
 class Script:
+    """The top-level statements of one file, and what else was found in reading it."""
+
     source: ScriptSource
     units: list[Unit] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -95,7 +97,7 @@ class _ScriptReader:
                 self._command(first.start())
 
     def _execute(self, start: int) -> None:
-        """It ends with its line, unless a hyphen or an open parenthesis carries it on."""
+        """Read an EXEC command. It ends with its line, unless a hyphen or an open parenthesis continues it."""
         self._scanner.move_to(start)
         depth = 0
         while (key := self._scanner.peek().key) not in (SLASH, EOF) and not (depth and key in _EXECUTE):
@@ -139,7 +141,7 @@ class _ScriptReader:
         self.script.units.append(DynamicSql(code.span, PlsqlLiteral(code.span, code)))
 
     def _sql(self) -> list[PlsqlToken]:
-        """With its semicolon forgotten, a statement still ends where PL/SQL begins."""
+        """Read a SQL statement. If its semicolon was forgotten, it ends where PL/SQL begins."""
         tokens: list[PlsqlToken] = [self._scanner.take()]
         while (token := self._scanner.peek()).key not in (";", SLASH, EOF):
             if token.key in ("BEGIN", "DECLARE", "EXEC", "CALL") and self._scanner.begins_line(token.start):
@@ -149,7 +151,7 @@ class _ScriptReader:
         return tokens
 
     def _command(self, start: int) -> None:
-        """A line of SQL*Plus's own, or of nothing that is known. Either may hold a lone quote."""
+        """Read a SQL*Plus command or an unrecognized line. Neither is tokenized, since it may hold a lone quote."""
         remark = _REMARK.match(self._text, start)
         found = remark or _COMMAND.match(self._text, start)
         assert found

@@ -1,4 +1,4 @@
-"""PL/SQL as data: only as much of it as decides which calls a script makes, and with what."""
+"""Define the values and the syntax tree of as much PL/SQL as decides which calls a script makes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -28,15 +28,17 @@ class Collection:
 
 
 class CollectionType:
-    """What the name of a collection's type stands for. Calling it makes a collection."""
+    """The value of the name of a collection type. Calling it makes a collection."""
 
 
 @dataclass(frozen=True, eq=False)
 class RowValue:
+    """A row of a query, by column."""
+
     columns: Mapping[str, "Value"]
 
 
-# None is NULL. What is not known, of whatever type, is a Text with a doubt.
+# None is NULL. An unknown value, of whatever type, is a Text with an Unknown.
 Value = (
     Text
     | bool
@@ -65,7 +67,7 @@ class Reference:
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """An operator or a function, by its name in upper case."""
+    """A use of an operator or a function, whose name is in upper case."""
 
     span: SourceSpan
     name: str
@@ -74,7 +76,7 @@ class Operation:
 
 @dataclass(frozen=True, slots=True)
 class Opaque:
-    """An expression that is beyond this reader."""
+    """An expression that the parser does not support."""
 
     span: SourceSpan
 
@@ -91,6 +93,8 @@ class Argument:
 
 @dataclass(frozen=True, slots=True)
 class Invocation:
+    """A statement that calls a procedure."""
+
     span: SourceSpan
     parts: tuple[str, ...]
     arguments: tuple[Argument, ...]
@@ -108,7 +112,7 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class DynamicSql:
-    """EXECUTE IMMEDIATE, or an ALTER SESSION at the top level."""
+    """An EXECUTE IMMEDIATE, or an ALTER SESSION at the top level."""
 
     span: SourceSpan
     code: Expression
@@ -116,7 +120,7 @@ class DynamicSql:
 
 @dataclass(frozen=True, slots=True)
 class Jump:
-    """RETURN, EXIT, CONTINUE or GOTO."""
+    """A RETURN, EXIT, CONTINUE or GOTO statement."""
 
     span: SourceSpan
     word: str
@@ -132,7 +136,7 @@ class Body:
 
     @cached_property
     def callees(self) -> frozenset[str]:
-        """The last names of the procedures that it calls, with SCHEDULER for all that may be the Scheduler's."""
+        """Return the unqualified names of the procedures called, with SCHEDULER for any that may be the Scheduler's."""
         return frozenset(
             SCHEDULER if isinstance(each, DynamicSql) or each.is_to_scheduler else each.parts[-1]
             for each in walk(self.statements)
@@ -146,7 +150,7 @@ class Body:
 
 @dataclass(frozen=True, slots=True)
 class Conditional:
-    """IF or CASE. The condition of ELSE is TRUE."""
+    """An IF or CASE statement. The condition of its ELSE branch is TRUE."""
 
     branches: tuple[tuple[Expression, Body], ...]
 
@@ -160,7 +164,7 @@ class LoopStatement:
     reverse: bool = False
     # The collection whose values the variable takes.
     source: Expression | None = None
-    # That of a WHILE loop.
+    # The condition of a WHILE loop.
     condition: Expression | None = None
 
 
@@ -197,7 +201,7 @@ class Routine:
         return Body((self.block,))
 
     def arguments_of(self, call: Invocation) -> dict[str, Expression] | None:
-        """By parameter; None if the call does not fit."""
+        """Return the call's arguments by parameter, or None if the call does not fit this routine."""
         names = [parameter.name for parameter in self.parameters]
         if len(call.arguments) > len(names):
             return None
@@ -218,7 +222,7 @@ Unit = Statement | Routine | Package | Variable
 
 
 def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
-    """These and all that are nested in them, in no order."""
+    """Yield these statements and all that are nested in them, in no particular order."""
     waiting = list(statements)
     while waiting:
         yield (statement := waiting.pop())

@@ -1,4 +1,4 @@
-"""Cut Oracle's SQL and PL/SQL into tokens."""
+"""Split Oracle's SQL and PL/SQL into tokens."""
 
 import re
 from collections.abc import Iterator
@@ -31,8 +31,9 @@ _TOKEN = re.compile(
 
 
 class PlsqlToken(NamedTuple):
+    """A token and its offset. The parser compares `key`, which is a word in upper case or else the kind."""
+
     kind: str
-    # What to compare with: a word in upper case, or else the kind.
     key: str
     text: str
     start: int
@@ -43,22 +44,22 @@ class PlsqlToken(NamedTuple):
 
     @property
     def name(self) -> str | None:
-        """The identifier that this token is, as Oracle folds it."""
+        """Return the identifier that this token is, as Oracle folds it, or None."""
         return self.key if self.kind == WORD else self.text[1:-1] if self.kind == QUOTED else None
 
 
 class Scanner:
-    """Reads no further than it is asked to, since a line of SQL*Plus need not be made of tokens."""
+    """A tokenizer that reads only as far as it is asked to, since a SQL*Plus line need not be made of tokens."""
 
     def __init__(self, text: str, base: int = 0) -> None:
-        """`base` is where this text begins in the script."""
+        """Scan a text that begins at the offset `base` in its script."""
         self.text = text
         self.offset = 0
         self._base = base
         self._ahead: PlsqlToken | None = None
 
     def peek(self) -> PlsqlToken:
-        """Raises TextError at a string or a comment that is never closed."""
+        """Return the next token without consuming it. Raises TextError at an unclosed string or comment."""
         if self._ahead is None:
             self._ahead = self._scan()
         return self._ahead
@@ -102,14 +103,14 @@ class Scanner:
 
 
 def tokenize(text: str) -> Iterator[PlsqlToken]:
-    """Raises TextError."""
+    """Yield all tokens of the text. Raises TextError."""
     scanner = Scanner(text)
     while (token := scanner.take()).kind != EOF:
         yield token
 
 
 def string_segments(string: PlsqlToken) -> Iterator[tuple[str, int]]:
-    """The value of a string, in stretches that stand unchanged in the script, each with its offset."""
+    """Yield a string's value in segments that stand unchanged in the script, each with its offset."""
     opening = string.text.index("'") + 1
     if "q" in string.text[:opening].lower():
         yield string.text[opening + 1 : -2], string.start + opening + 1
@@ -123,7 +124,7 @@ def string_segments(string: PlsqlToken) -> Iterator[tuple[str, int]]:
 
 
 def split_at(key: str, tokens: list[PlsqlToken]) -> list[list[PlsqlToken]]:
-    """The runs of tokens between those with this key that stand outside all parentheses."""
+    """Split the tokens at each one that has this key and is outside all parentheses."""
     runs: list[list[PlsqlToken]] = [[]]
     depth = 0
     for token in tokens:
@@ -136,7 +137,7 @@ def split_at(key: str, tokens: list[PlsqlToken]) -> list[list[PlsqlToken]]:
 
 
 def closing_index(tokens: list[PlsqlToken], opening: int) -> int:
-    """The index of the `)` that closes the token at `opening`; past the last token if there is none."""
+    """Return the index of the `)` that closes the token at `opening`, or the length of the list if there is none."""
     depth = 0
     for index in range(opening, len(tokens)):
         depth += (tokens[index].key == "(") - (tokens[index].key == ")")

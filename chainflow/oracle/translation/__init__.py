@@ -1,1 +1,1 @@
-"""From the catalog to chain files and settings."""
+"""Translate the catalog into chain files and settings."""

@@ -1,4 +1,4 @@
-"""A chain of the catalog as the keys of a chain file."""
+"""Translate a chain of the catalog into the keys of a chain file."""
 
 from collections.abc import Iterable
 
@@ -26,11 +26,12 @@ _HANDLED = (
 
 
 def step_program_name(chain: str, step: str) -> str:
-    """The name of a program that exists only to hold one step's work."""
+    """Return the name of a program that exists only to hold one step's work."""
     return f"{chain}${step}"
 
 
 def build_draft(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, connection: str) -> ChainDraft:
+    """Translate a chain together with its steps, rules, programs and jobs."""
     draft = ChainDraft(catalog, entry, connection, remarks=list(entry.remarks), problems=list(entry.problems))
     draft.file = {"chain": entry.name.written, **draft.description(entry)}
     if entry.attributes.get("enabled") is False and not entry.dropped:

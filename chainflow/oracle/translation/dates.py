@@ -55,7 +55,7 @@ def dates_of(schedule: Entry, calendar: str, draft: ChainDraft) -> Keys:
 
 
 def start_of(schedule: Entry, calendar: str, draft: ChainDraft) -> datetime | None:
-    """Return the start on its own wall clock. One that is computed from the clock gets a stand-in."""
+    """Return the start as a local time. One that is computed from the clock is replaced by a representative."""
     given = schedule.attributes.get("start_date")
     if given is None or isinstance(given, datetime):
         is_needed = given and (as_date(given) != NEUTRAL_START or _PHASE in _fields_from_start(calendar))

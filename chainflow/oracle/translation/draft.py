@@ -1,4 +1,4 @@
-"""A chain file in the making, with what it needs of the workspace and what a person must know of it."""
+"""Hold the result of translating one chain."""
 
 import re
 from collections import defaultdict
@@ -22,16 +22,18 @@ Keys = dict[str, Any]
 
 @dataclass
 class ChainDraft:
+    """A chain file under construction, with the settings that it needs and the remarks and problems found."""
+
     catalog: Catalog
     entry: ChainEntry
     # The name of the connection to the database that the script was written for.
     connection: str
     file: Keys = field(default_factory=dict)
-    # By section of chainflow.yaml.
+    # The entries that it needs in chainflow.yaml, by section.
     settings: defaultdict[str, Keys] = field(default_factory=lambda: defaultdict(dict))
-    # The programs that only stand in for one that could not be imported.
+    # The programs that are stubs for one that could not be imported.
     stubs: set[str] = field(default_factory=set)
-    # Those among them that the script names and does not define.
+    # The stubs for programs that the script names and does not define.
     undefined: list[str] = field(default_factory=list)
     # The programs that the script disables. Others may arrive disabled until a person has seen to them.
     disabled: set[str] = field(default_factory=set)
@@ -55,7 +57,7 @@ class ChainDraft:
         return {"description": text} if text else {}
 
     def duration(self, entry: Entry, attribute: str, key: str) -> Keys:
-        """The key with that attribute's span of time, if there is one."""
+        """Return `{key: duration}` for that attribute, or an empty dict if it is unset or unusable."""
         value = entry.attributes.get(attribute)
         if isinstance(value, timedelta) and 1 <= value.total_seconds() < 10**8:
             return {key: _format_duration(value)}
@@ -69,7 +71,7 @@ class ChainDraft:
         return self._unreadable(entry, attribute, "a whole number")
 
     def remark_on_unhandled(self, entry: Entry, handled: Collection[str]) -> None:
-        """Nothing that the script sets is dropped in silence."""
+        """Add a remark for each attribute that is set and not handled, so that none is dropped silently."""
         for attribute, value in entry.attributes.items():
             if attribute not in handled and value is not None and value is not False:
                 message = f"{attribute.upper()} of {entry.name.written} has no counterpart, and is left out."
@@ -89,7 +91,7 @@ def first_reason(error: ValidationError) -> str:
 
 
 def verbatim(text: str) -> str:
-    """A template that gives exactly this text."""
+    """Return a template that renders as exactly this text."""
     return re.sub(r"\{[{%]+|\{\Z", lambda braces: f"{{{{ '{braces[0]}' }}}}", text)
 
 

@@ -1,4 +1,4 @@
-"""What an event step waits for, or an event job is started by."""
+"""Translate what an event step waits for, or what starts an event job."""
 
 import posixpath
 
@@ -11,7 +11,7 @@ from chainflow.oracle.translation.rule_text import printable
 
 
 def wait_keys(listener: Entry, schedule: Text | None, draft: ChainDraft) -> Keys:
-    """The keys of a `wait` or a `trigger`. With no event schedule, the listener names its queue itself."""
+    """Return the keys of a `wait` or a `trigger`. With no event schedule, the listener names its queue itself."""
     source = (draft.catalog.find("schedule", read_name(schedule)) if schedule else None) or listener
     spec = source.attributes.get("queue_spec") or schedule
     queue = next(iter(read_names(spec) if isinstance(spec, Text) else ()), listener.name)

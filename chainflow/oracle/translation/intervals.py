@@ -19,7 +19,7 @@ _TRUNCATIONS = {"DD": _DAY, "DDD": _DAY, "HH": _HOUR, "HH12": _HOUR, "HH24": _HO
 
 
 class _NextRun(NamedTuple):
-    """So many seconds after the present moment, cut down to a whole `unit` of seconds."""
+    """A time that lies `seconds` after the present moment, once that is truncated to a multiple of `unit`."""
 
     seconds: int = 0
     unit: int = 1
@@ -30,7 +30,7 @@ def uses_clock(interval: str) -> bool:
 
 
 def as_calendar(interval: str) -> str | None:
-    """None unless it is a fixed step, or a fixed time in each day, hour or minute."""
+    """Return the equivalent calendar for a fixed step, or a fixed time in each day, hour or minute, or else None."""
     following = _read(interval)
     if following is None or following.seconds < following.unit:
         return None

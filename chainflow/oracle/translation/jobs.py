@@ -1,4 +1,4 @@
-"""Oracle's chain jobs as ours, with their schedules."""
+"""Translate Oracle's chain jobs and their schedules."""
 
 import re
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ _HANDLED = (
 
 
 class _LeftOut(Exception):
-    """Its text finishes the sentence 'the job X is left out, since ...'."""
+    """Raised for a job that cannot be imported. Its text finishes 'the job X is left out, since ...'."""
 
     def __init__(self, reason: str, severity: Severity | None = None) -> None:
         super().__init__(reason)
@@ -52,6 +52,7 @@ class _LeftOut(Exception):
 
 
 def add_job(entry: Entry, draft: ChainDraft) -> None:
+    """Add the job to the draft, disabled, or add a remark that says why it is left out."""
     name, notify = entry.name.written, subscriptions(entry, draft)
     try:
         keys = _validated(_timing(entry, draft) | _limits(entry, draft), draft)
@@ -108,7 +109,7 @@ def _limits(job: Entry, draft: ChainDraft) -> Keys:
 
 
 def _validated(keys: Keys, draft: ChainDraft) -> Keys:
-    """A job that a chain file would refuse must not make the whole chain invalid."""
+    """Return the keys and declare their calendars, or raise _LeftOut so that the job cannot invalidate the chain."""
     definitions = {
         entry.name.written: _definition(entry, draft)
         for entry in _schedules_used(keys.get("schedule", ""), draft)

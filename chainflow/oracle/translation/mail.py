@@ -1,4 +1,4 @@
-"""A job's e-mail notifications as `notify` keys and channels."""
+"""Translate a job's e-mail notifications into `notify` keys and channels."""
 
 import hashlib
 import re

@@ -38,7 +38,7 @@ def names_a_secret(name: str) -> bool:
 
 
 def masked(text: str, known: Iterable[str] = ()) -> str:
-    """`known` are the passwords that the script gives elsewhere."""
+    """Replace all that looks like a password, and the `known` ones that the script gives elsewhere."""
     for password in sorted(known, key=len, reverse=True):
         if len(password) >= _SHORTEST_KNOWN:
             text = re.sub(rf"(?<![^\W_]){re.escape(password)}(?![^\W_])", MASK, text)
@@ -48,7 +48,7 @@ def masked(text: str, known: Iterable[str] = ()) -> str:
 
 
 def masked_arguments(arguments: Sequence[str], known: Iterable[str] = ()) -> list[str]:
-    """One argument can show that the next is a password."""
+    """Mask a command's arguments together, since one argument can show that the next is a password."""
     joined = _BETWEEN_ARGUMENTS.join(argument.replace(_BETWEEN_ARGUMENTS, " ") for argument in arguments)
     return masked(joined, known).split(_BETWEEN_ARGUMENTS)
 

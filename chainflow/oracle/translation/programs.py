@@ -1,4 +1,4 @@
-"""Oracle's programs as ours: executables become `run`, and PL/SQL becomes `sql`."""
+"""Translate Oracle's programs: executables become `run`, and PL/SQL becomes `sql`."""
 
 import re
 from datetime import datetime
@@ -30,11 +30,11 @@ _MAX_ARGUMENTS = 255
 
 
 class _CannotImport(Exception):
-    """Its text finishes the sentence 'the program X ...'."""
+    """Raised for a program that cannot be imported. Its text finishes the sentence 'the program X ...'."""
 
 
 def program_for(step: Entry, name: OracleName, draft: ChainDraft) -> tuple[str, Keys]:
-    """The program's name and keys. One that cannot be imported gets a stand-in that fails."""
+    """Return the name and keys of a step's program. One that cannot be imported gets a stub that fails."""
     entry = draft.catalog.find("program", name)
     written = (entry.name if entry else draft.catalog.resolved(name)).written
     if entry:
@@ -177,7 +177,7 @@ def _default(argument: Entry, step: Entry, draft: ChainDraft) -> str | None:
 
 
 def depends_on_step(name: OracleName, draft: ChainDraft) -> bool:
-    """Whether the program is told which step runs it, so that each step needs a copy of its own."""
+    """Return whether the program is told which step runs it, so that each step needs a copy of its own."""
     entry = draft.catalog.find("program", name)
     return any(
         part.text("metadata_attribute").lower() == "job_subname" for part in (entry.parts if entry else ())

@@ -1,4 +1,4 @@
-"""Respell a rule of Oracle's as a line of a chain file, keeping track of where each word came from."""
+"""Translate an Oracle rule into a line of a chain file, keeping track of where each word came from."""
 
 import re
 from collections.abc import Iterator
@@ -22,14 +22,14 @@ _TESTS = ("ERROR_CODE", *STATE_WORDS)
 
 
 def translate_rule(rule: RuleEntry) -> tuple[Text, Text]:
-    """The condition and the action, each on one line. Raises InvalidDefinition."""
+    """Return the condition and the action, each on one line. Raises InvalidDefinition."""
     condition, action = _tokens(rule.condition, "condition"), _tokens(rule.action, "action")
     _refuse_extensions(rule.condition, condition)
     return _line(rule.condition, condition, is_condition=True), _line(rule.action, action, is_condition=False)
 
 
 def steps_named(rule: RuleEntry) -> Iterator[OracleName]:
-    """Raises InvalidDefinition."""
+    """Yield the name of each step that the rule mentions. Raises InvalidDefinition."""
     condition, action = _tokens(rule.condition, "condition"), _tokens(rule.action, "action")
     keys = ["", *(token.key for token in condition), "", ""]
     for token, before, after, later in zip(condition, keys, keys[2:], keys[3:], strict=False):
@@ -57,7 +57,7 @@ def _tokens(text: Text, what: str) -> list[PlsqlToken]:
 
 
 def _refuse_extensions(text: Text, tokens: list[PlsqlToken]) -> None:
-    """A verdict that rests on one of these would not hold in Oracle."""
+    """Reject the syntax that only chain files have, since a verdict that rests on it would not hold in Oracle."""
     keys = ["", *(token.key for token in tokens), ""]
     for token, before, after in zip(tokens, keys, keys[2:], strict=False):
         match before, token.key, after:
@@ -98,7 +98,7 @@ def _line(text: Text, tokens: list[PlsqlToken], *, is_condition: bool) -> Text:
 
 
 def _end_of_call(tokens: list[PlsqlToken], index: int) -> int | None:
-    """Where a call of a function that only the database has ends, if one begins here."""
+    """Return the index at which a call of a database function ends, if one begins at `index`."""
     if index and tokens[index - 1].key in (":", "."):
         return None
     parts, after = dotted_name(tokens, index)

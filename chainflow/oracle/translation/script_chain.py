@@ -1,4 +1,4 @@
-"""A chain that was written as a chain file only in memory, and whose every position is in the script."""
+"""Load a draft as a chain whose source positions all point into the script."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
@@ -18,7 +18,7 @@ from chainflow.rules.parsing.parser import parse_rules
 
 
 class ScriptLine(int):
-    """A line number that knows its place, since a chain may span files and have several rules to a line."""
+    """A line number with its full position, since a chain may span files and have several rules on a line."""
 
     position: Position
     is_elsewhere: bool
@@ -57,10 +57,12 @@ class _ScriptDocument(Document):
 
 @dataclass(frozen=True, eq=False)
 class ScriptChain(Chain):
+    """A chain that was read from Oracle scripts."""
+
     draft: ChainDraft = field(kw_only=True)
 
     def calls_for(self, rules: Iterable[str]) -> tuple[str, ...]:
-        """Lines of a chain file's rules as the calls that would add them to the script, if Oracle has such."""
+        """Return the calls that would add these rules to the script, or nothing if Oracle cannot express them."""
         defined = {step.name.written: step.name.spelled for step in self.draft.entry.structure.steps.values()}
         writer = RuleWriter({step: defined.get(step) or identifier(step) for step in self.steps})
         name = self.draft.entry.name.qualified or identifier(self.name)
@@ -75,7 +77,7 @@ class ScriptChain(Chain):
 
 
 def read_draft(draft: ChainDraft, find_nested: Callable[[str], Chain]) -> ScriptChain:
-    """Read just as its imported file will be, so that the two cannot differ. Raises InvalidDefinition."""
+    """Load the draft as its imported file will be loaded, so that the two cannot differ. Raises InvalidDefinition."""
     programs = {
         name: keys | {"enabled": name not in draft.disabled}
         for name, keys in draft.settings.get("programs", {}).items()

@@ -1,4 +1,4 @@
-"""Write definitions as YAML that a person would have written."""
+"""Write definitions as readable YAML, and add entries to chainflow.yaml without disturbing the rest of it."""
 
 import io
 import re
@@ -47,7 +47,7 @@ def as_yaml(keys: Mapping[str, Any]) -> str:
 
 
 def entry(key: str, value: Any, *, on_one_line: bool | None = None) -> str:
-    """A key and its value. Unless told which, the value takes one line if it is short."""
+    """Return the YAML for one key and its value. By default, the value takes one line if it is short."""
     dumper = _Dumper(io.StringIO(), sort_keys=False)
     root = dumper.represent_data({key: value})
     _lay_out(root.value[0][1], on_one_line)
@@ -56,7 +56,7 @@ def entry(key: str, value: Any, *, on_one_line: bool | None = None) -> str:
 
 
 def _lay_out(node: Any, on_one_line: bool | None = None) -> int:
-    """Returns how wide the node is on one line."""
+    """Choose flow or block style for the node and its children, and return its width on one line."""
     if isinstance(node, yaml.ScalarNode):
         return len(node.value) + 2 + (_WIDEST_ON_ONE_LINE if "\n" in node.value else 0)
     children = (
@@ -68,12 +68,12 @@ def _lay_out(node: Any, on_one_line: bool | None = None) -> int:
 
 
 def as_parsed(value: Any) -> Any:
-    """A value as a Document would give it back: with every scalar as text."""
+    """Return a value as a Document would give it back, with every scalar as text."""
     return Document(entry("value", value), "").data["value"]
 
 
 def with_entries(text: str, file: str, title: str, entries: dict[str, Any]) -> str:
-    """The text with these in the section `title`, in the place of any of their names. Raises BadInput."""
+    """Return the text with these entries added to, or replaced in, the section `title`. Raises BadInput."""
     before = Document(text, file).data or {}
     wanted = {**before, title: section(before, title) | as_parsed(entries)}
     edited = _edited(text, title, entries)
@@ -122,7 +122,7 @@ def _edited(text: str, title: str, entries: dict[str, Any]) -> str:
 
 
 def _end(node: Any, text: str) -> int:
-    """Just after the node's last character. A block's own end mark lies past the comments that follow it."""
+    """Return the offset after the node's last character. A block's own end mark lies past the comments after it."""
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
         node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
     return len(text[: node.end_mark.index].rstrip())
