@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from chainflow import templates
 from chainflow.analysis.budget import OutOfBudget, TimeLeft
 from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
 from chainflow.analysis.model import ChainModel, StepModel
@@ -59,15 +58,15 @@ def model_of(chain: Chain, time_left: TimeLeft) -> ChainModel:
 
 def _step_model(step: Step) -> StepModel:
     failure_codes = None
-    if step.wait and not (step.program or step.start_limit or templates.is_template(str(step.wait))):
+    if step.traits.fails_only_by_timeout() and not (step.program or step.start_limit):
         failure_codes = (TIMED_OUT,) if step.timeout else ()
     return StepModel(
         success=StepStatus.succeeded(step.exit_codes.get(0)),
         failure_codes=failure_codes,
         # chainflow itself can fail a step with 1, and with the codes from 124 on.
         success_codes=tuple(code for code in step.exit_codes if 1 < code < TIMED_OUT),
-        waits=step.wait is not None,
-        notifies=step.notify is not None,
+        waits=step.handler == "wait",
+        notifies=step.handler == "notify",
         once=step.once,
     )
 

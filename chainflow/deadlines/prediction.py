@@ -164,14 +164,15 @@ class RunPredictor:
     def _estimate_remaining(self, name: str) -> Estimate | None:
         """Estimate the step's remaining time. Return None if nothing is known about it."""
         step, stats = self.steps[name], self.history.steps.get(name)
-        if step.pending_result or step.skip or step.stopping or self.chain.steps[name].notify:
+        traits = self.chain.steps[name].traits
+        if step.pending_result or step.skip or step.stopping or traits.handler == "notify":
             return _ZERO
         if stats and stats.status.state is StepState.STOPPED:
             return Estimate.exactly(math.inf)
         if name in self.nested and (inner := self.nested[name].predict()).finish and not inner.caveat:
             return Estimate(*((moment - self.now).total_seconds() for moment in inner.finish))
         is_repeated = step.attempts > 1 or self.run.restart_of
-        if is_repeated and self.chain.steps[name].chunk and _is_at_a_checkpoint(self._parts[name] or [step]):
+        if is_repeated and traits.resumes and _is_at_a_checkpoint(self._parts[name] or [step]):
             return None
         whole = stats.expected(self._volume(name)) if stats else None
         if step.state is not StepState.RUNNING or not step.started_at:

@@ -9,7 +9,6 @@ from itertools import count
 from typing import NamedTuple
 
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.steps import WORKING
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import apply, decide
 from chainflow.rules.snapshot import Snapshot
@@ -155,7 +154,7 @@ class _Projector:
         self._schedule(step, *self._work_of(step))
 
     def _needs_slot(self, step: str) -> bool:
-        return self._chain.steps[step].kind in WORKING and step not in self._chain.rule_set.skipped
+        return self._chain.steps[step].needs_process and step not in self._chain.rule_set.skipped
 
     def _schedule(self, step: str, seconds: float, result: StepStatus | None) -> None:
         heapq.heappush(self._events, _Event(self._now + seconds, next(self._order), step, result))

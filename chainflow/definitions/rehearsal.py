@@ -2,15 +2,12 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
+from typing import Annotated
 
-from pydantic import AfterValidator, Field, ValidationInfo, WrapValidator
+from pydantic import AfterValidator, Field
 
 from chainflow.definitions.fields import Connection, OneOrMany, Text
-from chainflow.definitions.model import Mistake, Model, describe_value
-
-if TYPE_CHECKING:
-    from chainflow.definitions.steps import Step
+from chainflow.definitions.model import Model, describe_value
 
 
 def _in_the_workspace(path: str) -> str:
@@ -58,24 +55,3 @@ class Rehearsal(Model):
     ignore_columns: Annotated[tuple[Text, ...], OneOrMany] = Field(
         (), description="Columns that differ every time, like a time of loading."
     )
-
-
-def _word_or_stand_in(value: Any, _: Any, info: ValidationInfo) -> Any:
-    # A step has this key, and this key may hold a step.
-    from chainflow.definitions.steps import KINDS, WORKING, Step
-
-    if isinstance(value, str) and (word := value.strip().lower()) in ("safe", "skip"):
-        return word
-    if not isinstance(value, dict):
-        raise ValueError(
-            f"'rehearse' wants safe, skip, or a step to run instead, like {{run: ./pretend.sh}},"
-            f" but got {describe_value(value)}."
-        )
-    for key in value:
-        if key == "rehearse" or (key in KINDS and key not in WORKING):
-            raise Mistake(f"a stand-in cannot have '{key}'. It is one of: {', '.join(WORKING)}.", key)
-    return Step.model_validate(value, context=info.context)
-
-
-# A step's `rehearse` key.
-Rehearse = Annotated[Union["Step", Literal["safe", "skip"]], WrapValidator(_word_or_stand_in)]

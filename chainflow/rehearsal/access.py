@@ -1,10 +1,10 @@
 """What a step's definition says of its ways to the world."""
 
 import re
-from collections.abc import Iterator
 
 from chainflow.definitions.sql import parser
 from chainflow.definitions.steps import Step
+from chainflow.kinds.base import Access
 
 _COMMENT = r"/\*.*?\*/|--[^\n]*"
 _GAP = rf"(?:\s|{_COMMENT})++"
@@ -33,28 +33,16 @@ def external_access_in(script: str) -> str | None:
     return None
 
 
-def sql_of(step: Step) -> str:
-    return step.sql or (step.chunk and step.chunk.read.sql) or ""
+def access_of(step: Step) -> Access:
+    """Return what the step's kind says that it touches, together with its connection and its partition's needs."""
+    access, split = step.traits.access(), step.partition
+    ranges = split.ranges if split else None
+    return access._replace(
+        functions=_plus(access.functions, split.function if split else None),
+        connections=_plus(access.connections, step.connection, ranges.connection if ranges else None),
+        paths=_plus(access.paths, split.files if split else None),
+    )
 
 
-def functions_of(step: Step) -> list[str]:
-    """The user's Python that the step calls, each as module:name."""
-    stages = (step.chunk.read.python, step.chunk.process, step.chunk.write.python) if step.chunk else ()
-    planner = step.partition.function if step.partition else None
-    return list(filter(None, (step.python, *stages, planner)))
-
-
-def runs_code(step: Step) -> bool:
-    return step.kind in ("run", "shell") or bool(functions_of(step))
-
-
-def connections_of(step: Step) -> Iterator[str]:
-    holders = (step, step.partition and step.partition.ranges)
-    ends = (step.chunk.read, step.chunk.write) if step.chunk else ()
-    return (holder.connection for holder in (*holders, *ends) if holder and holder.connection)
-
-
-def paths_of(step: Step) -> Iterator[str]:
-    """The files and patterns that it is known to need: a program, those it waits for, those it is split by."""
-    named = (step.run and step.run[0], step.wait and step.wait.file, step.partition and step.partition.files)
-    return (path for path in named if path)
+def _plus(names: tuple[str, ...], *more: str | None) -> tuple[str, ...]:
+    return (*names, *filter(None, more))

@@ -104,7 +104,9 @@ class Measurements:
             keys = [AttemptKey(rehearsed.run.id, each.name) for each in ours.parts or [ours.record]]
             # A nested chain is judged by its steps, and a wait's time is not its own.
             is_timed = (
-                mode_of(step) is StepMode.ITSELF and step.kind not in ("chain", "wait") and _is_whole(ours)
+                mode_of(step) is StepMode.ITSELF
+                and step.handler not in ("nested", "wait")
+                and _is_whole(ours)
             )
             has_forecast = is_timed and not (self.was_serial and ours.parts)
             repeats = [self.repeats[key] for key in keys if key in self.repeats]

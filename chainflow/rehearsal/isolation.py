@@ -11,7 +11,7 @@ from sqlalchemy import URL
 from chainflow.connections.locations import is_same_database, read_partial_url, read_url, sqlite_file
 from chainflow.connections.secrets import REFERENCE
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused, listing, suggest
-from chainflow.rehearsal import access
+from chainflow.rehearsal.access import access_of, external_access_in
 from chainflow.rehearsal.plan import RehearsalPlan
 from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.store.database import Store
@@ -98,16 +98,17 @@ class Isolation:
         spellings = sorted({str(spelled) for path in places for spelled in (path, path.resolve())})
         for where, step in self._plan.steps:
             values = (REFERENCE.sub("", value) for value in step.env.values())
-            text = " ".join([*(step.run or ()), step.shell or "", step.sql or "", *values])
+            text = " ".join([access_of(step).text, *values])
             if path := next((path for path in spellings if path in text), None):
                 yield f"{where} names the real {path}. Use a path from the workspace, or a stand-in."
 
     def _real_files_handed_to_code(self) -> Iterator[str]:
         """What a pattern finds outside the copy is real, and the step that gets it may well move or delete it."""
-        has_code = any(access.runs_code(step) for _, step in self._plan.steps)
+        has_code = any(access_of(step).runs_code for _, step in self._plan.steps)
         for where, step in self._plan.steps:
-            waited_for = step.wait and has_code and step.wait.file
-            split_by = step.partition and access.runs_code(step) and step.partition.files
+            access = access_of(step)
+            waited_for = has_code and access.awaited_files
+            split_by = step.partition and access.runs_code and step.partition.files
             if (pattern := waited_for or split_by) and pattern.startswith(("/", "~")):
                 yield (
                     f"{where} would hand the real files at {pattern} to your code. Link their folder into the"
@@ -131,7 +132,7 @@ def _original(url: URL) -> "PostgresCloner":
 
 
 def _check_is_closed(original: "PostgresCloner") -> None:
-    routines = ((name, access.external_access_in(source)) for name, source in original.routines())
+    routines = ((name, external_access_in(source)) for name, source in original.routines())
     if ways := [
         *original.external_links(),
         *(f"{words} in the routine {name}" for name, words in routines if words),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
 
@@ -10,10 +9,8 @@ from chainflow.connections import secrets
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.rehearsal import Rehearsal, cloned_connection
 from chainflow.definitions.steps import Step
-from chainflow.rehearsal import access
+from chainflow.rehearsal.access import access_of, external_access_in
 
-# A copy is complete from the start, so there is no need to see a file stay the same.
-_IMPATIENT = {"steady": timedelta(), "poll": timedelta(seconds=0.1)}
 _CHOICES = (
     "Add `rehearse: safe` if it acts only on the copy, `rehearse: skip`, or `rehearse: {run: STAND_IN}`."
 )
@@ -26,10 +23,10 @@ class StepMode(StrEnum):
 
 
 def mode_of(step: Step) -> StepMode:
-    # Nobody can send an event to a rehearsal.
-    if step.skip or step.rehearse == "skip" or (step.wait and step.wait.event and not _stand_in(step)):
+    stand_in = _stand_in(step)
+    if step.skip or step.rehearse == "skip" or (stand_in or step).traits.rehearsal_value() is None:
         return StepMode.SKIPPED
-    return StepMode.STAND_IN if _stand_in(step) else StepMode.ITSELF
+    return StepMode.STAND_IN if stand_in else StepMode.ITSELF
 
 
 def chain_tree(chain: Chain) -> list[Chain]:
@@ -60,7 +57,7 @@ class RehearsalPlan:
     @property
     def connections(self) -> set[str]:
         """Those that are named somewhere."""
-        named = {name for _, step in self.steps for name in access.connections_of(step)}
+        named = {name for _, step in self.steps for name in access_of(step).connections}
         named |= {chain.spec.connection for chain in self.chains if chain.spec.connection}
         named |= {
             name for _, step in self.steps for name in map(cloned_connection, step.env.values()) if name
@@ -70,7 +67,7 @@ class RehearsalPlan:
     @property
     def may_open_any_connection(self) -> bool:
         is_told = any(section.connections is not None for section in self.sections)
-        return not is_told and any(access.functions_of(step) for _, step in self.steps)
+        return not is_told and any(access_of(step).functions for _, step in self.steps)
 
     @property
     def stand_ins(self) -> dict[str, str]:
@@ -102,7 +99,7 @@ class RehearsalPlan:
             self.steps.append((where, played))
             if mode_of(step) is StepMode.ITSELF:
                 self.refusals += [f"{where} {objection}" for objection in _refusals(step, env)]
-            if played.chain:
+            if played.handler == "nested":
                 children[name] = self._recast(chain.children[name], env)
         # A chain is often rehearsed before it is switched on.
         spec = chain.spec.model_copy(update={"steps": steps, "enabled": True})
@@ -122,7 +119,7 @@ def _as_played(step: Step, env: Mapping[str, str], root: Path) -> Step:
     variables = {**env, **played.env} if _stand_in(step) else {**played.env, **env}
     changes = {
         "env": {name: _anchored(text, root) for name, text in variables.items()},
-        "wait": played.wait and played.wait.model_copy(update=_IMPATIENT),
+        played.kind: played.traits.rehearsal_value(),
         "once": step.once or played.once,
         # No operator can reach a rehearsal to resume it.
         "pause": False,
@@ -138,10 +135,11 @@ def _anchored(text: str, root: Path) -> str:
 
 
 def _refusals(step: Step, env: Mapping[str, str]) -> Iterator[str]:
-    if step.rehearse is None and access.runs_code(step):
-        code = ", ".join(access.functions_of(step)) if step.kind not in ("run", "shell") else "a command"
+    access = access_of(step)
+    if step.rehearse is None and access.runs_code:
+        code = access.unknown_code or ", ".join(access.functions)
         yield f"runs {code}, which could do anything. {_CHOICES}"
-    elif step.rehearse is None and (words := access.external_access_in(access.sql_of(step))):
+    elif step.rehearse is None and (words := external_access_in(access.sql)):
         yield f"uses {words}, which can reach beyond its database. {_CHOICES}"
     for variable, text in step.env.items():
         real = [found[0] for found in secrets.REFERENCE.finditer(text) if secrets.is_secret(found)]

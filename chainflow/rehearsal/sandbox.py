@@ -10,7 +10,7 @@ from pathlib import Path
 from chainflow import templates
 from chainflow.connections import sqlite_clones
 from chainflow.protocols.errors import BadInput, Refused
-from chainflow.rehearsal import access
+from chainflow.rehearsal.access import access_of
 from chainflow.rehearsal.plan import RehearsalPlan
 from chainflow.workspace.folder import Folder
 
@@ -117,8 +117,9 @@ class Sandbox:
         yield from sorted(beside - {root})
         yield from filter(_is_code, sorted(root.iterdir()))
         for _, step in plan.steps:
-            modules = (name.partition(":")[0].partition(".")[0] for name in access.functions_of(step))
-            for name in (*modules, *access.paths_of(step)):
+            access = access_of(step)
+            modules = (name.partition(":")[0].partition(".")[0] for name in access.functions)
+            for name in (*modules, *access.paths):
                 if not (templates.is_template(name) or os.path.isabs(name) or ".." in Path(name).parts):
                     yield from self._matches(name)
 

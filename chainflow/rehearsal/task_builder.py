@@ -1,7 +1,6 @@
 """The tasks of a rehearsal: as the engine makes them, with every file and variable turned towards the copy."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from chainflow.connections import secrets
 from chainflow.definitions.rehearsal import cloned_connection
@@ -13,12 +12,10 @@ from chainflow.protocols.errors import BadInput
 from chainflow.rehearsal.host_memory import MeasuredWork
 from chainflow.rehearsal.plan import RehearsalPlan, chain_tree
 from chainflow.rehearsal.sandbox import Sandbox
-from chainflow.steps.chunk import ChunkWork
 from chainflow.steps.command import Command
-from chainflow.steps.task import Task, Work
+from chainflow.steps.task import Task
 
 WITHHELD = "withheld-in-a-rehearsal"
-_FILES = ("csv", "jsonl")
 
 
 class RehearsalTaskBuilder(TaskBuilder):
@@ -45,28 +42,19 @@ class RehearsalTaskBuilder(TaskBuilder):
         if run.chain not in self._chains:
             raise BadInput(f"{run.chain.name} is no part of this rehearsal.")
         task = super().task(run, name, attempt)
-        work = task.work if isinstance(task.work, Command) else MeasuredWork(self._confined(task.work))
-        written = run.chain.steps[task.step].env
+        step, work = run.chain.steps[task.step], task.work
+        if not isinstance(work, Command):
+            work = MeasuredWork(
+                step.traits.redirect_files(work, self._sandbox.to_read, self._sandbox.to_write)
+            )
         clones = {
             key: self.settings.connections[of]
-            for key, text in written.items()
+            for key, text in step.env.items()
             if (of := cloned_connection(text))
         }
         env = {**self._env, **task.env, **clones}
         task = self.working[AttemptKey(run.record.id, name)] = task._replace(work=work, env=env)
         return task
-
-    def _confined(self, work: Work) -> Work:
-        if not isinstance(work, ChunkWork):
-            return work
-        source, target = work.source, work.target
-        if "\0" in source.subject + target.subject:
-            raise BadInput("a name cannot hold a NUL character.")
-        if source.kind in _FILES:
-            source = replace(source, subject=self._sandbox.to_read(source.subject))
-        if target.kind in _FILES:
-            target = replace(target, subject=self._sandbox.to_write(target.subject))
-        return replace(work, source=source, target=target)
 
 
 def _withheld(plan: RehearsalPlan, real: SettingsFile) -> dict[str, str]:

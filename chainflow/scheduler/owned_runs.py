@@ -10,7 +10,6 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.settings import SettingsFile
-from chainflow.definitions.steps import WORKING
 from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick, TickAction
@@ -189,6 +188,6 @@ def _is_idle(root: LiveRun) -> bool:
     return not any(
         run.pending_queries
         or run.record.pending_final_state
-        or any(run.definition(step).kind in WORKING and step not in run.parts for step in run.attempts)
+        or any(run.definition(step).needs_process and step not in run.parts for step in run.attempts)
         for run in root.run_tree()
     )

@@ -32,7 +32,7 @@ def simulate(
     chain = workspace.chain_or_script(target, name)
     scenario = read_scenario(chain.rule_set, **wishes)
     for step in scenario.stalls:
-        if chain.steps[step].kind != "chain":
+        if chain.steps[step].handler != "nested":
             raise BadInput(f"only a nested chain can stall, and '{step}' is a {chain.steps[step].kind} step.")
     left_open = [
         fact for fact in facts_of(chain.rule_set) if reads_only_params(fact) and fact not in scenario.facts

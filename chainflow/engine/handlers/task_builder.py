@@ -16,13 +16,13 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored, written
 from chainflow.definitions.partitions import Partition
 from chainflow.definitions.settings import SettingsFile
-from chainflow.definitions.steps import Step
 from chainflow.engine.launch import edits
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.state.exit_statuses import named_statuses
 from chainflow.engine.state.partitions import starting_over_advice
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.broker import BROKER_VARIABLE
+from chainflow.kinds.base import Render
 from chainflow.protocols.attempts import DriverReply
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord, StepRecord
@@ -30,9 +30,7 @@ from chainflow.protocols.secrets import Revealer, Secret, Secrets
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.steps import partition
 from chainflow.steps.command import Command
-from chainflow.steps.python import FunctionCall
 from chainflow.steps.sql.probe import BoundQuery, Probe
-from chainflow.steps.sql.statements import Statements
 from chainflow.steps.task import Task, Work
 from chainflow.steps.values import MAX_BYTES
 from chainflow.workspace.folder import Folder
@@ -82,7 +80,8 @@ class TaskBuilder:
         texts = {k: v for k, v in step.env.items() if not (splits and "partition" in templates.names_used(v))}
         env = {key: self._env_value(text, values) for key, text in texts.items()}
         key = idempotency_key(run, name)
-        work = _planner(splits, values) if splits else _work(step, values)
+        render = partial(templates.render, values=values)
+        work = _planner(splits, render) if splits else step.traits.work(render)
         own, shared = reveal(record.context or {}), reveal(run.run_context | (record.run_context or {}))
         known = self._secrets(run)
         return blank._replace(
@@ -316,23 +315,9 @@ def _log_file(run: RunView, step: str, attempt: int) -> str:
     return f"{stem}.{attempt}.log"
 
 
-def _work(step: Step, values: Mapping[str, Any]) -> Work | Command:
-    if step.run is not None:
-        return Command(tuple(templates.render(argument, values) for argument in step.run), step.exit_codes)
-    if step.shell is not None:
-        return Command(("/bin/sh", "-c", step.shell), step.exit_codes)
-    if step.python is not None:
-        return FunctionCall(step.python)
-    if step.chunk is not None:
-        from chainflow.steps.chunk import work_for
-
-        return work_for(step.chunk, partial(templates.render, values=values))
-    return Statements(str(step.connection), str(step.sql), step.transaction)
-
-
-def _planner(splits: Partition, values: Mapping[str, Any]) -> Work:
+def _planner(splits: Partition, render: Render) -> Work:
     if splits.files is not None:
-        return partition.ByFiles(templates.render(splits.files, values))
+        return partition.ByFiles(render(splits.files))
     if ranges := splits.ranges:
         return partition.ByRanges(ranges.connection, ranges.table, ranges.key, ranges.parts)
     return partition.ByFunction(str(splits.function))

@@ -9,11 +9,11 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from chainflow import templates
-from chainflow.definitions.waits import Wait
 from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.engine.handlers.task_builder import revealed_values
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
+from chainflow.kinds.wait import Wait
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus

@@ -44,7 +44,7 @@ def cached_verdict(store: Store, chain: Chain) -> CachedVerdict:
 def release() -> str:
     """Identify this release by the code that verdicts depend on, since checkouts can share a version number."""
     package, digest = Path(__file__).parents[2], hashlib.sha256()
-    for folder in ("analysis", "definitions", "rules"):
+    for folder in ("analysis", "definitions", "kinds", "rules"):
         for file in sorted((package / folder).rglob("*.py")):
             digest.update(file.read_bytes())
     return digest.hexdigest()[:16]

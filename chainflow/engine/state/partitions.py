@@ -86,7 +86,7 @@ def orphaned_parts(
                 upserts and bool(added) and (is_range(part.part_value) if part.part_of else are_ranges)
             )
             return has_left_output(part) and not is_redone
-        may_overlap = bool(added) and (is_range(part.part_value) or step.kind in ("sql", "chunk"))
+        may_overlap = bool(added) and (is_range(part.part_value) or step.traits.writes_rows)
         return part.state is StepState.SUCCEEDED and may_overlap
 
     return [part for part in earlier if part.name not in kept and is_orphaned(part)]

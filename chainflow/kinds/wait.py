@@ -1,12 +1,14 @@
-"""What a `wait` step waits for: files, or a named event."""
+"""A `wait` step waits for files, or for a named event."""
 
 from datetime import timedelta
 from typing import Self
 
 from pydantic import ByteSize, Field, model_validator
 
+from chainflow import templates
 from chainflow.definitions.fields import Delay, Duration, Name, Template
 from chainflow.definitions.model import Mistake, Model
+from chainflow.kinds.base import Access, StepKind
 
 _ONLY_FOR = {"min_size": "file", "steady": "file", "poll": "file", "key": "event"}
 
@@ -34,3 +36,21 @@ class Wait(Model):
             if key in self.model_fields_set and getattr(self, owner) is None:
                 raise Mistake(f"'{key}' goes with '{owner}'. Remove it.", key)
         return self
+
+
+class WaitKind(StepKind[Wait]):
+    schema = Wait
+    handler = "wait"
+
+    def fails_only_by_timeout(self) -> bool:
+        return not templates.is_template(str(self.value))
+
+    def access(self) -> Access:
+        pattern = self.value.file
+        return Access(paths=(pattern,), awaited_files=pattern) if pattern else Access()
+
+    def rehearsal_value(self) -> Wait | None:
+        if self.value.event:
+            return None  # Nobody can send an event to a rehearsal.
+        # A copy is complete from the start, so there is no need to see a file stay the same.
+        return self.value.model_copy(update={"steady": timedelta(), "poll": timedelta(seconds=0.1)})

@@ -1,0 +1,113 @@
+"""The interface that every kind of step implements."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+
+from pydantic import AfterValidator, Field
+
+from chainflow.definitions.fields import Connection, ExitStatus, Template
+from chainflow.definitions.model import Mistake, Model
+
+if TYPE_CHECKING:
+    from chainflow.steps.command import Command
+    from chainflow.steps.task import Work
+
+Handler = Literal["process", "wait", "nested", "notify"]
+Render = Callable[[str], str]
+_Value = TypeVar("_Value")
+
+
+def _check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"'{name}' cannot name an environment variable. Use letters, digits and _.")
+    return name
+
+
+class KindOptions(Model):
+    """These keys stand beside a kind's own, and only the kinds that list them in `takes` accept them."""
+
+    connection: Connection | None = None
+    transaction: bool = Field(True, description="False lets each SQL statement commit by itself.")
+    env: dict[Annotated[str, AfterValidator(_check_variable_name)], Template] = {}
+    params: dict[str, Template] = Field({}, description="For the nested chain.")
+    exit_codes: dict[Annotated[int, Field(ge=0, le=255)], ExitStatus] = Field(
+        {}, description="Codes that mean success, each with its exit status."
+    )
+
+
+class Access(NamedTuple):
+    """This is what a step can touch, as far as its definition shows. A rehearsal copies it, or refuses the step."""
+
+    # What it runs that could do anything, in words for a message, like "a command".
+    unknown_code: str = ""
+    # The user's Python that it calls, each as module:name.
+    functions: tuple[str, ...] = ()
+    sql: str = ""
+    connections: tuple[str, ...] = ()
+    # The files and patterns that it needs.
+    paths: tuple[str, ...] = ()
+    # The pattern of the files that it finds for later steps.
+    awaited_files: str = ""
+    # Its command or script, which must not spell out the path of real data.
+    text: str = ""
+
+    @property
+    def runs_code(self) -> bool:
+        return bool(self.unknown_code or self.functions)
+
+
+class StepKind(Generic[_Value]):
+    """A subclass is one kind of step, and an instance is one step of that kind.
+
+    A subclass needs only `schema` and `work`. Every other default is the cautious one.
+    """
+
+    # The pydantic type of the value under the kind's key, and its description for editors.
+    schema: ClassVar[Any]
+    description: ClassVar[str | None] = None
+    takes: ClassVar[Collection[str]] = ()
+    # What to say of an option that it does not take, if there is better advice than to remove it.
+    advice: ClassVar[dict[str, str]] = {}
+    # The part of the engine that carries the step out.
+    handler: ClassVar[Handler] = "process"
+    # It goes on from a checkpoint, so by default it runs again after a crash.
+    resumes: ClassVar[bool] = False
+    # Its parts write rows, so a restart must not swap finished parts for others that may overlap them.
+    writes_rows: ClassVar[bool] = False
+
+    def __init__(self, value: _Value, options: KindOptions) -> None:
+        self.value = value
+        self.options = options
+
+    @classmethod
+    def check_keys(cls, keys: Collection[str]) -> Iterator[Mistake]:
+        """Yield a mistake for each key that a step of this kind needs and lacks."""
+        return iter(())
+
+    def describe(self) -> str:
+        """Say what the step does, for a person."""
+        return str(self.value).strip()
+
+    def work(self, render: Render) -> "Work | Command":
+        """Return what one attempt does. It is pickled, and performed in the step's own process.
+
+        Import from `chainflow.steps` in here, so that reading a chain does not load it.
+        """
+        raise NotImplementedError
+
+    def fails_only_by_timeout(self) -> bool:
+        """Return whether the proof may rule out every other failure."""
+        return False
+
+    def access(self) -> Access:
+        """Return what the step can touch. By default that is anything, so a rehearsal needs the author's consent."""
+        return Access(unknown_code="unknown code", text=self.describe())
+
+    def rehearsal_value(self) -> _Value | None:
+        """Return the value that a rehearsal runs the step with, or None if it must skip the step."""
+        return self.value
+
+    def redirect_files(self, work: "Work", to_read: Render, to_write: Render) -> "Work":
+        """Return the work with each path that it reads or writes replaced by the rehearsal's."""
+        return work

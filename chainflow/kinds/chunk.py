@@ -1,0 +1,49 @@
+"""A `chunk` step reads, processes and writes items, with a commit and a checkpoint for each chunk."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from chainflow.definitions.chunk import Chunk
+from chainflow.kinds.base import Access, Render, StepKind
+from chainflow.protocols.errors import BadInput
+
+if TYPE_CHECKING:
+    from chainflow.steps.task import Work
+
+_FILES = ("csv", "jsonl")
+
+
+class ChunkKind(StepKind[Chunk]):
+    schema = Chunk
+    description = "Reads, processes and writes items, a chunk at a time."
+    takes = ("env",)
+    advice = {"connection": "Put it under 'read' or 'write'."}
+    resumes = True
+    writes_rows = True
+
+    def work(self, render: Render) -> "Work":
+        from chainflow.steps.chunk import work_for
+
+        return work_for(self.value, render)
+
+    def access(self) -> Access:
+        read, write = self.value.read, self.value.write
+        return Access(
+            functions=tuple(filter(None, (read.python, self.value.process, write.python))),
+            sql=read.sql or "",
+            connections=tuple(filter(None, (read.connection, write.connection))),
+        )
+
+    def redirect_files(self, work: "Work", to_read: Render, to_write: Render) -> "Work":
+        from chainflow.steps.chunk import ChunkWork
+
+        if not isinstance(work, ChunkWork):
+            return work  # It only plans the parts.
+        source, target = work.source, work.target
+        if "\0" in source.subject + target.subject:
+            raise BadInput("a name cannot hold a NUL character.")
+        if source.kind in _FILES:
+            source = replace(source, subject=to_read(source.subject))
+        if target.kind in _FILES:
+            target = replace(target, subject=to_write(target.subject))
+        return replace(work, source=source, target=target)
