@@ -70,7 +70,9 @@ class DeadlineStatus:
             "due": record.local(record.due_at),
             "standing": self.state.value,
             "slack": None if self.slack is None else round(self.slack.total_seconds(), 3),
-            "next_alert": None if self.met_at else record.ring_at and record.local(record.ring_at),
+            "next_alert": None
+            if self.met_at
+            else record.next_alert_at and record.local(record.next_alert_at),
         }
 
 

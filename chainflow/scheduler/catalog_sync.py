@@ -199,9 +199,9 @@ def _record(
     elif job.timetable.schedule.uses or old.ends_at != record.ends_at or not old.next_planned_at:
         record.next_planned_at = job.timetable.next_after(_settled_until(record, now))
     if record.waiting:  # What it waits for may have gone with this edit.
-        record.attend_at = now
+        record.next_check_at = now
     else:
-        record.attend_at = min(filter(None, [record.attend_at, record.next_planned_at]), default=None)
+        record.next_check_at = min(filter(None, [record.next_check_at, record.next_planned_at]), default=None)
     return record
 
 

@@ -43,7 +43,12 @@ class SchedulerTick:
 
     def process_job(self, name: str) -> None:
         job = self.catalog.jobs.get(name)
-        if job and (record := jobs.get(self.tx, name)) and record.attend_at and record.attend_at <= self.now:
+        if (
+            job
+            and (record := jobs.get(self.tx, name))
+            and record.next_check_at
+            and record.next_check_at <= self.now
+        ):
             _Visit(self, job, record).make()
 
     def queue_firing(self, job: LoadedJob, firing: Firing) -> None:
@@ -68,8 +73,8 @@ class _Visit:
         decide_at = self._start_waiting()
         if not record.is_planned:
             record.next_planned_at = None
-        record.attend_at = min(filter(None, [decide_at, record.next_planned_at]), default=None)
-        if record.attend_at and record.attend_at <= self._now:
+        record.next_check_at = min(filter(None, [decide_at, record.next_planned_at]), default=None)
+        if record.next_check_at and record.next_check_at <= self._now:
             self._round.pending.append(record.name)
         # With the timing that was planned by: if another scheduler has newer files, our reload must plan again.
         jobs.save(self._tx, [replace(record, **timing_of(self._job))])

@@ -34,7 +34,7 @@ class ClaimedAttempt:
         self._executor = executor
         self._lease = lease
         self._renew_at = self._next_renewal()
-        self._stored = placement.reported
+        self._stored = placement.report_number
         self._shipped = 0
         self._order: str | None = None
         self._is_waiting = False
@@ -48,7 +48,7 @@ class ClaimedAttempt:
 
     def handle_message(self, message: ProgressUpdate | OutputRequest | Outcome) -> None:
         self.state = self.state.after(message)
-        self.record.reported += 1
+        self.record.report_number += 1
         self._is_waiting = self.state.wants_answer
         self.is_urgent |= self._is_waiting or self.state.outcome is not None
 
@@ -59,21 +59,25 @@ class ClaimedAttempt:
             if time.monotonic() >= self._renew_at:
                 self._store(db, self._stored, urgent=False)
             return
-        if self._stored < self.record.reported or time.monotonic() >= self._renew_at:
+        if self._stored < self.record.report_number or time.monotonic() >= self._renew_at:
             self.record.report = self.state.as_json()
-            self._store(db, self.record.reported, urgent=self.is_urgent)
+            self._store(db, self.record.report_number, urgent=self.is_urgent)
         self.is_urgent = False
 
     def apply_instruction(self, instruction: DriverInstruction | None) -> None:
         if instruction is None:
             self._fence()
             return
-        if instruction.order and instruction.order != self._order:
-            self._order = instruction.order
-            self._executor.send(self.key, StopSignal(instruction.order))
-        if self._is_waiting and instruction.answer and instruction.heard == self.record.reported:
+        if instruction.stop_signal and instruction.stop_signal != self._order:
+            self._order = instruction.stop_signal
+            self._executor.send(self.key, StopSignal(instruction.stop_signal))
+        if (
+            self._is_waiting
+            and instruction.reply
+            and instruction.acknowledged_number == self.record.report_number
+        ):
             self._is_waiting = False
-            self._executor.send(self.key, DriverReply(*instruction.answer))
+            self._executor.send(self.key, DriverReply(*instruction.reply))
 
     def expire_lease(self) -> None:
         """The step is killed, and counts as cut off."""

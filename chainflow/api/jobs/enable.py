@@ -116,7 +116,7 @@ def _update_job(
         record.next_planned_at = None
     elif was_off and job:
         plan_from_now(record, with_calendars(job, found), now)
-    record.attend_at = now
+    record.next_check_at = now
     jobs.save(tx, [record])
     if not is_on:
         yield from (

@@ -38,7 +38,7 @@ class Alerter:
     def ring(self, watch_id: int, tick: Tick) -> None:
         # Read again, now that we alone may write: another process may have been here since we looked.
         watch = deadlines.get(tick.tx, watch_id)
-        if not (watch and watch.ring_at and watch.ring_at <= tick.now):
+        if not (watch and watch.next_alert_at and watch.next_alert_at <= tick.now):
             return
         run, steps = self._work_on(watch, tick)
         if succeeded_at := met_at(watch, run, steps):

@@ -84,7 +84,7 @@ class DeadlineMonitor:
         for watch in watches.of_run(tick.tx, run.id):
             if succeeded_at := met_at(watch, run.record, run.steps):
                 close(watch, succeeded_at, run.record, tick)
-            elif watch.ring_at and not (run.parent or has_scheduler(tick.tx, tick.now)):
+            elif watch.next_alert_at and not (run.parent or has_scheduler(tick.tx, tick.now)):
                 unwatched = True
         if unwatched:
             tick.after_commit.append(partial(logger.warning, _UNWATCHED, run.id))

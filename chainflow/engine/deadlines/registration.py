@@ -91,7 +91,7 @@ def _inherited(tx: Connection, prepared: "PreparedRun") -> list[DeadlineRecord]:
     steps = {step.name: step for step in runs.steps_of(tx, last.id)} if found else {}
     for watch in found:
         watch.met_at = met_at(watch, last, steps)
-    return [watch for watch in found if prepared.previous or watch.ring_at]
+    return [watch for watch in found if prepared.previous or watch.next_alert_at]
 
 
 def _left_undone(tx: Connection, chain: Chain, run: RunRecord) -> list[DeadlineRecord]:

@@ -109,7 +109,8 @@ def old_history(before: datetime, remaining: Select[*tuple[Any, ...]]) -> tuple[
         RowSet(events, events.c.taken_at < before),
         # The deadlines of firings that never ran. The others go with their runs.
         RowSet(
-            watches, watches.c.run_id.is_(None) & watches.c.ring_at.is_(None) & (watches.c.due_at < before)
+            watches,
+            watches.c.run_id.is_(None) & watches.c.next_alert_at.is_(None) & (watches.c.due_at < before),
         ),
     )
 

@@ -8,10 +8,12 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, Select, func, insert, select, update
 
+from chainflow.store.schema.columns import by_key
 from chainflow.store.schema.deadlines import watches
 
-_IS_PENDING = watches.c.ring_at.is_not(None)
-_CHANGES = ("run_id", "alerts", "ring_at", "warned_at", "met_at")
+_ALL = select(*by_key(watches))
+_IS_PENDING = watches.c.next_alert_at.is_not(None)
+_CHANGES = ("run_id", "alerts", "next_alert_at", "warned_at", "met_at")
 # So that looking back costs the same with any history.
 _MOST_RECALLED = 20_000
 
@@ -39,7 +41,7 @@ class DeadlineRecord:
     due_at: datetime
     run_id: int | None = None
     alerts: list[PendingAlert]
-    ring_at: datetime | None = None
+    next_alert_at: datetime | None = None
     warn: list[str]
     warned_at: datetime | None = None
     met_at: datetime | None = None
@@ -48,7 +50,7 @@ class DeadlineRecord:
         return moment.astimezone(ZoneInfo(self.timezone))
 
     def set_alerts(self, alerts: list[PendingAlert]) -> None:
-        self.alerts, self.ring_at = alerts, datetime.fromisoformat(alerts[0]["at"]) if alerts else None
+        self.alerts, self.next_alert_at = alerts, datetime.fromisoformat(alerts[0]["at"]) if alerts else None
 
 
 def add(tx: Connection, watch: DeadlineRecord) -> None:
@@ -61,27 +63,25 @@ def save(tx: Connection, watch: DeadlineRecord) -> None:
 
 
 def get(tx: Connection, watch_id: int) -> DeadlineRecord | None:
-    return next(iter(_found(tx, select(watches).where(watches.c.id == watch_id))), None)
+    return next(iter(_found(tx, _ALL.where(watches.c.id == watch_id))), None)
 
 
 def of_occasion(tx: Connection, occasion: str) -> list[DeadlineRecord]:
-    return _found(tx, select(watches).where(watches.c.occasion == occasion))
+    return _found(tx, _ALL.where(watches.c.occasion == occasion))
 
 
 def of_run(tx: Connection, run_id: int) -> list[DeadlineRecord]:
-    return _found(tx, select(watches).where(watches.c.run_id == run_id))
+    return _found(tx, _ALL.where(watches.c.run_id == run_id))
 
 
 def pending(tx: Connection) -> list[DeadlineRecord]:
-    return _found(tx, select(watches).where(_IS_PENDING).order_by(watches.c.ring_at))
+    return _found(tx, _ALL.where(_IS_PENDING).order_by(watches.c.next_alert_at))
 
 
 def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecord]:
     """Those that came due in this span and raised their last alert: the latest of each chain, job and step."""
     newest = watches.c.id > select(func.max(watches.c.id) - _MOST_RECALLED).scalar_subquery()
-    query = select(watches).where(
-        newest, ~_IS_PENDING, watches.c.met_at.is_(None), watches.c.due_at.between(since, now)
-    )
+    query = _ALL.where(newest, ~_IS_PENDING, watches.c.met_at.is_(None), watches.c.due_at.between(since, now))
     found = _found(tx, query.order_by(watches.c.due_at))
     return list({(watch.chain_name, watch.job_name, watch.step_name): watch for watch in found}.values())
 
@@ -90,9 +90,9 @@ def ids_with_alert_due(
     tx: Connection, now: datetime, run_ids: Collection[int] | None, most: int
 ) -> list[int]:
     """The watches that have an alert due: of these runs, or of any."""
-    query = select(watches.c.id).where(_IS_PENDING, watches.c.ring_at <= now)
+    query = select(watches.c.id).where(_IS_PENDING, watches.c.next_alert_at <= now)
     query = query if run_ids is None else query.where(watches.c.run_id.in_(run_ids))
-    return sorted(tx.scalars(query.order_by(watches.c.ring_at).limit(most)))
+    return sorted(tx.scalars(query.order_by(watches.c.next_alert_at).limit(most)))
 
 
 def _found(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[DeadlineRecord]:

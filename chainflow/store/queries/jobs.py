@@ -13,6 +13,7 @@ from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import endings, jobs, marks
+from chainflow.store.schema.columns import by_key
 from chainflow.store.schema.history import runs
 from chainflow.store.schema.rows import run_from_row
 
@@ -23,11 +24,12 @@ _TALLIES = ("broken", "run_count", "failure_count", "firings_run", "failures_in_
 
 # Built once: these run for every firing.
 _THIS = jobs.c.name == bindparam("job")
-_GET = select(jobs).where(_THIS)
+_ALL = select(*by_key(jobs))
+_GET = _ALL.where(_THIS)
 _CHANGE = update(jobs).where(_THIS)
-_SAVE = PreparedStatement(_CHANGE, [column.name for column in jobs.c if not column.primary_key], job="name")
-_CALL = PreparedStatement(_CHANGE, ["attend_at"], job="name")
-_DUE = select(jobs.c.name).where(jobs.c.attend_at <= bindparam("now")).order_by(jobs.c.attend_at)
+_SAVE = PreparedStatement(_CHANGE, [column.key for column in jobs.c if not column.primary_key], job="name")
+_CALL = PreparedStatement(_CHANGE, ["next_check_at"], job="name")
+_DUE = select(jobs.c.name).where(jobs.c.next_check_at <= bindparam("now")).order_by(jobs.c.next_check_at)
 _COUNT = _CHANGE.values(
     run_count=jobs.c.run_count + 1, failure_count=jobs.c.failure_count + bindparam("failed")
 ).returning(jobs.c.fired_until)
@@ -57,7 +59,7 @@ class JobRecord:
     anchor: datetime
     fired_until: datetime | None = None
     next_planned_at: datetime | None = None
-    attend_at: datetime | None = None
+    next_check_at: datetime | None = None
     waiting: str | None = None
     restart_at: datetime | None = None
     broken: str | None = None
@@ -84,7 +86,7 @@ class JobRecord:
 
 
 def get_all(tx: Connection) -> dict[str, JobRecord]:
-    return {row["name"]: JobRecord(**row) for row in tx.execute(select(jobs)).mappings()}
+    return {row["name"]: JobRecord(**row) for row in tx.execute(_ALL).mappings()}
 
 
 def names(tx: Connection) -> set[str]:
@@ -134,11 +136,11 @@ def due(tx: Connection, now: datetime) -> list[str]:
 
 
 def mark_due(tx: Connection, name: str, now: datetime) -> None:
-    _CALL.run(tx, [SimpleNamespace(name=name, attend_at=now)])
+    _CALL.run(tx, [SimpleNamespace(name=name, next_check_at=now)])
 
 
 def mark_due_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
-    tx.execute(update(jobs).where(jobs.c.chain_name == chain_name).values(attend_at=now))
+    tx.execute(update(jobs).where(jobs.c.chain_name == chain_name).values(next_check_at=now))
 
 
 def record_run_end(tx: Connection, run: RunRecord) -> None:

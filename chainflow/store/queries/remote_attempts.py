@@ -20,6 +20,7 @@ from sqlalchemy import (
 
 from chainflow.store import pg_notify
 from chainflow.store.backends.base import DATABASE_NOW, is_postgres
+from chainflow.store.schema.columns import by_key
 from chainflow.store.schema.history import attempts
 from chainflow.store.schema.workers import placements
 
@@ -33,29 +34,31 @@ class RemoteAttempt:
     queued_at: datetime
     run_context: dict[str, Any] | None = None
     driver_id: str
-    order: str | None = None
-    heard: int = 0
-    answer: list[Any] | None = None
+    stop_signal: str | None = None
+    acknowledged_number: int = 0
+    reply: list[Any] | None = None
     token: str | None = None
     worker_id: str | None = None
     worker_name: str | None = None
     lease_ends_at: datetime | None = None
-    reported: int = 0
+    report_number: int = 0
     report: dict[str, Any] | None = None
 
     @property
     def has_new_report(self) -> bool:
-        return self.reported > self.heard
+        return self.report_number > self.acknowledged_number
 
 
 # Built once: these run for every step.
+_ALL = select(*by_key(placements))
 _THIS = placements.c.id == bindparam("placement")
 _LAPSED = placements.c.lease_ends_at <= DATABASE_NOW
 _ADD = insert(placements)
 _CHANGE = update(placements).where(_THIS)
 _REMOVE = delete(placements).where(_THIS)
-_CALLING = select(placements).where(
-    placements.c.driver_id == bindparam("driver"), (placements.c.reported > placements.c.heard) | _LAPSED
+_CALLING = _ALL.where(
+    placements.c.driver_id == bindparam("driver"),
+    (placements.c.report_number > placements.c.acknowledged_number) | _LAPSED,
 )
 
 
@@ -69,27 +72,29 @@ def needing_attention(tx: Connection, driver_id: str) -> list[RemoteAttempt]:
 
 
 def of_run(tx: Connection, run_id: int) -> list[RemoteAttempt]:
-    return _found(tx, select(placements).where(placements.c.run_id == run_id))
+    return _found(tx, _ALL.where(placements.c.run_id == run_id))
 
 
 def active(tx: Connection) -> list[RemoteAttempt]:
     """Those that a worker holds, or may claim at any moment."""
-    return _found(tx, select(placements).where(placements.c.token.is_(None) | ~_LAPSED))
+    return _found(tx, _ALL.where(placements.c.token.is_(None) | ~_LAPSED))
 
 
 def change_driver(tx: Connection, placement: RemoteAttempt, driver_id: str) -> None:
     tx.execute(_CHANGE, {"placement": placement.id, "driver_id": driver_id})
 
 
-def acknowledge_report(tx: Connection, placement: RemoteAttempt, answer: list[Any] | None) -> None:
-    tx.execute(_CHANGE, {"placement": placement.id, "heard": placement.reported, "answer": answer})
-    if answer is not None:
+def acknowledge_report(tx: Connection, placement: RemoteAttempt, reply: list[Any] | None) -> None:
+    tx.execute(
+        _CHANGE, {"placement": placement.id, "acknowledged_number": placement.report_number, "reply": reply}
+    )
+    if reply is not None:
         pg_notify.notify(tx, placement.worker_id)
 
 
-def send_stop_signal(tx: Connection, placement_id: str, order: str) -> None:
+def send_stop_signal(tx: Connection, placement_id: str, stop_signal: str) -> None:
     ordering = _CHANGE.returning(placements.c.worker_id)
-    pg_notify.notify(tx, tx.scalar(ordering, {"placement": placement_id, "order": order}))
+    pg_notify.notify(tx, tx.scalar(ordering, {"placement": placement_id, "stop_signal": stop_signal}))
 
 
 def remove(tx: Connection, placement: RemoteAttempt) -> None:
@@ -104,7 +109,7 @@ def remove_unclaimed(tx: Connection, placement_id: str) -> bool:
 
 def remove_expired(tx: Connection, placement: RemoteAttempt) -> bool:
     """False if its worker has been heard from since it was read."""
-    return _remove_if(tx, placement.id, _LAPSED, placements.c.reported == placement.reported)
+    return _remove_if(tx, placement.id, _LAPSED, placements.c.report_number == placement.report_number)
 
 
 def delete_attempt_record(tx: Connection, run_id: int, step: str, number: int) -> None:
@@ -124,8 +129,8 @@ _OURS = placements.c.token == bindparam("ours")
 _LEASED = update(placements).values(lease_ends_at=DATABASE_NOW + bindparam("lease", type_=Interval))
 _CLAIM = (
     _LEASED.where(_THIS, placements.c.token.is_(None) | _OURS)
-    .values(token=bindparam("ours"), reported=1)
-    .returning(placements)
+    .values(token=bindparam("ours"), report_number=1)
+    .returning(*by_key(placements))
 )
 _REPORT = _LEASED.where(_THIS, _OURS).returning(
     placements.c.id, case((bindparam("urgent"), pg_notify.ringing(placements.c.driver_id)))
@@ -133,9 +138,9 @@ _REPORT = _LEASED.where(_THIS, _OURS).returning(
 
 
 class DriverInstruction(NamedTuple):
-    order: str | None
-    heard: int
-    answer: list[Any] | None
+    stop_signal: str | None
+    acknowledged_number: int
+    reply: list[Any] | None
 
 
 def claim(
@@ -152,13 +157,15 @@ def save_report(
 ) -> bool:
     """Store the placement's report under that number, and renew its lease. False if we have been fenced out."""
     values = {"placement": placement.id, "ours": placement.token, "lease": lease, "urgent": urgent}
-    news = {"reported": number, "report": placement.report}
+    news = {"report_number": number, "report": placement.report}
     return db.execute(_REPORT, values | news).first() is not None
 
 
 def instructions(db: Connection, tokens: Collection[str | None]) -> dict[str | None, DriverInstruction]:
     """By token. One that is missing has been fenced out."""
-    query = select(placements.c.token, placements.c.order, placements.c.heard, placements.c.answer)
+    query = select(
+        placements.c.token, placements.c.stop_signal, placements.c.acknowledged_number, placements.c.reply
+    )
     return {
         row[0]: DriverInstruction(*row[1:]) for row in db.execute(query.where(placements.c.token.in_(tokens)))
     }

@@ -100,7 +100,7 @@ jobs = Table(
     Column("fired_until", Instant),
     Column("next_planned_at", Instant),
     # When a scheduler next has something to do for it.
-    Column("attend_at", Instant),
+    Column("attend_at", Instant, key="next_check_at"),
     # Why its queued firings have not started, and when the next restart is, if that is why.
     Column("waiting", Text),
     Column("restart_at", Instant),
@@ -110,7 +110,7 @@ jobs = Table(
     # What max_runs and max_failures are held against.
     required("firings_run", Integer),
     required("failures_in_a_row", Integer),
-    Index(None, "attend_at"),
+    Index(None, "next_check_at"),
 )
 
 # What an operator said with `enable` or `disable`, which overrides the files.

@@ -12,7 +12,9 @@ from sqlalchemy import (
     Enum,
     Index,
     Integer,
+    Label,
     MetaData,
+    Table,
     TypeDecorator,
     event,
     text,
@@ -63,8 +65,13 @@ def state_of(states: type[RunState | StepState]) -> Enum:
     )
 
 
-def required(name: str, kind: Any, *more: Any) -> Column[Any]:
-    return Column(name, kind, *more, nullable=False)
+def by_key(table: Table) -> list[Label[Any]]:
+    """Return the table's columns, each labelled with its key, which is the name that the code knows it by."""
+    return [column.label(column.key) for column in table.c]
+
+
+def required(name: str, kind: Any, *more: Any, key: str | None = None) -> Column[Any]:
+    return Column(name, kind, *more, key=key, nullable=False)
 
 
 def key(name: str, kind: Any, *more: Any) -> Column[Any]:

@@ -23,13 +23,13 @@ watches = Table(
     # The alerts that are still to come, in order. They are copied here, so that no edit of a file can lose them.
     required("alerts", Json),
     # When the first of them comes. Null once there is none.
-    Column("ring_at", Instant),
+    Column("ring_at", Instant, key="next_alert_at"),
     # The channels that hear of a predicted miss, and when they did.
     required("warn", Json),
     Column("warned_at", Instant),
     Column("met_at", Instant),
     UniqueConstraint("occasion", "step_name"),
     Index(None, "run_id"),
-    partial_index("ix_watches_pending", "ring_at", where="ring_at IS NOT NULL"),
+    partial_index("ix_watches_pending", "next_alert_at", where="ring_at IS NOT NULL"),
     sqlite_autoincrement=True,
 )

@@ -30,15 +30,15 @@ placements = Table(
     Column("run_context", Json),
     # The driver writes these: who it is, "stop" or "kill", the last report that it recorded, and its answer.
     required("driver_id", Text),
-    Column("order", Text),
-    required("heard", Integer),
-    Column("answer", Json),
+    Column("order", Text, key="stop_signal"),
+    required("heard", Integer, key="acknowledged_number"),
+    Column("answer", Json, key="reply"),
     # The worker writes these, and only while the token is its own. Each report holds all that came before.
     Column("token", Text),
     Column("worker_id", Text),
     Column("worker_name", Text),
     Column("lease_ends_at", Instant),
-    required("reported", Integer),
+    required("reported", Integer, key="report_number"),
     Column("report", Json),
 )
 
