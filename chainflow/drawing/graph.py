@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 from chainflow.analysis.simulation.replay import Replay
 from chainflow.protocols.formats import write_duration
@@ -81,9 +82,8 @@ class _GraphBuilder:
         self._edges: list[GraphEdge] = []
         self._node(NodeKind.START, "START")
         for step in rule_set.steps:
-            self._node(
-                NodeKind.STEP, step, state=states.get(step), on_path=bool(run and step in run.started_by)
-            )
+            on_path = bool(run and step in run.started_by)
+            self._node(NodeKind.STEP, step, state=states.get(step), on_path=on_path)
 
     def build(self, name: str) -> Graph:
         for rule in self._rules:
@@ -93,17 +93,8 @@ class _GraphBuilder:
         nodes = (replace(node, on_path=True) if node.id in on_path else node for node in self._nodes.values())
         return Graph(name, tuple(nodes), tuple(edges))
 
-    def _node(
-        self,
-        kind: NodeKind,
-        label: str,
-        key: object = None,
-        *,
-        state: StepState | None = None,
-        on_path: bool = False,
-        steps: tuple[str, ...] = (),
-    ) -> str:
-        node = GraphNode(f"n{len(self._nodes)}", kind, label, state, on_path, steps)
+    def _node(self, kind: NodeKind, label: str, key: object = None, **fields: Any) -> str:
+        node = GraphNode(f"n{len(self._nodes)}", kind, label, **fields)
         return self._nodes.setdefault((kind, label, key), node).id
 
     def _add_rule(self, rule: Rule) -> None:
@@ -121,10 +112,8 @@ class _GraphBuilder:
             ]
 
     def _acted(self, rule: Rule, step: str) -> bool:
-        return self._run is not None and rule in (
-            self._run.started_by.get(step),
-            self._run.told_to_stop_by.get(step),
-        )
+        run = self._run
+        return run is not None and rule in (run.started_by.get(step), run.told_to_stop_by.get(step))
 
     def _edges_from(
         self, condition: Condition | Otherwise, rule: Rule, fired: bool, joined: bool
@@ -176,20 +165,16 @@ class _GraphBuilder:
         nodes = {node.id: node for node in self._nodes.values()}
         bundles: defaultdict[tuple[str, str], list[GraphEdge]] = defaultdict(list)
         for edge in edges:
-            if (
-                edge.kind is EdgeKind.FAILURE
-                and nodes[edge.source].kind is NodeKind.STEP
-                and not edge.on_path
-            ):
+            is_from_step = nodes[edge.source].kind is NodeKind.STEP
+            if edge.kind is EdgeKind.FAILURE and is_from_step and not edge.on_path:
                 bundles[edge.target, edge.label].append(edge)
         merged: set[GraphEdge] = set()
         summaries = []
         for (target, label), bundle in bundles.items():
             if len(bundle) > MAX_FAILURE_EDGES:
                 steps = tuple(dict.fromkeys(nodes[edge.source].label for edge in bundle))
-                how_many = (
-                    "all" if (nodes[target].kind, nodes[target].label) == (NodeKind.JOIN, "all") else "any of"
-                )
+                needs_all = (nodes[target].kind, nodes[target].label) == (NodeKind.JOIN, "all")
+                how_many = "all" if needs_all else "any of"
                 note = self._node(NodeKind.NOTE, f"{how_many} {len(steps):,} steps", key=steps, steps=steps)
                 summaries.append(GraphEdge(note, target, EdgeKind.FAILURE, label, bundle[0].line))
                 merged.update(bundle)
@@ -212,7 +197,7 @@ def _by_step(condition: And | Or) -> list[Condition]:
     groups: defaultdict[object, list[Condition]] = defaultdict(list)
     for operand in _flattened(condition):
         groups[_only_step(operand) or operand].append(operand)
-    return [group[0] if len(group) == 1 else type(condition)(tuple(group)) for group in groups.values()]
+    return [syntax.combined(type(condition), group) for group in groups.values()]
 
 
 def _flattened(condition: And | Or) -> Iterator[Condition]:
@@ -238,10 +223,8 @@ def _edge_kind(condition: Condition) -> EdgeKind:
                 codes.update((listed[0], max(listed) + 1))
             case syntax.ExitStatusIn():
                 texts.append(test.texts[0])
-    failures = [
-        StepStatus.stopped(),
-        *(StepStatus.failed(code, text) for code in codes if code > 0 for text in texts),
-    ]
+    failures = [StepStatus.failed(code, text) for code in codes if code > 0 for text in texts]
+    failures.append(StepStatus.stopped())
     is_failure = any(map(holds, failures)) and not any(holds(StepStatus.succeeded(text)) for text in texts)
     return EdgeKind.FAILURE if is_failure else EdgeKind.NORMAL
 

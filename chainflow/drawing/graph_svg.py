@@ -99,23 +99,17 @@ def _size(node: GraphNode) -> tuple[float, float]:
     if node.kind is NodeKind.NOTE:
         return _small_text_size(node.label, padding=12)
     width = _width(_shortened(node.label), _FONT)
-    # As wide as any state, so that the picture keeps still while a run goes on.
-    return (
-        (max(width, _width(StepState.RETRY_SCHEDULED, _SMALL_FONT)) + 16, 40)
-        if node.state
-        else (width + 24, 28)
-    )
+    if not node.state:
+        return width + 24, 28
+    # It is as wide as any state, so that the picture keeps still while a run goes on.
+    return max(width, _width(StepState.RETRY_SCHEDULED, _SMALL_FONT)) + 16, 40
 
 
 def _draw_node(parent: Element, node: GraphNode, box: Box) -> None:
     state = node.state and "state-" + node.state.lower().replace("_", "-").replace(" ", "-")
     classes = ["node", node.kind, state, "on-path" if node.on_path else None]
-    group = add(
-        parent,
-        "g",
-        class_=" ".join(filter(None, classes)),
-        data_step=node.label if node.kind is NodeKind.STEP else None,
-    )
+    step = node.label if node.kind is NodeKind.STEP else None
+    group = add(parent, "g", class_=" ".join(filter(None, classes)), data_step=step)
     add(group, "title", ", ".join(node.steps) or node.label)
     colour = colour_of(node)
     add(
@@ -137,16 +131,8 @@ def _draw_node(parent: Element, node: GraphNode, box: Box) -> None:
     else:
         add(group, "text", _shortened(node.label), x=box.x, y=box.y - 2 if node.state else box.y + 4)
     if node.state:
-        add(
-            group,
-            "text",
-            node.state,
-            class_="state",
-            x=box.x,
-            y=box.y + 13,
-            font_size=_SMALL_FONT,
-            opacity="0.8",
-        )
+        y = box.y + 13
+        add(group, "text", node.state, class_="state", x=box.x, y=y, font_size=_SMALL_FONT, opacity="0.8")
 
 
 def _draw_edge(parent: Element, edge: GraphEdge, legs: list[list[Box]], sideways: bool) -> None:
@@ -164,15 +150,8 @@ def _draw_edge(parent: Element, edge: GraphEdge, legs: list[list[Box]], sideways
         base = (tip[0] - dx * _ARROW, tip[1] - dy * _ARROW)
         turns[-1] = (turns[-1][0] - dx * _ARROW, turns[-1][1] - dy * _ARROW)
         path += _curve([ahead[0], *turns, base if leg is legs[-1] else tip], sideways)
-    add(
-        group,
-        "path",
-        d=path,
-        fill="none",
-        stroke=colour,
-        stroke_width=2.5 if edge.on_path else 1.2,
-        stroke_dasharray=_DASHES.get(edge.kind),
-    )
+    width, dashes = 2.5 if edge.on_path else 1.2, _DASHES.get(edge.kind)
+    add(group, "path", d=path, fill="none", stroke=colour, stroke_width=width, stroke_dasharray=dashes)
     corners = [tip, (base[0] + dy * 4, base[1] + dx * 4), (base[0] - dy * 4, base[1] - dx * 4)]
     add(group, "polygon", points=_format_points(*corners), fill=colour)
     _draw_small_text(group, edge.label, legs[0][-1])
@@ -219,6 +198,5 @@ def _shortened(label: str) -> str:
 
 
 def _width(text: str, font_size: int) -> float:
-    return (
-        sum(1.7 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text) * font_size * _LETTER_WIDTH
-    )
+    letters = sum(1.7 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    return letters * font_size * _LETTER_WIDTH

@@ -76,14 +76,8 @@ class _Plot:
             x = self._x(volume)
             add(svg, "line", x1=x, x2=x, y1=_BOTTOM, y2=_BOTTOM + 4, stroke=GREY)
             add(svg, "text", _format_volume(volume), x=x, y=_BOTTOM + 18, text_anchor="middle")
-        add(
-            svg,
-            "text",
-            self._chart.volume_label,
-            x=(_LEFT + _RIGHT) / 2,
-            y=_HEIGHT - 12,
-            text_anchor="middle",
-        )
+        middle = (_LEFT + _RIGHT) / 2
+        add(svg, "text", self._chart.volume_label, x=middle, y=_HEIGHT - 12, text_anchor="middle")
 
     def draw_curve(self) -> None:
         low, likely, high = ([(row[0], row[bound]) for row in self._chart.curve] for bound in (1, 2, 3))
@@ -100,20 +94,12 @@ class _Plot:
             add(svg, "text", label, x=_LEFT + 6, y=y - 5, fill=RED, font_weight=600)
         for volume, seconds in chart.runs:
             dot = add(svg, "circle", class_="run", cx=self._x(volume), cy=self._y(seconds), r=3.5)
-            add(dot, "title", f"{_format_seconds(seconds)} at {volume:,.0f}")
+            add(dot, "title", _point_label(volume, seconds))
         volume, seconds = chart.target
         x, y = self._x(volume), self._y(seconds)
         add(svg, "circle", cx=x, cy=y, r=6, fill="none", stroke=BLUE, stroke_width=2)
         side = "end" if x > _LEFT + 150 else "start"
-        add(
-            svg,
-            "text",
-            f"{_format_seconds(seconds)} at {volume:,.0f}",
-            x=x - 6,
-            y=y - 12,
-            text_anchor=side,
-            font_weight=600,
-        )
+        add(svg, "text", _point_label(*chart.target), x=x - 6, y=y - 12, text_anchor=side, font_weight=600)
 
     def _x(self, volume: float) -> float:
         return _LEFT + (_RIGHT - _LEFT) * volume / self._max_volume
@@ -140,6 +126,10 @@ def _round_step(least: float) -> float:
 
 def _multiples(step: float, most: float) -> list[float]:
     return [step * count for count in range(int(most / step) + 1)]
+
+
+def _point_label(volume: float, seconds: float) -> str:
+    return f"{_format_seconds(seconds)} at {volume:,.0f}"
 
 
 def _format_seconds(seconds: float) -> str:

@@ -46,9 +46,8 @@ class Decision:
 def decide(snapshot: Snapshot, *, despite_pauses: bool = False) -> Decision:
     """Evaluate every rule against one snapshot, changing nothing."""
     if snapshot.true_ends:
-        return Decision(
-            end=_end_decision(sorted(snapshot.true_ends, key=snapshot.order.__getitem__), snapshot)
-        )
+        true_ends = sorted(snapshot.true_ends, key=snapshot.order.__getitem__)
+        return Decision(end=_end_decision(true_ends, snapshot))
     starts = tuple(_start_decision(step, snapshot) for step in snapshot.in_file_order(snapshot.startable))
     stops = tuple(
         StopDecision(step, min(snapshot.true_stops[step], key=snapshot.order.__getitem__))
@@ -92,10 +91,8 @@ def _start_decision(step: str, snapshot: Snapshot) -> StartDecision:
 
 
 def _end_decision(rules: list[Rule], snapshot: Snapshot) -> EndDecision:
-    endings = [
-        EndDecision(end_code(rule.action, snapshot), rule) for rule in rules if isinstance(rule.action, End)
-    ]
-    return next((ending for ending in endings if ending.code), endings[0])
+    ends = [EndDecision(end_code(r.action, snapshot), r) for r in rules if isinstance(r.action, End)]
+    return next((end for end in ends if end.code), ends[0])
 
 
 def end_code(end: End, snapshot: Snapshot) -> int:

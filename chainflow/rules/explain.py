@@ -71,11 +71,8 @@ def deciding_parts(
         case Not(operand):
             return deciding_parts(operand, status_of, facts, met=met, wanted=not wanted)
         case And(operands) | Or(operands):
-            return [
-                part
-                for operand in operands
-                for part in deciding_parts(operand, status_of, facts, met=met, wanted=wanted)
-            ]
+            nested = (deciding_parts(each, status_of, facts, met=met, wanted=wanted) for each in operands)
+            return [part for parts in nested for part in parts]
         case _:
             step = None if isinstance(condition, Constant | OutsideFact) else condition.step
             return [ConditionPart(condition if wanted else Not(condition), step)]
@@ -83,11 +80,8 @@ def deciding_parts(
 
 def unmet_rules(rule_set: RuleSet, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[UnmetRule]:
     """The rules that would move the run on, by starting a step or ending it, if only they held."""
-    return [
-        UnmetRule(rule, missing)
-        for rule in rule_set.rules
-        if (missing := unmet_parts(rule, status_of, facts))
-    ]
+    unmet = (UnmetRule(rule, unmet_parts(rule, status_of, facts)) for rule in rule_set.rules)
+    return [rule for rule in unmet if rule.parts]
 
 
 def unmet_parts(rule: Rule, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[ConditionPart]:

@@ -106,9 +106,8 @@ def evaluate(expression: Expression, context: FactContext, answers: Answers) -> 
             choices = (_sql_value(row, context) for row in answers[FactQuery(subquery)])
             return apply_operation("IN", evaluate(item, context, answers), *choices)
         case _:
-            return apply_operation(
-                expression.name, *(evaluate(part, context, answers) for part in expression.arguments)
-            )
+            arguments = (evaluate(part, context, answers) for part in expression.arguments)
+            return apply_operation(expression.name, *arguments)
 
 
 def _read(source: Parameter | Attribute, context: FactContext) -> object:

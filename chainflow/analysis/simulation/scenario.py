@@ -80,10 +80,8 @@ def format_scenario(scenario: Scenario, rule_set: RuleSet) -> Iterator[str]:
     """The arguments of `chainflow simulate`."""
     for step, status in scenario.outcomes.items():
         if status.state is StepState.FAILED:
-            yield from (
-                "--fail",
-                _quoted(step) + ("" if status.error_code == 1 else f"={status.error_code}"),
-            )
+            code = "" if status.error_code == 1 else f"={status.error_code}"
+            yield from ("--fail", _quoted(step) + code)
         elif status.state is StepState.STOPPED:
             yield from ("--stop", _quoted(step))
         elif status == StepStatus.succeeded():
@@ -129,11 +127,9 @@ def _exit_status(text: str) -> str:
 
 class _ScenarioReader:
     def __init__(self, rule_set: RuleSet) -> None:
-        self._names, self._skipped, self._facts = (
-            StepNames(rule_set.steps),
-            rule_set.skipped,
-            facts_of(rule_set),
-        )
+        self._names = StepNames(rule_set.steps)
+        self._skipped = rule_set.skipped
+        self._facts = facts_of(rule_set)
 
     def step(self, typed: str) -> str:
         name = typed.strip().strip('"')

@@ -66,18 +66,15 @@ def simulate(rule_set: RuleSet, scenario: Scenario) -> SimulatedRun:
     snapshot, decision = simulator.run.snapshot, simulator.run.decision
     steps = {step: snapshot[step] for step in rule_set.steps}
     started = tuple(simulator.run.started_by)
+    facts, timeline = simulator.facts, tuple(simulator.timeline)
     if end := decision.end:
         cut_off = tuple(step for step in started if steps[step].state not in COMPLETED)
         steps |= dict.fromkeys(cut_off, StepStatus.stopped())
         state = RunState.FAILED if end.code else RunState.SUCCEEDED
-        return SimulatedRun(
-            state, *end, steps, started, cut_off, simulator.facts, tuple(simulator.timeline), ()
-        )
+        return SimulatedRun(state, *end, steps, started, cut_off, facts, timeline, ())
     state = RunState.CHAIN_STALLED if decision.stalled else RunState.RUNNING
     unmet = tuple(unmet_rules(rule_set, snapshot.__getitem__, snapshot.facts))
-    return SimulatedRun(
-        state, None, None, steps, started, (), simulator.facts, tuple(simulator.timeline), unmet
-    )
+    return SimulatedRun(state, None, None, steps, started, (), facts, timeline, unmet)
 
 
 def simulate_arguments(run: Replay) -> list[str]:
@@ -111,12 +108,8 @@ def _shortest_order(order: list[OrderItem], scenario: Scenario, run: Replay) -> 
     if (plain := played([])) and plain.events[: len(run.events)] == run.events:
         return []
     # Nobody can read a long order, and it is beside the point if the usual one comes to the same end.
-    if (
-        plain
-        and len(order) > _SHORT_ORDER
-        and set(plain.events) == set(run.events)
-        and plain.decision == run.decision
-    ):
+    ends_alike = plain and set(plain.events) == set(run.events) and plain.decision == run.decision
+    if len(order) > _SHORT_ORDER and ends_alike:
         return []
     order = order[: bisect_left(range(len(order)), True, key=lambda length: is_enough(order[:length]))]
     for index in reversed(range(len(order) if len(order) <= _SHORT_ORDER else 0)):

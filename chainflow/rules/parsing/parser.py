@@ -14,13 +14,7 @@ from lark import Lark, Token, UnexpectedInput
 
 from chainflow.protocols.errors import TextError
 from chainflow.rules import syntax
-from chainflow.rules.parsing.splitter import (
-    RuleText,
-    mask_nested_text,
-    one_line,
-    split_rules,
-    without_subqueries,
-)
+from chainflow.rules.parsing.splitter import RuleText, masked_text, one_line, split_rules, without_subqueries
 from chainflow.rules.parsing.sql_form import SqlBuilder, operator_name
 from chainflow.rules.parsing.sql_rewrite import add_guards
 from chainflow.rules.parsing.syntax_errors import describe_syntax_error
@@ -107,7 +101,7 @@ def _check_nesting(text: str) -> None:
     if text.count("(") <= MAX_PARENTHESES:
         return
     depth = 0
-    for bracket in re.finditer("[()]", mask_nested_text(text)):
+    for bracket in re.finditer("[()]", masked_text(text)):
         depth += 1 if bracket[0] == "(" else -1
         if depth > MAX_PARENTHESES:
             raise TextError(
@@ -197,7 +191,7 @@ class _RuleBuilder(SqlBuilder):
 
     def status_comparison(self, comparison: Token, literal: Token) -> _Test:
         if operator_name(comparison) not in ("=", "!="):
-            self._add_error(
+            self._reject(
                 comparison, f"an exit status is text, so '{comparison}' cannot test it. Use =, != or IN."
             )
         return self.status_list(None if comparison == "=" else comparison, literal)
@@ -222,7 +216,7 @@ class _RuleBuilder(SqlBuilder):
         name = token.strip('"')
         declared = self._names.find(name)
         if declared is None:
-            self._add_error(token, self._names.unknown_message(name))
+            self._reject(token, self._names.unknown_message(name))
         return declared or name
 
     def pattern(self, token: Token) -> list[str]:
@@ -233,18 +227,18 @@ class _RuleBuilder(SqlBuilder):
         steps = self._names.matching(token)
         self._pattern_matches += len(steps)
         if not steps:
-            self._add_error(
+            self._reject(
                 token, f"no step matches '{token}'. In a pattern, * is any text and ? is one character."
             )
         elif self._pattern_matches > MAX_PATTERN_MATCHES:
-            self._add_error(
+            self._reject(
                 token, f"patterns stand for over {MAX_PATTERN_MATCHES:,} tests in all. Split the chain."
             )
         return steps
 
     def _integer(self, token: Token) -> int:
         if len(token) > 20 or abs(int(token)) > MAX_CODE:
-            self._add_error(token, f"this number is too large. The largest code is {MAX_CODE}.")
+            self._reject(token, f"this number is too large. The largest code is {MAX_CODE}.")
             return 0
         return int(token)
 
@@ -252,7 +246,7 @@ class _RuleBuilder(SqlBuilder):
         hours, minutes, seconds = (int(part[-9:]) for part in token.strip("'").split(":"))
         delay = timedelta(hours=hours, minutes=minutes, seconds=seconds)
         if minutes > 59 or seconds > 59 or delay > MAX_DELAY:
-            self._add_error(
+            self._reject(
                 token, f"'{token}' is not a delay. Write hh:mm:ss, of at most {MAX_DELAY.days} days."
             )
         return delay

@@ -45,7 +45,7 @@ class _Span(NamedTuple):
     end: int
 
 
-def mask_nested_text(text: str) -> str:
+def masked_text(text: str) -> str:
     """The text with whatever stands in quotes or in a subquery masked, to look for punctuation in."""
     return _masked(text, _scan(text), quoted="_", subquery="_")
 
@@ -66,7 +66,7 @@ def split_rules(block: str) -> Iterator[RuleText]:
     spans = list(_scan(block))
     comments = [span for span in spans if span.kind == "comment"]
     code = _masked(block, comments, comment=" ", keep_ends=False)
-    for start, end in _rule_ranges(mask_nested_text(code) if spans else code):
+    for start, end in _rule_ranges(masked_text(code) if spans else code):
         own = comments[bisect_left(comments, ("comment", start)) : bisect_left(comments, ("comment", end))]
         comment = " ".join(_comment_text(block[span.start : span.end]) for span in own)
         text = code[start:end]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from lark import Token
 
 from chainflow.protocols.errors import TextError, suggest
-from chainflow.rules import sql_functions
 from chainflow.rules.parsing import sql_rewrite
 from chainflow.rules.parsing.splitter import one_line
 from chainflow.rules.sql_expressions import (
@@ -23,6 +22,7 @@ from chainflow.rules.sql_expressions import (
     Subquery,
     Sysdate,
 )
+from chainflow.rules.sql_functions import FUNCTIONS, UNITS, as_number, as_time, interval_of
 from chainflow.rules.step_names import StepNames, fold_case
 from chainflow.rules.syntax import Condition, Constant, negated
 
@@ -110,17 +110,15 @@ class SqlBuilder:
         *arguments, closing = rest
         name = word.upper()
         call = self._call(name, *arguments)._replace(start=word.start_pos or 0, end=closing.end_pos)
-        if name not in sql_functions.FUNCTIONS:
+        if name not in FUNCTIONS:
             advice = f"For the database's own, write a subquery: (SELECT {word}(...) FROM dual)."
-            self._add_error(
-                word,
-                f"rules have no function '{word}'. {suggest(word, sql_functions.FUNCTIONS, 'functions')} {advice}",
-            )
+            nearest = suggest(word, FUNCTIONS, "functions")
+            self._reject(word, f"rules have no function '{word}'. {nearest} {advice}")
             return call
         try:
-            inspect.signature(sql_functions.FUNCTIONS[name]).bind(*arguments)
+            inspect.signature(FUNCTIONS[name]).bind(*arguments)
         except TypeError as error:
-            self._add_error(
+            self._reject(
                 call, f"{name} has too {'few' if 'missing' in str(error) else 'many'} arguments here."
             )
         return call
@@ -130,7 +128,7 @@ class SqlBuilder:
         return call._replace(start=word.start_pos or 0, end=closing.end_pos or 0)
 
     def number(self, token: Token) -> _Operand:
-        return self._literal(token, sql_functions.as_number, str(token))
+        return self._literal(token, as_number, str(token))
 
     def string(self, token: Token) -> _Operand:
         return _at(token, SqlLiteral(token[1:-1].replace("''", "'")))
@@ -139,7 +137,7 @@ class SqlBuilder:
         return _at(token, SqlLiteral(token.upper() == "TRUE"))
 
     def date(self, token: Token) -> _Operand:
-        return self._literal(token, sql_functions.as_time, token.split("'")[1])
+        return self._literal(token, as_time, token.split("'")[1])
 
     def interval(self, token: Token) -> _Operand:
         return self._literal(token, _interval, str(token))
@@ -157,7 +155,7 @@ class SqlBuilder:
         try:
             return _at(token, SqlLiteral(read(text)))
         except ValueError as error:
-            self._add_error(token, str(error))
+            self._reject(token, str(error))
             return _at(token, SqlLiteral(None))
 
     def _bind(self, text: str, offset: int) -> Parameter | Attribute:
@@ -177,12 +175,10 @@ class SqlBuilder:
             return Parameter(name)
         declared = next((param for param in self._params if fold_case(param) == fold_case(name)), None)
         if declared is None:
-            is_step = self._names.find(name) is not None
-            advice = (
-                f"For the step, write ':{name}.state'."
-                if is_step
-                else suggest(name, self._params, "parameters")
-            )
+            if self._names.find(name) is None:
+                advice = suggest(name, self._params, "parameters")
+            else:
+                advice = f"For the step, write ':{name}.state'."
             self.errors.append(TextError(f"there is no parameter '{name}'. {advice}", offset, len(name)))
         return Parameter(declared or name)
 
@@ -197,7 +193,7 @@ class SqlBuilder:
             return f":{binds.setdefault(source, name)}"
 
         if not self._has_connection:
-            self._add_error(
+            self._reject(
                 token, "a subquery needs a database. Name one for the chain, like 'connection: dwh'."
             )
         sql = one_line(_BIND_OR_QUOTED.sub(plain, self.text[start : start + len(token) - 2]))
@@ -208,9 +204,7 @@ class SqlBuilder:
         call = SqlCall(name, tuple(operand.expression for operand in operands))
         result = _Operand(call, operands[0].start, operands[-1].end, depth)
         if depth == MAX_DEPTH:
-            self._add_error(
-                result, f"this value takes over {MAX_DEPTH} operations. Work it out in a subquery."
-            )
+            self._reject(result, f"this value takes over {MAX_DEPTH} operations. Work it out in a subquery.")
         return result
 
     def _negatable(self, test: _Operand, item: _Operand, negation: Token | None, rest: str) -> Condition:
@@ -224,13 +218,13 @@ class SqlBuilder:
             if not self.errors:
                 return sql_rewrite.rewrite_test(test.expression, text or self._text(test), opposite)
         except ValueError as error:
-            self._add_error(test, str(error))
+            self._reject(test, str(error))
         return Constant(False)
 
     def _text(self, operand: _Operand) -> str:
         return one_line(self.text[operand.start : operand.end])
 
-    def _add_error(self, place: Token | _Operand, message: str) -> None:
+    def _reject(self, place: Token | _Operand, message: str) -> None:
         start, end = (place.start_pos or 0, place.end_pos or 0) if isinstance(place, Token) else place[1:3]
         self.errors.append(TextError(message, start, end - start))
 
@@ -240,17 +234,15 @@ def _interval(literal: str) -> timedelta:
     assert found
     sign, digits, first, last = found.groups()
     units = [unit.upper() for unit in (first, last or first)]
-    if not set(units) <= set(sql_functions.UNITS):
+    if not set(units) <= set(UNITS):
         raise ValueError(
             "an interval counts in DAY, HOUR, MINUTE or SECOND. For months, use ADD_MONTHS(date, n)."
         )
-    fields = sql_functions.UNITS[
-        sql_functions.UNITS.index(units[0]) : sql_functions.UNITS.index(units[1]) + 1
-    ]
+    fields = UNITS[UNITS.index(units[0]) : UNITS.index(units[1]) + 1]
     counts = re.split("[ :]", digits.strip())
     if len(counts) != len(fields) or not all(re.fullmatch(r"\d{1,8}(\.\d{1,9})?", count) for count in counts):
         raise ValueError(
             "this is not an interval. Write it like INTERVAL '90' MINUTE or INTERVAL '1:30' HOUR TO MINUTE."
         )
-    length = sum(map(sql_functions.interval_of, counts, fields), timedelta())
+    length = sum(map(interval_of, counts, fields), timedelta())
     return -length if sign == "-" else length

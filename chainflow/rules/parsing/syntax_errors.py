@@ -7,7 +7,7 @@ from collections.abc import Callable
 from lark import UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from chainflow.protocols.errors import TextError
-from chainflow.rules.parsing.splitter import mask_nested_text
+from chainflow.rules.parsing.splitter import masked_text
 
 # Terminals of the grammar in a reader's words, in the order in which they are offered.
 _TERMINAL_WORDS = {
@@ -84,7 +84,7 @@ def _advice(found: str, before: str, expected: list[str]) -> str:
     previous = before.split()[-1].upper() if before.split() else ""
     if previous.lstrip("(") == "NOT" and "SUCCEEDED" in expected and "ERROR_CODE" in expected:
         return f" Write '{found} NOT FAILED', or put the test in parentheses: 'NOT ({found} FAILED)'."
-    if re.search(r"(?<![\w$-])SELECT\b", f"{mask_nested_text(before)} {found}", re.IGNORECASE):
+    if re.search(r"(?<![\w$-])SELECT\b", f"{masked_text(before)} {found}", re.IGNORECASE):
         return " A subquery stands in parentheses, which must be closed: (SELECT ...)."
     if found.upper() == "NULL":
         return " To test for NULL, write IS NULL or IS NOT NULL."
