@@ -1,1 +1,4 @@
-"""What can be known of a chain without running it: the proof that it ends, or a run in which it stalls."""
+"""Analyse a chain without running it: prove that every run ends, or show one that stalls.
+
+`verdict.prove` gives the verdict alone, and `validate.analyse_chain` all the findings.
+"""

@@ -1,4 +1,4 @@
-"""What the analysis of a chain reports."""
+"""These are the results that the analysis of a chain reports."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -8,6 +8,8 @@ from chainflow.protocols.states import Verdict
 
 
 class Severity(StrEnum):
+    """A severity says how much a finding matters."""
+
     ERROR = "error"
     WARNING = "warning"
     NOTE = "note"
@@ -15,9 +17,10 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True)
 class ChainFinding:
-    """`line` is 0 if no rule is to blame. Then `key` may give the path of a key in the file that is.
+    """A finding is one problem in a chain.
 
-    `run` is a run that shows it, `contrast` one that goes the other way, and `fix` the rules to add.
+    `line` is the rule to blame. If it is 0, `key` may give the path of the key to blame in the file.
+    `run` shows the problem, `contrast` is a run that goes the other way, and `fix` holds rules to add.
     """
 
     code: str
@@ -36,5 +39,7 @@ class ChainFinding:
 
 @dataclass(frozen=True)
 class AnalysisResult:
+    """An analysis gives a verdict on whether the chain can stall, and its findings."""
+
     verdict: Verdict
     findings: tuple[ChainFinding, ...]

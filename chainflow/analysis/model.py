@@ -1,4 +1,4 @@
-"""What is analysed: a chain's rules, and the results that each of its steps can have."""
+"""Model a chain for analysis: its rules, and the results that each of its steps can have."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ _FAILURE = StepStatus.failed()
 
 @dataclass(frozen=True, slots=True)
 class StepModel:
-    """What is known of a step before it runs. By default nothing: it can end in any way."""
+    """A step model says how a step can end. By default it can end in any way."""
 
     success: StepStatus = field(default_factory=StepStatus.succeeded)
     # If given, it fails with no other code.
@@ -25,7 +25,7 @@ class StepModel:
     success_codes: tuple[int, ...] = ()
     # The verdict of the chain that it runs.
     nested: Verdict = Verdict.PROVED
-    # It only waits or only tells someone, so there is no work to cut off, or to make up for a failure.
+    # A step that only waits or notifies has no work to cut off, and does not make up for a failure.
     waits: bool = False
     notifies: bool = False
     once: bool = False
@@ -44,6 +44,8 @@ _SKIPPED = StepModel(failure_codes=(), waits=True, is_skipped=True)
 
 @dataclass(frozen=True)
 class ChainModel:
+    """A chain model indexes a chain's rules for the analysis, and plays simple runs of it."""
+
     rule_set: RuleSet
     step_models: Mapping[str, StepModel] = field(default_factory=dict)
     _runs: dict[object, Replay] = field(default_factory=dict, init=False, compare=False, repr=False)
@@ -53,7 +55,7 @@ class ChainModel:
 
     @cached_property
     def conditions(self) -> dict[Rule, Condition]:
-        """Of every rule but OTHERWISE."""
+        """Return the condition of every rule but OTHERWISE."""
         return {r: r.condition for r in self.rule_set.rules if not isinstance(r.condition, syntax.Otherwise)}
 
     @cached_property
@@ -66,7 +68,7 @@ class ChainModel:
 
     @cached_property
     def tests(self) -> dict[str, list[StepTest]]:
-        """What the rules ask of each step."""
+        """Return the tests that the rules make of each step."""
         tests: dict[str, list[StepTest]] = {step: [] for step in self.rule_set.steps}
         for test, _ in chain.from_iterable(self.literals.values()):
             if not isinstance(test, OutsideFact):
@@ -83,7 +85,7 @@ class ChainModel:
 
     @cached_property
     def end_rules(self) -> dict[Rule, End]:
-        """The END rules but OTHERWISE."""
+        """Return the action of every END rule but OTHERWISE."""
         return {rule: rule.action for rule in self.conditions if isinstance(rule.action, End)}
 
     @cached_property
@@ -105,33 +107,35 @@ class ChainModel:
         return all(self.monotonicity[r].is_monotone for rules in self.start_rules.values() for r in rules)
 
     def awaited_by(self, rule: Rule) -> frozenset[str]:
+        """Return the steps that have completed whenever the rule holds."""
         return self.monotonicity[rule].awaits
 
     @property
     def happy_run(self) -> Replay:
+        """Return the run in which every step that starts succeeds."""
         return self.run_with({})
 
     def new_run(self) -> Replay:
-        """A run at its start, with every outside fact true."""
+        """Return a run at its start, with every outside fact true."""
         return Replay(self.rule_set, facts=dict.fromkeys(self.facts, True))
 
     def run_with(self, results: Mapping[str, StepStatus]) -> Replay:
-        """The run in which steps complete in the order in which they start, and all but these succeed."""
+        """Return the run in which steps complete in the order in which they start, and all but these succeed."""
         if (key := frozenset(results.items())) not in self._runs:
             run = self.new_run()
             self._runs[key] = run.play_to_end(lambda step: results.get(step) or self.step(step).success)
         return self._runs[key]
 
     def run_with_slow_step(self, step: str) -> Replay:
-        """The happy run, for as long as it can go on without this step's result."""
+        """Return the happy run, for as long as it can go on without this step's result."""
         return self.new_run().play_to_end(lambda other: self.step(other).success, except_step=step)
 
     def deviations(self, run: Replay) -> list[Completion]:
-        """The results other than plain success."""
+        """Return the run's deviations: its results other than a plain success."""
         return [result for result in run.trace if result.status != self.step(result.step).success]
 
     def needs_outside_stop(self, run: Replay) -> bool:
-        """Whether an operator or a crash has stopped a step, here or in a nested chain."""
+        """Return whether an operator or a crash has stopped a step of the run, or of a nested chain."""
         return bool(run.stopped_from_outside) or any(
             status.state is StepState.STALLED and self.step(step).nested is Verdict.STALLS_IF_STOPPED
             for step, status in run.trace

@@ -1,4 +1,4 @@
-"""Which completions can change a condition's value. The fewer there are, the less of a run must be timed."""
+"""Find which completions can change a condition's value. The fewer there are, the less of a run must be timed."""
 
 from typing import NamedTuple
 
@@ -11,21 +11,23 @@ _NONE: frozenset[str] = frozenset()
 
 
 class Monotonicity(NamedTuple):
+    """This says which events can make a condition true, and which can make it false again."""
+
     made_true_by: frozenset[str] = _NONE  # Steps whose completion can make the condition true.
     made_false_by: frozenset[str] = _NONE  # Steps whose completion can make it cease to be true.
     awaits: frozenset[str] = _NONE  # Steps that have completed whenever it is true.
-    # Steps whose progress it reads. They change between completions, so any evaluation may see news of them.
+    # Steps whose progress it reads. They change between completions, so any evaluation may see them change.
     progress_of: frozenset[str] = _NONE
     is_polled: bool = False  # It reads a query or the clock, which can differ at each evaluation.
 
     @property
     def is_volatile(self) -> bool:
-        """Any evaluation can find it changed, and not only one that follows a step that it names."""
+        """Return whether any evaluation can find it changed, not only one after a step that it names."""
         return self.is_polled or bool(self.progress_of)
 
     @property
     def is_monotone(self) -> bool:
-        """Once true, always true: it held at some evaluation if and only if it holds at the finish."""
+        """Return whether it stays true once true, so that it ever held only if it holds at the finish."""
         return not self.made_false_by and not self.is_volatile
 
     @property
@@ -34,7 +36,7 @@ class Monotonicity(NamedTuple):
 
 
 def reads_progress(test: StepTest) -> bool:
-    """Whether the test can tell apart the states of a step that has not completed."""
+    """Return whether the test can tell apart the states of a step that has not completed."""
     return isinstance(test, StateIn) and 0 < len(test.states & _INCOMPLETE) < len(_INCOMPLETE)
 
 
@@ -43,7 +45,7 @@ def holds_until_completion(test: StepTest, wanted: bool) -> bool:
 
 
 def monotonicity_of(condition: Condition, wanted: bool = True) -> Monotonicity:
-    """The trend of "the condition has the wanted value"."""
+    """Return the monotonicity of "the condition has the wanted value"."""
     match condition:
         case Constant():
             return Monotonicity()

@@ -1,4 +1,4 @@
-"""Ask the solver for runs of a chain, and for the simplest of them."""
+"""Share solvers and a time budget among all the questions about one chain."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from chainflow.analysis.stalls.unhandled import UnhandledResult, unhandled_resul
 
 @dataclass
 class _Budget:
-    """Stands between a study and its solvers, so that they form no cycle and their memory is freed at once."""
+    """Solvers read the time through this and not the session, so that no cycle keeps their memory alive."""
 
     time_left: TimeLeft
 
@@ -21,7 +21,7 @@ class _Budget:
 
 
 class AnalysisSession:
-    """What the questions about one chain share. `may_time` can be changed between them."""
+    """A session holds a chain's model, and builds each of its encodings when it is first needed."""
 
     def __init__(self, model: ChainModel, time_left: TimeLeft) -> None:
         self.model = model
@@ -38,11 +38,12 @@ class AnalysisSession:
 
     @cached_property
     def coarse(self) -> SolverQuery:
-        """Cheap, since it times only what the rules compare. It cannot tell where a run ends."""
+        """Return the cheap query. It times only the steps that rules compare, and cannot tell where a run ends."""
         return self.new_query(EncodingOptions())
 
     @cached_property
     def timed(self) -> SolverQuery:
+        """Return the exact query, in which every completion has its moment."""
         return self.new_query(EncodingOptions(is_timed=True))
 
     def new_query(self, options: EncodingOptions) -> SolverQuery:

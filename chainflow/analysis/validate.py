@@ -1,4 +1,4 @@
-"""All that `validate` has to say about one chain."""
+"""Collect all the findings that `chainflow validate` reports for one chain."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -33,8 +33,9 @@ _CHECKS: dict[tuple[str, ...], Callable[[AnalysisSession], Iterable[ChainFinding
 def analyse_chain(
     chain: Chain, time_left: TimeLeft, start_checks: Callable[[], TimeLeft], *, is_thorough: bool
 ) -> AnalysisResult:
-    """`time_left` is for the verdict, the fix and the properties. `start_checks` starts the further checks' clock.
+    """Return the chain's verdict and its findings: stalls, broken properties and the further checks.
 
+    `time_left` is for the verdict, the fix and the properties; `start_checks` starts the budget of the rest.
     Unless it `is_thorough`, a further check that would have to try every order of the steps is left out.
     """
     properties, _ = read_properties(chain.document, chain.rule_set.steps)
@@ -54,7 +55,7 @@ def analyse_chain(
 def with_causes(
     session: AnalysisSession, analysis: AnalysisResult, *, is_intended: bool = False
 ) -> AnalysisResult:
-    """A finding for each cause of a stall. All have the same fix, which mends the whole chain."""
+    """Return the analysis with a finding for each cause of a stall. All have one fix, for the whole chain."""
     if not analysis.findings or (first := analysis.findings[0].run) is None:
         return analysis
     fix: tuple[str, ...] = ()
@@ -63,11 +64,12 @@ def with_causes(
     stalls = [replace(stall_finding(session.model, cause), fix=fix) for cause in find_causes(session, first)]
     if is_intended:
         stalls = [replace(finding, severity=Severity.WARNING) for finding in stalls]
-    # Without any END, all stalls are told in the same words.
+    # Without any END, all stalls have the same message.
     return replace(analysis, findings=tuple(dict.fromkeys(stalls)))
 
 
 def run_checks(session: AnalysisSession, silenced: Iterable[str] = ()) -> Iterator[ChainFinding]:
+    """Yield the findings of the further checks, and a note on those for which the budget ran out."""
     yield from assumptions.no_interval(session.model)
     if at_once := list(end_rules.ends_at_start(session.model)):
         # Nothing else ever happens in such a chain, and every other check would only say so again.

@@ -15,15 +15,12 @@ from chainflow.rules.syntax import RuleSet
 
 
 def prove(chain: Chain, time_left: TimeLeft) -> AnalysisResult:
-    """The verdict and at most one finding, with what the steps' definitions and the nested chains add.
-
-    `time_left` gives the seconds that remain for the proof, and is asked as the work goes on.
-    """
+    """Return the chain's verdict and at most one finding, given its steps' definitions and its nested chains."""
     return find_verdict(AnalysisSession(model_of(chain, time_left), time_left))
 
 
 def prove_rules(rule_set: RuleSet, time_left: TimeLeft) -> AnalysisResult:
-    """Like `prove`, for rules whose steps can end in any way."""
+    """Return the verdict for bare rules, whose steps can end in any way."""
     return find_verdict(AnalysisSession(ChainModel(rule_set), time_left))
 
 
@@ -43,6 +40,7 @@ def find_verdict(session: AnalysisSession) -> AnalysisResult:
 
 
 def model_of(chain: Chain, time_left: TimeLeft) -> ChainModel:
+    """Build the chain's model, proving each of its nested chains first."""
     verdicts: dict[Chain, Verdict] = {}
 
     def build(parent: Chain) -> ChainModel:

@@ -1,1 +1,1 @@
-"""Pictures of chains. Everything here turns data into text, and touches nothing."""
+"""Draw chains and charts. Everything here turns data into text, and does no I/O."""

@@ -1,4 +1,4 @@
-"""Colours that can be told apart on white and on near-black. None of them says anything alone."""
+"""These colours can be told apart on white and on near-black. No meaning is shown by colour alone."""
 
 from chainflow.drawing.graph import EdgeKind, GraphNode, NodeKind
 from chainflow.protocols.states import ACTIVE, StepState

@@ -1,4 +1,4 @@
-"""A chain's rules as nodes and edges, before any format or layout."""
+"""Turn a chain's rules into nodes and edges, before any format or layout."""
 
 import re
 from collections import defaultdict
@@ -19,6 +19,8 @@ MAX_FAILURE_EDGES = 6
 
 
 class NodeKind(StrEnum):
+    """A node's kind chooses its shape."""
+
     START = "start"
     STEP = "step"
     JOIN = "join"
@@ -28,6 +30,8 @@ class NodeKind(StrEnum):
 
 
 class EdgeKind(StrEnum):
+    """An edge's kind says whether it follows a success or a failure, or stops a step."""
+
     NORMAL = "normal"
     FAILURE = "failure"
     STOP = "stop"
@@ -35,7 +39,7 @@ class EdgeKind(StrEnum):
 
 @dataclass(frozen=True)
 class GraphNode:
-    """A note stands for what is not one step: an outside fact, OTHERWISE, or the many `steps` of a handler."""
+    """A node is a step, a start, an end or a join, or else a note: a fact, OTHERWISE, or many `steps` in one."""
 
     id: str
     kind: NodeKind
@@ -47,6 +51,8 @@ class GraphNode:
 
 @dataclass(frozen=True)
 class GraphEdge:
+    """An edge joins two nodes, by their ids, for the rule on `line`."""
+
     source: str
     target: str
     kind: EdgeKind
@@ -57,6 +63,8 @@ class GraphEdge:
 
 @dataclass(frozen=True)
 class Graph:
+    """A graph shows a chain. Nodes and edges that are `on_path` mark the way that a run took."""
+
     name: str
     nodes: tuple[GraphNode, ...]
     edges: tuple[GraphEdge, ...]
@@ -64,12 +72,12 @@ class Graph:
 
 
 def graph_of(name: str, rule_set: RuleSet, states: Mapping[str, StepState] | None = None) -> Graph:
-    """`states` colours the steps of a run."""
+    """Return the chain's graph. `states` colours the steps of a run."""
     return _GraphBuilder(rule_set, states or {}, None).build(name)
 
 
 def graph_of_stall(name: str, run: Replay, caption: str) -> Graph:
-    """The chain, with the way that this run took through it."""
+    """Return the chain's graph, with the path that this run took through it."""
     rule_set = run.snapshot.rule_set
     states = {step: run.snapshot[step].state for step in rule_set.steps}
     return replace(_GraphBuilder(rule_set, states, run).build(name), caption=caption)
@@ -118,7 +126,7 @@ class _GraphBuilder:
     def _edges_from(
         self, condition: Condition | Otherwise, rule: Rule, fired: bool, joined: bool
     ) -> list[GraphEdge]:
-        """Edges, as yet without a target, of which any one stands for the condition. If `joined`, a single one."""
+        """Return edges without a target, any one of which stands for the condition. If `joined`, only one."""
 
         def edge(source: str, kind: EdgeKind = EdgeKind.NORMAL, label: str = "") -> GraphEdge:
             return GraphEdge(source, "", kind, label, rule.line, fired)
@@ -193,7 +201,7 @@ def _only_step(condition: Condition) -> str | None:
 
 
 def _by_step(condition: And | Or) -> list[Condition]:
-    """The operands, with those that test one and the same step taken together."""
+    """Return the operands, with those that test the same step combined."""
     groups: defaultdict[object, list[Condition]] = defaultdict(list)
     for operand in _flattened(condition):
         groups[_only_step(operand) or operand].append(operand)
@@ -209,7 +217,7 @@ def _flattened(condition: And | Or) -> Iterator[Condition]:
 
 
 def _edge_kind(condition: Condition) -> EdgeKind:
-    """A failure edge is one that some completion takes, but no success."""
+    """Return FAILURE for a condition that some completion meets, but no success."""
 
     def holds(status: StepStatus) -> bool:
         return bool(evaluate_condition(condition, lambda _: status))
@@ -230,7 +238,7 @@ def _edge_kind(condition: Condition) -> EdgeKind:
 
 
 def _condition_label(condition: Condition, step: str) -> str:
-    """The test without the step's name. The usual one goes without saying."""
+    """Return the test without the step's name. The usual one, SUCCEEDED, gets no label."""
     name = re.escape(syntax.quoted(step))
     text = re.sub(rf"(?<![^ (])(?:{name} (?=[A-Z])|:{name}\.)", "", str(condition))
     return "" if text == "SUCCEEDED" else text

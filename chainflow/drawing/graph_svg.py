@@ -1,4 +1,4 @@
-"""A graph as SVG that needs no script and no style sheet, so that it suits the strictest page.
+"""Draw a graph as SVG that needs no script and no style sheet, so that it suits the strictest page.
 
 Text takes the page's colour, and fills are translucent, so it suits light and dark. Classes let a page restyle it.
 """
@@ -32,7 +32,7 @@ _Point = tuple[float, float]
 
 
 def as_svg(graph: Graph, *, embedded: bool = False, link: Callable[[str], str] | None = None) -> str:
-    """Unless `embedded` in a page, it brings its own background. `link` gives the address of a step."""
+    """Return the graph as SVG, with a background unless `embedded` in a page. `link` gives a step's address."""
     if len(graph.nodes) > MAX_NODES or len(graph.edges) > MAX_EDGES:
         raise BadInput(
             f"{graph.name} has {len(graph.nodes):,} nodes and {len(graph.edges):,} edges. "
@@ -77,7 +77,7 @@ def as_svg(graph: Graph, *, embedded: bool = False, link: Callable[[str], str] |
 
 
 def _boxes(graph: Graph) -> tuple[list[tuple[float, float]], list[list[int]]]:
-    """The size of each box, and the boxes that each edge visits. A label is a box, so that nothing can cover it."""
+    """Return each box's size, and the boxes that each edge visits. A label is a box, so that nothing covers it."""
     sizes = list(map(_size, graph.nodes))
     index = {node.id: number for number, node in enumerate(graph.nodes)}
     labels: dict[tuple[str, EdgeKind, str, int], int] = {}
@@ -174,7 +174,7 @@ def _wrapped(text: str) -> list[str]:
 
 
 def _curve(points: list[_Point], sideways: bool) -> str:
-    """It leaves and reaches each point in the direction of the flow."""
+    """Return an SVG path that leaves and reaches each point in the direction of the flow."""
     path = f"M{_format_points(points[0])}"
     for (x1, y1), (x2, y2) in pairwise(dict.fromkeys(points)):
         x, y = (x1 + x2) / 2, (y1 + y2) / 2
@@ -192,7 +192,7 @@ def _format_points(*points: _Point) -> str:
 
 
 def _shortened(label: str) -> str:
-    """Long names tend to differ at their ends."""
+    """Cut the middle out of a long name, since long names tend to differ at their ends."""
     kept = _MAX_NAME_LENGTH // 2
     return label if len(label) <= _MAX_NAME_LENGTH else f"{label[: kept - 1]}…{label[-kept:]}"
 

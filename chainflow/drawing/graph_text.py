@@ -1,4 +1,4 @@
-"""A graph in the notations that other tools draw: Mermaid and DOT."""
+"""Write a graph in the text formats that other tools draw: Mermaid and DOT."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Duration against volume, as SVG. Like a graph, it has no script and no style, and suits light and dark."""
+"""Draw duration against volume as SVG. Like a graph, it has no script and no style, and suits light and dark."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _Pair = tuple[float, float]
 
 @dataclass(frozen=True)
 class GrowthChart:
-    """Each tuple is a volume, then seconds."""
+    """This is the data of a chart. Each tuple is a volume, then seconds."""
 
     title: str
     volume_label: str
@@ -33,7 +33,7 @@ class GrowthChart:
 
 
 def as_svg(chart: GrowthChart, *, embedded: bool = False) -> str:
-    """Unless `embedded` in a page, it brings its own background."""
+    """Return the chart as SVG. Unless `embedded` in a page, it brings its own background."""
     frame = attributes_of(xmlns="http://www.w3.org/2000/svg", class_="growth-chart", role="img")
     frame |= attributes_of(viewBox=f"0 0 {_WIDTH} {_HEIGHT}", width=_WIDTH, height=_HEIGHT)
     svg = Element(

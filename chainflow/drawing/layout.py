@@ -1,4 +1,4 @@
-"""Where the boxes of a picture go. fast-sugiyama orders and spaces them; this scales its grid to their sizes."""
+"""Place the boxes of a graph. fast-sugiyama orders and spaces them; this scales its grid to their sizes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _MAX_SIDEWAYS_WIDTH = 1100
 
 
 class Box(NamedTuple):
-    """Given by its centre."""
+    """A box is a rectangle, placed by its centre."""
 
     x: float
     y: float
@@ -28,6 +28,8 @@ class Box(NamedTuple):
 
 
 class GraphLayout(NamedTuple):
+    """A layout places every box and every link. It flows to the right if `sideways`, and else down."""
+
     boxes: list[Box]
     # For each link, a flat box across each layer that it touches. It crosses no box if it turns only between them.
     lanes: list[list[Box]]
@@ -44,7 +46,7 @@ class _Grid(NamedTuple):
 
 
 def lay_out(sizes: Sequence[tuple[float, float]], links: Sequence[tuple[int, int]]) -> GraphLayout:
-    """Boxes are known by their index in `sizes`. It flows to the right, unless that is too wide and down is not."""
+    """Place boxes, known by their index in `sizes`, flowing right unless that is too wide and down is not."""
     grid = _grid(len(sizes), tuple(links))
     sideways = _scaled(grid, sizes, links, sideways=True)
     if sideways.width <= _MAX_SIDEWAYS_WIDTH:
@@ -76,7 +78,7 @@ def _grid(count: int, links: tuple[tuple[int, int], ...]) -> _Grid:
 def _component(
     boxes: list[int], links: list[tuple[int, int]], first_bend: int
 ) -> tuple[dict[int, tuple[int, float]], list[tuple[int, int]]]:
-    """The places of the boxes and of new bends, and the segments that join them."""
+    """Return the places of the boxes and of new bends, and the segments that join them."""
     if not links:
         return {boxes[0]: (0, 0)}, []
     # The library numbers its bends on from the boxes, so those must be numbered from 0.

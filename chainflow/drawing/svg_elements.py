@@ -20,5 +20,5 @@ def attributes_of(**attributes: object) -> dict[str, str]:
 
 
 def _printable(text: str) -> str:
-    """XML has no way to write most control characters."""
+    """Replace control characters with spaces, since XML has no way to write most of them."""
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

@@ -1,1 +1,1 @@
-"""The rule language: its syntax, its reader, and the function that decides what a run does next."""
+"""This is the rule language: its syntax tree, its parser, and the function that decides what a run does next."""

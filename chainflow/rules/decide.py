@@ -1,4 +1,4 @@
-"""The one function that decides what a run does next. The engine, the simulator and the proof all call it."""
+"""Decide what a run does next. The engine, the simulator and the proof all call this one function."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,29 +11,35 @@ from chainflow.rules.syntax import End, Otherwise, Rule, Start
 
 
 class StartDecision(NamedTuple):
+    """This rule starts this step, after the delay."""
+
     step: str
     rule: Rule
     delay: timedelta
 
     @property
     def status(self) -> StepStatus:
-        """What the rules see of the step from now on."""
+        """Return what the rules see of the step from now on."""
         return StepStatus(StepState.SCHEDULED if self.delay else StepState.RUNNING)
 
 
 class StopDecision(NamedTuple):
+    """This rule stops this step."""
+
     step: str
     rule: Rule
 
 
 class EndDecision(NamedTuple):
+    """This rule ends the run with this code."""
+
     code: int
     rule: Rule
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """One of: end the run, report a stall, poll, or start and stop these steps (perhaps none) and go on."""
+    """A decision ends the run, reports a stall, polls, or starts and stops some steps (perhaps none)."""
 
     starts: tuple[StartDecision, ...] = ()
     stops: tuple[StopDecision, ...] = ()

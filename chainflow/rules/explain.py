@@ -28,23 +28,26 @@ _NO_FACTS: Facts = MappingProxyType({})
 
 
 class ConditionPart(NamedTuple):
-    """A single test within a condition, as it was wanted, and the step whose result it tests."""
+    """A part is a single test within a condition, as it was wanted, with the step that it tests."""
 
     wanted: Condition
     step: str | None
 
 
 class UnmetRule(NamedTuple):
+    """This rule does not hold because of these parts of its condition."""
+
     rule: Rule
     parts: list[ConditionPart]
 
 
 def recorded_facts(rule_set: RuleSet, by_text: Mapping[str, Truth] | None) -> Facts:
-    """A run's record names each fact by its text."""
+    """Return the truth of each fact from a run's record, which names facts by their text."""
     return {fact: (by_text or {}).get(str(fact)) for fact in facts_of(rule_set)}
 
 
 def evaluate_condition(condition: Condition, status_of: StatusOf, facts: Facts = _NO_FACTS) -> Truth:
+    """Return the condition's value in SQL's three-valued logic, where None is unknown."""
     match condition:
         case Constant(value):
             return value
@@ -64,7 +67,7 @@ def evaluate_condition(condition: Condition, status_of: StatusOf, facts: Facts =
 def deciding_parts(
     condition: Condition, status_of: StatusOf, facts: Facts = _NO_FACTS, *, met: bool, wanted: bool = True
 ) -> list[ConditionPart]:
-    """The tests that make the condition true (`met`), or that keep it from being true."""
+    """Return the tests that make the condition true (`met`), or that keep it from being true."""
     if (evaluate_condition(condition, status_of, facts) is wanted) is not met:
         return []
     match condition:
@@ -79,13 +82,13 @@ def deciding_parts(
 
 
 def unmet_rules(rule_set: RuleSet, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[UnmetRule]:
-    """The rules that would move the run on, by starting a step or ending it, if only they held."""
+    """Return the rules that would start a step or end the run, if only they held."""
     unmet = (UnmetRule(rule, unmet_parts(rule, status_of, facts)) for rule in rule_set.rules)
     return [rule for rule in unmet if rule.parts]
 
 
 def unmet_parts(rule: Rule, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[ConditionPart]:
-    """What keeps the rule from moving the run on. Nothing, if it would not do so anyway."""
+    """Return the tests that keep the rule from starting a step or ending the run, if it otherwise would."""
     if isinstance(rule.condition, Otherwise) or not _would_advance(rule, status_of):
         return []
     return deciding_parts(rule.condition, status_of, facts, met=False)

@@ -1,4 +1,4 @@
-"""Work out the truth of an outside fact from what the engine has seen. Nothing here reads a clock or a database."""
+"""Evaluate an outside fact from what the engine has seen. Nothing here reads a clock or a database."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ class FactError(ChainflowError):
 
 
 class ObservedStep(Protocol):
+    """This is what a fact can read of a step."""
+
     @property
     def status(self) -> StepStatus: ...
     @property
@@ -38,7 +40,7 @@ class ObservedStep(Protocol):
 
 
 class FactContext(NamedTuple):
-    """What a fact can read besides the database. `now` is in the run's zone, which is then SYSDATE's."""
+    """A context holds what a fact can read besides the database. `now` is SYSDATE, in the run's zone."""
 
     params: Mapping[str, object]
     step: Callable[[str], ObservedStep]
@@ -47,7 +49,7 @@ class FactContext(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class FactQuery:
-    """A question for the chain's connection. Its answer is the first column of the first `rows` rows."""
+    """A fact needs this query run on the chain's connection. The answer is the first column of `rows` rows."""
 
     subquery: Subquery
 
@@ -57,11 +59,11 @@ class FactQuery:
 
     @property
     def rows(self) -> int | None:
-        """None if every row is needed."""
+        """Return how many rows to fetch, or None for all."""
         return self.subquery.rows
 
     def values(self, context: FactContext) -> dict[str, object]:
-        """What to bind to each `:name`. Not every driver takes an interval, so a duration goes as seconds."""
+        """Return the value to bind to each `:name`. A duration goes as seconds, which every driver takes."""
         values = {name: _read(source, context) for name, source in self.subquery.binds}
         return {name: v.total_seconds() if isinstance(v, timedelta) else v for name, v in values.items()}
 
@@ -74,7 +76,7 @@ def queries_of(fact: OutsideFact) -> tuple[FactQuery, ...]:
 
 
 def evaluate_fact(fact: OutsideFact, context: FactContext, answers: Answers) -> Truth:
-    """Unknown if one of its queries has no answer. Raises FactError."""
+    """Return the fact's truth, which is unknown if one of its queries has no answer. Raises FactError."""
     if any(query not in answers for query in queries_of(fact)):
         return None
     try:
@@ -85,7 +87,7 @@ def evaluate_fact(fact: OutsideFact, context: FactContext, answers: Answers) -> 
 
 
 def evaluate(expression: Expression, context: FactContext, answers: Answers) -> Value:
-    """Raises ValueError."""
+    """Return the value of an expression. Raises ValueError."""
     match expression:
         case SqlLiteral(value):
             return value

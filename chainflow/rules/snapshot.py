@@ -1,4 +1,4 @@
-"""The steps of one run at one moment, and which rules are true of them.
+"""Track the steps of one run, and which rules are true of them.
 
 Conditions are kept as a network of counting gates. When a step changes, only the gates above its tests
 are touched, so a completion costs the same in a chain of ten steps and in a join of ten thousand.
@@ -30,15 +30,13 @@ _NOT_STARTED = StepStatus()
 
 
 class _Gate:
-    """An AND or an OR, possibly negated, that counts its inputs instead of reading them again."""
+    """A gate is an AND or an OR, possibly negated, that counts its inputs instead of reading them again."""
 
     __slots__ = ("controlling", "inputs", "negated", "output")
 
     def __init__(self, output: "_Gate | Rule", *, controlling: bool, negated: bool = False) -> None:
         self.output = output
-        self.controlling = (
-            controlling  # One input with this value settles the gate: True for OR, False for AND.
-        )
+        self.controlling = controlling  # One input with this value settles it: True for OR, False for AND.
         self.negated = negated
         self.inputs: dict[Truth, int] = {True: 0, False: 0, None: 0}
 
@@ -50,6 +48,8 @@ class _Gate:
 
 
 class Snapshot:
+    """A snapshot holds each step's status. Setting one updates the sets that `decide` reads."""
+
     def __init__(self, rule_set: RuleSet, statuses: Mapping[str, StepStatus] | None = None) -> None:
         self.rule_set = rule_set
         self.order = {rule: index for index, rule in enumerate(rule_set.rules)}
@@ -102,7 +102,7 @@ class Snapshot:
             self._propagate(gate, before, truth)
 
     def would_act(self, rule: Rule) -> bool:
-        """Whether the rule would have an effect now, if it were true."""
+        """Return whether the rule would have an effect now, if it were true."""
         match rule.action:
             case Start(steps):
                 return any(self._statuses[step].state is StepState.NOT_STARTED for step in steps)

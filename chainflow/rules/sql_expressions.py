@@ -1,4 +1,4 @@
-"""The values of the SQL form, as data. A test is an expression too: its value is a truth."""
+"""This is the syntax tree of values in the SQL form. A test is an expression too: its value is a truth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,28 +13,34 @@ ATTRIBUTES = ("state", "completed", "error_code", "exit_status", "start_date", "
 
 @dataclass(frozen=True, slots=True)
 class SqlLiteral:
+    """A literal is a value that is written in the rule."""
+
     value: Value
 
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """This is `:name`, a parameter of the run."""
+
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
+    """This is `:step.name`, one of a step's ATTRIBUTES."""
+
     step: str
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Sysdate:
-    """SYSDATE and its synonyms."""
+    """This is SYSDATE or one of its synonyms."""
 
 
 @dataclass(frozen=True, slots=True)
 class Subquery:
-    """`sql` is for the user's database, with a plain `:name` for each of `binds`.
+    """A subquery runs on the user's database. Its `sql` has a plain `:name` for each of `binds`.
 
     `rows` is how many rows settle the test: 1 for EXISTS, 2 for a single value, None (all) for IN.
     """
@@ -46,7 +52,7 @@ class Subquery:
 
 @dataclass(frozen=True, slots=True)
 class SqlCall:
-    """An operator or a function, by its name in upper case."""
+    """A call applies an operator or a function, named in upper case."""
 
     name: str
     arguments: tuple["Expression", ...]

@@ -1,4 +1,4 @@
-"""What the operators and functions of the SQL form do. Values are converted as Oracle converts them."""
+"""Implement the operators and functions of the SQL form. Values are converted as Oracle converts them."""
 
 import calendar
 import fnmatch
@@ -47,7 +47,7 @@ UNITS = ("DAY", "HOUR", "MINUTE", "SECOND")
 
 
 def as_number(value: Value) -> Fraction:
-    """An interval counts in days, as the difference of two dates does."""
+    """Convert a value to a number. An interval counts in days, as the difference of two dates does."""
     if isinstance(value, timedelta):
         return Fraction(value // _MICROSECOND, _MICROSECONDS_A_DAY)
     if isinstance(value, Fraction | bool) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
@@ -80,7 +80,7 @@ def _as_interval(value: Value) -> timedelta:
 
 
 def _compare(holds: Callable[[Any, Any], bool], left: Value, right: Value) -> bool:
-    """Text takes the type of the other side."""
+    """Compare two values, converting text to the type of the other side."""
     for kind, convert in ((datetime, as_time), (bool, as_truth), (Fraction | timedelta, as_number)):
         if isinstance(left, kind) or isinstance(right, kind):
             return holds(convert(left), convert(right))
@@ -88,7 +88,7 @@ def _compare(holds: Callable[[Any, Any], bool], left: Value, right: Value) -> bo
 
 
 def _is_time(value: Value) -> bool:
-    """SQLite keeps its dates as text."""
+    """Return whether the value is a time. Text may be one, since SQLite keeps its dates as text."""
     return isinstance(value, datetime) or (isinstance(value, str) and not _NUMBER.fullmatch(value))
 
 
@@ -131,7 +131,7 @@ def _trunc(value: Value, unit: Value = "DD") -> Value:
 
 
 def date_format(pattern: Value) -> str:
-    """Oracle's format as strftime's. Raises ValueError."""
+    """Translate an Oracle date format to strftime's. Raises ValueError."""
 
     def directive(element: re.Match[str]) -> str:
         if element[0].upper() not in _DATE_FORMATS:
@@ -248,7 +248,7 @@ ACCEPTS_NULL = frozenset({"COALESCE", "NVL", "||", "IS NULL", "IN", "BETWEEN"})
 
 
 def apply_operation(name: str, *values: Value) -> Value:
-    """Raises ValueError for a value that does not suit the operation."""
+    """Apply an operator or a function. Raises ValueError for a value that does not suit it."""
     if None in values and name not in ACCEPTS_NULL:
         return None
     try:

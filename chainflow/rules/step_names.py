@@ -16,6 +16,8 @@ def fold_case(name: str) -> str:
 
 
 class StepNames:
+    """This looks up a chain's declared steps by name or by pattern, ignoring case."""
+
     def __init__(self, declared: Iterable[str]) -> None:
         self._declared = {fold_case(name): name for name in declared}
         self._matches: dict[str, list[str]] = {}

@@ -1,4 +1,4 @@
-"""Rules as data. Step names are spelled as the chain declares them; `str` gives the rule language back."""
+"""This is the syntax tree of rules. Steps are named as the chain declares them, and `str` gives rule text back."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _PLAIN_NAME = re.compile(r"[^\W\d][\w$]*")
 
 
 def quoted(step: str) -> str:
-    """The step's name as a rule must spell it."""
+    """Return the step's name as a rule must spell it."""
     return step if _PLAIN_NAME.fullmatch(step) and step.upper() not in _RESERVED else f'"{step}"'
 
 
@@ -34,6 +34,8 @@ def _among(texts: Sequence[str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Constant:
+    """This is TRUE or FALSE."""
+
     value: bool
 
     def __str__(self) -> str:
@@ -42,6 +44,8 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class StateIn:
+    """This tests a step's state, as in `load SUCCEEDED`."""
+
     step: str
     states: frozenset[StepState]
 
@@ -50,7 +54,7 @@ class StateIn:
 
     @property
     def word(self) -> str | None:
-        """The chain form's word for these states, if it has one."""
+        """Return the chain form's word for these states, if it has one."""
         return next((word for word, states in STATE_WORDS.items() if states == self.states), None)
 
     def __str__(self) -> str:
@@ -61,6 +65,8 @@ class StateIn:
 
 @dataclass(frozen=True, slots=True)
 class CodeCompare:
+    """This compares a step's error code, as in `load ERROR_CODE > 4`."""
+
     step: str
     comparison: str
     code: int
@@ -76,6 +82,8 @@ class CodeCompare:
 
 @dataclass(frozen=True, slots=True)
 class CodeIn:
+    """This tests a step's error code against a list."""
+
     step: str
     codes: tuple[int, ...]
 
@@ -88,7 +96,7 @@ class CodeIn:
 
 @dataclass(frozen=True, slots=True)
 class ExitStatusIn:
-    """`texts` are in upper case, since an exit status is matched whatever its case."""
+    """This tests a step's exit status. `texts` are in upper case, since case is ignored."""
 
     step: str
     texts: tuple[str, ...]
@@ -102,7 +110,7 @@ class ExitStatusIn:
 
 @dataclass(frozen=True, slots=True)
 class OutsideFact:
-    """A test that the steps' results do not settle: of a parameter, a time or a table. Its truth is passed in."""
+    """An outside fact tests a parameter, a time or a table. The steps' results do not settle its truth."""
 
     test: Expression
     text: str = field(compare=False)
@@ -115,7 +123,7 @@ class OutsideFact:
 
     @property
     def is_polled(self) -> bool:
-        """Whether it can change while no step does."""
+        """Return whether it can change while no step does."""
         return any(isinstance(part, Sysdate | Subquery) for part in walk(self.test))
 
     def __str__(self) -> str:
@@ -124,6 +132,8 @@ class OutsideFact:
 
 @dataclass(frozen=True, slots=True)
 class Not:
+    """This is SQL's NOT: it is unknown if its operand is."""
+
     operand: "Condition"
 
     def __str__(self) -> str:
@@ -136,6 +146,8 @@ class Not:
 
 @dataclass(frozen=True, slots=True)
 class And:
+    """This is SQL's AND: it is false if any operand is, even if others are unknown."""
+
     operands: tuple["Condition", ...]
 
     def __str__(self) -> str:
@@ -144,6 +156,8 @@ class And:
 
 @dataclass(frozen=True, slots=True)
 class Or:
+    """This is SQL's OR: it is true if any operand is, even if others are unknown."""
+
     operands: tuple["Condition", ...]
 
     def __str__(self) -> str:
@@ -157,7 +171,7 @@ ConditionLiteral = tuple[StepTest | OutsideFact, bool]
 
 @dataclass(frozen=True, slots=True)
 class Otherwise:
-    """Stands in place of a condition: the rule fires only where the run would stall."""
+    """OTHERWISE stands in place of a condition: its rule fires only where the run would stall."""
 
     def __str__(self) -> str:
         return "OTHERWISE"
@@ -165,6 +179,8 @@ class Otherwise:
 
 @dataclass(frozen=True, slots=True)
 class Start:
+    """This action starts those of its steps that have not started, after the delay."""
+
     steps: tuple[str, ...]
     delay: timedelta = timedelta()
 
@@ -176,6 +192,8 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """This action stops those of its steps that have started and not completed."""
+
     steps: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -184,7 +202,7 @@ class Stop:
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """Ends the run with `code` or, if `code_of` names a step, with that step's code."""
+    """This action ends the run with `code` or, if `code_of` names a step, with that step's code."""
 
     code: int = 0
     code_of: str | None = None
@@ -200,7 +218,7 @@ Action = Start | Stop | End
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rule:
-    """One rule. Two rules that read the same are still two rules, so they compare by identity."""
+    """A rule is a condition and an action. Two that read the same are still two, so they compare by identity."""
 
     condition: Condition | Otherwise
     action: Action
@@ -224,7 +242,7 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class RuleSet:
-    """A chain's steps and rules, each in file order: all that deciding and proving need to know."""
+    """A rule set is a chain's steps and rules in file order: all that deciding and proving need to know."""
 
     steps: tuple[str, ...]
     rules: tuple[Rule, ...]
@@ -251,7 +269,7 @@ def outside_facts(condition: Condition | Otherwise) -> Iterator[OutsideFact]:
 
 
 def facts_of(rule_set: RuleSet) -> list[OutsideFact]:
-    """In the order by which people refer to them: fact1, fact2 and so on."""
+    """Return the outside facts in the order by which people refer to them: fact1, fact2 and so on."""
     return list(dict.fromkeys(fact for rule in rule_set.rules for fact in outside_facts(rule.condition)))
 
 

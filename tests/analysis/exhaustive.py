@@ -1,4 +1,4 @@
-"""Answers by visiting every state. It shares the syntax tree and the steps' natures with the proof, and no logic."""
+"""Answer by visiting every state. This shares the syntax tree and the step models with the proof, and no logic."""
 
 import operator
 from itertools import combinations, product
@@ -49,7 +49,7 @@ def value(condition, statuses, facts=None):
 
 
 class State(NamedTuple):
-    """A run just after an evaluation. `seen` are the statuses that the evaluation saw."""
+    """A state is a run just after an evaluation. `seen` are the statuses that the evaluation saw."""
 
     seen: tuple
     statuses: tuple
@@ -78,7 +78,7 @@ class State(NamedTuple):
 
 
 class StateSpace:
-    """`stops` is "any", "by rule" or "none"."""
+    """This explores every state of a chain. `stops` is "any", "by rule" or "none"."""
 
     def __init__(self, model, stops="any", conditions=()):
         self.model, self.rule_set, self.stops = model, model.rule_set, stops
@@ -131,7 +131,7 @@ class StateSpace:
         return self._evaluations(dict.fromkeys(self.rule_set.steps, NOT_STARTED), frozenset(), fixed_facts)
 
     def next_states(self, state, step, result):
-        """Where a completion leads or, with no step, a poll: whichever delays ran out since the last evaluation."""
+        """Yield where a completion leads or, with no step, a poll, whichever delays have run out."""
         statuses = dict(state.statuses) | ({step: result} if step else {})
         waiting = [
             other for other, status in statuses.items() if status == SCHEDULED and other in self.watched
@@ -143,7 +143,7 @@ class StateSpace:
                 )
 
     def _evaluations(self, statuses, told, fixed):
-        """One for each reading of the facts that are not fixed."""
+        """Return a state for each value of the facts that are not fixed."""
         key = tuple(statuses.values()), told, tuple(fixed.items())
         if key not in self._known:
             readings = [fixed | polled for polled in assignments([f for f in self.facts if f not in fixed])]
@@ -181,7 +181,7 @@ class StateSpace:
         )
 
     def _own_results(self, step, tests):
-        """One success or failure for each way in which the rules can see the step."""
+        """Return one success or failure for each way in which the rules can see the step."""
         step_model = self.model.step(step)
         if step in self.rule_set.skipped:
             return [("SUCCEEDED", 0, "COMPLETED")]
@@ -218,7 +218,7 @@ def verdict(model):
 
 
 def after_trace(space, trace):
-    """The states in which these completions can leave a run, whatever the facts and the polls between them."""
+    """Return the states in which these completions can leave a run, whatever the facts and polls between them."""
 
     def with_polls(states):
         return space.reachable(states, lambda *_: [])

@@ -1,4 +1,4 @@
-"""Small random chains that use the whole rule language."""
+"""Generate small random chains that use the whole rule language."""
 
 from datetime import timedelta
 

@@ -1,4 +1,4 @@
-"""Large chains of regular shapes, as rule text."""
+"""Generate large chains of regular shapes, as rule text."""
 
 from collections.abc import Callable
 

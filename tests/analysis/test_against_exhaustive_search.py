@@ -1,4 +1,4 @@
-"""Random chains, each question answered twice. CHAINFLOW_TEST_ROUNDS multiplies their number."""
+"""Compare the analysis with exhaustive search on random chains. CHAINFLOW_TEST_ROUNDS multiplies their number."""
 
 import os
 import random
@@ -37,7 +37,7 @@ def chains(seed, count, most_steps=4):
 
 
 def agrees(findings, space, has_problem):
-    """There is a finding just if some state is trouble, and its trace leads to such a state."""
+    """Assert that there is a finding just if some state has the problem, and that its trace leads to one."""
     findings = list(filter(None, findings))
     assert bool(findings) == any(map(has_problem, space.states()))
     for finding in findings:
@@ -103,7 +103,7 @@ def ends_by_rule(state):
 
 
 def finding_predicates(model):
-    """What each finding means, as a test of one state."""
+    """Return what each finding means, as a test of one state."""
     rules = model.rule_set.rules
     stopped = {step for rule in rules if isinstance(rule.action, Stop) for step in rule.action.steps}
     at_once = {s for r in rules if isinstance(r.action, Start) and not r.action.delay for s in r.action.steps}

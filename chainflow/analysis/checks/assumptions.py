@@ -1,4 +1,4 @@
-"""What the proof has to assume, and what a chain's definitions say will go wrong."""
+"""Report what the proof has to assume, and what a chain's definitions say will go wrong."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,7 @@ _MAX_LISTED = 4
 
 
 def check_steps(chain: Chain, model: ChainModel) -> Iterator[ChainFinding]:
+    """Report waits with no time limit, disabled programs, and nested chains that stall behind OTHERWISE."""
     steps = {name: step for name, step in chain.steps.items() if not step.skip}
     endless = {
         name: f"'{name}' waits for {step.wait} with no time limit, perhaps for ever. Give it a 'timeout'."
@@ -40,6 +41,7 @@ def check_steps(chain: Chain, model: ChainModel) -> Iterator[ChainFinding]:
 
 
 def no_interval(model: ChainModel) -> Iterator[ChainFinding]:
+    """Report a rule that reads a query or the clock in a chain with no evaluation interval."""
     if (rules := model.polled_rules) and not model.rule_set.polls:
         fact = next(fact for fact in outside_facts(rules[0].condition) if fact.is_polled)
         message = (
@@ -50,6 +52,7 @@ def no_interval(model: ChainModel) -> Iterator[ChainFinding]:
 
 
 def endless_poll(session: AnalysisSession) -> Iterator[ChainFinding]:
+    """Report a rule for which a run can poll for ever."""
     model = session.model
     if not model.rule_set.polls or not model.polled_rules:
         return

@@ -1,4 +1,4 @@
-"""Whether a run that has got so far can still succeed."""
+"""Decide whether a run can still succeed after the results that it has so far."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,10 @@ from chainflow.rules.syntax import RuleSet
 
 
 def can_succeed(rule_set: RuleSet, results: Sequence[Completion], time_left: TimeLeft) -> bool | None:
-    """Whether some continuation reaches END with code 0 after these results. None if the time ran out.
+    """Return whether some continuation reaches END with code 0 after these results, or None if time ran out.
 
     The results are replayed singly and in order, with every outside fact true. One whose step is not active
-    at its turn is passed over.
+    at its turn is left out.
     """
     model = ChainModel(rule_set)
     run = model.new_run()

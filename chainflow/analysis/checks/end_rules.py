@@ -1,7 +1,7 @@
-"""Ways in which a run ends, but not as its author can have meant.
+"""Find END rules that end a run in a way that their author cannot have meant.
 
-Each check first asks the cheap outline whether the trouble is conceivable, and may then try a few obvious runs.
-Only after that does it search through every order of the steps. No witness here needs a stop.
+Each check first asks the coarse query whether the problem is possible at all, and may then try a few obvious
+runs. Only after that does it search through every order of the steps. No witness here needs a stop.
 """
 
 from collections import defaultdict
@@ -22,7 +22,7 @@ _MAX_GUESSES = 3
 
 
 def ends_at_start(model: ChainModel) -> Iterator[ChainFinding]:
-    """With every outside fact unknown, since an END for a day with nothing to do is no mistake."""
+    """Report an END that holds at the start. Facts count as unknown: an END for an empty day is no mistake."""
     run = Replay(model.rule_set) if model.facts else model.happy_run
     if not run.events and (end := run.decision.end) and end.rule in model.end_rules:
         met = deciding_parts(model.conditions[end.rule], run.snapshot.__getitem__, met=True)
@@ -35,7 +35,7 @@ def ends_at_start(model: ChainModel) -> Iterator[ChainFinding]:
 
 
 def never_succeeds(session: AnalysisSession) -> Iterator[ChainFinding]:
-    """A chain whose plainest run does not end at all is left to the verdict."""
+    """Report a chain in which no run can succeed. One whose happy run stalls is left to the verdict."""
     run = session.model.happy_run
     if not run.decision.end or run.has_succeeded:
         return
@@ -49,7 +49,7 @@ def never_succeeds(session: AnalysisSession) -> Iterator[ChainFinding]:
 
 
 def cuts_off(session: AnalysisSession) -> Iterator[ChainFinding]:
-    """Giving up at the first failure is a choice, so an END that fails counts only for a `once` step."""
+    """Report an END that cuts off an active step. Failing early is a choice, so it counts only for `once` steps."""
     model = session.model
     working = [step for step in model.rule_set.steps if _must_finish(model, step)]
     once_steps = [step for step in working if model.step(step).once]
@@ -75,6 +75,7 @@ def cuts_off(session: AnalysisSession) -> Iterator[ChainFinding]:
 
 
 def ends_disagree(session: AnalysisSession) -> Iterator[ChainFinding]:
+    """Report two END rules that can hold at once with different codes."""
     model = session.model
     groups: dict[End, list[Rule]] = {}
     for rule, end in model.end_rules.items():
@@ -98,7 +99,7 @@ def ends_disagree(session: AnalysisSession) -> Iterator[ChainFinding]:
 
 
 def hidden_failure(session: AnalysisSession) -> Iterator[ChainFinding]:
-    """A failure is not hidden if a rule answers it with a step that does work, and that step completes."""
+    """Report a run that succeeds after a failure, unless a handler of that failure has completed."""
     model, coarse = session.model, session.coarse
     any_fails = any_of(outcome.failed for outcome in coarse.runs.outcomes.values())
     if (solution := coarse.find(coarse.may_succeed, any_fails)) is None:
@@ -121,7 +122,7 @@ def hidden_failure(session: AnalysisSession) -> Iterator[ChainFinding]:
 
 
 def failure_handlers(model: ChainModel) -> dict[str, list[str]]:
-    """For each step, those that a rule starts on a test that its failure can meet and its success cannot."""
+    """Return each step's handlers: the steps, other than notifications, that rules start on its failure."""
     handlers: dict[str, list[str]] = {step: [] for step in model.rule_set.steps}
     handled: defaultdict[Rule, set[str]] = defaultdict(set)
     for rule, literals in model.literals.items():
@@ -143,20 +144,20 @@ def _tests_for_failure(test: StepTest, wanted: bool, success: StepStatus) -> boo
 
 
 def _can_be_zero(rule: Rule, end: End) -> bool:
-    """Not so `load FAILED -> END load.ERROR_CODE`."""
+    """Return whether the END can give code 0, which `load FAILED -> END load.ERROR_CODE` cannot."""
     needed = rule.condition.operands if isinstance(rule.condition, And) else (rule.condition,)
     tests = (t for t in needed if isinstance(t, StateIn | CodeCompare | CodeIn) and t.step == end.code_of)
     return not end.code and all(test.holds(StepStatus.succeeded()) for test in tests)
 
 
 def _must_finish(model: ChainModel, step: str) -> bool:
-    """Not so a wait, a step that a rule stops, or a watchdog that starts only after a delay."""
+    """Return false for a wait, a step that a rule stops, and a watchdog that starts only after a delay."""
     at_once = (isinstance(rule.action, Start) and not rule.action.delay for rule in model.start_rules[step])
     return any(at_once) and not model.step(step).waits and not model.stop_rules[step]
 
 
 def _awaited(model: ChainModel, rule: Rule) -> set[str]:
-    """Steps that have their results whenever the rule holds."""
+    """Return the steps that have completed whenever the rule holds, with those that they waited for in turn."""
     pending = list(model.awaited_by(rule))
     awaited, followed = set(pending), set[tuple[Rule, ...]]()
     for step in pending:
@@ -169,7 +170,7 @@ def _awaited(model: ChainModel, rule: Rule) -> set[str]:
 
 
 def _simultaneous_ends(model: ChainModel) -> list[tuple[End, ...]]:
-    """The sets of ENDs that can come true at one evaluation: the first, or the one after some step."""
+    """Return the sets of ENDs that can come true at one evaluation: the first, or the one after some step."""
     if any(model.monotonicity[rule].is_volatile for rule in model.end_rules):
         by_evaluation = [dict.fromkeys(model.end_rules.values())]
     else:

@@ -1,4 +1,4 @@
-"""Two runs that differ only in which step finishes first, and yet go different ways."""
+"""Find two runs that differ only in which step finishes first, and yet go different ways."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from chainflow.analysis.stalls.explain import assumptions_of
 
 
 def races(session: AnalysisSession) -> Iterator[ChainFinding]:
-    """One succeeds and the other fails; or one starts a step that in the other no rule would ever start."""
+    """Report two such runs: one succeeds and the other fails, or one starts a step that the other never would."""
     if not _may_race(session):
         return
     model, options = session.model, EncodingOptions(is_timed=True)
@@ -38,7 +38,7 @@ def races(session: AnalysisSession) -> Iterator[ChainFinding]:
 
 
 def _may_race(session: AnalysisSession) -> bool:
-    """With monotone rules, the same rules come to hold in any order, so only two ENDs can race."""
+    """Return false if a race is plainly impossible. Monotone rules fire in any order, so only two ENDs can race."""
     model, ends = session.model, session.model.end_rules
     if not model.has_monotone_starts or not all(model.monotonicity[rule].is_monotone for rule in ends):
         return True

@@ -1,4 +1,4 @@
-"""Steps that no run starts, and rules that no run fires."""
+"""Find the steps that no run starts, and the rules that no run fires."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +21,7 @@ def unreachable(session: AnalysisSession) -> Iterator[ChainFinding]:
     model = session.model
     dead = dead_rules(_without_skips(session))
     dead_steps = {step: rules for step, rules in model.start_rules.items() if dead.issuperset(rules)}
-    # A rule that is dead for the sake of an idle step, or that makes one idle, is told with that step.
+    # A dead rule that waits for a dead step, or would only start one, is reported with that step.
     blamed = [
         rule
         for rule in model.conditions
@@ -39,7 +39,7 @@ def unreachable(session: AnalysisSession) -> Iterator[ChainFinding]:
 
 
 def dead_rules(session: AnalysisSession) -> set[Rule]:
-    """The rules that hold at no evaluation at which they could act."""
+    """Return the rules that hold at no evaluation at which they could act."""
     model = session.model
     if not (unfired := _unfired_in_sample_runs(model)):
         return set()
@@ -51,7 +51,7 @@ def dead_rules(session: AnalysisSession) -> set[Rule]:
 
 
 def _without_skips(session: AnalysisSession) -> AnalysisSession:
-    """A handler for a failure that cannot happen today is a precaution, not a mistake."""
+    """Return a session in which any step can fail: a handler for a failure that cannot happen today is no mistake."""
     rule_set, steps = session.model.rule_set, session.model.step_models
     if not rule_set.skipped and all(step.failure_codes is None for step in steps.values()):
         return session
@@ -62,7 +62,7 @@ def _without_skips(session: AnalysisSession) -> AnalysisSession:
 
 
 def _unfired_in_sample_runs(model: ChainModel) -> list[Rule]:
-    """The rules that fire neither in the happy run nor, as far as a quick look shows, after one mishap."""
+    """Return the rules that fire neither in the happy run nor in a few runs with one deviation."""
     if not (unfired := set(model.conditions) - _fired_in(model.happy_run)):
         return []
     run = model.new_run()

@@ -1,1 +1,4 @@
-"""Encode the runs of a chain as an SMT formula, and solve it. Start reading at `run`."""
+"""Encode the runs of a chain as an SMT formula, and solve it.
+
+Only this package declares variables and constraints; others combine its terms. Start reading at `run`.
+"""

@@ -1,7 +1,7 @@
-"""The truth of outside facts, as variables.
+"""Encode the truth of outside facts.
 
-A query or the clock can read either way at each evaluation. Any other fact, of a parameter or of a step's
-times, can be either way too, but does not change once it can be read.
+A polled fact, which reads a query or the clock, has a variable for each evaluation. Any other fact, of a
+parameter or of a step's times, has a single one: it can be either way, but does not change once it is known.
 """
 
 from chainflow.analysis.encoding.formula import Formula, Solution
@@ -13,6 +13,8 @@ from chainflow.rules.syntax import OutsideFact
 
 
 class FactVars:
+    """These Boolean variables say whether each outside fact is true, `at_start` and at later evaluations."""
+
     def __init__(
         self, formula: Formula, order: OrderEncoding, facts: list[OutsideFact], evaluations: list[Moment]
     ) -> None:
@@ -28,7 +30,7 @@ class FactVars:
         self._looked_up: dict[tuple[OutsideFact, Moment], Term] = {}
 
     def at(self, fact: OutsideFact, moment: Moment) -> Term:
-        """`moment` is an evaluation, or a free moment that is required to coincide with one."""
+        """Encode that the fact is true at an evaluation, or at a free moment that must coincide with one."""
         if (variables := self._polled.get(fact)) is None:
             return self.at_start[fact]
         if moment in variables:
@@ -46,5 +48,6 @@ class FactVars:
         return {fact: bool(solution[self.at(fact, evaluation)]) for fact in self.at_start}
 
     def changes(self, solution: Solution, evaluation: Moment, known: Facts) -> list[FactChange]:
+        """Read from a solution which polled facts differ at this evaluation from what is `known`."""
         now = {fact: bool(solution[variables[evaluation]]) for fact, variables in self._polled.items()}
         return [FactChange(fact, truth) for fact, truth in now.items() if truth is not known[fact]]

@@ -11,16 +11,16 @@ Solution = defaultdict[Term, int]
 
 
 class Formula:
-    """Variables, and what is required of them."""
+    """A formula is a growing list of declarations and constraints. A variable is named for its `role`."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._serials = count()
-        # Requirements that are costly to spell out, and that a proof of impossibility can often do without.
+        # Constraints that are costly to build, and that a proof of impossibility can often do without.
         self.postponed: Callable[[], Iterable[Term]] | None = None
 
     def add_postponed(self) -> bool:
-        """Add the postponed requirements. False if there were none."""
+        """Add the postponed constraints, and return whether there were any."""
         terms = list(self.postponed()) if self.postponed else []
         self.postponed = None
         for term in terms:
@@ -28,7 +28,7 @@ class Formula:
         return bool(terms)
 
     def take_new_text(self) -> str:
-        """What was added since the last call."""
+        """Return the text that was added since the last call."""
         lines, self._lines = self._lines, []
         return "\n".join(lines)
 
@@ -39,7 +39,7 @@ class Formula:
         return self._declare(role, "Int")
 
     def define(self, term: Term) -> Term:
-        """A short stand-in for a term that will be used many times."""
+        """Return a variable that equals the term, to use in its place many times or to read in a solution."""
         if not term.startswith("("):
             return term
         name = self.new_bool("term")
@@ -47,7 +47,7 @@ class Formula:
         return name
 
     def assumption(self, term: Term) -> Term:
-        """A variable that requires the term for as long as the solver is told to assume it."""
+        """Return a variable that requires the term for as long as the solver is told to assume it."""
         name = self.new_bool("switch")
         self.require(implies(name, term))
         return name
@@ -63,5 +63,5 @@ class Formula:
 
 
 def is_true(term: Term, solution: Solution) -> bool:
-    """For a constant or a variable, as `Formula.named` gives."""
+    """Return the value of a constant or a variable, such as `Formula.define` gives."""
     return term == TRUE or bool(solution[term])

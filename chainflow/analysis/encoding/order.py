@@ -1,4 +1,4 @@
-"""Points in a run, and their order.
+"""Encode the order of the moments in a run.
 
 Steps complete one at a time. Requiring all their times to differ would take a constraint for each pair, so
 times may be equal and a rank breaks the tie.
@@ -18,6 +18,8 @@ MAX_COMPARISONS = 400_000
 
 
 class Moment(NamedTuple):
+    """A moment is a point in a run. Moments are ordered by `time`, an integer variable, and then by `rank`."""
+
     time: Term
     rank: Term | int
 
@@ -26,11 +28,13 @@ class Moment(NamedTuple):
 
 
 START = Moment("0", 0)
-# After every completion. It is never compared by the solver, so it needs no variable.
+# This comes after every completion. The solver never compares it, so it needs no variable.
 FINISH = Moment("finish", 0)
 
 
 class OrderEncoding:
+    """This declares moments, and encodes how two of them compare."""
+
     def __init__(self, formula: Formula, time_left: TimeLeft) -> None:
         self._formula = formula
         self._time_left = time_left
@@ -38,14 +42,14 @@ class OrderEncoding:
         self._comparisons = 0
 
     def distinct_moment(self, role: str) -> Moment:
-        """A moment after the start, and apart from every other distinct moment."""
+        """Declare a moment after the start, which its fixed rank keeps apart from every other distinct moment."""
         self._ranks += 1
         time = self._formula.new_int(role)
         self._formula.require(f"(> {time} 0)")
         return Moment(time, self._ranks)
 
     def free_moment(self, role: str) -> Moment:
-        """A moment that may coincide with another, or with the start."""
+        """Declare a moment whose rank is a variable, so that it may coincide with another or with the start."""
         moment = Moment(self._formula.new_int(role), self._formula.new_int("rank"))
         self._formula.require(self.no_later(START, moment))
         return moment
@@ -71,7 +75,7 @@ class OrderEncoding:
         return and_(self.no_later(first, second), self.no_later(second, first))
 
     def count_comparisons(self, comparisons: int) -> None:
-        """Count what is added to the one part of a formula that can grow faster than the chain does."""
+        """Count comparisons against the budget, since they alone can grow faster than the chain does."""
         before, self._comparisons = self._comparisons, self._comparisons + comparisons
         if self._comparisons > MAX_COMPARISONS:
             raise OutOfBudget("too much of this chain depends on the order in which steps complete")

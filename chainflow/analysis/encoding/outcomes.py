@@ -1,4 +1,4 @@
-"""How a step turns out, as variables: whether it ran, its final state, its code and its exit status."""
+"""Encode how a step turns out: whether it runs, its final state, its error code and its exit status."""
 
 from collections.abc import Iterable, Sequence
 from itertools import count, pairwise
@@ -13,9 +13,9 @@ _FAILED, _STOPPED, _STALLED = StepStatus.failed(), StepStatus.stopped(), StepSta
 
 
 class _UnaryNumber:
-    """A positive number, known only as far as comparing it with the landmarks can tell.
+    """This is a positive number, known only as far as comparing it with some constants can tell.
 
-    It is a ladder of "at least n" Booleans, which the solver is far quicker with than with arithmetic.
+    It is a Boolean "at least n" for each bound, which the solver is far quicker with than with arithmetic.
     """
 
     def __init__(self, formula: Formula, constants: Iterable[int]) -> None:
@@ -43,9 +43,13 @@ class _UnaryNumber:
 
 
 class OutcomeVars:
-    """A step has variables for its code, or for its exit status, only if one of `tests` reads it.
+    """These Boolean terms say how one step turns out.
 
-    `has_own_way` is false for a skipped step, which is never stopped and reports nothing.
+    `ran`: a rule starts the step. Then exactly one of the next four holds, and otherwise none.
+    `succeeded`, `failed`, `stopped`: it ends in that state. `stalled`: its nested chain stalls.
+    `has_exit_status`: it gives an exit status of its own, in place of the default.
+
+    What cannot happen to the step is FALSE. Its code and exit status get variables only if `tests` read them.
     """
 
     def __init__(self, formula: Formula, tests: Sequence[StepTest], step: StepModel) -> None:
@@ -66,29 +70,28 @@ class OutcomeVars:
         self._failure_code = code
         self._exit_statuses = {} if step.is_skipped else _numbered_exit_statuses(tests)
         self._exit_status = _UnaryNumber(formula, range(1, len(self._exit_statuses)))
-        # Whether the step gave an exit status of its own, in place of the default.
         self.has_exit_status = formula.new_bool("reported") if self._exit_statuses else FALSE
 
     @property
     def variables(self) -> list[Term]:
-        """All that says how the step turns out, if it runs."""
+        """Return all the variables that say how the step turns out, if it runs."""
         numbers = [*self._failure_code.at_least.values(), *self._exit_status.at_least.values()]
         return [self.failed, self.stopped, self.stalled, self.has_exit_status, *numbers]
 
     def deviates(self, state: StepState) -> Term:
-        """The step ends in this state, and that is not a plain success."""
+        """Encode that the step ends in this state, and not in a plain success."""
         if state is StepState.SUCCEEDED:
             return and_(self.succeeded, self.has_exit_status)
         return {StepState.FAILED: self.failed, StepState.STOPPED: self.stopped}.get(state, self.stalled)
 
     def test_has_value(self, test: StepTest, wanted: bool) -> Term:
-        """The step ran, and once it has its result the test has the wanted value."""
+        """Encode that the step runs, and that the test has the wanted value once the step has its result."""
         if (term := self._test_terms.get((test, wanted))) is None:
             term = self._test_terms[test, wanted] = self._encode_test(test, wanted)
         return term
 
     def _encode_test(self, test: StepTest, wanted: bool) -> Term:
-        # Spelling both values by the one that a plain success does not give lets opposite tests, such as
+        # Encoding both values by the one that a plain success does not give lets opposite tests, such as
         # `<= 4` and `> 4`, share a term. The solver then deduces what it would have to search for.
         unusual = not test.holds(self._step.success)
         deviates = self._by_final_state(test, unusual)
@@ -98,6 +101,7 @@ class OutcomeVars:
         return and_(self.ran, not_(deviates), not_(unknown))
 
     def status(self, solution: Solution) -> StepStatus:
+        """Read the step's result from a solution in which it runs."""
         if solution[self.stopped] or solution[self.stalled]:
             return _STOPPED if solution[self.stopped] else _STALLED
         texts = list(self._exit_statuses)
@@ -137,7 +141,7 @@ def _named_codes(tests: Sequence[StepTest]) -> list[int]:
 
 
 def _numbered_exit_statuses(tests: Sequence[StepTest]) -> dict[str, int]:
-    """Each text that the tests name and, last, one that they do not. An empty text cannot be reported."""
+    """Number each text that the tests name and, last, one that they do not. A step cannot give an empty text."""
     named = [text for test in tests if isinstance(test, ExitStatusIn) for text in test.texts]
     if not named:
         return {}

@@ -72,7 +72,7 @@ class SolverQuery:
 
     @cached_property
     def may_succeed(self) -> Term:
-        """This is true of every run that ends with code 0, and of some others. It needs no moments."""
+        """Encode what is true of every run that ends with code 0, and of some others. It needs no moments."""
         runs = self.runs
         by_rule = (and_(runs.ever_held(r), self._is_zero(end)) for r, end in self._model.end_rules.items())
         by_otherwise = (and_(runs.never_ends, self._is_zero(end)) for end in self._model.otherwise)
@@ -80,7 +80,7 @@ class SolverQuery:
 
     @property
     def may_fail(self) -> Term:
-        """An END rule with a code other than 0 holds at some evaluation."""
+        """Encode that an END rule with a code other than 0 holds at some evaluation."""
         ends = self._model.end_rules.items()
         return any_of(and_(self.runs.ever_held(rule), not_(self._is_zero(end))) for rule, end in ends)
 
@@ -88,23 +88,23 @@ class SolverQuery:
         return any_of(map(self.runs.ever_held, rules))
 
     def stalls(self, known: Iterable[Deviations] = ()) -> Term:
-        """The run neither ends nor polls, and does not have all the deviations of any `known` cause."""
+        """Encode that the run neither ends nor polls, and lacks some deviation of each `known` cause."""
         repeats = (all_of(self._outcomes[step].deviates(state) for step, state in cause) for cause in known)
         return and_(self.runs.never_ends, not_(self.runs.is_polling), not_(any_of(repeats)))
 
     def stops_only(self, allowed: Mapping[str, Term]) -> Term:
-        """Only these steps are stopped, here or in a nested chain, and each only if its term holds."""
+        """Encode that only these steps are stopped, each only if its term holds, and none in a nested chain."""
         stops = (smt.implies(o.stopped, allowed.get(step, FALSE)) for step, o in self._outcomes.items())
         return and_(*stops, self.no_nested_stop)
 
     @property
     def no_nested_stop(self) -> Term:
-        """No nested chain stalls that needs a stop to do so."""
+        """Encode that no nested chain stalls that needs a stop to do so."""
         steps = (s for s, step in self._model.step_models.items() if step.nested is Verdict.STALLS_IF_STOPPED)
         return not_(any_of(self._outcomes[step].stalled for step in steps))
 
     def has_results(self, results: Sequence[Completion]) -> Term:
-        """These steps have these results, as far as the rules can tell."""
+        """Encode that these steps have these results, as far as the rules can tell."""
         outcomes, statuses = self._outcomes, dict(results)
         tests = (t for c in self._model.conditions.values() for t in step_tests(c) if t.step in statuses)
         return and_(
@@ -114,7 +114,7 @@ class SolverQuery:
         )
 
     def complete_first(self, steps: Iterable[str]) -> Term:
-        """These steps complete in this order, and before all others."""
+        """Encode that these steps complete in this order, and before all others."""
         moments, done = self.runs.states.completions, dict.fromkeys(steps)
         pairs = [*pairwise(done), *((last, s) for last in list(done)[-1:] for s in moments if s not in done)]
         return all_of(self.runs.states.order.before(moments[a], moments[b]) for a, b in pairs)

@@ -1,8 +1,12 @@
-"""Every run of a chain as one formula: each solution is a run, and each run is a solution.
+"""Encode every run of a chain as one formula: each solution is a run, and each run is a solution.
 
-No step starts twice, so a few variables for each step describe a run: how it turned out and, where that can
-matter, when. The formula follows a run to where nothing is active, as if there were no END rules. A real run
-is the part of one that comes before its first true END, so what END means is left to the question asked.
+No step starts twice, so a few variables for each step describe a run: how it turns out (`outcomes`) and, where
+that can matter, when it completes (`order`). `states` says what the rules see of these, and of the `facts`.
+The constraints here tie them together: a step runs if and only if one of its START rules ever holds, and it
+completes only after one has held.
+
+The formula follows a run to its finish, where nothing is active, as if there were no END rules. A run stalls
+if no END rule ever holds on the way. Otherwise the real run is the part up to the first END: see `termination`.
 """
 
 from collections.abc import Iterator
@@ -24,7 +28,7 @@ from chainflow.rules.syntax import Condition, Rule, Start, Stop, step_tests
 
 @dataclass(frozen=True)
 class EncodingOptions:
-    """How much of a run the formula tells, beyond what the rules themselves need.
+    """The options say how much of a run the formula describes, beyond what the rules themselves need.
 
     With `outside_stops` any step may be stopped; without, only one that a STOP rule catches. A step that is
     told to stop may still end in any way, so where any step may be stopped, STOP rules constrain nothing.
@@ -37,6 +41,8 @@ class EncodingOptions:
 
 
 class RunEncoding:
+    """This adds the variables and constraints of one run to a formula, and reads the run from a solution."""
+
     def __init__(
         self, model: ChainModel, formula: Formula, time_left: TimeLeft, options: EncodingOptions
     ) -> None:
@@ -47,6 +53,7 @@ class RunEncoding:
         self._ever_held: dict[Rule, Term] = {}
         self._firings: dict[Rule, tuple[Moment, Term]] = {}
 
+        # A step is tracked if its start needs a moment too: its progress is watched, or a STOP may catch it.
         conditions = [*model.monotonicity.values(), *map(monotonicity_of, options.conditions)]
         watched = {step for condition in conditions for step in condition.progress_of}
         compared = {step for condition in conditions if not condition.is_monotone for step in condition.steps}
@@ -71,6 +78,7 @@ class RunEncoding:
             formula.postponed = self._completions_follow_starts
 
     def ever_held(self, rule: Rule) -> Term:
+        """Encode that the rule's condition is true at some evaluation."""
         if rule not in self._ever_held:
             term = self.held_before(rule, FINISH)
             is_shared = _has_many_targets(rule) or rule in self.model.end_rules
@@ -82,23 +90,23 @@ class RunEncoding:
 
     @cached_property
     def never_ends(self) -> Term:
-        """No END rule holds at any evaluation."""
+        """Encode that no END rule holds at any evaluation."""
         return self.formula.define(not_(any_of(map(self.ever_held, self.model.end_rules))))
 
     @cached_property
     def is_polling(self) -> Term:
-        """At the finish, a polled fact could still start a step or end the run."""
+        """Encode that, at the finish, a polled fact could still start a step or end the run."""
         rules = self.model.polled_rules if self.model.rule_set.polls else []
         can_act = (and_(self._has_work_left(r), self.states.could_hold(self._conditions[r])) for r in rules)
         return self.formula.define(any_of(can_act))
 
     @cached_property
     def has_constant_facts(self) -> Term:
-        """No outside fact changes, and no evaluation is due to the interval."""
+        """Encode that no outside fact changes, and that no evaluation is due to the interval."""
         return and_(self.states.facts.are_constant, not_(any_of(self._polls.values())))
 
     def has_same_inputs(self, other: "RunEncoding") -> Term:
-        """A step that runs in both has the same result, no fact differs, and nothing stops in the other."""
+        """Encode that a step of both runs has one result, no fact differs, and nothing stops in the other."""
         results = (
             implies(and_(mine.ran, theirs.ran), all_of(map(equal, mine.variables, theirs.variables)))
             for mine, theirs in zip(self.outcomes.values(), other.outcomes.values(), strict=True)
@@ -108,7 +116,7 @@ class RunEncoding:
         return and_(*results, *facts, *no_stops, self.has_constant_facts, other.has_constant_facts)
 
     def replay(self, solution: Solution) -> Replay:
-        """The real run that a solution describes: as far as its first END, by the function that decides runs."""
+        """Play the run that a solution describes through the real deciding function, up to its first END."""
         facts = self.states.facts
         run = Replay(self.model.rule_set, facts=facts.values(solution, START))
         for moment, event in self._events(solution):
@@ -137,7 +145,10 @@ class RunEncoding:
         return {step: OutcomeVars(self.formula, tests[step], self.model.step(step)) for step in tests}
 
     def _declare_polls(self, stoppable_steps: int) -> dict[Moment, Term]:
-        """A poll matters only if a volatile rule fires at it or a STOP catches a step, and each does so once."""
+        """Declare each poll's moment, and whether it happens.
+
+        A poll matters only if a volatile rule fires at it or a STOP catches a step, and each does so once.
+        """
         useful = stoppable_steps + sum(each.is_volatile for each in self.model.monotonicity.values())
         return {
             self._order.distinct_moment("poll"): self.formula.new_bool("polled")
@@ -166,7 +177,7 @@ class RunEncoding:
         return FALSE if isinstance(rule.action, Stop) else TRUE
 
     def _require_no_stop_rule_if_stalled(self, step: str) -> None:
-        """A nested chain that stalls is stopped by a STOP rule that holds, and so counts as stopped."""
+        """Require that no STOP rule holds for a stalled nested chain, which would then count as stopped."""
         if (stalled := self.outcomes[step].stalled) != FALSE:
             for rule in self.model.stop_rules[step]:
                 if self.model.monotonicity[rule].is_polled:
@@ -175,7 +186,7 @@ class RunEncoding:
                     self.formula.require(implies(stalled, not_(self.states.holds(self._conditions[rule]))))
 
     def _require_start(self, step: str) -> None:
-        """A step runs if and only if a rule starts it."""
+        """Require that the step runs if and only if a rule starts it."""
         ran, rules = self.outcomes[step].ran, self.model.start_rules[step]
         self.formula.require(equal(ran, any_of(map(self.ever_held, rules))))
         if step in self.states.progress:
@@ -215,7 +226,7 @@ class RunEncoding:
         return and_(fired, self._order.before(fired_at, completion))
 
     def _require_stop_by_rule(self, step: str) -> None:
-        """A step is stopped only if an evaluation finds it under way while a STOP rule for it holds."""
+        """Require that the step is stopped only if an evaluation finds it active while a STOP rule holds."""
         caught = FALSE
         if rules := self.model.stop_rules[step]:
             started, completion = self.states.progress[step].started, self.states.completions[step]

@@ -1,4 +1,4 @@
-"""Formulas as SMT-LIB text, which is far quicker to build than the solver's own objects."""
+"""Build terms as SMT-LIB text, which is far quicker than making the solver's own objects."""
 
 from collections.abc import Callable, Iterable
 

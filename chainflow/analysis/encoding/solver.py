@@ -1,4 +1,4 @@
-"""Put questions to z3. This is the only module that imports it."""
+"""Solve formulas with z3. This is the only module that imports it."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ _ASSIGNMENT = re.compile(r"\(define-fun (\w+) \(\) \w+\s+(true|\d+|\(- \d+)")
 
 
 class Solver:
-    """Answers any number of questions about a formula, which may grow between them."""
+    """A solver answers any number of questions about a formula, which may grow between them."""
 
     def __init__(self, formula: Formula, time_left: TimeLeft) -> None:
         self._formula = formula
@@ -26,7 +26,7 @@ class Solver:
         self._z3.set("arith.solver", _DIFFERENCE_LOGIC, "relevancy", 0, "ctrl_c", False)
 
     def find(self, *wanted: Term, effort: int = 0) -> Solution | None:
-        """A solution in which `wanted` holds, or None if there provably is none.
+        """Return a solution in which all the terms hold, or None if there provably is none.
 
         `effort` limits the work in z3's own units, which unlike seconds are the same on every machine.
         """
@@ -34,7 +34,7 @@ class Solver:
         return _parse_solution(self._z3.model().sexpr()) if is_found else None
 
     def is_possible(self, *wanted: Term, effort: int = 0) -> bool:
-        """Like `find`, without the cost of reading the solution."""
+        """Return whether `find` would find a solution, without the cost of reading it."""
         if self._time_left() <= 0:
             raise OutOfBudget
         assumption = self._formula.assumption(all_of(wanted))
@@ -54,7 +54,7 @@ class Solver:
         return bool(answer == z3.sat)
 
     def _check(self, assumption: Term) -> object:
-        # Left to itself, z3 swallows Ctrl-C and reports a timeout. This thread stays free to hear it.
+        # Left to itself, z3 swallows Ctrl-C and reports a timeout. This thread stays free to catch it.
         with ThreadPoolExecutor(max_workers=1) as pool:
             try:
                 return pool.submit(self._z3.check, z3.Bool(assumption, self._z3.ctx)).result()

@@ -1,4 +1,4 @@
-"""What the rules see at each moment of a run, as terms over the steps' variables."""
+"""Encode the states that the rules see at each moment of a run, and so whether a condition holds there."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,19 +16,20 @@ from chainflow.rules.syntax import And, Condition, Constant, Not, Or, OutsideFac
 
 @dataclass(frozen=True, slots=True)
 class ProgressVars:
-    """What a step goes through before it completes. Only steps that a rule watches or stops have this."""
+    """These variables say when a step starts. Only a step whose progress matters to a rule or a check has them."""
 
     started: Moment  # The evaluation that starts it, and that still sees it as NOT_STARTED.
-    delayed: Term
-    delay_over: Moment
+    delayed: Term  # It is started with AFTER, and so is SCHEDULED at first.
+    delay_over: Moment  # If delayed, it turns RUNNING then.
 
 
 @dataclass(frozen=True)
 class StateEncoding:
-    """`completions` holds the timed steps. The others can be asked about only at the finish."""
+    """This turns a condition into a term over the variables of the steps and the facts."""
 
     order: OrderEncoding
     outcomes: Mapping[str, OutcomeVars]
+    # When each timed step completes, if it runs. The others can be asked about only at the finish.
     completions: Mapping[str, Moment]
     progress: Mapping[str, ProgressVars]
     # Each moment after the start at which the rules may be evaluated, and whether they are.
@@ -36,21 +37,22 @@ class StateEncoding:
     facts: FactVars
 
     def holds(self, condition: Condition, at: Moment = FINISH) -> Term:
+        """Encode that the condition is true at this moment, after any completion that happens at it."""
         return self._has_value(condition, True, at, just_before=False)
 
     def could_hold(self, condition: Condition) -> Term:
-        """At the finish, some values of the polled facts would make the condition true."""
+        """Encode that some values of the polled facts would make the condition true at the finish."""
         return any_of(map(self.holds, best_cases(condition)))
 
     def held_before(self, condition: Condition, monotonicity: Monotonicity, limit: Moment) -> Term:
-        """The condition was true at some evaluation before the limit."""
+        """Encode that the condition was true at some evaluation before the limit."""
         if monotonicity.is_volatile:
             boundary, changes, just_before = START, self.evaluations, False
         elif len(monotonicity.made_false_by) <= len(monotonicity.made_true_by):
-            # Look where a spell of truth could end. For a monotone condition that is only the limit.
+            # Look where it could cease to be true. For a monotone condition that is only the limit.
             boundary, changes, just_before = limit, self._completions_of(monotonicity.made_false_by), True
         else:
-            # Look where one could begin.
+            # Look where it could become true.
             boundary, changes, just_before = START, self._completions_of(monotonicity.made_true_by), False
         holds_at = partial(self._has_value, condition, True, just_before=just_before)
         terms = (and_(happens, self.order.before(at, limit), holds_at(at)) for at, happens in changes.items())
@@ -91,7 +93,7 @@ class StateEncoding:
                 return or_(once_completed, and_(not_(and_(outcome.ran, in_time)), until_then))
 
     def _completes_by(self, step: str, at: Moment, just_before: bool) -> Term:
-        """If the step runs at all, it has completed by then."""
+        """Encode that the step, if it runs at all, has completed by then."""
         if at is FINISH or at is START:
             return constant(at is FINISH)
         precedes = self.order.before if just_before else self.order.no_later

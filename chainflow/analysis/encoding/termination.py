@@ -1,4 +1,4 @@
-"""The real run within a solution: the part of it up to the first END that holds."""
+"""Encode where a run ends: at the first evaluation at which an END rule holds."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
@@ -9,7 +9,13 @@ from chainflow.rules.syntax import STATE_WORDS, Condition, End, Rule, StateIn
 
 
 class TerminationEncoding:
-    """Needs runs in which every completion is timed. `last` is the run's final evaluation."""
+    """These terms describe the real run, up to its end. Every completion in `runs` must be timed.
+
+    `last`: the moment of the final evaluation, at which an END first holds or after which nothing happens.
+    `true_ends`: for each END rule, that it holds then. `ends_by_rule`: one of them does.
+    `succeeds`, `fails`: the run ends with code 0, or with another, by an END rule or by OTHERWISE.
+    `is_over`: it has ended or stalled, and does not poll any more.
+    """
 
     def __init__(self, runs: RunEncoding) -> None:
         self.runs = runs
@@ -30,23 +36,24 @@ class TerminationEncoding:
         failing += [and_(by_otherwise, not_(self.is_zero(end))) for end in model.otherwise]
         self.fails = formula.define(any_of(failing))
         self.succeeds = and_(or_(by_rule, by_otherwise), not_(self.fails))
-        # It has ended or stalled, and does not poll any more.
         self.is_over = or_(by_rule, not_(runs.is_polling))
 
     def holds(self, condition: Condition) -> Term:
-        """At the final evaluation."""
+        """Encode that the condition is true at the final evaluation."""
         return self.runs.states.holds(condition, self.last)
 
     def is_zero(self, end: End) -> Term:
+        """Encode that this END would give code 0 at the final evaluation."""
         if end.code_of is None:
             return constant(end.code == 0)
         return self.holds(StateIn(end.code_of, STATE_WORDS["SUCCEEDED"]))
 
     def started(self, step: str) -> Term:
+        """Encode that the step starts before the run ends."""
         return any_of(self.runs.held_before(rule, self.last) for rule in self.runs.model.start_rules[step])
 
     def fires(self, rule: Rule) -> Term:
-        """The rule holds at an evaluation at which no END keeps it from acting."""
+        """Encode that the rule holds at an evaluation at which no END keeps it from acting."""
         if rule in self.true_ends:
             return self.true_ends[rule]
         at_last = and_(self.holds(self.runs.model.conditions[rule]), not_(self.ends_by_rule))
@@ -56,11 +63,11 @@ class TerminationEncoding:
         return self.runs.states.has_result(step, self.last)
 
     def cuts_off(self, on_success: Iterable[str], on_any_end: Iterable[str]) -> Term:
-        """One of these steps is still active when the run ends."""
+        """Encode that one of these steps is still active when the run succeeds, or when it ends in any way."""
         return or_(and_(self.succeeds, self._is_any_active(on_success)), self._is_any_active(on_any_end))
 
     def hides_failure(self, handlers: Mapping[str, Iterable[str]]) -> Term:
-        """The run succeeds, although a step has failed and none of its handlers has completed."""
+        """Encode that the run succeeds, although a step has failed and none of its handlers has completed."""
         unhandled = (
             and_(outcome.failed, self.has_result(step), not_(any_of(map(self.has_result, handlers[step]))))
             for step, outcome in self.runs.outcomes.items()
@@ -68,7 +75,7 @@ class TerminationEncoding:
         return and_(self.succeeds, any_of(unhandled))
 
     def ends_disagree(self, rules_by_end: Mapping[End, Iterable[Rule]]) -> Term:
-        """Two END rules hold with different codes. Of a step's code it is enough to know whether it is 0."""
+        """Encode that two END rules hold with different codes. A step's code counts only as 0 or not."""
 
         def differ(a: End, b: End) -> Term:
             return not_(equal(self.is_zero(a), self.is_zero(b))) if a.code_of or b.code_of else constant(True)
@@ -81,7 +88,7 @@ class TerminationEncoding:
         return and_(self.started(step), not_(states.holds(guard, states.progress[step].started)))
 
     def overlap(self, steps: Sequence[str]) -> Term:
-        """Two of these steps are active at once: each starts before the other completes."""
+        """Encode that two of these steps are active at once: each starts before the other completes."""
         states = self.runs.states
 
         def starts_before_end(step: str, other: str) -> Term:

@@ -44,7 +44,7 @@ class ImpossibleRun(Exception):
 
 
 class Replay:
-    """A run so far. `decision` is what its latest evaluation decided.
+    """A replay is a run so far, played event by event. `decision` is what its latest evaluation decided.
 
     `facts` are the outside facts at the start of the run. One that is not given is unknown.
     """
@@ -66,6 +66,7 @@ class Replay:
             self.play(event)
 
     def play(self, event: Event) -> None:
+        """Apply one event. Raises ImpossibleRun if it cannot happen now."""
         if self.decision.end:
             what = f"'{event.step}'" if isinstance(event, Completion | DelayOver) else "anything"
             raise ImpossibleRun(f"the run has ended before {what} can go on.")
@@ -103,7 +104,7 @@ class Replay:
         result_of: Callable[[str], StepStatus] = lambda _: StepStatus.succeeded(),
         except_step: str | None = None,
     ) -> "Replay":
-        """Complete the steps in the order in which they start, until the run ends or none is active `but` one."""
+        """Complete the steps in the order in which they start, until the run ends or only `except_step` is left."""
         active = deque(self.snapshot.in_file_order(self.snapshot.active))
         while active and not self.decision.end:
             if (step := active.popleft()) != except_step:
@@ -112,7 +113,7 @@ class Replay:
         return self
 
     def rules_firing_if(self, step: str, status: StepStatus) -> set[Rule]:
-        """Rules that would fire if this active step completed so. The run stays as it is."""
+        """Return the rules that would fire if this active step completed so. The run stays as it is."""
         snapshot = self.snapshot
         before, snapshot[step] = snapshot[step], status
         firing = set(snapshot.true_ends or snapshot.newly_true)
@@ -133,7 +134,7 @@ class Replay:
 
     @property
     def stopped_from_outside(self) -> list[str]:
-        """The steps that were stopped although no rule asked for it: by an operator or a crash."""
+        """Return the steps that were stopped although no rule asked for it: by an operator or a crash."""
         return [
             step
             for step, status in self.trace

@@ -1,4 +1,4 @@
-"""What is to happen in a simulated run, and how that is written on a command line."""
+"""Describe what is to happen in a simulated run, and read and write that as command-line arguments."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _FACT_CHANGE = re.compile(r"fact(\d{1,9})=(true|false)", re.IGNORECASE)
 
 
 class CompleteStep(NamedTuple):
-    """The step comes to whatever end the scenario has for it."""
+    """At this point in the order, the step completes with the scenario's outcome for it."""
 
     step: str
 
@@ -30,10 +30,13 @@ OrderItem = CompleteStep | DelayOver | FactChange | Poll
 
 @dataclass(frozen=True)
 class Scenario:
-    """A step with no outcome here succeeds, or is STOPPED if a rule stops it. A fact that is not here is false."""
+    """A scenario gives the outcomes, facts and order of a simulated run.
+
+    A step with no outcome here succeeds, or is STOPPED if a rule stops it. A fact that is not here is false.
+    """
 
     outcomes: Mapping[str, StepStatus] = field(default_factory=dict)
-    # Nested chains that get stuck. If a rule then stops one, it comes to its outcome after all.
+    # Nested chains that stall. If a rule then stops one, it gets its outcome after all.
     stalls: Collection[str] = ()
     facts: Mapping[OutsideFact, bool] = field(default_factory=dict)
     order: Sequence[OrderItem] = ()
@@ -50,7 +53,7 @@ def read_scenario(
     facts: Mapping[str, bool] = {},
     order: Sequence[str] = (),
 ) -> Scenario:
-    """From names and texts as a person typed them. Raises BadInput."""
+    """Build a scenario from names and texts as a person typed them. Raises BadInput."""
     reader = _ScenarioReader(rule_set)
     reported = {reader.unskipped_step(name): _exit_status(text) for name, text in exit_status.items()}
     outcomes: dict[str, StepStatus] = {}
@@ -77,7 +80,7 @@ def split_order(text: str) -> list[str]:
 
 
 def format_scenario(scenario: Scenario, rule_set: RuleSet) -> Iterator[str]:
-    """The arguments of `chainflow simulate`."""
+    """Yield the arguments of `chainflow simulate` that give this scenario."""
     for step, status in scenario.outcomes.items():
         if status.state is StepState.FAILED:
             code = "" if status.error_code == 1 else f"={status.error_code}"
@@ -152,7 +155,7 @@ class _ScenarioReader:
         return CompleteStep(self.step(typed))
 
     def fact(self, typed: str, truth: bool) -> tuple[OutsideFact, bool]:
-        """By its text, its opposite's text, its number, or any part of its text that no other fact has."""
+        """Find a fact by its text, its opposite's text, its number, or a part of its text that no other has."""
         for normalise in (str, _normalised):
             for number, fact in enumerate(self._facts, 1):
                 if normalise(typed) in (normalise(fact.text), f"fact{number}"):

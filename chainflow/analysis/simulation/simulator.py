@@ -29,15 +29,15 @@ from chainflow.rules.decide import Decision
 from chainflow.rules.explain import UnmetRule, unmet_rules
 from chainflow.rules.syntax import OutsideFact, Rule, RuleSet, facts_of
 
-# Up to this length, each move of an order is tested for whether it is needed.
+# Up to this length, each item of an order is tested for whether it is needed.
 _SHORT_ORDER = 24
 _STALLED = StepStatus(StepState.STALLED)
-# Whether a step can wait, when it is due, its ticket, and its name.
+# Whether a step can wait, when it is due, its serial number, and its name.
 _QueueEntry = tuple[bool, timedelta, int, str]
 
 
 class SimulatedEvent(NamedTuple):
-    """Something happened (None: the run began), and this is what the rules made of it."""
+    """This pairs an event (None for the start of the run) with what the rules then decided."""
 
     event: Event | None
     decision: Decision
@@ -45,23 +45,23 @@ class SimulatedEvent(NamedTuple):
 
 @dataclass(frozen=True)
 class SimulatedRun:
-    """`state` is RUNNING for a run that is left polling for a fact. `unmet` says why a run did not end."""
+    """This is the result of a simulation. A run that is left polling is RUNNING; `unmet` says why it did not end."""
 
     state: RunState
     error_code: int | None
     ended_by: Rule | None
     steps: Mapping[str, StepStatus]
-    # The steps that started, in that order; and those of them that END then broke off.
+    # The steps that started, in that order; and those of them that END then cut off.
     started: tuple[str, ...]
     cut_off: tuple[str, ...]
-    # As they stood when the run began.
+    # The facts as they stood when the run began.
     facts: Mapping[OutsideFact, bool]
     timeline: tuple[SimulatedEvent, ...]
     unmet: tuple[UnmetRule, ...]
 
 
 def simulate(rule_set: RuleSet, scenario: Scenario) -> SimulatedRun:
-    """Steps that the order leaves out complete as they started. Raises BadInput if the order cannot happen."""
+    """Play the scenario. Steps that its order leaves out complete as they started. Raises BadInput."""
     simulator = _Simulator(rule_set, scenario)
     snapshot, decision = simulator.run.snapshot, simulator.run.decision
     steps = {step: snapshot[step] for step in rule_set.steps}
@@ -78,7 +78,7 @@ def simulate(rule_set: RuleSet, scenario: Scenario) -> SimulatedRun:
 
 
 def simulate_arguments(run: Replay) -> list[str]:
-    """The fewest arguments with which `chainflow simulate` plays this run."""
+    """Return the fewest arguments with which `chainflow simulate` plays this run."""
     rule_set = run.snapshot.rule_set
     outcomes = {
         step: status for step, status in run.trace if status not in (_STALLED, _default_outcome(step, run))
@@ -124,7 +124,7 @@ def _default_outcome(step: str, run: Replay) -> StepStatus:
 
 
 class _Simulator:
-    """Plays the whole scenario when it is made."""
+    """A simulator plays the whole scenario when it is made."""
 
     def __init__(self, rule_set: RuleSet, scenario: Scenario) -> None:
         self._scenario = scenario
@@ -167,7 +167,7 @@ class _Simulator:
             ) from None
 
     def _advance_to(self, step: str) -> None:
-        """Let the steps that are not listed go ahead, until this one can move."""
+        """Complete steps that the order does not list, until this one is active."""
         while step not in self._queue and self.run.snapshot[step].state not in COMPLETED:
             other = next((other for other in self._queue if not self._awaited[other]), None)
             if other is None or self.run.decision.end:
@@ -197,7 +197,7 @@ class _Simulator:
 
 
 class _StepQueue:
-    """The steps that can move, in their usual order. Work takes no time here, so a delay outlasts any work."""
+    """This keeps the active steps in their default order. Work takes no time here, so a delay outlasts any work."""
 
     def __init__(self) -> None:
         self._now = timedelta()

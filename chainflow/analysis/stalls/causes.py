@@ -1,4 +1,4 @@
-"""The distinct causes for which a chain stalls, few enough to read."""
+"""Find the distinct causes for which a chain stalls, few enough to read."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,13 +15,13 @@ from chainflow.analysis.stalls.unhandled import UnhandledResult
 from chainflow.protocols.states import StepState
 
 MAX_CAUSES = 4
-# Above this many steps, those whose failure or stop is unhandled are told as one cause.
+# Above this many steps, those whose failure or stop is unhandled are reported as one cause.
 _MAX_LISTED = {StepState.FAILED: MAX_CAUSES, StepState.STOPPED: 1}
 
 
 @dataclass(frozen=True)
 class Cause:
-    """`alike` are the unhandled results that this stall stands for. With `has_more`, it stands for all the rest."""
+    """A cause is a stalled run that also stands for the `similar` results or, with `has_more`, for all others."""
 
     run: Replay
     similar: tuple[UnhandledResult, ...] = ()
@@ -29,7 +29,7 @@ class Cause:
 
 
 def first_stall(session: AnalysisSession) -> Replay | None:
-    """The run that settles the verdict, or None if every run ends."""
+    """Return the stalled run that settles the verdict, or None if every run ends."""
     model = session.model
     if model.otherwise:
         return None
@@ -50,7 +50,7 @@ def first_stall(session: AnalysisSession) -> Replay | None:
 
 
 def find_causes(session: AnalysisSession, first: Replay) -> list[Cause]:
-    """With the fewest mishaps first, and those that need a stop from outside last."""
+    """Return the causes, with the fewest deviations first and those that need a stop from outside last."""
     model = session.model
     causes = list(_single_step_causes(session))
     needs_stop = model.needs_outside_stop(first)
@@ -69,7 +69,7 @@ def find_causes(session: AnalysisSession, first: Replay) -> list[Cause]:
 
 
 def _single_step_causes(session: AnalysisSession) -> Iterator[Cause]:
-    """The commonest stalls need no solver: one step fails or is stopped, and no rule has a use for that."""
+    """Yield the stalls that need no solver: one step fails or is stopped, and no rule handles that."""
     model = session.model
     if model.happy_run.decision.stalled:
         return
@@ -90,7 +90,7 @@ def _single_step_causes(session: AnalysisSession) -> Iterator[Cause]:
 
 
 def _covered(model: ChainModel, causes: list[Cause]) -> list[Deviations]:
-    """The mishaps that are no news after these causes. Nor is a stop, where a failure is known to stall."""
+    """Return the deviations that these causes explain. A failure that stalls explains the same step's stop too."""
     reported: list[Deviations] = [_deviations(model, cause.run) for cause in causes]
     reported += [[(result.step, result.state)] for cause in causes for result in cause.similar]
     failing = [each for each in reported if any(state is StepState.FAILED for _, state in each)]

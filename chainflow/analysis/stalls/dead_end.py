@@ -1,4 +1,4 @@
-"""The condition "the run has come to a dead end", spelled out as Oracle needs it, which has no OTHERWISE."""
+"""Spell out the condition "the run has come to a dead end" for Oracle, which has no OTHERWISE."""
 
 from chainflow.analysis.model import ChainModel
 from chainflow.protocols.states import COMPLETED, StepState, Verdict
@@ -8,7 +8,7 @@ _TRUE, _FALSE = Constant(True), Constant(False)
 
 
 def dead_end(model: ChainModel, *, reads_states: bool) -> Condition:
-    """Every step is done with or has no rule to start it, and no END holds or can be waited for.
+    """Return the condition that each step has completed or cannot start, and no END holds or can be waited for.
 
     The chain form cannot tell a running step from one that has not started, which matters only where a rule
     that has started a step can cease to hold. `reads_states` tells them apart, and needs the SQL form.
@@ -26,7 +26,7 @@ def dead_end(model: ChainModel, *, reads_states: bool) -> Condition:
 
 
 def _lacks_value(condition: Condition, wanted: bool, polls: bool) -> Condition:
-    """True if the condition lacks the wanted value, be it by having the other or by being unknown."""
+    """Return a condition that is true if this one has the opposite of the wanted value, or is unknown."""
     match condition:
         case Constant(value):
             return Constant(value is not wanted)
@@ -53,7 +53,7 @@ def _joined(join: type[And | Or], operands: list[Condition]) -> Condition:
 
 
 def _simplified(condition: Condition) -> Condition:
-    """`a AND (b OR NOT a)` reads better as `a AND b`."""
+    """Drop the options that earlier clauses settle: `a AND (b OR NOT a)` becomes `a AND b`."""
     if not isinstance(condition, And):
         return condition
     required: dict[Condition, None] = {}

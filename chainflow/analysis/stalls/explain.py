@@ -1,4 +1,4 @@
-"""Tell a run in plain words, and point at the rule that a stalled one left waiting."""
+"""Explain a stall in plain words, and point at the rule that it left waiting."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -18,6 +18,7 @@ _MAX_JOINED = 5
 
 
 def stall_finding(model: ChainModel, cause: Cause) -> ChainFinding:
+    """Return the finding that explains this cause of a stall."""
     run = cause.run
     if not run.trace and not model.facts:
         message = "no rule starts a step when the run begins, so it stalls at once."
@@ -39,7 +40,7 @@ def stall_finding(model: ChainModel, cause: Cause) -> ChainFinding:
 
 
 def if_clause(model: ChainModel, run: Replay) -> str:
-    """A clause that begins with "if" or "even if"."""
+    """Describe the run's deviations, in a clause that begins with "if" or "even if"."""
     if not (deviations := model.deviations(run)):
         return "even if every step that starts succeeds"
     tests = (test for step, _ in deviations for test in model.tests[step])
@@ -49,7 +50,7 @@ def if_clause(model: ChainModel, run: Replay) -> str:
 
 
 def assumptions_of(run: Replay) -> str:
-    """Sentences on what else the run rests on, each after a space. A trace lists only completions."""
+    """Describe the facts and delays that the run depends on, in sentences that each begin with a space."""
     return _describe_facts(run) + _describe_delays(run)
 
 
@@ -111,7 +112,7 @@ def _describe_delays(run: Replay) -> str:
 
 
 def _line_to_blame(model: ChainModel, run: Replay, suspects: list[str]) -> int:
-    """The first rule that wanted something else of a suspect or of a fact, or else the one that started the last."""
+    """Return the line of the first rule that waits for a suspect or a fact, or else that started the last one."""
     among = set(suspects)
 
     def waiting_for(is_sought: Callable[[StepTest | OutsideFact], bool]) -> Iterator[Rule]:

@@ -1,4 +1,4 @@
-"""Rules that rid a chain of its stalls.
+"""Propose rules that remove a chain's stalls.
 
 They only add to the chain, and are in Oracle's grammar. A run that ends with code 0 does so with them too,
 and in the same way. None that fails, or in which a step has failed, comes to succeed.
@@ -23,7 +23,7 @@ _MAX_ROUNDS = 20
 
 
 def propose_fix(session: AnalysisSession) -> list[Rule]:
-    """With these rules added, the chain is proved. None are given if none prove. Raises OutOfBudget."""
+    """Return rules with which the chain is proved, or none if none are found. Raises OutOfBudget."""
     added: list[Rule] = []
     for missing in (_missing_start, _missing_success):
         if rules := missing(session):
@@ -47,7 +47,7 @@ def _missing_start(session: AnalysisSession) -> list[Rule]:
 
 
 def _missing_success(session: AnalysisSession) -> list[Rule]:
-    """If no rule can end the run well, end it once all has succeeded, provided that nothing else can happen then."""
+    """If no rule can end the run with 0, end it once all has succeeded, provided that nothing else can happen."""
     model, done = session.model, session.model.happy_run.started_by
     may_end_well = any(not end.code for end in model.end_rules.values())
     if not done or not model.happy_run.decision.stalled or may_end_well:
@@ -64,7 +64,7 @@ def _missing_success(session: AnalysisSession) -> list[Rule]:
 
 
 def _end_on_unhandled_results(session: AnalysisSession) -> list[Rule]:
-    """The fix that a person would write: give up on a result that no rule has a use for."""
+    """Return the fix that a person would write: fail the run on a result that no rule handles."""
     coarse = session.coarse
     unhandled = {each: coarse.define(coarse.runs.states.holds(each.condition)) for each in session.unhandled}
     for _ in range(_MAX_ROUNDS):
@@ -76,7 +76,7 @@ def _end_on_unhandled_results(session: AnalysisSession) -> list[Rule]:
 
 
 def _failing_end_rules(unhandled: Sequence[UnhandledResult]) -> Iterator[Rule]:
-    """One rule for each state, unless it grows too long."""
+    """Yield one END rule for each state, or several if its condition grows too long."""
     for state in dict.fromkeys(result.state for result in unhandled):
         batch: list[Condition] = []
         length = 0
@@ -101,7 +101,7 @@ def _end_on_dead_end(session: AnalysisSession) -> list[Rule]:
 
 
 def _can_be_premature(session: AnalysisSession, condition: Condition) -> bool:
-    """Whether it can hold in a run that has more to do."""
+    """Return whether the condition can hold in a run that has more to do."""
     if session.model.has_monotone_starts:
         return False
     query = session.new_query(EncodingOptions(is_timed=True, conditions=(condition,)))

@@ -1,4 +1,4 @@
-"""Results of a step that no rule has any use for, though the rules wait for that step."""
+"""Find the results of a step that no rule handles, although the rules wait for that step."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _ONLY = {state: frozenset({state}) for state in StepState}
 
 
 class UnhandledResult(NamedTuple):
-    """`condition` is true of the results in this state that are of no use. `example` is one of them."""
+    """These are a step's unhandled results in one state: `condition` is true of them, and `example` is one."""
 
     step: str
     state: StepState
@@ -23,7 +23,7 @@ class UnhandledResult(NamedTuple):
 
     @property
     def is_whole_state(self) -> bool:
-        """Whether no result in this state is of any use."""
+        """Return whether no result in this state is handled."""
         return isinstance(self.condition, StateIn)
 
 
@@ -54,7 +54,7 @@ def _unhandled_results_of(model: ChainModel, step: str, literals: _Literals) -> 
 
 
 def _can_vary(test: StepTest, state: StepState) -> bool:
-    """Whether the test can tell apart two results in this state."""
+    """Return whether the test can tell apart two results in this state."""
     if isinstance(test, ExitStatusIn):
         return state in (StepState.SUCCEEDED, StepState.FAILED)
     return state is StepState.FAILED and not isinstance(test, StateIn)

@@ -1,4 +1,4 @@
-"""Read rules from text, reporting every mistake with its offset."""
+"""Parse rules from text, reporting every error with its offset."""
 
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -35,7 +35,7 @@ _current_builder: ContextVar["_RuleBuilder"] = ContextVar("builder")
 
 
 class RuleParser:
-    """Reads the rules of one chain, from one block or from several. Without `params`, any name is one."""
+    """This parses the rules of one chain, from one block or several. Without `params`, any parameter exists."""
 
     def __init__(
         self, steps: Iterable[str], params: Collection[str] | None = None, has_connection: bool = True
@@ -43,6 +43,7 @@ class RuleParser:
         self._builder = _RuleBuilder(StepNames(steps), params, has_connection)
 
     def read(self, block: str, locate: Locate | None = None) -> tuple[list[Rule], list[TextError]]:
+        """Return the block's valid rules, and the errors in the others."""
         rules: list[Rule] = []
         errors: list[TextError] = []
         line, counted_to = 1, 0
@@ -73,7 +74,7 @@ class RuleParser:
 
 
 def parse_rules(steps: Iterable[str], block: str) -> syntax.RuleSet:
-    """The rule set of a block that is known to be right. Its first mistake, if any, is raised."""
+    """Parse a block that is known to be right into a rule set. Its first error, if any, is raised."""
     steps = tuple(steps)
     rules, errors = RuleParser(steps).read(block)
     if errors:
@@ -82,7 +83,7 @@ def parse_rules(steps: Iterable[str], block: str) -> syntax.RuleSet:
 
 
 class _BuilderProxy:
-    """Lets the parser, which all chains share, call one chain's builder as it goes, and so make no tree."""
+    """The parser that all chains share calls one chain's builder through this, and so makes no tree."""
 
     def __getattr__(self, rule: str) -> Callable[[list[Any]], Any]:
         method = getattr(_RuleBuilder, rule)
@@ -119,7 +120,7 @@ def _unquoted(literal: Token) -> str:
 
 
 class _RuleBuilder(SqlBuilder):
-    """One method for each rule of the grammar. A wrong name or number is noted, and reading goes on."""
+    """This has a method for each rule of the grammar. It records a wrong name or number, and goes on."""
 
     def __init__(self, names: StepNames, params: Collection[str] | None, has_connection: bool) -> None:
         super().__init__(names, params, has_connection)

@@ -1,4 +1,4 @@
-"""Cut a block of text into its rules, so that a mistake in one does not hide those in the others."""
+"""Split a block of text into its rules, so that an error in one does not hide those in the others."""
 
 import re
 from bisect import bisect_left
@@ -32,7 +32,7 @@ _ACTION_WITHOUT_ARROW = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class RuleText:
-    """One rule, with its comments blanked out so that offsets still match the block."""
+    """This is the text of one rule, with its comments blanked out so that offsets still match the block."""
 
     text: str
     offset: int
@@ -46,7 +46,7 @@ class _Span(NamedTuple):
 
 
 def masked_text(text: str) -> str:
-    """The text with whatever stands in quotes or in a subquery masked, to look for punctuation in."""
+    """Return the text with whatever stands in quotes or in a subquery masked, to look for punctuation in."""
     return _masked(text, _scan(text), quoted="_", subquery="_")
 
 
@@ -78,7 +78,7 @@ def _comment_text(comment: str) -> str:
 
 
 def _scan(text: str) -> Iterator[_Span]:
-    """Quoted texts, comments and subqueries, each as it ends."""
+    """Yield the quoted texts, comments and subqueries, each as it ends."""
     opened: list[tuple[int, bool]] = []
     position = in_sql = 0
     while found := _DELIMITER.search(text, position):
@@ -98,7 +98,7 @@ def _scan(text: str) -> Iterator[_Span]:
 
 
 def _masked(text: str, spans: Iterable[_Span], *, keep_ends: bool = True, **masks: str) -> str:
-    """`masks` gives the character that covers each kind of span. Other kinds are left as they are."""
+    """Cover each kind of span with the character that `masks` gives it. Other kinds are left as they are."""
     pieces, position = [], 0
     for kind, start, end in sorted(spans, key=lambda span: span.start):
         if kind in masks and start >= position:

@@ -1,4 +1,4 @@
-"""Read the SQL form of conditions into expressions, noting each wrong name or value where it stands."""
+"""Parse the SQL form of conditions into expressions, recording each wrong name or value where it stands."""
 
 import inspect
 import re
@@ -35,7 +35,7 @@ _OPPOSITES = {"=": "!=", "!=": "=", ">": "<=", "<=": ">", "<": ">=", ">=": "<"}
 
 
 class _Operand(NamedTuple):
-    """An expression, and where it stands in the rule's text."""
+    """An operand is an expression with its place in the rule's text."""
 
     expression: Expression
     start: int
@@ -52,7 +52,7 @@ def _at(token: Token, expression: Expression) -> _Operand:
 
 
 class SqlBuilder:
-    """One method for each rule of the grammar's SQL form. `text` is the rule that is being read."""
+    """This has a method for each rule of the SQL form's grammar. `text` is the rule that is being parsed."""
 
     def __init__(self, names: StepNames, params: Collection[str] | None, has_connection: bool) -> None:
         self.text = ""

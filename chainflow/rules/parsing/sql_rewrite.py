@@ -1,4 +1,4 @@
-"""Turn a test of the SQL form into ordinary step tests wherever it is one, so that the proof stays exact."""
+"""Rewrite a test of the SQL form as ordinary step tests wherever it is one, so that the proof stays exact."""
 
 import math
 import re
@@ -55,7 +55,10 @@ class _SampleStep(NamedTuple):
 
 
 def rewrite_test(test: SqlCall, text: str, opposite: str) -> Condition:
-    """`opposite` is the text of its negation. Raises ValueError for a test that could never be worked out."""
+    """Return the test as step tests if it can be, or else as an outside fact whose negation reads `opposite`.
+
+    Raises ValueError for a test that could never be evaluated.
+    """
     test = _normalised(test)
     _check_on_samples(test)
     if (exact := _as_step_test(test)) is not None:
@@ -99,7 +102,7 @@ def _guards(expression: Expression) -> Iterator[Condition]:
 
 
 def _normalised(test: SqlCall) -> SqlCall:
-    """With what is constant worked out and put on the right, and one spelling for each test of a count."""
+    """Fold the test's constants and put them on the right, and give each test of a count one spelling."""
     name, arguments = test.name, tuple(map(_fold_constant, test.arguments))
     if name in _MIRRORED and isinstance(arguments[0], SqlLiteral):
         name, arguments = _MIRRORED[name], arguments[::-1]
@@ -150,7 +153,7 @@ def _value_with(expression: Expression, states: Mapping[str, StepState]) -> Valu
 
 
 def _check_on_samples(test: SqlCall) -> None:
-    """A wrong date format, or a time compared with a number, shows on any values: better now than at night."""
+    """Evaluate the test on sample values, so that a wrong date format or type fails now and not in a run."""
     times = (_SAMPLE_TIME - timedelta(seconds=n * n) for n in count(1))
 
     def step(_: str) -> _SampleStep:
@@ -195,7 +198,7 @@ def _as_step_test(test: SqlCall) -> Condition | None:
 
 
 def _by_state(test: SqlCall, steps: list[str], states: dict[str, StepState]) -> Condition:
-    """A step has few states, so the test is simply tried on each."""
+    """Turn a test of states into state tests, by trying it on each of a step's few states."""
     if not steps:
         return Constant(bool(_value_with(test, states)))
     cases: dict[Condition, set[StepState]] = {}

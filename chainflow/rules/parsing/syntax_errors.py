@@ -1,4 +1,4 @@
-"""Turn the parser's complaint into what came, what was wanted and what to type instead."""
+"""Turn the parser's exception into a message: what came, what was expected and what to type instead."""
 
 import difflib
 import re

@@ -11,7 +11,7 @@ STEPS = ["a", "b", "c", "load_1", "load_2"]
 
 
 def read(block, steps=STEPS):
-    """Each rule as it was understood, not as it was written."""
+    """Return each rule as it was understood, not as it was written."""
     return [f"{rule.condition} -> {rule.action}" for rule in parse_rules(steps, block).rules]
 
 
