@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import CalendarDefinition, Calendars, ScheduleOrigin, parse_schedule
+from chainflow.calendars.model import ScheduleOrigin
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, parse_schedule
 from chainflow.oracle.importer import read_sources
 from chainflow.oracle.plsql.source import ScriptSource
 from chainflow.protocols.errors import TextError

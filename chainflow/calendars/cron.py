@@ -23,9 +23,8 @@ _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-_WEEKDAY_NUMBERS = {name: number % 7 for number, name in enumerate(WEEKDAYS, 1)} | {
-    str(n): n for n in range(8)
-}
+_WEEKDAY_NUMBERS = {name: number % 7 for number, name in enumerate(WEEKDAYS, 1)}
+_WEEKDAY_NUMBERS |= {str(number): number for number in range(8)}
 _RANGE = re.compile(r"0*(\w+)-0*(\w+)(?:/0*([1-9][0-9]*))?")
 
 

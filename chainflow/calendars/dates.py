@@ -65,20 +65,15 @@ def holidays_of(code: str, categories: Sequence[str] = ()) -> DateSet:
         regions = {name: name for name in known.subdivisions} | known.subdivisions_aliases
         subdivision = next((regions[name] for name in regions if name.casefold() == region.casefold()), None)
         if subdivision is None:
-            raise ValueError(
-                f"{place.upper()} has no region '{region}'. {suggest(region, regions, 'regions')}"
-            )
+            advice = suggest(region, regions, "regions")
+            raise ValueError(f"{place.upper()} has no region '{region}'. {advice}")
     for category in categories:
         if category not in known.supported_categories:
             advice = suggest(category, known.supported_categories, "categories")
             raise ValueError(f"{place.upper()} has no holidays of the category '{category}'. {advice}")
     observed = partial(entity, subdiv=subdivision, categories=categories or None)
-    words = [
-        "the",
-        " and ".join(categories),
-        "holidays of",
-        "-".join(filter(None, (place.upper(), subdivision))),
-    ]
+    area = f"{place.upper()}-{subdivision}" if subdivision else place.upper()
+    words = ["the", " and ".join(categories), "holidays of", area]
     return DateSet(
         " ".join(filter(None, words)),
         cache(lambda year: frozenset(day.toordinal() for day in observed(years=year) if day.year == year)),

@@ -101,9 +101,8 @@ def _describe_sub_daily(expression: FreqExpression) -> str:
     unit, interval = _unit(expression), expression.interval
     parts = [f"every {unit if interval == 1 else counted(interval, unit)}"]
     if expression.times:
-        parts.append(
-            f"at {_times(expression)}" if expression.times[0].hour is not None else _past_the_hour(expression)
-        )
+        has_hours = expression.times[0].hour is not None
+        parts.append(f"at {_times(expression)}" if has_hours else _past_the_hour(expression))
     else:
         # A zero that is finer than the frequency goes without saying.
         if expression.seconds and (expression.seconds != (0,) or unit == "second"):
@@ -194,10 +193,8 @@ def _date_span(span: DateSpan) -> str:
 def _combination(expression: FreqExpression) -> list[str]:
     combination = expression.combination
     adds = combination.included and not expression.lacks_day_clause
-    return [
-        *([f"and also on {_references(combination.included)}"] if adds else []),
-        *_restrictions(combination),
-    ]
+    additions = [f"and also on {_references(combination.included)}"] if adds else []
+    return additions + _restrictions(combination)
 
 
 def _restrictions(combination: Combination, without: str = "except on", only: str = "only on") -> list[str]:

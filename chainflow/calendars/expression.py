@@ -88,11 +88,7 @@ class FreqExpression:
     @property
     def lacks_day_clause(self) -> bool:
         """Return whether a period has several days and no BY clause chooses among them."""
-        return (
-            not self.has_day_clause
-            and self.frequency is not Frequency.DAILY
-            and self.frequency not in SUB_DAILY
-        )
+        return not (self.has_day_clause or self.frequency is Frequency.DAILY or self.frequency in SUB_DAILY)
 
     @property
     def takes_day_from_start(self) -> bool:

@@ -153,9 +153,8 @@ class Combination:
 
     @property
     def uses(self) -> list[Calendar]:
-        return [
-            each.calendar for group in (self.included, self.excluded, *self.intersected) for each in group
-        ]
+        groups = (self.included, self.excluded, *self.intersected)
+        return [reference.calendar for group in groups for reference in group]
 
     def filter_days(self, chosen: set[int], days: range, origin: ScheduleOrigin) -> set[int]:
         """Apply EXCLUDE and INTERSECT to the days that were chosen among `days`."""

@@ -43,17 +43,14 @@ def custom_periods(
     first_start = starts.last_on_or_before(first)
     index = anchor = 0
     if expression.interval > 1 or expression.period_numbers:
-        index, anchor = (
-            starts.index_of(first_start),
-            starts.index_of(starts.last_on_or_before(origin.local_anchor.date())),
-        )
+        index = starts.index_of(first_start)
+        anchor = starts.index_of(starts.last_on_or_before(origin.local_anchor.date()))
     for number, (start, following) in zip(count(index), pairwise(starts.since(first_start))):
         if start > last.toordinal():
             return
         in_cycle = number % (calendar.schedule.cycle or 1) + 1
-        if (number - anchor) % expression.interval == 0 and in_cycle in (
-            expression.period_numbers or [in_cycle]
-        ):
+        is_listed = not expression.period_numbers or in_cycle in expression.period_numbers
+        if is_listed and (number - anchor) % expression.interval == 0:
             yield days_of_period(expression, origin, range(start, following))
 
 
@@ -80,14 +77,12 @@ class _PeriodStarts:
             year += 1
 
     def index_of(self, day: date) -> int:
-        return _count_before(self, day.year) + sum(
-            start < day.toordinal() for start in self.in_year(day.year)
-        )
+        earlier_this_year = sum(start < day.toordinal() for start in self.in_year(day.year))
+        return _count_before(self, day.year) + earlier_this_year
 
     def in_year(self, year: int) -> list[int]:
-        return sorted(
-            day for day in self.calendar.days_of(year, self.origin) if day >= self.first.toordinal()
-        )
+        days = self.calendar.days_of(year, self.origin)
+        return sorted(day for day in days if day >= self.first.toordinal())
 
 
 @lru_cache(maxsize=1024)

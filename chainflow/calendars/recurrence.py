@@ -63,9 +63,8 @@ class Recurrence(Schedule):
 
     def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
         if self.expression.frequency in SUB_DAILY:
-            return matching_days(
-                SubDailyPattern(self.with_defaults(origin), origin, origin.local_anchor), year
-            )
+            pattern = SubDailyPattern(self.with_defaults(origin), origin, origin.local_anchor)
+            return matching_days(pattern, year)
         return CalendarPattern(self.with_defaults(origin), origin).days_of(year)
 
     def never_fires_reason(self) -> str | None:
@@ -77,9 +76,8 @@ class Recurrence(Schedule):
             return None
         expression = replace(expression, combination=Combination())
         years = list(_representative_years(expression))
-        if not any(
-            any(selected_days(expression, NEUTRAL_ORIGIN, start.date(), end.date())) for start, end in years
-        ):
+        days = (selected_days(expression, NEUTRAL_ORIGIN, start.date(), end.date()) for start, end in years)
+        if not any(map(any, days)):
             return "no date matches all of its clauses"
         if expression.positions and not any(map(CalendarPattern(expression, NEUTRAL_ORIGIN).first_in, years)):
             return "no period has as many firings as BYSETPOS counts"

@@ -5,27 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from chainflow.calendars.cron import parse_cron
 from chainflow.calendars.dates import DateSet
 from chainflow.calendars.expression import NEUTRAL_ORIGIN
-from chainflow.calendars.model import Calendar, Schedule, ScheduleOrigin
+from chainflow.calendars.model import Calendar, Schedule, ScheduleOrigin, in_zone
 from chainflow.calendars.parser import is_list, parse_expression, parse_list
 from chainflow.calendars.recurrence import Recurrence
 from chainflow.calendars.text_slice import TextSlice
 from chainflow.calendars.values import NameResolver
 from chainflow.calendars.zones import SECOND
 from chainflow.protocols.errors import TextError
-
-__all__ = [
-    "CalendarDefinition",
-    "Calendars",
-    "Schedule",
-    "ScheduleOrigin",
-    "ever_fires",
-    "parse_schedule",
-    "parse_unresolved",
-]
 
 MAX_LENGTH = 4000  # Oracle's limit
 MAX_DEPTH = 12
@@ -61,6 +52,10 @@ def ever_fires(schedule: Schedule, origin: ScheduleOrigin, end: datetime | None 
     return any(firing and (end is None or firing <= end) for firing in firings)
 
 
+def fires_between(schedule: Schedule, start: datetime, end: datetime | None, zone: ZoneInfo) -> bool:
+    return ever_fires(schedule, ScheduleOrigin.of(zone, start, start), in_zone(end, zone))
+
+
 class CalendarDefinition(NamedTuple):
     """The unparsed definition of a calendar. `body` is a schedule's text, a set of days, or None if unreadable."""
 
@@ -89,9 +84,8 @@ class Calendars(Mapping[str, Calendar]):
 
     def with_overrides(self, definitions: Mapping[str, CalendarDefinition]) -> "Calendars":
         """Return these calendars with more definitions, which replace those of the same name."""
-        return Calendars(
-            {entry.name: entry.definition for entry in self._entries.values()} | dict(definitions)
-        )
+        existing = {entry.name: entry.definition for entry in self._entries.values()}
+        return Calendars(existing | dict(definitions))
 
     def mistakes(self) -> dict[str, TextError]:
         """Return the error of each invalid calendar, by name. One that only uses an invalid calendar has none."""

@@ -65,9 +65,7 @@ def _combined(
 
 def indexes(ordinals: Iterable[int], length: int) -> list[int]:
     """Turn ordinals (1 is the first, -1 the last) into indexes, dropping those that are out of range."""
-    return [
-        ordinal - 1 if ordinal > 0 else length + ordinal for ordinal in ordinals if abs(ordinal) <= length
-    ]
+    return [nth - 1 if nth > 0 else length + nth for nth in ordinals if abs(nth) <= length]
 
 
 def _days_by_clauses(year: int, expression: FreqExpression) -> set[int]:
@@ -83,9 +81,8 @@ def _days_by_clauses(year: int, expression: FreqExpression) -> set[int]:
         days.intersection_update(_pick(expression.month_days, months))
     if expression.weekdays:
         counts_in_year = expression.frequency is Frequency.YEARLY and not expression.months
-        days.intersection_update(
-            _on_weekdays(expression.weekdays, [whole_year(year)] if counts_in_year else months)
-        )
+        ranges = [whole_year(year)] if counts_in_year else months
+        days.intersection_update(_on_weekdays(expression.weekdays, ranges))
     return days
 
 
@@ -130,11 +127,9 @@ def selected_times(expression: FreqExpression) -> Sequence[int]:
 def _times(
     by_hour: Sequence[int], by_minute: Sequence[int], by_second: Sequence[int], by_time: Sequence[ClockTime]
 ) -> Sequence[int]:
-    hours, minutes, seconds = (
-        set(by_hour or range(24)),
-        set(by_minute or range(60)),
-        set(by_second or range(60)),
-    )
+    hours = set(by_hour or range(24))
+    minutes = set(by_minute or range(60))
+    seconds = set(by_second or range(60))
     if by_time:
         times = {
             hour * 3600 + time.minute * 60 + time.second
@@ -143,7 +138,5 @@ def _times(
             if time.hour in (None, hour) and time.minute in minutes and time.second in seconds
         }
     else:
-        times = {
-            hour * 3600 + minute * 60 + second for hour in hours for minute in minutes for second in seconds
-        }
+        times = {h * 3600 + m * 60 + s for h in hours for m in minutes for s in seconds}
     return tuple(sorted(times))

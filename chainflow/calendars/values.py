@@ -67,9 +67,8 @@ def clock_time(value: TextSlice) -> ClockTime:
     found = _TIME.fullmatch(value.text)
     if not found:
         raise value.unexpected("a time (hhmmss, or mmss within the hour)")
-    return ClockTime(
-        int(found["hour"]) if found["hour"] else None, int(found["minute"]), int(found["second"])
-    )
+    hour = int(found["hour"]) if found["hour"] else None
+    return ClockTime(hour, int(found["minute"]), int(found["second"]))
 
 
 def date_span(value: TextSlice) -> DateSpan:
@@ -181,7 +180,6 @@ class NameResolver:
         return name.unexpected(wanted, self.known)
 
     def _no_schedule(self, name: TextSlice) -> TextError:
-        wanted = "a schedule such as 'FREQ=DAILY;BYHOUR=2' or '0 2 * * *'" + (
-            ", or a calendar" if self.known else ""
-        )
+        or_calendar = ", or a calendar" if self.known else ""
+        wanted = f"a schedule such as 'FREQ=DAILY;BYHOUR=2' or '0 2 * * *'{or_calendar}"
         return name.unexpected(wanted, [*self.known, *(f"FREQ={each}" for each in Frequency.__members__)])

@@ -100,9 +100,8 @@ def _change_between(before: datetime, after: datetime, zone: tzinfo) -> datetime
     """Return the first instant with the new offset."""
     old = _offset_at(before, zone)
     seconds = range((after - before) // SECOND)
-    return before + SECOND * bisect_left(
-        seconds, True, key=lambda n: _offset_at(before + SECOND * n, zone) != old
-    )
+    unchanged = bisect_left(seconds, True, key=lambda n: _offset_at(before + SECOND * n, zone) != old)
+    return before + SECOND * unchanged
 
 
 def _offset_at(instant: datetime, zone: tzinfo) -> timedelta:

@@ -147,9 +147,8 @@ def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
     """Fit a growth model to points with positive volumes. Return None if they are too few or too alike."""
     if no_fit_reason([point.volume for point in points]):
         return None
-    points = _without_outliers(
-        [Point(float(volume), max(seconds, _MIN_SECONDS)) for volume, seconds in points]
-    )
+    points = [Point(float(volume), max(seconds, _MIN_SECONDS)) for volume, seconds in points]
+    points = _without_outliers(points)
     curves = {model: _Curve.through(points, model) for model in GrowthModel}
     best, freedom = min(curve.residual for curve in curves.values()), len(points) - 2
     variance = max(best / freedom, _MIN_NOISE**2)
@@ -163,9 +162,7 @@ def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
     # The slowest-growing model that fits about as well as the best.
     chosen = next(curve for curve in possible if curve.residual <= best + 2 * variance)
     # Cubic work is rare, and would blow up every range, so it counts only where it fits best.
-    alternatives = [
-        curve for curve in possible if curve is not chosen and curve.model is not GrowthModel.CUBIC
-    ]
+    alternatives = [c for c in possible if c is not chosen and c.model is not GrowthModel.CUBIC]
     return GrowthFit([chosen, *alternatives], margin)
 
 

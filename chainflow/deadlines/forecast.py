@@ -106,9 +106,8 @@ class DurationModel:
             past = self.history.steps.get(name)
             if past is None or self.chain.steps[name].skip:
                 return RemainingWork(0, StepStatus.succeeded())
-            return RemainingWork(
-                math.inf if past.status.state is StepState.STOPPED else seconds_of(name), past.status
-            )
+            never_ends = past.status.state is StepState.STOPPED
+            return RemainingWork(math.inf if never_ends else seconds_of(name), past.status)
 
         return project(self.chain, work_of, self._limits, RunPosition(facts=self.history.facts))
 
@@ -161,9 +160,8 @@ class Forecast:
     def unknown_steps(self) -> list[str]:
         """Return the steps that would run but have no history, and so count as taking no time."""
         chain, known = self.model.chain, self.model.history.steps
-        return [
-            s for s in self.model.projection(self.volume).ends if s not in known and not chain.steps[s].skip
-        ]
+        reached = self.model.projection(self.volume).ends
+        return [step for step in reached if step not in known and not chain.steps[step].skip]
 
     @cached_property
     def years(self) -> list[tuple[date, int, Estimate]]:

@@ -131,9 +131,7 @@ class ChainHistory:
 
     def chain_volume(self, volumes: Mapping[str, float | None]) -> float | None:
         """Return a run's volume: that of the lead step or, failing that, what the other steps' volumes suggest."""
-        known = (
-            (self.steps[name], volume) for name, volume in volumes.items() if volume and name in self.steps
-        )
+        known = ((self.steps[name], n) for name, n in volumes.items() if n and name in self.steps)
         hints = [hint for past, volume in known if (hint := past.chain_volume_at(volume))]
         return volumes.get(self.lead_step or "") or (median(hints) if hints else None)
 
@@ -158,13 +156,11 @@ def read_history(tx: Connection, chain: Chain) -> ChainHistory:
     by_end = defaultdict(list)
     for timing in run_history.step_timings(tx, end_of) if end_of else ():
         by_end[end_of[timing.run_id].id].append(timing)
-    return ChainHistory(
-        [
-            PastInstance(end.planned, dict(_samples(by_end[end.id], chain)), end.facts)
-            for end in ends.values()
-            if _has_first_run(end, latest)
-        ]
-    )
+    complete = (end for end in ends.values() if _has_first_run(end, latest))
+    instances = [
+        PastInstance(end.planned, dict(_samples(by_end[end.id], chain)), end.facts) for end in complete
+    ]
+    return ChainHistory(instances)
 
 
 def _has_first_run(end: RunRecord, latest: Sequence[RunRecord]) -> bool:

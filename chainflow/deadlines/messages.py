@@ -28,11 +28,9 @@ _STATES = {
 
 
 def format_seconds(seconds: float) -> str:
-    return (
-        "over ten years"
-        if seconds > MAX_DURATION.total_seconds()
-        else write_duration(timedelta(seconds=seconds))
-    )
+    if seconds > MAX_DURATION.total_seconds():
+        return "over ten years"
+    return write_duration(timedelta(seconds=seconds))
 
 
 def format_estimate(estimate: Estimate) -> str:
@@ -155,9 +153,8 @@ def _breach_sentence(breach: Breach, today: int) -> str:
     subject = f"The deadline{of_step}, {format_seconds(allowed)} after the planned time,"
     if likely.volume is None:
         caveat = f", but may break from {earliest.volume:,} on" if earliest.volume else ""
-        return (
-            f"{subject} is likely to hold at {MAX_VOLUME_FACTOR:,} times the largest volume so far{caveat}."
-        )
+        reach = f"{MAX_VOLUME_FACTOR:,} times the largest volume so far"
+        return f"{subject} is likely to hold at {reach}{caveat}."
     if likely.volume <= today:
         limit = f"from a volume of {likely.volume:,} on" if likely.volume > 1 else "at any volume"
         return f"{subject} is broken already: {limit}."

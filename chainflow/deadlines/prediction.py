@@ -90,11 +90,9 @@ class RunPredictor:
         # One that ends after the step cannot hold it up.
         before = {step, *takewhile(lambda name: name != step, likely.ends)} if step else likely.causes
         unknown = [name for name, left in self._remaining.items() if left is None and name in before]
-        caveat = (
-            f"at the earliest, since it is unknown how long {listing(unknown, 3)} will take"
-            if unknown
-            else None
-        )
+        caveat = None
+        if unknown:
+            caveat = f"at the earliest, since it is unknown how long {listing(unknown, 3)} will take"
         known = [end for end in ends if end is not None]
         spans = (min(known), ends[1], max(known))
         moments = (self.now + timedelta(seconds=min(span, MAX_DURATION.total_seconds())) for span in spans)
@@ -133,15 +131,11 @@ class RunPredictor:
     def _position(self) -> RunPosition:
         steps = [self.steps[name] for name in self.chain.steps]
         # What is not true yet may become so, as it had by the end of the last successful run.
-        facts = {
-            **self.history.facts,
-            **{fact: True for fact, holds in (self.run.facts or {}).items() if holds},
-        }
+        current = self.run.facts or {}
+        facts = {**self.history.facts, **{fact: True for fact, holds in current.items() if holds}}
         asked = facts_of(self.chain.rule_set)
         settled = {str(fact) for fact in asked if not fact.is_polled} if self.run.facts else set()
-        facts |= {
-            f: holds for f, holds in (self.run.facts or {}).items() if f in settled and holds is not None
-        }
+        facts |= {fact: holds for fact, holds in current.items() if fact in settled and holds is not None}
         return RunPosition(
             statuses={step.name: step.status for step in steps},
             working=frozenset(step.name for step in steps if step.state is StepState.RUNNING),
@@ -202,9 +196,8 @@ class RunPredictor:
 
     @cached_property
     def _chain_volume(self) -> float | None:
-        return self.history.chain_volume(
-            {name: _total_volume(self.steps[name]) for name in self.history.steps}
-        )
+        volumes = {name: _total_volume(self.steps[name]) for name in self.history.steps}
+        return self.history.chain_volume(volumes)
 
 
 def _is_at_a_checkpoint(records: Sequence[StepRecord]) -> bool:
@@ -260,8 +253,5 @@ def _remaining_by_pace(step: StepRecord, pace: float, whole: Estimate | None) ->
 def _minus_elapsed(expected: Estimate, elapsed: float) -> Estimate:
     """Return the remaining time. The longer a step is overdue, the longer it is expected to go on."""
     likely = max(expected.likely - elapsed, (elapsed - expected.likely) / 2)
-    return Estimate(
-        max(0, expected.low - elapsed),
-        likely,
-        max(expected.high - elapsed, likely, elapsed - expected.likely),
-    )
+    high = max(expected.high - elapsed, likely, elapsed - expected.likely)
+    return Estimate(max(0, expected.low - elapsed), likely, high)

@@ -30,6 +30,9 @@ class RemainingWork(NamedTuple):
     status: StepStatus
 
 
+WorkOf = Callable[[str], RemainingWork]
+
+
 @dataclass(frozen=True)
 class RunPosition:
     """The state of a run from which a projection begins. The default is a run that has not started."""
@@ -61,9 +64,7 @@ class Projection:
         return path[::-1]
 
 
-def project(
-    chain: Chain, work_of: Callable[[str], RemainingWork], limits: ParallelLimits, position: RunPosition
-) -> Projection:
+def project(chain: Chain, work_of: WorkOf, limits: ParallelLimits, position: RunPosition) -> Projection:
     return _Projector(chain, work_of, limits, position).project()
 
 
@@ -76,13 +77,7 @@ class _Event(NamedTuple):
 
 
 class _Projector:
-    def __init__(
-        self,
-        chain: Chain,
-        work_of: Callable[[str], RemainingWork],
-        limits: ParallelLimits,
-        position: RunPosition,
-    ) -> None:
+    def __init__(self, chain: Chain, work_of: WorkOf, limits: ParallelLimits, position: RunPosition) -> None:
         self._chain, self._work_of, self._limits = chain, work_of, limits
         self._snapshot = Snapshot(chain.rule_set, position.statuses)
         self._projection, self._now = Projection(), 0.0

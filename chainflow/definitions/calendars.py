@@ -7,13 +7,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from chainflow.calendars.dates import DateSet, holidays_of, listed_dates
-from chainflow.calendars.schedule import (
-    CalendarDefinition,
-    Calendars,
-    Schedule,
-    parse_schedule,
-    parse_unresolved,
-)
+from chainflow.calendars.model import Schedule
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, parse_schedule, parse_unresolved
 from chainflow.calendars.values import check_name
 from chainflow.definitions.dates_file import read_dates
 from chainflow.definitions.document import Document, Path

@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from chainflow.calendars.schedule import Schedule, ScheduleOrigin, parse_schedule
+from chainflow.calendars.model import Schedule, ScheduleOrigin
+from chainflow.calendars.schedule import parse_schedule
 from chainflow.definitions.calendars import read_schedule
 from chainflow.definitions.fields import Delay, Duration, Text
 from chainflow.definitions.model import Mistake, Model

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from chainflow.calendars.schedule import Calendars, Schedule, parse_schedule
+from chainflow.calendars.model import Schedule
+from chainflow.calendars.schedule import Calendars, parse_schedule
 from chainflow.definitions.calendars import CalendarField, CalendarName, FileReader, read_calendars
 from chainflow.definitions.document import Document
 from chainflow.definitions.fields import SETTINGS_FILE, AnyCase, Delay, Name, Zone

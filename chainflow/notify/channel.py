@@ -48,9 +48,8 @@ def send(notice: Notice, key: str, written_url: str, root: Path, reached: Collec
     hidden = secrets.secrets_in([written_url], root)
     mask, mask_address = masker(hidden.union(*map(_tokens, urls))), masker(hidden)
     recipients = Recipients(key, reached)
-    faults = [
-        fault for index, url in enumerate(urls) if (fault := _send_to(url, index, notice, key, recipients))
-    ]
+    results = (_send_to(url, index, notice, key, recipients) for index, url in enumerate(urls))
+    faults = [fault for fault in results if fault]
     refusals = {address: each for address, each in recipients.refusals.items() if not recipients.has(address)}
     reasons = [mask(fault) for fault in faults] + [
         f"the mail server refused {mask_address(address)}: {refusal.code} {mask(refusal.text)}"
@@ -115,13 +114,9 @@ def _unusable(url: str) -> str:
 
 def _reason(records: list[logging.LogRecord]) -> str:
     """Build a reason from Apprise's log, which has the failure as a warning and its cause only at debug level."""
-    warnings = [record.getMessage().rstrip(".") for record in records if record.levelno >= logging.WARNING][
-        -1:
-    ]
-    return (
-        ": ".join([*warnings, *_causes(records)][:2])
-        or "the service did not take the message, and gave no reason"
-    )
+    warnings = [each.getMessage().rstrip(".") for each in records if each.levelno >= logging.WARNING]
+    reason = ": ".join([*warnings[-1:], *_causes(records)][:2])
+    return reason or "the service did not take the message, and gave no reason"
 
 
 def _causes(records: list[logging.LogRecord]) -> list[str]:
@@ -140,9 +135,7 @@ def _tokens(url: str) -> set[str]:
     if start:
         is_host = "." in start["host"] or start["host"] == "localhost"
         parts -= {start["scheme"], start["host"] if is_host else ""}
-    return {
-        spelling for part in parts for spelling in (part, unquote(part)) if len(part) >= _MIN_TOKEN_LENGTH
-    }
+    return {form for part in parts for form in (part, unquote(part)) if len(part) >= _MIN_TOKEN_LENGTH}
 
 
 @contextmanager

@@ -25,12 +25,9 @@ class Notice:
 
     def with_template(self, message: Message, values: Mapping[str, object]) -> Self:
         """Return the notice with the title, body and level that the user's message gives. Raises RenderError."""
-        title, body = (
-            templates.render(text or "", values).strip() for text in (message.title, message.message)
-        )
-        return replace(
-            self, title=title or self.title, body=body or self.body, level=message.level or self.level
-        )
+        title = templates.render(message.title or "", values).strip() or self.title
+        body = templates.render(message.message or "", values).strip() or self.body
+        return replace(self, title=title, body=body, level=message.level or self.level)
 
     def with_template_or_default(self, message: Message, values: Mapping[str, object]) -> Self:
         """Apply the user's message or, if its template fails, keep the default text and say so."""

@@ -125,9 +125,8 @@ class OutboxSender:
         self._finished = True
         for message in filter(None, [current.sending for current in list(self._passes.values())]):
             with self._store.write() as tx:
-                outbox.reschedule(
-                    tx, message, "the channel had not answered when chainflow had to exit.", began
-                )
+                reason = "the channel had not answered when chainflow had to exit."
+                outbox.reschedule(tx, message, reason, began)
         with self._store.read() as tx:
             # The others are in the hands of another process.
             return [each for each in outbox.undelivered(tx) if each.queued_at <= began and not each.sender]
@@ -189,9 +188,8 @@ class OutboxSender:
         while failures < MAX_FAILURES and not self._finished:
             current.closed_until = clock() + LEASE
             with self._store.write() as tx:
-                message = current.sending = outbox.claim(
-                    tx, current.channel, self._name, clock(), current.closed_until
-                )
+                message = outbox.claim(tx, current.channel, self._name, clock(), current.closed_until)
+                current.sending = message
             if message is None:
                 break
             failure = self._send(message)

@@ -78,11 +78,8 @@ def _without_a_chain(sources: Sequence[ScriptSource], problems: list[Problem]) -
     for source in sources:
         own = [problem for problem in problems if problem.position.file == source.file]
         if own or not problems:
-            yield ImportedChain(
-                PurePath(source.file).stem,
-                source.file,
-                problems=own or [Problem(Position(source.file), message)],
-            )
+            own = own or [Problem(Position(source.file), message)]
+            yield ImportedChain(PurePath(source.file).stem, source.file, problems=own)
 
 
 class _Importer:
@@ -129,9 +126,7 @@ class _Importer:
             for each in self._catalog.problems
             if each.position.file in entry.files or each.position.file not in self._files_with_chains
         ]
-        imported.unknowns = [
-            _as_problem(unknown) for unknown in list(entry.structure.unknowns.values())[:_MAX_UNKNOWNS]
-        ]
+        imported.unknowns = list(map(_as_problem, list(entry.structure.unknowns.values())[:_MAX_UNKNOWNS]))
         if imported.problems or imported.unknowns:
             return imported
         draft = imported.draft = build_draft(entry, self._jobs[entry], self._catalog, self._connection)
@@ -141,12 +136,8 @@ class _Importer:
             imported.problems = problems_in_files(draft, self._garbled)
         nested = (self._by_name[keys["chain"]] for keys in draft.file["steps"].values() if "chain" in keys)
         if len(self._importing) <= MAX_NESTING:
-            imported.unknowns = [
-                d
-                for child in nested
-                if child not in self._importing
-                for d in self.import_chain(child).unknowns
-            ]
+            children = (self.import_chain(child) for child in nested if child not in self._importing)
+            imported.unknowns = [unknown for child in children for unknown in child.unknowns]
         try:
             if not imported.problems and not imported.unknowns:
                 imported.chain = read_draft(draft, self._nested)

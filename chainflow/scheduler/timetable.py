@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from chainflow.calendars.model import in_zone
-from chainflow.calendars.schedule import Schedule, ScheduleOrigin
+from chainflow.calendars.model import Schedule, ScheduleOrigin, in_zone
 from chainflow.definitions.jobs import Job
 
 

@@ -7,8 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from chainflow.calendars.model import in_zone
-from chainflow.calendars.schedule import ScheduleOrigin, ever_fires
+from chainflow.calendars.schedule import fires_between
 from chainflow.definitions.chain import Chain, chain_name
 from chainflow.definitions.document import Document
 from chainflow.definitions.fallbacks import missing_fallbacks
@@ -37,9 +36,8 @@ class Workspace:
         file = self.folder.settings_file
         if not file.exists():
             return Settings()
-        return read_settings(
-            read_text(file, file.name), read_file=lambda name: read_text(self.folder.root / name, name)
-        )
+        text = read_text(file, file.name)
+        return read_settings(text, read_file=lambda name: read_text(self.folder.root / name, name))
 
     def zone(self, job: Job | None = None) -> ZoneInfo:
         import tzlocal
@@ -58,10 +56,8 @@ class Workspace:
             self._loading.append(file)
             try:
                 chain = read_chain(self.document(file), self.settings)
-                if problems := [
-                    *_jobs_that_never_fire(chain, self.zone),
-                    *missing_fallbacks(chain, self.find),
-                ]:
+                problems = [*_jobs_that_never_fire(chain, self.zone), *missing_fallbacks(chain, self.find)]
+                if problems:
                     raise InvalidDefinition(problems)
                 self._chains[file] = with_children(chain, partial(self._nested, file))
             finally:
@@ -156,9 +152,8 @@ class Workspace:
             holders = self._named[kind].get(name.casefold(), [])
             if (file, name) in holders[1:]:
                 path = ["chain"] if kind == "chain" else ["jobs", name]
-                message = (
-                    f"{self.folder.label(holders[0][0])} already has a {kind} '{name}'. Rename one of them."
-                )
+                holder = self.folder.label(holders[0][0])
+                message = f"{holder} already has a {kind} '{name}'. Rename one of them."
                 yield Problem(self.document(file).key_position(path), message, "duplicate-name")
 
     @cached_property
@@ -191,10 +186,7 @@ def _jobs_that_never_fire(chain: Chain, zone_of: Callable[[Job], ZoneInfo]) -> I
     for name, job in chain.spec.jobs.items():
         if job.start is None or job.schedule is None:
             continue
-        zone = zone_of(job)
-        if not ever_fires(
-            job.schedule, ScheduleOrigin.of(zone, job.start, job.start), in_zone(job.end, zone)
-        ):
+        if not fires_between(job.schedule, job.start, job.end, zone_of(job)):
             span = "between its start and its end" if job.end else "from its start on"
             message = f"this job can never fire: its schedule matches no time {span}. Change one of them."
             yield Problem(chain.document.value_position(["jobs", name, "schedule"]), message)

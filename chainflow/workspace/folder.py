@@ -89,10 +89,5 @@ def _dates_files(settings_file: Path, stamp: tuple[int, ...] | None) -> list[Pat
 
 def chain_files_in(folder: Path) -> list[Path]:
     # Editors keep their locks and drafts in hidden files.
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in CHAIN_SUFFIXES
-        and not path.name.startswith(".")
-        and path.name != "chainflow.yaml"
-    )
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(p for p in visible if p.suffix.lower() in CHAIN_SUFFIXES and p.name != "chainflow.yaml")

@@ -95,9 +95,8 @@ def _files(folder: Folder, target: str) -> list[Path]:
         raise BadInput(f"there is no file '{target}'.")
     files = _scripts_below(path) if path.is_dir() else [path]
     if not files:
-        raise BadInput(
-            f"there is no script in or below '{target}'. Scripts end in {', '.join(_PLSQL_SUFFIXES)}."
-        )
+        suffixes = ", ".join(_PLSQL_SUFFIXES)
+        raise BadInput(f"there is no script in or below '{target}'. Scripts end in {suffixes}.")
     return [file.parent.resolve() / file.name for file in files]
 
 

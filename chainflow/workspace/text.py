@@ -13,9 +13,8 @@ def read_text(file: Path, label: str, encoding: str = "utf-8-sig", errors: str =
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) <= MAX_FILE_BYTES:
             return content.decode(encoding, errors)
-        problem = Problem(
-            Position(label), f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it."
-        )
+        message = f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it."
+        problem = Problem(Position(label), message)
     except OSError as error:
         problem = Problem(Position(label), f"cannot read the file: {error.strerror}.")
     except UnicodeDecodeError as error:

@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil.rrule import rrulestr
 
-from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
+from chainflow.calendars.model import ScheduleOrigin
+from chainflow.calendars.schedule import parse_schedule
 
 ZONE = ZoneInfo("UTC")
 WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]

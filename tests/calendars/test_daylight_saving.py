@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import CalendarDefinition, Calendars, ScheduleOrigin, parse_schedule
+from chainflow.calendars.model import ScheduleOrigin
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, parse_schedule
 
 # Santiago changes at midnight, and Lord Howe by half an hour.
 ZONES = ["Europe/Berlin", "America/New_York", "America/Santiago", "Australia/Lord_Howe"]

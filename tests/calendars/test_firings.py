@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
+from chainflow.calendars.model import ScheduleOrigin
+from chainflow.calendars.schedule import parse_schedule
 
 ZONE = ZoneInfo("Asia/Kolkata")
 WEDNESDAY = "2026-03-18 14:37:21"

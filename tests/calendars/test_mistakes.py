@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
+from chainflow.calendars.model import ScheduleOrigin
+from chainflow.calendars.schedule import parse_schedule
 from chainflow.protocols.errors import TextError
 
 # The place that the error must point at is «marked».

@@ -10,13 +10,8 @@ from dateutil.rrule import rrulestr
 
 from chainflow.calendars.dates import DateSet, holidays_of, listed_dates
 from chainflow.calendars.description import describe, describe_calendars
-from chainflow.calendars.schedule import (
-    CalendarDefinition,
-    Calendars,
-    ScheduleOrigin,
-    parse_schedule,
-    parse_unresolved,
-)
+from chainflow.calendars.model import ScheduleOrigin
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, parse_schedule, parse_unresolved
 from chainflow.protocols.errors import TextError
 
 ZONE = ZoneInfo("Europe/Berlin")

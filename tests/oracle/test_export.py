@@ -3,7 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.calendars.schedule import ScheduleOrigin, parse_schedule
+from chainflow.calendars.model import ScheduleOrigin
+from chainflow.calendars.schedule import parse_schedule
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.settings import read_settings

@@ -8,15 +8,8 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from chainflow.calendars.description import describe, describe_calendars
-from chainflow.calendars.model import in_zone
-from chainflow.calendars.schedule import (
-    CalendarDefinition,
-    Calendars,
-    Schedule,
-    ScheduleOrigin,
-    ever_fires,
-    parse_schedule,
-)
+from chainflow.calendars.model import Schedule, ScheduleOrigin, in_zone
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fires, parse_schedule
 from chainflow.calendars.values import check_name
 from chainflow.definitions.jobs import Job
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest

@@ -65,9 +65,7 @@ class ChainStructure:
     undefined_steps: dict[str, Entry] = field(default_factory=dict)
 
     def copy(self) -> "ChainStructure":
-        return ChainStructure(
-            dict(self.steps), dict(self.rules), dict(self.unknowns), dict(self.undefined_steps)
-        )
+        return ChainStructure(**{name: dict(part) for name, part in vars(self).items()})
 
     def altered(self, name: OracleName) -> dict[str, Value]:
         return self.undefined_steps.setdefault(name.key, Entry("step", name)).attributes
@@ -107,9 +105,8 @@ class Catalog:
         """Return the name as the catalog keys it. A schema is kept only to tell apart two objects of one name."""
         key = unicodedata.normalize("NFC", name.key).upper()
         if name.schema and self._schemas.setdefault(key, name.schema) != name.schema:
-            return name._replace(
-                written=f"{name.schema}_{name.written}", key=f"{name.schema}.{key}", schema=None
-            )
+            written = f"{name.schema}_{name.written}"
+            return name._replace(written=written, key=f"{name.schema}.{key}", schema=None)
         return name._replace(key=key, schema=None)
 
     def find(self, kind: Kind, name: OracleName) -> Entry | None:

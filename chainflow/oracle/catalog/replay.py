@@ -126,9 +126,8 @@ class _Replayer:
         chain.guards, chain.attributes = given.call.guards, _attributes(given)
         self._last_built_in[chain] = given.call.unit
         if given.value("rule_set_name") is not None:
-            chain.structure.add_unknowns(
-                Unknown(given.text("rule_set_name").span, "the rules are in a rule set")
-            )
+            span = given.text("rule_set_name").span
+            chain.structure.add_unknowns(Unknown(span, "the rules are in a rule set"))
 
     def _reset(self, chain: ChainEntry) -> None:
         chain.structure, chain.dropped, chain.problems, chain.remarks = ChainStructure(), False, [], []
@@ -175,19 +174,14 @@ class _Replayer:
             chain.structure.add_unknowns(*(_extra_guard(chain, given) or unknowns))
         if attribute not in _STEP_ATTRIBUTES and not written.unknown:
             advice = suggest(attribute, map(str.upper, _STEP_ATTRIBUTES), "attributes")
-            chain.problems.append(
-                written.span.problem(f"a step has no attribute '{written.value}'. {advice}")
-            )
+            message = f"a step has no attribute '{written.value}'. {advice}"
+            chain.problems.append(written.span.problem(message))
         elif attribute in STEP_FLAGS and not isinstance(value, bool) and not unknown_in(value):
-            chain.problems.append(
-                given.span.problem(f"{attribute.upper()} wants TRUE or FALSE, without quotes.")
-            )
-        elif unknown := next(
-            filter(None, [*_extra_guard(chain, given), *(name.unknown for name in names)]), None
-        ):
-            chain.remarks.append(
-                Remark(given.span, "attribute", f"this is left out, since {unknown.reason}.")
-            )
+            message = f"{attribute.upper()} wants TRUE or FALSE, without quotes."
+            chain.problems.append(given.span.problem(message))
+        elif unknown := next(filter(None, [*_extra_guard(chain, given), *(n.unknown for n in names)]), None):
+            message = f"this is left out, since {unknown.reason}."
+            chain.remarks.append(Remark(given.span, "attribute", message))
         else:
             for name in names:
                 step = chain.structure.steps.get(name.key)
@@ -208,9 +202,8 @@ class _Replayer:
             if name.unknown or name.key in parts:
                 chain.structure.add_unknowns(*(_extra_guard(chain, given) or [name.unknown]))
             elif parameter == "rule_name" and name.key.startswith("SCHED_RULE$"):
-                chain.structure.add_unknowns(
-                    Unknown(name.span, "only the database knows which rule it gave this name")
-                )
+                reason = "only the database knows which rule it gave this name"
+                chain.structure.add_unknowns(Unknown(name.span, reason))
             parts.pop(name.key, None)
 
     def _drop_chains(self, given: BoundCall) -> None:
@@ -246,9 +239,8 @@ class _Replayer:
             if entry := self._catalog.find(owner, name):
                 entry.parts.append(Entry(kind, name._replace(span=given.span), _attributes(given)))
             else:
-                message = (
-                    f"this {kind} is left out, since the script does not create the {owner} {name.written}."
-                )
+                reason = f"the script does not create the {owner} {name.written}"
+                message = f"this {kind} is left out, since {reason}."
                 self._catalog.remarks.append(Remark(given.span, kind, message))
 
     def _set(self, given: BoundCall, attribute: str, value: Value) -> None:

@@ -9,17 +9,7 @@ from chainflow.oracle.plsql.source import SourceSpan, Text
 from chainflow.oracle.plsql.syntax import SCHEDULER, Value
 from chainflow.protocols.errors import InvalidDefinition, suggest
 
-JOB_TYPES = frozenset(
-    {
-        "CHAIN",
-        "PLSQL_BLOCK",
-        "STORED_PROCEDURE",
-        "EXECUTABLE",
-        "EXTERNAL_SCRIPT",
-        "SQL_SCRIPT",
-        "BACKUP_SCRIPT",
-    }
-)
+_JOB_TYPES = "CHAIN PLSQL_BLOCK STORED_PROCEDURE EXECUTABLE EXTERNAL_SCRIPT SQL_SCRIPT BACKUP_SCRIPT"
 
 _INLINE = "job_name job_type job_action number_of_arguments?"
 _CALENDAR = "start_date? repeat_interval? end_date?"
@@ -163,7 +153,7 @@ def _suits_another_form(parameter: str, value: Value) -> bool:
     if not isinstance(value, Text) or value.unknown:
         return False
     if parameter == "job_type":
-        return value.value.strip().upper() not in JOB_TYPES
+        return value.value.strip().upper() not in _JOB_TYPES.split()
     return parameter == "timeout" or (parameter == "end_date" and not value.value[:1].isdigit())
 
 

@@ -59,9 +59,8 @@ def read_views(sources: Iterable[ScriptSource], catalog: Catalog) -> None:
                     steps.setdefault(chain, {})[step.name.key] = step
                 else:
                     name, comment = row.cells.get("RULE_NAME"), row.cells.get("COMMENTS")
-                    rule = RuleEntry(
-                        row.required("CONDITION"), row.required("ACTION"), comment.value if comment else ""
-                    )
+                    condition, action = row.required("CONDITION"), row.required("ACTION")
+                    rule = RuleEntry(condition, action, comment.value if comment else "")
                     key = (name and name.value, rule.condition.value, rule.action.value)
                     rules.setdefault(chain, {})[key] = rule
         except InvalidDefinition as error:

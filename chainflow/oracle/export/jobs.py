@@ -13,7 +13,7 @@ from cronsim import CronSim
 from chainflow import templates
 from chainflow.calendars.cron import Cron
 from chainflow.calendars.dates import DateSet
-from chainflow.calendars.expression import NEUTRAL_START
+from chainflow.calendars.expression import NEUTRAL_START, WEEKDAYS
 from chainflow.calendars.model import Schedule, all_calendars_used
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
@@ -30,7 +30,6 @@ _ORACLE_WORDS = {ours: theirs for theirs, ours in (*EVENTS.items(), *PLACEHOLDER
 _PLAIN_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 Parameters = dict[str, Any]
-_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 
 
 @dataclass
@@ -97,13 +96,8 @@ class JobExporter:
         for (event, channel), message in chosen.items():
             events.setdefault((channel, message.title, message.message), []).append(_ORACLE_WORDS[event])
         return [
-            {
-                "job_name": job,
-                **self._addresses(channel),
-                "subject": _mail_text(title),
-                "body": _mail_text(body),
-            }
-            | {"events": ", ".join(names)}
+            {"job_name": job, **self._addresses(channel)}
+            | {"subject": _mail_text(title), "body": _mail_text(body), "events": ", ".join(names)}
             for (channel, title, body), names in events.items()
         ]
 
@@ -146,13 +140,12 @@ def cron_as_calendar(cron: Cron) -> str | None:
         return None
     # Vixie keeps elapsed time for these, as HOURLY does.
     is_hourly = minute.startswith("*") or hour.startswith("*")
+    weekdays = dict.fromkeys(WEEKDAYS[number - 1] for number in _numbers(read.weekdays))
     clauses = {
         "FREQ": "HOURLY" if is_hourly else "DAILY",
         "BYMONTH": _listed(read.months) if month != "*" else "",
         "BYMONTHDAY": _listed(read.days) if day != "*" else "",
-        "BYDAY": ",".join(dict.fromkeys(_WEEKDAYS[n] for n in _numbers(read.weekdays)))
-        if weekday != "*"
-        else "",
+        "BYDAY": ",".join(weekdays) if weekday != "*" else "",
         "BYHOUR": _listed(read.hours) if hour != "*" else "",
         "BYMINUTE": _listed(read.minutes),
         "BYSECOND": _listed(read.seconds),

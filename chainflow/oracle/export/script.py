@@ -111,10 +111,8 @@ class _ScriptBuilder:
             self._refuse(chain, [key], f"'{key}'")
         if chain.spec.connection:
             self._use_connection(chain, ["connection"], chain.spec.connection)
-        name, interval = (
-            self._claim_name(chain, ["chain"], chain.name, chain.file),
-            chain.spec.evaluation_interval,
-        )
+        name = self._claim_name(chain, ["chain"], chain.name, chain.file)
+        interval = chain.spec.evaluation_interval
         if interval and not 60 <= interval.total_seconds() <= 86400:
             self._refuse(chain, ["evaluation_interval"], "an evaluation_interval outside 1 minute to 1 day")
         creation = {"chain_name": name, "evaluation_interval": interval, "comments": chain.spec.description}
@@ -175,28 +173,21 @@ class _ScriptBuilder:
         writer = RuleWriter({step: identifier(step) for step in chain.steps})
         for rule in chain.rule_set.rules:
             try:
-                texts = {
-                    "condition": writer.condition(rule.condition),
-                    "action": writer.action(rule.action),
-                }
+                texts = {"condition": writer.condition(rule.condition), "action": writer.action(rule.action)}
                 if any(len(text.encode()) > MAX_TEXT_BYTES for text in texts.values()):
                     raise Inexpressible(f"a rule of over {MAX_TEXT_BYTES:,} bytes")
                 exported.rules.append({"chain_name": exported.name, **texts, "comments": rule.comment})
             except (Inexpressible, TextError) as what:
-                advice = (
-                    " Without it, 'chainflow validate' offers plain rules."
-                    if str(what) == "OTHERWISE"
-                    else ""
-                )
-                message = f"Oracle cannot express {str(what).rstrip('.')}.{advice}"
+                message = f"Oracle cannot express {str(what).rstrip('.')}."
+                if str(what) == "OTHERWISE":
+                    message += " Without it, 'chainflow validate' offers plain rules."
                 self.problems.append(Problem(chain.rule_position(rule.line), message))
 
     def _claim_name(self, chain: Chain, path: Path, name: str, owner: object) -> str:
         """Reserve a name and return its identifier. Chains, programs and jobs share one namespace in Oracle."""
         if self._owners.setdefault(name.upper(), owner) != owner:
-            self._refuse(
-                chain, path, f"two things called '{name}': chains, jobs and programs share their names"
-            )
+            what = f"two things called '{name}': chains, jobs and programs share their names"
+            self._refuse(chain, path, what)
         if len(name.encode()) > MAX_NAME_BYTES:
             self._refuse(chain, path, f"the name '{name}', which is over {MAX_NAME_BYTES} bytes")
         return identifier(name)

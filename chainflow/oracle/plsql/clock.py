@@ -36,12 +36,9 @@ def clock_value(name: str, span: SourceSpan) -> Text:
 
 def derived(operation: Callable[[list[Value]], Value], operands: Sequence[Value], span: SourceSpan) -> Text:
     """Return the unknown result of an operation, with its formula if only the clock is unknown in it."""
-    unknowns = [
-        piece.unknown for each in operands if isinstance(each, Text) for piece in each.pieces if piece.unknown
-    ]
-    size = 1 + sum(
-        each.operations if isinstance(each, ClockUnknown) else _MAX_OPERATIONS for each in unknowns
-    )
+    pieces = (piece for each in operands if isinstance(each, Text) for piece in each.pieces)
+    unknowns = [piece.unknown for piece in pieces if piece.unknown]
+    size = 1 + sum(u.operations if isinstance(u, ClockUnknown) else _MAX_OPERATIONS for u in unknowns)
     if size > _MAX_OPERATIONS:
         return Text.unknown_at(span)
     return _depending_on_clock(span, lambda now: operation([value_at(each, now) for each in operands]), size)

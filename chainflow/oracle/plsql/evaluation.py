@@ -123,6 +123,10 @@ def evaluate(expression: Expression, look_up: LookUp) -> Value:
     return Text.unknown_at(expression.span)
 
 
+def evaluate_constant(expression: Expression) -> Value:
+    return evaluate(expression, lambda reference: Text.unknown_at(reference.span))
+
+
 def _named(parts: tuple[str, ...], arguments: list[Value] | None, span: SourceSpan, look_up: LookUp) -> Value:
     """Return the value of a name. `arguments` is None if no parentheses follow it."""
     name = ".".join(parts)

@@ -97,9 +97,8 @@ class _Interpreter:
     def __init__(self, units: Sequence[Unit]) -> None:
         self._units = units
         self._schema = VariableScope()
-        self._relevant = _routines_reaching_scheduler(
-            routine for unit in units for routine in _routines(unit)
-        )
+        routines = (routine for unit in units for routine in _routines(unit))
+        self._relevant = _routines_reaching_scheduler(routines)
         self._calls: list[SchedulerCall | Unknown] = []
         self._unit = 0
         self._session_zone: Text | None = None
@@ -192,10 +191,8 @@ class _Interpreter:
             case syntax.Jump(span, word) if word in ("RETURN", "GOTO") and not self._in_handler:
                 if word == "RETURN" and self._guards == self._entered_with:
                     raise _Returned
-                self._possible_jumps = (
-                    *self._possible_jumps[-9:],
-                    Unknown(span, f"this {word} may skip the calls after it"),
-                )
+                jump = Unknown(span, f"this {word} may skip the calls after it")
+                self._possible_jumps = (*self._possible_jumps[-9:], jump)
             case syntax.Conditional():
                 self._branch(statement, scope)
             case syntax.LoopStatement():
@@ -282,34 +279,28 @@ class _Interpreter:
 
     def _invoke(self, call: Invocation, scope: VariableScope) -> None:
         known = scope.routines_named(call.parts)
-        fitting = [
-            (routine, defined_in) for routine, defined_in in known if routine.arguments_of(call) is not None
-        ]
+        fitting = [(routine, owner) for routine, owner in known if routine.arguments_of(call) is not None]
         if len(fitting) == 1 and self._can_follow():
             return self._follow(call, scope, *fitting[0])
         name = call.span.snippet
         if any(not self._relevant.isdisjoint(routine.body.callees) for routine, _ in known):
             self._calls.append(Unknown(call.span, f"this call of {name} cannot be followed"))
-        unknown = Unknown(
-            call.span, f"{name} may change a variable that it is given, unless that is CONSTANT"
-        )
+        reason = f"{name} may change a variable that it is given, unless that is CONSTANT"
+        unknown = Unknown(call.span, reason)
         if "DBMS_OUTPUT" not in call.parts:
             given = (each.value.parts for each in call.arguments if isinstance(each.value, syntax.Reference))
             scope.mark_unknown(given, unknown)
             scope.mark_unknown(_collections_indexed((each.value for each in call.arguments), scope), unknown)
-        for routine, defined_in in known:
-            defined_in.mark_unknown(routine.body.assigned, unknown)
+        for routine, owner in known:
+            owner.mark_unknown(routine.body.assigned, unknown)
         return None
 
-    def _follow(
-        self, call: Invocation, scope: VariableScope, routine: Routine, defined_in: VariableScope
-    ) -> None:
-        given, inner = routine.arguments_of(call) or {}, VariableScope(defined_in)
+    def _follow(self, call: Invocation, scope: VariableScope, routine: Routine, owner: VariableScope) -> None:
+        given, inner = routine.arguments_of(call) or {}, VariableScope(owner)
         inner.declare(replace(each, constant=not each.out) for each in routine.parameters)
         for name, expression in given.items():
-            inner.slots[name] = VariableSlot(
-                evaluate(expression, scope.value_of), inner.slots[name].constant, True
-            )
+            value = evaluate(expression, scope.value_of)
+            inner.slots[name] = VariableSlot(value, inner.slots[name].constant, is_parameter=True)
         with self._repetition():
             self._enter(routine.block, inner)
         for name, expression in given.items():

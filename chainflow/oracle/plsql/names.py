@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from chainflow.oracle.plsql.source import SourceSpan, Text, TextPiece, Unknown
+from chainflow.oracle.plsql.source import SourceSpan, Text, Unknown
 
 _PART = re.compile(r'"([^"]*)"|([^\s".][^".]*)')
 _ITEM = re.compile(r'(?=\S)(?:"[^"]*"?|[^,"])+')
@@ -58,11 +58,8 @@ def read_names(text: Text) -> list[OracleName]:
     """Parse a comma-separated list of names."""
     if text.unknown:
         return [read_name(text)]
-    items = (
-        TextPiece(found[0], text.span_of(found.start(), len(found[0])))
-        for found in _ITEM.finditer(text.value)
-    )
-    return [read_name(Text((item,))) for item in items]
+    items = (Text.at(m[0], text.span_of(m.start(), len(m[0]))) for m in _ITEM.finditer(text.value))
+    return list(map(read_name, items))
 
 
 def identifier(name: str) -> str:

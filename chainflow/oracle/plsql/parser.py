@@ -5,8 +5,13 @@ from contextlib import contextmanager
 from itertools import takewhile
 
 from chainflow.oracle.plsql import syntax
-from chainflow.oracle.plsql.expressions import Substitute, dotted_name, read_expression, span_of_tokens
-from chainflow.oracle.plsql.loop_sources import read_loop_source
+from chainflow.oracle.plsql.expressions import (
+    Substitute,
+    dotted_name,
+    read_expression,
+    read_loop_source,
+    span_of_tokens,
+)
 from chainflow.oracle.plsql.source import ScriptSource, SourceSpan
 from chainflow.oracle.plsql.syntax import SCHEDULER, Block, Body, Expression, Routine, Statement, Variable
 from chainflow.oracle.plsql.tokens import (
@@ -23,6 +28,7 @@ from chainflow.protocols.errors import Problem, TextError
 
 MAX_NESTING = 50
 _ENDS_UNIT = (SLASH, EOF)
+_ENDS_STATEMENT = (";", *_ENDS_UNIT)
 _ENDS_BODY = ("END", "EXCEPTION", "ELSIF", "ELSE", "WHEN", *_ENDS_UNIT)
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 
@@ -110,13 +116,9 @@ class Parser:
             if not call.is_to_scheduler or self._is_well_formed(call, inside):
                 return [syntax.Invocation(call.span, parts, tuple(map(self._argument, filter(None, inside))))]
         elif call.is_to_scheduler and end > len(tokens):
-            self._add_problem(
-                tokens[index], "this parenthesis is never closed. Look for a missing ) or quote."
-            )
+            self._report(tokens[index], "this parenthesis is never closed. Look for a missing ) or quote.")
         elif call.is_to_scheduler:
-            self._add_problem(
-                tokens[end], f"expected ';' after the call, but found '{tokens[end].text[:40]}'."
-            )
+            self._report(tokens[end], f"expected ';' after the call, but found '{tokens[end].text[:40]}'.")
         else:
             self.check_skipped(tokens)
             return list(self._effects(tokens))
@@ -148,9 +150,8 @@ class Parser:
         owner = syntax.Reference(call.span, call.parts[:-1])
         if call.parts[-1] == "EXTEND":
             operands = (owner, *map(self._expression, arguments))
-            return [
-                syntax.Assignment(owner.parts, syntax.Operation(call.span, "EXTEND COLLECTION", operands))
-            ]
+            extended = syntax.Operation(call.span, "EXTEND COLLECTION", operands)
+            return [syntax.Assignment(owner.parts, extended)]
         return [
             syntax.Assignment(owner.parts, syntax.Opaque(call.span)),
             syntax.Invocation(call.span, call.parts, tuple(map(self._argument, arguments))),
@@ -160,9 +161,7 @@ class Parser:
         """Report a call that defines a chain among tokens that are skipped, so that it is not lost silently."""
         for first, dot, name in zip(tokens, tokens[1:], tokens[2:], strict=False):
             if first.key == "\ufffd" and dot.key == SCHEDULER:
-                self._add_problem(
-                    first, "this character is not UTF-8, and hides the call after it. Remove it."
-                )
+                self._report(first, "this character is not UTF-8, and hides the call after it. Remove it.")
             elif first.key == SCHEDULER and dot.key == "." and "_CHAIN" in name.key:
                 message = "this call stands inside another statement. Look for a missing ';' before it."
                 self._problems.append(self._span([first, name]).problem(message))
@@ -186,14 +185,12 @@ class Parser:
             if not tokens or tokens[-1].key == "=>":
                 self._problems.append(call.span.problem("an argument is missing. Look for a stray comma."))
             elif curly := next((token for token in tokens if token.key in _CURLY_QUOTES), None):
-                self._add_problem(
-                    curly, "this is a typographic quote, as pasted text often has. Retype it as '."
-                )
+                self._report(curly, "this is a typographic quote, as pasted text often has. Retype it as '.")
             elif len(named := split_at("=>", tokens)) > 2 or (len(named) == 2 and len(named[0]) != 1):
-                self._add_problem(tokens[0], "expected one 'name => value' here. Look for a missing comma.")
+                self._report(tokens[0], "expected one 'name => value' here. Look for a missing comma.")
             elif [token.kind for token in named[-1][:2]] in ([STRING, STRING], [STRING, WORD]):
                 message = "expected ',' or '||' after the string. Inside a string, write a quote twice."
-                self._add_problem(named[-1][1], message)
+                self._report(named[-1][1], message)
         return len(self._problems) == known
 
     def _argument(self, tokens: list[PlsqlToken]) -> syntax.Argument:
@@ -252,9 +249,8 @@ class Parser:
             if len(ends) == 2 and all(ends):
                 bounds = self._expression(ends[0]), self._expression(ends[1])
             span = self._span(header or [opening])
-            source = (
-                read_loop_source(header[3:], span, self._expression) if variable and not reverse else None
-            )
+            may_be_list = variable and not reverse
+            source = read_loop_source(header[3:], span, self._expression) if may_be_list else None
             condition = self._expression(header[1:]) if opening.key == "WHILE" and header[1:] else None
             loop = syntax.LoopStatement(span, self._body(), variable, bounds, reverse, source, condition)
             self._close(opening, loop)
@@ -267,9 +263,7 @@ class Parser:
             else:
                 self._scanner.accept(";")
         elif any(isinstance(s, syntax.Invocation) and s.is_to_scheduler for s in syntax.walk([statement])):
-            self._add_problem(
-                opening, "what begins here has no END. Add it, or see if the file was cut short."
-            )
+            self._report(opening, "what begins here has no END. Add it, or see if the file was cut short.")
 
     def _header(self, *closers: str) -> list[PlsqlToken]:
         """Return the tokens before one of the closers, and consume the closer too."""
@@ -281,9 +275,7 @@ class Parser:
     def _until(self, *closers: str) -> list[PlsqlToken]:
         """Return the tokens before a semicolon, or before a closer that is outside parentheses and CASE."""
         tokens, depth = [], 0
-        while (key := self._scanner.peek().key) not in (";", SLASH, EOF) and (
-            depth > 0 or key not in closers
-        ):
+        while (key := self._scanner.peek().key) not in _ENDS_STATEMENT and (depth > 0 or key not in closers):
             depth += (key in ("(", "CASE")) - (key in (")", "END"))
             tokens.append(self._scanner.take())
         return tokens
@@ -293,9 +285,8 @@ class Parser:
         opening = self._scanner.peek()
         self._depth += 1
         if self._depth > MAX_NESTING:
-            raise TextError(
-                f"blocks nest more than {MAX_NESTING} deep here. Look for a missing END.", opening.start
-            )
+            message = f"blocks nest more than {MAX_NESTING} deep here. Look for a missing END."
+            raise TextError(message, opening.start)
         yield opening
         self._depth -= 1
 
@@ -305,5 +296,5 @@ class Parser:
     def _span(self, tokens: list[PlsqlToken]) -> SourceSpan:
         return span_of_tokens(self._source, tokens[0], tokens[-1])
 
-    def _add_problem(self, token: PlsqlToken, message: str) -> None:
+    def _report(self, token: PlsqlToken, message: str) -> None:
         self._problems.append(self._span([token]).problem(message))

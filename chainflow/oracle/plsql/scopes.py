@@ -73,9 +73,8 @@ class VariableScope:
             self._change_sets.pop()
 
     def _slot(self, name: tuple[str, ...]) -> VariableSlot | None:
-        return next(
-            (scope.slots[name[-1]] for scope in self._search_path(name) if name[-1] in scope.slots), None
-        )
+        slots = (scope.slots[name[-1]] for scope in self._search_path(name) if name[-1] in scope.slots)
+        return next(slots, None)
 
     def _search_path(self, name: tuple[str, ...]) -> Iterator["VariableScope"]:
         if len(name) > 1 and name[-2] in self.packages:

@@ -87,9 +87,8 @@ class Text:
 
     @classmethod
     def unknown_at(cls, span: SourceSpan) -> "Text":
-        return cls.placeholder(
-            Unknown(span, f"the value of {span.snippet} is known only when the script runs")
-        )
+        reason = f"the value of {span.snippet} is known only when the script runs"
+        return cls.placeholder(Unknown(span, reason))
 
     @classmethod
     def placeholder(cls, unknown: Unknown) -> "Text":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from chainflow.definitions.sql import parser
-from chainflow.oracle.plsql.evaluation import evaluate
+from chainflow.oracle.plsql.evaluation import evaluate_constant
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.literals import literal
 from chainflow.oracle.plsql.source import ScriptSource, Text
@@ -54,9 +54,8 @@ def wrapped(script: str) -> str:
     if len(found) == 1 and next(tokenize(found[0])).key in _OPENS_A_BLOCK:
         is_whole = script.count(found[0]) and all(token.kind != SLASH for token in tokenize(script))
         return script.strip() if is_whole else found[0]
-    return "".join(
-        ["BEGIN\n", *(f"  EXECUTE IMMEDIATE {literal(each, '    ')};\n" for each in found), "END;"]
-    )
+    body = "".join(f"  EXECUTE IMMEDIATE {literal(each, '    ')};\n" for each in found)
+    return f"BEGIN\n{body}END;"
 
 
 def unwrapped(action: str) -> str | None:
@@ -77,9 +76,7 @@ def unwrapped(action: str) -> str | None:
 def _executed(tokens: list[PlsqlToken], action: str) -> str:
     if [token.key for token in tokens[:2]] != ["EXECUTE", "IMMEDIATE"] or not tokens[2:]:
         return ""
-    code = evaluate(
-        read_expression(tokens[2:], ScriptSource(action, "")), lambda name: Text.unknown_at(name.span)
-    )
+    code = evaluate_constant(read_expression(tokens[2:], ScriptSource(action, "")))
     return code.value if isinstance(code, Text) and not code.unknown else ""
 
 

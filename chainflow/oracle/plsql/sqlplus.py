@@ -128,13 +128,11 @@ class _ScriptReader:
     def _alter(self) -> None:
         tokens = self._sql()
         if [token.key for token in tokens[1:2]] == ["SESSION"]:
+            source = self.script.source
             written = (
-                TextPiece(each.text, SourceSpan(self.script.source, each.start, len(each.text)))
-                for each in tokens
+                TextPiece(each.text, SourceSpan(source, each.start, len(each.text))) for each in tokens
             )
-            pieces = [
-                part for piece in written for part in (*self._substitute(piece), piece._replace(text=" "))
-            ]
+            pieces = [part for word in written for part in (*self._substitute(word), word._replace(text=" "))]
             self._add_session_statement(Text(tuple(pieces)))
 
     def _add_session_statement(self, code: Text) -> None:
@@ -184,9 +182,8 @@ class _ScriptReader:
             offset += len(part)
             value = self._defined.get(part.strip("&.").upper()) if index % 2 else TextPiece(part, span)
             if value is None or _VARIABLE.search(value.text):
-                value = TextPiece(
-                    part, span, Unknown(span, f"SQL*Plus gets {part} only when the script runs")
-                )
+                reason = f"SQL*Plus gets {part} only when the script runs"
+                value = TextPiece(part, span, Unknown(span, reason))
             pieces.append(value)
         return pieces
 

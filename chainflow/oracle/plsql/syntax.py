@@ -39,18 +39,8 @@ class RowValue:
 
 
 # None is NULL. An unknown value, of whatever type, is a Text with an Unknown.
-Value = (
-    Text
-    | bool
-    | Fraction
-    | timedelta
-    | MonthInterval
-    | datetime
-    | Collection
-    | CollectionType
-    | RowValue
-    | None
-)
+Scalar = Text | bool | Fraction | timedelta | MonthInterval | datetime
+Value = Scalar | Collection | CollectionType | RowValue | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,9 +37,8 @@ def build_draft(entry: ChainEntry, jobs: Iterable[Entry], catalog: Catalog, conn
     if entry.attributes.get("enabled") is False and not entry.dropped:
         draft.file["enabled"] = False
     draft.file |= draft.duration(entry, "evaluation_interval", "evaluation_interval")
-    draft.remark_on_unhandled(
-        entry, ("chain_name", "comments", "enabled", "evaluation_interval", "rule_set_name")
-    )
+    handled = ("chain_name", "comments", "enabled", "evaluation_interval", "rule_set_name")
+    draft.remark_on_unhandled(entry, handled)
     draft.rules = _rules(draft)
     if "(SELECT" in (spelled := draft.rules.value.upper().replace("( ", "(")) or "(WITH" in spelled:
         draft.file["connection"] = draft.declare_connection()
@@ -57,9 +56,8 @@ def _rules(draft: ChainDraft) -> Text:
     lines = []
     for rule in draft.entry.structure.rules.values():
         try:
-            lines.append(
-                (*translate_rule(rule), " ".join(printable(rule.comment).split()), rule.condition.span)
-            )
+            comment = " ".join(printable(rule.comment).split())
+            lines.append((*translate_rule(rule), comment, rule.condition.span))
         except InvalidDefinition as error:
             draft.problems += error.problems
     width = max((len(line[0].value) for line in lines if len(line[0].value) <= _WIDEST_ALIGNED), default=0)
@@ -102,9 +100,8 @@ def _inferred_steps(draft: ChainDraft) -> dict[str, Entry]:
         for name in steps_named(rule):
             steps.setdefault(name.key.upper(), Entry("step", name))
     if names := [step.name.written for step in steps.values()]:
-        message = (
-            f"no steps are defined here, so they were inferred from the rules: {listing(names, most=12)}."
-        )
+        listed = listing(names, most=12)
+        message = f"no steps are defined here, so they were inferred from the rules: {listed}."
         draft.remark(draft.entry.name.span, "inferred-steps", message, Severity.NOTE)
     elif not draft.problems:
         message = f"{draft.entry.name.written} has no steps here. Also name the file that defines them."
@@ -119,9 +116,8 @@ def _step(step: Entry, draft: ChainDraft) -> Keys:
         if (value := step.attributes.get(flag)) is True:
             keys |= RESTART_ON_FAILURE if flag == "restart_on_failure" else {flag: True}
         elif isinstance(value, Text) and value.unknown:
-            draft.remark(
-                value.span, "attribute", f"{flag.upper()} is left out, since {value.unknown.reason}."
-            )
+            message = f"{flag.upper()} is left out, since {value.unknown.reason}."
+            draft.remark(value.span, "attribute", message)
     draft.remark_on_unhandled(step, _HANDLED)
     return keys
 

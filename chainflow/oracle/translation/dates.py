@@ -71,9 +71,8 @@ def start_of(schedule: Entry, calendar: str, draft: ChainDraft) -> datetime | No
         return None
     possible, fields = list(starts.values()), _fields_from_start(calendar)
     representative = _representative_start(possible)
-    if varying := [
-        word for word, field in fields.items() if not _is_fixed(field, [representative, *possible])
-    ]:
+    moments = [representative, *possible]
+    if varying := [word for word, field in fields.items() if not _is_fixed(field, moments)]:
         message = (
             f"{name} takes its {', '.join(varying)} from this start, and so from when the script was run."
             " Set 'start' to the START_DATE that Oracle shows."
@@ -160,9 +159,8 @@ def _zone_of(schedule: Entry, draft: ChainDraft) -> tzinfo | None:
     setting = default if session is None or (given is None and is_offset) else session
     zone = _read_zone(setting)
     if setting and not zone:
-        reason = (
-            setting.unknown.reason if setting.unknown else f"'{setting.value}' is no zone that is known here"
-        )
+        unknown = setting.unknown
+        reason = unknown.reason if unknown else f"'{setting.value}' is no zone that is known here"
         draft.remark(setting.span, "schedule", f"name the 'timezone' of {name}, since {reason}.")
     elif setting and given is not None and session is None:
         message = f"{name} got the default_timezone, but Oracle gives its start the zone of the session."

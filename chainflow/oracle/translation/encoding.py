@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from chainflow.oracle.plsql.interpreter import SchedulerCall
-from chainflow.oracle.plsql.source import SourceSpan, Text, TextPiece, Unknown
+from chainflow.oracle.plsql.source import Text, TextPiece, Unknown
 from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.protocols.errors import Problem
 
@@ -18,13 +18,8 @@ GARBLED = (
 
 
 def garbled_arguments(calls: Iterable[SchedulerCall | Unknown]) -> list[TextPiece]:
-    texts = (
-        value
-        for call in calls
-        if isinstance(call, SchedulerCall)
-        for value in call.values
-        if isinstance(value, Text)
-    )
+    values = (value for call in calls if isinstance(call, SchedulerCall) for value in call.values)
+    texts = (value for value in values if isinstance(value, Text))
     return [piece for text in texts for piece in text.pieces if REPLACEMENT in piece.text]
 
 
@@ -42,15 +37,10 @@ def problems_in_files(draft: ChainDraft, arguments: list[TextPiece]) -> list[Pro
     written = "\n".join(_texts([draft.file, draft.settings])).replace(quote(REPLACEMENT), REPLACEMENT)
     if REPLACEMENT not in written:
         return []
-    copied = (
-        each
-        for each in arguments
-        if any(w in written for w in re.findall(rf"\w*{REPLACEMENT}\w*", each.text))
-    )
+    words = re.compile(rf"\w*{REPLACEMENT}\w*")
+    copied = (each for each in arguments if any(word in written for word in words.findall(each.text)))
     piece = next(copied, None)
-    span: SourceSpan = (
-        Text((piece,)).span_of(piece.text.index(REPLACEMENT)) if piece else draft.entry.name.span
-    )
+    span = Text((piece,)).span_of(piece.text.index(REPLACEMENT)) if piece else draft.entry.name.span
     return [span.problem(GARBLED)]
 
 

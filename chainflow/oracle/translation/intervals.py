@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chainflow.oracle.plsql.clock import CLOCKS
 from chainflow.oracle.plsql.datetimes import UNITS
-from chainflow.oracle.plsql.evaluation import evaluate
+from chainflow.oracle.plsql.evaluation import evaluate_constant
 from chainflow.oracle.plsql.expressions import read_expression
 from chainflow.oracle.plsql.source import ScriptSource, Text
 from chainflow.oracle.plsql.syntax import Expression, Operation, Reference
@@ -58,13 +58,10 @@ def _next(expression: Expression) -> _NextRun | None:
         case Reference(parts=(clock,)) if clock in CLOCKS:
             return _NextRun()
         case Operation(name="TRUNC", operands=(moment, *model)) if len(model) <= 1:
-            inner, spelled = _next(moment), _constant(model[0]) if model else None
+            inner, spelled = _next(moment), evaluate_constant(model[0]) if model else None
             unit = _TRUNCATIONS.get(spelled.value.upper() if isinstance(spelled, Text) else "DD")
-            return (
-                _NextRun(inner.seconds, unit)
-                if inner and unit and inner == (inner.seconds // unit * unit, 1)
-                else None
-            )
+            if inner and unit and inner.unit == 1 and inner.seconds % unit == 0:
+                return _NextRun(inner.seconds, unit)
         case Operation(name="+" | "-" as sign, operands=(first, *rest)):
             durations = [_seconds(each) for each in rest]
             if (inner := _next(first)) and None not in durations:
@@ -74,11 +71,7 @@ def _next(expression: Expression) -> _NextRun | None:
 
 
 def _seconds(expression: Expression) -> int | None:
-    value = _constant(expression)
+    value = evaluate_constant(expression)
     if isinstance(value, Fraction):
         return round(value * _DAY)
     return round(value.total_seconds()) if isinstance(value, timedelta) else None
-
-
-def _constant(expression: Expression) -> object:
-    return evaluate(expression, lambda reference: Text.unknown_at(reference.span))

@@ -8,8 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import ValidationError
 
 from chainflow.analysis.findings import Severity
-from chainflow.calendars.model import ScheduleOrigin, in_zone
-from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fires
+from chainflow.calendars.schedule import CalendarDefinition, Calendars, fires_between
 from chainflow.calendars.values import check_name
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.model import KnownNames
@@ -27,19 +26,10 @@ from chainflow.oracle.translation.mail import subscriptions
 ORACLE_RETRIES = 6
 
 _HANDLED = (
-    *("job_name", "job_type", "job_action", "number_of_arguments", "enabled", "auto_drop", "comments"),
-    *(
-        "schedule_name",
-        "repeat_interval",
-        "start_date",
-        "end_date",
-        "queue_spec",
-        "event_condition",
-        "job_style",
-        "job_class",
-    ),
-    *("max_runs", "max_failures", "schedule_limit", "max_run_duration", "restartable"),
-    *("raise_events", "logging_level", "store_output", "nls_env"),
+    *("job_name", "job_type", "job_action", "job_style", "job_class", "number_of_arguments", "comments"),
+    *("schedule_name", "repeat_interval", "start_date", "end_date", "queue_spec", "event_condition"),
+    *("enabled", "auto_drop", "max_runs", "max_failures", "schedule_limit", "max_run_duration"),
+    *("restartable", "raise_events", "logging_level", "store_output", "nls_env"),
 )
 
 
@@ -71,9 +61,8 @@ def add_job(entry: Entry, draft: ChainDraft) -> None:
     draft.remark(entry.name.span, "job", message)
     draft.remark_on_unhandled(entry, _HANDLED)
     if (job_class := entry.text("job_class")) and "DEFAULT_JOB_CLASS" not in job_class.upper():
-        draft.remark(
-            entry.span_of("job_class"), "attribute", f"the job class {job_class} has no counterpart."
-        )
+        message = f"the job class {job_class} has no counterpart."
+        draft.remark(entry.span_of("job_class"), "attribute", message)
 
 
 def _timing(job: Entry, draft: ChainDraft) -> Keys:
@@ -110,10 +99,8 @@ def _limits(job: Entry, draft: ChainDraft) -> Keys:
 
 def _validated(keys: Keys, draft: ChainDraft) -> Keys:
     """Return the keys and declare their calendars, or raise _LeftOut so that the job cannot invalidate the chain."""
-    definitions = {
-        entry.name.written: _definition(entry, draft)
-        for entry in _schedules_used(keys.get("schedule", ""), draft)
-    }
+    schedules = _schedules_used(keys.get("schedule", ""), draft)
+    definitions = {entry.name.written: _definition(entry, draft) for entry in schedules}
     calendars = Calendars(definitions)
     for name, mistake in calendars.mistakes().items():
         raise _LeftOut(f"the schedule {name} cannot be read: {mistake}", Severity.WARNING)
@@ -123,18 +110,11 @@ def _validated(keys: Keys, draft: ChainDraft) -> Keys:
         key = next(iter(error.errors()[0]["loc"]), "schedule")
         raise _LeftOut(f"its {key} cannot be used: {first_reason(error)}", Severity.WARNING) from None
     zone = job.timezone or ZoneInfo("UTC")
-    if (
-        job.schedule
-        and job.start
-        and not ever_fires(
-            job.schedule, ScheduleOrigin.of(zone, job.start, job.start), in_zone(job.end, zone)
-        )
-    ):
+    if job.schedule and job.start and not fires_between(job.schedule, job.start, job.end, zone):
         raise _LeftOut("its schedule matches no time from its start on", Severity.WARNING)
     for name, (body, start) in definitions.items():
-        draft.settings["calendars"][name] = (
-            {"schedule": body, "start": start.isoformat(" ")} if start else body
-        )
+        setting = {"schedule": body, "start": start.isoformat(" ")} if start else body
+        draft.settings["calendars"][name] = setting
     return keys
 
 
@@ -153,10 +133,8 @@ def _schedules_used(expression: str, draft: ChainDraft) -> Iterator[Entry]:
 
 
 def _definition(schedule: Entry, draft: ChainDraft) -> CalendarDefinition:
-    calendar, start = (
-        " ".join(schedule.text("repeat_interval").split()),
-        schedule.attributes.get("start_date"),
-    )
+    calendar = " ".join(schedule.text("repeat_interval").split())
+    start = schedule.attributes.get("start_date")
     return CalendarDefinition(
         calendar, as_date(start) if isinstance(start, datetime) else start_of(schedule, calendar, draft)
     )

@@ -40,9 +40,8 @@ _PLACEHOLDER = re.compile(r"%([a-z]+(?:_[a-z]+)+)%", re.IGNORECASE)
 def subscriptions(job: Entry, draft: ChainDraft) -> Keys:
     found: dict[str, list[object]] = {}
     for mail in job.parts:
-        if unknown := unknown_in(mail.attributes.get("recipients")) or unknown_in(
-            mail.attributes.get("events")
-        ):
+        given = mail.attributes
+        if unknown := unknown_in(given.get("recipients")) or unknown_in(given.get("events")):
             draft.remark(mail.name.span, "mail", f"this notification is left out, since {unknown.reason}.")
             continue
         channel = _channel(mail, draft)
@@ -50,16 +49,12 @@ def subscriptions(job: Entry, draft: ChainDraft) -> Keys:
             texts = {"title": mail.text("subject"), "message": mail.text("body")}
             words = {key: _template(text, event, draft) for key, text in texts.items() if text}
             found.setdefault(event, []).append({"to": channel, **words} if words else channel)
-        if unfilled := set(_PLACEHOLDER.findall(f"{mail.text('subject')} {mail.text('body')}".lower())) - set(
-            PLACEHOLDERS
-        ):
-            draft.remark(
-                mail.name.span, "mail", f"nothing fills in %{'%, %'.join(sorted(unfilled))}% in this mail."
-            )
+        used = _PLACEHOLDER.findall(f"{mail.text('subject')} {mail.text('body')}".lower())
+        if unfilled := sorted(set(used) - set(PLACEHOLDERS)):
+            draft.remark(mail.name.span, "mail", f"nothing fills in %{'%, %'.join(unfilled)}% in this mail.")
         if mail.text("filter_condition"):
-            draft.remark(
-                mail.name.span, "mail", "this mail's filter is left out, so it is sent for every such event."
-            )
+            message = "this mail's filter is left out, so it is sent for every such event."
+            draft.remark(mail.name.span, "mail", message)
     return {event: messages if messages[1:] else messages[0] for event, messages in found.items()}
 
 
@@ -69,9 +64,8 @@ def _channel(mail: Entry, draft: ChainDraft) -> str:
     query = query + "${SMTP_FROM}" if query.endswith("=") else query
     # The same people get the same channel in every import, and others never do.
     mark = hashlib.sha256(query.encode()).hexdigest()[:4]
-    name = "_".join(
-        ["mail", *re.findall(r"\w{1,30}", "".join(recipients).partition("@")[0].lower())[:2], mark]
-    )
+    words = re.findall(r"\w{1,30}", "".join(recipients).partition("@")[0].lower())
+    name = "_".join(["mail", *words[:2], mark])
     draft.settings["channels"][name] = "mailto://${SMTP_HOST}?" + query
     return name
 
@@ -80,9 +74,8 @@ def _events(mail: Entry, draft: ChainDraft) -> list[str]:
     written = re.findall(r"\w+", mail.text("events").upper() or _BY_DEFAULT)
     events = dict.fromkeys(event for word in written for event in _GROUPS.get(word, [word]))
     if others := [event for event in events if event not in EVENTS]:
-        draft.remark(
-            mail.name.span, "mail", f"no mail is sent for {', '.join(others)}: there is no such event here."
-        )
+        message = f"no mail is sent for {', '.join(others)}: there is no such event here."
+        draft.remark(mail.name.span, "mail", message)
     return [EVENTS[event] for event in events if event in EVENTS]
 
 

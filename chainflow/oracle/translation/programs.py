@@ -69,10 +69,8 @@ def _work(entry: Entry, step: Entry, draft: ChainDraft) -> Keys:
         case "EXTERNAL_SCRIPT":
             keys = {"shell": masked(action, known)}
         case "PLSQL_BLOCK":
-            keys = {
-                "sql": masked(unwrapped(action) or as_block(action), known),
-                "connection": draft.declare_connection(),
-            }
+            block = unwrapped(action) or as_block(action)
+            keys = {"sql": masked(block, known), "connection": draft.declare_connection()}
         case "STORED_PROCEDURE":
             values = ", ".join(_sql_argument(argument, step, draft) for argument in _arguments(entry, draft))
             call = action.strip().rstrip(";") + (f"({values})" if values else "")
@@ -80,9 +78,8 @@ def _work(entry: Entry, step: Entry, draft: ChainDraft) -> Keys:
         case _:
             raise _CannotImport(f"is of type {kind or 'NULL'}, which has no counterpart")
     if MASK in str(keys):
-        message = (
-            f"a password in {entry.name.written} was not copied. Replace {MASK}, then enable the program."
-        )
+        name = entry.name.written
+        message = f"a password in {name} was not copied. Replace {MASK}, then enable the program."
         draft.remark(entry.name.span, "password", message)
         keys["enabled"] = False
     return keys
@@ -123,9 +120,8 @@ def _command(entry: Entry, has_arguments: bool, draft: ChainDraft) -> list[str]:
     action = entry.text("program_action").strip()
     if has_arguments or len(words := action.split()) == 1:
         return [verbatim(action)]
-    message = (
-        f"the action of {entry.name.written} was cut into arguments at its spaces. Check that this is right."
-    )
+    name = entry.name.written
+    message = f"the action of {name} was cut into arguments at its spaces. Check that this is right."
     draft.remark(entry.name.span, "program", message)
     return [verbatim(word.strip("'\"")) for word in re.findall(r"""'[^']*'|"[^"]*"|\S+""", " ".join(words))]
 
@@ -179,6 +175,5 @@ def _default(argument: Entry, step: Entry, draft: ChainDraft) -> str | None:
 def depends_on_step(name: OracleName, draft: ChainDraft) -> bool:
     """Return whether the program is told which step runs it, so that each step needs a copy of its own."""
     entry = draft.catalog.find("program", name)
-    return any(
-        part.text("metadata_attribute").lower() == "job_subname" for part in (entry.parts if entry else ())
-    )
+    arguments = entry.parts if entry else ()
+    return any(each.text("metadata_attribute").lower() == "job_subname" for each in arguments)

@@ -81,10 +81,8 @@ def _line(text: Text, tokens: list[PlsqlToken], *, is_condition: bool) -> Text:
         if index and token.start > tokens[index - 1].end:
             pieces.append(TextPiece(" ", span._replace(offset=span.offset - 1, width=1)))
         if index > query_end:
-            if token.key == "(" and [each.key for each in tokens[index + 1 : index + 2]] in (
-                ["SELECT"],
-                ["WITH"],
-            ):
+            following = tokens[index + 1].key if index + 1 < len(tokens) else None
+            if token.key == "(" and following in ("SELECT", "WITH"):
                 query_end, is_ours = closing_index(tokens, index), False
             elif is_condition and (end := _end_of_call(tokens, index)):
                 query_end, is_ours = end, True

@@ -78,15 +78,12 @@ class ScriptChain(Chain):
 
 def read_draft(draft: ChainDraft, find_nested: Callable[[str], Chain]) -> ScriptChain:
     """Load the draft as its imported file will be loaded, so that the two cannot differ. Raises InvalidDefinition."""
-    programs = {
-        name: keys | {"enabled": name not in draft.disabled}
-        for name, keys in draft.settings.get("programs", {}).items()
-    }
+    declared = draft.settings.get("programs", {})
+    programs = {name: keys | {"enabled": name not in draft.disabled} for name, keys in declared.items()}
     try:
         settings = read_settings(as_yaml({**draft.settings, "programs": programs}))
     except InvalidDefinition as error:
-        raise InvalidDefinition(
-            [draft.entry.name.span.problem(each.message) for each in error.problems]
-        ) from None
+        problems = [draft.entry.name.span.problem(each.message) for each in error.problems]
+        raise InvalidDefinition(problems) from None
     chain = with_children(read_chain(_ScriptDocument(draft), settings), find_nested)
     return ScriptChain(**{each.name: getattr(chain, each.name) for each in fields(chain)}, draft=draft)

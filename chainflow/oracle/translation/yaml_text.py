@@ -30,19 +30,15 @@ class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # PyYAML would fold the rarer line breaks inside single quotes, and not read them back the same.
         odd = any(mark in data for mark in "\x85\u2028\u2029")
-        return self.represent_scalar(
-            "tag:yaml.org,2002:str", data, '"' if odd else "|" if "\n" in data else None
-        )
+        style = '"' if odd else "|" if "\n" in data else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def as_yaml(keys: Mapping[str, Any]) -> str:
-    parts = [
-        ("\n" if key in _SECTIONS else "") + entry(key, value, on_one_line=False)
-        for key, value in keys.items()
-    ]
+    parts = [("\n" if key in _SECTIONS else "") + entry(key, keys[key], on_one_line=False) for key in keys]
     return "".join(parts).lstrip("\n")
 
 
@@ -59,9 +55,8 @@ def _lay_out(node: Any, on_one_line: bool | None = None) -> int:
     """Choose flow or block style for the node and its children, and return its width on one line."""
     if isinstance(node, yaml.ScalarNode):
         return len(node.value) + 2 + (_WIDEST_ON_ONE_LINE if "\n" in node.value else 0)
-    children = (
-        [part for pair in node.value for part in pair] if isinstance(node, yaml.MappingNode) else node.value
-    )
+    is_mapping = isinstance(node, yaml.MappingNode)
+    children = [part for pair in node.value for part in pair] if is_mapping else node.value
     width = sum(map(_lay_out, children))
     node.flow_style = width <= _WIDEST_ON_ONE_LINE if on_one_line is None else on_one_line
     return width
@@ -96,11 +91,8 @@ def _edited(text: str, title: str, entries: dict[str, Any]) -> str:
         return (text.rstrip("\n") + "\n\n" if text.strip() else "") + as_yaml({title: entries})
     present = node.value if isinstance(node, yaml.MappingNode) else []
     if not present:
-        return (
-            text[: key.start_mark.index]
-            + as_yaml({title: entries}).rstrip("\n")
-            + text[node.end_mark.index :]
-        )
+        replacement = as_yaml({title: entries}).rstrip("\n")
+        return text[: key.start_mark.index] + replacement + text[node.end_mark.index :]
     margin = " " * present[0][0].start_mark.column
 
     def written(name: str) -> str:
@@ -112,9 +104,8 @@ def _edited(text: str, title: str, entries: dict[str, Any]) -> str:
     separator, end = ", " if node.flow_style else f"\n{margin}", _end(present[-1][1], text)
     if not node.flow_style:
         end += len(text[end:].partition("\n")[0])
-    text = (
-        text[:end] + "".join(separator + written(name) for name in entries if name not in names) + text[end:]
-    )
+    added = "".join(separator + written(name) for name in entries if name not in names)
+    text = text[:end] + added + text[end:]
     for old, value in reversed(present):
         if old.value in entries:
             text = text[: old.start_mark.index] + written(old.value) + text[_end(value, text) :]
