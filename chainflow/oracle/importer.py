@@ -46,7 +46,7 @@ class ImportedChain:
 
 
 @dataclass
-class ImportResult:
+class ImportedChains:
     """The imported chains, and the remarks that belong to none of them."""
 
     chains: list[ImportedChain]
@@ -55,7 +55,7 @@ class ImportResult:
 
 def read_sources(
     sources: Sequence[ScriptSource], connection: str = DEFAULT_CONNECTION, *, for_import: bool = False
-) -> ImportResult:
+) -> ImportedChains:
     """Import the files as one script, in their order. CSV exports come last, since they show the outcome.
 
     With `for_import`, a chain whose files would hold garbled text is invalid.
@@ -70,7 +70,7 @@ def read_sources(
     includes = [span for script in scripts for span in script.includes]
     importer = _Importer(catalog, connection, includes, garbled_arguments(calls) if for_import else None)
     chains = [importer.import_chain(entry) for entry in catalog.chains.values()]
-    return ImportResult(chains or list(_without_a_chain(sources, catalog.problems)), catalog.remarks)
+    return ImportedChains(chains or list(_without_a_chain(sources, catalog.problems)), catalog.remarks)
 
 
 def _without_a_chain(sources: Sequence[ScriptSource], problems: list[Problem]) -> Iterator[ImportedChain]:

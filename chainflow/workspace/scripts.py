@@ -11,7 +11,7 @@ from chainflow.workspace.text import read_text
 
 if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
-    from chainflow.oracle.importer import ImportResult
+    from chainflow.oracle.importer import ImportedChains
 
 _PLSQL_SUFFIXES = (".sql", ".pls", ".plsql", ".pks", ".pkb", ".pck", ".prc")
 SCRIPT_SUFFIXES = (*_PLSQL_SUFFIXES, ".csv", ".tsv")
@@ -37,9 +37,9 @@ def read_scripts(
     encoding: str | None = None,
     *,
     for_import: bool = False,
-) -> "ImportResult":
+) -> "ImportedChains":
     """Import the chains that these files define together. If any file is unreadable, only that is reported."""
-    from chainflow.oracle.importer import DEFAULT_CONNECTION, ImportedChain, ImportResult, read_sources
+    from chainflow.oracle.importer import DEFAULT_CONNECTION, ImportedChain, ImportedChains, read_sources
     from chainflow.oracle.plsql.source import ScriptSource
 
     sources, unreadable = [], []
@@ -50,7 +50,7 @@ def read_scripts(
         except InvalidDefinition as error:
             unreadable.append(ImportedChain(file.stem, label, problems=error.problems))
     if unreadable:
-        return ImportResult(unreadable, [])
+        return ImportedChains(unreadable, [])
     return read_sources(sources, connection or DEFAULT_CONNECTION, for_import=for_import)
 
 
