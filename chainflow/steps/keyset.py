@@ -1,11 +1,15 @@
 """Build the conditions that compare a key with values, in the form that each database can serve from an index."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from itertools import pairwise
+from math import isfinite
 from operator import eq, ge, gt, le, lt
 from typing import Any
 
 import sqlalchemy as sa
+
+from chainflow.protocols.errors import StepFailed
 
 Condition = sa.ColumnElement[bool]
 Columns = Sequence[sa.ColumnElement[Any]]
@@ -13,6 +17,8 @@ Columns = Sequence[sa.ColumnElement[Any]]
 MYSQL = ("mysql", "mariadb")
 # Oracle and SQL Server lack (a, b) > (x, y), and MariaDB reads the index from its start for it.
 _WITH_ROW_COMPARISON = ("postgresql", "sqlite")
+# Without a snapshot, a row that comes or goes between the counts looks like a fault of the key.
+_TRIES_AT_COUNTING = 3
 
 
 class _AsGiven(sa.types.UserDefinedType[Any]):
@@ -83,3 +89,54 @@ def with_snapshots(engine: sa.Engine) -> sa.Engine:
     if engine.dialect.name in ("postgresql", *MYSQL):
         return engine.execution_options(isolation_level="REPEATABLE READ")
     return engine
+
+
+def split_into_ranges(
+    connection: sa.Connection, table: str, column: str, parts: int
+) -> list[tuple[Any, Any]]:
+    """Return the ends of at most `parts` ranges of a column, which hold about as many rows each."""
+    schema, _, name = table.rpartition(".")
+    key = sa.table(name, sa.column(column), schema=schema or None).c[column]
+    if connection.execute(sa.select(key).where(is_null(key, connection.dialect.name)).limit(1)).first():
+        raise StepFailed(f"{table}.{column} has NULLs, which no range would hold.")
+    ranges = list(pairwise([None, *_bounds(connection, key, parts), None]))
+
+    def count(low: Any, high: Any) -> int:
+        return connection.execute(sa.select(sa.func.count(key)).where(*in_range(key, low, high))).scalar_one()
+
+    # The rows of each range are counted as its part will select them, and must add up.
+    for _ in range(_TRIES_AT_COUNTING):
+        if (total := count(None, None)) == (covered := sum(count(*each) for each in ranges)):
+            return ranges
+    raise StepFailed(
+        f"cannot split {table} by {column}: the ranges would hold {covered:,} rows, but there are"
+        f" {total:,}. As the ends of ranges, its values do not compare as they sort, as happens with an ENUM."
+        " Split by another column, or by a view that has a CAST of this one to a number or to text."
+    )
+
+
+def _bounds(connection: sa.Connection, key: sa.ColumnElement[Any], parts: int) -> list[Any]:
+    """Find where each range but the first begins, as the parts will get it from the stored plan."""
+    dialect = connection.dialect.name
+    tiles = sa.select(key.label("k"), sa.func.ntile(parts).over(order_by=key).label("tile"))
+    tiled = tiles.where(key.is_not(None)).subquery()
+    # PostgreSQL has no min() of a uuid, a boolean or a bytea.
+    first = sa.func.percentile_disc(sa.literal_column("0")).within_group(tiled.c.k)
+    lowest = first if dialect == "postgresql" else sa.func.min(tiled.c.k)
+    query = sa.select(lowest).group_by(tiled.c.tile).order_by(tiled.c.tile)
+    lows = list(dict.fromkeys(_as_json(low, dialect) for low in connection.scalars(query)))
+    # JSON has no infinity or NaN. Without that bound, two ranges become one.
+    return [low for low in lows[1:] if not isinstance(low, float) or isfinite(low)]
+
+
+def _as_json(value: Any, dialect: str) -> Any:
+    match value:
+        case int() | float() | str():
+            return value
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return value.hex()
+        case timedelta() if dialect in MYSQL:
+            return time_text(value)
+    return str(value)

@@ -7,9 +7,7 @@ from decimal import DecimalException
 from sqlalchemy.exc import DBAPIError
 
 from chainflow.protocols.errors import ChainflowError, StepFailed, suggest
-from chainflow.steps.chunk.items import BadItem
 from chainflow.steps.chunk.options import FaultTolerance
-from chainflow.steps.chunk.values.parser import AmbiguousValue
 from chainflow.steps.python import load_function
 
 # SQLSTATEs: connection lost, too many connections, server going down or up, session timed out.
@@ -25,6 +23,18 @@ _ENVIRONMENT_ERRORS = (OSError, MemoryError, ImportError, NameError, SyntaxError
 # Every database driver has its own classes of these names.
 _DRIVER_ERRORS = ("DatabaseError", "DataError", "IntegrityError", "OperationalError", "ProgrammingError")
 _MAX_REASON = 1000
+
+
+class CannotResume(StepFailed):
+    """The checkpoint no longer fits. The message says why, and how to make it fit; the other way is added."""
+
+
+class BadItem(ValueError):
+    """An item that chainflow itself finds fault with."""
+
+
+class AmbiguousValue(Exception):
+    """Never skipped: it is the file's notation that is in doubt, not this one item."""
 
 
 class ErrorClassifier:

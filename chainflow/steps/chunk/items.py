@@ -1,26 +1,13 @@
 """What passes from a reader to a writer, and what the loop wants of the two."""
 
-import dataclasses
-import json
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, time
-from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
-from chainflow.protocols.errors import StepFailed
-from chainflow.steps.chunk.values.encoding import _encode_verbatim, parse_json_text
-
-
-class CannotResume(StepFailed):
-    """The checkpoint no longer fits. The message says why, and how to make it fit; the other way is added."""
-
-
-class BadItem(ValueError):
-    """An item that chainflow itself finds fault with."""
+from chainflow.steps.chunk.values.encoding import as_mapping, parse_json_text
 
 
 class ItemOrigin(NamedTuple):
@@ -124,69 +111,3 @@ def normalize_name(name: str) -> str:
 
 def shallow_copy(item: Any) -> Any:
     return item.copy() if isinstance(item, dict | list) else item
-
-
-def as_mapping(item: Any) -> Mapping[str, Any]:
-    if isinstance(item, Mapping):
-        return item
-    if dataclasses.is_dataclass(item) and not isinstance(item, type):
-        return dataclasses.asdict(item)
-    if hasattr(item, "_asdict"):
-        return dict(item._asdict())
-    raise StepFailed(f"an item must be a dict of columns here, but this is {item!r:.80}.")
-
-
-@lru_cache
-def is_range_type(given: type) -> bool:
-    """Knows psycopg's ranges and multiranges without importing it."""
-    return given.__module__ in ("psycopg.types.range", "psycopg.types.multirange")
-
-
-def to_text(value: Any) -> str:
-    """Writes a value as a database would, where `str` gives `1E-8` or `[1, None)`."""
-    given: type = type(value)
-    if given is Decimal:
-        return f"{value:f}"
-    if given is bytes:
-        return str(value.hex())
-    if given is str or not is_range_type(given):
-        return str(value)
-    if isinstance(value, Sequence):
-        return f"{{{','.join(map(to_text, value))}}}"
-    ends = ",".join("" if end is None else to_text(end) for end in (value.lower, value.upper))
-    return "empty" if value.isempty else f"{value.bounds[0]}{ends}{value.bounds[1]}"
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, bytes | memoryview):
-        return value.hex()
-    return as_mapping(value) if dataclasses.is_dataclass(value) else to_text(value)
-
-
-# A decimal becomes a string, which keeps every digit.
-_encode = json.JSONEncoder(default=_jsonable, ensure_ascii=False, allow_nan=False).encode
-_encode_with_nan = json.JSONEncoder(default=_jsonable, ensure_ascii=False).encode
-
-
-def to_json(value: Any) -> str:
-    try:
-        return _encode_verbatim(value, _encode)
-    except ValueError as error:
-        if "Out of range float" not in str(error):
-            raise
-    for name, each in value.items() if isinstance(value, dict) else ():
-        try:
-            to_json(each)
-        except BadItem as error:
-            raise BadItem(f"{name}: {error}") from None
-    raise BadItem("JSON has no NaN or infinity. Replace it, or make it text, in the query or in 'process'.")
-
-
-def describe_item(item: Any) -> str:
-    """The content of a reject: JSON if at all possible."""
-    try:
-        return _encode_verbatim(item, _encode_with_nan)
-    except (TypeError, ValueError):
-        return repr(item)

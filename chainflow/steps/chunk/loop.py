@@ -9,8 +9,7 @@ from typing import Any
 from chainflow.protocols.errors import counted
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
 from chainflow.steps.chunk.items import InputChunk, Items, Reader, Writer
-from chainflow.steps.chunk.policies import RetryPolicy
-from chainflow.steps.chunk.skips import SkipPolicy
+from chainflow.steps.chunk.policies import RetryPolicy, SkipPolicy
 from chainflow.steps.chunk.values.mapper import ColumnMapper
 from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.context import StepContext

@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from chainflow.steps.chunk.checkpoints.repository import Reject
-from chainflow.steps.chunk.items import ItemOrigin, describe_item
+from chainflow.steps.chunk.items import ItemOrigin
 from chainflow.steps.chunk.readers.csv.layout import CsvLayout
 from chainflow.steps.chunk.readers.lines import MAX_LINE
+from chainflow.steps.chunk.values.encoding import describe_item
 from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS, escape_reversibly, unescape
 
 

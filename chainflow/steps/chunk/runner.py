@@ -20,15 +20,15 @@ from chainflow.steps.chunk.checkpoints.resume import (
     withdraw_note_if_unwritten,
 )
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
-from chainflow.steps.chunk.errors import ErrorClassifier, describe_error, is_database_error
-from chainflow.steps.chunk.items import CannotResume, Reader, Writer
+from chainflow.steps.chunk.errors import CannotResume, ErrorClassifier, describe_error, is_database_error
+from chainflow.steps.chunk.items import Reader, Writer
 from chainflow.steps.chunk.loop import ChunkLoop
 from chainflow.steps.chunk.notes import ROW_NOTE, WORK_NOTE
 from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
-from chainflow.steps.chunk.policies import RetryInterrupted, RetryPolicy
-from chainflow.steps.chunk.readers.csv.reader import CsvReader, JsonLinesReader
+from chainflow.steps.chunk.policies import RetryInterrupted, RetryPolicy, SkipPolicy
+from chainflow.steps.chunk.readers.csv.reader import CsvReader
+from chainflow.steps.chunk.readers.jsonl import JsonLinesReader
 from chainflow.steps.chunk.readers.sql.reader import SqlReader, keeps_to_its_part
-from chainflow.steps.chunk.skips import SkipPolicy
 from chainflow.steps.chunk.user_code import PythonReader, PythonWriter, load_item_function, takes_context
 from chainflow.steps.chunk.values.mapper import ColumnMapper
 from chainflow.steps.chunk.values.parser import ValueParser

@@ -8,14 +8,9 @@ from typing import Any
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.states import CANNOT_EXECUTE
-from chainflow.steps.chunk.items import (
-    CannotResume,
-    InputChunk,
-    ItemOrigin,
-    Items,
-    describe_item,
-    shallow_copy,
-)
+from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items, shallow_copy
+from chainflow.steps.chunk.values.encoding import describe_item
 from chainflow.steps.context import StepContext
 from chainflow.steps.python import load_function
 

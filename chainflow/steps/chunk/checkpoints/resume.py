@@ -13,7 +13,8 @@ from chainflow.steps.chunk.checkpoints.fingerprint import (
     part_fingerprint,
 )
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
-from chainflow.steps.chunk.items import CannotResume, InputChunk
+from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.items import InputChunk
 from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, FILE_KINDS, WORK_NOTE
 from chainflow.steps.context import StepContext
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.items import CannotResume
+from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.options import ReaderOptions
 
 MAX_LINE = 16 * 2**20
 
@@ -120,6 +121,19 @@ class LineBuffer:
             f"{self.name}:{line}: this is not {self._encoding} text. Under 'read', set the file's encoding, such as"
             " cp1252 (CSV from Excel) or utf-16. A workbook or an archive must first be saved as text."
         )
+
+
+class LineReader:
+    def __init__(self, source: ReaderOptions, root: Path) -> None:
+        self._source = source
+        self._root = root
+
+    def close(self) -> None:
+        if hasattr(self, "_lines"):
+            self._lines.close()
+
+    def _open_lines(self) -> None:
+        self._lines = LineBuffer(self._root, self._source.subject, self._source.encoding)
 
 
 def _is_text(decoded: str) -> bool:

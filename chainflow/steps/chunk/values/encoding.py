@@ -1,9 +1,15 @@
 """Read and write JSON without rounding its numbers or losing the quotes of a bare string."""
 
+import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, time
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
+
+from chainflow.protocols.errors import StepFailed
+from chainflow.steps.chunk.errors import BadItem
 
 _DIGITS_OF_A_FLOAT = 15
 
@@ -55,6 +61,72 @@ def parse_json_text(value: Any) -> Any:
         return value
     content = json.loads(value.text, parse_float=parse_float)
     return JsonString(content) if isinstance(content, str) else content
+
+
+def as_mapping(item: Any) -> Mapping[str, Any]:
+    if isinstance(item, Mapping):
+        return item
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return dataclasses.asdict(item)
+    if hasattr(item, "_asdict"):
+        return dict(item._asdict())
+    raise StepFailed(f"an item must be a dict of columns here, but this is {item!r:.80}.")
+
+
+@lru_cache
+def is_range_type(given: type) -> bool:
+    """Knows psycopg's ranges and multiranges without importing it."""
+    return given.__module__ in ("psycopg.types.range", "psycopg.types.multirange")
+
+
+def to_text(value: Any) -> str:
+    """Writes a value as a database would, where `str` gives `1E-8` or `[1, None)`."""
+    given: type = type(value)
+    if given is Decimal:
+        return f"{value:f}"
+    if given is bytes:
+        return str(value.hex())
+    if given is str or not is_range_type(given):
+        return str(value)
+    if isinstance(value, Sequence):
+        return f"{{{','.join(map(to_text, value))}}}"
+    ends = ",".join("" if end is None else to_text(end) for end in (value.lower, value.upper))
+    return "empty" if value.isempty else f"{value.bounds[0]}{ends}{value.bounds[1]}"
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes | memoryview):
+        return value.hex()
+    return as_mapping(value) if dataclasses.is_dataclass(value) else to_text(value)
+
+
+# A decimal becomes a string, which keeps every digit.
+_encode = json.JSONEncoder(default=_jsonable, ensure_ascii=False, allow_nan=False).encode
+_encode_with_nan = json.JSONEncoder(default=_jsonable, ensure_ascii=False).encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        return _encode_verbatim(value, _encode)
+    except ValueError as error:
+        if "Out of range float" not in str(error):
+            raise
+    for name, each in value.items() if isinstance(value, dict) else ():
+        try:
+            to_json(each)
+        except BadItem as error:
+            raise BadItem(f"{name}: {error}") from None
+    raise BadItem("JSON has no NaN or infinity. Replace it, or make it text, in the query or in 'process'.")
+
+
+def describe_item(item: Any) -> str:
+    """The content of a reject: JSON if at all possible."""
+    try:
+        return _encode_verbatim(item, _encode_with_nan)
+    except (TypeError, ValueError):
+        return repr(item)
 
 
 def _encode_verbatim(value: Any, encode: Callable[[Any], str]) -> str:

@@ -6,10 +6,11 @@ from operator import itemgetter
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, listing, suggest
-from chainflow.steps.chunk.items import BadItem, Items, normalize_name
+from chainflow.steps.chunk.errors import AmbiguousValue, BadItem
+from chainflow.steps.chunk.items import Items, normalize_name
 from chainflow.steps.chunk.options import ReaderOptions
 from chainflow.steps.chunk.values.encoding import JsonText, parse_json_text
-from chainflow.steps.chunk.values.parser import AmbiguousValue, ValueParser
+from chainflow.steps.chunk.values.parser import ValueParser
 
 
 class ColumnMapper:

@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from chainflow.protocols.formats import read_bool, read_date
-from chainflow.steps.chunk.items import BadItem, to_text
+from chainflow.steps.chunk.errors import AmbiguousValue, BadItem
+from chainflow.steps.chunk.values.encoding import to_text
 
 _MAX_LENGTH = 1000
 _SIGNS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "'": " ", "\u2019": " "})
@@ -44,10 +45,6 @@ _FROM_PLAIN: dict[str, Callable[[str], Any]] = {
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
 }
-
-
-class AmbiguousValue(Exception):
-    """Never skipped: it is the file's notation that is in doubt, not this one item."""
 
 
 class ValueParser:

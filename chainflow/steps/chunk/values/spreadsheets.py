@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from chainflow.steps.chunk.items import to_json, to_text
+from chainflow.steps.chunk.values.encoding import to_json, to_text
 from chainflow.steps.chunk.values.parser import is_number
 
 # An export of rejects begins with these columns. A reader passes over them, and undoes the escapes of such a file.

@@ -11,8 +11,16 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6
 from typing import Any
 from uuid import UUID
 
-from chainflow.steps.chunk.items import BadItem, is_range_type, to_json, to_text
-from chainflow.steps.chunk.values.encoding import JsonString, JsonText, LongFloat, parse_json_text
+from chainflow.steps.chunk.errors import BadItem
+from chainflow.steps.chunk.values.encoding import (
+    JsonString,
+    JsonText,
+    LongFloat,
+    is_range_type,
+    parse_json_text,
+    to_json,
+    to_text,
+)
 from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.durations import Duration
 

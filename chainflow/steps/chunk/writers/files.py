@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.items import BadItem, CannotResume, Items, to_json
+from chainflow.steps.chunk.errors import BadItem, CannotResume
+from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.values import spreadsheets
+from chainflow.steps.chunk.values.encoding import to_json
 
 
 class FileWriter:

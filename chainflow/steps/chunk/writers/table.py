@@ -9,7 +9,8 @@ from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
-from chainflow.steps.chunk.items import BadItem, Items, normalize_name
+from chainflow.steps.chunk.errors import BadItem
+from chainflow.steps.chunk.items import Items, normalize_name
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.chunk.writers.columns import PostgresqlColumn, SqliteColumn, TargetColumn

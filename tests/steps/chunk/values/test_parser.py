@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from chainflow.steps.chunk.items import BadItem
-from chainflow.steps.chunk.values.parser import AmbiguousValue, ValueParser
+from chainflow.steps.chunk.errors import AmbiguousValue, BadItem
+from chainflow.steps.chunk.values.parser import ValueParser
 
 
 @pytest.mark.parametrize(

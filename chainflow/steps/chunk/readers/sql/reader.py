@@ -1,24 +1,28 @@
 """The reader of a query or a table. Each chunk is one short query that starts after the last key."""
 
+import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from operator import itemgetter
 from typing import Any
+from uuid import UUID
 
 import sqlalchemy as sa
 
 from chainflow.definitions.sql import parser
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.items import CannotResume, InputChunk, ItemOrigin, Items, describe_item
+from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
+from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.chunk.options import ReaderOptions
-from chainflow.steps.chunk.readers.sql.key_checks import KeyChecks
-from chainflow.steps.chunk.readers.sql.keys import Key, KeyQueries, Query
-from chainflow.steps.chunk.readers.sql.saved_keys import _decode_key, _encode_key
-from chainflow.steps.chunk.values.encoding import JsonText
+from chainflow.steps.chunk.readers.sql.keys import MYSQL_FLOAT, Key, KeyChecks, KeyQueries, Query
+from chainflow.steps.chunk.values.encoding import JsonText, describe_item
 from chainflow.steps.durations import keep_interval_text, with_time_text
 from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
-from chainflow.steps.sql.statements import bound, is_range
+from chainflow.steps.sql.statements import bound
 
 _Rows = list[tuple[Any, ...]]
 # Without a snapshot, a row that changes between a chunk and its check looks like a fault of the key.
@@ -26,7 +30,6 @@ _READS_OF_A_CHUNK = 3
 # MariaDB sorts by the first max_sort_length bytes of a value, and a collation may spend 16 on one character.
 _DEFAULT_SORT_BYTES, _MOST_SORT_BYTES, _SORT_BYTES_A_CHARACTER = 2**10, 2**20, 16
 _SORT_BUFFER_IN_KEYS = 32
-_MYSQL_FLOAT = 4
 # The OIDs of json, jsonb and their arrays.
 _POSTGRESQL_JSON = (114, 3802, 199, 3807)
 
@@ -117,7 +120,7 @@ class SqlReader:
     def _page(self, last: Key | None, limit: int) -> tuple[_Rows, _Rows]:
         """Fetches rows, and gives their keys too."""
         # MariaDB rounds a FLOAT to 6 digits when it sends it, so each is fetched as a DOUBLE too.
-        floats = [n for n, code in enumerate(self._types) if self._dialect in MYSQL and code == _MYSQL_FLOAT]
+        floats = [n for n, code in enumerate(self._types) if self._dialect in MYSQL and code == MYSQL_FLOAT]
         doubles = [sa.column(self._columns[n]).op("+")(sa.literal_column("0e0")) for n in floats]
         while True:
             rows = list(map(tuple, self._fetch(self._queries.page(last, limit).add_columns(*doubles))))
@@ -254,3 +257,34 @@ def _raising_connection_errors() -> Iterator[None]:
         if error.connection_invalidated:
             raise ConnectionError(f"the reader lost its connection: {error.orig}") from error
         raise
+
+
+def _encode_key(value: Any) -> tuple[str, Any]:
+    """Gives the name of the value's type, and the value as a JSON number or as text."""
+    if isinstance(value, bytes | bytearray):
+        return "bytes", value.hex()
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return type(value).__name__, value if is_number else str(value)
+
+
+def _decode_key(kind: str, value: Any) -> Any:
+    """Undoes `saved`. A value of any other type stays text, which the database reads by its column's type."""
+    return _FROM_TEXT[kind](value) if kind in _FROM_TEXT else value
+
+
+def _parse_timedelta(text: str) -> timedelta:
+    """Reads what str() makes of a timedelta, such as `-1 day, 23:30:00.500000`."""
+    days, _, clock = text.rpartition(", ")
+    hours, minutes, seconds = map(float, clock.split(":"))
+    return timedelta(days=int(days.split()[0]) if days else 0, hours=hours, minutes=minutes, seconds=seconds)
+
+
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+    "timedelta": _parse_timedelta,
+    "float": float,
+    "Decimal": Decimal,
+    "UUID": UUID,
+    "bytes": bytes.fromhex,
+}
