@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from chainflow.definitions.chunk_kinds import READERS, WRITERS
 from chainflow.executors import local, supervisor
 
 _FORK_SERVER = multiprocessing.get_context("forkserver")
@@ -20,6 +21,10 @@ _PRELOADED = [
     "chainflow.executors.local",
     "chainflow.executors.supervisor",
     "chainflow.steps.chunk.runner",
+    *(
+        f"chainflow.steps.chunk.{kind.factory.partition(':')[0]}"
+        for kind in (*READERS.values(), *WRITERS.values())
+    ),
     "chainflow.steps.sql.statements",
     "sqlalchemy.dialects.sqlite",
 ]

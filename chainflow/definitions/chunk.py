@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from chainflow import templates
+from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
 from chainflow.definitions.fields import AnyCase, Connection, Delay, Function, OneOrMany, Template, Text
 from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.sql import parser as sql
@@ -109,13 +110,13 @@ class _ReaderOrWriter(_ModelWithHints):
     """A reader or a writer: one key says which kind, and the others are that kind's options."""
 
     role: ClassVar[str]
-    # For each kind, the keys that it cannot do without.
-    needs: ClassVar[dict[str, tuple[str, ...]]]
-    only_for: ClassVar[dict[str, tuple[str, ...]]]
+    kinds: ClassVar[dict[str, ChunkIoKind]]
+    # The options that only some kinds take, in the order in which they are checked.
+    restricted: ClassVar[tuple[str, ...]]
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in self.needs if kind in self.model_fields_set)
+        return next(kind for kind in self.kinds if kind in self.model_fields_set)
 
     @property
     def subject(self) -> str:
@@ -135,28 +136,22 @@ class _ReaderOrWriter(_ModelWithHints):
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         given = self.model_fields_set
-        if len(given.intersection(self.needs)) != 1:
-            raise Mistake(f"'{self.role}' takes exactly one of: {', '.join(self.needs)}.")
-        for key in self.needs[self.kind]:
+        if len(given.intersection(self.kinds)) != 1:
+            raise Mistake(f"'{self.role}' takes exactly one of: {', '.join(self.kinds)}.")
+        for key in self.kinds[self.kind].needs:
             if key not in given:
                 raise Mistake(f"to {self.role} with '{self.kind}', add the key '{key}'.", self.kind)
-        for key, takers in self.only_for.items():
-            if key in given and self.kind not in takers:
+        for key in filter(given.__contains__, self.restricted):
+            takers = [name for name, kind in self.kinds.items() if key in kind.needs + kind.takes]
+            if self.kind not in takers:
                 raise Mistake(f"'{key}' goes with {' or '.join(takers)}, not {self.kind}. Remove it.", key)
         return self
 
 
 class Read(_ReaderOrWriter):
     role = "read"
-    needs = {
-        **dict.fromkeys(("csv", "jsonl", "python"), ()),
-        **dict.fromkeys(("sql", "table"), ("connection", "key")),
-    }
-    only_for = {
-        **dict.fromkeys(("connection", "key"), ("sql", "table")),
-        **dict.fromkeys(("delimiter", "quote", "header_line", "names"), ("csv",)),
-        "encoding": ("csv", "jsonl"),
-    }
+    kinds = READERS
+    restricted = ("connection", "key", "delimiter", "quote", "header_line", "names", "encoding")
     hints = {
         **dict.fromkeys(("sep", "separator"), 'Write it like delimiter: ";".'),
         **dict.fromkeys(("skip_rows", "skiprows"), "Titles are passed over. If that fails, set header_line."),
@@ -206,13 +201,8 @@ class Read(_ReaderOrWriter):
 
 class Write(_ReaderOrWriter):
     role = "write"
-    needs = {"table": ("connection",), **dict.fromkeys(("csv", "jsonl", "python"), ())}
-    only_for = {
-        **dict.fromkeys(("delimiter", "escape_formulas"), ("csv",)),
-        "upsert_on": ("table",),
-        "encoding": ("csv", "jsonl"),
-        "columns": ("table", "csv", "jsonl"),
-    }
+    kinds = WRITERS
+    restricted = ("delimiter", "escape_formulas", "upsert_on", "encoding", "columns")
     hints = {
         **dict.fromkeys(
             ("mode", "key"), "Rows are inserted. To update them too, write it like upsert_on: [id]."

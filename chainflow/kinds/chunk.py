@@ -10,8 +10,6 @@ from chainflow.protocols.errors import BadInput
 if TYPE_CHECKING:
     from chainflow.steps.task import Work
 
-_FILES = ("csv", "jsonl")
-
 
 class ChunkKind(StepKind[Chunk]):
     schema = Chunk
@@ -22,7 +20,7 @@ class ChunkKind(StepKind[Chunk]):
     writes_rows = True
 
     def work(self, render: Render) -> "Work":
-        from chainflow.steps.chunk import work_for
+        from chainflow.steps.chunk.work import work_for
 
         return work_for(self.value, render)
 
@@ -35,15 +33,15 @@ class ChunkKind(StepKind[Chunk]):
         )
 
     def redirect_files(self, work: "Work", to_read: Render, to_write: Render) -> "Work":
-        from chainflow.steps.chunk import ChunkWork
+        from chainflow.steps.chunk.work import ChunkWork
 
         if not isinstance(work, ChunkWork):
             return work  # It only plans the parts.
         source, target = work.source, work.target
         if "\0" in source.subject + target.subject:
             raise BadInput("a name cannot hold a NUL character.")
-        if source.kind in _FILES:
+        if source.traits.is_file:
             source = replace(source, subject=to_read(source.subject))
-        if target.kind in _FILES:
+        if target.traits.is_file:
             target = replace(target, subject=to_write(target.subject))
         return replace(work, source=source, target=target)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from chainflow.steps.context import StepContext
+from chainflow.steps.context import StepContext, task_of
 from chainflow.steps.task import Task, Work
 
 _RESET_PEAK = "5"
@@ -18,7 +18,7 @@ class MeasuredWork:
     work: Work
 
     def perform(self, context: StepContext) -> Any:
-        note, can_tell_peak = _note_of(context._task), False
+        note, can_tell_peak = _note_of(task_of(context)), False
         with suppress(OSError):
             note.parent.mkdir(parents=True, exist_ok=True)
             note.write_text(f"Pid: {os.getpid()}\n")

@@ -140,3 +140,8 @@ class StepContext:
             raise StepFailed(f"counters and progress are numbers: {error}.") from None
         is_usable = self._progress and math.isfinite(progress[0] + (progress[1] or 0))
         return storable(counters, "the counters") if counters else {}, progress if is_usable else None
+
+
+def task_of(context: StepContext) -> Task:
+    """Return the task behind a context. This is for chainflow's own steps, and so is no member of the public class."""
+    return context._task

@@ -15,9 +15,9 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk import ChunkWork, work_for
 from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint, fingerprint
 from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, WORK_NOTE
+from chainflow.steps.chunk.work import ChunkWork, work_for
 from chainflow.store.queries import definitions, runs
 from chainflow.workspace.files import Workspace
 
@@ -56,7 +56,8 @@ class BoundChain:
         if step not in self._works:
             self._works[step] = work_for(chunk, str)
         source, target = self._works[step].source, self._works[step].target
-        read = source.subject if source.kind == "sql" else self.render(source.subject, partition) or ""
+        is_query = source.traits.subject == "query"
+        read = source.subject if is_query else self.render(source.subject, partition) or ""
         write = self.render(target.subject, partition) or ""
         if (step, read, write) not in self._fingerprints:
             connections = self.workspace.settings.spec.connections if self.workspace else {}

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from chainflow.definitions.chunk_kinds import FILE_KINDS
 from chainflow.definitions.partitions import MAX_PARTS
 from chainflow.definitions.steps import Step
 from chainflow.engine.state.exit_statuses import merged_exit_status
@@ -13,7 +14,7 @@ from chainflow.protocols.errors import BadInput, listing
 from chainflow.protocols.masked import Masked, to_json
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
-from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, FILE_KINDS, ROW_NOTE, WORK_NOTE, WRITER, is_range
+from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, ROW_NOTE, WORK_NOTE, WRITER, is_range
 
 # The label and the value of each part.
 PartList = Sequence[Sequence[Any]]

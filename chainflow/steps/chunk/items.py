@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from chainflow.steps.chunk.values.encoding import as_mapping, parse_json_text
 
@@ -68,38 +68,7 @@ class InputChunk:
     position: Any
     done: int
     total: int | None = None
-    unreadable: Sequence[tuple[ItemOrigin, Exception]] = field(default_factory=tuple)
-
-
-class Reader(Protocol):
-    def open(self, position: Any) -> None:
-        """At the start if the position is None. May be called again after `close`."""
-
-    def read(self, size: int) -> InputChunk:
-        """At most `size` items, counting the unreadable ones. Fewer only at the end."""
-
-    def close(self) -> None: ...
-
-
-class Writer(Protocol):
-    """For each chunk: any number of calls to `write`, then `position`, `flush`, and the ledger's commit."""
-
-    def begin(self, position: Any) -> None:
-        """Start a chunk at the last committed position, and forget whatever came after it."""
-
-    def write(self, items: Items) -> None:
-        """All or nothing. There may be none."""
-
-    def position(self) -> Any:
-        """Where the output will stand once it is flushed, as JSON."""
-
-    def flush(self) -> None:
-        """Called while the checkpoint is locked, so never by an attempt that has been replaced."""
-
-    def finish(self, position: Any) -> None:
-        """After the last commit. Called again if a crash follows."""
-
-    def close(self) -> None: ...
+    unreadable: Sequence[tuple[ItemOrigin, Exception]] = ()
 
 
 @lru_cache(maxsize=4096)

@@ -7,34 +7,32 @@ from itertools import count
 from typing import Any
 
 from chainflow.protocols.errors import counted
+from chainflow.protocols.secrets import masker
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
-from chainflow.steps.chunk.items import InputChunk, Items, Reader, Writer
+from chainflow.steps.chunk.checkpoints.resume import note_writing
+from chainflow.steps.chunk.interfaces import Reader, Writer
+from chainflow.steps.chunk.items import InputChunk, Items
+from chainflow.steps.chunk.options import ChunkOptions
 from chainflow.steps.chunk.policies import RetryPolicy, SkipPolicy
 from chainflow.steps.chunk.values.mapper import ColumnMapper
-from chainflow.steps.chunk.values.parser import ValueParser
-from chainflow.steps.context import StepContext
+from chainflow.steps.context import StepContext, task_of
 
 
-@dataclass(kw_only=True)
+@dataclass
 class ChunkLoop:
+    work: ChunkOptions
+    context: StepContext
     reader: Reader
-    parser: ValueParser
     mapper: ColumnMapper
     process: Callable[[Any], Any] | None
     writer: Writer
-    # Whether a failed chunk leaves no trace of its writes. Not so with a user's writer.
-    can_undo: bool
+    retries: RetryPolicy
     checkpoints: CheckpointRepository
     checkpoint: Checkpoint
-    before_writing: Callable[[InputChunk], None]
-    size: int
-    retries: RetryPolicy
-    new_skips: Callable[[int], SkipPolicy]
-    context: StepContext
 
     def run(self) -> None:
         """Until the end or a stop. The checkpoint tells which."""
-        self.parser.assumed_mark = self.checkpoint.assumed_mark
+        self.mapper.parser.assumed_mark = self.checkpoint.assumed_mark
         self._publish_counters()
         if not self.checkpoint.is_final:
             self.retries.call(self._reopen)
@@ -59,22 +57,23 @@ class ChunkLoop:
     def _read(self) -> InputChunk:
         def again() -> InputChunk:
             self._reopen()
-            return self.reader.read(self.size)
+            return self.reader.read(self.work.size)
 
-        return self.retries.call(partial(self.reader.read, self.size), again)
+        return self.retries.call(partial(self.reader.read, self.work.size), again)
 
     def _load(self, chunk: InputChunk) -> None:
-        skips = self.new_skips(self.checkpoint.skip)
+        limit, mask = self.work.tolerance.skip_limit, masker(task_of(self.context).secrets)
+        skips = SkipPolicy(limit, self.retries.classifier, mask, self.checkpoint.skip)
         for origin, error in chunk.unreadable:
             skips.add(origin, "read", error)
         items = self.mapper.apply(chunk.items, lambda n, error: skips.add(chunk.origin(n), "read", error))
         items, filtered = self._process_items(items, chunk, skips)
         if items:
-            self.before_writing(chunk)
+            note_writing(self.work, self.context, chunk)
         tries = count(1)
 
         def commit() -> Checkpoint:
-            is_last = next(tries) >= self.retries.tolerance.max_attempts
+            is_last = next(tries) >= self.work.tolerance.max_attempts
             return self._commit(chunk, items, filtered, skips.copy(), is_last)
 
         def again() -> Checkpoint:
@@ -122,12 +121,12 @@ class ChunkLoop:
                 last,
                 input=chunk.position,
                 output=self.writer.position(),
-                assumed_mark=self.parser.assumed_mark,
+                assumed_mark=self.mapper.parser.assumed_mark,
                 read=last.read + read,
                 write=last.write + written,
                 filter=last.filter + filtered,
                 skip=last.skip + len(skips),
-                is_final=read < self.size,
+                is_final=read < self.work.size,
             )
             self.checkpoints.advance(checkpoint, skips.rejects)
             if skips:
@@ -143,23 +142,23 @@ class ChunkLoop:
 
     def _write(self, items: Items, chunk: InputChunk, skips: SkipPolicy, is_last_try: bool) -> int:
         """Returns how many were written. A write that fails is halved until the bad items stand alone."""
-        classifier = self.retries.classifier
+        classifier, can_undo = self.retries.classifier, self.work.target.traits.can_undo
         try:
-            # What cannot be undone must not be done again with the rest of its chunk, so it is retried alone.
-            self.writer.write(items) if self.can_undo else self.retries.call(
-                partial(self.writer.write, items)
-            )
+            if can_undo:
+                self.writer.write(items)
+            else:
+                # What cannot be undone must not be done again with the rest of its chunk, so it is retried alone.
+                self.retries.call(partial(self.writer.write, items))
             return len(items)
         except Exception as raised:
             error = raised
-        if self.can_undo and (
-            not classifier.is_caused_by_item(error) or (classifier.is_transient(error) and not is_last_try)
-        ):
+        will_retry = classifier.is_transient(error) and not is_last_try
+        if can_undo and (will_retry or not classifier.is_caused_by_item(error)):
             raise error
         if len(items) == 1:
             skips.add(chunk.origin(items.numbers[0]), "write", error)
             return 0
-        if not self.can_undo and not (classifier.is_skippable(error) and skips.has_room):
+        if not can_undo and not (classifier.is_skippable(error) and skips.has_room):
             among = f"{counted(len(items), 'item')} from {chunk.origin(items.numbers[0])} on"
             raise skips.failure(among, error)
         half = len(items) // 2

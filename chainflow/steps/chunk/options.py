@@ -1,16 +1,25 @@
-"""A chunk step's definition as plain values, with its templates filled in. `definitions.chunk` explains them."""
+"""Hold a chunk step's options as plain values, with templates rendered. `definitions.chunk` explains each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
 
 
 @dataclass(frozen=True)
-class ReaderOptions:
+class _IoOptions:
     kind: str
+    # The file, table, query or function, and whether its template mentions the partition.
     subject: str
+    is_per_part: bool = False
     connection: str | None = None
-    key: tuple[str, ...] = ()
     encoding: str = "utf-8"
+
+
+@dataclass(frozen=True)
+class ReaderOptions(_IoOptions):
+    key: tuple[str, ...] = ()
     delimiter: str | None = None
     quote: str | None = None
     header_line: int | None = None
@@ -19,28 +28,41 @@ class ReaderOptions:
     types: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
     date_format: str | None = None
-    # Whether the subject's template mentions the partition.
-    is_per_part: bool = False
+
+    @property
+    def traits(self) -> ChunkIoKind:
+        return READERS[self.kind]
 
 
 @dataclass(frozen=True)
-class WriterOptions:
-    kind: str
-    subject: str
-    connection: str | None = None
+class WriterOptions(_IoOptions):
     upsert_on: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
-    encoding: str = "utf-8"
     delimiter: str = ","
     escape_formulas: bool = True
-    # Whether the subject's template mentions the partition.
-    is_per_part: bool = False
+
+    @property
+    def traits(self) -> ChunkIoKind:
+        return WRITERS[self.kind]
+
+    @property
+    def is_idempotent(self) -> bool:
+        """Tell whether a second load of the same items replaces the first, instead of adding to it."""
+        return self.traits.is_file or bool(self.upsert_on)
 
 
-@dataclass(frozen=True)
-class FaultTolerance:
+class FaultTolerance(NamedTuple):
     skip_limit: int
     skip_on: tuple[str, ...] | None
     retry_on: tuple[str, ...]
     max_attempts: int
     retry_delay: float
+
+
+@dataclass(frozen=True)
+class ChunkOptions:
+    source: ReaderOptions
+    process: str | None
+    target: WriterOptions
+    size: int
+    tolerance: FaultTolerance

@@ -1,10 +1,9 @@
 """Try again after an error that may pass."""
 
-import copy
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -75,41 +74,38 @@ class RetryPolicy:
             time.sleep(min(left, 0.1))
 
 
+@dataclass
 class SkipPolicy:
-    def __init__(
-        self, limit: int, classifier: ErrorClassifier, mask: Callable[[str], str], earlier: int
-    ) -> None:
-        self.rejects: list[Reject] = []
-        self._limit = limit
-        self._classifier = classifier
-        self._mask = mask
-        self._earlier = earlier
+    limit: int
+    classifier: ErrorClassifier
+    mask: Callable[[str], str]
+    # How many items the earlier chunks of this step or part have skipped.
+    earlier: int
+    rejects: list[Reject] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.rejects)
 
     @property
     def has_room(self) -> bool:
-        return self._earlier + len(self.rejects) < self._limit
+        return self.earlier + len(self.rejects) < self.limit
 
     def copy(self) -> "SkipPolicy":
-        duplicate = copy.copy(self)
-        duplicate.rejects = list(self.rejects)
-        return duplicate
+        return replace(self, rejects=list(self.rejects))
 
     def add(self, origin: ItemOrigin, stage: str, error: Exception, item: Any = None) -> None:
         """Raises StepFailed if the item may not be skipped."""
         why = describe_error(error)
         if isinstance(error, KeyError) and isinstance(item, dict):
             why += f". The item's columns are: {listing(list(map(str, item)), most=24)}."
-        if not (self.has_room and self._classifier.is_skippable(error)):
+        if not (self.has_room and self.classifier.is_skippable(error)):
             print(f"{origin}: {origin.content:.1000}")
             raise self.failure(str(origin), error, why)
-        self.rejects.append(Reject(origin, stage, self._mask(why)))
+        self.rejects.append(Reject(origin, stage, self.mask(why)))
 
     def check_total(self, in_all_parts: int) -> None:
         """Raises StepFailed if these skips, with those of the other parts, are too many."""
-        if (excess := in_all_parts - self._limit) > 0:
+        if (excess := in_all_parts - self.limit) > 0:
             origin, _, why = self.rejects[-min(excess, len(self.rejects))]
             raise StepFailed(f"{origin}: {_sentence(why)} {self._report_limit()}")
 
@@ -118,18 +114,18 @@ class SkipPolicy:
         message = f"{where}: {_sentence(why or describe_error(error))}"
         if isinstance(error, StepFailed):
             return StepFailed(message, error.code)
-        if self._classifier.is_skippable(error):
+        if self.classifier.is_skippable(error):
             return StepFailed(f"{message} {self._report_limit()}")
-        if self._classifier.is_caused_by_item(error) and not isinstance(error, AmbiguousValue):
+        if self.classifier.is_caused_by_item(error) and not isinstance(error, AmbiguousValue):
             return StepFailed(f"{message} Mend it or add {error_class_name(error)} to skip_on, and restart.")
         return StepFailed(message)
 
     def _report_limit(self) -> str:
         for reject in self.rejects:
             print(f"also bad in this chunk, which is not committed: {reject.origin}: {reject.reason}")
-        if not self._limit:
+        if not self.limit:
             return "Mend it or set skip_limit, and restart."
-        return f"That is one more bad item than the skip_limit of {self._limit:,}. Mend it or raise that, and restart."
+        return f"That is one more bad item than the skip_limit of {self.limit:,}. Mend it or raise that, and restart."
 
 
 def _sentence(text: str) -> str:

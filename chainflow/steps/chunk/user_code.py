@@ -9,7 +9,9 @@ from typing import Any
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.states import CANNOT_EXECUTE
 from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.interfaces import Reader, StepResources, Writer
 from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items, shallow_copy
+from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
 from chainflow.steps.chunk.values.encoding import describe_item
 from chainflow.steps.context import StepContext
 from chainflow.steps.python import load_function
@@ -32,20 +34,19 @@ def takes_context(reference: str) -> bool:
     return not _accepts(load_function(reference), 1)
 
 
-class PythonReader:
+class PythonReader(Reader):
     """An ItemReader, or anything iterable. That cannot seek, so it resumes by passing over what was read."""
 
-    def __init__(
-        self, reference: str, context: StepContext, is_unreadable: Callable[[Exception], bool]
-    ) -> None:
-        self._reference = reference
-        self._context = context
-        self._is_unreadable = is_unreadable
-        self._instance: Any = None
-        self._iterator: Iterator[Any] | None = None
+    _instance: Any = None
+    _iterator: Iterator[Any] | None = None
+
+    @staticmethod
+    def keeps_to_its_part(source: ReaderOptions, partition: Any) -> bool:
+        return True
 
     def open(self, position: Any) -> None:
-        self._instance = _instantiate(load_function(self._reference), self._context)
+        self._reference = self._source.subject
+        self._instance = _instantiate(load_function(self._reference), self._resources.context)
         self._done = position["done"] if position else 0
         if hasattr(self._instance, "__iter__"):
             self._iterator = iter(self._instance)
@@ -79,14 +80,14 @@ class PythonReader:
         _close(instance)
 
     def _read(self, size: int) -> tuple[dict[int, Any], dict[int, Exception]]:
-        found, errors = {}, {}
+        found, errors, classifier = {}, {}, self._resources.classifier
         for number in range(size):
             try:
                 if (item := self._instance.read()) is None:
                     break
                 found[number] = shallow_copy(item)
             except Exception as error:
-                if not self._is_unreadable(error):
+                if not classifier.is_caused_by_item(error) or classifier.is_transient(error):
                     raise
                 errors[number] = error
         return found, errors
@@ -99,33 +100,23 @@ class PythonReader:
             raise StepFailed(f"the position of {self._reference} must be a JSON value: {error}.") from None
 
 
-class PythonWriter:
+class PythonWriter(Writer):
     """An ItemWriter, or a function that does what its `write` would."""
 
-    def __init__(self, reference: str, context: StepContext) -> None:
-        self._instance: Any = None
-        if inspect.isclass(factory := load_function(reference)):
-            self._instance = _instantiate(factory, context)
-            _require_methods(self._instance, reference, "write")
-        self._write = (
-            load_item_function(reference, context) if self._instance is None else self._instance.write
-        )
+    _instance: Any = None
 
-    def begin(self, position: Any) -> None:
-        pass
+    def __init__(self, target: WriterOptions, resources: StepResources) -> None:
+        super().__init__(target, resources)
+        if inspect.isclass(factory := load_function(target.subject)):
+            self._instance = _instantiate(factory, resources.context)
+            _require_methods(self._instance, target.subject, "write")
+            self._write = self._instance.write
+        else:
+            self._write = load_item_function(target.subject, resources.context)
 
     def write(self, items: Items) -> None:
         if items:
             self._write(items.as_objects())
-
-    def position(self) -> None:
-        return None
-
-    def flush(self) -> None:
-        pass
-
-    def finish(self, position: Any) -> None:
-        pass
 
     def close(self) -> None:
         _close(self._instance)

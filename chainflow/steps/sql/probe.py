@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from chainflow.protocols.secrets import masker
-from chainflow.steps.context import StepContext
+from chainflow.steps.context import StepContext, task_of
 from chainflow.steps.sql.statements import bound
 
 
@@ -34,7 +34,7 @@ class Probe:
                     with connection.execute(bound(sql, values, dialect=connection.dialect.name)) as result:
                         replies.append([_plain(row[0]) for row in islice(result, rows)])
                 except DBAPIError as error:
-                    replies.append(masker(context._task.secrets)(f"{str(error.orig).strip()}, in: {sql}"))
+                    replies.append(masker(task_of(context).secrets)(f"{str(error.orig).strip()}, in: {sql}"))
                 connection.rollback()
         return replies
 

@@ -13,8 +13,8 @@ from chainflow import StepContext, StepFailed, templates
 from chainflow.connections.databases import engine_for
 from chainflow.definitions.chunk import Chunk
 from chainflow.protocols.attempts import DriverReply
-from chainflow.steps.chunk import work_for
 from chainflow.steps.chunk.checkpoints.repository import checkpoint_engine, read_rejects
+from chainflow.steps.chunk.work import work_for
 from chainflow.steps.task import Task
 
 TABLE = {"table": "t", "connection": "dwh"}

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chainflow.connections.locations import read_url, sqlite_file
+from chainflow.connections.locations import DEFAULT_PORTS, read_url, sqlite_file
+from chainflow.definitions.chunk_kinds import FILE_KINDS
 from chainflow.definitions.params import written
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.secrets import Secrets, has_fingerprint, masker
-from chainflow.steps.chunk.notes import FILE_KINDS, WRITER, is_range
+from chainflow.steps.chunk.notes import WRITER, is_range
 from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
 
 # For each aspect of the work, a text for people and a digest to compare. An aspect that is not known is left out.
@@ -20,7 +21,7 @@ Fingerprint = dict[str, list[str]]
 
 TARGET_DATABASE = "the database that it writes"
 _KEY, _PART = "the key", "the part"
-# Where the input, the output and the ledger are. A step that resumes finds out whether their content has moved too.
+# Where the input, the output and the checkpoint are. A step that resumes checks whether their content has moved too.
 INPUT_FILE, _OUTPUT_FILE = "the input file", "the output file"
 _LOCATIONS = (INPUT_FILE, _OUTPUT_FILE, TARGET_DATABASE)
 
@@ -32,7 +33,6 @@ _SQL_TOKEN = re.compile(
 # Databases disagree on where a string ends that has a backslash, or begins with q'.
 _MAY_ESCAPE_QUOTES = re.compile(r"\\|\bn?q'", re.IGNORECASE)
 _NAMING_OPTIONS = ("host", "port", "dbname", "database", "service", "service_name", "sid", "unix_socket")
-_DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433, "oracle": 1521}
 _LONGEST_TEXT = 200
 
 
@@ -77,22 +77,22 @@ def fingerprint(
         if connection and (location := _location(connections.get(connection), root)):
             add(aspect, f"connection '{connection}'", location)
 
-    if source.kind in FILE_KINDS:
+    if source.traits.is_file:
         add("the reader", source.kind)
         if source.subject:
             add(INPUT_FILE, os.path.normpath(source.subject))
-    elif source.kind == "sql":
-        add("the reader", f"sql `{' '.join(source.subject.split())}`", _tokens(source.subject))
+    elif source.traits.subject == "query":
+        add("the reader", f"{source.kind} `{' '.join(source.subject.split())}`", _tokens(source.subject))
         for name in sorted(_bound_names(source.subject) & params.keys()):
             add(f"the parameter {name}", repr(written(params[name])))
     elif source.subject:
-        query = _tokens(f"SELECT * FROM {source.subject}") if source.kind == "table" else None
+        query = _tokens(f"SELECT * FROM {source.subject}") if source.traits.subject == "table" else None
         add("the reader", f"{source.kind} {source.subject}", query)
     if source.key:
         add(_KEY, ", ".join(source.key), [name.lower() for name in source.key])
     add_database("the database that it reads", source.connection)
 
-    if target.kind in FILE_KINDS:
+    if target.traits.is_file:
         add(WRITER, target.kind)
         layout = [target.encoding, target.delimiter, target.columns, target.escape_formulas]
         add("the output's format", "encoding, delimiter, columns or escape_formulas", layout)
@@ -100,7 +100,7 @@ def fingerprint(
             add(_OUTPUT_FILE, os.path.normpath(target.subject))
     elif target.subject:
         add(WRITER, f"{target.kind} {target.subject}")
-    if target.kind == "table":
+    if target.traits.subject == "table":
         add_database(TARGET_DATABASE, target.connection)
     return found
 
@@ -172,7 +172,7 @@ def _location(text: str | None, root: Path) -> list[Any] | None:
     return [
         backend,
         "localhost" if host in ("", "127.0.0.1", "::1") else host,
-        url.port or _DEFAULT_PORTS.get(backend),
+        url.port or DEFAULT_PORTS.get(backend),
         url.database,
         [url.query.get(name) for name in _NAMING_OPTIONS],
         re.findall(r"search_path=(\S+)", str(url.query.get("options", ""))),

@@ -15,6 +15,7 @@ from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.items import ItemOrigin
+from chainflow.steps.task import Task
 
 _WORKSPACE_URL = "sqlite:///.chainflow/chunks.db"
 _TABLES = {
@@ -67,21 +68,13 @@ class Reject(NamedTuple):
     reason: str
 
 
-class CheckpointOwner(NamedTuple):
-    epoch: str
-    part: str
-    chain: str
-    step: str
-    run: int
-
-
 class CheckpointRepository:
     """Each write is conditional on the token of this attempt's last one, so only one attempt can ever advance."""
 
-    def __init__(self, session: ChunkSession, owner: CheckpointOwner) -> None:
+    def __init__(self, session: ChunkSession, task: Task, part: str) -> None:
         self.session = session
-        self._owner = owner
-        self._row = (owner.epoch, owner.part)
+        self._task = task
+        self._row = (task.epoch, part)
         self._token = self._next_token = ""
         self._is_advancing_rows = False
         self.may_have_committed_rows = False
@@ -104,7 +97,7 @@ class CheckpointRepository:
         """Shuts out any earlier attempt, and returns what it had committed."""
         self._next_token = uuid.uuid4().hex
         self.session.execute(
-            _TAKE_OVER, *self._row, self._owner.chain, self._owner.step, self._next_token, _now()
+            _TAKE_OVER, *self._row, self._task.chain, self._task.step, self._next_token, _now()
         )
         _, state = self.session.execute(_SELECT, *self._row).fetchone()
         self.commit()
@@ -124,14 +117,14 @@ class CheckpointRepository:
             texts = (_storable(reason), _storable(origin.source), origin.line, _storable(origin.content))
             self.session.execute(
                 "INSERT INTO chainflow_rejects VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(*self._row, number, self._owner.run, stage, *texts),
+                *(*self._row, number, self._task.run_id, stage, *texts),
                 origin.layout and json.dumps(origin.layout),
             )
 
     def skipped_in_all_parts(self) -> int:
         """With this transaction's. No other part can ask until it ends, so two cannot both take the last skip."""
-        self.session.lock(self._owner.epoch)
-        return int(self.session.execute(_SKIPPED, self._owner.epoch).fetchone()[0])
+        self.session.lock(self._task.epoch)
+        return int(self.session.execute(_SKIPPED, self._task.epoch).fetchone()[0])
 
     def commit(self) -> None:
         self.may_have_committed_rows |= self._is_advancing_rows

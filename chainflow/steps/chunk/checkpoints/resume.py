@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from chainflow.protocols.secrets import Secrets
-from chainflow.steps.chunk import ChunkWork
+from chainflow.definitions.chunk_kinds import FILE_KINDS
 from chainflow.steps.chunk.checkpoints.fingerprint import (
     TARGET_DATABASE,
     Fingerprint,
@@ -15,33 +14,36 @@ from chainflow.steps.chunk.checkpoints.fingerprint import (
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
 from chainflow.steps.chunk.errors import CannotResume
 from chainflow.steps.chunk.items import InputChunk
-from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, FILE_KINDS, WORK_NOTE
-from chainflow.steps.context import StepContext
+from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, WORK_NOTE
+from chainflow.steps.chunk.options import ChunkOptions, WriterOptions
+from chainflow.steps.context import StepContext, task_of
 
 
-def claim_checkpoint(work: ChunkWork, context: StepContext, checkpoints: CheckpointRepository) -> Checkpoint:
+def claim_checkpoint(
+    work: ChunkOptions, context: StepContext, checkpoints: CheckpointRepository
+) -> Checkpoint:
     """Return the checkpoint to go on from, which no earlier attempt can move any more. Raises CannotResume."""
-    source, target, task = work.source, work.target, context._task
-    route = f"{'sql' if source.kind == 'table' else source.kind} to {target.kind}"
-    route += f" {target.subject}" if target.kind == "table" else ""
+    source, target, task = work.source, work.target, task_of(context)
+    # A table and a query share their positions, and so their name in a route.
+    route = f"{'sql' if source.traits.resumes_by == 'key' else source.kind} to {target.kind}"
+    route += f" {target.subject}" if target.traits.subject == "table" else ""
     current, to_store = (
-        _current_fingerprint(work, context, None),
-        _current_fingerprint(work, context, task.secrets),
+        fingerprint(source, target, task.params, task.connections, task.root, secrets)
+        | part_fingerprint(task.partition, secrets)
+        for secrets in (None, task.secrets)
     )
     note = context.step_context.get(WORK_NOTE, {})
     checkpoints.session.close()
     checkpoints.create_tables()
     if CHECKPOINT_NOTE in context.step_context and not checkpoints.has_row():
-        _check_can_do_without_checkpoint(work, context)
+        _check_can_do_without_checkpoint(target, context)
     found = checkpoints.take_over()
     # Early checkpoints have no fingerprint. A restart works it out from the definition that made them.
-    if found and (
-        changed := _relevant_changes(replace(found, work=found.work or note.get("work")), route, current)
-    ):
+    if found and (changed := _relevant_changes(found, found.work or note.get("work") or {}, route, current)):
         what = "; ".join(
             str(change._replace(now=to_store.get(change.aspect, [change.now])[0])) for change in changed
         )
-        is_draft = found.route.endswith((" to csv", " to jsonl"))
+        is_draft = any(found.route.endswith(f" to {kind}") for kind in FILE_KINDS)
         is_harmless = target.upsert_on and all(change.keeps_the_rows for change in changed)
         if found.write and not (is_draft or is_harmless):
             raise CannotResume(f"the checkpoint was made for other work: {what}. Change that back.")
@@ -51,7 +53,7 @@ def claim_checkpoint(work: ChunkWork, context: StepContext, checkpoints: Checkpo
     if found:
         print(f"resuming after item {found.read:,}")
     # Only for a plain insert does the checkpoint tell of every row that was written.
-    is_exact = target.kind == "table" and not target.upsert_on
+    is_exact = target.traits.is_transactional and not target.upsert_on
     has_written = bool(found and found.write) or (not is_exact and note.get("has_written", False))
     notes = {
         CHECKPOINT_NOTE: {"connection": target.connection},
@@ -63,34 +65,26 @@ def claim_checkpoint(work: ChunkWork, context: StepContext, checkpoints: Checkpo
     return replace(found or Checkpoint(route), work=to_store)
 
 
-def note_writing(work: ChunkWork, context: StepContext, chunk: InputChunk) -> None:
+def note_writing(work: ChunkOptions, context: StepContext, chunk: InputChunk) -> None:
     """Tell the store before the first row is written, because its counters lag behind after a kill."""
     if not (note := context.step_context[WORK_NOTE])["has_written"]:
         note["has_written"] = True
-        if work.source.kind in FILE_KINDS:
+        if work.source.traits.resumes_by == "lines":
             # With these, a restart can tell another file from one that has moved.
             note["first_lines"] = {key: chunk.position[key] for key in ("lines", "digest")}
         context.save()
 
 
-def withdraw_note_if_unwritten(
-    context: StepContext, checkpoints: CheckpointRepository, had_written: bool
-) -> None:
+def withdraw_note(context: StepContext, checkpoints: CheckpointRepository, had_written: bool) -> None:
     """Take `note_writing` back as the attempt ends, if no commit of rows was ever sent."""
     context.step_context[WORK_NOTE]["has_written"] = had_written or checkpoints.may_have_committed_rows
 
 
-def _current_fingerprint(work: ChunkWork, context: StepContext, secrets: Secrets | None) -> Fingerprint:
-    task = context._task
-    whole = fingerprint(work.source, work.target, task.params, task.connections, task.root, secrets)
-    return whole | part_fingerprint(task.partition, secrets)
-
-
-def _relevant_changes(found: Checkpoint, route: str, current: Fingerprint) -> list[WorkChange]:
+def _relevant_changes(found: Checkpoint, old: Fingerprint, route: str, new: Fingerprint) -> list[WorkChange]:
     # The checkpoint was found in the target's database, and an unfinished one checks the files as it resumes.
     changed = [
         change
-        for change in find_changes(found.work or {}, current)
+        for change in find_changes(old, new)
         if change.aspect != TARGET_DATABASE and (found.is_final or not change.may_be_a_move)
     ]
     if not changed and found.route != route:
@@ -98,8 +92,8 @@ def _relevant_changes(found: Checkpoint, route: str, current: Fingerprint) -> li
     return changed
 
 
-def _check_can_do_without_checkpoint(work: ChunkWork, context: StepContext) -> None:
-    target, before = work.target, context.step_context[CHECKPOINT_NOTE]["connection"]
+def _check_can_do_without_checkpoint(target: WriterOptions, context: StepContext) -> None:
+    before = context.step_context[CHECKPOINT_NOTE]["connection"]
     if not context.step_context.get(WORK_NOTE, {}).get("has_written", True):
         return
     if before is None and target.connection is None:
@@ -107,7 +101,7 @@ def _check_can_do_without_checkpoint(work: ChunkWork, context: StepContext) -> N
             "the checkpoint was kept in a .chainflow/chunks.db that is not here. Restart where that file is;"
             " to move between hosts, give 'write' a 'connection' to keep checkpoints in."
         )
-    if target.kind == "python" or (target.kind == "table" and not target.upsert_on):
+    if not target.is_idempotent:
         was, now = (
             f"connection '{name}'" if name else ".chainflow/chunks.db" for name in (before, target.connection)
         )

@@ -12,14 +12,12 @@ from chainflow.steps.chunk.values.encoding import parse_float
 
 class JsonLinesReader(LineReader):
     def open(self, position: Any) -> None:
-        self._open_lines()
+        super().open(position)
         if position is not None:
             self._lines.resume(position)
-        elif (
-            self._lines.fill(1)
-            and (first := self._lines.buffered[0].strip())
-            and (first[0] == "[" or first == "{")
-        ):
+            return
+        first = self._lines.buffered[0].strip() if self._lines.fill(1) else ""
+        if first.startswith("[") or first == "{":
             raise StepFailed(
                 f"{self._lines.name} is one JSON document, not JSON Lines. Write one object on each line."
             )

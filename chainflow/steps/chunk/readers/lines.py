@@ -10,7 +10,8 @@ from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.errors import CannotResume
-from chainflow.steps.chunk.options import ReaderOptions
+from chainflow.steps.chunk.interfaces import Reader
+from chainflow.steps.context import task_of
 
 MAX_LINE = 16 * 2**20
 
@@ -123,17 +124,16 @@ class LineBuffer:
         )
 
 
-class LineReader:
-    def __init__(self, source: ReaderOptions, root: Path) -> None:
-        self._source = source
-        self._root = root
+class LineReader(Reader):
+    """The base of the readers of text files, whose positions are those of a LineBuffer."""
+
+    def open(self, position: Any) -> None:
+        root = task_of(self._resources.context).root
+        self._lines = LineBuffer(root, self._source.subject, self._source.encoding)
 
     def close(self) -> None:
         if hasattr(self, "_lines"):
             self._lines.close()
-
-    def _open_lines(self) -> None:
-        self._lines = LineBuffer(self._root, self._source.subject, self._source.encoding)
 
 
 def _is_text(decoded: str) -> bool:

@@ -15,7 +15,7 @@ from chainflow.steps.chunk.values.parser import ValueParser
 
 class ColumnMapper:
     def __init__(self, source: ReaderOptions, parser: ValueParser) -> None:
-        self._parser = parser
+        self.parser = parser
         self._rename = {normalize_name(old): new for old, new in source.rename.items()}
         self._types = {normalize_name(name): kind for name, kind in source.types.items()}
 
@@ -52,7 +52,7 @@ class ColumnMapper:
     def _column(self, name: str, values: list[Any], has_json: bool) -> list[Any]:
         kind = self._types.get(normalize_name(name))
         return (
-            self._parser.parse_all(kind, parse_json_text(values) if has_json else values, name)
+            self.parser.parse_all(kind, parse_json_text(values) if has_json else values, name)
             if kind
             else values
         )
@@ -60,7 +60,7 @@ class ColumnMapper:
     def _value(self, name: str, value: Any) -> Any:
         kind = self._types.get(normalize_name(name))
         return (
-            self._parser.parse(kind, parse_json_text(value) if type(value) is JsonText else value, name)
+            self.parser.parse(kind, parse_json_text(value) if type(value) is JsonText else value, name)
             if kind
             else value
         )

@@ -1,6 +1,7 @@
 """The writers of CSV and JSON Lines. They add to a hidden draft, which takes the file's name once it is whole."""
 
 import csv
+import hashlib
 import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,28 +10,31 @@ from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.errors import BadItem, CannotResume
+from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.values import spreadsheets
 from chainflow.steps.chunk.values.encoding import to_json
+from chainflow.steps.context import task_of
 
 
-class FileWriter:
-    def __init__(self, target: WriterOptions, root: Path, draft_id: str) -> None:
-        self._target = target
-        self._root = root
+class FileWriter(Writer):
+    def __init__(self, target: WriterOptions, resources: StepResources) -> None:
+        super().__init__(target, resources)
+        task = task_of(resources.context)
+        if task.part is not None and not target.is_per_part:
+            advice = "Put {{ partition }} in the file's name."
+            raise StepFailed(f"every part would write {target.subject}. {advice}")
         name = Path(target.subject).expanduser()
-        self._path = root / name
+        self._root, self._path = task.root, task.root / name
         if self._path.is_dir():
             raise StepFailed(f"cannot write {target.subject}: it is a folder.")
-        self._start: dict[str, Any] = {
-            "draft": str(name.with_name(f".{name.name:.100}.{draft_id}.part")),
-            "size": 0,
-        }
+        draft_id = hashlib.sha256(f"{task.epoch} {resources.checkpoint_row}".encode()).hexdigest()[:12]
+        self._draft = str(name.with_name(f".{name.name:.100}.{draft_id}.part"))
         self._byte_order_mark = "".encode(target.encoding)
 
     def begin(self, position: Any) -> None:
-        self._committed: dict[str, Any] = position or self._start
+        self._committed: dict[str, Any] = position or {"draft": self._draft, "size": 0}
         self._columns: Sequence[str] = self._committed.get("columns") or self._target.columns
         self._pending: list[bytes] = []
 
@@ -62,9 +66,6 @@ class FileWriter:
             _sync_folder(self._path.parent)
         elif not self._path.exists():
             raise CannotResume(f"{self._target.subject} was written in full, but is gone. Put it back.")
-
-    def close(self) -> None:
-        pass
 
     def _header(self) -> str:
         return ""

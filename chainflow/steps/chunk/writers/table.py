@@ -8,11 +8,10 @@ from operator import iadd
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.errors import BadItem
+from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items, normalize_name
 from chainflow.steps.chunk.options import WriterOptions
-from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.chunk.writers.columns import PostgresqlColumn, SqliteColumn, TargetColumn
 
 # To a statement. SQLite writes many rows in one faster than each in its own.
@@ -52,22 +51,15 @@ class _Insert:
                 start += step * len(groups)
 
 
-class TableWriter:
-    def __init__(self, target: WriterOptions, session: ChunkSession, parser: ValueParser) -> None:
-        self._target = target
-        self._session = session
-        self._parser = parser
+class TableWriter(Writer):
+    def __init__(self, target: WriterOptions, resources: StepResources) -> None:
+        super().__init__(target, resources)
+        self._session = resources.session
         self._inserts: dict[tuple[str, ...], _Insert] = {}
         self._table, self._columns = self._find_table()
+        self.column_names = tuple(column.name for column in self._columns)
         self._key = [self._column(name, "'upsert_on' names") for name in target.upsert_on]
         self._chosen = [self._column(name, "'columns' names") for name in target.columns]
-
-    @property
-    def column_names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self._columns)
-
-    def begin(self, position: Any) -> None:
-        pass
 
     def write(self, items: Items) -> None:
         if not items:
@@ -83,18 +75,6 @@ class TableWriter:
             if not self._session.is_sqlite:
                 # A deferred constraint would fail the commit, where no row can be blamed.
                 self._session.execute("SET CONSTRAINTS ALL IMMEDIATE")
-
-    def position(self) -> None:
-        return None
-
-    def flush(self) -> None:
-        pass
-
-    def finish(self, position: Any) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
 
     def _find_table(self) -> tuple[str, list[TargetColumn]]:
         session, subject = self._session, self._target.subject
@@ -167,7 +147,7 @@ class TableWriter:
         return insert.calls(cells, at_once)
 
     def _convert(self, column: TargetColumn, values: list[Any]) -> list[Any]:
-        values = column.convert(values, self._parser)
+        values = column.convert(values, self._resources.parser)
         if column in self._key and not all(values) and (None in values or "" in values):
             raise BadItem(f"{column.name} is empty, but rows are matched on it.")
         return values

@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from chainflow.connections.concealing import Secrets
 
 from chainflow.cli.options import ExitCode
-from chainflow.connections.secrets import Secret
+from chainflow.protocols.secrets import Secret, Secrets
 from chainflow.steps.chunk.checkpoints.fingerprint import find_changes, part_fingerprint
 
 

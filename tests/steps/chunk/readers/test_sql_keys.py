@@ -11,6 +11,7 @@ from sqlalchemy.dialects import mssql, oracle
 
 from chainflow import StepFailed
 from chainflow.connections.databases import engine_for
+from chainflow.steps.chunk.options import ReaderOptions
 from chainflow.steps.chunk.readers.sql.keys import KeyQueries
 from chainflow.steps.chunk.readers.sql.reader import SqlReader
 from chainflow.steps.ranges import ByRanges
@@ -95,8 +96,9 @@ def filled(request, tmp_path):
 
 
 def reader_of(bench, key, partition=None, query=None):
-    source = SimpleNamespace(kind="sql" if query else "table", subject=query or "t", key=key)
-    return SqlReader(source, bench.engine, {}, partition)
+    source = ReaderOptions("sql" if query else "table", query or "t", key=key)
+    context = SimpleNamespace(connection=lambda _: bench.engine, planned=None, params={}, partition=partition)
+    return SqlReader(source, SimpleNamespace(context=context))
 
 
 def ids_read(bench, key, size=1, position=None, **options):

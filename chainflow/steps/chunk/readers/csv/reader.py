@@ -3,30 +3,24 @@
 import csv
 from collections.abc import Iterator
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, counted, listing
 from chainflow.steps.chunk.errors import BadItem, CannotResume
 from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
-from chainflow.steps.chunk.options import ReaderOptions
 from chainflow.steps.chunk.readers.csv.layout import SAMPLE_LINES, find_layout
 from chainflow.steps.chunk.readers.csv.quotes import QUOTE_ADVICE, ambiguous_quotes_error, looks_like_rows
 from chainflow.steps.chunk.readers.lines import MAX_LINE, LineReader
-from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS, unescape
+
+# The lines of each record that is no row, with the reason.
+_Unreadable = list[tuple[range, Exception]]
 
 
 class CsvReader(LineReader):
-    def __init__(self, source: ReaderOptions, root: Path, parser: ValueParser) -> None:
-        super().__init__(source, root)
-        self._parser = parser
-        # The columns that the writer takes, if it knows them. They tell a header from a title.
-        self.target_columns: tuple[str, ...] = ()
-
     def open(self, position: Any) -> None:
         csv.field_size_limit(MAX_LINE)
-        self._open_lines()
+        super().open(position)
         lines = self._lines
         lines.fill(SAMPLE_LINES + (self._source.header_line or 0))
         self._layout = layout = find_layout(lines.buffered, self._source, self.target_columns)
@@ -36,7 +30,7 @@ class CsvReader(LineReader):
         # Files that were joined repeat it, each perhaps with its byte order mark.
         self._headers = [head[-1], f"\ufeff{head[-1]}"] if head and len(self._columns) > 1 else []
         if layout.splits_at == ";":  # As is usual where the comma is the decimal mark.
-            self._parser.assumed_mark = ","
+            self._resources.parser.assumed_mark = ","
         columns = listing(self._columns, most=50) or "none, for it is empty"
         print(f"{lines.name}: {self._layout_summary}; columns: {columns}")
         self._check_some_row_fits()
@@ -48,7 +42,7 @@ class CsvReader(LineReader):
         before = self._lines.consumed
         self._lines.fill(size)
         rows = self._regular_rows()
-        unreadable: list[tuple[range, Exception]] = []
+        unreadable: _Unreadable = []
         spans: list[range] | None = None
         if rows is None:
             rows, spans, unreadable, used = self._irregular_rows(size)
@@ -116,13 +110,11 @@ class CsvReader(LineReader):
         is_full = min(rows)[0] >= "!" or all("".join(row).strip() for row in rows)
         return rows if is_full else None
 
-    def _irregular_rows(
-        self, size: int
-    ) -> tuple[list[list[str]], list[range], list[tuple[range, Exception]], int]:
+    def _irregular_rows(self, size: int) -> tuple[list[list[str]], list[range], _Unreadable, int]:
         """The rows, their lines, the lines that are no rows, and how many lines all that took."""
         rows: list[list[str]] = []
         spans: list[range] = []
-        unreadable: list[tuple[range, Exception]] = []
+        unreadable: _Unreadable = []
         used = 0
         for span, cells in self._records():
             used = span.stop
@@ -143,10 +135,7 @@ class CsvReader(LineReader):
     def _records(self) -> Iterator[tuple[range, list[str] | None]]:
         start = 0
         while self._lines.fill(start + 1):
-            base, reader = (
-                start,
-                self._layout.parse(self._lines_from(start)),
-            )
+            base, reader = start, self._layout.parse(self._lines_from(start))
             try:
                 for cells in reader:
                     if (stop := base + reader.line_num) > start + 1:

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from chainflow.definitions.sql import parser
 from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.interfaces import Reader, StepResources
 from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
 from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.chunk.options import ReaderOptions
@@ -34,19 +35,24 @@ _SORT_BUFFER_IN_KEYS = 32
 _POSTGRESQL_JSON = (114, 3802, 199, 3807)
 
 
-class SqlReader:
-    def __init__(
-        self, source: ReaderOptions, engine: sa.Engine, params: Mapping[str, Any], partition: Any
-    ) -> None:
-        self._source = source
+class SqlReader(Reader):
+    def __init__(self, source: ReaderOptions, resources: StepResources) -> None:
+        super().__init__(source, resources)
+        context = resources.context
+        engine, partition = context.connection(str(source.connection)), context.partition
         self._engine = with_snapshots(engine)
         self._dialect = engine.dialect.name
         self._connection: sa.Connection | None = None
-        self._name = source.subject if source.kind == "table" else "query"
+        self._name = source.subject if source.traits.subject == "table" else "query"
         self._range = partition if is_range(partition) else {"low": None, "high": None}
         self._of_part = {"partition": partition, **self._range}
-        self._params = params
+        self._params = {"planned": context.planned, **context.params}
         self._are_types_checked = False
+
+    @staticmethod
+    def keeps_to_its_part(source: ReaderOptions, partition: Any) -> bool:
+        placeholders = parser.placeholders(source.subject) if source.traits.subject == "query" else ()
+        return any(name == "partition" for name, _ in placeholders) or is_range(partition)
 
     def open(self, position: Any) -> None:
         if position and list(position["key"]) != list(self._source.key):
@@ -181,7 +187,7 @@ class SqlReader:
 
     def _relation(self) -> tuple[sa.FromClause, bool]:
         """Gives what to select from, and whether it keeps to the part's range by itself."""
-        if self._source.kind == "table":
+        if self._source.traits.subject == "table":
             schema, _, name = self._source.subject.rpartition(".")
             return sa.table(name, schema=schema or None), False
         query = parser.without_semicolon(self._source.subject, self._dialect)
@@ -239,13 +245,6 @@ def _with_whole_floats(row: tuple[Any, ...], floats: Sequence[int]) -> tuple[Any
                 if struct.pack("f", values[index]) == struct.pack("f", double):
                     break
     return tuple(values)
-
-
-def keeps_to_its_part(source: ReaderOptions, partition: Any) -> bool:
-    is_bound = source.kind == "sql" and any(
-        name == "partition" for name, _ in parser.placeholders(source.subject)
-    )
-    return is_bound or is_range(partition)
 
 
 @contextmanager

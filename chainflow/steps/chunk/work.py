@@ -1,0 +1,35 @@
+"""Turn a chunk step's definition into work. The driver imports this module, and only the step's process the rest."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from chainflow.steps.chunk.options import ChunkOptions, FaultTolerance, ReaderOptions, WriterOptions
+from chainflow.steps.context import StepContext
+
+if TYPE_CHECKING:
+    from chainflow.definitions.chunk import Chunk, Read, Write
+
+
+class ChunkWork(ChunkOptions):
+    def perform(self, context: StepContext) -> dict[str, Any]:
+        from chainflow.steps.chunk.runner import run_step
+
+        return run_step(self, context)
+
+
+def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:
+    """Return the step's work, with `render` applied to the names of its input and its output."""
+    from chainflow.templates import names_used
+
+    def options(end: "Read | Write", holder: type[ReaderOptions | WriterOptions]) -> dict[str, Any]:
+        same = {field.name: getattr(end, field.name) for field in fields(holder) if hasattr(end, field.name)}
+        if end.kinds[end.kind].subject == "query":
+            return same
+        return same | {"subject": render(end.subject), "is_per_part": "partition" in names_used(end.subject)}
+
+    source = ReaderOptions(**options(spec.read, ReaderOptions))
+    target = WriterOptions(**options(spec.write, WriterOptions))
+    delay = spec.retry_delay.total_seconds()
+    tolerance = FaultTolerance(spec.skip_limit, spec.skip_on, spec.retry_on, spec.max_attempts, delay)
+    return ChunkWork(source, spec.process, target, spec.size, tolerance)
