@@ -1,4 +1,4 @@
-"""The jobs in force, as a scheduler holds them."""
+"""A scheduler holds the chains and jobs that it fires in these classes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from chainflow.scheduler.timetable import Timetable
 
 @dataclass(frozen=True)
 class LoadedJob:
+    """This is a job together with its chain, time zone and timetable."""
+
     name: str
     chain: Chain
     zone: ZoneInfo
@@ -35,7 +37,7 @@ class LoadedJob:
         return f"{moment.astimezone(self.zone):%Y-%m-%d %H:%M:%S %Z}"
 
     def run_request(self, planned: datetime, trigger: Mapping[str, Any] | None = None) -> RunRequest:
-        """Raises BadInput."""
+        """Return the request that starts a firing. Raise BadInput if its parameters cannot be rendered."""
         planned = planned.astimezone(self.zone)
         return RunRequest(
             chain=self.chain,
@@ -48,7 +50,7 @@ class LoadedJob:
 
     @property
     def _trigger_identifies(self) -> bool:
-        """An event's key says which work is meant. A file's path does not, since tomorrow's may be the same."""
+        """Return whether the trigger identifies the instance. An event's key can; a file's path may come again."""
         spec, params = self.spec, self.chain.spec.params
         return spec.trigger is not None and any(
             params[name].identifying and (not spec.trigger.file or "sha256" in spec.params[name])
@@ -58,14 +60,17 @@ class LoadedJob:
 
 @dataclass(frozen=True)
 class ActiveDefinitions:
+    """These are the chains and jobs that a scheduler is using, by name."""
+
     chains: Mapping[str, Chain] = field(default_factory=dict)
     jobs: Mapping[str, LoadedJob] = field(default_factory=dict)
 
     def followers(self, job: str) -> list[LoadedJob]:
-        """The jobs that this one's success fires."""
+        """Return the jobs that this job's success triggers."""
         return self._triggered.get(("job", job.casefold()), [])
 
     def listeners(self, event: str, key: str) -> list[LoadedJob]:
+        """Return the jobs that this event triggers."""
         listening = self._triggered.get(("event", event.casefold()), [])
         return [job for job in listening if job.spec.trigger and job.spec.trigger.key in (None, key)]
 

@@ -1,4 +1,4 @@
-"""Say, once, that a file is broken or that a run is taking too long."""
+"""Report, once, that a file is broken or that a run is taking too long."""
 
 import hashlib
 from datetime import datetime
@@ -16,29 +16,29 @@ from chainflow.scheduler.workspace_snapshot import LoadError, WorkspaceSnapshot
 from chainflow.store.queries import audit_log, catalog, jobs
 
 
-def consequence(flaw: LoadError) -> str:
-    return "the last good definition stays in force" if flaw.has_last_good else "its jobs do not run"
+def consequence(error: LoadError) -> str:
+    return "the last good definition stays in force" if error.has_last_good else "its jobs do not run"
 
 
-def report_flaws(tx: Connection, found: WorkspaceSnapshot, now: datetime) -> None:
-    """A flaw is news until some scheduler has reported it, and again after it was mended."""
-    flaws: list[tuple[str | None, LoadError]] = [*found.errors.items()]
-    flaws += [(None, found.settings_error)] if found.settings_error else []
+def report_load_errors(tx: Connection, snapshot: WorkspaceSnapshot, now: datetime) -> None:
+    """Log and send each error that no scheduler has reported yet, or that came back after it was mended."""
+    errors: list[tuple[str | None, LoadError]] = [*snapshot.errors.items()]
+    errors += [(None, snapshot.settings_error)] if snapshot.settings_error else []
     reported = catalog.reported_errors(tx)
-    marks = {flaw.file: hashlib.sha256(ascii(flaw.details).encode()).hexdigest() for _, flaw in flaws}
-    for name, flaw in flaws:
-        if reported.get(flaw.file) != marks[flaw.file]:
-            _report_flaw(tx, found, name, flaw, now)
-    catalog.set_reported_errors(tx, marks)
+    hashes = {error.file: hashlib.sha256(ascii(error.details).encode()).hexdigest() for _, error in errors}
+    for name, error in errors:
+        if reported.get(error.file) != hashes[error.file]:
+            _report_load_error(tx, snapshot, name, error, now)
+    catalog.set_reported_errors(tx, hashes)
 
 
-def _report_flaw(
-    tx: Connection, found: WorkspaceSnapshot, name: str | None, flaw: LoadError, now: datetime
+def _report_load_error(
+    tx: Connection, snapshot: WorkspaceSnapshot, name: str | None, error: LoadError, now: datetime
 ) -> None:
-    key, chain = f"{flaw.file} {now}", found.active.get(name or "")
+    key, chain = f"{error.file} {now}", snapshot.active.get(name or "")
     reason, info = (
-        f"{flaw.details}\n\nUntil it is mended, {consequence(flaw)}.",
-        f"{consequence(flaw)}: {flaw.summary}",
+        f"{error.details}\n\nUntil it is mended, {consequence(error)}.",
+        f"{consequence(error)}: {error.summary}",
     )
     affected: list[str | None] = [job.name for job in jobs.get_all(tx).values() if job.chain_name == name]
     audit_log.write(
@@ -51,9 +51,11 @@ def _report_flaw(
     if chain:
         events.publish_job_event(tx, "invalid", chain, None, reason, key=key, now=now)
     elif name is None:
-        channels = {channel for each in found.active.values() for channel in _channels_for_invalid(each)}
+        channels = {channel for each in snapshot.active.values() for channel in _channels_for_invalid(each)}
         notice = Notice(
-            f"{flaw.file} has mistakes", f"{reason}\n\nTo check it again: {command_line('validate')}", "error"
+            f"{error.file} has mistakes",
+            f"{reason}\n\nTo check it again: {command_line('validate')}",
+            "error",
         )
         events.enqueue(tx, sorted(channels), notice, event="invalid", key=key, now=now)
 
@@ -63,22 +65,23 @@ def _channels_for_invalid(chain: Chain) -> list[str]:
     return [channel for section in sections for message in section.invalid for channel in message.to]
 
 
-def is_overrunning(run: RunRecord, loaded: ActiveDefinitions, now: datetime) -> bool:
-    job = None if run.parent_id else loaded.jobs.get(run.job_name or "")
+def is_overrunning(run: RunRecord, active: ActiveDefinitions, now: datetime) -> bool:
+    job = None if run.parent_id else active.jobs.get(run.job_name or "")
     limit = job.spec.max_run_duration if job else None
     return bool(limit and run.started_at and now - run.started_at > limit)
 
 
-def report_overrun(run: RunRecord, round_: SchedulerTick) -> None:
-    tx, now, job = round_.tx, round_.now, round_.catalog.jobs.get(run.job_name or "")
+def report_overrun(run: RunRecord, tick: SchedulerTick) -> None:
+    """Log and send that the run has exceeded its job's max_run_duration, unless that has been done."""
+    tx, now, job = tick.tx, tick.now, tick.active.jobs.get(run.job_name or "")
     if job is None or job.spec.max_run_duration is None or audit_log.has_overrun(tx, run.id):
         return
     reason = (
         f"run {run.id} has lasted longer than max_run_duration, {write_duration(job.spec.max_run_duration)}"
     )
-    round_.log_entries.append(run.entry(now, "OVERRAN", info=reason))
-    audit_log.write(tx, round_.log_entries[-1:])
-    round_.outbox_changed |= events.publish_job_event(
+    tick.log_entries.append(run.entry(now, "OVERRAN", info=reason))
+    audit_log.write(tx, tick.log_entries[-1:])
+    tick.outbox_changed |= events.publish_job_event(
         tx,
         "overran",
         job.chain,

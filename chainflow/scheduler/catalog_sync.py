@@ -1,4 +1,4 @@
-"""Bring the store's mirror of the workspace up to date, so that the views tell the truth."""
+"""Bring the store's catalog and jobs up to date with the workspace, so that the views tell the truth."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -25,66 +25,69 @@ from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 # A change in one of these makes it another schedule.
-_TIMING = ("schedule", "timezone", "starts_at")
+_SCHEDULE_COLUMNS = ("schedule", "timezone", "starts_at")
 
 
 def refresh_catalog(store: Store, folder: Folder, now: datetime) -> WorkspaceSnapshot:
-    """For a command that looks. Raises InvalidDefinition if there are no settings to go by."""
-    found = read_snapshot(store, folder)
+    """Read the workspace, and sync the catalog unless a scheduler does. Raise InvalidDefinition on bad settings."""
+    snapshot = read_snapshot(store, folder)
     with store.read() as tx:
-        found = restrict_to_published(tx, found)
+        snapshot = restrict_to_published(tx, snapshot)
     with store.write() as tx:
-        # A scheduler keeps the mirror itself, and this process may see other files or another time zone.
+        # A scheduler syncs the catalog itself, and this process may see other files or another time zone.
         if not has_scheduler(tx, now):
-            sync_catalog(tx, found, now)
-    return found
+            sync_catalog(tx, snapshot, now)
+    return snapshot
 
 
 def sync_catalog(
-    tx: Connection, found: WorkspaceSnapshot, now: datetime, *, to_fire: bool = False
+    tx: Connection, snapshot: WorkspaceSnapshot, now: datetime, *, is_scheduler: bool = False
 ) -> ActiveDefinitions:
-    """`to_fire` says that a scheduler is asking, so that firings are owed from now on."""
-    if found.published is None:
-        _mirror_definitions(tx, found)
-    return ActiveDefinitions(found.active, _mirror_jobs(tx, found, now, to_fire))
+    """Store the snapshot's chains, programs and jobs. Once a scheduler has done so, missed firings count."""
+    if snapshot.published is None:
+        _sync_definitions(tx, snapshot)
+    return ActiveDefinitions(snapshot.active, _sync_jobs(tx, snapshot, now, is_scheduler))
 
 
-def _mirror_definitions(tx: Connection, found: WorkspaceSnapshot) -> None:
-    folder = found.workspace.folder
-    for chain, judgement in found.readable.values():
-        catalog.put_chain(tx, chain, *judgement)
-    for name in found.errors.keys() - found.readable.keys():
-        catalog.put_invalid_chain(tx, name, found.errors[name].file, found.errors[name].summary)
+def _sync_definitions(tx: Connection, snapshot: WorkspaceSnapshot) -> None:
+    folder = snapshot.workspace.folder
+    for chain, proof in snapshot.readable.values():
+        catalog.put_chain(tx, chain, *proof)
+    for name in snapshot.errors.keys() - snapshot.readable.keys():
+        catalog.put_invalid_chain(tx, name, snapshot.errors[name].file, snapshot.errors[name].summary)
     for name, label in catalog.chain_files(tx).items():
-        if name not in found.readable and name not in found.errors:
+        if name not in snapshot.readable and name not in snapshot.errors:
             file = folder.root / label
             if file.parent == folder.chains or not file.exists():  # Else it was run by its path.
                 catalog.drop_chain(tx, name)
-    catalog.put_programs(tx, found.workspace.settings.spec.programs)
+    catalog.put_programs(tx, snapshot.workspace.settings.spec.programs)
     # Settings that are wrong must be found again by the next command, which then warns of them.
-    catalog.set_fingerprint(tx, "" if found.settings_error else found.fingerprint)
+    catalog.set_fingerprint(tx, "" if snapshot.settings_error else snapshot.fingerprint)
 
 
 def sync_chain(
-    tx: Connection, workspace: Workspace, chain: Chain, judgement: CachedVerdict, now: datetime
+    tx: Connection, workspace: Workspace, chain: Chain, proof: CachedVerdict, now: datetime
 ) -> None:
-    """For a run, which should not have to wait until every other file has been read."""
+    """Store one chain and its new jobs, so that a run need not wait until every other file has been read."""
     if not roles.may_define(tx):
         return
     folder = workspace.folder
-    holder = folder.root / (catalog.file_of(tx, chain.name) or chain.file)
-    if holder != folder.root / chain.file and holder.parent == folder.chains and holder.exists():
+    known_file = folder.root / (catalog.file_of(tx, chain.name) or chain.file)
+    if known_file != folder.root / chain.file and known_file.parent == folder.chains and known_file.exists():
         return
-    catalog.put_chain(tx, chain, *judgement)
+    catalog.put_chain(tx, chain, *proof)
     catalog.put_programs(tx, workspace.settings.spec.programs)
     if chain.spec.jobs and (folder.root / chain.file).parent == folder.chains:
-        said = catalog.overrides(tx, "job")
-        # One that is back after being removed is left to `mirror`, which knows what to make of its past.
+        overrides = catalog.overrides(tx, "job")
+        # One that is back after being removed is left to `sync_catalog`, which restores its state.
         names = chain.spec.jobs.keys() - jobs.names(tx) - jobs.removed(tx).keys()
-        jobs.add(tx, [_record(load_job(workspace, chain, name, now), None, said, now) for name in names])
+        jobs.add(
+            tx, [_job_record(load_job(workspace, chain, name, now), None, overrides, now) for name in names]
+        )
 
 
 def load_job(workspace: Workspace, chain: Chain, name: str, anchor: datetime) -> LoadedJob:
+    """Return one of the chain's jobs. `anchor` is when it was first seen, from which its intervals count."""
     spec = chain.spec.jobs[name]
     zone = workspace.zone(spec)
     timetable = Timetable.of(spec.schedule, spec, zone, anchor) if spec.schedule else None
@@ -92,7 +95,7 @@ def load_job(workspace: Workspace, chain: Chain, name: str, anchor: datetime) ->
 
 
 def timing_of(job: LoadedJob) -> dict[str, Any]:
-    """The columns that a job's next firing was worked out from."""
+    """Return the columns that a job's next firing is worked out from."""
     spec = job.spec
     return {
         "schedule": spec.schedule and spec.schedule.text,
@@ -103,52 +106,55 @@ def timing_of(job: LoadedJob) -> dict[str, Any]:
 
 
 def plan_from_now(record: JobRecord, job: LoadedJob, now: datetime) -> None:
-    """What a new schedule, or a job that was off, would have fired in the past was never missed."""
+    """Plan the job's next firing from now, so that a new schedule or a newly enabled job has missed nothing."""
     since = max(now, record.fired_until or now)
     record.fired_until = record.fired_until and since
     record.next_planned_at = job.timetable.next_after(since) if job.timetable and record.is_planned else None
 
 
-def _mirror_jobs(
-    tx: Connection, found: WorkspaceSnapshot, now: datetime, to_fire: bool
+def _sync_jobs(
+    tx: Connection, snapshot: WorkspaceSnapshot, now: datetime, is_scheduler: bool
 ) -> dict[str, LoadedJob]:
-    stored, pasts, said = jobs.get_all(tx), jobs.removed(tx), catalog.overrides(tx, "job")
-    anchors = {name: past["anchor"] for name, past in pasts.items()}
-    loaded = _load_all(found, anchors | {name: old.anchor for name, old in stored.items()}, now)
+    stored, removed, overrides = jobs.get_all(tx), jobs.removed(tx), catalog.overrides(tx, "job")
+    anchors = {name: removed_state["anchor"] for name, removed_state in removed.items()}
+    loaded = _load_all(snapshot, anchors | {name: old.anchor for name, old in stored.items()}, now)
     records = {
-        name: _record(job, stored.get(name), said, now, pasts.get(name)) for name, job in loaded.items()
+        name: _job_record(job, stored.get(name), overrides, now, removed.get(name))
+        for name, job in loaded.items()
     }
-    for name in pasts.keys() & loaded.keys():
-        if (owed := pasts[name]["next_planned_at"]) and owed <= now:
+    for name in removed.keys() & loaded.keys():
+        if (overdue := removed[name]["next_planned_at"]) and overdue <= now:
             why = "the job was missing from the files, from before this firing until now"
-            _log_losses(tx, records[name], [(owed, why)], now)
+            _log_skips(tx, records[name], [(overdue, why)], now)
     for name, old in stored.items():
-        if name not in loaded and old.chain_name in found.errors and old.chain_name not in found.active:
+        if name not in loaded and old.chain_name in snapshot.errors and old.chain_name not in snapshot.active:
             # It stays in sight, rather than vanish with a typo.
-            records[name] = replace(old, obstacle=found.obstacle(old.chain_name), next_planned_at=None)
-        _record_losses(tx, old, records.get(name), now)
+            records[name] = replace(old, obstacle=snapshot.obstacle(old.chain_name), next_planned_at=None)
+        _skip_lost_firings(tx, old, records.get(name), now)
     for record in records.values():
-        record.fired_until = record.fired_until or (now if to_fire else None)
-    jobs.drop(tx, [_as_left(old, now) for name, old in stored.items() if name not in records])
+        record.fired_until = record.fired_until or (now if is_scheduler else None)
+    jobs.drop(tx, [_without_overdue_firing(old, now) for name, old in stored.items() if name not in records])
     jobs.add(tx, [record for name, record in records.items() if name not in stored])
     jobs.save(tx, [record for name, record in records.items() if record != stored.get(name, record)])
     return loaded
 
 
-def _as_left(old: JobRecord, now: datetime) -> JobRecord:
-    """Its next firing counts only if a scheduler was to fire it, and its loss is not yet on record."""
+def _without_overdue_firing(old: JobRecord, now: datetime) -> JobRecord:
+    """Keep the next firing of a removed job only if a scheduler was to fire it, and it is still to come."""
     is_ahead = old.fired_until and old.next_planned_at and old.next_planned_at > now
     return old if is_ahead else replace(old, next_planned_at=None)
 
 
-def _load_all(found: WorkspaceSnapshot, anchors: dict[str, datetime], now: datetime) -> dict[str, LoadedJob]:
+def _load_all(
+    snapshot: WorkspaceSnapshot, anchors: dict[str, datetime], now: datetime
+) -> dict[str, LoadedJob]:
     loaded: dict[str, LoadedJob] = {}
-    # Stand-ins first, so that a job which has moved to a sound file is taken from there.
-    for chain_name, chain in sorted(found.active.items(), key=lambda item: item[0] not in found.errors):
+    # Last good definitions first, so that a job which has moved to a valid file is taken from there.
+    for chain_name, chain in sorted(snapshot.active.items(), key=lambda item: item[0] not in snapshot.errors):
         for name in chain.spec.jobs:
-            job = load_job(found.workspace, chain, name, anchors.get(name, now))
-            is_stored = chain_name in found.errors or found.published
-            loaded[name] = with_calendars(job, found) if is_stored else job
+            job = load_job(snapshot.workspace, chain, name, anchors.get(name, now))
+            is_stored = chain_name in snapshot.errors or snapshot.published
+            loaded[name] = with_calendars(job, snapshot) if is_stored else job
     specs: dict[str, Job] = {name.casefold(): job.spec for name, job in loaded.items()}
     for name, job in loaded.items():
         if job.spec.trigger and not job.obstacle:
@@ -156,31 +162,31 @@ def _load_all(found: WorkspaceSnapshot, anchors: dict[str, datetime], now: datet
     return loaded
 
 
-def with_calendars(job: LoadedJob, found: WorkspaceSnapshot) -> LoadedJob:
-    """A definition from the store has lost its calendars."""
-    job = replace(job, obstacle=found.obstacle(job.chain.name))
+def with_calendars(job: LoadedJob, snapshot: WorkspaceSnapshot) -> LoadedJob:
+    """Resolve the calendars of a job whose definition came from the store, which does not keep them."""
+    job = replace(job, obstacle=snapshot.obstacle(job.chain.name))
     if job.timetable is None:
         return job
     try:
-        schedule = found.workspace.settings.resolved(job.timetable.schedule)
+        schedule = snapshot.workspace.settings.resolved(job.timetable.schedule)
     except TextError as error:
         return replace(job, obstacle=f"its schedule can no longer be read: {error}")
     return replace(job, timetable=replace(job.timetable, schedule=schedule))
 
 
-def _record(
+def _job_record(
     job: LoadedJob,
     old: JobRecord | None,
-    said: dict[str, bool],
+    overrides: dict[str, bool],
     now: datetime,
-    past: dict[str, Any] | None = None,
+    removed_state: dict[str, Any] | None = None,
 ) -> JobRecord:
     spec = job.spec
     fields: dict[str, Any] = timing_of(job) | {
         "name": job.name,
         "chain_name": job.chain.name,
         "fired_by": spec.trigger and str(spec.trigger),
-        "enabled": said.get(job.name, spec.enabled),
+        "enabled": overrides.get(job.name, spec.enabled),
         "max_runs": spec.max_runs,
         "max_failures": spec.max_failures,
         "schedule_limit": spec.schedule_limit and spec.schedule_limit.total_seconds(),
@@ -189,15 +195,15 @@ def _record(
         "comments": spec.description,
         "obstacle": job.obstacle,
     }
-    record = replace(old, **fields) if old else JobRecord(**fields, **(past or {"anchor": now}))
+    record = replace(old, **fields) if old else JobRecord(**fields, **(removed_state or {"anchor": now}))
     if (
         not (old and old.fired_until and job.timetable)
         or not (old.is_planned and record.is_planned)
-        or _is_retimed(old, record)
+        or _has_new_schedule(old, record)
     ):
         plan_from_now(record, job, now)
     elif job.timetable.schedule.uses or old.ends_at != record.ends_at or not old.next_planned_at:
-        record.next_planned_at = job.timetable.next_after(_settled_until(record, now))
+        record.next_planned_at = job.timetable.next_after(_replan_from(record, now))
     if record.waiting:  # What it waits for may have gone with this edit.
         record.next_check_at = now
     else:
@@ -205,35 +211,36 @@ def _record(
     return record
 
 
-def _is_retimed(old: JobRecord, new: JobRecord) -> bool:
-    return any(getattr(old, column) != getattr(new, column) for column in _TIMING)
+def _has_new_schedule(old: JobRecord, new: JobRecord) -> bool:
+    return any(getattr(old, column) != getattr(new, column) for column in _SCHEDULE_COLUMNS)
 
 
-def _settled_until(record: JobRecord, now: datetime) -> datetime:
-    """Up to when a calendar's edit changes nothing: a firing that is owed stays so, and none is added behind it.
+def _replan_from(record: JobRecord, now: datetime) -> datetime:
+    """Return the moment to plan from in case a calendar changed: an overdue firing stays, and none is added before it.
 
-    Planning from here gives the same answer again if no calendar has changed, so nobody needs to know whether one has.
+    Planning from here gives the same answer again if no calendar has changed, so nobody needs to know whether one
+    has.
     """
     if record.next_planned_at and record.next_planned_at <= now:
         return record.next_planned_at - timedelta(seconds=1)
     return max(now, record.fired_until or now)
 
 
-def _record_losses(tx: Connection, old: JobRecord, new: JobRecord | None, now: datetime) -> None:
-    """An edit can take away firings that were owed."""
-    owed = old.next_planned_at if old.fired_until and old.next_planned_at else None
+def _skip_lost_firings(tx: Connection, old: JobRecord, new: JobRecord | None, now: datetime) -> None:
+    """Log as skipped the overdue and waiting firings that an edit has taken away."""
+    overdue = old.next_planned_at if old.fired_until and old.next_planned_at else None
     lost = []
-    if owed and owed <= now and not (new and new.next_planned_at and new.next_planned_at <= now):
+    if overdue and overdue <= now and not (new and new.next_planned_at and new.next_planned_at <= now):
         lost.append(
-            (owed, f"the job was {'changed' if new else 'removed'} before this and any later firing ran")
+            (overdue, f"the job was {'changed' if new else 'removed'} before this and any later firing ran")
         )
     for firing in [] if new else firings.waiting(tx, old.name):
         firings.save(tx, replace(firing, due_at=None))
         lost.append((firing.planned_at, "the job was removed while this firing waited"))
-    _log_losses(tx, old, lost, now)
+    _log_skips(tx, old, lost, now)
 
 
-def _log_losses(tx: Connection, job: JobRecord, lost: list[tuple[datetime, str]], now: datetime) -> None:
+def _log_skips(tx: Connection, job: JobRecord, lost: list[tuple[datetime, str]], now: datetime) -> None:
     about: dict[str, Any] = {
         "at": now,
         "operation": "SKIPPED",

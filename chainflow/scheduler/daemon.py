@@ -143,7 +143,7 @@ class Scheduler:
             if (chain.spec.jobs or chain.spec.notify) and not found.obstacle(name)
         }
         with self._store.write() as tx:
-            loaded, known = sync_catalog(tx, found, now, to_fire=True), catalog.last_good_definitions(tx)
+            loaded, known = sync_catalog(tx, found, now, is_scheduler=True), catalog.last_good_definitions(tx)
             if found.published is None:
                 for name, chain in good.items():
                     if name not in known or known[name].digest != chain.digest:
@@ -151,7 +151,7 @@ class Scheduler:
                 catalog.set_last_good_definitions(
                     tx, {name: LastGoodDefinition(chain.file, chain.digest) for name, chain in good.items()}
                 )
-            alerts.report_flaws(tx, found, now)
+            alerts.report_load_errors(tx, found, now)
             records, chains_on = jobs.get_all(tx), catalog.overrides(tx, "chain")
         before, self.catalog, self._survey, self._look_at = self.catalog, loaded, in_files, now
         self._published = found.published

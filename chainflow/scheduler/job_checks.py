@@ -1,4 +1,4 @@
-"""What can be wrong with a job although its file reads well."""
+"""Find what is wrong with a job although its file is valid."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +19,8 @@ _FIRINGS_COMPARED = 30
 
 
 def job_findings(workspace: Workspace, chain: Chain, now: datetime) -> Iterator[ChainFinding]:
+    """Yield the warnings and errors about the chain's jobs."""
+
     def job_named(wanted: str) -> Job | None:
         if beside := [job for name, job in chain.spec.jobs.items() if name.casefold() == wanted]:
             return beside[0]
@@ -31,18 +33,18 @@ def job_findings(workspace: Workspace, chain: Chain, now: datetime) -> Iterator[
         if refusal := _refused_params(chain, job, workspace.zone(job), now):
             yield ChainFinding("bad-params", Severity.ERROR, 0, refusal, key=("jobs", name))
         with suppress(BadInput):  # The other job's file has its own report.
-            if link := trigger_error(name, job, job_named, workspace.job_names):
+            if error := trigger_error(name, job, job_named, workspace.job_names):
                 yield ChainFinding(
-                    "bad-trigger", Severity.ERROR, 0, link, key=("jobs", name, "trigger", "job")
+                    "bad-trigger", Severity.ERROR, 0, error, key=("jobs", name, "trigger", "job")
                 )
 
 
 def _refused_params(chain: Chain, job: Job, zone: ZoneInfo, now: datetime) -> str | None:
-    """Why the next firing would be skipped, if its parameters cannot be worked out."""
-    coming = Timetable.of(job.schedule, job, zone, now).next_after(now) if job.schedule else None
-    if coming is None:
+    """Return why the next firing would be skipped, if its parameters cannot be worked out."""
+    next_time = Timetable.of(job.schedule, job, zone, now).next_after(now) if job.schedule else None
+    if next_time is None:
         return None
-    planned = coming.astimezone(zone)
+    planned = next_time.astimezone(zone)
     try:
         bind(chain.spec.params, job.params_for(planned), planned)
     except BadInput as error:
@@ -51,7 +53,7 @@ def _refused_params(chain: Chain, job: Job, zone: ZoneInfo, now: datetime) -> st
 
 
 def shared_identity_warning(chain: Chain, name: str, zone: ZoneInfo, now: datetime) -> str | None:
-    """A warning if two firings in a row would be one instance, so that the second does nothing."""
+    """Return a warning if two firings in a row would be one instance, so that the second does nothing."""
     job, params = chain.spec.jobs[name], chain.spec.params
     dated = [param for param in sorted(derived_from_planned(params, job.params)) if params[param].identifying]
     if not dated or any(params[param].identifying for param in job.params_from_trigger):
@@ -77,15 +79,15 @@ def shared_identity_warning(chain: Chain, name: str, zone: ZoneInfo, now: dateti
 def trigger_error(
     name: str, job: Job, job_named: Callable[[str], Job | None], names: Callable[[], Iterable[str]]
 ) -> str | None:
-    """Why no other job's success can rightly fire this one. `job_named` is asked with folded names."""
-    path, link = [name], job.trigger and job.trigger.job
-    if link and job_named(link.casefold()) is None:
-        return f"there is no job '{link}' to trigger it. {suggest(link, set(names()) - {name}, 'other jobs')}"
-    while link and link.casefold() not in map(str.casefold, path):
-        path.append(link)
-        before = job_named(link.casefold())
-        link = before.trigger.job if before and before.trigger else None
-    if link and link.casefold() == name.casefold():
+    """Return an error if the job's trigger names no job, or forms a circle. `job_named` gets case-folded names."""
+    path, upstream = [name], job.trigger and job.trigger.job
+    if upstream and job_named(upstream.casefold()) is None:
+        return f"there is no job '{upstream}' to trigger it. {suggest(upstream, set(names()) - {name}, 'other jobs')}"
+    while upstream and upstream.casefold() not in map(str.casefold, path):
+        path.append(upstream)
+        before = job_named(upstream.casefold())
+        upstream = before.trigger.job if before and before.trigger else None
+    if upstream and upstream.casefold() == name.casefold():
         circle = " after ".join([*path, name])
         return f"jobs cannot trigger one another in a circle: {circle}. Give one of them a schedule."
     return None

@@ -1,4 +1,7 @@
-"""What becomes of a firing: the policies of a job, with no clock and no store."""
+"""Decide whether a firing starts, waits or is skipped, by `catch_up`, `overlap` and `schedule_limit`.
+
+These functions read no clock and no store. `tick.py` carries out what they decide.
+"""
 
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
@@ -15,30 +18,36 @@ GRACE = timedelta(minutes=1)
 
 
 class Skip(NamedTuple):
+    """The firing does not run."""
+
     reason: str
 
 
 class Defer(NamedTuple):
+    """The firing stays in the job's queue."""
+
     reason: str
     # When to decide again, even if nothing else has happened.
     until: datetime | None = None
 
 
-class Busy(NamedTuple):
-    """What a job is occupied with: a live run, or a failed one that is to be restarted."""
+class Overlap(NamedTuple):
+    """This is what a firing would overlap with: a live run, or a failed one that is to be restarted."""
 
     reason: str
     since: datetime
 
 
 class MissedFirings(NamedTuple):
+    """These are a job's overdue times up to `until`, sorted into those to run and those to skip."""
+
     to_run: list[datetime]
     skipped: list[tuple[datetime, str]]
     until: datetime
 
 
-def apply_catch_up(job: LoadedJob, first: datetime, now: datetime, watched_since: datetime) -> MissedFirings:
-    """Sort the times from `first` up to now. Some scheduler has been running since `watched_since`."""
+def apply_catch_up(job: LoadedJob, first: datetime, now: datetime, running_since: datetime) -> MissedFirings:
+    """Decide which times from `first` to `now` still run. Some scheduler has been up since `running_since`."""
     assert job.timetable is not None
     later = takewhile(lambda time: time <= now, job.timetable.after(first))
     times = [first, *islice(later, MOST_AT_ONCE - 1)]
@@ -52,40 +61,56 @@ def apply_catch_up(job: LoadedJob, first: datetime, now: datetime, watched_since
         skipped.append(
             (unlisted, f"{reason}; so were all the firings from it until before {job.format_time(last)}")
         )
-    if job.catch_up == "none" and (last < watched_since or now - last > GRACE):
+    if job.catch_up == "none" and (last < running_since or now - last > GRACE):
         return MissedFirings([], [*skipped, (last, reason)], last)
     return MissedFirings([last], skipped, last)
 
 
 def decide_start(
-    job: LoadedJob, firing: Firing, off: str | None, obstacle: str | None, busy: Busy | None, now: datetime
+    job: LoadedJob,
+    firing: Firing,
+    inactive_state: str | None,
+    obstacle: str | None,
+    overlapping: Overlap | None,
+    now: datetime,
 ) -> Skip | Defer | None:
-    """None means that it starts. A time on the schedule comes again, but a trigger does not, so it is kept."""
+    """Return why a firing does not start now, or None if it does.
+
+    While the job is blocked, a time on the schedule is skipped, since another will come, but a trigger is kept.
+    """
     assert firing.due_at is not None
     limit, overlap = job.spec.schedule_limit, job.spec.overlap
     if limit and now - firing.due_at > limit:
         late = write_duration(now - firing.due_at)
         return Skip(f"it was {late} late, and schedule_limit is {write_duration(limit)}")
     expiry = firing.due_at + limit + timedelta(milliseconds=1) if limit else None
-    if hindrance := (f"the job is {off}" if off else obstacle):
-        return Defer(hindrance, expiry) if firing.cause else Skip(hindrance)
-    if busy is None or overlap == "allow":
+    if reason := (f"the job is {inactive_state}" if inactive_state else obstacle):
+        return Defer(reason, expiry) if firing.cause else Skip(reason)
+    if overlapping is None or overlap == "allow":
         return None
     # Times that were missed together did not come due during one another's runs.
-    if overlap == "skip" and (firing.cause or firing.due_at >= busy.since):
-        return Skip(f"{busy.reason}, and overlap is skip")
-    return Defer(busy.reason, expiry)
+    if overlap == "skip" and (firing.cause or firing.due_at >= overlapping.since):
+        return Skip(f"{overlapping.reason}, and overlap is skip")
+    return Defer(overlapping.reason, expiry)
 
 
 def decide_restart(
-    job: LoadedJob, firing: Firing, off: str | None, obstacle: str | None, busy: Busy | None, now: datetime
+    job: LoadedJob,
+    firing: Firing,
+    inactive_state: str | None,
+    obstacle: str | None,
+    overlapping: Overlap | None,
+    now: datetime,
 ) -> Skip | Defer | None:
+    """Return why a firing's failed run is not restarted now, or None if it is."""
     assert firing.due_at is not None
-    if hindrance := (f"the job is {off}" if off and off != "COMPLETED" else obstacle):
-        return Skip(f"run {firing.run_id} was not restarted: {hindrance}")
+    if reason := (
+        f"the job is {inactive_state}" if inactive_state and inactive_state != "COMPLETED" else obstacle
+    ):
+        return Skip(f"run {firing.run_id} was not restarted: {reason}")
     if firing.due_at > now:
         which = f"restart {firing.restarts} of {job.spec.restarts}"
         return Defer(
             f"run {firing.run_id} failed; {which} is at {job.format_time(firing.due_at)}", firing.due_at
         )
-    return Defer(busy.reason) if busy and job.spec.overlap != "allow" else None
+    return Defer(overlapping.reason) if overlapping and job.spec.overlap != "allow" else None

@@ -1,4 +1,4 @@
-"""Do all that one job calls for, in one transaction: so each firing starts once, whichever scheduler comes first."""
+"""Process a job in one transaction, so that each firing starts once, whichever scheduler comes first."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -14,7 +14,7 @@ from chainflow.protocols.states import RunState
 from chainflow.scheduler import skip_policy
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.catalog_sync import timing_of
-from chainflow.scheduler.skip_policy import Busy, Defer, Skip
+from chainflow.scheduler.skip_policy import Defer, Overlap, Skip
 from chainflow.store.queries import audit_log, catalog, firings, instances, jobs, runs
 from chainflow.store.queries.firings import Firing
 from chainflow.store.queries.jobs import JobRecord
@@ -22,17 +22,17 @@ from chainflow.store.queries.jobs import JobRecord
 # How many of a job's waiting firings are looked at in one go.
 QUEUE_HEAD = 50
 # Of many overdue firings, only the latest few need each raise an alert of its own.
-_MOST_WATCHED = 10
+_MOST_DEADLINES = 10
 
 
 @dataclass
 class SchedulerTick:
-    """One transaction, and what the scheduler must follow up once it is committed."""
+    """A tick is one transaction of a scheduler, with what the scheduler must do once it is committed."""
 
     tx: Connection
     now: datetime
-    catalog: ActiveDefinitions
-    watched_since: datetime
+    active: ActiveDefinitions
+    running_since: datetime
     opened: list[RunRecord] = field(default_factory=list)
     # How each of them that is a restart was planned, by its id.
     restarts: dict[int, PreparedRun] = field(default_factory=dict)
@@ -42,64 +42,69 @@ class SchedulerTick:
     outbox_changed: bool = False
 
     def process_job(self, name: str) -> None:
-        job = self.catalog.jobs.get(name)
+        """Process the job, if it is due."""
+        job = self.active.jobs.get(name)
         if (
             job
             and (record := jobs.get(self.tx, name))
             and record.next_check_at
             and record.next_check_at <= self.now
         ):
-            _Visit(self, job, record).make()
+            _JobProcessor(self, job, record).process()
 
     def queue_firing(self, job: LoadedJob, firing: Firing) -> None:
         """Queue a firing that a trigger has brought."""
         if record := jobs.get(self.tx, job.name):
-            _Visit(self, job, record).receive(firing)
+            _JobProcessor(self, job, record).receive(firing)
             self.pending.append(job.name)
 
 
-class _Visit:
-    def __init__(self, round_: SchedulerTick, job: LoadedJob, record: JobRecord) -> None:
-        self._round, self._tx, self._now = round_, round_.tx, round_.now
+class _JobProcessor:
+    """A processor moves one job's firings along during one tick."""
+
+    def __init__(self, tick: SchedulerTick, job: LoadedJob, record: JobRecord) -> None:
+        self._tick, self._tx, self._now = tick, tick.tx, tick.now
         self._job, self._record = job, record
         self._log: list[LogEntry] = []
 
-    def make(self) -> None:
+    def process(self) -> None:
+        """Handle the job's ended runs, queue the firings that have come due, and start those that may."""
         record = self._record
         for run_id in jobs.take_ended_runs(self._tx, record.name):
             if run := runs.get(self._tx, run_id):
-                self._settle(run)
-        self._collect()
+                self._handle_ended_run(run)
+        self._queue_scheduled()
         decide_at = self._start_waiting()
         if not record.is_planned:
             record.next_planned_at = None
         record.next_check_at = min(filter(None, [decide_at, record.next_planned_at]), default=None)
         if record.next_check_at and record.next_check_at <= self._now:
-            self._round.pending.append(record.name)
+            self._tick.pending.append(record.name)
         # With the timing that was planned by: if another scheduler has newer files, our reload must plan again.
         jobs.save(self._tx, [replace(record, **timing_of(self._job))])
-        self._report()
+        self._write_log_and_notify()
 
     def receive(self, firing: Firing) -> None:
         if self._record.inactive_state:
             firings.add(self._tx, [replace(firing, due_at=None)])
-            self._note("SKIPPED", f"the job is {self._record.inactive_state}", firing)
+            self._add_log("SKIPPED", f"the job is {self._record.inactive_state}", firing)
             self._write_log()
         else:
             self._queue([firing])
             jobs.mark_due(self._tx, self._job.name, self._now)
-            self._report()
+            self._write_log_and_notify()
 
-    def _settle(self, run: RunRecord) -> None:
+    def _handle_ended_run(self, run: RunRecord) -> None:
+        """Trigger the jobs that follow a success. After a failure, plan a restart or count it."""
         if run.state is RunState.SUCCEEDED:
             self._record.failures_in_a_row = 0
-            for follower in self._round.catalog.followers(self._job.name):
-                self._round.queue_firing(follower, _following(follower, run))
+            for follower in self._tick.active.followers(self._job.name):
+                self._tick.queue_firing(follower, _follower_firing(follower, run))
         elif run.state is RunState.FAILED and (firing := firings.of_run(self._tx, run.id)):
             may_restart = firing.restarts < self._job.spec.restarts
             steps = runs.steps_of(self._tx, run.id) if may_restart else []
             if unsafe := [step.name for step in steps if step.unsafe_to_repeat and not step.kept_from]:
-                self._note("NOT_RESTARTED", f"{unsafe[0]} may have committed a part of its work", firing)
+                self._add_log("NOT_RESTARTED", f"{unsafe[0]} may have committed a part of its work", firing)
                 may_restart = False
             if may_restart:
                 firing.restarts += 1
@@ -117,8 +122,8 @@ class _Visit:
             record.broken = (
                 f"{counted(record.failures_in_a_row, 'firing')} failed in a row. The last: {cause}"
             )
-            self._note("BROKEN", record.broken, firing)
-            self._round.outbox_changed |= publish_job_event(
+            self._add_log("BROKEN", record.broken, firing)
+            self._tick.outbox_changed |= publish_job_event(
                 *(self._tx, "broken", self._job.chain, record.name, record.broken),
                 key=f"{firing.planned_at} {firing.cause} {firing.run_id}",
                 now=self._now,
@@ -126,25 +131,27 @@ class _Visit:
                 run_id=firing.run_id,
             )
 
-    def _collect(self) -> None:
-        """Queue the times on the schedule that have come."""
+    def _queue_scheduled(self) -> None:
+        """Queue the times on the schedule that have come, and record those that `catch_up` skips."""
         job, record, first = self._job, self._record, self._record.next_planned_at
         if not record.is_planned or job.timetable is None or first is None or first > self._now:
             return
-        owed = skip_policy.apply_catch_up(job, first, self._now, self._round.watched_since)
-        record.fired_until, record.next_planned_at = owed.until, job.timetable.next_after(owed.until)
+        overdue = skip_policy.apply_catch_up(job, first, self._now, self._tick.running_since)
+        record.fired_until, record.next_planned_at = overdue.until, job.timetable.next_after(overdue.until)
         # There are some only if the clock was set back, and the job then removed and added again.
         done = firings.planned_since(self._tx, job.name, first)
         missed = [
             (Firing(job_name=job.name, planned_at=t, due_at=None), why)
-            for t, why in owed.skipped
+            for t, why in overdue.skipped
             if t not in done
         ]
         firings.add(self._tx, [firing for firing, _ in missed])
-        self._expect([firing for firing, _ in missed])
+        self._register_deadlines([firing for firing, _ in missed])
         for firing, why in missed:
-            self._note("SKIPPED", why, firing)
-        self._queue([Firing(job_name=job.name, planned_at=t, due_at=t) for t in owed.to_run if t not in done])
+            self._add_log("SKIPPED", why, firing)
+        self._queue(
+            [Firing(job_name=job.name, planned_at=t, due_at=t) for t in overdue.to_run if t not in done]
+        )
 
     def _queue(self, new: list[Firing]) -> None:
         if new and self._job.catch_up != "all" and (self._record.waiting or new[0].cause):
@@ -154,56 +161,56 @@ class _Visit:
                         firing, f"a later firing came while it waited, and catch_up is {self._job.catch_up}"
                     )
         firings.add(self._tx, new)
-        self._expect(new)
+        self._register_deadlines(new)
 
-    def _expect(self, new: list[Firing]) -> None:
-        """Their deadlines are watched whether or not they ever run."""
+    def _register_deadlines(self, new: list[Firing]) -> None:
+        """Register the firings' deadlines, which count whether or not they ever run."""
         job = self._job
-        for firing in new[-_MOST_WATCHED:]:
+        for firing in new[-_MOST_DEADLINES:]:
             register_firing_deadlines(
                 self._tx, job.chain, job.name, firing.planned_at.astimezone(job.zone), firing.details
             )
 
     def _start_waiting(self) -> datetime | None:
-        """Returns when those that still wait must be looked at again."""
-        job, record, waits = self._job, self._record, []
+        """Start, skip or defer each waiting firing. Return when the deferred ones must be checked again."""
+        job, record, deferred = self._job, self._record, []
         queue = firings.waiting(self._tx, job.name, QUEUE_HEAD)
         record.restart_at, restarting = None, None
         live = jobs.live_runs(self._tx, job.name) if queue and job.spec.overlap != "allow" else []
         obstacle = self._obstacle() if queue else None
         for firing in queue:
             if firing.run_id is None:
-                busy = restarting or _busy_with(live)
-                verdict = skip_policy.decide_start(
-                    job, firing, record.inactive_state, obstacle, busy, self._now
+                overlapping = restarting or _overlap_with(live)
+                decision = skip_policy.decide_start(
+                    job, firing, record.inactive_state, obstacle, overlapping, self._now
                 )
-            elif self._is_in_other_hands(firing):
-                verdict = Skip(
+            elif self._was_restarted_or_abandoned(firing):
+                decision = Skip(
                     f"run {firing.run_id} was not restarted: somebody has restarted or abandoned it"
                 )
             else:
                 # A run that a serial chain holds back is waiting for this very restart.
-                busy = _busy_with([run for run in live if run.started_at or run.restart_of])
-                verdict = skip_policy.decide_restart(
-                    job, firing, record.inactive_state, obstacle, busy, self._now
+                overlapping = _overlap_with([run for run in live if run.started_at or run.restart_of])
+                decision = skip_policy.decide_restart(
+                    job, firing, record.inactive_state, obstacle, overlapping, self._now
                 )
-            if isinstance(verdict, Skip):
-                self._skip(firing, verdict.reason)
-            elif isinstance(verdict, Defer):
-                waits.append(verdict)
+            if isinstance(decision, Skip):
+                self._skip(firing, decision.reason)
+            elif isinstance(decision, Defer):
+                deferred.append(decision)
                 if firing.run_id and not restarting:
-                    record.restart_at, restarting = firing.due_at, Busy(verdict.reason, firing.planned_at)
-            elif run := self._open(firing):
+                    record.restart_at, restarting = firing.due_at, Overlap(decision.reason, firing.planned_at)
+            elif run := self._open_run(firing):
                 live.append(run)
-        self._note_waits(waits, len(waits) - bool(restarting), obstacle)
-        has_more = len(queue) == QUEUE_HEAD and len(waits) < QUEUE_HEAD
-        return self._now if has_more else min(filter(None, (wait.until for wait in waits)), default=None)
+        self._record_waiting_reason(deferred, len(deferred) - bool(restarting), obstacle)
+        has_more = len(queue) == QUEUE_HEAD and len(deferred) < QUEUE_HEAD
+        return self._now if has_more else min(filter(None, (each.until for each in deferred)), default=None)
 
-    def _note_waits(self, waits: list[Defer], held: int, obstacle: str | None) -> None:
-        amount = f"{held} or more firings" if len(waits) == QUEUE_HEAD else counted(held, "firing")
-        note = (f"{amount} waiting: " if held else "") + waits[0].reason if waits else None
-        if note and note != self._record.waiting and waits[0].reason == obstacle:
-            self._note("BLOCKED", note)
+    def _record_waiting_reason(self, deferred: list[Defer], held: int, obstacle: str | None) -> None:
+        amount = f"{held} or more firings" if len(deferred) == QUEUE_HEAD else counted(held, "firing")
+        note = (f"{amount} waiting: " if held else "") + deferred[0].reason if deferred else None
+        if note and note != self._record.waiting and deferred[0].reason == obstacle:
+            self._add_log("BLOCKED", note)
         self._record.waiting = note
 
     def _obstacle(self) -> str | None:
@@ -212,16 +219,16 @@ class _Visit:
             return self._job.obstacle
         return f"its chain {chain.name} is disabled"
 
-    def _is_in_other_hands(self, firing: Firing) -> bool:
+    def _was_restarted_or_abandoned(self, firing: Firing) -> bool:
         failed = runs.get(self._tx, firing.run_id or 0)
         if failed is None or instances.get(self._tx, failed.instance_id).outcome:
             return True
         return runs.latest(self._tx, instance_id=failed.instance_id)[0].id != failed.id
 
-    def _open(self, firing: Firing) -> RunRecord | None:
+    def _open_run(self, firing: Firing) -> RunRecord | None:
         try:
-            opening = prepare(self._tx, self._launch(firing), self._now)
-            run = open_run(self._tx, opening, self._now)
+            prepared = prepare(self._tx, self._run_request(firing), self._now)
+            run = open_run(self._tx, prepared, self._now)
         except (BadInput, Refused) as refusal:
             self._skip(
                 firing, f"run {firing.run_id} was not restarted: {refusal}" if firing.run_id else str(refusal)
@@ -232,28 +239,28 @@ class _Visit:
         if firing.run_id is None:
             self._record.firings_run += 1
             if self._record.is_completed:
-                self._note("COMPLETED", f"it has reached max_runs, {self._record.max_runs}")
+                self._add_log("COMPLETED", f"it has reached max_runs, {self._record.max_runs}")
         firings.save(self._tx, replace(firing, run_id=run.id, due_at=None))
-        self._round.opened.append(run)
-        if opening.previous:
-            self._round.restarts[run.id] = opening
+        self._tick.opened.append(run)
+        if prepared.previous:
+            self._tick.restarts[run.id] = prepared
         return run
 
-    def _launch(self, firing: Firing) -> RunRequest:
-        launch = self._job.run_request(firing.planned_at, firing.details)
+    def _run_request(self, firing: Firing) -> RunRequest:
+        request = self._job.run_request(firing.planned_at, firing.details)
         if failed := runs.get(self._tx, firing.run_id) if firing.run_id else None:
-            given = {name: text for name, text in failed.params.items() if name in launch.chain.spec.params}
+            given = {name: text for name, text in failed.params.items() if name in request.chain.spec.params}
             reason = f"automatic restart {firing.restarts} of {self._job.spec.restarts}"
             return replace(
-                launch, given={**launch.given, **given}, instance_id=failed.instance_id, reason=reason
+                request, given={**request.given, **given}, instance_id=failed.instance_id, reason=reason
             )
-        return replace(launch, reason=f"triggered by {firing.cause}") if firing.cause else launch
+        return replace(request, reason=f"triggered by {firing.cause}") if firing.cause else request
 
     def _skip(self, firing: Firing, reason: str) -> None:
         firings.save(self._tx, replace(firing, due_at=None))
-        self._note("NOT_RESTARTED" if firing.run_id else "SKIPPED", reason, firing)
+        self._add_log("NOT_RESTARTED" if firing.run_id else "SKIPPED", reason, firing)
 
-    def _note(self, operation: str, info: str, firing: Firing | None = None) -> None:
+    def _add_log(self, operation: str, info: str, firing: Firing | None = None) -> None:
         self._log.append(
             LogEntry(
                 at=self._now,
@@ -270,10 +277,10 @@ class _Visit:
 
     def _write_log(self) -> None:
         audit_log.write(self._tx, self._log)
-        self._round.log_entries += self._log
+        self._tick.log_entries += self._log
 
-    def _report(self) -> None:
-        """One message for all the firings that were skipped together."""
+    def _write_log_and_notify(self) -> None:
+        """Write the log, and send one message for all the firings that were skipped together."""
         self._write_log()
         missed = [
             (entry.planned_at, entry.info)
@@ -289,7 +296,7 @@ class _Visit:
         reason = f"The firing of {job.format_time(last)} did not run: {why}" + (
             f"\n{others}" if missed[1:] else ""
         )
-        self._round.outbox_changed |= publish_job_event(
+        self._tick.outbox_changed |= publish_job_event(
             *(self._tx, "missed", job.chain, job.name, reason),
             key=f"{last} {why}",
             now=self._now,
@@ -297,12 +304,12 @@ class _Visit:
         )
 
 
-def _busy_with(live: list[RunRecord]) -> Busy | None:
-    return Busy(f"run {live[0].id} has not ended", live[0].created_at) if live else None
+def _overlap_with(live: list[RunRecord]) -> Overlap | None:
+    return Overlap(f"run {live[0].id} has not ended", live[0].created_at) if live else None
 
 
-def _following(follower: LoadedJob, run: RunRecord) -> Firing:
-    """It keeps the planned time of the run that it follows, and with it the business date."""
+def _follower_firing(follower: LoadedJob, run: RunRecord) -> Firing:
+    """Return the firing that a run triggers. It keeps that run's planned time, and so its business date."""
     return Firing(
         job_name=follower.name,
         planned_at=run.planned_at,

@@ -1,4 +1,4 @@
-"""APScheduler as an alarm clock. It only says which job is due; the store says whether it has fired."""
+"""Wake the scheduler at each job's next time. APScheduler only says which job is due; the store says if it fired."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -22,30 +22,34 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
 
 
 class JobTimers:
+    """This keeps one timer for each scheduled job, and calls `wake` whenever one goes off."""
+
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._due: deque[str] = deque()
         self._scheduler = BackgroundScheduler(
             timezone=UTC,
-            # Ringing takes no time, so it needs no pool of threads.
+            # A timer only sets a flag, so it needs no pool of threads.
             executors={"default": DebugExecutor()},
             job_defaults={"misfire_grace_time": None, "coalesce": True},
         )
         self._scheduler.start()
 
     def set(self, timetables: Mapping[str, Timetable], since: datetime) -> None:
+        """Replace all the timers."""
         self._scheduler.pause()
         self._scheduler.remove_all_jobs()
         for name, timetable in timetables.items():
-            self._scheduler.add_job(self._ring, _Trigger(timetable, since), args=[name], id=name)
+            self._scheduler.add_job(self._on_due, _Trigger(timetable, since), args=[name], id=name)
         self._scheduler.resume()
 
     def take_due(self) -> list[str]:
+        """Return the jobs whose timers have gone off since the last call."""
         return [self._due.popleft() for _ in range(len(self._due))]
 
     def close(self) -> None:
         self._scheduler.shutdown()
 
-    def _ring(self, name: str) -> None:
+    def _on_due(self, name: str) -> None:
         self._due.append(name)
         self._wake()

@@ -1,4 +1,4 @@
-"""When a job fires."""
+"""Work out when a job fires."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from chainflow.definitions.jobs import Job
 
 @dataclass(frozen=True)
 class Timetable:
+    """A timetable is a job's schedule, together with its time zone, start and end."""
+
     schedule: Schedule
     origin: ScheduleOrigin
     end: datetime | None
@@ -20,7 +22,7 @@ class Timetable:
         return cls(schedule, ScheduleOrigin.of(zone, job.start, first_seen), in_zone(job.end, zone))
 
     def next_after(self, moment: datetime) -> datetime | None:
-        """In UTC, where the two copies of a repeated hour differ."""
+        """Return the next firing, in UTC, where the two copies of a repeated hour differ."""
         found = self.schedule.next_after(moment, self.origin)
         return found.astimezone(UTC) if found and not (self.end and found > self.end) else None
 
@@ -29,7 +31,7 @@ class Timetable:
             yield (moment := following)
 
     def latest_until(self, first: datetime, now: datetime) -> datetime:
-        """The last firing from `first` to `now`, found by halving, however many lie between."""
+        """Return the last firing from `first` to `now`. It is found by bisection, however many lie between."""
         low, high = first, now
         while (following := self.next_after(low)) and following <= high:
             middle = following + (high - following) / 2

@@ -29,20 +29,20 @@ _EVENTS_AT_ONCE = 100
 SchedulerAction = Callable[[SchedulerTick], object]
 
 
-def wanted_events(tx: Connection, catalog: ActiveDefinitions) -> Iterator[tuple[str, str]]:
-    """The names and keys of waiting events that some job would take."""
+def wanted_events(tx: Connection, active: ActiveDefinitions) -> Iterator[tuple[str, str]]:
+    """Return the names and keys of the unconsumed events that would trigger a job."""
     wanted = (
-        each for each in events.unconsumed_names_and_keys(tx) if _is_heard(tx, catalog.listeners(*each))
+        each for each in events.unconsumed_names_and_keys(tx) if _has_active_job(tx, active.listeners(*each))
     )
     return islice(wanted, _EVENTS_AT_ONCE)
 
 
-def consume_events(name: str, key: str, round_: SchedulerTick) -> None:
-    """An event is taken once, for all the jobs that listen."""
-    tx, listeners = round_.tx, round_.catalog.listeners(name, key)
-    taker = ", ".join(f"job {job.name}" for job in listeners)
-    for _ in range(_EVENTS_AT_ONCE if _is_heard(tx, listeners) else 0):
-        if (event := events.consume(tx, name, key, taker, round_.now)) is None:
+def consume_events(name: str, key: str, tick: SchedulerTick) -> None:
+    """Consume each event with this name and key once, and fire all the jobs that listen for it."""
+    tx, listeners = tick.tx, tick.active.listeners(name, key)
+    consumer = ", ".join(f"job {job.name}" for job in listeners)
+    for _ in range(_EVENTS_AT_ONCE if _has_active_job(tx, listeners) else 0):
+        if (event := events.consume(tx, name, key, consumer, tick.now)) is None:
             return
         sent_at, cause = events.sent_at(tx, event.id), f"event {event.id}, {name} {key}".rstrip()
         details = {"event": name, "key": key, "payload": event.payload}
@@ -50,45 +50,46 @@ def consume_events(name: str, key: str, round_: SchedulerTick) -> None:
             firing = Firing(
                 job_name=job.name, planned_at=sent_at, cause=cause, details=details, due_at=sent_at
             )
-            round_.queue_firing(job, firing)
+            tick.queue_firing(job, firing)
 
 
-def _is_heard(tx: Connection, listeners: list[LoadedJob]) -> bool:
+def _has_active_job(tx: Connection, listeners: list[LoadedJob]) -> bool:
     return any((record := jobs.get(tx, job.name)) and not record.inactive_state for job in listeners)
 
 
 class FileTriggers:
-    """A thread for each job, since a share can hang and a large file is slow to hash."""
+    """This watches for files on a thread for each job, since a share can hang and a large file is slow to hash."""
 
     def __init__(self, store: Store, root: Path, post: Callable[[SchedulerAction], None]) -> None:
         self._store, self._root, self._post = store, root, post
         self._watchers: dict[tuple[str, Trigger], threading.Event] = {}
 
-    def watch_jobs(self, catalog: ActiveDefinitions) -> None:
-        triggers = ((name, job.spec.trigger) for name, job in catalog.jobs.items())
+    def watch_jobs(self, active: ActiveDefinitions) -> None:
+        """Start and stop threads, so that exactly these jobs' file triggers are watched."""
+        triggers = ((name, job.spec.trigger) for name, job in active.jobs.items())
         wanted = {(name, trigger) for name, trigger in triggers if trigger and trigger.file}
         for key in self._watchers.keys() - wanted:
             self._watchers.pop(key).set()
         for key in wanted - self._watchers.keys():
-            over = self._watchers[key] = threading.Event()
-            threading.Thread(target=self._watch, args=(*key, over), daemon=True).start()
+            stopped = self._watchers[key] = threading.Event()
+            threading.Thread(target=self._watch, args=(*key, stopped), daemon=True).start()
 
     def close(self) -> None:
         self.watch_jobs(ActiveDefinitions())
 
-    def _watch(self, job: str, trigger: Trigger, over: threading.Event) -> None:
+    def _watch(self, job: str, trigger: Trigger, stopped: threading.Event) -> None:
         watch = FileWatch(self._root, trigger.file or "", trigger.min_size, trigger.steady)
         # Only the store says that a file has fired, so one whose transaction failed is offered again.
-        settled: set[FileStamp] = set()
+        fired: set[FileStamp] = set()
         unreadable: set[FileStamp] = set()
-        while not over.is_set():
+        while not stopped.is_set():
             steady = {FileStamp(*seen): seen for seen in watch.steady_files(utc_now())}
-            if steady.keys() - settled:
+            if steady.keys() - fired:
                 with suppress(StoreError), self._store.read() as tx:
-                    settled, record = firings.files_seen(tx, job), jobs.get(tx, job)
-                    new = steady.keys() - settled if record and not record.inactive_state else set()
+                    fired, record = firings.files_seen(tx, job), jobs.get(tx, job)
+                    new = steady.keys() - fired if record and not record.inactive_state else set()
                     steady = {stamp: steady[stamp] for stamp in new}
-            for stamp in sorted(steady.keys() - settled, key=lambda stamp: (stamp.modified_ns, stamp.path)):
+            for stamp in sorted(steady.keys() - fired, key=lambda stamp: (stamp.modified_ns, stamp.path)):
                 try:
                     stamp.path.encode()
                     if details := watch.describe(steady[stamp]):
@@ -97,17 +98,17 @@ class FileTriggers:
                     if stamp not in unreadable:
                         logger.error("job %s cannot take the file %a: %s", job, stamp.path, error)
                     unreadable.add(stamp)
-            over.wait(trigger.poll.total_seconds())
+            stopped.wait(trigger.poll.total_seconds())
 
 
 def _arrival(name: str, stamp: FileStamp, details: dict[str, Any], at: datetime) -> SchedulerAction:
-    def receive(round_: SchedulerTick) -> None:
-        job, record = round_.catalog.jobs.get(name), jobs.get(round_.tx, name)
-        if job and record and not record.inactive_state and firings.mark_file_seen(round_.tx, name, stamp):
+    def receive(tick: SchedulerTick) -> None:
+        job, record = tick.active.jobs.get(name), jobs.get(tick.tx, name)
+        if job and record and not record.inactive_state and firings.mark_file_seen(tick.tx, name, stamp):
             file = PurePath(stamp.path)
             known = details | {"name": file.name, "stem": file.stem}
             cause = f"file {stamp.path}"
-            round_.queue_firing(
+            tick.queue_firing(
                 job, Firing(job_name=name, planned_at=at, cause=cause, details=known, due_at=at)
             )
 

@@ -1,4 +1,4 @@
-"""Read a workspace, and settle which definition of each chain is in force: its file's, or the last good one."""
+"""Read a workspace, and decide which definition of each chain is active: its file's, or the last good one."""
 
 import json
 import os
@@ -23,7 +23,7 @@ from chainflow.workspace.text import read_text
 
 @dataclass(frozen=True)
 class LoadError:
-    """Why a file must not be fired as it stands."""
+    """This says why a file cannot be used as it stands."""
 
     file: str
     summary: str
@@ -33,75 +33,78 @@ class LoadError:
 
 @dataclass
 class WorkspaceSnapshot:
+    """A snapshot holds the workspace's chains and their errors, as they were at one moment."""
+
     workspace: Workspace
     fingerprint: str
     settings_error: LoadError | None = None
     # All of these are by the chain's name.
     readable: dict[str, tuple[Chain, CachedVerdict]] = field(default_factory=dict)
     errors: dict[str, LoadError] = field(default_factory=dict)
-    # A chain that stalls and has no stand-in is here too, so that its firings are recorded as skipped.
+    # A chain that stalls and has no last good definition is here too, so that its firings are recorded as skipped.
     active: dict[str, Chain] = field(default_factory=dict)
-    # Set if the chains in force are the published ones, and not those of the files: the digest of each.
+    # Set if the active chains are the published ones, and not those of the files: the digest of each.
     published: dict[str, str] | None = None
 
     @property
     def has_undecided(self) -> bool:
-        return any(judgement.verdict is Verdict.UNDECIDED for _, judgement in self.readable.values())
+        return any(proof.verdict is Verdict.UNDECIDED for _, proof in self.readable.values())
 
     def obstacle(self, chain_name: str) -> str | None:
-        flaw = self.errors.get(chain_name)
-        return f"its chain fails validation: {flaw.summary}" if flaw and not flaw.has_last_good else None
+        """Return why the chain must not be fired, if it is broken and has no last good definition."""
+        error = self.errors.get(chain_name)
+        return f"its chain fails validation: {error.summary}" if error and not error.has_last_good else None
 
 
 def read_snapshot(store: Store, folder: Folder) -> WorkspaceSnapshot:
-    """Raises InvalidDefinition only if the settings are wrong, and no scheduler has ever had good ones."""
-    found = WorkspaceSnapshot(Workspace(folder), folder.fingerprint())
+    """Read and prove every chain. Raise InvalidDefinition if the settings are wrong and have no last good copy."""
+    snapshot = WorkspaceSnapshot(Workspace(folder), folder.fingerprint())
     try:
-        found.workspace.settings  # noqa: B018
+        snapshot.workspace.settings  # noqa: B018
     except InvalidDefinition as error:
-        if (stand_in := _last_good_settings(folder)) is None:
+        if (last_good_settings := _last_good_settings(folder)) is None:
             raise
-        found.workspace.settings = stand_in
-        found.settings_error = _flaw(folder.settings_file.name, error, has_last_good=True)
+        snapshot.workspace.settings = last_good_settings
+        snapshot.settings_error = _load_error(folder.settings_file.name, error, has_last_good=True)
     with store.read() as tx:
-        goods = catalog.last_good_definitions(tx)
+        last_goods = catalog.last_good_definitions(tx)
     # A file that cannot be read may no longer say what its chain is called.
-    names = {good.file: name for name, good in goods.items()}
+    names = {good.file: name for name, good in last_goods.items()}
     unreadable = {}
     for file in folder.chain_files():
         label = folder.label(file)
         try:
-            _take(found, store, file)
+            _add_chain(snapshot, store, file)
         except InvalidDefinition as error:
-            unreadable[names.get(label) or found.workspace.name_of(file)] = _flaw(label, error)
+            unreadable[names.get(label) or snapshot.workspace.name_of(file)] = _load_error(label, error)
     if not folder.chains.is_dir():
-        gone = f"the folder {folder.chains} is missing."
-        unreadable = {name: LoadError(good.file, gone, gone) for name, good in goods.items()}
-    found.errors |= {name: flaw for name, flaw in unreadable.items() if name not in found.readable}
-    for name in found.errors.keys() & goods.keys():
+        message = f"the folder {folder.chains} is missing."
+        unreadable = {name: LoadError(good.file, message, message) for name, good in last_goods.items()}
+    snapshot.errors |= {name: error for name, error in unreadable.items() if name not in snapshot.readable}
+    for name in snapshot.errors.keys() & last_goods.keys():
         # A later chainflow may refuse what an earlier one took.
         with suppress(InvalidDefinition):
             with store.read() as tx:
-                last_good = definitions.pinned(tx, goods[name].digest)
+                last_good = definitions.pinned(tx, last_goods[name].digest)
             # It may have been taken for good only because its proof had run out of time.
             if not _stalls(last_good, cached_verdict(store, last_good)):
-                found.active[name] = last_good
-                found.errors[name] = replace(found.errors[name], has_last_good=True)
-    return found
+                snapshot.active[name] = last_good
+                snapshot.errors[name] = replace(snapshot.errors[name], has_last_good=True)
+    return snapshot
 
 
-def restrict_to_published(tx: Connection, found: WorkspaceSnapshot) -> WorkspaceSnapshot:
-    """For a user of the store who may not define chains, what an author has published is in force."""
+def restrict_to_published(tx: Connection, snapshot: WorkspaceSnapshot) -> WorkspaceSnapshot:
+    """Replace the chains with the published ones, if the store's user may not define chains."""
     if roles.may_define(tx):
-        return found
+        return snapshot
     digests = roles.published_digests(tx)
     chains = {name: definitions.pinned(tx, digest) for name, digest in digests.items()}
-    return replace(found, readable={}, errors={}, active=chains, published=digests)
+    return replace(snapshot, readable={}, errors={}, active=chains, published=digests)
 
 
-def save_last_good_settings(found: WorkspaceSnapshot) -> None:
-    """Beside the logs and not in the store, which others may read: settings can hold passwords."""
-    folder, settings = found.workspace.folder, found.workspace.settings
+def save_last_good_settings(snapshot: WorkspaceSnapshot) -> None:
+    """Keep a copy of the settings beside the logs. They can hold passwords, and others may read the store."""
+    folder, settings = snapshot.workspace.folder, snapshot.workspace.settings
     names = [calendar.file for calendar in settings.spec.calendars.values() if calendar.file]
     texts = {name: read_text(folder.root / name, name) for name in names}
     texts[folder.settings_file.name] = settings.document.text
@@ -114,20 +117,20 @@ def save_last_good_settings(found: WorkspaceSnapshot) -> None:
     draft.replace(copy)
 
 
-def _take(found: WorkspaceSnapshot, store: Store, file: Path) -> None:
-    chain = found.workspace.unique_chain(file)
-    judgement = cached_verdict(store, chain)
-    found.readable[chain.name], found.active[chain.name] = (chain, judgement), chain
-    if _stalls(chain, judgement):
-        problem = f"{chain.file} stalls: {judgement.problem}"
-        found.errors[chain.name] = LoadError(chain.file, problem, problem)
+def _add_chain(snapshot: WorkspaceSnapshot, store: Store, file: Path) -> None:
+    chain = snapshot.workspace.unique_chain(file)
+    proof = cached_verdict(store, chain)
+    snapshot.readable[chain.name], snapshot.active[chain.name] = (chain, proof), chain
+    if _stalls(chain, proof):
+        problem = f"{chain.file} stalls: {proof.problem}"
+        snapshot.errors[chain.name] = LoadError(chain.file, problem, problem)
 
 
-def _stalls(chain: Chain, judgement: CachedVerdict) -> bool:
-    return judgement.verdict is Verdict.STALLS and chain.spec.on_stall != "wait"
+def _stalls(chain: Chain, proof: CachedVerdict) -> bool:
+    return proof.verdict is Verdict.STALLS and chain.spec.on_stall != "wait"
 
 
-def _flaw(file: str, error: InvalidDefinition, *, has_last_good: bool = False) -> LoadError:
+def _load_error(file: str, error: InvalidDefinition, *, has_last_good: bool = False) -> LoadError:
     first = error.problems[0]
     return LoadError(file, f"{first.position}: {first.message}", str(error), has_last_good)
 

@@ -1,1 +1,1 @@
-"""Our own state, one module per duty. Each function works inside a transaction that its caller holds."""
+"""The store keeps chainflow's own state, in SQLite or PostgreSQL."""

@@ -19,21 +19,23 @@ _EXAMPLES = "sqlite:///path/to/state.db or postgresql://user@host/database"
 
 
 class Store:
+    """A store is the database of one deployment. Every query runs in one of its transactions."""
+
     def __init__(self, location: str) -> None:
-        """`location` is a URL or the path of a SQLite file. Nothing is read until the first transaction."""
+        """Point at a URL or the path of a SQLite file. Nothing is read until the first transaction."""
         self.url = _url(location)
         self._backend = _backend(self.url)
         self.label = self._backend.label
         # None for PostgreSQL.
         self.file = self._backend.file
-        # How long a writer on PostgreSQL may be silent before it loses its transaction, so that others can go on.
+        # How long a writer on PostgreSQL may be idle before it loses its transaction, so that others can go on.
         self.hold_seconds: float = HOLD_SECONDS
 
     @classmethod
     def open(cls, location: str) -> Self:
-        """The store, made or brought up to date if need be."""
+        """Return the store, after creating or migrating it if need be."""
         store = cls(location)
-        store._backend.make_room()
+        store._backend.create_location()
         try:
             if store.revision() != REVISION:
                 store.upgrade()
@@ -44,7 +46,7 @@ class Store:
 
     @property
     def is_shared(self) -> bool:
-        """Whether processes on other machines may be using it."""
+        """Return whether processes on other machines may be using the store."""
         return self.file is None
 
     def exists(self) -> bool:
@@ -55,22 +57,22 @@ class Store:
             return revision_of(tx)
 
     def read(self) -> AbstractContextManager[Connection]:
-        """One consistent snapshot. It never waits for a writer."""
-        return self._explained(transaction(self._backend.engine, self._backend.begin_reading))
+        """Open a transaction that sees one consistent snapshot, and never waits for a writer."""
+        return self._translating_errors(transaction(self._backend.engine, self._backend.begin_read_sql))
 
     def write(self) -> AbstractContextManager[Connection]:
-        """On either database, only one such transaction is open at a time. So none needs to lock a row."""
-        return self._explained(self._backend.writing(self.hold_seconds))
+        """Open a write transaction. Only one is open at a time on either database, so none needs to lock a row."""
+        return self._translating_errors(self._backend.write_transaction(self.hold_seconds))
 
     def autocommit(self) -> AbstractContextManager[Connection]:
-        """Each statement commits by itself."""
-        return self._explained(transaction(self._backend.engine, None))
+        """Open a connection on which each statement commits by itself."""
+        return self._translating_errors(transaction(self._backend.engine, None))
 
     def upgrade(self, target: str = REVISION) -> None:
         """Migrate the store to this revision of the schema."""
         from chainflow.store import migrations
 
-        with self._explained(nullcontext()):
+        with self._translating_errors(nullcontext()):
             migrations.upgrade(self._backend, target, self.hold_seconds)
 
     def close(self) -> None:
@@ -83,13 +85,13 @@ class Store:
         self.close()
 
     @contextmanager
-    def _explained(self, work: AbstractContextManager[_T]) -> Iterator[_T]:
+    def _translating_errors(self, work: AbstractContextManager[_T]) -> Iterator[_T]:
         try:
             with work as value:
                 yield value
         except DBAPIError as error:
-            if explained := self._backend.explain(error):
-                raise explained from error
+            if translated := self._backend.translate_error(error):
+                raise translated from error
             raise
 
 

@@ -1,6 +1,6 @@
-"""The `user_scheduler_*` views, with Oracle's column names first and our own after them.
+"""Define and read the `user_scheduler_*` views, which have Oracle's columns first and our own after them.
 
-They are dropped before a migration and made again after it, so a change here needs a new revision.
+They are dropped before a migration and created again after it, so a change here needs a new revision.
 """
 
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ HISTORIES = ("job-run-details", "job-log")
 
 
 class _Seconds(FunctionElement[float]):
-    """From the first moment to the second, which may be null to mean now."""
+    """This SQL function gives the seconds from one moment to another, which may be null to mean now."""
 
     type = Float()
     inherit_cache = True
@@ -50,12 +50,12 @@ def _flag(condition: Any) -> ColumnElement[str]:
 
 
 def _is_enabled(kind: str, table: Any) -> ColumnElement[bool]:
-    said = select(switches.c.enabled).where(switches.c.kind == kind, switches.c.name == table.c.name)
-    return func.coalesce(said.scalar_subquery(), table.c.enabled)
+    override = select(switches.c.enabled).where(switches.c.kind == kind, switches.c.name == table.c.name)
+    return func.coalesce(override.scalar_subquery(), table.c.enabled)
 
 
 def _job_name(table: Any, run_id: Any) -> ColumnElement[str]:
-    """Like Oracle, give a run that no job started the name of a job of its own."""
+    """Select the run's job. As in Oracle, a run that no job started gets a made-up job name."""
     return func.coalesce(table.c.job_name, "RUN_CHAIN$_" + table.c.chain_name + "_" + cast(run_id, Text))
 
 
@@ -191,16 +191,16 @@ def _chains() -> Select[*tuple[Any, ...]]:
 def _jobs() -> Select[*tuple[Any, ...]]:
     job, last, newest = jobs.c, runs.alias("last_run"), runs.alias("newest")
     last_id = select(func.max(newest.c.id)).where(newest.c.job_name == job.name, newest.c.parent_id.is_(None))
-    held_back = case((_is_enabled("chain", chains), job.obstacle), else_="its chain is disabled")
-    is_spent = job.firings_run >= job.max_runs
+    blocked_reason = case((_is_enabled("chain", chains), job.obstacle), else_="its chain is disabled")
+    is_completed = job.firings_run >= job.max_runs
     state = case(
         (last.c.state == RunState.CHAIN_STALLED, "CHAIN_STALLED"),
         (last.c.state.in_([RunState.QUEUED, RunState.RUNNING]), "RUNNING"),
         (~job.enabled, "DISABLED"),
         (job.broken.is_not(None), "BROKEN"),
-        (held_back.is_not(None), "BLOCKED"),
+        (blocked_reason.is_not(None), "BLOCKED"),
         (job.restart_at.is_not(None), "RETRY SCHEDULED"),
-        (is_spent | (job.schedule.is_not(None) & job.next_planned_at.is_(None)), "COMPLETED"),
+        (is_completed | (job.schedule.is_not(None) & job.next_planned_at.is_(None)), "COMPLETED"),
         else_="SCHEDULED",
     )
     return (
@@ -213,7 +213,7 @@ def _jobs() -> Select[*tuple[Any, ...]]:
             start_date=job.starts_at,
             repeat_interval=job.schedule,
             end_date=job.ends_at,
-            enabled=_flag(job.enabled & job.broken.is_(None) & (job.max_runs.is_(None) | ~is_spent)),
+            enabled=_flag(job.enabled & job.broken.is_(None) & (job.max_runs.is_(None) | ~is_completed)),
             state=state,
             run_count=job.run_count,
             max_runs=job.max_runs,
@@ -232,7 +232,7 @@ def _jobs() -> Select[*tuple[Any, ...]]:
             last_status=last.c.state,
             last_exit_status=last.c.exit_status,
             last_run_id=last.c.id,
-            problem=func.coalesce(job.broken, held_back, job.waiting),
+            problem=func.coalesce(job.broken, blocked_reason, job.waiting),
             fired_by=job.fired_by,
         )
         .join_from(jobs, chains, chains.c.name == job.chain_name)
@@ -287,7 +287,7 @@ def columns(name: str) -> list[str]:
 def rows(
     tx: Connection, name: str, where: Mapping[str, str] | None = None, newest: int | None = None
 ) -> list[dict[str, str | float | datetime | None]]:
-    """A view's rows in their order. `where` compares as text, whatever the case; `newest` is for histories."""
+    """Return a view's rows in order. `where` compares as text, ignoring case; `newest` limits how many."""
     query = QUERIES[name]()
     if not has_privilege(tx, "SELECT", "runs"):
         query = select(

@@ -1,4 +1,4 @@
-"""A run as a worker reads it. Only the steps that a task names are read, so a wide run costs no more."""
+"""Gather what a worker builds a task from: the run in the store, and this machine's settings."""
 
 import logging
 from contextlib import suppress
@@ -26,7 +26,9 @@ logger = logging.getLogger("chainflow.worker")
 _STEP = select(run_steps).where(run_steps.c.run_id == bindparam("run"), run_steps.c.name == bindparam("step"))
 
 
-class _Steps(dict[str, StepRecord]):
+class _LazySteps(dict[str, StepRecord]):
+    """This reads a step only when a task names it, so that a wide run costs no more."""
+
     def __init__(self, db: Connection, run_id: int) -> None:
         self._db = db
         self._run_id = run_id
@@ -38,6 +40,8 @@ class _Steps(dict[str, StepRecord]):
 
 @dataclass(eq=False)
 class StoredRun:
+    """This is a run as a worker reads it from the store."""
+
     record: RunRecord
     chain: Chain
     params: dict[str, Value]
@@ -48,7 +52,7 @@ class StoredRun:
 
 
 class RunReader:
-    """All that a task takes from a run itself never changes, so that is read once."""
+    """A reader caches each run's record, parameters and definition, since what a task takes from them never changes."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -56,8 +60,8 @@ class RunReader:
         self._chain = lru_cache(maxsize=32)(self._read_chain)
 
     def read(self, db: Connection, run_id: int, run_context: dict[str, Any]) -> StoredRun:
-        """Raises BadInput if this release cannot read the run's definition."""
-        return replace(self._run(run_id), steps=_Steps(db, run_id), run_context=run_context)
+        """Return the run. Raise BadInput if this release cannot read its definition."""
+        return replace(self._run(run_id), steps=_LazySteps(db, run_id), run_context=run_context)
 
     def _read_run(self, run_id: int) -> StoredRun:
         with self._store.read() as tx:
@@ -73,20 +77,22 @@ class RunReader:
 
 
 class TaskBuilderCache:
+    """This keeps a task builder, and replaces it when the settings' file changes."""
+
     def __init__(self, folder: Folder) -> None:
-        """Raises BadInput."""
+        """Read the settings. Raise BadInput if they are wrong."""
         self._folder = folder
         self._changed_at = self._last_change()
-        self._maker = self._read()
+        self._builder = self._read()
 
     def current(self) -> TaskBuilder:
         if (changed_at := self._last_change()) != self._changed_at:
             self._changed_at = changed_at
             try:
-                self._maker = self._read()
+                self._builder = self._read()
             except BadInput as error:
                 logger.error("the settings cannot be read, so the last good ones stay in force:\n%s", error)
-        return self._maker
+        return self._builder
 
     def _read(self) -> TaskBuilder:
         return TaskBuilder(self._folder, Workspace(self._folder).settings.spec)

@@ -96,7 +96,7 @@ def _remove_logs(logs: Path, dry_run: bool) -> int:
 
 
 def _count_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, int]:
-    remaining = old.remaining_runs(before, foreseen=True)
+    remaining = old.remaining_runs(before, dry_run=True)
     with store.read() as tx:
         every = (
             *old.old_history(before, remaining),
@@ -108,7 +108,7 @@ def _count_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, i
 
 
 def _delete_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, int]:
-    remaining = old.remaining_runs(before, foreseen=False)
+    remaining = old.remaining_runs(before, dry_run=False)
     counts = {rows.table.name: _delete_in_batches(store, rows) for rows in old.old_history(before, remaining)}
     # These are few, and must be judged under the lock: a start may take up an unused definition at any moment.
     with store.write() as tx:

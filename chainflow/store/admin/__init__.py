@@ -1,1 +1,1 @@
-"""Upkeep of the store: backups, purging, and the roles of its users."""
+"""These modules back up and purge the store, and manage the roles of its users."""

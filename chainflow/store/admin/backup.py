@@ -12,10 +12,10 @@ from chainflow.store.database import Store
 
 
 def back_up(store: Store, target: Path) -> None:
-    """The copy is of one moment, and gets its name only once it is whole."""
-    taken = BadInput(f"{target} already exists, and a backup overwrites nothing. Name a new file.")
+    """Copy a snapshot of the store to a new file, which gets its name only once it is complete."""
+    already_exists = BadInput(f"{target} already exists, and a backup overwrites nothing. Name a new file.")
     if os.path.lexists(target):
-        raise taken
+        raise already_exists
     if not target.parent.is_dir():
         raise BadInput(f"there is no folder {target.parent}. Make it, or name another.")
     try:
@@ -26,7 +26,7 @@ def back_up(store: Store, target: Path) -> None:
             target.touch(exist_ok=False)
             draft.replace(target)
     except FileExistsError:
-        raise taken from None
+        raise already_exists from None
     except (OSError, sqlite3.Error) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise StoreError(

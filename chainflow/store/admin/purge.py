@@ -1,4 +1,4 @@
-"""Which rows are old and no longer needed, and how they are deleted a batch at a time."""
+"""Find the rows that are old and no longer needed, and delete them a batch at a time."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -41,6 +41,8 @@ _DIGEST_LENGTH = 64
 
 
 class RowSet(NamedTuple):
+    """A row set is the rows of one table that meet a condition."""
+
     table: Table
     where: ColumnElement[bool]
 
@@ -48,7 +50,7 @@ class RowSet(NamedTuple):
         return tx.execute(select(func.count()).select_from(self.table).where(self.where)).scalar_one()
 
     def batch(self, tx: Connection) -> list[dict[str, Any]]:
-        """Some of their keys. The search is kept apart from `delete`, since it needs no lock."""
+        """Return the keys of one batch of the rows. This is separate from `delete`, since it needs no lock."""
         keys = select(*self.table.primary_key).where(self.where).limit(BATCH)
         return [dict(row) for row in tx.execute(keys).mappings()]
 
@@ -58,7 +60,7 @@ class RowSet(NamedTuple):
 
 
 def old_runs(tx: Connection, before: datetime, after_id: int) -> list[RunRecord]:
-    """The next batch of outermost runs that may go, in order, each with all the runs nested in it."""
+    """Return the next batch of outermost runs that may be purged, in order, with all the runs nested in them."""
     size = select(func.count()).where(run_steps.c.run_id == runs.c.id).scalar_subquery()
     candidates = _old_roots(before).add_columns(size).where(runs.c.id > after_id).order_by(runs.c.id)
     roots: list[int] = []
@@ -67,42 +69,42 @@ def old_runs(tx: Connection, before: datetime, after_id: int) -> list[RunRecord]
         if room > 0:
             roots.append(run_id)
             room -= steps
-    family = _with_nested(select(runs.c.id).where(runs.c.id.in_(roots)))
-    rows = tx.execute(select(runs).where(runs.c.id.in_(family)).order_by(runs.c.id))
+    tree = _with_nested(select(runs.c.id).where(runs.c.id.in_(roots)))
+    rows = tx.execute(select(runs).where(runs.c.id.in_(tree)).order_by(runs.c.id))
     return [run_from_row(row) for row in rows.mappings()]
 
 
 def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) -> int:
-    """Spares a run whose instance has been taken up again since the batch was read."""
+    """Delete the runs, except those whose instance was reopened since the batch was read. Return how many."""
     unchanged = _old_roots(before).where(runs.c.id.in_([run.id for run in batch if not run.parent_id]))
     roots = tx.scalars(unchanged).all()
-    going = runs.c.id.in_(_with_nested(select(runs.c.id).where(runs.c.id.in_(roots))))
-    count = RowSet(runs, going).count(tx)
+    deleted = runs.c.id.in_(_with_nested(select(runs.c.id).where(runs.c.id.in_(roots))))
+    count = RowSet(runs, deleted).count(tx)
     # Only a nested instance can lack an outcome here, and nothing will restart it now.
-    marks = {"purged": True, "outcome": func.coalesce(instances.c.outcome, ABANDONED)}
+    values = {"purged": True, "outcome": func.coalesce(instances.c.outcome, ABANDONED)}
     tx.execute(
-        update(instances).where(instances.c.id.in_(select(runs.c.instance_id).where(going))).values(marks)
+        update(instances).where(instances.c.id.in_(select(runs.c.instance_id).where(deleted))).values(values)
     )
-    tx.execute(delete(runs).where(going))
+    tx.execute(delete(runs).where(deleted))
     return count
 
 
 def count_kept_instances(tx: Connection, before: datetime) -> int:
-    """How many have runs that are old enough, which stay because the instance is unfinished."""
+    """Count the instances whose runs are old enough to purge, but are kept because they are unfinished."""
     has_old_run = exists().where(runs.c.instance_id == instances.c.id, runs.c.ended_at < before)
     return RowSet(
         instances, instances.c.outcome.is_(None) & instances.c.parent_id.is_(None) & has_old_run
     ).count(tx)
 
 
-def remaining_runs(before: datetime, *, foreseen: bool) -> Select[*tuple[Any, ...]]:
-    """Those that there are or, if the purge is only `foreseen`, those that it would leave."""
+def remaining_runs(before: datetime, *, dry_run: bool) -> Select[*tuple[Any, ...]]:
+    """Select the runs that exist or, in a dry run, those that the purge would leave."""
     every = select(runs.c.id)
-    return every.where(runs.c.id.not_in(_with_nested(_old_roots(before)))) if foreseen else every
+    return every.where(runs.c.id.not_in(_with_nested(_old_roots(before)))) if dry_run else every
 
 
 def old_history(before: datetime, remaining: Select[*tuple[Any, ...]]) -> tuple[RowSet, ...]:
-    """What piles up beside the runs. Once such a row may go, nothing makes it needed again."""
+    """Return the old log entries, firings, events and deadlines. Nothing can make such a row needed again."""
     return (
         _old_log_rows(before, remaining),
         _old_firings(before, remaining),
@@ -120,6 +122,7 @@ def old_messages(before: datetime) -> RowSet:
 
 
 def idle_drivers(before: datetime, alive: Collection[str]) -> RowSet:
+    """Return the drivers that are long dead and own no live run."""
     owners = select(runs.c.driver_id).where(runs.c.ended_at.is_(None), runs.c.driver_id.is_not(None))
     return RowSet(
         drivers, (drivers.c.lease_ends_at < before) & drivers.c.id.not_in(alive) & drivers.c.id.not_in(owners)
@@ -127,7 +130,7 @@ def idle_drivers(before: datetime, alive: Collection[str]) -> RowSet:
 
 
 def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> tuple[RowSet, RowSet]:
-    """And unused verdicts. A definition is in use if a row names its digest, or one in use nests it."""
+    """Return the unused definitions and verdicts. One is in use if a row names it, or one in use nests it."""
     children = {
         row.digest: row.children for row in tx.execute(select(definitions.c.digest, definitions.c.children))
     }
@@ -141,11 +144,11 @@ def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> t
             used.add(digest)
             wanted += children.get(digest, {}).values()
     # Written into the statement, since a database takes only so many parameters.
-    spared = bindparam(
+    kept = bindparam(
         "used", sorted(used), expanding=True, literal_execute=True, type_=definitions.c.digest.type
     )
     proved = func.substr(verdicts.c.digest, 1, _DIGEST_LENGTH)
-    return RowSet(definitions, definitions.c.digest.not_in(spared)), RowSet(verdicts, proved.not_in(spared))
+    return RowSet(definitions, definitions.c.digest.not_in(kept)), RowSet(verdicts, proved.not_in(kept))
 
 
 def delete_all(tx: Connection, rows: RowSet) -> int:
@@ -157,20 +160,23 @@ def _old_log_rows(before: datetime, remaining: Select[*tuple[Any, ...]]) -> RowS
 
 
 def _old_firings(before: datetime, remaining: Select[*tuple[Any, ...]]) -> RowSet:
-    """A firing stays until its job has moved past it, which is what then keeps it from firing again."""
-    is_ahead = exists().where(
+    """Return the old firings that their job has moved past, which is what keeps them from firing again."""
+    may_fire_again = exists().where(
         jobs.c.name == firings.c.job_name,
         jobs.c.schedule.is_not(None),
         jobs.c.fired_until.is_(None) | (jobs.c.fired_until <= firings.c.planned_at),
     )
     has_run = remaining.where(runs.c.id == firings.c.run_id).exists()
     return RowSet(
-        firings, (firings.c.planned_at < before) & firings.c.due_at.is_(None) & ~has_run & ~is_ahead
+        firings, (firings.c.planned_at < before) & firings.c.due_at.is_(None) & ~has_run & ~may_fire_again
     )
 
 
 def _old_roots(before: datetime) -> Select[*tuple[Any, ...]]:
-    """An unfinished instance keeps every run: a restart reads the last, and `once` and `start_limit` read them all."""
+    """Select the old outermost runs of finished instances.
+
+    An unfinished instance keeps every run: a restart reads the last, and `once` and `start_limit` read them all.
+    """
     is_finished = instances.c.outcome.is_not(None)
     query = select(runs.c.id).join_from(runs, instances)
     # Not `parent_id IS NULL`, whose index would have every batch sort the whole history.
@@ -178,6 +184,6 @@ def _old_roots(before: datetime) -> Select[*tuple[Any, ...]]:
 
 
 def _with_nested(roots: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
-    family, nested = roots.correlate(None).cte(recursive=True, nesting=True), runs.alias()
-    family = family.union_all(select(nested.c.id).where(nested.c.parent_id == family.c.id))
-    return select(family.c.id)
+    tree, nested = roots.correlate(None).cte(recursive=True, nesting=True), runs.alias()
+    tree = tree.union_all(select(nested.c.id).where(nested.c.parent_id == tree.c.id))
+    return select(tree.c.id)

@@ -1,4 +1,4 @@
-"""Three PostgreSQL roles: an author defines chains, a runner runs them, and a viewer reads the views."""
+"""Enforce the PostgreSQL roles: an author publishes chains, a runner runs them, and a viewer reads the views."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 
 def may_define(tx: Connection) -> bool:
+    """Return whether the store's user may define chains, as an author or the owner may."""
     return has_privilege(tx, "INSERT", "definitions")
 
 
 def publish(tx: Connection, chains: Iterable["Chain"]) -> None:
-    """These become all that a runner may start."""
+    """Make these chains the only ones that a runner may start."""
     tx.execute(delete(published))
     for chain in chains:
         definitions.pin(tx, chain)
@@ -27,11 +28,12 @@ def publish(tx: Connection, chains: Iterable["Chain"]) -> None:
 
 
 def published_digests(tx: Connection) -> dict[str, str]:
-    """By the chain's name."""
+    """Return the digest of each published chain, by its name."""
     return {row.chain_name: row.digest for row in tx.execute(select(published))}
 
 
 def check_published(tx: Connection, chain: "Chain") -> None:
+    """Raise Refused if the user may not define chains, and this definition is not the published one."""
     if may_define(tx):
         return
     digest = tx.scalar(select(published.c.digest).where(published.c.chain_name == chain.name))

@@ -1,1 +1,1 @@
-"""What differs between SQLite and PostgreSQL."""
+"""These modules hold what differs between SQLite and PostgreSQL."""

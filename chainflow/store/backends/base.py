@@ -1,4 +1,4 @@
-"""What differs between the two databases that can be a store."""
+"""A backend hides the differences between the two databases that can be a store."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,42 +10,45 @@ from sqlalchemy.exc import DBAPIError
 
 from chainflow.protocols.errors import ChainflowError, StoreError
 
-# How long a writer waits for its turn.
+# How long a writer waits for the write lock.
 BUSY_SECONDS = 60
 # Leases are kept by the database's clock, so that machines need not agree on the time.
 DATABASE_NOW = func.statement_timestamp()
 
 
 class StoreOutage(StoreError):
-    """The server cannot be reached for now. If this came of a commit, that may or may not have taken effect."""
+    """The server cannot be reached for now. A commit that raises this may or may not have taken effect."""
 
 
 class Backend(Protocol):
+    """A backend connects to one kind of database, and lets one writer in at a time."""
+
     engine: Engine
     # How messages name the store. It holds no password.
     label: str
-    begin_reading: str
+    begin_read_sql: str
 
     @property
     def file(self) -> Path | None: ...
 
-    def writing(self, hold_seconds: float) -> AbstractContextManager[Connection]:
-        """A transaction that begins once no other writer is in one."""
+    def write_transaction(self, hold_seconds: float) -> AbstractContextManager[Connection]:
+        """Open a transaction, as soon as no other writer is in one."""
 
     def close(self) -> None: ...
 
-    def make_room(self) -> None:
-        """Called before the first connection."""
+    def create_location(self) -> None:
+        """Create whatever must exist before the first connection."""
 
-    def prepare(self) -> None:
-        """Called before the tables are made or changed."""
+    def prepare_for_migration(self) -> None:
+        """Configure the database before its tables are created or changed."""
 
-    def explain(self, error: DBAPIError) -> ChainflowError | None:
-        """None for an error that is our own bug, or that the caller expects."""
+    def translate_error(self, error: DBAPIError) -> ChainflowError | None:
+        """Return the error to show the user, or None if it is our own bug or the caller expects it."""
 
 
 @contextmanager
 def transaction(engine: Engine, begin: str | None) -> Iterator[Connection]:
+    """Open a transaction with the statement `begin`. Without one, each statement commits by itself."""
     with engine.begin() as connection:
         if begin:
             connection.exec_driver_sql(begin)

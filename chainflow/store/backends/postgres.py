@@ -1,4 +1,4 @@
-"""The store as a PostgreSQL schema, shared by many machines. Loaded only for a postgresql:// URL."""
+"""This backend keeps the store in a PostgreSQL schema. It is imported only for a postgresql:// URL."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -28,8 +28,10 @@ _LOCK_CLASS = int.from_bytes(b"chfl")
 
 
 class Postgres:
+    """The PostgreSQL backend lets many machines share a store."""
+
     file = None
-    begin_reading = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+    begin_read_sql = "BEGIN ISOLATION LEVEL REPEATABLE READ"
 
     def __init__(self, url: URL) -> None:
         self.label = url.set(drivername="postgresql", query={}).render_as_string()
@@ -42,8 +44,8 @@ class Postgres:
         event.listen(self.engine, "connect", _configure)
         event.listen(self.engine, "do_executemany", _send_as_one)
 
-    def writing(self, hold_seconds: float) -> AbstractContextManager[Connection]:
-        """Writers take turns, as in SQLite. The server cuts off one that falls silent during its turn."""
+    def write_transaction(self, hold_seconds: float) -> AbstractContextManager[Connection]:
+        """Open a transaction under an advisory lock. The server ends it if we are idle for `hold_seconds`."""
         hold = max(1, round(hold_seconds * 1000))
         begin = f"""
             BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -56,13 +58,13 @@ class Postgres:
     def close(self) -> None:
         self.engine.dispose()
 
-    def make_room(self) -> None:
-        """The database is the administrator's to make."""
+    def create_location(self) -> None:
+        """Do nothing, since an administrator creates the database."""
 
-    def prepare(self) -> None:
+    def prepare_for_migration(self) -> None:
         pass
 
-    def explain(self, error: DBAPIError) -> ChainflowError | None:
+    def translate_error(self, error: DBAPIError) -> ChainflowError | None:
         cause = str(error.orig).strip().splitlines()[0].rstrip(".")
         if isinstance(error, IntegrityError):
             return None
@@ -79,14 +81,14 @@ class Postgres:
                 " If that recurs, lengthen 'lease' in chainflow.yaml."
             )
         # After a failover, the old address may lead to a standby for a while.
-        is_passing = isinstance(error.orig, psycopg.OperationalError | errors.ReadOnlySqlTransaction)
-        if is_passing or error.connection_invalidated:
+        is_transient = isinstance(error.orig, psycopg.OperationalError | errors.ReadOnlySqlTransaction)
+        if is_transient or error.connection_invalidated:
             return StoreOutage(f"cannot reach the store {self.label}: {cause}. Check the URL and the server.")
         return StoreError(f"cannot use the store {self.label}: {cause}.")
 
 
 class _WithoutNul(StrDumperUnknown):
-    """PostgreSQL's text cannot hold NUL, which a step's output may bring into a message."""
+    """This dumper replaces NUL, which a step's output may contain and PostgreSQL's text cannot."""
 
     def dump(self, text: str) -> Buffer | None:
         return super().dump(text.replace("\0", "\ufffd"))
@@ -97,9 +99,9 @@ def _configure(connection: psycopg.Connection[Any], _: Any) -> None:
 
 
 def _send_as_one(cursor: psycopg.Cursor[Any], statement: str, rows: Sequence[Any], _: Any) -> bool:
-    """psycopg would use a pipeline, in which no timeout of the server cuts off a client that has frozen.
+    """Send an `executemany` as one string of statements. The row count is that of the first alone.
 
-    The row count is then that of the first row alone.
+    psycopg would use a pipeline, in which no timeout of the server cuts off a client that has frozen.
     """
     with psycopg.ClientCursor(cursor.connection) as quoting:
         cursor.execute(";".join(quoting.mogrify(statement, row) for row in rows).encode(), prepare=False)

@@ -1,4 +1,4 @@
-"""Statements that run for every step. On SQLite, SQLAlchemy's own work would cost more than the statement."""
+"""Speed up the statements that run for every step. On SQLite, SQLAlchemy's overhead exceeds their own cost."""
 
 from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter

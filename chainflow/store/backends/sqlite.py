@@ -1,4 +1,4 @@
-"""The store as a SQLite file."""
+"""This backend keeps the store in a SQLite file."""
 
 import sqlite3
 import time
@@ -15,7 +15,9 @@ from chainflow.store.backends.base import BUSY_SECONDS
 
 
 class Sqlite:
-    begin_reading = "BEGIN"
+    """The SQLite backend uses a write-ahead log, and syncs every commit."""
+
+    begin_read_sql = "BEGIN"
 
     def __init__(self, url: URL) -> None:
         self.file = Path(str(url.database))
@@ -25,8 +27,8 @@ class Sqlite:
         self._idle_writers: list[Connection] = []
 
     @contextmanager
-    def writing(self, hold_seconds: float) -> Iterator[Connection]:
-        """A driver writes for every step, so connections are kept, and begin and commit without SQLAlchemy."""
+    def write_transaction(self, hold_seconds: float) -> Iterator[Connection]:
+        """Open a transaction on a kept connection, bypassing SQLAlchemy, since a driver writes for every step."""
         writer = self._writer()
         try:
             # A read that turns into a write would fail instead of waiting.
@@ -43,13 +45,13 @@ class Sqlite:
             self._idle_writers.pop().close()
         self.engine.dispose()
 
-    def make_room(self) -> None:
+    def create_location(self) -> None:
         try:
             self.file.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise StoreError(f"cannot make the folder {self.file.parent}: {error.strerror}.") from None
 
-    def prepare(self) -> None:
+    def prepare_for_migration(self) -> None:
         # SQLite does not wait for the lock that this needs, so two first starts must take turns.
         for _ in range(BUSY_SECONDS * 20):
             with self.engine.connect() as connection:
@@ -62,7 +64,7 @@ class Sqlite:
             time.sleep(0.05)
         raise StoreError(f"another program holds the store {self.file}. Close it, then try again.")
 
-    def explain(self, error: DBAPIError) -> StoreError | None:
+    def translate_error(self, error: DBAPIError) -> StoreError | None:
         if isinstance(error, IntegrityError | ProgrammingError):
             return None
         return StoreError(f"cannot use the store {self.file}: {error.orig}. {_advice(error)}")
@@ -76,7 +78,7 @@ class Sqlite:
 
 
 def run_bare(tx: Connection, sql: str, rows: Iterable[Sequence[Any]] | None = None) -> int:
-    """Hand a statement straight to the driver, once or for each row. Returns how many rows it changed."""
+    """Hand a statement straight to sqlite3, once or for each row. Return how many rows it changed."""
     driver: Any = tx.connection.driver_connection
     try:
         return int((driver.execute(sql) if rows is None else driver.executemany(sql, rows)).rowcount)

@@ -17,14 +17,14 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def upgrade(backend: Backend, target: str, hold_seconds: float) -> None:
-    """All of it or none of it, in one transaction. A store that is not ours to change is left untouched."""
+    """Run the migrations up to `target` in one transaction, and recreate the views."""
     scripts = ScriptDirectory(str(Path(__file__).parent))
-    with transaction(backend.engine, backend.begin_reading) as tx:
-        _check(tx, backend, scripts)
-    backend.prepare()
-    with _ONE_AT_A_TIME, backend.writing(hold_seconds) as tx:
+    with transaction(backend.engine, backend.begin_read_sql) as tx:
+        _checked_revision(tx, backend, scripts)
+    backend.prepare_for_migration()
+    with _ONE_AT_A_TIME, backend.write_transaction(hold_seconds) as tx:
         # Whoever held the lock before us may have done the work.
-        if _check(tx, backend, scripts) == target:
+        if _checked_revision(tx, backend, scripts) == target:
             return
         views.drop_all(tx)
         with EnvironmentContext(
@@ -36,11 +36,12 @@ def upgrade(backend: Backend, target: str, hold_seconds: float) -> None:
             views.create_all(tx)
 
 
-def _check(tx: Connection, backend: Backend, scripts: ScriptDirectory) -> str | None:
+def _checked_revision(tx: Connection, backend: Backend, scripts: ScriptDirectory) -> str | None:
+    """Return the store's revision. Raise StoreError if it is another program's, or from a newer release."""
     revision = schema.revision_of(tx)
-    if revision is None and (taken := set(inspect(tx).get_table_names()) & set(schema.metadata.tables)):
+    if revision is None and (clashing := set(inspect(tx).get_table_names()) & set(schema.metadata.tables)):
         raise StoreError(
-            f"{backend.label} is not a chainflow store, and already has a table '{min(taken)}'."
+            f"{backend.label} is not a chainflow store, and already has a table '{min(clashing)}'."
             + (
                 " Name another file."
                 if backend.file

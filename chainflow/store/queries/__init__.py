@@ -1,1 +1,1 @@
-"""The queries, one module for each subject. Each function works in a transaction that its caller holds."""
+"""Each module holds the queries on one subject. A query runs in a transaction that its caller holds."""

@@ -1,4 +1,4 @@
-"""The log of what ran and who did what. The two history views read it."""
+"""The audit log records what ran and who did what. The two history views read it."""
 
 from collections.abc import Collection
 
@@ -18,13 +18,13 @@ def write(tx: Connection, entries: Collection[LogEntry]) -> None:
 
 
 def operator_actions(tx: Connection, run_id: int) -> list[LogEntry]:
-    """What people did to a run, in order."""
+    """Return the entries on what people did to a run, in order."""
     query = _ENTRIES.where(log.c.run_id == run_id, log.c.user_name.is_not(None)).order_by(log.c.id)
     return [LogEntry(**row) for row in tx.execute(query).mappings()]
 
 
 def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
-    """What the log says of a job outside any run, the newest first."""
+    """Return the entries about a job that belong to no run, the newest first."""
     query = (
         _ENTRIES.where(log.c.job_name == job, log.c.run_id.is_(None)).order_by(log.c.id.desc()).limit(count)
     )
@@ -32,7 +32,7 @@ def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
 
 
 def last_skips(tx: Connection) -> dict[str, LogEntry]:
-    """Of each job, the latest firing that did not run."""
+    """Return, for each job, the entry of its latest skipped firing."""
     skip = log.alias()
     latest = (
         select(skip.c.id)
@@ -46,4 +46,5 @@ def last_skips(tx: Connection) -> dict[str, LogEntry]:
 
 
 def has_overrun(tx: Connection, run_id: int) -> bool:
+    """Return whether the run has been logged as exceeding its job's max_run_duration."""
     return tx.scalar(select(log.c.id).where(log.c.run_id == run_id, log.c.operation == "OVERRAN")) is not None

@@ -1,4 +1,4 @@
-"""Mirror chains and programs into the tables that the views read."""
+"""The catalog is a copy of the chains and programs for the views to read, with what operators enabled or disabled."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -20,16 +20,22 @@ if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
     from chainflow.definitions.steps import Program, Step
 
-_FLAW = "flaw in "
+OverrideKind = Literal["chain", "job", "program"]
+
+_THIS_OVERRIDE = switches.c.kind == bindparam("of_kind"), switches.c.name == bindparam("of_name")
+_OVERRIDE = select(switches.c.enabled).where(*_THIS_OVERRIDE)
+_ERROR_MARK = "flaw in "
 
 
 class LastGoodDefinition(NamedTuple):
+    """This points to the last valid definition of a chain, which is used while its file is broken."""
+
     file: str
     digest: str
 
 
 def fingerprint(tx: Connection) -> str | None:
-    """Of the files as they were when the catalog was last brought up to date."""
+    """Return the fingerprint that the files had when the catalog was last brought up to date."""
     found: str | None = tx.scalar(select(marks.c.value).where(marks.c.name == "catalog"))
     return found
 
@@ -40,15 +46,17 @@ def set_fingerprint(tx: Connection, value: str) -> None:
 
 
 def reported_errors(tx: Connection) -> dict[str, str]:
-    """What a scheduler has already reported as wrong, by file."""
-    rows = tx.execute(select(marks).where(marks.c.name.startswith(_FLAW)))
-    return {name.removeprefix(_FLAW): value for name, value in rows}
+    """Return a hash of the error that a scheduler has already reported, for each broken file."""
+    rows = tx.execute(select(marks).where(marks.c.name.startswith(_ERROR_MARK)))
+    return {name.removeprefix(_ERROR_MARK): value for name, value in rows}
 
 
 def set_reported_errors(tx: Connection, by_file: Mapping[str, str]) -> None:
-    tx.execute(delete(marks).where(marks.c.name.startswith(_FLAW)))
+    tx.execute(delete(marks).where(marks.c.name.startswith(_ERROR_MARK)))
     if by_file:
-        tx.execute(insert(marks), [{"name": _FLAW + file, "value": flaw} for file, flaw in by_file.items()])
+        tx.execute(
+            insert(marks), [{"name": _ERROR_MARK + file, "value": error} for file, error in by_file.items()]
+        )
 
 
 def last_good_definitions(tx: Connection) -> dict[str, LastGoodDefinition]:
@@ -67,11 +75,12 @@ def file_of(tx: Connection, name: str) -> str | None:
 
 
 def chain_files(tx: Connection) -> dict[str, str]:
-    """The file of each chain, by name."""
+    """Return the file of each chain, by its name."""
     return {row.name: row.file for row in tx.execute(select(chains.c.name, chains.c.file))}
 
 
 def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | None) -> None:
+    """Add or replace a chain with its steps and rules, unless it is unchanged."""
     this = chains.c.name == chain.name
     stored = tx.execute(select(chains.c.digest, chains.c.verdict, chains.c.problem).where(this)).first()
     if stored and tuple(stored) == (chain.digest, verdict, problem):
@@ -92,7 +101,7 @@ def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | N
         )
     )
     steps = [
-        _work(name, step)
+        _step_columns(name, step)
         | {"chain_name": chain.name, "position": position, "program": step.program, "retries": step.retries}
         | {"skip": step.skip, "pause": step.pause, "pause_before": step.pause_before}
         | {"restart_on_recovery": step.recovers}
@@ -109,7 +118,7 @@ def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | N
 
 
 def put_invalid_chain(tx: Connection, name: str, file: str, problem: str) -> None:
-    """Its steps, rules and jobs stay as they last were, so that they do not vanish with a typo."""
+    """Mark a chain as invalid. Its steps, rules and jobs stay, so that they do not vanish with a typo."""
     values = {"file": file, "verdict": Verdict.INVALID, "problem": problem}
     if not tx.execute(update(chains).where(chains.c.name == name).values(values)).rowcount:
         tx.execute(insert(chains), values | {"name": name, "enabled": True})
@@ -121,11 +130,13 @@ def drop_chain(tx: Connection, name: str) -> None:
 
 def put_programs(tx: Connection, defined: Mapping[str, "Program"]) -> None:
     tx.execute(delete(programs))
-    if rows := [_work(name, program) | {"enabled": program.enabled} for name, program in defined.items()]:
+    if rows := [
+        _step_columns(name, program) | {"enabled": program.enabled} for name, program in defined.items()
+    ]:
         tx.execute(insert(programs), rows)
 
 
-def _work(name: str, step: "Step") -> dict[str, Any]:
+def _step_columns(name: str, step: "Step") -> dict[str, Any]:
     timeout = step.timeout.total_seconds() if step.timeout else None
     return {
         "name": name,
@@ -136,23 +147,19 @@ def _work(name: str, step: "Step") -> dict[str, Any]:
     }
 
 
-OverrideKind = Literal["chain", "job", "program"]
-
-_THIS = switches.c.kind == bindparam("of_kind"), switches.c.name == bindparam("of_name")
-_SAID = select(switches.c.enabled).where(*_THIS)
-
-
 def is_enabled(tx: Connection, kind: OverrideKind, name: str, *, default: bool) -> bool:
-    said: bool | None = tx.scalar(_SAID, {"of_kind": kind, "of_name": name})
-    return default if said is None else said
+    """Return what an operator has set with `enable` or `disable`, or else `default`."""
+    override: bool | None = tx.scalar(_OVERRIDE, {"of_kind": kind, "of_name": name})
+    return default if override is None else override
 
 
 def overrides(tx: Connection, kind: OverrideKind) -> dict[str, bool]:
+    """Return what operators have enabled or disabled of this kind, by name."""
     return {row.name: row.enabled for row in tx.execute(select(switches).where(switches.c.kind == kind))}
 
 
 def set_override(tx: Connection, kind: OverrideKind, name: str, enabled: bool | None) -> None:
-    """None leaves it to the file again."""
-    tx.execute(delete(switches).where(*_THIS), {"of_kind": kind, "of_name": name})
+    """Enable or disable something whatever its file says. None removes the override."""
+    tx.execute(delete(switches).where(*_THIS_OVERRIDE), {"of_kind": kind, "of_name": name})
     if enabled is not None:
         tx.execute(insert(switches), {"kind": kind, "name": name, "enabled": enabled})

@@ -1,4 +1,4 @@
-"""The mailbox through which an operator reaches a run that another process drives."""
+"""An operator's commands wait here for the process that drives their run."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from chainflow.store.schema.history import requests, runs
 
-_WAITING = (
+_PENDING = (
     select(requests.c.id, requests.c.run_id, requests.c.act)
     .where(
         requests.c.answer.is_(None),
@@ -18,36 +18,39 @@ _WAITING = (
 
 
 class PendingCommand(NamedTuple):
+    """This is a command that the run's driver has not answered yet."""
+
     id: int
     run_id: int
     command: dict[str, Any]
 
 
-def add(tx: Connection, run_id: int, act: dict[str, Any]) -> int:
+def add(tx: Connection, run_id: int, command: dict[str, Any]) -> int:
     return int(
-        tx.execute(insert(requests).returning(requests.c.id), {"run_id": run_id, "act": act}).scalar_one()
+        tx.execute(insert(requests).returning(requests.c.id), {"run_id": run_id, "act": command}).scalar_one()
     )
 
 
 def pending_for(tx: Connection, driver_id: str) -> list[PendingCommand]:
-    return [PendingCommand(*row) for row in tx.execute(_WAITING, {"driver": driver_id})]
+    """Return the unanswered commands to this driver's runs, in order."""
+    return [PendingCommand(*row) for row in tx.execute(_PENDING, {"driver": driver_id})]
 
 
-def set_answer(tx: Connection, request_id: int, refusal: str) -> bool:
-    """An empty refusal means that it was done. False if the request is gone."""
+def set_answer(tx: Connection, command_id: int, refusal: str) -> bool:
+    """Store why the command was refused, or "" if it was carried out. Return False if it has been withdrawn."""
     return (
-        tx.execute(update(requests).where(requests.c.id == request_id).values(answer=refusal)).rowcount == 1
+        tx.execute(update(requests).where(requests.c.id == command_id).values(answer=refusal)).rowcount == 1
     )
 
 
-def get_answer(tx: Connection, request_id: int) -> str | None:
-    found: str | None = tx.scalar(select(requests.c.answer).where(requests.c.id == request_id))
+def get_answer(tx: Connection, command_id: int) -> str | None:
+    found: str | None = tx.scalar(select(requests.c.answer).where(requests.c.id == command_id))
     return found
 
 
-def withdraw(tx: Connection, request_id: int) -> str | None:
-    """Returns its answer, if one came in time."""
+def withdraw(tx: Connection, command_id: int) -> str | None:
+    """Delete the command, and return its answer if one came in time."""
     found: str | None = tx.scalar(
-        delete(requests).where(requests.c.id == request_id).returning(requests.c.answer)
+        delete(requests).where(requests.c.id == command_id).returning(requests.c.answer)
     )
     return found

@@ -1,4 +1,4 @@
-"""A watch is one deadline of one planned firing, with the alerts that it has yet to raise."""
+"""Store the deadlines of firings and runs, with the alerts that they have yet to raise."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from chainflow.store.schema.deadlines import watches
 
 _ALL = select(*by_key(watches))
 _IS_PENDING = watches.c.next_alert_at.is_not(None)
-_CHANGES = ("run_id", "alerts", "next_alert_at", "warned_at", "met_at")
+_MUTABLE_FIELDS = ("run_id", "alerts", "next_alert_at", "warned_at", "met_at")
 # So that looking back costs the same with any history.
-_MOST_RECALLED = 20_000
+_MOST_SEARCHED = 20_000
 
 
 class PendingAlert(TypedDict):
+    """This is an alert that a deadline will raise unless it is met first."""
+
     number: int
     # In ISO form.
     at: str
@@ -30,6 +32,8 @@ class PendingAlert(TypedDict):
 
 @dataclass(kw_only=True)
 class DeadlineRecord:
+    """This is one deadline, of a run or of one of its steps, for one firing or one start by hand."""
+
     id: int = 0
     occasion: str
     step_name: str
@@ -53,47 +57,52 @@ class DeadlineRecord:
         self.alerts, self.next_alert_at = alerts, datetime.fromisoformat(alerts[0]["at"]) if alerts else None
 
 
-def add(tx: Connection, watch: DeadlineRecord) -> None:
-    tx.execute(insert(watches), {name: value for name, value in vars(watch).items() if name != "id"})
+def add(tx: Connection, deadline: DeadlineRecord) -> None:
+    tx.execute(insert(watches), {name: value for name, value in vars(deadline).items() if name != "id"})
 
 
-def save(tx: Connection, watch: DeadlineRecord) -> None:
-    values = {name: getattr(watch, name) for name in _CHANGES}
-    tx.execute(update(watches).where(watches.c.id == watch.id).values(values))
+def save(tx: Connection, deadline: DeadlineRecord) -> None:
+    values = {name: getattr(deadline, name) for name in _MUTABLE_FIELDS}
+    tx.execute(update(watches).where(watches.c.id == deadline.id).values(values))
 
 
-def get(tx: Connection, watch_id: int) -> DeadlineRecord | None:
-    return next(iter(_found(tx, _ALL.where(watches.c.id == watch_id))), None)
+def get(tx: Connection, deadline_id: int) -> DeadlineRecord | None:
+    return next(iter(_records(tx, _ALL.where(watches.c.id == deadline_id))), None)
 
 
 def of_occasion(tx: Connection, occasion: str) -> list[DeadlineRecord]:
-    return _found(tx, _ALL.where(watches.c.occasion == occasion))
+    return _records(tx, _ALL.where(watches.c.occasion == occasion))
 
 
 def of_run(tx: Connection, run_id: int) -> list[DeadlineRecord]:
-    return _found(tx, _ALL.where(watches.c.run_id == run_id))
+    return _records(tx, _ALL.where(watches.c.run_id == run_id))
 
 
 def pending(tx: Connection) -> list[DeadlineRecord]:
-    return _found(tx, _ALL.where(_IS_PENDING).order_by(watches.c.next_alert_at))
+    """Return the deadlines that have alerts to come, the soonest first."""
+    return _records(tx, _ALL.where(_IS_PENDING).order_by(watches.c.next_alert_at))
 
 
 def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecord]:
-    """Those that came due in this span and raised their last alert: the latest of each chain, job and step."""
-    newest = watches.c.id > select(func.max(watches.c.id) - _MOST_RECALLED).scalar_subquery()
+    """Return the latest deadline of each chain, job and step that was missed in this span and has no alert left."""
+    newest = watches.c.id > select(func.max(watches.c.id) - _MOST_SEARCHED).scalar_subquery()
     query = _ALL.where(newest, ~_IS_PENDING, watches.c.met_at.is_(None), watches.c.due_at.between(since, now))
-    found = _found(tx, query.order_by(watches.c.due_at))
-    return list({(watch.chain_name, watch.job_name, watch.step_name): watch for watch in found}.values())
+    found = _records(tx, query.order_by(watches.c.due_at))
+    return list(
+        {
+            (deadline.chain_name, deadline.job_name, deadline.step_name): deadline for deadline in found
+        }.values()
+    )
 
 
 def ids_with_alert_due(
     tx: Connection, now: datetime, run_ids: Collection[int] | None, most: int
 ) -> list[int]:
-    """The watches that have an alert due: of these runs, or of any."""
+    """Return the ids of the deadlines that have an alert due. With no `run_ids`, any run's will do."""
     query = select(watches.c.id).where(_IS_PENDING, watches.c.next_alert_at <= now)
     query = query if run_ids is None else query.where(watches.c.run_id.in_(run_ids))
     return sorted(tx.scalars(query.order_by(watches.c.next_alert_at).limit(most)))
 
 
-def _found(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[DeadlineRecord]:
+def _records(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[DeadlineRecord]:
     return [DeadlineRecord(**row) for row in tx.execute(query).mappings()]

@@ -1,4 +1,4 @@
-"""Definitions and their verdicts, kept by digest."""
+"""Store definitions and their verdicts by digest."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ _IS_PINNED = select(definitions.c.digest).where(definitions.c.digest == bindpara
 
 
 def pin(tx: Connection, chain: "Chain") -> None:
+    """Store the definition and those nested in it, so that a run can keep to it whatever happens to the file."""
     if tx.scalar(_IS_PINNED, {"digest": chain.digest}) is None:
         for child in chain.children.values():
             pin(tx, child)
@@ -29,6 +30,7 @@ def pin(tx: Connection, chain: "Chain") -> None:
 
 
 def pinned(tx: Connection, digest: str) -> "Chain":
+    """Return the stored definition with this digest."""
     # Most commands that read the store never need a definition, and its reader is slow to import.
     from chainflow.definitions.loader import read_pinned_chain
 
@@ -43,6 +45,7 @@ def file_of(tx: Connection, digest: str) -> str:
 
 
 def get_verdict(tx: Connection, digest: str, release: str) -> tuple[Verdict, str | None] | None:
+    """Return the verdict and the problem that this release found for the definition, if it has proved it."""
     row = tx.execute(select(verdicts).where(verdicts.c.digest == f"{digest} {release}")).first()
     return (Verdict(row.verdict), row.problem) if row else None
 

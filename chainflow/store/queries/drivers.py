@@ -1,4 +1,4 @@
-"""The processes that drive runs, and their leases. A record's times are by the clock of whoever holds it."""
+"""Store the drivers and their leases. A lease is stored by the database's clock, and read back by ours."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -13,10 +13,11 @@ _SELECT_NOW = select(DATABASE_NOW)
 
 
 class ExpiredDriver(DriverRecord):
-    """In a shared store other machines take it for dead, so it is dead on its own machine too."""
+    """This driver's lease in a shared store has ended, so it counts as dead even on its own machine."""
 
 
 def renew(tx: Connection, driver: DriverRecord, until: datetime) -> None:
+    """Extend the driver's lease, and register the driver if it is new."""
     driver.lease_ends_at, lease = until, {"lease_ends_at": until + _clock_skew(tx)}
     if not tx.execute(update(drivers).where(drivers.c.id == driver.id).values(lease)).rowcount:
         tx.execute(insert(drivers), vars(driver) | lease)
@@ -37,18 +38,19 @@ def get(tx: Connection, driver_id: str) -> DriverRecord | None:
 def _records(tx: Connection, query: Select[*tuple[Any, ...]]) -> dict[str, DriverRecord]:
     found = {row["id"]: DriverRecord(**row) for row in tx.execute(query).mappings()}
     if found and is_postgres(tx):
-        lead, now = _clock_skew(tx), datetime.now(UTC)
+        skew, now = _clock_skew(tx), datetime.now(UTC)
         for key, driver in found.items():
-            driver.lease_ends_at -= lead
+            driver.lease_ends_at -= skew
             if driver.lease_ends_at <= now:
                 found[key] = ExpiredDriver(**vars(driver))
     return found
 
 
 def _clock_skew(tx: Connection) -> timedelta:
-    """How far the database's clock is ahead of ours. A delay in asking can only make it seem less.
+    """Return how far the database's clock is ahead of ours.
 
-    So a lease that we write ends no later than we think, and one that we read no earlier.
+    A delay in asking can only make it seem less. So a lease that we write ends no later than we think, and one that
+    we read no earlier.
     """
     if not is_postgres(tx):
         return timedelta()

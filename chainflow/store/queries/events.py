@@ -1,4 +1,4 @@
-"""Named events. Each is kept until a wait or a job takes it, and is taken once."""
+"""Store named events. Each is kept until a wait or a job consumes it, which happens once."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,10 +7,12 @@ from sqlalchemy import Connection, insert, select, update
 
 from chainflow.store.schema.history import events
 
-_UNTAKEN = select(events.c.name, events.c.key).where(events.c.taken_at.is_(None)).distinct()
+_UNCONSUMED = select(events.c.name, events.c.key).where(events.c.taken_at.is_(None)).distinct()
 
 
 class EventRecord(NamedTuple):
+    """This is an event as it was sent."""
+
     id: int
     name: str
     key: str
@@ -23,7 +25,7 @@ def send(tx: Connection, name: str, key: str, payload: Any, user: str, now: date
 
 
 def oldest_unconsumed(tx: Connection, name: str, key: str | None) -> EventRecord | None:
-    """That nobody has taken. With no `key`, any will do."""
+    """Return the oldest unconsumed event with this name. `key=None` matches any key."""
     query = select(events.c.id, events.c.name, events.c.key, events.c.payload)
     query = query.where(events.c.taken_at.is_(None), events.c.name == name.casefold())
     query = query if key is None else query.where(events.c.key == key)
@@ -31,17 +33,18 @@ def oldest_unconsumed(tx: Connection, name: str, key: str | None) -> EventRecord
     return EventRecord(*row) if row else None
 
 
-def consume(tx: Connection, name: str, key: str | None, taker: str, now: datetime) -> EventRecord | None:
+def consume(tx: Connection, name: str, key: str | None, consumer: str, now: datetime) -> EventRecord | None:
+    """Mark the oldest matching event as consumed, and return it."""
     while event := oldest_unconsumed(tx, name, key):
-        untaken = update(events).where(events.c.id == event.id, events.c.taken_at.is_(None))
-        if tx.execute(untaken.values(taken_at=now, taken_by=taker)).rowcount:
+        unconsumed = update(events).where(events.c.id == event.id, events.c.taken_at.is_(None))
+        if tx.execute(unconsumed.values(taken_at=now, taken_by=consumer)).rowcount:
             return event
     return None
 
 
 def unconsumed_names_and_keys(tx: Connection) -> list[tuple[str, str]]:
-    """Each name and key that has an event waiting."""
-    return [(name, key) for name, key in tx.execute(_UNTAKEN)]
+    """Return each name and key that has an unconsumed event."""
+    return [(name, key) for name, key in tx.execute(_UNCONSUMED)]
 
 
 def sent_at(tx: Connection, event_id: int) -> datetime:

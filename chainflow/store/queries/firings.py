@@ -1,4 +1,4 @@
-"""Every firing of a job, whether it ran, was skipped or still waits. Its key refuses a second of the same."""
+"""Store every firing of a job, whether it ran, was skipped or still waits. The table's key refuses a duplicate."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ _OF_RUN = select(firings).where(firings.c.run_id == bindparam("run"))
 
 @dataclass(kw_only=True)
 class Firing:
+    """A firing is one occasion for a job to run: a time on its schedule, or a trigger."""
+
     job_name: str
     planned_at: datetime
     cause: str = ""
@@ -45,6 +47,8 @@ class Firing:
 
 
 class FileStamp(NamedTuple):
+    """A stamp identifies one version of a file."""
+
     path: str
     size: int
     modified_ns: int
@@ -59,7 +63,7 @@ def save(tx: Connection, firing: Firing) -> None:
 
 
 def waiting(tx: Connection, job: str, most: int | None = None) -> list[Firing]:
-    """Restarts first, and then in the order in which they came due."""
+    """Return the job's waiting firings: restarts first, then the rest in the order in which they came due."""
     rows = (
         tx.execute(_FIRST_WAITING, {"job": job, "most": most}) if most else tx.execute(_WAITING, {"job": job})
     )
@@ -81,7 +85,7 @@ def files_seen(tx: Connection, job: str) -> set[FileStamp]:
 
 
 def mark_file_seen(tx: Connection, job: str, stamp: FileStamp) -> bool:
-    """False if the job has already seen the file as it is now."""
+    """Record that this version of the file has fired the job. Return False if it already had."""
     this = seen_files.c.job_name == job, seen_files.c.path == stamp.path
     if tx.execute(select(seen_files.c.size, seen_files.c.modified_ns).where(*this)).first() == stamp[1:]:
         return False

@@ -1,4 +1,4 @@
-"""Instances: a chain together with the values that identify one piece of work."""
+"""Store instances. An instance is a chain together with the values that identify one piece of work."""
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
@@ -11,7 +11,7 @@ _FIND = select(instances).where(
     instances.c.chain_name == bindparam("chain"), instances.c.key == bindparam("key")
 )
 _ADD = insert(instances).returning(instances.c.id)
-_CHANGE = update(instances).where(instances.c.id == bindparam("instance"))
+_UPDATE = update(instances).where(instances.c.id == bindparam("instance"))
 
 
 def find(tx: Connection, chain_name: str, key: str) -> InstanceRecord | None:
@@ -27,7 +27,7 @@ def get(tx: Connection, instance_id: int) -> InstanceRecord:
 def unfinished(
     tx: Connection, chain_name: str, before: int, *, newest: bool = False
 ) -> InstanceRecord | None:
-    """The oldest, or the newest, that has neither succeeded nor been abandoned."""
+    """Return the chain's oldest, or newest, instance before this id that has neither succeeded nor been abandoned."""
     query = select(instances).where(
         instances.c.chain_name == chain_name, instances.c.outcome.is_(None), instances.c.id < before
     )
@@ -64,13 +64,14 @@ def add(tx: Connection, instance: InstanceRecord) -> None:
 
 
 def finish(tx: Connection, instance_id: int, outcome: str, *, has_nested: bool = True) -> None:
-    """A nested instance that is still unfinished will never be restarted now, so it is abandoned."""
-    tx.execute(_CHANGE, {"instance": instance_id, "outcome": outcome})
+    """Record the instance's outcome, and abandon its unfinished nested instances, which nothing will restart."""
+    tx.execute(_UPDATE, {"instance": instance_id, "outcome": outcome})
     for nested in nested_in(tx, instance_id) if has_nested else ():
         if nested.outcome is None:
             finish(tx, nested.id, ABANDONED)
 
 
 def reopen(tx: Connection, instance: InstanceRecord, generation: str) -> None:
+    """Mark a finished instance as unfinished again, in this generation."""
     instance.generation, instance.outcome = generation, None
-    tx.execute(_CHANGE, {"instance": instance.id, "generation": generation, "outcome": None})
+    tx.execute(_UPDATE, {"instance": instance.id, "generation": generation, "outcome": None})

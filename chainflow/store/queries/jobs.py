@@ -1,4 +1,4 @@
-"""Jobs: their definitions as the catalog mirrors them, and where each one stands."""
+"""Store jobs: a copy of each one's definition, and its state."""
 
 import json
 from collections.abc import Collection
@@ -18,19 +18,19 @@ from chainflow.store.schema.history import runs
 from chainflow.store.schema.rows import run_from_row
 
 # What is remembered of a job that has left the files, since a checkout can take one away for a moment.
-_REMOVED = "removed job "
+_REMOVED_MARK = "removed job "
 _TIMES = ("anchor", "next_planned_at")
-_TALLIES = ("broken", "run_count", "failure_count", "firings_run", "failures_in_a_row")
+_COUNTERS = ("broken", "run_count", "failure_count", "firings_run", "failures_in_a_row")
 
 # Built once: these run for every firing.
 _THIS = jobs.c.name == bindparam("job")
 _ALL = select(*by_key(jobs))
 _GET = _ALL.where(_THIS)
-_CHANGE = update(jobs).where(_THIS)
-_SAVE = PreparedStatement(_CHANGE, [column.key for column in jobs.c if not column.primary_key], job="name")
-_CALL = PreparedStatement(_CHANGE, ["next_check_at"], job="name")
+_UPDATE = update(jobs).where(_THIS)
+_SAVE = PreparedStatement(_UPDATE, [column.key for column in jobs.c if not column.primary_key], job="name")
+_MARK_DUE = PreparedStatement(_UPDATE, ["next_check_at"], job="name")
 _DUE = select(jobs.c.name).where(jobs.c.next_check_at <= bindparam("now")).order_by(jobs.c.next_check_at)
-_COUNT = _CHANGE.values(
+_COUNT_RUN = _UPDATE.values(
     run_count=jobs.c.run_count + 1, failure_count=jobs.c.failure_count + bindparam("failed")
 ).returning(jobs.c.fired_until)
 _ADD_ENDING = insert(endings)
@@ -41,6 +41,8 @@ _LIVE = select(runs).where(runs.c.ended_at.is_(None), runs.c.job_name + "" == bi
 
 @dataclass(kw_only=True)
 class JobRecord:
+    """This is a row of the `jobs` table, which explains the fields."""
+
     name: str
     chain_name: str
     schedule: str | None
@@ -74,12 +76,12 @@ class JobRecord:
 
     @property
     def is_planned(self) -> bool:
-        """Nobody chose that a job be BROKEN, so its times still come, and their deadlines with them."""
+        """Return whether firings are planned for it. They are for a BROKEN job, whose deadlines still count."""
         return self.enabled and not self.is_completed
 
     @property
     def inactive_state(self) -> str | None:
-        """The state that keeps it from firing, if it is in one."""
+        """Return the state that keeps the job from firing, if it is in one."""
         if not self.enabled:
             return "DISABLED"
         return "BROKEN" if self.broken else "COMPLETED" if self.is_completed else None
@@ -102,7 +104,7 @@ def add(tx: Connection, records: Collection[JobRecord]) -> None:
     if records:
         tx.execute(insert(jobs), [vars(record) for record in records])
         forget = delete(marks).where(marks.c.name == bindparam("mark"))
-        tx.execute(forget, [{"mark": _REMOVED + record.name} for record in records])
+        tx.execute(forget, [{"mark": _REMOVED_MARK + record.name} for record in records])
 
 
 def save(tx: Connection, records: Collection[JobRecord]) -> None:
@@ -110,33 +112,38 @@ def save(tx: Connection, records: Collection[JobRecord]) -> None:
 
 
 def drop(tx: Connection, records: Collection[JobRecord]) -> None:
+    """Delete the jobs, but remember their state in case they come back."""
     if rows := [{"job": record.name} for record in records]:
         tx.execute(delete(jobs).where(_THIS), rows)
         tx.execute(delete(endings).where(endings.c.job_name == bindparam("job")), rows)
-        tx.execute(insert(marks), [{"name": _REMOVED + each.name, "value": _past(each)} for each in records])
+        tx.execute(
+            insert(marks),
+            [{"name": _REMOVED_MARK + each.name, "value": _state_as_json(each)} for each in records],
+        )
 
 
 def removed(tx: Connection) -> dict[str, dict[str, Any]]:
-    """For each job that was dropped, the fields that its record must have again if it comes back."""
-    rows = tx.execute(select(marks).where(marks.c.name.startswith(_REMOVED)))
-    pasts = {name.removeprefix(_REMOVED): json.loads(value) for name, value in rows}
+    """Return, for each job that was dropped, the fields that its record must have again if it comes back."""
+    rows = tx.execute(select(marks).where(marks.c.name.startswith(_REMOVED_MARK)))
+    states = {name.removeprefix(_REMOVED_MARK): json.loads(value) for name, value in rows}
     return {
-        name: past | {field: datetime.fromisoformat(past[field]) for field in _TIMES if past[field]}
-        for name, past in pasts.items()
+        name: state | {field: datetime.fromisoformat(state[field]) for field in _TIMES if state[field]}
+        for name, state in states.items()
     }
 
 
-def _past(record: JobRecord) -> str:
-    return json.dumps({field: getattr(record, field) for field in _TIMES + _TALLIES}, default=str)
+def _state_as_json(record: JobRecord) -> str:
+    return json.dumps({field: getattr(record, field) for field in _TIMES + _COUNTERS}, default=str)
 
 
 def due(tx: Connection, now: datetime) -> list[str]:
-    """The jobs that a scheduler has something to do for."""
+    """Return the names of the jobs that a scheduler has something to do for."""
     return list(tx.scalars(_DUE, {"now": now}))
 
 
 def mark_due(tx: Connection, name: str, now: datetime) -> None:
-    _CALL.run(tx, [SimpleNamespace(name=name, next_check_at=now)])
+    """Have a scheduler process the job as soon as it can."""
+    _MARK_DUE.run(tx, [SimpleNamespace(name=name, next_check_at=now)])
 
 
 def mark_due_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
@@ -144,17 +151,19 @@ def mark_due_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
 
 
 def record_run_end(tx: Connection, run: RunRecord) -> None:
-    """Count the run, and leave word for a scheduler, which may be another process or may not be running."""
-    is_scheduled = tx.scalar(_COUNT, {"job": run.job_name, "failed": int(run.state is RunState.FAILED)})
+    """Count the run, and queue it for a scheduler, which may be another process or may not be running."""
+    is_scheduled = tx.scalar(_COUNT_RUN, {"job": run.job_name, "failed": int(run.state is RunState.FAILED)})
     if is_scheduled and run.job_name and run.ended_at:
         tx.execute(_ADD_ENDING, {"job_name": run.job_name, "run_id": run.id})
         mark_due(tx, run.job_name, run.ended_at)
 
 
 def take_ended_runs(tx: Connection, name: str) -> list[int]:
+    """Remove and return the ids that `record_run_end` has queued for the job."""
     return sorted(tx.scalars(_TAKE_ENDINGS, {"job": name}))
 
 
 def live_runs(tx: Connection, name: str) -> list[RunRecord]:
+    """Return the job's outermost runs that have not ended, the oldest first."""
     found = (run_from_row(row) for row in tx.execute(_LIVE, {"job": name}).mappings())
     return sorted((run for run in found if not run.parent_id), key=lambda run: run.id)

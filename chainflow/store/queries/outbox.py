@@ -1,4 +1,4 @@
-"""The outbox: a message is stored with the event that causes it, and stays until it is delivered or dropped."""
+"""The outbox stores a message with the event that causes it, and keeps it until it is delivered or dropped."""
 
 import json
 from collections.abc import Collection
@@ -19,7 +19,7 @@ _UNDELIVERED = outbox.c.closed_at.is_(None)
 
 @dataclass(kw_only=True)
 class OutboxMessage:
-    """One message to one channel."""
+    """This is one message to one channel."""
 
     id: int = 0
     key: str
@@ -39,12 +39,11 @@ class OutboxMessage:
 
     @property
     def reached(self) -> list[str]:
-        """The recipients that have it, while others do not."""
+        """Return the recipients that already have a message which is only partly delivered."""
         return list(json.loads(self.outcome)) if self.outcome and not self.closed_at else []
 
     @property
     def undelivered_reason(self) -> str:
-        """Why it has not been delivered."""
         if self.sender:
             earlier = f" Before that: {self.error}" if self.error else ""
             return f"process {self.sender} has begun to send it.{earlier}"
@@ -53,21 +52,21 @@ class OutboxMessage:
 
 @dataclass(frozen=True)
 class ChannelBacklog:
-    """What one channel has yet to take."""
+    """A backlog sums up the undelivered messages of one channel."""
 
     channel: str
     count: int
     since: datetime
     due_at: datetime
-    # That of the oldest message that has failed.
+    # The error of the oldest message that has failed.
     error: str | None
 
 
-def add(tx: Connection, letter: OutboxMessage) -> bool:
-    """False if this channel has had its message about this event."""
+def add(tx: Connection, message: OutboxMessage) -> bool:
+    """Queue the message. Return False if the channel already has one with this key."""
     try:
         with tx.begin_nested():
-            tx.execute(insert(outbox), {name: value for name, value in vars(letter).items() if name != "id"})
+            tx.execute(insert(outbox), {name: value for name, value in vars(message).items() if name != "id"})
     except IntegrityError:
         return False
     return True
@@ -76,11 +75,11 @@ def add(tx: Connection, letter: OutboxMessage) -> bool:
 def undelivered(tx: Connection) -> list[OutboxMessage]:
     # Sorted here, since ORDER BY id would tempt the planner away from the index.
     rows = tx.execute(select(outbox).where(_UNDELIVERED)).mappings()
-    return sorted((OutboxMessage(**row) for row in rows), key=lambda letter: letter.id)
+    return sorted((OutboxMessage(**row) for row in rows), key=lambda message: message.id)
 
 
 def backlogs(tx: Connection) -> list[ChannelBacklog]:
-    """By channel. It reads no delivered message, so its cost does not grow with the history."""
+    """Return each channel's backlog. No delivered message is read, so the cost does not grow with the history."""
     other = outbox.alias()
     failed = other.c.channel == outbox.c.channel, other.c.closed_at.is_(None), other.c.error.is_not(None)
     error = select(other.c.error).where(*failed).order_by(other.c.id).limit(1).scalar_subquery()
@@ -91,38 +90,40 @@ def backlogs(tx: Connection) -> list[ChannelBacklog]:
 
 
 def claim(tx: Connection, channel: str, sender: str, now: datetime, until: datetime) -> OutboxMessage | None:
-    """Take the channel's oldest message that is due. Nobody else gets it before `until`.
+    """Claim the channel's oldest message that is due. Nobody else gets it before `until`.
 
-    Those that some recipients have come last, so that one bad address holds up nothing new.
+    Partly delivered messages come last, so that one bad address holds up nothing new.
     """
     due = select(outbox).where(_UNDELIVERED, outbox.c.channel == channel, outbox.c.due_at <= now)
     first = due.order_by(outbox.c.outcome.is_not(None), outbox.c.id).limit(1)
     row = tx.execute(first.with_for_update(skip_locked=True)).mappings().first()
     if row is None:
         return None
-    taken = {"sender": sender, "due_at": until, "attempts": row["attempts"] + 1}
-    _change(tx, outbox.c.id == row["id"], **taken)
-    return OutboxMessage(**{**row, **taken})
+    claimed = {"sender": sender, "due_at": until, "attempts": row["attempts"] + 1}
+    _update_undelivered(tx, outbox.c.id == row["id"], **claimed)
+    return OutboxMessage(**{**row, **claimed})
 
 
-def mark_delivered(tx: Connection, letter: OutboxMessage, now: datetime) -> None:
-    """True even if the lease has run out meanwhile."""
-    _change(tx, outbox.c.id == letter.id, outcome="delivered", closed_at=now, sender=None, error=None)
+def mark_delivered(tx: Connection, message: OutboxMessage, now: datetime) -> None:
+    """Mark the message as delivered, even if its claim has run out meanwhile."""
+    _update_undelivered(
+        tx, outbox.c.id == message.id, outcome="delivered", closed_at=now, sender=None, error=None
+    )
 
 
 def reschedule(
-    tx: Connection, letter: OutboxMessage, error: str, due_at: datetime, reached: Collection[str] = ()
+    tx: Connection, message: OutboxMessage, error: str, due_at: datetime, reached: Collection[str] = ()
 ) -> None:
-    """Does nothing if the message has been claimed again since."""
-    still_ours = outbox.c.id == letter.id, outbox.c.attempts == letter.attempts
-    outcome = json.dumps(sorted(reached)) if reached else letter.outcome
-    _change(tx, *still_ours, sender=None, error=error, due_at=due_at, outcome=outcome)
+    """Record a failure, and when to try again. Do nothing if the message has been claimed again since."""
+    still_ours = outbox.c.id == message.id, outbox.c.attempts == message.attempts
+    outcome = json.dumps(sorted(reached)) if reached else message.outcome
+    _update_undelivered(tx, *still_ours, sender=None, error=error, due_at=due_at, outcome=outcome)
 
 
 def retry_now(tx: Connection, channels: Collection[str], now: datetime) -> int:
-    """Cut short the wait between retries. A claim is left to run out."""
+    """Make the channels' unclaimed messages due now, and return how many were not yet."""
     waiting = outbox.c.channel.in_(channels), outbox.c.sender.is_(None), outbox.c.due_at > now
-    return _change(tx, *waiting, due_at=now)
+    return _update_undelivered(tx, *waiting, due_at=now)
 
 
 def senders(tx: Connection) -> set[str]:
@@ -130,18 +131,18 @@ def senders(tx: Connection) -> set[str]:
 
 
 def release_claims(tx: Connection, dead_senders: Collection[str]) -> None:
-    _change(tx, outbox.c.sender.in_(dead_senders), sender=None)
+    _update_undelivered(tx, outbox.c.sender.in_(dead_senders), sender=None)
 
 
-def drop(tx: Connection, letters: Collection[OutboxMessage], now: datetime) -> None:
-    for letter in letters:
-        _change(tx, outbox.c.id == letter.id, outcome="dropped", closed_at=now, sender=None)
+def drop(tx: Connection, messages: Collection[OutboxMessage], now: datetime) -> None:
+    for message in messages:
+        _update_undelivered(tx, outbox.c.id == message.id, outcome="dropped", closed_at=now, sender=None)
 
 
 def purge(tx: Connection, before: datetime) -> int:
-    """Forget what was delivered or dropped before then. An undelivered message stays, however old."""
+    """Delete what was delivered or dropped before then. An undelivered message stays, however old."""
     return tx.execute(delete(outbox).where(outbox.c.closed_at < before)).rowcount
 
 
-def _change(tx: Connection, *conditions: ColumnElement[bool], **values: Any) -> int:
+def _update_undelivered(tx: Connection, *conditions: ColumnElement[bool], **values: Any) -> int:
     return tx.execute(update(outbox).where(_UNDELIVERED, *conditions).values(values)).rowcount

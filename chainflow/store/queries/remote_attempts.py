@@ -1,4 +1,9 @@
-"""Attempts on queues, as their driver sees them. The worker's side is in `claims`."""
+"""Store the attempts that are queued for workers or running on them.
+
+A worker calls `claim`, `save_report` and `instructions`. Each is one statement that can safely be repeated, and
+runs outside any transaction, so a worker never waits for the write lock, nor holds it if it freezes. The rest is
+for drivers.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -27,6 +32,8 @@ from chainflow.store.schema.workers import placements
 
 @dataclass(kw_only=True)
 class RemoteAttempt:
+    """This is a row of the `placements` table, through which a driver and a worker talk about one attempt."""
+
     id: str
     run_id: int
     step_name: str
@@ -49,82 +56,25 @@ class RemoteAttempt:
         return self.report_number > self.acknowledged_number
 
 
+class DriverInstruction(NamedTuple):
+    """This is what a driver has told the worker that runs an attempt."""
+
+    stop_signal: str | None
+    acknowledged_number: int
+    reply: list[Any] | None
+
+
 # Built once: these run for every step.
 _ALL = select(*by_key(placements))
-_THIS = placements.c.id == bindparam("placement")
-_LAPSED = placements.c.lease_ends_at <= DATABASE_NOW
+_THIS = placements.c.id == bindparam("attempt")
+_EXPIRED = placements.c.lease_ends_at <= DATABASE_NOW
 _ADD = insert(placements)
-_CHANGE = update(placements).where(_THIS)
+_UPDATE = update(placements).where(_THIS)
 _REMOVE = delete(placements).where(_THIS)
-_CALLING = _ALL.where(
+_NEEDING_ATTENTION = _ALL.where(
     placements.c.driver_id == bindparam("driver"),
-    (placements.c.report_number > placements.c.acknowledged_number) | _LAPSED,
+    (placements.c.report_number > placements.c.acknowledged_number) | _EXPIRED,
 )
-
-
-def add(tx: Connection, placement: RemoteAttempt) -> None:
-    tx.execute(_ADD, vars(placement))
-
-
-def needing_attention(tx: Connection, driver_id: str) -> list[RemoteAttempt]:
-    """Those that have news, or whose worker has lost its lease."""
-    return [RemoteAttempt(**row) for row in tx.execute(_CALLING, {"driver": driver_id}).mappings()]
-
-
-def of_run(tx: Connection, run_id: int) -> list[RemoteAttempt]:
-    return _found(tx, _ALL.where(placements.c.run_id == run_id))
-
-
-def active(tx: Connection) -> list[RemoteAttempt]:
-    """Those that a worker holds, or may claim at any moment."""
-    return _found(tx, _ALL.where(placements.c.token.is_(None) | ~_LAPSED))
-
-
-def change_driver(tx: Connection, placement: RemoteAttempt, driver_id: str) -> None:
-    tx.execute(_CHANGE, {"placement": placement.id, "driver_id": driver_id})
-
-
-def acknowledge_report(tx: Connection, placement: RemoteAttempt, reply: list[Any] | None) -> None:
-    tx.execute(
-        _CHANGE, {"placement": placement.id, "acknowledged_number": placement.report_number, "reply": reply}
-    )
-    if reply is not None:
-        pg_notify.notify(tx, placement.worker_id)
-
-
-def send_stop_signal(tx: Connection, placement_id: str, stop_signal: str) -> None:
-    ordering = _CHANGE.returning(placements.c.worker_id)
-    pg_notify.notify(tx, tx.scalar(ordering, {"placement": placement_id, "stop_signal": stop_signal}))
-
-
-def remove(tx: Connection, placement: RemoteAttempt) -> None:
-    """A worker that still holds it is fenced out by this."""
-    tx.execute(_REMOVE, {"placement": placement.id})
-
-
-def remove_unclaimed(tx: Connection, placement_id: str) -> bool:
-    """If so, no worker has begun it and none ever will."""
-    return _remove_if(tx, placement_id, placements.c.token.is_(None))
-
-
-def remove_expired(tx: Connection, placement: RemoteAttempt) -> bool:
-    """False if its worker has been heard from since it was read."""
-    return _remove_if(tx, placement.id, _LAPSED, placements.c.report_number == placement.report_number)
-
-
-def delete_attempt_record(tx: Connection, run_id: int, step: str, number: int) -> None:
-    this = attempts.c.run_id == run_id, attempts.c.step_name == step, attempts.c.number == number
-    tx.execute(delete(attempts).where(*this))
-
-
-def _remove_if(tx: Connection, placement_id: str, *conditions: ColumnElement[bool]) -> bool:
-    return tx.execute(_REMOVE.where(*conditions), {"placement": placement_id}).rowcount == 1
-
-
-def _found(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[RemoteAttempt]:
-    return [RemoteAttempt(**row) for row in tx.execute(query).mappings()] if is_postgres(tx) else []
-
-
 _OURS = placements.c.token == bindparam("ours")
 _LEASED = update(placements).values(lease_ends_at=DATABASE_NOW + bindparam("lease", type_=Interval))
 _CLAIM = (
@@ -133,39 +83,96 @@ _CLAIM = (
     .returning(*by_key(placements))
 )
 _REPORT = _LEASED.where(_THIS, _OURS).returning(
-    placements.c.id, case((bindparam("urgent"), pg_notify.ringing(placements.c.driver_id)))
+    placements.c.id, case((bindparam("urgent"), pg_notify.notify_expression(placements.c.driver_id)))
 )
 
 
-class DriverInstruction(NamedTuple):
-    stop_signal: str | None
-    acknowledged_number: int
-    reply: list[Any] | None
+def add(tx: Connection, attempt: RemoteAttempt) -> None:
+    tx.execute(_ADD, vars(attempt))
+
+
+def needing_attention(tx: Connection, driver_id: str) -> list[RemoteAttempt]:
+    """Return the driver's attempts that have a new report, or whose worker has lost its lease."""
+    return [RemoteAttempt(**row) for row in tx.execute(_NEEDING_ATTENTION, {"driver": driver_id}).mappings()]
+
+
+def of_run(tx: Connection, run_id: int) -> list[RemoteAttempt]:
+    return _records(tx, _ALL.where(placements.c.run_id == run_id))
+
+
+def active(tx: Connection) -> list[RemoteAttempt]:
+    """Return the attempts that a worker holds, or may claim at any moment."""
+    return _records(tx, _ALL.where(placements.c.token.is_(None) | ~_EXPIRED))
+
+
+def change_driver(tx: Connection, attempt: RemoteAttempt, driver_id: str) -> None:
+    tx.execute(_UPDATE, {"attempt": attempt.id, "driver_id": driver_id})
+
+
+def acknowledge_report(tx: Connection, attempt: RemoteAttempt, reply: list[Any] | None) -> None:
+    """Note that the latest report is recorded, and wake the worker if there is a reply for it."""
+    tx.execute(_UPDATE, {"attempt": attempt.id, "acknowledged_number": attempt.report_number, "reply": reply})
+    if reply is not None:
+        pg_notify.notify(tx, attempt.worker_id)
+
+
+def send_stop_signal(tx: Connection, attempt_id: str, stop_signal: str) -> None:
+    statement = _UPDATE.returning(placements.c.worker_id)
+    pg_notify.notify(tx, tx.scalar(statement, {"attempt": attempt_id, "stop_signal": stop_signal}))
+
+
+def remove(tx: Connection, attempt: RemoteAttempt) -> None:
+    """Delete the attempt, which fences out a worker that still holds it."""
+    tx.execute(_REMOVE, {"attempt": attempt.id})
+
+
+def remove_unclaimed(tx: Connection, attempt_id: str) -> bool:
+    """Delete the attempt if no worker has claimed it. Return whether it was deleted."""
+    return _remove_if(tx, attempt_id, placements.c.token.is_(None))
+
+
+def remove_expired(tx: Connection, attempt: RemoteAttempt) -> bool:
+    """Delete the attempt if its lease has ended with no further report. Return whether it was deleted."""
+    return _remove_if(tx, attempt.id, _EXPIRED, placements.c.report_number == attempt.report_number)
+
+
+def delete_attempt_record(tx: Connection, run_id: int, step: str, number: int) -> None:
+    """Delete from the run's history an attempt that no worker began."""
+    this = attempts.c.run_id == run_id, attempts.c.step_name == step, attempts.c.number == number
+    tx.execute(delete(attempts).where(*this))
 
 
 def claim(
-    db: Connection, placement_id: str, token: str, lease: timedelta, worker_id: str, worker_name: str
+    db: Connection, attempt_id: str, token: str, lease: timedelta, worker_id: str, worker_name: str
 ) -> RemoteAttempt | None:
-    """None if another claim was first, or the attempt is no longer wanted. The claim is report number 1."""
-    values = {"placement": placement_id, "ours": token, "lease": lease}
+    """Claim the attempt, as report number 1. Return None if another worker was first, or it was withdrawn."""
+    values = {"attempt": attempt_id, "ours": token, "lease": lease}
     found = db.execute(_CLAIM, values | {"worker_id": worker_id, "worker_name": worker_name})
     return RemoteAttempt(**row) if (row := found.mappings().first()) else None
 
 
 def save_report(
-    db: Connection, placement: RemoteAttempt, number: int, lease: timedelta, *, urgent: bool
+    db: Connection, attempt: RemoteAttempt, number: int, lease: timedelta, *, urgent: bool
 ) -> bool:
-    """Store the placement's report under that number, and renew its lease. False if we have been fenced out."""
-    values = {"placement": placement.id, "ours": placement.token, "lease": lease, "urgent": urgent}
-    news = {"report_number": number, "report": placement.report}
-    return db.execute(_REPORT, values | news).first() is not None
+    """Store the attempt's report under this number, and renew its lease. Return False if we are fenced out."""
+    values = {"attempt": attempt.id, "ours": attempt.token, "lease": lease, "urgent": urgent}
+    report = {"report_number": number, "report": attempt.report}
+    return db.execute(_REPORT, values | report).first() is not None
 
 
 def instructions(db: Connection, tokens: Collection[str | None]) -> dict[str | None, DriverInstruction]:
-    """By token. One that is missing has been fenced out."""
+    """Return the drivers' instructions by token. An attempt whose token is missing has been fenced out."""
     query = select(
         placements.c.token, placements.c.stop_signal, placements.c.acknowledged_number, placements.c.reply
     )
     return {
         row[0]: DriverInstruction(*row[1:]) for row in db.execute(query.where(placements.c.token.in_(tokens)))
     }
+
+
+def _remove_if(tx: Connection, attempt_id: str, *conditions: ColumnElement[bool]) -> bool:
+    return tx.execute(_REMOVE.where(*conditions), {"attempt": attempt_id}).rowcount == 1
+
+
+def _records(tx: Connection, query: Select[*tuple[Any, ...]]) -> list[RemoteAttempt]:
+    return [RemoteAttempt(**row) for row in tx.execute(query).mappings()] if is_postgres(tx) else []

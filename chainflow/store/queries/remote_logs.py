@@ -1,4 +1,4 @@
-"""The logs of attempts that ran on workers. They are kept here, since machines need share no disk."""
+"""Store the logs of attempts that run on workers, since the machines need not share a disk."""
 
 import io
 import os
@@ -31,7 +31,7 @@ _FROM = (
 
 
 def put(db: Connection, run_id: int, log: str, start: int, content: bytes) -> None:
-    """Safe to repeat, even with more content. If the run has been purged, nothing is kept."""
+    """Store a piece of a log, replacing any with the same start. If the run has been purged, do nothing."""
     piece = insert(log_pieces).values(run_id=run_id, log=log, start=start, content=content)
     with suppress(IntegrityError):
         db.execute(
@@ -40,7 +40,7 @@ def put(db: Connection, run_id: int, log: str, start: int, content: bytes) -> No
 
 
 class StoredLog(io.RawIOBase):
-    """Reads like a file, which grows while its attempt runs."""
+    """A stored log reads like a file, which grows while its attempt runs."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store = store

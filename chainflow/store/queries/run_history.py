@@ -1,4 +1,4 @@
-"""Windows on the history. Each query is bounded and follows an index, so the history's length does not matter."""
+"""Read past runs. Each query is bounded and follows an index, so the length of the history does not matter."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -13,7 +13,7 @@ from chainflow.store.schema.rows import run_from_row
 
 
 class StepSummary(NamedTuple):
-    """What became of one step in one run."""
+    """A summary says what became of one step in one run."""
 
     state: StepState
     started_at: datetime | None
@@ -21,10 +21,25 @@ class StepSummary(NamedTuple):
     kept_from: int | None
 
 
+class StepTiming(NamedTuple):
+    """A timing says how long one step took in one run, and how it ended."""
+
+    run_id: int
+    name: str
+    state: StepState
+    error_code: int | None
+    exit_status: str | None
+    attempts: int
+    epoch: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    counters: dict[str, int] | None
+
+
 def runs_before(
     tx: Connection, before: int | None, count: int, *, chain: str | None = None, job: str | None = None
 ) -> list[RunRecord]:
-    """The newest first. With neither name, of every chain."""
+    """Return the newest runs before this id, newest first: those of the job, of the chain, or else of all."""
     query = select(runs).order_by(runs.c.id.desc()).limit(count)
     if before is not None:
         query = query.where(runs.c.id < before)
@@ -36,7 +51,7 @@ def runs_before(
 
 
 def last_runs_of_unfinished(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, dict[str, str]]]:
-    """The last run and the identity of the chain's newest instances that have neither succeeded nor been given up."""
+    """Return the last run and the identity of each of the chain's newest unfinished instances."""
     last_run = select(func.max(runs.c.id)).where(runs.c.instance_id == instances.c.id).scalar_subquery()
     unfinished = (
         select(last_run, instances.c.identity)
@@ -54,6 +69,7 @@ def last_runs_of_unfinished(tx: Connection, chain: str, count: int) -> list[tupl
 def step_summaries(
     tx: Connection, run_ids: Collection[int], steps: Collection[str]
 ) -> dict[tuple[int, str], StepSummary]:
+    """Return the summaries of these steps in these runs, by run id and step name."""
     step = run_steps.c
     query = select(step.run_id, step.name, *(step[field] for field in StepSummary._fields)).where(
         step.run_id.in_(run_ids), step.name.in_(steps)
@@ -61,21 +77,8 @@ def step_summaries(
     return {(run_id, name): StepSummary(*rest) for run_id, name, *rest in tx.execute(query)}
 
 
-class StepTiming(NamedTuple):
-    run_id: int
-    name: str
-    state: StepState
-    error_code: int | None
-    exit_status: str | None
-    attempts: int
-    epoch: str | None
-    started_at: datetime
-    ended_at: datetime | None
-    counters: dict[str, int] | None
-
-
 def step_timings(tx: Connection, run_ids: Collection[int]) -> list[StepTiming]:
-    """Oldest first. Kept, skipped and assumed steps had no attempt, so they are left out, as are parts."""
+    """Return the timings of the steps that had an attempt, oldest run first. Parts are left out."""
     query = select(*(run_steps.c[name] for name in StepTiming._fields)).where(
         run_steps.c.run_id.in_(run_ids), run_steps.c.part_of.is_(None), run_steps.c.attempts > 0
     )

@@ -1,4 +1,4 @@
-"""Runs, their steps and their attempts."""
+"""Store runs, their steps and their attempts."""
 
 from collections.abc import Collection
 from dataclasses import fields
@@ -68,7 +68,7 @@ _LIVE_ATTEMPTS = _ATTEMPTS.where(attempts.c.ended_at.is_(None))
 
 
 def add(tx: Connection, run: RunRecord, steps: Collection[StepRecord]) -> None:
-    """Stores a new run, and gives it and its steps their id."""
+    """Store a new run, and give it and its steps its id."""
     run.id = tx.execute(_ADD_RUN, run_to_row(run)).scalar_one()
     for step in steps:
         step.run_id = run.id
@@ -80,7 +80,7 @@ def add_steps(tx: Connection, steps: Collection[StepRecord]) -> None:
 
 
 def fence(tx: Connection, run_id: int, driver_id: str) -> bool:
-    """Whether the driver may still write the run. As an update, it also locks the row until the commit."""
+    """Return whether the driver still owns the run. As an update, this also locks the row until the commit."""
     return _FENCE.run(tx, [SimpleNamespace(id=run_id, owner=driver_id)]) == 1
 
 
@@ -110,7 +110,7 @@ def get(tx: Connection, run_id: int) -> RunRecord | None:
 
 
 def live(tx: Connection, chain_name: str | None = None) -> list[RunRecord]:
-    # Sorted and sifted here, since either would tempt the planner away from the index of live runs.
+    # Sorted and filtered here, since either would tempt the planner away from the index of live runs.
     every = sorted(_runs(tx, _LIVE), key=lambda run: run.id)
     return [run for run in every if chain_name in (None, run.chain_name)]
 
@@ -146,6 +146,8 @@ def runs_with_attempts(tx: Connection, run_ids: Collection[int]) -> dict[str, se
 
 
 class PoolHolder(NamedTuple):
+    """This is a live attempt that holds a place in a pool."""
+
     pool: str
     run_id: int
     step: str
@@ -163,7 +165,7 @@ def pool_holders(tx: Connection) -> list[PoolHolder]:
 
 
 def latest(tx: Connection, count: int = 1, **equal: object) -> list[RunRecord]:
-    """The newest runs whose columns have these values, newest first."""
+    """Return the newest runs whose columns have these values, newest first."""
     conditions: list[ColumnElement[bool]] = [runs.c[name] == value for name, value in equal.items()]
     return _runs(tx, select(runs).where(*conditions).order_by(runs.c.id.desc()).limit(count))
 
@@ -187,7 +189,7 @@ def state_of(tx: Connection, run_id: int, step: str) -> StepState:
 
 
 def progress(tx: Connection, run_id: int) -> tuple[int, int, list[str]]:
-    """How many steps have completed, how many there are, and which are under way."""
+    """Return how many steps have completed, how many there are, and which are under way."""
     query = select(run_steps.c.name, run_steps.c.state).where(
         run_steps.c.run_id == run_id, run_steps.c.part_of.is_(None)
     )
@@ -203,10 +205,6 @@ def attempts_of(tx: Connection, run_id: int, *, only_live: bool = False) -> list
     return [AttemptRecord(**row) for row in found.mappings()]
 
 
-def _runs(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[RunRecord]:
-    return [run_from_row(row) for row in tx.execute(query, values).mappings()]
-
-
 def succeeded_steps(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[str, int]:
     """Return those of the steps that one of the runs counts as having succeeded, each with such a run."""
     query = select(run_steps.c.name, run_steps.c.run_id).where(
@@ -216,3 +214,7 @@ def succeeded_steps(tx: Connection, run_ids: Collection[int], steps: Collection[
         ~run_steps.c.skip,
     )
     return {row.name: row.run_id for row in tx.execute(query)}
+
+
+def _runs(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[RunRecord]:
+    return [run_from_row(row) for row in tx.execute(query, values).mappings()]

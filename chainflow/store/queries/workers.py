@@ -1,4 +1,4 @@
-"""The workers that are alive, and how the queues stand."""
+"""Store the workers that are alive, and sum up their queues."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from chainflow.store.schema.workers import workers
 
 @dataclass(kw_only=True)
 class WorkerRecord:
+    """This describes a worker process and the queues that it serves."""
+
     id: str
     host: str
     pid: int
@@ -23,6 +25,8 @@ class WorkerRecord:
 
 @dataclass(kw_only=True)
 class QueueStatus:
+    """This counts the workers and the attempts of one queue."""
+
     name: str
     workers: int = 0
     # Places that its workers have free. One that serves several queues counts for each.
@@ -34,6 +38,8 @@ class QueueStatus:
 
 @dataclass(frozen=True)
 class WorkerOverview:
+    """An overview holds all live workers and all queues at one moment."""
+
     workers: list[WorkerRecord]
     # How many attempts each holds, by its id.
     busy: Counter[str | None]
@@ -41,6 +47,7 @@ class WorkerOverview:
 
 
 def renew(db: Connection, worker: WorkerRecord, lease: timedelta) -> None:
+    """Extend the worker's lease. If it is new, register it, and delete the workers whose leases have ended."""
     until = {"lease_ends_at": DATABASE_NOW + lease, "queues": worker.queues}
     if not db.execute(update(workers).where(workers.c.id == worker.id).values(until)).rowcount:
         db.execute(delete(workers).where(workers.c.lease_ends_at < DATABASE_NOW))
@@ -52,21 +59,21 @@ def remove(db: Connection, worker_id: str) -> None:
 
 
 def overview(tx: Connection) -> WorkerOverview:
-    alive, placed = _alive(tx), remote_attempts.active(tx)
-    busy = Counter(placement.worker_id for placement in placed)
-    names = {name for worker in alive for name in worker.queues} | {placement.queue for placement in placed}
+    alive, attempts = _alive(tx), remote_attempts.active(tx)
+    busy = Counter(attempt.worker_id for attempt in attempts)
+    names = {name for worker in alive for name in worker.queues} | {attempt.queue for attempt in attempts}
     queues = {name: QueueStatus(name=name) for name in sorted(names)}
     for worker in alive:
         for name in worker.queues:
             queues[name].workers += 1
             queues[name].free += max(0, worker.capacity - busy[worker.id])
-    for placement in placed:
-        queue = queues[placement.queue]
-        if placement.token:
+    for attempt in attempts:
+        queue = queues[attempt.queue]
+        if attempt.token:
             queue.running += 1
         else:
             queue.waiting += 1
-            queue.waiting_since = min(queue.waiting_since or placement.queued_at, placement.queued_at)
+            queue.waiting_since = min(queue.waiting_since or attempt.queued_at, attempt.queued_at)
     return WorkerOverview(alive, busy, queues)
 
 

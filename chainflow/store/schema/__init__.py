@@ -1,4 +1,4 @@
-"""The tables as they are today. A change here needs a migration; a test holds the two equal."""
+"""These modules declare today's tables. A change here needs a migration, and a test checks that the two agree."""
 
 from sqlalchemy import Connection, inspect, text
 
@@ -11,6 +11,7 @@ REVISION = "0005"
 
 
 def revision_of(tx: Connection) -> str | None:
+    """Return the revision that the database is at, or None if it holds no store."""
     if not inspect(tx).has_table("chainflow_version"):
         return None
     return tx.scalar(text("SELECT version_num FROM chainflow_version"))  # type: ignore[no-any-return]

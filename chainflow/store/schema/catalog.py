@@ -1,4 +1,4 @@
-"""A mirror of the workspace's files, for the views to read, and the state of its jobs."""
+"""These tables hold the catalog, a copy of the workspace's files for the views to read, and the state of jobs."""
 
 from sqlalchemy import (
     BigInteger,
@@ -14,6 +14,7 @@ from sqlalchemy import (
 
 from chainflow.store.schema.columns import Id, Instant, Json, key, metadata, partial_index, required
 
+# Single values by name: the files' fingerprint, the errors already reported, the state of removed jobs.
 marks = Table("marks", metadata, key("name", Text), required("value", Text))
 
 chains = Table(
@@ -69,7 +70,7 @@ programs = Table(
     Column("comments", Text),
 )
 
-# The definition of each chain that a scheduler last found fit to fire. It stands in for a broken edit.
+# The definition of each chain that a scheduler last found valid. It is used while the file is broken.
 last_good = Table(
     "last_good", metadata, key("chain_name", Text), required("file", Text), required("digest", Text)
 )
@@ -107,7 +108,7 @@ jobs = Table(
     Column("broken", Text),
     required("run_count", Integer),
     required("failure_count", Integer),
-    # What max_runs and max_failures are held against.
+    # What max_runs and max_failures are compared with.
     required("firings_run", Integer),
     required("failures_in_a_row", Integer),
     Index(None, "next_check_at"),
@@ -133,7 +134,7 @@ firings = Table(
     Index(None, "run_id"),
 )
 
-# Runs of jobs that have ended, until a scheduler has drawn the consequences.
+# Runs of jobs that have ended, until a scheduler has processed them.
 endings = Table("endings", metadata, key("job_name", Text), key("run_id", Id))
 
 # The files that have fired a job, as they were then.

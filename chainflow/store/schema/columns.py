@@ -1,4 +1,4 @@
-"""The types and kinds of column that the tables share."""
+"""The tables share these column types and helpers."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -34,7 +34,7 @@ metadata = MetaData(
 
 
 class Instant(TypeDecorator[datetime]):
-    """A moment, kept in UTC."""
+    """This type stores a moment in UTC."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -47,7 +47,7 @@ class Instant(TypeDecorator[datetime]):
 
 
 class JsonWithReferences(TypeDecorator[Any]):
-    """JSON in which masked text keeps its references to secrets."""
+    """This type stores JSON in which masked text keeps its references to secrets."""
 
     impl = JSON
     cache_ok = True

@@ -1,4 +1,4 @@
-"""Deadlines that are being watched, and those that were, so that none is watched twice."""
+"""This table holds the deadlines of firings and runs. Past ones stay, so that none is registered twice."""
 
 from sqlalchemy import Column, ForeignKey, Index, Table, Text, UniqueConstraint
 
@@ -24,7 +24,7 @@ watches = Table(
     required("alerts", Json),
     # When the first of them comes. Null once there is none.
     Column("ring_at", Instant, key="next_alert_at"),
-    # The channels that hear of a predicted miss, and when they did.
+    # The channels to warn of a predicted miss, and when they were warned.
     required("warn", Json),
     Column("warned_at", Instant),
     Column("met_at", Instant),

@@ -1,4 +1,4 @@
-"""What happened, and the definitions that it happened under."""
+"""These tables hold what happened, and the definitions that it happened under."""
 
 from sqlalchemy import (
     Boolean,
@@ -117,7 +117,7 @@ run_steps = Table(
     required("position", Integer),
     # A part of a partitioned step has a row of its own, which the rules never see.
     Column("part_of", Text),
-    # Its value. For the whole step: its carried-over parts. `store.rows` has the formats.
+    # Its value. For the whole step: its carried-over parts. `rows.py` has the formats.
     Column("part", Json),
     required("state", state_of(StepState)),
     Column("error_code", Integer),
@@ -143,7 +143,7 @@ run_steps = Table(
     # A result that is known but not yet shown to the rules: kept from an earlier run, or behind a pause.
     Column("held", Json),
     Column("kept_from", Id),
-    # Names a line of work: kept by retries and by a restart that resumes it, and new once it is forgotten.
+    # Identifies the step's work: retries and a restart that resumes it keep it, and starting afresh renews it.
     Column("epoch", Text),
     Column("output", Json),
     Column("context", Json),
@@ -193,7 +193,7 @@ log = Table(
     sqlite_autoincrement=True,
 )
 
-# What an operator asks of a run that another process drives.
+# An operator's commands to a run that another process drives.
 requests = Table(
     "requests",
     metadata,

@@ -1,4 +1,4 @@
-"""Messages that are still to be delivered, and those that were, so that none is queued twice."""
+"""This table holds the messages to deliver. Delivered ones stay, so that none is queued twice."""
 
 from sqlalchemy import BigInteger, Column, Integer, Table, Text, UniqueConstraint
 

@@ -1,10 +1,10 @@
-"""What many machines need: workers, what passes between them and the drivers, and what they may run."""
+"""These tables hold the workers, what passes between them and the drivers, and what they may run."""
 
 from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, LargeBinary, Table, Text
 
 from chainflow.store.schema.columns import Id, Instant, Json, key, metadata, required
 
-# Only for people and for resending. What fences a worker out is the lease of each placement.
+# Only for people and for resending. What fences a worker out is the lease of each attempt.
 workers = Table(
     "workers",
     metadata,
@@ -28,7 +28,7 @@ placements = Table(
     required("queue", Text),
     required("queued_at", Instant),
     Column("run_context", Json),
-    # The driver writes these: who it is, "stop" or "kill", the last report that it recorded, and its answer.
+    # The driver writes these: who it is, "stop" or "kill", the last report that it recorded, and its reply.
     required("driver_id", Text),
     Column("order", Text, key="stop_signal"),
     required("heard", Integer, key="acknowledged_number"),
