@@ -34,7 +34,7 @@ class ConditionPart(NamedTuple):
     step: str | None
 
 
-class UnmetRule(NamedTuple):
+class UnsatisfiedRule(NamedTuple):
     """This rule does not hold because of these parts of its condition."""
 
     rule: Rule
@@ -81,9 +81,9 @@ def deciding_parts(
             return [ConditionPart(condition if wanted else Not(condition), step)]
 
 
-def unmet_rules(rule_set: RuleSet, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[UnmetRule]:
+def unmet_rules(rule_set: RuleSet, status_of: StatusOf, facts: Facts = _NO_FACTS) -> list[UnsatisfiedRule]:
     """Return the rules that would start a step or end the run, if only they held."""
-    unmet = (UnmetRule(rule, unmet_parts(rule, status_of, facts)) for rule in rule_set.rules)
+    unmet = (UnsatisfiedRule(rule, unmet_parts(rule, status_of, facts)) for rule in rule_set.rules)
     return [rule for rule in unmet if rule.parts]
 
 

@@ -26,7 +26,7 @@ from chainflow.analysis.simulation.scenario import (
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import COMPLETED, RunState, StepState, StepStatus
 from chainflow.rules.decide import Decision
-from chainflow.rules.explain import UnmetRule, unmet_rules
+from chainflow.rules.explain import UnsatisfiedRule, unmet_rules
 from chainflow.rules.syntax import OutsideFact, Rule, RuleSet, facts_of
 
 # Up to this length, each item of an order is tested for whether it is needed.
@@ -57,7 +57,7 @@ class SimulatedRun:
     # The facts as they stood when the run began.
     facts: Mapping[OutsideFact, bool]
     timeline: tuple[SimulatedEvent, ...]
-    unmet: tuple[UnmetRule, ...]
+    unmet: tuple[UnsatisfiedRule, ...]
 
 
 def simulate(rule_set: RuleSet, scenario: Scenario) -> SimulatedRun:
