@@ -204,7 +204,10 @@ def _by_step(condition: And | Or) -> list[Condition]:
     """Return the operands, with those that test the same step combined."""
     groups: defaultdict[object, list[Condition]] = defaultdict(list)
     for operand in _flattened(condition):
-        groups[_only_step(operand) or operand].append(operand)
+        if step := _only_step(operand):
+            groups[step].append(operand)
+        else:
+            groups[operand] = [operand]  # Combined with a copy of itself, it would be split again for ever.
     return [syntax.combined(type(condition), group) for group in groups.values()]
 
 

@@ -32,6 +32,8 @@ def arrows(graph, only=lambda edge: True):
         ("a SUCCEEDED AND ANY(b, c) SUCCEEDED -> END", ["b -> any", "c -> any", "a -> all", "any -> all", "all -> END"]),
         (":a.state = 'STALLED' -> STOP a", ["a xstate = 'STALLED': stop> a"]),
         (":mode != 'x' -> START a", [":mode != 'x' -> a"]),
+        (":mode = 'x' OR :mode = 'x' -> START a", [":mode = 'x' -> a"]),
+        ("ALL(a, b) FAILED OR ALL(a, b) FAILED -> END", ["a !FAILED> all", "b !FAILED> all", "all !> END"]),
         ("OTHERWISE -> END 2", ["OTHERWISE !> END 2"]),
     ],
 )  # fmt: skip
