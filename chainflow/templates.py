@@ -18,7 +18,7 @@ _Day = TypeVar("_Day", bound=date)
 _TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _OPENING = re.compile(r"\{[{%]")
 _NAME = re.compile(r"(?<![\w.])\w+")
-_MOST_REPEATS = 10_000
+_MAX_REPEATS = 10_000
 
 
 class RenderError(BadInput):
@@ -62,16 +62,18 @@ def names_used(text: str) -> set[str]:
             opening.start() if opening else 0,
             2,
         ) from None
-    raise _unknown(text, unknown, "there is no filter", _environment().filters, "filters")
+    raise _unknown_name_errors(text, unknown, "there is no filter", _environment().filters, "filters")
 
 
 def check(text: str, known: Collection[str]) -> None:
     """Raise TextError unless the template compiles and reads only `known` names."""
     if unknown := names_used(text).difference(known):
-        raise _unknown(text, unknown, "a template here cannot see", known, "names it can see")
+        raise _unknown_name_errors(text, unknown, "a template here cannot see", known, "names it can see")
 
 
-def _unknown(text: str, names: Collection[str], lack: str, known: Collection[str], plural: str) -> TextErrors:
+def _unknown_name_errors(
+    text: str, names: Collection[str], prefix: str, known: Collection[str], plural: str
+) -> TextErrors:
     places = dict.fromkeys(names, 0)
     for tag in reversed(list(_TAG.finditer(text))):
         for word in reversed(list(_NAME.finditer(text, *tag.span()))):
@@ -79,7 +81,7 @@ def _unknown(text: str, names: Collection[str], lack: str, known: Collection[str
                 places[word[0]] = word.start()
     return TextErrors(
         [
-            TextError(f"{lack} '{name}'. {suggest(name, known, plural)}", places[name], len(name))
+            TextError(f"{prefix} '{name}'. {suggest(name, known, plural)}", places[name], len(name))
             for name in sorted(places, key=lambda name: (places[name], name))
         ]
     )
@@ -133,7 +135,7 @@ def previous_workday(day: _Day) -> _Day:
     return day
 
 
-def _also_for_text(function: Callable[..., date]) -> Callable[..., date]:
+def _accepting_text(function: Callable[..., date]) -> Callable[..., date]:
     """A step's output is JSON, so a date in it is text."""
 
     def on_a_date(day: Any, *arguments: Any, **named: Any) -> date:
@@ -155,7 +157,7 @@ def _environment() -> "Environment":
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    class Sandbox(ImmutableSandboxedEnvironment):
+    class BoundedEnvironment(ImmutableSandboxedEnvironment):
         # Templates are rendered in the process that drives every run, which `9 ** 9 ** 9` would hang.
         intercepted_binops = frozenset({"*", "**"})
 
@@ -164,7 +166,7 @@ def _environment() -> "Environment":
             base_bits = left.bit_length() if isinstance(left, int) else 1
             repeats = [base_bits * right] if operator == "**" else [left, right]
             grows = operator == "**" or not all(isinstance(side, int | float | timedelta) for side in repeats)
-            if grows and any(isinstance(side, int) and abs(side) > _MOST_REPEATS for side in repeats):
+            if grows and any(isinstance(side, int) and abs(side) > _MAX_REPEATS for side in repeats):
                 raise OverflowError(f"the result of '{operator}' would be too large")
             return super().call_binop(context, operator, left, right)
 
@@ -179,7 +181,9 @@ def _environment() -> "Environment":
             return super().getattr(obj, attribute)
 
     # No comments: `{#` is common in commands, as in `${#list}`.
-    environment = Sandbox(undefined=StrictUndefined, keep_trailing_newline=True, comment_start_string="\0")
+    environment = BoundedEnvironment(
+        undefined=StrictUndefined, keep_trailing_newline=True, comment_start_string="\0"
+    )
     for function in (add_days, add_months, month_start, month_end, previous_workday):
-        environment.filters[function.__name__] = _also_for_text(function)
+        environment.filters[function.__name__] = _accepting_text(function)
     return environment

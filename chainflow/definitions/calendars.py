@@ -20,7 +20,7 @@ from chainflow.protocols.formats import read_date
 # Gives the text of a file of the workspace. Raises InvalidDefinition.
 FileReader = Callable[[str], str]
 
-_KINDS = ("schedule", "dates", "file", "holidays")
+_CALENDAR_KINDS = ("schedule", "dates", "file", "holidays")
 
 
 def read_schedule(value: object, info: ValidationInfo) -> Schedule:
@@ -45,10 +45,10 @@ class CalendarSpec(Model):
     )
 
     @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
-        kinds = [kind for kind in _KINDS if kind in self.model_fields_set]
+    def _check_one_kind(self) -> Self:
+        kinds = [kind for kind in _CALENDAR_KINDS if kind in self.model_fields_set]
         if not kinds:
-            raise Mistake(f"a calendar needs one of these keys: {', '.join(_KINDS)}.")
+            raise Mistake(f"a calendar needs one of these keys: {', '.join(_CALENDAR_KINDS)}.")
         if kinds[1:]:
             message = (
                 f"a calendar has '{kinds[0]}' or '{kinds[1]}', not both. Make two, and list them in a third."
@@ -60,7 +60,7 @@ class CalendarSpec(Model):
         return self
 
 
-def _spelled_out(value: Any) -> Any:
+def _expand_short_form(value: Any) -> Any:
     if value is None:
         raise ValueError("this calendar has no value. Give it one, or [] for no dates.")
     return value if isinstance(value, dict) else {"dates" if isinstance(value, list) else "schedule": value}
@@ -68,7 +68,7 @@ def _spelled_out(value: Any) -> Any:
 
 CalendarName = Annotated[str, AfterValidator(check_name)]
 CalendarField = Annotated[
-    CalendarSpec, BeforeValidator(_spelled_out, json_schema_input_type=CalendarSpec | str | list[str])
+    CalendarSpec, BeforeValidator(_expand_short_form, json_schema_input_type=CalendarSpec | str | list[str])
 ]
 
 
@@ -82,20 +82,24 @@ def read_calendars(specs: Mapping[str, CalendarSpec], document: Document, read_f
             message = f"'{name}' and '{first}' are one calendar, since names ignore case. Rename one of them."
             problems.append(Problem(document.key_position(["calendars", name]), message))
         try:
-            definitions[name] = CalendarDefinition(_body(spec, name, document, read_file), spec.start)
+            definitions[name] = CalendarDefinition(
+                _read_calendar(spec, name, document, read_file), spec.start
+            )
         except InvalidDefinition as error:
             problems += error.problems
             definitions[name] = CalendarDefinition(None)
     calendars = Calendars(definitions)
     for name, mistake in calendars.mistakes().items():
-        position = document.value_position(_path(document, name, "schedule"), mistake.offset, mistake.width)
+        position = document.value_position(
+            _value_path(document, name, "schedule"), mistake.offset, mistake.width
+        )
         problems.append(Problem(position, f"{mistake}{_advice(specs[name].schedule or '')}"))
     if problems:
         raise InvalidDefinition(problems)
     return calendars
 
 
-def _body(spec: CalendarSpec, name: str, document: Document, read_file: FileReader) -> str | DateSet:
+def _read_calendar(spec: CalendarSpec, name: str, document: Document, read_file: FileReader) -> str | DateSet:
     if spec.schedule is not None:
         return spec.schedule
     if spec.file is not None:
@@ -103,7 +107,7 @@ def _body(spec: CalendarSpec, name: str, document: Document, read_file: FileRead
             return listed_dates(read_dates(read_file(spec.file), spec.file))
         except InvalidDefinition as error:
             # What is wrong with the file as a whole is best shown where the file is named.
-            named_at = document.value_position(_path(document, name, "file"))
+            named_at = document.value_position(_value_path(document, name, "file"))
             raise InvalidDefinition(
                 [each if each.position.line else Problem(named_at, each.message) for each in error.problems]
             ) from None
@@ -111,7 +115,7 @@ def _body(spec: CalendarSpec, name: str, document: Document, read_file: FileRead
         try:
             return holidays_of(spec.holidays, spec.categories)
         except ValueError as error:
-            position = document.value_position(_path(document, name, "holidays"))
+            position = document.value_position(_value_path(document, name, "holidays"))
             raise InvalidDefinition([Problem(position, str(error))]) from None
     dates: list[date] = []
     problems = []
@@ -120,14 +124,14 @@ def _body(spec: CalendarSpec, name: str, document: Document, read_file: FileRead
             dates.append(read_date(text))
         except ValueError as error:
             problems.append(
-                Problem(document.value_position([*_path(document, name, "dates"), index]), str(error))
+                Problem(document.value_position([*_value_path(document, name, "dates"), index]), str(error))
             )
     if problems:
         raise InvalidDefinition(problems)
     return listed_dates(dates)
 
 
-def _path(document: Document, name: str, key: str) -> Path:
+def _value_path(document: Document, name: str, key: str) -> Path:
     """Where a calendar's value stands: under its key or, in the short form, right after the name."""
     path = ("calendars", name, key)
     return path if document.node(path) else path[:-1]

@@ -26,7 +26,7 @@ from chainflow.rules.syntax import RuleSet
 MAX_STEPS = 50_000
 
 
-def _with_an_example(step: Any) -> Any:
+def _reject_plain_text(step: Any) -> Any:
     if isinstance(step, str):
         if (key := step.partition(":")[0]) != step and key in Step.model_fields:
             raise ValueError(f"YAML reads '{key}:' as part of a text. Put a space after the colon.")
@@ -51,7 +51,7 @@ class ChainFile(Checks):
     deadline: Deadline | None = None
     rehearsal: Rehearsal | None = None
     params: dict[ParamName, Param] = {}
-    steps: dict[Name, Annotated[Step, BeforeValidator(_with_an_example)]] = Field(min_length=1)
+    steps: dict[Name, Annotated[Step, BeforeValidator(_reject_plain_text)]] = Field(min_length=1)
     # Read apart from the rest, so that mistakes in rules are found even where a step is wrong.
     rules: SkipValidation[str | list[str]] = Field(description="One 'condition -> action' to a line.")
     jobs: dict[Name, Job] = {}

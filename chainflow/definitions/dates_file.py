@@ -10,7 +10,7 @@ from chainflow.protocols.formats import read_date
 
 MAX_LINES = 50_000
 MAX_LINE_LENGTH = 2000
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Wider than what `read_date` takes, so that a mistyped date is refused and not passed over.
@@ -28,7 +28,7 @@ _LEAD_IN = r"""[\s"'=*-]*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]?\s+)?$"""
 _OPENS_A_LINE = re.compile(_LEAD_IN, re.IGNORECASE)
 _OPENS_A_CELL = re.compile(rf"(?:^|[,;\t|]){_LEAD_IN}", re.IGNORECASE)
 _END_OF_A_RANGE = re.compile(r" *(?:\.\.+|[-/\u2013]|to) *\d+\b")
-_FILLING = " \t,;|\"'-"
+_SEPARATORS = " \t,;|\"'-"
 # A heading may begin with a year, but not with anything more like a date than that.
 _NO_HEADING = re.compile(r"(?!\d{4}(?:\s+[^\W\d]|$))\d")
 
@@ -48,7 +48,7 @@ class _Entry(NamedTuple):
 def read_dates(text: str, file: str) -> list[date]:
     """Raises InvalidDefinition."""
     lines = text.splitlines()
-    if refusal := _refusal(lines):
+    if refusal := _why_unreadable(lines):
         raise InvalidDefinition([Problem(Position(file), refusal)])
     entries = list(_entries(lines))
     if not entries:
@@ -57,7 +57,7 @@ def read_dates(text: str, file: str) -> list[date]:
             [Problem(Position(file), "this file has no dates. Write one to a line, like 2026-01-31.")]
         )
     dated = [entry for entry in entries if entry.found]
-    order = _proven_order([entry.found[0]["date"] for entry in dated])
+    order = _day_month_order([entry.found[0]["date"] for entry in dated])
     dates: list[date] = []
     problems: list[Problem] = []
     for entry in entries:
@@ -72,7 +72,7 @@ def read_dates(text: str, file: str) -> list[date]:
             problems.append(
                 Problem(Position(file, entry.number, start + 1, entry.line, end - start), str(error))
             )
-            if len(problems) == _MOST_PROBLEMS:
+            if len(problems) == _MAX_PROBLEMS:
                 break
     if problems:
         raise InvalidDefinition(problems)
@@ -85,7 +85,7 @@ def _entries(lines: list[str]) -> Iterator[_Entry]:
     begun = within_quotes = False
     for number, line in enumerate(lines, start=1):
         row = re.sub(r"(?:^|\s)#.*", "", re.sub("[\xa0\ufeff]", " ", line))
-        content, found = row.strip(_FILLING), list(_DATE.finditer(row))
+        content, found = row.strip(_SEPARATORS), list(_DATE.finditer(row))
         has_date = any(_OPENS_A_CELL.search(row, 0, each.start()) for each in found)
         continues_a_cell = within_quotes and '"' in row
         within_quotes = not continues_a_cell and line.count('"') % 2 == 1
@@ -98,7 +98,7 @@ def _entries(lines: list[str]) -> Iterator[_Entry]:
             headings.add(content)
 
 
-def _refusal(lines: list[str]) -> str | None:
+def _why_unreadable(lines: list[str]) -> str | None:
     if len(lines) > MAX_LINES or any(len(line) > MAX_LINE_LENGTH for line in lines):
         return (
             f"a file of dates has at most {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters. Shorten it."
@@ -110,7 +110,7 @@ def _refusal(lines: list[str]) -> str | None:
     return None
 
 
-def _proven_order(written: list[str]) -> str | None:
+def _day_month_order(written: list[str]) -> str | None:
     """A spreadsheet writes all its dates one way, so a 24/12/2026 settles what 01/05/2026 means."""
     slashed = [found for text in written if (found := _SLASHED.fullmatch(text))]
     day_first, month_first = (any(int(found[part]) > 12 for found in slashed) for part in (1, 2))

@@ -18,7 +18,7 @@ from chainflow.protocols.formats import write_duration
 _TIME_OF_DAY = re.compile(r"(\d\d?)(?::(\d\d)(?::(\d\d))?)?\s*([ap]m)?")
 
 
-def _moments(value: object, info: ValidationInfo) -> Schedule:
+def _read_time_or_schedule(value: object, info: ValidationInfo) -> Schedule:
     if isinstance(value, str) and re.search(r"(?i) (working|business) day", value):
         raise ValueError(
             f"'{value}' must be a calendar expression. With a calendar 'workdays', the 5th working day at 18:00"
@@ -53,7 +53,7 @@ class Tier(Model):
     message: Text | None = Field(None, description="Plain text to put first, like what to do.")
 
     @model_validator(mode="after")
-    def _has_one_time(self) -> Self:
+    def _check_one_time(self) -> Self:
         if self.after is not None and self.before is not None:
             raise Mistake("an alert has 'after' or 'before', not both. Make two alerts of it.", "before")
         return self
@@ -66,22 +66,25 @@ class Tier(Model):
 
 class Deadline(Model):
     within: Duration | None = Field(None, description="A span after the planned time.")
-    at: Annotated[Schedule, PlainValidator(_moments, json_schema_input_type=str)] | None = Field(
-        None, description="A time of day or a calendar expression: its first match after the planned time."
+    at: Annotated[Schedule, PlainValidator(_read_time_or_schedule, json_schema_input_type=str)] | None = (
+        Field(
+            None,
+            description="A time of day or a calendar expression: its first match after the planned time.",
+        )
     )
     to: Channels = Field((), description="Who hears of a predicted miss. Default: those of the first alert.")
     alerts: Annotated[tuple[Tier, ...], BeforeValidator(_as_list)] = Field((), max_length=100)
 
     @model_validator(mode="before")
     @classmethod
-    def _says_its_kind(cls, value: Any) -> Any:
+    def _reject_plain_text(cls, value: Any) -> Any:
         if isinstance(value, str):
             key = "at" if re.search(r"[:=*]|[ap]m$", value) else "within"
             raise ValueError(f"a deadline is a mapping. Write it like {{{key}: {value!r}}}.")
         return value
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.within and self.at:
             raise Mistake("a deadline has 'within' or 'at', not both. Remove one.", "at")
         if not (self.within or self.at):

@@ -24,12 +24,12 @@ _ADD_QUOTES = "Put the whole value in quotes."
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 
 _UNQUOTED_TEMPLATE = f"YAML reads an unquoted '{{{{' as the start of a mapping. {_ADD_QUOTES}"
-_ODD_SPACE = "this is a no-break space, as pasted text often has. Retype it as a space."
-_ODD_SEPARATOR = re.compile(r" *(?:[\w-]+:|-)?\xa0")
+_NO_BREAK_SPACE = "this is a no-break space, as pasted text often has. Retype it as a space."
+_NO_BREAK_SEPARATOR = re.compile(r" *(?:[\w-]+:|-)?\xa0")
 _LOOK_BACK = 5
 _ANCHOR_OR_TAG = re.compile(r"(?:[&!]\S*\s*)*")
 # By a scalar's style: the stretches of a line that reach its text unchanged, and the escapes that do not.
-_STRETCH = {
+_SEGMENT = {
     '"': re.compile(r"(?P<blank>\\(?:[ntrvfNLP_\s]|$))|(?P<escape>\\(?:x..|u.{4}|U.{8}|.))|[^\s\\]+"),
     "'": re.compile(r"(?P<escape>'')|[^\s']+"),
 }
@@ -55,7 +55,7 @@ class Document:
         self.problems: list[Problem] = []
         self._anchors: dict[str, YamlNode] = {}
         self._values = 0
-        self._stretches: dict[int, list[tuple[int, int, int]]] = {}
+        self._segments: dict[int, list[tuple[int, int, int]]] = {}
         try:
             self._root = self._read(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
         except yaml.YAMLError as error:
@@ -102,15 +102,15 @@ class Document:
 
     def locate(self, node: YamlNode, offset: int) -> tuple[int, int]:
         """The line and column in the file of an offset into a scalar's text."""
-        if id(node) not in self._stretches:
-            self._stretches[id(node)] = list(self._find_stretches(node))
-        if not (stretches := self._stretches[id(node)]):
+        if id(node) not in self._segments:
+            self._segments[id(node)] = list(self._find_segments(node))
+        if not (segments := self._segments[id(node)]):
             return node.event.start_mark.line + 1, node.event.start_mark.column + 1
-        index = bisect_right(stretches, offset, lo=1, key=lambda stretch: stretch[0]) - 1
-        begins, line, column = stretches[index]
+        index = bisect_right(segments, offset, lo=1, key=lambda segment: segment[0]) - 1
+        begins, line, column = segments[index]
         return line, column + max(0, offset - begins)
 
-    def _find_stretches(self, node: YamlNode) -> Iterator[tuple[int, int, int]]:
+    def _find_segments(self, node: YamlNode) -> Iterator[tuple[int, int, int]]:
         """Where each stretch of a scalar begins: its offset in the text, then its line and column."""
         start, style, text = node.event.start_mark, node.event.style, node.data
         if style in ("|", ">"):
@@ -118,12 +118,12 @@ class Document:
         else:
             first, column = (
                 start.line,
-                _past(_ANCHOR_OR_TAG, self.lines[start.line], start.column) + bool(style),
+                _skip(_ANCHOR_OR_TAG, self.lines[start.line], start.column) + bool(style),
             )
         offset = 0
         for index in range(first, len(self.lines)):
-            for found in _STRETCH.get(style, _WHOLE_LINE).finditer(self.lines[index], column):
-                if (offset := _past(_SPACE, text, offset)) >= len(text):
+            for found in _SEGMENT.get(style, _WHOLE_LINE).finditer(self.lines[index], column):
+                if (offset := _skip(_SPACE, text, offset)) >= len(text):
                     return
                 if found.lastgroup != "blank":
                     yield offset, index + 1, found.start() + 1
@@ -153,16 +153,18 @@ class Document:
         if depth + (aliased or node).height - 1 > MAX_DEPTH:
             raise self._fatal(node, f"values nest more than {MAX_DEPTH} deep. Look for a missing bracket.")
         if aliased:
-            self._count(aliased.size, node)
+            self._count_values(aliased.size, node)
             return aliased
         if event.tag and event.tag != "tag:yaml.org,2002:str":
-            self._note(node, f"YAML reads '{event.tag}' as a tag, and tags are not used here. {_ADD_QUOTES}")
+            self._add_problem(
+                node, f"YAML reads '{event.tag}' as a tag, and tags are not used here. {_ADD_QUOTES}"
+            )
         before = self._values
-        self._count(1, node)
+        self._count_values(1, node)
         if isinstance(event, yaml.ScalarEvent):
             node.data = event.value if event.value or event.style else None
             if "\0" in event.value:
-                self._note(
+                self._add_problem(
                     node, "inside double quotes '\\0' is a NUL, which no value can hold. Use single quotes."
                 )
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -185,20 +187,20 @@ class Document:
         merged: list[YamlNode] = []
         for key, value in zip(items[::2], items[1::2], strict=True):
             if isinstance(key.data, dict) and node.event.flow_style:
-                self._note(node, _UNQUOTED_TEMPLATE)
+                self._add_problem(node, _UNQUOTED_TEMPLATE)
                 return
             if not isinstance(key.data, str):
-                self._note(key, "a key must be plain text.")
+                self._add_problem(key, "a key must be plain text.")
             elif key.data.startswith("\xa0"):
-                raise self._fatal(key, _ODD_SPACE)
+                raise self._fatal(key, _NO_BREAK_SPACE)
             elif key.data == "<<":
                 sources = list(value.children.values()) if isinstance(value.data, list) else [value]
                 if not all(isinstance(source.data, dict) for source in sources):
-                    self._note(key, "'<<' merges mappings. Give it an alias of one, like *defaults.")
+                    self._add_problem(key, "'<<' merges mappings. Give it an alias of one, like *defaults.")
                 merged += sources
             elif first := node.keys.get(key.data):
                 line = first.event.start_mark.line + 1
-                self._note(
+                self._add_problem(
                     key, f"'{key.data}' is already given on line {line}. Remove or rename one of them."
                 )
             else:
@@ -208,18 +210,18 @@ class Document:
                 node.keys[name], node.children[name] = source.keys[name], source.children[name]
         node.data = {name: child.data for name, child in node.children.items()}
 
-    def _count(self, values: int, node: YamlNode) -> None:
+    def _count_values(self, values: int, node: YamlNode) -> None:
         self._values += values
         if self._values > MAX_VALUES:
             raise self._fatal(
                 node, f"the file holds over {MAX_VALUES:,} values once its aliases are expanded. Split it."
             )
 
-    def _note(self, node: YamlNode, message: str) -> None:
+    def _add_problem(self, node: YamlNode, message: str) -> None:
         self.problems.append(Problem(self._position_of(node), message))
 
     def _fatal(self, node: YamlNode, message: str) -> InvalidDefinition:
-        self._note(node, message)
+        self._add_problem(node, message)
         return InvalidDefinition(self.problems)
 
     def _syntax_problem(self, error: yaml.YAMLError) -> Problem:
@@ -234,37 +236,37 @@ class Document:
             mark = opened
         # A no-break space after a colon joins two lines, so YAML often stumbles only on the second.
         for index in range(max(0, mark.line - _LOOK_BACK), min(mark.line + 1, len(self.lines))):
-            if odd := _ODD_SEPARATOR.match(self.lines[index]):
-                return Problem(self.position(index + 1, odd.end()), _ODD_SPACE)
+            if odd := _NO_BREAK_SEPARATOR.match(self.lines[index]):
+                return Problem(self.position(index + 1, odd.end()), _NO_BREAK_SPACE)
         position = self.position(mark.line + 1, mark.column + 1)
         advice = _advice(f"{error.context} {error.problem}", position)
         return Problem(position, f"this is not valid YAML: {error.problem}. {advice}")
 
 
-def _past(pattern: re.Pattern[str], text: str, start: int) -> int:
+def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
     found = pattern.match(text, start)
     return found.end() if found else start
 
 
-def _advice(complaint: str, position: Position) -> str:
+def _advice(error_text: str, position: Position) -> str:
     line = position.source_line
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return "Indent with spaces, not tabs."
     if line.startswith("```"):
         return "Remove this line, which is Markdown's fence around the YAML."
-    if "alias" in complaint or "cannot start any token" in complaint:
+    if "alias" in error_text or "cannot start any token" in error_text:
         return _ADD_QUOTES
-    if "nesting" in complaint:
+    if "nesting" in error_text:
         return "Look for a missing bracket."
-    if "escape" in complaint:
+    if "escape" in error_text:
         return "Inside double quotes a backslash starts an escape, so use single quotes."
-    if "quoted scalar" in complaint:
+    if "quoted scalar" in error_text:
         return "Close the quotes that open here."
     if re.search(r"""^[^'"]*\{\{""", line):
         return _UNQUOTED_TEMPLATE
-    if "flow" in complaint:
+    if "flow" in error_text:
         return "Close the bracket, and put quotes around any value inside it that has one of , : ? [ ] { }."
-    if "simple key" in complaint:
+    if "simple key" in error_text:
         return "Write 'key: value', or indent this line as far as those that it belongs with."
     if not line[: position.column - 1].strip():
         return "Indent this line as far as those that it belongs with."

@@ -66,7 +66,7 @@ def read_zone(name: str) -> ZoneInfo:
     )
 
 
-def _name(name: str) -> str:
+def _check_name(name: str) -> str:
     if not 0 < len(name) <= MAX_NAME_LENGTH or '"' in name or name != name.strip() or not name.isprintable():
         raise ValueError(
             f"{describe_value(name)} cannot be a name. Use 1 to {MAX_NAME_LENGTH} characters, with no double quote."
@@ -74,7 +74,7 @@ def _name(name: str) -> str:
     return name
 
 
-def _function(reference: str) -> str:
+def _check_function_reference(reference: str) -> str:
     module, _, function = reference.partition(":")
     if module.endswith(".py") or not all(part.isidentifier() for part in f"{module}.{function}".split(".")):
         raise ValueError(
@@ -83,7 +83,7 @@ def _function(reference: str) -> str:
     return reference
 
 
-def _above_zero(span: timedelta) -> timedelta:
+def _check_above_zero(span: timedelta) -> timedelta:
     if not span:
         raise ValueError("this span must be longer than zero. To have none, remove the key.")
     return span
@@ -102,13 +102,13 @@ OneOrMany = BeforeValidator(_as_list)
 # An editor reads `30` and `true` as YAML's number and boolean, and must not flag them.
 AnyScalar = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(_check_name)]
 Text = Annotated[str, AnyScalar]
-Function = Annotated[str, AfterValidator(_function)]
+Function = Annotated[str, AfterValidator(_check_function_reference)]
 Connection = Annotated[str, declared_in("connections")]
 ExitStatus = Annotated[str, AfterValidator(read_exit_status)]
 Template = Annotated[str, AfterValidator(check_template), AnyScalar]
 Delay = Annotated[timedelta, from_text(read_duration, "a span of time, like 30m"), AnyScalar]
-Duration = Annotated[Delay, AfterValidator(_above_zero)]
+Duration = Annotated[Delay, AfterValidator(_check_above_zero)]
 Moment = Annotated[datetime, from_text(read_datetime, "a date and time, like 2026-01-31 18:30")]
 Zone = Annotated[ZoneInfo, from_text(read_zone, "a time zone, like Europe/Berlin")]

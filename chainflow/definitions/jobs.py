@@ -16,14 +16,14 @@ from chainflow.definitions.notifications import Subscriptions
 from chainflow.protocols.errors import suggest
 from chainflow.protocols.formats import read_date, read_datetime
 
-LONGEST_BACKOFF = timedelta(hours=1)
-_MOST = 1_000_000  # Oracle's limit on max_runs and max_failures
+MAX_RESTART_DELAY = timedelta(hours=1)
+_MAX_COUNT = 1_000_000  # Oracle's limit on max_runs and max_failures
 
 CatchUp = Literal["latest", "all", "none"]
 Overlap = Literal["wait", "skip", "allow"]
 
 # What other schedulers call things. The key that is nearest in spelling often means something else.
-_KNOWN_ELSEWHERE = {
+_OTHER_SCHEDULERS_KEYS = {
     **dict.fromkeys(["cron", "repeat_interval", "schedule_interval"], "Write it as 'schedule'."),
     **dict.fromkeys(["retries", "restart_on_failure"], "To restart a failed run, write it like restarts: 2."),
     **dict.fromkeys(["after", "depends_on"], "To follow another job, write trigger: {job: NAME}."),
@@ -41,19 +41,19 @@ _DETAILS = {
 _DETAIL = re.compile(r"""(?<![\w./'"-])trigger\.(\w++)(?!\()(?=[^{]*[}%]\})""")
 
 
-def _declared_param(name: str, info: ValidationInfo) -> str:
+def _check_declared_param(name: str, info: ValidationInfo) -> str:
     params = KnownNames.of(info).params
     if params is not None and name not in params:
         raise ValueError(f"this chain has no parameter '{name}'. {suggest(name, params, 'parameters')}")
     return name
 
 
-def _sees_the_firing(text: str) -> str:
+def _check_param_template(text: str) -> str:
     templates.check(text, ["planned", "trigger"])
     return text
 
 
-def _plain(text: str) -> str:
+def _check_not_template(text: str) -> str:
     if templates.is_template(text):
         raise ValueError("a trigger comes before any run, so it cannot be a template. For files, use * or ?.")
     if not text or "\0" in text:
@@ -61,7 +61,7 @@ def _plain(text: str) -> str:
     return text
 
 
-_Plain = Annotated[Text, AfterValidator(_plain)]
+_Plain = Annotated[Text, AfterValidator(_check_not_template)]
 
 
 def _read_end(text: str) -> datetime:
@@ -94,7 +94,7 @@ class Trigger(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _says_its_kind(cls, value: Any) -> Any:
+    def _reject_plain_text(cls, value: Any) -> Any:
         if isinstance(value, str):
             raise ValueError(
                 f"say what {value!r} is: write {{file: {value!r}}}, {{event: {value!r}}} or {{job: {value!r}}}."
@@ -103,13 +103,13 @@ class Trigger(Model):
 
     @field_validator("file")
     @classmethod
-    def _is_no_folder(cls, pattern: str) -> str:
+    def _reject_folder(cls, pattern: str) -> str:
         if pattern.endswith("/"):
             raise ValueError(f"only files fire a job. For those in this folder, write '{pattern}*'.")
         return pattern
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _check_one_kind(self) -> Self:
         if len(self.model_fields_set & {"file", "event", "job"}) != 1:
             raise Mistake("a trigger is a 'file', an 'event' or another 'job'. Give it one of the three.")
         for key, owner in {"min_size": "file", "steady": "file", "poll": "file", "key": "event"}.items():
@@ -125,7 +125,8 @@ class Job(Model):
     start: Moment | None = Field(None, description="No firing comes before this local time.")
     end: _End | None = Field(None, description="No firing comes after this local time, or this whole day.")
     params: dict[
-        Annotated[str, AfterValidator(_declared_param)], Annotated[Text, AfterValidator(_sees_the_firing)]
+        Annotated[str, AfterValidator(_check_declared_param)],
+        Annotated[Text, AfterValidator(_check_param_template)],
     ] = {}
     enabled: bool = True
     catch_up: Annotated[CatchUp, AnyCase] | None = Field(
@@ -134,8 +135,12 @@ class Job(Model):
     overlap: Annotated[Overlap, AnyCase] = Field(
         "wait", description="What a firing does while a run of the job is live."
     )
-    max_runs: int | None = Field(None, ge=1, le=_MOST, description="COMPLETED after this many firings ran.")
-    max_failures: int | None = Field(None, ge=1, le=_MOST, description="BROKEN after this many in a row.")
+    max_runs: int | None = Field(
+        None, ge=1, le=_MAX_COUNT, description="COMPLETED after this many firings ran."
+    )
+    max_failures: int | None = Field(
+        None, ge=1, le=_MAX_COUNT, description="BROKEN after this many in a row."
+    )
     schedule_limit: Duration | None = Field(None, description="A firing that is later than this is skipped.")
     max_run_duration: Duration | None = Field(None, description="A longer run is reported, and goes on.")
     restarts: int = Field(0, ge=0, le=1000, description="How often a firing's failed run is restarted.")
@@ -148,22 +153,22 @@ class Job(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_no_foreign_key(cls, value: Any) -> Any:
+    def _reject_other_schedulers_keys(cls, value: Any) -> Any:
         for key in value if isinstance(value, dict) else ():
-            if key in _KNOWN_ELSEWHERE:
-                raise Mistake(f"a job has no key '{key}'. {_KNOWN_ELSEWHERE[key]}", key)
+            if key in _OTHER_SCHEDULERS_KEYS:
+                raise Mistake(f"a job has no key '{key}'. {_OTHER_SCHEDULERS_KEYS[key]}", key)
         return value
 
     @field_validator("end")
     @classmethod
-    def _follows_start(cls, end: datetime, info: ValidationInfo) -> datetime:
+    def _check_after_start(cls, end: datetime, info: ValidationInfo) -> datetime:
         start = info.data.get("start")
         if start and (start.tzinfo is None) == (end.tzinfo is None) and end < start:
             raise ValueError("'end' is before 'start', so this job would never fire. Change one of them.")
         return end
 
     @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
+    def _check_consistent(self) -> Self:
         given = self.model_fields_set
         if not given & {"schedule", "trigger"}:
             raise Mistake("a job needs a 'schedule', or a 'trigger' like {file: in/*.csv}.")
@@ -179,7 +184,7 @@ class Job(Model):
         return self
 
     @model_validator(mode="after")
-    def _asks_only_what_the_trigger_tells(self) -> Self:
+    def _check_trigger_details(self) -> Self:
         """Found only at the firing, a slip here would use up the file or the event."""
         if self.trigger is None:
             return self
@@ -202,7 +207,7 @@ class Job(Model):
         return {n: templates.render(text, values) for n, text in self.params.items() if n not in left_out}
 
     def delay_before_restart(self, number: int) -> timedelta:
-        if self.restart_delay >= LONGEST_BACKOFF:
+        if self.restart_delay >= MAX_RESTART_DELAY:
             return self.restart_delay
         doubled: timedelta = self.restart_delay * 2 ** min(number - 1, 30)
-        return min(doubled, LONGEST_BACKOFF)
+        return min(doubled, MAX_RESTART_DELAY)

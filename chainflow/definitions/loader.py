@@ -44,16 +44,20 @@ def _read(document: Document, programs: Mapping[str, Any], declared: Any) -> Cha
     scope = KnownNames(params=section(document.data, "params").keys(), declared=declared)
     spec, problems = validate_document(ChainFile, document, scope)
     rules = _read_rules(document, names, problems) if names else []
-    problems += [*document.problems, *_same_names(document, names), *_unknown_steps(document, names)]
-    problems += _same_variables(document)
+    problems += [
+        *document.problems,
+        *_duplicate_step_names(document, names),
+        *_unknown_step_references(document, names),
+    ]
+    problems += _duplicate_variables(document)
     problems += read_properties(document, names)[1]
     used = _read_programs(document, programs, scope, problems)
-    params = dict(_sound_params(document, scope))
-    problems += [*_forward_defaults(params, document), *_unfit_jobs(params, document)]
+    params = dict(_valid_params(document, scope))
+    problems += [*_forward_defaults(params, document), *_job_param_problems(params, document)]
     if spec is None:
-        problems += _mixed_kinds(document)
+        problems += _kind_problems(document)
     if spec is None or problems:
-        raise InvalidDefinition(_first(problems))
+        raise InvalidDefinition(_sort_and_limit(problems))
     steps = {
         name: used[step.program].with_overrides(step) if step.program in used else step
         for name, step in spec.steps.items()
@@ -75,9 +79,9 @@ def _read_rules(document: Document, steps: tuple[str, ...], problems: list[Probl
     for path in paths:
         node = document.node(path)
         if node is None or not isinstance(node.data, str):
-            came = describe_value(node and node.data)
+            actual = describe_value(node and node.data)
             message = (
-                f"a rule is text, like 'TRUE -> START {steps[0]}', but this is {came}. Put it in quotes."
+                f"a rule is text, like 'TRUE -> START {steps[0]}', but this is {actual}. Put it in quotes."
             )
             problems.append(Problem(document.key_position(path), message))
             continue
@@ -112,7 +116,7 @@ def _read_programs(
     return used
 
 
-def _same_names(document: Document, steps: tuple[str, ...]) -> Iterator[Problem]:
+def _duplicate_step_names(document: Document, steps: tuple[str, ...]) -> Iterator[Problem]:
     seen: dict[str, str] = {}
     for step in steps:
         if (first := seen.setdefault(fold_case(step), step)) != step:
@@ -120,7 +124,7 @@ def _same_names(document: Document, steps: tuple[str, ...]) -> Iterator[Problem]
             yield Problem(document.key_position(["steps", step]), message)
 
 
-def _same_variables(document: Document) -> Iterator[Problem]:
+def _duplicate_variables(document: Document) -> Iterator[Problem]:
     seen: dict[str, str] = {}
     for name in section(document.data, "params"):
         if (first := seen.setdefault(name.upper(), name)) != name:
@@ -129,7 +133,7 @@ def _same_variables(document: Document) -> Iterator[Problem]:
             yield Problem(document.key_position(["params", name]), message)
 
 
-def _unknown_steps(document: Document, steps: tuple[str, ...]) -> Iterator[Problem]:
+def _unknown_step_references(document: Document, steps: tuple[str, ...]) -> Iterator[Problem]:
     names = StepNames(steps)
     for path, text in _texts(section(document.data, "steps"), ("steps",)):
         for found in _STEP_REFERENCE.finditer(text) if "steps" in text else ():
@@ -149,7 +153,7 @@ def _texts(data: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Path, str]]
             yield from _texts(value, (*path, key))
 
 
-def _mixed_kinds(document: Document) -> Iterator[Problem]:
+def _kind_problems(document: Document) -> Iterator[Problem]:
     """A step's model makes these checks too, but only once each of its values is right."""
     for name, keys in section(document.data, "steps").items():
         if isinstance(keys, dict) and keys.keys() <= Step.model_fields.keys():
@@ -157,7 +161,7 @@ def _mixed_kinds(document: Document) -> Iterator[Problem]:
                 yield Problem(document.key_position(["steps", name, *mistake.path]), str(mistake))
 
 
-def _sound_params(document: Document, scope: KnownNames) -> Iterator[tuple[str, Param]]:
+def _valid_params(document: Document, scope: KnownNames) -> Iterator[tuple[str, Param]]:
     """The parameters that are right in themselves, whatever else is wrong with the file."""
     for name, keys in section(document.data, "params").items():
         with suppress(ValidationError):
@@ -174,7 +178,7 @@ def _forward_defaults(params: Mapping[str, Param], document: Document) -> Iterat
         later.discard(name)
 
 
-def _unfit_jobs(params: Mapping[str, Param], document: Document) -> Iterator[Problem]:
+def _job_param_problems(params: Mapping[str, Param], document: Document) -> Iterator[Problem]:
     for name, job in section(document.data, "jobs").items():
         given = section(job, "params")
         for key, param in params.items():
@@ -188,7 +192,7 @@ def _unfit_jobs(params: Mapping[str, Param], document: Document) -> Iterator[Pro
                     yield Problem(document.value_position(["jobs", name, "params", key]), str(error))
 
 
-def _first(problems: list[Problem]) -> list[Problem]:
+def _sort_and_limit(problems: list[Problem]) -> list[Problem]:
     # A mistake under an anchor is found again at each alias.
     ordered = sorted(
         dict.fromkeys(problems), key=lambda problem: (problem.position.line, problem.position.column)

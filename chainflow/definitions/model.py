@@ -15,7 +15,7 @@ from chainflow.protocols.errors import Problem, TextError, suggest
 from chainflow.templates import TextErrors
 
 _M = TypeVar("_M", bound="Model")
-_WANTED = {
+_EXPECTED = {
     "string_type": "text",
     "int_parsing": "a whole number",
     "int_parsing_size": "a smaller number",
@@ -43,7 +43,7 @@ class Model(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _has_a_value(cls, value: Any, info: ValidationInfo) -> Any:
+    def _require_value(cls, value: Any, info: ValidationInfo) -> Any:
         """An empty section is fine. Any other key without a value is a slip, not a wish for the default."""
         if value is not None:
             return value
@@ -108,7 +108,7 @@ def _problem(model: type[Model], error: ErrorDetails, document: Document) -> Pro
     path, cause = error["loc"], error.get("ctx", {}).get("error")
     if path[-1:] == ("[key]",):
         message = (
-            f"a key of '{path[-3]}' must be {_wanted(error)}, but this is {describe_value(error['input'])}."
+            f"a key of '{path[-3]}' must be {_expected(error)}, but this is {describe_value(error['input'])}."
         )
         return Problem(document.key_position(path[:-1]), str(cause or message))
     if isinstance(cause, Mistake):
@@ -116,7 +116,7 @@ def _problem(model: type[Model], error: ErrorDetails, document: Document) -> Pro
     if cause is not None:
         return Problem(document.value_position(path), str(cause))
     if error["type"] == "extra_forbidden":
-        return Problem(document.key_position(path), _unknown_key(model, path, document))
+        return Problem(document.key_position(path), _unknown_key_message(model, path, document))
     if error["type"] == "missing":
         owner = f"'{path[-2]}'" if len(path) > 1 else "this file"
         return Problem(document.key_position(path), f"{owner} needs the key '{path[-1]}'.")
@@ -127,14 +127,14 @@ def _problem(model: type[Model], error: ErrorDetails, document: Document) -> Pro
     elif error["type"] == "model_type" and path and isinstance(error["input"], str):
         first_key = next(iter(_model_at(model, path).model_fields))
         advice = f" Write it like {{{first_key}: {describe_value(error['input'])}}}."
-    came = describe_value(error["input"])
+    actual = describe_value(error["input"])
     return Problem(
-        document.value_position(path), f"{subject} wants {_wanted(error)}, but got {came}.{advice}"
+        document.value_position(path), f"{subject} wants {_expected(error)}, but got {actual}.{advice}"
     )
 
 
-def _wanted(error: ErrorDetails) -> str:
-    wanted = _WANTED.get(error["type"], "").format(**error.get("ctx", {}))
+def _expected(error: ErrorDetails) -> str:
+    wanted = _EXPECTED.get(error["type"], "").format(**error.get("ctx", {}))
     return wanted or f"another value ({error['msg'].lower()})"
 
 
@@ -150,7 +150,7 @@ def describe_value(value: object) -> str:
             return repr(value) if len(str(value)) <= 60 else repr(str(value)[:57] + "...")
 
 
-def _unknown_key(model: type[Model], path: Path, document: Document) -> str:
+def _unknown_key_message(model: type[Model], path: Path, document: Document) -> str:
     parent, node = document.node(path[:-1]), document.node(path)
     if parent and node and parent.event.flow_style and node.data is None:
         if ":" in str(path[-1]):

@@ -25,7 +25,7 @@ _READERS: dict[str, Callable[[str], Value]] = {
     "date": formats.read_date,
     "datetime": formats.read_datetime,
 }
-_OTHER_SPELLINGS = {
+_TYPE_ALIASES = {
     "string": "str",
     "text": "str",
     "integer": "int",
@@ -33,15 +33,15 @@ _OTHER_SPELLINGS = {
     "timestamp": "datetime",
 }
 # Jinja reads these as its own, whatever it is given.
-_JINJAS_NAMES = ("true", "false", "none", "self")
+_JINJA_RESERVED = ("true", "false", "none", "self")
 
 
 def _type_name(value: Any) -> Any:
-    return _OTHER_SPELLINGS.get(value, value) if isinstance(value, str) else value
+    return _TYPE_ALIASES.get(value, value) if isinstance(value, str) else value
 
 
-def _param_name(name: str) -> str:
-    if name in (*BUILT_IN_NAMES, *_JINJAS_NAMES):
+def _check_param_name(name: str) -> str:
+    if name in (*BUILT_IN_NAMES, *_JINJA_RESERVED):
         raise ValueError(f"templates already have a '{name}', so a parameter needs another name.")
     if not name.isidentifier() or keyword.iskeyword(name):
         raise ValueError(
@@ -50,7 +50,7 @@ def _param_name(name: str) -> str:
     return name
 
 
-ParamName = Annotated[str, AfterValidator(_param_name)]
+ParamName = Annotated[str, AfterValidator(_check_param_name)]
 
 
 class Param(Model):
@@ -61,7 +61,7 @@ class Param(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_keys(cls, value: Any) -> Any:
+    def _reject_plain_text(cls, value: Any) -> Any:
         if isinstance(value, str):
             key = "type" if _type_name(value.lower()) in _READERS else "default"
             raise ValueError(f"a parameter has keys. Write it like {{{key}: {describe_value(value)}}}.")
@@ -69,7 +69,7 @@ class Param(Model):
 
     @field_validator("default")
     @classmethod
-    def _fits(cls, default: str, info: ValidationInfo) -> str:
+    def _check_default(cls, default: str, info: ValidationInfo) -> str:
         if templates.is_template(default):
             templates.check(default, ["planned", *(KnownNames.of(info).params or ())])
         elif "type" in info.data:
@@ -105,7 +105,7 @@ def read_stored(declared: Mapping[str, Param], texts: Mapping[str, str]) -> dict
 
 def bind(declared: Mapping[str, Param], given: Mapping[str, object], planned: datetime) -> dict[str, Value]:
     """The value of each parameter. What is given is never rendered; only defaults are templates."""
-    complaints = [
+    errors = [
         f"there is no parameter '{name}'. {suggest(name, declared, 'parameters')}"
         for name in given
         if name not in declared
@@ -116,16 +116,16 @@ def bind(declared: Mapping[str, Param], given: Mapping[str, object], planned: da
             if name in given:
                 values[name] = param.read(given[name], planned)
             elif param.default is None:
-                complaints.append(
+                errors.append(
                     f"parameter '{name}' has no default. Give it with -p {name}={param.type.upper()}"
                 )
-            elif not complaints:
+            elif not errors:
                 default = templates.render(param.default, {**values, "planned": planned})
                 values[name] = param.read(default, planned)
         except (ValueError, templates.RenderError) as error:
-            complaints.append(f"parameter '{name}': {error}")
-    if complaints:
-        raise BadInput("\n".join(complaints))
+            errors.append(f"parameter '{name}': {error}")
+    if errors:
+        raise BadInput("\n".join(errors))
     return values
 
 

@@ -8,7 +8,7 @@ from chainflow.definitions.fields import Connection, Function, Template, Text
 from chainflow.definitions.model import Mistake, Model
 
 MAX_PARTS = 10_000
-_WAYS = ("values", "files", "ranges", "function")
+_METHODS = ("values", "files", "ranges", "function")
 
 
 class Ranges(Model):
@@ -28,7 +28,7 @@ class Partition(Model):
     @property
     def method(self) -> dict[str, object]:
         """All that decides which parts there are."""
-        return self.model_dump(include=set(_WAYS))
+        return self.model_dump(include=set(_METHODS))
 
     @property
     def binds(self) -> tuple[str, ...]:
@@ -39,7 +39,7 @@ class Partition(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_no_bare_list(cls, given: object) -> object:
+    def _reject_bare_list(cls, given: object) -> object:
         if isinstance(given, list):
             raise ValueError(
                 "a partition says how it splits the work. Write it like {values: [north, south]}."
@@ -47,7 +47,7 @@ class Partition(Model):
         return given
 
     @model_validator(mode="after")
-    def _splits_one_way(self) -> Self:
-        if len(self.model_fields_set.intersection(_WAYS)) != 1:
-            raise Mistake(f"a partition splits the work in one way. Give it one of: {', '.join(_WAYS)}.")
+    def _check_one_method(self) -> Self:
+        if len(self.model_fields_set.intersection(_METHODS)) != 1:
+            raise Mistake(f"a partition splits the work in one way. Give it one of: {', '.join(_METHODS)}.")
         return self

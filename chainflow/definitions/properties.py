@@ -41,7 +41,7 @@ _HOW_TO_WRITE = (
 )
 
 
-def _silenceable(code: str) -> str:
+def _check_silenceable(code: str) -> str:
     if code == "stall":
         raise ValueError("a stall cannot be silenced. If it is intended, write 'on_stall: wait'.")
     if code not in SILENCEABLE:
@@ -49,7 +49,9 @@ def _silenceable(code: str) -> str:
     return code
 
 
-Code = Annotated[str, AnyCase, AfterValidator(_silenceable), WithJsonSchema({"enum": list(SILENCEABLE)})]
+Code = Annotated[
+    str, AnyCase, AfterValidator(_check_silenceable), WithJsonSchema({"enum": list(SILENCEABLE)})
+]
 
 
 class Claim(Model):
@@ -65,13 +67,13 @@ class Claim(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_no_sentence(cls, written: Any) -> Any:
+    def _reject_plain_text(cls, written: Any) -> Any:
         if isinstance(written, str):
             raise Mistake(_HOW_TO_WRITE)
         return written
 
     @model_validator(mode="after")
-    def _is_of_one_form(self) -> Self:
+    def _check_one_form(self) -> Self:
         if self.model_fields_set not in _FORMS:
             raise Mistake(_HOW_TO_WRITE)
         return self
@@ -112,12 +114,12 @@ def read_properties(document: Document, steps: Sequence[str]) -> tuple[dict[int,
     written = document.data.get("properties") if isinstance(document.data, dict) else None
     if not isinstance(written, list):
         return {}, []
-    reader = _Reader(document, steps)
+    reader = _PropertyReader(document, steps)
     found = {index: reader.read(("properties", index), keys) for index, keys in enumerate(written)}
     return {index: claim for index, claim in found.items() if claim}, reader.problems
 
 
-class _Reader:
+class _PropertyReader:
     def __init__(self, document: Document, steps: Sequence[str]) -> None:
         self._document = document
         self._names = StepNames(steps)
@@ -141,7 +143,7 @@ class _Reader:
     def _never_together(self, path: Path, names: list[str]) -> NeverTogether:
         steps = tuple(dict.fromkeys(self._step((*path, n), name) for n, name in enumerate(names)))
         if not 2 <= len(steps) <= MAX_NEVER_TOGETHER:
-            self._note(
+            self._add_problem(
                 path,
                 f"'never_together' wants 2 to {MAX_NEVER_TOGETHER} different steps, but got {len(steps)}.",
             )
@@ -149,7 +151,7 @@ class _Reader:
 
     def _step(self, path: Path, name: str) -> str:
         if (declared := self._names.find(name)) is None:
-            self._note(path, self._names.unknown_message(name))
+            self._add_problem(path, self._names.unknown_message(name))
         return declared or name
 
     def _condition(self, path: Path, text: str) -> Condition:
@@ -157,20 +159,22 @@ class _Reader:
         rules, mistakes = self._rules.read(f"{bare} -> END")
         for mistake in mistakes:
             if mistake.offset < len(bare):
-                self._note(path, str(mistake), mistake.offset, mistake.width)
+                self._add_problem(path, str(mistake), mistake.offset, mistake.width)
             else:
-                self._note(path, f"'{bare}' is not a whole condition. Write one like 'load SUCCEEDED'.")
+                self._add_problem(
+                    path, f"'{bare}' is not a whole condition. Write one like 'load SUCCEEDED'."
+                )
         match [rule.condition for rule in rules]:
             case _ if mistakes:
                 pass
             case [condition] if not isinstance(condition, Otherwise) and not any(outside_facts(condition)):
                 return condition
             case _:
-                self._note(
+                self._add_problem(
                     path,
                     "a property wants one condition on steps, like 'load SUCCEEDED', with no outside fact.",
                 )
         return Constant(True)
 
-    def _note(self, path: Path, message: str, offset: int = 0, width: int = 0) -> None:
+    def _add_problem(self, path: Path, message: str, offset: int = 0, width: int = 0) -> None:
         self.problems.append(Problem(self._document.value_position(path, offset, width), message))

@@ -21,7 +21,7 @@ def with_children(chain: Chain, find: Callable[[str], Chain]) -> Chain:
         position = chain.document.value_position(["steps", name, "program" if step.program else "chain"])
         try:
             children[name] = find(step.chain)
-            problems += _unfit_params(chain, name, children[name])
+            problems += _param_problems(chain, name, children[name])
         except Mistake as mistake:
             problems.append(Problem(position, str(mistake), mistake.code))
         except InvalidDefinition as error:
@@ -35,7 +35,7 @@ def with_children(chain: Chain, find: Callable[[str], Chain]) -> Chain:
     return replace(chain, children=children) if children else chain
 
 
-def _unfit_params(chain: Chain, step: str, child: Chain) -> Iterator[Problem]:
+def _param_problems(chain: Chain, step: str, child: Chain) -> Iterator[Problem]:
     """A parameter that the step does not give comes from the parent's of that name, or else is the default."""
     given, declared = chain.steps[step].params, child.spec.params
     for name, text in given.items():

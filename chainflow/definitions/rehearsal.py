@@ -10,7 +10,7 @@ from chainflow.definitions.fields import Connection, OneOrMany, Text
 from chainflow.definitions.model import Model, describe_value
 
 
-def _in_the_workspace(path: str) -> str:
+def _check_in_workspace(path: str) -> str:
     if not path or path.startswith(("/", "~")) or ".." in PurePosixPath(path).parts or "\0" in path:
         raise ValueError(
             f"{describe_value(path)} is not a path within the workspace. A step that names a place outside would"
@@ -19,7 +19,7 @@ def _in_the_workspace(path: str) -> str:
     return path
 
 
-def _url(text: str) -> str:
+def _check_url(text: str) -> str:
     if "://" not in text and "${" not in text:
         raise ValueError(
             f"a stand-in is a URL, like sqlite:///test/dwh.db, but this is {describe_value(text)}."
@@ -37,13 +37,13 @@ class Rehearsal(Model):
     """A chain's `rehearsal` section."""
 
     # Not called `copy`, which every pydantic model has as a method.
-    files: Annotated[tuple[Annotated[Text, AfterValidator(_in_the_workspace)], ...], OneOrMany] = Field(
+    files: Annotated[tuple[Annotated[Text, AfterValidator(_check_in_workspace)], ...], OneOrMany] = Field(
         (), description="The workspace's folders, files or patterns that the steps need a copy of."
     )
     connections: Annotated[tuple[Connection, ...], OneOrMany] | None = Field(
         None, description="Those that Python code opens. Default: all, if they are SQLite."
     )
-    stand_ins: dict[Connection, Annotated[str, AfterValidator(_url)]] = Field(
+    stand_ins: dict[Connection, Annotated[str, AfterValidator(_check_url)]] = Field(
         {}, description="For a connection, the URL to use instead of a clone."
     )
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text] = Field(

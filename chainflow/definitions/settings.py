@@ -19,7 +19,7 @@ from chainflow.protocols.errors import InvalidDefinition, Position, Problem
 _NAMED_SECTIONS = ("connections", "programs", "pools", "channels", "calendars")
 
 
-def _lease(span: timedelta) -> timedelta:
+def _check_lease(span: timedelta) -> timedelta:
     if not timedelta(seconds=1) <= span <= timedelta(days=1):
         raise ValueError("a lease lasts from 1s to 1d. The default is 30s.")
     return span
@@ -38,7 +38,7 @@ class SettingsFile(Model):
         "local", description="Where steps run: beside whatever drives the run, or on workers."
     )
     broker: str | None = Field(None, description="The workers' Redis URL. ${NAME} reads the environment.")
-    lease: Annotated[Delay, AfterValidator(_lease)] = Field(
+    lease: Annotated[Delay, AfterValidator(_check_lease)] = Field(
         default_factory=lambda: timedelta(seconds=30),
         description="How long a silent scheduler or worker keeps its work. The default is 30s.",
     )

@@ -138,13 +138,13 @@ class Step(KindOptions, _KindKeys):
         return timedelta(seconds=min(self.retry_delay.total_seconds() * growth, longest))
 
     @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
+    def _check_one_kind(self) -> Self:
         for mistake in kind_mistakes(self.model_fields_set):
             raise mistake
         return self
 
     @model_validator(mode="after")
-    def _means_once(self) -> Self:
+    def _check_once(self) -> Self:
         repeating = {
             "retries": self.retries,
             "restart_on_recovery": self.restart_on_recovery,
@@ -179,7 +179,7 @@ class Program(Step):
     enabled: bool = True
 
     @model_validator(mode="after")
-    def _is_concrete(self) -> Self:
+    def _reject_nested_program(self) -> Self:
         if self.program:
             raise Mistake("a program cannot refer to another program. Say what it does.", "program")
         return self

@@ -41,8 +41,8 @@ def _check_script(script: str, info: ValidationInfo) -> str:
 def _check_uses_partition(script: str, partition: Partition, params: Collection[str]) -> None:
     if mistakes := range_mistakes(script, params):
         raise templates.TextErrors(mistakes)
-    readings = (parser.placeholders(script, dialect) for dialect in parser.possible_dialects(script))
-    bound = {name for reading in readings for name, _ in reading if name not in params}
+    per_dialect = (parser.placeholders(script, dialect) for dialect in parser.possible_dialects(script))
+    bound = {name for found in per_dialect for name, _ in found if name not in params}
     if bound.isdisjoint(partition.binds):
         wanted = ":low and :high" if partition.ranges else ":partition"
         raise ValueError(f"every part would run the same SQL, and do all of its work again. Bind {wanted}.")

@@ -29,7 +29,7 @@ class Wait(Model):
         return f"event {self.event}" + (f" with key {self.key}" if self.key else "")
 
     @model_validator(mode="after")
-    def _is_for_one_thing(self) -> Self:
+    def _check_file_or_event(self) -> Self:
         if (self.file is None) == (self.event is None):
             raise Mistake("a wait is for a 'file' or for an 'event'. Give it one of the two.")
         for key, owner in _ONLY_FOR.items():

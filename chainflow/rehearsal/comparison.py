@@ -16,7 +16,7 @@ from chainflow.rehearsal.plan import StepMode, mode_of
 from chainflow.store.queries import runs
 
 # A step is slower than the real one if it takes this many times as long, and a start of a process on top.
-SLOWER_FACTOR, SLOWER_MARGIN_SECONDS = 2, 1
+SLOWDOWN_FACTOR, SLOWDOWN_MARGIN_SECONDS = 2, 1
 
 
 @dataclass(frozen=True)
@@ -100,43 +100,46 @@ class Measurements:
         volumes = {each.record.name: volume_of(each.record.counters) for each in rehearsed.steps.values()}
         history = self.histories.get(chain.name)
         for name, step in chain.steps.items():
-            ours, theirs = rehearsed.steps[name.casefold()], real.steps.get(name.casefold()) if real else None
-            keys = [AttemptKey(rehearsed.run.id, each.name) for each in ours.parts or [ours.record]]
+            trial, actual = (
+                rehearsed.steps[name.casefold()],
+                real.steps.get(name.casefold()) if real else None,
+            )
+            keys = [AttemptKey(rehearsed.run.id, each.name) for each in trial.parts or [trial.record]]
             # A nested chain is judged by its steps, and a wait's time is not its own.
             is_timed = (
                 mode_of(step) is StepMode.ITSELF
                 and step.handler not in ("nested", "wait")
-                and _is_whole(ours)
+                and _is_timeable(trial)
             )
-            has_forecast = is_timed and not (self.was_serial and ours.parts)
+            has_forecast = is_timed and not (self.was_serial and trial.parts)
             repeats = [self.repeats[key] for key in keys if key in self.repeats]
             yield StepComparison(
                 path=prefix + name,
                 mode=mode_of(step),
-                rehearsed=ours,
-                real=theirs,
+                rehearsed=trial,
+                real=actual,
                 peak_bytes=max(self.peaks.get(key, 0) for key in keys) or None,
-                slowdown=self._slowdown(ours, theirs) if is_timed and theirs else None,
+                slowdown=self._slowdown(trial, actual) if is_timed and actual else None,
                 forecast=history.expected(name, volumes) if history and has_forecast else None,
                 # The first part that shows it says enough.
                 repeat=next(filter(None, repeats), []) if repeats else None,
             )
-            if ours.nested:
-                inner = theirs.nested if theirs else None
-                yield from self.compare(chain.children[name], ours.nested, inner, f"{prefix}{name}.")
+            if trial.nested:
+                inner = actual.nested if actual else None
+                yield from self.compare(chain.children[name], trial.nested, inner, f"{prefix}{name}.")
 
-    def _slowdown(self, ours: StepOutcome, theirs: StepOutcome) -> float | None:
+    def _slowdown(self, trial: StepOutcome, actual: StepOutcome) -> float | None:
         seconds, before = (
-            each.serial_seconds if self.was_serial else each.seconds for each in (ours, theirs)
+            each.serial_seconds if self.was_serial else each.seconds for each in (trial, actual)
         )
-        if not (seconds and before and _is_whole(theirs)):
+        if not (seconds and before and _is_timeable(actual)):
             return None
-        volume, volume_before = volume_of(ours.record.counters), volume_of(theirs.record.counters)
+        volume, volume_before = volume_of(trial.record.counters), volume_of(actual.record.counters)
         expected = before * (max(1, volume / volume_before) if volume and volume_before else 1)
-        return seconds / expected if seconds > SLOWER_FACTOR * expected + SLOWER_MARGIN_SECONDS else None
+        return seconds / expected if seconds > SLOWDOWN_FACTOR * expected + SLOWDOWN_MARGIN_SECONDS else None
 
 
-def _is_whole(result: StepOutcome) -> bool:
+def _is_timeable(result: StepOutcome) -> bool:
     return result.is_single_attempt and result.record.state is StepState.SUCCEEDED and not result.record.skip
 
 

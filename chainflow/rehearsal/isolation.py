@@ -28,36 +28,38 @@ class Isolation:
         self._real = real
         self._known = {name: read_partial_url(text, real.root) for name, text in connections.items()}
         # SQLite databases, to be cloned; servers' databases, to be cloned; and stand-ins, used as they are.
-        self._files: dict[str, URL] = {}
-        self._servers: dict[str, URL] = {}
-        self._as_given: dict[str, URL] = {}
+        self._sqlite: dict[str, URL] = {}
+        self._postgres: dict[str, URL] = {}
+        self._stand_ins: dict[str, URL] = {}
         self.refusals: list[str] = []
-        for name in self._wanted():
+        for name in self._needed_connections():
             if name not in connections:
                 advice = suggest(name, connections, "connections")
                 raise BadInput(f"in ${{connection:{name}}}, chainflow.yaml has no such connection. {advice}")
             try:
-                self._admit(name, connections[name])
+                self._classify(name, connections[name])
             except ChainflowError as error:
                 self.refusals.append(_refusal(name, str(error)))
-        self.refusals += [*self._mentions_of_real_data(), *self._real_files_handed_to_code()]
+        self.refusals += [*self._refuse_real_paths(), *self._refuse_real_files_for_code()]
 
-    def isolate(self, sandbox: Sandbox, cleanup: ExitStack, tell: Callable[[str], None]) -> dict[str, str]:
+    def isolate(
+        self, sandbox: Sandbox, cleanup: ExitStack, report_progress: Callable[[str], None]
+    ) -> dict[str, str]:
         """The URL of each connection in the rehearsal. Raises Refused."""
-        urls = self._as_given | {name: _copied(url, sandbox) for name, url in self._files.items()}
+        urls = self._stand_ins | {name: _copy_sqlite(url, sandbox) for name, url in self._sqlite.items()}
         clones: list[tuple[URL, URL]] = []
-        for name, url in self._servers.items():
+        for name, url in self._postgres.items():
             # What one of two connections to a database writes, the other must see.
             clone = next((clone for of, clone in clones if is_same_database(of, url, self._real.root)), None)
             if clone is None:
-                clones.append((url, clone := _cloned(name, url, cleanup, tell)))
+                clones.append((url, clone := _clone_postgres(name, url, cleanup, report_progress)))
             # Always as the clone's owner, since grants are not copied.
             urls[name] = clone.set(drivername=url.drivername).update_query_dict(
                 {key: value for key, value in url.query.items() if key == "options"}
             )
         return {name: url.render_as_string(hide_password=False) for name, url in urls.items()}
 
-    def _wanted(self) -> list[str]:
+    def _needed_connections(self) -> list[str]:
         named = self._plan.connections
         if not self._plan.may_open_any_connection:
             return sorted(named)
@@ -69,18 +71,18 @@ class Isolation:
             )
         return sorted(named | files)
 
-    def _admit(self, name: str, text: str) -> None:
+    def _classify(self, name: str, text: str) -> None:
         stand_in = self._plan.stand_ins.get(name)
         url = read_url(stand_in or text, self._real.root)
         if stand_in:
             self._check_is_not_real(url)
         if url.get_backend_name() == "sqlite":
-            self._files[name] = url
+            self._sqlite[name] = url
         elif stand_in:
-            self._as_given[name] = url
+            self._stand_ins[name] = url
         elif url.get_backend_name() == "postgresql":
-            _check_is_closed(_original(url))
-            self._servers[name] = url
+            _check_self_contained(_original(url))
+            self._postgres[name] = url
         else:
             raise BadInput(f"only SQLite and PostgreSQL can be cloned, and it is {url.get_backend_name()}.")
 
@@ -90,19 +92,19 @@ class Isolation:
             if is_same_database(stand_in, url, self._real.root):
                 raise BadInput(f"its stand-in is {what}.")
 
-    def _mentions_of_real_data(self) -> Iterator[str]:
+    def _refuse_real_paths(self) -> Iterator[str]:
         """A step that is safe in the copy's folder is not, if it spells out where the real data is."""
         root = self._real.root
-        files = [sqlite_file(url, root) for url in self._files.values()]
+        files = [sqlite_file(url, root) for url in self._sqlite.values()]
         places = [*filter(None, files), *(root / name for name in self._plan.files if Path(name).parts)]
-        spellings = sorted({str(spelled) for path in places for spelled in (path, path.resolve())})
+        real_paths = sorted({str(form) for path in places for form in (path, path.resolve())})
         for where, step in self._plan.steps:
             values = (REFERENCE.sub("", value) for value in step.env.values())
             text = " ".join([access_of(step).text, *values])
-            if path := next((path for path in spellings if path in text), None):
+            if path := next((path for path in real_paths if path in text), None):
                 yield f"{where} names the real {path}. Use a path from the workspace, or a stand-in."
 
-    def _real_files_handed_to_code(self) -> Iterator[str]:
+    def _refuse_real_files_for_code(self) -> Iterator[str]:
         """What a pattern finds outside the copy is real, and the step that gets it may well move or delete it."""
         has_code = any(access_of(step).runs_code for _, step in self._plan.steps)
         for where, step in self._plan.steps:
@@ -131,16 +133,16 @@ def _original(url: URL) -> "PostgresCloner":
     return PostgresCloner(url)
 
 
-def _check_is_closed(original: "PostgresCloner") -> None:
+def _check_self_contained(original: "PostgresCloner") -> None:
     routines = ((name, external_access_in(source)) for name, source in original.routines())
-    if ways := [
+    if exits := [
         *original.external_links(),
         *(f"{words} in the routine {name}" for name, words in routines if words),
     ]:
-        raise BadInput(f"a clone would still reach the world through {listing(ways)}.")
+        raise BadInput(f"a clone would still reach the world through {listing(exits)}.")
 
 
-def _copied(url: URL, sandbox: Sandbox) -> URL:
+def _copy_sqlite(url: URL, sandbox: Sandbox) -> URL:
     if (file := sqlite_file(url, sandbox.real.root)) is None:
         return url
     place = str(sandbox.copy(file))
@@ -148,7 +150,7 @@ def _copied(url: URL, sandbox: Sandbox) -> URL:
     return url.set(database=f"file:{quote(place)}" if is_uri else place)
 
 
-def _cloned(name: str, url: URL, cleanup: ExitStack, tell: Callable[[str], None]) -> URL:
+def _clone_postgres(name: str, url: URL, cleanup: ExitStack, report_progress: Callable[[str], None]) -> URL:
     original = _original(url)
 
     @cleanup.callback
@@ -156,9 +158,11 @@ def _cloned(name: str, url: URL, cleanup: ExitStack, tell: Callable[[str], None]
         try:
             original.drop_clone()
         except ChainflowError as error:
-            tell(f"the clone of '{name}' is left: {error}. To remove it: DROP DATABASE {original.clone_name}")
+            report_progress(
+                f"the clone of '{name}' is left: {error}. To remove it: DROP DATABASE {original.clone_name}"
+            )
 
-    tell(f"cloning '{name}' as {original.clone_name}")
+    report_progress(f"cloning '{name}' as {original.clone_name}")
     try:
         return original.clone()
     except ChainflowError as error:

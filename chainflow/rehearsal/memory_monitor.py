@@ -8,11 +8,11 @@ from contextlib import suppress
 import psutil
 
 from chainflow.executors.local import AttemptKey
-from chainflow.rehearsal.host_memory import noted_peak, noted_pid
+from chainflow.rehearsal.host_memory import pop_host_peak, read_host_pid
 from chainflow.steps.task import Task
 
 # Sampling rests this many times longer than it took, so that it does not slow the steps that are being timed.
-_REST = 20
+_PAUSE_FACTOR = 20
 
 
 class MemoryMonitor:
@@ -20,34 +20,34 @@ class MemoryMonitor:
         self.peaks: Counter[AttemptKey] = Counter()
         self._next_at = 0.0
 
-    def sample(self, working: Mapping[AttemptKey, Task]) -> None:
-        if not working or time.monotonic() < self._next_at:
+    def sample(self, active: Mapping[AttemptKey, Task]) -> None:
+        if not active or time.monotonic() < self._next_at:
             return
         before = time.thread_time()
         for supervisor in psutil.Process().children():
             with suppress(psutil.Error):
                 tree = supervisor.children(recursive=True)
-                if tree and (key := _attempt_of(tree[0], working)):
-                    self._note(key, sum(map(_resident, tree)))
-        self._next_at = time.monotonic() + (time.thread_time() - before) * _REST
+                if tree and (key := _attempt_of(tree[0], active)):
+                    self._record(key, sum(map(_resident_bytes, tree)))
+        self._next_at = time.monotonic() + (time.thread_time() - before) * _PAUSE_FACTOR
 
     def finish(self, key: AttemptKey, task: Task) -> None:
-        self._note(key, noted_peak(task))
+        self._record(key, pop_host_peak(task))
 
-    def _note(self, key: AttemptKey, size: int) -> None:
+    def _record(self, key: AttemptKey, size: int) -> None:
         self.peaks[key] = max(self.peaks[key], size)
 
 
-def _attempt_of(process: psutil.Process, working: Mapping[AttemptKey, Task]) -> AttemptKey | None:
+def _attempt_of(process: psutil.Process, active: Mapping[AttemptKey, Task]) -> AttemptKey | None:
     """A command shows its step in its environment. A Python host was started before it had one, and leaves a note."""
-    shown = process.environ().get("CHAINFLOW_IDEMPOTENCY_KEY")
-    for key, task in working.items():
-        if task.idempotency_key == shown or noted_pid(task) == process.pid:
+    process_key = process.environ().get("CHAINFLOW_IDEMPOTENCY_KEY")
+    for key, task in active.items():
+        if task.idempotency_key == process_key or read_host_pid(task) == process.pid:
             return key
     return None
 
 
-def _resident(process: psutil.Process) -> int:
+def _resident_bytes(process: psutil.Process) -> int:
     with suppress(psutil.Error):
         return int(process.memory_info().rss)
     return 0

@@ -11,7 +11,7 @@ from chainflow.definitions.rehearsal import Rehearsal, cloned_connection
 from chainflow.definitions.steps import Step
 from chainflow.rehearsal.access import access_of, external_access_in
 
-_CHOICES = (
+_ADVICE = (
     "Add `rehearse: safe` if it acts only on the copy, `rehearse: skip`, or `rehearse: {run: STAND_IN}`."
 )
 
@@ -52,7 +52,7 @@ class RehearsalPlan:
     refusals: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.chain = self._recast(self.real, {})
+        self.chain = self._rehearsed_chain(self.real, {})
 
     @property
     def connections(self) -> set[str]:
@@ -87,20 +87,20 @@ class RehearsalPlan:
     def ignored_columns(self) -> frozenset[str]:
         return frozenset(name.casefold() for section in self.sections for name in section.ignore_columns)
 
-    def _recast(self, chain: Chain, outer_env: Mapping[str, str]) -> Chain:
+    def _rehearsed_chain(self, chain: Chain, outer_env: Mapping[str, str]) -> Chain:
         section = chain.spec.rehearsal or Rehearsal()
         self.sections.append(section)
         env, steps, children = {**section.env, **outer_env}, {}, {}
         for name, step in chain.steps.items():
-            played = steps[name] = _as_played(step, env, self.root)
-            if played.skip:
+            rehearsed = steps[name] = _rehearsed_step(step, env, self.root)
+            if rehearsed.skip:
                 continue
             where = f"{chain.document.key_position(['steps', name])}: {name}"
-            self.steps.append((where, played))
+            self.steps.append((where, rehearsed))
             if mode_of(step) is StepMode.ITSELF:
-                self.refusals += [f"{where} {objection}" for objection in _refusals(step, env)]
-            if played.handler == "nested":
-                children[name] = self._recast(chain.children[name], env)
+                self.refusals += [f"{where} {reason}" for reason in _refusals(step, env)]
+            if rehearsed.handler == "nested":
+                children[name] = self._rehearsed_chain(chain.children[name], env)
         # A chain is often rehearsed before it is switched on.
         spec = chain.spec.model_copy(update={"steps": steps, "enabled": True})
         self.chains.append(replace(chain, spec=spec, steps=steps, children=children))
@@ -111,24 +111,24 @@ def _stand_in(step: Step) -> Step | None:
     return step.rehearse if isinstance(step.rehearse, Step) else None
 
 
-def _as_played(step: Step, env: Mapping[str, str], root: Path) -> Step:
+def _rehearsed_step(step: Step, env: Mapping[str, str], root: Path) -> Step:
     if mode_of(step) is StepMode.SKIPPED:
         # Nothing of the real work is left, should anything ever undo the skip.
         return Step.model_construct(run=("true",), skip=True)
-    played = _stand_in(step) or step
-    variables = {**env, **played.env} if _stand_in(step) else {**played.env, **env}
+    rehearsed = _stand_in(step) or step
+    variables = {**env, **rehearsed.env} if _stand_in(step) else {**rehearsed.env, **env}
     changes = {
-        "env": {name: _anchored(text, root) for name, text in variables.items()},
-        played.kind: played.traits.rehearsal_value(),
-        "once": step.once or played.once,
+        "env": {name: _with_absolute_secret_paths(text, root) for name, text in variables.items()},
+        rehearsed.kind: rehearsed.traits.rehearsal_value(),
+        "once": step.once or rehearsed.once,
         # No operator can reach a rehearsal to resume it.
         "pause": False,
         "pause_before": False,
     }
-    return played.model_copy(update=changes)
+    return rehearsed.model_copy(update=changes)
 
 
-def _anchored(text: str, root: Path) -> str:
+def _with_absolute_secret_paths(text: str, root: Path) -> str:
     return secrets.REFERENCE.sub(
         lambda found: f"${{file:{root / Path(found[1]).expanduser()}}}" if found[1] else found[0], text
     )
@@ -138,9 +138,9 @@ def _refusals(step: Step, env: Mapping[str, str]) -> Iterator[str]:
     access = access_of(step)
     if step.rehearse is None and access.runs_code:
         code = access.unknown_code or ", ".join(access.functions)
-        yield f"runs {code}, which could do anything. {_CHOICES}"
+        yield f"runs {code}, which could do anything. {_ADVICE}"
     elif step.rehearse is None and (words := external_access_in(access.sql)):
-        yield f"uses {words}, which can reach beyond its database. {_CHOICES}"
+        yield f"uses {words}, which can reach beyond its database. {_ADVICE}"
     for variable, text in step.env.items():
         real = [found[0] for found in secrets.REFERENCE.finditer(text) if secrets.is_secret(found)]
         if real and variable not in env:

@@ -29,12 +29,12 @@ class Sandbox:
         # By the true path of what was copied.
         self._copies: dict[Path, Path] = {}
         # With the real settings or chains, a step that calls `chainflow run` would do real work.
-        left_out = (real.state, real.settings_file, *real.chain_files(), self.home)
-        self._left_out = {_true(path) for path in left_out}
+        excluded = (real.state, real.settings_file, *real.chain_files(), self.home)
+        self._excluded = {_resolve(path) for path in excluded}
 
     def fill(self, plan: RehearsalPlan) -> list[str]:
         """Copy the code and the declared files. Returns the declared ones that are not there."""
-        for path in self._needs(plan):
+        for path in self._implicit_paths(plan):
             self.copy(path)
         found = {pattern: self._matches(pattern) for pattern in plan.files}
         for path in (path for paths in found.values() for path in paths):
@@ -43,42 +43,42 @@ class Sandbox:
 
     def copy(self, real: Path) -> Path:
         """Links are followed, and a SQLite database is cloned. Raises Refused."""
-        place = self._place_by_name(real)
+        copy_path = self._mirrored_path(real)
         try:
-            self._copy(_true(real), place)
+            self._copy(_resolve(real), copy_path)
         except (OSError, sqlite3.Error) as error:
             what, reason = getattr(error, "filename", None) or real, getattr(error, "strerror", error)
             raise Refused(f"cannot copy {self.real.label(Path(what))} to {self.home}: {reason}.") from None
-        return place
+        return copy_path
 
     def to_write(self, name: str) -> str:
         """Where a file goes that a step names, wherever the real one lies. Raises BadInput."""
-        place = self._place(name)
-        if not _true(place).is_relative_to(self.home):
+        copy_path = self._copy_path(name)
+        if not _resolve(copy_path).is_relative_to(self.home):
             raise BadInput(
                 f"{name} leads out of the rehearsal's folder, through a link that a step has made."
             )
-        return self.folder.label(place)
+        return self.folder.label(copy_path)
 
     def to_read(self, name: str) -> str:
         """The rehearsal's own file if it has, or had, one. Otherwise the real one, which reading cannot harm."""
-        real, place = self._real(name), self._place(name)
-        is_ours = place.exists() or _true(real) in self._copies or not real.exists()
-        return self.folder.label(place) if is_ours else str(real)
+        real, copy_path = self._real_path(name), self._copy_path(name)
+        is_ours = copy_path.exists() or _resolve(real) in self._copies or not real.exists()
+        return self.folder.label(copy_path) if is_ours else str(real)
 
-    def _real(self, name: str) -> Path:
+    def _real_path(self, name: str) -> Path:
         return self.real.root / os.path.expanduser(name)
 
-    def _place(self, name: str) -> Path:
-        real = self._real(name)
+    def _copy_path(self, name: str) -> Path:
+        real = self._real_path(name)
         if (path := Path(os.path.abspath(real))).is_relative_to(self.home):
             return path
-        true = _true(real)
-        copied = next((path for path in (true, *true.parents) if path in self._copies), None)
-        return self._copies[copied] / true.relative_to(copied) if copied else self._place_by_name(real)
+        resolved = _resolve(real)
+        copied = next((path for path in (resolved, *resolved.parents) if path in self._copies), None)
+        return self._copies[copied] / resolved.relative_to(copied) if copied else self._mirrored_path(real)
 
-    def _place_by_name(self, real: Path) -> Path:
-        for path in (Path(os.path.abspath(real)), _true(real)):
+    def _mirrored_path(self, real: Path) -> Path:
+        for path in (Path(os.path.abspath(real)), _resolve(real)):
             if path.is_relative_to(self.real.root):
                 return self.folder.root / path.relative_to(self.real.root)
         return self.outside / path.relative_to(path.anchor)
@@ -87,7 +87,7 @@ class Sandbox:
         target.parent.mkdir(parents=True, exist_ok=True)
         if earlier := self._copies.get(source):
             # What is one thing under two names stays so. This also ends a circle of links.
-            if not os.path.lexists(target) and _true(target) != _true(earlier):
+            if not os.path.lexists(target) and _resolve(target) != _resolve(earlier):
                 target.symlink_to(earlier)
             return
         self._copies[source] = target
@@ -95,22 +95,22 @@ class Sandbox:
             target.mkdir(exist_ok=True)
             for entry in sorted(source.iterdir()):
                 if self._is_wanted(entry):
-                    self._copy(_true(entry), target / entry.name)
+                    self._copy(_resolve(entry), target / entry.name)
         elif sqlite_clones.is_database(source):
             sqlite_clones.clone(source, target)
         elif source.is_file():
             shutil.copy2(source, target)
 
     def _is_wanted(self, path: Path) -> bool:
-        is_left_out = _true(path) in self._left_out or path.name in (".git", "__pycache__")
-        return not is_left_out and not sqlite_clones.is_side_file(path)
+        is_excluded = _resolve(path) in self._excluded or path.name in (".git", "__pycache__")
+        return not is_excluded and not sqlite_clones.is_side_file(path)
 
     def _matches(self, pattern: str) -> list[Path]:
         root = self.real.root
         names = [pattern] if (root / pattern).exists() else glob.glob(pattern, root_dir=root, recursive=True)
         return [root / name for name in sorted(names) if self._is_wanted(root / name)]
 
-    def _needs(self, plan: RehearsalPlan) -> Iterator[Path]:
+    def _implicit_paths(self, plan: RehearsalPlan) -> Iterator[Path]:
         """What need not be declared: the chains' folders, the code, and the files that the steps plainly name."""
         root = self.real.root
         beside = {(root / chain.file).parent for chain in plan.chains if not os.path.isabs(chain.file)}
@@ -124,7 +124,7 @@ class Sandbox:
                     yield from self._matches(name)
 
 
-def _true(path: Path) -> Path:
+def _resolve(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 

@@ -18,7 +18,7 @@ from chainflow.rehearsal.tables import Databases, TableName, TableReader
 class Checksum(NamedTuple):
     unit: str
     size: int
-    whole: object
+    digest: object
     by_column: Mapping[str, int] = {}
 
 
@@ -28,17 +28,19 @@ DataSnapshot = dict[str, Checksum]
 
 def take_snapshot(databases: Databases, sandbox: Sandbox) -> DataSnapshot:
     """It can be compared only within this process."""
-    state: DataSnapshot = {}
+    snapshot: DataSnapshot = {}
     for connection in databases.urls:
         with databases.open(connection) as database:
-            state |= {f"table {connection}.{name}": _of_table(database, name) for name in database.tables()}
+            snapshot |= {
+                f"table {connection}.{name}": _table_checksum(database, name) for name in database.tables()
+            }
     urls = (read_url(url, databases.root) for url in databases.urls.values())
     as_tables = {sqlite_file(url, databases.root) for url in urls if url.get_backend_name() == "sqlite"}
     for label, file in _files(sandbox):
         with suppress(OSError):
             if file.is_file() and not (file in as_tables or file.is_symlink() or is_side_file(file)):
-                state[f"file {label}"] = _of_file(file)
-    return state
+                snapshot[f"file {label}"] = _file_checksum(file)
+    return snapshot
 
 
 def changes(first: DataSnapshot, second: DataSnapshot) -> Iterator[str]:
@@ -48,25 +50,25 @@ def changes(first: DataSnapshot, second: DataSnapshot) -> Iterator[str]:
             yield f"{name} {'appeared' if after else 'was removed'}"
         elif before.size != after.size:
             yield f"{name} went from {before.size:,} to {counted(after.size, after.unit)}"
-        elif before.whole != after.whole:
+        elif before.digest != after.digest:
             columns = [
                 column for column, sum in after.by_column.items() if before.by_column.get(column) != sum
             ]
             yield f"{name} changed" + (f" in {listing(columns)}" if columns else "")
 
 
-def _of_table(database: TableReader, name: TableName) -> Checksum:
+def _table_checksum(database: TableReader, name: TableName) -> Checksum:
     """Sums of hashes, so that the order of the rows does not matter."""
-    count, whole, by_column = 0, 0, Counter[str]()
+    count, digest, by_column = 0, 0, Counter[str]()
     for batch in database.batches(name):
         texts = {column: list(map(repr, values)) for column, values in batch.items()}
         rows = list(map("\0".join, zip(*texts.values(), strict=True)))
-        count, whole = count + len(rows), whole + sum(map(hash, rows))
+        count, digest = count + len(rows), digest + sum(map(hash, rows))
         by_column.update({column: sum(map(hash, values)) for column, values in texts.items()})
-    return Checksum("row", count, whole, by_column)
+    return Checksum("row", count, digest, by_column)
 
 
-def _of_file(file: Path) -> Checksum:
+def _file_checksum(file: Path) -> Checksum:
     with file.open("rb") as stream:
         return Checksum("byte", file.stat().st_size, hashlib.file_digest(stream, "sha256").digest())
 

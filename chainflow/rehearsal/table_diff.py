@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from chainflow.protocols.errors import ChainflowError
 from chainflow.rehearsal.tables import Databases
 
-MOST_SAMPLES = 3
+MAX_SAMPLES = 3
 _REAL, _REHEARSED = 0, 1
 _UNEQUAL = """
     SELECT sum(side = 0) AS real, sum(side = 1) AS rehearsed,
@@ -44,22 +44,22 @@ class TableComparison:
         """Notes the rows while they still are the real ones."""
         self._databases = databases
         self._file = spool
-        self._found = [TableDifference(connection, table) for connection, table in tables]
-        with self._spool() as rows:
+        self._differences = [TableDifference(connection, table) for connection, table in tables]
+        with self._open_spool() as rows:
             rows.execute("CREATE TABLE rows (subject, side, key, row)")
-            for subject, found in enumerate(self._found):
-                found.real_rows = self._note(rows, subject, _REAL)
+            for subject, difference in enumerate(self._differences):
+                difference.real_rows = self._spool_table(rows, subject, _REAL)
 
     def differences(self) -> list[TableDifference]:
-        with self._spool() as rows:
-            for subject, found in enumerate(self._found):
-                found.rehearsed_rows = self._note(rows, subject, _REHEARSED)
+        with self._open_spool() as rows:
+            for subject, difference in enumerate(self._differences):
+                difference.rehearsed_rows = self._spool_table(rows, subject, _REHEARSED)
                 for real, rehearsed, old, new in rows.execute(_UNEQUAL, [subject]):
-                    _tally(found, rehearsed - real, old, new)
-        return self._found
+                    _add_difference(difference, rehearsed - real, old, new)
+        return self._differences
 
     @contextmanager
-    def _spool(self) -> Iterator[sqlite3.Connection]:
+    def _open_spool(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self._file)) as rows, rows:
                 yield rows
@@ -68,17 +68,17 @@ class TableComparison:
                 f"cannot compare tables in {self._file}: {error}. Point TMPDIR elsewhere."
             ) from None
 
-    def _note(self, spool: sqlite3.Connection, subject: int, side: int) -> int | None:
-        found, count = self._found[subject], 0
-        with self._databases.open(found.connection) as database:
-            if (name := database.find(found.table)) is None:
+    def _spool_table(self, spool: sqlite3.Connection, subject: int, side: int) -> int | None:
+        difference, count = self._differences[subject], 0
+        with self._databases.open(difference.connection) as database:
+            if (name := database.find(difference.table)) is None:
                 return None
-            if not found.real_rows:
-                found.key = database.key_of(name)
+            if not difference.real_rows:
+                difference.key = database.key_of(name)
             for batch in database.batches(name):
                 rows = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
-                noted = ((subject, side, _key_of(row, found.key), _text(row)) for row in rows)
-                spool.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", noted)
+                spooled = ((subject, side, _key_of(row, difference.key), _text(row)) for row in rows)
+                spool.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", spooled)
                 count += len(rows)
         return count
 
@@ -91,11 +91,11 @@ def _text(value: object) -> str:
     return json.dumps(value, default=str, sort_keys=True)
 
 
-def _tally(found: TableDifference, surplus: int, old: str | None, new: str | None) -> None:
+def _add_difference(difference: TableDifference, surplus: int, old: str | None, new: str | None) -> None:
     change = "added" if surplus > 0 else "removed" if surplus < 0 else "changed"
-    found.counts[change] += abs(surplus) or 1
-    if sum(sample.change == change for sample in found.samples) < MOST_SAMPLES:
-        found.samples.append(RowSample(change, _row(old), _row(new)))
+    difference.counts[change] += abs(surplus) or 1
+    if sum(sample.change == change for sample in difference.samples) < MAX_SAMPLES:
+        difference.samples.append(RowSample(change, _row(old), _row(new)))
 
 
 def _row(text: str | None) -> dict[str, Any] | None:

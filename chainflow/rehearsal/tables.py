@@ -12,9 +12,9 @@ from sqlalchemy.exc import DBAPIError
 from chainflow.connections.databases import engine_for
 from chainflow.protocols.errors import ChainflowError
 
-_BATCH = 2000
+_BATCH_ROWS = 2000
 # A chunk step's bookkeeping differs at every try.
-_OURS = ("chainflow_checkpoints", "chainflow_rejects")
+_BOOKKEEPING_TABLES = ("chainflow_checkpoints", "chainflow_rejects")
 
 
 class TableName(NamedTuple):
@@ -32,20 +32,23 @@ class TableReader:
         self._inspector = inspect(connection)
 
     def tables(self) -> list[TableName]:
-        usual = self._inspector.default_schema_name
+        default_schema = self._inspector.default_schema_name
         is_postgres = self._connection.dialect.name == "postgresql"
-        schemas = self._inspector.get_schema_names() if is_postgres else [usual]
+        schemas = self._inspector.get_schema_names() if is_postgres else [default_schema]
         return [
-            TableName(None if schema == usual else schema, name)
+            TableName(None if schema == default_schema else schema, name)
             for schema in schemas
             for name in self._inspector.get_table_names(schema)
-            if schema != "information_schema" and name not in _OURS
+            if schema != "information_schema" and name not in _BOOKKEEPING_TABLES
         ]
 
     def find(self, wanted: str) -> TableName | None:
-        usual = self._inspector.default_schema_name
+        default_schema = self._inspector.default_schema_name
         for each in self.tables():
-            if wanted.casefold() in (str(each).casefold(), f"{each.schema or usual}.{each.name}".casefold()):
+            if wanted.casefold() in (
+                str(each).casefold(),
+                f"{each.schema or default_schema}.{each.name}".casefold(),
+            ):
                 return each
         return None
 
@@ -57,8 +60,8 @@ class TableReader:
     def batches(self, name: TableName) -> Iterator[dict[str, Sequence[Any]]]:
         """Each holds the values of some rows, by column."""
         query = select(text("*")).select_from(table(name.name, schema=name.schema))
-        with self._connection.execute(query, execution_options={"yield_per": _BATCH}) as result:
-            for rows in result.partitions(_BATCH):
+        with self._connection.execute(query, execution_options={"yield_per": _BATCH_ROWS}) as result:
+            for rows in result.partitions(_BATCH_ROWS):
                 columns = zip(result.keys(), zip(*rows, strict=True), strict=True)
                 yield {name: values for name, values in columns if name.casefold() not in self._ignored}
 

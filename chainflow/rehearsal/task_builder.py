@@ -29,7 +29,7 @@ class RehearsalTaskBuilder(TaskBuilder):
         super().__init__(sandbox.folder, settings)
         self._chains = set(plan.chains)
         self._sandbox = sandbox
-        self._env = _withheld(plan, real) | {
+        self._env = _withheld_variables(plan, real) | {
             "CHAINFLOW_REHEARSAL": "1",
             "CHAINFLOW_WORKSPACE": str(sandbox.folder.root),
             "CHAINFLOW_DB": "",
@@ -57,7 +57,7 @@ class RehearsalTaskBuilder(TaskBuilder):
         return task
 
 
-def _withheld(plan: RehearsalPlan, real: SettingsFile) -> dict[str, str]:
+def _withheld_variables(plan: RehearsalPlan, real: SettingsFile) -> dict[str, str]:
     """Every step inherits our environment, which holds the keys to the real connections, channels and services."""
     steps = (step for chain in chain_tree(plan.real) for step in chain.steps.values())
     texts = [*real.connections.values(), *real.channels.values(), real.broker or ""]

@@ -25,7 +25,7 @@ class StepContext:
     """Passed to a `python` step whose function takes an argument."""
 
     # Slots, so that a misspelled `context.exit_staus = ...` is an error and not a silent loss.
-    __slots__ = ("_counters", "_exit_status", "_link", "_progress", "_run", "_step", "_task", "_tell_at")
+    __slots__ = ("_counters", "_exit_status", "_link", "_progress", "_run", "_step", "_task", "_report_at")
 
     def __init__(self, task: Task, link: Link) -> None:
         self._task = task
@@ -35,7 +35,7 @@ class StepContext:
         self._counters: Counter[str] = Counter()
         self._progress: tuple[float, float | None] | None = None
         self._exit_status: str | None = None
-        self._tell_at = -math.inf
+        self._report_at = -math.inf
 
     @property
     def params(self) -> Mapping[str, Any]:
@@ -101,17 +101,17 @@ class StepContext:
 
     def output_of(self, step: str) -> Any:
         """What a completed step returned."""
-        answer = self._link.ask(OutputRequest(step))
-        if answer.refusal:
-            raise StepFailed(answer.refusal)
-        return answer.value
+        reply = self._link.ask(OutputRequest(step))
+        if reply.refusal:
+            raise StepFailed(reply.refusal)
+        return reply.value
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Show how far the step has come, and its counters. Cheap enough to call for every item."""
         self._progress = done, total
-        if (now := time.monotonic()) >= self._tell_at:
-            self._tell_at = now + PROGRESS_SECONDS
-            self._link.tell(ProgressUpdate(*self._figures()))
+        if (now := time.monotonic()) >= self._report_at:
+            self._report_at = now + PROGRESS_SECONDS
+            self._link.tell(ProgressUpdate(*self._counters_and_progress()))
 
     def save(self) -> None:
         """Commit both contexts now, so that they survive a crash. They are also saved when the step ends."""
@@ -128,9 +128,9 @@ class StepContext:
         shared = storable(self._run, "the run context") if self._run else {}
         changed = {key: value for key, value in shared.items() if key not in before or before[key] != value}
         own = storable(self._step, "the step context") if self._step else {}
-        return ProgressUpdate(*self._figures(), own, changed, awaited)
+        return ProgressUpdate(*self._counters_and_progress(), own, changed, awaited)
 
-    def _figures(self) -> tuple[dict[str, int], tuple[float, float | None] | None]:
+    def _counters_and_progress(self) -> tuple[dict[str, int], tuple[float, float | None] | None]:
         """As plain numbers, since the driver must not have to import a step's types."""
         try:
             counters = {str(name): int(count) for name, count in self._counters.items()}

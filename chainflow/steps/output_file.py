@@ -15,7 +15,7 @@ MAX_FILE_BYTES = 16 * 2**20
 _SECTIONS = ("counters", "step_context", "run_context")
 
 
-class Reported(NamedTuple):
+class CommandReport(NamedTuple):
     output: Any
     exit_status: str | None
     update: ProgressUpdate
@@ -25,7 +25,7 @@ def path_for(task: Task) -> str:
     return task.beside_log(".out")
 
 
-def read(task: Task, *, finished: bool) -> Reported | None:
+def read(task: Task, *, finished: bool) -> CommandReport | None:
     """None if the command wrote no file. Raises StepFailed."""
     try:
         with open(path_for(task), "rb") as stream:
@@ -34,14 +34,14 @@ def read(task: Task, *, finished: bool) -> Reported | None:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
         # While the command lives, its last line may be half written.
         whole = content if finished else content[: content.rfind(b"\n") + 1]
-        return _reported(_entries(whole.decode("utf-8-sig")), task)
+        return _to_report(_parse(whole.decode("utf-8-sig")), task)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise StepFailed(f"cannot read $CHAINFLOW_OUTPUT: {error}") from None
 
 
-def _entries(text: str) -> dict[str, Any]:
+def _parse(text: str) -> dict[str, Any]:
     if text.lstrip().startswith("{"):
         return dict(json.loads(text))
     entries: dict[str, Any] = {}
@@ -57,7 +57,7 @@ def _entries(text: str) -> dict[str, Any]:
     return entries
 
 
-def _reported(entries: dict[str, Any], task: Task) -> Reported:
+def _to_report(entries: dict[str, Any], task: Task) -> CommandReport:
     counters, own, shared = (dict(entries.pop(section, {})) for section in _SECTIONS)
     exit_status, progress = entries.pop("exit_status", None), entries.pop("progress", None)
     storable({**task.run_context, **shared}, "the run context")
@@ -68,7 +68,9 @@ def _reported(entries: dict[str, Any], task: Task) -> Reported:
         storable(shared, "the run context"),
     )
     output = entries["output"] if entries.keys() == {"output"} else entries or None
-    return Reported(storable(output, "the output"), exit_status and read_exit_status(exit_status), update)
+    return CommandReport(
+        storable(output, "the output"), exit_status and read_exit_status(exit_status), update
+    )
 
 
 def _progress(text: str) -> tuple[float, float | None]:

@@ -12,19 +12,20 @@ from chainflow.steps.values import storable
 from chainflow.workspace.globs import matching_paths
 
 MAX_PLAN_BYTES = 4 * 2**20
-_LONGEST_NAME = 200
+_MAX_NAME_LENGTH = 200
 
 
 def named(values: Iterable[Any]) -> list[tuple[str, Any]]:
     """A short, plain value is its own name. Any other is known by its number."""
     return [
-        (str(value) if _can_name(value) else str(number), value) for number, value in enumerate(values, 1)
+        (str(value) if _is_usable_name(value) else str(number), value)
+        for number, value in enumerate(values, 1)
     ]
 
 
-def _can_name(value: Any) -> bool:
+def _is_usable_name(value: Any) -> bool:
     text = str(value)
-    return isinstance(value, str | int | float) and 0 < len(text) <= _LONGEST_NAME and text.isprintable()
+    return isinstance(value, str | int | float) and 0 < len(text) <= _MAX_NAME_LENGTH and text.isprintable()
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _NOT_PROGRAMS = frozenset({"TABLE", "VIEW", "INDEX", "DATABASE", "SCHEMA", "SEQU
 _CASE_EXPRESSION = "CASE expression"
 
 
-class Blocks:
+class BlockTracker:
     def __init__(self) -> None:
         self._first: list[str] = []
         self._previous = ""
@@ -25,7 +25,7 @@ class Blocks:
     def is_open(self) -> bool:
         return bool(self._open)
 
-    def take(self, key: str) -> None:
+    def feed(self, key: str) -> None:
         if len(self._first) < 6:
             self._first.append(key)
         if self._previous not in (".", "@"):
@@ -36,7 +36,7 @@ class Blocks:
         raise NotImplementedError
 
 
-class PostgresBlocks(Blocks):
+class PostgresBlockTracker(BlockTracker):
     def _follow(self, key: str) -> None:
         if (self._previous, key) == ("BEGIN", "ATOMIC") and {"FUNCTION", "PROCEDURE"} & {*self._first}:
             self._open = [key]
@@ -44,7 +44,7 @@ class PostgresBlocks(Blocks):
             self._open = []
 
 
-class SqliteBlocks(Blocks):
+class SqliteBlockTracker(BlockTracker):
     def _follow(self, key: str) -> None:
         if key == "BEGIN" and "CREATE" in self._first and "TRIGGER" in self._first[:5]:
             self._open = [key]
@@ -52,7 +52,7 @@ class SqliteBlocks(Blocks):
             self._open = []
 
 
-class MysqlBlocks(Blocks):
+class MysqlBlockTracker(BlockTracker):
     def __init__(self) -> None:
         super().__init__()
         self._at_statement = True

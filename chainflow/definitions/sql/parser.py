@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chainflow.definitions.sql import lexer
-from chainflow.definitions.sql.blocks import MysqlBlocks, PostgresBlocks, SqliteBlocks
+from chainflow.definitions.sql.blocks import MysqlBlockTracker, PostgresBlockTracker, SqliteBlockTracker
 from chainflow.definitions.sql.lexer import (
     COMMENT,
     QUOTED,
@@ -29,7 +29,11 @@ DIALECTS = (
     lexer.MYSQL._replace(backslash_quotes=""),
     lexer.ORACLE,
 )
-_BLOCKS = {"postgresql": PostgresBlocks, "sqlite": SqliteBlocks, "mysql": MysqlBlocks}
+_BLOCK_TRACKERS = {
+    "postgresql": PostgresBlockTracker,
+    "sqlite": SqliteBlockTracker,
+    "mysql": MysqlBlockTracker,
+}
 # What is followed by a dot and a name is a row in an Oracle trigger, like `:new.amount`.
 _NAME = re.compile(r':([^\W\d]\w*+)(?!\.(?:[^\W\d]|"))')
 _COMMENT_ON_SAME_LINE = re.compile(r"[ \t]*--(?=\s)[^\n]*")
@@ -66,7 +70,7 @@ class Splitter:
     def take(self, dialect: Dialect) -> Statement | None:
         """Returns None at the end of the script. It knows PostgreSQL, MySQL and SQLite."""
         script, start = self._script, self._offset
-        blocks, depth, has_code = _BLOCKS[dialect.name](), 0, False
+        blocks, depth, has_code = _BLOCK_TRACKERS[dialect.name](), 0, False
         tokens = tokenize(script, dialect, start)
         while token := next(tokens, None):
             if token.kind == COMMENT:
@@ -86,7 +90,7 @@ class Splitter:
                 has_code = True
                 depth += (token.key == "(") - (token.key == ")")
                 if depth <= 0 and token.kind != lexer.CODE_MARK:
-                    blocks.take(token.key)
+                    blocks.feed(token.key)
             elif has_code or end > token.start:
                 after = end + len(self._delimiter)
                 comment = _COMMENT_ON_SAME_LINE.match(script, after)
@@ -107,7 +111,7 @@ class Splitter:
 
 def can_split(dialect: Dialect) -> bool:
     """Whether a Splitter knows the dialect."""
-    return dialect.name in _BLOCKS
+    return dialect.name in _BLOCK_TRACKERS
 
 
 def possible_dialects(script: str) -> list[Dialect]:
@@ -122,8 +126,10 @@ def statements(script: str, dialect: str | Dialect | None = None) -> list[str]:
     """With no dialect, a script that is one statement in some dialect is taken as one."""
     if dialect is None:
         possible = possible_dialects(script)
-        readings = (statements(script, each) for each in sorted(possible, key=can_split, reverse=True))
-        return next((found for found in readings if len(found) == 1), None) or statements(script, possible[0])
+        per_dialect = (statements(script, each) for each in sorted(possible, key=can_split, reverse=True))
+        return next((found for found in per_dialect if len(found) == 1), None) or statements(
+            script, possible[0]
+        )
     known = dialect_named(dialect)
     if not can_split(known):
         return _split_by_sqlparse(script, known)
@@ -138,8 +144,8 @@ def placeholders(script: str, dialect: str | Dialect | None = None) -> Iterator[
     if dialect is not None:
         return _placeholders(script, dialect_named(dialect))
     dialects = [lexer.ORACLE] if _has_q_string(script) else possible_dialects(script)
-    readings = (set(_placeholders(script, each)) for each in dialects)
-    certain = (each for each in set.intersection(*readings) if not may_be_slice(script, each.offset))
+    per_dialect = (set(_placeholders(script, each)) for each in dialects)
+    certain = (each for each in set.intersection(*per_dialect) if not may_be_slice(script, each.offset))
     return iter(sorted(certain, key=lambda each: each.offset))
 
 
@@ -171,14 +177,14 @@ def without_semicolon(query: str, dialect: str | Dialect | None = None) -> str:
 
 def _has_q_string(script: str) -> bool:
     """Only Oracle has strings like q'[it's]'."""
-    readings = (tokenize(script, each) for each in possible_dialects(script))
+    per_dialect = (tokenize(script, each) for each in possible_dialects(script))
     return "q'" in script.lower() and all(
         any(
             (token.kind == QUOTED and script[token.start] in "nNqQ")
             or (token.key in ("Q", "NQ") and script.startswith("'", token.end))
             for token in tokens
         )
-        for tokens in readings
+        for tokens in per_dialect
     )
 
 

@@ -120,11 +120,11 @@ class CommitLog:
         """`why` says what keeps the statements `in_doubt` from being known."""
         sentences = []
         if self._committed:
-            sentences.append(f"Already committed: {_listed(self._committed)}.")
+            sentences.append(f"Already committed: {_describe_spans(self._committed)}.")
         if in_doubt:
             spans: list[list[int]] = []
             _extend(spans, in_doubt)
-            sentences.append(f"It is unknown how much of {_listed(spans)} is committed: {why}.")
+            sentences.append(f"It is unknown how much of {_describe_spans(spans)} is committed: {why}.")
         may_retry = self._may_retry and not in_doubt
         if not may_retry:
             sentences.append(
@@ -142,7 +142,7 @@ def _extend(spans: list[list[int]], numbers: Sequence[int]) -> None:
             spans.append([number, number])
 
 
-def _listed(spans: Sequence[Sequence[int]]) -> str:
+def _describe_spans(spans: Sequence[Sequence[int]]) -> str:
     def written(span: Sequence[int]) -> str:
         return str(span[0]) if span[0] == span[1] else f"{span[0]} to {span[1]}"
 

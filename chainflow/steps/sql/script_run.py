@@ -26,7 +26,7 @@ _SWITCH = {"on": "1", "true": "1", "yes": "1", "off": "0", "false": "0", "no": "
 # PostgreSQL's codes for: not in a transaction block, a procedure's COMMIT within one, an uncommitted enum value.
 _NEEDS_NO_TRANSACTION = ("25001", "2D000", "55P04")
 _SQLITE_NEEDS_NO_TRANSACTION = re.compile(r"(?:within|inside) a transaction")
-_CUT_OFF = "the step was cut off"
+_INTERRUPTED = "the step was cut off"
 _LOST = "the connection was lost"
 
 
@@ -41,12 +41,12 @@ class ScriptRun:
         self._session = session
         self._transaction = transaction
         self._bind = bind
-        self._statements = _Statements(script, session)
+        self._statements = _StatementStream(script, session)
         self._is_oracle = session.dialect.name == "oracle"
         self._supervision = supervision.get()
         self._log = CommitLog()
         self._reported = Commits()
-        self._doing = ""
+        self._activity = ""
         # The statement that is with the server: its number and its effects, and whether it is in no transaction.
         self._current: tuple[int, Effects, bool] | None = None
         # The statement with which the script began the open transaction, if it did.
@@ -78,11 +78,11 @@ class ScriptRun:
         self, number: int, statement: parser.Statement, keys: list[str], effects: Effects
     ) -> None:
         session = self._session
-        self._doing = f"statement {number}"
+        self._activity = f"statement {number}"
         self._check_for_stop()
         print(statement.text)
         clause = self._bind(statement.code)
-        self._arrange_transaction(statement.code, keys, effects)
+        self._prepare_transaction(statement.code, keys, effects)
         autocommits = session.autocommits
         # In a transaction, PostgreSQL and SQLite let nothing commit but the script's own COMMIT.
         can_commit_inside = session.dialect.name not in ("postgresql", "sqlite")
@@ -100,12 +100,12 @@ class ScriptRun:
                 self._log.commit()
             self._log.roll_back()
         if effects.rolls_back or effects.commits or not session.in_transaction:
-            self._note_commit()
+            self._record_commit()
         if session.in_transaction and (effects.begins or (not self._transaction and not self._begun_by)):
             self._begun_by = number
         session.log_warnings(self._statements.upcoming())
 
-    def _arrange_transaction(self, code: str, keys: Sequence[str], effects: Effects) -> None:
+    def _prepare_transaction(self, code: str, keys: Sequence[str], effects: Effects) -> None:
         session = self._session
         if effects.begins:
             # Else the script's ROLLBACK would undo the statements before its BEGIN too.
@@ -138,7 +138,7 @@ class ScriptRun:
 
     def _send(self, current: tuple[int, Effects, bool], send: Callable[[], None]) -> None:
         self._current = current
-        self._report(self._log.state(self._at_risk(), _CUT_OFF))
+        self._report(self._log.state(self._in_doubt(), _INTERRUPTED))
         _, effects, _ = current
         # Only PostgreSQL says for certain what became of a COMMIT that was cancelled.
         is_commit = effects.commits and not effects.commits_implicitly
@@ -149,7 +149,7 @@ class ScriptRun:
                 raise _Stopped
             send()
 
-    def _at_risk(self) -> list[int]:
+    def _in_doubt(self) -> list[int]:
         """The statements that may or may not be committed if the server is not heard from again."""
         number, effects, autocommits = self._current or (0, Effects(writes=False), False)
         if not (effects.commits or autocommits or self._is_watching):
@@ -160,16 +160,16 @@ class ScriptRun:
     def _commit(self) -> None:
         self._send((0, Effects(commits=True, writes=False), False), self._session.commit)
         self._current = None
-        self._note_commit()
+        self._record_commit()
 
-    def _note_commit(self) -> None:
+    def _record_commit(self) -> None:
         self._log.commit()
         self._begun_by, self._is_watching = None, False
 
     def _output(self) -> Any:
         """An output that is too large fails the step only while all of its work can still be undone."""
         row = plain_row(self._session.output)
-        self._doing = ""
+        self._activity = ""
         try:
             return storable(row, "the output")
         except StepFailed as refusal:
@@ -190,7 +190,7 @@ class ScriptRun:
             )
         if self._begun_by:
             print(f"-- The transaction that statement {self._begun_by} began is still open. Committing it.")
-        self._doing = "the commit"
+        self._activity = "the commit"
         self._commit()
 
     def _check_for_stop(self) -> None:
@@ -204,7 +204,7 @@ class ScriptRun:
 
     def _roll_back(self, error: Exception) -> Commits:
         """Undo what can be undone after a failure, and find out what is left."""
-        session, log, at_risk = self._session, self._log, self._at_risk()
+        session, log, in_doubt = self._session, self._log, self._in_doubt()
         number, effects, autocommits = self._current or (0, Effects(writes=False), False)
         failed = [number] if effects.writes else []
         try:
@@ -212,7 +212,7 @@ class ScriptRun:
             committed_inside = self._is_watching and session.has_committed_inside()
             is_undone = session.roll_back()
         except Exception:
-            return log.state(at_risk, _LOST)
+            return log.state(in_doubt, _LOST)
         if ddl_committed:
             log.commit()
         elif ddl_committed is None:
@@ -222,19 +222,21 @@ class ScriptRun:
         elif effects.may_commit_inside and autocommits:
             return log.state(failed, "it can commit a part of its work")
         elif autocommits and not isinstance(error, StatementError):
-            return log.state(at_risk, "the server did not refuse it")
+            return log.state(in_doubt, "the server did not refuse it")
         elif not is_undone:
             return log.state(log.pending + failed, "a table without transactions was changed")
         return log.state()
 
     def _failure(self, error: Exception) -> StepFailed:
         if self._supervision.told_to_stop:
-            return StepFailed(f"{self._doing or 'the step'} was cancelled", SIGNALLED + signal.SIGTERM)
+            return StepFailed(f"{self._activity or 'the step'} was cancelled", SIGNALLED + signal.SIGTERM)
         if isinstance(error, StepFailed):
             return (
-                StepFailed(f"{self._doing} failed: {error}") if self._doing.startswith("statement") else error
+                StepFailed(f"{self._activity} failed: {error}")
+                if self._activity.startswith("statement")
+                else error
             )
-        failure = failure_of(self._doing or "reading the output", error, is_oracle=self._is_oracle)
+        failure = failure_of(self._activity or "reading the output", error, is_oracle=self._is_oracle)
         cause = getattr(error, "orig", error)
         is_refused = getattr(cause, "sqlstate", None) in _NEEDS_NO_TRANSACTION or (
             isinstance(self._session, SqliteScriptSession) and _SQLITE_NEEDS_NO_TRANSACTION.search(str(cause))
@@ -252,14 +254,14 @@ class ScriptRun:
         return StepFailed(f"{str(failure).removesuffix('.')}. {advice}")
 
 
-def failure_of(doing: str, error: BaseException, *, is_oracle: bool) -> StepFailed:
+def failure_of(activity: str, error: BaseException, *, is_oracle: bool) -> StepFailed:
     cause = error.orig if isinstance(error, StatementError) and error.orig else error
     # python-oracledb keeps n of ORA-n in `args[0].code`, which is 0 for an error of its own.
     code = abs(getattr(cause.args[0], "code", 0)) if is_oracle and cause.args else 0
-    return StepFailed(f"{doing} failed: {str(cause).strip() or type(cause).__name__}", code or 1)
+    return StepFailed(f"{activity} failed: {str(cause).strip() or type(cause).__name__}", code or 1)
 
 
-class _Statements:
+class _StatementStream:
     """A script's statements, each read by the settings that the session has when its turn comes."""
 
     def __init__(self, script: str, session: ScriptSession) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sqlalchemy import TextClause
 
 # Gives the name and the offset of each parameter in a statement.
-_Finder = Callable[[str], Iterable[tuple[str, int]]]
+_PlaceholderFinder = Callable[[str], Iterable[tuple[str, int]]]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Statements:
         from chainflow.steps.sql.script_run import ScriptRun, failure_of
         from chainflow.steps.sql.sessions import open_session
 
-        values = {**context.params, "planned": context.planned, **_of_part(context)}
+        values = {**context.params, "planned": context.planned, **_partition_values(context)}
         engine = context.connection(self.connection)
         is_oracle = engine.dialect.name == "oracle"
         try:
@@ -52,7 +52,7 @@ class Statements:
 def bound(
     statement: str,
     values: Mapping[str, Any],
-    placeholders: _Finder | None = None,
+    placeholders: _PlaceholderFinder | None = None,
     *,
     dialect: str | Dialect = "other",
 ) -> "TextClause":
@@ -80,7 +80,7 @@ def is_range(part: Any) -> bool:
     return isinstance(part, dict) and part.keys() == {"low", "high"}
 
 
-def _of_part(context: StepContext) -> dict[str, Any]:
+def _partition_values(context: StepContext) -> dict[str, Any]:
     """A range is bound as :low and :high, and any other part as :partition."""
     part = context.partition
     ends = part if is_range(part) else {"low": None, "high": None}
