@@ -6,7 +6,7 @@ from dataclasses import replace
 from chainflow import templates
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.model import Mistake
-from chainflow.protocols.errors import InvalidDefinition, Problem, suggest
+from chainflow.protocols.errors import BadInput, InvalidDefinition, Problem, suggest
 
 MAX_NESTING = 16
 
@@ -52,3 +52,24 @@ def _param_problems(chain: Chain, step: str, child: Chain) -> Iterator[Problem]:
         if param.default is None and name not in given and name not in chain.spec.params:
             message = f"{child.name} has no default for '{name}', so this step must give it under 'params'."
             yield Problem(chain.document.key_position(["steps", step]), message)
+
+
+def missing_fallbacks(chain: Chain, find: Callable[[str], object]) -> Iterator[Problem]:
+    """`find` raises BadInput if a name is not that of a chain or a job."""
+    owners = [
+        ((), chain.spec.deadline),
+        *((("jobs", name), job.deadline) for name, job in chain.spec.jobs.items()),
+        *((("steps", name), step.deadline) for name, step in chain.steps.items()),
+    ]
+    for path, deadline in owners:
+        for index, tier in enumerate(deadline.alerts if deadline else ()):
+            if tier.start is None:
+                continue
+            position = chain.document.value_position([*path, "deadline", "alerts", index, "start"])
+            if tier.start.casefold() == chain.name.casefold():
+                yield Problem(position, "a chain cannot be its own fallback. Name another.", "recursion")
+                continue
+            try:
+                find(tier.start)
+            except BadInput as error:
+                yield Problem(position, str(error), "missing-chain")

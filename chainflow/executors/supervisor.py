@@ -30,7 +30,7 @@ from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.states import SIGNALLED, StepState, StepStatus
 from chainflow.steps import output_file
-from chainflow.steps.command import Command, failed_exit, with_report
+from chainflow.steps.command import Command, failed_exit
 from chainflow.steps.supervision import Commits
 from chainflow.steps.task import Task
 
@@ -167,9 +167,9 @@ class Supervisor:
             attempt.log.make_folder()  # Its output file goes there too.
             attempt.peek_at = time.monotonic() + _PEEK_SECONDS
             try:
-                environment = self._environment | work.environment(task)
+                environment = self._environment | output_file.command_environment(task)
                 self._group = attempt.pid = processes.spawn(
-                    work.program(task), work.arguments, environment, self._output_inlet
+                    work.program(task.env), work.arguments, environment, self._output_inlet
                 )
             except (OSError, ValueError) as error:
                 attempt.outcome = work.failed_to_start(error)
@@ -307,7 +307,7 @@ class Supervisor:
         if outcome is _LAPSED:
             return outcome
         if isinstance(attempt.task.work, Command):
-            outcome = with_report(outcome, attempt.task)
+            outcome = output_file.with_report(outcome, attempt.task)
         is_done = attempt.commits.is_complete and outcome.status.state is StepState.SUCCEEDED
         if attempt.timed_out and not is_done:
             outcome = _timed_out(attempt.task)._replace(update=outcome.update)

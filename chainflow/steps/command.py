@@ -1,17 +1,13 @@
 """`run` and `shell` steps: a program, its environment, and the meaning of its exit."""
 
 import errno
-import json
 import os
 import signal
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from chainflow.protocols.attempts import Outcome
-from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.states import CANNOT_EXECUTE, NOT_FOUND, SIGNALLED, StepStatus
-from chainflow.steps import output_file
-from chainflow.steps.task import Task
 
 
 class Command(NamedTuple):
@@ -19,22 +15,14 @@ class Command(NamedTuple):
     # The codes that mean success, each with its exit status.
     exit_codes: Mapping[int, str] = {}
 
-    def environment(self, task: Task) -> dict[str, str]:
-        return {
-            **task.env,
-            "CHAINFLOW_OUTPUT": output_file.path_for(task),
-            "CHAINFLOW_STEP_CONTEXT": json.dumps(task.step_context),
-            "CHAINFLOW_RUN_CONTEXT": json.dumps(task.run_context),
-        }
-
-    def program(self, task: Task) -> str:
+    def program(self, env: Mapping[str, str]) -> str:
         """Raises FileNotFoundError."""
         name = self.arguments[0]
-        if "PATH" not in task.env or os.sep in name:
+        if "PATH" not in env or os.sep in name:
             return name  # Spawning searches our own PATH, and faster than we could.
         import shutil
 
-        if not (found := shutil.which(name, path=task.env["PATH"])):
+        if not (found := shutil.which(name, path=env["PATH"])):
             raise FileNotFoundError(errno.ENOENT, "not on the PATH")
         return found
 
@@ -53,18 +41,6 @@ class Command(NamedTuple):
         if returncode == 0 or returncode in self.exit_codes:
             return Outcome(StepStatus.succeeded(self.exit_codes.get(returncode)))
         return failed_exit(returncode)
-
-
-def with_report(outcome: Outcome, task: Task) -> Outcome:
-    """Add what the command wrote to its output file."""
-    try:
-        reported = output_file.read(task, finished=True)
-    except StepFailed as failure:
-        return outcome if outcome.error else Outcome(StepStatus.failed(), str(failure))
-    if reported is None:
-        return outcome
-    status = outcome.status._replace(exit_status=reported.exit_status or outcome.status.exit_status)
-    return Outcome(status, outcome.error, reported.output, reported.update)
 
 
 def failed_exit(returncode: int) -> Outcome:

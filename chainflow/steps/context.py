@@ -25,7 +25,7 @@ class StepContext:
     """Passed to a `python` step whose function takes an argument."""
 
     # Slots, so that a misspelled `context.exit_staus = ...` is an error and not a silent loss.
-    __slots__ = ("_counters", "_exit_status", "_link", "_progress", "_run", "_step", "_task", "_report_at")
+    __slots__ = ("_counters", "_exit_status", "_link", "_progress", "_report_at", "_run", "_step", "_task")
 
     def __init__(self, task: Task, link: Link) -> None:
         self._task = task

@@ -4,9 +4,10 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from chainflow.protocols.attempts import ProgressUpdate
+from chainflow.protocols.attempts import Outcome, ProgressUpdate
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.formats import read_exit_status
+from chainflow.protocols.states import StepStatus
 from chainflow.steps.task import Task
 from chainflow.steps.values import storable
 
@@ -23,6 +24,28 @@ class CommandReport(NamedTuple):
 
 def path_for(task: Task) -> str:
     return task.beside_log(".out")
+
+
+def command_environment(task: Task) -> dict[str, str]:
+    """Return the task's variables, with those that give a command its contexts and its output file."""
+    return {
+        **task.env,
+        "CHAINFLOW_OUTPUT": path_for(task),
+        "CHAINFLOW_STEP_CONTEXT": json.dumps(task.step_context),
+        "CHAINFLOW_RUN_CONTEXT": json.dumps(task.run_context),
+    }
+
+
+def with_report(outcome: Outcome, task: Task) -> Outcome:
+    """Add what the command wrote to its output file."""
+    try:
+        reported = read(task, finished=True)
+    except StepFailed as failure:
+        return outcome if outcome.error else Outcome(StepStatus.failed(), str(failure))
+    if reported is None:
+        return outcome
+    status = outcome.status._replace(exit_status=reported.exit_status or outcome.status.exit_status)
+    return Outcome(status, outcome.error, reported.output, reported.update)
 
 
 def read(task: Task, *, finished: bool) -> CommandReport | None:

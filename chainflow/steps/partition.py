@@ -7,7 +7,6 @@ from typing import Any
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.context import StepContext
 from chainflow.steps.python import FunctionCall
-from chainflow.steps.ranges import ByRanges as ByRanges
 from chainflow.steps.values import storable
 from chainflow.workspace.globs import matching_paths
 

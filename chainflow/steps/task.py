@@ -3,26 +3,23 @@
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from chainflow.protocols.attempts import DriverReply, OutputRequest, ProgressUpdate
 from chainflow.protocols.secrets import Secrets
+from chainflow.steps.command import Command
 from chainflow.steps.values import MAX_BYTES
-
-if TYPE_CHECKING:
-    from chainflow.steps.command import Command
-    from chainflow.steps.context import StepContext
 
 
 class Work(Protocol):
     """Work that is done in a Python process."""
 
-    def perform(self, context: "StepContext") -> Any:
+    def perform(self, context: Any) -> Any:
         """Returns the step's output. Raises to fail the step."""
 
 
 class Task(NamedTuple):
-    work: "Work | Command"
+    work: Work | Command
     run_id: int
     chain: str
     step: str

@@ -10,11 +10,10 @@ from zoneinfo import ZoneInfo
 from chainflow.calendars.schedule import fires_between
 from chainflow.definitions.chain import Chain, chain_name
 from chainflow.definitions.document import Document
-from chainflow.definitions.fallbacks import missing_fallbacks
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.loader import read_chain
 from chainflow.definitions.model import Mistake
-from chainflow.definitions.references import MAX_NESTING, with_children
+from chainflow.definitions.references import MAX_NESTING, missing_fallbacks, with_children
 from chainflow.definitions.settings import Settings, read_settings, section
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Problem, suggest
 from chainflow.workspace.folder import CHAIN_SUFFIXES, Folder

@@ -30,6 +30,7 @@ from chainflow.protocols.secrets import Revealer, Secret, Secrets
 from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.steps import partition
 from chainflow.steps.command import Command
+from chainflow.steps.ranges import ByRanges
 from chainflow.steps.sql.probe import BoundQuery, Probe
 from chainflow.steps.task import Task, Work
 from chainflow.steps.values import MAX_BYTES
@@ -319,7 +320,7 @@ def _planner(splits: Partition, render: Render) -> Work:
     if splits.files is not None:
         return partition.ByFiles(render(splits.files))
     if ranges := splits.ranges:
-        return partition.ByRanges(ranges.connection, ranges.table, ranges.key, ranges.parts)
+        return ByRanges(ranges.connection, ranges.table, ranges.key, ranges.parts)
     return partition.ByFunction(str(splits.function))
 
 
