@@ -1,4 +1,4 @@
-"""Jinja2 templates, sandboxed, with undefined names as errors and filters for business dates."""
+"""Check and render Jinja2 templates, in a sandbox, with undefined names as errors and filters for business dates."""
 
 import calendar
 import re
@@ -22,11 +22,11 @@ _MAX_REPEATS = 10_000
 
 
 class RenderError(BadInput):
-    """A template that reads well failed on the values that it was given."""
+    """A valid template failed on the values that it was given."""
 
 
 class TextErrors(TextError):
-    """Several mistakes in one text. It reads as the first."""
+    """One text has several mistakes. The message is that of the first."""
 
     def __init__(self, errors: Sequence[TextError]) -> None:
         super().__init__(str(errors[0]), errors[0].offset, errors[0].width)
@@ -38,7 +38,7 @@ def is_template(text: str) -> bool:
 
 
 def names_used(text: str) -> set[str]:
-    """The variables that a template reads. Raises TextError if it cannot be compiled."""
+    """Return the variables that a template reads. Raises TextError if it cannot be compiled."""
     if not is_template(text):
         return set()
     from jinja2 import TemplateSyntaxError, meta, nodes
@@ -107,7 +107,7 @@ def split_arguments(command: str) -> list[str]:
 
 
 def without_tags(text: str) -> str:
-    """The text with each tag masked by as many underscores."""
+    """Return the text with each tag masked by as many underscores."""
     return _TAG.sub(lambda tag: "_" * len(tag[0]), text)
 
 
@@ -136,7 +136,7 @@ def previous_workday(day: _Day) -> _Day:
 
 
 def _accepting_text(function: Callable[..., date]) -> Callable[..., date]:
-    """A step's output is JSON, so a date in it is text."""
+    """Let a date filter take text too, since a date in a step's output is JSON text."""
 
     def on_a_date(day: Any, *arguments: Any, **named: Any) -> date:
         if not isinstance(day, date):

@@ -1,4 +1,4 @@
-"""The named calendars of a workspace, and the keys whose value is a schedule."""
+"""Read the named calendars of a workspace, and the keys whose value is a schedule."""
 
 from collections.abc import Callable, Mapping
 from datetime import date
@@ -24,7 +24,7 @@ _CALENDAR_KINDS = ("schedule", "dates", "file", "holidays")
 
 
 def read_schedule(value: object, info: ValidationInfo) -> Schedule:
-    """With the workspace's calendars if they are at hand. A pinned chain has none: see `Settings.resolved`."""
+    """Parse a schedule, with the workspace's calendars if known. For a pinned chain see `Settings.resolved`."""
     if not isinstance(value, str):
         raise ValueError(f"this must be a cron line or a FREQ= expression, but is {describe_value(value)}.")
     calendars = (KnownNames.of(info).declared or {}).get("calendars")
@@ -73,7 +73,7 @@ CalendarField = Annotated[
 
 
 def read_calendars(specs: Mapping[str, CalendarSpec], document: Document, read_file: FileReader) -> Calendars:
-    """Raises InvalidDefinition."""
+    """Load every calendar and check the references between them. Raises InvalidDefinition."""
     problems: list[Problem] = []
     definitions: dict[str, CalendarDefinition] = {}
     first_spellings: dict[str, str] = {}
@@ -132,7 +132,7 @@ def _read_calendar(spec: CalendarSpec, name: str, document: Document, read_file:
 
 
 def _value_path(document: Document, name: str, key: str) -> Path:
-    """Where a calendar's value stands: under its key or, in the short form, right after the name."""
+    """Return the path of a calendar's value: under its key or, in the short form, right after the name."""
     path = ("calendars", name, key)
     return path if document.node(path) else path[:-1]
 

@@ -1,4 +1,4 @@
-"""A chain file: its schema, and the chain that it defines."""
+"""`ChainFile` is the schema of a chain file, and `Chain` is the checked chain that such a file defines."""
 
 import hashlib
 import json
@@ -59,10 +59,12 @@ class ChainFile(Checks):
 
 @dataclass(frozen=True, eq=False)
 class Chain:
+    """This is a valid chain, with its rules parsed and its programs and nested chains resolved."""
+
     spec: ChainFile
     document: Document
     rule_set: RuleSet
-    # With programs laid in.
+    # Each is merged with its program, if it has one.
     steps: Mapping[str, Step]
     # The programs that it uses, as they were written.
     programs: Mapping[str, Any]
@@ -79,7 +81,7 @@ class Chain:
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever anything that a run is pinned to changes."""
+        """Return a hash of everything that a run is pinned to."""
         children = {step: child.digest for step, child in self.children.items()}
         pinned = json.dumps([self.file, self.document.text, self.programs, children], sort_keys=True)
         return hashlib.sha256(pinned.encode()).hexdigest()
@@ -89,7 +91,7 @@ class Chain:
         return StepNames(self.steps)
 
     def rule_position(self, line: int) -> Position:
-        """Where the rule on that line stands or, for line 0, the rules as a whole."""
+        """Return the position of the rule on this line or, for line 0, of the rules as a whole."""
         if not line:
             return self.document.key_position(["rules"])
         source = self.document.lines[line - 1]
@@ -101,13 +103,13 @@ class Chain:
         return {rule.line: rule.column for rule in reversed(self.rule_set.rules)}
 
     def step_named(self, name: str) -> str:
-        """The declared spelling of a name that a person typed."""
+        """Return the declared spelling of a step's name that a person typed. Raises BadInput."""
         if (declared := self.names.find(name)) is None:
             raise BadInput(f"in {self.name}, {self.names.unknown_message(name)}")
         return declared
 
     def split_path(self, path: str) -> tuple[str, str | None]:
-        """A step of this chain and, for `outer.inner`, the rest of the path into its nested chain."""
+        """Return the step that a path begins with and, for `outer.inner`, the rest of the path."""
         outer, _, inner = path.partition(".")
         if inner and not self.names.find(path) and self.names.find(outer) in self.children:
             return self.step_named(outer), inner
@@ -115,6 +117,6 @@ class Chain:
 
 
 def chain_name(document: Document) -> str:
-    """What the file calls its chain, whether or not the rest of it is right."""
+    """Return the name that a file gives its chain, even if the rest of the file is invalid."""
     name = document.data.get("chain") if isinstance(document.data, dict) else None
     return name if isinstance(name, str) and name else PurePath(document.file).stem

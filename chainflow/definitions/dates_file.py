@@ -1,4 +1,4 @@
-"""A file of dates, typed by hand or saved from a spreadsheet: one date to a line, and anything beside it."""
+"""Read a file of dates, typed by hand or saved from a spreadsheet: one date to a line, and anything beside it."""
 
 import re
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _NO_HEADING = re.compile(r"(?!\d{4}(?:\s+[^\W\d]|$))\d")
 
 
 class _Entry(NamedTuple):
-    """A line that ought to hold one date, and what looks like dates in it."""
+    """An entry is a line that ought to hold one date, with whatever looks like a date in it."""
 
     number: int
     line: str
@@ -46,7 +46,7 @@ class _Entry(NamedTuple):
 
 
 def read_dates(text: str, file: str) -> list[date]:
-    """Raises InvalidDefinition."""
+    """Return the dates in a file's text. Raises InvalidDefinition."""
     lines = text.splitlines()
     if refusal := _why_unreadable(lines):
         raise InvalidDefinition([Problem(Position(file), refusal)])
@@ -80,7 +80,7 @@ def read_dates(text: str, file: str) -> list[date]:
 
 
 def _entries(lines: list[str]) -> Iterator[_Entry]:
-    """All but comments, empty rows, the headings above the first date, and the rest of a cell with line breaks."""
+    """Yield each line but comments, empty rows, headings, and the rest of a cell with line breaks."""
     headings: set[str] = set()
     begun = within_quotes = False
     for number, line in enumerate(lines, start=1):
@@ -111,7 +111,7 @@ def _why_unreadable(lines: list[str]) -> str | None:
 
 
 def _day_month_order(written: list[str]) -> str | None:
-    """A spreadsheet writes all its dates one way, so a 24/12/2026 settles what 01/05/2026 means."""
+    """Return the pattern that puts the day first, if a date like 24/12/2026 settles what 01/05/2026 means."""
     slashed = [found for text in written if (found := _SLASHED.fullmatch(text))]
     day_first, month_first = (any(int(found[part]) > 12 for found in slashed) for part in (1, 2))
     return None if day_first == month_first else r"\1.\2.\3" if day_first else r"\2.\1.\3"

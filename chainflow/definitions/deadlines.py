@@ -1,4 +1,4 @@
-"""When work must be done, and who hears that it is late."""
+"""A deadline says when work must be done, and who is alerted if it is late."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -59,6 +59,7 @@ class Tier(Model):
         return self
 
     def moment(self, planned: datetime, due: datetime) -> datetime:
+        """Return when this alert is sent, in UTC."""
         if self.after is not None:
             return planned.astimezone(UTC) + self.after
         return max(planned, due.astimezone(UTC) - (self.before or timedelta())).astimezone(UTC)
@@ -102,10 +103,11 @@ class Deadline(Model):
 
     @property
     def prediction_channels(self) -> tuple[str, ...]:
+        """Return the channels that are told of a predicted miss."""
         return self.to or next((tier.to for tier in self.alerts if tier.to), ())
 
     def due(self, planned: datetime) -> datetime | None:
-        """In UTC. `planned` is in the zone to read `at` in. None if the calendar has no date left."""
+        """Return the deadline in UTC, or None if its calendar has run out. `at` is read in `planned`'s zone."""
         if self.within:
             return planned.astimezone(UTC) + self.within
         assert self.at is not None

@@ -1,4 +1,4 @@
-"""A YAML file as plain data in which every scalar is text, together with the place of every value.
+"""Parse YAML into plain data in which every scalar is text, and keep the position of every value.
 
 The schema gives scalars their types later, so YAML never gets to guess what `no`, `01:30` or `007` mean.
 """
@@ -39,6 +39,8 @@ _SPACE = re.compile(r"\s*")
 
 @dataclass(slots=True)
 class YamlNode:
+    """A node holds one value, with the parser's event that says where it stands."""
+
     data: Any
     event: Any
     size: int = 1
@@ -48,8 +50,10 @@ class YamlNode:
 
 
 class Document:
+    """A document is a parsed YAML file that can give the position of any key or value in it."""
+
     def __init__(self, text: str, file: str) -> None:
-        """Raises InvalidDefinition if the text is not YAML. Lesser problems are kept in `problems`."""
+        """Parse the text, or raise InvalidDefinition if it is not YAML. Lesser problems go to `problems`."""
         self.text = text
         self.file = file
         self.problems: list[Problem] = []
@@ -82,7 +86,7 @@ class Document:
         return node
 
     def key_position(self, path: Path) -> Position:
-        """Where the last key of the path stands or, if it is absent, the nearest one above it."""
+        """Return the position of the path's last key or, if that is absent, of the nearest key above it."""
         for length in range(len(path), 0, -1):
             parent, part = self.node(path[: length - 1]), path[length - 1]
             if parent and (found := parent.keys.get(part) or parent.children.get(part)):
@@ -90,7 +94,7 @@ class Document:
         return self._position_of(self._root) if self._root else Position(self.file, 1)
 
     def value_position(self, path: Path, offset: int = 0, width: int = 0) -> Position:
-        """Where a value stands or, given a width, the text at that offset into it."""
+        """Return the position of a value or, given a width, of the text at this offset into it."""
         node = self.node(path)
         if node is None or not isinstance(node.data, str):
             return self.key_position(path)
@@ -101,7 +105,7 @@ class Document:
         return Position(self.file, line, column, source, width)
 
     def locate(self, node: YamlNode, offset: int) -> tuple[int, int]:
-        """The line and column in the file of an offset into a scalar's text."""
+        """Return the line and column in the file of an offset into a scalar's text."""
         if id(node) not in self._segments:
             self._segments[id(node)] = list(self._find_segments(node))
         if not (segments := self._segments[id(node)]):
@@ -111,7 +115,7 @@ class Document:
         return line, column + max(0, offset - begins)
 
     def _find_segments(self, node: YamlNode) -> Iterator[tuple[int, int, int]]:
-        """Where each stretch of a scalar begins: its offset in the text, then its line and column."""
+        """Yield where each segment of a scalar begins: its offset in the text, then its line and column."""
         start, style, text = node.event.start_mark, node.event.style, node.data
         if style in ("|", ">"):
             first, column = start.line + 1, 0

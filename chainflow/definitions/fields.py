@@ -1,4 +1,4 @@
-"""The kinds of value that the keys of a definition take."""
+"""These annotated types read and check the values that many definitions share."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -21,6 +21,8 @@ _T = TypeVar("_T")
 
 
 def from_text(read: Callable[[str], _T], wanted: str) -> PlainValidator:
+    """Return a validator that parses text with `read`, and refuses any other value."""
+
     def validate(value: object) -> _T:
         if not isinstance(value, str):
             raise ValueError(f"this must be {wanted}, but is {describe_value(value)}.")
@@ -30,7 +32,7 @@ def from_text(read: Callable[[str], _T], wanted: str) -> PlainValidator:
 
 
 def declared_in(section: str, code: str = "invalid") -> AfterValidator:
-    """The value must be a name from that section of the workspace's settings."""
+    """Return a validator that accepts only a name from this section of the workspace's settings."""
 
     def validate(name: str, info: ValidationInfo) -> str:
         declared = KnownNames.of(info).declared

@@ -1,4 +1,4 @@
-"""A job: when the scheduler starts a chain, with which parameters, and within which limits."""
+"""A job says when the scheduler starts a chain, with which parameters, and within which limits."""
 
 import re
 from collections.abc import Mapping
@@ -185,7 +185,7 @@ class Job(Model):
 
     @model_validator(mode="after")
     def _check_trigger_details(self) -> Self:
-        """Found only at the firing, a slip here would use up the file or the event."""
+        """Refuse a detail that the trigger lacks. At the firing, the error would use up the file or the event."""
         if self.trigger is None:
             return self
         kind = self.trigger.kind
@@ -201,7 +201,7 @@ class Job(Model):
         return [name for name, text in self.params.items() if "trigger" in templates.names_used(text)]
 
     def params_for(self, planned: datetime, trigger: Mapping[str, object] | None = None) -> dict[str, str]:
-        """A start by hand has no trigger, so what would come from one is left to the person or the default."""
+        """Render the job's parameters for a firing. A manual start leaves out those that need a trigger."""
         left_out = self.params_from_trigger if self.trigger and trigger is None else ()
         values = {"planned": planned, "trigger": trigger}
         return {n: templates.render(text, values) for n, text in self.params.items() if n not in left_out}

@@ -26,13 +26,13 @@ _STEP_REFERENCE = re.compile(r"""\{[{%][^}]*?(?<![\w.])steps(?:\.(\w+)|\[['"]([^
 
 
 def read_chain(document: Document, settings: Settings | None = None) -> Chain:
-    """Raises InvalidDefinition."""
+    """Return the chain that a document defines. Raises InvalidDefinition."""
     settings = settings or Settings()
     return _read(document, section(settings.document.data, "programs"), settings.declared)
 
 
 def read_pinned_chain(text: str, file: str, programs: Mapping[str, Any]) -> Chain:
-    """The chain as it was when a run started, whatever has become of the workspace since."""
+    """Return the chain as it was when a run started, whatever has changed in the workspace since."""
     return _read(Document(text, file), programs, None)
 
 
@@ -100,7 +100,7 @@ def _read_rules(document: Document, steps: tuple[str, ...], problems: list[Probl
 def _read_programs(
     document: Document, programs: Mapping[str, Any], scope: KnownNames, problems: list[Problem]
 ) -> dict[str, Program]:
-    """A program's templates can be checked only here, against the parameters of a chain that uses it."""
+    """Validate the programs that a chain uses, since their templates depend on its parameters."""
     used: dict[str, Program] = {}
     for step, keys in section(document.data, "steps").items():
         name = keys.get("program") if isinstance(keys, dict) else None
@@ -154,7 +154,7 @@ def _texts(data: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Path, str]]
 
 
 def _kind_problems(document: Document) -> Iterator[Problem]:
-    """A step's model makes these checks too, but only once each of its values is right."""
+    """Check each step's keys against its kind. The model does so too, but only once every value is valid."""
     for name, keys in section(document.data, "steps").items():
         if isinstance(keys, dict) and keys.keys() <= Step.model_fields.keys():
             for mistake in kind_mistakes(keys):
@@ -162,7 +162,7 @@ def _kind_problems(document: Document) -> Iterator[Problem]:
 
 
 def _valid_params(document: Document, scope: KnownNames) -> Iterator[tuple[str, Param]]:
-    """The parameters that are right in themselves, whatever else is wrong with the file."""
+    """Yield the parameters that are valid in themselves, whatever else is wrong with the file."""
     for name, keys in section(document.data, "params").items():
         with suppress(ValidationError):
             yield name, Param.model_validate(keys, context=scope)

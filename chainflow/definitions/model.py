@@ -1,4 +1,4 @@
-"""The base of every definition, and the translation of pydantic's errors into located problems."""
+"""Every definition extends `Model`, whose validation errors are translated here into problems with a position."""
 
 import difflib
 import typing
@@ -44,7 +44,7 @@ class Model(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _require_value(cls, value: Any, info: ValidationInfo) -> Any:
-        """An empty section is fine. Any other key without a value is a slip, not a wish for the default."""
+        """Read an empty section as empty. Any other key without a value is an error, and does not get the default."""
         if value is not None:
             return value
         if cls.model_fields[str(info.field_name)].default == {}:
@@ -54,7 +54,7 @@ class Model(BaseModel):
 
 @dataclass(frozen=True)
 class KnownNames:
-    """The names that a definition may refer to. None stands for "not known here, so do not check"."""
+    """These are the names that a definition may refer to. None means that they are unknown, and go unchecked."""
 
     params: Collection[str] | None = None
     # By section of the workspace's settings: "connections", "programs" and so on.
@@ -66,7 +66,7 @@ class KnownNames:
 
 
 class Mistake(ValueError):
-    """Raised by a check of a whole mapping, to point at one of its keys."""
+    """A check of a whole mapping raises this to point at one of its keys."""
 
     def __init__(self, message: str, *path: str | int, code: str = "invalid") -> None:
         super().__init__(message)
@@ -77,6 +77,7 @@ class Mistake(ValueError):
 def validate_document(
     model: type[_M], document: Document, scope: KnownNames
 ) -> tuple[_M | None, list[Problem]]:
+    """Return the validated model, or None and the problems with their positions."""
     try:
         return model.model_validate({} if document.data is None else document.data, context=scope), []
     except ValidationError as error:
@@ -139,6 +140,7 @@ def _expected(error: ErrorDetails) -> str:
 
 
 def describe_value(value: object) -> str:
+    """Return a short description of a value, for an error message."""
     match value:
         case None:
             return "nothing"
@@ -168,7 +170,7 @@ def _unknown_key_message(model: type[Model], path: Path, document: Document) -> 
 
 
 def _fields(annotation: Any) -> dict[str, FieldInfo]:
-    """By the keys that a file gives them. Only a model has any."""
+    """Return a model's fields by the keys that a file gives them. Any other type has none."""
     return {spec.alias or name: spec for name, spec in getattr(annotation, "model_fields", {}).items()}
 
 

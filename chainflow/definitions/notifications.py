@@ -1,4 +1,4 @@
-"""Who is told of what."""
+"""A `notify` section says which channels get which message on each event."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -47,7 +47,7 @@ def _check_is_mapping(value: Any) -> Any:
 
 
 def _add_aliases_to_schema(schema: dict[str, Any]) -> None:
-    """pydantic shows an editor only the first."""
+    """Add each key's other names to the JSON Schema, since pydantic lists only the first."""
     keys = schema["properties"]
     keys |= {alias: keys[key] for key, aliases in _ALIASES.items() for alias in aliases}
     del schema["required"]

@@ -1,4 +1,4 @@
-"""Typed parameters: their declarations, and how text becomes their values."""
+"""Declare typed parameters, and turn text into their values."""
 
 import keyword
 from collections.abc import Callable, Mapping
@@ -77,7 +77,7 @@ class Param(Model):
         return default
 
     def read(self, value: object, planned: datetime | None = None) -> Value:
-        """Raises ValueError. A time with no offset is taken to be in the zone of `planned`."""
+        """Convert a value to the declared type, or raise ValueError. A time with no offset gets `planned`'s zone."""
         if isinstance(value, Masked):
             raise ValueError("it comes from a nested run, where it held a secret. Give it with -p.")
         text = written(value)
@@ -90,7 +90,7 @@ class Param(Model):
 
 
 def written(value: Any) -> str:
-    """The text that reads back as this value."""
+    """Return the text that reads back as this value."""
     if isinstance(value, bool):
         return str(value).lower()
     return value.isoformat() if isinstance(value, date) else str(value)
@@ -104,7 +104,7 @@ def read_stored(declared: Mapping[str, Param], texts: Mapping[str, str]) -> dict
 
 
 def bind(declared: Mapping[str, Param], given: Mapping[str, object], planned: datetime) -> dict[str, Value]:
-    """The value of each parameter. What is given is never rendered; only defaults are templates."""
+    """Return the value of each parameter, or raise BadInput. Only defaults are rendered, never what is given."""
     errors = [
         f"there is no parameter '{name}'. {suggest(name, declared, 'parameters')}"
         for name in given
@@ -130,7 +130,7 @@ def bind(declared: Mapping[str, Param], given: Mapping[str, object], planned: da
 
 
 def derived_from_planned(declared: Mapping[str, Param], overrides: Mapping[str, str]) -> set[str]:
-    """The parameters whose template, a default or an override, depends on `planned`."""
+    """Return the parameters whose template, a default or an override, depends on `planned`."""
     derived = {"planned"}
     for name, param in declared.items():
         if templates.names_used(overrides.get(name, param.default or "")) & derived:

@@ -1,4 +1,4 @@
-"""How a step's work is split into parts."""
+"""A step's `partition` key says how its work is split into parts."""
 
 from typing import Self
 
@@ -27,12 +27,12 @@ class Partition(Model):
 
     @property
     def method(self) -> dict[str, object]:
-        """All that decides which parts there are."""
+        """Return the settings that decide which parts there are."""
         return self.model_dump(include=set(_METHODS))
 
     @property
     def binds(self) -> tuple[str, ...]:
-        """The names by which SQL can tell one part from another. A function may return ranges too."""
+        """Return the names by which SQL can tell one part from another. A function may return ranges too."""
         if self.ranges:
             return ("low", "high")
         return ("partition", "low", "high") if self.function else ("partition",)

@@ -1,4 +1,4 @@
-"""What an author claims about a chain, for `validate` to prove."""
+"""Read the properties that an author claims of a chain, for `validate` to prove."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +80,7 @@ class Claim(Model):
 
 
 class Checks(Model):
-    """The keys of a chain file that only `validate` reads."""
+    """These are the keys of a chain file that only `validate` reads."""
 
     silence: Annotated[list[Code], OneOrMany] = Field([], description="Codes of findings not to report.")
     properties: list[Claim] = Field([], description="What `validate` must prove of every run.")
@@ -88,17 +88,23 @@ class Checks(Model):
 
 @dataclass(frozen=True)
 class NeverStartUnless:
+    """The step starts only while the guard is true."""
+
     step: str
     guard: Condition
 
 
 @dataclass(frozen=True)
 class NeverTogether:
+    """At most one of these steps is active at any time."""
+
     steps: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class IfThen:
+    """If the premise is true when the run ends, so is the conclusion."""
+
     premise: Condition
     conclusion: Condition
 
@@ -107,7 +113,7 @@ Property = NeverStartUnless | NeverTogether | IfThen
 
 
 def read_properties(document: Document, steps: Sequence[str]) -> tuple[dict[int, Property], list[Problem]]:
-    """The properties by their place in the list, and what is wrong with their names and conditions.
+    """Return the properties by their index, and the problems with their names and conditions.
 
     One that has the wrong shape is passed over, since the schema reports it.
     """

@@ -1,4 +1,4 @@
-"""Link a chain to the chains that its steps run."""
+"""Resolve and check the other chains that a chain refers to: those nested in it, and its deadlines' fallbacks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,7 +12,10 @@ MAX_NESTING = 16
 
 
 def with_children(chain: Chain, find: Callable[[str], Chain]) -> Chain:
-    """`find` gives a chain by what a step calls it, or raises Mistake. Raises InvalidDefinition."""
+    """Return the chain with its nested chains attached. Raises InvalidDefinition.
+
+    `find` returns a chain by the name that a step gives it, or raises Mistake.
+    """
     children: dict[str, Chain] = {}
     problems: list[Problem] = []
     for name, step in chain.steps.items():
@@ -36,7 +39,7 @@ def with_children(chain: Chain, find: Callable[[str], Chain]) -> Chain:
 
 
 def _param_problems(chain: Chain, step: str, child: Chain) -> Iterator[Problem]:
-    """A parameter that the step does not give comes from the parent's of that name, or else is the default."""
+    """Check a step's `params` against its nested chain, which also inherits the parent's of the same name."""
     given, declared = chain.steps[step].params, child.spec.params
     for name, text in given.items():
         path = ["steps", step, "params", name]
@@ -55,7 +58,7 @@ def _param_problems(chain: Chain, step: str, child: Chain) -> Iterator[Problem]:
 
 
 def missing_fallbacks(chain: Chain, find: Callable[[str], object]) -> Iterator[Problem]:
-    """`find` raises BadInput if a name is not that of a chain or a job."""
+    """Yield a problem for each fallback that is this chain itself, or for which `find` raises BadInput."""
     owners = [
         ((), chain.spec.deadline),
         *((("jobs", name), job.deadline) for name, job in chain.spec.jobs.items()),

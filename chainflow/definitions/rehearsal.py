@@ -1,4 +1,4 @@
-"""How a chain and its steps may be rehearsed."""
+"""A chain's `rehearsal` section says what a rehearsal copies, replaces and compares."""
 
 import re
 from pathlib import PurePosixPath
@@ -28,7 +28,7 @@ def _check_url(text: str) -> str:
 
 
 def cloned_connection(value: str) -> str | None:
-    """The connection, if a variable's value is `${connection:NAME}`, which stands for the URL of its clone."""
+    """Return NAME if a variable's value is `${connection:NAME}`, which stands for the URL of its clone."""
     found = re.fullmatch(r"\$\{connection:(.+)\}", value)
     return found[1] if found else None
 

@@ -1,4 +1,4 @@
-"""`chainflow.yaml`: what the chains of a workspace share."""
+"""Read `chainflow.yaml`, which holds what the chains of a workspace share."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -46,6 +46,8 @@ class SettingsFile(Model):
 
 @dataclass(frozen=True)
 class Settings:
+    """These are a workspace's validated settings, with its calendars loaded."""
+
     spec: SettingsFile = field(default_factory=SettingsFile)
     document: Document = field(default_factory=lambda: Document("", SETTINGS_FILE))
     calendars: Calendars = field(default_factory=Calendars)
@@ -56,7 +58,7 @@ class Settings:
         return {**_declared(self.document.data), "calendars": self.calendars} if self.readable else None
 
     def resolved(self, schedule: Schedule) -> Schedule:
-        """A schedule of a pinned chain, with today's calendars. Raises TextError if one of them is gone."""
+        """Return a pinned chain's schedule with today's calendars. Raises TextError if one of them is gone."""
         return parse_schedule(schedule.text, self.calendars)
 
 
@@ -73,7 +75,7 @@ def read_settings(text: str, file: str = SETTINGS_FILE, read_file: FileReader = 
 
 
 def section(data: Any, key: str) -> dict[str, Any]:
-    """A section of a file that has not been validate_document, or nothing if it has the wrong shape."""
+    """Return a section of a file that has not been validated, or an empty one if it has the wrong shape."""
     found = data.get(key) if isinstance(data, dict) else None
     return found if isinstance(found, dict) else {}
 

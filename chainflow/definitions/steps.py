@@ -133,6 +133,7 @@ class Step(KindOptions, _KindKeys):
         return wanted and not self.once
 
     def delay_before_retry(self, failures: int) -> timedelta:
+        """Return the wait before the next attempt, which grows with each failure."""
         longest = max(self.retry_delay, MAX_RETRY_DELAY).total_seconds()
         growth = self.retry_backoff ** min(failures - 1, 100)
         return timedelta(seconds=min(self.retry_delay.total_seconds() * growth, longest))
@@ -157,7 +158,7 @@ class Step(KindOptions, _KindKeys):
 
 
 def kind_mistakes(keys: Collection[str]) -> Iterator[Mistake]:
-    """What is wrong with a step that has these keys, whatever their values."""
+    """Yield what is wrong with a step that has these keys, whatever their values."""
     kinds = [kind for kind in KINDS if kind in keys]
     if not kinds:
         yield Mistake(f"this step does nothing. Give it one of: {', '.join(KINDS)}.")
@@ -185,7 +186,7 @@ class Program(Step):
         return self
 
     def with_overrides(self, step: Step) -> Step:
-        """This program with the step's own keys laid over it."""
+        """Return a step made of this program's keys, overridden by the step's own."""
         keys = {key: getattr(self, key) for key in self.model_fields_set - {"enabled"}}
         keys |= {key: getattr(step, key) for key in step.model_fields_set} | {"env": self.env | step.env}
         return Step.model_construct(**keys)

@@ -1,4 +1,4 @@
-"""What a step's definition says of its ways to the world."""
+"""Work out from a step's definition which code, files and databases it can touch."""
 
 import re
 
@@ -23,7 +23,7 @@ _LEAVES_THE_DATABASE = re.compile(
 
 
 def external_access_in(script: str) -> str | None:
-    """The first words by which SQL could act beyond the database that it runs in."""
+    """Return the first words by which SQL could act beyond the database that it runs in, if any."""
     # Dialects disagree on where a comment or a statement ends, so no reading may hide a way out.
     for dialect in parser.DIALECTS:
         for statement in parser.statements(script, dialect):

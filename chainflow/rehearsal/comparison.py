@@ -1,4 +1,4 @@
-"""Set each rehearsed step beside the same step of a real run, and beside its forecast."""
+"""Compare each rehearsed step with the same step of a real run, and with its forecast."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ SLOWDOWN_FACTOR, SLOWDOWN_MARGIN_SECONDS = 2, 1
 
 @dataclass(frozen=True)
 class StepOutcome:
-    """What became of a step in one run."""
+    """This is what became of a step in one run."""
 
     record: StepRecord
     parts: list[StepRecord]
@@ -36,18 +36,22 @@ class StepOutcome:
 
     @property
     def serial_seconds(self) -> float | None:
-        """As if its parts had run one after another."""
+        """Return how long the step would have taken had its parts run one after another."""
         return sum(_seconds(part) or 0 for part in self.parts) if self.parts else self.seconds
 
 
 @dataclass(frozen=True)
 class RunOutcome:
+    """This is a run with the outcome of each step, by its name in lower case."""
+
     run: RunRecord
     steps: Mapping[str, StepOutcome]
 
 
 @dataclass(frozen=True)
 class StepComparison:
+    """This is one step's line in the report of a rehearsal."""
+
     # `outer.inner` for a step of a nested chain.
     path: str
     mode: StepMode
@@ -86,6 +90,8 @@ def read_outcome(tx: Connection, run: RunRecord) -> RunOutcome:
 
 @dataclass(frozen=True)
 class Measurements:
+    """These are what a rehearsal measured, and the histories that it is judged against."""
+
     # By the name of the chain.
     histories: Mapping[str, ChainHistory]
     peaks: Mapping[AttemptKey, int]
@@ -96,7 +102,7 @@ class Measurements:
     def compare(
         self, chain: Chain, rehearsed: RunOutcome, real: RunOutcome | None, prefix: str = ""
     ) -> Iterator[StepComparison]:
-        """`chain` is the real one."""
+        """Yield a comparison for each step of the real chain, and of the chains nested in it."""
         volumes = {each.record.name: volume_of(each.record.counters) for each in rehearsed.steps.values()}
         history = self.histories.get(chain.name)
         for name, step in chain.steps.items():

@@ -1,4 +1,7 @@
-"""Python work that says which process it runs in, and notes a peak of memory that sampling could miss."""
+"""Measure memory from inside a Python host, to catch a peak that sampling could miss.
+
+The host imports this module, so it is kept apart from the monitor and its imports.
+"""
 
 import os
 import re
@@ -15,6 +18,8 @@ _RESET_PEAK = "5"
 
 @dataclass(frozen=True)
 class MeasuredWork:
+    """This wraps work, to leave its process id and then its peak of memory in a file beside its log."""
+
     work: Work
 
     def perform(self, context: StepContext) -> Any:
@@ -37,7 +42,7 @@ def read_host_pid(task: Task) -> int | None:
 
 
 def pop_host_peak(task: Task) -> int:
-    """In bytes, or 0 if none was noted. It removes the note."""
+    """Return the peak in bytes, or 0 if the host left none, and remove its file."""
     kibibytes = _read_field(task, b"VmHWM") or 0
     _status_file(task).unlink(missing_ok=True)
     return kibibytes * 1024

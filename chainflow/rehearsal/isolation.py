@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
 
 class Isolation:
+    """This decides what replaces each connection, and refuses whatever could still reach real data."""
+
     def __init__(self, plan: RehearsalPlan, connections: Mapping[str, str], real: Folder) -> None:
-        """Looks, and changes nothing. Go no further if there are `refusals`."""
+        """Inspect the connections without changing anything. Go no further if there are `refusals`."""
         self._plan = plan
         self._real = real
         self._known = {name: read_partial_url(text, real.root) for name, text in connections.items()}
@@ -45,7 +47,7 @@ class Isolation:
     def isolate(
         self, sandbox: Sandbox, cleanup: ExitStack, report_progress: Callable[[str], None]
     ) -> dict[str, str]:
-        """The URL of each connection in the rehearsal. Raises Refused."""
+        """Make the clones, and return the URL of each connection in the rehearsal. Raises Refused."""
         urls = self._stand_ins | {name: _copy_sqlite(url, sandbox) for name, url in self._sqlite.items()}
         clones: list[tuple[URL, URL]] = []
         for name, url in self._postgres.items():
@@ -93,7 +95,7 @@ class Isolation:
                 raise BadInput(f"its stand-in is {what}.")
 
     def _refuse_real_paths(self) -> Iterator[str]:
-        """A step that is safe in the copy's folder is not, if it spells out where the real data is."""
+        """Refuse each step that spells out where the real data is, since the copy's folder cannot contain it."""
         root = self._real.root
         files = [sqlite_file(url, root) for url in self._sqlite.values()]
         places = [*filter(None, files), *(root / name for name in self._plan.files if Path(name).parts)]
@@ -105,7 +107,7 @@ class Isolation:
                 yield f"{where} names the real {path}. Use a path from the workspace, or a stand-in."
 
     def _refuse_real_files_for_code(self) -> Iterator[str]:
-        """What a pattern finds outside the copy is real, and the step that gets it may well move or delete it."""
+        """Refuse each pattern that finds files outside the copy for code that may move or delete them."""
         has_code = any(access_of(step).runs_code for _, step in self._plan.steps)
         for where, step in self._plan.steps:
             access = access_of(step)

@@ -1,4 +1,4 @@
-"""The peak of resident memory of each attempt, over all its processes."""
+"""Measure the peak of resident memory of each attempt, over all its processes."""
 
 import time
 from collections import Counter
@@ -16,6 +16,8 @@ _PAUSE_FACTOR = 20
 
 
 class MemoryMonitor:
+    """The monitor samples the process trees of active attempts, and keeps each one's peak."""
+
     def __init__(self) -> None:
         self.peaks: Counter[AttemptKey] = Counter()
         self._next_at = 0.0
@@ -39,7 +41,7 @@ class MemoryMonitor:
 
 
 def _attempt_of(process: psutil.Process, active: Mapping[AttemptKey, Task]) -> AttemptKey | None:
-    """A command shows its step in its environment. A Python host was started before it had one, and leaves a note."""
+    """Find a process's attempt: a command by its environment, and a Python host by the id that it left."""
     process_key = process.environ().get("CHAINFLOW_IDEMPOTENCY_KEY")
     for key, task in active.items():
         if task.idempotency_key == process_key or read_host_pid(task) == process.pid:

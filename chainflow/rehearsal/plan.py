@@ -1,4 +1,4 @@
-"""Decide what each step does in a rehearsal, and what must be copied for it. Reads no file and no database."""
+"""Decide what each step does in a rehearsal, and what must be copied for it. This reads no file or database."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +17,8 @@ _ADVICE = (
 
 
 class StepMode(StrEnum):
+    """A rehearsal runs a step itself, skips it, or runs its stand-in."""
+
     ITSELF = "itself"
     SKIPPED = "skipped"
     STAND_IN = "stand-in"
@@ -30,7 +32,7 @@ def mode_of(step: Step) -> StepMode:
 
 
 def chain_tree(chain: Chain) -> list[Chain]:
-    """The chain, and those nested in it at any depth."""
+    """Return the chain, and those nested in it at any depth."""
     return list(
         dict.fromkeys([chain, *(c for child in set(chain.children.values()) for c in chain_tree(child))])
     )
@@ -38,7 +40,7 @@ def chain_tree(chain: Chain) -> list[Chain]:
 
 @dataclass
 class RehearsalPlan:
-    """A chain as it is rehearsed, and all that it and the chains nested in it ask for."""
+    """The plan holds the chain as it is rehearsed, and all that it and its nested chains ask for."""
 
     real: Chain
     # The real workspace, from which `${file:...}` is read.
@@ -56,7 +58,7 @@ class RehearsalPlan:
 
     @property
     def connections(self) -> set[str]:
-        """Those that are named somewhere."""
+        """Return every connection that a step, a chain or a `rehearsal` section names."""
         named = {name for _, step in self.steps for name in access_of(step).connections}
         named |= {chain.spec.connection for chain in self.chains if chain.spec.connection}
         named |= {
@@ -79,7 +81,7 @@ class RehearsalPlan:
 
     @property
     def tables(self) -> list[tuple[str, str]]:
-        """Each as its connection and its name."""
+        """Return the tables to compare, each as its connection and its name."""
         declared = (entry for section in self.sections for entry in section.compare.items())
         return list(dict.fromkeys((connection, name) for connection, names in declared for name in names))
 
@@ -135,6 +137,7 @@ def _with_absolute_secret_paths(text: str, root: Path) -> str:
 
 
 def _refusals(step: Step, env: Mapping[str, str]) -> Iterator[str]:
+    """Yield each reason why it is not safe to rehearse the step as it is."""
     access = access_of(step)
     if step.rehearse is None and access.runs_code:
         code = access.unknown_code or ", ".join(access.functions)

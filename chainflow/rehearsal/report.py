@@ -1,4 +1,4 @@
-"""All that a rehearsal found."""
+"""The report holds all that a rehearsal found."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from chainflow.store.queries.outbox import OutboxMessage
 
 @dataclass(frozen=True)
 class RehearsalReport:
+    """This is the result of `chainflow rehearse`."""
+
     run: RunRecord
     against: RunRecord | None
     steps: list[StepComparison]
@@ -33,7 +35,7 @@ class RehearsalReport:
 
     @property
     def fits_forecast(self) -> bool | None:
-        """None if no step has one."""
+        """Return whether every step kept to its forecast, or None if no step has one."""
         verdicts = [step.fits_forecast for step in self.steps if step.forecast]
         return all(verdicts) if verdicts else None
 

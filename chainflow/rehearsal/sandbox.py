@@ -1,4 +1,4 @@
-"""The folder that a rehearsal works in, and the copies that fill it. No link in it leads out of it."""
+"""Fill the folder that a rehearsal works in with copies. No link in it leads out of it."""
 
 import glob
 import os
@@ -16,6 +16,8 @@ from chainflow.workspace.folder import Folder
 
 
 class Sandbox:
+    """A sandbox is a temporary workspace, which maps each real path to its copy."""
+
     def __init__(self, real: Folder, home: Path) -> None:
         self.real = real
         self.home = home.resolve()
@@ -33,7 +35,7 @@ class Sandbox:
         self._excluded = {_resolve(path) for path in excluded}
 
     def fill(self, plan: RehearsalPlan) -> list[str]:
-        """Copy the code and the declared files. Returns the declared ones that are not there."""
+        """Copy the code and the declared files, and return the declared ones that do not exist."""
         for path in self._implicit_paths(plan):
             self.copy(path)
         found = {pattern: self._matches(pattern) for pattern in plan.files}
@@ -42,7 +44,7 @@ class Sandbox:
         return [pattern for pattern, paths in found.items() if not paths]
 
     def copy(self, real: Path) -> Path:
-        """Links are followed, and a SQLite database is cloned. Raises Refused."""
+        """Copy a file or a folder, following links and cloning SQLite databases. Raises Refused."""
         copy_path = self._mirrored_path(real)
         try:
             self._copy(_resolve(real), copy_path)
@@ -52,7 +54,7 @@ class Sandbox:
         return copy_path
 
     def to_write(self, name: str) -> str:
-        """Where a file goes that a step names, wherever the real one lies. Raises BadInput."""
+        """Return the path in the sandbox for a file that a step writes, wherever it lies. Raises BadInput."""
         copy_path = self._copy_path(name)
         if not _resolve(copy_path).is_relative_to(self.home):
             raise BadInput(
@@ -61,7 +63,7 @@ class Sandbox:
         return self.folder.label(copy_path)
 
     def to_read(self, name: str) -> str:
-        """The rehearsal's own file if it has, or had, one. Otherwise the real one, which reading cannot harm."""
+        """Return the sandbox's file if it has or had one, or else the real one, which reading cannot harm."""
         real, copy_path = self._real_path(name), self._copy_path(name)
         is_ours = copy_path.exists() or _resolve(real) in self._copies or not real.exists()
         return self.folder.label(copy_path) if is_ours else str(real)
@@ -111,7 +113,7 @@ class Sandbox:
         return [root / name for name in sorted(names) if self._is_wanted(root / name)]
 
     def _implicit_paths(self, plan: RehearsalPlan) -> Iterator[Path]:
-        """What need not be declared: the chains' folders, the code, and the files that the steps plainly name."""
+        """Yield what need not be declared: the chains' folders, the code, and the files that steps name."""
         root = self.real.root
         beside = {(root / chain.file).parent for chain in plan.chains if not os.path.isabs(chain.file)}
         yield from sorted(beside - {root})

@@ -1,4 +1,4 @@
-"""The state of all the rehearsal's tables and files, in brief, to tell whether a step has changed it."""
+"""Take checksums of all the rehearsal's tables and files, to tell whether a step has changed them."""
 
 import hashlib
 import os
@@ -16,6 +16,8 @@ from chainflow.rehearsal.tables import Databases, TableName, TableReader
 
 
 class Checksum(NamedTuple):
+    """This sums up one table or file: its size in rows or bytes, and digests of its content."""
+
     unit: str
     size: int
     digest: object
@@ -27,7 +29,7 @@ DataSnapshot = dict[str, Checksum]
 
 
 def take_snapshot(databases: Databases, sandbox: Sandbox) -> DataSnapshot:
-    """It can be compared only within this process."""
+    """Return a checksum of every table and file. Snapshots can be compared only within one process."""
     snapshot: DataSnapshot = {}
     for connection in databases.urls:
         with databases.open(connection) as database:
@@ -44,6 +46,7 @@ def take_snapshot(databases: Databases, sandbox: Sandbox) -> DataSnapshot:
 
 
 def changes(first: DataSnapshot, second: DataSnapshot) -> Iterator[str]:
+    """Describe each difference between two snapshots."""
     for name in sorted(first.keys() | second.keys()):
         before, after = first.get(name), second.get(name)
         if before is None or after is None:
@@ -58,7 +61,7 @@ def changes(first: DataSnapshot, second: DataSnapshot) -> Iterator[str]:
 
 
 def _table_checksum(database: TableReader, name: TableName) -> Checksum:
-    """Sums of hashes, so that the order of the rows does not matter."""
+    """Sum the hashes of a table's rows, so that their order does not matter."""
     count, digest, by_column = 0, 0, Counter[str]()
     for batch in database.batches(name):
         texts = {column: list(map(repr, values)) for column, values in batch.items()}
@@ -74,7 +77,7 @@ def _file_checksum(file: Path) -> Checksum:
 
 
 def _files(sandbox: Sandbox) -> Iterator[tuple[Path, Path]]:
-    """Each with the name that the real one has."""
+    """Yield each file in the sandbox, after the path that the real one has."""
     for top, real_top in ((sandbox.folder.root, Path()), (sandbox.outside, Path("/"))):
         for folder, folders, names in os.walk(top):
             folders[:] = set(folders) - {sandbox.folder.state.name, "__pycache__"}

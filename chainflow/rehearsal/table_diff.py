@@ -1,4 +1,4 @@
-"""How the declared tables differ from the real ones. Rows are compared on disk, so their number does not matter."""
+"""Find how the declared tables differ from the real ones. Rows are compared on disk, so any number will do."""
 
 import json
 import sqlite3
@@ -21,6 +21,8 @@ _UNEQUAL = """
 
 
 class RowSample(NamedTuple):
+    """This is an example of a row that was added, removed or changed."""
+
     change: str
     real: dict[str, Any] | None
     rehearsed: dict[str, Any] | None
@@ -28,6 +30,8 @@ class RowSample(NamedTuple):
 
 @dataclass
 class TableDifference:
+    """This counts the rows of one table that a rehearsal added, removed and changed."""
+
     connection: str
     table: str
     # None if there is no such table.
@@ -40,8 +44,10 @@ class TableDifference:
 
 
 class TableComparison:
+    """This compares tables before and after a rehearsal."""
+
     def __init__(self, databases: Databases, tables: Sequence[tuple[str, str]], spool: Path) -> None:
-        """Notes the rows while they still are the real ones."""
+        """Spool the rows now, while they still equal the real ones."""
         self._databases = databases
         self._file = spool
         self._differences = [TableDifference(connection, table) for connection, table in tables]
@@ -99,5 +105,5 @@ def _add_difference(difference: TableDifference, surplus: int, old: str | None, 
 
 
 def _row(text: str | None) -> dict[str, Any] | None:
-    """NaN and the infinities stay text, since JSON has no such numbers."""
+    """Parse a spooled row. NaN and the infinities stay text, since JSON has no such numbers."""
     return json.loads(text, parse_constant=str) if text else None

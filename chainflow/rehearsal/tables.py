@@ -26,6 +26,8 @@ class TableName(NamedTuple):
 
 
 class TableReader:
+    """A reader lists and reads the tables of one database, without the ignored columns."""
+
     def __init__(self, connection: Connection, ignored_columns: frozenset[str]) -> None:
         self._connection = connection
         self._ignored = ignored_columns
@@ -53,12 +55,12 @@ class TableReader:
         return None
 
     def key_of(self, name: TableName) -> list[str]:
-        """Empty if the table has no primary key, or part of it is ignored."""
+        """Return the columns of the primary key, or none if there is no key or part of it is ignored."""
         key = self._inspector.get_pk_constraint(name.name, name.schema)["constrained_columns"]
         return key if self._ignored.isdisjoint(map(str.casefold, key)) else []
 
     def batches(self, name: TableName) -> Iterator[dict[str, Sequence[Any]]]:
-        """Each holds the values of some rows, by column."""
+        """Yield the table's rows in batches, each as its values by column."""
         query = select(text("*")).select_from(table(name.name, schema=name.schema))
         with self._connection.execute(query, execution_options={"yield_per": _BATCH_ROWS}) as result:
             for rows in result.partitions(_BATCH_ROWS):
@@ -68,6 +70,8 @@ class TableReader:
 
 @dataclass(frozen=True)
 class Databases:
+    """This opens the rehearsal's connections by name."""
+
     urls: Mapping[str, str]
     root: Path
     ignored_columns: frozenset[str]

@@ -1,4 +1,4 @@
-"""The tasks of a rehearsal: as the engine makes them, with every file and variable turned towards the copy."""
+"""Build a rehearsal's tasks as the engine does, but with every file and variable pointed at the copy."""
 
 from collections.abc import Mapping
 
@@ -19,6 +19,8 @@ WITHHELD = "withheld-in-a-rehearsal"
 
 
 class RehearsalTaskBuilder(TaskBuilder):
+    """This builder confines each task to the sandbox, and tracks the attempts that are under way."""
+
     def __init__(
         self, plan: RehearsalPlan, sandbox: Sandbox, real: SettingsFile, urls: Mapping[str, str]
     ) -> None:
@@ -58,7 +60,7 @@ class RehearsalTaskBuilder(TaskBuilder):
 
 
 def _withheld_variables(plan: RehearsalPlan, real: SettingsFile) -> dict[str, str]:
-    """Every step inherits our environment, which holds the keys to the real connections, channels and services."""
+    """Return a dummy value for each real secret that a step would inherit from our environment."""
     steps = (step for chain in chain_tree(plan.real) for step in chain.steps.values())
     texts = [*real.connections.values(), *real.channels.values(), real.broker or ""]
     texts += [text for step in (*steps, *real.programs.values()) for text in step.env.values()]

@@ -1,1 +1,1 @@
-"""One kind of work per module. This code runs in the processes of steps, never in a driver."""
+"""Perform the work of steps. This code runs in their own processes, never in a driver."""

@@ -1,4 +1,4 @@
-"""`run` and `shell` steps: a program, its environment, and the meaning of its exit."""
+"""Find the program of a `run` or `shell` step, and interpret how it exits."""
 
 import errno
 import os
@@ -11,12 +11,14 @@ from chainflow.protocols.states import CANNOT_EXECUTE, NOT_FOUND, SIGNALLED, Ste
 
 
 class Command(NamedTuple):
+    """This is work that the supervisor starts as a program of its own."""
+
     arguments: tuple[str, ...]
     # The codes that mean success, each with its exit status.
     exit_codes: Mapping[int, str] = {}
 
     def program(self, env: Mapping[str, str]) -> str:
-        """Raises FileNotFoundError."""
+        """Return the program to start. Raises FileNotFoundError if it is not on the step's own PATH."""
         name = self.arguments[0]
         if "PATH" not in env or os.sep in name:
             return name  # Spawning searches our own PATH, and faster than we could.

@@ -1,4 +1,4 @@
-"""What a Python step is told about its run, and how it reports back."""
+"""A Python step learns about its run, and reports back, through its StepContext."""
 
 import copy
 import math
@@ -22,7 +22,7 @@ PROGRESS_SECONDS = 0.5
 
 
 class StepContext:
-    """Passed to a `python` step whose function takes an argument."""
+    """This is passed to a `python` step whose function takes an argument."""
 
     # Slots, so that a misspelled `context.exit_staus = ...` is an error and not a silent loss.
     __slots__ = ("_counters", "_exit_status", "_link", "_progress", "_report_at", "_run", "_step", "_task")
@@ -39,12 +39,12 @@ class StepContext:
 
     @property
     def params(self) -> Mapping[str, Any]:
-        """The run's parameters, with their declared types."""
+        """Return the run's parameters, with their declared types."""
         return MappingProxyType(self._task.params)
 
     @property
     def planned(self) -> datetime:
-        """The firing's planned time in the job's zone; for a manual run, when it was first started."""
+        """Return the firing's planned time in the job's zone or, for a manual run, when it was first started."""
         return self._task.planned
 
     @property
@@ -57,32 +57,32 @@ class StepContext:
 
     @property
     def attempt(self) -> int:
-        """1 for the first try in this run, 2 for the first retry."""
+        """Return 1 for the first try in this run, 2 for the first retry, and so on."""
         return self._task.attempt
 
     @property
     def partition(self) -> Any:
-        """This part's value, if the step is partitioned."""
+        """Return this part's value, if the step is partitioned."""
         return self._task.partition
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every retry and restart of this step in this instance."""
+        """Return a key that is the same for every retry and restart of this step in this instance."""
         return self._task.idempotency_key
 
     @property
     def step_context(self) -> dict[str, Any]:
-        """This step's own notes, which a retry or a restart gets back."""
+        """Return this step's own notes, which a retry or a restart gets back."""
         return self._step
 
     @property
     def run_context(self) -> dict[str, Any]:
-        """Notes for the steps that begin after this one has completed."""
+        """Return the notes for the steps that begin after this one has completed."""
         return self._run
 
     @property
     def counters(self) -> Counter[str]:
-        """Zero when the attempt begins. `read`, `write`, `filter` and `skip` are the usual names."""
+        """Return the attempt's counters, which begin at zero. `read`, `write`, `filter` and `skip` are usual."""
         return self._counters
 
     @property
@@ -96,18 +96,18 @@ class StepContext:
 
     @property
     def stop_requested(self) -> bool:
-        """A step that reads this is left to return by itself. Any other is stopped with an exception."""
+        """Return whether the step should stop. One that never asks is stopped with an exception instead."""
         return self._link.stop_requested()
 
     def output_of(self, step: str) -> Any:
-        """What a completed step returned."""
+        """Return the output of a completed step."""
         reply = self._link.ask(OutputRequest(step))
         if reply.refusal:
             raise StepFailed(reply.refusal)
         return reply.value
 
     def progress(self, done: float, total: float | None = None) -> None:
-        """Show how far the step has come, and its counters. Cheap enough to call for every item."""
+        """Show how far the step has come, and its counters. It is cheap enough to call for every item."""
         self._progress = done, total
         if (now := time.monotonic()) >= self._report_at:
             self._report_at = now + PROGRESS_SECONDS
@@ -118,7 +118,7 @@ class StepContext:
         self._link.ask(self._update(awaited=True))
 
     def connection(self, name: str) -> "Engine":
-        """A SQLAlchemy engine for one of the workspace's connections."""
+        """Return a SQLAlchemy engine for one of the workspace's connections."""
         from chainflow.connections.databases import engine_for
 
         return engine_for(name, self._task.connections, self._task.root)
@@ -131,7 +131,7 @@ class StepContext:
         return ProgressUpdate(*self._counters_and_progress(), own, changed, awaited)
 
     def _counters_and_progress(self) -> tuple[dict[str, int], tuple[float, float | None] | None]:
-        """As plain numbers, since the driver must not have to import a step's types."""
+        """Return both as plain numbers, since the driver must not have to import a step's types."""
         try:
             counters = {str(name): int(count) for name, count in self._counters.items()}
             done, total = self._progress or (0, None)

@@ -12,7 +12,7 @@ _MYSQL_TIME = 11
 
 
 class Duration(timedelta):
-    """A timedelta that is written as it was read: `1 mon` or `-00:30:00`, not `30 days` or `-1 day, 23:30:00`."""
+    """This timedelta is written as it was read: `1 mon` or `-00:30:00`, not `30 days` or `-1 day, 23:30:00`."""
 
     _text = ""
 
@@ -26,12 +26,12 @@ class Duration(timedelta):
         return self._text or super().__str__()
 
     def __conform__(self, protocol: object) -> str:
-        """Gives SQLite's driver a value that it can bind."""
+        """Give SQLite's driver a value that it can bind."""
         return str(self)
 
 
 def keep_interval_text(connection: sa.Connection) -> None:
-    """Has a PostgreSQL connection give intervals as Durations."""
+    """Make a PostgreSQL connection return intervals as Durations."""
     if connection.dialect.driver != "psycopg":
         return
     from psycopg.types.datetime import IntervalLoader
@@ -45,7 +45,7 @@ def keep_interval_text(connection: sa.Connection) -> None:
 
 
 def with_time_text(rows: list[tuple[Any, ...]], types: Sequence[Any]) -> list[tuple[Any, ...]]:
-    """Turns the TIME values in rows from MariaDB into Durations."""
+    """Turn the TIME values in rows from MariaDB into Durations."""
     if _MYSQL_TIME not in types:
         return rows
     return [

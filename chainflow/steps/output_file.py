@@ -1,4 +1,4 @@
-"""The file $CHAINFLOW_OUTPUT, through which a command reports what a Python step does through its context."""
+"""A command reports through the file $CHAINFLOW_OUTPUT what a Python step reports through its context."""
 
 import json
 import math
@@ -17,6 +17,8 @@ _SECTIONS = ("counters", "step_context", "run_context")
 
 
 class CommandReport(NamedTuple):
+    """This is what a command has written to its output file."""
+
     output: Any
     exit_status: str | None
     update: ProgressUpdate
@@ -37,7 +39,7 @@ def command_environment(task: Task) -> dict[str, str]:
 
 
 def with_report(outcome: Outcome, task: Task) -> Outcome:
-    """Add what the command wrote to its output file."""
+    """Return the outcome with what the command wrote to its output file added."""
     try:
         reported = read(task, finished=True)
     except StepFailed as failure:
@@ -49,7 +51,7 @@ def with_report(outcome: Outcome, task: Task) -> Outcome:
 
 
 def read(task: Task, *, finished: bool) -> CommandReport | None:
-    """None if the command wrote no file. Raises StepFailed."""
+    """Parse the output file, or return None if the command wrote none. Raises StepFailed."""
     try:
         with open(path_for(task), "rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)

@@ -15,7 +15,7 @@ _MAX_NAME_LENGTH = 200
 
 
 def named(values: Iterable[Any]) -> list[tuple[str, Any]]:
-    """A short, plain value is its own name. Any other is known by its number."""
+    """Pair each value with its name: itself if it is short and plain, or else its number."""
     return [
         (str(value) if _is_usable_name(value) else str(number), value)
         for number, value in enumerate(values, 1)
@@ -29,6 +29,8 @@ def _is_usable_name(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class ByFiles:
+    """This plans one part for each file that matches a pattern."""
+
     pattern: str
 
     def perform(self, context: StepContext) -> Any:
@@ -39,6 +41,8 @@ class ByFiles:
 
 @dataclass(frozen=True)
 class ByFunction:
+    """This plans the parts that a user's function returns."""
+
     reference: str
 
     def perform(self, context: StepContext) -> Any:

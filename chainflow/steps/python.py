@@ -1,4 +1,4 @@
-"""`python` steps: call `module:function`."""
+"""Load and call a user's `module:function`."""
 
 import importlib
 import inspect
@@ -11,6 +11,8 @@ from chainflow.steps.context import StepContext
 
 
 class FunctionCall(NamedTuple):
+    """This is the work of a `python` step."""
+
     reference: str
 
     def perform(self, context: StepContext) -> Any:
@@ -28,6 +30,7 @@ class FunctionCall(NamedTuple):
 
 
 def load_function(reference: str) -> Callable[..., Any]:
+    """Import the function that `module:function` names. Raises StepFailed if there is none."""
     module, _, path = reference.partition(":")
     try:
         found: Any = importlib.import_module(module)

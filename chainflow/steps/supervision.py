@@ -1,4 +1,4 @@
-"""What a step that commits to a database needs from the process that it runs in."""
+"""A step that commits to a database uses these to defer a stop, and to report what it has committed."""
 
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Commits(NamedTuple):
-    """What would be left in the database if the attempt ended now."""
+    """This says what would be left in the database if the attempt ended now."""
 
     # A sentence to add to its error.
     summary: str = ""
@@ -16,19 +16,19 @@ class Commits(NamedTuple):
 
 
 class Supervision:
-    """This one is for work that nothing supervises. A host sets its own for each attempt."""
+    """This default does nothing, for work that nothing supervises. A host sets its own for each attempt."""
 
     told_to_stop = False
 
     def defer_stop(self) -> None:
-        """From now on a stop raises no exception. The step looks at `told_to_stop`."""
+        """Keep a stop from raising an exception from now on. The step checks `told_to_stop` instead."""
 
     def cancellable(self) -> AbstractContextManager[None]:
-        """Within it, a deferred stop cancels the query at its server."""
+        """Return a context within which a deferred stop cancels the query at its server."""
         return nullcontext()
 
     def report(self, commits: Commits) -> None:
-        """Returns once the supervisor knows, so that it holds even if this process is killed."""
+        """Tell the supervisor what is committed, and wait until it knows, in case this process is killed."""
 
 
 supervision = ContextVar("supervision", default=Supervision())  # noqa: B039

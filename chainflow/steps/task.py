@@ -1,4 +1,4 @@
-"""What one attempt is given, what it says while it works, and what it gives back."""
+"""A task is all that one attempt of a step is given."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -12,13 +12,15 @@ from chainflow.steps.values import MAX_BYTES
 
 
 class Work(Protocol):
-    """Work that is done in a Python process."""
+    """This is work that is done in a Python process."""
 
     def perform(self, context: Any) -> Any:
-        """Returns the step's output. Raises to fail the step."""
+        """Do the work with the attempt's StepContext, and return the step's output. Raise to fail the step."""
 
 
 class Task(NamedTuple):
+    """A task holds the work of one attempt, and what that work may know of its run."""
+
     work: Work | Command
     run_id: int
     chain: str
@@ -49,12 +51,12 @@ class Task(NamedTuple):
     output_limit: int | None = MAX_BYTES
 
     def beside_log(self, suffix: str) -> str:
-        """The path of another file of this attempt."""
+        """Return the path of another file of this attempt."""
         return self.log.removesuffix(".log") + suffix
 
 
 class Link(Protocol):
-    """An attempt's line to its driver."""
+    """An attempt talks to its driver through this."""
 
     def tell(self, update: ProgressUpdate) -> None: ...
 

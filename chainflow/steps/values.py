@@ -1,4 +1,4 @@
-"""The small JSON that steps hand to the store: outputs and contexts."""
+"""Turn outputs and contexts into the small JSON that the store keeps."""
 
 import json
 import os
@@ -12,7 +12,7 @@ MAX_BYTES = 64 * 2**10
 
 
 def storable(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
-    """The value as it will read back. Raises StepFailed."""
+    """Return the value as it will read back from the store. Raises StepFailed if it cannot be stored."""
     if value is None:
         return None
     try:
@@ -30,12 +30,12 @@ def storable(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
 
 
 def plain_row(row: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """A row from a database as JSON can hold it. A value of any other type becomes its text."""
+    """Return a database row as JSON can hold it. A value of any other type becomes its text."""
     return None if row is None else {name: _plain_column(value) for name, value in row.items()}
 
 
 def cut_to_fit(row: Mapping[str, Any]) -> dict[str, Any]:
-    """A plain row without as many of its largest columns as it takes to store it."""
+    """Drop a plain row's largest columns until it is small enough to store."""
     sizes = {name: len(json.dumps({name: value})) for name, value in row.items()}
     kept, room = set(), MAX_BYTES
     for name in sorted(sizes, key=sizes.__getitem__):

@@ -1,6 +1,6 @@
 """Tell the semicolons that end a statement from those in the body of a trigger or a routine.
 
-Each class is given the keys of one statement's tokens in order, leaving out what stands within parentheses.
+Each tracker is given the keys of one statement's tokens in order, leaving out what stands within parentheses.
 BEGIN and END are not reserved everywhere, so they count only where a body can begin or end.
 """
 
@@ -16,6 +16,8 @@ _CASE_EXPRESSION = "CASE expression"
 
 
 class BlockTracker:
+    """A tracker is fed one statement's tokens, and knows whether a block is open."""
+
     def __init__(self) -> None:
         self._first: list[str] = []
         self._previous = ""
@@ -37,6 +39,8 @@ class BlockTracker:
 
 
 class PostgresBlockTracker(BlockTracker):
+    """This tracks the BEGIN ATOMIC body of a function or a procedure."""
+
     def _follow(self, key: str) -> None:
         if (self._previous, key) == ("BEGIN", "ATOMIC") and {"FUNCTION", "PROCEDURE"} & {*self._first}:
             self._open = [key]
@@ -45,6 +49,8 @@ class PostgresBlockTracker(BlockTracker):
 
 
 class SqliteBlockTracker(BlockTracker):
+    """This tracks the body of a trigger."""
+
     def _follow(self, key: str) -> None:
         if key == "BEGIN" and "CREATE" in self._first and "TRIGGER" in self._first[:5]:
             self._open = [key]
@@ -53,6 +59,8 @@ class SqliteBlockTracker(BlockTracker):
 
 
 class MysqlBlockTracker(BlockTracker):
+    """This tracks the nested compound statements of a stored program."""
+
     def __init__(self) -> None:
         super().__init__()
         self._at_statement = True

@@ -12,6 +12,8 @@ CODE_MARK = "code_mark"
 
 
 class Dialect(NamedTuple):
+    """A dialect holds the rules by which a server reads SQL text."""
+
     # "postgresql", "mysql", "sqlite", "oracle", or "other".
     name: str
     # The quotes within which a backslash escapes the next character. A session's settings can change them.
@@ -40,6 +42,8 @@ _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
 class SqlToken(NamedTuple):
+    """A token is a word, a symbol, a quoted text or a comment, with its place in the script."""
+
     kind: str
     # A word in upper case, a symbol as it is, or else empty.
     key: str
@@ -48,7 +52,7 @@ class SqlToken(NamedTuple):
 
 
 def dialect_named(dialect: "str | Dialect") -> Dialect:
-    """Takes the name that SQLAlchemy gives a dialect."""
+    """Return the dialect that SQLAlchemy knows by this name."""
     return dialect if isinstance(dialect, Dialect) else _BY_NAME.get(dialect, OTHER)
 
 
@@ -89,7 +93,7 @@ def _pattern(dialect: Dialect) -> re.Pattern[str]:
 
 
 def _block_comment(script: str, start: int, dialect: Dialect) -> tuple[str, int]:
-    """Returns the kind and the end of the comment that opens at `start`."""
+    """Return the kind and the end of the comment that opens at `start`."""
     if dialect.name in ("postgresql", "other"):
         depth = 0
         for edge in _COMMENT_EDGE.finditer(script, start):

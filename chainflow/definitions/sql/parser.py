@@ -48,11 +48,15 @@ _BEFORE_A_VALUE = frozenset(
 
 
 class Placeholder(NamedTuple):
+    """A placeholder is a `:name` parameter, at the offset of its colon."""
+
     name: str
     offset: int
 
 
 class Statement(NamedTuple):
+    """This is one statement of a script."""
+
     # As it was written, with the comments that belong to it.
     text: str
     # What to send to the database.
@@ -60,7 +64,7 @@ class Statement(NamedTuple):
 
 
 class Splitter:
-    """Gives one statement at a time, since a statement can change how the server reads the next one."""
+    """A splitter gives one statement at a time, since a statement can change how the server reads the next."""
 
     def __init__(self, script: str) -> None:
         self._script = script
@@ -68,7 +72,7 @@ class Splitter:
         self._delimiter = ";"
 
     def take(self, dialect: Dialect) -> Statement | None:
-        """Returns None at the end of the script. It knows PostgreSQL, MySQL and SQLite."""
+        """Return the next statement, or None at the end. The dialect must be one that `can_split` accepts."""
         script, start = self._script, self._offset
         blocks, depth, has_code = _BLOCK_TRACKERS[dialect.name](), 0, False
         tokens = tokenize(script, dialect, start)
@@ -103,19 +107,19 @@ class Splitter:
         return Statement(script[start:].strip(), script[start:].strip()) if has_code else None
 
     def _delimiter_in(self, token: SqlToken) -> int:
-        """A delimiter like `$$` may be part of a word, as in `END$$`."""
+        """Return the delimiter's offset, or -1. One like `$$` may be part of a word, as in `END$$`."""
         if not token.key:
             return -1
         return self._script.find(self._delimiter, token.start, token.end + len(self._delimiter) - 1)
 
 
 def can_split(dialect: Dialect) -> bool:
-    """Whether a Splitter knows the dialect."""
+    """Return whether a Splitter knows the dialect."""
     return dialect.name in _BLOCK_TRACKERS
 
 
 def possible_dialects(script: str) -> list[Dialect]:
-    """The dialects in which every string and comment of the script is closed, or else all of them."""
+    """Return the dialects in which every string and comment of the script is closed, or else all of them."""
     if _CHANGES_QUOTING.search(script):
         return list(DIALECTS)
     closed = [each for each in DIALECTS if all(token.kind != UNCLOSED for token in tokenize(script, each))]
@@ -123,7 +127,7 @@ def possible_dialects(script: str) -> list[Dialect]:
 
 
 def statements(script: str, dialect: str | Dialect | None = None) -> list[str]:
-    """With no dialect, a script that is one statement in some dialect is taken as one."""
+    """Split a script into statements. With no dialect, it is one statement if any dialect reads it so."""
     if dialect is None:
         possible = possible_dialects(script)
         per_dialect = (statements(script, each) for each in sorted(possible, key=can_split, reverse=True))
@@ -138,7 +142,7 @@ def statements(script: str, dialect: str | Dialect | None = None) -> list[str]:
 
 
 def placeholders(script: str, dialect: str | Dialect | None = None) -> Iterator[Placeholder]:
-    """With no dialect, only those that are parameters in every possible dialect."""
+    """Find a script's parameters. With no dialect, only those count that every possible dialect finds."""
     if not _NAME.search(script):
         return iter(())
     if dialect is not None:
@@ -150,13 +154,13 @@ def placeholders(script: str, dialect: str | Dialect | None = None) -> Iterator[
 
 
 def may_be_slice(script: str, offset: int) -> bool:
-    """PostgreSQL's `a[:n]` is a slice up to the column n, unless there is a parameter of that name."""
+    """Return whether this colon may open a PostgreSQL slice like `a[:n]`, rather than a parameter."""
     before = script[max(0, offset - 80) : offset].rstrip()
     return before.endswith("[") and not re.search(r"(?i)(?:\barray|[\[,])\s*\[$", before)
 
 
 def keys(statement: str, dialect: Dialect) -> list[str]:
-    """The statement's words, in upper case, and its symbols."""
+    """Return the statement's words, in upper case, and its symbols."""
     return [token.key for token in tokenize(statement, dialect) if token.key]
 
 
@@ -170,13 +174,13 @@ def without_comments(statement: str, dialect: Dialect) -> str:
 
 
 def without_semicolon(query: str, dialect: str | Dialect | None = None) -> str:
-    """The query up to its last token that is neither a semicolon nor a comment."""
+    """Return the query up to its last token that is neither a semicolon nor a comment."""
     tokens = tokenize(query, dialect_named(dialect or possible_dialects(query)[0]))
     return query[: max((each.end for each in tokens if each.kind != COMMENT and each.key != ";"), default=0)]
 
 
 def _has_q_string(script: str) -> bool:
-    """Only Oracle has strings like q'[it's]'."""
+    """Return whether the script has a string like q'[it's]', which only Oracle knows."""
     per_dialect = (tokenize(script, each) for each in possible_dialects(script))
     return "q'" in script.lower() and all(
         any(
@@ -210,7 +214,7 @@ def _placeholders(script: str, dialect: Dialect) -> Iterator[Placeholder]:
 
 
 def _split_by_sqlparse(script: str, dialect: Dialect) -> list[str]:
-    """sqlparse knows the blocks of many dialects. It sees no string or comment, nor GO, at which it would split."""
+    """Split with sqlparse, which knows many dialects' blocks. Strings, comments and GO are hidden from it."""
     from sqlparse.engine import FilterStack
 
     masked = [" "] * len(script)

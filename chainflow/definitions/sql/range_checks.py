@@ -1,4 +1,4 @@
-"""SQL that keeps to a part's range must have each row in exactly one part."""
+"""Check that SQL which binds :low and :high puts each row in exactly one part."""
 
 import re
 from collections.abc import Collection
@@ -22,7 +22,7 @@ _WRONG_SIDE = {
 
 
 def range_mistakes(script: str, params: Collection[str]) -> list[TextError]:
-    """Only comparisons are judged: a procedure that is handed the ends may well know what they mean."""
+    """Return what is wrong with the comparisons to :low and :high. A procedure that gets them is trusted."""
 
     def finds(pattern: str, end: str) -> bool:
         filled = pattern.format(end=end, wrapped=_WRAPPED, between=_BETWEEN_LOW_AND)

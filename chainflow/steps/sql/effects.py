@@ -29,6 +29,8 @@ _AFTER_BEGIN = frozenset({"", ";", "TRAN", "TRANSACTION", "WORK"})
 
 
 class Effects(NamedTuple):
+    """These say what one statement does to the transaction and to the data."""
+
     begins: bool = False
     # It is a COMMIT, or the server commits before and after it.
     commits: bool = False
@@ -42,7 +44,7 @@ class Effects(NamedTuple):
 
 
 def effects_of(keys: Sequence[str], dialect: str, *, after_drop: bool = False) -> Effects:
-    """`keys` are the statement's words and symbols. `after_drop` says that the one before was a DROP."""
+    """Judge a statement by its words and symbols. `after_drop` says that the one before it was a DROP."""
     first, second, *_ = [*keys, "", ""]
     head = set(keys[:7])
     if (first, second) == ("START", "TRANSACTION") or (first == "BEGIN" and _is_transaction(second, dialect)):
@@ -90,7 +92,7 @@ def _writes(first: str, keys: Sequence[str], dialect: str) -> bool:
 
 
 class CommitLog:
-    """Which of a script's statements are committed. It keeps only those that write."""
+    """The log records which of a script's statements are committed. It keeps only those that write."""
 
     def __init__(self) -> None:
         self.pending: list[int] = []
@@ -117,7 +119,7 @@ class CommitLog:
         self.pending = []
 
     def state(self, in_doubt: Sequence[int] = (), why: str = "") -> Commits:
-        """`why` says what keeps the statements `in_doubt` from being known."""
+        """Summarise what is committed. `why` says what keeps the statements `in_doubt` from being known."""
         sentences = []
         if self._committed:
             sentences.append(f"Already committed: {_describe_spans(self._committed)}.")

@@ -13,6 +13,8 @@ from chainflow.steps.sql.statements import bound
 
 
 class BoundQuery(NamedTuple):
+    """This is a rule's subquery, with its parameters' values and the number of rows to read."""
+
     sql: str
     values: Mapping[str, Any]
     rows: int | None
@@ -20,11 +22,13 @@ class BoundQuery(NamedTuple):
 
 @dataclass(frozen=True)
 class Probe:
+    """This is the work of running the subqueries that a run's rules are waiting for."""
+
     connection: str
     queries: tuple[BoundQuery, ...]
 
     def perform(self, context: StepContext) -> list[list[object] | str]:
-        """For each query its first column, or why it failed. Nothing is committed."""
+        """Return each query's first column, or why it failed. Nothing is committed."""
         from sqlalchemy.exc import DBAPIError
 
         replies: list[list[object] | str] = []

@@ -35,6 +35,8 @@ class _Stopped(Exception):
 
 
 class ScriptRun:
+    """This runs a script once, and reports what is committed before each statement that could change it."""
+
     def __init__(
         self, script: str, session: ScriptSession, transaction: bool, bind: Callable[[str], TextClause]
     ) -> None:
@@ -55,7 +57,7 @@ class ScriptRun:
         self._is_watching = False
 
     def run(self) -> Any:
-        """Returns the output. Raises StepFailed, but never once all is committed."""
+        """Run the script and return its output. Raises StepFailed, but never once all is committed."""
         self._supervision.defer_stop()
         try:
             after_drop = False
@@ -120,7 +122,7 @@ class ScriptRun:
             session.begin()
 
     def _check_pragma_takes_effect(self, session: SqliteScriptSession, code: str) -> None:
-        """SQLite ignores these in a transaction, without a word."""
+        """Fail on a pragma that SQLite would silently ignore within a transaction."""
         setting = _PRAGMA_SETTING.search(parser.without_comments(code, SQLITE))
         if not setting:
             return
@@ -150,7 +152,7 @@ class ScriptRun:
             send()
 
     def _in_doubt(self) -> list[int]:
-        """The statements that may or may not be committed if the server is not heard from again."""
+        """Return the statements that may or may not be committed if the server is not heard from again."""
         number, effects, autocommits = self._current or (0, Effects(writes=False), False)
         if not (effects.commits or autocommits or self._is_watching):
             return []
@@ -167,7 +169,7 @@ class ScriptRun:
         self._begun_by, self._is_watching = None, False
 
     def _output(self) -> Any:
-        """An output that is too large fails the step only while all of its work can still be undone."""
+        """Return the output. One that is too large fails the step only while all its work can be undone."""
         row = plain_row(self._session.output)
         self._activity = ""
         try:
@@ -262,7 +264,7 @@ def failure_of(activity: str, error: BaseException, *, is_oracle: bool) -> StepF
 
 
 class _StatementStream:
-    """A script's statements, each read by the settings that the session has when its turn comes."""
+    """This yields a script's statements, each read by the settings that the session has at its turn."""
 
     def __init__(self, script: str, session: ScriptSession) -> None:
         self._session = session

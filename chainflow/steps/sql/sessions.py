@@ -1,4 +1,4 @@
-"""A `sql` step's connection: how each driver runs a statement to its end, and tells the state of its transaction."""
+"""A session runs each statement to its end, and tells the state of the transaction, in its driver's own way."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ _BATCH_ROWS = 1000
 
 
 class ScriptSession:
-    """For any driver. It begins a transaction by itself, and cannot tell whether one is open."""
+    """This session suits any driver. It begins a transaction by itself, and cannot tell whether one is open."""
 
     def __init__(self, connection: Connection, transaction: bool) -> None:
         self._connection = connection
@@ -41,7 +41,7 @@ class ScriptSession:
 
     @property
     def autocommits(self) -> bool:
-        """Whether a statement that is sent now is committed as it ends."""
+        """Return whether a statement that is sent now is committed as it ends."""
         return not self.in_transaction
 
     def begin(self) -> None:
@@ -55,22 +55,22 @@ class ScriptSession:
         self._driver.commit()
 
     def roll_back(self) -> bool:
-        """Returns whether all was undone. Raises if the connection is lost."""
+        """Roll back, and return whether all was undone. Raises if the connection is lost."""
         self._driver.rollback()
         return True
 
     def log_warnings(self, upcoming: Iterator[str]) -> None:
-        """Print those of the last statement, if they have to be asked for."""
+        """Print the last statement's warnings, if the server gives them only when asked."""
 
     def watch_for_commits(self) -> None:
-        """Called before a statement that may commit within the transaction."""
+        """Prepare for a statement that may commit within the transaction."""
 
     def has_committed_inside(self) -> bool:
-        """Whether that may have happened since. Raises if the connection is lost."""
+        """Return whether anything may have committed since `watch_for_commits`. Raises if disconnected."""
         return True
 
     def failed_ddl_has_committed(self) -> bool | None:
-        """Whether the statement that has just failed committed those before it. None if it cannot be told."""
+        """Return whether the statement that just failed committed those before it, or None if unknown."""
         return None
 
     def close(self) -> None:
@@ -120,6 +120,8 @@ class ScriptSession:
 
 
 class SqliteScriptSession(ScriptSession):
+    """This session is for Python's sqlite3."""
+
     @property
     def in_transaction(self) -> bool:
         return bool(self._driver.in_transaction)
@@ -139,6 +141,8 @@ class SqliteScriptSession(ScriptSession):
 
 
 class PostgresScriptSession(ScriptSession):
+    """This session is for psycopg."""
+
     @property
     def dialect(self) -> Dialect:
         is_standard = self._driver.info.parameter_status("standard_conforming_strings") != "off"
@@ -178,6 +182,8 @@ class PostgresScriptSession(ScriptSession):
 
 
 class MysqlScriptSession(ScriptSession):
+    """This session is for PyMySQL."""
+
     _IN_TRANSACTION, _AUTOCOMMIT, _NO_BACKSLASH_ESCAPES, _ANSI_QUOTES = 1, 2, 2**9, 2**15
     _INCOMPLETE_ROLLBACK = 1196
     _COUNT_COMMITS = (
@@ -268,7 +274,7 @@ _BY_DRIVER = {
 
 
 def open_session(engine: Engine, transaction: bool) -> ScriptSession:
-    """The engine must be the step's own, since the session changes how it executes."""
+    """Connect with the session that suits the driver. The engine must be the step's own, since this alters it."""
     return _BY_DRIVER.get(engine.dialect.driver, ScriptSession)(engine.connect(), transaction)
 
 
@@ -278,7 +284,7 @@ def _batches(cursor: Any) -> Iterator[Sequence[Any]]:
 
 
 def _surely_returns_rows(keys: Sequence[str]) -> bool:
-    """Only then can a result be streamed: psycopg cancels a streamed statement that turns out to have none."""
+    """Return whether the result can be streamed. psycopg cancels a streamed statement that has no rows."""
     outer, depth = set(), 0
     for previous, key in pairwise(["", *keys]):
         depth += (key == "(") - (key == ")")
@@ -298,7 +304,7 @@ def _print_notice(notice: Any) -> None:
 
 @cache
 def _or_text(loader: Any) -> Any:
-    """A psycopg loader that gives the server's text for a value that Python has no form for, like `infinity`."""
+    """Wrap a psycopg loader to give the server's text for a value that Python cannot hold, like `infinity`."""
     from psycopg.adapt import Loader
 
     class OrText(Loader):

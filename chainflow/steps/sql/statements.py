@@ -1,4 +1,4 @@
-"""`sql` steps: a script of statements, with the run's parameters bound."""
+"""Bind the run's parameters into a script of SQL statements, and run it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
@@ -19,12 +19,14 @@ _PlaceholderFinder = Callable[[str], Iterable[tuple[str, int]]]
 
 @dataclass(frozen=True)
 class Statements:
+    """This is the work of a `sql` step."""
+
     connection: str
     script: str
     transaction: bool = True
 
     def perform(self, context: StepContext) -> Any:
-        """The output is the first row of the last query."""
+        """Run the script, and return the first row of its last query."""
         from sqlalchemy.exc import DBAPIError
 
         from chainflow.steps.sql.script_run import ScriptRun, failure_of
@@ -56,7 +58,7 @@ def bound(
     *,
     dialect: str | Dialect = "other",
 ) -> "TextClause":
-    """SQLAlchemy takes any `:word` for a parameter, even inside a string, so the other colons are escaped."""
+    """Return the statement with its parameters bound. Other colons are escaped, or SQLAlchemy would bind them too."""
     from sqlalchemy import bindparam, text
 
     pieces, names, position = [], set(), 0
@@ -81,7 +83,7 @@ def is_range(part: Any) -> bool:
 
 
 def _partition_values(context: StepContext) -> dict[str, Any]:
-    """A range is bound as :low and :high, and any other part as :partition."""
+    """Return what a part binds: :low and :high for a range, and :partition for any part."""
     part = context.partition
     ends = part if is_range(part) else {"low": None, "high": None}
     return {name: value for name, value in {"partition": part, **ends}.items() if name not in context.params}
