@@ -12,7 +12,7 @@ MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", 
 WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 
 # Supplies the missing fields of a job with no start: Monday, 1 January, 00:00:00.
-NEUTRAL_START = datetime(2001, 1, 1)  # noqa: DTZ001 (a wall-clock reading)
+NEUTRAL_START = datetime(2001, 1, 1)  # noqa: DTZ001 (a local time)
 NEUTRAL_ORIGIN = ScheduleOrigin(ZoneInfo("UTC"), NEUTRAL_START.replace(tzinfo=UTC), is_start=False)
 
 

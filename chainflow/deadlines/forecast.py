@@ -103,11 +103,11 @@ class DurationModel:
 
     def _project(self, seconds_of: Callable[[str], float]) -> Projection:
         def work_of(name: str) -> RemainingWork:
-            past = self.history.steps.get(name)
-            if past is None or self.chain.steps[name].skip:
+            stats = self.history.steps.get(name)
+            if stats is None or self.chain.steps[name].skip:
                 return RemainingWork(0, StepStatus.succeeded())
-            never_ends = past.status.state is StepState.STOPPED
-            return RemainingWork(math.inf if never_ends else seconds_of(name), past.status)
+            never_ends = stats.status.state is StepState.STOPPED
+            return RemainingWork(math.inf if never_ends else seconds_of(name), stats.status)
 
         return project(self.chain, work_of, self._limits, RunPosition(facts=self.history.facts))
 
@@ -178,19 +178,19 @@ class Forecast:
 
     def steps(self) -> Iterator[dict[str, Any]]:
         for name in self.model.chain.steps:
-            past = self.model.history.steps.get(name)
-            if past and past.status.state is not StepState.STOPPED:
-                volume = past.volume_at(self.volume)
+            stats = self.model.history.steps.get(name)
+            if stats and stats.status.state is not StepState.STOPPED:
+                volume = stats.volume_at(self.volume)
                 yield {
                     "step": name,
-                    "runs": past.count,
-                    "law": past.fit and past.fit.model.value,
-                    "could_be": [law.value for law in past.fit.alternatives] if past.fit else [],
-                    "worse_than_linear": bool(past.fit and past.fit.is_worse_than_linear),
-                    "volume": round(volume) if volume and past.has_volume else None,
-                    "seconds_now": past.expected(past.volume_at(self.baseline[1])).as_json(),
-                    "seconds": past.expected(volume).as_json(),
-                    "points": [point._asdict() for point in past.points],
+                    "runs": stats.count,
+                    "law": stats.fit and stats.fit.model.value,
+                    "could_be": [each.value for each in stats.fit.alternatives] if stats.fit else [],
+                    "worse_than_linear": bool(stats.fit and stats.fit.is_worse_than_linear),
+                    "volume": round(volume) if volume and stats.has_volume else None,
+                    "seconds_now": stats.expected(stats.volume_at(self.baseline[1])).as_json(),
+                    "seconds": stats.expected(volume).as_json(),
+                    "points": [point._asdict() for point in stats.points],
                 }
 
     def as_json(self) -> dict[str, Any]:

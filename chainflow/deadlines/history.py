@@ -132,15 +132,15 @@ class ChainHistory:
     def chain_volume(self, volumes: Mapping[str, float | None]) -> float | None:
         """Return a run's volume: that of the lead step or, failing that, what the other steps' volumes suggest."""
         known = ((self.steps[name], n) for name, n in volumes.items() if n and name in self.steps)
-        hints = [hint for past, volume in known if (hint := past.chain_volume_at(volume))]
+        hints = [hint for stats, volume in known if (hint := stats.chain_volume_at(volume))]
         return volumes.get(self.lead_step or "") or (median(hints) if hints else None)
 
     def expected(self, step: str, volumes: Mapping[str, float | None]) -> Estimate | None:
         """Estimate a step's duration in a run whose steps have these volumes. Return None if it has no history."""
-        if (past := self.steps.get(step)) is None:
+        if (stats := self.steps.get(step)) is None:
             return None
-        own = volumes.get(step) if past.has_volume else None
-        return past.expected(own or past.volume_at(self.chain_volume(volumes)))
+        own = volumes.get(step) if stats.has_volume else None
+        return stats.expected(own or stats.volume_at(self.chain_volume(volumes)))
 
     @property
     def facts(self) -> Mapping[str, bool | None]:

@@ -38,10 +38,10 @@ def when_the_clock_first_reaches(times, name):
         datetime(2026, 1, 1) + timedelta(days=day, hours=h, minutes=m) for day in range(366) for h, m in times
     ]
     firings = []
-    for instant, reading in quarter_hours(name):
-        if due[0] <= reading:
+    for instant, local in quarter_hours(name):
+        if due[0] <= local:
             firings.append(instant)
-            while due[0] <= reading:
+            while due[0] <= local:
                 due.pop(0)
     return firings
 
@@ -83,8 +83,8 @@ def test_a_short_frequency_keeps_elapsed_time_all_year(text, quarters, zone):
 def test_a_filtered_short_frequency_fires_whenever_the_clock_matches(text, zone):
     assert firings_of_the_year(text, zone) == [
         instant
-        for instant, reading in quarter_hours(zone)
-        if reading.minute in (0, 30) and reading.hour in (1, 2, 3, 23) and reading.weekday() >= 5
+        for instant, local in quarter_hours(zone)
+        if local.minute in (0, 30) and local.hour in (1, 2, 3, 23) and local.weekday() >= 5
     ]
 
 

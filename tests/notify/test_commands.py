@@ -31,10 +31,10 @@ def test_undelivered_messages_are_listed_and_retried(project, store, dead_webhoo
     listed = project.cli("notify", "list").stdout
     assert "Load failed" in listed
     assert "Connection refused" in listed
-    (letter,) = project.json("notify", "list")
-    assert (letter["channel"], letter["attempts"]) == ("ops", 1)
+    (queued,) = project.json("notify", "list")
+    assert (queued["channel"], queued["attempts"]) == ("ops", 1)
     dead_webhook.come_up()
-    assert project.json("notify", "retry", letter["id"]) == {"delivered": [letter["id"]], "undelivered": []}
+    assert project.json("notify", "retry", queued["id"]) == {"delivered": [queued["id"]], "undelivered": []}
     assert dead_webhook.posts[0]["path"] == "/hook/hunter2hunter2"
     assert not any(b"hunter2" in file.read_bytes() for file in project.folder.state.glob("state.db*"))
 

@@ -47,10 +47,10 @@ def tell(store):
 )
 def test_a_default_message_says_what_happened_and_what_to_type(event, title, ending, tell, store):
     assert tell(event, "hourly", planned=NOON, run_id=7)
-    (letter,) = waiting(store)
-    assert letter.title == title
-    assert letter.body.startswith("The reason.\n\nChain: c\nRun: 7\nPlanned: 2020-03-02 12:00:00+00:00\n\n")
-    assert letter.body.endswith(ending)
+    (queued,) = waiting(store)
+    assert queued.title == title
+    assert queued.body.startswith("The reason.\n\nChain: c\nRun: 7\nPlanned: 2020-03-02 12:00:00+00:00\n\n")
+    assert queued.body.endswith(ending)
 
 
 def test_an_event_is_told_once_for_each_job_and_key(tell):
@@ -70,7 +70,7 @@ def test_where_job_and_chain_name_one_channel_it_gets_the_jobs_words(tell, store
 
 def test_a_broken_file_concerns_all_its_jobs(tell, store):
     tell("invalid", None)
-    assert [letter.channel for letter in waiting(store)] == ["payroll", "ops"]
+    assert [queued.channel for queued in waiting(store)] == ["payroll", "ops"]
 
 
 def test_a_name_stays_one_word_in_the_command(tell, store):
@@ -80,6 +80,6 @@ def test_a_name_stays_one_word_in_the_command(tell, store):
 
 def test_whatever_a_step_printed_can_be_stored_as_text(store):
     post(store, "a\nb\udcff " + "t" * 999, body="\x1b[31mred\x1b[0m\0\udcff\r\n" + "b" * 99_999)
-    (letter,) = waiting(store)
-    assert (letter.title[:6], len(letter.title)) == ("a b tt", MAX_TITLE_LENGTH)
-    assert (letter.body[:6], len(letter.body)) == ("red\nbb", MAX_BODY_LENGTH)
+    (queued,) = waiting(store)
+    assert (queued.title[:6], len(queued.title)) == ("a b tt", MAX_TITLE_LENGTH)
+    assert (queued.body[:6], len(queued.body)) == ("red\nbb", MAX_BODY_LENGTH)

@@ -40,10 +40,10 @@ def test_a_refused_address_is_reported_and_the_others_get_the_mail_once(store, d
     for later in (timedelta(), MAX_RETRY_DELAY, DELAY_AFTER_REFUSAL):
         deliver(url, later)
     assert sorted(mailbox.recipients) == [BOSS, OPS]
-    (letter,) = waiting(store)
-    assert letter.attempts == 2
+    (queued,) = waiting(store)
+    assert queued.attempts == 2
     assert (
-        letter.undelivered_reason
+        queued.undelivered_reason
         == f"the mail server refused {GONE}: 550 No such user. The other recipients have the message."
     )
 
@@ -68,11 +68,11 @@ def test_a_mail_that_nobody_takes_is_retried_as_usual(store, deliver, mailbox):
     mailbox.refusals = dict.fromkeys((OPS, BOSS), "554 Relay denied")
     post(store, "Load failed")
     deliver(addressed(mailbox, f"to={OPS},{BOSS}"))
-    (letter,) = waiting(store)
-    assert letter.due_at == NOON + timedelta(seconds=1)
+    (queued,) = waiting(store)
+    assert queued.due_at == NOON + timedelta(seconds=1)
     assert (
-        letter.undelivered_reason.count("554 Relay denied"),
-        "other recipients" in letter.undelivered_reason,
+        queued.undelivered_reason.count("554 Relay denied"),
+        "other recipients" in queued.undelivered_reason,
     ) == (2, False)
 
 

@@ -47,12 +47,12 @@ def test_a_dead_webhook_gets_its_message_when_it_comes_back(store, make_sender, 
     ops = make_sender(ops=dead_webhook.url)
     for seconds in (0, 0.9, 1, 4.9):
         ops.deliver(NOON + seconds * SECOND)
-    (letter,) = waiting(store)
-    assert (letter.attempts, letter.due_at) == (2, NOON + 5 * SECOND)
-    assert "Connection refused" in letter.undelivered_reason
+    (queued,) = waiting(store)
+    assert (queued.attempts, queued.due_at) == (2, NOON + 5 * SECOND)
+    assert "Connection refused" in queued.undelivered_reason
     dead_webhook.come_up()
-    ops.deliver(letter.due_at)
-    assert [post["key"] for post in dead_webhook.posts] == [letter.key]
+    ops.deliver(queued.due_at)
+    assert [post["key"] for post in dead_webhook.posts] == [queued.key]
     assert waiting(store) == []
 
 
@@ -67,7 +67,7 @@ def test_a_dead_channel_is_not_tried_with_its_whole_backlog(store, make_sender, 
     ops = make_sender(ops=dead_webhook.url)
     ops.deliver(NOON)
     ops.deliver(NOON + SECOND)
-    assert sum(letter.attempts for letter in waiting(store)) == MAX_FAILURES
+    assert sum(queued.attempts for queued in waiting(store)) == MAX_FAILURES
     dead_webhook.come_up()
     ops.deliver(NOON + POLL_INTERVAL)
     assert dead_webhook.titles == [f"m{number}" for number in range(10)]
@@ -85,7 +85,7 @@ def test_a_message_that_is_always_refused_blocks_no_other(store, make_sender, we
     post(store, "refused")
     post(store, "fine")
     make_sender(ops=webhook.url).deliver(NOON)
-    assert [letter.title for letter in waiting(store)] == ["refused"]
+    assert [queued.title for queued in waiting(store)] == ["refused"]
 
 
 def test_a_channel_that_is_gone_keeps_its_messages_until_it_is_declared_again(store, make_sender, webhook):
@@ -150,8 +150,8 @@ def test_a_silent_channel_holds_up_neither_another_nor_the_exit(store, make_send
     for title in ("first", "second"):
         post(store, title, "ops", "mail")
         both.wake()
-    eventually(lambda: webhook.posts and {letter.channel for letter in waiting(store)} == {"ops"})
-    assert [(letter.title, letter.undelivered_reason) for letter in both.finish(0.05)] == [
+    eventually(lambda: webhook.posts and {queued.channel for queued in waiting(store)} == {"ops"})
+    assert [(queued.title, queued.undelivered_reason) for queued in both.finish(0.05)] == [
         ("first", "the channel had not answered when chainflow had to exit."),
         ("second", "it has not been tried yet."),
     ]

@@ -55,7 +55,7 @@ def test_a_zone_that_cannot_be_known_is_a_todo(before, start):
 
 
 @pytest.mark.parametrize(
-    ("start", "calendar", "stand_in"),
+    ("start", "calendar", "expected"),
     [
         ("TRUNC(NEXT_DAY(SYSDATE, 'SATURDAY')) + 3/24", "WEEKLY", "2001-01-06 03:00:00"),
         ("NEXT_DAY(TRUNC(SYSDATE), 'sun') + INTERVAL '4:30' HOUR TO MINUTE", "WEEKLY", "2001-01-07 04:30:00"),
@@ -71,8 +71,8 @@ def test_a_zone_that_cannot_be_known_is_a_todo(before, start):
         ("ADD_MONTHS(DATE '2026-02-28', 1)", "MONTHLY", "2026-03-31 00:00:00"),
     ],
 )  # fmt: skip
-def test_a_computed_start_keeps_what_the_schedule_takes_from_it(start, calendar, stand_in):
-    assert imported(start, f"FREQ={calendar}") == ({"start": stand_in}, "")
+def test_a_computed_start_keeps_what_the_schedule_takes_from_it(start, calendar, expected):
+    assert imported(start, f"FREQ={calendar}") == ({"start": expected}, "")
 
 
 @pytest.mark.parametrize(
