@@ -24,6 +24,8 @@ class Window(NamedTuple):
 
 
 class Pattern(Protocol):
+    """A set of local times that can be searched in order."""
+
     def first_in(self, window: Window) -> datetime | None:
         """Return the earliest matching local time in the window, or None."""
 

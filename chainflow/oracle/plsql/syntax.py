@@ -45,12 +45,16 @@ Value = Scalar | Collection | CollectionType | RowValue | None
 
 @dataclass(frozen=True, slots=True)
 class PlsqlLiteral:
+    """A constant that is written in the script."""
+
     span: SourceSpan
     value: Value
 
 
 @dataclass(frozen=True, slots=True)
 class Reference:
+    """A dotted name that is used as a value."""
+
     span: SourceSpan
     parts: tuple[str, ...]
 
@@ -76,6 +80,8 @@ Expression = PlsqlLiteral | Reference | Operation | Opaque
 
 @dataclass(frozen=True, slots=True)
 class Argument:
+    """An argument of a call. It has a name if it is written as `name => value`."""
+
     span: SourceSpan
     name: str | None
     value: Expression
@@ -96,6 +102,8 @@ class Invocation:
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
+    """A statement that gives a variable a value."""
+
     target: tuple[str, ...]
     value: Expression
 
@@ -118,6 +126,8 @@ class Jump:
 
 @dataclass(frozen=True)
 class Body:
+    """A sequence of statements."""
+
     statements: tuple["Statement", ...] = ()
 
     @cached_property
@@ -147,6 +157,8 @@ class Conditional:
 
 @dataclass(frozen=True, slots=True)
 class LoopStatement:
+    """A FOR loop, a WHILE loop or a plain LOOP."""
+
     span: SourceSpan
     body: Body
     variable: str | None = None
@@ -171,6 +183,8 @@ class Variable:
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """A BEGIN ... END block, with its declarations and exception handlers."""
+
     declarations: tuple["Variable | Routine", ...]
     body: Body
     handlers: tuple[tuple[SourceSpan, Body], ...] = ()
@@ -202,6 +216,8 @@ class Routine:
 
 @dataclass(frozen=True, slots=True)
 class Package:
+    """The specification or the body of a package."""
+
     name: str
     block: Block
 
