@@ -18,9 +18,9 @@ from chainflow.api.runs.start import Manner, Order, launch_of, start
 from chainflow.deadlines.history import read_history
 from chainflow.deadlines.prediction import RunPredictor
 from chainflow.deadlines.status import parallel_limits
-from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.database import Store

@@ -138,7 +138,7 @@ def disable(words: tuple[str, ...], reason: str | None, output: str) -> None:
 def _set_enabled(words: tuple[str, ...], enabled: bool | None, reason: str | None, output: str) -> None:
     from chainflow.api.jobs.enable import KINDS, set_enabled
     from chainflow.cli.render import text
-    from chainflow.engine.runtime.ownership import user_name
+    from chainflow.protocols.environment import user_name
 
     kind = next((kind for kind in KINDS if len(words) == 2 and kind == words[0].lower()), None)
     if len(words) > 1 and kind is None:

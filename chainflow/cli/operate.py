@@ -28,8 +28,8 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
     from chainflow.api.runs.control import step_in
     from chainflow.cli.render import run as outcome
     from chainflow.cli.render import text
-    from chainflow.engine.runtime.ownership import user_name
     from chainflow.engine.state.operator_commands import OperatorCommand
+    from chainflow.protocols.environment import user_name
 
     act = OperatorCommand(verb="stop", user=user_name(), reason=reason, steps=steps)
     outcome.print_acknowledgement(
@@ -64,8 +64,8 @@ def alter(
     from chainflow.api.runs.control import step_in
     from chainflow.cli.render import run as outcome
     from chainflow.cli.render import text
-    from chainflow.engine.runtime.ownership import user_name
     from chainflow.engine.state.operator_commands import alteration
+    from chainflow.protocols.environment import user_name
 
     given = {name: value for name, value in flags.items() if value is not None}
     if not state and not given:
@@ -83,7 +83,7 @@ def abandon(run: str, reason: str | None, output: str) -> None:
     """Give up a run's instance, so that it is never restarted and holds nothing back."""
     from chainflow.api.runs.control import abandon
     from chainflow.cli.render import run as outcome
-    from chainflow.engine.runtime.ownership import user_name
+    from chainflow.protocols.environment import user_name
 
     outcome.print_acknowledgement(abandon(folder(), run, user_name(), reason), output)
 
@@ -104,7 +104,7 @@ def event(name: str, key: str, data: dict[str, str], output: str) -> None:
     """Send an event. It is kept until a wait or a job takes it."""
     from chainflow.api.runs.control import send_event
     from chainflow.cli.render import text
-    from chainflow.engine.runtime.ownership import user_name
+    from chainflow.protocols.environment import user_name
 
     number = send_event(folder(), name, key, data, user_name())
     if output == "json":

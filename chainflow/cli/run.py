@@ -110,8 +110,8 @@ def resume(
     """
     from chainflow.api.runs.start import resume
     from chainflow.cli.render import run as outcome
-    from chainflow.engine.runtime.ownership import user_name
     from chainflow.engine.state.operator_commands import OperatorCommand
+    from chainflow.protocols.environment import user_name
     from chainflow.workspace.files import Workspace
 
     workspace = Workspace(folder())

@@ -1,19 +1,20 @@
 """The driver's end: a pool of supervisors, each of which runs one attempt at a time."""
 
 import os
-import selectors
 import socket
 import subprocess
 import time
-from collections.abc import KeysView
+from collections.abc import Callable, KeysView
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from chainflow.executors import processes
 from chainflow.executors.channel import IpcConnection
 from chainflow.executors.messages import Lease, StopSignal
+from chainflow.executors.selector import IoSelector
 from chainflow.protocols.attempts import Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.command import failed_exit
@@ -42,19 +43,20 @@ class _Slot:
 
 
 class SupervisorPool:
-    def __init__(self, root: Path, owner: str) -> None:
+    """Keeps supervisors for reuse, and calls `on_event` with what each says while the selector waits."""
+
+    def __init__(
+        self, root: Path, owner: str, selector: IoSelector, on_event: Callable[[AttemptEvent], None]
+    ) -> None:
+        self._selector = selector
+        self._on_event = on_event
         self._root = root
         self._owner = owner
         self._busy: dict[AttemptKey, _Slot] = {}
         self._idle: list[_Slot] = []
         self._leaving: list[subprocess.Popen[bytes]] = []
-        self._reports: list[AttemptEvent] = []
         self._spawned = 0
         self._lease: Lease | None = None
-        self._selector = selectors.DefaultSelector()
-        self._bell, self._bell_pull = socket.socketpair()
-        self._bell_pull.setblocking(False)
-        self._selector.register(self._bell, selectors.EVENT_READ)
 
     @property
     def busy(self) -> KeysView[AttemptKey]:
@@ -68,7 +70,7 @@ class SupervisorPool:
             slot = self._idle.pop() if self._idle else self._spawn()
         except OSError as error:
             outcome = Outcome(StepStatus.failed(CANNOT_EXECUTE), f"cannot start a process: {error.strerror}.")
-            self._reports.append(AttemptEvent(key, outcome))
+            self._on_event(AttemptEvent(key, outcome))
             return
         slot.key, self._busy[key] = key, slot
         if lease := lease or self._lease:
@@ -93,25 +95,14 @@ class SupervisorPool:
 
     def send(self, key: AttemptKey, message: object) -> None:
         if slot := self._busy.get(key):
-            with suppress(ConnectionError):  # `wait` will find it dead.
+            with suppress(ConnectionError):  # The selector will find it dead.
                 slot.channel.send(message)
 
-    def wake(self) -> None:
-        """Cut `wait` short. Safe to call from a signal handler or another thread."""
-        with suppress(OSError):
-            self._bell_pull.send(b"!")
-
-    def wait(self, seconds: float) -> list[AttemptEvent]:
-        for ready, _ in self._selector.select(0 if self._reports else seconds):
-            if ready.data is None:
-                self._bell.recv(4096)
-            else:
-                self._hear(ready.data)
+    def retire_idle(self) -> None:
+        """Let the supervisors go that have had nothing to do for a while."""
         while self._idle and self._idle[0].idle_since < time.monotonic() - IDLE_SECONDS:
             self._dismiss(self._idle.pop(0))
         self._leaving = [process for process in self._leaving if process.poll() is None]
-        reports, self._reports = self._reports, []
-        return reports
 
     def close(self) -> None:
         """Whatever still runs is killed. Returns when every process has gone."""
@@ -120,9 +111,6 @@ class SupervisorPool:
         self._idle, self._busy = [], {}
         for process in self._leaving:
             process.wait()
-        self._selector.close()
-        self._bell.close()
-        self._bell_pull.close()
 
     def _spawn(self) -> _Slot:
         self._spawned += 1
@@ -139,7 +127,7 @@ class SupervisorPool:
                 start_new_session=True,
             )
             slot = _Slot(process, IpcConnection(socket.socket(fileno=ours.detach())), owner)
-        self._selector.register(slot.channel, selectors.EVENT_READ, slot)
+        self._selector.watch(slot.channel, partial(self._hear, slot))
         return slot
 
     def _hear(self, slot: _Slot) -> None:
@@ -150,7 +138,7 @@ class SupervisorPool:
         if slot.key is None:
             self._idle.remove(slot)
             return
-        self._reports.append(AttemptEvent(slot.key, message))
+        self._on_event(AttemptEvent(slot.key, message))
         if isinstance(message, Outcome):
             del self._busy[slot.key]
             slot.key, slot.idle_since = None, time.monotonic()
@@ -165,6 +153,6 @@ class SupervisorPool:
         return Outcome(failure.status, f"the step's supervisor {failure.error}")
 
     def _dismiss(self, slot: _Slot) -> None:
-        self._selector.unregister(slot.channel)
+        self._selector.unwatch(slot.channel)
         slot.channel.close()
         self._leaving.append(slot.process)

@@ -1,24 +1,28 @@
 """Drive a rehearsal: skip the time in which nothing works, watch memory, and run steps a second time."""
 
-import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
 
-from chainflow.engine.handlers.task_builder import output_of
+from chainflow.engine.handlers.base import DriverContext
+from chainflow.engine.handlers.local_executor import LocalExecutor
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
-from chainflow.engine.runtime.driver import Driver, utc_now
-from chainflow.engine.runtime.tick import Tick
+from chainflow.engine.runtime.coordinator import Executors
+from chainflow.engine.runtime.driver import Driver, RunListener
+from chainflow.engine.runtime.loop import Foreground, drive
+from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.local import AttemptEvent, AttemptKey
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
+from chainflow.protocols.environment import user_name, utc_now
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.memory_monitor import MemoryMonitor
 from chainflow.rehearsal.snapshots import DataSnapshot, changes
 from chainflow.rehearsal.task_builder import RehearsalTaskBuilder
 from chainflow.steps.task import Task
+from chainflow.store.database import Store
 
 TICK_SECONDS = 0.02
 # How long an idle rehearsal gives a wait to find and hash its files.
@@ -45,52 +49,97 @@ class Clock:
         self._ahead = moment - utc_now()
 
 
-class Conductor:
+class _RehearsalExecutor(LocalExecutor):
+    """Shows the runner each message before the run gets it, and can run a task of which the run knows nothing."""
+
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        self._held: list[AttemptEvent] = []
+
+    def pass_on_events(self) -> list[AttemptEvent]:
+        """Let the next tick record the messages that have come, and return them."""
+        events, self._held = self._held, []
+        for event in events:
+            super()._receive(event)
+        return events
+
+    def run_unrecorded(
+        self, key: AttemptKey, task: Task, run: LiveRun, is_cancelled: Callable[[], bool]
+    ) -> Outcome:
+        self._pool.start(key, task)
+        while True:
+            if is_cancelled():
+                self._pool.kill(key)
+            self._context.selector.wait(TICK_SECONDS)
+            own = [event.message for event in self._held if event.key == key]
+            self._held = [event for event in self._held if event.key != key]
+            for message in own:
+                match message:
+                    case Outcome():
+                        return message
+                    case OutputRequest(step):
+                        self._pool.send(key, run.reply_with_output(step))
+                    case ProgressUpdate(awaited=True):
+                        self._pool.send(key, DriverReply())
+
+    def _receive(self, event: AttemptEvent) -> None:
+        self._held.append(event)
+
+
+class Conductor(Foreground):
+    """Drives the one run of a rehearsal, with a driver of its own."""
+
     def __init__(
         self,
-        driver: Driver,
+        store: Store,
         tasks: RehearsalTaskBuilder,
-        signals: list[signal.Signals],
+        capacity: int,
+        listener: RunListener | None,
         state: Callable[[], DataSnapshot] | None,
     ) -> None:
-        """With a `state` to compare, each step is run twice. The driver must then have room for only one."""
-        driver.dispatcher.workers.maker = tasks
+        """With a `state` to compare, each step is run twice. The `capacity` must then be 1."""
+        super().__init__(
+            Driver(
+                store,
+                tasks,
+                role="rehearsal",
+                capacity=capacity,
+                now=utc_now(),
+                executors=self._make_executors,
+                listener=listener,
+            )
+        )
         self.memory = MemoryMonitor()
         # For each step or part that ran twice, what the second time changed.
         self.repeats: dict[AttemptKey, list[str]] = {}
-        self._driver = driver
         self._tasks = tasks
-        self._signals = signals
         self._state = state
         self._clock = Clock()
-        self._put_aside: list[AttemptEvent] = []
+        self.is_interrupted = False
         self._busy_at = time.monotonic()
         self._has_polled = False
 
     def conduct(self, request: RunRequest) -> int:
-        """Returns the run's id, once it has ended or stalled."""
-        driver, begun, signals_heard = self._driver, [], 0
+        """Run the chain until it has ended or stalled, and return the run's id."""
+        begun = []
 
         def begin(tick: Tick) -> None:
             begun.append(open_run(tick.tx, prepare(tick.tx, request, tick.now), tick.now))
-            driver.adopt(begun[0], tick, request.chain)
+            self._driver.adopt(begun[0], tick, request.chain)
 
-        driver.tick(self._clock.now(), begin)
-        while driver.runs:
-            self._take_turn()
-            if len(self._signals) > signals_heard:
-                first, signals_heard = self._signals[0], len(self._signals)
-                self._stop(request.user, "Ctrl-C" if first is signal.SIGINT else first.name)
-                if signals_heard > 1:
-                    driver.executor.kill_all()
-            elif self._is_idle() and not self._skip_ahead():
-                self._stop(request.user, _IN_VAIN)
+        with self._driver:
+            self._driver.post(begin)
+            drive(self)
         return begun[0].id
 
-    def _take_turn(self) -> None:
-        driver = self._driver
-        reports, self._put_aside = [*self._put_aside, *driver.executor.wait(TICK_SECONDS)], []
-        for key, message in reports:
+    def advance(self) -> None:
+        self._tick()
+        if self._is_idle() and not self._skip_ahead():
+            self._tick(partial(self._driver.stop_all, user_name(), _IN_VAIN))
+
+    def wait_for_work(self) -> None:
+        self._driver.sleep(TICK_SECONDS)
+        for key, message in self._executor.pass_on_events():
             if isinstance(message, Outcome) and (task := self._tasks.working.pop(key, None)):
                 self._busy_at, self._has_polled = time.monotonic(), False
                 self.memory.finish(key, task)
@@ -98,10 +147,18 @@ class Conductor:
                     with self._clock.stopped():
                         self._repeat(key, task, self._state)
         self.memory.sample(self._tasks.working)
-        driver.tick(self._clock.now(), *(partial(driver.dispatcher.workers.hear, r) for r in reports))
 
-    def _stop(self, user: str, reason: str) -> None:
-        self._driver.tick(self._clock.now(), partial(self._driver.stop_all, user, reason))
+    def wake(self) -> None:
+        """Note a signal at once, since a step that is being repeated keeps the loop from seeing it."""
+        self.is_interrupted = True
+        super().wake()
+
+    def _make_executors(self, context: DriverContext) -> Executors:
+        self._executor = _RehearsalExecutor(context)
+        return Executors(self._executor, [self._executor])
+
+    def _tick(self, *actions: TickAction) -> None:
+        self._driver.tick(self._clock.now(), *actions)
 
     def _is_idle(self) -> bool:
         live = self._driver.runs.values()
@@ -126,11 +183,8 @@ class Conductor:
 
     def _is_to_repeat(self, key: AttemptKey, outcome: Outcome) -> bool:
         run = self._driver.runs[key.run_id]
-        step = run.definition(key.step)
-        only_planned = step.partition and not run.steps[key.step].part_of
-        return outcome.status.state is StepState.SUCCEEDED and not (
-            step.once or only_planned or self._signals
-        )
+        is_exempt = run.definition(key.step).once or run.is_partitioned(key.step) or self.is_interrupted
+        return outcome.status.state is StepState.SUCCEEDED and not is_exempt
 
     def _repeat(self, key: AttemptKey, task: Task, state: Callable[[], DataSnapshot]) -> None:
         """From nothing, as a step that is redone would run, but with the same idempotency key."""
@@ -142,25 +196,9 @@ class Conductor:
             log=task.beside_log(".again.log"),
         )
         before = state()
-        outcome = self._perform(key, again, self._driver.runs[key.run_id])
-        if not self._signals:
+        outcome = self._executor.run_unrecorded(
+            key, again, self._driver.runs[key.run_id], lambda: self.is_interrupted
+        )
+        if not self.is_interrupted:
             failure = [f"it failed: {outcome.error}"] if outcome.status.state is StepState.FAILED else []
             self.repeats[key] = [*failure, *changes(before, state())]
-
-    def _perform(self, key: AttemptKey, task: Task, run: LiveRun) -> Outcome:
-        """Unknown to the run, which keeps the first result."""
-        executor = self._driver.executor
-        executor.start(key, task)
-        while True:
-            if self._signals:
-                executor.kill(key)
-            reports = executor.wait(TICK_SECONDS)
-            self._put_aside += [report for report in reports if report.key != key]
-            for message in (report.message for report in reports if report.key == key):
-                match message:
-                    case Outcome():
-                        return message
-                    case OutputRequest(step):
-                        executor.send(key, output_of(run, step))
-                    case ProgressUpdate(awaited=True):
-                        executor.send(key, DriverReply())

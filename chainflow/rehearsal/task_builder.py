@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from chainflow.connections import secrets
 from chainflow.definitions.rehearsal import cloned_connection
 from chainflow.definitions.settings import SettingsFile
-from chainflow.engine.handlers.task_builder import RunView, TaskBuilder
+from chainflow.engine.handlers.task_builder import TaskBuilder
+from chainflow.engine.state.template_values import RunView
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.executors.local import AttemptKey
 from chainflow.protocols.errors import BadInput

@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,10 +13,10 @@ from pathlib import Path
 
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.replaced_files import replaced_files
-from chainflow.engine.runtime.driver import utc_now
-from chainflow.engine.runtime.loop import signals_caught
+from chainflow.engine.runtime.loop import describe_signal, drive
 from chainflow.engine.runtime.outage import Outage
-from chainflow.engine.runtime.ownership import is_alive, user_name
+from chainflow.engine.runtime.ownership import is_alive
+from chainflow.protocols.environment import user_name, utc_now
 from chainflow.protocols.errors import StoreError, counted
 from chainflow.scheduler import alerts, announcing, triggers
 from chainflow.scheduler.active_definitions import ActiveDefinitions
@@ -64,19 +64,50 @@ class Scheduler:
         self._overrunning: set[int] = set()
         self._look_at = self._paused_until = now
         self._outage = Outage()
+        self._is_draining = False
 
     def serve(self) -> None:
-        """Until a signal comes. Then steps at work may finish; a second signal stops them, a third kills them."""
-        with signals_caught(self._custody.wake) as received:
-            self._edits.watch_in_background(self._custody.wake)
-            while not received:
-                self._fire(utc_now())
-                self._drive(utc_now())
-                self.wait(utc_now())
-            self._drain(received)
+        """Work until a signal comes. Then running steps may finish; a second signal stops them, a third kills them."""
+        self._edits.watch_in_background(self.wake)
+        drive(self)
+        logger.info("scheduler stopped")
+
+    @property
+    def has_work(self) -> bool:
+        return not self._is_draining or self._custody.driver.is_busy
+
+    def advance(self) -> None:
+        if self._is_draining:
+            self._custody.turn(utc_now(), *self._custody.hand_back_idle())
+        else:
+            self._fire(utc_now())
+            self._drive(utc_now())
+
+    def wait_for_work(self) -> None:
+        if self._is_draining:
+            self._custody.driver.wait(utc_now(), at_most=1)
+        else:
+            self.wait(utc_now())
+
+    def wake(self) -> None:
+        self._custody.wake()
+
+    def on_signal(self, received: Sequence[signal.Signals]) -> None:
+        if not self._is_draining:
+            self._begin_draining()
+        if len(received) > 1 and self.has_work:
+            driver = self._custody.driver
+            self._custody.turn(
+                utc_now(), partial(driver.stop_all, user_name(), describe_signal(received[-1]))
+            )
+            if len(received) > 2:
+                logger.warning("killing the steps")
+                driver.kill_all()
+            else:
+                logger.warning("stopping the runs; signal again to kill their steps")
 
     def tick(self, now: datetime) -> None:
-        """One pass of `serve`."""
+        """Do one pass of `serve`, at a given time."""
         self._fire(now)
         self._drive(now)
 
@@ -118,7 +149,7 @@ class Scheduler:
         if not self._custody.turn(now):
             self._look_at = self._paused_until = now + PAUSE
             # The new driver wants a turn at once, and would fail as quickly as the old one.
-            self._custody.driver.executor.wait(PAUSE.total_seconds())
+            self._custody.driver.sleep(PAUSE.total_seconds())
 
     @contextmanager
     def _surviving(self, now: datetime) -> Iterator[None]:
@@ -127,7 +158,7 @@ class Scheduler:
             yield
         except Exception as error:
             if isinstance(error, StoreOutage):
-                self._outage.note(error, now)
+                self._outage.record_failure(error, now)
             else:
                 logger.error("%s Trying again.", error, exc_info=not isinstance(error, StoreError))
             self._look_at = self._paused_until = now + PAUSE
@@ -157,7 +188,7 @@ class Scheduler:
         self._published = found.published
         self._resting.clear()
         self._custody.use(found.workspace.settings.spec)
-        self._custody.driver.courier.wake()
+        self._custody.outbox.wake()
         self._files.watch_jobs(loaded)
         self._alarms.set({name: job.timetable for name, job in loaded.jobs.items() if job.timetable}, now)
         announcing.reloaded(found, before, loaded, records, chains_on, now)
@@ -212,31 +243,16 @@ class Scheduler:
             ).start()
         self._due |= dict.fromkeys(round_.pending)
         if round_.outbox_changed:
-            self._custody.driver.courier.wake()
+            self._custody.outbox.wake()
         announcing.happened(round_.log_entries, self.catalog)
 
-    def _drain(self, received: list[signal.Signals]) -> None:
+    def _begin_draining(self) -> None:
+        self._is_draining = True
         self._edits.close()
         self._files.close()
-        custody, handled = self._custody, 1
-        # Alerts may start fallback runs, and a scheduler on its way out must take on nothing new.
-        custody.driver.lookouts.clear()
-        custody.turn(utc_now(), *custody.hand_back_idle())
-        if working := [run for run in custody.driver.runs.values() if not run.parent]:
+        self.advance()
+        if working := [run for run in self._custody.driver.runs.values() if not run.parent]:
             logger.info("waiting for %s at work; signal again to stop them", counted(len(working), "run"))
-        while custody.driver.is_busy:
-            driver = custody.driver
-            driver.wait(utc_now(), at_most=1)
-            if len(received) > handled:
-                cause = "Ctrl-C" if received[-1] is signal.SIGINT else received[-1].name
-                custody.turn(utc_now(), partial(driver.stop_all, user_name(), cause))
-                if (handled := len(received)) > 2:
-                    logger.warning("killing the steps")
-                    driver.kill_all()
-                else:
-                    logger.warning("stopping the runs; signal again to kill their steps")
-            custody.turn(utc_now(), *custody.hand_back_idle())
-        logger.info("scheduler stopped")
 
 
 def _warn_of_replaced_files(restarts: dict[int, PreparedRun], root: Path) -> None:

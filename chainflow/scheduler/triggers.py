@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.jobs import Trigger
 from chainflow.engine.handlers.file_watch import FileWatch
-from chainflow.engine.runtime.driver import utc_now
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import StoreError
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.tick import SchedulerTick

@@ -14,13 +14,15 @@ from sqlalchemy import Connection
 
 from chainflow.engine.handlers.task_builder import log_name
 from chainflow.engine.runtime import ownership
-from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.loop import signals_caught
 from chainflow.engine.runtime.outage import Outage
+from chainflow.engine.state.template_values import outermost
 from chainflow.executors.broker import Broker
-from chainflow.executors.local import AttemptKey, SupervisorPool
+from chainflow.executors.local import AttemptEvent, AttemptKey, SupervisorPool
 from chainflow.executors.messages import Lease
+from chainflow.executors.selector import IoSelector
 from chainflow.protocols.attempts import LeaseExpired, Outcome
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, StoreError, counted, listing
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.task import Task
@@ -56,8 +58,9 @@ class Worker:
             started_at=utc_now(),
         )
         self._name = f"{self._record.pid}@{self._record.host}"
-        self._executor = SupervisorPool(folder.root, self._record.id)
-        self._intake = QueueConsumer(self._broker, queues, capacity, self._executor.wake)
+        self._selector = IoSelector()
+        self._executor = SupervisorPool(folder.root, self._record.id, self._selector, self._receive)
+        self._intake = QueueConsumer(self._broker, queues, capacity, self._selector.wake)
         self._spool = TemporaryDirectory(prefix="chainflow-worker-")
         self._jobs: dict[AttemptKey, ClaimedAttempt] = {}
         self._runs = RunReader(store)
@@ -68,7 +71,7 @@ class Worker:
 
     def serve(self) -> None:
         """Until a signal comes. Then its steps may finish; a second signal cuts them off."""
-        with signals_caught(self._executor.wake) as received:
+        with signals_caught(self._selector.wake) as received:
             self.work()
             self._intake.start()
             record = self._record
@@ -86,15 +89,15 @@ class Worker:
 
     def work(self) -> None:
         """One pass: wait for something to happen, and settle it with the store."""
-        for key, message in self._executor.wait(self._pause()):
-            self._jobs[key].handle_message(message)
-        if self._outage.is_resting(utc_now()):
+        self._selector.wait(self._pause())
+        self._executor.retire_idle()
+        if self._outage.is_too_soon(utc_now()):
             return
         try:
             with self._store.autocommit() as db:
                 self._settle(db)
         except StoreOutage as error:
-            self._outage.note(error, utc_now())
+            self._outage.record_failure(error, utc_now())
         else:
             self._outage.end(utc_now())
 
@@ -102,13 +105,17 @@ class Worker:
         self._bell.close()
         self._broker.close()
         self._executor.close()
+        self._selector.close()
         self._spool.cleanup()
         with suppress(StoreError), self._store.autocommit() as db:
             workers.remove(db, self._record.id)
 
+    def _receive(self, event: AttemptEvent) -> None:
+        self._jobs[event.key].handle_message(event.message)
+
     def _on_ring(self) -> None:
         self._was_rung = True
-        self._executor.wake()
+        self._selector.wake()
 
     def _pause(self) -> float:
         if self._outage.retry_at:
@@ -147,11 +154,11 @@ class Worker:
             self._intake.release_slot()
             return
         job = ClaimedAttempt(placement, self._executor, self._lease, Path(self._spool.name))
+        self._jobs[job.key] = job
         try:
             self._executor.start(job.key, self._task(db, job), lease)
         except BadInput as error:
             job.handle_message(Outcome(StepStatus.failed(CANNOT_EXECUTE), f"on worker {self._name}: {error}"))
-        self._jobs[job.key] = job
         logger.info("%s began", job)
 
     def _task(self, db: Connection, job: ClaimedAttempt) -> Task:
@@ -161,7 +168,7 @@ class Worker:
         number = run.steps[name].attempts
         job.log_name = log_name(run, name, number)
         maker = self._makers.current()
-        run.revealer = maker.revealer(run)
+        run.revealer = maker.revealer(run.record, outermost(run).chain)
         try:
             return maker.task(run, name, number)._replace(log=str(job.log_file))
         except BadInput as error:

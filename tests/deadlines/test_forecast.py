@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from chainflow.engine.runtime.driver import utc_now
+from chainflow.protocols.environment import utc_now
 from tests.deadlines.histories import record
 
 CHAIN = """

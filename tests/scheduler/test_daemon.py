@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from chainflow.engine.runtime.driver import utc_now
+from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
 from chainflow.store.database import Store
 from tests.project import GATE, eventually

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from chainflow.api.runs.outlook import open_deadlines
-from chainflow.engine.runtime.driver import utc_now
+from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
 from chainflow.store.database import Store
 from tests.project import eventually

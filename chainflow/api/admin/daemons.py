@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from chainflow.api.context import open_store
-from chainflow.engine.runtime.driver import utc_now
+from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
 from chainflow.workspace.folder import Folder
 

@@ -7,7 +7,8 @@ from datetime import datetime
 from pathlib import Path
 
 from chainflow.api.context import open_store
-from chainflow.engine.runtime.ownership import is_alive, user_name
+from chainflow.engine.runtime.ownership import is_alive
+from chainflow.protocols.environment import user_name
 from chainflow.protocols.errors import BadInput, ChainflowError, counted
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.store.admin import purge as old

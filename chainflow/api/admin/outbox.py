@@ -11,9 +11,9 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import open_store
 from chainflow.definitions.fields import SETTINGS_FILE
-from chainflow.engine.runtime.ownership import user_name
 from chainflow.notify.notice import Notice
 from chainflow.notify.sender import OutboxSender
+from chainflow.protocols.environment import user_name
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import LogEntry
 from chainflow.store.queries import audit_log, outbox

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from chainflow.api.context import open_store
-from chainflow.engine.runtime.ownership import user_name
+from chainflow.protocols.environment import user_name
 from chainflow.protocols.errors import BadInput, Refused, listing
 from chainflow.protocols.records import LogEntry
 from chainflow.store.admin import roles

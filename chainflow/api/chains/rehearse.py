@@ -15,7 +15,7 @@ from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind
 from chainflow.engine.launch.open import RunRequest
-from chainflow.engine.runtime.driver import Driver, RunListener, utc_now
+from chainflow.engine.runtime.driver import RunListener
 from chainflow.engine.runtime.loop import signals_caught
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunOptions
@@ -143,19 +143,10 @@ def _run_rehearsal(
     limit = 1 if request.twice else request.max_parallel
     launch = replace(launch, options=launch.options._replace(max_parallel=limit))
     with Store.open(folder.store) as store:
-        driver = Driver(
-            store,
-            folder,
-            tasks.settings,
-            role="rehearsal",
-            capacity=limit or launch.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL,
-            now=utc_now(),
-            watcher=request.listener,
-        )
-        with driver, signals_caught(driver.executor.wake) as signals:
-            state = partial(take_snapshot, databases, sandbox) if request.twice else None
-            conductor = Conductor(driver, tasks, signals, state)
-            run_id = conductor.conduct(launch)
+        capacity = limit or launch.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
+        state = partial(take_snapshot, databases, sandbox) if request.twice else None
+        conductor = Conductor(store, tasks, capacity, request.listener, state)
+        run_id = conductor.conduct(launch)
         with store.read() as tx:
             rehearsed, held_back = read_outcome(tx, find_run(tx, run_id)), outbox.undelivered(tx)
     evidence = Measurements(
@@ -169,7 +160,7 @@ def _run_rehearsal(
         run=rehearsed.run,
         against=past.run.run if past.run else None,
         steps=steps,
-        tables=[] if signals else tables.differences(),
+        tables=[] if conductor.is_interrupted else tables.differences(),
         held_back=held_back,
         log_ends={path: log_tail(folder, log, LOG_LINES) for path, log in failed.items() if log},
         twice=request.twice,

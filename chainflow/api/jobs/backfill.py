@@ -1,7 +1,8 @@
 """Run a job for the times that it had in the past."""
 
+import signal
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
@@ -11,22 +12,23 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection
 
 from chainflow.api.context import open_store
-from chainflow.api.runs import control
-from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order
+from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order, foreground_driver
 from chainflow.calendars.model import YEARS
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch import serial
 from chainflow.engine.launch.identity import identify
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.launch.verdict_cache import cached_verdict
-from chainflow.engine.runtime.driver import Driver, utc_now
-from chainflow.engine.runtime.loop import drive, signals_caught
+from chainflow.engine.runtime.driver import Driver
+from chainflow.engine.runtime.loop import Foreground, drive
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, Refused, suggest
 from chainflow.protocols.formats import read_date, read_datetime
 from chainflow.scheduler.active_definitions import LoadedJob
 from chainflow.scheduler.catalog_sync import load_job, sync_chain
+from chainflow.store.database import Store
 from chainflow.store.queries import instances, jobs, runs
 from chainflow.workspace.files import Workspace
 
@@ -91,7 +93,7 @@ def carry_out(
     warn: Callable[[str], None],
 ) -> None:
     """Gives each slot its outcome. A failure does not hold up the others, unless the chain is serial."""
-    chain, settings = work.job.chain, workspace.settings.spec
+    chain = work.job.chain
     if chain.spec.serial and parallel > 1:
         warn(f"{chain.name} is serial, so its runs go one at a time.")
         parallel = 1
@@ -100,40 +102,46 @@ def carry_out(
         judgement = cached_verdict(store, chain)
         with store.write() as tx:
             sync_chain(tx, workspace, chain, judgement, utc_now())
-        driver = Driver(store, workspace.folder, settings, role="run", capacity=capacity, now=utc_now())
-        filler = _Filler(driver, work, parallel, on_end)
-        with driver, signals_caught(driver.executor.wake) as received:
-            driver.courier.start()
-            while not received and (filler.advance() or driver.is_busy):
-                driver.wait(utc_now(), at_most=0.25 if driver.runs or not filler.has_room else 0)
-                driver.tick(utc_now())
-            drive(driver, received)
-            filler.note_ends()
-        control.deliver(driver.courier, warn)
+        with foreground_driver(store, workspace, capacity, warn) as driver:
+            drive(_BackfillWorkload(driver, store, work, parallel, on_end))
     for slot in work.slots:
         slot.outcome = slot.outcome or (NOT_RUN if slot.plan in (RUN, RESTART) else slot.plan)
 
 
-class _Filler:
-    def __init__(self, driver: Driver, work: Backfill, parallel: int, on_end: Callable[[Slot], None]) -> None:
-        self._driver, self._job, self._parallel, self._on_end = driver, work.job, parallel, on_end
+class _BackfillWorkload(Foreground):
+    """Opens the run of each planned time as soon as there is room for it."""
+
+    def __init__(
+        self, driver: Driver, store: Store, work: Backfill, parallel: int, on_end: Callable[[Slot], None]
+    ) -> None:
+        super().__init__(driver)
+        self._store, self._job, self._parallel, self._on_end = store, work.job, parallel, on_end
         self._waiting = deque(work.to_do)
         self._begun: list[Slot] = []
-        self.has_room = True
+        self._has_just_begun = False
 
-    def advance(self) -> bool:
-        """Begin the next slot if there is room. False once nothing is left."""
-        self.note_ends()
-        self.has_room = bool(self._waiting) and len(self._begun) < self._parallel
-        if self.has_room:
-            self.has_room = False
-            self._driver.tick(utc_now(), self._begin)
-        return bool(self._waiting or self._begun)
+    @property
+    def has_work(self) -> bool:
+        return bool(self._waiting or self._begun) or super().has_work
 
-    def note_ends(self) -> None:
+    def advance(self) -> None:
+        self._tick()
+        self._report_ends()
+        self._has_just_begun = False
+        if self._waiting and len(self._begun) < self._parallel:
+            self._tick(self._begin)
+
+    def wait_for_work(self) -> None:
+        self._driver.wait(utc_now(), at_most=0 if self._has_just_begun and not self._driver.runs else 0.25)
+
+    def on_signal(self, received: Sequence[signal.Signals]) -> None:
+        self._waiting.clear()
+        super().on_signal(received)
+
+    def _report_ends(self) -> None:
         for slot in [each for each in self._begun if each.run_id not in self._driver.runs]:
             self._begun.remove(slot)
-            with self._driver.store.read() as tx:
+            with self._store.read() as tx:
                 if run := runs.get(tx, slot.run_id) if slot.run_id else None:
                     slot.outcome, slot.reason = run.state, run.reason if run.error_code != 0 else None
             if self._job.chain.spec.serial and slot.outcome != "SUCCEEDED":
@@ -160,7 +168,7 @@ class _Filler:
         def committed() -> None:
             slot.run_id, slot.outcome, slot.reason = (run.id, None, None) if run else (None, REFUSED, refusal)
             self._begun.append(self._waiting.popleft())
-            self.has_room = True
+            self._has_just_begun = True
 
         tick.after_commit.append(committed)
 

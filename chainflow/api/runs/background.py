@@ -9,9 +9,9 @@ import time
 from chainflow.api.context import open_store
 from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.start import Manner, take_up
-from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.executors.processes import python_running
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.states import RunState
 from chainflow.workspace.files import Workspace

@@ -12,8 +12,8 @@ from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.report import RunReport, is_dead, read_report, with_outlook
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
-from chainflow.engine.runtime.driver import utc_now
 from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, suggest
 from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
 from chainflow.store.queries import definitions, drivers, run_history

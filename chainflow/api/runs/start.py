@@ -1,7 +1,8 @@
 """Start, restart or resume a run: in this process, or by handing it to a scheduler."""
 
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
@@ -13,16 +14,20 @@ from chainflow.api.runs import control
 from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.warnings import cautions
 from chainflow.definitions.chain import Chain
+from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.launch import serial
 from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.launch.verdict_cache import cached_verdict
 from chainflow.engine.runtime import repository
-from chainflow.engine.runtime.driver import Driver, RunListener, utc_now
-from chainflow.engine.runtime.loop import drive, signals_caught
-from chainflow.engine.runtime.ownership import has_scheduler, is_driven, user_name
+from chainflow.engine.runtime.command_delivery import read_live_run, send_command
+from chainflow.engine.runtime.driver import Driver, RunListener
+from chainflow.engine.runtime.loop import Foreground, drive
+from chainflow.engine.runtime.ownership import has_scheduler, is_driven
 from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.operator_commands import OperatorCommand
+from chainflow.notify.sender import OutboxSender
+from chainflow.protocols.environment import user_name, utc_now
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.states import RunState, Verdict
@@ -154,16 +159,16 @@ def resume(
     """Also says whether the run was left to another process."""
     with open_store(workspace.folder) as store:
         with store.read() as tx:
-            record = control.live_run(tx, reference)
+            record = read_live_run(tx, find_run(tx, reference).id)
             root = repository.root_of(tx, record)
             is_elsewhere, chain = is_driven(tx, root, utc_now()), definitions.pinned(tx, root.digest)
         if is_elsewhere or manner.detach:
-            control.perform(store, record.id, act, requeue=True)
+            send_command(store, record.id, act, requeue=True)
             return _detached(store, root, manner), True
 
         def begin(driver: Driver, tick: Tick) -> RunRecord:
             adopted = _adopt(root.id, chain, driver, tick)
-            driver.act(act, driver.runs[record.id], tick)
+            driver.apply(act, driver.runs[record.id], tick)
             return adopted
 
         return _in_foreground(store, workspace, chain, manner, begin), False
@@ -173,13 +178,39 @@ def take_up(workspace: Workspace, run_id: int, manner: Manner) -> RunReport:
     """Drive a queued or dead run here, as a scheduler would."""
     with open_store(workspace.folder) as store:
         with store.read() as tx:
-            root = repository.root_of(tx, control.live_run(tx, run_id))
+            root = repository.root_of(tx, read_live_run(tx, find_run(tx, run_id).id))
             chain = definitions.pinned(tx, root.digest)
         return _in_foreground(store, workspace, chain, manner, partial(_adopt, root.id, chain))
 
 
+@contextmanager
+def foreground_driver(
+    store: Store,
+    workspace: Workspace,
+    capacity: int,
+    warn: Callable[[str], None],
+    listener: RunListener | None = None,
+) -> Iterator[Driver]:
+    """Yield a driver whose notifications are sent from its first commit on, and for a short while after it closes."""
+    folder, settings = workspace.folder, workspace.settings.spec
+    sender = OutboxSender(store, folder, settings.channels)
+    with Driver(
+        store,
+        TaskBuilder(folder, settings),
+        role="run",
+        capacity=capacity,
+        now=utc_now(),
+        listener=listener,
+        on_outbox_changed=sender.wake,
+    ) as driver:
+        if settings.channels:
+            driver.post(lambda tick: tick.after_commit.append(sender.start))
+        yield driver
+    control.deliver(sender, warn)
+
+
 def _adopt(run_id: int, chain: Chain, driver: Driver, tick: Tick) -> RunRecord:
-    record = control.live_run(tick.tx, run_id)
+    record = read_live_run(tick.tx, run_id)
     if is_driven(tick.tx, record, tick.now) or not driver.adopt(record, tick, chain):
         raise Refused(f"another process has just taken up run {run_id}. See: chainflow show {run_id}")
     return record
@@ -233,22 +264,9 @@ def _in_foreground(
     begin: Callable[[Driver, Tick], RunRecord],
 ) -> RunReport:
     capacity = manner.max_parallel or chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
-    settings, begun = workspace.settings.spec, []
-    driver = Driver(
-        store,
-        workspace.folder,
-        settings,
-        role="run",
-        capacity=capacity,
-        now=utc_now(),
-        watcher=manner.watcher,
-    )
-    with driver, signals_caught(driver.executor.wake) as received:
-        driver.tick(utc_now(), lambda tick: begun.append(begin(driver, tick)))
-        if settings.channels:
-            driver.courier.start()
-        drive(driver, received)
-    control.deliver(driver.courier, manner.warn)
+    begun = []
+    with foreground_driver(store, workspace, capacity, manner.warn, manner.watcher) as driver:
+        received = drive(Foreground(driver, lambda tick: begun.append(begin(driver, tick))))
     if received and manner.on_signal:
         manner.on_signal(received[0])
     with store.read() as tx:

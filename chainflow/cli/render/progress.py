@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 from chainflow.cli.render import steps
 from chainflow.cli.render.text import COLOURS, echo, elapsed, local_time, one_line
-from chainflow.engine.runtime.driver import RunListener, utc_now
+from chainflow.engine.runtime.driver import RunListener
+from chainflow.engine.state.events import FactUnreadable, RunStarted
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
 
@@ -59,10 +61,12 @@ class _Lines:
 
     def __call__(self, run: LiveRun, changes: Changes) -> None:
         now, record, lines = utc_now(), run.record, []
-        if not record.parent_id and any(entry.operation == "CHAIN_START" for entry in changes.log):
+        if not record.parent_id and RunStarted() in changes.events:
             restart = f", as a restart of run {record.restart_of}" if record.restart_of else ""
             lines.append(f"run {run.id} of {record.chain_name} started{restart}")
-        lines += [one_line(entry.info, 500) for entry in changes.log if entry.operation == "EVALUATION_ERROR"]
+        lines += [
+            one_line(event.reason, 500) for event in changes.events if isinstance(event, FactUnreadable)
+        ]
         for step in sorted(changes.steps.values(), key=_in_order_of_news):
             if self._is_news(step, now):
                 name, state, code, exit_status, took, note = steps.row(step, now)

@@ -5,20 +5,22 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
 
+from sqlalchemy import Connection
+
 from chainflow.deadlines import messages
 from chainflow.deadlines.prediction import Prediction
 from chainflow.deadlines.records import alert_time, met_at
 from chainflow.deadlines.status import DeadlineStatus, load_predictor
 from chainflow.definitions.chain import Chain
-from chainflow.engine.deadlines.fallbacks import open_fallback
-from chainflow.engine.handlers.process import AttemptDispatcher
+from chainflow.engine.handlers.base import DriverContext
+from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
 from chainflow.protocols.errors import BadInput, Refused
-from chainflow.protocols.records import LogEntry, RunRecord, StepRecord
+from chainflow.protocols.records import LogEntry, RunOptions, RunRecord, StepRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.queries import audit_log, deadlines, definitions, runs
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
@@ -30,9 +32,9 @@ Adopt = Callable[[RunRecord, Tick, Chain], object]
 
 
 class Alerter:
-    def __init__(self, live: Mapping[int, LiveRun], workers: AttemptDispatcher, adopt: Adopt) -> None:
+    def __init__(self, context: DriverContext, live: Mapping[int, LiveRun], adopt: Adopt) -> None:
         self._live = live
-        self._workers = workers
+        self._context = context
         self._adopt = adopt
 
     def ring(self, watch_id: int, tick: Tick) -> None:
@@ -68,14 +70,14 @@ class Alerter:
 
     def _predict(self, watch: DeadlineRecord, run: RunRecord, tick: Tick) -> Prediction:
         chain = self._live[run.id].chain if run.id in self._live else definitions.pinned(tick.tx, run.digest)
-        prospect = load_predictor(tick.tx, run, chain, self._workers.maker.settings.pools, tick.now)
+        prospect = load_predictor(tick.tx, run, chain, self._context.tasks.settings.pools, tick.now)
         return prospect.predict(watch.step_name)
 
     def _fall_back(self, name: str, watch: DeadlineRecord, tick: Tick) -> str:
         """Says what came of it."""
         try:
-            workspace = Workspace(self._workers.maker.folder)
-            record, chain = open_fallback(tick.tx, workspace, name, watch, tick.now)
+            workspace = Workspace(self._context.tasks.folder)
+            record, chain = _open_fallback(tick.tx, workspace, name, watch, tick.now)
         except (BadInput, Refused) as refusal:
             outcome = f"The fallback {name} could not be started: {refusal}"
         else:
@@ -121,3 +123,26 @@ def _log(watch: DeadlineRecord, operation: str, info: str, tick: Tick) -> None:
     )
     audit_log.write(tick.tx, [entry])
     tick.after_commit.append(partial(logger.warning, "%s", info))
+
+
+def _open_fallback(
+    tx: Connection, workspace: Workspace, name: str, watch: DeadlineRecord, now: datetime
+) -> tuple[RunRecord, Chain]:
+    """Open a run with the late firing's planned time and parameters. Raises Refused or BadInput."""
+    file, job = workspace.find(name)
+    chain, planned = workspace.chain(file), watch.local(watch.planned_at)
+    late = runs.get(tx, watch.run_id) if watch.run_id else None
+    covered = [*(late.options.fallback_for if late else ()), watch.chain_name]
+    if chain.name in covered:
+        raise Refused(f"fallbacks cannot go in a circle, but {' -> '.join([*covered, chain.name])}.")
+    given = {param: text for param, text in watch.params.items() if param in chain.spec.params}
+    request = RunRequest(
+        chain=chain,
+        given={**given, **(chain.spec.jobs[job].params_for(planned) if job else {})},
+        planned=planned,
+        user="deadline",
+        job=job,
+        reason=f"the fallback for {watch.chain_name}, planned for {planned.isoformat(' ')}",
+        options=RunOptions(fallback_for=covered),
+    )
+    return open_run(tx, prepare(tx, request, now), now), chain

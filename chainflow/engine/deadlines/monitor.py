@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines import messages as wording
+from chainflow.deadlines import messages
 from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.deadlines.prediction import RunPredictor, SlowStep
 from chainflow.deadlines.records import WHOLE_RUN, deadlines_of, met_at
@@ -16,7 +16,7 @@ from chainflow.deadlines.status import DeadlineState, DeadlineStatus, parallel_l
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.notifications import Message
 from chainflow.engine.deadlines.alerts import Adopt, Alerter, close, logger, tell
-from chainflow.engine.handlers.process import AttemptDispatcher
+from chainflow.engine.handlers.base import DriverContext
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
@@ -48,13 +48,13 @@ class _Notes:
 
 
 class DeadlineMonitor:
-    def __init__(self, live: Mapping[int, LiveRun], workers: AttemptDispatcher, adopt: Adopt) -> None:
+    def __init__(self, context: DriverContext, live: Mapping[int, LiveRun], adopt: Adopt) -> None:
         self._live = live
-        self._workers = workers
-        self._alerter = Alerter(live, workers, adopt)
+        self._context = context
+        self._alerter = Alerter(context, live, adopt)
         self._notes: WeakKeyDictionary[LiveRun, _Notes] = WeakKeyDictionary()
 
-    def look(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
+    def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         """At the runs of this process."""
         watched = {run.id: run for run in self._live.values() if self._notes_on(run).is_watched}
         for run in watched.values():
@@ -66,16 +66,18 @@ class DeadlineMonitor:
                 yield from self._predicted_misses(tx, run, prospect)
                 yield from self._slow_steps(run, prospect)
         if watched:
-            yield from self.due(tx, now, watched.keys())
+            yield from self.due_alerts(tx, now, watched.keys())
 
-    def due(self, tx: Connection, now: datetime, run_ids: Collection[int] | None = None) -> list[TickAction]:
+    def due_alerts(
+        self, tx: Connection, now: datetime, run_ids: Collection[int] | None = None
+    ) -> list[TickAction]:
         """The alerts whose time has come: of these runs or, for a scheduler, of every firing."""
         return [
             partial(self._alerter.ring, found)
             for found in watches.ids_with_alert_due(tx, now, run_ids, _MOST_AT_ONCE)
         ]
 
-    def see_off(self, run: LiveRun, tick: Tick) -> None:
+    def on_run_ended(self, run: LiveRun, tick: Tick) -> None:
         """The run has ended, and that has been saved."""
         if self._notes_on(run).is_watched:
             for action in self._slow_steps(run, self._prospect(tick.tx, run, tick.now)):
@@ -101,7 +103,7 @@ class DeadlineMonitor:
     def _prospect(self, tx: Connection, run: LiveRun, now: datetime) -> RunPredictor:
         notes = self._notes_on(run)
         notes.history = notes.history or read_history(tx, run.chain)
-        limits = parallel_limits(run.chain, run.record, self._workers.maker.settings.pools)
+        limits = parallel_limits(run.chain, run.record, self._context.tasks.settings.pools)
         nested = {step: self._prospect(tx, child, now) for step, child in run.children.items()}
         return RunPredictor(run.chain, run.record, run.steps, notes.history, limits, now, nested)
 
@@ -110,7 +112,7 @@ class DeadlineMonitor:
             if not (watch.warned_at or met_at(watch, run.record, run.steps) or watch.due_at <= prospect.now):
                 due = DeadlineStatus(watch, None, prospect.predict(watch.step_name), prospect.now)
                 if due.state is DeadlineState.LIKELY_LATE:
-                    yield partial(self._warn, watch.id, run, wording.predicted_miss_notice(due, run.record))
+                    yield partial(self._warn, watch.id, run, messages.predicted_miss_notice(due, run.record))
 
     def _warn(self, watch_id: int, run: LiveRun, notice: Notice, tick: Tick) -> None:
         watch = watches.get(tick.tx, watch_id)
@@ -125,11 +127,11 @@ class DeadlineMonitor:
 
     def _notice(self, slow: SlowStep, run: LiveRun, tick: Tick) -> None:
         """To those who asked for it or else, where there is a deadline, to whoever hears of that first."""
-        notes, record, notice = self._notes_on(run), run.record, wording.slow_step_notice(slow, run.record)
+        notes, record, notice = self._notes_on(run), run.record, messages.slow_step_notice(slow, run.record)
         tick.after_commit.append(partial(notes.slow.add, slow.step))
-        messages = notes.hear_of_slowness
-        if not messages and (deadline := notes.deadlines.get(slow.step) or notes.deadlines.get(WHOLE_RUN)):
-            messages = [Message.model_construct(to=deadline.prediction_channels)]
+        subscribed = notes.hear_of_slowness
+        if not subscribed and (deadline := notes.deadlines.get(slow.step) or notes.deadlines.get(WHOLE_RUN)):
+            subscribed = [Message.model_construct(to=deadline.prediction_channels)]
         values = {
             "chain": record.chain_name,
             "job": record.job_name or "",
@@ -139,6 +141,6 @@ class DeadlineMonitor:
         }
         key = f"{record.generation} {run.id} {slow.step}"
         tick.outbox_changed |= events.publish(
-            tick.tx, messages, notice, values, event="slow", key=key, now=tick.now, run_id=run.id
+            tick.tx, subscribed, notice, values, event="slow", key=key, now=tick.now, run_id=run.id
         )
         tick.after_commit.append(partial(logger.warning, "%s", notice.as_plain_text().title))

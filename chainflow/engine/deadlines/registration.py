@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
@@ -17,9 +16,6 @@ from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.queries import deadlines, instances, runs
 from chainflow.store.queries.deadlines import DeadlineRecord
-
-if TYPE_CHECKING:
-    from chainflow.engine.launch.open import PreparedRun
 
 _FIRING = "firing "
 _JUST_NOW = timedelta(minutes=1)
@@ -49,14 +45,16 @@ def register_firing_deadlines(
         deadlines.add(tx, watch)
 
 
-def attach_deadlines(tx: Connection, prepared: "PreparedRun", run: RunRecord) -> None:
-    """A run that has just been opened takes over the deadlines of its work, or else gets its own."""
+def attach_deadlines(
+    tx: Connection, run: RunRecord, chain: Chain, last: RunRecord | None, *, is_firing: bool
+) -> None:
+    """Have a new run take over the deadlines of its work, or else give it its own. `last` is the run before it."""
     if run.options.unwatched:
         return
     # A nested run bears the name of its parent's job.
-    chain, job = prepared.request.chain, None if run.parent_id else run.job_name
-    taken = _inherited(tx, prepared)
-    if job and prepared.request.is_firing:
+    job = None if run.parent_id else run.job_name
+    taken = _inherited(tx, run, last)
+    if job and is_firing:
         occasion = _firing(job, run.planned)
         inherited = {watch.id for watch in taken}
         taken += [watch for watch in deadlines.of_occasion(tx, occasion) if watch.id not in inherited]
@@ -82,16 +80,15 @@ def _was_overdue_at_creation(watch: DeadlineRecord, root: RunRecord) -> bool:
     return max(watch.due_at, root.planned_at + _JUST_NOW) < root.created_at
 
 
-def _inherited(tx: Connection, prepared: "PreparedRun") -> list[DeadlineRecord]:
+def _inherited(tx: Connection, run: RunRecord, last: RunRecord | None) -> list[DeadlineRecord]:
     """A restart inherits them all; a start from nothing, those that still wait for a success."""
-    last = prepared.last
     if last is None or last.state is RunState.SUCCEEDED:
         return []
     found = deadlines.of_run(tx, last.id)
     steps = {step.name: step for step in runs.steps_of(tx, last.id)} if found else {}
     for watch in found:
         watch.met_at = met_at(watch, last, steps)
-    return [watch for watch in found if prepared.previous or watch.next_alert_at]
+    return [watch for watch in found if run.restart_of or watch.next_alert_at]
 
 
 def _left_undone(tx: Connection, chain: Chain, run: RunRecord) -> list[DeadlineRecord]:

@@ -1,30 +1,32 @@
-"""Attempts on Celery workers. All that matters about one is in the store, so any driver can go on with it."""
+"""Run attempts on Celery workers. All that matters about one is in the store, so any driver can go on with it."""
 
 import logging
 import os
 import shlex
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 
 from sqlalchemy import Connection
 
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.definitions.settings import SettingsFile
-from chainflow.engine.handlers.task_builder import output_of
+from chainflow.definitions.steps import Step
+from chainflow.engine.handlers.base import DriverContext, Executor
 from chainflow.engine.runtime import ownership
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import cancel_unstarted_attempt, record_outcome, recover_step
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.broker import Broker
+from chainflow.executors.broker import DEFAULT_QUEUE, Broker
 from chainflow.executors.local import AttemptKey
 from chainflow.executors.messages import StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.attempts import DriverReply
 from chainflow.protocols.errors import BadInput
 from chainflow.store.database import Store
+from chainflow.store.pg_notify import NotifyListener
 from chainflow.store.queries import remote_attempts, workers
 from chainflow.store.queries.remote_attempts import RemoteAttempt
 from chainflow.workspace.folder import Folder
@@ -36,7 +38,7 @@ _LEASES_IN_A_BUSY_QUEUE = 10
 
 
 def broker_for(settings: SettingsFile, store: Store, folder: Folder) -> Broker | None:
-    """None if steps are to run on this machine. Raises BadInput."""
+    """Return the broker, or None if steps are to run on this machine. Raises BadInput."""
     executor = os.environ.get("CHAINFLOW_EXECUTOR", "").strip().lower() or settings.executor
     if executor not in ("local", "celery"):
         raise BadInput(f"CHAINFLOW_EXECUTOR must be local or celery, but is '{executor}'.")
@@ -49,7 +51,7 @@ def broker_for(settings: SettingsFile, store: Store, folder: Folder) -> Broker |
 
 
 @dataclass
-class _Placed:
+class _Submitted:
     run: LiveRun
     id: str
     queue: str
@@ -57,24 +59,33 @@ class _Placed:
     sent_at: datetime | None = None
 
 
-class CeleryExecutor:
-    def __init__(self, driver_id: str, broker: Broker | None, lease: timedelta) -> None:
-        """With no broker it places nothing, but still sees through what another driver had placed."""
-        self.broker = broker
-        # Told of each attempt that no longer takes a place.
-        self.on_end: Callable[[AttemptKey], None] = lambda key: None
-        self._driver_id = driver_id
-        self._lease = lease
-        self._placed: dict[AttemptKey, _Placed] = {}
+class CeleryExecutor(Executor):
+    """Its attempts outlive the driver. With no broker it submits none, but sees through those of an earlier driver."""
+
+    def __init__(self, context: DriverContext, broker: Broker | None) -> None:
+        super().__init__(context)
+        self._broker = broker
+        self._driver_id = context.driver_id
+        self._lease = context.tasks.settings.lease
+        self._submitted: dict[AttemptKey, _Submitted] = {}
         self._unserved: set[str] = set()
-        self._mind_at = self._reap_from = datetime.min.replace(tzinfo=UTC)
+        self._resend_at = self._reap_from = datetime.min.replace(tzinfo=UTC)
+        self._listener = broker and NotifyListener(
+            context.store, self._driver_id, partial(context.post, self._collect)
+        )
+        if broker:
+            broker.start_sending()
 
     def __contains__(self, key: AttemptKey) -> bool:
-        return key in self._placed
+        return key in self._submitted
 
-    def place(self, run: LiveRun, step: str, queue: str, tick: Tick) -> None:
-        assert self.broker is not None
-        placement = RemoteAttempt(
+    def queue_for(self, step: Step) -> str:
+        return step.queue or DEFAULT_QUEUE
+
+    def submit(self, run: LiveRun, step: str, tick: Tick) -> None:
+        assert self._broker is not None
+        queue = self.queue_for(run.definition(step))
+        attempt = RemoteAttempt(
             id=uuid.uuid4().hex,
             run_id=run.id,
             step_name=step,
@@ -83,111 +94,122 @@ class CeleryExecutor:
             run_context=run.run_context or None,
             driver_id=self._driver_id,
         )
-        remote_attempts.add(tick.tx, placement)
-        self._placed[AttemptKey(run.id, step)] = _Placed(run, placement.id, queue, tick.now)
-        tick.after_commit.append(partial(self.broker.send, placement.id, queue))
+        remote_attempts.add(tick.tx, attempt)
+        self._submitted[AttemptKey(run.id, step)] = _Submitted(run, attempt.id, queue, tick.now)
+        tick.after_commit.append(partial(self._broker.send, attempt.id, queue))
 
-    def rejoin(self, run: LiveRun, tick: Tick) -> dict[str, str]:
-        """Go on with the attempts that workers have, and return their queues by step. The others begin anew."""
-        queues = {}
-        for placement in remote_attempts.of_run(tick.tx, run.id):
-            if remote_attempts.remove_unclaimed(tick.tx, placement.id):
-                cancel_unstarted_attempt(run, placement.step_name, tick.now)
+    def reattach(self, run: LiveRun, tick: Tick) -> dict[str, str | None]:
+        queues: dict[str, str | None] = {}
+        for attempt in remote_attempts.of_run(tick.tx, run.id):
+            if remote_attempts.remove_unclaimed(tick.tx, attempt.id):
+                cancel_unstarted_attempt(run, attempt.step_name, tick.now)
             else:
-                remote_attempts.change_driver(tick.tx, placement, self._driver_id)
-                self._placed[AttemptKey(run.id, placement.step_name)] = _Placed(
-                    run, placement.id, placement.queue
+                remote_attempts.change_driver(tick.tx, attempt, self._driver_id)
+                self._submitted[AttemptKey(run.id, attempt.step_name)] = _Submitted(
+                    run, attempt.id, attempt.queue
                 )
-                queues[placement.step_name] = placement.queue
+                queues[attempt.step_name] = attempt.queue
         return queues
 
     def stop(self, key: AttemptKey, tick: Tick) -> None:
-        placed = self._placed[key]
-        if remote_attempts.remove_unclaimed(tick.tx, placed.id):
-            self.forget(key)
-            cancel_unstarted_attempt(placed.run, key.step, tick.now)
+        submitted = self._submitted[key]
+        if remote_attempts.remove_unclaimed(tick.tx, submitted.id):
+            self._drop(key)
+            cancel_unstarted_attempt(submitted.run, key.step, tick.now)
         else:
-            remote_attempts.send_stop_signal(tick.tx, placed.id, StopSignal.STOP)
+            remote_attempts.send_stop_signal(tick.tx, submitted.id, StopSignal.STOP)
 
-    def kill_all(self, tick: Tick) -> None:
-        for placed in self._placed.values():
-            if tick.lock_for_update(placed.run):
-                remote_attempts.send_stop_signal(tick.tx, placed.id, StopSignal.KILL)
+    def kill_all(self) -> None:
+        self._context.post(self._kill_all)
 
-    def forget(self, key: AttemptKey) -> None:
-        del self._placed[key]
-        self.on_end(key)
+    def detach(self, run: LiveRun) -> None:
+        for step in run.attempts:
+            if (key := AttemptKey(run.id, step)) in self:
+                self._drop(key)
 
-    def forget_all(self) -> None:
-        for key in list(self._placed):
-            self.forget(key)
+    def reset(self, tick: Tick) -> None:
+        for key in list(self._submitted):
+            self._drop(key)
+        # Workers could not reach the store either. Each gets a lease's time to bring in the results that it holds.
+        self._reap_from = tick.now + self._lease
 
-    def allow_for_outage(self, now: datetime) -> None:
-        """Workers could not reach the store either. Each gets a lease's time to bring in the results it holds."""
-        self._reap_from = now + self._lease
+    def close(self) -> None:
+        for connection in filter(None, [self._listener, self._broker]):
+            connection.close()
 
-    def look(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
-        if self._placed and remote_attempts.needing_attention(tx, self._driver_id):
-            yield self.collect
-        if now >= self._mind_at and self._overdue(now):
-            self._mind_at = now + ownership.renewal_interval(self._lease)
-            yield self._mind_queues
+    def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
+        if self._submitted and remote_attempts.needing_attention(tx, self._driver_id):
+            yield self._collect
+        if now >= self._resend_at and self._overdue(now):
+            self._resend_at = now + ownership.renewal_interval(self._lease)
+            yield self._resend_lost_messages
 
-    def collect(self, tick: Tick) -> None:
-        for placement in remote_attempts.needing_attention(tick.tx, self._driver_id):
-            key = AttemptKey(placement.run_id, placement.step_name)
-            if not (placed := self._placed.get(key)) or not tick.lock_for_update(placed.run):
+    def _kill_all(self, tick: Tick) -> None:
+        for submitted in self._submitted.values():
+            if tick.lock_for_update(submitted.run):
+                remote_attempts.send_stop_signal(tick.tx, submitted.id, StopSignal.KILL)
+
+    def _drop(self, key: AttemptKey) -> None:
+        del self._submitted[key]
+        self._context.slots.free(key)
+
+    def _collect(self, tick: Tick) -> None:
+        for attempt in remote_attempts.needing_attention(tick.tx, self._driver_id):
+            key = AttemptKey(attempt.run_id, attempt.step_name)
+            if not (submitted := self._submitted.get(key)) or not tick.lock_for_update(submitted.run):
                 continue
-            placed.sent_at = None
-            if placement.has_new_report:
-                if _record_news(tick.tx, placed.run, placement, tick.now):
-                    self.forget(key)
-            elif tick.now >= self._reap_from and remote_attempts.remove_expired(tick.tx, placement):
-                self.forget(key)
-                why = f"cut off, since worker {placement.worker_name} was lost"
+            submitted.sent_at = None
+            if attempt.has_new_report:
+                if _record_report(tick.tx, submitted.run, attempt, tick.now):
+                    self._drop(key)
+            elif tick.now >= self._reap_from and remote_attempts.remove_expired(tick.tx, attempt):
+                self._drop(key)
+                why = f"cut off, since worker {attempt.worker_name} was lost"
                 tick.after_commit.append(
                     partial(logger.warning, "%s of run %d was %s", key.step, key.run_id, why)
                 )
-                recover_step(placed.run, key.step, tick.now, why)
+                recover_step(submitted.run, key.step, tick.now, why)
 
-    def _overdue(self, now: datetime) -> dict[AttemptKey, _Placed]:
+    def _overdue(self, now: datetime) -> dict[AttemptKey, _Submitted]:
         since = now - ownership.renewal_interval(self._lease)
         return {
-            key: placed for key, placed in self._placed.items() if placed.sent_at and placed.sent_at <= since
+            key: submitted
+            for key, submitted in self._submitted.items()
+            if submitted.sent_at and submitted.sent_at <= since
         }
 
-    def _mind_queues(self, tick: Tick) -> None:
-        """An attempt that waits beside an idle worker has lost its message. With no worker, none is piled up."""
+    def _resend_lost_messages(self, tick: Tick) -> None:
+        """Send again the message of an attempt that waits beside an idle worker, and warn of queues that have none."""
         queues, unserved = workers.overview(tick.tx).queues, set()
         long_ago = tick.now - self._lease * _LEASES_IN_A_BUSY_QUEUE
-        for key, placed in self._overdue(tick.now).items():
-            if not (queue := queues.get(placed.queue)) or not placed.sent_at or not self.broker:
+        for key, submitted in self._overdue(tick.now).items():
+            if not (queue := queues.get(submitted.queue)) or not submitted.sent_at or not self._broker:
                 continue
             note = f"waits in the queue {queue.name}" + ("" if queue.workers else ", which has no worker")
-            step = placed.run.steps[key.step]
-            if step.note != note and not step.stopping and tick.lock_for_update(placed.run):
-                placed.run.mark_dirty(key.step).note = note
+            step = submitted.run.steps[key.step]
+            if step.note != note and not step.stopping and tick.lock_for_update(submitted.run):
+                submitted.run.set_note(key.step, note)
             if not queue.workers:
                 unserved.add(queue.name)
-            elif queue.free or placed.sent_at <= long_ago:
-                placed.sent_at = tick.now
-                tick.after_commit.append(partial(self.broker.send, placed.id, placed.queue))
+            elif queue.free or submitted.sent_at <= long_ago:
+                submitted.sent_at = tick.now
+                tick.after_commit.append(partial(self._broker.send, submitted.id, submitted.queue))
         for name in sorted(unserved - self._unserved):
             start = f"chainflow worker --queue {shlex.quote(name)}"
             logger.warning("the queue %s has no worker, so its steps wait. To start one: %s", name, start)
         self._unserved = unserved
 
 
-def _record_news(tx: Connection, run: LiveRun, placement: RemoteAttempt, now: datetime) -> bool:
-    """Says whether the attempt is over."""
-    name, news = placement.step_name, RemoteAttemptState.from_json(placement.report)
+def _record_report(tx: Connection, run: LiveRun, attempt: RemoteAttempt, now: datetime) -> bool:
+    """Record what a worker has reported. Return whether the attempt is over."""
+    name, state = attempt.step_name, RemoteAttemptState.from_json(attempt.report)
     if not run.steps[name].stopping:
-        run.mark_dirty(name).note = f"on worker {placement.worker_name}"
-    run.update(name, news.update, now)
-    if news.outcome:
-        remote_attempts.remove(tx, placement)
-        record_outcome(run, name, news.outcome, now)
+        run.set_note(name, f"on worker {attempt.worker_name}")
+    run.update(name, state.update, now)
+    if state.outcome:
+        remote_attempts.remove(tx, attempt)
+        record_outcome(run, name, state.outcome, now)
         return True
-    answer = DriverReply() if news.question is None else output_of(run, news.question)
-    remote_attempts.acknowledge_report(tx, placement, list(answer) if news.wants_answer else None)
+    answer = DriverReply() if state.question is None else run.reply_with_output(state.question)
+    remote_attempts.acknowledge_report(tx, attempt, list(answer) if state.wants_answer else None)
     return False

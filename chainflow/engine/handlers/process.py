@@ -1,239 +1,138 @@
-"""Steps that need a process: line them up, and hand them to an executor as places come free."""
+"""Handle the steps that need a process: queue them, and submit each to an executor when a slot is free."""
 
-import itertools
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection
 
-from chainflow.engine.handlers.celery_executor import CeleryExecutor
-from chainflow.engine.handlers.pools import Pools
-from chainflow.engine.handlers.task_builder import (
-    TaskBuilder,
-    check_finished_parts,
-    log_name,
-    output_of,
-    parts_by_value,
-)
+from chainflow import templates
+from chainflow.engine.handlers.base import DriverContext, Executor, StepHandler
+from chainflow.engine.handlers.concurrency import SlotRequest
+from chainflow.engine.handlers.task_builder import log_name
+from chainflow.engine.launch import edits
+from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.runtime.tick import Tick, TickAction
-from chainflow.engine.state.outcomes import cancel_unstarted_attempt, record_outcome
+from chainflow.engine.state.outcomes import cancel_unstarted_attempt, cannot_execute, recover
+from chainflow.engine.state.partitions import starting_over_advice
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.broker import DEFAULT_QUEUE
-from chainflow.executors.local import AttemptEvent, AttemptKey, SupervisorPool
-from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
+from chainflow.engine.state.template_values import masked_values, revealed_params, revealed_values
+from chainflow.executors.local import AttemptKey
 from chainflow.protocols.errors import BadInput
-from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
-from chainflow.steps.task import Task
+from chainflow.protocols.states import StepState
+from chainflow.steps import partition
 
 
-class _Line(NamedTuple):
-    """Steps that wait for the same places, so that one which cannot begin holds up no other kind."""
+class ProcessHandler(StepHandler):
+    """Submits to the first of its executors. The others only see through what they were given earlier."""
 
-    run: LiveRun
-    pool: str | None
-    part_of: str | None
-    # None for this machine.
-    queue: str | None
-
-    @property
-    def claimant(self) -> str:
-        """Whom its places count against when they are shared out."""
-        return self.run.record.job_name or self.run.record.chain_name
-
-
-class AttemptDispatcher:
-    def __init__(
-        self, executor: SupervisorPool, remote: CeleryExecutor, maker: TaskBuilder, capacity: int
-    ) -> None:
-        """`capacity` is for each queue, so that one with no worker holds up no other."""
-        self.maker = maker
-        self._executor = executor
-        self._remote = remote
-        remote.on_end = self._vacate
-        self._capacity = capacity
-        self._pools = Pools()
-        self._lines: dict[_Line, deque[str]] = {}
-        self._working: dict[AttemptKey, _Line] = {}
-        self._asking: dict[AttemptKey, LiveRun] = {}
-        self._probes = itertools.count()
-        # By run, by partitioned step, and by queue.
-        self._load: Counter[int | AttemptKey | str | None] = Counter()
-        self._held: Counter[str] = Counter()
-        # The number of each local attempt. Changed only after a commit, so it stays true when a turn fails.
-        self._started: dict[AttemptKey, int] = {}
+    def __init__(self, context: DriverContext, executors: Sequence[Executor]) -> None:
+        super().__init__(context)
+        self._executors = executors
+        # Steps that need the same slots wait together, so that one which cannot begin holds up no other kind.
+        self._ready: dict[SlotRequest, deque[str]] = {}
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
         if run.is_partitioned(step):
-            check_finished_parts(run, step)
+            _check_finished_parts(run, step)
         if step in run.parts:
             run.begin_attempt(step, tick.now)
             run.begin_parts(step, tick.now)
-        elif not run.steps[step].part_of and (plan := parts_by_value(run, step)):
+        elif run.is_partitioned(step) and (parts := _listed_parts(run, step)):
             run.begin_attempt(step, tick.now)
-            run.split(step, plan, tick.now)
+            run.split(step, parts, tick.now)
         else:
-            queue = (run.definition(step).queue or DEFAULT_QUEUE) if self._remote.broker else None
-            self._lines.setdefault(_line(run, step, queue), deque()).append(step)
-
-    def ask(self, run: LiveRun, tick: Tick) -> None:
-        """The rules' queries take no place: a run must not wait for one just to learn that it is over."""
-        key = AttemptKey(run.id, f'"rules" {next(self._probes)}')  # No step has such a name.
-        self._asking[key] = run
-        tick.after_commit.append(partial(self._executor.start, key, self.maker.probe(run, tick.now)))
+            request = SlotRequest.of(run, step, self._executors[0].queue_for(run.definition(step)))
+            self._ready.setdefault(request, deque()).append(step)
 
     def interrupt(self, run: LiveRun, step: str, tick: Tick) -> None:
-        if (key := AttemptKey(run.id, step)) in self._remote:
-            self._remote.stop(key, tick)
-        else:
-            tick.after_commit.append(partial(self._executor.stop, key))
+        key = AttemptKey(run.id, step)
+        for executor in self._executors:
+            if key in executor:
+                executor.stop(key, tick)
 
-    def forget(self, run: LiveRun) -> None:
-        """Attempts on workers go on, for whoever drives the run next."""
-        self._lines = {line: steps for line, steps in self._lines.items() if line.run is not run}
-        probes = [key for key, asker in self._asking.items() if asker is run]
-        for key in (*probes, *(AttemptKey(run.id, step) for step in run.attempts)):
-            if key in self._remote:
-                self._remote.forget(key)
-            elif key in self._working or key in self._asking:
-                self._executor.kill(key)
+    def detach(self, run: LiveRun) -> None:
+        self._ready = {request: steps for request, steps in self._ready.items() if request.run is not run}
+        for executor in self._executors:
+            executor.detach(run)
 
-    def start_over(self) -> None:
-        """Drop all that a failed turn may have left untrue. Local attempts go on, until `kill_strays`."""
-        self._remote.forget_all()
-        for key in list(self._working):
-            self._vacate(key)
-        self._lines.clear()
-        self._asking.clear()
+    def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
+        for executor in self._executors:
+            yield from executor.poll(tx, now)
+        if self._context.slots.has_pool_opened(tx, self._context.tasks.settings.pools, now):
+            yield self.dispatch_ready
 
-    def rejoin(self, run: LiveRun, tick: Tick, *, was_ours: bool) -> list[str]:
-        """Take up the open attempts of a run that has been read back, and name those that have survived."""
-        queues = self._remote.rejoin(run, tick)
+    def reattach(self, run: LiveRun, tick: Tick, *, was_ours: bool) -> None:
+        """Go on with the attempts of a run that was read back, and settle those that have lost their process."""
+        alive = {step: queue for each in self._executors for step, queue in each.reattach(run, tick).items()}
         for step in run.steps_in_processes():
-            key = AttemptKey(run.id, step)
-            if step in queues or self._started.get(key) == run.attempts[step].number:
-                self._occupy(key, _line(run, step, queues.get(step)))
+            if step in alive:
+                self._context.slots.take(AttemptKey(run.id, step), SlotRequest.of(run, step, alive[step]))
             elif was_ours:
                 cancel_unstarted_attempt(run, step, tick.now)
-        return [step for step in run.attempts if AttemptKey(run.id, step) in self._working]
+        recover(run, tick.now, surviving=alive)
 
-    def kill_strays(self) -> None:
-        for key in self._executor.busy - self._working.keys() - self._asking.keys():
-            self._executor.kill(key)
-
-    def look(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
-        yield from self._remote.look(tx, now)
-        if self._pools.has_opened(tx, self.maker.settings.pools, now):
-            yield self.fill
-
-    def hear(self, report: AttemptEvent, tick: Tick) -> None:
-        """After a failed turn, a report may come again although it was recorded."""
-        key, message = report
-        if key in self._asking:
-            assert isinstance(message, Outcome)
-            _answer(self._asking.pop(key), message, tick)
-            return
-        line = self._working.get(key) if key not in self._remote else None
-        if isinstance(message, Outcome):
-            tick.after_commit.append(partial(self._started.pop, key, None))
-            if line:
-                self._vacate(key)
-        if line is None or not tick.lock_for_update(run := line.run):
-            return
-        match message:
-            case Outcome():
-                record_outcome(run, key.step, message, tick.now)
-            case ProgressUpdate():
-                run.update(key.step, message, tick.now)
-                if message.awaited:
-                    tick.after_commit.append(partial(self._executor.send, key, DriverReply()))
-            case OutputRequest(step):
-                tick.after_commit.append(partial(self._executor.send, key, output_of(run, step)))
-
-    def fill(self, tick: Tick) -> None:
-        """Lines take turns, led by the job that holds least, so that no run or job starves the others."""
-        self._pools.begin_round(tick.driver_id)
-        lines = self._lines if self._load[None] < self._capacity else ()
-        waiting = deque(sorted(lines, key=lambda line: self._held[line.claimant]))
-        while waiting and self._load[None] < self._capacity:
-            line = waiting.popleft()
-            if self._load[line.queue] >= self._capacity:
+    def dispatch_ready(self, tick: Tick) -> None:
+        """Fill the free slots in turns, led by the job that holds fewest, so that none starves the others."""
+        slots, pools = self._context.slots, self._context.tasks.settings.pools
+        slots.begin_round()
+        waiting = deque(() if slots.is_full(None) else sorted(self._ready, key=slots.taken_by_job))
+        while waiting and not slots.is_full(None):
+            request = waiting.popleft()
+            if slots.is_full(request.queue):
                 continue
-            run, steps = line.run, self._lines.pop(line)
+            run, steps = request.run, self._ready.pop(request)
             while steps and not run.is_ready(steps[0]):
                 steps.popleft()
-            if steps and self._has_room(line, tick) and tick.lock_for_update(run):
-                self._dispatch(line, steps.popleft(), tick)
-                waiting.extend([line] if steps else [])
+            if steps and slots.has_room(tick.tx, request, pools, tick.now) and tick.lock_for_update(run):
+                self._submit(request, steps.popleft(), tick)
+                waiting.extend([request] if steps else [])
             if steps:
-                self._lines[line] = steps
+                self._ready[request] = steps
 
-    def _has_room(self, line: _Line, tick: Tick) -> bool:
-        run, pool, part_of, _ = line
-        limit = run.record.options.max_parallel or run.chain.spec.max_parallel
-        if limit and self._load[run.id] >= limit:
-            return False
-        partition = run.chain.steps[part_of].partition if part_of else None
-        most_parts = partition and partition.max_parallel
-        if most_parts and self._load[AttemptKey(run.id, str(part_of))] >= most_parts:
-            return False
-        return pool is None or self._pools.has_room(tick.tx, pool, self.maker.settings.pools, tick.now)
-
-    def _dispatch(self, line: _Line, step: str, tick: Tick) -> None:
-        run, key, number = line.run, AttemptKey(line.run.id, step), line.run.steps[step].attempts + 1
-        if line.queue:
-            self._remote.place(run, step, line.queue, tick)
-        else:
-            try:
-                tick.after_commit.append(partial(self._start, key, self.maker.task(run, step, number)))
-            except BadInput as error:
-                run.finish_without_attempt(
-                    step, Outcome(StepStatus.failed(CANNOT_EXECUTE), str(error)), tick.now
-                )
-                return
+    def _submit(self, request: SlotRequest, step: str, tick: Tick) -> None:
+        run = request.run
+        try:
+            self._executors[0].submit(run, step, tick)
+        except BadInput as error:
+            run.finish_without_attempt(step, cannot_execute(str(error)), tick.now)
+            return
         # A partitioned step's own attempt stays open while its parts run, and must leave them the pool.
-        is_whole = run.definition(step).partition and not line.part_of
-        run.begin_attempt(
-            step, tick.now, log=log_name(run, step, number), pool=None if is_whole else line.pool
-        )
-        self._occupy(key, line)
-
-    def _start(self, key: AttemptKey, task: Task) -> None:
-        self._started[key] = task.attempt
-        self._executor.start(key, task)
-
-    def _occupy(self, key: AttemptKey, line: _Line) -> None:
-        self._working[key] = line
-        self._count(key, line, +1)
-
-    def _vacate(self, key: AttemptKey) -> None:
-        self._count(key, self._working.pop(key), -1)
-
-    def _count(self, key: AttemptKey, line: _Line, change: int) -> None:
-        for group in (
-            line.queue,
-            key.run_id,
-            *([AttemptKey(key.run_id, line.part_of)] if line.part_of else []),
-        ):
-            self._load[group] += change
-            if not self._load[group]:
-                del self._load[group]
-        self._held[line.claimant] += change
-        if line.pool:
-            self._pools.ours[line.pool] += change
+        pool = None if run.is_partitioned(step) else request.pool
+        run.begin_attempt(step, tick.now, log=log_name(run, step, run.steps[step].attempts + 1), pool=pool)
+        self._context.slots.take(AttemptKey(run.id, step), request)
 
 
-def _line(run: LiveRun, step: str, queue: str | None) -> _Line:
-    return _Line(run, run.definition(step).pool, run.steps[step].part_of, queue)
+def _listed_parts(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
+    """Plan the parts of a step that lists their values, which takes no process. Raises BadInput."""
+    splits = run.definition(name).partition
+    if splits is None or splits.values is None:
+        return None
+    values = revealed_values(run)
+    plan = partition.named([templates.render(text, values) for text in splits.values])
+    return [
+        tuple(run.revealer.revealed.conceal(part)) if _reads_a_secret(run, text, part[1]) else part
+        for text, part in zip(splits.values, plan, strict=True)
+    ]
 
 
-def _answer(run: LiveRun, outcome: Outcome, tick: Tick) -> None:
-    if run.pending_queries and tick.lock_for_update(run):
-        replies = outcome.output or [outcome.error or "it was stopped"] * len(run.pending_queries)
-        pairs = list(zip(run.pending_queries, replies, strict=True))
-        problems = [f"a rule's query failed: {reply}" for _, reply in pairs if isinstance(reply, str)]
-        run.receive_query_results(
-            {query: rows for query, rows in pairs if not isinstance(rows, str)}, problems, tick.now
-        )
+def _reads_a_secret(run: LiveRun, text: str, rendered: str) -> bool:
+    """Tell whether a template reads a secret. Other values are never concealed, so that a restart finds them again."""
+    try:
+        return bool(run.revealer.revealed) and templates.render(text, masked_values(run)) != rendered
+    except templates.RenderError:
+        return True
+
+
+def _check_finished_parts(run: LiveRun, name: str) -> None:
+    """Refuse to keep parts that used another file or table than the step's templates give now. Raises BadInput."""
+    records = run.parts[name].records if name in run.parts else run.steps[name].carried_over_parts
+    finished = [part for part in records if part.state is StepState.SUCCEEDED]
+    if not (finished and run.definition(name).chunk):
+        return
+    today = BoundChain(run.chain, revealed_params(run), run.record.planned, None, revealed_values(run))
+    for part in finished:
+        if changed := edits.changed_since_finished(today, name, part, run.revealer.reveal(part.part_value)):
+            advice = starting_over_advice(run.id)
+            raise BadInput(f"{part.name} has finished, but {changed[0]}. Change that back. {advice}")

@@ -1,33 +1,33 @@
 """Turn a step's definition into the task for one attempt."""
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from chainflow import templates
 from chainflow.connections import secrets
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.params import Value, read_stored, written
+from chainflow.definitions.params import Value, written
 from chainflow.definitions.partitions import Partition
 from chainflow.definitions.settings import SettingsFile
-from chainflow.engine.launch import edits
-from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.state.exit_statuses import named_statuses
-from chainflow.engine.state.partitions import starting_over_advice
 from chainflow.engine.state.run import LiveRun
+from chainflow.engine.state.template_values import (
+    RunView,
+    idempotency_key,
+    outermost,
+    revealed_params,
+    revealed_values,
+)
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.kinds.base import Render
-from chainflow.protocols.attempts import DriverReply
-from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import Revealer, Secret, Secrets
-from chainflow.protocols.states import COMPLETED, StepState
 from chainflow.steps import partition
 from chainflow.steps.command import Command
 from chainflow.steps.ranges import ByRanges
@@ -43,24 +43,6 @@ _NO_SECRETS = Secrets()
 # So that no step pays for a pass over all the others.
 _ENV_WITH_SECRETS: WeakKeyDictionary[Chain, frozenset[tuple[str, str]]] = WeakKeyDictionary()
 _secrets_of = lru_cache(maxsize=64)(Secrets)
-
-
-class RunView(Protocol):
-    """As much of a run as a task is made from. A driver has it in memory; a worker reads it from the store."""
-
-    record: RunRecord
-    chain: Chain
-    run_context: dict[str, Any]
-    revealer: Revealer
-
-    @property
-    def steps(self) -> Mapping[str, StepRecord]: ...
-
-    @property
-    def params(self) -> Mapping[str, Value]: ...
-
-    @property
-    def parent(self) -> "RunView | None": ...
 
 
 class TaskBuilder:
@@ -92,7 +74,7 @@ class TaskBuilder:
             log=f"{blank.log}/{_log_file(run, name, attempt)}",
             env={**blank.env, **_attempt_env(record, part, attempt, key), **env},
             secrets=known,
-            named_statuses=named_statuses(_root(run).chain) if known else frozenset(),
+            named_statuses=named_statuses(outermost(run).chain) if known else frozenset(),
             timeout=step.timeout.total_seconds() if step.timeout else None,
             stop_grace=step.stop_grace.total_seconds(),
             idempotency_key=key,
@@ -117,11 +99,9 @@ class TaskBuilder:
             output_limit=None,
         )
 
-    def revealer(self, run: RunView) -> Revealer:
-        """Make the revealer that a run shares with those nested in it."""
-        return secrets.revealer_for(
-            self.folder.root, partial(self._known_secrets, _root(run).chain), _salt(run)
-        )
+    def revealer(self, run: RunRecord, chain: Chain) -> Revealer:
+        """Make the revealer that an outermost run shares with those nested in it."""
+        return secrets.revealer_for(self.folder.root, partial(self._known_secrets, chain), _salt(run))
 
     def _blank(self, run: RunView) -> Task:
         """All that the tasks of a run share. Its `log` is their folder."""
@@ -145,8 +125,8 @@ class TaskBuilder:
 
     def _secrets(self, run: RunView) -> Secrets:
         """FunctionCall it after all has been revealed, since a secret that has been replaced since is one still."""
-        known = frozenset(self._known_secrets(_root(run).chain)).union(run.revealer.revealed.known)
-        return _secrets_of(known, _salt(run)) if known else _NO_SECRETS
+        known = frozenset(self._known_secrets(outermost(run).chain)).union(run.revealer.revealed.known)
+        return _secrets_of(known, _salt(run.record)) if known else _NO_SECRETS
 
     def _known_secrets(self, chain: Chain) -> set[Secret]:
         """Those of every step, since each inherits the variables that they are read from."""
@@ -178,61 +158,6 @@ class TaskBuilder:
         return rendered
 
 
-class _Steps:
-    """`steps` in a template: looked up on use, so that a long chain costs no more than a short one."""
-
-    def __init__(self, run: RunView, *, revealed: bool) -> None:
-        self._run = run
-        self._revealed = revealed
-
-    def __getitem__(self, name: str) -> dict[str, Any]:
-        step, revealer = self._run.steps[self._run.chain.step_named(name)], self._run.revealer
-        about = {
-            "state": step.state.value,
-            "error_code": step.error_code,
-            "exit_status": step.exit_status,
-            "error": step.error,
-            "counters": step.counters or {},
-        }
-        output = step.output if step.state in COMPLETED else None
-        if self._revealed:
-            about, output = revealer.reveal(about), revealer.reveal_once((step.run_id, step.name), output)
-        return about if output is None else about | {"output": output}
-
-
-class _Run(dict[str, Any]):
-    def __str__(self) -> str:
-        return str(self["id"])
-
-
-def template_values(run: RunView) -> dict[str, Any]:
-    """Return what the templates of a message see, which shows `***` for each secret."""
-    return _values(run, run.params, run.run_context, _Steps(run, revealed=False))
-
-
-def revealed_values(run: RunView) -> dict[str, Any]:
-    """Return what the templates of a step see. Conceal their results before storing them. Raises BadInput."""
-    context = run.revealer.reveal(run.run_context)
-    return _values(run, revealed_params(run), context, _Steps(run, revealed=True))
-
-
-def revealed_params(run: RunView) -> Mapping[str, Value]:
-    texts = run.revealer.reveal(run.record.params)
-    return run.params if texts is run.record.params else read_stored(run.chain.spec.params, texts)
-
-
-def _values(run: RunView, params: Mapping[str, Value], context: object, steps: _Steps) -> dict[str, Any]:
-    record = run.record
-    about = _Run(
-        id=record.id,
-        chain=record.chain_name,
-        job=record.job_name,
-        instance=record.instance_id,
-        context=context,
-    )
-    return {**params, "planned": record.planned, "run": about, "steps": steps}
-
-
 def _env_with_secrets(chain: Chain) -> frozenset[tuple[str, str]]:
     """Return the names and values under `env` that may hold a reference or a password, nested chains included."""
     if chain not in _ENV_WITH_SECRETS:
@@ -242,66 +167,9 @@ def _env_with_secrets(chain: Chain) -> frozenset[tuple[str, str]]:
     return _ENV_WITH_SECRETS[chain]
 
 
-def _root(run: RunView) -> RunView:
-    return _root(run.parent) if run.parent else run
-
-
-def _salt(run: RunView) -> str:
+def _salt(run: RunRecord) -> str:
     """A nested run's generation begins with its parent's, and a restart keeps both."""
-    return run.record.generation[:16]
-
-
-def output_of(run: LiveRun, name: str) -> DriverReply:
-    try:
-        step = run.steps[run.chain.step_named(str(name))]
-    except BadInput as error:
-        return DriverReply(refusal=str(error))
-    if step.state not in COMPLETED:
-        return DriverReply(refusal=f"{step.name} is {step.state}, so it has no output yet.")
-    return DriverReply(step.output)
-
-
-def parts_by_value(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
-    """A plan that needs no process. Raises BadInput."""
-    splits = run.definition(name).partition
-    if splits is None or splits.values is None:
-        return None
-    values = revealed_values(run)
-    plan = partition.named([templates.render(text, values) for text in splits.values])
-    return [
-        tuple(run.revealer.revealed.conceal(part)) if _reads_a_secret(run, text, part[1]) else part
-        for text, part in zip(splits.values, plan, strict=True)
-    ]
-
-
-def check_finished_parts(run: LiveRun, name: str) -> None:
-    """Refuse to keep parts that used another file or table than the step's templates give now. Raises BadInput."""
-    records = run.parts[name].records if name in run.parts else run.steps[name].carried_over_parts
-    finished = [part for part in records if part.state is StepState.SUCCEEDED]
-    if not (finished and run.definition(name).chunk):
-        return
-    today = BoundChain(run.chain, revealed_params(run), run.record.planned, None, revealed_values(run))
-    for part in finished:
-        if changed := edits.changed_since_finished(today, name, part, run.revealer.reveal(part.part_value)):
-            raise BadInput(
-                f"{part.name} has finished, but {changed[0]}. Change that back. {starting_over_advice(run.id)}"
-            )
-
-
-def _reads_a_secret(run: RunView, text: str, rendered: str) -> bool:
-    """A value that comes of plain parameters is never concealed, so that a restart finds the same parts."""
-    try:
-        return bool(run.revealer.revealed) and templates.render(text, template_values(run)) != rendered
-    except templates.RenderError:
-        return True
-
-
-def idempotency_key(run: RunView, step: str) -> str:
-    """From the outermost instance, so that it lasts even when a nested chain is forgotten and begins anew."""
-    outer = idempotency_key(run.parent, str(run.record.parent_step)) if run.parent else run.record.generation
-    return hashlib.sha256(
-        f"{outer}\0{step.casefold() if step in run.chain.steps else step}".encode()
-    ).hexdigest()[:32]
+    return run.generation[:16]
 
 
 def log_name(run: RunView, step: str, attempt: int) -> str:

@@ -18,8 +18,7 @@ from chainflow.engine.restart.initial_steps import planned_steps
 from chainflow.engine.restart.overrides import with_unused
 from chainflow.engine.restart.plan import Disposition, PreviousRun, RestartPlan
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.engine.runtime.recall import refuse_while_on_workers
-from chainflow.engine.runtime.repository import close_unowned
+from chainflow.engine.runtime.recovery import close_unowned, refuse_while_on_workers
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import InstanceRecord, LogEntry, RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.secrets import MissingSecret, Revealer
@@ -155,7 +154,7 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
     )
     runs.add(tx, run, planned_steps(request.chain, prepared.plan, previous, request.overrides, start_at))
     audit_log.write(tx, _audit(prepared, run))
-    registration.attach_deadlines(tx, prepared, run)
+    registration.attach_deadlines(tx, run, request.chain, last, is_firing=request.is_firing)
     return run
 
 

@@ -1,90 +1,108 @@
-"""Do what the runs of one driver call for, within one turn."""
+"""Advance the runs of one driver within a tick, handing each step that the rules start to its handler."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.engine.deadlines.monitor import DeadlineMonitor
+from chainflow.engine.handlers.base import DriverContext, Executor, StepHandler
+from chainflow.engine.handlers.local_executor import LocalExecutor
 from chainflow.engine.handlers.nested import NestedChainHandler, update_parent_step
-from chainflow.engine.handlers.process import AttemptDispatcher
-from chainflow.engine.handlers.task_builder import idempotency_key, template_values
+from chainflow.engine.handlers.notify import NotifyHandler
+from chainflow.engine.handlers.process import ProcessHandler
 from chainflow.engine.handlers.wait import WaitHandler
 from chainflow.engine.launch import serial
-from chainflow.engine.runtime import notifications, repository
-from chainflow.engine.runtime.tick import StepHandler, Tick, TickAction
-from chainflow.engine.state.outcomes import recover
+from chainflow.engine.runtime import recovery, repository
+from chainflow.engine.runtime.tick import Tick, TickAction
+from chainflow.engine.state.outcomes import cannot_execute
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunRecord
-from chainflow.protocols.states import CANNOT_EXECUTE, PROGRAM_DISABLED, RunState, StepStatus
+from chainflow.protocols.states import PROGRAM_DISABLED, RunState, StepStatus
 from chainflow.store.queries import catalog
 
 
+class Executors(NamedTuple):
+    """The executors of one driver."""
+
+    # It runs the rules' queries.
+    local: LocalExecutor
+    # New attempts go to the first.
+    every: Sequence[Executor]
+
+
 class RunCoordinator:
-    def __init__(self, workers: AttemptDispatcher, post: Callable[[TickAction], None]) -> None:
+    """Holds a driver's runs and their timers, and does what each run's state machine asks for."""
+
+    def __init__(self, context: DriverContext, executors: Executors, keeps_blocked_serial_runs: bool) -> None:
         self.runs: dict[int, LiveRun] = {}
-        self.workers = workers
-        # Whether to keep a run that a serial chain holds back until a person has acted.
-        self.is_patient = False
-        self._waits = WaitHandler(workers.maker.folder.root, post)
-        self._performers: dict[str, StepHandler] = {
-            "wait": self._waits,
-            "chain": NestedChainHandler(self.adopt),
+        self.deadlines = DeadlineMonitor(context, self.runs, self.adopt)
+        self._context = context
+        self._local = executors.local
+        self._processes = ProcessHandler(context, executors.every)
+        self._handlers: dict[str, StepHandler] = {
+            "process": self._processes,
+            "wait": WaitHandler(context),
+            "nested": NestedChainHandler(context, self.adopt),
+            "notify": NotifyHandler(context),
         }
-        self.lookout = DeadlineMonitor(self.runs, workers, self.adopt)
-        self._held: dict[int, LiveRun] = {}
-        self._alarms: list[tuple[datetime, int, str]] = []
+        self._keeps_blocked_serial_runs = keeps_blocked_serial_runs
+        # The runs of serial chains that wait for an earlier instance.
+        self._blocked: dict[int, LiveRun] = {}
+        self._timers: list[tuple[datetime, int, str]] = []
 
     @property
-    def next_alarm(self) -> datetime | None:
-        return self._alarms[0][0] if self._alarms else None
+    def next_timer(self) -> datetime | None:
+        return self._timers[0][0] if self._timers else None
 
     def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
-        """Own a run that is queued, stalled or dead, and go on with it. None if another process was quicker."""
-        last_driver = record.driver_id
-        root = repository.claim_run_tree(tick.tx, record, tick.driver_id, chain)
+        """Own a run that is queued, stalled or dead, and go on with it. Return None if another process was quicker."""
+        last_driver, chain = record.driver_id, repository.chain_of(tick.tx, record, chain)
+        parent = self.runs.get(record.parent_id or 0)
+        revealer = parent.revealer if parent else self._context.tasks.revealer(record, chain)
+        root = recovery.claim_run_tree(tick.tx, record, chain, tick.driver_id, revealer)
         for run in root.run_tree() if root else ():
             self.runs[run.id] = run
-            parent = self.runs.get(run.record.parent_id or 0)
-            run.revealer = parent.revealer if parent else self.workers.maker.revealer(run)
             tick.lock_for_update(run)
             if last_driver:
                 if not (was_ours := last_driver == tick.driver_id):
-                    run.note_recovery(tick.now)
-                recover(run, tick.now, self.workers.rejoin(run, tick, was_ours=was_ours))
+                    run.record_recovery(tick.now)
+                self._processes.reattach(run, tick, was_ours=was_ours)
             if run.record.started_at is None and run.chain.spec.serial:
-                self._held[run.id] = run
+                self._blocked[run.id] = run
             else:
-                self._take_up(run, tick)
+                self._begin_run(run, tick)
         return root
 
-    def ring(self, tick: Tick) -> None:
-        while self._alarms and self._alarms[0][0] <= tick.now:
-            _, run_id, step = heapq.heappop(self._alarms)
+    def fire_timers(self, tick: Tick) -> None:
+        while self._timers and self._timers[0][0] <= tick.now:
+            _, run_id, step = heapq.heappop(self._timers)
             if (run := self.runs.get(run_id)) and tick.lock_for_update(run):
                 run.on_timer(step, tick.now)
 
-    def look(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
-        for performer in (self.workers, *self._performers.values()):
-            yield from performer.look(tx, now)
-        yield from self.lookout.look(tx, now)
-        for run in self._held.values():
-            hold = serial.find_block(tx, run.record, now)
-            if hold is None or hold.reason != run.record.reason or not self._waits_out(run, hold):
+    def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
+        """Read what other processes have done that bears on these runs, and yield the actions that it calls for."""
+        for handler in self._handlers.values():
+            yield from handler.poll(tx, now)
+        yield from self.deadlines.poll(tx, now)
+        for run in self._blocked.values():
+            block = serial.find_block(tx, run.record, now)
+            if block is None or block.reason != run.record.reason or not self._keeps_waiting(run, block):
                 yield partial(Tick.lock_for_update, run=run)
 
     def advance(self, tick: Tick) -> None:
-        """Until nothing more follows."""
+        """Evaluate every changed run and dispatch ready steps, repeating until no run changes; then save them."""
         while True:
             while tick.needs_evaluation:
                 # The newest first, so that a nested run has settled before its parent decides.
-                self._attend(tick.needs_evaluation.pop(max(tick.needs_evaluation)), tick)
-            self.workers.fill(tick)
+                self._advance_run(tick.needs_evaluation.pop(max(tick.needs_evaluation)), tick)
+            self._processes.dispatch_ready(tick)
             if not tick.needs_evaluation:
                 break
         for root in {run.root for run in tick.locked.values()}:
@@ -94,100 +112,83 @@ class RunCoordinator:
             tick.save(run)
 
     def release(self, root: LiveRun, tick: Tick) -> None:
-        """The run waits for a person or a scheduler now, which needs no process."""
+        """Give up the ownership of a run that now waits for a person or a scheduler, which needs no process."""
         for run in root.run_tree():
             if tick.lock_for_update(run):
                 run.release()
                 del tick.needs_evaluation[run.id]
 
-    def forget(self, run: LiveRun) -> None:
-        for performer in (self.workers, *self._performers.values()):
-            performer.forget(run)
+    def detach(self, run: LiveRun) -> None:
+        """Drop from memory a run that is no longer this driver's."""
+        for handler in self._handlers.values():
+            handler.detach(run)
         self.runs.pop(run.id, None)
-        self._held.pop(run.id, None)
+        self._blocked.pop(run.id, None)
 
-    def _take_up(self, run: LiveRun, tick: Tick) -> None:
+    def _begin_run(self, run: LiveRun, tick: Tick) -> None:
         run.begin(tick.now)
         for step in list(run.attempts):
-            if run.steps[step].stopping:
-                run.to_interrupt.append(step)
-            elif run.definition(step).wait:
-                try:
-                    self._waits.begin(run, step, tick)
-                except BadInput as error:  # A secret in its pattern or key may be gone by now.
-                    why = run.revealer.revealed.mask(str(error))
-                    run.end_attempt(step, Outcome(StepStatus.failed(CANNOT_EXECUTE), why), tick.now)
+            if not run.steps[step].stopping:
+                self._handler(run, step).resume(run, step, tick)
 
-    def _admit(self, run: LiveRun, tick: Tick) -> None:
-        hold = serial.find_block(tick.tx, run.record, tick.now)
-        if hold is None:
-            self._take_up(self._held.pop(run.id), tick)
-            # So that the next held run sees that this one is under way.
+    def _begin_if_unblocked(self, run: LiveRun, tick: Tick) -> None:
+        block = serial.find_block(tick.tx, run.record, tick.now)
+        if block is None:
+            self._begin_run(self._blocked.pop(run.id), tick)
+            # So that the next blocked run sees that this one is under way.
             tick.save(run)
             tick.lock_for_update(run)
             return
-        run.record.reason, run.changes.run = hold.reason, True
-        if self._waits_out(run, hold):
+        run.set_reason(block.reason)
+        if self._keeps_waiting(run, block):
             return
         if run.parent:
             # Its parent would hang, and may be the very run that has to be restarted first.
-            run.fail(hold.reason, tick.now)
+            run.fail(block.reason, tick.now)
         else:
             self.release(run, tick)
 
-    def _waits_out(self, run: LiveRun, hold: serial.SerialBlock) -> bool:
-        return hold.clears_by_itself or (self.is_patient and run.parent is None)
+    def _keeps_waiting(self, run: LiveRun, block: serial.SerialBlock) -> bool:
+        return block.clears_by_itself or (self._keeps_blocked_serial_runs and run.parent is None)
 
-    def _attend(self, run: LiveRun, tick: Tick) -> None:
+    def _advance_run(self, run: LiveRun, tick: Tick) -> None:
         if run.id not in tick.locked:
             return
-        if run.id in self._held and not run.record.pending_final_state:
-            self._admit(run, tick)
+        if run.id in self._blocked and not run.record.pending_final_state:
+            self._begin_if_unblocked(run, tick)
         run.process_completions(tick.now)
         while run.to_interrupt or run.to_begin:
             if run.to_interrupt and (step := run.to_interrupt.popleft()) in run.attempts:
-                self._performer(run, step).interrupt(run, step, tick)
+                self._handler(run, step).interrupt(run, step, tick)
             elif run.to_begin and run.is_ready(step := run.to_begin.popleft()):
-                self._begin(run, step, tick)
+                self._begin_step(run, step, tick)
             run.process_completions(tick.now)
-        if run.has_unsent_queries:
-            run.has_unsent_queries = False
-            self.workers.ask(run, tick)
+        if run.take_query_request():
+            self._local.submit_queries(run, tick)
         while run.timers:
             due_at, step = run.timers.popleft()
-            heapq.heappush(self._alarms, (due_at, run.id, step))
+            heapq.heappush(self._timers, (due_at, run.id, step))
         if run.record.ended_at:
-            # At once, since what follows in this turn may be another run of its instance.
+            # At once, since what follows in this tick may be another run of its instance.
             tick.save(run)
-            self.lookout.see_off(run, tick)
+            self.deadlines.on_run_ended(run, tick)
         update_parent_step(run, tick)
 
-    def _begin(self, run: LiveRun, step: str, tick: Tick) -> None:
-        definition, record = run.definition(step), run.steps[step]
-        record.epoch = record.epoch or run.new_epoch(step)
+    def _begin_step(self, run: LiveRun, step: str, tick: Tick) -> None:
+        run.ensure_epoch(step)
+        program = None if run.steps[step].part_of else run.definition(step).program
         try:
-            if definition.program and not record.part_of and not self._is_enabled(definition.program, tick):
-                error = f"the program {definition.program} is disabled"
-                run.finish_without_attempt(
-                    step, Outcome(StepStatus.failed(PROGRAM_DISABLED), error), tick.now
-                )
-            elif definition.notify:
-                key = f"{idempotency_key(run, step)} {record.epoch}"
-                tick.outbox_changed |= notifications.send_step(
-                    tick.tx, run, step, template_values(run), key, tick.now
-                )
-                run.begin_attempt(step, tick.now)
-                run.end_attempt(step, Outcome(StepStatus.succeeded()), tick.now)
+            if program and not self._is_enabled(program, tick):
+                disabled = Outcome(StepStatus.failed(PROGRAM_DISABLED), f"the program {program} is disabled")
+                run.finish_without_attempt(step, disabled, tick.now)
             else:
-                self._performer(run, step).begin(run, step, tick)
+                self._handler(run, step).begin(run, step, tick)
         except (BadInput, Refused) as refusal:
-            run.finish_without_attempt(
-                step, Outcome(StepStatus.failed(CANNOT_EXECUTE), str(refusal)), tick.now
-            )
+            run.finish_without_attempt(step, cannot_execute(str(refusal)), tick.now)
 
     def _is_enabled(self, program: str, tick: Tick) -> bool:
-        today = self.workers.maker.settings.programs.get(program)
+        today = self._context.tasks.settings.programs.get(program)
         return catalog.is_enabled(tick.tx, "program", program, default=today is None or today.enabled)
 
-    def _performer(self, run: LiveRun, step: str) -> StepHandler:
-        return self._performers.get(run.definition(step).kind, self.workers)
+    def _handler(self, run: LiveRun, step: str) -> StepHandler:
+        return self._handlers[run.definition(step).handler]

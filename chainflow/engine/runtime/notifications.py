@@ -1,15 +1,15 @@
-"""Queue the notifications that a run's changes call for."""
+"""Queue the notifications that a run's events and its `notify` steps call for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection
 
 from chainflow.definitions.notifications import Level, Message, Subscriptions
-from chainflow.engine.handlers.task_builder import template_values
+from chainflow.engine.state.events import RunEnded, RunStalled
 from chainflow.engine.state.run import LiveRun
-from chainflow.engine.state.steps import Changes
+from chainflow.engine.state.template_values import masked_values
 from chainflow.notify import events
 from chainflow.notify.notice import Notice, command_line, shortened
 from chainflow.protocols.errors import listing
@@ -29,42 +29,39 @@ _MOST_LISTED = 3
 _LONGEST_LINE = 1000
 
 
-def announce(tx: Connection, run: LiveRun, changes: Changes, now: datetime) -> bool:
-    """Tell the subscribers if the run has just ended or stalled. Returns whether anything was queued."""
+def queue_for_event(tx: Connection, run: LiveRun, cause: RunEnded | RunStalled, now: datetime) -> bool:
+    """Tell the subscribers that the run has ended or stalled. Return whether anything was queued."""
     record = run.record
-    if record.state not in _EVENTS:
-        return False
-    operation = "CHAIN_STALLED" if record.state is RunState.CHAIN_STALLED else "CHAIN_RUN"
-    entry = next((entry for entry in reversed(changes.log) if entry.operation == operation), None)
     # A nested run bears the name of its parent's job, whose subscribers hear from the parent.
     jobs = [record.job_name] if record.job_name and not record.parent_id else []
-    if entry is None or not (sections := events.subscriptions(run.chain, jobs)):
+    # A run that stalled may have gone on within the same tick.
+    if record.state not in _EVENTS or not (sections := events.subscriptions(run.chain, jobs)):
         return False
     # A run ends once, but may stall again and again.
-    key = f"{record.generation} {record.id} {'' if record.ended_at else entry.at.timestamp()}"
+    key = f"{record.generation} {record.id} {cause.at.timestamp() if isinstance(cause, RunStalled) else ''}"
     queued = False
-    for event, messages, default, facts in _occasions(run, sections):
-        values = _facts(run) | facts | template_values(run)
+    for event, messages, default, facts in _subscribed_events(run, sections):
+        values = _message_values(run) | facts | masked_values(run)
         queued |= events.publish(tx, messages, default, values, event=event, key=key, now=now, run_id=run.id)
     return queued
 
 
-def send_step(
-    tx: Connection, run: LiveRun, step_name: str, values: Mapping[str, Any], key: str, now: datetime
-) -> bool:
+def queue_step_message(tx: Connection, run: LiveRun, step_name: str, key: str, now: datetime) -> bool:
     """Queue a `notify` step's message, once for this key. Raises BadInput if a template fails."""
     message = run.chain.steps[step_name].notify
     assert message is not None
-    body = _paragraphs([f"Run {run.id} has reached the step {step_name}.", *_trouble(run)], _particulars(run))
+    body = _paragraphs(
+        [f"Run {run.id} has reached the step {step_name}.", *_describe_failures(run)], _run_details(run)
+    )
     default = Notice(f"{run.chain.name}: {step_name} (run {run.id})", body, "info")
-    notice = default.with_template(message, {"event": "step", **_facts(run), **values})
+    notice = default.with_template(message, {"event": "step", **_message_values(run), **masked_values(run)})
     return events.enqueue(tx, message.to, notice, event="step", key=key, now=now, run_id=run.id)
 
 
-def _occasions(
+def _subscribed_events(
     run: LiveRun, sections: list[Subscriptions]
 ) -> Iterator[tuple[str, list[Message], Notice, dict[str, Any]]]:
-    """Each event that somebody has asked for, with its default wording and the facts that are its own."""
+    """Yield each event that somebody has asked for, with its default wording and the facts that are its own."""
     event, level = _EVENTS[run.record.state]
     if messages := [message for section in sections for message in getattr(section, event)]:
         culprits = [step.name for step in run.culprits()] if level == "error" else []
@@ -74,7 +71,7 @@ def _occasions(
         yield (
             event,
             messages,
-            Notice(f"{run.chain.name} {event}{where} (run {run.id})", _account(run), level),
+            Notice(f"{run.chain.name} {event}{where} (run {run.id})", _describe_run(run), level),
             {},
         )
     for section in sections if run.record.ended_at else ():
@@ -83,19 +80,19 @@ def _occasions(
             if steps or status.upper() == str(run.record.exit_status).upper():
                 opening = [f"{listing(steps)} reported {status}."] if steps else []
                 title = f"{run.chain.name} ended with {status} (run {run.id})"
-                default = Notice(title, _paragraphs(opening, [_account(run)]), "warning")
+                default = Notice(title, _paragraphs(opening, [_describe_run(run)]), "warning")
                 facts = {"exit_status": status} | ({"step": steps[0]} if steps else {})
                 yield f"exit status {status.upper()}", list(subscribed), default, facts
 
 
 def _reported(step: StepRecord, status: str) -> bool:
-    """A result that was kept from an earlier run was told of then."""
+    """Tell whether the step reported this status in this run. A kept result was announced by its own run."""
     own = (step.exit_status or "").upper()
     return own == status.upper() and own not in _ORDINARY and step.kept_from is None
 
 
-def _facts(run: LiveRun) -> dict[str, Any]:
-    """What a message's templates see besides what a step's do. None is ever missing."""
+def _message_values(run: LiveRun) -> dict[str, Any]:
+    """Return what a message's templates see besides what a step's do. None is ever missing."""
     record, first = run.record, next(iter(run.culprits()), None)
     own_reason = None if record.state is RunState.SUCCEEDED else record.reason
     return {
@@ -108,16 +105,22 @@ def _facts(run: LiveRun) -> dict[str, Any]:
     }
 
 
-def _account(run: LiveRun) -> str:
+def _describe_run(run: LiveRun) -> str:
     record = run.record
     code = f" with code {record.error_code}" if record.state is RunState.FAILED else ""
     reason = f": {record.reason}" if record.reason and record.state is not RunState.SUCCEEDED else "."
     outcome = shortened(f"Run {run.id} {_EVENTS[record.state][0]}{code}{reason}", _LONGEST_LINE)
-    unmet = list(_unmet(run)) if record.state is RunState.CHAIN_STALLED and not _is_paused(run) else []
-    return _paragraphs([*_trouble(run), outcome, *unmet], _particulars(run), list(_what_next(run)))
+    unmet = (
+        list(_describe_unmet_rules(run))
+        if record.state is RunState.CHAIN_STALLED and not _is_paused(run)
+        else []
+    )
+    return _paragraphs(
+        [*_describe_failures(run), outcome, *unmet], _run_details(run), list(_next_commands(run))
+    )
 
 
-def _trouble(run: LiveRun) -> Iterator[str]:
+def _describe_failures(run: LiveRun) -> Iterator[str]:
     culprits = run.culprits()
     for step in culprits[:_MOST_LISTED]:
         outcome = f"failed with code {step.error_code}" if step.state is StepState.FAILED else "was stopped"
@@ -127,7 +130,7 @@ def _trouble(run: LiveRun) -> Iterator[str]:
         yield f"The same goes for {listing([step.name for step in culprits[_MOST_LISTED:]])}."
 
 
-def _unmet(run: LiveRun) -> Iterator[str]:
+def _describe_unmet_rules(run: LiveRun) -> Iterator[str]:
     rule_set = run.chain.rule_set
     facts = recorded_facts(rule_set, run.record.facts)
     for rule, parts in unmet_rules(rule_set, lambda name: run.steps[name].status, facts)[:_MOST_LISTED]:
@@ -135,7 +138,7 @@ def _unmet(run: LiveRun) -> Iterator[str]:
         yield shortened(f"The rule on line {rule.line} needs {needs}.", _LONGEST_LINE)
 
 
-def _particulars(run: LiveRun) -> list[str]:
+def _run_details(run: LiveRun) -> list[str]:
     record = run.record
     facts = {
         "Job": record.job_name,
@@ -146,7 +149,7 @@ def _particulars(run: LiveRun) -> list[str]:
     return [shortened(f"{name}: {fact}", _LONGEST_LINE) for name, fact in facts.items() if fact]
 
 
-def _what_next(run: LiveRun) -> Iterator[str]:
+def _next_commands(run: LiveRun) -> Iterator[str]:
     record = run.record
     for step in run.culprits():
         if step.started_at and run.chain.steps[step.name].needs_process:

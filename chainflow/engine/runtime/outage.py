@@ -1,4 +1,4 @@
-"""How a process waits for a store that it cannot reach."""
+"""Wait for a store that cannot be reached."""
 
 import logging
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ _LONGEST_PAUSE = timedelta(seconds=2)
 
 
 class Outage:
-    """It is logged when it begins and when it ends, and not at each try."""
+    """Spaces out the tries, and logs when the outage begins and ends. It is true while the outage lasts."""
 
     def __init__(self) -> None:
         self.retry_at: datetime | None = None
@@ -22,10 +22,10 @@ class Outage:
     def __bool__(self) -> bool:
         return self._since is not None
 
-    def is_resting(self, now: datetime) -> bool:
+    def is_too_soon(self, now: datetime) -> bool:
         return self.retry_at is not None and now < self.retry_at
 
-    def note(self, error: StoreOutage, now: datetime) -> None:
+    def record_failure(self, error: StoreOutage, now: datetime) -> None:
         if self._since is None:
             self._since = now
             logger.warning("%s Trying again until it answers.", error)

@@ -1,6 +1,5 @@
-"""Who drives a run, and whether they are still alive."""
+"""Tell which driver owns a run, and whether it is still alive."""
 
-import getpass
 import os
 import socket
 import uuid
@@ -17,12 +16,11 @@ from chainflow.store.queries import drivers
 
 
 def renewal_interval(lease: timedelta) -> timedelta:
-    """How often a lease is renewed."""
     return lease / 6
 
 
 def longest_lock_hold(lease: timedelta) -> timedelta:
-    """For how long a frozen writer may hold up the others, which still have to renew their leases."""
+    """Return for how long a frozen writer may hold up the others, which still have to renew their leases."""
     return lease / 3
 
 
@@ -40,7 +38,7 @@ def this_process(role: str, now: datetime) -> DriverRecord:
 
 
 def is_alive(driver: DriverRecord | None, now: datetime) -> bool:
-    """On our own machine we can look, which is quicker than a lease and is not fooled by a suspended laptop."""
+    """Go by the lease or, on this machine, by the process, which is quicker and not fooled by a suspended laptop."""
     if driver is None or isinstance(driver, drivers.ExpiredDriver):
         return False
     if driver.machine != this_machine():
@@ -75,12 +73,6 @@ def this_machine() -> str:
     return " ".join(parts)
 
 
-def user_name() -> str:
-    with suppress(OSError, KeyError):
-        return os.environ.get("SUDO_USER") or getpass.getuser()
-    return f"uid {os.getuid()}"
-
-
 def _born(process: psutil.Process) -> float:
-    """Counted from the boot, so that setting the clock does not make a process look like another."""
+    """Return when a process began, counted from the boot so that setting the clock does not change it."""
     return process.create_time() - psutil.boot_time()

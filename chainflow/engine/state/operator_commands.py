@@ -13,9 +13,6 @@ from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus, read_result
 
-# Begins the answer to a command that was mistaken rather than untimely.
-BAD_INPUT = "bad input: "
-
 
 @dataclass(frozen=True, kw_only=True)
 class OperatorCommand:

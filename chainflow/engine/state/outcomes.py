@@ -1,13 +1,17 @@
-"""Record how an attempt in a process ended: with an outcome of its own, or cut off by a crash."""
+"""Record how an attempt ended: with an outcome of its own, with its nested run, or cut off by a crash."""
 
 from collections.abc import Container
 from datetime import datetime
 
 from chainflow.engine.state.run import LiveRun
-from chainflow.protocols.attempts import LeaseExpired, Outcome
-from chainflow.protocols.states import StepState, StepStatus
+from chainflow.protocols.attempts import LeaseExpired, Outcome, timed_out
+from chainflow.protocols.states import CANNOT_EXECUTE, STOPPED_CODE, RunState, StepState, StepStatus
 
 _BY_A_CRASH = "cut off by a crash"
+
+
+def cannot_execute(error: str) -> Outcome:
+    return Outcome(StepStatus.failed(CANNOT_EXECUTE), error)
 
 
 def record_outcome(run: LiveRun, step: str, outcome: Outcome, now: datetime) -> None:
@@ -56,3 +60,46 @@ def cancel_unstarted_attempt(run: LiveRun, name: str, now: datetime) -> None:
     else:
         step.note = None
         run.schedule(name, StepState.SCHEDULED)
+
+
+def close_run_tree(root: LiveRun, reason: str, now: datetime) -> list[LiveRun]:
+    """End a run that has no process left to wait for, with those nested in it. Return them all."""
+    tree = root.run_tree()
+    for run in reversed(tree):
+        for name in list(run.attempts):
+            if not run.definition(name).needs_process:
+                run.end_attempt(name, Outcome(StepStatus.stopped()), now)
+            elif name not in run.parts:
+                mark_interrupted(run, name, now)
+        run.stop(reason, now)
+        # Even if END had fired: that run never finished, and whoever closes it must be able to go on from it.
+        run.record.pending_final_state, run.record.error_code = RunState.STOPPED, STOPPED_CODE
+        run.process_completions(now)
+    return tree
+
+
+def finish_parent_step(child: LiveRun, parent: LiveRun, now: datetime) -> None:
+    """Give a `chain` step the result of its nested run, which has ended."""
+    step = str(child.record.parent_step)
+    del parent.children[step]
+    parent.mark_dirty(step).interrupted = any(inner.interrupted for inner in child.steps.values())
+    may_retry = child.record.state is RunState.SUCCEEDED or not any(
+        s.unsafe_to_repeat and not s.kept_from for s in child.steps.values()
+    )
+    parent.end_attempt(step, _nested_outcome(child, parent, step, now)._replace(may_retry=may_retry), now)
+
+
+def _nested_outcome(child: LiveRun, parent: LiveRun, step: str, now: datetime) -> Outcome:
+    record = child.record
+    if record.state is RunState.SUCCEEDED:
+        outputs = {
+            name: s.output for name, s in child.steps.items() if s.output is not None and not s.part_of
+        }
+        return Outcome(StepStatus.succeeded(record.exit_status), output=outputs)
+    if record.state is RunState.FAILED:
+        failed = next((s for s in child.culprits() if s.state is StepState.FAILED), None)
+        error = f"{failed.name} failed: {failed.error}" if failed else record.reason
+        return Outcome(StepStatus.failed(record.error_code or 1), error)
+    if parent.is_overdue(step, now) and not parent.steps[step].stopping:
+        return timed_out(parent.definition(step).timeout)
+    return Outcome(StepStatus.stopped())

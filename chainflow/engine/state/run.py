@@ -51,7 +51,7 @@ class LiveRun(RunSteps):
         self.children: dict[str, LiveRun] = {}
         # What the database must say before the rules can be evaluated. Until it has, results wait in line.
         self.pending_queries: list[FactQuery] = []
-        self.has_unsent_queries = False
+        self._has_unsent_queries = False
         completed = sorted((s for s in steps if s.sequence), key=lambda step: step.sequence or 0)
         self.run_context: dict[str, Any] = {k: v for s in completed for k, v in (s.run_context or {}).items()}
         self._sequence = (completed[-1].sequence or 0) if completed else 0
@@ -68,6 +68,14 @@ class LiveRun(RunSteps):
         """Tell whether the run has stalled on purpose, so that a parent's OTHERWISE must leave it alone."""
         on_purpose = self._snapshot.paused or self.chain.spec.on_stall == "wait"
         return bool(on_purpose) or any(child.awaits_operator for child in self.children.values())
+
+    @property
+    def is_idle(self) -> bool:
+        """Tell whether the run and those nested in it only wait, so that they would lose nothing by changing hands."""
+        tree = self.run_tree()
+        return not any(
+            run.pending_queries or run.record.pending_final_state or run.steps_in_processes() for run in tree
+        )
 
     def run_tree(self) -> list["LiveRun"]:
         """Return this run and the live runs nested in it, each before its own children."""
@@ -109,6 +117,7 @@ class LiveRun(RunSteps):
                 self.timers.append((step.due_at, step.name))
             elif self.is_ready(step.name):
                 self.to_begin.append(step.name)
+        self.to_interrupt += [name for name in self.attempts if self.steps[name].stopping]
         self.request_evaluation()
 
     def request_evaluation(self) -> None:
@@ -132,7 +141,7 @@ class LiveRun(RunSteps):
         """End a run that cannot begin."""
         self._close(RunState.FAILED, CANNOT_EXECUTE, reason, now)
 
-    def note_recovery(self, now: datetime) -> None:
+    def record_recovery(self, now: datetime) -> None:
         """Record that another driver has taken the run over from a dead one."""
         self.log(now, "RECOVER", info=(reason := "its process had died"))
         self.changes.events.append(events.RunRecovered(reason))
@@ -140,6 +149,25 @@ class LiveRun(RunSteps):
     def release(self) -> None:
         """Leave the run without an owner, to wait for a person or a scheduler."""
         self.record.driver_id, self.changes.run = None, True
+
+    def requeue(self) -> None:
+        self._enter(RunState.QUEUED)
+
+    def hand_back(self, now: datetime) -> None:
+        """Queue the run again, because its scheduler is stopping."""
+        if self.record.started_at:
+            self.requeue()
+            self.set_reason("handed back by a scheduler that was stopping")
+            self.log(now, "HAND_BACK", info=(reason := "it only waits, so the next scheduler carries it on"))
+            self.changes.events.append(events.RunHandedBack(reason))
+
+    def set_reason(self, reason: str) -> None:
+        self.record.reason, self.changes.run = reason, True
+
+    def take_query_request(self) -> bool:
+        """Tell the driver, once, that `pending_queries` are to be run."""
+        is_wanted, self._has_unsent_queries = self._has_unsent_queries, False
+        return is_wanted
 
     def receive_query_results(self, answers: Answers, problems: Sequence[str], now: datetime) -> None:
         """Evaluate the rules with the rows that their queries returned."""
@@ -172,7 +200,7 @@ class LiveRun(RunSteps):
         elif not self._can_read_facts(now):
             return
         elif queries := self._facts.queries():
-            self.pending_queries, self.has_unsent_queries = queries, True
+            self.pending_queries, self._has_unsent_queries = queries, True
         else:
             self.receive_query_results({}, [], now)
 
@@ -248,7 +276,7 @@ class LiveRun(RunSteps):
     def _start(self, starting: StartDecision, now: datetime) -> None:
         name, step = starting.step, self.mark_dirty(starting.step)
         step.started_after = self._sequence
-        step.epoch = step.epoch or self.new_epoch(name)
+        self.ensure_epoch(name)
         if step.pending_result:
             self.set_state(name, StepState.RUNNING)
             self.enqueue_completion(name)
@@ -296,7 +324,7 @@ class LiveRun(RunSteps):
 
     def _close(self, state: RunState, code: int, reason: str, now: datetime) -> None:
         self.record.pending_final_state, self.record.error_code, self.record.reason = state, code, reason
-        self.pending_queries, self.has_unsent_queries, self.changes.run = [], False, True
+        self.pending_queries, self._has_unsent_queries, self.changes.run = [], False, True
         note = "stopped with the run" if state is RunState.STOPPED else "cut off by END"
         for name in self.chain.steps:
             if (was := self.steps[name].state) not in (*COMPLETED, StepState.NOT_STARTED):

@@ -11,11 +11,11 @@ from chainflow.definitions.params import Value, read_stored
 from chainflow.definitions.steps import Step
 from chainflow.engine.state.events import RunEvent
 from chainflow.engine.state.partitions import PartList, Parts, make_parts
-from chainflow.protocols.attempts import Outcome, ProgressUpdate
+from chainflow.protocols.attempts import DriverReply, Outcome, ProgressUpdate
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord, LogEntry, PendingResult, RunRecord, StepRecord
 from chainflow.protocols.secrets import MissingSecret, Revealer
-from chainflow.protocols.states import ACTIVE, StepState, StepStatus
+from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus
 from chainflow.rules.snapshot import Snapshot
 
 
@@ -80,9 +80,27 @@ class RunSteps:
             name for name in self.attempts if self.definition(name).needs_process and name not in self.parts
         ]
 
-    def new_epoch(self, name: str) -> str:
+    def ensure_epoch(self, name: str) -> None:
+        """Begin a new line of work for the step, unless it goes on with an earlier one."""
         step = self.steps[name]
-        return f"{self.record.generation[:32]}-{self.id}-{step.position}-{step.attempts}"
+        step.epoch = step.epoch or f"{self.record.generation[:32]}-{self.id}-{step.position}-{step.attempts}"
+
+    def take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        return changes
+
+    def reply_with_output(self, name: str) -> DriverReply:
+        """Answer an attempt that asks for the output of another step."""
+        try:
+            step = self.steps[self.chain.step_named(str(name))]
+        except BadInput as error:
+            return DriverReply(refusal=str(error))
+        if step.state not in COMPLETED:
+            return DriverReply(refusal=f"{step.name} is {step.state}, so it has no output yet.")
+        return DriverReply(step.output)
+
+    def set_note(self, name: str, note: str | None) -> None:
+        self.mark_dirty(name).note = note
 
     def is_ready(self, name: str) -> bool:
         """Tell whether the step is waiting for nothing but a slot."""

@@ -10,6 +10,7 @@ import pytest
 
 from chainflow.api.runs.outlook import open_deadlines, outlook_of
 from chainflow.engine.deadlines.registration import register_firing_deadlines
+from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.runtime.driver import Driver
 from chainflow.notify.sender import OutboxSender
@@ -55,7 +56,7 @@ class Night:
         folder = self.project.folder
         settings = Workspace(folder).settings.spec
         return self._stack.enter_context(
-            Driver(self.store, folder, settings, role="run", capacity=2, now=self.now)
+            Driver(self.store, TaskBuilder(folder, settings), role="run", capacity=2, now=self.now)
         )
 
     def define(self, head=TIERS, a="", rules=", OTHERWISE -> END 1", job=""):
@@ -79,7 +80,7 @@ class Night:
 
     def due(self, driver):
         with self.store.read() as tx:
-            return driver.dispatcher.lookout.due(tx, self.now)
+            return driver.due_alerts(tx, self.now)
 
     def at(self, span, *arrivals):
         """What is queued by then, as (channel, level, title), while a scheduler is running."""

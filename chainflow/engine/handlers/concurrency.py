@@ -1,0 +1,112 @@
+"""Limit how many attempts work at once: on a queue, in a run, in a partitioned step and in a pool."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.engine.runtime.ownership import is_alive
+from chainflow.engine.state.run import LiveRun
+from chainflow.executors.local import AttemptKey
+from chainflow.store.queries import drivers, remote_attempts, runs
+
+
+class SlotRequest(NamedTuple):
+    """The limits that an attempt counts against."""
+
+    run: LiveRun
+    pool: str | None
+    part_of: str | None
+    # None for this machine.
+    queue: str | None
+
+    @classmethod
+    def of(cls, run: LiveRun, step: str, queue: str | None) -> "SlotRequest":
+        return cls(run, run.definition(step).pool, run.steps[step].part_of, queue)
+
+    @property
+    def job(self) -> str:
+        """Name the job, or else the chain, whose fair share the slot comes out of."""
+        return self.run.record.job_name or self.run.record.chain_name
+
+
+class Slots:
+    """Counts the attempts of one driver. Those of others are read from the store, so a crash leaks no slot."""
+
+    def __init__(self, driver_id: str, capacity: int) -> None:
+        """`capacity` is for each queue, so that one with no worker holds up no other."""
+        self._driver_id = driver_id
+        self._capacity = capacity
+        self._taken: dict[AttemptKey, SlotRequest] = {}
+        # Keyed by queue, by run id and by partitioned step.
+        self._load: Counter[int | AttemptKey | str | None] = Counter()
+        self._by_job: Counter[str] = Counter()
+        self._by_pool: Counter[str] = Counter()
+        self._others_by_pool: Counter[str] | None = None
+        self._full_pools: set[str] = set()
+
+    def take(self, key: AttemptKey, request: SlotRequest) -> None:
+        self._taken[key] = request
+        self._count(request, +1)
+
+    def free(self, key: AttemptKey) -> None:
+        self._count(self._taken.pop(key), -1)
+
+    def taken_by_job(self, request: SlotRequest) -> int:
+        return self._by_job[request.job]
+
+    def is_full(self, queue: str | None) -> bool:
+        return self._load[queue] >= self._capacity
+
+    def begin_round(self) -> None:
+        """Have the next look at a pool read anew what other drivers hold."""
+        self._others_by_pool = None
+        self._full_pools.clear()
+
+    def has_room(self, tx: Connection, request: SlotRequest, pools: Mapping[str, int], now: datetime) -> bool:
+        """Tell whether the run, the partitioned step and the pool each allow one more attempt."""
+        run, pool, part_of, _ = request
+        limit = run.record.options.max_parallel or run.chain.spec.max_parallel
+        if limit and self._load[run.id] >= limit:
+            return False
+        partition = run.chain.steps[part_of].partition if part_of else None
+        most_parts = partition and partition.max_parallel
+        if most_parts and self._load[AttemptKey(run.id, str(part_of))] >= most_parts:
+            return False
+        if pool is None:
+            return True
+        if self._others_by_pool is None:
+            self._others_by_pool = self._read_others(tx, now)
+        if not (fits := self._fits(pool, pools, self._others_by_pool)):
+            self._full_pools.add(pool)
+        return fits
+
+    def has_pool_opened(self, tx: Connection, pools: Mapping[str, int], now: datetime) -> bool:
+        """Tell whether a pool that turned a step away has room now."""
+        others = self._read_others(tx, now) if self._full_pools else Counter()
+        return any(self._fits(pool, pools, others) for pool in self._full_pools)
+
+    def _count(self, request: SlotRequest, change: int) -> None:
+        run, pool, part_of, queue = request
+        for group in (queue, run.id, *([AttemptKey(run.id, part_of)] if part_of else [])):
+            self._load[group] += change
+            if not self._load[group]:
+                del self._load[group]
+        self._by_job[request.job] += change
+        if pool:
+            self._by_pool[pool] += change
+
+    def _fits(self, pool: str, pools: Mapping[str, int], others: Counter[str]) -> bool:
+        # A pool that has been taken out of the settings since the run began caps nothing.
+        return pool not in pools or self._by_pool[pool] + others[pool] < pools[pool]
+
+    def _read_others(self, tx: Connection, now: datetime) -> Counter[str]:
+        alive = {key for key, d in drivers.get_all(tx).items() if key != self._driver_id and is_alive(d, now)}
+        # An attempt on a worker outlives its driver.
+        remote = {
+            (a.run_id, a.step_name) for a in remote_attempts.active(tx) if a.driver_id != self._driver_id
+        }
+        holders = runs.pool_holders(tx)
+        return Counter(h.pool for h in holders if h.driver_id in alive or (h.run_id, h.step) in remote)

@@ -1,0 +1,27 @@
+"""Do what must follow from a run's events, in the transaction that saves them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from chainflow.engine.runtime import notifications
+from chainflow.engine.state.events import InstanceSucceeded, RunEnded, RunEvent, RunStalled
+from chainflow.engine.state.run import LiveRun
+from chainflow.store.queries import instances, jobs
+
+
+def handle(
+    tx: Connection, run: LiveRun, events: Sequence[RunEvent], now: datetime, *, notify: bool = True
+) -> bool:
+    """Update the run's instance and its job, and queue its notifications. Return whether any were queued."""
+    record, latest = run.record, None
+    for event in events:
+        if isinstance(event, InstanceSucceeded):
+            has_nested = bool(run.chain.children or record.restart_of)
+            instances.finish(tx, record.instance_id, record.state, has_nested=has_nested)
+        if isinstance(event, RunEnded) and record.job_name and not record.parent_id:
+            jobs.record_run_end(tx, record)
+        if isinstance(event, RunEnded | RunStalled):
+            latest = event
+    return notify and latest is not None and notifications.queue_for_event(tx, run, latest, now)

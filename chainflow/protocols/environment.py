@@ -1,0 +1,16 @@
+"""Read the time and the user's name. Only the edges of the program call these; the rest is handed their results."""
+
+import getpass
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+def user_name() -> str:
+    with suppress(OSError, KeyError):
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    return f"uid {os.getuid()}"
