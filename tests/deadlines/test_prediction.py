@@ -161,7 +161,7 @@ def test_a_step_with_no_history_clouds_only_what_comes_after_it():
 
 def test_a_chunk_step_that_resumes_is_not_expected_to_start_over():
     bench, history = Bench(chain_of("a b", LINE)), history_of({"a": (1000, 1000), "b": 10})
-    bench.run.chain.steps["a"] = bench.run.chain.steps["a"].model_copy(update={"chunk": "any"})
+    bench.run.chain.steps["a"] = bench.run.chain.steps["a"].model_copy(update={"run": None, "chunk": "any"})
     bench.run.record.restart_of, bench.run.steps["a"].context = 7, {"checkpoint": 900}
     assert finish(bench, history) == 10
     bench.run.update("a", ProgressUpdate({"read": 900}, (900, 1000)), bench.now)
