@@ -92,7 +92,7 @@ def require_operator() -> None:
 @routes.before_app_request
 def authenticate() -> ResponseReturnValue | None:
     # A page elsewhere can point a name of its own at this address, but it cannot hide that name.
-    if request.endpoint != "monitoring.healthz" and not g.site.address.answers_to(request.host):
+    if request.endpoint != "monitoring.healthz" and not g.site.address.accepts_host(request.host):
         abort(400, "This server does not answer to that name. To give it one: chainflow web --url URL")
     if request.endpoint in _PUBLIC_ENDPOINTS:
         return None

@@ -89,6 +89,6 @@ def _error_response(status: int, message: str) -> ResponseReturnValue:
         message = "This is a fault in chainflow. The terminal of `chainflow web` has the details."
     if access.is_api_request():
         return {"error": message}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-    if not g.site.address.answers_to(request.host):
+    if not g.site.address.accepts_host(request.host):
         return message, status, {"Content-Type": "text/plain; charset=utf-8"}
     return render_template("error.html", status=status, message=message), status
