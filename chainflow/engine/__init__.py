@@ -1,1 +1,1 @@
-"""Drive, restart and recover runs."""
+"""Open, drive, restart and recover runs."""

@@ -28,7 +28,7 @@ def register_firing_deadlines(
 
     `planned` is in the job's zone.
     """
-    occasion = _firing(job, planned)
+    occasion = _firing_key(job, planned)
     if not deadlines_of(chain, job) or deadlines.of_occasion(tx, occasion):
         return
     texts, earlier = {}, []
@@ -40,9 +40,9 @@ def register_firing_deadlines(
             if instance.outcome == RunState.SUCCEEDED:
                 return
             earlier = runs.latest(tx, instance_id=instance.id)
-    for watch in build_records(chain, job, occasion, planned, texts):
-        watch.run_id = earlier[0].id if earlier else None
-        deadlines.add(tx, watch)
+    for deadline in build_records(chain, job, occasion, planned, texts):
+        deadline.run_id = earlier[0].id if earlier else None
+        deadlines.add(tx, deadline)
 
 
 def attach_deadlines(
@@ -55,55 +55,57 @@ def attach_deadlines(
     job = None if run.parent_id else run.job_name
     taken = _inherited(tx, run, last)
     if job and is_firing:
-        occasion = _firing(job, run.planned)
-        inherited = {watch.id for watch in taken}
-        taken += [watch for watch in deadlines.of_occasion(tx, occasion) if watch.id not in inherited]
+        occasion = _firing_key(job, run.planned)
+        inherited = {deadline.id for deadline in taken}
+        taken += [
+            deadline for deadline in deadlines.of_occasion(tx, occasion) if deadline.id not in inherited
+        ]
     else:
         occasion = f"run {run.id} {run.generation}"
-        taken = taken or _left_undone(tx, chain, run)
-    for watch in taken:
-        watch.run_id = run.id
-        deadlines.save(tx, watch)
-    watched = {watch.step_name for watch in taken}
-    for watch in build_records(chain, job, occasion, run.planned, run.params):
-        if watch.step_name not in watched and not _was_overdue_at_creation(watch, root_of(tx, run)):
-            watch.run_id = run.id
-            deadlines.add(tx, watch)
+        taken = taken or _of_failed_firing(tx, chain, run)
+    for deadline in taken:
+        deadline.run_id = run.id
+        deadlines.save(tx, deadline)
+    watched = {deadline.step_name for deadline in taken}
+    for deadline in build_records(chain, job, occasion, run.planned, run.params):
+        if deadline.step_name not in watched and not _was_overdue_at_creation(deadline, root_of(tx, run)):
+            deadline.run_id = run.id
+            deadlines.add(tx, deadline)
 
 
-def _firing(job: str, planned: datetime) -> str:
+def _firing_key(job: str, planned: datetime) -> str:
     return f"{_FIRING}{planned.astimezone(UTC).isoformat()} {job}"
 
 
-def _was_overdue_at_creation(watch: DeadlineRecord, root: RunRecord) -> bool:
-    """Work for a time long past, like a backfill, was late before anybody asked for it."""
-    return max(watch.due_at, root.planned_at + _JUST_NOW) < root.created_at
+def _was_overdue_at_creation(deadline: DeadlineRecord, root: RunRecord) -> bool:
+    """Tell whether the work was late before anybody asked for it, as in a backfill."""
+    return max(deadline.due_at, root.planned_at + _JUST_NOW) < root.created_at
 
 
 def _inherited(tx: Connection, run: RunRecord, last: RunRecord | None) -> list[DeadlineRecord]:
-    """A restart inherits them all; a start from nothing, those that still wait for a success."""
+    """Return the last run's deadlines: all for a restart, and otherwise those that still have alerts to raise."""
     if last is None or last.state is RunState.SUCCEEDED:
         return []
     found = deadlines.of_run(tx, last.id)
     steps = {step.name: step for step in runs.steps_of(tx, last.id)} if found else {}
-    for watch in found:
-        watch.met_at = met_at(watch, last, steps)
-    return [watch for watch in found if run.restart_of or watch.next_alert_at]
+    for deadline in found:
+        deadline.met_at = met_at(deadline, last, steps)
+    return [deadline for deadline in found if run.restart_of or deadline.next_alert_at]
 
 
-def _left_undone(tx: Connection, chain: Chain, run: RunRecord) -> list[DeadlineRecord]:
-    """A start by hand stands in for the latest firing of the same work that failed or never ran."""
+def _of_failed_firing(tx: Connection, chain: Chain, run: RunRecord) -> list[DeadlineRecord]:
+    """Return the deadlines of the latest firing of the same work that failed or never ran, for a manual start."""
 
     def identifying(params: Mapping[str, str]) -> list[str | None]:
         return [params.get(name) for name, param in chain.spec.params.items() if param.identifying]
 
     if run.parent_id or not chain.spec.jobs:
         return []
-    for watch in sorted(deadlines.pending(tx), key=lambda watch: watch.planned_at, reverse=True):
-        is_same_job = watch.chain_name == chain.name and run.job_name in (None, watch.job_name)
-        is_same_work = is_same_job and identifying(watch.params) == identifying(run.params)
-        if is_same_work and watch.occasion.startswith(_FIRING):
-            tried = runs.get(tx, watch.run_id) if watch.run_id else None
+    for deadline in sorted(deadlines.pending(tx), key=lambda deadline: deadline.planned_at, reverse=True):
+        is_same_job = deadline.chain_name == chain.name and run.job_name in (None, deadline.job_name)
+        is_same_work = is_same_job and identifying(deadline.params) == identifying(run.params)
+        if is_same_work and deadline.occasion.startswith(_FIRING):
+            tried = runs.get(tx, deadline.run_id) if deadline.run_id else None
             if tried is None or tried.state in (RunState.FAILED, RunState.STOPPED, RunState.CHAIN_STALLED):
-                return deadlines.of_occasion(tx, watch.occasion)
+                return deadlines.of_occasion(tx, deadline.occasion)
     return []

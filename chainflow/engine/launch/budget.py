@@ -1,4 +1,4 @@
-"""The clock that the proof, which has none of its own, is given."""
+"""Limit the time that a proof may take, since it reads no clock itself."""
 
 import time
 from collections.abc import Callable
@@ -10,7 +10,7 @@ _MOST_STEPS_BY_HAND = 300
 
 
 class Budgets(NamedTuple):
-    """Seconds for each chain: for its verdict, fix and properties, and then for the further checks."""
+    """The seconds that each chain gets: for its verdict, fix and properties, and then for the further checks."""
 
     proof: float = 60
     checks: float | None = None

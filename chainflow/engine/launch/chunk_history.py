@@ -40,7 +40,7 @@ class BoundChain:
     _names_used: dict[str, set[str]] = field(default_factory=dict, init=False)
 
     def render(self, text: str, partition: Any = None) -> str | None:
-        """Return None if the template needs what only a live run knows."""
+        """Render a template, or return None if it needs what only a live run knows."""
         values = {**self.params, "planned": self.planned, **self.live_values}
         values |= {} if partition is None or has_masked(partition) else {"partition": partition}
         if text not in self._names_used:
@@ -84,6 +84,8 @@ class BoundChain:
 
 
 class PastRun(NamedTuple):
+    """An earlier run of an instance, or one that was nested in it."""
+
     # Empty for the outermost chain, else like "outer.inner.".
     path: str
     # That of the outermost run, which only --again changes.
@@ -95,14 +97,14 @@ class PastRun(NamedTuple):
 def past_runs(tx: Connection, instance_id: int, workspace: Workspace | None) -> list[PastRun]:
     """Return the runs of an instance and those nested in them, oldest first, with a work note on each chunk step."""
 
-    def family(run: RunRecord, path: str, generation: str) -> Iterator[PastRun]:
+    def with_nested(run: RunRecord, path: str, generation: str) -> Iterator[PastRun]:
         yield PastRun(path, generation, run, runs.steps_of(tx, run.id))
         for child in runs.children(tx, run.id):
-            yield from family(child, f"{path}{child.parent_step}.", generation)
+            yield from with_nested(child, f"{path}{child.parent_step}.", generation)
 
     roots = runs.latest(tx, _MOST_RUNS, instance_id=instance_id)
     found = sorted(
-        (past for root in roots for past in family(root, "", root.generation)), key=lambda p: p.record.id
+        (past for root in roots for past in with_nested(root, "", root.generation)), key=lambda p: p.record.id
     )
     notes: dict[tuple[str, str, str | None], dict[str, Any]] = {}
     for past in found:
@@ -116,7 +118,7 @@ def _add_missing_notes(
     notes: dict[tuple[str, str, str | None], dict[str, Any]],
     workspace: Workspace | None,
 ) -> None:
-    """The first release kept no work notes. `notes` has those worked out for the runs before this one."""
+    """Work out the work notes that the first release did not keep. `notes` has those of the runs before."""
     lacking = [
         s for s in past.steps if s.context and CHECKPOINT_NOTE in s.context and WORK_NOTE not in s.context
     ]
@@ -124,7 +126,7 @@ def _add_missing_notes(
         return
     chain = definitions.pinned(tx, past.record.digest)
     params = read_stored(chain.spec.params, past.record.params)
-    definition = BoundChain(chain, params, past.record.planned, workspace)
+    bound = BoundChain(chain, params, past.record.planned, workspace)
     epochs = {step.name: step.epoch for step in past.steps}
     for step in lacking:
         name = step.part_of or step.name
@@ -134,6 +136,6 @@ def _add_missing_notes(
         has_worked = step.attempts and (step.counters or not has_ended)
         if has_worked or key not in notes:
             wrote_nothing = has_ended and (step.counters or {}).get("write") == 0
-            work = definition.fingerprint(name, step.part_value if step.part_of else None)
+            work = bound.fingerprint(name, step.part_value if step.part_of else None)
             notes[key] = {"work": work, "has_written": not wrote_nothing}
         step.context = (step.context or {}) | {WORK_NOTE: notes[key]}

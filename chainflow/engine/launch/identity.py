@@ -1,4 +1,4 @@
-"""Which instance a start belongs to."""
+"""Work out which instance a start belongs to."""
 
 import hashlib
 import json
@@ -17,6 +17,8 @@ _NEARLY = 120
 
 @dataclass(frozen=True)
 class Identity:
+    """What tells one instance of a chain from the others."""
+
     key: str
     # For people: the values behind the key.
     values: Mapping[str, str]
@@ -25,7 +27,7 @@ class Identity:
 def identify(
     chain: Chain, params: Mapping[str, Value], firing: tuple[str, datetime] | None = None
 ) -> Identity:
-    """`firing` is the job and the planned time, where the scheduler starts the run."""
+    """Return the identity of a start. `firing` is the job and the planned time, if the scheduler starts the run."""
     identifying = {name: value for name, value in params.items() if chain.spec.params[name].identifying}
     if firing:
         job, planned = firing
@@ -45,7 +47,7 @@ def nested_identity(parent_instance: int, step: str) -> Identity:
 
 
 def timestamps_of_now(chain: Chain, params: Mapping[str, Value], now: datetime) -> list[str]:
-    """The identifying parameters that make every start a new instance, so that none can be restarted by them."""
+    """Return the identifying parameters that hold the time of now, and so make every start a new instance."""
     return [
         name for name, value in params.items() if chain.spec.params[name].identifying and _is_now(value, now)
     ]

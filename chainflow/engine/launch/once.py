@@ -88,7 +88,7 @@ def nested_instance(tx: Connection, chain: Chain, parent: InstanceRecord, step: 
 
 
 def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Sequence[str]) -> Iterator[str]:
-    """Taking `once` out of the file is one more route, so the definitions of the earlier runs count too."""
+    """Yield a refusal for each step that could be repeated, if it is `once` today or was in an earlier run."""
     chain, path, by_id = start.chain, start.path, {run.id: run for run in (*past.own, *past.elsewhere)}
     digests = {run.digest for run in by_id.values()} - {chain.digest}
     versions = [chain, *(definitions.pinned(tx, digest) for digest in digests)]
@@ -109,7 +109,7 @@ def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Seque
         how = f"nested in run {run.parent_id}" if run.parent_id else "on its own"
         return f"run {run_id} ({chain.name} with the same parameters, {how})"
 
-    def doubt(step: str) -> str | None:
+    def may_have_run(step: str) -> str | None:
         if step in last_run:
             return f"{named(last_run[step])} has executed it"
         if step in credited:
@@ -121,7 +121,12 @@ def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Seque
         return "a purged run may have executed it" if purged else None
 
     for step in chain.steps:
-        if step in guarded and start.plan.may_execute(step) and step not in allowed and (why := doubt(step)):
+        if (
+            step in guarded
+            and start.plan.may_execute(step)
+            and step not in allowed
+            and (why := may_have_run(step))
+        ):
             yield (
                 f"{path}{step} is marked 'once', and {why}. Find out whether it took effect."
                 f" To go on without it, add --assume {path}{step}=SUCCEEDED (or =FAILED);"

@@ -23,6 +23,8 @@ from chainflow.store.queries import definitions
 
 
 class Review(NamedTuple):
+    """The plan as it must be carried out, with the reasons to refuse it and to warn of it."""
+
     plan: RestartPlan
     refusals: list[str]
     warnings: list[str]
@@ -84,6 +86,8 @@ def again_caveat(tx: Connection, today: BoundChain, instance: InstanceRecord) ->
 
 @dataclass
 class _Reviewer:
+    """Walks a plan and those nested in it, collecting refusals and warnings."""
+
     tx: Connection
     history: list[PastRun]
     loads: list[_Load]
@@ -104,7 +108,7 @@ class _Reviewer:
         path: str = "",
         anew: str = "",
     ) -> RestartPlan:
-        """`past` is the run that is resumed. `anew` says why a nested chain begins from nothing all the same."""
+        """Review one chain. `past` is the run that it resumes; `anew` says why it begins from nothing all the same."""
         if past and path and not anew:
             anew = _other_identity(today, past, path)
         before = definitions.pinned(self.tx, past.record.digest) if past else today.chain
@@ -196,7 +200,7 @@ def _loads(history: Sequence[PastRun]) -> list[_Load]:
 
 
 def _is_same_table(before: Fingerprint, now: Fingerprint) -> bool:
-    """A connection of the same name counts as the same database, which may have moved."""
+    """Tell whether two loads write one table. A connection of the same name counts as the same database."""
     return not any(
         change.before.casefold() != change.now.casefold()
         for change in find_changes(before, now)

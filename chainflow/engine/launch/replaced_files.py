@@ -21,19 +21,19 @@ from chainflow.workspace.globs import matching_paths
 _CLOCK_MARGIN = timedelta(minutes=5)
 
 
-def replaced_files(opening: PreparedRun, root: Path) -> Iterator[str]:
+def replaced_files(prepared: PreparedRun, root: Path) -> Iterator[str]:
     """Yield a warning for each kept wait whose files have changed. It may have to hash them."""
-    if opening.previous is None:
+    if prepared.previous is None:
         return
-    chain, run_id = opening.request.chain, opening.previous.run_id
+    chain, run_id = prepared.request.chain, prepared.previous.run_id
     revealer = revealer_for(root)
-    for path, output, waited_from in _kept_waits(chain, opening.plan):
+    for path, output, waited_from in _kept_waits(chain, prepared.plan):
         try:
             seen = {revealer.reveal(file["path"]): file for file in output.get("files", ())}
         except MissingSecret:
             continue  # A step that needs the file will say so.
         changed = [name for name, file in seen.items() if _differs(root / name, file, waited_from)]
-        new = [name for name in _matches_now(opening, path, root) if name not in seen]
+        new = [name for name in _matches_now(prepared, path, root) if name not in seen]
         if changed or new:
             names = revealer.revealed.mask(listing(changed + new))
             redo = shlex.join(["chainflow", "restart", str(run_id), "--from", path])
@@ -47,8 +47,8 @@ def replaced_files(opening: PreparedRun, root: Path) -> Iterator[str]:
 def _kept_waits(
     chain: Chain, plan: RestartPlan, path: str = ""
 ) -> Iterator[tuple[str, Any, datetime | None]]:
-    for step, entry in plan.steps.items():
-        if entry.disposition is Disposition.KEPT:
+    for step, planned in plan.steps.items():
+        if planned.disposition is Disposition.KEPT:
             old = plan.records[step]
             for inner, output in _waits_in(chain, step, old.output):
                 yield path + inner, output, old.started_at
@@ -82,13 +82,13 @@ def _differs(file: Path, seen: Mapping[str, Any], waited_from: datetime | None) 
     return False
 
 
-def _matches_now(opening: PreparedRun, path: str, root: Path) -> list[str]:
+def _matches_now(prepared: PreparedRun, path: str, root: Path) -> list[str]:
     """List the files that a wait would take today. Only a live run can render the pattern of a nested one."""
-    step = opening.request.chain.steps.get(path)
+    step = prepared.request.chain.steps.get(path)
     if not (step and step.wait and step.wait.file):
         return []
     with suppress(templates.RenderError, OSError, ValueError):
-        pattern = templates.render(step.wait.file, {**opening.params, "planned": opening.request.planned})
+        pattern = templates.render(step.wait.file, {**prepared.params, "planned": prepared.request.planned})
         files = ((name, root / name) for name in matching_paths(pattern, root))
         return [name for name, file in files if file.is_file() and file.stat().st_size >= step.wait.min_size]
     return []

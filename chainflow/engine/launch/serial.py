@@ -14,6 +14,8 @@ from chainflow.store.queries import instances, runs
 
 
 class SerialBlock(NamedTuple):
+    """Why a run may not begin yet."""
+
     reason: str
     # The earlier instance is getting on by itself, so waiting for it makes sense.
     clears_by_itself: bool

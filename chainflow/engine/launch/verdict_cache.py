@@ -1,4 +1,4 @@
-"""A chain's verdict, proved once and then remembered for that definition and this release."""
+"""Prove a chain once, and remember its verdict for that definition and this release."""
 
 import hashlib
 import os
@@ -21,6 +21,8 @@ MOST_STEPS_PROVED_HERE = 1_000
 
 
 class CachedVerdict(NamedTuple):
+    """A chain's verdict, with the first finding behind it."""
+
     verdict: Verdict
     problem: str | None
 
@@ -30,14 +32,14 @@ def cached_verdict(store: Store, chain: Chain) -> CachedVerdict:
         if known := definitions.get_verdict(tx, chain.digest, release()):
             return CachedVerdict(*known)
     can_fork = threading.active_count() == 1
-    judgement = (
-        _proved_apart(chain) if can_fork and len(chain.steps) > MOST_STEPS_PROVED_HERE else _proved(chain)
+    found = (
+        _prove_in_child(chain) if can_fork and len(chain.steps) > MOST_STEPS_PROVED_HERE else _prove(chain)
     )
     # A proof that ran out of time says more about the machine's load than about the chain.
-    if judgement.verdict is not Verdict.UNDECIDED:
+    if found.verdict is not Verdict.UNDECIDED:
         with store.write() as tx:
-            definitions.save_verdict(tx, chain.digest, release(), *judgement)
-    return judgement
+            definitions.save_verdict(tx, chain.digest, release(), *found)
+    return found
 
 
 @cache
@@ -50,24 +52,24 @@ def release() -> str:
     return digest.hexdigest()[:16]
 
 
-def _proved(chain: Chain) -> CachedVerdict:
+def _prove(chain: Chain) -> CachedVerdict:
     from chainflow.analysis.verdict import prove
 
     analysis = prove(chain, countdown(BUDGET_SECONDS))
     return CachedVerdict(analysis.verdict, next((finding.message for finding in analysis.findings), None))
 
 
-def _proved_apart(chain: Chain) -> CachedVerdict:
-    """In a child process. If that gives no answer, then here, where its error can be seen."""
+def _prove_in_child(chain: Chain) -> CachedVerdict:
+    """Prove it in a child process or, if that gives no answer, here, where its error can be seen."""
     reading, writing = os.pipe()
     if not (child := os.fork()):
         try:
             with open(writing, "wb") as pipe:
-                pickle.dump(_proved(chain), pipe)
+                pickle.dump(_prove(chain), pipe)
         finally:
             os._exit(0)
     os.close(writing)
     with open(reading, "rb") as pipe:
         answer = pipe.read()
     os.waitpid(child, 0)
-    return pickle.loads(answer) if answer else _proved(chain)
+    return pickle.loads(answer) if answer else _prove(chain)
