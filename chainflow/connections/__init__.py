@@ -1,1 +1,1 @@
-"""Users' databases and secrets."""
+"""These modules reach users' databases, and read the secrets in their URLs."""

@@ -23,6 +23,8 @@ _CHECK_FOR_CLIENT = (
 
 
 class MysqlSessionRef(NamedTuple):
+    """Identifies a session on a MySQL server, so that another connection or process can end it."""
+
     # The driver's module, and what to connect with.
     driver: str
     arguments: dict[str, Any]
@@ -34,7 +36,7 @@ class MysqlSessionRef(NamedTuple):
 
 
 class OpenConnections:
-    """The connections that steps have open in this process."""
+    """Tracks the connections that steps have open in this process, to cancel their queries."""
 
     def __init__(self) -> None:
         self._cancellers: dict[int, Callable[[], object]] = {}
@@ -45,11 +47,11 @@ class OpenConnections:
         self.may_outlive_a_kill = False
 
     def begin_step(self, report: Callable[[MysqlSessionRef], None]) -> None:
-        """Only a process that runs steps calls this. In any other, nothing is tracked."""
+        """Start tracking for a new step. Only a process that runs steps calls this; others track nothing."""
         self._report, self._interruption, self._aborts_sqlite = report, None, False
         self.may_outlive_a_kill = False
 
-    def track(self, engine: "Engine") -> None:
+    def track(self, engine: "Engine") -> "Engine":
         from sqlalchemy import event
 
         if self._report:
@@ -57,9 +59,10 @@ class OpenConnections:
             event.listen(engine, "close", lambda connection, _: self._cancellers.pop(id(connection), None))
             if engine.dialect.name == "sqlite":
                 event.listen(engine, "handle_error", self._raise_interruption)
+        return engine
 
     def cancel_queries(self, interruption: BaseException | None = None) -> None:
-        """Called by a signal handler, with the exception that it is about to raise, if any."""
+        """Cancel every running query. A signal handler passes the exception that it is about to raise, if any."""
         self._interruption, self._aborts_sqlite = interruption, interruption is None
         for cancel in list(self._cancellers.values()):
             with suppress(Exception):
@@ -87,7 +90,7 @@ class OpenConnections:
             connection.commit()
 
     def _raise_interruption(self, context: Any) -> None:
-        """sqlite3 swallows an exception that is raised while it calls back, and reports an error of its own."""
+        """Raise the exception that sqlite3 swallowed in a callback, instead of its own error."""
         if self._interruption and str(context.original_exception) == "interrupted":
             raise self._interruption
 
@@ -96,7 +99,7 @@ open_connections = OpenConnections()
 
 
 def end_sessions(sessions: Iterable[MysqlSessionRef]) -> None:
-    """End those that are still there. A server that cannot be reached is passed over."""
+    """End the sessions that still exist. A server that cannot be reached is ignored."""
     by_login: dict[str, list[MysqlSessionRef]] = {}
     for session in sessions:
         by_login.setdefault(repr(session.arguments), []).append(session)

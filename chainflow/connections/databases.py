@@ -1,4 +1,4 @@
-"""Engines for the connections that a workspace names."""
+"""Create engines for the connections that a workspace names."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,19 +15,13 @@ SQLITE_BUSY_SECONDS = 300
 
 
 def engine_for(name: str, urls: Mapping[str, str], root: Path) -> Engine:
-    """Unpooled, so that a step leaves no connection open behind it. Its queries end when the step is stopped."""
-    engine = _engine(name, urls, root)
-    open_connections.track(engine)
-    return engine
-
-
-def _engine(name: str, urls: Mapping[str, str], root: Path) -> Engine:
+    """Create an unpooled engine, which leaves no connection open. Its queries end when the step is stopped."""
     if name not in urls:
         raise BadInput(f"chainflow.yaml has no connection '{name}'. {suggest(name, urls, 'connections')}")
     try:
         url = make_url(expand_url(urls[name], root))
         if url.get_backend_name() != "sqlite":
-            return create_engine(url, poolclass=NullPool)
+            return open_connections.track(create_engine(url, poolclass=NullPool))
     except (ArgumentError, ValueError) as error:
         raise BadInput(f"connection '{name}' is not a URL like postgresql://user@host/db: {error}") from None
     except ImportError as error:
@@ -42,7 +36,7 @@ def _engine(name: str, urls: Mapping[str, str], root: Path) -> Engine:
     engine = create_engine(url, poolclass=NullPool, connect_args=options)
     event.listen(engine, "connect", _disable_implicit_begin)
     event.listen(engine, "begin", _begin)
-    return engine
+    return open_connections.track(engine)
 
 
 def _disable_implicit_begin(connection: Any, _: Any) -> None:

@@ -1,4 +1,4 @@
-"""Where a connection leads, and whether two of them lead to the same database."""
+"""Work out where a connection's URL leads, and whether two lead to the same database."""
 
 import os
 import socket
@@ -21,7 +21,7 @@ _SERVER_IDENTITY = "SELECT current_database(), extract(epoch FROM pg_postmaster_
 
 
 def read_url(text: str, root: Path) -> URL:
-    """With its secrets filled in. Raises BadInput."""
+    """Parse a URL with its secrets filled in. Raises BadInput."""
     try:
         return make_url(expand_url(text, root))
     except (ArgumentError, ValueError):
@@ -29,7 +29,7 @@ def read_url(text: str, root: Path) -> URL:
 
 
 def read_partial_url(text: str, root: Path) -> URL | None:
-    """The URL without the secrets that are not to be had here, which may still say where it leads."""
+    """Parse a URL without the secrets that are missing here. The rest may still say where it leads."""
     for reference in REFERENCE.finditer(text):
         try:
             resolve(reference, root)
@@ -42,7 +42,7 @@ def read_partial_url(text: str, root: Path) -> URL | None:
 
 
 def sqlite_file(url: URL, root: Path) -> Path | None:
-    """None for a database in memory."""
+    """Return the file of a SQLite URL, or None for a database in memory."""
     name = url.database or ""
     if "uri" in url.query and name.startswith("file:"):
         name = unquote(urlsplit(name).path)
@@ -50,7 +50,7 @@ def sqlite_file(url: URL, root: Path) -> Path | None:
 
 
 def is_same_database(one: URL, other: URL, root: Path) -> bool:
-    """Whatever the user, the driver, or the spelling of the host or the path."""
+    """Tell whether two URLs reach one database, whatever the user, the driver, or the host's or path's spelling."""
     if one.get_backend_name() != other.get_backend_name():
         return False
     if one.get_backend_name() == "sqlite":
@@ -72,9 +72,8 @@ def _is_same_file(one: Path, other: Path) -> bool:
 
 
 def _name(url: URL) -> str:
-    return str(
-        next((url.query[key] for key in _NAME_OPTIONS if key in url.query), url.database or "")
-    ).casefold()
+    names = (url.query[key] for key in _NAME_OPTIONS if key in url.query)
+    return str(next(names, url.database or "")).casefold()
 
 
 def _port(url: URL) -> str:

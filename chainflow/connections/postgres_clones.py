@@ -41,10 +41,12 @@ _OWN_SETTINGS = "SELECT name FROM pg_settings WHERE source IN ('database', 'data
 
 
 class CannotClone(ChainflowError):
-    """With the server's or the program's own words."""
+    """The database could not be copied. The message is the server's or the program's own."""
 
 
 class PostgresCloner:
+    """Inspects one real database, and creates and drops its clone."""
+
     def __init__(self, url: URL) -> None:
         self._url = url
         arguments = PGDialect_psycopg().create_connect_args(url)[1]  # type: ignore[no-untyped-call]
@@ -52,17 +54,17 @@ class PostgresCloner:
         self.clone_name = PREFIX + secrets.token_hex(6)
 
     def external_links(self) -> list[str]:
-        """What would let a clone reach other databases or the network."""
+        """List what would let a clone reach other databases or the network."""
         with self._session() as real:
             return [name for (name,) in real.execute(_EXTERNAL_LINKS)]
 
     def routines(self) -> list[tuple[str, str]]:
-        """The name and the source of each of the user's own functions and procedures."""
+        """Return the name and the source of each of the user's own functions and procedures."""
         with self._session() as real:
             return real.execute(_ROUTINES).fetchall()
 
     def clone(self) -> URL:
-        """Call `drop_clone` afterwards, whether or not this returns."""
+        """Create the clone and return its URL. Call `drop_clone` afterwards, even if this raises."""
         for program in ("pg_dump", "pg_restore"):
             if not shutil.which(program):
                 raise CannotClone(f"{program} is not on the PATH")
@@ -71,9 +73,8 @@ class PostgresCloner:
             real.execute(sql.SQL("CREATE DATABASE {} TEMPLATE template0 {}").format(name, _locale(real)))
             real.execute(sql.SQL("REVOKE ALL ON DATABASE {} FROM PUBLIC").format(name))
             for (setting,) in real.execute(_OWN_SETTINGS).fetchall():
-                real.execute(
-                    sql.SQL("ALTER DATABASE {} SET {} FROM CURRENT").format(name, sql.Identifier(setting))
-                )
+                copy_setting = sql.SQL("ALTER DATABASE {} SET {} FROM CURRENT")
+                real.execute(copy_setting.format(name, sql.Identifier(setting)))
         with self._session(dbname=self.clone_name) as clone:
             # A connection pooler may send every name to one database.
             if clone.execute("SELECT current_database()").fetchone() != (self.clone_name,):
@@ -121,7 +122,7 @@ class PostgresCloner:
 
 
 def _locale(real: psycopg.Connection[Any]) -> sql.Composed:
-    """Text must sort in the clone as it does in the real database."""
+    """Return the options of CREATE DATABASE that make text sort as it does in the real database."""
     ((encoding, row),) = real.execute(_LOCALE)
     options = {"ENCODING": encoding, "LC_COLLATE": row["datcollate"], "LC_CTYPE": row["datctype"]}
     if provider := {"i": "icu", "b": "builtin"}.get(row.get("datlocprovider")):

@@ -1,4 +1,4 @@
-"""References to secrets, `${NAME}` and `${file:PATH}`, which are read only at the moment of use."""
+"""Resolve references to secrets, `${NAME}` and `${file:PATH}`, which are read only at the moment of use."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _PASSWORD = re.compile(r"://[^:/@]*:(.*)@|[?&;](?:password|passwd|pwd|token|secr
 
 
 def is_secret(reference: re.Match[str]) -> bool:
-    """A file's content always is; a variable like HOME is not."""
+    """Tell whether a reference's value must be masked. A file's content always must; a variable like HOME need not."""
     return reference[2] not in _NOT_SECRET
 
 
@@ -34,7 +34,7 @@ def resolve(reference: re.Match[str], root: Path) -> str:
 
 
 def expand_url(url: str, root: Path) -> str:
-    """A user name or a password may hold any character, so those are quoted on the way in."""
+    """Fill in a URL's references. A user name or a password may hold any character, so those are quoted."""
     credentials = _CREDENTIALS.search(url)
 
     def value(reference: re.Match[str]) -> str:
@@ -63,7 +63,7 @@ def find_secrets(texts: Iterable[tuple[str, str]], root: Path) -> set[Secret]:
 
 
 def secrets_in(texts: Iterable[str], root: Path) -> frozenset[str]:
-    """All that must be masked on account of these URLs and values, in each spelling that a log may show."""
+    """Return the secrets of these URLs and values, in each spelling that a log may show."""
     found = find_secrets((("a URL", text) for text in texts), root)
     return frozenset(text for secret in found for text in secret.spellings().values())
 

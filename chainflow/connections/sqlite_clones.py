@@ -22,7 +22,7 @@ def is_side_file(file: Path) -> bool:
 
 
 def clone(source: Path, target: Path) -> None:
-    """One snapshot, with what is committed in the write-ahead log. Raises sqlite3.Error."""
+    """Copy one snapshot, including what is committed in the write-ahead log. Raises sqlite3.Error."""
     # The last connection that may write folds a log into the database; one that may not leaves a new log behind.
     has_log = any(Path(f"{source}{end}").exists() for end in SIDE_FILES)
     uri = f"{source.as_uri()}?mode={'ro' if has_log else 'rw'}"

@@ -1,4 +1,4 @@
-"""A `chunk` step: what it reads, how it processes each item, and where it writes."""
+"""Define a `chunk` step: what it reads, how it processes each item, and where it writes."""
 
 import codecs
 import re
@@ -94,7 +94,7 @@ ColumnType = Annotated[Literal["str", "int", "float", "decimal", "bool", "date",
 
 
 class _ModelWithHints(Model):
-    """Answers the keys that other tools have, where the key of ours that is spelled most alike means something else."""
+    """Answers a key from another tool with a hint, where our closest spelling would mean something else."""
 
     hints: ClassVar[dict[str, str]] = {}
 
@@ -120,7 +120,7 @@ class _ReaderOrWriter(_ModelWithHints):
 
     @property
     def subject(self) -> str:
-        """The file, table, query or function."""
+        """Return the file, table, query or function that is read or written."""
         return str(getattr(self, self.kind))
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Build the conditions that compare a key with values, in the form that each database can serve from an index."""
+"""Compare a key with values in the form that each database serves from an index, and split a key into ranges."""
 
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
@@ -26,13 +26,13 @@ class _AsGiven(sa.types.UserDefinedType[Any]):
 
 
 def untyped(value: Any, name: str | None = None) -> sa.BindParameter[Any]:
-    """Binds a value without a cast, so that the database gives it the type of the column that it meets."""
+    """Bind a value without a cast, so that the database gives it the type of the column that it meets."""
     # PostgreSQL cannot do that for a bound NULL.
     return sa.bindparam(name, value, type_=_AsGiven(), literal_execute=value is None)
 
 
 def key_parameter(value: Any, dialect: str) -> sa.BindParameter[Any]:
-    """Binds a value that was read from a column so that it equals that column again."""
+    """Bind a value that was read from a column so that it equals that column again."""
     if dialect == "postgresql" and isinstance(value, float):
         # The driver would send a double, which a `real` of the same digits does not equal.
         return untyped(repr(value))
@@ -45,7 +45,7 @@ def key_parameter(value: Any, dialect: str) -> sa.BindParameter[Any]:
 
 
 def time_text(value: timedelta) -> str:
-    """Writes a duration as MariaDB writes a TIME, such as -26:30:00."""
+    """Write a duration as MariaDB writes a TIME, such as -26:30:00."""
     seconds, fraction = divmod(abs(value) // timedelta(microseconds=1), 10**6)
     sign = "-" if value < timedelta(0) else ""
     text = f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
@@ -75,7 +75,7 @@ def _compared(key: Columns, values: Columns, dialect: str, wanted: Any, strict: 
 
 
 def in_range(column: sa.ColumnElement[Any], low: Any, high: Any) -> list[Condition]:
-    """Gives the conditions for low <= column < high, where None is an open end."""
+    """Return the conditions for low <= column < high, where None is an open end."""
     return [compare(column, untyped(end)) for compare, end in ((ge, low), (lt, high)) if end is not None]
 
 
@@ -85,7 +85,7 @@ def is_null(column: sa.ColumnElement[Any], dialect: str) -> Condition:
 
 
 def with_snapshots(engine: sa.Engine) -> sa.Engine:
-    """Makes the queries of one transaction see the same rows, as SQLite's always do."""
+    """Make the queries of one transaction see the same rows, as SQLite's always do."""
     if engine.dialect.name in ("postgresql", *MYSQL):
         return engine.execution_options(isolation_level="REPEATABLE READ")
     return engine

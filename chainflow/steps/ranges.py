@@ -13,7 +13,7 @@ _RECONNECT_SECONDS = 1
 
 @dataclass(frozen=True)
 class ByRanges:
-    """The ends are open, so that a row that arrives after the plan was made still belongs to a part."""
+    """Plans parts as ranges of a key. The outer ends are open, so a row that arrives later still has a part."""
 
     connection: str
     table: str

@@ -1,4 +1,4 @@
-"""What an error means: it may pass, it is one item's fault, or it ends the step."""
+"""Define a chunk step's errors, and classify any error as transient, skippable or fatal."""
 
 import builtins
 from collections.abc import Iterable
@@ -26,18 +26,20 @@ _MAX_REASON = 1000
 
 
 class CannotResume(StepFailed):
-    """The checkpoint no longer fits. The message says why, and how to make it fit; the other way is added."""
+    """The checkpoint no longer fits. The message says how to make it fit; `run_step` adds how to start over."""
 
 
 class BadItem(ValueError):
-    """An item that chainflow itself finds fault with."""
+    """An item fails one of chainflow's own checks."""
 
 
 class AmbiguousValue(Exception):
-    """Never skipped: it is the file's notation that is in doubt, not this one item."""
+    """A value can be read in two ways. It is never skipped, because the whole file's format is in doubt."""
 
 
 class ErrorClassifier:
+    """Decides which errors are retried and which are skipped, from `retry_on`, `skip_on` and the defaults."""
+
     def __init__(self, tolerance: FaultTolerance) -> None:
         self._skip_on = None if tolerance.skip_on is None else _ErrorClasses(tolerance.skip_on, "skip_on")
         self._retry_on = _ErrorClasses(tolerance.retry_on, "retry_on")
@@ -61,7 +63,7 @@ class ErrorClassifier:
         return _is_item_error(error) if self._skip_on is None else error in self._skip_on
 
     def is_caused_by_item(self, error: Exception) -> bool:
-        """Whether a write that failed so is worth narrowing, if only to name the line."""
+        """Tell whether a write that raised this error is worth splitting, if only to name the bad line."""
         return self.is_skippable(error) or _is_item_error(error)
 
 
@@ -79,6 +81,7 @@ def is_connection_failure(error: Exception) -> bool:
 
 
 def describe_error(error: Exception) -> str:
+    """Return the error as one line, for a log or a reject."""
     error = _unwrapped(error)
     text = " ".join(str(error).split())[:_MAX_REASON]
     if isinstance(error, BadItem | AmbiguousValue | StepFailed) or is_database_error(error):
@@ -89,12 +92,11 @@ def describe_error(error: Exception) -> str:
 
 
 def error_class_name(error: Exception) -> str:
-    """As `skip_on` takes it."""
+    """Return the name of the error's class as `skip_on` takes it."""
     kind = ValueError if isinstance(error, BadItem) else type(_unwrapped(error))
     if is_database_error(error):
-        return next(
-            (base.__name__ for base in kind.__mro__ if base.__name__ in _DRIVER_ERRORS), "DatabaseError"
-        )
+        bases = (base.__name__ for base in kind.__mro__)
+        return next((name for name in bases if name in _DRIVER_ERRORS), "DatabaseError")
     return f"{kind.__module__}:{kind.__qualname__}".removeprefix("builtins:")
 
 
@@ -123,7 +125,7 @@ def _class_names(error: Exception) -> set[str]:
 
 
 class _ErrorClasses:
-    """Built-in errors and those of database drivers by their bare names, and any other as module:Class."""
+    """A set of error classes: built-in and database ones by their bare names, others as module:Class."""
 
     def __init__(self, names: Iterable[str], key: str) -> None:
         self._of_drivers = {name for name in names if name in _DRIVER_ERRORS}
@@ -139,9 +141,8 @@ def _error_class(name: str, key: str) -> type[Exception]:
     found = load_function(reference) if ":" in reference else getattr(builtins, name, None)
     if isinstance(found, type) and issubclass(found, Exception):
         return found
-    near = suggest(
-        name, [*(known for known in dir(builtins) if known.endswith("Error")), *_DRIVER_ERRORS], ""
-    )
+    built_in = [known for known in dir(builtins) if known.endswith("Error")]
+    near = suggest(name, [*built_in, *_DRIVER_ERRORS], "")
     advice = f"{near} " if near.endswith("?") else ""
     raise StepFailed(
         f"'{key}' names '{name}', which is no error class. {advice}Write your own as module:Class."

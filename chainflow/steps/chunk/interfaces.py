@@ -1,22 +1,24 @@
 """Define what the chunk loop needs from a reader and from a writer."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.errors import ErrorClassifier
 from chainflow.steps.chunk.items import InputChunk, Items
 from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
-from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.context import StepContext
+
+if TYPE_CHECKING:
+    from chainflow.steps.chunk.checkpoints.session import ChunkSession
+    from chainflow.steps.chunk.values.parser import ValueParser
 
 
 class StepResources(NamedTuple):
     """The parts of one attempt that its reader and its writer are built from."""
 
     context: StepContext
-    parser: ValueParser
+    parser: "ValueParser"
     classifier: ErrorClassifier
-    session: ChunkSession
+    session: "ChunkSession"
     # For a part, the name that its checkpoint is stored under. It stays when a new plan renumbers the part.
     checkpoint_row: str | None
 

@@ -1,4 +1,4 @@
-"""What passes from a reader to a writer, and what the loop wants of the two."""
+"""These types carry items from a reader to a writer."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from chainflow.steps.chunk.values.encoding import as_mapping, parse_json_text
 
 
 class ItemOrigin(NamedTuple):
-    """An item as it was in the input."""
+    """An item's place in the input, and its content as it was there."""
 
     source: str
     # In a file, the line on which it begins. From a user's reader, its number. A row's key is in `source`.
@@ -26,10 +26,10 @@ class ItemOrigin(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Items:
-    """Rows that share their `columns` or, with none, values of any kind. A dict a row would halve the speed."""
+    """A sequence of rows that share `columns` or, without columns, of any values. A dict per row is half as fast."""
 
     values: Sequence[Any]
-    # For each value, its number in the batch that it came from.
+    # For each value, its number in the chunk that it came from.
     numbers: Sequence[int]
     columns: tuple[str, ...] | None = None
     all_text: bool = False
@@ -43,11 +43,10 @@ class Items:
         return replace(self, values=self.values[part], numbers=self.numbers[part])
 
     def as_objects(self) -> list[Any]:
-        """For users' code, which may change them: a retry or a reject still has the item as it came."""
+        """Return copies for users' code to change, so that a retry or a reject still has the original items."""
         if self.has_json:
-            return [
-                {name: parse_json_text(value) for name, value in item.items()} for item in self.as_mappings()
-            ]
+            rows = self.as_mappings()
+            return [{name: parse_json_text(value) for name, value in row.items()} for row in rows]
         return list(map(shallow_copy, self.values)) if self.columns is None else self.as_mappings()
 
     def object_at(self, index: int) -> Any:
@@ -61,10 +60,12 @@ class Items:
 
 @dataclass(frozen=True, slots=True)
 class InputChunk:
+    """The result of one read: the items, those that could not be read, and the reader's new position."""
+
     items: Items
-    # By an item's number. Worked out only for the few that are rejected.
+    # Gives an item's origin by its number. It is worked out only for the few that are rejected.
     origin: Callable[[int], ItemOrigin]
-    # Where the next batch begins, as JSON.
+    # Where the next chunk begins, as JSON.
     position: Any
     done: int
     total: int | None = None
@@ -73,7 +74,7 @@ class InputChunk:
 
 @lru_cache(maxsize=4096)
 def normalize_name(name: str) -> str:
-    """What stays of a column's name however it was typed: ` Order ID` and `order-id` are `order_id`."""
+    """Return a column's name in the form that is compared: ` Order ID` and `order-id` give `order_id`."""
     visible = re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFC", name))
     return re.sub(r"[\s-]+", "_", visible.strip()).lower()
 

@@ -20,6 +20,8 @@ from chainflow.steps.context import StepContext, task_of
 
 @dataclass
 class ChunkLoop:
+    """Runs one attempt of a chunk step, starting from its checkpoint."""
+
     work: ChunkOptions
     context: StepContext
     reader: Reader
@@ -31,7 +33,7 @@ class ChunkLoop:
     checkpoint: Checkpoint
 
     def run(self) -> None:
-        """Until the end or a stop. The checkpoint tells which."""
+        """Load chunks until the input ends or the step is told to stop."""
         self.mapper.parser.assumed_mark = self.checkpoint.assumed_mark
         self._publish_counters()
         if not self.checkpoint.is_final:
@@ -83,7 +85,7 @@ class ChunkLoop:
         self.checkpoint = self.retries.call(commit, again)
 
     def _process_items(self, items: Items, chunk: InputChunk, skips: SkipPolicy) -> tuple[Items, int]:
-        """Those that go on, and how many were filtered."""
+        """Apply `process` to each item. Return the results, and the number of items that it filtered."""
         if (process := self.process) is None:
             return items, 0
 
@@ -110,7 +112,7 @@ class ChunkLoop:
     def _commit(
         self, chunk: InputChunk, items: Items, filtered: int, skips: SkipPolicy, is_last_try: bool
     ) -> Checkpoint:
-        """One transaction, narrowing included: a crash leaves all of the chunk or nothing."""
+        """Write the chunk and its checkpoint in one transaction, so that a crash leaves all of it or none."""
         last = self.checkpoint
         read = len(chunk.items) + len(chunk.unreadable)
         try:
@@ -141,7 +143,7 @@ class ChunkLoop:
         return checkpoint
 
     def _write(self, items: Items, chunk: InputChunk, skips: SkipPolicy, is_last_try: bool) -> int:
-        """Returns how many were written. A write that fails is halved until the bad items stand alone."""
+        """Write the items and return how many were written. A failed write is halved to isolate bad items."""
         classifier, can_undo = self.retries.classifier, self.work.target.traits.can_undo
         try:
             if can_undo:

@@ -19,6 +19,8 @@ class _IoOptions:
 
 @dataclass(frozen=True)
 class ReaderOptions(_IoOptions):
+    """The options under a step's `read`."""
+
     key: tuple[str, ...] = ()
     delimiter: str | None = None
     quote: str | None = None
@@ -36,6 +38,8 @@ class ReaderOptions(_IoOptions):
 
 @dataclass(frozen=True)
 class WriterOptions(_IoOptions):
+    """The options under a step's `write`."""
+
     upsert_on: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     delimiter: str = ","
@@ -52,6 +56,8 @@ class WriterOptions(_IoOptions):
 
 
 class FaultTolerance(NamedTuple):
+    """The options of the skip policy and the retry policy."""
+
     skip_limit: int
     skip_on: tuple[str, ...] | None
     retry_on: tuple[str, ...]
@@ -61,6 +67,8 @@ class FaultTolerance(NamedTuple):
 
 @dataclass(frozen=True)
 class ChunkOptions:
+    """All the options of one chunk step."""
+
     source: ReaderOptions
     process: str | None
     target: WriterOptions

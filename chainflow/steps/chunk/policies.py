@@ -1,4 +1,4 @@
-"""Try again after an error that may pass."""
+"""The retry policy repeats an action after a transient error, and the skip policy sets bad items aside."""
 
 import time
 import traceback
@@ -29,11 +29,13 @@ _OUR_CODE = Path(__file__).parents[2]
 
 
 class RetryInterrupted(BaseException):
-    """A stop came during the pause before a retry. The chunk in hand is given up."""
+    """The step was told to stop during the pause before a retry. The current chunk is abandoned."""
 
 
 @dataclass
 class RetryPolicy:
+    """Repeats an action after transient errors, with a pause that doubles each time."""
+
     tolerance: FaultTolerance
     classifier: ErrorClassifier
     context: StepContext
@@ -41,13 +43,14 @@ class RetryPolicy:
     has_connected: bool = False
 
     def call(self, action: Callable[[], _T], again: Callable[[], _T] | None = None) -> _T:
+        """Return the action's result. Retries call `again` instead, if it is given."""
         try:
             return action()
         except Exception as error:
             return self.retry_after(error, again or action)
 
     def retry_after(self, error: Exception, action: Callable[[], _T]) -> _T:
-        """Go on from a first try that has failed. Raises the error unless it may pass."""
+        """Retry an action whose first try raised this error. Raise the last error if no retry succeeds."""
         most, delay = self.tolerance.max_attempts, self.tolerance.retry_delay
         for attempt in range(2, most + _RECONNECT_TRIES + 1):
             if not self.classifier.is_transient(error):
@@ -76,6 +79,8 @@ class RetryPolicy:
 
 @dataclass
 class SkipPolicy:
+    """Collects one chunk's rejects, and fails the step for an item that may not be skipped."""
+
     limit: int
     classifier: ErrorClassifier
     mask: Callable[[str], str]
@@ -94,7 +99,7 @@ class SkipPolicy:
         return replace(self, rejects=list(self.rejects))
 
     def add(self, origin: ItemOrigin, stage: str, error: Exception, item: Any = None) -> None:
-        """Raises StepFailed if the item may not be skipped."""
+        """Record the item as a reject, or raise StepFailed if it may not be skipped."""
         why = describe_error(error)
         if isinstance(error, KeyError) and isinstance(item, dict):
             why += f". The item's columns are: {listing(list(map(str, item)), most=24)}."
@@ -104,12 +109,13 @@ class SkipPolicy:
         self.rejects.append(Reject(origin, stage, self.mask(why)))
 
     def check_total(self, in_all_parts: int) -> None:
-        """Raises StepFailed if these skips, with those of the other parts, are too many."""
+        """Raise StepFailed if the skips of all parts together exceed the limit."""
         if (excess := in_all_parts - self.limit) > 0:
             origin, _, why = self.rejects[-min(excess, len(self.rejects))]
             raise StepFailed(f"{origin}: {_sentence(why)} {self._report_limit()}")
 
     def failure(self, where: str, error: Exception, why: str | None = None) -> StepFailed:
+        """Build the error that ends the step at an item, with advice on how to go on."""
         _print_users_frames(error)
         message = f"{where}: {_sentence(why or describe_error(error))}"
         if isinstance(error, StepFailed):
@@ -133,8 +139,7 @@ def _sentence(text: str) -> str:
 
 
 def _print_users_frames(error: Exception) -> None:
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(_OUR_CODE)
-    ]
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not Path(frame.filename).is_relative_to(_OUR_CODE)]
     if frames and not isinstance(error, StepFailed) and not is_database_error(error):
         print("Traceback (most recent call last):\n" + "".join(traceback.format_list(frames)), end="")

@@ -1,4 +1,4 @@
-"""Rejects as a file that a person can mend, and that a reader then takes back."""
+"""Export rejects as a file that a person can correct, and that a reader can then load."""
 
 import csv
 import io
@@ -16,13 +16,12 @@ from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS, escape_rever
 
 
 def as_csv(rejects: Sequence[Reject]) -> bytes:
-    """With the delimiter and the encoding of the input, so that the same `read` options fit."""
+    """Return the rejects as CSV with the input's delimiter and encoding, so that the same `read` options fit."""
     layout = next((reject.origin.layout for reject in rejects if reject.origin.layout), {})
     items = [_item(reject.origin) for reject in rejects]
     named = [name for name in layout.get("names", ()) if name and name not in NOTE_COLUMNS]
-    columns = list(
-        dict.fromkeys([*named, *(name for item in items if isinstance(item, dict) for name in item)])
-    )
+    found = [name for item in items if isinstance(item, dict) for name in item]
+    columns = list(dict.fromkeys(named + found))
     text = io.StringIO()
     writer = csv.writer(text, delimiter=layout.get("delimiter", ","))
     writer.writerow(map(escape_reversibly, [*NOTE_COLUMNS, *columns]))
@@ -40,7 +39,7 @@ def as_json_lines(rejects: Sequence[Reject]) -> bytes:
 
 
 def _item(origin: ItemOrigin) -> dict[str, Any] | list[str]:
-    """By column. What does not fit its columns stays a list of cells, as faulty as it was."""
+    """Return the rejected item by column, or as a list of cells if it does not fit its columns."""
     if not origin.layout:
         with suppress(ValueError, RecursionError):
             if isinstance(item := json.loads(origin.content), dict):

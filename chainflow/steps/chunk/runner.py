@@ -1,4 +1,4 @@
-"""Put a chunk step together from its options, run it, and say what came of it."""
+"""Assemble a chunk step from its options, run it, and report its counters."""
 
 import gc
 from contextlib import ExitStack, closing, suppress
@@ -27,6 +27,7 @@ _UPSERT_ADVICE = ". 'upsert_on' must name the columns of the table's primary key
 
 
 def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
+    """Run the step and return its output: the counters, and the name of the file if it wrote one."""
     try:
         with suppress(RetryInterrupted), ExitStack() as cleanup:
             # By default, the collector would search every chunk's rows for cycles, several times over.
@@ -35,10 +36,8 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
             _build_loop(work, context, cleanup).run()
     except CannotResume as error:
         undo = "remove what it has written, which would otherwise be there twice, and "
-        advice = (
-            f"Or {'' if work.target.is_idempotent else undo}start over: chainflow restart {context.run_id}"
-        )
-        raise StepFailed(f"{error} {advice} --again") from None
+        advice = f"{'' if work.target.is_idempotent else undo}start over"
+        raise StepFailed(f"{error} Or {advice}: chainflow restart {context.run_id} --again") from None
     except Exception as error:
         if not is_database_error(error):
             raise

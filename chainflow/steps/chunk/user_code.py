@@ -1,4 +1,4 @@
-"""Users' own readers, processors and writers, as the loop wants them."""
+"""Adapt users' own readers, processors and writers to the chunk loop."""
 
 import inspect
 import json
@@ -18,7 +18,7 @@ from chainflow.steps.python import load_function
 
 
 def load_item_function(reference: str, context: StepContext) -> Callable[[Any], Any]:
-    """A function of an item or of a list of them, which may want the context as a second argument."""
+    """Load a function of an item or a list of items, and bind the context if it takes a second argument."""
     function = load_function(reference)
     tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     if any(test(function) for test in tests):
@@ -35,7 +35,7 @@ def takes_context(reference: str) -> bool:
 
 
 class PythonReader(Reader):
-    """An ItemReader, or anything iterable. That cannot seek, so it resumes by passing over what was read."""
+    """Reads from a user's ItemReader or iterable. An iterable cannot seek, so resuming discards what was read."""
 
     _instance: Any = None
     _iterator: Iterator[Any] | None = None
@@ -101,7 +101,7 @@ class PythonReader(Reader):
 
 
 class PythonWriter(Writer):
-    """An ItemWriter, or a function that does what its `write` would."""
+    """Passes each chunk to a user's ItemWriter, or to a function that stands for its `write`."""
 
     _instance: Any = None
 
@@ -138,13 +138,11 @@ def _instantiate(factory: Callable[..., Any], context: StepContext) -> Any:
 
 def _require_methods(instance: Any, reference: str, *methods: str) -> None:
     for method in methods:
-        if not callable(getattr(instance, method, None)) or inspect.iscoroutinefunction(
-            getattr(instance, method)
-        ):
+        found = getattr(instance, method, None)
+        if not callable(found) or inspect.iscoroutinefunction(found):
             wanted = ", ".join(f"{name}()" for name in methods)
-            raise StepFailed(
-                f"{reference} has no plain method {method}(). It needs: {wanted}.", CANNOT_EXECUTE
-            )
+            message = f"{reference} has no plain method {method}(). It needs: {wanted}."
+            raise StepFailed(message, CANNOT_EXECUTE)
 
 
 def _close(instance: Any) -> None:

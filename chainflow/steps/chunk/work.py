@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class ChunkWork(ChunkOptions):
+    """Performs a chunk step, and loads the code for that only then."""
+
     def perform(self, context: StepContext) -> dict[str, Any]:
         from chainflow.steps.chunk.runner import run_step
 

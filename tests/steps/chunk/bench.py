@@ -1,4 +1,4 @@
-"""A chunk step without an engine around it: real files and databases, in the test's own process."""
+"""Run a chunk step without an engine, on real files and databases, in the test's own process."""
 
 import json
 import sys
@@ -40,7 +40,7 @@ class Bench:
         return (self.root / name).read_bytes().decode()
 
     def module(self, code):
-        """Makes the module `own`."""
+        """Write this code as the module `own`, and import it."""
         self.write("own.py", dedent(code))
         sys.modules["own"] = module = type(sys)("own")
         exec(compile(dedent(code), str(self.root / "own.py"), "exec"), vars(module))
@@ -84,7 +84,7 @@ class Bench:
         return str(caught.value)
 
     def items(self, content, name="in.csv", skip_limit=0, **options):
-        """What a reader makes of a file."""
+        """Return the items that a reader makes of a file with this content."""
         self.start_over()
         self.write(name, content)
         self.run({name.rpartition(".")[2]: name, **options}, {"jsonl": "out.jsonl"}, skip_limit=skip_limit)
@@ -97,7 +97,7 @@ class Bench:
     def reasons(self):
         return {reject.origin.line: reject.reason for reject in self.rejects()}
 
-    # The step's line to its driver.
+    # These stand in for the step's link to its driver.
 
     def tell(self, update):
         pass
@@ -111,5 +111,5 @@ class Bench:
 
 
 def numbered(count, bad=()):
-    """A file of `id,amount`, in which the id's line is one more than the id. A bad row has a negative amount."""
+    """Return CSV of `id,amount`, in which an id is on line id + 1. A bad row has a negative amount."""
     return "id,amount\n" + "".join(f"{n},{-n if n in bad else n}\n" for n in range(1, count + 1))

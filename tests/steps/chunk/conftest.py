@@ -18,7 +18,7 @@ def bench(tmp_path):
 
 @pytest.fixture(scope="session")
 def shared_database(postgres_server):
-    """Emptying one database costs far less than making another."""
+    """Return one database for all tests, since emptying it costs far less than making another."""
     return postgres_server.new_database()
 
 
@@ -31,7 +31,7 @@ def pg(tmp_path, shared_database):
 
 @pytest.fixture(params=["bench", "pg"], ids=["sqlite", "postgresql"])
 def db(request):
-    """A bench on each database, with a table `t` that has no key and refuses negative amounts."""
+    """Return a bench on each database, with a table `t` that has no key and refuses negative amounts."""
     bench = request.getfixturevalue(request.param)
     bench.sql("CREATE TABLE t (id INTEGER, amount INTEGER CHECK (amount >= 0))")
     return bench

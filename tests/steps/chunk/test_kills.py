@@ -18,14 +18,14 @@ OPTIONS = {"process": "own:clean", "size": 25, "skip_limit": ROWS}
 
 
 def prepare(bench, chance):
-    """Some rows fail at each stage, and some are filtered."""
+    """Write an input in which some rows fail at each stage, and some are filtered."""
     bench.module("def clean(row): return row if 100 // int(row['amount']) else None")
     amounts = chance.choices(["7", "-1", "0", "999", "1,2"], [85, 6, 3, 3, 3], k=ROWS)
     bench.write("in.csv", "id,amount\n" + "".join(f"{n},{amount}\n" for n, amount in enumerate(amounts)))
 
 
 def die_at_a_statement(bench, number):
-    """Just before or just after it. The file `narrowing` counts the deaths that came within a savepoint."""
+    """Kill this process just before or after a statement. The file `narrowing` counts the deaths that came within a savepoint."""
     moments, depth = itertools.count(), [0]
 
     def maybe_die():
@@ -34,7 +34,7 @@ def die_at_a_statement(bench, number):
                 file.write("x" * depth[0])
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def mortal(method):
+    def with_kill_points(method):
         def call(session, *arguments):
             maybe_die()
             result = method(session, *arguments)
@@ -47,7 +47,7 @@ def die_at_a_statement(bench, number):
         return call
 
     for name in ("execute", "execute_many", "commit"):
-        setattr(ChunkSession, name, mortal(getattr(ChunkSession, name)))
+        setattr(ChunkSession, name, with_kill_points(getattr(ChunkSession, name)))
 
 
 def kills_until_done(bench, chance, write, longest):

@@ -37,6 +37,8 @@ _LONGEST_TEXT = 200
 
 
 class WorkChange(NamedTuple):
+    """A difference in one aspect between a stored fingerprint and the current one."""
+
     aspect: str
     before: str
     now: str
@@ -49,10 +51,8 @@ class WorkChange(NamedTuple):
     @property
     def keeps_the_rows(self) -> bool:
         """Tell whether the same rows are only ordered or divided in another way."""
-        is_other_range = (
-            self.aspect == _PART and self.before.startswith("range ") and self.now.startswith("range ")
-        )
-        return self.aspect == _KEY or is_other_range
+        are_ranges = self.before.startswith("range ") and self.now.startswith("range ")
+        return self.aspect == _KEY or (self.aspect == _PART and are_ranges)
 
     @property
     def may_be_a_move(self) -> bool:
@@ -145,9 +145,8 @@ def _tokens(query: str) -> list[str]:
     """Split a query so that its layout, its comments and the case of unquoted words make no difference."""
     if _MAY_ESCAPE_QUOTES.search(query):
         return query.split()
-    return [
-        token["quoted"] or token[0].lower() for token in _SQL_TOKEN.finditer(query) if not token["ignored"]
-    ]
+    tokens = _SQL_TOKEN.finditer(query)
+    return [token["quoted"] or token[0].lower() for token in tokens if not token["ignored"]]
 
 
 def _bound_names(query: str) -> set[str]:
@@ -158,7 +157,7 @@ def _bound_names(query: str) -> set[str]:
 
 
 def _location(text: str | None, root: Path) -> list[Any] | None:
-    """Say which database a URL leads to, whatever its user, password and driver. None if that cannot be told."""
+    """Return what identifies a URL's database whatever the user, password and driver, or None if unknown."""
     try:
         url = read_url(text or "", root)
     except BadInput:

@@ -1,4 +1,4 @@
-"""Checkpoints and rejects. For a table they are kept in its database; otherwise, by default, in the workspace."""
+"""Store checkpoints and rejects: in the writer's connection if it has one, and otherwise in the workspace."""
 
 import json
 import uuid
@@ -44,6 +44,8 @@ _REJECTS = """
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The state of a step or part after its last committed chunk. It is stored as JSON under these names."""
+
     # The kinds of reader and writer that the positions belong to.
     route: str
     input: Any = None
@@ -63,13 +65,15 @@ class Checkpoint:
 
 
 class Reject(NamedTuple):
+    """An item that was skipped, with the stage that failed (read, process or write) and the reason."""
+
     origin: ItemOrigin
     stage: str
     reason: str
 
 
 class CheckpointRepository:
-    """Each write is conditional on the token of this attempt's last one, so only one attempt can ever advance."""
+    """Stores one checkpoint. Each write is conditional on a token, so only the latest attempt can advance it."""
 
     def __init__(self, session: ChunkSession, task: Task, part: str) -> None:
         self.session = session
@@ -80,25 +84,22 @@ class CheckpointRepository:
         self.may_have_committed_rows = False
 
     def create_tables(self) -> None:
-        self.session.lock("tables")
+        session = self.session
+        session.lock("tables")
         for name, columns in _TABLES.items():
             # PostgreSQL wants the right to create even for IF NOT EXISTS, and a DBA may have made them for us.
-            if (
-                self.session.is_sqlite
-                or not self.session.execute("SELECT to_regclass(?)", name).fetchone()[0]
-            ):
-                self.session.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
-        self.session.commit()
+            if session.is_sqlite or not session.execute("SELECT to_regclass(?)", name).fetchone()[0]:
+                session.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
+        session.commit()
 
     def has_row(self) -> bool:
         return self.session.execute(_SELECT, *self._row).fetchone() is not None
 
     def take_over(self) -> Checkpoint | None:
-        """Shuts out any earlier attempt, and returns what it had committed."""
+        """Fence off any earlier attempt, and return the checkpoint that it had committed."""
         self._next_token = uuid.uuid4().hex
-        self.session.execute(
-            _TAKE_OVER, *self._row, self._task.chain, self._task.step, self._next_token, _now()
-        )
+        owner = self._task.chain, self._task.step
+        self.session.execute(_TAKE_OVER, *self._row, *owner, self._next_token, _now())
         _, state = self.session.execute(_SELECT, *self._row).fetchone()
         self.commit()
         return Checkpoint(**json.loads(state)) if state else None
@@ -110,7 +111,7 @@ class CheckpointRepository:
         self.commit()
 
     def advance(self, checkpoint: Checkpoint, rejects: Sequence[Reject]) -> None:
-        """Takes effect with `commit`, and locks the checkpoint until then."""
+        """Write the checkpoint and its new rejects. The row stays locked until `commit`."""
         self._update(checkpoint.skip, json.dumps(vars(checkpoint)))
         self._is_advancing_rows = checkpoint.write > 0
         for number, (origin, stage, reason) in enumerate(rejects, checkpoint.skip - len(rejects) + 1):
@@ -122,7 +123,7 @@ class CheckpointRepository:
             )
 
     def skipped_in_all_parts(self) -> int:
-        """With this transaction's. No other part can ask until it ends, so two cannot both take the last skip."""
+        """Count the skips of all parts, under a lock that keeps two parts from both taking the last one."""
         self.session.lock(self._task.epoch)
         return int(self.session.execute(_SKIPPED, self._task.epoch).fetchone()[0])
 
@@ -132,7 +133,7 @@ class CheckpointRepository:
         self._token = self._next_token
 
     def recover_commit(self) -> Checkpoint | None:
-        """A commit may have gone through although its answer was lost with the connection."""
+        """Return the new checkpoint if the last commit went through although its connection was lost."""
         # The lock waits for a commit that the server is still working on.
         look = _SELECT if self.session.is_sqlite else f"{_SELECT} FOR UPDATE"
         token, state = self.session.execute(look, *self._row).fetchone() or ("", "")
@@ -156,7 +157,7 @@ def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Pat
 
 
 def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:
-    """Each with the name of its part. Takes no lock that a load would wait long for."""
+    """Yield each reject with the name of its part. This takes no lock that a load would wait long for."""
     with engine.connect() as connection:
         rows = connection.execute(text(_REJECTS), {"epoch": epoch, "run": last_run}).all()
     for part, stage, reason, source, line, content, layout in rows:

@@ -1,16 +1,10 @@
-"""Find the checkpoint that an attempt goes on from, and refuse one that was made for other work."""
+"""Find the checkpoint that an attempt resumes from, and refuse one that was made for other work."""
 
 from dataclasses import replace
 
 from chainflow.definitions.chunk_kinds import FILE_KINDS
-from chainflow.steps.chunk.checkpoints.fingerprint import (
-    TARGET_DATABASE,
-    Fingerprint,
-    WorkChange,
-    find_changes,
-    fingerprint,
-    part_fingerprint,
-)
+from chainflow.steps.chunk.checkpoints import fingerprint as fingerprints
+from chainflow.steps.chunk.checkpoints.fingerprint import TARGET_DATABASE, Fingerprint, WorkChange
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
 from chainflow.steps.chunk.errors import CannotResume
 from chainflow.steps.chunk.items import InputChunk
@@ -20,35 +14,34 @@ from chainflow.steps.context import StepContext, task_of
 
 
 def claim_checkpoint(
-    work: ChunkOptions, context: StepContext, checkpoints: CheckpointRepository
+    work: ChunkOptions, context: StepContext, repository: CheckpointRepository
 ) -> Checkpoint:
-    """Return the checkpoint to go on from, which no earlier attempt can move any more. Raises CannotResume."""
+    """Return the checkpoint to resume from, which no earlier attempt can move any more. Raises CannotResume."""
     source, target, task = work.source, work.target, task_of(context)
     # A table and a query share their positions, and so their name in a route.
     route = f"{'sql' if source.traits.resumes_by == 'key' else source.kind} to {target.kind}"
     route += f" {target.subject}" if target.traits.subject == "table" else ""
     current, to_store = (
-        fingerprint(source, target, task.params, task.connections, task.root, secrets)
-        | part_fingerprint(task.partition, secrets)
+        fingerprints.fingerprint(source, target, task.params, task.connections, task.root, secrets)
+        | fingerprints.part_fingerprint(task.partition, secrets)
         for secrets in (None, task.secrets)
     )
     note = context.step_context.get(WORK_NOTE, {})
-    checkpoints.session.close()
-    checkpoints.create_tables()
-    if CHECKPOINT_NOTE in context.step_context and not checkpoints.has_row():
+    repository.session.close()
+    repository.create_tables()
+    if CHECKPOINT_NOTE in context.step_context and not repository.has_row():
         _check_can_do_without_checkpoint(target, context)
-    found = checkpoints.take_over()
+    found = repository.take_over()
     # Early checkpoints have no fingerprint. A restart works it out from the definition that made them.
     if found and (changed := _relevant_changes(found, found.work or note.get("work") or {}, route, current)):
-        what = "; ".join(
-            str(change._replace(now=to_store.get(change.aspect, [change.now])[0])) for change in changed
-        )
+        masked = (each._replace(now=to_store.get(each.aspect, [each.now])[0]) for each in changed)
+        what = "; ".join(map(str, masked))
         is_draft = any(found.route.endswith(f" to {kind}") for kind in FILE_KINDS)
         is_harmless = target.upsert_on and all(change.keeps_the_rows for change in changed)
         if found.write and not (is_draft or is_harmless):
             raise CannotResume(f"the checkpoint was made for other work: {what}. Change that back.")
         print(f"beginning from the top, because {what}")
-        checkpoints.reset()
+        repository.reset()
         found = None
     if found:
         print(f"resuming after item {found.read:,}")
@@ -66,7 +59,7 @@ def claim_checkpoint(
 
 
 def note_writing(work: ChunkOptions, context: StepContext, chunk: InputChunk) -> None:
-    """Tell the store before the first row is written, because its counters lag behind after a kill."""
+    """Note in the store that rows are about to be written, because its counters lag behind after a kill."""
     if not (note := context.step_context[WORK_NOTE])["has_written"]:
         note["has_written"] = True
         if work.source.traits.resumes_by == "lines":
@@ -75,18 +68,16 @@ def note_writing(work: ChunkOptions, context: StepContext, chunk: InputChunk) ->
         context.save()
 
 
-def withdraw_note(context: StepContext, checkpoints: CheckpointRepository, had_written: bool) -> None:
-    """Take `note_writing` back as the attempt ends, if no commit of rows was ever sent."""
-    context.step_context[WORK_NOTE]["has_written"] = had_written or checkpoints.may_have_committed_rows
+def withdraw_note(context: StepContext, repository: CheckpointRepository, had_written: bool) -> None:
+    """Undo `note_writing` as the attempt ends, if no commit of rows was ever sent."""
+    context.step_context[WORK_NOTE]["has_written"] = had_written or repository.may_have_committed_rows
 
 
 def _relevant_changes(found: Checkpoint, old: Fingerprint, route: str, new: Fingerprint) -> list[WorkChange]:
     # The checkpoint was found in the target's database, and an unfinished one checks the files as it resumes.
-    changed = [
-        change
-        for change in find_changes(old, new)
-        if change.aspect != TARGET_DATABASE and (found.is_final or not change.may_be_a_move)
-    ]
+    changed = [each for each in fingerprints.find_changes(old, new) if each.aspect != TARGET_DATABASE]
+    if not found.is_final:
+        changed = [each for each in changed if not each.may_be_a_move]
     if not changed and found.route != route:
         return [WorkChange("the load", f"from {found.route}", f"from {route}")]
     return changed

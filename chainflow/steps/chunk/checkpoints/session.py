@@ -1,4 +1,4 @@
-"""One connection to the database that holds a step's checkpoint, and perhaps its rows."""
+"""Hold one connection to the database that has a step's checkpoint, and perhaps its target table."""
 
 import logging
 import zlib
@@ -15,12 +15,12 @@ from chainflow.protocols.errors import StepFailed
 _POSTGRESQL_BEGIN = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5min'"
 )
-# psycopg would add this to the step's log for each write that fails, which narrowing does on purpose.
+# psycopg would add this to the step's log for each write that fails, as many do while bad items are isolated.
 logging.getLogger("psycopg").addFilter(lambda record: "pipeline aborted" not in record.getMessage())
 
 
 class ChunkSession:
-    """A transaction begins with its first statement. The driver is used directly, for speed."""
+    """Runs statements directly on the driver, for speed. A transaction begins with its first statement."""
 
     def __init__(self, engine: Engine, name: str) -> None:
         if engine.dialect.name not in ("sqlite", "postgresql"):
@@ -49,7 +49,7 @@ class ChunkSession:
         return "?" if self.is_sqlite else "%s"
 
     def execute(self, statement: str, *values: Any) -> Any:
-        """For our own statements, in which every ? is a placeholder. Returns the cursor."""
+        """Run one of our own statements, in which every ? is a placeholder, and return the cursor."""
         cursor = self._cursor()
         cursor.execute(statement.replace("?", self.placeholder), values)
         return cursor
@@ -58,13 +58,13 @@ class ChunkSession:
         self._cursor().executemany(statement, rows)
 
     def lock(self, subject: str) -> None:
-        """Wait until no other transaction that named this subject is open. In SQLite, no other writer is."""
+        """Take a named lock until the transaction ends. SQLite needs none, since it has one writer at a time."""
         if not self.is_sqlite:
             self.execute("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"chainflow {subject}".encode()))
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        """An error undoes the block and nothing before it. A savepoint is used only if there is something before."""
+        """Undo the block, and nothing before it, if it raises. A savepoint is used only if something came before."""
         if not self._in_transaction:
             try:
                 yield
@@ -77,10 +77,8 @@ class ChunkSession:
             yield
         except Exception as error:
             if self.is_sqlite and not self._driver.in_transaction:
-                message = (
-                    f"{error}. That ended the transaction: to skip such rows, use ABORT instead of ROLLBACK."
-                )
-                raise StepFailed(message) from None
+                advice = "That ended the transaction: to skip such rows, use ABORT instead of ROLLBACK."
+                raise StepFailed(f"{error}. {advice}") from None
             self.execute("ROLLBACK TO SAVEPOINT piece")
             self.execute("RELEASE SAVEPOINT piece")
             raise
@@ -100,7 +98,7 @@ class ChunkSession:
                 self.close()
 
     def close(self) -> None:
-        """Undoes what is not committed. The next statement connects anew."""
+        """Close the connection, which undoes what is not committed. The next statement reconnects."""
         self._in_transaction = False
         vars(self).pop("_driver", None)
         if connection := vars(self).pop("connection", None):

@@ -11,6 +11,8 @@ from chainflow.steps.chunk.values.encoding import parse_float
 
 
 class JsonLinesReader(LineReader):
+    """Reads one JSON object from each line that is not blank."""
+
     def open(self, position: Any) -> None:
         super().open(position)
         if position is not None:
@@ -46,9 +48,8 @@ class JsonLinesReader(LineReader):
             return ItemOrigin(lines.name, before + index + 1, taken[index].strip())
 
         unreadable = [(origin(index), error) for index, error in errors]
-        return InputChunk(
-            Items(objects, numbers), origin, lines.position(), lines.bytes_read, lines.size, unreadable
-        )
+        items = Items(objects, numbers)
+        return InputChunk(items, origin, lines.position(), lines.bytes_read, lines.size, unreadable)
 
 
 def _refuse_constant(name: str) -> None:

@@ -1,4 +1,4 @@
-"""A text file that is read in runs of lines, and can be resumed as long as what was read has not changed."""
+"""Read a text file in runs of lines, and resume it as long as the lines that were read have not changed."""
 
 import os
 import stat
@@ -17,7 +17,7 @@ MAX_LINE = 16 * 2**20
 
 
 class LineBuffer:
-    """`hold` reads ahead, and `consume` moves the position past some of the held lines and gives back the rest."""
+    """Buffers a file's next lines. `fill` reads ahead, and `consume` moves the position."""
 
     def __init__(self, root: Path, name: str, encoding: str) -> None:
         self.name = name
@@ -33,9 +33,8 @@ class LineBuffer:
             codec = "utf-8-sig" if encoding == "utf-8" else encoding
             self._file = path.open(encoding=codec, errors="surrogateescape", newline="")
         except FileNotFoundError:
-            raise StepFailed(
-                f"cannot read {name}: there is no such file. {_advice_on_missing_file(path)}"
-            ) from None
+            advice = _advice_on_missing_file(path)
+            raise StepFailed(f"cannot read {name}: there is no such file. {advice}") from None
         except OSError as error:
             raise StepFailed(f"cannot read {name}: {error.strerror}.") from None
         self._lines = partial(iter, partial(self._file.readline, MAX_LINE), "")
@@ -50,7 +49,7 @@ class LineBuffer:
         return os.lseek(self._file.fileno(), 0, os.SEEK_CUR)
 
     def fill(self, count: int) -> bool:
-        """Read on until `count` lines are held. False if the file ends first."""
+        """Read on until `count` lines are buffered. Return False if the file ends first."""
         if count <= len(self.buffered):
             return True
         try:
@@ -66,6 +65,7 @@ class LineBuffer:
         return len(self.buffered) == count
 
     def consume(self, count: int) -> list[str]:
+        """Return the first `count` buffered lines, move the position past them, and empty the buffer."""
         if self._current_stamp()[:2] != self._stamp[:2]:
             raise StepFailed(f"{self.name} changed while it was being read. Restart once it is complete.")
         if count < len(self.buffered):
@@ -82,7 +82,7 @@ class LineBuffer:
         return {"lines": self.consumed, "offset": self._offset, "digest": self._digest, "stamp": self._stamp}
 
     def resume(self, position: dict[str, Any]) -> None:
-        """An untouched file takes one seek. Any other must still begin with the lines that were read."""
+        """Move to a stored position. A file that was touched since must still begin with the same lines."""
         done = position["lines"]
         if position["stamp"] == self._stamp:
             self.consumed, self._offset, self._digest = done, position["offset"], position["digest"]

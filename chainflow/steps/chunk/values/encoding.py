@@ -1,4 +1,4 @@
-"""Read and write JSON without rounding its numbers or losing the quotes of a bare string."""
+"""Encode values as text and JSON, and parse JSON, without rounding a number or losing a bare string's quotes."""
 
 import dataclasses
 import json
@@ -19,14 +19,13 @@ class Verbatim:
 
     # Until the first is made, nothing needs searching for one, and the library's quick encoder will do.
     exists = False
-    text: str
+
+    def __init__(self, text: str) -> None:
+        self.text, Verbatim.exists = text, True
 
 
 class JsonText(Verbatim):
     """The unparsed value of a JSON column. A JSON null is thereby not an SQL NULL."""
-
-    def __init__(self, text: str) -> None:
-        self.text, Verbatim.exists = text, True
 
     def __str__(self) -> str:
         return self.text
@@ -34,9 +33,6 @@ class JsonText(Verbatim):
 
 class LongFloat(Verbatim, float):
     """A number with more digits than a float holds. It calculates as a float, and is written with all of them."""
-
-    def __init__(self, text: str) -> None:
-        self.text, Verbatim.exists = text, True
 
     def __repr__(self) -> str:
         return self.text
@@ -54,7 +50,7 @@ def parse_float(text: str) -> float:
 
 
 def parse_json_text(value: Any) -> Any:
-    """Turns the value of a JSON column, or an array of them, into Python's values. Others stay as they are."""
+    """Turn the value of a JSON column, or an array of them, into Python's values. Others stay as they are."""
     if type(value) is list:
         return list(map(parse_json_text, value))
     if type(value) is not JsonText:
@@ -75,12 +71,12 @@ def as_mapping(item: Any) -> Mapping[str, Any]:
 
 @lru_cache
 def is_range_type(given: type) -> bool:
-    """Knows psycopg's ranges and multiranges without importing it."""
+    """Tell whether a type is one of psycopg's ranges or multiranges, without importing psycopg."""
     return given.__module__ in ("psycopg.types.range", "psycopg.types.multirange")
 
 
 def to_text(value: Any) -> str:
-    """Writes a value as a database would, where `str` gives `1E-8` or `[1, None)`."""
+    """Write a value as a database would, where `str` gives `1E-8` or `[1, None)`."""
     given: type = type(value)
     if given is Decimal:
         return f"{value:f}"
@@ -122,7 +118,7 @@ def to_json(value: Any) -> str:
 
 
 def describe_item(item: Any) -> str:
-    """The content of a reject: JSON if at all possible."""
+    """Return an item as the content of a reject: JSON if possible, and otherwise its repr."""
     try:
         return _encode_verbatim(item, _encode_with_nan)
     except (TypeError, ValueError):
@@ -130,17 +126,15 @@ def describe_item(item: Any) -> str:
 
 
 def _encode_verbatim(value: Any, encode: Callable[[Any], str]) -> str:
-    """Gives the JSON of a value on one line, with the help of an encoder that knows nothing of Verbatim."""
+    """Return the JSON of a value on one line, using an encoder that knows nothing of Verbatim."""
     if not (Verbatim.exists and _holds_verbatim(value)):
         return encode(value)
     if isinstance(value, Verbatim):
         return value.text.replace("\r", " ").replace("\n", " ")
     if isinstance(value, dict):
         names = (encode(name if isinstance(name, str) else encode(name)) for name in value)
-        pairs = (
-            f"{name}: {_encode_verbatim(each, encode)}"
-            for name, each in zip(names, value.values(), strict=True)
-        )
+        texts = (_encode_verbatim(each, encode) for each in value.values())
+        pairs = (f"{name}: {text}" for name, text in zip(names, texts, strict=True))
         return f"{{{', '.join(pairs)}}}"
     return f"[{', '.join(_encode_verbatim(each, encode) for each in value)}]"
 

@@ -1,4 +1,4 @@
-"""A reader's `rename` and `types`."""
+"""Apply a reader's `rename` and `types` options."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,13 +14,15 @@ from chainflow.steps.chunk.values.parser import ValueParser
 
 
 class ColumnMapper:
+    """Renames the columns of items and parses their values."""
+
     def __init__(self, source: ReaderOptions, parser: ValueParser) -> None:
         self.parser = parser
         self._rename = {normalize_name(old): new for old, new in source.rename.items()}
         self._types = {normalize_name(name): kind for name, kind in source.types.items()}
 
     def apply(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
-        """`reject` is given the number of each item that does not fit."""
+        """Return the mapped items. `reject` is called with the number of each item that does not fit."""
         if not (self._rename or self._types) or not items:
             return items
         if items.columns is None:
@@ -50,20 +52,14 @@ class ColumnMapper:
         return Items(values, numbers, has_json=items.has_json)
 
     def _column(self, name: str, values: list[Any], has_json: bool) -> list[Any]:
-        kind = self._types.get(normalize_name(name))
-        return (
-            self.parser.parse_all(kind, parse_json_text(values) if has_json else values, name)
-            if kind
-            else values
-        )
+        if not (kind := self._types.get(normalize_name(name))):
+            return values
+        return self.parser.parse_all(kind, parse_json_text(values) if has_json else values, name)
 
     def _value(self, name: str, value: Any) -> Any:
-        kind = self._types.get(normalize_name(name))
-        return (
-            self.parser.parse(kind, parse_json_text(value) if type(value) is JsonText else value, name)
-            if kind
-            else value
-        )
+        if not (kind := self._types.get(normalize_name(name))):
+            return value
+        return self.parser.parse(kind, parse_json_text(value) if type(value) is JsonText else value, name)
 
     def _renamed(self, columns: Sequence[str]) -> tuple[str, ...]:
         names = tuple(self._rename.get(normalize_name(column), column) for column in columns)

@@ -1,4 +1,4 @@
-"""Text to numbers, dates and truth values. What could be read in two ways is refused, with the option to set."""
+"""Parse text into numbers, dates and booleans. A value with two readings is refused, with the option to set."""
 
 import math
 import re
@@ -48,7 +48,7 @@ _FROM_PLAIN: dict[str, Callable[[str], Any]] = {
 
 
 class ValueParser:
-    """How one input spells its values."""
+    """Parses the values of one input by its decimal mark and its date format."""
 
     def __init__(self, decimal: str | None = None, date_format: str | None = None) -> None:
         self._mark = decimal
@@ -58,7 +58,7 @@ class ValueParser:
         self.assumed_mark: str | None = None
 
     def is_plain(self, kind: str, values: Sequence[Any]) -> bool:
-        """Whether each value is empty, or text that any database reads rightly. Far quicker than reading each."""
+        """Tell, far quicker than parsing, whether each value is empty or text that any database reads rightly."""
         if kind not in _PLAIN or (self._date_format and kind.startswith("date")):
             return False
         try:
@@ -79,7 +79,7 @@ class ValueParser:
         return [self.parse(kind, value, column) for value in values]
 
     def parse(self, kind: str, value: Any, column: str) -> Any:
-        """None for an empty value. Raises BadItem or Ambiguous."""
+        """Parse one value as a type. An empty one gives None. Raises BadItem or AmbiguousValue."""
         if value is None:
             return None
         if not (text := (value if type(value) is str else to_text(value)).strip()):
@@ -108,9 +108,8 @@ class ValueParser:
     def _parse_number(self, text: str, mark: str | None, is_whole: bool) -> Decimal:
         numbers = _interpretations(text, mark)
         if not numbers:
-            raise ValueError(
-                f"'{text}' is not a number" + (f" with the decimal mark '{mark}'." if mark else ".")
-            )
+            hint = f" with the decimal mark '{mark}'" if mark else ""
+            raise ValueError(f"'{text}' is not a number{hint}.")
         if mark:
             return numbers[mark]
         if "." not in numbers:
@@ -133,12 +132,12 @@ class ValueParser:
 
 
 def is_number(text: str) -> bool:
-    """Whether a column of numbers would take this text, with either decimal mark."""
+    """Tell whether a column of numbers would take this text, with either decimal mark."""
     return len(text) <= _MAX_LENGTH and bool(_interpretations(text.strip(), None))
 
 
 def _interpretations(text: str, mark: str | None) -> dict[str, Decimal]:
-    """By the decimal mark that each takes."""
+    """Return the number that the text stands for under each decimal mark that fits it."""
     spelled = text.translate(_SIGNS)
     if negative := _NEGATIVE.fullmatch(spelled):
         spelled = f"-{negative[1] or negative[2]}"

@@ -1,4 +1,4 @@
-"""CSV that a person will open: text must stay text."""
+"""Write CSV cells so that a spreadsheet does not take text for a formula."""
 
 import re
 from typing import Any

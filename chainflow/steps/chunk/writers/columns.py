@@ -1,4 +1,4 @@
-"""The columns of a target table. Each puts values in a form that it stores unaltered, or refuses them."""
+"""Convert values to a form that a target table's column stores unaltered, or refuse them."""
 
 import math
 import re
@@ -12,15 +12,8 @@ from typing import Any
 from uuid import UUID
 
 from chainflow.steps.chunk.errors import BadItem
-from chainflow.steps.chunk.values.encoding import (
-    JsonString,
-    JsonText,
-    LongFloat,
-    is_range_type,
-    parse_json_text,
-    to_json,
-    to_text,
-)
+from chainflow.steps.chunk.values import encoding
+from chainflow.steps.chunk.values.encoding import JsonString, JsonText, LongFloat, to_json, to_text
 from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.durations import Duration
 
@@ -46,6 +39,8 @@ _SQLITE_INTEGER_LIMIT = 2**63
 
 @dataclass(frozen=True)
 class TargetColumn:
+    """A column of the target table. A subclass knows what its database would alter."""
+
     name: str
     # In lower case, and without its length or precision.
     declared: str
@@ -65,12 +60,12 @@ class TargetColumn:
         return not self.kind
 
     def convert(self, values: list[Any], parser: ValueParser) -> list[Any]:
-        """Gives the values as the driver takes them: the same list, if they are fit already."""
+        """Return the values as the driver takes them. It is the same list if none needs converting."""
         if self.kind and parser.is_plain(self.kind, values) and (plain := self._plain(values)):
             return plain if all(values) else [None if value == "" else value for value in plain]
         types = set(map(type, values))
         if JsonText in types and not self._takes_json_text():
-            return self.convert(parse_json_text(values), parser)
+            return self.convert(encoding.parse_json_text(values), parser)
         if self.kind and (unparsed := types & self._types_to_parse()):
             values = _convert_some(values, types, unparsed, lambda some: self._parse(some, parser))
             types = set(map(type, values))
@@ -94,18 +89,20 @@ class TargetColumn:
         return not self.kind
 
     def _plain(self, values: list[str]) -> list[Any] | None:
-        """Gives plainly written text for the database to read, or None if it might alter some."""
+        """Return plainly written text for the database to parse, or None if it might alter some."""
         raise NotImplementedError
 
     def _converter_for(self, given: type, parser: ValueParser) -> _Converter | None:
-        """Chooses what is done to values of a type. None leaves them to the driver."""
+        """Choose the converter for values of a type. None leaves them to the driver."""
         raise NotImplementedError
 
 
 class SqliteColumn(TargetColumn):
+    """Guards against SQLite's type affinity and its 15 digits of a float."""
+
     @property
     def keeps_any_text(self) -> bool:
-        """By SQLite's rules of affinity, any other column turns text that looks like a number into one."""
+        """Tell whether the column has text or blob affinity. Any other turns text like '1' into a number."""
         return "int" not in self.declared and bool(re.search("char|clob|text|blob|^$|^any$", self.declared))
 
     def _plain(self, values: list[str]) -> list[Any] | None:
@@ -131,11 +128,13 @@ class SqliteColumn(TargetColumn):
             return _each(_not_taken_for_a_number)
         if given is bytes and self.kind == "bool":
             return _each(_to_bool)
-        is_written_out = given in (UUID, date, datetime, time, JsonText, *_ADDRESSES) or is_range_type(given)
-        return _each(to_text) if is_written_out else None
+        is_written_out = given in (UUID, date, datetime, time, JsonText, *_ADDRESSES)
+        return _each(to_text) if is_written_out or encoding.is_range_type(given) else None
 
 
 class PostgresqlColumn(TargetColumn):
+    """Guards against PostgreSQL's implicit rounding and casts."""
+
     @property
     def keeps_any_text(self) -> bool:
         return not self.kind and self.declared != _TIME
@@ -180,9 +179,8 @@ class PostgresqlColumn(TargetColumn):
         if given is list:
             element = self.from_declaration(self.name, self.declared.removesuffix("[]"), self.scale)
             return _each(partial(_array, element, parser))
-        if given in (JsonText, LongFloat, Duration) or (
-            given is Decimal and self.declared.startswith("json")
-        ):
+        is_json_number = given is Decimal and self.declared.startswith("json")
+        if is_json_number or given in (JsonText, LongFloat, Duration):
             return _each(to_text)
         return _each(to_json) if given is dict else None
 
@@ -235,7 +233,7 @@ def _array(element: TargetColumn, parser: ValueParser, value: Any) -> Any:
 
 
 def _convert_some(values: list[Any], types: set[type], chosen: set[type], converter: _Converter) -> list[Any]:
-    """Applies a form to the values of the chosen types."""
+    """Apply a converter to the values of the chosen types."""
     if types <= chosen:
         return converter(values)
     some = [value for value in values if type(value) in chosen]
@@ -250,7 +248,7 @@ def _each(convert: Callable[[Any], Any]) -> _Converter:
 
 
 def _places(number: Decimal) -> int:
-    """Counts the decimal places that a number needs: 1 for 1.50, and -2 for 300."""
+    """Count the decimal places that a number needs: 1 for 1.50, and -2 for 300."""
     _, digits, exponent = number.as_tuple()
     return -int(exponent) - (len(digits) - len(bytes(digits).rstrip(b"\0")))
 

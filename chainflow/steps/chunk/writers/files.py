@@ -1,4 +1,4 @@
-"""The writers of CSV and JSON Lines. They add to a hidden draft, which takes the file's name once it is whole."""
+"""Write CSV and JSON Lines."""
 
 import csv
 import hashlib
@@ -19,6 +19,8 @@ from chainflow.steps.context import task_of
 
 
 class FileWriter(Writer):
+    """Appends to a hidden draft, which takes the file's name once it is whole."""
+
     def __init__(self, target: WriterOptions, resources: StepResources) -> None:
         super().__init__(target, resources)
         task = task_of(resources.context)
@@ -74,7 +76,7 @@ class FileWriter(Writer):
         raise NotImplementedError
 
     def _pending_bytes(self) -> bytes:
-        """The head waits for the first item, which may be the first to name the columns."""
+        """Return what this chunk appends. The header waits for the first item, which may name the columns."""
         body = b"".join(self._pending)
         return self._preamble() + body if body and not self._committed["size"] else body
 
@@ -96,6 +98,8 @@ class FileWriter(Writer):
 
 
 class CsvWriter(FileWriter):
+    """Writes a header, and one row for each item."""
+
     def _header(self) -> str:
         return self._csv([self._columns])
 
@@ -117,6 +121,8 @@ class CsvWriter(FileWriter):
 
 
 class JsonLinesWriter(FileWriter):
+    """Writes one JSON object for each item."""
+
     def _lines(self, items: list[Mapping[str, Any]]) -> str:
         if columns := self._target.columns:
             items = [dict(zip(columns, self._selected_values(item), strict=True)) for item in items]
@@ -124,7 +130,7 @@ class JsonLinesWriter(FileWriter):
 
 
 def _write_at(path: Path, offset: int, content: bytes) -> None:
-    """Whatever lies beyond the offset was never committed."""
+    """Write durably at an offset, and drop whatever lay beyond it, which was never committed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         file.truncate(offset)

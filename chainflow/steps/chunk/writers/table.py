@@ -1,4 +1,4 @@
-"""The writer of a table. It shares the ledger's transaction, so rows and checkpoint commit together."""
+"""Write to a table in SQLite or PostgreSQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,10 +30,13 @@ _POSTGRESQL_COLUMNS = """
     WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 _POSTGRESQL_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"
 
+# A statement, and the parameters for each time that it is run.
+_Call = tuple[str, list[list[Any]]]
+
 
 @dataclass(frozen=True)
 class _Insert:
-    """For rows with one set of columns."""
+    """The INSERT statement for rows with one set of columns."""
 
     # Each of the statement's columns, by its place in a row.
     columns: dict[int, TargetColumn]
@@ -41,8 +44,8 @@ class _Insert:
     placeholders: str
     tail: str
 
-    def calls(self, cells: list[Any], rows_at_once: int) -> Iterator[tuple[str, list[list[Any]]]]:
-        """Statements and their parameters, for rows laid end to end. What is left over goes a row at a time."""
+    def calls(self, cells: list[Any], rows_at_once: int) -> Iterator[_Call]:
+        """Yield statements and their parameters for rows laid end to end. Leftover rows go one at a time."""
         start = 0
         for count in dict.fromkeys((rows_at_once, 1)):
             step = count * len(self.columns)
@@ -52,6 +55,8 @@ class _Insert:
 
 
 class TableWriter(Writer):
+    """Inserts or upserts in the checkpoint's transaction, so that rows and checkpoint commit together."""
+
     def __init__(self, target: WriterOptions, resources: StepResources) -> None:
         super().__init__(target, resources)
         self._session = resources.session
@@ -64,11 +69,8 @@ class TableWriter(Writer):
     def write(self, items: Items) -> None:
         if not items:
             return
-        calls = [
-            call
-            for names, rows in _group_by_columns(items)
-            for call in self._calls(names, rows, items.all_text)
-        ]
+        groups = _group_by_columns(items)
+        calls = [call for names, rows in groups for call in self._calls(names, rows, items.all_text)]
         with self._session.atomic():
             for statement, rows in calls:
                 self._session.execute_many(statement, rows)
@@ -97,9 +99,8 @@ class TableWriter(Writer):
         raise StepFailed(f"'{session.name}' has no table '{subject}'. {advice}")
 
     def _column(self, name: str, whose: str, advice: str = "") -> TargetColumn:
-        alike = [
-            column for column in self._columns if normalize_name(column.name) == normalize_name(str(name))
-        ]
+        wanted = normalize_name(str(name))
+        alike = [column for column in self._columns if normalize_name(column.name) == wanted]
         if not alike:
             near = suggest(str(name), [column.name for column in self._columns], "columns")
             raise StepFailed(
@@ -130,7 +131,7 @@ class TableWriter(Writer):
 
     def _calls(
         self, names: tuple[str, ...], rows: Sequence[Sequence[Any]], all_text: bool
-    ) -> Iterator[tuple[str, list[list[Any]]]]:
+    ) -> Iterator[_Call]:
         if names not in self._inserts:
             self._inserts[names] = self._build_insert(names)
         insert = self._inserts[names]
@@ -154,9 +155,8 @@ class TableWriter(Writer):
 
 
 def _group_by_columns(items: Items) -> Iterable[tuple[tuple[str, ...], Sequence[Sequence[Any]]]]:
-    """Rows in their order, in runs with the same columns. A column that an item lacks is left to the table."""
+    """Split the items into consecutive runs with the same columns. A missing column is left to the table."""
     if items.columns is not None:
         return [(items.columns, items.values)]
-    return [
-        (names, [tuple(item.values()) for item in run]) for names, run in groupby(items.as_mappings(), tuple)
-    ]
+    runs = groupby(items.as_mappings(), tuple)
+    return [(names, [tuple(item.values()) for item in run]) for names, run in runs]

@@ -1,4 +1,4 @@
-"""The step's own guard against a checkpoint that was made for other work."""
+"""The step itself refuses a checkpoint that was made for other work."""
 
 import json
 

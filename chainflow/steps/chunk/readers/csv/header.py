@@ -1,4 +1,4 @@
-"""Tell a CSV file's header from the titles above it, and name its columns."""
+"""Tell a CSV file's header from the titles above it in a sample of its lines, and name its columns."""
 
 import csv
 import re
@@ -25,6 +25,8 @@ _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ -]*")
 
 
 class CsvRecord(NamedTuple):
+    """One row of the sample, which may span several lines."""
+
     first_line: int
     last_line: int
     cells: list[str]
@@ -35,7 +37,7 @@ class CsvRecord(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The number of cells up to its last value."""
+        """Count the cells up to the last one that has a value."""
         return max(number for number, cell in enumerate(self.cells, 1) if cell.strip())
 
     @property
@@ -46,12 +48,14 @@ class CsvRecord(NamedTuple):
         return self.cells[index].strip() if index < len(self.cells) else ""
 
     def is_apart_from(self, below: "CsvRecord") -> bool:
-        """Whether an empty row lies between the two."""
+        """Tell whether an empty row lies between this record and one below it."""
         return below.first_line > self.last_line + 1
 
 
 @dataclass(frozen=True)
 class CsvSample:
+    """The first lines of a file, from which its delimiter and its header are detected."""
+
     file: str
     lines: Sequence[str]
     # How many lines at the top are known to be neither the header nor data.
@@ -74,7 +78,7 @@ class CsvSample:
                 records.append(CsvRecord(end + 1, end := self.above + reader.line_num, cells))
         return [record for record in records if record.filled]
 
-    def count_expected_names(self, record: CsvRecord) -> int:
+    def count_known(self, record: CsvRecord) -> int:
         """Count the record's values that are expected column names."""
         return sum(normalize_name(value) in self.expected_names for value in record.filled)
 
@@ -85,9 +89,8 @@ def find_header(records: Sequence[CsvRecord], sample: CsvSample) -> CsvRecord:
     if index:
         index = _confirm_header(index, records, sample)
     header, rest = records[index], records[index + 1 :]
-    if _could_be_a_title(header, rest) or (
-        not sample.count_expected_names(header) and _could_be_a_title_of_one_column(header, rest)
-    ):
+    is_above_one_column = not sample.count_known(header) and _could_be_a_title_of_one_column(header, rest)
+    if is_above_one_column or _could_be_a_title(header, rest):
         raise StepFailed(
             f"{sample.file}:{header.first_line}: this could be the header or a title, for the line below reads like"
             " a header too. Under 'read', set header_line."
@@ -101,7 +104,7 @@ def find_header(records: Sequence[CsvRecord], sample: CsvSample) -> CsvRecord:
 
 
 def has_columns(records: Sequence[CsvRecord]) -> bool:
-    """Whether there is a table below any titles, and not one column in which a value holds the delimiter."""
+    """Tell whether a table follows any titles, and not one column in which a value holds the delimiter."""
     table = list(dropwhile(lambda record: record.width == 1, records))
     titles = records[: len(records) - len(table)]
     if len(table) == 1:
@@ -111,7 +114,7 @@ def has_columns(records: Sequence[CsvRecord]) -> bool:
 
 
 def has_typed_column(header: CsvRecord, rows: Sequence[CsvRecord]) -> bool:
-    """Whether one of its words stands above a column of numbers or dates, as only a column's name would."""
+    """Tell whether a word of the header stands above numbers or dates, as only a column's name would."""
     for index, name in enumerate(header.cells):
         values = [value for row in rows if (value := row.value(index))]
         is_word = name.strip() and not _TYPED.fullmatch(name.strip())
@@ -143,9 +146,8 @@ def _count_titles(records: Sequence[CsvRecord], sample: CsvSample) -> int:
     """Count the leading records that are narrower than the table, and read or stand like titles."""
     wide = Counter(record.width for record in records if record.width > 1)
     table_width = wide.most_common(1)[0][0] if has_columns(records) else 1
-    if table_width == 1 and (
-        named := [at for at, each in enumerate(records[:_MAX_TITLES]) if sample.count_expected_names(each)]
-    ):
+    named = [at for at, each in enumerate(records[:_MAX_TITLES]) if sample.count_known(each)]
+    if table_width == 1 and named:
         # Lower down, a match may be a value. Only lines that read or stand like titles are passed over to reach it.
         above = pairwise(records[: named[0] + 1])
         if all(each.is_apart_from(below) or " " in each.filled[0] for each, below in above):
@@ -158,13 +160,13 @@ def _count_titles(records: Sequence[CsvRecord], sample: CsvSample) -> int:
             continue
         if stands_apart and has_title_words and below.could_be_names:
             continue
-        if stands_apart and sample.count_expected_names(below) and not sample.count_expected_names(record):
+        if stands_apart and sample.count_known(below) and not sample.count_known(record):
             continue
         if stands_apart and table_width == 1 and has_typed_column(below, records[index + 2 :]):
             continue
-        is_header = len(record.cells) >= table_width and sample.count_expected_names(
-            record
-        ) > sample.count_expected_names(below)
+        is_header = len(record.cells) >= table_width and sample.count_known(record) > sample.count_known(
+            below
+        )
         if is_short and below.width == table_width and below.could_be_names and not is_header:
             raise StepFailed(
                 f"{sample.file}:{record.first_line}: this could be the header or a title, for the rows below have"
@@ -180,10 +182,10 @@ def _confirm_header(index: int, records: Sequence[CsvRecord], sample: CsvSample)
     A header of one column looks like a title too, if the values below it hold the delimiter.
     """
     titles, header = records[:index], records[index]
-    if sample.count_expected_names(header):
+    if sample.count_known(header):
         return index
     is_typed = has_typed_column(header, records[index + 1 :])
-    named = [at for at, title in enumerate(titles) if sample.count_expected_names(title) == len(title.filled)]
+    named = [at for at, title in enumerate(titles) if sample.count_known(title) == len(title.filled)]
     if named and not is_typed:
         return named[-1]
     # "" is how a file of one column holds an empty value.
@@ -205,7 +207,7 @@ def _confirm_header(index: int, records: Sequence[CsvRecord], sample: CsvSample)
 
 
 def _could_be_a_title(record: CsvRecord, rest: Sequence[CsvRecord]) -> bool:
-    """Whether the next line has words where the rows have numbers. That may also be one bad row."""
+    """Tell whether the next line has words where the rows have numbers. That may also be one bad row."""
     if len(rest) < 2 or not (below := rest[0]).could_be_names or below.filled == record.filled:
         return False
     numbers = Counter(
@@ -224,7 +226,7 @@ def _could_be_a_title(record: CsvRecord, rest: Sequence[CsvRecord]) -> bool:
 
 
 def _could_be_a_title_of_one_column(record: CsvRecord, rest: Sequence[CsvRecord]) -> bool:
-    """Whether it could be the title of a single column of words, in which any line would do as the header."""
+    """Tell whether the record could be a title above one column of words, where any line fits as the header."""
     if len(record.cells) > 1 or len(rest) < 2 or not rest[0].could_be_names:
         return False
     stands_alone = record.is_apart_from(rest[0]) and not rest[0].is_apart_from(rest[1])

@@ -1,4 +1,4 @@
-"""Find how a CSV file is laid out from its first lines."""
+"""Detect a CSV file's delimiter, header and padding from its first lines."""
 
 import codecs
 import csv
@@ -13,14 +13,8 @@ from typing import TYPE_CHECKING
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.items import normalize_name
 from chainflow.steps.chunk.options import ReaderOptions
-from chainflow.steps.chunk.readers.csv.header import (
-    CsvRecord,
-    CsvSample,
-    column_names,
-    find_header,
-    has_columns,
-    has_typed_column,
-)
+from chainflow.steps.chunk.readers.csv import header as headers
+from chainflow.steps.chunk.readers.csv.header import CsvRecord, CsvSample
 from chainflow.steps.chunk.readers.csv.quotes import ambiguous_quotes_error, looks_like_rows
 from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS, unescape
 
@@ -38,7 +32,7 @@ _DELIMITERS = ",;\t|"
 
 @dataclass(frozen=True)
 class CsvLayout:
-    """How to read a file's rows. It is stored with each reject, so a new field needs a default."""
+    """Describes how to read a file's rows. It is stored with each reject, so a new field needs a default."""
 
     encoding: str
     delimiter: str
@@ -71,7 +65,7 @@ class CsvLayout:
 
 
 def find_layout(lines: Sequence[str], source: ReaderOptions, target_columns: Iterable[str] = ()) -> CsvLayout:
-    """Raises StepFailed, naming the option to set, if the lines can be read in two ways."""
+    """Detect the layout. Raises StepFailed, naming the option to set, if the lines can be read in two ways."""
     if lines and "\0" in lines[0]:
         raise StepFailed(
             f"{source.subject}:1: this is not {source.encoding} text. Is its encoding utf-16-le?"
@@ -99,19 +93,16 @@ def find_layout(lines: Sequence[str], source: ReaderOptions, target_columns: Ite
         if len(lines) >= SAMPLE_LINES or any(line.strip(f"{delimiter} \t\r\n") for line in lines):
             raise StepFailed(f"{source.subject}: no header can be read from line {above + 1} on.")
         return replace(layout, head=len(lines))
-    header = records[0] if source.header_line else find_header(records, sample)
+    header = records[0] if source.header_line else headers.find_header(records, sample)
     rows = records[records.index(header) + 1 :]
     written = lines[header.first_line - 1 : header.last_line]
-    if (
-        not source.quote
-        and len(written) > 1
-        and looks_like_rows(written, header.cells, delimiter, len(header.cells))
-    ):
+    may_be_rows = not source.quote and len(written) > 1
+    if may_be_rows and looks_like_rows(written, header.cells, delimiter, len(header.cells)):
         raise ambiguous_quotes_error(source.subject, header.first_line, header.last_line)
-    is_certain = bool(source.header_line or sample.count_expected_names(header))
+    is_certain = bool(source.header_line or sample.count_known(header))
     return replace(
         layout,
-        names=column_names(header, rows, sample),
+        names=headers.column_names(header, rows, sample),
         head=header.last_line,
         is_padded=_is_padded(next(layout.parse(written, strict=False))),
         is_delimited=bool(stated) or not (is_certain and _is_one_column(header, rows)),
@@ -125,10 +116,10 @@ def _is_padded(names: Sequence[str]) -> bool:
 
 
 def _is_one_column(header: CsvRecord, rows: Sequence[CsvRecord]) -> bool:
-    """Whether the header has one name, and is not rather a title with a table of its own below."""
+    """Tell whether the header has one name, and is not a title with a table of its own below."""
     if len(header.cells) > 1:
         return False
-    is_title = len(rows) > 1 and rows[0].width > 1 and has_typed_column(rows[0], rows[1:])
+    is_title = len(rows) > 1 and rows[0].width > 1 and headers.has_typed_column(rows[0], rows[1:])
     # A delimiter that ends every line is no part of the values.
     has_empty_columns = bool(rows) and all(len(row.cells) > 1 and row.width == 1 for row in rows)
     return not (is_title or has_empty_columns)
@@ -136,7 +127,7 @@ def _is_one_column(header: CsvRecord, rows: Sequence[CsvRecord]) -> bool:
 
 @dataclass(frozen=True)
 class _Candidate:
-    """What one delimiter makes of the sample."""
+    """The sample as one possible delimiter splits it."""
 
     delimiter: str
     records: list[CsvRecord]
@@ -146,32 +137,28 @@ class _Candidate:
 
     @property
     def fit(self) -> tuple[bool, int, bool]:
-        """Whether all records are alike, how many are, and whether no other record lies among or below those."""
+        """Rank by whether all records are alike, how many are, and whether no other lies among or below them."""
         count = len(self.table)
         return count == len(self.records), count, self.records[-count:] == self.table
 
     @property
     def quotes_left(self) -> int:
-        """The number of cells that still hold a quote, as they do when a quoted value is cut in two."""
+        """Count the cells that still hold a quote, as they do when a quoted value is cut in two."""
         return sum('"' in cell for record in self.records for cell in record.cells)
 
 
 def _find_delimiter(sample: CsvSample, source: ReaderOptions) -> str:
-    """Return the one that splits the most lines alike. Raises StepFailed if nothing decides between two."""
-    candidates = [
-        candidate for delimiter in _DELIMITERS if (candidate := _try_delimiter(delimiter, sample, source))
-    ]
+    """Return the delimiter that splits the most lines alike. Raises StepFailed on a tie."""
+    candidates = [found for each in _DELIMITERS if (found := _try_delimiter(each, sample, source))]
     if not candidates:
         return ","
     if source.header_line:
-        candidates = [
-            candidate for candidate in candidates if len(candidate.records[0].cells) > 1
-        ] or candidates
+        candidates = [each for each in candidates if len(each.records[0].cells) > 1] or candidates
     best = max(candidates, key=lambda candidate: candidate.fit)
     tied = [candidate for candidate in candidates if _is_rival(candidate, best)]
     tie_breakers: list[Callable[[_Candidate], int]] = [
         lambda candidate: len(candidate.table[0].cells) == len(source.names),
-        lambda candidate: sample.count_expected_names(candidate.header or candidate.table[0]),
+        lambda candidate: sample.count_known(candidate.header or candidate.table[0]),
         lambda candidate: -candidate.quotes_left if sample.has_quotes else 0,
     ]
     for score in tie_breakers:
@@ -186,10 +173,10 @@ def _find_delimiter(sample: CsvSample, source: ReaderOptions) -> str:
 
 
 def _try_delimiter(delimiter: str, sample: CsvSample, source: ReaderOptions) -> _Candidate | None:
-    """Return None if this delimiter makes no table of the sample."""
+    """Split the sample at a delimiter. Return None if that makes no table."""
     records = sample.records(delimiter)
     widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
-    if not widths or not (len(records[0].cells) > 1 or has_columns(records)):
+    if not widths or not (len(records[0].cells) > 1 or headers.has_columns(records)):
         return None
     width = max(widths, key=lambda each: (widths[each], each))
     header = None
@@ -197,10 +184,9 @@ def _try_delimiter(delimiter: str, sample: CsvSample, source: ReaderOptions) -> 
         header = records[0]
     elif not source.names:
         with suppress(StepFailed):
-            header = find_header(records, sample)
-    return _Candidate(
-        delimiter, records, [record for record in records if len(record.cells) == width], header
-    )
+            header = headers.find_header(records, sample)
+    table = [record for record in records if len(record.cells) == width]
+    return _Candidate(delimiter, records, table, header)
 
 
 def _is_rival(candidate: _Candidate, best: _Candidate) -> bool:

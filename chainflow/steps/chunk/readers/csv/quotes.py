@@ -11,7 +11,7 @@ _LINE_BREAK = re.compile(r"[\r\n]")
 
 
 def looks_like_rows(lines: Sequence[str], cells: Sequence[str], delimiter: str, width: int) -> bool:
-    """Whether the lines that quotes have joined into one record, with these cells, could each be a row."""
+    """Tell whether the lines that quotes have joined into one record, with these cells, could each be a row."""
     first_end, last_end = (line[len(line.rstrip("\r\n")) :] for line in (lines[0], lines[-1]))
     if last_end and first_end != last_end:  # A spreadsheet ends rows with CRLF, and lines in a cell with LF.
         return False
@@ -34,13 +34,13 @@ def looks_like_rows(lines: Sequence[str], cells: Sequence[str], delimiter: str, 
 
 
 def _has_other_quoted_value(lines: Sequence[str], cells: Sequence[str]) -> bool:
-    """Whether quotes also enclose a value on the first or the last line, which a feed without quoting would not do."""
+    """Tell whether the first or last line has another quoted value, which a feed without quoting would not."""
     ends = lines[0] + lines[-1]
     return any(f'"{cell}"' in ends for cell in set(cells) if cell and not _LINE_BREAK.search(cell))
 
 
 def _reads_like_prose(lines: Sequence[str], cells: Sequence[str], delimiter: str) -> bool:
-    """Whether a space follows each delimiter within the values, as in `Ulm, DE`, and none of those between them."""
+    """Tell whether a space follows each delimiter within values, as in `Ulm, DE`, and none between them."""
     within = sum(cell.count(delimiter) for cell in cells)
     spaced = sum(cell.count(f"{delimiter} ") for cell in cells)
     return 0 < within == spaced == sum(line.count(f"{delimiter} ") for line in lines)

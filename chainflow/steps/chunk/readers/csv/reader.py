@@ -1,4 +1,4 @@
-"""The readers of CSV and JSON Lines."""
+"""Read the rows of a CSV file."""
 
 import csv
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ _Unreadable = list[tuple[range, Exception]]
 
 
 class CsvReader(LineReader):
+    """Reads rows of text in the layout that it detects from the file's first lines."""
+
     def open(self, position: Any) -> None:
         csv.field_size_limit(MAX_LINE)
         super().open(position)
@@ -96,7 +98,7 @@ class CsvReader(LineReader):
             )
 
     def _regular_rows(self) -> list[list[str]] | None:
-        """If each line is one full row, as is usual, no Python code needs to run for it."""
+        """Parse the buffer in one call if each line is one full row, as is usual. Otherwise return None."""
         lines, width = self._lines.buffered, len(self._layout.names)
         if self._layout.is_padded or len(self._kept) < width or any(line in lines for line in self._headers):
             return None
@@ -111,7 +113,7 @@ class CsvReader(LineReader):
         return rows if is_full else None
 
     def _irregular_rows(self, size: int) -> tuple[list[list[str]], list[range], _Unreadable, int]:
-        """The rows, their lines, the lines that are no rows, and how many lines all that took."""
+        """Parse record by record. Return the rows, their lines, the unreadable lines and the count of lines used."""
         rows: list[list[str]] = []
         spans: list[range] = []
         unreadable: _Unreadable = []
@@ -148,16 +150,14 @@ class CsvReader(LineReader):
     def _check_quotes(self, span: range, cells: list[str]) -> None:
         """Raise csv.Error if a stray quote has joined these lines, and StepFailed if one may have."""
         layout, lines, width = self._layout, self._lines, len(self._layout.names)
-        if layout.is_export or not looks_like_rows(
-            lines.buffered[span.start : span.stop], cells, layout.splits_at, width
-        ):
+        joined = lines.buffered[span.start : span.stop]
+        if layout.is_export or not looks_like_rows(joined, cells, layout.splits_at, width):
             return
         if len(cells) != width:
             raise csv.Error
         if not self._source.quote:
-            raise ambiguous_quotes_error(
-                lines.name, lines.consumed + span.start + 1, lines.consumed + span.stop
-            )
+            first = lines.consumed + span.start + 1
+            raise ambiguous_quotes_error(lines.name, first, lines.consumed + span.stop)
 
     def _lines_from(self, start: int) -> Iterator[str]:
         for index in count(start):
@@ -174,9 +174,8 @@ class CsvReader(LineReader):
         if len(cells) > len(kept):
             for index, cell in enumerate(cells):
                 if cell.strip() and index >= len(layout.names):
-                    raise BadItem(
-                        f"{self._describe_miscount(len(cells))} {self._advice_on_extra_values(line)}"
-                    )
+                    advice = self._advice_on_extra_values(line)
+                    raise BadItem(f"{self._describe_miscount(len(cells))} {advice}")
                 if cell.strip() and not layout.names[index]:
                     raise BadItem(f"column {index + 1} has a value, but no name in the header.")
         if layout.is_export:

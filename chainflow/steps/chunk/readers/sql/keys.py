@@ -1,4 +1,4 @@
-"""Build the queries that read a table or a query in the order of a key."""
+"""Build the queries that page by a key, and refuse a key by which rows would be lost or read twice."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,6 +25,8 @@ _TEXT_TYPES = {"mysql": "CHAR", "mariadb": "CHAR", "oracle": "VARCHAR2(200)", "m
 
 @dataclass(frozen=True)
 class KeyQueries:
+    """Builds the queries over one part's rows for one dialect."""
+
     dialect: str
     rows: sa.FromClause
     key: Sequence[sa.ColumnClause[Any]]
@@ -35,14 +37,14 @@ class KeyQueries:
     high: Any = None
 
     def select(self, *columns: Any) -> Query:
-        """Selects from all the rows of this part."""
+        """Select from all the rows of this part."""
         return self._from_all(*columns).where(*keyset.in_range(self.key[0], self.low, self.high))
 
     def page(self, last: Key | None, limit: int) -> Query:
         return self._page([sa.text("*")], last, limit)
 
     def keys_between(self, last: Key | None, end: Key, limit: int) -> Query:
-        """Selects the keys that comparisons, rather than ORDER BY, put after `last` and up to `end`."""
+        """Select the keys that comparisons, rather than ORDER BY, put after `last` and up to `end`."""
         if self.dialect == "postgresql":
             # Its comparisons always agree with its order, and an index scan may run far past (a, b) <= (x, y).
             page = self._page(self.key, last, limit).subquery("page")
@@ -51,7 +53,7 @@ class KeyQueries:
         return self._from_all(*self.key).where(self._start(last), up_to_end).limit(limit)
 
     def summary_between(self, last: Key | None, end: Key) -> Query:
-        """Selects the count, the least and the greatest of `keys_between`, for a key of one column."""
+        """Select the count, the least and the greatest of `keys_between`, for a key of one column."""
         summary = sa.func.count(), sa.func.min(self.key[0]), sa.func.max(self.key[0])
         up_to_end = keyset.up_to(self.key, self._bound(end), self.dialect)
         return self._from_all(*summary).where(self._start(last), up_to_end)
@@ -60,20 +62,20 @@ class KeyQueries:
         return self._from_all(sa.func.count()).where(keyset.equal(self.key, self._bound(key)))
 
     def row_with_value(self, key: Key, index: int) -> Query:
-        """Selects a row that has the key's value in one of its columns."""
+        """Select a row that has the key's value in one of its columns."""
         return self._from_all(self.key[index]).where(self.key[index] == self._bound(key)[index]).limit(1)
 
     def count_without_key(self) -> Query:
-        """Counts in all parts, because a row without a key belongs to no range."""
+        """Count the rows with a NULL in the key. That is in all parts, because they belong to no range."""
         nulls = (keyset.is_null(column, self.dialect) for column in self.key)
         return self._from_all(sa.func.count()).where(sa.or_(*nulls))
 
     def row_in_two_ranges(self) -> Query:
-        """Selects a row that is both below this range and above it, and so in an earlier part and in a later one."""
+        """Select a row that is both below this range and above it, and so in an earlier part and a later one."""
         return self._from_all(self.key[0]).where(*keyset.in_range(self.key[0], self.high, self.low)).limit(1)
 
     def first_out_of_order(self) -> Query:
-        """Selects two keys side by side that ORDER BY puts one way round and `>` the other."""
+        """Select two adjacent keys that ORDER BY puts one way round and `>` the other."""
         own = [column.label(f"own_{n}") for n, column in enumerate(self.key)]
         previous = [
             sa.func.lag(column).over(order_by=self.key).label(f"previous_{n}")
@@ -91,7 +93,7 @@ class KeyQueries:
         return self._from_all(*columns).where(self._start(last), *below_high).order_by(*self.key).limit(limit)
 
     def _start(self, last: Key | None) -> keyset.Condition:
-        """Gives one lower bound only: of two, a planner may enter the index at the wrong one."""
+        """Return one lower bound only: of two, a planner may enter the index at the wrong one."""
         if last is None:
             return sa.and_(sa.true(), *keyset.in_range(self.key[0], self.low, None))
         return keyset.after(self.key, self._bound(last), self.dialect)
@@ -117,6 +119,8 @@ class _UnsafeValues:
 
 @dataclass(frozen=True)
 class KeyChecks:
+    """Checks that a key reads each row once, and explains why if it does not."""
+
     queries: KeyQueries
     fetch: Callable[[Query], Sequence[Sequence[Any]]]
 
@@ -136,16 +140,18 @@ class KeyChecks:
             )
 
     def check_types(self) -> None:
-        """Searches all rows for the values that are known to go wrong, if the key has a type that allows them."""
+        """Search all rows for the values that are known to go wrong, if the key has a type that allows them."""
         queries = self.queries
         for column, code in zip(queries.key, queries.types, strict=True):
             unsafe = _unsafe_values(column, code, queries.dialect)
             if unsafe and self.fetch(queries.select(sa.literal_column("1")).where(unsafe.rows).limit(1)):
                 raise self._key_error(column.name, unsafe.why, unsafe.safe_type)
-        may_have_enum = queries.dialect in keyset.MYSQL and any(
-            code in _MYSQL_MAYBE_ENUM for code in queries.types
-        )
-        if may_have_enum and (found := self.fetch(queries.first_out_of_order())):
+        may_have_enum = any(code in _MYSQL_MAYBE_ENUM for code in queries.types)
+        if (
+            queries.dialect in keyset.MYSQL
+            and may_have_enum
+            and (found := self.fetch(queries.first_out_of_order()))
+        ):
             row, width = found[0], len(queries.key)
             index = next((n for n in range(width) if row[n] != row[width + n]), 0)
             raise self._key_error(
@@ -175,7 +181,7 @@ class KeyChecks:
         return found == keys or Counter(map(repr, found)) == Counter(map(repr, keys))
 
     def explain_mismatch(self, end: Key) -> StepFailed:
-        """Finds out why a chunk that ends at this key was not a whole range."""
+        """Find out why a chunk that ends at this key was not a whole range."""
         if self.fetch(self.queries.count_with_key(end))[0][0] > 1:
             return self._duplicate_error(end)
         for index, column in enumerate(self.queries.key):
@@ -213,21 +219,17 @@ class KeyChecks:
 def _unsafe_values(column: sa.ColumnClause[Any], code: Any, dialect: str) -> _UnsafeValues | None:
     if dialect in keyset.MYSQL and code == MYSQL_FLOAT:
         is_rounded = column != sa.func.concat(column).op("+")(sa.literal_column("0e0"))
-        return _UnsafeValues(
-            is_rounded, "it is a FLOAT, and the server rounds the values that it sends", "DOUBLE"
-        )
+        why = "it is a FLOAT, and the server rounds the values that it sends"
+        return _UnsafeValues(is_rounded, why, "DOUBLE")
     if dialect == "postgresql" and code in _POSTGRESQL_DATES:
         why = "it holds infinity or a year outside 1 to 9999, which Python has no date for"
-        return _UnsafeValues(
-            sa.or_(column < keyset.untyped("0001-01-01"), column >= keyset.untyped("10000-01-01")),
-            why,
-            "TEXT",
-        )
+        first, end = keyset.untyped("0001-01-01"), keyset.untyped("10000-01-01")
+        return _UnsafeValues(sa.or_(column < first, column >= end), why, "TEXT")
     return None
 
 
 def _times_as_text(key: Key) -> list[str]:
-    """Tells apart times that only Python calls equal, such as the two 02:30 of the night when clocks go back."""
+    """Return the key's times as text. Python calls the two 02:30 of the night when clocks go back equal."""
     return [str(value) for value in key if isinstance(value, datetime | time | timedelta)]
 
 

@@ -1,4 +1,4 @@
-"""The reader of a query or a table. Each chunk is one short query that starts after the last key."""
+"""Read a query or a table. Each chunk is one short query that starts after the last key."""
 
 import math
 import struct
@@ -36,6 +36,8 @@ _POSTGRESQL_JSON = (114, 3802, 199, 3807)
 
 
 class SqlReader(Reader):
+    """Reads rows in the order of a key, and checks at each chunk that none is lost or read twice."""
+
     def __init__(self, source: ReaderOptions, resources: StepResources) -> None:
         super().__init__(source, resources)
         context = resources.context
@@ -106,7 +108,7 @@ class SqlReader(Reader):
         return {"key": list(self._source.key), "after": None, "done": 0, "total": total}
 
     def _checked_rows(self, size: int) -> _Rows:
-        """Reads the next chunk, and makes sure that the one after it can start from its last key."""
+        """Read the next chunk, and make sure that the one after it can start from its last key."""
         last = [_decode_key(*value) for value in self._position["after"] or ()] or None
         for _ in range(_READS_OF_A_CHUNK):
             # One row more, to see a key that repeats across the end of the chunk.
@@ -124,7 +126,7 @@ class SqlReader(Reader):
             raise self._checks.explain_mismatch(end)
 
     def _page(self, last: Key | None, limit: int) -> tuple[_Rows, _Rows]:
-        """Fetches rows, and gives their keys too."""
+        """Fetch the rows after the key `last`, and return them with their keys."""
         # MariaDB rounds a FLOAT to 6 digits when it sends it, so each is fetched as a DOUBLE too.
         floats = [n for n, code in enumerate(self._types) if self._dialect in MYSQL and code == MYSQL_FLOAT]
         doubles = [sa.column(self._columns[n]).op("+")(sa.literal_column("0e0")) for n in floats]
@@ -138,7 +140,7 @@ class SqlReader(Reader):
                 return rows, list(zip(*columns, strict=True))
 
     def _raise_sort_length(self, columns: Sequence[Sequence[Any]]) -> bool:
-        """Has MariaDB sort by the whole of these values. Returns whether it may not have done so until now."""
+        """Make MariaDB sort by the whole of these values. Return whether its limit had to be raised."""
         lengths = (len(value) for column in columns for value in column if isinstance(value, str | bytes))
         needed = min(max(lengths, default=0) * _SORT_BYTES_A_CHARACTER, _MOST_SORT_BYTES)
         if needed <= self._sort_bytes:
@@ -167,7 +169,7 @@ class SqlReader(Reader):
 
     @contextmanager
     def _explaining_unreadable_keys(self) -> Iterator[None]:
-        """Names the key's column if that is what the driver could not read, as its own error names none."""
+        """Name the key's column if the driver could not read it, since the driver's own error names none."""
         try:
             yield
         except sa.exc.DataError:
@@ -186,7 +188,7 @@ class SqlReader(Reader):
         return self._connection.execute(query).all()
 
     def _relation(self) -> tuple[sa.FromClause, bool]:
-        """Gives what to select from, and whether it keeps to the part's range by itself."""
+        """Return what to select from, and whether it already keeps to the part's range."""
         if self._source.traits.subject == "table":
             schema, _, name = self._source.subject.rpartition(".")
             return sa.table(name, schema=schema or None), False
@@ -200,7 +202,7 @@ class SqlReader(Reader):
         return clause.columns().subquery("source"), not used.isdisjoint(self._range)
 
     def _describe(self, rows: sa.FromClause) -> tuple[tuple[str, ...], list[Any]]:
-        """Gives the names of the columns, and the driver's codes for their types."""
+        """Return the names of the columns, and the driver's codes for their types."""
         assert self._connection
         with self._connection.execute(sa.select(sa.text("*")).select_from(rows).where(sa.false())) as result:
             names = tuple(map(str, result.keys()))
@@ -220,7 +222,7 @@ class SqlReader(Reader):
 
 
 def _keep_json_text(connection: sa.Connection) -> None:
-    """Has a PostgreSQL connection give JSON unparsed."""
+    """Make a PostgreSQL connection return JSON unparsed."""
     if connection.dialect.driver != "psycopg":
         return
     from psycopg.types.string import TextLoader
@@ -236,7 +238,7 @@ def _keep_json_text(connection: sa.Connection) -> None:
 
 
 def _with_whole_floats(row: tuple[Any, ...], floats: Sequence[int]) -> tuple[Any, ...]:
-    """Replaces each FLOAT with the shortest number that stands for the DOUBLE at the row's end."""
+    """Replace each FLOAT with the shortest number that stands for the DOUBLE at the row's end."""
     values = list(row[: -len(floats)])
     for index, double in zip(floats, row[-len(floats) :], strict=True):
         for digits in range(6, 10) if double else ():
@@ -249,7 +251,7 @@ def _with_whole_floats(row: tuple[Any, ...], floats: Sequence[int]) -> tuple[Any
 
 @contextmanager
 def _raising_connection_errors() -> Iterator[None]:
-    """Raises ConnectionError, which is retried, in whatever way the driver reports a connection that is gone."""
+    """Raise ConnectionError, which is retried, however the driver reports a lost connection."""
     try:
         yield
     except sa.exc.DBAPIError as error:
@@ -259,7 +261,7 @@ def _raising_connection_errors() -> Iterator[None]:
 
 
 def _encode_key(value: Any) -> tuple[str, Any]:
-    """Gives the name of the value's type, and the value as a JSON number or as text."""
+    """Return a key's value for a checkpoint: the name of its type, and a JSON number or text."""
     if isinstance(value, bytes | bytearray):
         return "bytes", value.hex()
     is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
@@ -267,12 +269,12 @@ def _encode_key(value: Any) -> tuple[str, Any]:
 
 
 def _decode_key(kind: str, value: Any) -> Any:
-    """Undoes `saved`. A value of any other type stays text, which the database reads by its column's type."""
+    """Undo `_encode_key`. A value of any other type stays text, which the database reads by its column's type."""
     return _FROM_TEXT[kind](value) if kind in _FROM_TEXT else value
 
 
 def _parse_timedelta(text: str) -> timedelta:
-    """Reads what str() makes of a timedelta, such as `-1 day, 23:30:00.500000`."""
+    """Parse what str() makes of a timedelta, such as `-1 day, 23:30:00.500000`."""
     days, _, clock = text.rpartition(", ")
     hours, minutes, seconds = map(float, clock.split(":"))
     return timedelta(days=int(days.split()[0]) if days else 0, hours=hours, minutes=minutes, seconds=seconds)
