@@ -1,39 +1,60 @@
-"""Open a workspace's store, and find the run that a person means."""
+"""Define the context that every use case takes. It loads the files and the store only when one asks for them."""
 
-from sqlalchemy import Connection
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from chainflow.protocols.errors import BadInput, suggest
-from chainflow.protocols.records import RunRecord
-from chainflow.store.database import Store
-from chainflow.store.queries import catalog, runs
+from chainflow.protocols.environment import user_name
+from chainflow.protocols.errors import BadInput
 from chainflow.workspace.folder import Folder
 
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
-def open_store(folder: Folder) -> Store:
-    """Looking must not litter: outside a workspace, no store is made."""
-    if not Store(folder.store).exists() and not folder.chain_files() and not folder.settings_file.exists():
-        raise BadInput(folder.no_chains_advice)
-    return Store.open(folder.store)
+    from chainflow.store.database import Store
+    from chainflow.workspace.files import Workspace
 
 
-def find_run(tx: Connection, reference: str | int) -> RunRecord:
-    """By its number, or the latest of a chain or a job by that name, or the latest of all by `last`."""
-    text = str(reference).lstrip("#")
-    if text.isdecimal() and len(text) < 19 and (run := runs.get(tx, int(text))):
-        return run
-    newest = runs.latest(tx, parent_id=None)
-    named = runs.latest(tx, chain_name=text) or runs.latest(tx, job_name=text, parent_id=None)
-    if found := named or (newest if text == "last" else []):
-        return found[0]
-    if not newest:
-        raise BadInput("nothing has run here yet. Start with: chainflow run CHAIN")
-    if text.isdecimal():
-        is_past = len(text) < 19 and 0 < int(text) < newest[0].id
-        purged = " It may have been purged." if is_past else ""
-        raise BadInput(f"there is no run {text}.{purged} The latest is {newest[0].id}.")
-    chains = catalog.chain_files(tx)
-    if text in chains:
-        raise BadInput(f"{text} has not run yet. Start it with: chainflow run {text}")
-    raise BadInput(
-        f"'{text}' is not the number of a run, nor a chain that has run. {suggest(text, chains, 'chains')}"
-    )
+class Context:
+    """Says in which workspace and store a use case works, and who is asking. It serves one command or request."""
+
+    def __init__(self, folder: Folder, user: str | None = None) -> None:
+        self.folder = folder
+        # The name for the audit trail.
+        self.user = user or user_name()
+
+    @cached_property
+    def workspace(self) -> "Workspace":
+        from chainflow.workspace.files import Workspace
+
+        return Workspace(self.folder)
+
+    def unopened_store(self) -> "Store":
+        """Return the store as it is, without creating or upgrading it."""
+        from chainflow.store.database import Store
+
+        return Store(self.folder.store)
+
+    def open_store(self, *, anywhere: bool = False) -> "Store":
+        """Open the store, upgrading it if need be. Unless `anywhere`, none is created outside a workspace."""
+        folder, store = self.folder, self.unopened_store()
+        if not (anywhere or store.exists() or folder.chain_files() or folder.settings_file.exists()):
+            raise BadInput(folder.no_chains_advice)
+        return store.open(folder.store)
+
+    @contextmanager
+    def read(self) -> Iterator["Connection"]:
+        """Open the store for one transaction that only reads."""
+        with self.open_store() as store, store.read() as tx:
+            yield tx
+
+    @contextmanager
+    def write(self) -> Iterator["Connection"]:
+        """Open the store for one transaction that writes."""
+        with self.open_store() as store, store.write() as tx:
+            yield tx
+
+
+def open_store(folder: Folder) -> "Store":
+    return Context(folder).open_store()

@@ -6,10 +6,12 @@ import signal
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from chainflow.api.context import Context
 from chainflow.api.results import Chain, Finding, RunResult, Simulation, StepResult, Validation
+from chainflow.api.serialize import copy_as
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import shown
-from chainflow.protocols.states import StepState, Verdict
+from chainflow.protocols.states import StepState
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -26,7 +28,7 @@ logger = logging.getLogger("chainflow")
 
 def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
     """Read a chain, given by its name, its path or a job's name. Raises BadInput with every problem in the file."""
-    files = _workspace(chain, workspace)
+    files = _context(chain, workspace).workspace
     file, job = files.find(_target(chain))
     read = files.chain(file)
     return Chain(
@@ -43,27 +45,20 @@ def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
 def validate(chain: Chain | _Path, *, workspace: _Path | None = None, strict: bool = False) -> Validation:
     """Prove that every run of the chain ends. A mistake in the file is a finding, not an exception."""
     from chainflow.api.chains import validate as api
-    from chainflow.engine.launch.budget import Budgets
 
-    files = _workspace(chain, workspace)
-    file, _ = files.find(_target(chain))
+    context = _context(chain, workspace)
+    file, _ = context.workspace.find(_target(chain))
     # Settings that cannot be read come first, and then decide the verdict.
-    results = list(api.validate(files.folder, [str(file)], Budgets()))
+    reports = list(api.validate(context, [str(file)]))
     findings = tuple(
-        Finding(
-            code=found.code,
-            severity=found.severity.value,
-            file=position.file,
-            line=int(position.line),
-            message=found.message,
-            fix=tuple(found.fix),
+        copy_as(
+            Finding, found, severity=found.severity.value, line=int(found.position.line), fix=tuple(found.fix)
         )
-        for result in results
-        for found, position in result.findings
+        for report in reports
+        for found in report.findings
     )
-    verdict, has_error = results[0].verdict, any(finding.severity == "error" for finding in findings)
-    is_too_fragile = strict and verdict is Verdict.STALLS_IF_STOPPED and not results[0].may_stall
-    return Validation(ok=not (has_error or is_too_fragile), verdict=verdict.value, findings=findings)
+    ok = all(report.passes(strict=strict) for report in reports)
+    return Validation(ok=ok, verdict=reports[0].verdict.value, findings=findings)
 
 
 def simulate(
@@ -80,8 +75,8 @@ def simulate(
     """Play the chain's rules, executing and storing nothing. A step succeeds unless it is told otherwise."""
     from chainflow.api.chains import simulate as api
 
-    _, played = api.simulate(
-        _workspace(chain, workspace).folder,
+    played = api.simulate(
+        _context(chain, workspace),
         _target(chain),
         _checked_params(params),
         fail=fail if isinstance(fail, Mapping) else dict.fromkeys(_step_list(fail), 1),
@@ -94,7 +89,7 @@ def simulate(
         name: StepResult(
             state=status.state.value, error_code=status.error_code, exit_status=status.exit_status
         )
-        for name, status in played.steps.items()
+        for name, status in played.steps
     }
     return Simulation(
         state=played.state.value, error_code=played.error_code, started=played.started, steps=steps
@@ -117,7 +112,7 @@ def run(
     from chainflow.api.runs.start import Order, launch_of
 
     files, order = (
-        _workspace(chain, workspace, db),
+        _context(chain, workspace, db).workspace,
         Order(params=_checked_params(params), again=again, reason=reason),
     )
     return _run_to_end(files, launch_of(files, _target(chain), order))
@@ -138,7 +133,7 @@ def restart(
     from chainflow.api.runs.start import Order, relaunch_of
     from chainflow.protocols.records import RestartOverrides
 
-    files = _workspace(None, workspace, db)
+    files = _context(None, workspace, db).workspace
     steering = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
     order = Order(params=_checked_params(params), steering=steering, reason=reason)
     return _run_to_end(files, relaunch_of(files, run_id, order))
@@ -169,9 +164,9 @@ def _step_result(step: "StepRecord") -> StepResult:
     )
 
 
-def _workspace(chain: Chain | _Path | None, root: _Path | None, db: _Path | None = None) -> Workspace:
+def _context(chain: Chain | _Path | None, root: _Path | None, db: _Path | None = None) -> Context:
     root = root or (chain.workspace if isinstance(chain, Chain) else None)
-    return Workspace(Folder.at(root, None if db is None else os.fspath(db)))
+    return Context(Folder.at(root, None if db is None else os.fspath(db)))
 
 
 def _target(chain: Chain | _Path) -> str:

@@ -23,6 +23,10 @@ def one_line(text: str | None, limit: int = 200) -> str:
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
+def local_time(moment: datetime | None) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
 def elapsed(start: datetime | None, end: datetime | None) -> str:
     return write_duration(end - start) if start and end else ""
 

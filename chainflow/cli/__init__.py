@@ -16,24 +16,32 @@ from chainflow.cli import (
     operate,
     oracle,
     rehearse,
-    rejects,
     run,
-    scheduling,
     simulate,
     status,
     validate,
-    web,
 )
 from chainflow.cli.options import ExitCode, workspace_options
 from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
 
 _SECTIONS = {
-    "Writing": (*validate.COMMANDS, *simulate.COMMANDS, *scheduling.COMMANDS, *oracle.COMMANDS),
-    "Running": (run.run, *jobs.RUNNING, *daemons.COMMANDS, *rehearse.COMMANDS, operate.event),
-    "Watching": (*status.COMMANDS, *rejects.COMMANDS, *forecast.COMMANDS, *web.COMMANDS),
+    "Writing": (
+        *(validate.init, validate.validate, simulate.simulate, simulate.graph, validate.schema),
+        *(jobs.next_firings, oracle.import_, oracle.export),
+    ),
+    "Running": (run.run, daemons.scheduler, jobs.backfill, daemons.worker, rehearse.rehearse, operate.event),
+    "Watching": (
+        status.status,
+        status.show,
+        status.logs,
+        status.view,
+        status.rejects,
+        forecast.forecast,
+        daemons.web,
+    ),
     "Stepping in": (
         *(operate.stop, run.restart, operate.alter, run.resume, operate.abandon),
-        *(*jobs.STEPPING, *notify.COMMANDS, *db.COMMANDS),
+        *(jobs.enable, jobs.disable, notify.notify, db.db),
     ),
 }
 _ERROR_EXITS = {
@@ -58,7 +66,7 @@ class _Chainflow(click.Group):
         try:
             return super().invoke(ctx)
         except ChainflowError as error:
-            label, code = next(answer for kind, answer in _ERROR_EXITS.items() if isinstance(error, kind))
+            label, code = next(entry for kind, entry in _ERROR_EXITS.items() if isinstance(error, kind))
             click.echo(f"{label}{error}", err=True)
             ctx.exit(code)
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chainflow.cli.daemons import DB_COMMANDS
-from chainflow.cli.options import command_line, folder, format_option, workspace_options
+from chainflow.cli.options import api_context, command_line, format_option, workspace_options
 from chainflow.protocols.errors import counted
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def _parse_age(_: click.Context, __: click.Parameter, text: str) -> timedelta:
     return age
 
 
-@click.group(commands=DB_COMMANDS)
+@click.group()
 @workspace_options
 def db() -> None:
     """Purge, back up, upgrade or share the store."""
@@ -66,11 +65,8 @@ def purge(age: timedelta, dry_run: bool, output: str) -> None:
     from chainflow.cli.render import text
 
     now = datetime.now(UTC)
-    purged = purge(folder(), now - age, now, dry_run=dry_run)
-    if output == "json":
-        text.print_json({"dry_run": dry_run, "before": now - age, **vars(purged)})
-    else:
-        text.echo(*_purge_lines(purged, text.local_time(now - age), dry_run))
+    purged = purge(api_context(), now - age, now, dry_run=dry_run)
+    text.print_output(output, purged, *_purge_lines(purged, text.local_time(purged.before)))
 
 
 @db.command()
@@ -80,14 +76,10 @@ def purge(age: timedelta, dry_run: bool, output: str) -> None:
 def backup(file: Path, output: str) -> None:
     """Copy the store to a new FILE. Runs may go on meanwhile."""
     from chainflow.api.admin.db import backup
-    from chainflow.cli.render import text
+    from chainflow.cli.render.text import print_output
 
-    backup(folder(), file)
-    size = file.stat().st_size
-    if output == "json":
-        text.print_json({"file": str(file.absolute()), "bytes": size})
-    else:
-        text.echo(f"Backed up the store to {file} ({_size(size)}).")
+    result = backup(api_context(), file)
+    print_output(output, result, f"Backed up the store to {file} ({_size(result.bytes)}).")
 
 
 @db.command()
@@ -99,28 +91,24 @@ def upgrade(output: str) -> None:
     Any other command would do so too. A store from a newer release is refused, and is not touched.
     """
     from chainflow.api.admin.db import upgrade
-    from chainflow.cli.render import text
+    from chainflow.cli.render.text import print_output
 
-    before, after = upgrade(folder())
-    if output == "json":
-        text.print_json({"from": before, "to": after})
-    elif before == after:
-        text.echo(f"The store is up to date, at format {after}.")
+    before, after = result = upgrade(api_context())
+    if before == after:
+        print_output(output, result, f"The store is up to date, at format {after}.")
+    elif before:
+        print_output(output, result, f"Upgraded the store from format {before} to {after}.")
     else:
-        text.echo(
-            f"Upgraded the store from format {before} to {after}."
-            if before
-            else f"Made a store of format {after}."
-        )
+        print_output(output, result, f"Made a store of format {after}.")
 
 
-def _purge_lines(purged: "PurgeResult", before: str, dry_run: bool) -> list[str]:
+def _purge_lines(purged: "PurgeResult", before: str) -> list[str]:
     gone = [
         *([counted(purged.runs, "run")] if purged.runs else []),
         *([f"{_size(purged.log_bytes)} of logs"] if purged.log_bytes else []),
         *(counted(purged.rows[table], noun) for table, noun in _NOUNS.items() if purged.rows[table]),
     ]
-    verb = "Would remove" if dry_run else "Removed"
+    verb = "Would remove" if purged.dry_run else "Removed"
     lines = [
         f"{verb}, from before {before}:" if gone else f"There is nothing to remove from before {before}."
     ]
@@ -139,4 +127,30 @@ def _size(count: int) -> str:
     return decimal(count)
 
 
-COMMANDS = (db,)
+@db.command()
+@click.option("--prefix", default="chainflow", show_default=True, help="What the roles' names begin with.")
+@click.option("--schema", default="public", show_default=True, help="The schema that holds the store.")
+@format_option()
+@workspace_options
+def grants(prefix: str, schema: str, output: str) -> None:
+    """Print the SQL for PostgreSQL's author, runner and viewer roles.
+
+    It changes nothing. To apply it, pipe it into psql as the owner of the store.
+    """
+    from chainflow.api.admin.db import grants_script
+    from chainflow.cli.render.text import print_output
+
+    sql = grants_script(prefix, schema)
+    print_output(output, {"sql": sql}, sql)
+
+
+@db.command()
+@format_option()
+@workspace_options
+def publish(output: str) -> None:
+    """Make this workspace's chains the ones that the runner role may run."""
+    from chainflow.api.admin.db import publish
+    from chainflow.cli.render.text import print_output
+
+    publication = publish(api_context())
+    print_output(output, publication, f"Published. Chains {publication}")

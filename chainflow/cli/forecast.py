@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import click
 
-from chainflow.cli.options import folder, format_option, workspace_options
+from chainflow.cli.options import api_context, format_option, workspace_options
 from chainflow.protocols.formats import read_duration
 
 MOST_VOLUME = 10**15
@@ -63,13 +63,10 @@ def forecast(
     from chainflow.cli.render.forecast import print_forecast
     from chainflow.cli.render.text import print_json
 
-    found = api.forecast(folder(), chain, volume=volume, growth=growth, within=within)
+    found = api.forecast_chain(api_context(), chain, volume=volume, growth=growth, within=within)
     if output == "json":
-        print_json(found.as_json())
+        print_json(api.report_forecast(found))
     elif output == "svg":
         click.echo(api.forecast_chart(found))
     else:
         print_forecast(found)
-
-
-COMMANDS = (forecast,)

@@ -1,42 +1,25 @@
 """Define the commands about jobs: `next`, `backfill`, `enable` and `disable`."""
 
-from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
 from chainflow.cli.options import (
     ExitCode,
-    folder,
+    api_context,
+    combine,
     format_option,
     params_option,
+    parse_pairs,
     reason_option,
     workspace_options,
 )
 
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
 
-@click.command()
-@click.option(
-    "--max-parallel",
-    type=click.IntRange(1),
-    metavar="N",
-    default=32,
-    show_default=True,
-    help="How many steps may work at once, over all runs.",
-)
-@workspace_options
-def scheduler(max_parallel: int) -> None:
-    """Fire the enabled jobs at their times, until stopped.
-
-    Ctrl-C or SIGTERM lets runs at work finish, and leaves those that only wait to the next scheduler.
-    A second one stops them.
-    """
-    import logging
-
-    from chainflow.api.admin.daemons import run_scheduler
-
-    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("chainflow").setLevel(logging.INFO)
-    run_scheduler(folder(), max_parallel)
+MOST_FIRINGS = 100_000
 
 
 @click.command()
@@ -84,9 +67,8 @@ def backfill(
     from chainflow.api.runs.start import Order
     from chainflow.cli.render import backfill as backfilling
     from chainflow.cli.render import text
-    from chainflow.workspace.files import Workspace
 
-    workspace = Workspace(folder())
+    workspace = api_context().workspace
     work = api.plan(workspace, job, first, last, Order(params=params, again=again, reason=reason))
     for warning in work.warnings:
         text.warn(warning)
@@ -103,15 +85,12 @@ def backfill(
     )
 
 
-def _enable_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        workspace_options,
-        format_option(),
-        reason_option,
-        click.argument("words", nargs=-1, required=True, metavar="[chain|job|program] NAME"),
-    ):
-        command = option(command)
-    return command
+_enable_options = combine(
+    click.argument("words", nargs=-1, required=True, metavar="[chain|job|program] NAME"),
+    reason_option,
+    format_option(),
+    workspace_options,
+)
 
 
 @click.command()
@@ -138,20 +117,103 @@ def disable(words: tuple[str, ...], reason: str | None, output: str) -> None:
 def _set_enabled(words: tuple[str, ...], enabled: bool | None, reason: str | None, output: str) -> None:
     from chainflow.api.jobs.enable import KINDS, set_enabled
     from chainflow.cli.render import text
-    from chainflow.protocols.environment import user_name
 
     kind = next((kind for kind in KINDS if len(words) == 2 and kind == words[0].lower()), None)
     if len(words) > 1 and kind is None:
         raise click.UsageError("Give one NAME, with chain, job or program before it if need be.")
-    done = set_enabled(folder(), kind, words[-1], enabled, user_name(), reason)
-    if output == "json":
-        text.print_json(vars(done))
-    else:
-        state = ("now " if done.changed else "already ") + ("enabled" if done.enabled else "disabled")
-        text.echo(
-            *(text.one_line(line, 500) for line in (f"The {done.kind} {done.name} is {state}.", *done.notes))
-        )
+    result = set_enabled(api_context(), kind, words[-1], enabled, reason)
+    state = ("now " if result.changed else "already ") + ("enabled" if result.enabled else "disabled")
+    lines = f"The {result.kind} {result.name} is {state}.", *result.notes
+    text.print_output(output, result, *(text.one_line(line, 500) for line in lines))
 
 
-RUNNING: tuple[click.Command, ...] = (scheduler, backfill)
-STEPPING: tuple[click.Command, ...] = (enable, disable)
+def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    from chainflow.calendars.model import YEARS
+    from chainflow.protocols.formats import read_datetime
+
+    try:
+        moment = None if text is None else read_datetime(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if moment and moment.year not in YEARS:
+        raise click.BadParameter(f"'{text}' is not in the years {YEARS[0]} to {YEARS[-1]}.")
+    return moment
+
+
+def _parse_zone(_: click.Context, __: click.Parameter, name: str | None) -> "ZoneInfo | None":
+    from chainflow.definitions.fields import read_zone
+
+    try:
+        return None if name is None else read_zone(name)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command("next")
+@click.argument("wanted", metavar="JOB|EXPRESSION")
+@click.option(
+    "--start", metavar="LOCAL", callback=_parse_time, help="The schedule's start, like '2026-01-31 18:30'."
+)
+@click.option(
+    "--after", metavar="LOCAL", callback=_parse_time, help="List firings later than this. [default: now]"
+)
+@click.option(
+    "--tz",
+    "--timezone",
+    "zone",
+    metavar="ZONE",
+    callback=_parse_zone,
+    help="[default: the job's, the workspace's or this machine's]",
+)
+@click.option(
+    "-n",
+    "--count",
+    type=click.IntRange(1, MOST_FIRINGS),
+    default=5,
+    metavar="COUNT",
+    help="How many. [default: 5]",
+)
+@click.option(
+    "--calendar",
+    "calendars",
+    metavar="NAME=EXPRESSION",
+    multiple=True,
+    callback=parse_pairs,
+    help="Add or replace a named calendar. Repeatable.",
+)
+@format_option()
+@workspace_options
+def next_firings(
+    *,
+    wanted: str,
+    start: datetime | None,
+    after: datetime | None,
+    zone: "ZoneInfo | None",
+    count: int,
+    calendars: dict[str, str],
+    output: str,
+) -> None:
+    """When a job or a schedule fires next, and the schedule in plain words.
+
+    \b
+    chainflow next nightly
+    chainflow next '30 2 * * mon-fri' --tz Europe/Berlin
+    chainflow next 'FREQ=DAILY;BYHOUR=18;EXCLUDE=holidays:DE-BY' -n 10
+    """
+    from chainflow.api.jobs.next_firings import next_firings
+    from chainflow.cli.render import text
+
+    found = next_firings(
+        api_context(), wanted, count=count, start=start, after=after, zone=zone, calendars=calendars
+    )
+    title = f"{found.job + ': ' if found.job else ''}{found.words} ({found.zone})"
+    text.print_output(
+        output,
+        found.firings,
+        click.style(text.strip_control_codes(title), bold=True),
+        *(text.strip_control_codes(f"  {name}: {words}") for name, words in found.calendars.items()),
+        *([""] if found.firings else []),
+        *(f"{firing:%a} {firing.isoformat(' ')}" for firing in found.firings),
+    )
+    for warning in found.warnings:
+        text.warn(warning)

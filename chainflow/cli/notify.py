@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chainflow.cli.options import ExitCode, command_line, folder, format_option, workspace_options
+from chainflow.cli.options import ExitCode, api_context, command_line, format_option, workspace_options
 from chainflow.protocols.errors import BadInput, counted
 
 if TYPE_CHECKING:
-    from chainflow.store.queries.outbox import OutboxMessage
+    from chainflow.api.admin.outbox import MessageSummary
 
-_selection_argument = click.argument("which", nargs=-1, metavar="[ID|CHANNEL]...")
+_selection_argument = click.argument("selection", nargs=-1, metavar="[ID|CHANNEL]...")
 
 
 @click.group()
@@ -28,17 +28,17 @@ def test(channel: str, output: str) -> None:
     from chainflow.api.admin.outbox import send_test
     from chainflow.cli.render import text
 
-    error = send_test(folder(), channel)
+    result = send_test(api_context(), channel)
     if output == "json":
-        text.print_json({"channel": channel, "delivered": error is None, "error": error})
-    elif error:
+        text.print_json(result)
+    elif error := result.error:
         text.echo(
             f"{text.coloured('error')}: {channel} did not get the message: {text.strip_control_codes(error)}",
             err=True,
         )
     else:
         text.echo(f"Sent a test message to {channel}.")
-    click.get_current_context().exit(ExitCode.FAILED if error else ExitCode.OK)
+    click.get_current_context().exit(ExitCode.FAILED if result.error else ExitCode.OK)
 
 
 @notify.command("list")
@@ -46,38 +46,36 @@ def test(channel: str, output: str) -> None:
 @workspace_options
 def list_undelivered(output: str) -> None:
     """The messages that have not been delivered, and why."""
-    from chainflow.api.admin.outbox import as_json, list_undelivered
+    from chainflow.api.admin.outbox import list_undelivered
     from chainflow.cli.render import text
 
-    letters = list_undelivered(folder())
-    if output == "json":
-        text.print_json([as_json(letter) for letter in letters])
-    else:
-        text.echo(*_message_table(letters) if letters else ["No message is waiting."])
+    messages = list_undelivered(api_context())
+    text.print_output(output, messages, *_message_table(messages) if messages else ["No message is waiting."])
 
 
 @notify.command()
 @_selection_argument
 @format_option()
 @workspace_options
-def retry(which: tuple[str, ...], output: str) -> None:
+def retry(selection: tuple[str, ...], output: str) -> None:
     """Send undelivered messages now. By default, all of them.
 
     Whatever else waits for the same channel is tried too.
     """
-    from chainflow.api.admin.outbox import as_json, retry_messages
+    from chainflow.api.admin.outbox import retry_messages
     from chainflow.cli.render import text
 
-    result = retry_messages(folder(), which)
-    if output == "json":
-        delivered = [letter.id for letter in result.delivered]
-        text.print_json({"delivered": delivered, "undelivered": list(map(as_json, result.undelivered))})
-    elif result.undelivered:
-        total = counted(len(result.delivered) + len(result.undelivered), "message")
-        text.echo(f"Delivered {len(result.delivered):,} of {total}.", "", *_message_table(result.undelivered))
+    result = retry_messages(api_context(), selection)
+    count, left = len(result.delivered), result.undelivered
+    if left:
+        lines = [
+            f"Delivered {count:,} of {counted(count + len(left), 'message')}.",
+            "",
+            *_message_table(left),
+        ]
     else:
-        count = len(result.delivered)
-        text.echo(f"Delivered {counted(count, 'message')}." if count else "No message is waiting.")
+        lines = [f"Delivered {counted(count, 'message')}." if count else "No message is waiting."]
+    text.print_output(output, result, *lines)
     click.get_current_context().exit(ExitCode.FAILED if result.undelivered else ExitCode.OK)
 
 
@@ -86,23 +84,20 @@ def retry(which: tuple[str, ...], output: str) -> None:
 @click.option("--all", "everything", is_flag=True, help="Drop every undelivered message.")
 @format_option()
 @workspace_options
-def drop(which: tuple[str, ...], everything: bool, output: str) -> None:
+def drop(selection: tuple[str, ...], everything: bool, output: str) -> None:
     """Give up on undelivered messages."""
     from chainflow.api.admin.outbox import drop_messages
     from chainflow.cli.render import text
 
-    if bool(which) == everything:
+    if bool(selection) == everything:
         raise BadInput(
             f"name messages or channels to drop, or else give --all. To see them: {command_line('notify', 'list')}"
         )
-    dropped = drop_messages(folder(), which)
-    if output == "json":
-        text.print_json({"dropped": [letter.id for letter in dropped]})
-    else:
-        text.echo(f"Dropped {counted(len(dropped), 'message')}.")
+    dropped = drop_messages(api_context(), selection)
+    text.print_output(output, {"dropped": dropped}, f"Dropped {counted(len(dropped), 'message')}.")
 
 
-def _message_table(letters: list["OutboxMessage"]) -> list[str]:
+def _message_table(messages: list["MessageSummary"]) -> list[str]:
     from chainflow.cli.render.text import local_time, one_line, table
 
     rows = [
@@ -114,9 +109,9 @@ def _message_table(letters: list["OutboxMessage"]) -> list[str]:
             local_time(each.due_at),
             each.title,
         )
-        for each in letters
+        for each in messages
     ]
-    reasons = dict.fromkeys(f"{each.channel}: {one_line(each.undelivered_reason, 600)}" for each in letters)
+    reasons = dict.fromkeys(f"{each.channel}: {one_line(each.undelivered_reason, 600)}" for each in messages)
     return [
         *table(("ID", "CHANNEL", "QUEUED", "TRIES", "NEXT TRY", "TITLE"), rows),
         "",
@@ -125,6 +120,3 @@ def _message_table(letters: list["OutboxMessage"]) -> list[str]:
         f"The scheduler and every run try again. To try now: {command_line('notify', 'retry')}",
         f"To give up: {command_line('notify', 'drop', 'ID')}",
     ]
-
-
-COMMANDS = (notify,)

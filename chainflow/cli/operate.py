@@ -3,7 +3,7 @@
 import click
 
 from chainflow.cli.options import (
-    folder,
+    api_context,
     format_option,
     parse_pairs,
     reason_option,
@@ -33,7 +33,7 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
 
     act = OperatorCommand(verb="stop", user=user_name(), reason=reason, steps=steps)
     outcome.print_acknowledgement(
-        step_in(folder(), run, act, text.warn, patience=STOP_PATIENCE_SECONDS), output
+        step_in(api_context().folder, run, act, text.warn, patience=STOP_PATIENCE_SECONDS), output
     )
 
 
@@ -71,7 +71,7 @@ def alter(
     if not state and not given:
         raise click.UsageError("Say what to change: --state, --skip, --pause or --pause-before.")
     act = alteration(user_name(), split_names(steps), state, given, redo=redo, reason=reason)
-    outcome.print_acknowledgement(step_in(folder(), run, act, text.warn), output)
+    outcome.print_acknowledgement(step_in(api_context().folder, run, act, text.warn), output)
 
 
 @click.command()
@@ -85,7 +85,7 @@ def abandon(run: str, reason: str | None, output: str) -> None:
     from chainflow.cli.render import run as outcome
     from chainflow.protocols.environment import user_name
 
-    outcome.print_acknowledgement(abandon(folder(), run, user_name(), reason), output)
+    outcome.print_acknowledgement(abandon(api_context().folder, run, user_name(), reason), output)
 
 
 @click.command()
@@ -106,7 +106,7 @@ def event(name: str, key: str, data: dict[str, str], output: str) -> None:
     from chainflow.cli.render import text
     from chainflow.protocols.environment import user_name
 
-    number = send_event(folder(), name, key, data, user_name())
+    number = send_event(api_context().folder, name, key, data, user_name())
     if output == "json":
         text.print_json({"event": number, "name": name, "key": key})
     else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from chainflow.workspace.folder import Folder
+    from chainflow.api.context import Context
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -39,14 +39,27 @@ def workspace_options(command: _F) -> _F:
     return command
 
 
+def combine(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    """Make one decorator of several options, which the help lists in this order."""
+
+    def decorate(command: _F) -> _F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
 def workspace_option() -> str | None:
     return click.get_current_context().meta.get("chainflow.workspace")
 
 
-def folder() -> "Folder":
+def api_context() -> "Context":
+    """Return the context for a use case: this command's workspace and store, and the user who typed it."""
+    from chainflow.api.context import Context
     from chainflow.workspace.folder import Folder
 
-    return Folder.at(workspace_option(), click.get_current_context().meta.get("chainflow.db"))
+    return Context(Folder.at(workspace_option(), click.get_current_context().meta.get("chainflow.db")))
 
 
 def command_line(*words: object) -> str:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from chainflow.cli.options import ExitCode, folder, format_option, workspace_option, workspace_options
+from chainflow.cli.options import ExitCode, api_context, format_option, workspace_option, workspace_options
+from chainflow.protocols.states import Verdict
 
 
 @click.command("import")
@@ -31,15 +32,16 @@ def import_(
     read together, in their order. The chains go into the workspace, and their jobs arrive disabled.
     """
     from chainflow.api.chains.oracle import import_scripts
-    from chainflow.cli.render import oracle
+    from chainflow.api.context import Context
+    from chainflow.cli.render.oracle import print_import
     from chainflow.workspace.folder import Folder
 
-    new = workspace_option()
-    place = Folder(Path(new).resolve()) if new and not Path(new).exists() else folder()
-    result = import_scripts(place, files, connection, encoding=encoding, force=force, dry_run=dry_run)
-    oracle.print_import(result, output, dry_run=dry_run)
-    if result.left_out:
-        ctx.exit(ExitCode.BAD_INPUT if any(each.problems for each in result.left_out) else ExitCode.FAILED)
+    root = workspace_option()
+    context = Context(Folder(Path(root).resolve())) if root and not Path(root).exists() else api_context()
+    result = import_scripts(context, files, connection, encoding=encoding, force=force, dry_run=dry_run)
+    print_import(result, output, dry_run=dry_run)
+    if verdicts := {chain.verdict for chain in result.left_out}:
+        ctx.exit(ExitCode.BAD_INPUT if Verdict.INVALID in verdicts else ExitCode.FAILED)
 
 
 @click.command()
@@ -52,10 +54,7 @@ def export(chain: str, output: str) -> None:
     The script goes to standard output, and can be run again and again. What Oracle cannot express is
     refused, by name.
     """
-    from chainflow.api.chains.oracle_export import export_chain
-    from chainflow.cli.render import oracle
+    from chainflow.api.chains.oracle import export_chain
+    from chainflow.cli.render.oracle import print_export
 
-    oracle.print_export(*export_chain(folder(), chain), output)
-
-
-COMMANDS = (import_, export)
+    print_export(export_chain(api_context(), chain), output)

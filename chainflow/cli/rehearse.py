@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from chainflow.cli.options import folder, format_option, params_option, workspace_options
+from chainflow.cli.options import api_context, format_option, params_option, workspace_options
 
 
 @click.command()
@@ -27,12 +27,8 @@ def rehearse(target: str, output: str, **options: Any) -> None:
     """
     from chainflow.api.chains import rehearse as api
     from chainflow.cli.render import progress, rehearsal
-    from chainflow.workspace.files import Workspace
 
     with progress.watching() as watcher:
         request = api.RehearsalOptions(report_progress=rehearsal.print_progress, listener=watcher, **options)
-        report = api.rehearse(Workspace(folder()), target, request)
+        report = api.rehearse(api_context(), target, request)
     click.get_current_context().exit(rehearsal.print_rehearsal(report, output))
-
-
-COMMANDS: tuple[click.Command, ...] = (rehearse,)

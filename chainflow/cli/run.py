@@ -8,7 +8,8 @@ import click
 
 from chainflow.cli.options import (
     ExitCode,
-    folder,
+    api_context,
+    combine,
     format_option,
     params_option,
     parse_pairs,
@@ -22,19 +23,8 @@ if TYPE_CHECKING:
     from chainflow.engine.launch.open import RunRequest
     from chainflow.workspace.files import Workspace
 
-_Command = Callable[..., None]
 
-
-def _with(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
-    def decorate(command: _Command) -> _Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-_driving_options = _with(
+_driving_options = combine(
     click.option(
         "--detach", is_flag=True, help="Hand it to the scheduler, so that it outlives this terminal."
     ),
@@ -45,7 +35,7 @@ _driving_options = _with(
     format_option(),
     workspace_options,
 )
-_restart_options = _with(
+_restart_options = combine(
     params_option,
     click.option("--plan", is_flag=True, help="Print what would be kept and redone, and do nothing."),
     click.option(
@@ -112,16 +102,15 @@ def resume(
     from chainflow.cli.render import run as outcome
     from chainflow.engine.state.operator_commands import OperatorCommand
     from chainflow.protocols.environment import user_name
-    from chainflow.workspace.files import Workspace
 
-    workspace = Workspace(folder())
+    workspace = api_context().workspace
     act = OperatorCommand(verb="resume", user=user_name(), reason=reason, steps=split_names(steps))
     with _manner(detach, max_parallel) as manner:
         report, is_elsewhere = resume(workspace, run, act, manner)
     if is_elsewhere:
         outcome.print_acknowledgement(report, output)
     else:
-        click.get_current_context().exit(outcome.print_result(report, workspace.folder, output))
+        click.get_current_context().exit(outcome.print_result(api_context(), report, output))
 
 
 def _start(
@@ -147,10 +136,9 @@ def _start(
     from chainflow.cli.render.text import warn
     from chainflow.engine.launch.replaced_files import replaced_files
     from chainflow.protocols.records import RestartOverrides
-    from chainflow.workspace.files import Workspace
 
     workspace, steering = (
-        Workspace(folder()),
+        api_context().workspace,
         RestartOverrides(split_names(from_steps), split_names(redo), assume),
     )
     order = api.Order(
@@ -172,7 +160,7 @@ def _start(
     if detach:
         outcome.print_acknowledgement(report, output)
     else:
-        click.get_current_context().exit(outcome.print_result(report, workspace.folder, output))
+        click.get_current_context().exit(outcome.print_result(api_context(), report, output))
 
 
 @contextmanager

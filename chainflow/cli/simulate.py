@@ -1,12 +1,11 @@
 """Define the `simulate` and `graph` commands, which show how a chain behaves without running it."""
 
 import re
-from dataclasses import asdict
 from typing import Any
 
 import click
 
-from chainflow.cli.options import folder, format_option, params_option, workspace_options
+from chainflow.cli.options import api_context, format_option, params_option, workspace_options
 
 # A name in quotes may hold an `=`.
 _STEP_AND_VALUE = re.compile(r'("[^"]*"|[^=]*)(?:=(.*))?', re.DOTALL)
@@ -105,7 +104,7 @@ def _parse_order(_: click.Context, option: click.Parameter, texts: tuple[str, ..
 @format_option()
 @workspace_options
 @click.pass_context
-def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **wishes: Any) -> None:
+def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **choices: Any) -> None:
     """Play a chain's rules, and say which fired when.
 
     Nothing is run. Steps succeed in the order in which they start, unless the options, which can all be repeated,
@@ -114,8 +113,8 @@ def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **wishe
     from chainflow.api.chains.simulate import simulate
     from chainflow.cli.render.simulation import print_simulation
 
-    played, result = simulate(folder(), chain, name=ctx.meta[_NAME], **wishes)
-    ctx.exit(print_simulation(played.name, result, output))
+    report = simulate(api_context(), chain, name=ctx.meta[_NAME], **choices)
+    ctx.exit(print_simulation(report, output))
 
 
 @click.command()
@@ -140,27 +139,12 @@ def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) 
     from chainflow.cli.render.text import print_json
     from chainflow.drawing.graph_text import as_dot, as_mermaid
 
-    drawn = graph(folder(), chain, name=ctx.meta[_NAME], plain=plain)
+    drawn = graph(api_context(), chain, name=ctx.meta[_NAME], plain=plain)
     if output == "json":
-        print_json(asdict(drawn))
+        print_json(drawn)
     elif output == "svg":
         from chainflow.drawing.graph_svg import as_svg
 
         click.echo(as_svg(drawn).encode())
     else:
         click.echo((as_dot if output == "dot" else as_mermaid)(drawn).encode())
-
-
-@click.command()
-@click.option("--settings", is_flag=True, help="Describe chainflow.yaml instead.")
-@click.option("--format", type=click.Choice(["json"], case_sensitive=False), hidden=True, expose_value=False)
-@workspace_options
-def schema(settings: bool) -> None:
-    """Print the JSON Schema of chain files, for editors."""
-    from chainflow.api.chains.schema import schema
-    from chainflow.cli.render.text import print_json
-
-    print_json(schema(settings=settings))
-
-
-COMMANDS = (simulate, graph, schema)

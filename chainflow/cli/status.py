@@ -1,8 +1,11 @@
 """Define the commands that only read: `status`, `show`, `logs`, `view` and `rejects`."""
 
+from pathlib import Path
+
 import click
 
-from chainflow.cli.options import folder, format_option, parse_pairs, workspace_options
+from chainflow.cli.options import api_context, command_line, format_option, parse_pairs, workspace_options
+from chainflow.protocols.errors import counted
 
 
 @click.command()
@@ -11,12 +14,12 @@ from chainflow.cli.options import folder, format_option, parse_pairs, workspace_
 def status(output: str) -> None:
     """What is running, what ran last, and what fires next."""
     from chainflow.api.admin.status import get_status
-    from chainflow.cli.render import status as overview
     from chainflow.cli.render import text
+    from chainflow.cli.render.status import print_status
 
-    found = get_status(folder())
+    found = get_status(api_context())
     text.warn(found.warning)
-    text.print_json(found.as_json()) if output == "json" else overview.print_status(found)
+    text.print_json(found) if output == "json" else print_status(found)
 
 
 @click.command()
@@ -32,15 +35,15 @@ def show(run: str, output: str) -> None:
     if output == "html":
         from chainflow.web.report import render_report
 
-        click.echo(render_report(folder(), run))
+        click.echo(render_report(api_context(), run))
         return
     from chainflow.api.runs.report import get_run
-    from chainflow.cli.render import run as outcome
-    from chainflow.cli.render import text
+    from chainflow.cli.render.run import print_run
+    from chainflow.cli.render.text import print_json
 
-    place = folder()
-    report = get_run(place, run)
-    text.print_json(report.as_json()) if output == "json" else outcome.print_run(report, place)
+    context = api_context()
+    report = get_run(context, run)
+    print_json(report) if output == "json" else print_run(context, report)
 
 
 @click.command()
@@ -53,12 +56,10 @@ def show(run: str, output: str) -> None:
 def logs(run: str, step: str | None, follow: bool, tail: int | None, output: str) -> None:
     """What the steps of a run printed."""
     from chainflow.api.runs.logs import read_logs
-    from chainflow.cli.render import logs as log_text
+    from chainflow.cli.render.logs import print_as_json, print_as_text
 
-    pieces = read_logs(folder(), run, step, tail=tail, follow=follow)
-    log_text.print_as_json(pieces) if output == "json" else log_text.print_as_text(
-        pieces, one_step=bool(step)
-    )
+    chunks = read_logs(api_context(), run, step, tail=tail, follow=follow)
+    print_as_json(chunks) if output == "json" else print_as_text(chunks, one_step=bool(step))
 
 
 @click.command()
@@ -84,14 +85,48 @@ def view(name: str, where: dict[str, str], limit: int | None, wide: bool, output
     chains, chain-steps, chain-rules, jobs, programs
     """
     from chainflow.api.admin.views import read_view
-    from chainflow.cli.render import status as overview
     from chainflow.cli.render import text
+    from chainflow.cli.render.status import print_view
 
-    found = read_view(folder(), name, where, limit)
+    found = read_view(api_context(), name, where, limit)
     text.warn(found.warning)
-    text.print_json(found.rows) if output == "json" else overview.print_view(found, wide=wide)
-    if found.cut:
+    text.print_json(found.rows) if output == "json" else print_view(found, wide=wide)
+    if found.is_truncated:
         click.echo(f"Only {len(found.rows):,} rows are shown. For all of them, add --limit 0", err=True)
 
 
-COMMANDS = (status, show, logs, view)
+@click.command()
+@click.argument("run")
+@click.argument("step", required=False)
+@click.option(
+    "--export",
+    "file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write them to a new .csv or .jsonl file, to mend and load again.",
+)
+@format_option()
+@workspace_options
+def rejects(run: str, step: str | None, file: Path | None, output: str) -> None:
+    """The items that chunk steps skipped, and why."""
+    from chainflow.api.runs import rejects as api
+    from chainflow.cli.render import text
+
+    run_id, found = result = api.list_rejects(api_context(), run, step)
+    if file:
+        api.export_rejects(found, file)
+    if output == "json":
+        text.print_json(result)
+    elif not found:
+        text.echo(f"Nothing was skipped{f' by {step}' if step else ''} in run {run_id}.")
+    elif file:
+        text.echo(
+            f"Wrote {counted(len(found), 'reject')} to {file}. Mend them there, and have a chunk step read it."
+        )
+    else:
+        rows = [
+            (each.step, each.part, each.reject.origin, each.stage, each.reason, text.one_line(each.content))
+            for each in found
+        ]
+        text.echo(*text.table(("STEP", "PART", "WHERE", "STAGE", "REASON", "CONTENT"), rows))
+        command = command_line("rejects", run_id, found[0].step, "--export", "rejects.csv")
+        text.echo(f"{counted(len(found), 'reject')}. To mend them: {command}", err=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from chainflow.cli.options import folder, format_option, workspace_option, workspace_options
+from chainflow.cli.options import api_context, format_option, workspace_option, workspace_options
 
 
 @click.command()
@@ -59,14 +59,21 @@ def validate(
     """
     from chainflow.api.chains.validate import validate
     from chainflow.cli.render import validation
-    from chainflow.engine.launch.budget import Budgets
 
-    results = validation.print_reports(
-        validate(folder(), paths, Budgets(budget, check_budget), fix=fix), output
-    )
-    if fix and any(result.scripts and result.fix for result in results):
+    pending = validate(api_context(), paths, proof_seconds=budget, check_seconds=check_budget, fix=fix)
+    reports = validation.print_reports(pending, output)
+    if fix and any(report.scripts and report.fix for report in reports):
         click.echo("--fix changes no Oracle script. Add the calls of the fix to it yourself.", err=True)
-    ctx.exit(validation.exit_code(results, strict=strict))
+    ctx.exit(validation.exit_code(reports, strict=strict))
 
 
-COMMANDS = (init, validate)
+@click.command()
+@click.option("--settings", is_flag=True, help="Describe chainflow.yaml instead.")
+@click.option("--format", type=click.Choice(["json"], case_sensitive=False), hidden=True, expose_value=False)
+@workspace_options
+def schema(settings: bool) -> None:
+    """Print the JSON Schema of chain files, for editors."""
+    from chainflow.api.chains.schema import schema
+    from chainflow.cli.render.text import print_json
+
+    print_json(schema(settings=settings))

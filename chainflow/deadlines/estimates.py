@@ -43,8 +43,9 @@ class Estimate(NamedTuple):
         """Return whether `seconds` is well above the estimate, both relatively and absolutely."""
         return seconds > max(self.high, self.likely * _SLOW_FACTOR, self.likely + _SLOW_MARGIN_SECONDS)
 
-    def as_json(self) -> dict[str, float]:
-        return {name: round(seconds, 3) for name, seconds in self._asdict().items()}
+    def rounded(self) -> "Estimate":
+        """Return the estimate to the millisecond."""
+        return Estimate(*(round(seconds, 3) for seconds in self))
 
 
 class Point(NamedTuple):

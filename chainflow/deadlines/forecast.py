@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from itertools import combinations
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chainflow.deadlines.estimates import Estimate, Point, no_fit_reason
 from chainflow.deadlines.history import ChainHistory, PastInstance
@@ -39,6 +39,20 @@ class Breach(NamedTuple):
     earliest: BreachPoint
     likely: BreachPoint
     latest: BreachPoint
+
+
+class StepForecast(NamedTuple):
+    """Says how one step's duration grows, and what it comes to at the forecast's volume."""
+
+    step: str
+    runs: int
+    law: str | None
+    could_be: list[str]
+    worse_than_linear: bool
+    volume: int | None
+    seconds_now: Estimate
+    seconds: Estimate
+    points: list[Point]
 
 
 class DurationModel:
@@ -176,42 +190,22 @@ class Forecast:
             for step, seconds in self.allowed.items()
         ]
 
-    def steps(self) -> Iterator[dict[str, Any]]:
+    def steps(self) -> Iterator[StepForecast]:
         for name in self.model.chain.steps:
             stats = self.model.history.steps.get(name)
             if stats and stats.status.state is not StepState.STOPPED:
                 volume = stats.volume_at(self.volume)
-                yield {
-                    "step": name,
-                    "runs": stats.count,
-                    "law": stats.fit and stats.fit.model.value,
-                    "could_be": [each.value for each in stats.fit.alternatives] if stats.fit else [],
-                    "worse_than_linear": bool(stats.fit and stats.fit.is_worse_than_linear),
-                    "volume": round(volume) if volume and stats.has_volume else None,
-                    "seconds_now": stats.expected(stats.volume_at(self.baseline[1])).as_json(),
-                    "seconds": stats.expected(volume).as_json(),
-                    "points": [point._asdict() for point in stats.points],
-                }
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "chain": self.model.chain.name,
-            "runs": len(self.model.measured),
-            "volume_of": self.model.history.lead_step,
-            "volume_now": self.baseline[1],
-            "growth": self.growth,
-            "volume": self.volume,
-            "seconds": self.duration.as_json(),
-            "critical_path": self.critical_path,
-            "steps": list(self.steps()),
-            "unknown_steps": self.unknown_steps,
-            "years": [{"day": day, "volume": n, "seconds": took.as_json()} for day, n, took in self.years],
-            "deadlines": [
-                {"step": breach.step or None, "allowed_seconds": breach.allowed}
-                | {name: getattr(breach, name)._asdict() for name in ("earliest", "likely", "latest")}
-                for breach in self.breaches
-            ],
-        }
+                yield StepForecast(
+                    step=name,
+                    runs=stats.count,
+                    law=stats.fit.model.value if stats.fit else None,
+                    could_be=[law.value for law in stats.fit.alternatives] if stats.fit else [],
+                    worse_than_linear=bool(stats.fit and stats.fit.is_worse_than_linear),
+                    volume=round(volume) if volume and stats.has_volume else None,
+                    seconds_now=stats.expected(stats.volume_at(self.baseline[1])).rounded(),
+                    seconds=stats.expected(volume).rounded(),
+                    points=list(stats.points),
+                )
 
     def _volume_on(self, moment: datetime) -> int:
         past, volume = self.baseline

@@ -135,7 +135,7 @@ def forecast_summary(forecast: Forecast) -> list[str]:
     ]
     if forecast.breaches and forecast.growth is None:
         sentences.append("The history is too short to show a year's growth, so a date needs one to be given.")
-    if steep := [step["step"] for step in forecast.steps() if step["worse_than_linear"]]:
+    if steep := [step.step for step in forecast.steps() if step.worse_than_linear]:
         sentences.append(f"Worse than linear: {listing(steep)}.")
     if unknown := forecast.unknown_steps:
         sentences.append(f"Not counted, for want of a history: {listing(unknown)}.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.history import ChainHistory, volume_of
@@ -57,10 +57,6 @@ class Prediction:
     caveat: str | None = None
     # How many successful runs it rests on.
     runs: int = 0
-
-    def as_json(self) -> dict[str, Any]:
-        finish = self.finish._asdict() if self.finish else dict.fromkeys(FinishRange._fields)
-        return finish | {"critical_path": self.critical_path, "caveat": self.caveat, "runs": self.runs}
 
 
 @dataclass(frozen=True)

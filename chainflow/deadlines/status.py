@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -59,22 +58,6 @@ class DeadlineStatus:
             return DeadlineState.OPEN
         return DeadlineState.AT_RISK if prediction.finish.latest > due else DeadlineState.ON_TIME
 
-    def as_json(self) -> dict[str, Any]:
-        record = self.record
-        return {
-            "chain": record.chain_name,
-            "job": record.job_name,
-            "step": record.step_name or None,
-            "run": record.run_id,
-            "planned": record.local(record.planned_at),
-            "due": record.local(record.due_at),
-            "standing": self.state.value,
-            "slack": None if self.slack is None else round(self.slack.total_seconds(), 3),
-            "next_alert": None
-            if self.met_at
-            else record.next_alert_at and record.local(record.next_alert_at),
-        }
-
 
 @dataclass(frozen=True)
 class DeadlineReport:
@@ -89,15 +72,6 @@ class DeadlineReport:
         worst_first = list(DeadlineState)
         unmet = [due for due in self.deadlines if not due.met_at]
         return min(unmet, key=lambda due: (worst_first.index(due.state), due.record.due_at), default=None)
-
-    def as_json(self) -> dict[str, Any]:
-        slack = self.most_urgent.as_json()["slack"] if self.most_urgent else None
-        return {
-            "deadlines": [due.as_json() for due in self.deadlines],
-            "prediction": self.prediction and self.prediction.as_json(),
-            "slack": slack,
-            "critical_path": self.prediction.critical_path if self.prediction else [],
-        }
 
 
 def parallel_limits(chain: Chain, run: RunRecord | None, pools: Mapping[str, int]) -> ParallelLimits:

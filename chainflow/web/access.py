@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 from flask import Blueprint, Response, abort, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 
+from chainflow.api.context import Context
 from chainflow.protocols.errors import BadInput
 
 SHORTEST_TOKEN = 16
@@ -79,9 +80,9 @@ def is_api_request() -> bool:
     return request.path.startswith(("/api/", "/metrics", "/healthz"))
 
 
-def user_name() -> str:
-    """Return the name under which this request's actions are audited."""
-    return f"{'web-api' if is_api_request() else 'web'}:{g.role}"
+def api_context() -> Context:
+    """Return the context for a use case: this server's workspace, and the role that the request has."""
+    return Context(g.site.folder, f"{'web-api' if is_api_request() else 'web'}:{g.role}")
 
 
 def require_operator() -> None:

@@ -9,7 +9,6 @@ from typing import Any
 from flask import Blueprint, flash, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from chainflow.api.chains import detail
 from chainflow.api.runs import plan
 from chainflow.api.runs import start as running
 from chainflow.api.runs.detail import RunDetail, get_run_detail
@@ -17,6 +16,7 @@ from chainflow.api.text import one_line
 from chainflow.engine.launch.open import PreparedRun, RunRequest
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web import access, requests
+from chainflow.web.access import api_context
 from chainflow.web.http_errors import http_status, or_not_found
 from chainflow.workspace.files import Workspace
 
@@ -29,8 +29,7 @@ _GET_AND_POST = ["GET", "POST"]
 
 @routes.route("/<any(chain, job):kind>s/<name:name>/run", methods=_GET_AND_POST)
 def start(kind: str, name: str) -> ResponseReturnValue:
-    with or_not_found():
-        target = detail.target_of(g.site.folder, kind, name)
+    target = requests.find_target(kind, name)
     launch_of = partial(running.launch_of, is_job=kind == "job")
     return _start_page(launch_of, target, kind=kind, name=name, earlier=None)
 
@@ -59,7 +58,7 @@ def step_in(run: int, verb: str) -> ResponseReturnValue:
         }
     kind, carry_out = requests.ON_A_RUN[verb]
     return _confirm(
-        lambda: _redirect_to_run(carry_out(g.site.folder, run, access.user_name(), kind.read(fields))),
+        lambda: _redirect_to_run(carry_out(g.site.folder, run, api_context().user, kind.read(fields))),
         f"{verb}.html",
         found=found,
         steps=fields.get("steps"),
@@ -68,12 +67,11 @@ def step_in(run: int, verb: str) -> ResponseReturnValue:
 
 @routes.route("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>", methods=_GET_AND_POST)
 def switch(kind: str, name: str, verb: str) -> ResponseReturnValue:
-    with or_not_found():
-        detail.listed(g.site.folder, kind, name)
+    requests.find_target(kind, name)
 
     def carry_out() -> ResponseReturnValue:
         order = requests.Order.read({"reason": _reason()})
-        message = requests.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)
+        message = requests.switch(api_context(), kind, name, verb == "enable", order)
         flash(one_line(message, 600), "good")
         return redirect(url_for(f"pages.{kind}", name=name), 303)
 
@@ -98,7 +96,7 @@ def _start_page(
     bare = launch_of(workspace, target, running.Order())
     try:
         order = _start_order()
-        launch = launch_of(workspace, target, order.by(access.user_name()))
+        launch = launch_of(workspace, target, order.by(api_context().user))
         opening = running.plan(workspace.folder, launch)
         mark = _plan_digest(opening, order)
         if request.form.get("confirm") == mark:
@@ -145,7 +143,7 @@ def _start_order() -> requests.Start:
 
 def _inspect(run: int) -> RunDetail:
     with or_not_found():
-        return get_run_detail(g.site.folder, run)
+        return get_run_detail(api_context(), run)
 
 
 def _reason() -> str | None:

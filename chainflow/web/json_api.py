@@ -1,27 +1,27 @@
 """Serve the JSON API, which `openapi.yaml` describes."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import cache, partial
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
 
 import yaml
-from flask import Blueprint, g, request, url_for
+from flask import Blueprint, Response, g, jsonify, request, url_for
 from flask.typing import ResponseReturnValue
 
 from chainflow.api.admin.health import get_health
-from chainflow.api.admin.views import read_view
-from chainflow.api.chains import detail as portrait
-from chainflow.api.jobs import detail
-from chainflow.api.runs import detail as inspection
+from chainflow.api.catalog import list_chains
+from chainflow.api.jobs.detail import list_job_details
 from chainflow.api.runs import plan
 from chainflow.api.runs import start as running
-from chainflow.api.runs.report import get_run, run_as_json
+from chainflow.api.runs.detail import get_step_detail, list_runs
+from chainflow.api.runs.report import get_run
+from chainflow.api.serialize import to_json
 from chainflow.engine.launch.open import RunRequest
 from chainflow.protocols.errors import BadInput
 from chainflow.web import access, requests
+from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
 from chainflow.workspace.files import Workspace
 
@@ -42,13 +42,12 @@ def openapi() -> dict[str, Any]:
 
 
 @routes.get("/status")
-def status() -> dict[str, Any]:
-    found = get_health(g.site.folder)
-    return found.status.as_json() | {"attention": [asdict(concern) for concern in found.concerns]}
+def status() -> ResponseReturnValue:
+    return _json(get_health(api_context()))
 
 
 @routes.get("/runs")
-def runs() -> list[dict[str, Any]]:
+def runs() -> ResponseReturnValue:
     if (limit := int_argument("limit")) is None:
         limit = USUAL_RUNS
     if not 1 <= limit <= MOST_RUNS:
@@ -56,38 +55,36 @@ def runs() -> list[dict[str, Any]]:
             f"'limit' is at least 1 and at most {MOST_RUNS}. For older runs, ask again with 'before'."
         )
     chain, job = request.args.get("chain"), request.args.get("job")
-    found, dead = inspection.list_runs(g.site.folder, int_argument("before"), limit, chain=chain, job=job)
-    return [run_as_json(run, run.id in dead) for run in found]
+    return _json(list_runs(api_context(), int_argument("before"), limit, chain=chain, job=job))
 
 
 @routes.get("/runs/<name:run>")
-def run(run: str) -> dict[str, Any]:
+def run(run: str) -> ResponseReturnValue:
     with or_not_found():
-        return get_run(g.site.folder, run).as_json()
+        return _json(get_run(api_context(), run))
 
 
 @routes.get("/runs/<name:run>/steps/<name:step>/log")
 def log(run: str, step: str) -> dict[str, Any]:
     attempt = int_argument("attempt")
     with or_not_found():
-        found = inspection.get_step_detail(g.site.folder, run, step, attempt)
+        found = get_step_detail(api_context(), run, step, attempt)
     return {"step": step, "attempt": found.attempt and found.attempt.number, "lines": found.tail}
 
 
 @routes.get("/chains")
-def chains() -> list[dict[str, Any]]:
-    return read_view(g.site.folder, "chains", {}).rows
+def chains() -> ResponseReturnValue:
+    return _json(list_chains(api_context()))
 
 
 @routes.get("/jobs")
-def jobs() -> list[dict[str, Any]]:
-    return [job.as_json() for job in detail.list_jobs(g.site.folder)]
+def jobs() -> ResponseReturnValue:
+    return _json(list_job_details(api_context()))
 
 
 @routes.post("/<any(chain, job):kind>s/<name:name>/run")
 def start(kind: str, name: str) -> ResponseReturnValue:
-    with or_not_found():
-        target = portrait.target_of(g.site.folder, kind, name)
+    target = requests.find_target(kind, name)
     return _start(partial(running.launch_of, is_job=kind == "job"), target)
 
 
@@ -97,30 +94,31 @@ def restart(run: str) -> ResponseReturnValue:
 
 
 @routes.post("/runs/<name:run>/<any(stop, resume, alter, abandon):verb>")
-def step_in(run: str, verb: str) -> dict[str, Any]:
+def step_in(run: str, verb: str) -> ResponseReturnValue:
     kind, carry_out = requests.ON_A_RUN[verb]
-    return carry_out(g.site.folder, _number_of(run), access.user_name(), kind.read(_body())).as_json()
+    return _json(carry_out(g.site.folder, _number_of(run), api_context().user, kind.read(_body())))
 
 
 @routes.post("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>")
 def switch(kind: str, name: str, verb: str) -> dict[str, Any]:
-    with or_not_found():
-        portrait.listed(g.site.folder, kind, name)
+    requests.find_target(kind, name)
     order = requests.Order.read(_body())
-    return {
-        "message": requests.switch(g.site.folder, kind, name, verb == "enable", access.user_name(), order)
-    }
+    return {"message": requests.switch(api_context(), kind, name, verb == "enable", order)}
 
 
 def _start(
     launch_of: Callable[[Workspace, str, running.Order], RunRequest], target: str
 ) -> ResponseReturnValue:
     workspace, order = Workspace(g.site.folder), requests.Start.read(_body())
-    launch = launch_of(workspace, target, order.by(access.user_name()))
+    launch = launch_of(workspace, target, order.by(api_context().user))
     if order.plan:
         return plan.as_json(running.plan(workspace.folder, launch))
     done = requests.start(workspace, launch)
-    return done.as_json(), 201, {"Location": url_for(".run", run=str(done.report.run.id))}
+    return _json(done), 201, {"Location": url_for(".run", run=str(done.report.run.id))}
+
+
+def _json(result: object) -> Response:
+    return jsonify(to_json(result))
 
 
 def _body() -> bytes:
@@ -129,7 +127,7 @@ def _body() -> bytes:
 
 def _number_of(run: str) -> int:
     with or_not_found():
-        return get_run(g.site.folder, run).run.id
+        return get_run(api_context(), run).run.id
 
 
 @cache

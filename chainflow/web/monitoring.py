@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from flask import Blueprint, Response, g
+from flask import Blueprint, Response
 from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from chainflow.api.admin.health import Health, get_health
-from chainflow.api.chains.detail import list_chains
-from chainflow.api.context import open_store
+from chainflow.api.chains.detail import recent_runs_by_chain
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.web.access import api_context
 
 # How far back to look for a chain's last success.
 RUNS_PER_CHAIN = 20
@@ -26,7 +26,7 @@ routes = Blueprint("monitoring", __name__)
 def healthz() -> ResponseReturnValue:
     """Say whether the store answers, and no more, since this needs no token."""
     try:
-        open_store(g.site.folder).close()
+        api_context().open_store().close()
     except ChainflowError:
         return {"status": "the store does not answer"}, 503
     return {"status": "ok"}
@@ -34,29 +34,29 @@ def healthz() -> ResponseReturnValue:
 
 @routes.get("/metrics")
 def metrics() -> Response:
-    chains = {row["chain_name"]: runs for row, runs in list_chains(g.site.folder, RUNS_PER_CHAIN)}
-    reading = _WorkspaceCollector(get_health(g.site.folder), chains)
-    return Response(generate_latest(reading), content_type=CONTENT_TYPE_LATEST)
+    chains = {chain.name: runs for chain, runs in recent_runs_by_chain(api_context(), RUNS_PER_CHAIN)}
+    collector = _WorkspaceCollector(get_health(api_context()), chains)
+    return Response(generate_latest(collector), content_type=CONTENT_TYPE_LATEST)
 
 
 @dataclass
 class _WorkspaceCollector(Collector):
-    found: Health
+    health: Health
     # The latest runs of each chain, the oldest first.
     chains: dict[str, list[RunRecord]]
 
     def collect(self) -> Iterator[Metric]:
-        yield _metric("schedulers", "Schedulers that are alive.", [({}, len(self.found.status.schedulers))])
+        yield _metric("schedulers", "Schedulers that are alive.", [({}, len(self.health.status.schedulers))])
         yield _metric(
-            "attention", "What the overview lists as needing attention.", [({}, len(self.found.concerns))]
+            "attention", "What the overview lists as needing attention.", [({}, len(self.health.issues))]
         )
         yield from self._run_metrics()
         yield from self._job_metrics()
         yield from self._deadline_metrics()
 
     def _run_metrics(self) -> Iterator[Metric]:
-        live = Counter(
-            (each.run.chain_name, "DEAD" if each.dead else each.run.state) for each in self.found.status.live
+        live: Counter[tuple[str, str]] = Counter(
+            (each.run.chain_name, each.run.state) for each in self.health.status.live
         )
         # Zeros too, so that an alert on a stall ends with the stall.
         states = ("QUEUED", "RUNNING", "CHAIN_STALLED", "DEAD")
@@ -93,32 +93,30 @@ class _WorkspaceCollector(Collector):
         )
 
     def _job_metrics(self) -> Iterator[Metric]:
-        jobs = [({"job_name": job["job_name"]}, job) for job in self.found.status.jobs]
+        jobs = [({"job_name": job.name}, job) for job in self.health.status.jobs]
         yield _metric(
-            "job_state", "1 for the job's state.", [(name | {"state": job["state"]}, 1) for name, job in jobs]
+            "job_state", "1 for the job's state.", [(name | {"state": job.state}, 1) for name, job in jobs]
         )
         yield _metric(
             "job_next_run_timestamp_seconds",
             "When the job fires next.",
-            [(name, job["next_run_date"].timestamp()) for name, job in jobs if job["next_run_date"]],
+            [(name, job.next_run_at.timestamp()) for name, job in jobs if job.next_run_at],
         )
         yield _metric(
-            "job_runs", "Runs that ended.", [(name, job["run_count"]) for name, job in jobs], "counter"
+            "job_runs", "Runs that ended.", [(name, job.run_count) for name, job in jobs], "counter"
         )
         yield _metric(
             "job_failures",
             "Runs that failed.",
-            [(name, job["failure_count"]) for name, job in jobs],
+            [(name, job.failure_count) for name, job in jobs],
             "counter",
         )
 
     def _deadline_metrics(self) -> Iterator[Metric]:
         slack: dict[str, float] = {}
-        for due in self.found.status.deadlines:
-            left = due.record.due_at - due.now if due.slack is None else due.slack
-            slack[due.record.chain_name] = min(
-                left.total_seconds(), slack.get(due.record.chain_name, float("inf"))
-            )
+        for deadline in self.health.status.deadlines:
+            left = deadline.due - self.health.status.at if deadline.slack is None else deadline.slack
+            slack[deadline.chain] = min(left.total_seconds(), slack.get(deadline.chain, float("inf")))
         yield _metric(
             "deadline_slack_seconds",
             "From the predicted finish, or else from now, to the chain's tightest open deadline.",

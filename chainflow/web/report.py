@@ -5,18 +5,18 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from chainflow.api.context import Context
 from chainflow.api.runs.detail import get_run_detail, sample_rejects
 from chainflow.web import template_helpers
-from chainflow.workspace.folder import Folder
 
 
-def render_report(folder: Folder, reference: str) -> str:
-    found = get_run_detail(folder, reference)
+def render_report(context: Context, reference: str) -> str:
+    found = get_run_detail(context, reference)
     environment = Environment(loader=PackageLoader("chainflow.web"))
     template_helpers.configure_environment(environment, None)
     page = environment.get_template("report.html").render(
         found=found,
-        rejects=sample_rejects(folder, found.report),
+        rejects=sample_rejects(context, found.report),
         now=found.report.at,
         may_act=False,
         style=Markup((files("chainflow.web") / "static" / "style.css").read_text(encoding="utf-8")),

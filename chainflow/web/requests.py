@@ -6,16 +6,21 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from chainflow.api.catalog import find_chain, find_job
+from chainflow.api.context import Context
 from chainflow.api.jobs import enable
 from chainflow.api.runs import control
 from chainflow.api.runs import start as running
 from chainflow.api.runs.background import hand_over
 from chainflow.api.runs.report import RunReport
+from chainflow.api.serialize import Inline
+from chainflow.cli.options import api_context
 from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RestartOverrides
 from chainflow.store.queries.catalog import OverrideKind
+from chainflow.web.http_errors import or_not_found
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -27,12 +32,9 @@ _Steps = Annotated[list[str], Field(description="`outer.inner` names a step of a
 
 @dataclass(frozen=True)
 class Done:
-    report: RunReport
+    report: Inline[RunReport]
     message: str
     warnings: list[str]
-
-    def as_json(self) -> dict[str, Any]:
-        return self.report.as_json() | {"message": self.message, "warnings": self.warnings}
 
 
 class Order(BaseModel):
@@ -84,6 +86,15 @@ class Alter(Order):
     resume: bool = Field(False, description="Then resume the run.")
 
 
+def find_target(kind: str, name: str) -> str:
+    """Return what to run for the chain or job that an address names, or answer 404."""
+    context = api_context()
+    with or_not_found():
+        if kind == "job":
+            return find_job(context, name).name
+        return str(context.folder.root / find_chain(context, name).file)
+
+
 def start(workspace: Workspace, launch: RunRequest) -> Done:
     warnings: list[str] = []
     opened = running.start(workspace, launch, _detached(warnings)).run
@@ -124,8 +135,8 @@ def abandon(folder: Folder, run: int, user: str, order: Order) -> Done:
     return Done(control.abandon(folder, run, user, order.reason), f"Abandoned the instance of run {run}.", [])
 
 
-def switch(folder: Folder, kind: str, name: str, on: bool, user: str, order: Order) -> str:
-    switched = enable.set_enabled(folder, cast(OverrideKind, kind), name, on, user, order.reason)
+def switch(context: Context, kind: str, name: str, on: bool, order: Order) -> str:
+    switched = enable.set_enabled(context, cast(OverrideKind, kind), name, on, order.reason)
     return " ".join([f"The {kind} {name} is {'enabled' if on else 'disabled'}.", *switched.notes])
 
 

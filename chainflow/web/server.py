@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import waitress
 
-from chainflow.api.context import open_store
+from chainflow.api.context import Context
 from chainflow.protocols.errors import BadInput
 from chainflow.web.access import Tokens
 from chainflow.web.address import Address
@@ -23,7 +23,7 @@ LARGEST_REQUEST = 2**20
 def serve(folder: Folder, address: Address, announce: Callable[[Site], None]) -> None:
     """Serve until Ctrl-C or SIGTERM. `announce` is called once the port is ours."""
     tokens = Tokens.pop_from(os.environ)
-    open_store(folder).close()
+    Context(folder).open_store().close()
     with _listen(address) as listener:
         site = Site(folder, replace(address, port=listener.getsockname()[1]), tokens)
         server = waitress.create_server(

@@ -43,11 +43,11 @@ def configure_environment(environment: Environment, url_for: Callable[..., str] 
     environment.autoescape, environment.undefined = True, StrictUndefined
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(
-        look=_state_style,
-        local=_local,
+        state_style=_state_style,
+        local=text.local_time,
         relative=_relative,
         span=_span,
-        inert=text.strip_control_codes,
+        strip_control_codes=text.strip_control_codes,
         one_line=text.one_line,
         written=written,
         counted=counted,
@@ -58,22 +58,18 @@ def configure_environment(environment: Environment, url_for: Callable[..., str] 
     environment.globals.update(
         url_for=url_for,
         elapsed=text.elapsed,
-        note=text.step_note,
-        family=failures.walk_steps,
-        troubled=failures.repairable_steps,
-        nearest_first=failures.unmet_rules_by_relevance,
+        step_note=text.step_note,
+        walk_steps=failures.walk_steps,
+        repairable_steps=failures.repairable_steps,
+        unmet_rules_by_relevance=failures.unmet_rules_by_relevance,
         timeline=timeline,
-        picture=_graph_svg,
+        graph_svg=_graph_svg,
         graph_of_run=_graph_of_run,
     )
 
 
 def _state_style(state: str) -> tuple[str, str]:
     return _STATE_STYLES.get(state.upper().replace(" ", "_"), ("idle", "·"))
-
-
-def _local(moment: datetime | None) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
 
 
 def _relative(moment: datetime, now: datetime) -> str:

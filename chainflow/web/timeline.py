@@ -82,8 +82,7 @@ def timeline(report: RunReport) -> RunTimeline:
 
 def _critical_steps(report: RunReport) -> set[str]:
     """Return the steps that have held the run up so far and, where that can be predicted, those that will."""
-    prediction = report.outlook and report.outlook.prediction
-    ahead = prediction.critical_path if prediction else []
+    ahead = report.outlook.critical_path if report.outlook else []
     return critical_path(report.steps, ahead[0] if ahead else None) | set(ahead)
 
 

@@ -1,25 +1,31 @@
 """Maintain the store: purge it, back it up, upgrade it and publish chains to it."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated, NamedTuple
 
-from chainflow.api.context import open_store
+from chainflow.api.context import Context
+from chainflow.api.serialize import Key
 from chainflow.engine.runtime.ownership import is_alive
-from chainflow.protocols.environment import user_name
-from chainflow.protocols.errors import BadInput, ChainflowError, counted
+from chainflow.protocols.errors import BadInput, ChainflowError, Refused, counted, listing
 from chainflow.protocols.records import LogEntry, RunRecord
-from chainflow.store.admin import purge as old
+from chainflow.store.admin import purge as purging
+from chainflow.store.admin import roles
 from chainflow.store.admin.backup import back_up
 from chainflow.store.database import Store
 from chainflow.store.queries import audit_log, drivers, outbox
-from chainflow.workspace.folder import Folder
 
 
 @dataclass
 class PurgeResult:
+    """Counts what a purge removed or, in a dry run, would remove."""
+
+    dry_run: bool
+    before: datetime
     runs: int = 0
     log_bytes: int = 0
     # By table.
@@ -27,20 +33,36 @@ class PurgeResult:
     unfinished_instances: int = 0
 
 
-def purge(folder: Folder, before: datetime, now: datetime, *, dry_run: bool = False) -> PurgeResult:
-    """Safe while runs go on. If it is cut short, what it left is whole, and the next purge goes on from there."""
-    purged = PurgeResult()
-    with open_store(folder) as store:
+class BackupResult(NamedTuple):
+    """Says where a backup is, and how large."""
+
+    file: Path
+    bytes: int
+
+
+class UpgradeResult(NamedTuple):
+    """Gives the store's format before and after an upgrade. `before` is None for a new store."""
+
+    before: Annotated[str | None, Key("from")]
+    after: Annotated[str | None, Key("to")]
+
+
+def purge(context: Context, before: datetime, now: datetime, *, dry_run: bool = False) -> PurgeResult:
+    """Remove the history from before a time. Runs may go on meanwhile, and an interrupted purge can be repeated."""
+    purged = PurgeResult(dry_run, before)
+    with context.open_store() as store:
         for batch in _batches_of_runs(store, before):
             # The files go first: once a run is gone, nothing says where they are.
-            purged.log_bytes += sum(_remove_logs(folder.logs / run.log_folder, dry_run) for run in batch)
+            purged.log_bytes += sum(
+                _remove_logs(context.folder.logs / run.log_folder, dry_run) for run in batch
+            )
             if dry_run:
                 purged.runs += len(batch)
             else:
                 with store.write() as tx:
-                    purged.runs += old.delete_runs(tx, batch, before)
+                    purged.runs += purging.delete_runs(tx, batch, before)
         with store.read() as tx:
-            purged.unfinished_instances = old.count_kept_instances(tx, before)
+            purged.unfinished_instances = purging.count_kept_instances(tx, before)
             alive = [key for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)]
         if dry_run:
             purged.rows = _count_rows(store, before, alive)
@@ -48,33 +70,34 @@ def purge(folder: Folder, before: datetime, now: datetime, *, dry_run: bool = Fa
             purged.rows = _delete_rows(store, before, alive)
             info = f"{counted(purged.runs, 'run')} from before {before.isoformat(timespec='seconds')}"
             with store.write() as tx:
-                audit_log.write(tx, [LogEntry(at=now, operation="PURGE", user_name=user_name(), info=info)])
+                audit_log.write(tx, [LogEntry(at=now, operation="PURGE", user_name=context.user, info=info)])
     return purged
 
 
-def backup(folder: Folder, target: Path) -> None:
-    """Of the store as it is: one of an older format is not upgraded first."""
-    with Store(folder.store) as store:
+def backup(context: Context, target: Path) -> BackupResult:
+    """Copy a SQLite store to a new file, as it is: one of an older format is not upgraded first."""
+    with context.unopened_store() as store:
         if store.file is None:
             raise BadInput(f"the store is on PostgreSQL, so back it up with pg_dump -Fc -f {target} DATABASE")
         if not store.file.is_file() or store.revision() is None:
             raise BadInput(f"there is no store at {store.file}, so there is nothing to back up.")
         back_up(store, target)
+    return BackupResult(target.absolute(), target.stat().st_size)
 
 
-def upgrade(folder: Folder) -> tuple[str | None, str | None]:
-    """The store's format before and after."""
-    with Store(folder.store) as store:
+def upgrade(context: Context) -> UpgradeResult:
+    """Bring the store to this release's format, creating it if there is none."""
+    with context.unopened_store() as store:
         before = store.revision() if store.exists() else None
-    with Store.open(folder.store) if folder.store_url else open_store(folder) as store:
-        return before, store.revision()
+    with context.open_store(anywhere=bool(context.folder.store_url)) as store:
+        return UpgradeResult(before, store.revision())
 
 
 def _batches_of_runs(store: Store, before: datetime) -> Iterator[list[RunRecord]]:
     last = 0
     while True:
         with store.read() as tx:
-            batch = old.old_runs(tx, before, after_id=last)
+            batch = purging.old_runs(tx, before, after_id=last)
         if not batch:
             return
         yield batch
@@ -97,29 +120,31 @@ def _remove_logs(logs: Path, dry_run: bool) -> int:
 
 
 def _count_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, int]:
-    remaining = old.remaining_runs(before, dry_run=True)
+    remaining = purging.remaining_runs(before, dry_run=True)
     with store.read() as tx:
         every = (
-            *old.old_history(before, remaining),
-            old.idle_drivers(before, alive),
-            *old.unused_definitions(tx, remaining),
-            old.old_messages(before),
+            *purging.old_history(before, remaining),
+            purging.idle_drivers(before, alive),
+            *purging.unused_definitions(tx, remaining),
+            purging.old_messages(before),
         )
         return {rows.table.name: rows.count(tx) for rows in every}
 
 
 def _delete_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, int]:
-    remaining = old.remaining_runs(before, dry_run=False)
-    counts = {rows.table.name: _delete_in_batches(store, rows) for rows in old.old_history(before, remaining)}
+    remaining = purging.remaining_runs(before, dry_run=False)
+    counts = {
+        rows.table.name: _delete_in_batches(store, rows) for rows in purging.old_history(before, remaining)
+    }
     # These are few, and must be judged under the lock: a start may take up an unused definition at any moment.
     with store.write() as tx:
-        for rows in (old.idle_drivers(before, alive), *old.unused_definitions(tx, remaining)):
-            counts[rows.table.name] = old.delete_all(tx, rows)
+        for rows in (purging.idle_drivers(before, alive), *purging.unused_definitions(tx, remaining)):
+            counts[rows.table.name] = purging.delete_all(tx, rows)
     with store.write() as tx:
         return counts | {"outbox": outbox.purge(tx, before)}
 
 
-def _delete_in_batches(store: Store, rows: old.RowSet) -> int:
+def _delete_in_batches(store: Store, rows: purging.RowSet) -> int:
     count = 0
     while True:
         with store.read() as tx:
@@ -129,3 +154,68 @@ def _delete_in_batches(store: Store, rows: old.RowSet) -> int:
         with store.write() as tx:
             rows.delete(tx, keys)
         count += len(keys)
+
+
+class Publication(NamedTuple):
+    """Lists the chains by what publishing did to them."""
+
+    added: list[str]
+    changed: list[str]
+    unchanged: list[str]
+    removed: list[str]
+
+    def __str__(self) -> str:
+        return "; ".join(
+            f"{change}: {listing(names, 20)}" for change, names in self._asdict().items() if names
+        )
+
+
+def publish(context: Context) -> Publication:
+    """Make the workspace's chains the ones that runners may run. It publishes all of them, or none."""
+    from chainflow.scheduler.catalog_sync import sync_catalog
+    from chainflow.scheduler.workspace_snapshot import read_snapshot
+
+    folder = context.folder
+    if not folder.chain_files():
+        raise BadInput(folder.no_chains_advice)
+    with context.open_store() as store:
+        with store.read() as tx:
+            if not roles.may_define(tx):
+                raise Refused(f"only an author may publish, and this user of {store.label} is not one.")
+        snapshot = read_snapshot(store, folder)
+        if errors := [
+            error.details for error in (snapshot.settings_error, *snapshot.errors.values()) if error
+        ]:
+            raise BadInput("\n".join(["nothing was published, since not every file is sound:", *errors]))
+        with store.write() as tx:
+            now, before = datetime.now(UTC), roles.published_digests(tx)
+            sync_catalog(tx, snapshot, now)
+            roles.publish(tx, snapshot.active.values())
+            publication = _compare_digests(before, roles.published_digests(tx))
+            audit_log.write(
+                tx, [LogEntry(at=now, operation="PUBLISH", user_name=context.user, info=str(publication))]
+            )
+    return publication
+
+
+def grants_script(prefix: str, schema: str) -> str:
+    """Return the SQL that creates PostgreSQL's author, runner and viewer roles."""
+    from chainflow.store.admin.grants import script
+
+    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,55}", prefix):
+        raise BadInput(
+            f"'{prefix}' cannot begin the name of a role. Use up to 56 small letters, digits and _."
+        )
+    if not schema:
+        raise BadInput("the schema has no name. PostgreSQL's default is public.")
+    return script(prefix, schema)
+
+
+def _compare_digests(before: dict[str, str], after: dict[str, str]) -> Publication:
+    kept = sorted(before.keys() & after.keys())
+    return Publication(
+        added=sorted(after.keys() - before.keys()),
+        changed=[name for name in kept if before[name] != after[name]],
+        unchanged=[name for name in kept if before[name] == after[name]],
+        removed=sorted(before.keys() - after.keys()),
+    )

@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Annotated
 
 from sqlalchemy import Connection
 
-from chainflow.api.admin.status import WorkspaceStatus, get_status
-from chainflow.api.context import open_store
+from chainflow.api.admin.status import JobStatus, WorkspaceStatus, get_status
+from chainflow.api.context import Context
+from chainflow.api.serialize import Inline, Key
 from chainflow.deadlines.status import DeadlineState
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.state import blame
@@ -18,7 +19,6 @@ from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries import catalog, definitions, run_history, runs
-from chainflow.workspace.folder import Folder
 
 FAILURES_PER_CHAIN = 3
 # An older failure is listed only while it is its chain's latest run.
@@ -40,35 +40,37 @@ class HealthIssue:
 
 @dataclass(frozen=True)
 class Health:
-    status: WorkspaceStatus
-    concerns: list[HealthIssue]
+    """Holds the status of a workspace, and what in it needs attention."""
+
+    status: Inline[WorkspaceStatus]
+    issues: Annotated[list[HealthIssue], Key("attention")]
 
 
-def get_health(folder: Folder) -> Health:
-    found = get_status(folder)
-    with open_store(folder) as store, store.read() as tx:
-        concerns = [
-            *_no_scheduler(found),
-            *_no_worker(found),
-            *_stuck_runs(tx, found),
-            *_late_deadlines(found),
-            *_failed_runs(tx, found),
-            *_jobs_not_firing(found),
-            *_undelivered_messages(found),
-            *_unsound_definitions(found),
+def get_health(context: Context) -> Health:
+    status = get_status(context)
+    with context.read() as tx:
+        issues = [
+            *_no_scheduler(status),
+            *_no_worker(status),
+            *_stuck_runs(tx, status),
+            *_late_deadlines(status),
+            *_failed_runs(tx, status),
+            *_jobs_not_firing(status),
+            *_undelivered_messages(status),
+            *_unsound_definitions(status),
         ]
-    return Health(found, concerns)
+    return Health(status, issues)
 
 
-def upcoming_jobs(found: WorkspaceStatus) -> list[dict[str, Any]]:
+def upcoming_jobs(status: WorkspaceStatus) -> list[JobStatus]:
     """List the jobs that are going to fire, the soonest first."""
-    planned = (job for job in found.jobs if job["next_run_date"] and job["state"] != "BLOCKED")
-    return sorted(planned, key=lambda job: job["next_run_date"])
+    planned = (job for job in status.jobs if job.next_run_at and job.state != "BLOCKED")
+    return sorted(planned, key=lambda job: job.next_run_at or status.at)
 
 
-def _no_scheduler(found: WorkspaceStatus) -> Iterator[HealthIssue]:
-    due = sum(job["enabled"] == "TRUE" and job["state"] != "COMPLETED" for job in found.jobs)
-    if due and not found.schedulers:
+def _no_scheduler(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    due = sum(job.enabled and job.state != "COMPLETED" for job in status.jobs)
+    if due and not status.schedulers:
         yield HealthIssue(
             state="NO_SCHEDULER",
             subject="No scheduler is running",
@@ -76,8 +78,8 @@ def _no_scheduler(found: WorkspaceStatus) -> Iterator[HealthIssue]:
         )
 
 
-def _no_worker(found: WorkspaceStatus) -> Iterator[HealthIssue]:
-    for queue in found.fleet.roster.queues.values():
+def _no_worker(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    for queue in status.queues:
         if queue.waiting and not queue.workers:
             command = f"chainflow worker -q {shlex.quote(queue.name)}"
             yield HealthIssue(
@@ -88,94 +90,90 @@ def _no_worker(found: WorkspaceStatus) -> Iterator[HealthIssue]:
             )
 
 
-def _stuck_runs(tx: Connection, found: WorkspaceStatus) -> Iterator[HealthIssue]:
-    for live in found.live:
-        run = live.run
+def _stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    for live in status.live:
+        run = live.record
         if run.parent_id:
             continue
-        if live.dead:
+        if live.run.state == "DEAD":
             yield _run_issue(run, "DEAD", "The process that drove it is gone.", None)
         elif run.state is RunState.CHAIN_STALLED:
             steps = runs.steps_of(tx, run.id)
             since = max((step.ended_at for step in steps if step.ended_at), default=run.started_at)
             yield _run_issue(run, run.state, _describe_cause(tx, run), since)
-        elif run.state is RunState.QUEUED and not run.driver_id and not found.schedulers:
+        elif run.state is RunState.QUEUED and not run.driver_id and not status.schedulers:
             yield _run_issue(run, run.state, run.reason or "It waits for a scheduler.", run.created_at)
 
 
-def _late_deadlines(found: WorkspaceStatus) -> Iterator[HealthIssue]:
+def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
     """Yield the deadlines in danger. Of those that no live run works on, only each chain's latest counts."""
-    live = {each.run.id for each in found.live}
+    live = {each.run.id for each in status.live}
     unattended = {
-        due.record.chain_name: due
-        for due in found.deadlines
-        if due.record.run_id not in live and due.state is DeadlineState.MISSED
+        each.chain: each
+        for each in status.deadlines
+        if each.run not in live and each.state is DeadlineState.MISSED
     }
-    for due in [*(due for due in found.deadlines if due.record.run_id in live), *unattended.values()]:
-        watch, slack = due.record, due.slack or timedelta()
-        margin = write_duration(abs(slack))
+    for deadline in [*(each for each in status.deadlines if each.run in live), *unattended.values()]:
+        margin = write_duration(abs(deadline.slack or timedelta()))
         details = {
-            DeadlineState.MISSED: f"It was due {write_duration(abs(due.now - watch.due_at))} ago.",
+            DeadlineState.MISSED: f"It was due {write_duration(abs(status.at - deadline.due))} ago.",
             DeadlineState.LIKELY_LATE: f"It is likely to finish {margin} late.",
             DeadlineState.AT_RISK: f"It has about {margin} to spare, which a slow run would use up.",
         }
-        if due.state in details:
-            whose = f"run {watch.run_id} of {watch.chain_name}" if watch.run_id else watch.chain_name
+        if deadline.state in details:
+            whose = f"run {deadline.run} of {deadline.chain}" if deadline.run else deadline.chain
             yield HealthIssue(
-                state=due.state.name,
-                subject=f"The deadline of {f'{watch.step_name} in ' if watch.step_name else ''}{whose}",
-                detail=details[due.state] + ("" if watch.run_id else " No run has started."),
-                run=watch.run_id,
-                chain=watch.chain_name,
-                job=watch.job_name,
+                state=deadline.state.name,
+                subject=f"The deadline of {f'{deadline.step} in ' if deadline.step else ''}{whose}",
+                detail=details[deadline.state] + ("" if deadline.run else " No run has started."),
+                run=deadline.run,
+                chain=deadline.chain,
+                job=deadline.job,
             )
 
 
-def _failed_runs(tx: Connection, found: WorkspaceStatus) -> list[HealthIssue]:
-    concerns = []
-    for chain in {*catalog.chain_files(tx), *(run.chain_name for run in found.recent)}:
-        tries = run_history.last_runs_of_unfinished(tx, chain, FAILURES_PER_CHAIN)
-        latest = run_history.runs_before(tx, None, 1, chain=chain) if tries else []
-        for run, identity in tries:
+def _failed_runs(tx: Connection, status: WorkspaceStatus) -> list[HealthIssue]:
+    issues = []
+    for chain in {*catalog.chain_files(tx), *(run.chain_name for run in status.recent)}:
+        unfinished = run_history.last_runs_of_unfinished(tx, chain, FAILURES_PER_CHAIN)
+        latest = run_history.runs_before(tx, None, 1, chain=chain) if unfinished else []
+        for run, identity in unfinished:
             if run.parent_id or not run.ended_at:
                 continue
             # With no identity, any later run has done the same work.
-            if run.id == latest[0].id or (identity and found.at - run.ended_at < RECENT_FAILURE_AGE):
-                concerns.append(_run_issue(run, run.state, _describe_cause(tx, run), run.ended_at, identity))
-    return sorted(concerns, key=lambda concern: -(concern.run or 0))
+            if run.id == latest[0].id or (identity and status.at - run.ended_at < RECENT_FAILURE_AGE):
+                issues.append(_run_issue(run, run.state, _describe_cause(tx, run), run.ended_at, identity))
+    return sorted(issues, key=lambda issue: -(issue.run or 0))
 
 
-def _unsound_definitions(found: WorkspaceStatus) -> Iterator[HealthIssue]:
-    if found.warning:
-        yield HealthIssue(state="INVALID", subject="chainflow.yaml", detail=found.warning)
-    for chain in found.unsound_chains:
-        name = chain["chain_name"]
+def _unsound_definitions(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    if status.warning:
+        yield HealthIssue(state="INVALID", subject="chainflow.yaml", detail=status.warning)
+    for chain in status.unsound_chains:
+        detail = (
+            f"{chain.problem}{' Its last good version stays in force.' if chain.last_good_in_force else ''}"
+        )
         yield HealthIssue(
-            state=chain["verdict"].upper(),
-            subject=f"The chain {name}",
-            detail=chain["problem"]
-            + (" Its last good version stays in force." if chain["last_good_in_force"] else ""),
-            chain=name,
+            state=chain.verdict.upper(), subject=f"The chain {chain.name}", detail=detail, chain=chain.name
         )
 
 
-def _jobs_not_firing(found: WorkspaceStatus) -> Iterator[HealthIssue]:
-    unsound = {chain["chain_name"] for chain in found.unsound_chains}
-    for job in found.jobs:
-        name, state = job["job_name"], job["state"]
-        if state == "BROKEN":
-            detail = f"It will not fire until it is enabled. {job['problem']}"
-        elif state == "BLOCKED" and job["job_action"] not in unsound:
-            detail = job["problem"]
-        elif job["last_skip"]:
-            state, detail = "SKIPPED", f"Its last firing did not run: {job['last_skip']}"
+def _jobs_not_firing(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    unsound = {chain.name for chain in status.unsound_chains}
+    for job in status.jobs:
+        if job.state == "BROKEN":
+            state, detail = "BROKEN", f"It will not fire until it is enabled. {job.problem}"
+        elif job.state == "BLOCKED" and job.chain not in unsound:
+            state, detail = "BLOCKED", str(job.problem)
+        elif job.last_skip:
+            state, detail = "SKIPPED", f"Its last firing did not run: {job.last_skip}"
         else:
             continue
-        yield HealthIssue(state=state, subject=f"The job {name}", detail=detail, job=name)
+        yield HealthIssue(state=state, subject=f"The job {job.name}", detail=detail, job=job.name)
 
 
-def _undelivered_messages(found: WorkspaceStatus) -> Iterator[HealthIssue]:
-    for backlog in found.undelivered:
+def _undelivered_messages(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    for backlog in status.undelivered:
         if backlog.error:
             yield HealthIssue(
                 state="UNDELIVERED",

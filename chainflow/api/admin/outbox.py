@@ -2,35 +2,61 @@
 
 import socket
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.api.context import open_store
+from chainflow.api.context import Context
+from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.notify.notice import Notice
 from chainflow.notify.sender import OutboxSender
-from chainflow.protocols.environment import user_name
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import LogEntry
 from chainflow.store.queries import audit_log, outbox
 from chainflow.store.queries.outbox import OutboxMessage
-from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
 
 
 @dataclass(frozen=True)
-class RetryResult:
-    delivered: list[OutboxMessage]
-    undelivered: list[OutboxMessage]
+class MessageSummary:
+    """Describes a message that is waiting for its channel."""
+
+    id: int
+    channel: str
+    event: str
+    level: str
+    title: str
+    body: str
+    key: str
+    queued_at: datetime
+    attempts: int
+    run_id: Annotated[int | None, Key("run")]
+    due_at: Annotated[datetime, Key("next_attempt_at")]
+    error: str | None
+    undelivered_reason: Hidden[str]
 
 
-def send_test(folder: Folder, name: str) -> str | None:
-    """Why the message did not arrive, if it did not. It is sent once, and never queued."""
-    channels = _channels(folder)
+class ChannelTestResult(NamedTuple):
+    """Says whether a test message arrived, and why not."""
+
+    channel: str
+    delivered: bool
+    error: str | None = None
+
+
+class RetryResult(NamedTuple):
+    """Holds the numbers of the messages that a retry delivered, and the messages that are still waiting."""
+
+    delivered: list[int]
+    undelivered: list[MessageSummary]
+
+
+def send_test(context: Context, name: str) -> ChannelTestResult:
+    """Send a test message to a channel. It is tried once, and never queued."""
+    channels = context.workspace.settings.spec.channels
     if name not in channels:
         advice = (
             suggest(name, channels, "channels")
@@ -40,76 +66,64 @@ def send_test(folder: Folder, name: str) -> str | None:
         raise BadInput(f"{SETTINGS_FILE} has no channel '{name}'. {advice}")
     from chainflow.notify import channel
 
-    body = f"{user_name()} is testing the channel {name}, from {folder.root} on {socket.gethostname()}."
+    body = (
+        f"{context.user} is testing the channel {name}, from {context.folder.root} on {socket.gethostname()}."
+    )
     notice = Notice("Test message from chainflow", body, "info").as_plain_text()
     try:
-        channel.send(notice, uuid.uuid4().hex, channels[name], folder.root)
+        channel.send(notice, uuid.uuid4().hex, channels[name], context.folder.root)
     except channel.DeliveryFailed as error:
-        return str(error)
-    return None
+        return ChannelTestResult(name, delivered=False, error=str(error))
+    return ChannelTestResult(name, delivered=True)
 
 
-def list_undelivered(folder: Folder) -> list[OutboxMessage]:
-    with open_store(folder) as store, store.read() as tx:
-        return outbox.undelivered(tx)
+def list_undelivered(context: Context) -> list[MessageSummary]:
+    with context.read() as tx:
+        return [copy_as(MessageSummary, message) for message in outbox.undelivered(tx)]
 
 
-def retry_messages(folder: Folder, wanted: Collection[str] = ()) -> RetryResult:
-    """Try now, without waiting for the next retry. `wanted` is numbers and channels; by default, all."""
-    channels, now = _channels(folder), datetime.now(UTC)
-    with open_store(folder) as store:
+def retry_messages(context: Context, wanted: Collection[str] = ()) -> RetryResult:
+    """Try to deliver messages now. `wanted` holds their numbers and channels; by default, all are tried."""
+    channels, now = context.workspace.settings.spec.channels, datetime.now(UTC)
+    with context.open_store() as store:
         with store.read() as tx:
             chosen = _select_messages(tx, wanted, channels)
-        courier, concerned = OutboxSender(store, folder, channels), {letter.channel for letter in chosen}
-        courier.retry_now(concerned, now)
-        courier.deliver(only=concerned)
+        sender, their_channels = (
+            OutboxSender(store, context.folder, channels),
+            {message.channel for message in chosen},
+        )
+        sender.retry_now(their_channels, now)
+        sender.deliver(only=their_channels)
         with store.read() as tx:
-            left = {letter.id: letter for letter in outbox.undelivered(tx)}
+            left = {message.id: message for message in outbox.undelivered(tx)}
     return RetryResult(
-        [letter for letter in chosen if letter.id not in left],
-        [left[letter.id] for letter in chosen if letter.id in left],
+        [message.id for message in chosen if message.id not in left],
+        [copy_as(MessageSummary, left[message.id]) for message in chosen if message.id in left],
     )
 
 
-def drop_messages(folder: Folder, wanted: Collection[str]) -> list[OutboxMessage]:
-    """Give up on these numbers and channels or, given none, on all. The job log says who did."""
-    now, user = datetime.now(UTC), user_name()
-    with open_store(folder) as store, store.write() as tx:
+def drop_messages(context: Context, wanted: Collection[str]) -> list[int]:
+    """Give up on the messages with these numbers and channels, or on all, and return their numbers."""
+    now = datetime.now(UTC)
+    with context.write() as tx:
         chosen = _select_messages(tx, wanted, ())
         outbox.drop(tx, chosen, now)
+        infos = (f"to {message.channel}: {message.title}" for message in chosen)
         audit_log.write(
             tx,
-            [
-                LogEntry(
-                    at=now, operation="NOTIFY_DROP", user_name=user, info=f"to {each.channel}: {each.title}"
-                )
-                for each in chosen
-            ],
+            [LogEntry(at=now, operation="NOTIFY_DROP", user_name=context.user, info=info) for info in infos],
         )
-    return chosen
-
-
-def as_json(letter: OutboxMessage) -> dict[str, Any]:
-    shown = ("id", "channel", "event", "level", "title", "body", "key", "queued_at", "attempts")
-    return {name: getattr(letter, name) for name in shown} | {
-        "run": letter.run_id,
-        "next_attempt_at": letter.due_at,
-        "error": letter.error,
-    }
-
-
-def _channels(folder: Folder) -> Mapping[str, str]:
-    return Workspace(folder).settings.spec.channels
+    return [message.id for message in chosen]
 
 
 def _select_messages(
     tx: Connection, wanted: Collection[str], idle_channels: Collection[str]
 ) -> list[OutboxMessage]:
-    letters = outbox.undelivered(tx)
-    known = {*idle_channels, *(name for letter in letters for name in (str(letter.id), letter.channel))}
+    messages = outbox.undelivered(tx)
+    known = {*idle_channels, *(name for message in messages for name in (str(message.id), message.channel))}
     if unknown := [word for word in wanted if word not in known]:
         raise BadInput(
             f"'{unknown[0]}' is neither the number nor the channel of an undelivered message."
             " To see them: chainflow notify list"
         )
-    return [each for each in letters if not wanted or str(each.id) in wanted or each.channel in wanted]
+    return [each for each in messages if not wanted or str(each.id) in wanted or each.channel in wanted]

@@ -1,122 +1,171 @@
 """Read the state of a whole workspace: its daemons, runs, deadlines and jobs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.api.admin.views import refresh_catalog
-from chainflow.api.admin.workers import Fleet, fleet
-from chainflow.api.context import open_store
-from chainflow.api.runs.outlook import open_deadlines, outlook_of
-from chainflow.api.runs.report import is_dead, run_as_json
-from chainflow.deadlines.status import DeadlineReport, DeadlineStatus
+from chainflow.api.catalog import ChainSummary, JobSummary, load_changed_files, read_chains, read_jobs
+from chainflow.api.context import Context
+from chainflow.api.runs.outlook import DeadlineSummary, Outlook, open_deadlines, outlook_of
+from chainflow.api.runs.report import RunSummary, is_dead, summarise_run
+from chainflow.api.serialize import Hidden, Inline, Key, copy_as
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.protocols.states import RunState, StepState, Verdict
-from chainflow.store import views
-from chainflow.store.queries import audit_log, catalog, drivers, outbox, runs
+from chainflow.store.queries import audit_log, catalog, drivers, outbox, runs, workers
 from chainflow.store.queries.outbox import ChannelBacklog
 from chainflow.store.queries.runs import PoolHolder
-from chainflow.workspace.folder import Folder
 
 RECENT_RUNS = 10
 
 
 @dataclass(frozen=True)
-class LiveSummary:
-    run: RunRecord
-    dead: bool
-    done: int
-    total: int
-    active: list[str]
-    outlook: DeadlineReport
-    # Why it is not getting on, and the words of the command that most likely helps.
-    why: str | None
-    remedy: tuple[str, ...]
+class DaemonSummary:
+    """Names the process of a scheduler or a worker."""
+
+    host: str
+    pid: int
+    started_at: Annotated[datetime, Key("since")]
 
 
 @dataclass(frozen=True)
-class PoolUsage:
-    name: str
+class WorkerSummary(DaemonSummary):
+    """Says which queues a worker serves, and how busy it is."""
+
+    queues: list[str]
+    running: int
+    capacity: Annotated[int, Key("max_parallel")]
+
+
+@dataclass(frozen=True)
+class QueueSummary:
+    """Counts the workers and the attempts of a queue."""
+
+    name: Annotated[str, Key("queue")]
+    workers: int
+    running: int
+    waiting: int
+    waiting_since: datetime | None
+
+
+@dataclass(frozen=True)
+class LiveRunSummary:
+    """Says how far a run that has not ended has come, and what holds it up."""
+
+    run: Inline[RunSummary]
+    steps_done: int
+    steps_total: int
+    active_steps: list[str]
+    blocked_reason: Annotated[str | None, Key("why")]
+    next_command: str | None
+    outlook: Inline[Outlook]
+    # The words of `next_command`, after "chainflow".
+    remedy: Hidden[tuple[str, ...]]
+    record: Hidden[RunRecord]
+
+
+class PoolSlot(NamedTuple):
+    """Names a step that holds a place in a pool."""
+
+    run: int
+    step: str
+
+
+class PoolUsage(NamedTuple):
+    """Says who holds the places of a pool."""
+
+    name: Annotated[str, Key("pool")]
     size: int | None
-    holders: list[PoolHolder]
+    holders: list[PoolSlot]
+
+
+@dataclass(frozen=True)
+class JobStatus(JobSummary):
+    """Describes a job, and why its last firing was skipped, since the job itself would look healthy."""
+
+    last_skip: str | None
+
+
+@dataclass(frozen=True)
+class UnsoundChain(ChainSummary):
+    """Describes a chain that is invalid or can stall."""
+
+    last_good_in_force: bool
 
 
 @dataclass(frozen=True)
 class WorkspaceStatus:
-    schedulers: list[DriverRecord]
-    fleet: Fleet
-    live: list[LiveSummary]
-    deadlines: list[DeadlineStatus]
+    """Holds the state of a whole workspace at one moment."""
+
+    schedulers: list[DaemonSummary]
+    live: Annotated[list[LiveRunSummary], Key("running")]
+    deadlines: list[DeadlineSummary]
     pools: list[PoolUsage]
     undelivered: list[ChannelBacklog]
-    recent: list[RunRecord]
-    jobs: list[dict[str, Any]]
-    unsound_chains: list[dict[str, Any]]
-    warning: str | None
-    at: datetime
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "schedulers": [{"host": s.host, "pid": s.pid, "since": s.started_at} for s in self.schedulers],
-            "running": [
-                run_as_json(live.run, live.dead)
-                | {"steps_done": live.done, "steps_total": live.total, "active_steps": live.active}
-                | {"parent": live.run.parent_id, "why": live.why}
-                | {"next_command": " ".join(["chainflow", *live.remedy]) if live.remedy else None}
-                | live.outlook.as_json()
-                for live in self.live
-            ],
-            "deadlines": [due.as_json() for due in self.deadlines],
-            "pools": [
-                {
-                    "pool": pool.name,
-                    "size": pool.size,
-                    "holders": [{"run": holder.run_id, "step": holder.step} for holder in pool.holders],
-                }
-                for pool in self.pools
-            ],
-            "undelivered": [vars(backlog) for backlog in self.undelivered],
-            "recent": [run_as_json(run, dead=False) for run in self.recent],
-            "jobs": self.jobs,
-            "unsound_chains": self.unsound_chains,
-            **self.fleet.as_json(),
-        }
+    recent: list[RunSummary]
+    jobs: list[JobStatus]
+    unsound_chains: list[UnsoundChain]
+    workers: list[WorkerSummary]
+    queues: list[QueueSummary]
+    warning: Hidden[str | None]
+    at: Hidden[datetime]
 
 
-def get_status(folder: Folder) -> WorkspaceStatus:
-    with open_store(folder) as store:
-        warning = refresh_catalog(store, folder)
+def get_status(context: Context) -> WorkspaceStatus:
+    """Read the status of the workspace from one snapshot of the store."""
+    with context.open_store() as store:
+        warning = load_changed_files(store, context.folder)
         with store.read() as tx:
             now, known, live = datetime.now(UTC), drivers.get_all(tx), runs.live(tx)
             alive = {key: driver for key, driver in known.items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == "scheduler"]
-            latest = runs.latest(tx, RECENT_RUNS + len(live), parent_id=None)
+            latest, remote = runs.latest(tx, RECENT_RUNS + len(live), parent_id=None), workers.overview(tx)
             return WorkspaceStatus(
-                schedulers=schedulers,
-                fleet=fleet(tx, now),
+                schedulers=[copy_as(DaemonSummary, scheduler) for scheduler in schedulers],
                 live=[
-                    LiveSummary(
-                        *(run, dead, *runs.progress(tx, run.id), outlook_of(tx, folder, run, now)),
-                        *_blocked_reason(tx, run, dead, bool(schedulers), now),
-                    )
+                    _live_run(tx, context, run, known.get(run.driver_id or ""), bool(schedulers), now)
                     for run in live
-                    for dead in [is_dead(run, known.get(run.driver_id or ""), now)]
                 ],
-                deadlines=open_deadlines(tx, folder, now),
+                deadlines=open_deadlines(tx, context.folder, now),
                 pools=_pools_in_use(
-                    folder, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
+                    context, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
                 ),
                 undelivered=outbox.backlogs(tx),
-                recent=[run for run in latest if run.ended_at][:RECENT_RUNS],
-                jobs=_jobs(tx),
-                unsound_chains=_unsound_chains(tx),
+                recent=[summarise_run(run, dead=False) for run in latest if run.ended_at][:RECENT_RUNS],
+                jobs=list(_jobs(tx)),
+                unsound_chains=list(_unsound_chains(tx)),
+                workers=[
+                    copy_as(WorkerSummary, each, running=remote.busy[each.id]) for each in remote.workers
+                ],
+                queues=[copy_as(QueueSummary, queue) for queue in remote.queues.values()],
                 warning=warning,
                 at=now,
             )
+
+
+def _live_run(
+    tx: Connection,
+    context: Context,
+    run: RunRecord,
+    driver: DriverRecord | None,
+    has_scheduler: bool,
+    now: datetime,
+) -> LiveRunSummary:
+    dead = is_dead(run, driver, now)
+    reason, remedy = _blocked_reason(tx, run, dead, has_scheduler, now)
+    return LiveRunSummary(
+        summarise_run(run, dead=dead),
+        *runs.progress(tx, run.id),
+        blocked_reason=reason,
+        next_command=" ".join(["chainflow", *remedy]) if remedy else None,
+        outlook=outlook_of(tx, context.folder, run, now),
+        remedy=remedy,
+        record=run,
+    )
 
 
 def _blocked_reason(
@@ -147,37 +196,30 @@ def _capacity_shortage(tx: Connection, run: RunRecord, now: datetime) -> str | N
     return f"no step is at work, for lack of a free worker or of room in a pool: {listing(ready, 3)}"
 
 
-def _jobs(tx: Connection) -> list[dict[str, Any]]:
-    """A job whose firings are refused one by one would look healthy in the view."""
-    rows: list[dict[str, Any]] = views.rows(tx, "jobs")
-    skips = audit_log.last_skips(tx)
-    for job in rows:
-        skip, started = skips.get(job["job_name"]), job["last_start_date"]
-        is_news = skip and (started is None or skip.at > started) and job["state"] == "SCHEDULED"
-        job["last_skip"] = skip.info if skip and is_news else None
-    return rows
-
-
-def _pools_in_use(folder: Folder, holders: list[PoolHolder]) -> list[PoolUsage]:
-    if not holders:
-        return []
-    from chainflow.workspace.files import Workspace
-
+def _pools_in_use(context: Context, holders: list[PoolHolder]) -> list[PoolUsage]:
     try:
-        sizes = Workspace(folder).settings.spec.pools
+        sizes = context.workspace.settings.spec.pools if holders else {}
     except InvalidDefinition:
         sizes = {}
-    names = sorted({holder.pool for holder in holders})
     return [
-        PoolUsage(name, sizes.get(name), [each for each in holders if each.pool == name]) for name in names
+        PoolUsage(
+            name, sizes.get(name), [PoolSlot(held.run_id, held.step) for held in holders if held.pool == name]
+        )
+        for name in sorted({held.pool for held in holders})
     ]
 
 
-def _unsound_chains(tx: Connection) -> list[dict[str, Any]]:
-    goods, flawed = catalog.last_good_definitions(tx), catalog.reported_errors(tx)
-    return [
-        {**chain, "last_good_in_force": chain["chain_name"] in goods and is_broken}
-        for chain in views.rows(tx, "chains")
-        if chain["verdict"] in (Verdict.INVALID, Verdict.STALLS)
-        for is_broken in [chain["verdict"] == Verdict.INVALID or chain["file"] in flawed]
-    ]
+def _jobs(tx: Connection) -> Iterator[JobStatus]:
+    skips = audit_log.last_skips(tx)
+    for job in read_jobs(tx):
+        skip, started = skips.get(job.name), job.last_started_at
+        is_current = skip and (started is None or skip.at > started) and job.state == "SCHEDULED"
+        yield copy_as(JobStatus, job, last_skip=skip.info if skip and is_current else None)
+
+
+def _unsound_chains(tx: Connection) -> Iterator[UnsoundChain]:
+    last_good, files_with_errors = catalog.last_good_definitions(tx), catalog.reported_errors(tx)
+    for chain in read_chains(tx):
+        if chain.verdict in (Verdict.INVALID, Verdict.STALLS):
+            is_broken = chain.verdict is Verdict.INVALID or chain.file in files_with_errors
+            yield copy_as(UnsoundChain, chain, last_good_in_force=chain.name in last_good and is_broken)

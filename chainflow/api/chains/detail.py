@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median
-from typing import Any
 
-from chainflow.api.admin.views import read_view
+from chainflow.api.catalog import ChainSummary, find_chain, list_chains
 from chainflow.api.chains.validate import ValidationReport, validate
-from chainflow.api.context import open_store
+from chainflow.api.context import Context
 from chainflow.api.runs.detail import list_runs
+from chainflow.api.runs.report import RunSummary
 from chainflow.definitions.chain import Chain
-from chainflow.engine.launch.budget import Budgets
-from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState, Verdict
 from chainflow.store.queries import run_history
@@ -22,7 +20,7 @@ from chainflow.workspace.folder import Folder
 RECENT_RUNS = 25
 MOST_STEPS = 300
 # Somebody is waiting for a page. `validate` is for the proofs that take longer.
-BUDGETS = Budgets(proof=10, checks=2)
+PROOF_SECONDS, CHECK_SECONDS = 10, 2
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,14 @@ class StepHistory:
 
 @dataclass(frozen=True)
 class ChainDetail:
-    # Its row in the view `chains`.
-    listed: dict[str, Any]
+    """Holds what the page of a chain shows."""
+
+    summary: ChainSummary
     validation: ValidationReport
     # None if it is invalid.
     chain: Chain | None
     # The oldest first.
-    runs: list[RunRecord]
-    dead: set[int]
+    runs: list[RunSummary]
     steps: list[StepHistory]
 
     @property
@@ -69,48 +67,33 @@ class ChainDetail:
         ]
 
 
-def listed(folder: Folder, kind: str, name: str) -> dict[str, Any]:
-    """The row of a `chain` or a `job`. Only a name will do: a path could lead out of the workspace."""
-    rows = {row[f"{kind}_name"]: row for row in read_view(folder, f"{kind}s", {}).rows}
-    if name not in rows:
-        raise BadInput(f"there is no {kind} '{name}'. {suggest(name, rows, f'{kind}s')}")
-    return rows[name]
-
-
-def target_of(folder: Folder, kind: str, name: str) -> str:
-    """What `launch_of` takes for a listed `chain` or `job`."""
-    row = listed(folder, kind, name)
-    return str(folder.root / row["file"]) if kind == "chain" else name
-
-
-def get_chain_detail(folder: Folder, name: str) -> ChainDetail:
-    row = listed(folder, "chain", name)
-    file = folder.root / row["file"]
+def get_chain_detail(context: Context, name: str) -> ChainDetail:
+    summary, folder = find_chain(context, name), context.folder
+    file = folder.root / summary.file
     # A chain that was run by its path is not in the fingerprint.
-    validation, chain = _validate_cached(
-        folder, str(file), (folder.fingerprint(), file.exists() and file.stat().st_mtime_ns)
-    )
-    newest_first, dead = list_runs(folder, None, RECENT_RUNS, chain=name)
-    runs, steps = newest_first[::-1], list(chain.steps if chain else ())[:MOST_STEPS]
-    with open_store(folder) as store, store.read() as tx:
+    version = folder.fingerprint(), file.exists() and file.stat().st_mtime_ns
+    validation, chain = _validate_cached(folder, str(file), version)
+    runs = list_runs(context, None, RECENT_RUNS, chain=name)[::-1]
+    steps = list(chain.steps if chain else ())[:MOST_STEPS]
+    with context.read() as tx:
         cells = run_history.step_summaries(tx, [run.id for run in runs], steps)
     histories = [StepHistory(step, [cells.get((run.id, step)) for run in runs]) for step in steps]
-    return ChainDetail(row, validation, chain, runs, dead, histories)
+    return ChainDetail(summary, validation, chain, runs, histories)
 
 
-def list_chains(folder: Folder, count: int) -> list[tuple[dict[str, Any], list[RunRecord]]]:
-    """Each row of the view `chains`, with its latest runs, the oldest first."""
-    rows = read_view(folder, "chains", {}).rows
-    with open_store(folder) as store, store.read() as tx:
-        return [
-            (row, run_history.runs_before(tx, None, count, chain=row["chain_name"])[::-1]) for row in rows
-        ]
+def recent_runs_by_chain(context: Context, count: int) -> list[tuple[ChainSummary, list[RunRecord]]]:
+    """List every chain with its latest `count` runs, the oldest of them first."""
+    chains = list_chains(context)
+    with context.read() as tx:
+        return [(chain, run_history.runs_before(tx, None, count, chain=chain.name)[::-1]) for chain in chains]
 
 
 @lru_cache(maxsize=32)
-def _validate_cached(folder: Folder, file: str, _edition: object) -> tuple[ValidationReport, Chain | None]:
+def _validate_cached(folder: Folder, file: str, _version: object) -> tuple[ValidationReport, Chain | None]:
     # Where the settings are wrong, that comes first, and is the cause.
-    validation = next(validate(folder, [file], BUDGETS))
+    validation = next(
+        validate(Context(folder), [file], proof_seconds=PROOF_SECONDS, check_seconds=CHECK_SECONDS)
+    )
     if validation.verdict is Verdict.INVALID:
         return validation, None
     workspace = Workspace(folder)

@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 
 from chainflow.analysis.verdict import prove
+from chainflow.api.context import Context
 from chainflow.drawing.graph import Graph, graph_of, graph_of_stall
 from chainflow.engine.launch.budget import countdown
-from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
 
 # A picture should not keep anyone waiting. `validate` is for the proofs that take longer.
 BUDGET_SECONDS = 10
 
 
 def graph(
-    folder: Folder, target: str | Sequence[str], *, name: str | None = None, plain: bool = False
+    context: Context, target: str | Sequence[str], *, name: str | None = None, plain: bool = False
 ) -> Graph:
     """Return the chain's graph. Unless `plain`, the path to a stall is marked, if there is one."""
-    chain = Workspace(folder).chain_or_script(target, name)
+    chain = context.workspace.chain_or_script(target, name)
     for finding in () if plain else prove(chain, countdown(BUDGET_SECONDS)).findings:
         if finding.run and finding.code in ("stall", "stall-if-stopped"):
             return graph_of_stall(chain.name, finding.run, finding.message)

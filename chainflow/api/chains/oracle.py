@@ -3,19 +3,24 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from chainflow.api.context import Context
+from chainflow.api.serialize import Hidden, OmitIfEmpty
 from chainflow.definitions.document import Document
 from chainflow.definitions.settings import section
+from chainflow.oracle.export.script import export
+from chainflow.oracle.export.todo import todo_of
 from chainflow.oracle.importer import ImportedChain
 from chainflow.oracle.translation.draft import ChainDraft
 from chainflow.oracle.translation.programs import STUB_PROGRAM
 from chainflow.oracle.translation.yaml_text import as_parsed, as_yaml, with_entries
-from chainflow.protocols.errors import BadInput, Position, Refused, listing
+from chainflow.protocols.errors import BadInput, Position, Problem, Refused, listing
+from chainflow.protocols.states import Verdict
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 from chainflow.workspace.scripts import read_scripts
@@ -25,24 +30,50 @@ from chainflow.workspace.text import read_text
 _NEVER_REPLACED = ("connections", "channels")
 
 
-class ManualTask(NamedTuple):
+class LocatedRemark(NamedTuple):
+    """Points at a place in a file, and says what is wrong there or left for a person to do."""
+
     code: str
-    position: Position
+    file: str
+    line: int | None
     message: str
+    position: Hidden[Position]
 
 
-@dataclass(frozen=True)
-class ImportResult:
-    # The file of each chain that was imported, by the chain's name.
-    chains: dict[str, str]
-    # The files that were made or changed.
+class ChainLocation(NamedTuple):
+    """Names the file of an imported chain."""
+
+    name: str
+    file: str
+
+
+class LeftOutChain(NamedTuple):
+    """Says why a chain was not imported: it is invalid, or cannot be known from the text."""
+
+    name: str
+    verdict: Verdict
+    reasons: list[LocatedRemark]
+
+
+class ImportResult(NamedTuple):
+    """Says what an import did. `written` has the files that were made or changed."""
+
+    chains: list[ChainLocation]
     written: list[str]
-    left_out: list[ImportedChain]
-    chores: list[ManualTask]
+    left_out: list[LeftOutChain]
+    todo: list[LocatedRemark]
+
+
+class ExportResult(NamedTuple):
+    """Holds a chain's script for Oracle, and what is left for a person to do."""
+
+    chain: str
+    script: str
+    todo: OmitIfEmpty[list[LocatedRemark]]
 
 
 def import_scripts(
-    folder: Folder,
+    context: Context,
     targets: Sequence[str],
     connection: str | None = None,
     *,
@@ -51,8 +82,9 @@ def import_scripts(
     dry_run: bool = False,
 ) -> ImportResult:
     """Write the scripts' chains. Raises Refused, writing nothing, if that overwrites anything without `force`."""
-    readings = read_scripts(folder, targets, connection, encoding, for_import=True)
-    drafts = {each.name: each.draft for each in readings.chains if each.chain and each.draft}
+    folder = context.folder
+    imported = read_scripts(folder, targets, connection, encoding, for_import=True)
+    drafts = {each.name: each.draft for each in imported.chains if each.chain and each.draft}
     files = _target_files(folder, list(drafts))
     settings = _SettingsUpdate(folder, list(drafts.values()))
     texts = {files[name]: as_yaml(draft.file) for name, draft in drafts.items()}
@@ -69,18 +101,37 @@ def import_scripts(
     if not dry_run:
         _write_atomically(changed)
     remarks = [
-        *(remark for each in readings.chains if each.chain for remark in each.remarks),
-        *readings.remarks,
+        *(remark for each in imported.chains if each.chain for remark in each.remarks),
+        *imported.remarks,
     ]
-    chores = [
-        ManualTask(remark.code, remark.span.position, remark.message) for remark in dict.fromkeys(remarks)
-    ]
+    todo = [_remark(each.code, each.span.position, each.message) for each in dict.fromkeys(remarks)]
     return ImportResult(
-        {name: folder.label(file) for name, file in files.items()},
-        [folder.label(file) for file in changed],
-        [each for each in readings.chains if each.name not in drafts],
-        [*settings.manual_tasks(), *sorted(chores, key=lambda chore: astuple(chore.position)[:3])],
+        chains=[ChainLocation(name, folder.label(file)) for name, file in files.items()],
+        written=[folder.label(file) for file in changed],
+        left_out=[_left_out(each) for each in imported.chains if each.name not in drafts],
+        todo=[*settings.manual_tasks(), *sorted(todo, key=lambda remark: astuple(remark.position)[:3])],
     )
+
+
+def export_chain(context: Context, target: str) -> ExportResult:
+    """Write a chain as a PL/SQL script. Raises InvalidDefinition for what Oracle cannot express."""
+    workspace = context.workspace
+    chain = workspace.chain(workspace.find(target)[0])
+    script = export(chain, workspace.settings, workspace.zone())
+    return ExportResult(chain.name, script, _remarks(todo_of(chain)))
+
+
+def _left_out(chain: ImportedChain) -> LeftOutChain:
+    verdict = Verdict.INVALID if chain.problems else Verdict.UNDECIDED
+    return LeftOutChain(chain.name, verdict, _remarks(chain.problems or chain.unknowns))
+
+
+def _remarks(problems: Iterable[Problem]) -> list[LocatedRemark]:
+    return [_remark(problem.code, problem.position, problem.message) for problem in problems]
+
+
+def _remark(code: str, position: Position, message: str) -> LocatedRemark:
+    return LocatedRemark(code, position.file, position.line or None, message, position)
 
 
 def _target_files(folder: Folder, names: list[str]) -> dict[str, Path]:
@@ -113,8 +164,8 @@ class _SettingsUpdate:
             for title, entries in draft.settings.items():
                 for name, value in entries.items():
                     present = section(data, title).get(name)
-                    yields = title in _NEVER_REPLACED or (title == "programs" and name in draft.stubs)
-                    if present is not None and (yields or present == as_parsed(value)):
+                    keeps_present = title in _NEVER_REPLACED or (title == "programs" and name in draft.stubs)
+                    if present is not None and (keeps_present or present == as_parsed(value)):
                         continue
                     if present not in (None, as_parsed(STUB_PROGRAM)) and name not in self.entries.get(
                         title, {}
@@ -128,16 +179,16 @@ class _SettingsUpdate:
             text = with_entries(text, self._file.name, title, entries)
         return text.replace("\n", "\r\n") if "\r\n" in self._text else text
 
-    def manual_tasks(self) -> Iterator[ManualTask]:
+    def manual_tasks(self) -> Iterator[LocatedRemark]:
         if names := [name for name, keys in self.entries.get("programs", {}).items() if keys == STUB_PROGRAM]:
             message = f"these programs are disabled stand-ins. Say what each does: {listing(names, most=20)}."
-            yield ManualTask("program", Position(self._file.name), message)
+            yield _remark("program", Position(self._file.name), message)
         for title in _NEVER_REPLACED:
             for name, url in self.entries.get(title, {}).items():
                 variables = ", ".join(re.findall(r"\$\{(\w+)\}", url))
                 advice = " It needs the extra chainflow[oracle]." if title == "connections" else ""
                 message = f"for the {title[:-1]} '{name}', set {variables} or change its URL.{advice}"
-                yield ManualTask(title[:-1], Position(self._file.name), message)
+                yield _remark(title[:-1], Position(self._file.name), message)
 
 
 def _has_text(file: Path, text: str) -> bool:

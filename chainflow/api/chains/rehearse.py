@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from chainflow.api.context import find_run
+from chainflow.api.context import Context
 from chainflow.api.runs.logs import log_tail
+from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order, launch_of
 from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.definitions.chain import Chain
@@ -32,8 +33,6 @@ from chainflow.rehearsal.tables import Databases
 from chainflow.rehearsal.task_builder import RehearsalTaskBuilder
 from chainflow.store.database import Store
 from chainflow.store.queries import outbox, runs
-from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
 
 LOG_LINES = 12
 MOST_REFUSALS = 50
@@ -61,11 +60,11 @@ class _Baseline:
     histories: Mapping[str, ChainHistory] = field(default_factory=dict)
 
 
-def rehearse(workspace: Workspace, target: str, request: RehearsalOptions) -> RehearsalReport:
+def rehearse(context: Context, target: str, request: RehearsalOptions) -> RehearsalReport:
     """Rehearse a chain or a job. Raises Refused, before any step runs, if anything could reach the real world."""
-    real, settings = workspace.folder, workspace.settings.spec
-    launch = launch_of(workspace, target, Order(params=request.params))
-    past = _read_baseline(real, launch.chain, request.against)
+    real, settings = context.folder, context.workspace.settings.spec
+    launch = launch_of(context.workspace, target, Order(user=context.user, params=request.params))
+    past = _read_baseline(context, launch.chain, request.against)
     if request.against and past.run:
         lent = {name: text for name, text in past.run.run.params.items() if name in launch.chain.spec.params}
         launch = replace(
@@ -88,12 +87,12 @@ def rehearse(workspace: Workspace, target: str, request: RehearsalOptions) -> Re
         return _run_rehearsal(launch, plan, sandbox, tasks, past, request)
 
 
-def _read_baseline(folder: Folder, chain: Chain, against: str | None) -> _Baseline:
-    if not Store(folder.store).exists():
+def _read_baseline(context: Context, chain: Chain, against: str | None) -> _Baseline:
+    if not context.unopened_store().exists():
         if against:
             raise BadInput("nothing has run here yet, so leave out --against.")
         return _Baseline()
-    with Store.open(folder.store) as store, store.read() as tx:
+    with context.read() as tx:
         successes = runs.latest(tx, chain_name=chain.name, state=RunState.SUCCEEDED)
         run = find_run(tx, against) if against else next(iter(successes), None)
         if run and run.chain_name != chain.name:
@@ -162,7 +161,7 @@ def _run_rehearsal(
         steps=steps,
         tables=[] if conductor.is_interrupted else tables.differences(),
         held_back=held_back,
-        log_ends={path: log_tail(folder, log, LOG_LINES) for path, log in failed.items() if log},
+        log_ends={path: log_tail(Context(folder), log, LOG_LINES) for path, log in failed.items() if log},
         twice=request.twice,
         kept_in=folder.root if request.keep else None,
     )

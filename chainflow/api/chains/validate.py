@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
+from chainflow.api.chains.simulate import StepAndStatus
+from chainflow.api.context import Context
+from chainflow.api.serialize import Hidden, copy_as
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import Budgets, countdown
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position
@@ -19,6 +22,7 @@ from chainflow.workspace.folder import Folder, chain_files_in
 from chainflow.workspace.scripts import read_scripts, scripts_at
 
 if TYPE_CHECKING:
+    from chainflow.analysis.simulation.replay import Replay
     from chainflow.oracle.importer import ImportedChain
 
 _MEANINGS = {
@@ -30,19 +34,42 @@ _MEANINGS = {
 
 
 @dataclass(frozen=True)
+class FindingReport:
+    """Describes a finding at its place in a file, with the completions that lead to it."""
+
+    code: str
+    severity: Severity
+    file: str
+    line: int
+    column: int
+    message: str
+    trace: list[StepAndStatus]
+    fix: tuple[str, ...]
+    position: Hidden[Position]
+    # The run that shows it and, for a race, the run with the other order.
+    run: Hidden["Replay | None"]
+    contrast: Hidden["Replay | None"]
+    # The commands that replay those runs. Only the command line can spell them.
+    simulate: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class ValidationReport:
     """Holds the verdict on one chain, and its findings."""
 
     name: str
     file: str
     verdict: Verdict
-    findings: tuple[tuple[ChainFinding, Position], ...]
-    steps: int = 0
-    rules: int = 0
-    properties: int = 0
-    may_stall: bool = False  # The chain says that stalling is intended.
-    added: tuple[str, ...] = ()  # The rules that were just added to the file.
-    scripts: tuple[str, ...] = ()  # If it was read from Oracle scripts, the arguments that name it again.
+    findings: tuple[FindingReport, ...]
+    # The rules that were just added to the file.
+    added: tuple[str, ...] = ()
+    steps: Hidden[int] = 0
+    rules: Hidden[int] = 0
+    properties: Hidden[int] = 0
+    # The chain says that stalling is intended.
+    may_stall: Hidden[bool] = False
+    # If it was read from Oracle scripts, the arguments that name it again.
+    scripts: Hidden[tuple[str, ...]] = ()
 
     @property
     def meaning(self) -> str:
@@ -51,23 +78,36 @@ class ValidationReport:
         if self.may_stall and self.verdict is Verdict.STALLS:
             meaning = "a run can wait for an operator, as 'on_stall: wait' intends"
         if self.properties:
-            unproved = sum(finding.code.startswith("property") for finding, _ in self.findings)
+            unproved = sum(finding.code.startswith("property") for finding in self.findings)
             meaning += f"; properties proved: {self.properties - unproved} of {self.properties}"
         return meaning
 
     @property
     def fix(self) -> tuple[str, ...]:
         """Return the rules that fix every stall."""
-        return next((finding.fix for finding, _ in self.findings if finding.fix), ())
+        return next((finding.fix for finding in self.findings if finding.fix), ())
+
+    def passes(self, *, strict: bool) -> bool:
+        """Return whether there is no error and, if `strict`, no unintended stall after a stop either."""
+        is_fragile = self.verdict is Verdict.STALLS_IF_STOPPED and not self.may_stall
+        return not (strict and is_fragile) and all(
+            each.severity is not Severity.ERROR for each in self.findings
+        )
 
 
 def validate(
-    folder: Folder, targets: Sequence[str], budgets: Budgets, *, fix: bool = False
+    context: Context,
+    targets: Sequence[str],
+    *,
+    proof_seconds: float = Budgets().proof,
+    check_seconds: float | None = None,
+    fix: bool = False,
 ) -> Iterator[ValidationReport]:
     """Validate the files, folders or chains in `targets` or, with none, the whole workspace.
 
     With `fix`, rules are added to the files first. Oracle scripts are read together, and never changed.
     """
+    folder, budgets = context.folder, Budgets(proof_seconds, check_seconds)
     scripts = {target: scripts_at(target) for target in targets}
     # A chain often keeps its SQL in a folder of its own name.
     scripts |= {each: [] for each in targets if Path(each).is_dir() and Workspace(folder).has_chain(each)}
@@ -75,9 +115,9 @@ def validate(
     if others or not targets:
         yield from _validate_files(folder, others, budgets, fix)
     if files := [file for found in scripts.values() for file in found]:
-        readings = read_scripts(folder, files).chains
-        for each in readings:
-            yield _validate_script(each, [*files, f"--chain={each.name}"] if readings[1:] else files, budgets)
+        chains = read_scripts(folder, files).chains
+        for each in chains:
+            yield _validate_script(each, [*files, f"--chain={each.name}"] if chains[1:] else files, budgets)
 
 
 def _validate_files(
@@ -142,31 +182,29 @@ def _validate_file(workspace: Workspace, file: Path, budgets: Budgets) -> Valida
     return replace(result, findings=(*result.findings, *_job_findings(workspace, chain)))
 
 
-def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[tuple[ChainFinding, Position]]:
+def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]:
     if not chain.spec.jobs:
         return
     from chainflow.scheduler.job_checks import job_findings
 
     for finding in job_findings(workspace, chain, datetime.now(UTC)):
         if finding.code not in chain.spec.silence:
-            yield finding, chain.document.key_position(finding.key)
+            yield _locate(finding, chain.document.key_position(finding.key))
 
 
-def _validate_script(reading: "ImportedChain", scripts: list[str], budgets: Budgets) -> ValidationReport:
-    chain = reading.chain
+def _validate_script(imported: "ImportedChain", scripts: list[str], budgets: Budgets) -> ValidationReport:
+    chain = imported.chain
     if chain is None:
         result = _invalid_report(
-            reading.name, reading.file, InvalidDefinition(reading.problems or reading.unknowns)
+            imported.name, imported.file, InvalidDefinition(imported.problems or imported.unknowns)
         )
-        return result if reading.problems else replace(result, verdict=Verdict.UNDECIDED)
+        return result if imported.problems else replace(result, verdict=Verdict.UNDECIDED)
     result = validate_chain(chain, budgets)
     calls = chain.calls_for(result.fix)
-    findings = [
-        (replace(finding, fix=calls) if finding.fix else finding, place) for finding, place in result.findings
-    ]
+    findings = [replace(finding, fix=calls) if finding.fix else finding for finding in result.findings]
     remarks = [
-        (ChainFinding(code, severity, place.position.line, message), place.position)
-        for place, code, message, severity in reading.remarks
+        _locate(ChainFinding(code, severity, place.position.line, message), place.position)
+        for place, code, message, severity in imported.remarks
         if severity
     ]
     return replace(result, findings=(*remarks, *findings), scripts=tuple(scripts))
@@ -178,7 +216,7 @@ def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
     is_thorough = budgets.allows_every_check(steps)
     analysis = analyse_chain(chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough)
     findings = tuple(
-        (
+        _locate(
             finding,
             chain.document.key_position(finding.key) if finding.key else chain.rule_position(finding.line),
         )
@@ -189,8 +227,8 @@ def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
         chain.file,
         analysis.verdict,
         findings,
-        steps,
-        len(chain.rule_set.rules),
+        steps=steps,
+        rules=len(chain.rule_set.rules),
         properties=len(chain.spec.properties),
         may_stall=chain.spec.on_stall == "wait",
     )
@@ -198,7 +236,16 @@ def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
 
 def _invalid_report(name: str, file: str, error: InvalidDefinition) -> ValidationReport:
     findings = tuple(
-        (ChainFinding(problem.code, Severity.ERROR, problem.position.line, problem.message), problem.position)
+        _locate(
+            ChainFinding(problem.code, Severity.ERROR, problem.position.line, problem.message),
+            problem.position,
+        )
         for problem in error.problems
     )
     return ValidationReport(name, file, Verdict.INVALID, findings)
+
+
+def _locate(finding: ChainFinding, position: Position) -> FindingReport:
+    trace = [StepAndStatus(*completion) for completion in finding.trace]
+    place = {"file": position.file, "line": position.line or 1, "column": position.column}
+    return copy_as(FindingReport, finding, trace=trace, position=position, simulate=(), **place)

@@ -1,16 +1,16 @@
-"""Jobs: when they fire, in words and in dates, and the firings that did not run."""
+"""Read jobs with when they fire, in words and in dates, and with the firings that did not run."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Annotated, NamedTuple
 from zoneinfo import ZoneInfo
 
-from chainflow.api.admin.views import read_view
-from chainflow.api.chains.detail import listed
-from chainflow.api.context import open_store
+from chainflow.api.catalog import JobSummary, find_job, list_jobs
+from chainflow.api.context import Context
+from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.calendars.description import describe
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
@@ -24,56 +24,64 @@ COMING_FIRINGS = 8
 MOST_LOG_ENTRIES = 30
 
 
+class MissedFiring(NamedTuple):
+    """Says which firing was skipped, when that was logged, and why."""
+
+    planned: datetime | None
+    reason: str | None
+    logged_at: Hidden[datetime]
+
+
 @dataclass(frozen=True)
-class JobDetail:
-    # Its row in the view `jobs`.
-    listed: dict[str, Any]
+class JobDetail(JobSummary):
+    """Describes a job with its schedule in words, its next firings and those that it missed."""
+
     # None if a trigger fires it, or its file cannot be read.
-    timetable: Timetable | None
+    timetable: Hidden[Timetable | None]
     # What the log says of it outside any run, the newest first.
-    notes: list[LogEntry]
+    log: Hidden[list[LogEntry]]
 
     @property
     def zone(self) -> ZoneInfo:
-        return ZoneInfo(self.listed["timezone"])
+        return ZoneInfo(self.timezone)
 
     @property
-    def words(self) -> str:
+    def words(self) -> Annotated[str, Key("words")]:
         if self.timetable:
             return describe(self.timetable.schedule, self.timetable.origin)
-        return str(self.listed["repeat_interval"] or f"on each {self.listed['fired_by']}")
+        return self.schedule or f"on each {self.trigger}"
 
     @property
-    def coming(self) -> list[datetime]:
-        if self.timetable is None or self.listed["next_run_date"] is None:
+    def next_firings(self) -> Annotated[list[datetime], Key("coming")]:
+        if self.timetable is None or self.next_run_at is None:
             return []
         times = islice(self.timetable.after(datetime.now(UTC)), COMING_FIRINGS)
         return [time.astimezone(self.zone) for time in times]
 
     @property
-    def missed(self) -> list[LogEntry]:
-        return [note for note in self.notes if note.operation == "SKIPPED"]
-
-    def as_json(self) -> dict[str, Any]:
-        missed = [{"planned": note.planned_at, "reason": note.info} for note in self.missed]
-        return self.listed | {"words": self.words, "coming": self.coming, "missed": missed}
-
-
-def list_jobs(folder: Folder) -> list[JobDetail]:
-    return _job_details(folder, read_view(folder, "jobs", {}).rows)
+    def missed(self) -> Annotated[list[MissedFiring], Key("missed")]:
+        return [
+            MissedFiring(each.planned_at, each.info, each.at)
+            for each in self.log
+            if each.operation == "SKIPPED"
+        ]
 
 
-def get_job_detail(folder: Folder, name: str) -> JobDetail:
-    return _job_details(folder, [listed(folder, "job", name)])[0]
+def list_job_details(context: Context) -> list[JobDetail]:
+    return _job_details(context, list_jobs(context))
 
 
-def _job_details(folder: Folder, rows: list[dict[str, Any]]) -> list[JobDetail]:
-    with open_store(folder) as store, store.read() as tx:
+def get_job_detail(context: Context, name: str) -> JobDetail:
+    return _job_details(context, [find_job(context, name)])[0]
+
+
+def _job_details(context: Context, summaries: list[JobSummary]) -> list[JobDetail]:
+    with context.read() as tx:
         anchors = tuple((name, job.anchor) for name, job in jobs.get_all(tx).items())
-        notes = [audit_log.of_job(tx, row["job_name"], MOST_LOG_ENTRIES) for row in rows]
-    timetables = _timetables(folder, folder.fingerprint(), anchors)
+        logs = {job.name: audit_log.of_job(tx, job.name, MOST_LOG_ENTRIES) for job in summaries}
+    timetables = _timetables(context.folder, context.folder.fingerprint(), anchors)
     return [
-        JobDetail(row, timetables.get(row["job_name"]), each) for row, each in zip(rows, notes, strict=True)
+        copy_as(JobDetail, job, timetable=timetables.get(job.name), log=logs[job.name]) for job in summaries
     ]
 
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 from sqlalchemy import Connection
 
-from chainflow.api.context import open_store
+from chainflow.api.context import Context
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.protocols.records import LogEntry
@@ -15,7 +15,6 @@ from chainflow.scheduler.catalog_sync import load_job, plan_from_now, refresh_ca
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
 from chainflow.store.queries import audit_log, catalog, jobs
 from chainflow.store.queries.catalog import OverrideKind
-from chainflow.workspace.folder import Folder
 
 KINDS: tuple[OverrideKind, ...] = get_args(OverrideKind)
 
@@ -33,53 +32,56 @@ class EnableResult:
 
 
 def set_enabled(
-    folder: Folder,
+    context: Context,
     kind: OverrideKind | None,
     wanted: str,
     enabled: bool | None,
-    user: str,
     reason: str | None,
 ) -> EnableResult:
     """Enable or disable by name. With no `kind`, the name must be unique; `enabled=None` lets the file decide."""
-    with open_store(folder) as store:
-        found = refresh_catalog(store, folder, datetime.now(UTC))
+    with context.open_store() as store:
+        snapshot = refresh_catalog(store, context.folder, datetime.now(UTC))
         with store.write() as tx:
-            now, in_files = datetime.now(UTC), _enabled_in_files(tx, found)
+            now, in_files = datetime.now(UTC), _enabled_in_files(tx, snapshot)
             kind, name = _resolve_name(in_files, kind, wanted)
             default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
-            was = not record.inactive_state if record else catalog.is_enabled(tx, kind, name, default=default)
-            is_on = default if enabled is None else enabled
+            was_enabled = (
+                not record.inactive_state if record else catalog.is_enabled(tx, kind, name, default=default)
+            )
+            is_enabled = default if enabled is None else enabled
             catalog.set_override(tx, kind, name, enabled)
             if kind == "job":
-                notes = list(_update_job(tx, found, name, is_on, now))
+                notes = list(_update_job(tx, snapshot, name, is_enabled, now))
             elif kind == "chain":
                 jobs.mark_due_in_chain(tx, name, now)
-                notes = [] if is_on else ["No run of it starts, by a job or by hand. Live runs go on."]
+                notes = [] if is_enabled else ["No run of it starts, by a job or by hand. Live runs go on."]
             else:
-                users = [n for n, chain in found.active.items() if name in chain.programs]
-                notes = [] if is_on or not users else [f"Steps that use it will fail, in: {listing(users)}"]
+                users = [n for n, chain in snapshot.active.items() if name in chain.programs]
+                notes = (
+                    [] if is_enabled or not users else [f"Steps that use it will fail, in: {listing(users)}"]
+                )
             entry = LogEntry(
                 at=now,
-                operation="ENABLE" if is_on else "DISABLE",
+                operation="ENABLE" if is_enabled else "DISABLE",
                 job_name=name if kind == "job" else None,
                 chain_name=name if kind == "chain" else record.chain_name if record else None,
-                user_name=user,
+                user_name=context.user,
                 info=f"{kind} {name}"
                 + (", as its file says" if enabled is None else "")
                 + (f"; {reason}" if reason else ""),
             )
             audit_log.write(tx, [entry])
-    return EnableResult(kind, name, is_on, is_on != was, notes)
+    return EnableResult(kind, name, is_enabled, is_enabled != was_enabled, notes)
 
 
-def _enabled_in_files(tx: Connection, found: WorkspaceSnapshot) -> dict[OverrideKind, dict[str, bool]]:
+def _enabled_in_files(tx: Connection, snapshot: WorkspaceSnapshot) -> dict[OverrideKind, dict[str, bool]]:
     """Return what the files enable. Names in broken files are included, since those may need disabling most."""
-    chains = found.active.values()
+    chains = snapshot.active.values()
     return {
-        "chain": dict.fromkeys(found.errors, True) | {chain.name: chain.spec.enabled for chain in chains},
+        "chain": dict.fromkeys(snapshot.errors, True) | {chain.name: chain.spec.enabled for chain in chains},
         "job": dict.fromkeys(jobs.names(tx), True)
         | {name: job.enabled for chain in chains for name, job in chain.spec.jobs.items()},
-        "program": {name: each.enabled for name, each in found.workspace.settings.spec.programs.items()},
+        "program": {name: each.enabled for name, each in snapshot.workspace.settings.spec.programs.items()},
     }
 
 
@@ -93,32 +95,36 @@ def _resolve_name(
         advice = suggest(wanted, [name for _, name in names], f"{kind}s" if kind else "names")
         raise BadInput(f"there is no {kind or 'chain, job or program'} '{wanted}'. {advice}")
     if matches[1:]:
-        ways = " or ".join(f"'{each} {name}'" for each, name in matches)
-        raise BadInput(f"'{wanted}' names more than one thing. Say which: {ways}.")
+        choices = " or ".join(f"'{each} {name}'" for each, name in matches)
+        raise BadInput(f"'{wanted}' names more than one thing. Say which: {choices}.")
     return matches[0]
 
 
 def _update_job(
-    tx: Connection, found: WorkspaceSnapshot, name: str, is_on: bool, now: datetime
+    tx: Connection, snapshot: WorkspaceSnapshot, name: str, is_enabled: bool, now: datetime
 ) -> Iterator[str]:
     """Enable or disable a job's record and replan it, yielding what the operator should know."""
     record = jobs.get(tx, name)
-    chain = found.active.get(record.chain_name) if record else None
+    chain = snapshot.active.get(record.chain_name) if record else None
     if record is None:  # It is new, and a scheduler will read it within a moment.
         return
-    job = load_job(found.workspace, chain, name, record.anchor) if chain and name in chain.spec.jobs else None
-    was_off, record.enabled = record.inactive_state, is_on
-    if is_on and (record.broken or record.is_completed):
+    job = (
+        load_job(snapshot.workspace, chain, name, record.anchor)
+        if chain and name in chain.spec.jobs
+        else None
+    )
+    was_off, record.enabled = record.inactive_state, is_enabled
+    if is_enabled and (record.broken or record.is_completed):
         yield f"It was {'BROKEN' if record.broken else 'COMPLETED'}, and its counts begin again."
         record.broken = None
         record.run_count = record.failure_count = record.firings_run = record.failures_in_a_row = 0
-    if not is_on:
+    if not is_enabled:
         record.next_planned_at = None
     elif was_off and job:
-        plan_from_now(record, with_calendars(job, found), now)
+        plan_from_now(record, with_calendars(job, snapshot), now)
     record.next_check_at = now
     jobs.save(tx, [record])
-    if not is_on:
+    if not is_enabled:
         yield from (
             f"Run {run.id} goes on. To stop it: chainflow stop {run.id}"
             for run in jobs.live_runs(tx, name)[:3]
@@ -130,10 +136,10 @@ def _update_job(
     elif job.timetable and record.next_planned_at is None:
         yield "But no firing lies ahead. Change its 'end' or its 'schedule'."
     else:
-        coming = record.next_planned_at
+        next_time = record.next_planned_at
         yield (
-            f"It fires next at {job.format_time(coming)}."
-            if coming
+            f"It fires next at {job.format_time(next_time)}."
+            if next_time
             else f"It fires on each {job.spec.trigger}."
         )
         if not has_scheduler(tx, now):

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
+from chainflow.api.context import Context
 from chainflow.calendars.description import describe, describe_calendars
 from chainflow.calendars.model import Schedule, ScheduleOrigin, in_zone
 from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fires, parse_schedule
@@ -15,7 +16,6 @@ from chainflow.definitions.jobs import Job
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest
 from chainflow.scheduler.timetable import Timetable
 from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
     from chainflow.store.queries.jobs import JobRecord
@@ -35,7 +35,7 @@ class NextFirings:
 
 
 def next_firings(
-    folder: Folder,
+    context: Context,
     wanted: str,
     *,
     count: int,
@@ -45,7 +45,7 @@ def next_firings(
     calendars: Mapping[str, str] | None = None,
 ) -> NextFirings:
     """List the firings of a job, by name, or of a schedule. `start`, `zone` and `calendars` override the files."""
-    workspace, now = Workspace(folder), datetime.now(UTC)
+    workspace, now = Workspace(context.folder), datetime.now(UTC)
     if calendars:
         workspace.settings = replace(workspace.settings, calendars=_with_calendars(workspace, calendars))
     name, job = _find_job(workspace, wanted) or (None, None)
@@ -55,16 +55,18 @@ def next_firings(
     zone = zone or workspace.zone(job)
     start, moment = start or (job.start if job else None), in_zone(after, zone) or now
     # A job that no scheduler has seen yet would be anchored now.
-    record = _stored_job(folder, name) if name else None
+    record = _stored_job(context, name) if name else None
     first_seen = record.anchor if record else now if name else moment
     origin = ScheduleOrigin.of(zone, start, first_seen)
     if start and not ever_fires(schedule, origin):
         raise BadInput(f"this schedule can never fire from the start {start}. Change one of them.")
     timetable = Timetable(schedule, origin, in_zone(job.end, zone) if job else None)
     firings = [firing.astimezone(zone) for firing in islice(timetable.after(moment), count)]
-    off = record.inactive_state if record else "DISABLED" if job and not job.enabled else None
+    inactive_state = record.inactive_state if record else "DISABLED" if job and not job.enabled else None
     warnings = (
-        [f"job {name} is {off.lower()}, so it will not fire until: chainflow enable {name}"] if off else []
+        [f"job {name} is {inactive_state.lower()}, so it will not fire until: chainflow enable {name}"]
+        if inactive_state
+        else []
     )
     if len(firings) < count:
         warnings.append("nothing fires after that." if firings else "no firing lies ahead.")
@@ -121,11 +123,10 @@ def _as_problem(error: TextError, label: str, text: str) -> Problem:
     return Problem(Position(label, 1, error.offset + 1, text, error.width), str(error))
 
 
-def _stored_job(folder: Folder, name: str) -> "JobRecord | None":
-    from chainflow.store.database import Store
+def _stored_job(context: Context, name: str) -> "JobRecord | None":
     from chainflow.store.queries import jobs
 
-    if not Store(folder.store).exists():
+    if not context.unopened_store().exists():
         return None
-    with Store.open(folder.store) as store, store.read() as tx:
+    with context.read() as tx:
         return jobs.get(tx, name)

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from chainflow.api.context import find_run, open_store
+from chainflow.api.context import open_store
+from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.report import RunReport, read_report
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.runtime import recovery, repository

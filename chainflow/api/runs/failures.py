@@ -1,10 +1,34 @@
 """Find the steps and rules that explain a failure or a stall, in a run and the runs nested in it."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from chainflow.api.runs.report import RunReport, UnmetRule
+from chainflow.api.context import Context
+from chainflow.api.runs.logs import log_tail
+from chainflow.api.runs.report import RunReport
+from chainflow.api.unmet_rules import UnmetRuleReport
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
+
+MOST_FAILURES = 3
+FAILURE_LINES = 12
+
+
+class FailureExcerpt(NamedTuple):
+    """Holds a failed step, the name of its log, and that log's last lines."""
+
+    path: str
+    step: StepRecord
+    log: str | None
+    last_lines: list[str]
+
+
+def failure_excerpts(context: Context, report: RunReport) -> list[FailureExcerpt]:
+    """Return the first few failures of a run, each with the end of its log."""
+    return [
+        FailureExcerpt(path, step, log := latest_log(step, owner), log_tail(context, log, FAILURE_LINES))
+        for path, step, owner in find_failures(report)[:MOST_FAILURES]
+    ]
 
 
 def walk_steps(report: RunReport, path: str = "") -> Iterator[tuple[str, StepRecord, RunReport]]:
@@ -51,11 +75,11 @@ def run_ended_by_missing_rule(report: RunReport) -> RunReport | None:
     return next(filter(None, map(run_ended_by_missing_rule, report.nested.values())), None)
 
 
-def unmet_rules_by_relevance(report: RunReport) -> list[UnmetRule]:
+def unmet_rules_by_relevance(report: RunReport) -> list[UnmetRuleReport]:
     """Sort the unmet rules. Those that only wait for steps which never started are no cause, and come last."""
 
-    def distance(unmet: UnmetRule) -> tuple[bool, int]:
-        idle = sum((part.actual or "").endswith(StepState.NOT_STARTED) for part in unmet.parts)
+    def distance(unmet: UnmetRuleReport) -> tuple[bool, int]:
+        idle = sum(part.step_state is StepState.NOT_STARTED for part in unmet.parts)
         return idle == len(unmet.parts), idle
 
     return sorted(report.unmet, key=distance)

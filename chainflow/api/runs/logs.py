@@ -12,7 +12,8 @@ from typing import BinaryIO, NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.api.context import find_run, open_store
+from chainflow.api.context import Context
+from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.report import is_dead
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord
@@ -42,12 +43,17 @@ class _Cursor:
 
 
 def read_logs(
-    folder: Folder, reference: str, step: str | None = None, *, tail: int | None = None, follow: bool = False
+    context: Context,
+    reference: str,
+    step: str | None = None,
+    *,
+    tail: int | None = None,
+    follow: bool = False,
 ) -> Iterator[LogChunk]:
     """Yield the logs, each beginning with an empty chunk. `follow` goes on until the step or the run is over."""
     cursors: dict[tuple[str, int], _Cursor] = {}
     finished: set[tuple[str, int]] = set()
-    with open_store(folder) as store:
+    with context.open_store() as store:
         with store.read() as tx:
             run_id = find_run(tx, reference).id
             name = step and _declared_name(
@@ -59,7 +65,7 @@ def read_logs(
                 over = _is_over(tx, run_id, name)
             for attempt in attempts:
                 if (key := (attempt.step_name, attempt.number)) not in finished and attempt.log:
-                    with _open_or_empty(store, folder, attempt.log) as stream:
+                    with _open_or_empty(store, context.folder, attempt.log) as stream:
                         if key not in cursors:
                             cursors[key] = _Cursor(0 if tail is None else _start_of_last_lines(stream, tail))
                             yield LogChunk(attempt, "")
@@ -80,9 +86,15 @@ def open_log(store: Store, folder: Folder, name: str) -> BinaryIO:
     return (folder.logs / name).open("rb")
 
 
-def log_tail(folder: Folder, name: str, count: int) -> list[str]:
+def log_tail(context: Context, name: str | None, count: int) -> list[str]:
     """Return the last lines of a log, or none if it cannot be read."""
-    with suppress(OSError), Store(folder.store) as store, open_log(store, folder, name) as stream:
+    if not name:
+        return []
+    with (
+        suppress(OSError),
+        context.unopened_store() as store,
+        open_log(store, context.folder, name) as stream,
+    ):
         start = max(_start_of_last_lines(stream, count), stream.seek(0, os.SEEK_END) - _BLOCK)
         return "".join(_read_from(stream, _Cursor(start))).splitlines()[-count:]
     return []

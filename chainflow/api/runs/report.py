@@ -1,115 +1,182 @@
 """Read a run with its steps, attempts, unmet rules and audit trail."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from sqlalchemy import Connection
 
-from chainflow.api.context import find_run, open_store
+from chainflow.api.context import Context
+from chainflow.api.runs.lookup import find_run
+from chainflow.api.serialize import Hidden, Inline, Key, OmitIfEmpty, copy_as
+from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_unmet
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.engine.state import blame
-from chainflow.protocols.records import (
-    AttemptRecord,
-    DriverRecord,
-    InstanceRecord,
-    LogEntry,
-    RunRecord,
-    StepRecord,
-)
-from chainflow.protocols.states import COMPLETED, RunState, StepState
+from chainflow.protocols.records import AttemptRecord, DriverRecord, LogEntry, RunRecord, StepRecord
+from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.store.queries import audit_log, definitions, drivers, instances, runs
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
-    from chainflow.deadlines.status import DeadlineReport
+    from chainflow.api.runs.outlook import Outlook
     from chainflow.definitions.chain import Chain
 
-COUNTERS = ("read", "write", "filter", "skip")
+
+@dataclass(frozen=True)
+class RunSummary:
+    """Describes a run in a list. Its state is DEAD if it should be running, but its process is gone."""
+
+    id: Annotated[int, Key("run")]
+    instance_id: Annotated[int, Key("instance")]
+    chain_name: Annotated[str, Key("chain")]
+    job_name: Annotated[str | None, Key("job")]
+    restart_of: int | None
+    parent_id: Annotated[int | None, Key("parent")]
+    parent_step: Hidden[str | None]
+    state: RunState | Literal["DEAD"]
+    error_code: int | None
+    exit_status: str | None
+    reason: str | None
+    params: dict[str, str]
+    planned: datetime
+    started_at: Annotated[datetime | None, Key("started")]
+    ended_at: Annotated[datetime | None, Key("ended")]
 
 
 @dataclass(frozen=True)
-class UnmetCondition:
-    wanted: str
-    actual: str | None
+class ProgressSummary:
+    """Says how far a running step has come."""
+
+    done: float
+    total: float | None
+    rate: float | None
 
 
 @dataclass(frozen=True)
-class UnmetRule:
-    line: int
-    rule: str
-    parts: list[UnmetCondition]
+class StepReport:
+    """Describes a step of a run, with its parts or its nested run."""
+
+    name: Annotated[str, Key("step")]
+    state: StepState
+    error_code: int | None
+    exit_status: str | None
+    counters: dict[str, int]
+    error: str | None
+    note: str | None
+    output: Any
+    progress: ProgressSummary | None
+    kept_from: int | None
+    started_at: Annotated[datetime | None, Key("started")]
+    ended_at: Annotated[datetime | None, Key("ended")]
+    attempts: int
+    logs: list[str]
+    parts: OmitIfEmpty[list["PartReport"]]
+    nested: OmitIfEmpty["RunReport | None"]
+
+
+@dataclass(frozen=True)
+class PartReport:
+    """Describes one part of a partitioned step."""
+
+    step: Inline[StepReport]
+    partition: Any
+
+
+@dataclass(frozen=True)
+class UnmetRunRule(UnmetRuleReport):
+    """Quotes a rule that a real run has not fired."""
+
+    parts: Annotated[list[UnmetCondition], Key("unmet")]
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    """Says what an operator did to a run."""
+
+    at: datetime
+    user_name: Annotated[str | None, Key("user")]
+    operation: str
+    step_name: Annotated[str | None, Key("step")]
+    info: str | None
 
 
 @dataclass(frozen=True)
 class RunReport:
-    run: RunRecord
-    instance: InstanceRecord
-    steps: list[StepRecord]
-    attempts: list[AttemptRecord]
-    acts: list[LogEntry]
-    driver: DriverRecord | None
-    # It should be running, but its process is gone.
-    dead: bool
-    unmet: list[UnmetRule]
-    culprits: list[StepRecord]
+    """Holds everything that is known about one run at one moment."""
+
+    summary: Inline[RunSummary]
+    identity: dict[str, str]
+    instance_outcome: str | None
+    run: Hidden[RunRecord]
+    steps: Hidden[list[StepRecord]]
+    attempts: Hidden[list[AttemptRecord]]
+    operator_actions: Hidden[list[LogEntry]]
+    driver: Hidden[DriverRecord | None]
+    unmet: Hidden[list[UnmetRuleReport]]
+    culprits: Hidden[list[StepRecord]]
     # The latest nested run of each `chain` step.
-    nested: dict[str, "RunReport"]
+    nested: Hidden[dict[str, "RunReport"]]
     # The newest run of the instance, which may be this one.
-    latest_id: int
-    at: datetime
+    latest_id: Hidden[int]
+    at: Hidden[datetime]
     # Worked out only for somebody who looks at the run.
-    outlook: "DeadlineReport | None" = None
+    outlook: Inline["Outlook | None"] = None
 
-    def as_json(self) -> dict[str, Any]:
-        logs: dict[str, list[AttemptRecord]] = {}
+    @property
+    def dead(self) -> bool:
+        return self.summary.state == "DEAD"
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self.instance_outcome == instances.ABANDONED
+
+    @property
+    def step_reports(self) -> Annotated[list[StepReport], Key("steps")]:
+        attempts: defaultdict[str, list[AttemptRecord]] = defaultdict(list)
         for attempt in self.attempts:
-            logs.setdefault(attempt.step_name, []).append(attempt)
-        parts: dict[str, list[dict[str, Any]]] = {}
+            attempts[attempt.step_name].append(attempt)
+        by_parent: dict[str | None, list[StepRecord]] = {None: []}
         for step in self.steps:
-            if step.part_of:
-                parts.setdefault(step.part_of, []).append(
-                    _step_as_json(step, logs) | {"partition": step.part_value}
-                )
-        return run_as_json(self.run, self.dead) | {
-            "identity": self.instance.identity,
-            "instance_outcome": self.instance.outcome,
-            **(self.outlook.as_json() if self.outlook else {}),
-            "steps": [
-                _step_as_json(step, logs)
-                | ({"parts": parts[step.name]} if step.name in parts else {})
-                | ({"nested": self.nested[step.name].as_json()} if step.name in self.nested else {})
-                for step in self.steps
-                if not step.part_of
-            ],
-            "unmet_rules": [
-                {"line": unmet.line, "rule": unmet.rule, "unmet": [vars(part) for part in unmet.parts]}
-                for unmet in self.unmet
-            ],
-            "audit": [
-                {
-                    "at": act.at,
-                    "user": act.user_name,
-                    "operation": act.operation,
-                    "step": act.step_name,
-                    "info": act.info,
-                }
-                for act in self.acts
-            ],
-        }
+            by_parent.setdefault(step.part_of, []).append(step)
+
+        def describe(step: StepRecord) -> StepReport:
+            return copy_as(
+                StepReport,
+                step,
+                counters=all_counters(step),
+                progress=step.progress and copy_as(ProgressSummary, step.progress),
+                kept_from=step.kept_from if step.state is not StepState.NOT_STARTED else None,
+                attempts=len(attempts[step.name]),
+                logs=[attempt.log for attempt in attempts[step.name] if attempt.log],
+                parts=[PartReport(describe(part), part.part_value) for part in by_parent.get(step.name, ())],
+                nested=self.nested.get(step.name),
+            )
+
+        return [describe(step) for step in by_parent[None]]
+
+    @property
+    def unmet_rules(self) -> Annotated[list[UnmetRunRule], Key("unmet_rules")]:
+        return [copy_as(UnmetRunRule, rule) for rule in self.unmet]
+
+    @property
+    def audit(self) -> Annotated[list[AuditEntry], Key("audit")]:
+        return [copy_as(AuditEntry, entry) for entry in self.operator_actions]
 
 
-def get_run(folder: Folder, reference: str | int) -> RunReport:
+def get_run(context: Context, reference: str | int) -> RunReport:
     """Read the report of a run, with its deadlines and its predicted finish."""
-    with open_store(folder) as store, store.read() as tx:
-        return with_outlook(tx, folder, read_report(tx, find_run(tx, reference).id, datetime.now(UTC)))
+    with context.read() as tx:
+        return with_outlook(
+            tx, context.folder, read_report(tx, find_run(tx, reference).id, datetime.now(UTC))
+        )
 
 
-def with_outlook(tx: Connection, folder: Folder, found: RunReport) -> RunReport:
+def with_outlook(tx: Connection, folder: Folder, report: RunReport) -> RunReport:
     from chainflow.api.runs.outlook import outlook_of
 
-    return replace(found, outlook=outlook_of(tx, folder, found.run, found.at))
+    return replace(report, outlook=outlook_of(tx, folder, report.run, report.at))
 
 
 def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = None) -> RunReport:
@@ -123,14 +190,16 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         step.state in (StepState.SUCCEEDED, StepState.NOT_STARTED) for step in steps
     )
     load_chain = cache(lambda: chain or definitions.pinned(tx, run.digest))
+    instance = instances.get(tx, run.instance_id)
     return RunReport(
         run=run,
-        instance=instances.get(tx, run.instance_id),
+        summary=summarise_run(run, dead=is_dead(run, driver, now)),
+        identity=instance.identity,
+        instance_outcome=instance.outcome,
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),
-        acts=audit_log.operator_actions(tx, run.id),
+        operator_actions=audit_log.operator_actions(tx, run.id),
         driver=driver,
-        dead=is_dead(run, driver, now),
         unmet=_unmet_rules(load_chain(), run, steps) if is_deciding or is_blameless else [],
         culprits=blame.culprits(run, steps, load_chain),
         nested={step: read_report(tx, child, now) for step, child in nested.items()},
@@ -144,47 +213,18 @@ def is_dead(run: RunRecord, driver: DriverRecord | None, now: datetime) -> bool:
     return run.driver_id is not None and not is_alive(driver, now)
 
 
-def run_as_json(run: RunRecord, dead: bool) -> dict[str, Any]:
-    return {
-        "run": run.id,
-        "instance": run.instance_id,
-        "chain": run.chain_name,
-        "job": run.job_name,
-        "restart_of": run.restart_of,
-        "parent": run.parent_id,
-        "state": "DEAD" if dead else run.state.value,
-        "error_code": run.error_code if run.ended_at else None,
-        "exit_status": run.exit_status,
-        "reason": run.reason,
-        "params": run.params,
-        "planned": run.planned,
-        "started": run.started_at,
-        "ended": run.ended_at,
-    }
+def summarise_run(run: RunRecord, *, dead: bool) -> RunSummary:
+    error_code = run.error_code if run.ended_at else None
+    return copy_as(RunSummary, run, state="DEAD" if dead else run.state, error_code=error_code)
 
 
-def _step_as_json(step: StepRecord, by_step: dict[str, list[AttemptRecord]]) -> dict[str, Any]:
-    attempts = by_step.get(step.name, [])
-    return {
-        "step": step.name,
-        "state": step.state.value,
-        "error_code": step.error_code,
-        "exit_status": step.exit_status,
-        "counters": dict.fromkeys(COUNTERS, 0) | (step.counters or {}),
-        "error": step.error,
-        "note": step.note,
-        "output": step.output,
-        "progress": step.progress and {key: getattr(step.progress, key) for key in ("done", "total", "rate")},
-        "kept_from": step.kept_from if step.state is not StepState.NOT_STARTED else None,
-        "started": step.started_at,
-        "ended": step.ended_at,
-        "attempts": len(attempts),
-        "logs": [attempt.log for attempt in attempts if attempt.log],
-    }
+def all_counters(step: StepRecord) -> dict[str, int]:
+    """Return a step's counters, with a zero for each standard one that it has not reported."""
+    return {"read": 0, "write": 0, "filter": 0, "skip": 0} | (step.counters or {})
 
 
-def _unmet_rules(chain: "Chain", run: RunRecord, steps: list[StepRecord]) -> list[UnmetRule]:
-    """Of a run that has ended, only if that was for want of a rule."""
+def _unmet_rules(chain: "Chain", run: RunRecord, steps: list[StepRecord]) -> list[UnmetRuleReport]:
+    """Describe the rules that have not fired. A run that has ended has some only if it ended for want of one."""
     from chainflow.rules.explain import recorded_facts, unmet_rules
     from chainflow.rules.snapshot import Snapshot
 
@@ -195,19 +235,7 @@ def _unmet_rules(chain: "Chain", run: RunRecord, steps: list[StepRecord]) -> lis
             snapshot.set_fact(fact, truth)
         if snapshot.true_ends or snapshot.startable:
             return []
-    return [
-        UnmetRule(
-            rule.line,
-            str(rule),
-            [UnmetCondition(str(wanted), step and _describe_state(by_name[step])) for wanted, step in parts],
-        )
-        for rule, parts in unmet_rules(chain.rule_set, lambda name: by_name[name].status, facts)
-    ]
-
-
-def _describe_state(step: StepRecord) -> str:
-    if step.state not in COMPLETED:
-        return f"{step.name} is {step.state}"
-    code = f" with code {step.error_code}" if step.state is StepState.FAILED else ""
-    ordinary = step.exit_status in ("COMPLETED", step.state.value)
-    return f"{step.name} {step.state}{code}" + ("" if ordinary else f" ({step.exit_status})")
+    return describe_unmet(
+        unmet_rules(chain.rule_set, lambda name: by_name[name].status, facts),
+        lambda name: StepStatus(by_name[name].state, by_name[name].error_code, by_name[name].exit_status),
+    )

@@ -9,8 +9,9 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from chainflow.api.context import find_run, open_store
+from chainflow.api.context import open_store
 from chainflow.api.runs import control
+from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.warnings import cautions
 from chainflow.definitions.chain import Chain

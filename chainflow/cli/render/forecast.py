@@ -1,18 +1,16 @@
 """Print a forecast."""
 
-from typing import Any
-
 from chainflow.cli.render.text import echo, heading, one_line, table
 from chainflow.deadlines import messages
 from chainflow.deadlines.estimates import Estimate
-from chainflow.deadlines.forecast import Forecast
+from chainflow.deadlines.forecast import Forecast, StepForecast
 
 MOST_STEPS = 40
 
 
 def print_forecast(forecast: Forecast) -> None:
     steps = list(forecast.steps())
-    longest = sorted(steps, key=lambda step: step["seconds"]["likely"], reverse=True)[:MOST_STEPS]
+    longest = sorted(steps, key=lambda step: step.seconds.likely, reverse=True)[:MOST_STEPS]
     header = ("STEP", "RUNS", "GROWTH", "TODAY", "VOLUME", f"AT {forecast.volume:,}", "RANGE")
     echo(*table(header, map(_row, longest if len(steps) > MOST_STEPS else steps)))
     if len(steps) > MOST_STEPS:
@@ -24,16 +22,15 @@ def print_forecast(forecast: Forecast) -> None:
     echo(f"Critical path: {one_line(messages.format_path(forecast.critical_path), 2000)}")
 
 
-def _row(step: dict[str, Any]) -> tuple[object, ...]:
-    doubt = f" (or {', '.join(step['could_be'])})" if step["could_be"] else ""
+def _row(step: StepForecast) -> tuple[object, ...]:
+    alternatives = f" (or {', '.join(step.could_be)})" if step.could_be else ""
     return (
-        *(step["step"], step["runs"], (step["law"] or "too few volumes") + doubt),
-        *(messages.format_seconds(step["seconds_now"]["likely"]), step["volume"] and f"{step['volume']:,}"),
-        *_cells(Estimate(**step["seconds"])),
+        *(step.step, step.runs, (step.law or "too few volumes") + alternatives),
+        *(messages.format_seconds(step.seconds_now.likely), step.volume and f"{step.volume:,}"),
+        *_cells(step.seconds),
     )
 
 
 def _cells(estimate: Estimate) -> tuple[str, str]:
-    return messages.format_seconds(
-        estimate.likely
-    ), f"{messages.format_seconds(estimate.low)} to {messages.format_seconds(estimate.high)}"
+    low, likely, high = map(messages.format_seconds, estimate)
+    return likely, f"{low} to {high}"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+from chainflow.api.chains.rehearsal_summary import summarise_rehearsal
 from chainflow.cli.options import ExitCode
 from chainflow.cli.render.text import (
     coloured,
@@ -36,7 +37,7 @@ def print_progress(message: str) -> None:
 def print_rehearsal(report: RehearsalReport, output: str) -> ExitCode:
     """Print the report of a rehearsal, and return the command's exit code."""
     if output == "json":
-        print_json(report.as_json())
+        print_json(summarise_rehearsal(report))
     else:
         echo(*_steps(report), *_tables(report), *_held_back(report))
     if failures := list(_failures(report)):

@@ -2,8 +2,14 @@
 
 from collections.abc import Iterator
 
-from chainflow.api.runs import failures as diagnosis
-from chainflow.api.runs.logs import log_tail
+from chainflow.api.context import Context
+from chainflow.api.runs.failures import (
+    failure_excerpts,
+    find_failures,
+    latest_log,
+    run_ended_by_missing_rule,
+    walk_steps,
+)
 from chainflow.api.runs.report import RunReport
 from chainflow.cli.options import ExitCode, command_line
 from chainflow.cli.render import steps
@@ -17,16 +23,11 @@ from chainflow.cli.render.text import (
     print_json,
     strip_control_codes,
     table,
+    unmet_rule_lines,
 )
 from chainflow.protocols.errors import counted
 from chainflow.protocols.states import RunState, StepState
-from chainflow.store.queries.instances import ABANDONED
-from chainflow.workspace.folder import Folder
 
-LOG_LINES = 12
-MOST_FAILURES = 3
-MOST_RULES = 20
-MOST_PARTS = 5
 MOST_STEPS = 60
 
 _EXITS = {
@@ -36,13 +37,13 @@ _EXITS = {
 }
 
 
-def print_result(report: RunReport, folder: Folder, output: str) -> ExitCode:
+def print_result(context: Context, report: RunReport, output: str) -> ExitCode:
     """Print how a run ended, and return the exit code. What the steps printed goes to standard error."""
     if output == "json":
-        print_json(report.as_json())
+        print_json(report)
     else:
         echo(*_steps(report, MOST_STEPS))
-    if failures := list(_failures(report, folder)):
+    if failures := list(_failures(context, report)):
         echo(*failures, err=True)
     echo(*_unmet_rules(report), "", *_summary(report), *_next_commands(report), err=output == "json")
     return _EXITS.get(report.run.state, ExitCode.FAILED)
@@ -51,7 +52,7 @@ def print_result(report: RunReport, folder: Folder, output: str) -> ExitCode:
 def print_acknowledgement(report: RunReport, output: str) -> None:
     """Print where a run stands after an operator's command."""
     if output == "json":
-        print_json(report.as_json())
+        print_json(report)
     else:
         echo(
             *(_steps(report, MOST_STEPS) if report.run.started_at else ()),
@@ -60,7 +61,7 @@ def print_acknowledgement(report: RunReport, output: str) -> None:
         )
 
 
-def print_run(report: RunReport, folder: Folder) -> None:
+def print_run(context: Context, report: RunReport) -> None:
     """Print everything about a run, for `show`."""
     from chainflow.cli.render.deadlines import outlook_lines
 
@@ -83,7 +84,7 @@ def print_run(report: RunReport, folder: Folder) -> None:
     )
     echo(
         *_steps(report, None),
-        *_failures(report, folder),
+        *_failures(context, report),
         *_unmet_rules(report),
         *_audit(report),
         *_next_commands(report),
@@ -92,7 +93,7 @@ def print_run(report: RunReport, folder: Folder) -> None:
 
 def _summary(report: RunReport) -> Iterator[str]:
     run = report.run
-    state = "DEAD" if report.dead else run.state.value
+    state = report.summary.state
     code = f" with code {run.error_code}" if run.state is RunState.FAILED else ""
     status = f" ({one_line(run.exit_status)})" if run.exit_status not in (None, "COMPLETED", state) else ""
     took = f" after {span}" if (span := elapsed(run.started_at, run.ended_at)) else ""
@@ -101,12 +102,12 @@ def _summary(report: RunReport) -> Iterator[str]:
         yield "  the process that drove it is gone"
     elif run.reason and run.state is not RunState.SUCCEEDED:
         yield f"  {one_line(run.reason, 500)}"
-    if report.instance.outcome == ABANDONED:
+    if report.is_abandoned:
         yield "  its instance is ABANDONED"
 
 
 def _steps(report: RunReport, limit: int | None) -> list[str]:
-    shown = every = list(diagnosis.walk_steps(report))
+    shown = every = list(walk_steps(report))
     if limit and len(every) > limit:
         shown = [each for each in every if each[1].state not in (StepState.SUCCEEDED, StepState.NOT_STARTED)][
             :limit
@@ -118,10 +119,9 @@ def _steps(report: RunReport, limit: int | None) -> list[str]:
     return lines
 
 
-def _failures(report: RunReport, folder: Folder) -> Iterator[str]:
-    for path, step, owner in diagnosis.find_failures(report)[:MOST_FAILURES]:
-        log = diagnosis.latest_log(step, owner)
-        lines = log_tail(folder, log, LOG_LINES) if log else []
+def _failures(context: Context, report: RunReport) -> Iterator[str]:
+    folder = context.folder
+    for path, step, log, lines in failure_excerpts(context, report):
         # The table of steps cuts a long error short, so an empty log must not stand in for it.
         if not lines and (not log or one_line(step.error).endswith("...")):
             log, lines = None, strip_control_codes(step.error or "").splitlines()
@@ -133,7 +133,7 @@ def _failures(report: RunReport, folder: Folder) -> Iterator[str]:
 
 
 def _audit(report: RunReport) -> Iterator[str]:
-    if entries := [entry for entry in report.acts if entry.operation != "CHAIN_START"]:
+    if entries := [entry for entry in report.audit if entry.operation != "CHAIN_START"]:
         yield heading("What people did:")
         rows = (
             (local_time(entry.at), entry.user_name, entry.operation, entry.step_name, entry.info)
@@ -148,23 +148,14 @@ def _unmet_rules(report: RunReport) -> Iterator[str]:
     if report.unmet:
         whose = f" of {report.run.chain_name}" if report.run.parent_id or report.nested else ""
         yield heading(f"Rules{whose} that have not fired:")
-    for unmet in report.unmet[:MOST_RULES]:
-        yield f"  line {unmet.line}: {one_line(unmet.rule)}"
-        for part in unmet.parts[:MOST_PARTS]:
-            yield f"    needs {one_line(part.wanted)}" + (
-                f", but {one_line(part.actual)}" if part.actual else ""
-            )
-        if len(unmet.parts) > MOST_PARTS:
-            yield f"    and {len(unmet.parts) - MOST_PARTS:,} more"
-    if len(report.unmet) > MOST_RULES:
-        yield f"  and {len(report.unmet) - MOST_RULES:,} more, which --format json lists"
+    yield from unmet_rule_lines(report.unmet)
 
 
 def _next_commands(report: RunReport, *, after_command: bool = False) -> list[str]:
     """Format the commands to try next. The one that is most likely wanted comes last."""
     suggestions = list(_suggestions(report, after_command))
-    for _, step, owner in [] if after_command else diagnosis.find_failures(report)[:1]:
-        if diagnosis.latest_log(step, owner):
+    for _, step, owner in [] if after_command else find_failures(report)[:1]:
+        if latest_log(step, owner):
             suggestions.insert(0, ("Read the whole log", "logs", owner.run.id, step.name))
     width = max((len(str(suggestion[0])) for suggestion in suggestions), default=0) + 1
     return (
@@ -185,20 +176,16 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
         yield "Restart from where it died", "restart", number
     elif run.state is RunState.CHAIN_STALLED:
         yield from _stall_suggestions(report, after_command)
-    elif (
-        run.state is RunState.FAILED
-        and not report.instance.outcome
-        and diagnosis.run_ended_by_missing_rule(report)
-    ):
+    elif run.state is RunState.FAILED and not report.instance_outcome and run_ended_by_missing_rule(report):
         yield "No rule led on. Check the rules", "validate"
         yield "Then restart from where it ended", "restart", number
     elif (
         run.state is RunState.FAILED
-        and not report.instance.outcome
+        and not report.instance_outcome
         and (culprit := _kept_step_that_ended_run(report))
     ):
         yield "The kept results alone ended it. Redo the last", "restart", number, "--from", culprit
-    elif run.ended_at and not report.instance.outcome:
+    elif run.ended_at and not report.instance_outcome:
         yield "See what a restart would redo", "restart", number, "--plan"
         yield "Restart from where it ended", "restart", number
     elif after_command and not run.ended_at:
@@ -218,7 +205,7 @@ def _kept_step_that_ended_run(report: RunReport) -> str | None:
 
 
 def _stall_suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[object, ...]]:
-    number, steps = report.run.id, list(diagnosis.walk_steps(report))
+    number, steps = report.run.id, list(walk_steps(report))
     if after_command or any(step.state is StepState.PAUSED for _, step, _ in steps):
         yield "Go on", "resume", number
         return

@@ -1,15 +1,25 @@
 """Print the status of a workspace, and the rows of a view."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from chainflow.api.admin.status import LiveSummary, WorkspaceStatus
+from chainflow.api.admin.status import WorkspaceStatus
 from chainflow.api.admin.views import ViewRows
+from chainflow.api.catalog import JobSummary
 from chainflow.cli.options import command_line
-from chainflow.cli.render import fleet
 from chainflow.cli.render.deadlines import deadlines_section
-from chainflow.cli.render.text import coloured, echo, elapsed, heading, local_time, one_line, table
+from chainflow.cli.render.text import (
+    coloured,
+    echo,
+    elapsed,
+    heading,
+    local_time,
+    one_line,
+    strip_control_codes,
+    table,
+)
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.formats import write_duration
 
@@ -75,17 +85,44 @@ def _print_health(status: WorkspaceStatus) -> None:
         )
     if not status.schedulers:
         echo(f"No scheduler is running, so no job fires. To start one: {command_line('scheduler')}")
-    for line in fleet.lines(status.fleet):
-        echo(line)
+    if status.workers or status.queues:
+        _print_workers(status)
     for chain in status.unsound_chains:
-        fallback = " Its last good definition stays in force." if chain["last_good_in_force"] else ""
-        echo(f"{chain['chain_name']}: {coloured(chain['verdict'])}: {one_line(chain['problem'])}{fallback}")
+        fallback = " Its last good definition stays in force." if chain.last_good_in_force else ""
+        echo(f"{chain.name}: {coloured(chain.verdict)}: {one_line(chain.problem)}{fallback}")
     for backlog in status.undelivered:
         error = f" {one_line(backlog.error)}" if backlog.error else ""
         echo(
             f"{coloured('warning')}: {counted(backlog.count, 'notification')} for {one_line(backlog.channel)}"
             f" undelivered since {local_time(backlog.since)}.{error} See: {command_line('notify', 'list')}"
         )
+
+
+def _print_workers(status: WorkspaceStatus) -> None:
+    workers = [
+        (
+            f"{worker.pid}@{worker.host}",
+            ", ".join(worker.queues) or "none: it is stopping",
+            f"{worker.running} of {worker.capacity}",
+            local_time(worker.started_at),
+        )
+        for worker in status.workers
+    ]
+    _section("Workers", ("WORKER", "QUEUES", "RUNNING", "SINCE"), workers)
+    loads = [
+        (q.name, q.workers, q.running, q.waiting, elapsed(q.waiting_since, status.at)) for q in status.queues
+    ]
+    echo(
+        heading("Queues"),
+        *table(("QUEUE", "WORKERS", "RUNNING", "WAITING", "LONGEST WAIT"), loads, indent="  "),
+    )
+    for queue in status.queues:
+        if queue.waiting and not queue.workers:
+            echo(
+                f"{coloured('warning')}: the queue {strip_control_codes(queue.name)} has no worker,"
+                f" and holds {counted(queue.waiting, 'step')}."
+                f" To start one: {command_line('worker', '--queue', queue.name)}"
+            )
 
 
 def _print_live_runs(status: WorkspaceStatus) -> None:
@@ -96,23 +133,17 @@ def _print_live_runs(status: WorkspaceStatus) -> None:
             (
                 *(run.id, run.chain_name, run.job_name),
                 run.parent_id and f"run {run.parent_id}, step {run.parent_step}",
-                *(_state(live), local_time(run.started_at), elapsed(run.started_at, status.at)),
-                *(f"{live.done}/{live.total}", listing(live.active, 3)),
+                *(live.run.state, local_time(run.started_at), elapsed(run.started_at, status.at)),
+                *(f"{live.steps_done}/{live.steps_total}", listing(live.active_steps, 3)),
             )
             for live in status.live
             for run in [live.run]
         ],
     )
     for live in status.live:
-        if live.why:
-            remedy = f" Next: {command_line(*live.remedy)}" if live.remedy else ""
-            echo(
-                f"  Run {live.run.id} is {_state(live)}: {one_line(live.why, 400)}{'.' if remedy else ''}{remedy}"
-            )
-
-
-def _state(live: LiveSummary) -> str:
-    return "DEAD" if live.dead else live.run.state
+        if live.blocked_reason:
+            remedy = f". Next: {command_line(*live.remedy)}" if live.remedy else ""
+            echo(f"  Run {live.run.id} is {live.run.state}: {one_line(live.blocked_reason, 400)}{remedy}")
 
 
 def _print_pools(status: WorkspaceStatus) -> None:
@@ -123,7 +154,7 @@ def _print_pools(status: WorkspaceStatus) -> None:
             (
                 pool.name,
                 f"{len(pool.holders)} of {pool.size}" if pool.size else len(pool.holders),
-                listing([f"{holder.step} of run {holder.run_id}" for holder in pool.holders], 8),
+                listing([f"{holder.step} of run {holder.run}" for holder in pool.holders], 8),
             )
             for pool in status.pools
         ],
@@ -149,9 +180,9 @@ def _print_jobs(status: WorkspaceStatus) -> None:
     jobs = sorted(
         status.jobs,
         key=lambda job: (
-            not (job["problem"] or job["last_skip"]),
-            not job["next_run_date"],
-            job["next_run_date"] or status.at,
+            not (job.problem or job.last_skip),
+            not job.next_run_at,
+            job.next_run_at or status.at,
         ),
     )
     _section(
@@ -159,16 +190,12 @@ def _print_jobs(status: WorkspaceStatus) -> None:
         ("JOB", "CHAIN", "STATE", "NEXT", "LAST", "SCHEDULE"),
         [
             (
-                *(
-                    job["job_name"],
-                    job["job_action"],
-                    job["state"],
-                    _next_firing(job, status.at),
-                    job["last_status"],
-                ),
-                f"on each {job['fired_by']}"
-                if job["fired_by"]
-                else f"{job['repeat_interval']} ({job['timezone']})",
+                job.name,
+                job.chain,
+                job.state,
+                _next_firing(job, status.at),
+                job.last_status,
+                f"on each {job.trigger}" if job.trigger else f"{job.schedule} ({job.timezone})",
             )
             for job in jobs[:MOST_JOBS]
         ],
@@ -176,20 +203,20 @@ def _print_jobs(status: WorkspaceStatus) -> None:
     if len(jobs) > MOST_JOBS:
         echo(f"  and {len(jobs) - MOST_JOBS:,} more: {command_line('view', 'jobs')}")
     for job in jobs[:MOST_JOBS]:
-        if job["problem"]:
-            echo(f"  Job {one_line(job['job_name'])}: {one_line(job['problem'], 400)}")
-        elif skip := job["last_skip"]:
-            echo(f"  Job {one_line(job['job_name'])} skipped its last firing: {one_line(skip, 400)}")
-        if job["state"] == "BROKEN":
-            echo(f"    To let it fire again: {command_line('enable', 'job', job['job_name'])}")
+        if job.problem:
+            echo(f"  Job {one_line(job.name)}: {one_line(job.problem, 400)}")
+        elif skip := job.last_skip:
+            echo(f"  Job {one_line(job.name)} skipped its last firing: {one_line(skip, 400)}")
+        if job.state == "BROKEN":
+            echo(f"    To let it fire again: {command_line('enable', 'job', job.name)}")
 
 
-def _next_firing(job: dict[str, Any], now: datetime) -> str:
-    if (coming := job["next_run_date"]) is None:
+def _next_firing(job: JobSummary, now: datetime) -> str:
+    if (next_time := job.next_run_at) is None:
         return ""
-    overdue = " (overdue)" if now - coming > _OVERDUE else ""
-    return f"{coming.astimezone(ZoneInfo(job['timezone'])):%Y-%m-%d %H:%M:%S %Z}{overdue}"
+    overdue = " (overdue)" if now - next_time > _OVERDUE else ""
+    return f"{next_time.astimezone(ZoneInfo(job.timezone)):%Y-%m-%d %H:%M:%S %Z}{overdue}"
 
 
-def _section(title: str, header: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:
+def _section(title: str, header: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:
     echo(heading(title), *(table(header, rows, indent="  ") if rows else ["  none"]))

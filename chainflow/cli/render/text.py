@@ -2,16 +2,19 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
-from datetime import date, datetime
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
+from chainflow.api.serialize import to_json
 from chainflow.api.text import elapsed as elapsed
+from chainflow.api.text import local_time as local_time
 from chainflow.api.text import one_line as one_line
 from chainflow.api.text import strip_control_codes as strip_control_codes
+from chainflow.api.unmet_rules import UnmetRuleReport
 
+MOST_RULES = 20
+MOST_PARTS = 5
 COLOURS = {
     **dict.fromkeys(("SUCCEEDED", "proved"), "green"),
     **dict.fromkeys(
@@ -33,12 +36,16 @@ def warn(message: str | None) -> None:
         echo(f"{coloured('warning')}: {strip_control_codes(message)}", err=True)
 
 
-def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2, default=_iso))
+def print_json(result: object) -> None:
+    click.echo(json.dumps(to_json(result), indent=2, default=lambda moment: moment.isoformat()))
 
 
-def _iso(moment: date) -> str:
-    return moment.isoformat()
+def print_output(output: str, result: object, *lines: str) -> None:
+    """Print the result as JSON if that is the format asked for, and else the lines."""
+    if output == "json":
+        print_json(result)
+    else:
+        echo(*lines)
 
 
 def coloured(word: str) -> str:
@@ -47,10 +54,6 @@ def coloured(word: str) -> str:
 
 def heading(title: str) -> str:
     return "\n" + click.style(title, bold=True)
-
-
-def local_time(moment: datetime | None) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, indent: str = "") -> list[str]:
@@ -67,3 +70,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, indent: st
         )
 
     return [click.style(line(header), dim=True), *map(line, cells)]
+
+
+def unmet_rule_lines(rules: Sequence[UnmetRuleReport]) -> Iterator[str]:
+    """Yield each rule that has not fired, with what it still needs."""
+    for rule in rules[:MOST_RULES]:
+        yield f"  line {rule.line}: {one_line(rule.rule)}"
+        for part in rule.parts[:MOST_PARTS]:
+            yield f"    needs {one_line(part.wanted)}" + (
+                f", but {one_line(part.actual)}" if part.actual else ""
+            )
+        if len(rule.parts) > MOST_PARTS:
+            yield f"    and {len(rule.parts) - MOST_PARTS:,} more"
+    if len(rules) > MOST_RULES:
+        yield f"  and {len(rules) - MOST_RULES:,} more, which --format json lists"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from chainflow.api.admin import db
+from chainflow.api.context import Context
 from chainflow.store.admin import purge
 from chainflow.store.database import Store
 from chainflow.store.migrations import upgrade
@@ -71,7 +72,7 @@ def test_only_what_is_old_enough_goes(project):
     between = datetime.now(UTC)
     project.cli("run", "c", "--again")
     assert "nothing to remove" in project.cli("db", "purge", "--older-than", "90d").stdout
-    assert db.purge(project.folder, between, between + timedelta(days=90)).runs == 1
+    assert db.purge(Context(project.folder), between, between + timedelta(days=90)).runs == 1
     assert column(project, "SELECT DISTINCT run_id FROM log WHERE run_id") == [2]
     assert "hello" in project.cli("logs", "c").stdout
 
@@ -122,7 +123,7 @@ def test_a_live_run_is_not_disturbed_and_a_dead_one_keeps_its_driver(project):
     driver.kill()
     driver.wait()
     tomorrow = datetime.now(UTC) + timedelta(days=1)
-    assert db.purge(project.folder, tomorrow, tomorrow).rows["drivers"] == 0
+    assert db.purge(Context(project.folder), tomorrow, tomorrow).rows["drivers"] == 0
     assert project.json("show", 1)["state"] == "DEAD"
     project.cli("restart", 1)
 

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from chainflow.api.runs.outlook import open_deadlines, outlook_of
+from chainflow.api.serialize import to_json
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
@@ -103,7 +104,7 @@ class Night:
 
     def outlook(self, run_id):
         with self.store.read() as tx:
-            return outlook_of(tx, self.project.folder, runs.get(tx, run_id), self.now).as_json()
+            return to_json(outlook_of(tx, self.project.folder, runs.get(tx, run_id), self.now))
 
 
 @pytest.fixture
@@ -143,7 +144,7 @@ def test_a_firing_that_never_starts_alerts_all_the_same(night):
     night.expect()
     assert night.titles_at("2h") == ["c is not done, 3d22h before its deadline: no run has started"]
     with night.store.read() as tx:
-        assert [due.record.run_id for due in open_deadlines(tx, night.project.folder, night.now)] == [None]
+        assert [due.run for due in open_deadlines(tx, night.project.folder, night.now)] == [None]
     assert len(night.at("5d")) == 4
 
 

@@ -1,0 +1,152 @@
+"""List the chains and jobs of a workspace as the store knows them, after loading any files that have changed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
+
+from sqlalchemy import Connection
+
+from chainflow.api.context import Context
+from chainflow.api.serialize import Hidden, Inline
+from chainflow.protocols.errors import BadInput, InvalidDefinition, suggest
+from chainflow.protocols.states import Verdict
+from chainflow.store import views
+from chainflow.store.admin import roles
+from chainflow.store.database import Store
+from chainflow.store.queries import catalog
+from chainflow.workspace.folder import Folder
+
+JobState = Literal[
+    "SCHEDULED", "RUNNING", "CHAIN_STALLED", "RETRY SCHEDULED", "BLOCKED", "BROKEN", "DISABLED", "COMPLETED"
+]
+
+
+@dataclass(frozen=True)
+class ChainSummary:
+    """Describes a chain. Its JSON is its row in the view `chains`."""
+
+    view_row: Inline[dict[str, Any]]
+    name: Hidden[str]
+    file: Hidden[str]
+    description: Hidden[str | None]
+    enabled: Hidden[bool]
+    step_count: Hidden[int]
+    verdict: Hidden[Verdict]
+    problem: Hidden[str | None]
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    """Describes a job. Its JSON is its row in the view `jobs`."""
+
+    view_row: Inline[dict[str, Any]]
+    name: Hidden[str]
+    chain: Hidden[str]
+    description: Hidden[str | None]
+    enabled: Hidden[bool]
+    state: Hidden[JobState]
+    problem: Hidden[str | None]
+    schedule: Hidden[str | None]
+    trigger: Hidden[str | None]
+    timezone: Hidden[str]
+    next_run_at: Hidden[datetime | None]
+    last_started_at: Hidden[datetime | None]
+    last_run_id: Hidden[int | None]
+    last_status: Hidden[str | None]
+    run_count: Hidden[int]
+    failure_count: Hidden[int]
+
+
+_Summary = TypeVar("_Summary", ChainSummary, JobSummary)
+
+
+def list_chains(context: Context) -> list[ChainSummary]:
+    with context.open_store() as store:
+        load_changed_files(store, context.folder)
+        with store.read() as tx:
+            return read_chains(tx)
+
+
+def list_jobs(context: Context) -> list[JobSummary]:
+    with context.open_store() as store:
+        load_changed_files(store, context.folder)
+        with store.read() as tx:
+            return read_jobs(tx)
+
+
+def find_chain(context: Context, name: str) -> ChainSummary:
+    """Find a chain by its name alone, since a path could lead out of the workspace."""
+    return _find("chain", name, list_chains(context))
+
+
+def find_job(context: Context, name: str) -> JobSummary:
+    return _find("job", name, list_jobs(context))
+
+
+def _find(kind: str, name: str, summaries: Iterable[_Summary]) -> _Summary:
+    by_name = {summary.name: summary for summary in summaries}
+    if name not in by_name:
+        raise BadInput(f"there is no {kind} '{name}'. {suggest(name, by_name, f'{kind}s')}")
+    return by_name[name]
+
+
+def read_chains(tx: Connection) -> list[ChainSummary]:
+    rows: list[dict[str, Any]] = views.rows(tx, "chains")
+    return [
+        ChainSummary(
+            view_row=row,
+            name=row["chain_name"],
+            file=row["file"],
+            description=row["comments"],
+            enabled=row["enabled"] == "TRUE",
+            step_count=row["number_of_steps"],
+            verdict=Verdict(row["verdict"]),
+            problem=row["problem"],
+        )
+        for row in rows
+    ]
+
+
+def read_jobs(tx: Connection) -> list[JobSummary]:
+    rows: list[dict[str, Any]] = views.rows(tx, "jobs")
+    return [
+        JobSummary(
+            view_row=row,
+            name=row["job_name"],
+            chain=row["job_action"],
+            description=row["comments"],
+            enabled=row["enabled"] == "TRUE",
+            state=row["state"],
+            problem=row["problem"],
+            schedule=row["repeat_interval"],
+            trigger=row["fired_by"],
+            timezone=row["timezone"],
+            next_run_at=row["next_run_date"],
+            last_started_at=row["last_start_date"],
+            last_run_id=row["last_run_id"],
+            last_status=row["last_status"],
+            run_count=row["run_count"],
+            failure_count=row["failure_count"],
+        )
+        for row in rows
+    ]
+
+
+def load_changed_files(store: Store, folder: Folder) -> str | None:
+    """Load the definitions into the store if their files have changed. Return a warning if that fails."""
+    with store.read() as tx:
+        if not roles.may_define(tx):
+            return None
+        # A store may be watched from a folder that has no definitions at all.
+        if catalog.fingerprint(tx) == folder.fingerprint() or not folder.chains.is_dir():
+            return None
+    from chainflow.scheduler.catalog_sync import refresh_catalog
+
+    try:
+        settings_error = refresh_catalog(store, folder, datetime.now(UTC)).settings_error
+    except InvalidDefinition as error:
+        return f"definitions are shown as they last were, since the settings cannot be read:\n{error}"
+    if settings_error is None:
+        return None
+    return f"the settings cannot be read, so the last good ones are in force:\n{settings_error.details}"

@@ -1,0 +1,30 @@
+"""Find the run that a person means."""
+
+from sqlalchemy import Connection
+
+from chainflow.protocols.errors import BadInput, suggest
+from chainflow.protocols.records import RunRecord
+from chainflow.store.queries import catalog, runs
+
+
+def find_run(tx: Connection, reference: str | int) -> RunRecord:
+    """Find a run by its number, the latest of a chain or a job by that name, or the latest of all by `last`."""
+    text = str(reference).lstrip("#")
+    if text.isdecimal() and len(text) < 19 and (run := runs.get(tx, int(text))):
+        return run
+    newest = runs.latest(tx, parent_id=None)
+    named = runs.latest(tx, chain_name=text) or runs.latest(tx, job_name=text, parent_id=None)
+    if found := named or (newest if text == "last" else []):
+        return found[0]
+    if not newest:
+        raise BadInput("nothing has run here yet. Start with: chainflow run CHAIN")
+    if text.isdecimal():
+        is_past = len(text) < 19 and 0 < int(text) < newest[0].id
+        purged = " It may have been purged." if is_past else ""
+        raise BadInput(f"there is no run {text}.{purged} The latest is {newest[0].id}.")
+    chains = catalog.chain_files(tx)
+    if text in chains:
+        raise BadInput(f"{text} has not run yet. Start it with: chainflow run {text}")
+    raise BadInput(
+        f"'{text}' is not the number of a run, nor a chain that has run. {suggest(text, chains, 'chains')}"
+    )
