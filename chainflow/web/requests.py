@@ -14,12 +14,12 @@ from chainflow.api.runs import start as running
 from chainflow.api.runs.background import hand_over
 from chainflow.api.runs.report import RunReport
 from chainflow.api.serialize import Inline
-from chainflow.cli.options import api_context
 from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RestartOverrides
 from chainflow.store.queries.catalog import OverrideKind
+from chainflow.web.access import api_context
 from chainflow.web.http_errors import or_not_found
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
