@@ -39,7 +39,7 @@ class RehearsalTaskBuilder(TaskBuilder):
             BROKER_VARIABLE: "",
         }
         # The attempts that are under way.
-        self.working: dict[AttemptKey, Task] = {}
+        self.active: dict[AttemptKey, Task] = {}
 
     def task(self, run: RunView, name: str, attempt: int) -> Task:
         if run.chain not in self._chains:
@@ -56,7 +56,7 @@ class RehearsalTaskBuilder(TaskBuilder):
             if (of := cloned_connection(text))
         }
         env = {**self._env, **task.env, **clones}
-        task = self.working[AttemptKey(run.record.id, name)] = task._replace(work=work, env=env)
+        task = self.active[AttemptKey(run.record.id, name)] = task._replace(work=work, env=env)
         return task
 
 

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from chainflow.rehearsal import conductor
+from chainflow.rehearsal import runner
 from tests.project import states, step
 from tests.rehearsal.stage import contents, in_line, safe, sql
 
@@ -126,7 +126,7 @@ def test_peak_memory_is_each_steps_own_even_in_a_shared_process(stage):
 
 
 def test_delays_and_time_limits_pass_at_once_but_in_their_order(stage, monkeypatch):
-    monkeypatch.setattr(conductor, "FILE_SECONDS", 0.5)
+    monkeypatch.setattr(runner, "FILE_SECONDS", 0.5)
     stage.write("in/today.csv", "id\n1\n")
     stage.chain("""
         steps:

@@ -22,10 +22,10 @@ from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunOptions
 from chainflow.protocols.states import RunState, StepState
 from chainflow.rehearsal.comparison import Measurements, RunOutcome, read_outcome
-from chainflow.rehearsal.conductor import Conductor
 from chainflow.rehearsal.isolation import Isolation
 from chainflow.rehearsal.plan import RehearsalPlan, chain_tree
 from chainflow.rehearsal.report import RehearsalReport
+from chainflow.rehearsal.runner import RehearsalRunner
 from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.rehearsal.snapshots import take_snapshot
 from chainflow.rehearsal.table_diff import TableComparison
@@ -144,13 +144,11 @@ def _run_rehearsal(
     with Store.open(folder.store) as store:
         capacity = limit or launch.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
         state = partial(take_snapshot, databases, sandbox) if request.twice else None
-        conductor = Conductor(store, tasks, capacity, request.listener, state)
-        run_id = conductor.conduct(launch)
+        runner = RehearsalRunner(store, tasks, capacity, request.listener, state)
+        run_id = runner.run(launch)
         with store.read() as tx:
             rehearsed, held_back = read_outcome(tx, find_run(tx, run_id)), outbox.undelivered(tx)
-    evidence = Measurements(
-        past.histories, conductor.memory.peaks, conductor.repeats, was_serial=request.twice
-    )
+    evidence = Measurements(past.histories, runner.memory.peaks, runner.repeats, was_serial=request.twice)
     steps = list(evidence.compare(plan.real, rehearsed, past.run))
     failed = {
         step.path: step.rehearsed.log for step in steps if step.rehearsed.record.state is StepState.FAILED
@@ -159,7 +157,7 @@ def _run_rehearsal(
         run=rehearsed.run,
         against=past.run.run if past.run else None,
         steps=steps,
-        tables=[] if conductor.is_interrupted else tables.differences(),
+        tables=[] if runner.is_interrupted else tables.differences(),
         held_back=held_back,
         log_ends={path: log_tail(Context(folder), log, LOG_LINES) for path, log in failed.items() if log},
         twice=request.twice,

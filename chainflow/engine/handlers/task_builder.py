@@ -37,8 +37,8 @@ from chainflow.steps.values import MAX_BYTES
 from chainflow.workspace.folder import Folder
 
 PROBE_SECONDS = 300
-_LONGEST_FILE_STEM = 180
-_UNFIT_FOR_A_FILE = re.compile(r"[^\w\[\]-]")
+_MAX_FILE_STEM = 180
+_UNSAFE_IN_FILE_NAME = re.compile(r"[^\w\[\]-]")
 _NO_SECRETS = Secrets()
 # So that no step pays for a pass over all the others.
 _ENV_WITH_SECRETS: WeakKeyDictionary[Chain, frozenset[tuple[str, str]]] = WeakKeyDictionary()
@@ -49,30 +49,33 @@ class TaskBuilder:
     def __init__(self, folder: Folder, settings: SettingsFile) -> None:
         self.folder = folder
         self.settings = settings
-        self._blanks: WeakKeyDictionary[RunView, Task] = WeakKeyDictionary()
+        self._base_tasks: WeakKeyDictionary[RunView, Task] = WeakKeyDictionary()
 
     def task(self, run: RunView, name: str, attempt: int) -> Task:
         """For a partitioned step, the task that plans its parts. Raises BadInput if a template or a secret fails."""
-        record, blank = run.steps[name], self._blank(run)
+        record, base = run.steps[name], self._base_task(run)
         step = run.chain.steps[record.part_of or name]
         reveal = run.revealer.reveal
         part = reveal(record.part_value) if record.part_of else None
         values = revealed_values(run) | ({"partition": part} if record.part_of else {})
-        splits = None if record.part_of else step.partition
+        to_plan = None if record.part_of else step.partition
         # What a part alone can render is no business of the planner's.
-        texts = {k: v for k, v in step.env.items() if not (splits and "partition" in templates.names_used(v))}
+        texts = {
+            k: v for k, v in step.env.items() if not (to_plan and "partition" in templates.names_used(v))
+        }
         env = {key: self._env_value(text, values) for key, text in texts.items()}
         key = idempotency_key(run, name)
         render = partial(templates.render, values=values)
-        work = _planner(splits, render) if splits else step.traits.work(render)
-        own, shared = reveal(record.context or {}), reveal(run.run_context | (record.run_context or {}))
+        work = _planner(to_plan, render) if to_plan else step.traits.work(render)
+        step_context = reveal(record.context or {})
+        run_context = reveal(run.run_context | (record.run_context or {}))
         known = self._secrets(run)
-        return blank._replace(
+        return base._replace(
             work=work,
             step=record.part_of or name,
             attempt=attempt,
-            log=f"{blank.log}/{_log_file(run, name, attempt)}",
-            env={**blank.env, **_attempt_env(record, part, attempt, key), **env},
+            log=f"{base.log}/{_log_file(run, name, attempt)}",
+            env={**base.env, **_attempt_env(record, part, attempt, key), **env},
             secrets=known,
             named_statuses=named_statuses(outermost(run).chain) if known else frozenset(),
             timeout=step.timeout.total_seconds() if step.timeout else None,
@@ -81,19 +84,19 @@ class TaskBuilder:
             epoch=record.epoch or "",
             part=record.label if record.part_of else None,
             partition=part,
-            step_context=own,
-            run_context=shared,
-            output_limit=partition.MAX_PLAN_BYTES if splits else MAX_BYTES,
+            step_context=step_context,
+            run_context=run_context,
+            output_limit=partition.MAX_PLAN_BYTES if to_plan else MAX_BYTES,
         )
 
     def probe(self, run: LiveRun, now: datetime) -> Task:
-        world, blank = run.fact_context(now), self._blank(run)
+        facts, base = run.fact_context(now), self._base_task(run)
         queries = tuple(
-            BoundQuery(query.sql, query.values(world), query.rows) for query in run.pending_queries
+            BoundQuery(query.sql, query.values(facts), query.rows) for query in run.pending_queries
         )
-        return blank._replace(
+        return base._replace(
             work=Probe(str(run.chain.spec.connection), queries),
-            log=f"{blank.log}/rules.log",
+            log=f"{base.log}/rules.log",
             secrets=self._secrets(run),
             timeout=PROBE_SECONDS,
             output_limit=None,
@@ -103,11 +106,11 @@ class TaskBuilder:
         """Make the revealer that an outermost run shares with those nested in it."""
         return secrets.revealer_for(self.folder.root, partial(self._known_secrets, chain), _salt(run))
 
-    def _blank(self, run: RunView) -> Task:
+    def _base_task(self, run: RunView) -> Task:
         """All that the tasks of a run share. Its `log` is their folder."""
-        if run not in self._blanks:
+        if run not in self._base_tasks:
             params = revealed_params(run)
-            self._blanks[run] = Task(
+            self._base_tasks[run] = Task(
                 work=Command(()),
                 run_id=run.record.id,
                 chain=run.chain.name,
@@ -121,7 +124,7 @@ class TaskBuilder:
                 env=_run_env(run, params),
                 connections=self.settings.connections,
             )
-        return self._blanks[run]
+        return self._base_tasks[run]
 
     def _secrets(self, run: RunView) -> Secrets:
         """FunctionCall it after all has been revealed, since a secret that has been replaced since is one still."""
@@ -148,11 +151,11 @@ class TaskBuilder:
         """In one pass, so that a secret is never rendered and a parameter never names a secret."""
         found: list[str] = []
 
-        def stand_in(reference: Any) -> str:
+        def placeholder(reference: Any) -> str:
             found.append(secrets.resolve(reference, self.folder.root))
             return f"{{{{ _secrets[{len(found) - 1}] }}}}"
 
-        rendered = templates.render(secrets.REFERENCE.sub(stand_in, text), {**values, "_secrets": found})
+        rendered = templates.render(secrets.REFERENCE.sub(placeholder, text), {**values, "_secrets": found})
         if "\0" in rendered:
             raise templates.RenderError(f"{text!r} gives a NUL character, which no variable can hold.")
         return rendered
@@ -177,19 +180,19 @@ def log_name(run: RunView, step: str, attempt: int) -> str:
 
 
 def _log_file(run: RunView, step: str, attempt: int) -> str:
-    stem = _UNFIT_FOR_A_FILE.sub("_", step)
-    if stem != step or len(stem.encode()) > _LONGEST_FILE_STEM or run.steps[step].part_of:
+    stem = _UNSAFE_IN_FILE_NAME.sub("_", step)
+    if stem != step or len(stem.encode()) > _MAX_FILE_STEM or run.steps[step].part_of:
         # Two names must never share a file, even where the file system ignores case.
         stem = f"{stem[:40]}~{run.steps[step].position}"
     return f"{stem}.{attempt}.log"
 
 
-def _planner(splits: Partition, render: Render) -> Work:
-    if splits.files is not None:
-        return partition.ByFiles(render(splits.files))
-    if ranges := splits.ranges:
+def _planner(to_plan: Partition, render: Render) -> Work:
+    if to_plan.files is not None:
+        return partition.ByFiles(render(to_plan.files))
+    if ranges := to_plan.ranges:
         return ByRanges(ranges.connection, ranges.table, ranges.key, ranges.parts)
-    return partition.ByFunction(str(splits.function))
+    return partition.ByFunction(str(to_plan.function))
 
 
 def _run_env(run: RunView, params: Mapping[str, Value]) -> dict[str, str]:

@@ -27,10 +27,10 @@ from chainflow.store.database import Store
 TICK_SECONDS = 0.02
 # How long an idle rehearsal gives a wait to find and hash its files.
 FILE_SECONDS = 10.0
-_IN_VAIN = "nothing that it waits for can happen to a copy"
+_WAITS_FOR_EVER = "nothing that it waits for can happen to a copy"
 
 
-class Clock:
+class _SkippingClock:
     """The time that the run sees."""
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class _RehearsalExecutor(LocalExecutor):
         self._held.append(event)
 
 
-class Conductor(Foreground):
+class RehearsalRunner(Foreground):
     """Drives the one run of a rehearsal, with a driver of its own."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Conductor(Foreground):
         tasks: RehearsalTaskBuilder,
         capacity: int,
         listener: RunListener | None,
-        state: Callable[[], DataSnapshot] | None,
+        take_snapshot: Callable[[], DataSnapshot] | None,
     ) -> None:
         """With a `state` to compare, each step is run twice. The `capacity` must then be 1."""
         super().__init__(
@@ -113,40 +113,40 @@ class Conductor(Foreground):
         # For each step or part that ran twice, what the second time changed.
         self.repeats: dict[AttemptKey, list[str]] = {}
         self._tasks = tasks
-        self._state = state
-        self._clock = Clock()
+        self._take_snapshot = take_snapshot
+        self._clock = _SkippingClock()
         self.is_interrupted = False
         self._busy_at = time.monotonic()
         self._has_polled = False
 
-    def conduct(self, request: RunRequest) -> int:
+    def run(self, request: RunRequest) -> int:
         """Run the chain until it has ended or stalled, and return the run's id."""
-        begun = []
+        opened = []
 
         def begin(tick: Tick) -> None:
-            begun.append(open_run(tick.tx, prepare(tick.tx, request, tick.now), tick.now))
-            self._driver.adopt(begun[0], tick, request.chain)
+            opened.append(open_run(tick.tx, prepare(tick.tx, request, tick.now), tick.now))
+            self._driver.adopt(opened[0], tick, request.chain)
 
         with self._driver:
             self._driver.post(begin)
             drive(self)
-        return begun[0].id
+        return opened[0].id
 
     def advance(self) -> None:
         self._tick()
         if self._is_idle() and not self._skip_ahead():
-            self._tick(partial(self._driver.stop_all, user_name(), _IN_VAIN))
+            self._tick(partial(self._driver.stop_all, user_name(), _WAITS_FOR_EVER))
 
     def wait_for_work(self) -> None:
         self._driver.sleep(TICK_SECONDS)
         for key, message in self._executor.pass_on_events():
-            if isinstance(message, Outcome) and (task := self._tasks.working.pop(key, None)):
+            if isinstance(message, Outcome) and (task := self._tasks.active.pop(key, None)):
                 self._busy_at, self._has_polled = time.monotonic(), False
                 self.memory.finish(key, task)
-                if self._state and self._is_to_repeat(key, message):
+                if self._take_snapshot and self._should_repeat(key, message):
                     with self._clock.stopped():
-                        self._repeat(key, task, self._state)
-        self.memory.sample(self._tasks.working)
+                        self._repeat(key, task, self._take_snapshot)
+        self.memory.sample(self._tasks.active)
 
     def wake(self) -> None:
         """Note a signal at once, since a step that is being repeated keeps the loop from seeing it."""
@@ -162,7 +162,7 @@ class Conductor(Foreground):
 
     def _is_idle(self) -> bool:
         live = self._driver.runs.values()
-        if not live or self._tasks.working or any(run.pending_queries for run in live):
+        if not live or self._tasks.active or any(run.pending_queries for run in live):
             return False
         waits = any(run.definition(step).wait for run in live for step in run.attempts)
         return not waits or time.monotonic() > self._busy_at + FILE_SECONDS
@@ -181,12 +181,12 @@ class Conductor(Foreground):
         self._has_polled = True
         return True
 
-    def _is_to_repeat(self, key: AttemptKey, outcome: Outcome) -> bool:
+    def _should_repeat(self, key: AttemptKey, outcome: Outcome) -> bool:
         run = self._driver.runs[key.run_id]
         is_exempt = run.definition(key.step).once or run.is_partitioned(key.step) or self.is_interrupted
         return outcome.status.state is StepState.SUCCEEDED and not is_exempt
 
-    def _repeat(self, key: AttemptKey, task: Task, state: Callable[[], DataSnapshot]) -> None:
+    def _repeat(self, key: AttemptKey, task: Task, take_snapshot: Callable[[], DataSnapshot]) -> None:
         """From nothing, as a step that is redone would run, but with the same idempotency key."""
         again = task._replace(
             attempt=task.attempt + 1,
@@ -195,10 +195,10 @@ class Conductor(Foreground):
             step_context={},
             log=task.beside_log(".again.log"),
         )
-        before = state()
+        before = take_snapshot()
         outcome = self._executor.run_unrecorded(
             key, again, self._driver.runs[key.run_id], lambda: self.is_interrupted
         )
         if not self.is_interrupted:
             failure = [f"it failed: {outcome.error}"] if outcome.status.state is StepState.FAILED else []
-            self.repeats[key] = [*failure, *changes(before, state())]
+            self.repeats[key] = [*failure, *changes(before, take_snapshot())]
