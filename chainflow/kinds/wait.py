@@ -10,7 +10,7 @@ from chainflow.definitions.fields import Delay, Duration, Name, Template
 from chainflow.definitions.model import Mistake, Model
 from chainflow.kinds.base import Access, StepKind
 
-_ONLY_FOR = {"min_size": "file", "steady": "file", "poll": "file", "key": "event"}
+_GOES_WITH = {"min_size": "file", "steady": "file", "poll": "file", "key": "event"}
 
 
 class Wait(Model):
@@ -32,7 +32,7 @@ class Wait(Model):
     def _check_file_or_event(self) -> Self:
         if (self.file is None) == (self.event is None):
             raise Mistake("a wait is for a 'file' or for an 'event'. Give it one of the two.")
-        for key, owner in _ONLY_FOR.items():
+        for key, owner in _GOES_WITH.items():
             if key in self.model_fields_set and getattr(self, owner) is None:
                 raise Mistake(f"'{key}' goes with '{owner}'. Remove it.", key)
         return self

@@ -31,7 +31,7 @@ _WAITS_FOR_EVER = "nothing that it waits for can happen to a copy"
 
 
 class _SkippingClock:
-    """The time that the run sees."""
+    """This is the clock that the run sees, which can skip ahead and be stopped."""
 
     def __init__(self) -> None:
         self._ahead = timedelta()
@@ -50,7 +50,7 @@ class _SkippingClock:
 
 
 class _RehearsalExecutor(LocalExecutor):
-    """Shows the runner each message before the run gets it, and can run a task of which the run knows nothing."""
+    """This executor shows the runner each message first, and can run a task that the run never hears of."""
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
@@ -87,7 +87,7 @@ class _RehearsalExecutor(LocalExecutor):
 
 
 class RehearsalRunner(Foreground):
-    """Drives the one run of a rehearsal, with a driver of its own."""
+    """The runner drives the one run of a rehearsal, with a driver of its own."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class RehearsalRunner(Foreground):
         listener: RunListener | None,
         take_snapshot: Callable[[], DataSnapshot] | None,
     ) -> None:
-        """With a `state` to compare, each step is run twice. The `capacity` must then be 1."""
+        """Given `take_snapshot`, run each step twice and compare the data. The `capacity` must then be 1."""
         super().__init__(
             Driver(
                 store,
@@ -164,11 +164,11 @@ class RehearsalRunner(Foreground):
         live = self._driver.runs.values()
         if not live or self._tasks.active or any(run.pending_queries for run in live):
             return False
-        waits = any(run.definition(step).wait for run in live for step in run.attempts)
+        waits = any(run.definition(step).handler == "wait" for run in live for step in run.attempts)
         return not waits or time.monotonic() > self._busy_at + FILE_SECONDS
 
     def _skip_ahead(self) -> bool:
-        """To the end of the next delay or time limit; with none, to one more poll of the rules."""
+        """Skip to the next delay's or time limit's end, or else to one more poll. Return whether there was one."""
         live = self._driver.runs.values()
         if due := [step.due_at for run in live for step in run.steps.values() if step.due_at]:
             self._clock.skip_to(min(due))
@@ -187,7 +187,7 @@ class RehearsalRunner(Foreground):
         return outcome.status.state is StepState.SUCCEEDED and not is_exempt
 
     def _repeat(self, key: AttemptKey, task: Task, take_snapshot: Callable[[], DataSnapshot]) -> None:
-        """From nothing, as a step that is redone would run, but with the same idempotency key."""
+        """Run a step again from the start, with the same idempotency key, and record what that changed."""
         again = task._replace(
             attempt=task.attempt + 1,
             env={**task.env, "CHAINFLOW_ATTEMPT": str(task.attempt + 1)},

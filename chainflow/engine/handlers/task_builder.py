@@ -46,20 +46,22 @@ _secrets_of = lru_cache(maxsize=64)(Secrets)
 
 
 class TaskBuilder:
+    """The builder renders a step's templates and reads its secrets, and asks its kind for the work."""
+
     def __init__(self, folder: Folder, settings: SettingsFile) -> None:
         self.folder = folder
         self.settings = settings
         self._base_tasks: WeakKeyDictionary[RunView, Task] = WeakKeyDictionary()
 
     def task(self, run: RunView, name: str, attempt: int) -> Task:
-        """For a partitioned step, the task that plans its parts. Raises BadInput if a template or a secret fails."""
+        """Return the task for an attempt or, for a partitioned step, for planning its parts. Raises BadInput."""
         record, base = run.steps[name], self._base_task(run)
         step = run.chain.steps[record.part_of or name]
         reveal = run.revealer.reveal
         part = reveal(record.part_value) if record.part_of else None
         values = revealed_values(run) | ({"partition": part} if record.part_of else {})
         to_plan = None if record.part_of else step.partition
-        # What a part alone can render is no business of the planner's.
+        # The planner cannot render a variable that needs the value of a part.
         texts = {
             k: v for k, v in step.env.items() if not (to_plan and "partition" in templates.names_used(v))
         }
@@ -90,6 +92,7 @@ class TaskBuilder:
         )
 
     def probe(self, run: LiveRun, now: datetime) -> Task:
+        """Return the task that runs the subqueries which the run's rules are waiting for."""
         facts, base = run.fact_context(now), self._base_task(run)
         queries = tuple(
             BoundQuery(query.sql, query.values(facts), query.rows) for query in run.pending_queries
@@ -107,7 +110,7 @@ class TaskBuilder:
         return secrets.revealer_for(self.folder.root, partial(self._known_secrets, chain), _salt(run))
 
     def _base_task(self, run: RunView) -> Task:
-        """All that the tasks of a run share. Its `log` is their folder."""
+        """Return all that the tasks of a run share. Its `log` is their folder."""
         if run not in self._base_tasks:
             params = revealed_params(run)
             self._base_tasks[run] = Task(
@@ -127,12 +130,12 @@ class TaskBuilder:
         return self._base_tasks[run]
 
     def _secrets(self, run: RunView) -> Secrets:
-        """FunctionCall it after all has been revealed, since a secret that has been replaced since is one still."""
+        """Return the secrets to mask. Call it after revealing, since a replaced secret must still be masked."""
         known = frozenset(self._known_secrets(outermost(run).chain)).union(run.revealer.revealed.known)
         return _secrets_of(known, _salt(run.record)) if known else _NO_SECRETS
 
     def _known_secrets(self, chain: Chain) -> set[Secret]:
-        """Those of every step, since each inherits the variables that they are read from."""
+        """Return the secrets of every step, since each inherits the variables that they are read from."""
         texts = ((f"the variable {name}", text) for name, text in _env_with_secrets(chain))
         return self._shared_secrets | secrets.find_secrets(texts, self.folder.root)
 
@@ -148,7 +151,7 @@ class TaskBuilder:
         return secrets.find_secrets(urls, self.folder.root)
 
     def _env_value(self, text: str, values: Mapping[str, Any]) -> str:
-        """In one pass, so that a secret is never rendered and a parameter never names a secret."""
+        """Render a variable in one pass, so that a secret is never rendered and a parameter never names one."""
         found: list[str] = []
 
         def placeholder(reference: Any) -> str:
@@ -171,7 +174,7 @@ def _env_with_secrets(chain: Chain) -> frozenset[tuple[str, str]]:
 
 
 def _salt(run: RunRecord) -> str:
-    """A nested run's generation begins with its parent's, and a restart keeps both."""
+    """Return the salt for a run's secrets, which its nested runs and its restarts share."""
     return run.generation[:16]
 
 
