@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from chainflow.definitions.sql import parser
 from chainflow.definitions.sql.lexer import Dialect
 from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.context import StepContext
 
 if TYPE_CHECKING:
@@ -76,10 +77,6 @@ def bound(
     ends = {"low", "high"} if is_range(values.get("partition")) else set()
     clause = text("".join(pieces))
     return clause.bindparams(*(bindparam(name, values[name], literal_execute=name in ends) for name in names))
-
-
-def is_range(part: Any) -> bool:
-    return isinstance(part, dict) and part.keys() == {"low", "high"}
 
 
 def _partition_values(context: StepContext) -> dict[str, Any]:
