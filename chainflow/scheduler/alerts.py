@@ -1,6 +1,7 @@
 """Report, once, that a file is broken or that a run is taking too long."""
 
 import hashlib
+from dataclasses import replace
 from datetime import datetime
 
 from sqlalchemy import Connection
@@ -14,10 +15,6 @@ from chainflow.scheduler.active_definitions import ActiveDefinitions
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.scheduler.workspace_snapshot import LoadError, WorkspaceSnapshot
 from chainflow.store.queries import audit_log, catalog, jobs
-
-
-def consequence(error: LoadError) -> str:
-    return "the last good definition stays in force" if error.has_last_good else "its jobs do not run"
 
 
 def report_load_errors(tx: Connection, snapshot: WorkspaceSnapshot, now: datetime) -> None:
@@ -36,27 +33,18 @@ def _report_load_error(
     tx: Connection, snapshot: WorkspaceSnapshot, name: str | None, error: LoadError, now: datetime
 ) -> None:
     key, chain = f"{error.file} {now}", snapshot.active.get(name or "")
-    reason, info = (
-        f"{error.details}\n\nUntil it is mended, {consequence(error)}.",
-        f"{consequence(error)}: {error.summary}",
+    reason = f"{error.details}\n\nUntil it is mended, {error.consequence}."
+    entry = LogEntry(
+        at=now, operation="INVALID", chain_name=name, info=f"{error.consequence}: {error.summary}"
     )
-    affected: list[str | None] = [job.name for job in jobs.get_all(tx).values() if job.chain_name == name]
-    audit_log.write(
-        tx,
-        [
-            LogEntry(at=now, operation="INVALID", job_name=job, chain_name=name, info=info)
-            for job in affected or [None]
-        ],
-    )
+    affected = [job.name for job in jobs.get_all(tx).values() if job.chain_name == name]
+    audit_log.write(tx, [replace(entry, job_name=job) for job in affected] or [entry])
     if chain:
         events.publish_job_event(tx, "invalid", chain, None, reason, key=key, now=now)
     elif name is None:
         channels = {channel for each in snapshot.active.values() for channel in _channels_for_invalid(each)}
-        notice = Notice(
-            f"{error.file} has mistakes",
-            f"{reason}\n\nTo check it again: {command_line('validate')}",
-            "error",
-        )
+        body = f"{reason}\n\nTo check it again: {command_line('validate')}"
+        notice = Notice(f"{error.file} has mistakes", body, "error")
         events.enqueue(tx, sorted(channels), notice, event="invalid", key=key, now=now)
 
 
@@ -76,19 +64,8 @@ def report_overrun(run: RunRecord, tick: SchedulerTick) -> None:
     tx, now, job = tick.tx, tick.now, tick.active.jobs.get(run.job_name or "")
     if job is None or job.spec.max_run_duration is None or audit_log.has_overrun(tx, run.id):
         return
-    reason = (
-        f"run {run.id} has lasted longer than max_run_duration, {write_duration(job.spec.max_run_duration)}"
-    )
+    limit = write_duration(job.spec.max_run_duration)
+    reason = f"run {run.id} has lasted longer than max_run_duration, {limit}"
     tick.log_entries.append(run.entry(now, "OVERRAN", info=reason))
     audit_log.write(tx, tick.log_entries[-1:])
-    tick.outbox_changed |= events.publish_job_event(
-        tx,
-        "overran",
-        job.chain,
-        job.name,
-        reason,
-        key=str(run.id),
-        now=now,
-        planned=run.planned,
-        run_id=run.id,
-    )
+    tick.notify("overran", job, reason, key=str(run.id), planned=run.planned, run_id=run.id)

@@ -8,7 +8,6 @@ from itertools import groupby
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
-from chainflow.scheduler.alerts import consequence
 from chainflow.scheduler.job_checks import shared_identity_warning
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
 from chainflow.store.queries.jobs import JobRecord
@@ -29,7 +28,7 @@ def reloaded(
     now: datetime,
 ) -> None:
     for flaw in filter(None, [found.settings_error, *found.errors.values()]):
-        logger.error("%s fails validation, so %s:\n%s", flaw.file, consequence(flaw), flaw.details)
+        logger.error("%s fails validation, so %s:\n%s", flaw.file, flaw.consequence, flaw.details)
     enabled = [job for job in after.jobs.values() if not records[job.name].inactive_state]
     logger.info("watching %s in %s", counted(len(enabled), "enabled job"), found.workspace.folder.root)
     if gone := sorted(before.jobs.keys() - records.keys()):

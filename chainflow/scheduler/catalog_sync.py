@@ -81,9 +81,8 @@ def sync_chain(
         overrides = catalog.overrides(tx, "job")
         # One that is back after being removed is left to `sync_catalog`, which restores its state.
         names = chain.spec.jobs.keys() - jobs.names(tx) - jobs.removed(tx).keys()
-        jobs.add(
-            tx, [_job_record(load_job(workspace, chain, name, now), None, overrides, now) for name in names]
-        )
+        loaded = [load_job(workspace, chain, name, now) for name in names]
+        jobs.add(tx, [_job_record(job, None, overrides, now) for job in loaded])
 
 
 def load_job(workspace: Workspace, chain: Chain, name: str, anchor: datetime) -> LoadedJob:
@@ -199,7 +198,7 @@ def _job_record(
     if (
         not (old and old.fired_until and job.timetable)
         or not (old.is_planned and record.is_planned)
-        or _has_new_schedule(old, record)
+        or any(getattr(old, column) != fields[column] for column in _SCHEDULE_COLUMNS)
     ):
         plan_from_now(record, job, now)
     elif job.timetable.schedule.uses or old.ends_at != record.ends_at or not old.next_planned_at:
@@ -211,15 +210,10 @@ def _job_record(
     return record
 
 
-def _has_new_schedule(old: JobRecord, new: JobRecord) -> bool:
-    return any(getattr(old, column) != getattr(new, column) for column in _SCHEDULE_COLUMNS)
-
-
 def _replan_from(record: JobRecord, now: datetime) -> datetime:
-    """Return the moment to plan from in case a calendar changed: an overdue firing stays, and none is added before it.
+    """Return the moment to plan from in case a calendar has changed. If none has, the plan comes out the same.
 
-    Planning from here gives the same answer again if no calendar has changed, so nobody needs to know whether one
-    has.
+    An overdue firing stays overdue, and none is added before it.
     """
     if record.next_planned_at and record.next_planned_at <= now:
         return record.next_planned_at - timedelta(seconds=1)
@@ -231,9 +225,8 @@ def _skip_lost_firings(tx: Connection, old: JobRecord, new: JobRecord | None, no
     overdue = old.next_planned_at if old.fired_until and old.next_planned_at else None
     lost = []
     if overdue and overdue <= now and not (new and new.next_planned_at and new.next_planned_at <= now):
-        lost.append(
-            (overdue, f"the job was {'changed' if new else 'removed'} before this and any later firing ran")
-        )
+        edit = "changed" if new else "removed"
+        lost.append((overdue, f"the job was {edit} before this and any later firing ran"))
     for firing in [] if new else firings.waiting(tx, old.name):
         firings.save(tx, replace(firing, due_at=None))
         lost.append((firing.planned_at, "the job was removed while this firing waited"))
@@ -241,10 +234,5 @@ def _skip_lost_firings(tx: Connection, old: JobRecord, new: JobRecord | None, no
 
 
 def _log_skips(tx: Connection, job: JobRecord, lost: list[tuple[datetime, str]], now: datetime) -> None:
-    about: dict[str, Any] = {
-        "at": now,
-        "operation": "SKIPPED",
-        "job_name": job.name,
-        "chain_name": job.chain_name,
-    }
-    audit_log.write(tx, [LogEntry(planned_at=planned, info=why, **about) for planned, why in lost])
+    entry = LogEntry(at=now, operation="SKIPPED", job_name=job.name, chain_name=job.chain_name)
+    audit_log.write(tx, [replace(entry, planned_at=planned, info=why) for planned, why in lost])

@@ -28,15 +28,14 @@ def job_findings(workspace: Workspace, chain: Chain, now: datetime) -> Iterator[
         return workspace.chain(found[0]).spec.jobs[found[1]] if found else None
 
     for name, job in chain.spec.jobs.items():
-        if shared := shared_identity_warning(chain, name, workspace.zone(job), now):
-            yield ChainFinding("shared-identity", Severity.WARNING, 0, shared, key=("jobs", name))
-        if refusal := _refused_params(chain, job, workspace.zone(job), now):
-            yield ChainFinding("bad-params", Severity.ERROR, 0, refusal, key=("jobs", name))
+        zone, key = workspace.zone(job), ("jobs", name)
+        if shared := shared_identity_warning(chain, name, zone, now):
+            yield ChainFinding("shared-identity", Severity.WARNING, 0, shared, key=key)
+        if refusal := _refused_params(chain, job, zone, now):
+            yield ChainFinding("bad-params", Severity.ERROR, 0, refusal, key=key)
         with suppress(BadInput):  # The other job's file has its own report.
             if error := trigger_error(name, job, job_named, workspace.job_names):
-                yield ChainFinding(
-                    "bad-trigger", Severity.ERROR, 0, error, key=("jobs", name, "trigger", "job")
-                )
+                yield ChainFinding("bad-trigger", Severity.ERROR, 0, error, key=(*key, "trigger", "job"))
 
 
 def _refused_params(chain: Chain, job: Job, zone: ZoneInfo, now: datetime) -> str | None:

@@ -1,7 +1,4 @@
-"""Decide whether a firing starts, waits or is skipped, by `catch_up`, `overlap` and `schedule_limit`.
-
-These functions read no clock and no store. `tick.py` carries out what they decide.
-"""
+"""Decide whether a firing starts, waits or is skipped, by its job's `catch_up`, `overlap` and `schedule_limit`."""
 
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
@@ -67,25 +64,17 @@ def apply_catch_up(job: LoadedJob, first: datetime, now: datetime, running_since
 
 
 def decide_start(
-    job: LoadedJob,
-    firing: Firing,
-    inactive_state: str | None,
-    obstacle: str | None,
-    overlapping: Overlap | None,
-    now: datetime,
+    job: LoadedJob, firing: Firing, blocked: str | None, overlapping: Overlap | None, now: datetime
 ) -> Skip | Defer | None:
-    """Return why a firing does not start now, or None if it does.
-
-    While the job is blocked, a time on the schedule is skipped, since another will come, but a trigger is kept.
-    """
+    """Return why a firing does not start now, or None if it does. `blocked` is why the job cannot run, if so."""
     assert firing.due_at is not None
     limit, overlap = job.spec.schedule_limit, job.spec.overlap
     if limit and now - firing.due_at > limit:
         late = write_duration(now - firing.due_at)
         return Skip(f"it was {late} late, and schedule_limit is {write_duration(limit)}")
     expiry = firing.due_at + limit + timedelta(milliseconds=1) if limit else None
-    if reason := (f"the job is {inactive_state}" if inactive_state else obstacle):
-        return Defer(reason, expiry) if firing.cause else Skip(reason)
+    if blocked:  # A time on the schedule comes again, but a trigger does not, so it is kept.
+        return Defer(blocked, expiry) if firing.cause else Skip(blocked)
     if overlapping is None or overlap == "allow":
         return None
     # Times that were missed together did not come due during one another's runs.
@@ -95,22 +84,13 @@ def decide_start(
 
 
 def decide_restart(
-    job: LoadedJob,
-    firing: Firing,
-    inactive_state: str | None,
-    obstacle: str | None,
-    overlapping: Overlap | None,
-    now: datetime,
+    job: LoadedJob, firing: Firing, blocked: str | None, overlapping: Overlap | None, now: datetime
 ) -> Skip | Defer | None:
     """Return why a firing's failed run is not restarted now, or None if it is."""
     assert firing.due_at is not None
-    if reason := (
-        f"the job is {inactive_state}" if inactive_state and inactive_state != "COMPLETED" else obstacle
-    ):
-        return Skip(f"run {firing.run_id} was not restarted: {reason}")
+    if blocked:
+        return Skip(f"run {firing.run_id} was not restarted: {blocked}")
     if firing.due_at > now:
-        which = f"restart {firing.restarts} of {job.spec.restarts}"
-        return Defer(
-            f"run {firing.run_id} failed; {which} is at {job.format_time(firing.due_at)}", firing.due_at
-        )
+        which = f"restart {firing.restarts} of {job.spec.restarts} is at {job.format_time(firing.due_at)}"
+        return Defer(f"run {firing.run_id} failed; {which}", firing.due_at)
     return Defer(overlapping.reason) if overlapping and job.spec.overlap != "allow" else None

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import Connection
 
+from chainflow.definitions.notifications import JobEvent
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
 from chainflow.notify.events import publish_job_event
@@ -14,7 +16,7 @@ from chainflow.protocols.states import RunState
 from chainflow.scheduler import skip_policy
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.catalog_sync import timing_of
-from chainflow.scheduler.skip_policy import Defer, Overlap, Skip
+from chainflow.scheduler.skip_policy import Defer, Overlap, Skip, decide_restart, decide_start
 from chainflow.store.queries import audit_log, catalog, firings, instances, jobs, runs
 from chainflow.store.queries.firings import Firing
 from chainflow.store.queries.jobs import JobRecord
@@ -44,12 +46,8 @@ class SchedulerTick:
     def process_job(self, name: str) -> None:
         """Process the job, if it is due."""
         job = self.active.jobs.get(name)
-        if (
-            job
-            and (record := jobs.get(self.tx, name))
-            and record.next_check_at
-            and record.next_check_at <= self.now
-        ):
+        record = jobs.get(self.tx, name) if job else None
+        if job and record and record.next_check_at and record.next_check_at <= self.now:
             _JobProcessor(self, job, record).process()
 
     def queue_firing(self, job: LoadedJob, firing: Firing) -> None:
@@ -57,6 +55,11 @@ class SchedulerTick:
         if record := jobs.get(self.tx, job.name):
             _JobProcessor(self, job, record).receive(firing)
             self.pending.append(job.name)
+
+    def notify(self, event: JobEvent, job: LoadedJob, reason: str, **about: Any) -> None:
+        self.outbox_changed |= publish_job_event(
+            self.tx, event, job.chain, job.name, reason, now=self.now, **about
+        )
 
 
 class _JobProcessor:
@@ -108,28 +111,23 @@ class _JobProcessor:
                 may_restart = False
             if may_restart:
                 firing.restarts += 1
-                firing.due_at = (run.ended_at or self._now) + self._job.spec.delay_before_restart(
-                    firing.restarts
-                )
+                delay = self._job.spec.delay_before_restart(firing.restarts)
+                firing.due_at = (run.ended_at or self._now) + delay
                 firings.save(self._tx, firing)
             else:
                 self._count_failure(firing, f"run {run.id}, {run.reason}")
 
     def _count_failure(self, firing: Firing, cause: str) -> None:
-        record, most = self._record, self._job.spec.max_failures
+        job, record, most = self._job, self._record, self._job.spec.max_failures
         record.failures_in_a_row += 1
         if most and record.failures_in_a_row >= most and not record.broken:
             record.broken = (
                 f"{counted(record.failures_in_a_row, 'firing')} failed in a row. The last: {cause}"
             )
             self._add_log("BROKEN", record.broken, firing)
-            self._tick.outbox_changed |= publish_job_event(
-                *(self._tx, "broken", self._job.chain, record.name, record.broken),
-                key=f"{firing.planned_at} {firing.cause} {firing.run_id}",
-                now=self._now,
-                planned=firing.planned_at.astimezone(self._job.zone),
-                run_id=firing.run_id,
-            )
+            key = f"{firing.planned_at} {firing.cause} {firing.run_id}"
+            planned = firing.planned_at.astimezone(job.zone)
+            self._tick.notify("broken", job, record.broken, key=key, planned=planned, run_id=firing.run_id)
 
     def _queue_scheduled(self) -> None:
         """Queue the times on the schedule that have come, and record those that `catch_up` skips."""
@@ -140,26 +138,21 @@ class _JobProcessor:
         record.fired_until, record.next_planned_at = overdue.until, job.timetable.next_after(overdue.until)
         # There are some only if the clock was set back, and the job then removed and added again.
         done = firings.planned_since(self._tx, job.name, first)
-        missed = [
-            (Firing(job_name=job.name, planned_at=t, due_at=None), why)
-            for t, why in overdue.skipped
-            if t not in done
-        ]
-        firings.add(self._tx, [firing for firing, _ in missed])
-        self._register_deadlines([firing for firing, _ in missed])
-        for firing, why in missed:
-            self._add_log("SKIPPED", why, firing)
-        self._queue(
-            [Firing(job_name=job.name, planned_at=t, due_at=t) for t in overdue.to_run if t not in done]
-        )
+        reasons = {time: why for time, why in overdue.skipped if time not in done}
+        missed = [Firing(job_name=job.name, planned_at=time, due_at=None) for time in reasons]
+        firings.add(self._tx, missed)
+        self._register_deadlines(missed)
+        for firing in missed:
+            self._add_log("SKIPPED", reasons[firing.planned_at], firing)
+        due = [time for time in overdue.to_run if time not in done]
+        self._queue([Firing(job_name=job.name, planned_at=time, due_at=time) for time in due])
 
     def _queue(self, new: list[Firing]) -> None:
         if new and self._job.catch_up != "all" and (self._record.waiting or new[0].cause):
+            reason = f"a later firing came while it waited, and catch_up is {self._job.catch_up}"
             for firing in firings.waiting(self._tx, self._job.name):
                 if not firing.run_id:
-                    self._skip(
-                        firing, f"a later firing came while it waited, and catch_up is {self._job.catch_up}"
-                    )
+                    self._skip(firing, reason)
         firings.add(self._tx, new)
         self._register_deadlines(new)
 
@@ -167,9 +160,8 @@ class _JobProcessor:
         """Register the firings' deadlines, which count whether or not they ever run."""
         job = self._job
         for firing in new[-_MOST_DEADLINES:]:
-            register_firing_deadlines(
-                self._tx, job.chain, job.name, firing.planned_at.astimezone(job.zone), firing.details
-            )
+            planned = firing.planned_at.astimezone(job.zone)
+            register_firing_deadlines(self._tx, job.chain, job.name, planned, firing.details)
 
     def _start_waiting(self) -> datetime | None:
         """Start, skip or defer each waiting firing. Return when the deferred ones must be checked again."""
@@ -179,21 +171,7 @@ class _JobProcessor:
         live = jobs.live_runs(self._tx, job.name) if queue and job.spec.overlap != "allow" else []
         obstacle = self._obstacle() if queue else None
         for firing in queue:
-            if firing.run_id is None:
-                overlapping = restarting or _overlap_with(live)
-                decision = skip_policy.decide_start(
-                    job, firing, record.inactive_state, obstacle, overlapping, self._now
-                )
-            elif self._was_restarted_or_abandoned(firing):
-                decision = Skip(
-                    f"run {firing.run_id} was not restarted: somebody has restarted or abandoned it"
-                )
-            else:
-                # A run that a serial chain holds back is waiting for this very restart.
-                overlapping = _overlap_with([run for run in live if run.started_at or run.restart_of])
-                decision = skip_policy.decide_restart(
-                    job, firing, record.inactive_state, obstacle, overlapping, self._now
-                )
+            decision = self._decide(firing, obstacle, live, restarting)
             if isinstance(decision, Skip):
                 self._skip(firing, decision.reason)
             elif isinstance(decision, Defer):
@@ -205,6 +183,21 @@ class _JobProcessor:
         self._record_waiting_reason(deferred, len(deferred) - bool(restarting), obstacle)
         has_more = len(queue) == QUEUE_HEAD and len(deferred) < QUEUE_HEAD
         return self._now if has_more else min(filter(None, (each.until for each in deferred)), default=None)
+
+    def _decide(
+        self, firing: Firing, obstacle: str | None, live: list[RunRecord], restarting: Overlap | None
+    ) -> Skip | Defer | None:
+        job, state = self._job, self._record.inactive_state
+        # A job that has reached max_runs still restarts its last firing.
+        is_inactive = state and not (firing.run_id and state == "COMPLETED")
+        blocked = f"the job is {state}" if is_inactive else obstacle
+        if firing.run_id is None:
+            return decide_start(job, firing, blocked, restarting or _overlap_with(live), self._now)
+        if self._was_restarted_or_abandoned(firing):
+            return Skip(f"run {firing.run_id} was not restarted: somebody has restarted or abandoned it")
+        # A run that a serial chain holds back is waiting for this very restart.
+        started = [run for run in live if run.started_at or run.restart_of]
+        return decide_restart(job, firing, blocked, _overlap_with(started), self._now)
 
     def _record_waiting_reason(self, deferred: list[Defer], held: int, obstacle: str | None) -> None:
         amount = f"{held} or more firings" if len(deferred) == QUEUE_HEAD else counted(held, "firing")
@@ -230,9 +223,8 @@ class _JobProcessor:
             prepared = prepare(self._tx, self._run_request(firing), self._now)
             run = open_run(self._tx, prepared, self._now)
         except (BadInput, Refused) as refusal:
-            self._skip(
-                firing, f"run {firing.run_id} was not restarted: {refusal}" if firing.run_id else str(refusal)
-            )
+            prefix = f"run {firing.run_id} was not restarted: " if firing.run_id else ""
+            self._skip(firing, f"{prefix}{refusal}")
             if firing.run_id or isinstance(refusal, BadInput):
                 self._count_failure(firing, str(refusal))
             return None
@@ -261,19 +253,12 @@ class _JobProcessor:
         self._add_log("NOT_RESTARTED" if firing.run_id else "SKIPPED", reason, firing)
 
     def _add_log(self, operation: str, info: str, firing: Firing | None = None) -> None:
-        self._log.append(
-            LogEntry(
-                at=self._now,
-                operation=operation,
-                job_name=self._job.name,
-                chain_name=self._job.chain.name,
-                run_id=firing.run_id if firing else None,
-                planned_at=firing.planned_at if firing else None,
-                info=f"{firing.cause}: {info}"
-                if firing and firing.cause and operation == "SKIPPED"
-                else info,
-            )
-        )
+        job = self._job
+        entry = LogEntry(at=self._now, operation=operation, job_name=job.name, chain_name=job.chain.name)
+        if firing:
+            info = f"{firing.cause}: {info}" if firing.cause and operation == "SKIPPED" else info
+            entry = replace(entry, run_id=firing.run_id, planned_at=firing.planned_at)
+        self._log.append(replace(entry, info=info))
 
     def _write_log(self) -> None:
         audit_log.write(self._tx, self._log)
@@ -291,17 +276,11 @@ class _JobProcessor:
         if not missed or self._record.broken:
             return
         job, (last, why) = self._job, missed[-1]
-        first = job.format_time(missed[0][0])
-        others = f"{counted(len(missed) - 1, 'other firing')} did not run either, from {first} on."
-        reason = f"The firing of {job.format_time(last)} did not run: {why}" + (
-            f"\n{others}" if missed[1:] else ""
-        )
-        self._tick.outbox_changed |= publish_job_event(
-            *(self._tx, "missed", job.chain, job.name, reason),
-            key=f"{last} {why}",
-            now=self._now,
-            planned=last.astimezone(job.zone),
-        )
+        reason = f"The firing of {job.format_time(last)} did not run: {why}"
+        if others := len(missed) - 1:
+            first = job.format_time(missed[0][0])
+            reason += f"\n{counted(others, 'other firing')} did not run either, from {first} on."
+        self._tick.notify("missed", job, reason, key=f"{last} {why}", planned=last.astimezone(job.zone))
 
 
 def _overlap_with(live: list[RunRecord]) -> Overlap | None:

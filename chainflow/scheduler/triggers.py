@@ -44,12 +44,10 @@ def consume_events(name: str, key: str, tick: SchedulerTick) -> None:
     for _ in range(_EVENTS_AT_ONCE if _has_active_job(tx, listeners) else 0):
         if (event := events.consume(tx, name, key, consumer, tick.now)) is None:
             return
-        sent_at, cause = events.sent_at(tx, event.id), f"event {event.id}, {name} {key}".rstrip()
+        at, cause = event.sent_at, f"event {event.id}, {name} {key}".rstrip()
         details = {"event": name, "key": key, "payload": event.payload}
         for job in listeners:
-            firing = Firing(
-                job_name=job.name, planned_at=sent_at, cause=cause, details=details, due_at=sent_at
-            )
+            firing = Firing(job_name=job.name, planned_at=at, cause=cause, details=details, due_at=at)
             tick.queue_firing(job, firing)
 
 

@@ -30,6 +30,10 @@ class LoadError:
     details: str
     has_last_good: bool = False
 
+    @property
+    def consequence(self) -> str:
+        return "the last good definition stays in force" if self.has_last_good else "its jobs do not run"
+
 
 @dataclass
 class WorkspaceSnapshot:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
@@ -16,14 +16,10 @@ from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import Revealer
 from chainflow.store.database import Store
 from chainflow.store.queries import definitions, runs
-from chainflow.store.schema.history import run_steps
-from chainflow.store.schema.rows import step_from_row
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.worker")
-
-_STEP = select(run_steps).where(run_steps.c.run_id == bindparam("run"), run_steps.c.name == bindparam("step"))
 
 
 class _LazySteps(dict[str, StepRecord]):
@@ -34,8 +30,7 @@ class _LazySteps(dict[str, StepRecord]):
         self._run_id = run_id
 
     def __missing__(self, name: str) -> StepRecord:
-        row = self._db.execute(_STEP, {"run": self._run_id, "step": name}).mappings().one()
-        return self.setdefault(name, step_from_row(row))
+        return self.setdefault(name, runs.get_step(self._db, self._run_id, name))
 
 
 @dataclass(eq=False)

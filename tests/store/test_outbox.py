@@ -2,6 +2,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from chainflow.protocols.errors import Refused
+from chainflow.store.admin import purge
 from chainflow.store.queries import outbox
 from tests.notify.outbox_helpers import NOON, post, waiting
 
@@ -14,15 +15,15 @@ def test_an_event_is_queued_once_for_each_channel(store):
         False,
         True,
     ]
-    assert [letter.channel for letter in waiting(store)] == ["ops", "mail"]
+    assert [message.channel for message in waiting(store)] == ["ops", "mail"]
 
 
 def test_a_message_is_undone_with_its_transaction(store):
-    letter = outbox.OutboxMessage(
+    message = outbox.OutboxMessage(
         key="k", channel="ops", event="e", level="info", title="t", body="b", queued_at=NOON, due_at=NOON
     )
     with suppress(Refused), store.write() as tx:
-        assert outbox.add(tx, letter)
+        assert outbox.add(tx, message)
         raise Refused("on second thoughts")
     assert waiting(store) == []
 
@@ -57,6 +58,6 @@ def test_a_purge_never_takes_an_undelivered_message(store):
         outbox.mark_delivered(tx, delivered, NOON)
         outbox.drop(tx, [dropped], NOON)
         outbox.mark_delivered(tx, recent, NOON + MINUTE)
-        assert outbox.purge(tx, NOON + MINUTE) == 2
-    assert [letter.title for letter in waiting(store)] == ["waiting"]
+        assert purge.old_messages(NOON + MINUTE).delete_all(tx) == 2
+    assert [message.title for message in waiting(store)] == ["waiting"]
     assert not post(store, "recent")

@@ -17,7 +17,7 @@ from chainflow.store.admin import purge as purging
 from chainflow.store.admin import roles
 from chainflow.store.admin.backup import back_up
 from chainflow.store.database import Store
-from chainflow.store.queries import audit_log, drivers, outbox
+from chainflow.store.queries import audit_log, drivers
 
 
 @dataclass
@@ -139,9 +139,9 @@ def _delete_rows(store: Store, before: datetime, alive: list[str]) -> dict[str, 
     # These are few, and must be judged under the lock: a start may take up an unused definition at any moment.
     with store.write() as tx:
         for rows in (purging.idle_drivers(before, alive), *purging.unused_definitions(tx, remaining)):
-            counts[rows.table.name] = purging.delete_all(tx, rows)
+            counts[rows.table.name] = rows.delete_all(tx)
     with store.write() as tx:
-        return counts | {"outbox": outbox.purge(tx, before)}
+        return counts | {"outbox": purging.old_messages(before).delete_all(tx)}
 
 
 def _delete_in_batches(store: Store, rows: purging.RowSet) -> int:

@@ -19,9 +19,9 @@ from sqlalchemy import (
 
 from chainflow.protocols.records import RunRecord
 from chainflow.store.queries.instances import ABANDONED
+from chainflow.store.schema.alerts import outbox, watches
 from chainflow.store.schema.catalog import firings, jobs
 from chainflow.store.schema.columns import metadata
-from chainflow.store.schema.deadlines import watches
 from chainflow.store.schema.history import (
     definitions,
     drivers,
@@ -32,12 +32,13 @@ from chainflow.store.schema.history import (
     runs,
     verdicts,
 )
-from chainflow.store.schema.outbox import outbox
 from chainflow.store.schema.rows import run_from_row
 
 # A transaction deletes about this many steps or other rows, so that a live run never waits long for the store.
 BATCH = 2000
 _DIGEST_LENGTH = 64
+
+RunIds = Select[*tuple[Any, ...]]
 
 
 class RowSet(NamedTuple):
@@ -57,6 +58,9 @@ class RowSet(NamedTuple):
     def delete(self, tx: Connection, keys: Sequence[dict[str, Any]]) -> None:
         by_key = (column == bindparam(column.name) for column in self.table.primary_key)
         tx.execute(delete(self.table).where(*by_key), keys)
+
+    def delete_all(self, tx: Connection) -> int:
+        return tx.execute(delete(self.table).where(self.where)).rowcount
 
 
 def old_runs(tx: Connection, before: datetime, after_id: int) -> list[RunRecord]:
@@ -92,21 +96,20 @@ def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) 
 def count_kept_instances(tx: Connection, before: datetime) -> int:
     """Count the instances whose runs are old enough to purge, but are kept because they are unfinished."""
     has_old_run = exists().where(runs.c.instance_id == instances.c.id, runs.c.ended_at < before)
-    return RowSet(
-        instances, instances.c.outcome.is_(None) & instances.c.parent_id.is_(None) & has_old_run
-    ).count(tx)
+    is_unfinished = instances.c.outcome.is_(None) & instances.c.parent_id.is_(None)
+    return RowSet(instances, is_unfinished & has_old_run).count(tx)
 
 
-def remaining_runs(before: datetime, *, dry_run: bool) -> Select[*tuple[Any, ...]]:
+def remaining_runs(before: datetime, *, dry_run: bool) -> RunIds:
     """Select the runs that exist or, in a dry run, those that the purge would leave."""
     every = select(runs.c.id)
     return every.where(runs.c.id.not_in(_with_nested(_old_roots(before)))) if dry_run else every
 
 
-def old_history(before: datetime, remaining: Select[*tuple[Any, ...]]) -> tuple[RowSet, ...]:
+def old_history(before: datetime, remaining: RunIds) -> tuple[RowSet, ...]:
     """Return the old log entries, firings, events and deadlines. Nothing can make such a row needed again."""
     return (
-        _old_log_rows(before, remaining),
+        RowSet(log, (log.c.at < before) & ~remaining.where(runs.c.id == log.c.run_id).exists()),
         _old_firings(before, remaining),
         RowSet(events, events.c.taken_at < before),
         # The deadlines of firings that never ran. The others go with their runs.
@@ -118,6 +121,7 @@ def old_history(before: datetime, remaining: Select[*tuple[Any, ...]]) -> tuple[
 
 
 def old_messages(before: datetime) -> RowSet:
+    """Return the messages that were delivered or dropped before then. An undelivered one stays, however old."""
     return RowSet(outbox, outbox.c.closed_at < before)
 
 
@@ -129,7 +133,7 @@ def idle_drivers(before: datetime, alive: Collection[str]) -> RowSet:
     )
 
 
-def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> tuple[RowSet, RowSet]:
+def unused_definitions(tx: Connection, remaining: RunIds) -> tuple[RowSet, RowSet]:
     """Return the unused definitions and verdicts. One is in use if a row names it, or one in use nests it."""
     children = {
         row.digest: row.children for row in tx.execute(select(definitions.c.digest, definitions.c.children))
@@ -151,15 +155,7 @@ def unused_definitions(tx: Connection, remaining: Select[*tuple[Any, ...]]) -> t
     return RowSet(definitions, definitions.c.digest.not_in(kept)), RowSet(verdicts, proved.not_in(kept))
 
 
-def delete_all(tx: Connection, rows: RowSet) -> int:
-    return tx.execute(delete(rows.table).where(rows.where)).rowcount
-
-
-def _old_log_rows(before: datetime, remaining: Select[*tuple[Any, ...]]) -> RowSet:
-    return RowSet(log, (log.c.at < before) & ~remaining.where(runs.c.id == log.c.run_id).exists())
-
-
-def _old_firings(before: datetime, remaining: Select[*tuple[Any, ...]]) -> RowSet:
+def _old_firings(before: datetime, remaining: RunIds) -> RowSet:
     """Return the old firings that their job has moved past, which is what keeps them from firing again."""
     may_fire_again = exists().where(
         jobs.c.name == firings.c.job_name,
@@ -172,7 +168,7 @@ def _old_firings(before: datetime, remaining: Select[*tuple[Any, ...]]) -> RowSe
     )
 
 
-def _old_roots(before: datetime) -> Select[*tuple[Any, ...]]:
+def _old_roots(before: datetime) -> RunIds:
     """Select the old outermost runs of finished instances.
 
     An unfinished instance keeps every run: a restart reads the last, and `once` and `start_limit` read them all.
@@ -183,7 +179,7 @@ def _old_roots(before: datetime) -> Select[*tuple[Any, ...]]:
     return query.where(instances.c.parent_id.is_(None), runs.c.ended_at < before, is_finished)
 
 
-def _with_nested(roots: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+def _with_nested(roots: RunIds) -> RunIds:
     tree, nested = roots.correlate(None).cte(recursive=True, nesting=True), runs.alias()
     tree = tree.union_all(select(nested.c.id).where(nested.c.parent_id == tree.c.id))
     return select(tree.c.id)

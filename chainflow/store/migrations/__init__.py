@@ -40,13 +40,9 @@ def _checked_revision(tx: Connection, backend: Backend, scripts: ScriptDirectory
     """Return the store's revision. Raise StoreError if it is another program's, or from a newer release."""
     revision = schema.revision_of(tx)
     if revision is None and (clashing := set(inspect(tx).get_table_names()) & set(schema.metadata.tables)):
+        advice = "Name another file" if backend.file else "Give chainflow a database or a schema of its own"
         raise StoreError(
-            f"{backend.label} is not a chainflow store, and already has a table '{min(clashing)}'."
-            + (
-                " Name another file."
-                if backend.file
-                else " Give chainflow a database or a schema of its own."
-            )
+            f"{backend.label} is not a chainflow store, and already has a table '{min(clashing)}'. {advice}."
         )
     if revision and revision not in {script.revision for script in scripts.walk_revisions()}:
         raise StoreError(

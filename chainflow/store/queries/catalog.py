@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
 
 from chainflow.protocols.states import Verdict
 from chainflow.store.schema.catalog import (
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 
 OverrideKind = Literal["chain", "job", "program"]
 
-_THIS_OVERRIDE = switches.c.kind == bindparam("of_kind"), switches.c.name == bindparam("of_name")
-_OVERRIDE = select(switches.c.enabled).where(*_THIS_OVERRIDE)
+_OVERRIDE = select(switches.c.enabled).filter_by(kind=bindparam("of_kind"), name=bindparam("of_name"))
 _ERROR_MARK = "flaw in "
 
 
@@ -41,8 +40,7 @@ def fingerprint(tx: Connection) -> str | None:
 
 
 def set_fingerprint(tx: Connection, value: str) -> None:
-    tx.execute(delete(marks).where(marks.c.name == "catalog"))
-    tx.execute(insert(marks), {"name": "catalog", "value": value})
+    _replace_rows(tx, marks, [{"name": "catalog", "value": value}], marks.c.name == "catalog")
 
 
 def reported_errors(tx: Connection) -> dict[str, str]:
@@ -52,11 +50,8 @@ def reported_errors(tx: Connection) -> dict[str, str]:
 
 
 def set_reported_errors(tx: Connection, by_file: Mapping[str, str]) -> None:
-    tx.execute(delete(marks).where(marks.c.name.startswith(_ERROR_MARK)))
-    if by_file:
-        tx.execute(
-            insert(marks), [{"name": _ERROR_MARK + file, "value": error} for file, error in by_file.items()]
-        )
+    rows = [{"name": _ERROR_MARK + file, "value": error} for file, error in by_file.items()]
+    _replace_rows(tx, marks, rows, marks.c.name.startswith(_ERROR_MARK))
 
 
 def last_good_definitions(tx: Connection) -> dict[str, LastGoodDefinition]:
@@ -64,9 +59,7 @@ def last_good_definitions(tx: Connection) -> dict[str, LastGoodDefinition]:
 
 
 def set_last_good_definitions(tx: Connection, by_chain: Mapping[str, LastGoodDefinition]) -> None:
-    tx.execute(delete(last_good))
-    if by_chain:
-        tx.execute(insert(last_good), [{"chain_name": n, **good._asdict()} for n, good in by_chain.items()])
+    _replace_rows(tx, last_good, [{"chain_name": name, **good._asdict()} for name, good in by_chain.items()])
 
 
 def file_of(tx: Connection, name: str) -> str | None:
@@ -86,6 +79,7 @@ def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | N
     if stored and tuple(stored) == (chain.digest, verdict, problem):
         return
     drop_chain(tx, chain.name)
+    interval = chain.spec.evaluation_interval
     tx.execute(
         insert(chains).values(
             name=chain.name,
@@ -94,9 +88,7 @@ def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | N
             enabled=chain.spec.enabled,
             verdict=verdict,
             problem=problem,
-            evaluation_interval=interval.total_seconds()
-            if (interval := chain.spec.evaluation_interval)
-            else None,
+            evaluation_interval=interval.total_seconds() if interval else None,
             comments=chain.spec.description,
         )
     )
@@ -129,22 +121,8 @@ def drop_chain(tx: Connection, name: str) -> None:
 
 
 def put_programs(tx: Connection, defined: Mapping[str, "Program"]) -> None:
-    tx.execute(delete(programs))
-    if rows := [
-        _step_columns(name, program) | {"enabled": program.enabled} for name, program in defined.items()
-    ]:
-        tx.execute(insert(programs), rows)
-
-
-def _step_columns(name: str, step: "Step") -> dict[str, Any]:
-    timeout = step.timeout.total_seconds() if step.timeout else None
-    return {
-        "name": name,
-        "kind": step.kind,
-        "action": step.action,
-        "timeout": timeout,
-        "comments": step.description,
-    }
+    rows = [_step_columns(name, program) | {"enabled": program.enabled} for name, program in defined.items()]
+    _replace_rows(tx, programs, rows)
 
 
 def is_enabled(tx: Connection, kind: OverrideKind, name: str, *, default: bool) -> bool:
@@ -160,6 +138,21 @@ def overrides(tx: Connection, kind: OverrideKind) -> dict[str, bool]:
 
 def set_override(tx: Connection, kind: OverrideKind, name: str, enabled: bool | None) -> None:
     """Enable or disable something whatever its file says. None removes the override."""
-    tx.execute(delete(switches).where(*_THIS_OVERRIDE), {"of_kind": kind, "of_name": name})
-    if enabled is not None:
-        tx.execute(insert(switches), {"kind": kind, "name": name, "enabled": enabled})
+    rows = [] if enabled is None else [{"kind": kind, "name": name, "enabled": enabled}]
+    _replace_rows(tx, switches, rows, switches.c.kind == kind, switches.c.name == name)
+
+
+def _step_columns(name: str, step: "Step") -> dict[str, Any]:
+    return {
+        "name": name,
+        "kind": step.kind,
+        "action": step.action,
+        "timeout": step.timeout.total_seconds() if step.timeout else None,
+        "comments": step.description,
+    }
+
+
+def _replace_rows(tx: Connection, table: Table, rows: list[Any], *where: ColumnElement[bool]) -> None:
+    tx.execute(delete(table).where(*where))
+    if rows:
+        tx.execute(insert(table), rows)

@@ -26,9 +26,8 @@ class PendingCommand(NamedTuple):
 
 
 def add(tx: Connection, run_id: int, command: dict[str, Any]) -> int:
-    return int(
-        tx.execute(insert(requests).returning(requests.c.id), {"run_id": run_id, "act": command}).scalar_one()
-    )
+    row = {"run_id": run_id, "act": command}
+    return int(tx.execute(insert(requests).returning(requests.c.id), row).scalar_one())
 
 
 def pending_for(tx: Connection, driver_id: str) -> list[PendingCommand]:
@@ -38,9 +37,8 @@ def pending_for(tx: Connection, driver_id: str) -> list[PendingCommand]:
 
 def set_answer(tx: Connection, command_id: int, refusal: str) -> bool:
     """Store why the command was refused, or "" if it was carried out. Return False if it has been withdrawn."""
-    return (
-        tx.execute(update(requests).where(requests.c.id == command_id).values(answer=refusal)).rowcount == 1
-    )
+    answered = tx.execute(update(requests).filter_by(id=command_id).values(answer=refusal))
+    return answered.rowcount == 1
 
 
 def get_answer(tx: Connection, command_id: int) -> str | None:
@@ -50,7 +48,5 @@ def get_answer(tx: Connection, command_id: int) -> str | None:
 
 def withdraw(tx: Connection, command_id: int) -> str | None:
     """Delete the command, and return its answer if one came in time."""
-    found: str | None = tx.scalar(
-        delete(requests).where(requests.c.id == command_id).returning(requests.c.answer)
-    )
+    found: str | None = tx.scalar(delete(requests).filter_by(id=command_id).returning(requests.c.answer))
     return found

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, Select, func, insert, select, update
 
+from chainflow.store.schema.alerts import watches
 from chainflow.store.schema.columns import by_key
-from chainflow.store.schema.deadlines import watches
 
 _ALL = select(*by_key(watches))
 _IS_PENDING = watches.c.next_alert_at.is_not(None)

@@ -17,6 +17,7 @@ class EventRecord(NamedTuple):
     name: str
     key: str
     payload: Any
+    sent_at: datetime
 
 
 def send(tx: Connection, name: str, key: str, payload: Any, user: str, now: datetime) -> int:
@@ -26,7 +27,7 @@ def send(tx: Connection, name: str, key: str, payload: Any, user: str, now: date
 
 def oldest_unconsumed(tx: Connection, name: str, key: str | None) -> EventRecord | None:
     """Return the oldest unconsumed event with this name. `key=None` matches any key."""
-    query = select(events.c.id, events.c.name, events.c.key, events.c.payload)
+    query = select(*events.c[EventRecord._fields])
     query = query.where(events.c.taken_at.is_(None), events.c.name == name.casefold())
     query = query if key is None else query.where(events.c.key == key)
     row = tx.execute(query.order_by(events.c.id).limit(1)).first()
@@ -45,8 +46,3 @@ def consume(tx: Connection, name: str, key: str | None, consumer: str, now: date
 def unconsumed_names_and_keys(tx: Connection) -> list[tuple[str, str]]:
     """Return each name and key that has an unconsumed event."""
     return [(name, key) for name, key in tx.execute(_UNCONSUMED)]
-
-
-def sent_at(tx: Connection, event_id: int) -> datetime:
-    moment: datetime = tx.execute(select(events.c.sent_at).where(events.c.id == event_id)).scalar_one()
-    return moment

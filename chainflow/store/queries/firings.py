@@ -13,14 +13,11 @@ from chainflow.store.schema.catalog import firings, seen_files
 # Built once: these run for every firing.
 _ADD = PreparedStatement(insert(firings), firings.c.keys())
 _OF_JOB = firings.c.job_name == bindparam("job")
+_THIS = update(firings).filter_by(
+    job_name=bindparam("job"), planned_at=bindparam("at"), cause=bindparam("why")
+)
 _SAVE = PreparedStatement(
-    update(firings).where(
-        _OF_JOB, firings.c.planned_at == bindparam("planned"), firings.c.cause == bindparam("why")
-    ),
-    ["due_at", "run_id", "restarts"],
-    job="job_name",
-    planned="planned_at",
-    why="cause",
+    _THIS, ["due_at", "run_id", "restarts"], job="job_name", at="planned_at", why="cause"
 )
 _SINCE = select(firings.c.planned_at).where(_OF_JOB, firings.c.planned_at >= bindparam("moment"))
 _WAITING = (
@@ -64,9 +61,7 @@ def save(tx: Connection, firing: Firing) -> None:
 
 def waiting(tx: Connection, job: str, most: int | None = None) -> list[Firing]:
     """Return the job's waiting firings: restarts first, then the rest in the order in which they came due."""
-    rows = (
-        tx.execute(_FIRST_WAITING, {"job": job, "most": most}) if most else tx.execute(_WAITING, {"job": job})
-    )
+    rows = tx.execute(_FIRST_WAITING if most else _WAITING, {"job": job, "most": most})
     return [Firing(**row) for row in rows.mappings()]
 
 

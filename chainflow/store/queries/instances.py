@@ -7,9 +7,7 @@ from chainflow.store.schema.history import instances
 
 ABANDONED = "ABANDONED"
 
-_FIND = select(instances).where(
-    instances.c.chain_name == bindparam("chain"), instances.c.key == bindparam("key")
-)
+_FIND = select(instances).filter_by(chain_name=bindparam("chain"), key=bindparam("key"))
 _ADD = insert(instances).returning(instances.c.id)
 _UPDATE = update(instances).where(instances.c.id == bindparam("instance"))
 
@@ -31,11 +29,8 @@ def unfinished(
     query = select(instances).where(
         instances.c.chain_name == chain_name, instances.c.outcome.is_(None), instances.c.id < before
     )
-    row = (
-        tx.execute(query.order_by(instances.c.id.desc() if newest else instances.c.id).limit(1))
-        .mappings()
-        .first()
-    )
+    query = query.order_by(instances.c.id.desc() if newest else instances.c.id).limit(1)
+    row = tx.execute(query).mappings().first()
     return InstanceRecord(**row) if row else None
 
 

@@ -116,10 +116,8 @@ def drop(tx: Connection, records: Collection[JobRecord]) -> None:
     if rows := [{"job": record.name} for record in records]:
         tx.execute(delete(jobs).where(_THIS), rows)
         tx.execute(delete(endings).where(endings.c.job_name == bindparam("job")), rows)
-        tx.execute(
-            insert(marks),
-            [{"name": _REMOVED_MARK + each.name, "value": _state_as_json(each)} for each in records],
-        )
+        states = [{"name": _REMOVED_MARK + job.name, "value": _state_as_json(job)} for job in records]
+        tx.execute(insert(marks), states)
 
 
 def removed(tx: Connection) -> dict[str, dict[str, Any]]:

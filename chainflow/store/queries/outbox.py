@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from chainflow.store.schema.outbox import outbox
+from chainflow.store.schema.alerts import outbox
 
 if TYPE_CHECKING:
     from chainflow.definitions.notifications import Level
@@ -100,15 +100,13 @@ def claim(tx: Connection, channel: str, sender: str, now: datetime, until: datet
     if row is None:
         return None
     claimed = {"sender": sender, "due_at": until, "attempts": row["attempts"] + 1}
-    _update_undelivered(tx, outbox.c.id == row["id"], **claimed)
+    _update(tx, outbox.c.id == row["id"], **claimed)
     return OutboxMessage(**{**row, **claimed})
 
 
 def mark_delivered(tx: Connection, message: OutboxMessage, now: datetime) -> None:
     """Mark the message as delivered, even if its claim has run out meanwhile."""
-    _update_undelivered(
-        tx, outbox.c.id == message.id, outcome="delivered", closed_at=now, sender=None, error=None
-    )
+    _update(tx, outbox.c.id == message.id, outcome="delivered", closed_at=now, sender=None, error=None)
 
 
 def reschedule(
@@ -117,13 +115,13 @@ def reschedule(
     """Record a failure, and when to try again. Do nothing if the message has been claimed again since."""
     still_ours = outbox.c.id == message.id, outbox.c.attempts == message.attempts
     outcome = json.dumps(sorted(reached)) if reached else message.outcome
-    _update_undelivered(tx, *still_ours, sender=None, error=error, due_at=due_at, outcome=outcome)
+    _update(tx, *still_ours, sender=None, error=error, due_at=due_at, outcome=outcome)
 
 
 def retry_now(tx: Connection, channels: Collection[str], now: datetime) -> int:
     """Make the channels' unclaimed messages due now, and return how many were not yet."""
     waiting = outbox.c.channel.in_(channels), outbox.c.sender.is_(None), outbox.c.due_at > now
-    return _update_undelivered(tx, *waiting, due_at=now)
+    return _update(tx, *waiting, due_at=now)
 
 
 def senders(tx: Connection) -> set[str]:
@@ -131,18 +129,14 @@ def senders(tx: Connection) -> set[str]:
 
 
 def release_claims(tx: Connection, dead_senders: Collection[str]) -> None:
-    _update_undelivered(tx, outbox.c.sender.in_(dead_senders), sender=None)
+    _update(tx, outbox.c.sender.in_(dead_senders), sender=None)
 
 
 def drop(tx: Connection, messages: Collection[OutboxMessage], now: datetime) -> None:
     for message in messages:
-        _update_undelivered(tx, outbox.c.id == message.id, outcome="dropped", closed_at=now, sender=None)
+        _update(tx, outbox.c.id == message.id, outcome="dropped", closed_at=now, sender=None)
 
 
-def purge(tx: Connection, before: datetime) -> int:
-    """Delete what was delivered or dropped before then. An undelivered message stays, however old."""
-    return tx.execute(delete(outbox).where(outbox.c.closed_at < before)).rowcount
-
-
-def _update_undelivered(tx: Connection, *conditions: ColumnElement[bool], **values: Any) -> int:
+def _update(tx: Connection, *conditions: ColumnElement[bool], **values: Any) -> int:
+    """Update the undelivered messages that meet the conditions, and return how many there were."""
     return tx.execute(update(outbox).where(_UNDELIVERED, *conditions).values(values)).rowcount

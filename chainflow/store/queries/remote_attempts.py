@@ -1,8 +1,7 @@
 """Store the attempts that are queued for workers or running on them.
 
-A worker calls `claim`, `save_report` and `instructions`. Each is one statement that can safely be repeated, and
-runs outside any transaction, so a worker never waits for the write lock, nor holds it if it freezes. The rest is
-for drivers.
+A worker calls only `claim`, `save_report` and `instructions`. Each is one statement that is safe to repeat, and
+runs outside a transaction, so a worker never waits for the write lock, nor holds it if it freezes.
 """
 
 from collections.abc import Collection
@@ -138,8 +137,7 @@ def remove_expired(tx: Connection, attempt: RemoteAttempt) -> bool:
 
 def delete_attempt_record(tx: Connection, run_id: int, step: str, number: int) -> None:
     """Delete from the run's history an attempt that no worker began."""
-    this = attempts.c.run_id == run_id, attempts.c.step_name == step, attempts.c.number == number
-    tx.execute(delete(attempts).where(*this))
+    tx.execute(delete(attempts).filter_by(run_id=run_id, step_name=step, number=number))
 
 
 def claim(
@@ -162,12 +160,9 @@ def save_report(
 
 def instructions(db: Connection, tokens: Collection[str | None]) -> dict[str | None, DriverInstruction]:
     """Return the drivers' instructions by token. An attempt whose token is missing has been fenced out."""
-    query = select(
-        placements.c.token, placements.c.stop_signal, placements.c.acknowledged_number, placements.c.reply
-    )
-    return {
-        row[0]: DriverInstruction(*row[1:]) for row in db.execute(query.where(placements.c.token.in_(tokens)))
-    }
+    query = select(placements.c.token, *placements.c[DriverInstruction._fields])
+    rows = db.execute(query.where(placements.c.token.in_(tokens)))
+    return {token: DriverInstruction(*rest) for token, *rest in rows}
 
 
 def _remove_if(tx: Connection, attempt_id: str, *conditions: ColumnElement[bool]) -> bool:

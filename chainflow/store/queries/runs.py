@@ -5,7 +5,7 @@ from dataclasses import fields
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, insert, select, update
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
@@ -20,13 +20,9 @@ _RUN_CHANGES = (
     *("started_at", "ended_at"),
 )
 _THE_RUN = update(runs).where(runs.c.id == bindparam("run"))
-_THE_STEP = update(run_steps).where(
-    run_steps.c.run_id == bindparam("run"), run_steps.c.name == bindparam("step")
-)
-_THE_ATTEMPT = update(attempts).where(
-    attempts.c.run_id == bindparam("run"),
-    attempts.c.step_name == bindparam("step"),
-    attempts.c.number == bindparam("attempt"),
+_THE_STEP = update(run_steps).filter_by(run_id=bindparam("run"), name=bindparam("step"))
+_THE_ATTEMPT = update(attempts).filter_by(
+    run_id=bindparam("run"), step_name=bindparam("step"), number=bindparam("attempt")
 )
 _FENCE = PreparedStatement(
     _THE_RUN.where(runs.c.driver_id == bindparam("owner")).values(reason=runs.c.reason),
@@ -59,6 +55,7 @@ _HAND_OVER = _THE_RUN.where(
     runs.c.ended_at.is_(None), runs.c.driver_id.is_not_distinct_from(bindparam("owner"))
 )
 _STEPS = select(run_steps).where(run_steps.c.run_id == bindparam("run")).order_by(run_steps.c.position)
+_STEP = select(run_steps).filter_by(run_id=bindparam("run"), name=bindparam("step"))
 _ATTEMPTS = (
     select(attempts)
     .where(attempts.c.run_id == bindparam("run"))
@@ -155,19 +152,14 @@ class PoolHolder(NamedTuple):
 
 
 def pool_holders(tx: Connection) -> list[PoolHolder]:
-    query = select(attempts.c.pool, attempts.c.run_id, attempts.c.step_name, runs.c.driver_id).join_from(
-        attempts, runs
-    )
-    return [
-        PoolHolder(*row)
-        for row in tx.execute(query.where(attempts.c.ended_at.is_(None), attempts.c.pool.is_not(None)))
-    ]
+    query = select(attempts.c.pool, attempts.c.run_id, attempts.c.step_name, runs.c.driver_id)
+    holding = attempts.c.ended_at.is_(None), attempts.c.pool.is_not(None)
+    return [PoolHolder(*row) for row in tx.execute(query.join_from(attempts, runs).where(*holding))]
 
 
 def latest(tx: Connection, count: int = 1, **equal: object) -> list[RunRecord]:
     """Return the newest runs whose columns have these values, newest first."""
-    conditions: list[ColumnElement[bool]] = [runs.c[name] == value for name, value in equal.items()]
-    return _runs(tx, select(runs).where(*conditions).order_by(runs.c.id.desc()).limit(count))
+    return _runs(tx, select(runs).filter_by(**equal).order_by(runs.c.id.desc()).limit(count))
 
 
 def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
@@ -183,6 +175,10 @@ def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
     return steps
 
 
+def get_step(tx: Connection, run_id: int, name: str) -> StepRecord:
+    return step_from_row(tx.execute(_STEP, {"run": run_id, "step": name}).mappings().one())
+
+
 def state_of(tx: Connection, run_id: int, step: str) -> StepState:
     query = select(run_steps.c.state).where(run_steps.c.run_id == run_id, run_steps.c.name == step)
     return StepState(tx.execute(query).scalar_one())
@@ -190,9 +186,7 @@ def state_of(tx: Connection, run_id: int, step: str) -> StepState:
 
 def progress(tx: Connection, run_id: int) -> tuple[int, int, list[str]]:
     """Return how many steps have completed, how many there are, and which are under way."""
-    query = select(run_steps.c.name, run_steps.c.state).where(
-        run_steps.c.run_id == run_id, run_steps.c.part_of.is_(None)
-    )
+    query = select(run_steps.c.name, run_steps.c.state).filter_by(run_id=run_id, part_of=None)
     steps = tx.execute(query.order_by(run_steps.c.position)).all()
     under_way = [
         name for name, state in steps if state not in COMPLETED and state is not StepState.NOT_STARTED

@@ -2,10 +2,10 @@
 
 from sqlalchemy import Connection, inspect, text
 
-from chainflow.store.schema import catalog, deadlines, history, outbox, workers
+from chainflow.store.schema import alerts, catalog, history, workers
 from chainflow.store.schema.columns import metadata
 
-__all__ = ["REVISION", "catalog", "deadlines", "history", "metadata", "outbox", "revision_of", "workers"]
+__all__ = ["REVISION", "alerts", "catalog", "history", "metadata", "revision_of", "workers"]
 
 REVISION = "0005"
 

@@ -1,16 +1,6 @@
 """These tables hold the catalog, a copy of the workspace's files for the views to read, and the state of jobs."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Float,
-    ForeignKey,
-    Index,
-    Integer,
-    Table,
-    Text,
-)
+from sqlalchemy import BigInteger, Boolean, Column, Float, ForeignKey, Index, Integer, Table, Text
 
 from chainflow.store.schema.columns import Id, Instant, Json, key, metadata, partial_index, required
 

@@ -3,27 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Column,
-    DateTime,
-    Dialect,
-    Enum,
-    Index,
-    Integer,
-    Label,
-    MetaData,
-    Table,
-    TypeDecorator,
-    event,
-    text,
-)
+import sqlalchemy as sa
 
 from chainflow.protocols import masked
 from chainflow.protocols.states import RunState, StepState
 
-metadata = MetaData(
+metadata = sa.MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
         "fk": "fk_%(table_name)s_%(column_0_name)s",
@@ -33,60 +18,60 @@ metadata = MetaData(
 )
 
 
-class Instant(TypeDecorator[datetime]):
+class Instant(sa.TypeDecorator[datetime]):
     """This type stores a moment in UTC."""
 
-    impl = DateTime(timezone=True)
+    impl = sa.DateTime(timezone=True)
     cache_ok = True
 
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.astimezone(UTC)
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
-class JsonWithReferences(TypeDecorator[Any]):
+class JsonWithReferences(sa.TypeDecorator[Any]):
     """This type stores JSON in which masked text keeps its references to secrets."""
 
-    impl = JSON
+    impl = sa.JSON
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
         return masked.to_json(value)
 
-    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
         return masked.from_json(value)
 
 
-def state_of(states: type[RunState | StepState]) -> Enum:
-    return Enum(
+def state_of(states: type[RunState | StepState]) -> sa.Enum:
+    return sa.Enum(
         states, native_enum=False, length=20, values_callable=lambda members: [m.value for m in members]
     )
 
 
-def by_key(table: Table) -> list[Label[Any]]:
+def by_key(table: sa.Table) -> list[sa.Label[Any]]:
     """Return the table's columns, each labelled with its key, which is the name that the code knows it by."""
     return [column.label(column.key) for column in table.c]
 
 
-def required(name: str, kind: Any, *more: Any, key: str | None = None) -> Column[Any]:
-    return Column(name, kind, *more, key=key, nullable=False)
+def required(name: str, kind: Any, *more: Any, key: str | None = None) -> sa.Column[Any]:
+    return sa.Column(name, kind, *more, key=key, nullable=False)
 
 
-def key(name: str, kind: Any, *more: Any) -> Column[Any]:
-    return Column(name, kind, *more, primary_key=True)
+def key(name: str, kind: Any, *more: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, *more, primary_key=True)
 
 
-def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    index = Index(name, *columns, unique=unique, sqlite_where=text(where))
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
+    index = sa.Index(name, *columns, unique=unique, sqlite_where=sa.text(where))
     # Only when it is needed, since naming PostgreSQL's dialect here would have every command import it.
-    event.listen(
-        index, "before_create", lambda *_, **__: index.dialect_kwargs.update(postgresql_where=text(where))
+    sa.event.listen(
+        index, "before_create", lambda *_, **__: index.dialect_kwargs.update(postgresql_where=sa.text(where))
     )
     return index
 
 
 # SQLite numbers rows only for a key that is spelled INTEGER.
-Id = BigInteger().with_variant(Integer, "sqlite")
+Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 Json = JsonWithReferences(none_as_null=True)

@@ -9,7 +9,6 @@ from chainflow.api.admin import db
 from chainflow.api.context import Context
 from chainflow.store.admin import purge
 from chainflow.store.database import Store
-from chainflow.store.migrations import upgrade
 from chainflow.store.schema import REVISION
 from tests.project import GATE
 
@@ -226,7 +225,7 @@ def test_a_backup_overwrites_nothing_and_invents_nothing(project):
 
 def test_an_old_store_is_backed_up_as_it_is_and_then_upgraded(project):
     with Store("old.db") as store:
-        upgrade(store, "0002")
+        store.upgrade("0002")
     project.cli("db", "backup", "copy.db", "--db", "old.db")
     assert project.json("db", "upgrade", "--db", "old.db") == {"from": "0002", "to": REVISION}
     assert "up to date" in project.cli("db", "upgrade", "--db", "old.db").stdout

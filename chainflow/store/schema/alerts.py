@@ -1,6 +1,6 @@
-"""This table holds the deadlines of firings and runs. Past ones stay, so that none is registered twice."""
+"""These tables hold deadlines and outgoing messages. Past ones stay, so that none is added twice."""
 
-from sqlalchemy import Column, ForeignKey, Index, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, Table, Text, UniqueConstraint
 
 from chainflow.store.schema.columns import Id, Instant, Json, key, metadata, partial_index, required
 
@@ -32,4 +32,33 @@ watches = Table(
     Index(None, "run_id"),
     partial_index("ix_watches_pending", "next_alert_at", where="ring_at IS NOT NULL"),
     sqlite_autoincrement=True,
+)
+
+
+outbox = Table(
+    "outbox",
+    metadata,
+    key("id", Id),
+    # Stands for the event, and is the idempotency key that the receiver sees.
+    required("key", Text),
+    # A name only: the URL may hold a secret.
+    required("channel", Text),
+    required("event", Text),
+    # No foreign key: a message outlives the purge of its run.
+    Column("run_id", BigInteger),
+    required("level", Text),
+    required("title", Text),
+    required("body", Text),
+    required("queued_at", Instant),
+    # When to try next. While it is claimed, that is when the claim's lease ends.
+    required("due_at", Instant),
+    # The process that has claimed it, as pid@host.
+    Column("sender", Text),
+    required("attempts", Integer),
+    Column("error", Text),
+    # "delivered" or "dropped". Before that, a JSON list of digests of the recipients that have it, if any do.
+    Column("outcome", Text),
+    Column("closed_at", Instant),
+    UniqueConstraint("key", "channel"),
+    partial_index("ix_outbox_undelivered", "channel", "id", where="closed_at IS NULL"),
 )
