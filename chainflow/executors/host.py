@@ -13,7 +13,7 @@ from types import FrameType, TracebackType
 
 from chainflow.connections.cancellation import MysqlSessionRef, open_connections
 from chainflow.executors import processes
-from chainflow.executors.channel import IpcConnection
+from chainflow.executors.ipc import IpcConnection
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import ChainflowError, StepFailed
 from chainflow.protocols.states import StepState, StepStatus

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from chainflow.executors.channel import IpcConnection
+from chainflow.executors.ipc import IpcConnection
 
 # A supervisor notes these and lives on. A host must not inherit that.
 CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from chainflow.executors.channel import IpcConnection
+from chainflow.executors.ipc import IpcConnection
 
 
 class IoSelector:

@@ -12,9 +12,9 @@ from datetime import timedelta
 
 from chainflow.connections.cancellation import MysqlSessionRef, end_sessions
 from chainflow.executors import processes
-from chainflow.executors.channel import IpcConnection
 from chainflow.executors.host import serve_steps
 from chainflow.executors.hosting import CAUGHT, Host, fork_host
+from chainflow.executors.ipc import IpcConnection
 from chainflow.executors.logfile import LogFile
 from chainflow.executors.masking import masked_outcome, masked_update, revealed_answer
 from chainflow.executors.messages import Lease, StopSignal

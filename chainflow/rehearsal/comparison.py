@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.history import ChainHistory, volume_of
 from chainflow.definitions.chain import Chain
-from chainflow.executors.local import AttemptKey
+from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.rehearsal.plan import StepMode, mode_of

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from chainflow.executors.local import AttemptKey
+from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.rehearsal.host_memory import pop_host_peak, read_host_pid
 from chainflow.steps.task import Task
 

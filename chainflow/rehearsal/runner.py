@@ -14,7 +14,7 @@ from chainflow.engine.runtime.driver import Driver, RunListener
 from chainflow.engine.runtime.loop import Foreground, drive
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.local import AttemptEvent, AttemptKey
+from chainflow.executors.supervisor_pool import AttemptEvent, AttemptKey
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.environment import user_name, utc_now
 from chainflow.protocols.states import StepState

@@ -8,7 +8,7 @@ from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.state.template_values import RunView
 from chainflow.executors.broker import BROKER_VARIABLE
-from chainflow.executors.local import AttemptKey
+from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.protocols.errors import BadInput
 from chainflow.rehearsal.host_memory import MeasuredWork
 from chainflow.rehearsal.plan import RehearsalPlan, chain_tree

@@ -18,7 +18,7 @@ from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.protocols.environment import user_name, utc_now
 from chainflow.protocols.errors import StoreError, counted
-from chainflow.scheduler import alerts, announcing, triggers
+from chainflow.scheduler import alerts, log_messages, triggers
 from chainflow.scheduler.active_definitions import ActiveDefinitions
 from chainflow.scheduler.catalog_sync import sync_catalog
 from chainflow.scheduler.owned_runs import OwnedRuns
@@ -191,7 +191,7 @@ class Scheduler:
         self._custody.outbox.wake()
         self._files.watch_jobs(loaded)
         self._alarms.set({name: job.timetable for name, job in loaded.jobs.items() if job.timetable}, now)
-        announcing.reloaded(found, before, loaded, records, chains_on, now)
+        log_messages.reloaded(found, before, loaded, records, chains_on, now)
 
     def _look_around(self, now: datetime) -> None:
         """For all that other processes do, and all that an alarm did not ring for."""
@@ -244,7 +244,7 @@ class Scheduler:
         self._due |= dict.fromkeys(round_.pending)
         if round_.outbox_changed:
             self._custody.outbox.wake()
-        announcing.happened(round_.log_entries, self.catalog)
+        log_messages.happened(round_.log_entries, self.catalog)
 
     def _begin_draining(self) -> None:
         self._is_draining = True

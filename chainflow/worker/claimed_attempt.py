@@ -8,9 +8,9 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime import ownership
-from chainflow.executors.local import AttemptKey, SupervisorPool
 from chainflow.executors.messages import Lease, StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
+from chainflow.executors.supervisor_pool import AttemptKey, SupervisorPool
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.store.queries import remote_attempts, remote_logs
 from chainflow.store.queries.remote_attempts import DriverInstruction, RemoteAttempt

@@ -18,9 +18,9 @@ from chainflow.engine.runtime.loop import signals_caught
 from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.state.template_values import outermost
 from chainflow.executors.broker import Broker
-from chainflow.executors.local import AttemptEvent, AttemptKey, SupervisorPool
 from chainflow.executors.messages import Lease
 from chainflow.executors.selector import IoSelector
+from chainflow.executors.supervisor_pool import AttemptEvent, AttemptKey, SupervisorPool
 from chainflow.protocols.attempts import LeaseExpired, Outcome
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, StoreError, counted, listing

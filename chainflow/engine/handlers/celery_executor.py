@@ -20,9 +20,9 @@ from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import cancel_unstarted_attempt, record_outcome, recover_step
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.broker import DEFAULT_QUEUE, Broker
-from chainflow.executors.local import AttemptKey
 from chainflow.executors.messages import StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
+from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.protocols.attempts import DriverReply
 from chainflow.protocols.errors import BadInput
 from chainflow.store.database import Store

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.local import AttemptKey
+from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.store.queries import drivers, remote_attempts, runs
 
 

@@ -11,8 +11,8 @@ from chainflow.engine.handlers.base import DriverContext, Executor
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import record_outcome
 from chainflow.engine.state.run import LiveRun
-from chainflow.executors.local import AttemptEvent, AttemptKey, SupervisorPool
 from chainflow.executors.messages import Lease
+from chainflow.executors.supervisor_pool import AttemptEvent, AttemptKey, SupervisorPool
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.steps.task import Task
 

@@ -18,7 +18,7 @@ from chainflow.engine.state.outcomes import cancel_unstarted_attempt, cannot_exe
 from chainflow.engine.state.partitions import starting_over_advice
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import masked_values, revealed_params, revealed_values
-from chainflow.executors.local import AttemptKey
+from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepState
 from chainflow.steps import partition

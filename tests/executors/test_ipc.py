@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from chainflow.executors.channel import IpcConnection
+from chainflow.executors.ipc import IpcConnection
 from chainflow.protocols.attempts import DriverReply
 from chainflow.steps.python import FunctionCall
 from chainflow.steps.task import Task

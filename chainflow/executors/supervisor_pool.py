@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chainflow.executors import processes
-from chainflow.executors.channel import IpcConnection
+from chainflow.executors.ipc import IpcConnection
 from chainflow.executors.messages import Lease, StopSignal
 from chainflow.executors.selector import IoSelector
 from chainflow.protocols.attempts import Outcome, OutputRequest, ProgressUpdate
