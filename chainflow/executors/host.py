@@ -3,13 +3,15 @@
 import io
 import os
 import signal
+import socket
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType, TracebackType
+from typing import NamedTuple
 
 from chainflow.connections.cancellation import MysqlSessionRef, open_connections
 from chainflow.executors import processes
@@ -25,6 +27,43 @@ from chainflow.steps.values import storable
 
 _OUR_CODE = str(Path(__file__).parents[1]) + os.sep
 _CANCEL_AGAIN_SECONDS = 0.5
+# A supervisor notes these and lives on. A host must not inherit that.
+CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Host(NamedTuple):
+    # 0 in the host itself.
+    pid: int
+    channel: IpcConnection
+    run_id: int
+
+
+def fork_host(run_id: int, output: int, private: Collection[int]) -> Host:
+    """Returns in both processes. The host has a group of its own, prints to `output`, and has closed `private`."""
+    ours, its = map(IpcConnection, socket.socketpair())
+    # A stop that comes at once must wait for the host's own handlers.
+    signal.pthread_sigmask(signal.SIG_BLOCK, CAUGHT)
+    try:
+        pid = os.fork()
+        with suppress(OSError):
+            os.setpgid(pid, pid)
+        if not pid:
+            _leave_the_supervisor(output, private)
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, CAUGHT)
+    (its if pid else ours).close()
+    return Host(pid, ours if pid else its, run_id)
+
+
+def _leave_the_supervisor(output: int, private: Collection[int]) -> None:
+    signal.set_wakeup_fd(-1)
+    for number in CAUGHT:
+        signal.signal(number, signal.default_int_handler if number is signal.SIGINT else signal.SIG_DFL)
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    for source, target in ((nothing, 0), (output, 1), (output, 2)):
+        os.dup2(source, target)
+    for fd in (nothing, output, *private):
+        os.close(fd)
 
 
 class _Interrupted(BaseException):

@@ -8,24 +8,16 @@ import socket
 import time
 from collections import deque
 from contextlib import suppress
-from datetime import timedelta
 
 from chainflow.connections.cancellation import MysqlSessionRef, end_sessions
 from chainflow.executors import processes
-from chainflow.executors.host import serve_steps
-from chainflow.executors.hosting import CAUGHT, Host, fork_host
+from chainflow.executors.host import CAUGHT, Host, fork_host, serve_steps
 from chainflow.executors.ipc import IpcConnection
 from chainflow.executors.logfile import LogFile
 from chainflow.executors.masking import masked_outcome, masked_update, revealed_answer
 from chainflow.executors.messages import Lease, StopSignal
-from chainflow.protocols.attempts import (
-    DriverReply,
-    LeaseExpired,
-    Outcome,
-    OutputRequest,
-    ProgressUpdate,
-    timed_out,
-)
+from chainflow.executors.timeouts import AttemptTimer
+from chainflow.protocols.attempts import DriverReply, LeaseExpired, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.states import SIGNALLED, StepState, StepStatus
@@ -51,12 +43,10 @@ class _Attempt:
         self.task = task
         self.log = LogFile(task.log, task.secrets)
         self.pid = 0
-        # When to escalate: to SIGTERM for a timeout, or to SIGKILL after that or a stop.
-        self.alarm: float | None = None
+        self.timer = AttemptTimer(task, self.log)
         # When to look at a command's output file next, and how it was when last seen.
         self.peek_at: float | None = None
         self.peeked: tuple[int, int] | None = None
-        self.signalled = self.timed_out = False
         self.outcome: Outcome | None = None
         self.commits = Commits()
         self.sessions: deque[MysqlSessionRef] = deque(maxlen=_MOST_SESSIONS)
@@ -142,7 +132,7 @@ class Supervisor:
         attempt = _Attempt(task)
         try:
             self._start(attempt)
-            attempt.alarm = task.timeout and time.monotonic() + task.timeout
+            attempt.timer.start()
             while not self._is_over(attempt):
                 self._watch(attempt)
             if not self._host:
@@ -183,7 +173,7 @@ class Supervisor:
         if attempt.outcome is None:
             return False
         # A shell dies of SIGTERM at once, while the program under it may still be cleaning up.
-        in_grace = attempt.signalled and attempt.alarm is not None and not self._host
+        in_grace = attempt.timer.has_signalled and attempt.timer.due_at is not None and not self._host
         return not (in_grace and processes.reap(self._exits))
 
     def _watch(self, attempt: _Attempt) -> None:
@@ -196,7 +186,9 @@ class Supervisor:
             *([host.channel.fileno()] if host else []),
         ]
         due = min(
-            filter(None, (attempt.alarm, attempt.peek_at, self._lease.ends_at, time.monotonic() + 3600))
+            filter(
+                None, (attempt.timer.due_at, attempt.peek_at, self._lease.ends_at, time.monotonic() + 3600)
+            )
         )
         ready, _, _ = select.select(sources, [], [], max(0, due - time.monotonic()))
         if self._output in ready:
@@ -213,9 +205,10 @@ class Supervisor:
         elif self._has_lapsed():
             self.kill_everything()
             attempt.log.note("killed, since its lease was not renewed")
-            attempt.outcome, attempt.alarm = attempt.outcome or _LAPSED, None
-        if attempt.alarm is not None and time.monotonic() >= attempt.alarm:
-            self._escalate(attempt)
+            attempt.outcome, attempt.timer.due_at = attempt.outcome or _LAPSED, None
+        if attempt.timer.enforce(attempt.pid, has_ended=attempt.outcome is not None):
+            self.kill_everything()
+            attempt.outcome = attempt.outcome or failed_exit(-signal.SIGKILL)
         if attempt.peek_at is not None and time.monotonic() >= attempt.peek_at:
             self._peek(attempt)
 
@@ -243,11 +236,11 @@ class Supervisor:
                 if self._host:
                     self._host.channel.send(revealed_answer(order, attempt.task))
             return
-        if attempt.outcome is None and not attempt.signalled:
+        if attempt.outcome is None and not attempt.timer.has_signalled:
             attempt.log.note("told to stop")
-            self._terminate(attempt)
+            attempt.timer.terminate(attempt.pid)
         if order is StopSignal.KILL:
-            attempt.alarm = time.monotonic()
+            attempt.timer.due_at = time.monotonic()
 
     def _hear_host(self, host: Host, attempt: _Attempt) -> None:
         try:
@@ -272,7 +265,11 @@ class Supervisor:
             return
         attempt.outcome, left_something = message
         # After a failure its modules may be in any state, so the next step gets a new host.
-        if left_something or attempt.signalled or attempt.outcome.status.state is not StepState.SUCCEEDED:
+        if (
+            left_something
+            or attempt.timer.has_signalled
+            or attempt.outcome.status.state is not StepState.SUCCEEDED
+        ):
             self._retire_host(attempt.log)
 
     def _exited(self, attempt: _Attempt, returncode: int) -> None:
@@ -285,22 +282,6 @@ class Supervisor:
         vanished = Outcome(StepStatus.failed(), "the process exited before the function returned")
         attempt.outcome = failed_exit(returncode) if returncode else vanished
 
-    def _escalate(self, attempt: _Attempt) -> None:
-        if attempt.signalled:
-            attempt.log.note("killed, since it did not exit after SIGTERM")
-            attempt.alarm = None
-            self.kill_everything()
-            attempt.outcome = attempt.outcome or failed_exit(-signal.SIGKILL)
-        elif attempt.outcome is None:
-            attempt.timed_out = True
-            attempt.log.note(str(_timed_out(attempt.task).error))
-            self._terminate(attempt)
-
-    def _terminate(self, attempt: _Attempt) -> None:
-        attempt.signalled, attempt.alarm = True, time.monotonic() + attempt.task.stop_grace
-        processes.signal_group(attempt.pid, signal.SIGTERM)
-        processes.signal_group(attempt.pid, signal.SIGCONT)
-
     def _judged(self, attempt: _Attempt) -> Outcome:
         outcome = attempt.outcome
         assert outcome is not None
@@ -309,9 +290,9 @@ class Supervisor:
         if isinstance(attempt.task.work, Command):
             outcome = output_file.with_report(outcome, attempt.task)
         is_done = attempt.commits.is_complete and outcome.status.state is StepState.SUCCEEDED
-        if attempt.timed_out and not is_done:
-            outcome = _timed_out(attempt.task)._replace(update=outcome.update)
-        elif attempt.signalled and outcome.status.error_code in _BROKE_OFF:
+        if attempt.timer.has_timed_out and not is_done:
+            outcome = attempt.timer.timeout_outcome()._replace(update=outcome.update)
+        elif attempt.timer.has_signalled and outcome.status.error_code in _BROKE_OFF:
             outcome = Outcome(StepStatus.stopped(), update=outcome.update)
         safe = masked_outcome(outcome, attempt.task)
         if attempt.task.secrets and has_masked(safe.output):
@@ -355,7 +336,3 @@ def _with_commits(outcome: Outcome, attempt: _Attempt) -> Outcome:
     attempt.log.note(summary)
     error = f"{outcome.error.removesuffix('.')}. {summary}" if outcome.error else summary
     return outcome._replace(error=error, may_retry=may_retry)
-
-
-def _timed_out(task: Task) -> Outcome:
-    return timed_out(timedelta(seconds=task.timeout or 0))

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chainflow.executors import processes
-from chainflow.executors.ipc import IpcConnection
+from chainflow.executors.ipc import IoSelector, IpcConnection
 from chainflow.executors.messages import Lease, StopSignal
-from chainflow.executors.selector import IoSelector
 from chainflow.protocols.attempts import Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
 from chainflow.steps.command import failed_exit

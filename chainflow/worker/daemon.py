@@ -18,8 +18,8 @@ from chainflow.engine.runtime.loop import signals_caught
 from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.state.template_values import outermost
 from chainflow.executors.broker import Broker
+from chainflow.executors.ipc import IoSelector
 from chainflow.executors.messages import Lease
-from chainflow.executors.selector import IoSelector
 from chainflow.executors.supervisor_pool import AttemptEvent, AttemptKey, SupervisorPool
 from chainflow.protocols.attempts import LeaseExpired, Outcome
 from chainflow.protocols.environment import utc_now

@@ -13,8 +13,8 @@ from chainflow.engine.handlers.concurrency import Slots
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
+from chainflow.executors.ipc import IoSelector
 from chainflow.executors.messages import Lease
-from chainflow.executors.selector import IoSelector
 from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.store.database import Store
 
