@@ -46,7 +46,7 @@ def prepare(cluster: Deployment, count: int) -> None:
     cluster.write("chainflow.yaml", "executor: celery")
     cluster.write("clock.py", "import time\n\ndef now():\n    return time.time()\n")
     cluster.write("chains/line.yaml", f"steps:\n{steps}rules: |\n{rules}")
-    wide = cluster.desk.one_step({"python": "clock:now", "partition": {"values": names}})
+    wide = cluster.client.one_step({"python": "clock:now", "partition": {"values": names}})
     wide.rename(wide.with_name("wide.yaml"))
 
 
@@ -55,7 +55,7 @@ def measure(cluster: Deployment, chain: str, store: str, executor: str) -> dict[
     os.environ["CHAINFLOW_EXECUTOR"] = executor
     TURNS.clear()
     commits, worked, driven = commits_so_far(cluster), workers_seconds(cluster), time.process_time()
-    report = cluster.desk.json("run", chain, "--db", store, "--max-parallel", 4 * PLACES)
+    report = cluster.client.json("run", chain, "--db", store, "--max-parallel", 4 * PLACES)
     first = report["steps"][0]
     times = sorted(first["output"].values() if "parts" in first else (s["output"] for s in report["steps"]))
     gaps = [later - earlier for earlier, later in pairwise(times)]
@@ -84,7 +84,7 @@ def workers_seconds(cluster: Deployment) -> float:
 
 def compare(cluster: Deployment, chain: str, rounds: int) -> None:
     ways = {
-        "SQLite, local": (cluster.desk.folder.store, "local"),
+        "SQLite, local": (cluster.client.folder.store, "local"),
         "PostgreSQL, local": (cluster.store, "local"),
         "PostgreSQL, Celery": (cluster.store, "celery"),
     }
@@ -123,10 +123,10 @@ def main() -> None:
         deployed(Path(root), postgres, redis) as cluster,
     ):
         prepare(cluster, options.steps)
-        os.environ.update(cluster.environment, CHAINFLOW_WORKSPACE=str(cluster.desk.root))
+        os.environ.update(cluster.environment, CHAINFLOW_WORKSPACE=str(cluster.client.root))
         for _ in range(2):
             cluster.start("worker", "--max-parallel", PLACES)
-        cluster.staff(schedulers=0, workers=2)
+        cluster.ensure_running(schedulers=0, workers=2)
         for chain in [options.only] if options.only else FIGURES:
             compare(cluster, chain, options.rounds)
 

@@ -1,4 +1,4 @@
-"""Place attempts in local processes, or send word of them to workers, which do the same.
+"""Run attempts in local processes, or queue them for workers, which do the same.
 
 driver --- supervisor --- the step's program, or a host for Python steps
 

@@ -1,4 +1,4 @@
-"""Celery on Redis, for delivery only. A message is an attempt's id, and may come twice or never."""
+"""Deliver attempts' ids to workers through Celery on Redis. A message may come twice, or never."""
 
 import importlib.util
 import logging
@@ -27,10 +27,10 @@ _SOCKET_SECONDS = 5
 
 
 class Broker:
-    """Celery is slow to import and Redis may be down, so all that touches them is on threads of its own."""
+    """The broker sends and receives on threads of its own, since Celery is slow to import and Redis may be down."""
 
     def __init__(self, settings: SettingsFile, root: Path) -> None:
-        """Raises BadInput."""
+        """Raise BadInput if the broker's URL is missing or wrong, or Celery is not installed."""
         self._url, self._lease = _url(settings, root), settings.lease
         self.label = self._url.split("://")[0] + "://" + urlsplit(self._url).netloc.rpartition("@")[2]
         if not (importlib.util.find_spec("celery") and importlib.util.find_spec("redis")):
@@ -40,26 +40,26 @@ class Broker:
     def start_sending(self) -> None:
         threading.Thread(target=self._keep_sending, name="broker", daemon=True).start()
 
-    def send(self, placement_id: str, queue: str) -> None:
-        """Returns at once."""
-        self._outgoing.put((placement_id, queue))
+    def send(self, attempt_id: str, queue: str) -> None:
+        """Queue the id for the sending thread, and return at once."""
+        self._outgoing.put((attempt_id, queue))
 
     def close(self) -> None:
         self._outgoing.put(None)
 
-    def consume(self, queues: Sequence[str], take: Callable[[str, str], None]) -> None:
-        """Call `take` with each id and its queue, for ever. No message is fetched while it has not returned."""
+    def consume(self, queues: Sequence[str], on_message: Callable[[str, str], None]) -> None:
+        """Call `on_message` with each id and its queue, for ever. Nothing is fetched until it has returned."""
         app = _app(self._url, self._lease)
         app.set_current()
 
-        def deliver(task: Any, placement_id: object) -> None:
-            take(str(placement_id), task.request.delivery_info["routing_key"])
+        def deliver(task: Any, attempt_id: object) -> None:
+            on_message(str(attempt_id), task.request.delivery_info["routing_key"])
 
         app.task(deliver, name=TASK, bind=True, shared=False)
-        alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-        # Without the event loop a message is acknowledged before `take` is called, however long that lasts.
+        standalone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+        # Without the event loop a message is acknowledged before `on_message` is called, however long that lasts.
         app.WorkController(
-            queues=list(queues), pool_cls="solo", concurrency=1, use_eventloop=False, **alone
+            queues=list(queues), pool_cls="solo", concurrency=1, use_eventloop=False, **standalone
         ).start()
 
     def _keep_sending(self) -> None:
@@ -68,9 +68,9 @@ class Broker:
 
         was_down = False
         with _app(self._url, self._lease) as app:
-            for placement_id, queue in iter(self._outgoing.get, None):
+            for attempt_id, queue in iter(self._outgoing.get, None):
                 try:
-                    app.send_task(TASK, [placement_id], queue=queue, ignore_result=True)
+                    app.send_task(TASK, [attempt_id], queue=queue, ignore_result=True)
                     was_down = False
                 except (OperationalError, RedisError, OSError) as error:
                     if not was_down:

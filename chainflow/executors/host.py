@@ -1,4 +1,4 @@
-"""The process in which Python and SQL steps run. It serves the steps of one run, one after another."""
+"""A host is the process in which Python and SQL steps run. It serves the steps of one run, one after another."""
 
 import io
 import os
@@ -28,36 +28,41 @@ from chainflow.steps.values import storable
 _OUR_CODE = str(Path(__file__).parents[1]) + os.sep
 _CANCEL_AGAIN_SECONDS = 0.5
 # A supervisor notes these and lives on. A host must not inherit that.
-CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Host(NamedTuple):
+    """This is a supervisor's handle on its host."""
+
     # 0 in the host itself.
     pid: int
-    channel: IpcConnection
+    connection: IpcConnection
     run_id: int
 
 
 def fork_host(run_id: int, output: int, private: Collection[int]) -> Host:
-    """Returns in both processes. The host has a group of its own, prints to `output`, and has closed `private`."""
+    """Fork a host, and return in both processes. No user code has run in a supervisor, so the host starts clean.
+
+    The host has a process group of its own, prints to `output`, and has closed the descriptors in `private`.
+    """
     ours, its = map(IpcConnection, socket.socketpair())
     # A stop that comes at once must wait for the host's own handlers.
-    signal.pthread_sigmask(signal.SIG_BLOCK, CAUGHT)
+    signal.pthread_sigmask(signal.SIG_BLOCK, CAUGHT_SIGNALS)
     try:
         pid = os.fork()
         with suppress(OSError):
             os.setpgid(pid, pid)
         if not pid:
-            _leave_the_supervisor(output, private)
+            _detach_from_supervisor(output, private)
     finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, CAUGHT)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, CAUGHT_SIGNALS)
     (its if pid else ours).close()
     return Host(pid, ours if pid else its, run_id)
 
 
-def _leave_the_supervisor(output: int, private: Collection[int]) -> None:
+def _detach_from_supervisor(output: int, private: Collection[int]) -> None:
     signal.set_wakeup_fd(-1)
-    for number in CAUGHT:
+    for number in CAUGHT_SIGNALS:
         signal.signal(number, signal.default_int_handler if number is signal.SIGINT else signal.SIG_DFL)
     nothing = os.open(os.devnull, os.O_RDONLY)
     for source, target in ((nothing, 0), (output, 1), (output, 2)):
@@ -67,34 +72,36 @@ def _leave_the_supervisor(output: int, private: Collection[int]) -> None:
 
 
 class _Interrupted(BaseException):
-    """Raised inside a step that is told to stop, so that its `finally` blocks run."""
+    """This is raised inside a step that is told to stop, so that its `finally` blocks run."""
 
 
-class _Link(Supervision):
+class _HostSupervision(Supervision):
+    """This connects one step to its supervisor, and decides how a stop reaches the step."""
+
     def __init__(self, supervisor: IpcConnection, stop_grace: float) -> None:
         self.saw_stop = False
         self._stop_grace = stop_grace
         self._supervisor = supervisor
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._watches = self._talking = self._defers = self._may_cancel = False
+        self._polls_for_stop = self._is_sending = self._defers_stop = self._may_cancel = False
 
     def tell(self, update: ProgressUpdate) -> None:
-        with self._line():
+        with self._sending():
             self._supervisor.send(update)
 
     def ask(self, message: ProgressUpdate | OutputRequest) -> DriverReply:
-        with self._line():
+        with self._sending():
             self._supervisor.send(message)
-            answer: DriverReply = self._supervisor.recv()
-        return answer
+            reply: DriverReply = self._supervisor.recv()
+        return reply
 
     def stop_requested(self) -> bool:
-        self._watches, self.saw_stop = True, self.told_to_stop
+        self._polls_for_stop, self.saw_stop = True, self.told_to_stop
         return self.saw_stop
 
     def defer_stop(self) -> None:
-        self._defers = self._watches = True
+        self._defers_stop = self._polls_for_stop = True
 
     @contextmanager
     def cancellable(self) -> Iterator[None]:
@@ -105,31 +112,31 @@ class _Link(Supervision):
             self._may_cancel = False
 
     def report(self, commits: Commits) -> None:
-        with self._line():
+        with self._sending():
             self._supervisor.send(commits)
             self._supervisor.recv()
 
     def report_session(self, session: MysqlSessionRef) -> None:
         if os.getpid() == self._pid:
-            with self._line():
+            with self._sending():
                 self._supervisor.send(session)
 
     def on_stop(self, _: int, __: FrameType | None) -> None:
         self.told_to_stop = True
-        if self._defers:
+        if self._defers_stop:
             self._cancel()
-        elif not self._watches and not self._talking:
+        elif not self._polls_for_stop and not self._is_sending:
             self._interrupt()
-        elif self._watches and open_connections.may_outlive_a_kill:
+        elif self._polls_for_stop and open_connections.may_outlive_a_kill:
             signal.signal(signal.SIGALRM, self._on_grace_ending)
             signal.setitimer(signal.ITIMER_REAL, max(self._stop_grace - 1, self._stop_grace / 2))
 
     def _on_grace_ending(self, *_: object) -> None:
-        if not self._talking:
+        if not self._is_sending:
             self._interrupt()
 
     def _cancel(self, *_: object) -> None:
-        """A server ignores a request to cancel that arrives before the query, so it is repeated."""
+        """Cancel the step's queries, again and again, since a server ignores a request that comes before the query."""
         if self._may_cancel:
             open_connections.cancel_queries()
             signal.signal(signal.SIGALRM, self._cancel)
@@ -141,22 +148,23 @@ class _Link(Supervision):
         raise interruption
 
     @contextmanager
-    def _line(self) -> Iterator[None]:
-        """A stop waits until the message is through, since half of one would garble all that follow."""
+    def _sending(self) -> Iterator[None]:
+        """Hold back a stop until the message is through, since half of one would garble all that follow."""
         if os.getpid() != self._pid:
             raise StepFailed("the context works only in the step's own process, not in one that it forked.")
         with self._lock:
             told_before = self.told_to_stop
-            self._talking = threading.current_thread() is threading.main_thread()
+            self._is_sending = threading.current_thread() is threading.main_thread()
             try:
                 yield
             finally:
-                self._talking = False
-        if self.told_to_stop and not told_before and not self._watches:
+                self._is_sending = False
+        if self.told_to_stop and not told_before and not self._polls_for_stop:
             self._interrupt()
 
 
 def serve_steps(supervisor: IpcConnection) -> None:
+    """Run each task that the supervisor sends, until it closes the connection."""
     processes.adopt_orphans()
     sys.stdout = sys.__stdout__ = _stream(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _stream(2)  # type: ignore[misc]
@@ -169,7 +177,7 @@ def serve_steps(supervisor: IpcConnection) -> None:
             sys.path[:] = [str(task.root), str(task.chain_folder), *search_path]
             os.chdir(task.root)
             os.environ.update(task.env)
-            outcome = _attempt(task, _Link(supervisor, task.stop_grace))
+            outcome = _run_attempt(task, _HostSupervision(supervisor, task.stop_grace))
             can_print = _flush()
             if os.getpid() != pid:
                 os._exit(min(outcome.status.error_code or 0, 255))
@@ -181,12 +189,12 @@ def _stream(fd: int) -> io.TextIOWrapper:
     return open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
 
 
-def _attempt(task: Task, link: _Link) -> Outcome:
-    context = StepContext(task, link)
-    supervision.set(link)
-    open_connections.begin_step(link.report_session)
-    outcome = _perform(task, context, link)
-    if link.saw_stop and outcome.status.state is StepState.SUCCEEDED:
+def _run_attempt(task: Task, supervised: _HostSupervision) -> Outcome:
+    context = StepContext(task, supervised)
+    supervision.set(supervised)
+    open_connections.begin_step(supervised.report_session)
+    outcome = _perform(task, context, supervised)
+    if supervised.saw_stop and outcome.status.state is StepState.SUCCEEDED:
         outcome = Outcome(StepStatus.stopped())
     elif context.exit_status:
         outcome = outcome._replace(status=outcome.status._replace(exit_status=context.exit_status))
@@ -196,15 +204,15 @@ def _attempt(task: Task, link: _Link) -> Outcome:
         return outcome if outcome.error else _failure(refusal)
 
 
-def _perform(task: Task, context: StepContext, link: _Link) -> Outcome:
+def _perform(task: Task, context: StepContext, supervised: _HostSupervision) -> Outcome:
     assert not isinstance(task.work, Command)
     try:
-        signal.signal(signal.SIGTERM, link.on_stop)
+        signal.signal(signal.SIGTERM, supervised.on_stop)
         try:
             output = task.work.perform(context)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            if link.told_to_stop:
+            if supervised.told_to_stop:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         limit = task.output_limit
         return Outcome(
@@ -238,7 +246,7 @@ def _users_frames(frames: TracebackType | None) -> TracebackType | None:
 
 
 def _flush() -> bool:
-    """False if the step has closed a stream that the next one would need."""
+    """Flush the standard streams. Return False if the step has closed one, which the next step would need."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
@@ -258,5 +266,5 @@ def _restore(environment: dict[bytes, bytes]) -> None:
 
 
 def _raw_environment() -> dict[bytes, bytes]:
-    """Reading it through `os.environ` would decode every variable, and cost more than a short step does."""
+    """Return the environment undecoded, since decoding every variable would cost more than a short step does."""
     return os.environb._data  # type: ignore[attr-defined, no-any-return]

@@ -1,6 +1,6 @@
-"""Messages between a driver, its supervisors and their hosts.
+"""Carry messages between a driver, its supervisors and their hosts.
 
-`multiprocessing` has such a class, but importing it would be a fifth of a supervisor's start.
+`multiprocessing` has such a connection, but importing it would be a fifth of a supervisor's start.
 """
 
 import pickle
@@ -17,7 +17,7 @@ _SIZE = struct.Struct("Q")
 
 
 class IpcConnection:
-    """The tasks of one run are much alike, so each travels as the fields in which it differs from the last."""
+    """A connection sends pickled messages. A task travels as only the fields in which it differs from the last."""
 
     def __init__(self, end: socket.socket) -> None:
         self._end = end
@@ -41,7 +41,7 @@ class IpcConnection:
         self._sent = fields
 
     def recv(self) -> Any:
-        """Raises EOFError once the other end has closed."""
+        """Return the next message. Raise EOFError once the other end has closed."""
         (size,) = _SIZE.unpack(self._read(_SIZE.size))
         message = pickle.loads(self._read(size))
         if not isinstance(message, dict):
@@ -64,7 +64,7 @@ class IpcConnection:
 
 
 class IoSelector:
-    """The one place where a driver or a worker sleeps."""
+    """A driver or a worker sleeps here, until a supervisor sends something or another thread has work for it."""
 
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()

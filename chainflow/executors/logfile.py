@@ -1,4 +1,4 @@
-"""Write an attempt's log: secrets masked, size capped, and never a reason for the step to fail."""
+"""Write an attempt's log."""
 
 import os
 import re
@@ -13,11 +13,13 @@ TAIL_BYTES = 64 * 2**10
 
 
 class LogFile:
+    """A log file masks secrets, caps its size, and never makes the step fail."""
+
     def __init__(self, path: str, secrets: Collection[str] = (), limit: int = LOG_LIMIT) -> None:
         self._secrets = sorted(map(os.fsencode, secrets), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
-        self._room = limit
-        self._unsure = b""
+        self._bytes_left = limit
+        self._held_back = b""
         self._tail = b""
         self._overflow = 0
         self._ends_line = True
@@ -25,7 +27,7 @@ class LogFile:
         self._fd: int | None = None
 
     def create(self) -> None:
-        """Otherwise this waits for the first output: a new file makes the store's next sync much slower."""
+        """Create the file now. Normally that waits for output, since a new file slows the store's next sync."""
         if self._path:
             self.make_folder()
             with suppress(OSError):
@@ -39,22 +41,22 @@ class LogFile:
 
     def write(self, data: bytes) -> None:
         if self._secrets:
-            data, self._unsure = self._split(self._unsure + data)
+            data, self._held_back = self._split(self._held_back + data)
             data = self._pattern.sub(MASK.encode(), data)
-        self._keep(data)
+        self._write_capped(data)
 
     def note(self, message: str) -> None:
-        """A line of our own among the step's."""
-        start = "" if self._ends_line and not self._unsure else "\n"
+        """Write a line of our own among the step's."""
+        start = "" if self._ends_line and not self._held_back else "\n"
         self.write(f"{start}chainflow: {message}\n".encode(errors="replace"))
 
     def close(self) -> None:
-        self._keep(self._pattern.sub(MASK.encode(), self._unsure) if self._unsure else b"")
+        self._write_capped(self._pattern.sub(MASK.encode(), self._held_back) if self._held_back else b"")
         if left_out := self._overflow - len(self._tail):
-            self._put(
+            self._write_raw(
                 f"\nchainflow: the log is over its limit; {left_out:,} bytes are left out here\n".encode()
             )
-        self._put(self._tail)
+        self._write_raw(self._tail)
         if self._fd is not None:
             os.close(self._fd)
 
@@ -67,18 +69,18 @@ class LogFile:
                 return data[:cut], data[cut:]
         return data, b""
 
-    def _keep(self, data: bytes) -> None:
+    def _write_capped(self, data: bytes) -> None:
         if not data:
             return
         self._ends_line = data.endswith(b"\n")
-        head, rest = data[: self._room], data[self._room :]
-        self._room -= len(head)
-        self._put(head)
+        head, rest = data[: self._bytes_left], data[self._bytes_left :]
+        self._bytes_left -= len(head)
+        self._write_raw(head)
         if rest:
             self._overflow += len(rest)
             self._tail = (self._tail + rest)[-TAIL_BYTES:]
 
-    def _put(self, data: bytes) -> None:
+    def _write_raw(self, data: bytes) -> None:
         if data:
             self.create()
         if data and self._fd is not None:

@@ -1,4 +1,4 @@
-"""Take the secrets out of all that an attempt hands to the store, and put them back in what it is answered."""
+"""Take the secrets out of all that an attempt hands to the store, and put them back into the replies that it gets."""
 
 from collections.abc import Collection
 from typing import Any
@@ -13,11 +13,7 @@ MAX_ERROR_LENGTH = 2000
 # The engine looks these up by name. They are its own words, so they give no secret away.
 _OUR_STATUSES = ("COMPLETED", "FAILED", "STOPPED")
 _OUR_COUNTERS = ("read", "write", "filter", "skip", "volume")
-_OUR_NOTES = (
-    "chainflow_ledger",
-    "chainflow_work",
-    "chainflow_row",
-)
+_OUR_CONTEXT_KEYS = ("chainflow_ledger", "chainflow_work", "chainflow_row")
 
 
 def masked_outcome(outcome: Outcome, task: Task) -> Outcome:
@@ -38,15 +34,15 @@ def masked_update(update: ProgressUpdate, task: Task) -> ProgressUpdate:
         return update
     return update._replace(
         counters=_concealed_except(_OUR_COUNTERS, update.counters, task),
-        step_context=_concealed_except(_OUR_NOTES, update.step_context, task),
+        step_context=_concealed_except(_OUR_CONTEXT_KEYS, update.step_context, task),
         run_context=task.secrets.conceal(update.run_context),
     )
 
 
-def revealed_answer(answer: DriverReply, task: Task) -> DriverReply:
-    """An answer is revealed only here, since on its way to a worker it passes through the store."""
+def revealed_reply(reply: DriverReply, task: Task) -> DriverReply:
+    """Put the secrets back into a reply. That happens only here, since a reply to a worker passes through the store."""
     try:
-        return answer._replace(value=revealer_for(task.root, lambda: task.secrets.known).reveal(answer.value))
+        return reply._replace(value=revealer_for(task.root, lambda: task.secrets.known).reveal(reply.value))
     except MissingSecret as error:
         return DriverReply(refusal=str(error))
 

@@ -1,4 +1,4 @@
-"""What a driver or a worker tells a supervisor besides handing it a task, and what it may hear back."""
+"""A driver or a worker sends a supervisor these messages, besides tasks and replies."""
 
 import time
 from datetime import timedelta
@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 
 class StopSignal(StrEnum):
+    """STOP asks a step to end within its grace period, and KILL ends it at once."""
+
     STOP = auto()
     KILL = auto()
 
 
 class Lease(NamedTuple):
-    """From then on the attempt may be given to another machine, so nothing of it may be left here."""
+    """A lease says when the supervisor must kill its attempt, since another machine may then be given it."""
 
     # By `time.monotonic`, which all the processes of a machine share.
     ends_at: float

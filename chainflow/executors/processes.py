@@ -23,11 +23,11 @@ _RESET_SIGNALS = (
     signal.SIGTERM,
     signal.SIGHUP,
 )
-_KILL_PATIENCE_SECONDS = 10
+_KILL_TIMEOUT_SECONDS = 10
 
 
 def python_running(module: str) -> list[str]:
-    """A command that calls `main` in one of our modules, with the imports that this process has."""
+    """Return a command that calls `main` in one of our modules, with this process's import path."""
     setup = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; del sys.argv[1:]"
     # Imports make no garbage, and what they made need not be scanned again, not even at exit.
     start = f"{setup}; from {module} import main; gc.freeze(); gc.enable(); main()"
@@ -44,7 +44,7 @@ def spawn(program: str, arguments: Sequence[str], env: Mapping[str, str], output
 
 
 def adopt_orphans() -> None:
-    """On Linux, a process that daemonises stays our descendant. Elsewhere only its group can find it."""
+    """Keep a process that daemonises as our descendant. Only Linux can; elsewhere only its group can find it."""
     if sys.platform == "linux":
         import ctypes
 
@@ -52,7 +52,7 @@ def adopt_orphans() -> None:
 
 
 def reap(exits: dict[int, int]) -> bool:
-    """Collect the exit codes of children that have ended. Returns whether any child is left."""
+    """Collect the exit codes of children that have ended. Return whether any child is left."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             exits[ended[0]] = os.waitstatus_to_exitcode(ended[1])
@@ -90,10 +90,10 @@ def kill_owned_by(owner: str, session: int | None = None) -> None:
 
 
 def _kill_all(find: Callable[[], Iterable["Process"]]) -> None:
-    """Looks again until none is left, since a process may fork between being found and being killed."""
+    """Kill what `find` returns until none is left, since a process may fork between being found and being killed."""
     import psutil
 
-    give_up = time.monotonic() + _KILL_PATIENCE_SECONDS
+    give_up = time.monotonic() + _KILL_TIMEOUT_SECONDS
     while time.monotonic() < give_up:
         killed = False
         for process in find():

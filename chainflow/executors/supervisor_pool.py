@@ -1,4 +1,4 @@
-"""The driver's end: a pool of supervisors, each of which runs one attempt at a time."""
+"""Start and reuse the supervisors of a driver or a worker."""
 
 import os
 import socket
@@ -23,11 +23,15 @@ IDLE_SECONDS = 30
 
 
 class AttemptKey(NamedTuple):
+    """A key identifies a live attempt within one process."""
+
     run_id: int
     step: str
 
 
 class AttemptEvent(NamedTuple):
+    """An event is a message from the supervisor of an attempt."""
+
     key: AttemptKey
     message: Outcome | ProgressUpdate | OutputRequest
 
@@ -35,14 +39,14 @@ class AttemptEvent(NamedTuple):
 @dataclass(eq=False)
 class _Slot:
     process: subprocess.Popen[bytes]
-    channel: IpcConnection
+    connection: IpcConnection
     owner: str
     key: AttemptKey | None = None
     idle_since: float = 0
 
 
 class SupervisorPool:
-    """Keeps supervisors for reuse, and calls `on_event` with what each says while the selector waits."""
+    """A pool keeps supervisors for reuse, and calls `on_event` with their messages while the selector waits."""
 
     def __init__(
         self, root: Path, owner: str, selector: IoSelector, on_event: Callable[[AttemptEvent], None]
@@ -53,7 +57,7 @@ class SupervisorPool:
         self._owner = owner
         self._busy: dict[AttemptKey, _Slot] = {}
         self._idle: list[_Slot] = []
-        self._leaving: list[subprocess.Popen[bytes]] = []
+        self._exiting: list[subprocess.Popen[bytes]] = []
         self._spawned = 0
         self._lease: Lease | None = None
 
@@ -63,7 +67,7 @@ class SupervisorPool:
 
     def start(self, key: AttemptKey, task: Task, lease: Lease | None = None) -> None:
         while self._idle and self._idle[-1].process.poll() is not None:
-            self._bury(self._idle.pop())
+            self._clean_up_dead(self._idle.pop())
         try:
             # The slot that was freed last has this run's Python host, with its modules loaded.
             slot = self._idle.pop() if self._idle else self._spawn()
@@ -77,7 +81,7 @@ class SupervisorPool:
         self.send(key, task)
 
     def extend(self, lease: Lease) -> None:
-        """For every attempt, now and to come."""
+        """Give this lease to every attempt, those that start later included."""
         self._lease = lease
         for key in self._busy:
             self.send(key, lease)
@@ -95,20 +99,20 @@ class SupervisorPool:
     def send(self, key: AttemptKey, message: object) -> None:
         if slot := self._busy.get(key):
             with suppress(ConnectionError):  # The selector will find it dead.
-                slot.channel.send(message)
+                slot.connection.send(message)
 
     def retire_idle(self) -> None:
         """Let the supervisors go that have had nothing to do for a while."""
         while self._idle and self._idle[0].idle_since < time.monotonic() - IDLE_SECONDS:
-            self._dismiss(self._idle.pop(0))
-        self._leaving = [process for process in self._leaving if process.poll() is None]
+            self._disconnect(self._idle.pop(0))
+        self._exiting = [process for process in self._exiting if process.poll() is None]
 
     def close(self) -> None:
-        """Whatever still runs is killed. Returns when every process has gone."""
+        """Kill whatever still runs, and wait until every process has gone."""
         for slot in [*self._idle, *self._busy.values()]:
-            self._dismiss(slot)
+            self._disconnect(slot)
         self._idle, self._busy = [], {}
-        for process in self._leaving:
+        for process in self._exiting:
             process.wait()
 
     def _spawn(self) -> _Slot:
@@ -126,14 +130,14 @@ class SupervisorPool:
                 start_new_session=True,
             )
             slot = _Slot(process, IpcConnection(socket.socket(fileno=ours.detach())), owner)
-        self._selector.watch(slot.channel, partial(self._hear, slot))
+        self._selector.watch(slot.connection, partial(self._receive, slot))
         return slot
 
-    def _hear(self, slot: _Slot) -> None:
+    def _receive(self, slot: _Slot) -> None:
         try:
-            message, alive = slot.channel.recv(), True
+            message, alive = slot.connection.recv(), True
         except (EOFError, OSError):
-            message, alive = self._bury(slot), False
+            message, alive = self._clean_up_dead(slot), False
         if slot.key is None:
             self._idle.remove(slot)
             return
@@ -144,14 +148,14 @@ class SupervisorPool:
             if alive:
                 self._idle.append(slot)
 
-    def _bury(self, slot: _Slot) -> Outcome:
-        """A supervisor was killed, so its step must be ended from here."""
-        self._dismiss(slot)
+    def _clean_up_dead(self, slot: _Slot) -> Outcome:
+        """End the step of a supervisor that was killed, and return the attempt's outcome."""
+        self._disconnect(slot)
         processes.kill_owned_by(slot.owner, session=slot.process.pid)
         failure = failed_exit(slot.process.wait() or 1)
         return Outcome(failure.status, f"the step's supervisor {failure.error}")
 
-    def _dismiss(self, slot: _Slot) -> None:
-        self._selector.unwatch(slot.channel)
-        slot.channel.close()
-        self._leaving.append(slot.process)
+    def _disconnect(self, slot: _Slot) -> None:
+        self._selector.unwatch(slot.connection)
+        slot.connection.close()
+        self._exiting.append(slot.process)

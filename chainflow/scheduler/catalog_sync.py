@@ -19,7 +19,7 @@ from chainflow.scheduler.timetable import Timetable
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, read_snapshot, restrict_to_published
 from chainflow.store.admin import roles
 from chainflow.store.database import Store
-from chainflow.store.queries import audit_log, catalog, firings, jobs
+from chainflow.store.queries import audit_log, catalog, definitions, firings, jobs
 from chainflow.store.queries.jobs import JobRecord
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
@@ -46,6 +46,8 @@ def sync_catalog(
     """Store the snapshot's chains, programs and jobs. Once a scheduler has done so, missed firings count."""
     if snapshot.published is None:
         _sync_definitions(tx, snapshot)
+        if is_scheduler:
+            _save_last_good_definitions(tx, snapshot)
     return ActiveDefinitions(snapshot.active, _sync_jobs(tx, snapshot, now, is_scheduler))
 
 
@@ -63,6 +65,17 @@ def _sync_definitions(tx: Connection, snapshot: WorkspaceSnapshot) -> None:
     catalog.put_programs(tx, snapshot.workspace.settings.spec.programs)
     # Settings that are wrong must be found again by the next command, which then warns of them.
     catalog.set_fingerprint(tx, "" if snapshot.settings_error else snapshot.fingerprint)
+
+
+def _save_last_good_definitions(tx: Connection, snapshot: WorkspaceSnapshot) -> None:
+    known, good = catalog.last_good_definitions(tx), {}
+    for name, chain in snapshot.active.items():
+        # A chain with nothing to fire and nobody to tell needs none.
+        if (chain.spec.jobs or chain.spec.notify) and not snapshot.obstacle(name):
+            good[name] = catalog.LastGoodDefinition(chain.file, chain.digest)
+            if name not in known or known[name].digest != chain.digest:
+                definitions.pin(tx, chain)
+    catalog.set_last_good_definitions(tx, good)
 
 
 def sync_chain(

@@ -1,4 +1,4 @@
-"""The scheduler's runs: take them up, hand them back, and keep them going when their driver fails."""
+"""Drive the scheduler's runs: adopt them, hand them back, and keep them going when their driver fails."""
 
 import logging
 from collections.abc import Iterable
@@ -31,18 +31,19 @@ DELIVERY_SECONDS = 10
 
 
 class OwnedRuns:
+    """This holds the scheduler's driver, and the runs that it is about to adopt."""
+
     def __init__(
         self, store: Store, folder: Folder, settings: SettingsFile, capacity: int, now: datetime
     ) -> None:
         self._store, self._folder, self._settings, self._capacity = store, folder, settings, capacity
-        # The jobs whose runs have ended, for the scheduler to take.
-        self.ended: list[str] = []
+        self.jobs_with_ended_runs: list[str] = []
         self._to_adopt: dict[int, Chain | None] = {}
-        # Drivers that we dropped. This process lives on, so they look alive until they are struck off.
+        # Drivers that we dropped. This process lives on, so they look alive until they are deregistered.
         self._dropped: list[str] = []
         # Runs that a failure of our own code may be due to, and those that it proved to be due to.
         self._suspects: set[int] = set()
-        self._shunned: set[int] = set()
+        self._quarantined: set[int] = set()
         self._is_draining = False
         self.outbox = OutboxSender(store, folder, settings.channels)
         self.driver = self._new_driver(now)
@@ -52,7 +53,7 @@ class OwnedRuns:
     def has_backlog(self) -> bool:
         return bool(self._to_adopt)
 
-    def use(self, settings: SettingsFile) -> None:
+    def apply_settings(self, settings: SettingsFile) -> None:
         self._settings = settings
         self.driver.use(TaskBuilder(self._folder, settings))
         self.outbox.set_channels(settings.channels)
@@ -60,39 +61,39 @@ class OwnedRuns:
     def wake(self) -> None:
         self.driver.wake()
 
-    def take_new(self, run: RunRecord, chain: Chain) -> None:
+    def queue_new(self, run: RunRecord, chain: Chain) -> None:
         self._to_adopt[run.id] = chain
 
-    def take_orphans(self, tx: Connection, live: Iterable[RunRecord], now: datetime) -> None:
-        """Runs that wait for a scheduler, and runs whose process died."""
+    def queue_orphans(self, tx: Connection, live: Iterable[RunRecord], now: datetime) -> None:
+        """Queue for adoption the runs that wait for a scheduler, and those whose driver has died."""
         for run in live:
-            if run.id not in self.driver.runs and run.id not in self._shunned and is_orphan(tx, run, now):
+            if run.id not in self.driver.runs and run.id not in self._quarantined and is_orphan(tx, run, now):
                 self._to_adopt.setdefault(run.id, None)
 
-    def turn(self, now: datetime, *actions: TickAction) -> bool:
-        """False if the driver failed. What it had in memory may then be ahead of the store, so it is replaced."""
+    def tick_driver(self, now: datetime, *actions: TickAction) -> bool:
+        """Adopt the queued runs and tick the driver. If it fails, replace it and return False."""
         suspect = next((run_id for run_id in self._to_adopt if run_id in self._suspects), None)
-        batch = {
-            run_id: self._to_adopt.pop(run_id) for run_id in ([suspect] if suspect else [*self._to_adopt])
-        }
+        run_ids = [suspect] if suspect else [*self._to_adopt]
+        batch = {run_id: self._to_adopt.pop(run_id) for run_id in run_ids}
         adoptions = [partial(self._adopt, *each) for each in batch.items()]
+        cleanup = [self._deregister_dropped_drivers] if self._dropped else []
         try:
-            self.driver.tick(now, *([self._strike_off] if self._dropped else []), *adoptions, *actions)
+            self.driver.tick(now, *cleanup, *adoptions, *actions)
         except StoreError as error:
             logger.error("%s The runs are taken up again once the store answers.", error)
         except Exception as error:
             logger.exception("the driver failed, so a new one takes its runs up again")
             self._suspects |= {*batch, *self.driver.runs}
             if suspect:
-                self._shun(suspect, error, now)
+                self._quarantine(suspect, error, now)
         else:
             self._suspects -= batch.keys()
             return True
-        self._replace_driver(now)
+        self._replace_driver(now)  # What it has in memory may be ahead of the store.
         return False
 
     def hand_back_idle(self) -> list[TickAction]:
-        """For the way out. A run with no step at work may wait for days, and loses nothing by changing hands."""
+        """Begin to drain, and return actions that release the runs with no step at work, which may wait for days."""
         self._is_draining = True
         self._to_adopt.clear()
         return [
@@ -104,13 +105,9 @@ class OwnedRuns:
     def close(self) -> None:
         self.driver.close()
         with suppress(StoreError):
-            for letter in self.outbox.finish(DELIVERY_SECONDS):
-                logger.warning(
-                    "'%s' has not reached %s, and is kept: %s",
-                    letter.title,
-                    letter.channel,
-                    letter.undelivered_reason,
-                )
+            for message in self.outbox.finish(DELIVERY_SECONDS):
+                about = message.title, message.channel, message.undelivered_reason
+                logger.warning("'%s' has not reached %s, and is kept: %s", *about)
 
     def _new_driver(self, now: datetime) -> Driver:
         return Driver(
@@ -134,7 +131,7 @@ class OwnedRuns:
         self.driver.close()
         self.driver = self._new_driver(now)
 
-    def _strike_off(self, tick: Tick) -> None:
+    def _deregister_dropped_drivers(self, tick: Tick) -> None:
         for driver_id in self._dropped:
             drivers.remove(tick.tx, driver_id)
         tick.after_commit.append(self._dropped.clear)
@@ -143,9 +140,9 @@ class OwnedRuns:
         if (run := runs.get(tick.tx, run_id)) and is_orphan(tick.tx, run, tick.now):
             self.driver.adopt(run, tick, chain)
 
-    def _shun(self, run_id: int, error: Exception, now: datetime) -> None:
+    def _quarantine(self, run_id: int, error: Exception, now: datetime) -> None:
         logger.error("run %d is left alone from now on, since taking it up fails", run_id)
-        self._shunned.add(run_id)
+        self._quarantined.add(run_id)
         with suppress(StoreError), self._store.write() as tx:
             if (run := runs.get(tx, run_id)) and is_orphan(tx, run, now):
                 run.reason = f"the scheduler cannot take it up: {error}"
@@ -156,14 +153,13 @@ class OwnedRuns:
         if record.parent_id:
             return
         if record.ended_at and record.job_name:
-            self.ended.append(record.job_name)
+            self.jobs_with_ended_runs.append(record.job_name)
         name = f"run {run.id} of {record.chain_name}"
         for event in changes.events:
             match event:
                 case RunStarted():
-                    logger.info(
-                        "%s started%s", name, f", for job {record.job_name}" if record.job_name else ""
-                    )
+                    for_job = f", for job {record.job_name}" if record.job_name else ""
+                    logger.info("%s started%s", name, for_job)
                 case RunRecovered(reason):
                     logger.info("%s recovered: %s", name, reason)
                 case RunHandedBack(reason):

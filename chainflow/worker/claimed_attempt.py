@@ -51,7 +51,7 @@ class ClaimedAttempt:
     def handle_message(self, message: ProgressUpdate | OutputRequest | Outcome) -> None:
         self.state = self.state.after(message)
         self.record.report_number += 1
-        self._awaits_reply = self.state.wants_answer
+        self._awaits_reply = self.state.awaits_reply
         self.is_urgent |= self._awaits_reply or self.state.outcome is not None
 
     def report(self, db: Connection) -> None:

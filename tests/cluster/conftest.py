@@ -19,9 +19,9 @@ def deployment(postgres_server, redis_server, tmp_path_factory):
 
 @pytest.fixture
 def cluster(deployment, plain_environment, monkeypatch):
-    """The deployment, with this process on a machine of its own in it."""
+    """Return the deployment, with this process acting as one of its machines."""
     for name, value in deployment.environment.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.chdir(deployment.desk.root)
+    monkeypatch.chdir(deployment.client.root)
     yield deployment
-    deployment.tidy()
+    deployment.clean_up()

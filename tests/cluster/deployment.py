@@ -1,4 +1,4 @@
-"""Schedulers and workers as real processes. Each has a workspace of its own, as if no disk were shared."""
+"""Run schedulers and workers as real processes. Each has a workspace of its own, as if no disk were shared."""
 
 import os
 import shutil
@@ -49,12 +49,12 @@ class Machine:
     @contextmanager
     def frozen(self, *, with_its_steps=False):
         top = psutil.Process(self.pid)
-        family = [top, *(top.children(recursive=True) if with_its_steps else ())]
-        _signal_all(family, signal.SIGSTOP)
+        tree = [top, *(top.children(recursive=True) if with_its_steps else ())]
+        _signal_all(tree, signal.SIGSTOP)
         try:
             yield
         finally:
-            _signal_all(family, signal.SIGCONT)
+            _signal_all(tree, signal.SIGCONT)
 
 
 def _signal_all(processes, number):
@@ -66,7 +66,7 @@ def _signal_all(processes, number):
 class Deployment:
     def __init__(self, root, postgres, redis):
         self.postgres, self.redis = postgres, redis
-        self.desk, self.gates = Project(root / "desk"), Project(root / "gates")
+        self.client, self.gates = Project(root / "client"), Project(root / "gates")
         self.store, self.warehouse = postgres.new_database(), postgres.new_database()
         self.environment = {
             "CHAINFLOW_DB": self.store,
@@ -80,13 +80,13 @@ class Deployment:
         self.write("chainflow.yaml", SETTINGS)
 
     def write(self, name, text):
-        """On every machine."""
-        for project in (self.desk, *(machine.project for machine in self.machines)):
+        """Write the file on every machine."""
+        for project in (self.client, *(machine.project for machine in self.machines)):
             project.write(name, text)
 
     def start(self, *arguments, **environment):
         project = Project(self._root / f"{arguments[0]} {len(self.machines)}")
-        shutil.copytree(self.desk.root, project.root, ignore=shutil.ignore_patterns(".chainflow"))
+        shutil.copytree(self.client.root, project.root, ignore=shutil.ignore_patterns(".chainflow"))
         env = os.environ | self.environment | {"TMPDIR": str(project.root)} | environment
         with (project.root / "stderr").open("w") as log:
             self.machines.append(Machine(project, project.spawn(*arguments, env=env, stdout=log, stderr=log)))
@@ -95,7 +95,7 @@ class Deployment:
     def alive(self, command):
         return [m for m in self.machines if m.process.poll() is None and m.process.args[3] == command]
 
-    def staff(self, *, schedulers, workers, **environment):
+    def ensure_running(self, *, schedulers, workers, **environment):
         """Start whatever is missing, and wait until all of it is there."""
         for _ in range(schedulers - len(self.alive("scheduler"))):
             self.start("scheduler")
@@ -114,21 +114,21 @@ class Deployment:
         return next((machine for machine in self.machines if [(machine.pid,)] == found), None)
 
     def attempts(self, run):
-        """The states of each step's attempts, in order."""
+        """Return the states of each step's attempts, in order."""
         found = f"SELECT step_name, array_agg(state ORDER BY number) FROM attempts WHERE run_id = {run} GROUP BY 1"
         return dict(self.sql(found))
 
     def detach(self, chain):
-        return self.desk.json("run", chain, "--detach")["run"]
+        return self.client.json("run", chain, "--detach")["run"]
 
     def ended(self, run):
         eventually(lambda: self.sql(f"SELECT 1 FROM runs WHERE id = {run} AND ended_at IS NOT NULL"), 60)
-        return self.desk.json("show", run)
+        return self.client.json("show", run)
 
     def open_gates(self):
         self.gates.write("go", "")
 
-    def tidy(self):
+    def clean_up(self):
         for file in self.gates.root.iterdir():
             file.unlink()
         for machine in self.machines:

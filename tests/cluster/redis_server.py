@@ -1,4 +1,4 @@
-"""A throwaway Redis on loopback."""
+"""Run a throwaway Redis on loopback."""
 
 import importlib.util
 import secrets

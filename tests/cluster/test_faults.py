@@ -64,7 +64,7 @@ class Load:
         return [name for name, states in self.cluster.attempts(self.run).items() if "STOPPED" in states]
 
     def finish(self):
-        """Returns how many attempts the parts took."""
+        """Let the load end, check its rows, and return how many attempts the parts took."""
         self.cluster.open_gates()
         report = self.cluster.ended(self.run)
         assert report["state"] == "SUCCEEDED"
@@ -77,12 +77,12 @@ class Load:
 
 @pytest.fixture
 def load(cluster):
-    if not cluster.desk.read("gated.py"):
+    if not cluster.client.read("gated.py"):
         cluster.write("chains/load.yaml", CHAIN)
         cluster.write("gated.py", GATED)
         for part in PARTS:
             cluster.write(f"in/{part}.csv", "id,note\n" + "".join(f"{n},row {n}\n" for n in ids_of(part)))
-    cluster.staff(schedulers=2, workers=2)
+    cluster.ensure_running(schedulers=2, workers=2)
     return Load(cluster)
 
 
@@ -166,7 +166,7 @@ def test_steps_outlast_the_visibility_timeout(cluster, load):
 
 
 def test_two_schedulers_run_each_firing_once(cluster):
-    cluster.staff(schedulers=2, workers=2)
+    cluster.ensure_running(schedulers=2, workers=2)
     cluster.write("chains/tick.yaml", TICK)
     eventually(lambda: cluster.sql("SELECT 1 FROM jobs WHERE name = 'ticks' AND run_count = 3"))
     planned = cluster.gates.read("ticks").split()

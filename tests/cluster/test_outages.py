@@ -1,4 +1,4 @@
-"""A driver loses its connection in the middle of a turn, and cannot know whether the turn was committed."""
+"""A driver loses its connection in the middle of a tick, and cannot know whether the tick was committed."""
 
 import random
 from contextlib import contextmanager
@@ -40,21 +40,21 @@ SAVING = """
 """
 
 
-def break_turns(cluster, monkeypatch, *, committed):
+def break_transactions(cluster, monkeypatch, *, committed):
     """Once the run has begun, half of all transactions lose their connection just before or after the commit."""
-    write, broken, dice = Store.write, [], random.Random(4)
+    write, broken, rng = Store.write, [], random.Random(4)
     ((earlier,),) = cluster.sql(RUNS)
 
     @contextmanager
     def unreliable(store):
         with write(store) as tx:
-            is_doomed = tx.scalar(text(RUNS)) > earlier and dice.random() < 0.5
+            will_break = tx.scalar(text(RUNS)) > earlier and rng.random() < 0.5
             yield tx
-            if is_doomed:
+            if will_break:
                 broken.append(tx)
-            if is_doomed and not committed:
+            if will_break and not committed:
                 tx.execute(text("SELECT pg_terminate_backend(pg_backend_pid())"))
-        if is_doomed:
+        if will_break:
             raise StoreOutage("the answer to a commit was lost.")
 
     monkeypatch.setattr(Store, "write", unreliable)
@@ -66,23 +66,23 @@ def break_turns(cluster, monkeypatch, *, committed):
 @pytest.mark.parametrize("committed", [False, True])
 def test_a_foreground_run_executes_each_step_once(cluster, monkeypatch, executor, committed):
     cluster.write("saving.py", SAVING)
-    cluster.desk.one_step({"python": "saving:save"}).rename(cluster.desk.root / "chains/inner.yaml")
-    cluster.desk.chain(CHAIN)
-    cluster.staff(schedulers=0, workers=int(executor == "celery"))
+    cluster.client.one_step({"python": "saving:save"}).rename(cluster.client.root / "chains/inner.yaml")
+    cluster.client.chain(CHAIN)
+    cluster.ensure_running(schedulers=0, workers=int(executor == "celery"))
     monkeypatch.setenv("CHAINFLOW_EXECUTOR", executor)
-    broken = break_turns(cluster, monkeypatch, committed=committed)
-    report = cluster.desk.json("run", "c")
+    broken = break_transactions(cluster, monkeypatch, committed=committed)
+    report = cluster.client.json("run", "c")
     assert len(broken) >= 4
     assert sorted(cluster.gates.read("ledger").split()) == ["long", "parts1", "parts2", "pay", "saved"]
     assert {tuple(states) for states in cluster.attempts(report["run"]).values()} == {("SUCCEEDED",)}
 
 
 def test_a_frozen_drivers_own_steps_die_with_its_lease_and_are_recovered(cluster):
-    cluster.desk.one_step({"shell": GATE, "restart_on_recovery": True})
+    cluster.client.one_step({"shell": GATE, "restart_on_recovery": True})
     driver = cluster.start("run", "c", CHAINFLOW_EXECUTOR="local")
     pid = cluster.gates.pid_of("s")
     with driver.frozen():
         eventually(lambda: is_gone(pid))
     cluster.open_gates()
     assert driver.process.wait() == 0
-    assert step(cluster.desk.json("show", "last"), "s")["attempts"] == 2
+    assert step(cluster.client.json("show", "last"), "s")["attempts"] == 2

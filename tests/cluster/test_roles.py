@@ -1,4 +1,4 @@
-"""Each role of `db grants`, tried as a user who has only that role."""
+"""Each role of `db grants` is tried by a user who has only that role."""
 
 import secrets
 from types import SimpleNamespace
@@ -21,11 +21,11 @@ CHAIN = """
 
 @pytest.fixture(scope="module")
 def users(deployment):
-    """The store's URL for each role."""
-    desk, prefix, password, urls = deployment.desk, f"t{secrets.token_hex(4)}", secrets.token_hex(8), {}
-    desk.cli("db", "upgrade", "--db", deployment.store)
+    """Return the store's URL for each role."""
+    client, prefix, password, urls = deployment.client, f"t{secrets.token_hex(4)}", secrets.token_hex(8), {}
+    client.cli("db", "upgrade", "--db", deployment.store)
     for _ in range(2):
-        deployment.sql(desk.cli("db", "grants", "--prefix", prefix).stdout)
+        deployment.sql(client.cli("db", "grants", "--prefix", prefix).stdout)
     for role in ("author", "runner", "viewer"):
         deployment.sql(f"CREATE USER {prefix}{role} PASSWORD '{password}' IN ROLE {prefix}_{role}")
         url = make_url(deployment.store).set(username=prefix + role, password=password)
@@ -34,32 +34,33 @@ def users(deployment):
 
 
 def publish(cluster, users, word):
-    cluster.desk.chain(CHAIN.replace("WORD", word))
-    return cluster.desk.json("db", "publish", "--db", users.author)
+    cluster.client.chain(CHAIN.replace("WORD", word))
+    return cluster.client.json("db", "publish", "--db", users.author)
 
 
 def test_an_author_defines_and_runs_nothing(cluster, users):
     publish(cluster, users, "one")
     assert publish(cluster, users, "two")["changed"] == ["c"]
-    assert "two" in cluster.desk.json("view", "chain-steps", "--db", users.author)[0]["action"]
+    assert "two" in cluster.client.json("view", "chain-steps", "--db", users.author)[0]["action"]
     assert (
-        "does not let this user do that" in cluster.desk.cli("run", "c", "--db", users.author, code=4).stderr
+        "does not let this user do that"
+        in cluster.client.cli("run", "c", "--db", users.author, code=4).stderr
     )
-    cluster.desk.chain("steps: {}")
-    assert "nothing was published" in cluster.desk.cli("db", "publish", "--db", users.author, code=2).stderr
+    cluster.client.chain("steps: {}")
+    assert "nothing was published" in cluster.client.cli("db", "publish", "--db", users.author, code=2).stderr
 
 
 def test_a_runner_runs_what_was_published_and_changes_nothing_of_it(cluster, users):
     publish(cluster, users, "published")
-    cluster.staff(schedulers=0, workers=1, CHAINFLOW_DB=users.runner)
+    cluster.ensure_running(schedulers=0, workers=1, CHAINFLOW_DB=users.runner)
     as_runner = ("--db", users.runner)
-    assert cluster.desk.json("run", "c", *as_runner)["state"] == "SUCCEEDED"
+    assert cluster.client.json("run", "c", *as_runner)["state"] == "SUCCEEDED"
     for command in (["status"], ["show", "c"], ["logs", "c"], ["disable", "often"], ["enable", "often"]):
-        cluster.desk.cli(*command, *as_runner)
+        cluster.client.cli(*command, *as_runner)
 
-    cluster.desk.chain(CHAIN.replace("WORD", "edited"))
-    assert "differs from what was published" in cluster.desk.cli("run", "c", *as_runner, code=4).stderr
-    assert "only an author" in cluster.desk.cli("db", "publish", *as_runner, code=4).stderr
+    cluster.client.chain(CHAIN.replace("WORD", "edited"))
+    assert "differs from what was published" in cluster.client.cli("run", "c", *as_runner, code=4).stderr
+    assert "only an author" in cluster.client.cli("db", "publish", *as_runner, code=4).stderr
     assert cluster.gates.read("said") == "published\n"
     for statement in ("UPDATE definitions SET text = ''", "DELETE FROM published", "DELETE FROM chain_rules"):
         with pytest.raises(Refused):
@@ -68,7 +69,7 @@ def test_a_runner_runs_what_was_published_and_changes_nothing_of_it(cluster, use
 
 def test_a_runners_scheduler_fires_what_is_published_whatever_its_files_say(cluster, users):
     publish(cluster, users, "first")
-    cluster.desk.chain(CHAIN.replace("WORD", "edited"))
+    cluster.client.chain(CHAIN.replace("WORD", "edited"))
     scheduler = cluster.start("scheduler", CHAINFLOW_DB=users.runner, CHAINFLOW_EXECUTOR="local")
     eventually(lambda: cluster.gates.read("said"))
     publish(cluster, users, "second")
@@ -82,8 +83,8 @@ def test_a_runners_scheduler_fires_what_is_published_whatever_its_files_say(clus
 def test_a_viewer_reads_the_views_and_nothing_else(cluster, users):
     publish(cluster, users, "seen")
     for name in views.QUERIES:
-        wanted = cluster.desk.json("view", name, "--db", users.author)
-        assert cluster.desk.json("view", name, "--db", users.viewer) == wanted
+        wanted = cluster.client.json("view", name, "--db", users.author)
+        assert cluster.client.json("view", name, "--db", users.viewer) == wanted
     assert query(users.viewer, "SELECT chain_name FROM user_scheduler_chains") == [("c",)]
     for statement in (
         *(f"SELECT 1 FROM {table}" for table in schema.metadata.tables),
@@ -91,4 +92,4 @@ def test_a_viewer_reads_the_views_and_nothing_else(cluster, users):
     ):
         with pytest.raises(Refused):
             query(users.viewer, statement)
-    cluster.desk.cli("run", "c", "--db", users.viewer, code=4)
+    cluster.client.cli("run", "c", "--db", users.viewer, code=4)

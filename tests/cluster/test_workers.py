@@ -34,23 +34,23 @@ KEYS = {"shell": 'echo "$CHAINFLOW_IDEMPOTENCY_KEY" >> "$GATES/keys"; exit 3'}
 
 
 @pytest.fixture(autouse=True)
-def staffed(cluster):
+def one_worker(cluster):
     cluster.write("talking.py", TALKING)
-    cluster.staff(schedulers=0, workers=1, TOKEN="hush-on-the-worker")
+    cluster.ensure_running(schedulers=0, workers=1, TOKEN="hush-on-the-worker")
 
 
 def start_run(cluster, *arguments):
-    """A foreground run on a machine of its own, and the number that it will get."""
+    """Start a foreground run on a machine of its own. Return the machine, and the number that the run will get."""
     ((number,),) = cluster.sql("SELECT coalesce(max(id), 0) + 1 FROM runs")
     return cluster.start("run", "c", *arguments), number
 
 
-def placed(cluster, condition="true"):
+def remote_steps(cluster, condition="true"):
     return [name for (name,) in cluster.sql(f"SELECT step_name FROM placements WHERE {condition}")]
 
 
 def test_outputs_contexts_and_progress_pass_between_machines(cluster):
-    cluster.desk.chain("""
+    cluster.client.chain("""
         params: {day: {type: date, default: 2026-01-31, identifying: false}}
         steps:
           first: {python: "talking:first"}
@@ -60,7 +60,7 @@ def test_outputs_contexts_and_progress_pass_between_machines(cluster):
     _, run = start_run(cluster)
     saved = f"SELECT context FROM run_steps WHERE run_id = {run} AND progress IS NOT NULL"
     assert eventually(lambda: cluster.sql(saved)) == [({"reached": 7},)]
-    second = step(cluster.desk.json("show", run), "second")
+    second = step(cluster.client.json("show", run), "second")
     assert (second["progress"]["done"], second["counters"]["read"]) == (3, 3)
     assert second["note"].startswith(f"on worker {cluster.alive('worker')[0].pid}@")
     cluster.open_gates()
@@ -69,54 +69,54 @@ def test_outputs_contexts_and_progress_pass_between_machines(cluster):
 
 
 def test_a_log_is_followed_from_another_machine_and_a_stop_reaches_the_step(cluster):
-    cluster.desk.one_step({"shell": f"echo begun; trap 'echo tidied; exit 143' TERM; {GATE}"})
+    cluster.client.one_step({"shell": f"echo begun; trap 'echo tidied; exit 143' TERM; {GATE}"})
     _, run = start_run(cluster)
     pid = cluster.gates.pid_of("s")
-    follower = cluster.desk.spawn("logs", run, "s", "--follow")
+    follower = cluster.client.spawn("logs", run, "s", "--follow")
     assert follower.stdout.readline() == "begun\n"
-    assert states(cluster.desk.json("stop", run)) == {"s": "STOPPED"}
+    assert states(cluster.client.json("stop", run)) == {"s": "STOPPED"}
     assert is_gone(pid)
     assert follower.communicate()[0].endswith("tidied\n")
 
 
 def test_a_large_log_arrives_whole_before_the_result(cluster):
-    cluster.desk.one_step({"run": "seq 500000"})
-    run = cluster.desk.json("run", "c")["run"]
-    assert cluster.desk.cli("logs", run, "s").stdout.split() == [str(n) for n in range(1, 500_001)]
-    assert cluster.desk.cli("logs", run, "s", "--tail", 2).stdout.split() == ["499999", "500000"]
-    assert not cluster.desk.folder.logs.exists()
+    cluster.client.one_step({"run": "seq 500000"})
+    run = cluster.client.json("run", "c")["run"]
+    assert cluster.client.cli("logs", run, "s").stdout.split() == [str(n) for n in range(1, 500_001)]
+    assert cluster.client.cli("logs", run, "s", "--tail", 2).stdout.split() == ["499999", "500000"]
+    assert not cluster.client.folder.logs.exists()
 
 
 def test_a_timeout_is_kept_by_the_worker(cluster):
-    cluster.desk.one_step({"run": "sleep 60", "timeout": "200ms"})
-    assert cluster.desk.json("run", "c", code=1)["error_code"] == 124
+    cluster.client.one_step({"run": "sleep 60", "timeout": "200ms"})
+    assert cluster.client.json("run", "c", code=1)["error_code"] == 124
 
 
 def test_secrets_come_from_the_worker_and_are_masked_there(cluster):
     script = 'echo "$T $CHAINFLOW_DB $CHAINFLOW_BROKER"; echo "t=$T" > "$CHAINFLOW_OUTPUT"; test "$T"'
-    cluster.desk.one_step({"shell": script, "env": {"T": "${TOKEN}"}})
-    report = cluster.desk.json("run", "c")
+    cluster.client.one_step({"shell": script, "env": {"T": "${TOKEN}"}})
+    report = cluster.client.json("run", "c")
     assert step(report, "s")["output"] == {"t": "***"}
-    assert cluster.desk.cli("logs", report["run"], "s").stdout.splitlines()[0].count("***") == 3
+    assert cluster.client.cli("logs", report["run"], "s").stdout.splitlines()[0].count("***") == 3
 
-    cluster.desk.one_step({"shell": "true", "env": {"T": "${UNSET_THERE}"}})
-    error = step(cluster.desk.json("run", "c", code=1), "s")["error"]
+    cluster.client.one_step({"shell": "true", "env": {"T": "${UNSET_THERE}"}})
+    error = step(cluster.client.json("run", "c", code=1), "s")["error"]
     assert error.startswith("on worker ")
     assert "UNSET_THERE is not set" in error
 
 
 def test_a_nested_step_keeps_its_idempotency_key_through_a_restart_on_either_executor(cluster, monkeypatch):
-    cluster.desk.one_step(KEYS).rename(cluster.desk.root / "chains/inner.yaml")
-    cluster.desk.one_step({"chain": "inner"})
-    run = cluster.desk.json("run", "c", code=1)["run"]
+    cluster.client.one_step(KEYS).rename(cluster.client.root / "chains/inner.yaml")
+    cluster.client.one_step({"chain": "inner"})
+    run = cluster.client.json("run", "c", code=1)["run"]
     monkeypatch.setenv("CHAINFLOW_EXECUTOR", "local")
-    cluster.desk.cli("restart", run, code=1)
+    cluster.client.cli("restart", run, code=1)
     there, here = cluster.gates.read("keys").split()
     assert there == here
 
 
 def test_a_queue_with_no_worker_is_reported_and_holds_up_no_other(cluster):
-    cluster.desk.chain("""
+    cluster.client.chain("""
         steps:
           pay: {shell: 'echo paid >> "$GATES/ledger"', queue: bank, once: true}
           other: {run: "true"}
@@ -125,14 +125,15 @@ def test_a_queue_with_no_worker_is_reported_and_holds_up_no_other(cluster):
     driver, run = start_run(cluster)
     eventually(lambda: "the queue bank has no worker" in driver.log)
     assert (
-        step(cluster.desk.json("show", run), "pay")["note"] == "waits in the queue bank, which has no worker"
+        step(cluster.client.json("show", run), "pay")["note"]
+        == "waits in the queue bank, which has no worker"
     )
     (message,) = cluster.redis.client.lrange("chainflow:bank", 0, -1)
-    ((placement,),) = cluster.sql("SELECT id FROM placements WHERE queue = 'bank'")
-    assert json.loads(b64decode(json.loads(message)["body"]))[:2] == [[placement], {}]
-    eventually(lambda: placed(cluster) == ["pay"])
+    ((attempt,),) = cluster.sql("SELECT id FROM placements WHERE queue = 'bank'")
+    assert json.loads(b64decode(json.loads(message)["body"]))[:2] == [[attempt], {}]
+    eventually(lambda: remote_steps(cluster) == ["pay"])
 
-    status = cluster.desk.json("status")
+    status = cluster.client.json("status")
     assert [(w["pid"], w["queues"]) for w in status["workers"]] == [
         (cluster.alive("worker")[0].pid, ["default"])
     ]
@@ -140,49 +141,51 @@ def test_a_queue_with_no_worker_is_reported_and_holds_up_no_other(cluster):
         ("bank", 0, 1),
         ("default", 1, 0),
     ]
-    assert "the queue bank has no worker, and holds 1 step" in cluster.desk.cli("status").stdout
+    assert "the queue bank has no worker, and holds 1 step" in cluster.client.cli("status").stdout
 
     # It never began, so `once` has nothing against a restart, and its stale message comes to nothing.
-    assert states(cluster.desk.json("stop", run)) == {"pay": "STOPPED", "other": "SUCCEEDED"}
+    assert states(cluster.client.json("stop", run)) == {"pay": "STOPPED", "other": "SUCCEEDED"}
     bank = cluster.start("worker", "--queue", "bank")
-    assert cluster.desk.json("restart", run)["state"] == "SUCCEEDED"
+    assert cluster.client.json("restart", run)["state"] == "SUCCEEDED"
     assert cluster.gates.read("ledger") == "paid\n"
     bank.process.terminate()
     assert bank.process.wait() == 0
 
 
 def test_a_step_outlives_its_driver_and_keeps_its_place_in_a_pool(cluster):
-    cluster.desk.one_step({"shell": f'echo paid >> "$GATES/ledger"; {GATE}', "once": True, "pool": "single"})
+    cluster.client.one_step(
+        {"shell": f'echo paid >> "$GATES/ledger"; {GATE}', "once": True, "pool": "single"}
+    )
     driver, run = start_run(cluster)
     pid = cluster.gates.pid_of("s")
     driver.kill()
     assert f"had handed s to the workers. To go on with it: chainflow resume {run}" in (
-        cluster.desk.cli("restart", run, code=4).stderr
+        cluster.client.cli("restart", run, code=4).stderr
     )
-    cluster.desk.one_step({"run": "true", "pool": "single"})
+    cluster.client.one_step({"run": "true", "pool": "single"})
     _, rival = start_run(cluster)
     eventually(lambda: cluster.sql(f"SELECT 1 FROM run_steps WHERE run_id = {rival}"))
-    assert states(cluster.desk.json("show", rival)) == {"s": "SCHEDULED"}
+    assert states(cluster.client.json("show", rival)) == {"s": "SCHEDULED"}
     assert not is_gone(pid)
 
     cluster.open_gates()
-    eventually(lambda: placed(cluster, "report->>'outcome' IS NOT NULL"))
-    assert cluster.desk.json("resume", run)["state"] == "SUCCEEDED"
+    eventually(lambda: remote_steps(cluster, "report->>'outcome' IS NOT NULL"))
+    assert cluster.client.json("resume", run)["state"] == "SUCCEEDED"
     assert cluster.gates.read("ledger") == "paid\n"
     assert cluster.ended(rival)["state"] == "SUCCEEDED"
 
 
 def test_stopping_a_run_with_no_driver_kills_its_step_on_the_worker(cluster):
-    cluster.desk.one_step({"shell": GATE})
+    cluster.client.one_step({"shell": GATE})
     driver, run = start_run(cluster)
     pid = cluster.gates.pid_of("s")
     driver.kill()
-    assert cluster.desk.json("stop", run)["state"] == "STOPPED"
+    assert cluster.client.json("stop", run)["state"] == "STOPPED"
     eventually(lambda: is_gone(pid))
 
 
 def test_a_signal_lets_a_workers_step_go_on_and_a_second_cuts_it_off_for_good_if_it_is_once(cluster):
-    cluster.desk.one_step({"shell": GATE, "once": True})
+    cluster.client.one_step({"shell": GATE, "once": True})
     _, run = start_run(cluster)
     pid, (worker,) = cluster.gates.pid_of("s"), cluster.alive("worker")
     worker.process.send_signal(signal.SIGTERM)
@@ -191,11 +194,11 @@ def test_a_signal_lets_a_workers_step_go_on_and_a_second_cuts_it_off_for_good_if
     worker.process.send_signal(signal.SIGTERM)
     assert worker.process.wait() == 0
     assert (cluster.ended(run)["error_code"], cluster.attempts(run)) == (1013, {"s": ["STOPPED"]})
-    assert "--redo" in cluster.desk.cli("restart", run, code=4).stderr
+    assert "--redo" in cluster.client.cli("restart", run, code=4).stderr
 
 
 def test_a_value_with_a_secret_that_only_workers_have_passes_between_them(cluster):
-    cluster.desk.chain("""
+    cluster.client.chain("""
         steps:
           first:
             shell: printf 'rows=%s\\nexit_status=%s\\nrun_context.region=%s\\n' $T $T $T > $CHAINFLOW_OUTPUT
@@ -206,6 +209,6 @@ def test_a_value_with_a_secret_that_only_workers_have_passes_between_them(cluste
           first EXIT_STATUS = 'HUSH-ON-THE-WORKER' -> START second
           second COMPLETED -> END second.ERROR_CODE
     """)
-    report = cluster.desk.json("run", "c")
+    report = cluster.client.json("run", "c")
     assert (step(report, "first")["exit_status"], step(report, "second")["output"]) == ("***", [True] * 3)
     assert cluster.sql("SELECT name FROM run_steps s WHERE strpos(s::text, 'hush') > 0") == []

@@ -61,9 +61,9 @@ class Days:
         with self.store.read() as tx:
             return views.rows(tx, "jobs", {"job_name": job})[0]
 
-    def told(self):
+    def queued_events(self):
         with self.store.read() as tx:
-            return [letter.event for letter in outbox.undelivered(tx)]
+            return [message.event for message in outbox.undelivered(tx)]
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def test_status_tells_of_a_skipped_firing_until_one_runs(project):
 
 
 def fired_over_three_days(project):
-    """Starts a scheduler today, and another three days on."""
+    """Start a scheduler today and another three days on, and return the jobs that they fired."""
     with Store.open(project.folder.store) as store:
         for now in (utc_now(), utc_now() + timedelta(days=3)):
             with closing(Scheduler(store, project.folder, 4, now)) as scheduler:

@@ -25,7 +25,7 @@ def validate(project, keys, code):
         ("schedule: '@daily', deadline: {at: 5th working day}", "BYSETPOS=5"),
     ],
 )
-def test_a_slip_is_told_the_right_spelling(project, keys, advice):
+def test_a_mistake_is_told_the_right_spelling(project, keys, advice):
     assert advice in validate(project, keys, 2)
 
 
@@ -34,5 +34,5 @@ def test_parameters_that_cannot_be_worked_out_are_found_before_the_firing(projec
 
 
 @pytest.mark.parametrize("text", ["trigger.txt {{ trigger.payload.day }}", '{{ trigger.get("key") }}'])
-def test_what_only_looks_like_a_slip_passes(project, text):
+def test_what_only_looks_like_a_mistake_passes(project, text):
     assert "proved" in validate(project, f"trigger: {{event: x}}, params: {{p: '{text}'}}", 0)

@@ -26,7 +26,7 @@ def test_after_downtime_each_firing_runs_or_is_recorded(days, keys, head, starte
     days.at(3)
     assert days.started() == started
     assert sorted([*started, *days.skipped()]) == [1, 2, 3]
-    assert days.told() == (["missed"] if len(started) < 3 else [])
+    assert days.queued_events() == (["missed"] if len(started) < 3 else [])
 
 
 def test_a_flood_of_missed_firings_costs_a_bounded_record(days):
@@ -62,7 +62,7 @@ def test_failures_in_a_row_break_a_job_until_it_is_enabled(days, project):
     days.job("max_failures: 2", FAILS)
     for day in range(5):
         days.at(day)
-    assert (days.started(), days.row()["state"], days.told()) == ([1, 2], "BROKEN", ["broken"])
+    assert (days.started(), days.row()["state"], days.queued_events()) == ([1, 2], "BROKEN", ["broken"])
     assert days.skipped() == {3: "the job is BROKEN", 4: "the job is BROKEN"}
     assert "chainflow enable job j" in project.cli("status").stdout
     assert "It was BROKEN" in project.cli("enable", "j").stdout
@@ -95,14 +95,14 @@ def test_a_long_run_is_reported_once_and_goes_on(days):
     days.at(0)
     days.at(1)
     days.at(1, 3000)
-    assert days.told() == []
+    assert days.queued_events() == []
     days.at(1, 4000)
     days.stop()
     days.at(1, 5000)
-    assert (days.told(), days.of("OVERRAN"), days.row()["state"]) == (["overran"], [1], "RUNNING")
+    assert (days.queued_events(), days.of("OVERRAN"), days.row()["state"]) == (["overran"], [1], "RUNNING")
 
 
-def test_switches_override_the_files_survive_edits_and_are_audited(days, project):
+def test_enable_and_disable_override_the_files_survive_edits_and_are_audited(days, project):
     days.job("enabled: false")
     days.at(0)
     project.cli("enable", "job", "J", "--reason", "go live")
@@ -146,7 +146,7 @@ def test_a_broken_edit_alerts_once_and_the_last_good_definition_fires(days, proj
     days.stop()
     assert "last good" in project.cli("status").output
     days.at(2)
-    assert (days.started(), days.told()) == ([1, 2], ["invalid"])
+    assert (days.started(), days.queued_events()) == ([1, 2], ["invalid"])
 
 
 def test_firings_that_share_an_identity_are_warned_of_and_run_once(days, caplog):

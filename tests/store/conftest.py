@@ -5,7 +5,7 @@ from chainflow.store.database import Store
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def location(request, tmp_path):
-    """Where a store can be made. Every test that takes it runs on both databases."""
+    """Return where a store can be made. Every test that takes this runs on both databases."""
     return str(tmp_path / "s.db") if request.param == "sqlite" else request.getfixturevalue("postgres_url")
 
 

@@ -35,16 +35,16 @@ def test_of_simultaneous_claims_one_wins_and_may_repeat_itself(store):
         assert not remote_attempts.remove_expired(tx, winner)
 
 
-def test_a_worker_whose_placement_was_reaped_can_report_nothing(store):
-    placement = claim(store, "a", NO_TIME)
+def test_a_worker_whose_attempt_was_removed_can_report_nothing(store):
+    attempt = claim(store, "a", NO_TIME)
     with store.write() as tx:
-        assert remote_attempts.remove_expired(tx, placement)
-        assert not remote_attempts.save_report(tx, placement, 2, LEASE, urgent=True)
+        assert remote_attempts.remove_expired(tx, attempt)
+        assert not remote_attempts.save_report(tx, attempt, 2, LEASE, urgent=True)
         assert remote_attempts.instructions(tx, ["a"]) == {}
 
 
-def test_a_late_result_that_comes_before_the_reaping_is_not_lost(store):
-    placement = claim(store, "a", NO_TIME)
+def test_a_late_result_that_comes_before_the_removal_is_not_lost(store):
+    attempt = claim(store, "a", NO_TIME)
     with store.write() as tx:
-        assert remote_attempts.save_report(tx, placement, 2, NO_TIME, urgent=True)
-        assert not remote_attempts.remove_expired(tx, placement)
+        assert remote_attempts.save_report(tx, attempt, 2, NO_TIME, urgent=True)
+        assert not remote_attempts.remove_expired(tx, attempt)

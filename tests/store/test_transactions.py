@@ -48,7 +48,7 @@ def test_many_rows_at_once_keep_their_text(store):
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_a_nul_in_a_text_does_not_stop_a_turn(store, count):
+def test_a_nul_in_a_text_does_not_fail_a_transaction(store, count):
     with store.write() as tx:
         tx.execute(insert(marks), [{"name": str(n), "value": "a\0b"} for n in range(count)])
         assert set(tx.scalars(select(marks.c.value))) in ({"a\0b"}, {"a\ufffdb"})

@@ -210,6 +210,6 @@ def _record_report(tx: Connection, run: LiveRun, attempt: RemoteAttempt, now: da
         remote_attempts.remove(tx, attempt)
         record_outcome(run, name, state.outcome, now)
         return True
-    answer = DriverReply() if state.question is None else run.reply_with_output(state.question)
-    remote_attempts.acknowledge_report(tx, attempt, list(answer) if state.wants_answer else None)
+    answer = DriverReply() if state.awaited_step is None else run.reply_with_output(state.awaited_step)
+    remote_attempts.acknowledge_report(tx, attempt, list(answer) if state.awaits_reply else None)
     return False
