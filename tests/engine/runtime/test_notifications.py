@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from chainflow.engine.handlers.task_builder import template_values
 from chainflow.engine.runtime.notifications import announce, send_step
 from chainflow.engine.state.steps import Changes
+from chainflow.engine.state.template_values import template_values
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
 from chainflow.store.database import Store
