@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from chainflow.engine.runtime.notifications import announce, send_step
+from chainflow.engine.runtime import run_events
+from chainflow.engine.runtime.notifications import queue_step_message
 from chainflow.engine.state.steps import Changes
-from chainflow.engine.state.template_values import template_values
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
 from chainflow.store.database import Store
@@ -37,7 +37,7 @@ def run_of(notify, status, rules=ENDS, more="", step="{to: ops}", **record):
 
 def told(store, run, changes=None):
     with store.write() as tx:
-        announce(tx, run, changes or run.changes, NOON)
+        run_events.handle(tx, run, (changes or run.changes).events, NOON)
     return waiting(store)
 
 
@@ -126,7 +126,7 @@ def test_a_jobs_subscribers_hear_only_of_its_own_runs(record, channels, store):
 def test_a_step_is_queued_once_for_its_key(store):
     run = run_of("{}", StepStatus.failed(), step="{to: ops, message: '{{ step }}: {{ error }}'}")
     with store.write() as tx:
-        assert [send_step(tx, run, "tell", template_values(run), key, NOON) for key in "aab"] == [
+        assert [queue_step_message(tx, run, "tell", key, NOON) for key in "aab"] == [
             True,
             False,
             True,
@@ -139,5 +139,5 @@ def test_a_step_is_queued_once_for_its_key(store):
 def test_a_step_whose_template_fails_queues_nothing(store):
     run = run_of("{}", None, step="{to: ops, message: '{{ 1 / 0 }}'}")
     with store.write() as tx, pytest.raises(BadInput, match="division by zero"):
-        send_step(tx, run, "tell", template_values(run), "a", NOON)
+        queue_step_message(tx, run, "tell", "a", NOON)
     assert waiting(store) == []
