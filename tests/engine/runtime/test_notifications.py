@@ -82,7 +82,7 @@ def test_each_stall_is_told_with_what_the_rules_need(store):
     (letter,) = told(store, run)
     assert letter.title == "c stalled after load (run 1)"
     assert "The rule on line 3 needs load SUCCEEDED." in letter.body
-    again = Changes(log=[replace(run.changes.log[-1], at=NOON + timedelta(minutes=1))])
+    again = Changes(events=[replace(run.changes.events[-1], at=NOON + timedelta(minutes=5))])
     assert len(told(store, run, again)) == 2
 
 
