@@ -14,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from chainflow.api.runs.start import Manner, Order, launch_of, start
+from chainflow.api.runs.start import ExecutionOptions, StartOptions, build_run_request, start
 from chainflow.deadlines.history import read_history
 from chainflow.deadlines.prediction import RunPredictor
 from chainflow.deadlines.status import parallel_limits
@@ -48,7 +48,7 @@ def lay_out(root: Path, sellers: int) -> Workspace:
 
 def replay(workspace: Workspace, month: str) -> tuple[float, float, dict[float, tuple[float, bool]]]:
     """The run's seconds, those of the usual run before it, and by share the error and whether the range held."""
-    launch = launch_of(workspace, "commissions", Order(params={"month": month}))
+    launch = build_run_request(workspace, "commissions", StartOptions(params={"month": month}))
     with Store.open(workspace.folder.store) as store, store.read() as tx:
         history = read_history(tx, launch.chain)
     states: list[tuple[datetime, dict[str, StepRecord]]] = []
@@ -56,7 +56,7 @@ def replay(workspace: Workspace, month: str) -> tuple[float, float, dict[float, 
     def note(live: LiveRun, _: Changes) -> None:
         states.append((utc_now(), copy.deepcopy(live.steps)))
 
-    run = start(workspace, launch, Manner(warn=print, watcher=note)).run
+    run = start(workspace, launch, ExecutionOptions(warn=print, listener=note)).run
     if not (run.state is RunState.SUCCEEDED and run.started_at and run.ended_at):
         raise SystemExit(f"run {run.id} is {run.state}: {run.reason}")
     took, results = run.ended_at - run.started_at, {}

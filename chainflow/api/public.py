@@ -109,13 +109,13 @@ def run(
 
     A run that fails is a result, not an exception. Raises BadInput, Refused or StoreError.
     """
-    from chainflow.api.runs.start import Order, launch_of
+    from chainflow.api.runs.start import StartOptions, build_run_request
 
     files, order = (
         _context(chain, workspace, db).workspace,
-        Order(params=_checked_params(params), again=again, reason=reason),
+        StartOptions(params=_checked_params(params), again=again, reason=reason),
     )
-    return _run_to_end(files, launch_of(files, _target(chain), order))
+    return _run_to_end(files, build_run_request(files, _target(chain), order))
 
 
 def restart(
@@ -130,19 +130,19 @@ def restart(
     reason: str | None = None,
 ) -> RunResult:
     """Go on from where the run with this id failed, on today's definition, and wait for the end."""
-    from chainflow.api.runs.start import Order, relaunch_of
+    from chainflow.api.runs.start import StartOptions, build_restart_request
     from chainflow.protocols.records import RestartOverrides
 
     files = _context(None, workspace, db).workspace
-    steering = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
-    order = Order(params=_checked_params(params), steering=steering, reason=reason)
-    return _run_to_end(files, relaunch_of(files, run_id, order))
+    overrides = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
+    order = StartOptions(params=_checked_params(params), overrides=overrides, reason=reason)
+    return _run_to_end(files, build_restart_request(files, run_id, order))
 
 
 def _run_to_end(files: Workspace, launch: "RunRequest") -> RunResult:
-    from chainflow.api.runs.start import Manner, start
+    from chainflow.api.runs.start import ExecutionOptions, start
 
-    report = start(files, launch, Manner(warn=logger.warning, on_signal=signal.raise_signal))
+    report = start(files, launch, ExecutionOptions(warn=logger.warning, on_signal=signal.raise_signal))
     return RunResult(
         id=report.run.id,
         state=report.run.state.value,

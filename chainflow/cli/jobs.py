@@ -64,21 +64,23 @@ def backfill(
     Instances that are complete are skipped and those that failed are restarted, so it is safe to repeat.
     """
     from chainflow.api.jobs import backfill as api
-    from chainflow.api.runs.start import Order
+    from chainflow.api.runs.start import StartOptions
     from chainflow.cli.render import backfill as backfilling
     from chainflow.cli.render import text
 
     workspace = api_context().workspace
-    work = api.plan(workspace, job, first, last, Order(params=params, again=again, reason=reason))
+    work = api.plan_backfill(
+        workspace, job, first, last, StartOptions(params=params, again=again, reason=reason)
+    )
     for warning in work.warnings:
         text.warn(warning)
     if plan:
         backfilling.print_plan(work, output)
         return
     with backfilling.progress(work) as on_end:
-        api.carry_out(workspace, work, parallel, on_end, text.warn)
+        api.run_backfill(workspace, work, parallel, on_end, text.warn)
     backfilling.print_outcome(work, output)
-    outcomes = {slot.outcome for slot in work.slots} - {"SUCCEEDED", api.SKIP}
+    outcomes = {firing.outcome for firing in work.firings} - {"SUCCEEDED", api.SKIP}
     code = {"CHAIN_STALLED": ExitCode.STALLED, api.REFUSED: ExitCode.REFUSED}
     click.get_current_context().exit(
         min((code.get(str(o), ExitCode.FAILED) for o in outcomes), default=ExitCode.OK)

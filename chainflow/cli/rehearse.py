@@ -28,7 +28,7 @@ def rehearse(target: str, output: str, **options: Any) -> None:
     from chainflow.api.chains import rehearse as api
     from chainflow.cli.render import progress, rehearsal
 
-    with progress.watching() as watcher:
-        request = api.RehearsalOptions(report_progress=rehearsal.print_progress, listener=watcher, **options)
+    with progress.progress_listener() as listener:
+        request = api.RehearsalOptions(report_progress=rehearsal.print_progress, listener=listener, **options)
         report = api.rehearse(api_context(), target, request)
     click.get_current_context().exit(rehearsal.print_rehearsal(report, output))

@@ -19,7 +19,7 @@ from chainflow.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from chainflow.api.runs.start import Manner, Order
+    from chainflow.api.runs.start import ExecutionOptions, StartOptions
     from chainflow.engine.launch.open import RunRequest
     from chainflow.workspace.files import Workspace
 
@@ -68,9 +68,9 @@ def run(target: str, **options: Any) -> None:
     CHAIN is a chain's name or a file's path. If the last run with these parameters did not succeed, this restarts it.
     Ctrl-C stops the steps; a second Ctrl-C kills them.
     """
-    from chainflow.api.runs.start import launch_of
+    from chainflow.api.runs.start import build_run_request
 
-    _start(launch_of, target, **options)
+    _start(build_run_request, target, **options)
 
 
 @click.command()
@@ -82,9 +82,9 @@ def restart(run: str, **options: Any) -> None:
 
     Steps that succeeded are kept, and are not executed again.
     """
-    from chainflow.api.runs.start import relaunch_of
+    from chainflow.api.runs.start import build_restart_request
 
-    _start(relaunch_of, run, start_at=(), **options)
+    _start(build_restart_request, run, start_at=(), **options)
 
 
 @click.command()
@@ -105,8 +105,8 @@ def resume(
 
     workspace = api_context().workspace
     act = OperatorCommand(verb="resume", user=user_name(), reason=reason, steps=split_names(steps))
-    with _manner(detach, max_parallel) as manner:
-        report, is_elsewhere = resume(workspace, run, act, manner)
+    with _execution_options(detach, max_parallel) as execution:
+        report, is_elsewhere = resume(workspace, run, act, execution)
     if is_elsewhere:
         outcome.print_acknowledgement(report, output)
     else:
@@ -114,7 +114,7 @@ def resume(
 
 
 def _start(
-    launch_of: "Callable[[Workspace, str, Order], RunRequest]",
+    build_run_request: "Callable[[Workspace, str, StartOptions], RunRequest]",
     target: str,
     *,
     params: dict[str, str],
@@ -137,14 +137,14 @@ def _start(
     from chainflow.engine.launch.replaced_files import replaced_files
     from chainflow.protocols.records import RestartOverrides
 
-    workspace, steering = (
+    workspace, overrides = (
         api_context().workspace,
         RestartOverrides(split_names(from_steps), split_names(redo), assume),
     )
-    order = api.Order(
-        params=params, steering=steering, start_at=split_names(start_at), again=again, reason=reason
+    order = api.StartOptions(
+        params=params, overrides=overrides, start_at=split_names(start_at), again=again, reason=reason
     )
-    launch = launch_of(workspace, target, order)
+    launch = build_run_request(workspace, target, order)
     if plan:
         opening = api.plan(workspace.folder, launch)
         for warning in opening.warnings:
@@ -155,8 +155,8 @@ def _start(
                 warn(caution)
         plans.print_plan(opening, output)
         click.get_current_context().exit(ExitCode.OK)
-    with _manner(detach, max_parallel) as manner:
-        report = api.start(workspace, launch, manner)
+    with _execution_options(detach, max_parallel) as execution:
+        report = api.start(workspace, launch, execution)
     if detach:
         outcome.print_acknowledgement(report, output)
     else:
@@ -164,9 +164,9 @@ def _start(
 
 
 @contextmanager
-def _manner(detach: bool, max_parallel: int | None) -> Iterator["Manner"]:
-    from chainflow.api.runs.start import Manner
+def _execution_options(detach: bool, max_parallel: int | None) -> Iterator["ExecutionOptions"]:
+    from chainflow.api.runs.start import ExecutionOptions
     from chainflow.cli.render import progress, text
 
-    with progress.watching() as watcher:
-        yield Manner(warn=text.warn, watcher=watcher, max_parallel=max_parallel, detach=detach)
+    with progress.progress_listener() as listener:
+        yield ExecutionOptions(warn=text.warn, listener=listener, max_parallel=max_parallel, detach=detach)

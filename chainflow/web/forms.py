@@ -30,15 +30,15 @@ _GET_AND_POST = ["GET", "POST"]
 @routes.route("/<any(chain, job):kind>s/<name:name>/run", methods=_GET_AND_POST)
 def start(kind: str, name: str) -> ResponseReturnValue:
     target = requests.find_target(kind, name)
-    launch_of = partial(running.launch_of, is_job=kind == "job")
-    return _start_page(launch_of, target, kind=kind, name=name, earlier=None)
+    build_request = partial(running.build_run_request, is_job=kind == "job")
+    return _start_page(build_request, target, kind=kind, name=name, earlier=None)
 
 
 @routes.route("/runs/<int:run>/restart", methods=_GET_AND_POST)
 def restart(run: int) -> ResponseReturnValue:
     earlier = _inspect(run).report
     return _start_page(
-        running.relaunch_of, str(run), kind="chain", name=earlier.run.chain_name, earlier=earlier
+        running.build_restart_request, str(run), kind="chain", name=earlier.run.chain_name, earlier=earlier
     )
 
 
@@ -89,14 +89,14 @@ def _confirm(
 
 
 def _start_page(
-    launch_of: Callable[[Workspace, str, running.Order], RunRequest], target: str, **context: Any
+    build_request: Callable[[Workspace, str, running.StartOptions], RunRequest], target: str, **context: Any
 ) -> ResponseReturnValue:
     """A run starts only if the form comes back with the mark of the very plan that it would follow now."""
     workspace, opening, error = Workspace(g.site.folder), None, None
-    bare = launch_of(workspace, target, running.Order())
+    bare = build_request(workspace, target, running.StartOptions())
     try:
         order = _start_order()
-        launch = launch_of(workspace, target, order.by(api_context().user))
+        launch = build_request(workspace, target, order.by(api_context().user))
         opening = running.plan(workspace.folder, launch)
         mark = _plan_digest(opening, order)
         if request.form.get("confirm") == mark:

@@ -85,12 +85,12 @@ def jobs() -> ResponseReturnValue:
 @routes.post("/<any(chain, job):kind>s/<name:name>/run")
 def start(kind: str, name: str) -> ResponseReturnValue:
     target = requests.find_target(kind, name)
-    return _start(partial(running.launch_of, is_job=kind == "job"), target)
+    return _start(partial(running.build_run_request, is_job=kind == "job"), target)
 
 
 @routes.post("/runs/<name:run>/restart")
 def restart(run: str) -> ResponseReturnValue:
-    return _start(running.relaunch_of, str(_number_of(run)))
+    return _start(running.build_restart_request, str(_number_of(run)))
 
 
 @routes.post("/runs/<name:run>/<any(stop, resume, alter, abandon):verb>")
@@ -107,10 +107,10 @@ def switch(kind: str, name: str, verb: str) -> dict[str, Any]:
 
 
 def _start(
-    launch_of: Callable[[Workspace, str, running.Order], RunRequest], target: str
+    build_request: Callable[[Workspace, str, running.StartOptions], RunRequest], target: str
 ) -> ResponseReturnValue:
     workspace, order = Workspace(g.site.folder), requests.Start.read(_body())
-    launch = launch_of(workspace, target, order.by(api_context().user))
+    launch = build_request(workspace, target, order.by(api_context().user))
     if order.plan:
         return plan.as_json(running.plan(workspace.folder, launch))
     done = requests.start(workspace, launch)

@@ -63,10 +63,10 @@ class Start(Order):
     )
     plan: bool = Field(False, description="Say what would be kept and redone, and do nothing.")
 
-    def by(self, user: str) -> running.Order:
-        steering = RestartOverrides(self.from_steps, self.redo, self.assume)
-        return running.Order(
-            params=self.params, steering=steering, again=self.again, reason=self.reason, user=user
+    def by(self, user: str) -> running.StartOptions:
+        overrides = RestartOverrides(self.from_steps, self.redo, self.assume)
+        return running.StartOptions(
+            params=self.params, overrides=overrides, again=self.again, reason=self.reason, user=user
         )
 
 
@@ -148,5 +148,5 @@ ON_A_RUN: dict[str, tuple[type[Order], Callable[[Folder, int, str, Any], Done]]]
 }
 
 
-def _detached(warnings: list[str]) -> running.Manner:
-    return running.Manner(warn=warnings.append, detach=True, will_hand_over=True)
+def _detached(warnings: list[str]) -> running.ExecutionOptions:
+    return running.ExecutionOptions(warn=warnings.append, detach=True, will_hand_over=True)

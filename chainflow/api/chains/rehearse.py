@@ -11,7 +11,7 @@ from pathlib import Path
 from chainflow.api.context import Context
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.lookup import find_run
-from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order, launch_of
+from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, build_run_request
 from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind
@@ -44,7 +44,7 @@ class RehearsalOptions:
 
     report_progress: Callable[[str], None]
     params: Mapping[str, object] = field(default_factory=dict)
-    # A real run, which also lends its parameters. By default the latest success, which lends none.
+    # A real run, whose parameters are then used too. By default the latest success, whose are not.
     against: str | None = None
     twice: bool = False
     keep: bool = False
@@ -60,31 +60,37 @@ class _Baseline:
     histories: Mapping[str, ChainHistory] = field(default_factory=dict)
 
 
-def rehearse(context: Context, target: str, request: RehearsalOptions) -> RehearsalReport:
+def rehearse(context: Context, target: str, options: RehearsalOptions) -> RehearsalReport:
     """Rehearse a chain or a job. Raises Refused, before any step runs, if anything could reach the real world."""
     real, settings = context.folder, context.workspace.settings.spec
-    launch = launch_of(context.workspace, target, Order(user=context.user, params=request.params))
-    past = _read_baseline(context, launch.chain, request.against)
-    if request.against and past.run:
-        lent = {name: text for name, text in past.run.run.params.items() if name in launch.chain.spec.params}
-        launch = replace(
-            launch, given={**launch.given, **lent, **request.params}, planned=past.run.run.planned
+    request = build_run_request(
+        context.workspace, target, StartOptions(user=context.user, params=options.params)
+    )
+    baseline = _read_baseline(context, request.chain, options.against)
+    if options.against and baseline.run:
+        real_params = {
+            name: text for name, text in baseline.run.run.params.items() if name in request.chain.spec.params
+        }
+        request = replace(
+            request,
+            given={**request.given, **real_params, **options.params},
+            planned=baseline.run.run.planned,
         )
     # A wrong parameter should not cost a clone.
-    bind(launch.chain.spec.params, launch.given, launch.planned)
-    plan = RehearsalPlan(launch.chain, real.root)
+    bind(request.chain.spec.params, request.given, request.planned)
+    plan = RehearsalPlan(request.chain, real.root)
     isolation = Isolation(plan, settings.connections, real)
-    _refuse_if_any(launch.chain, [*plan.refusals, *isolation.refusals])
+    _refuse_if_any(request.chain, [*plan.refusals, *isolation.refusals])
     with _uninterruptible_cleanup() as cleanup:
         sandbox = Sandbox(real, Path(tempfile.mkdtemp(prefix="chainflow-rehearsal-")))
-        cleanup.callback(_remove_copies, sandbox, request)
-        request.report_progress(f"rehearsing {launch.chain.name} in {sandbox.folder.root}")
-        urls = isolation.isolate(sandbox, cleanup, request.report_progress)
+        cleanup.callback(_remove_copies, sandbox, options)
+        options.report_progress(f"rehearsing {request.chain.name} in {sandbox.folder.root}")
+        urls = isolation.isolate(sandbox, cleanup, options.report_progress)
         for pattern in sandbox.fill(plan):
-            request.report_progress(f"the workspace has no '{pattern}' to copy")
+            options.report_progress(f"the workspace has no '{pattern}' to copy")
         tasks = RehearsalTaskBuilder(plan, sandbox, settings, urls)
-        launch = replace(launch, chain=plan.chain, options=RunOptions(unwatched=True))
-        return _run_rehearsal(launch, plan, sandbox, tasks, past, request)
+        request = replace(request, chain=plan.chain, options=RunOptions(unwatched=True))
+        return _run_rehearsal(request, plan, sandbox, tasks, baseline, options)
 
 
 def _read_baseline(context: Context, chain: Chain, against: str | None) -> _Baseline:
@@ -104,62 +110,64 @@ def _read_baseline(context: Context, chain: Chain, against: str | None) -> _Base
 def _refuse_if_any(chain: Chain, refusals: list[str]) -> None:
     if lines := list(dict.fromkeys(refusals)):
         rest = [f"and {len(lines) - MOST_REFUSALS:,} more"] if lines[MOST_REFUSALS:] else []
-        opening = f"a rehearsal of {chain.name} could reach the real world, so nothing was run."
-        raise Refused("\n  ".join([opening, *lines[:MOST_REFUSALS], *rest]))
+        headline = f"a rehearsal of {chain.name} could reach the real world, so nothing was run."
+        raise Refused("\n  ".join([headline, *lines[:MOST_REFUSALS], *rest]))
 
 
 @contextmanager
 def _uninterruptible_cleanup() -> Iterator[ExitStack]:
     """Let a signal to end this process interrupt the work, but not the removal of the copies."""
 
-    def break_off() -> None:
+    def interrupt() -> None:
         raise KeyboardInterrupt
 
-    with signals_caught(lambda: None), ExitStack() as cleanup, signals_caught(break_off):
+    with signals_caught(lambda: None), ExitStack() as cleanup, signals_caught(interrupt):
         yield cleanup
 
 
-def _remove_copies(sandbox: Sandbox, request: RehearsalOptions) -> None:
+def _remove_copies(sandbox: Sandbox, options: RehearsalOptions) -> None:
     """Remove the copies. The store goes even with `keep`, as a run resumed from it would do real work."""
-    unwanted = sandbox.own if request.keep else sandbox.home
+    unwanted = sandbox.own if options.keep else sandbox.home
     shutil.rmtree(unwanted, ignore_errors=True)
     if unwanted.exists():
-        request.report_progress(f"{unwanted} could not be removed, and may hold a copy of your data")
+        options.report_progress(f"{unwanted} could not be removed, and may hold a copy of your data")
 
 
 def _run_rehearsal(
-    launch: RunRequest,
+    request: RunRequest,
     plan: RehearsalPlan,
     sandbox: Sandbox,
     tasks: RehearsalTaskBuilder,
-    past: _Baseline,
-    request: RehearsalOptions,
+    baseline: _Baseline,
+    options: RehearsalOptions,
 ) -> RehearsalReport:
     folder = sandbox.folder
     databases = Databases(tasks.settings.connections, folder.root, plan.ignored_columns)
     tables = TableComparison(databases, plan.tables, sandbox.own / "rows.db")
     # Only with one step at a time can a change be traced to one step.
-    limit = 1 if request.twice else request.max_parallel
-    launch = replace(launch, options=launch.options._replace(max_parallel=limit))
+    limit = 1 if options.twice else options.max_parallel
+    request = replace(request, options=request.options._replace(max_parallel=limit))
     with Store.open(folder.store) as store:
-        capacity = limit or launch.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
-        state = partial(take_snapshot, databases, sandbox) if request.twice else None
-        runner = RehearsalRunner(store, tasks, capacity, request.listener, state)
-        run_id = runner.run(launch)
+        capacity = limit or request.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
+        state = partial(take_snapshot, databases, sandbox) if options.twice else None
+        runner = RehearsalRunner(store, tasks, capacity, options.listener, state)
+        run_id = runner.run(request)
         with store.read() as tx:
             rehearsed, held_back = read_outcome(tx, find_run(tx, run_id)), outbox.undelivered(tx)
-    evidence = Measurements(past.histories, runner.memory.peaks, runner.repeats, was_serial=request.twice)
-    steps = list(evidence.compare(plan.real, rehearsed, past.run))
+    measurements = Measurements(
+        baseline.histories, runner.memory.peaks, runner.repeats, was_serial=options.twice
+    )
+    steps = list(measurements.compare(plan.real, rehearsed, baseline.run))
     failed = {
         step.path: step.rehearsed.log for step in steps if step.rehearsed.record.state is StepState.FAILED
     }
     return RehearsalReport(
         run=rehearsed.run,
-        against=past.run.run if past.run else None,
+        against=baseline.run.run if baseline.run else None,
         steps=steps,
         tables=[] if runner.is_interrupted else tables.differences(),
         held_back=held_back,
         log_ends={path: log_tail(Context(folder), log, LOG_LINES) for path, log in failed.items() if log},
-        twice=request.twice,
-        kept_in=folder.root if request.keep else None,
+        twice=options.twice,
+        kept_in=folder.root if options.keep else None,
     )

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection
 
 from chainflow.api.context import open_store
-from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, Order, foreground_driver
+from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, foreground_driver
 from chainflow.calendars.model import YEARS
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch import serial
@@ -37,10 +37,10 @@ RUN, RESTART, SKIP, REFUSED, NOT_RUN = "run", "restart", "skip", "refused", "not
 
 
 @dataclass
-class Slot:
+class BackfillFiring:
     """One planned time."""
 
-    launch: RunRequest
+    request: RunRequest
     params: dict[str, str]
     plan: str
     reason: str | None = None
@@ -54,15 +54,17 @@ class Slot:
 @dataclass(frozen=True)
 class Backfill:
     job: LoadedJob
-    slots: list[Slot]
+    firings: list[BackfillFiring]
     warnings: list[str]
 
     @property
-    def to_do(self) -> list[Slot]:
-        return [slot for slot in self.slots if slot.plan in (RUN, RESTART)]
+    def pending(self) -> list[BackfillFiring]:
+        return [firing for firing in self.firings if firing.plan in (RUN, RESTART)]
 
 
-def plan(workspace: Workspace, wanted: str, first: str, last: str, order: Order) -> Backfill:
+def plan_backfill(
+    workspace: Workspace, wanted: str, first: str, last: str, options: StartOptions
+) -> Backfill:
     """Changes nothing. `first` and `last` are as a person typed them."""
     file, name = workspace.find_job(wanted) or workspace.find(wanted)
     chain, now = workspace.chain(file), utc_now()
@@ -74,106 +76,119 @@ def plan(workspace: Workspace, wanted: str, first: str, last: str, order: Order)
     with open_store(workspace.folder) as store, store.read() as tx:
         record = jobs.get(tx, name)
         job = load_job(workspace, chain, name, record.anchor if record else now)
-        begin, end = _moment("--from", first, time.min, job.zone), _moment("--to", last, time.max, job.zone)
-        seen: dict[str, Slot] = {}
-        slots = [_slot(tx, job, planned, order, seen, now) for planned in _times(job, begin, end, now)]
+        begin, end = (
+            _parse_bound("--from", first, time.min, job.zone),
+            _parse_bound("--to", last, time.max, job.zone),
+        )
+        seen: dict[str, BackfillFiring] = {}
+        firings = [
+            _plan_firing(tx, job, planned, options, seen, now)
+            for planned in _past_times(job, begin, end, now)
+        ]
     ahead = job.timetable.next_after(now) if job.timetable else None
     warnings = ["times that have not come yet are left out."] if ahead and ahead <= end else []
     warnings += [
-        f"{job.format_time(slot.launch.planned)}: {text}" for slot in slots for text in slot.warnings
+        f"{job.format_time(firing.request.planned)}: {text}" for firing in firings for text in firing.warnings
     ]
-    return Backfill(job, slots, warnings)
+    return Backfill(job, firings, warnings)
 
 
-def carry_out(
+def run_backfill(
     workspace: Workspace,
-    work: Backfill,
+    backfill: Backfill,
     parallel: int,
-    on_end: Callable[[Slot], None],
+    on_end: Callable[[BackfillFiring], None],
     warn: Callable[[str], None],
 ) -> None:
-    """Gives each slot its outcome. A failure does not hold up the others, unless the chain is serial."""
-    chain = work.job.chain
+    """Gives each firing its outcome. A failure does not hold up the others, unless the chain is serial."""
+    chain = backfill.job.chain
     if chain.spec.serial and parallel > 1:
         warn(f"{chain.name} is serial, so its runs go one at a time.")
         parallel = 1
     capacity = parallel * (chain.spec.max_parallel or DEFAULT_MAX_PARALLEL)
     with open_store(workspace.folder) as store:
-        judgement = cached_verdict(store, chain)
+        verdict = cached_verdict(store, chain)
         with store.write() as tx:
-            sync_chain(tx, workspace, chain, judgement, utc_now())
+            sync_chain(tx, workspace, chain, verdict, utc_now())
         with foreground_driver(store, workspace, capacity, warn) as driver:
-            drive(_BackfillWorkload(driver, store, work, parallel, on_end))
-    for slot in work.slots:
-        slot.outcome = slot.outcome or (NOT_RUN if slot.plan in (RUN, RESTART) else slot.plan)
+            drive(_BackfillWorkload(driver, store, backfill, parallel, on_end))
+    for firing in backfill.firings:
+        firing.outcome = firing.outcome or (NOT_RUN if firing.plan in (RUN, RESTART) else firing.plan)
 
 
 class _BackfillWorkload(Foreground):
     """Opens the run of each planned time as soon as there is room for it."""
 
     def __init__(
-        self, driver: Driver, store: Store, work: Backfill, parallel: int, on_end: Callable[[Slot], None]
+        self,
+        driver: Driver,
+        store: Store,
+        backfill: Backfill,
+        parallel: int,
+        on_end: Callable[[BackfillFiring], None],
     ) -> None:
         super().__init__(driver)
-        self._store, self._job, self._parallel, self._on_end = store, work.job, parallel, on_end
-        self._waiting = deque(work.to_do)
-        self._begun: list[Slot] = []
-        self._has_just_begun = False
+        self._store, self._job, self._parallel, self._on_end = store, backfill.job, parallel, on_end
+        self._waiting = deque(backfill.pending)
+        self._started: list[BackfillFiring] = []
+        self._has_just_started = False
 
     @property
     def has_work(self) -> bool:
-        return bool(self._waiting or self._begun) or super().has_work
+        return bool(self._waiting or self._started) or super().has_work
 
     def advance(self) -> None:
         self._tick()
         self._report_ends()
-        self._has_just_begun = False
-        if self._waiting and len(self._begun) < self._parallel:
-            self._tick(self._begin)
+        self._has_just_started = False
+        if self._waiting and len(self._started) < self._parallel:
+            self._tick(self._start_next)
 
     def wait_for_work(self) -> None:
-        self._driver.wait(utc_now(), at_most=0 if self._has_just_begun and not self._driver.runs else 0.25)
+        self._driver.wait(utc_now(), at_most=0 if self._has_just_started and not self._driver.runs else 0.25)
 
     def on_signal(self, received: Sequence[signal.Signals]) -> None:
         self._waiting.clear()
         super().on_signal(received)
 
     def _report_ends(self) -> None:
-        for slot in [each for each in self._begun if each.run_id not in self._driver.runs]:
-            self._begun.remove(slot)
+        for firing in [each for each in self._started if each.run_id not in self._driver.runs]:
+            self._started.remove(firing)
             with self._store.read() as tx:
-                if run := runs.get(tx, slot.run_id) if slot.run_id else None:
-                    slot.outcome, slot.reason = run.state, run.reason if run.error_code != 0 else None
-            if self._job.chain.spec.serial and slot.outcome != "SUCCEEDED":
+                if run := runs.get(tx, firing.run_id) if firing.run_id else None:
+                    firing.outcome, firing.reason = run.state, run.reason if run.error_code != 0 else None
+            if self._job.chain.spec.serial and firing.outcome != "SUCCEEDED":
                 self._waiting.clear()
-            self._on_end(slot)
+            self._on_end(firing)
 
-    def _begin(self, tick: Tick) -> None:
+    def _start_next(self, tick: Tick) -> None:
         tx, job = tick.tx, self._job
         live = [] if job.spec.overlap == "allow" else jobs.live_runs(tx, job.name)
         others = [run for run in live if run.started_at and is_driven(tx, run, tick.now)]
         if not self._waiting or len(others) >= self._parallel:
             return
-        slot, run, refusal = self._waiting[0], None, None
+        firing, run, refusal = self._waiting[0], None, None
         try:
             with tx.begin_nested():
-                opened = open_run(tx, prepare(tx, slot.launch, tick.now), tick.now)
-                hold = serial.find_block(tx, opened, tick.now) if job.chain.spec.serial else None
-                if hold and not hold.clears_by_itself:
-                    raise Refused(hold.reason)
+                opened = open_run(tx, prepare(tx, firing.request, tick.now), tick.now)
+                block = serial.find_block(tx, opened, tick.now) if job.chain.spec.serial else None
+                if block and not block.clears_by_itself:
+                    raise Refused(block.reason)
             self._driver.adopt(run := opened, tick, job.chain)
         except (BadInput, Refused) as error:
             refusal = str(error)
 
         def committed() -> None:
-            slot.run_id, slot.outcome, slot.reason = (run.id, None, None) if run else (None, REFUSED, refusal)
-            self._begun.append(self._waiting.popleft())
-            self._has_just_begun = True
+            firing.run_id, firing.outcome, firing.reason = (
+                (run.id, None, None) if run else (None, REFUSED, refusal)
+            )
+            self._started.append(self._waiting.popleft())
+            self._has_just_started = True
 
         tick.after_commit.append(committed)
 
 
-def _moment(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:
+def _parse_bound(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:
     try:
         moment = read_datetime(text)
     except ValueError as error:
@@ -185,13 +200,13 @@ def _moment(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
 
 
-def _times(job: LoadedJob, begin: datetime, end: datetime, now: datetime) -> list[datetime]:
+def _past_times(job: LoadedJob, begin: datetime, end: datetime, now: datetime) -> list[datetime]:
     if job.timetable is None:
         raise BadInput(f"job {job.name} has a trigger and no schedule, so it has no past times to run.")
     if end < begin:
         raise BadInput("--to is before --from. Swap them.")
-    coming = job.timetable.after(begin - timedelta(microseconds=1))
-    times = list(islice(takewhile(lambda moment: moment <= min(end, now), coming), MOST_FIRINGS + 1))
+    later = job.timetable.after(begin - timedelta(microseconds=1))
+    times = list(islice(takewhile(lambda moment: moment <= min(end, now), later), MOST_FIRINGS + 1))
     if len(times) > MOST_FIRINGS:
         raise BadInput(
             f"that is more than {MOST_FIRINGS:,} firings, the limit of one backfill. Shorten the span."
@@ -204,32 +219,37 @@ def _times(job: LoadedJob, begin: datetime, end: datetime, now: datetime) -> lis
     return times
 
 
-def _slot(
-    tx: Connection, job: LoadedJob, planned: datetime, order: Order, seen: dict[str, Slot], now: datetime
-) -> Slot:
-    launch = job.run_request(planned)
-    reason = f"backfill: {order.reason}" if order.reason else "backfill"
-    launch = replace(launch, given={**launch.given, **order.params}, user=order.user, reason=reason)
-    params = bind(job.chain.spec.params, launch.given, launch.planned)
-    key = identify(job.chain, params, (job.name, launch.planned)).key
-    slot = Slot(launch, {name: written(value) for name, value in params.items()}, RUN)
-    if (first := seen.setdefault(key, slot)) is not slot:
+def _plan_firing(
+    tx: Connection,
+    job: LoadedJob,
+    planned: datetime,
+    options: StartOptions,
+    seen: dict[str, BackfillFiring],
+    now: datetime,
+) -> BackfillFiring:
+    request = job.run_request(planned)
+    reason = f"backfill: {options.reason}" if options.reason else "backfill"
+    request = replace(request, given={**request.given, **options.params}, user=options.user, reason=reason)
+    params = bind(job.chain.spec.params, request.given, request.planned)
+    key = identify(job.chain, params, (job.name, request.planned)).key
+    firing = BackfillFiring(request, {name: written(value) for name, value in params.items()}, RUN)
+    if (first := seen.setdefault(key, firing)) is not firing:
         return replace(
-            slot, plan=SKIP, reason=f"the same instance as {job.format_time(first.launch.planned)}"
+            firing, plan=SKIP, reason=f"the same instance as {job.format_time(first.request.planned)}"
         )
     instance = instances.find(tx, job.chain.name, key)
     if instance and instance.outcome:
-        if not order.again:
+        if not options.again:
             past = "was abandoned" if instance.outcome == instances.ABANDONED else "has already succeeded"
-            return replace(slot, plan=SKIP, reason=f"it {past}")
-        slot.launch, slot.reason = replace(launch, again=True), "again, from nothing"
+            return replace(firing, plan=SKIP, reason=f"it {past}")
+        firing.request, firing.reason = replace(request, again=True), "again, from nothing"
     try:
-        opening = prepare(tx, slot.launch, now)
+        prepared = prepare(tx, firing.request, now)
     except Refused as refusal:
-        return replace(slot, plan=REFUSED, reason=str(refusal))
-    if opening.refusal_reasons:
-        return replace(slot, plan=REFUSED, reason=opening.refusal_reasons[0])
-    slot.warnings = tuple(opening.warnings)
-    if opening.previous and opening.last:
-        return replace(slot, plan=RESTART, reason=f"run {opening.last.id} is {opening.last.state}")
-    return slot
+        return replace(firing, plan=REFUSED, reason=str(refusal))
+    if prepared.refusal_reasons:
+        return replace(firing, plan=REFUSED, reason=prepared.refusal_reasons[0])
+    firing.warnings = tuple(prepared.warnings)
+    if prepared.previous and prepared.last:
+        return replace(firing, plan=RESTART, reason=f"run {prepared.last.id} is {prepared.last.state}")
+    return firing

@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.1
 def step_in(
     folder: Folder,
     reference: str | int,
-    act: OperatorCommand,
+    command: OperatorCommand,
     warn: Callable[[str], None],
     *,
     patience: float = 0,
@@ -38,14 +38,14 @@ def step_in(
     with open_store(folder) as store:
         with store.read() as tx:
             run_id = find_run(tx, reference).id
-        if send_command(store, run_id, act):
+        if send_command(store, run_id, command):
             deliver(OutboxSender(store, folder, Workspace(folder).settings.spec.channels), warn)
         give_up = time.monotonic() + patience
         while True:
             with store.read() as tx:
-                found = read_report(tx, run_id, utc_now())
-            if time.monotonic() >= give_up or found.dead or not _is_stopping(found):
-                return found
+                report = read_report(tx, run_id, utc_now())
+            if time.monotonic() >= give_up or report.dead or not _is_stopping(report):
+                return report
             time.sleep(_POLL_SECONDS)
 
 
@@ -85,14 +85,14 @@ def send_event(folder: Folder, name: str, key: str, payload: Any, user: str) -> 
         return events.send(tx, name, key, payload, user, now)
 
 
-def deliver(courier: OutboxSender, warn: Callable[[str], None]) -> None:
-    for letter in courier.finish(DELIVERY_SECONDS):
+def deliver(sender: OutboxSender, warn: Callable[[str], None]) -> None:
+    for message in sender.finish(DELIVERY_SECONDS):
         warn(
-            f"'{letter.title}' has not reached {letter.channel}: {letter.undelivered_reason}"
+            f"'{message.title}' has not reached {message.channel}: {message.undelivered_reason}"
             "\nIt is kept, and the scheduler or the next run tries again. See: chainflow notify list"
         )
 
 
-def _is_stopping(found: RunReport) -> bool:
-    steps = (step for step in found.steps if step.state not in COMPLETED)
-    return found.run.pending_final_state is not None or any(step.stopping for step in steps)
+def _is_stopping(report: RunReport) -> bool:
+    steps = (step for step in report.steps if step.state not in COMPLETED)
+    return report.run.pending_final_state is not None or any(step.stopping for step in steps)

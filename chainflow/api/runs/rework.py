@@ -14,20 +14,20 @@ from chainflow.protocols.states import StepState
 from chainflow.workspace.globs import matching_paths
 
 
-def files_left_out(opening: PreparedRun, root: Path) -> Iterator[str]:
+def files_left_out(prepared: PreparedRun, root: Path) -> Iterator[str]:
     """A step that resumes keeps its list of files, and the results of those that it has finished."""
-    chain, earlier = opening.request.chain, opening.previous
-    for step, entry in opening.plan.steps.items():
+    chain, earlier = prepared.request.chain, prepared.previous
+    for step, entry in prepared.plan.steps.items():
         partition = chain.steps[step].partition
         if not (earlier and entry.resumes and partition and partition.files):
             continue
-        name = opening.plan.records[step].name
+        name = prepared.plan.records[step].name
         parts, before = [s for s in earlier.steps if s.part_of == name], earlier.chain.steps[name].partition
         if not (parts and before and before.method == partition.method):
             continue  # It is planned anew.
         try:
             pattern = templates.render(
-                partition.files, {**opening.params, "planned": opening.request.planned}
+                partition.files, {**prepared.params, "planned": prepared.request.planned}
             )
         except templates.RenderError:
             continue  # It needs what only a live run knows.

@@ -42,11 +42,11 @@ DEFAULT_MAX_PARALLEL = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class StartOptions:
     """What a person asks of a start or a restart."""
 
     params: Mapping[str, object] = field(default_factory=dict)
-    steering: RestartOverrides = field(default_factory=RestartOverrides)
+    overrides: RestartOverrides = field(default_factory=RestartOverrides)
     start_at: Sequence[str] = ()
     again: bool = False
     reason: str | None = None
@@ -54,11 +54,11 @@ class Order:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manner:
+class ExecutionOptions:
     """How the run is to be driven, and who hears of it."""
 
     warn: Callable[[str], None]
-    watcher: RunListener | None = None
+    listener: RunListener | None = None
     max_parallel: int | None = None
     detach: bool = False
     # The caller sees to it that a detached run gets a driver.
@@ -67,78 +67,82 @@ class Manner:
     on_signal: Callable[[signal.Signals], None] | None = None
 
 
-def launch_of(workspace: Workspace, target: str, order: Order, *, is_job: bool = False) -> RunRequest:
+def build_run_request(
+    workspace: Workspace, target: str, options: StartOptions, *, is_job: bool = False
+) -> RunRequest:
     """For a chain, or for a job's chain with the job's parameters. A name of both means the chain, unless `is_job`."""
     file, job_name = (workspace.find_job(target) if is_job else None) or workspace.find(target)
     chain = workspace.chain(file)
     job = chain.spec.jobs[job_name] if job_name else None
     planned = utc_now().astimezone(workspace.zone(job)).replace(microsecond=0)
-    given = {**(job.params_for(planned) if job else {}), **order.params}
-    return _launch(workspace, chain, given, planned, job_name, order)
+    given = {**(job.params_for(planned) if job else {}), **options.params}
+    return _run_request(workspace, chain, given, planned, job_name, options)
 
 
-def relaunch_of(workspace: Workspace, reference: str | int, order: Order) -> RunRequest:
+def build_restart_request(workspace: Workspace, reference: str | int, options: StartOptions) -> RunRequest:
     """For the instance of an earlier run, on today's definition."""
     with open_store(workspace.folder) as store, store.read() as tx:
         named = find_run(tx, reference)
         if named.parent_id:
             root = repository.root_of(tx, named).id
-            command = f"chainflow restart {root}{' --again' if order.again else ''}"
+            command = f"chainflow restart {root}{' --again' if options.again else ''}"
             raise Refused(f"run {named.id} is nested in run {root}. Restart that: {command}")
         (last,) = runs.latest(tx, instance_id=named.instance_id)
         file = workspace.folder.root / definitions.file_of(tx, last.digest)
     is_in_place = file.is_file() and workspace.name_of(file) == last.chain_name
     chain = workspace.chain(file if is_in_place else workspace.find(last.chain_name)[0])
     earlier = {name: text for name, text in last.params.items() if name in chain.spec.params}
-    for name in order.params.keys() & earlier.keys():
+    for name in options.params.keys() & earlier.keys():
         param = chain.spec.params[name]
-        if param.identifying and not _are_equal(param.read, order.params[name], earlier[name], last.planned):
+        if param.identifying and not _are_equal(
+            param.read, options.params[name], earlier[name], last.planned
+        ):
             raise BadInput(
                 f"'{name}' identifies the instance, so a restart keeps it at {earlier[name]}."
                 f" For another value: chainflow run {chain.name} -p {name}=..."
             )
     job = last.job_name if last.job_name in chain.spec.jobs else None
-    launch = _launch(workspace, chain, earlier | dict(order.params), last.planned, job, order)
-    return replace(launch, instance_id=last.instance_id)
+    request = _run_request(workspace, chain, earlier | dict(options.params), last.planned, job, options)
+    return replace(request, instance_id=last.instance_id)
 
 
-def plan(folder: Folder, launch: RunRequest) -> PreparedRun:
+def plan(folder: Folder, request: RunRequest) -> PreparedRun:
     """What `start` would do. It changes nothing."""
     with Store.open(folder.store) as store, store.read() as tx:
-        return prepare(tx, launch, utc_now())
+        return prepare(tx, request, utc_now())
 
 
-def start(workspace: Workspace, launch: RunRequest, manner: Manner) -> RunReport:
-    chain = launch.chain
-    launch = replace(launch, options=RunOptions(max_parallel=manner.max_parallel))
+def start(workspace: Workspace, request: RunRequest, execution: ExecutionOptions) -> RunReport:
+    chain = request.chain
+    request = replace(request, options=RunOptions(max_parallel=execution.max_parallel))
     with Store.open(workspace.folder.store) as store:
-        judgement = cached_verdict(store, chain)
-        if judgement.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
-            manner.warn(f"{chain.name} may stall: {judgement.problem} See: chainflow validate {chain.file}")
+        verdict = cached_verdict(store, chain)
+        if verdict.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
+            execution.warn(f"{chain.name} may stall: {verdict.problem} See: chainflow validate {chain.file}")
         warnings: list[str] = []
         openings: list[PreparedRun] = []
 
         def opened(tx: Connection, now: datetime) -> RunRecord:
-            sync_chain(tx, workspace, chain, judgement, now)
-            openings.append(opening := prepare(tx, launch, now))
-            record = open_run(tx, opening, now)
-            warnings.extend(opening.warnings)
-            hold = serial.find_block(tx, record, now) if chain.spec.serial else None
-            if hold and not hold.clears_by_itself and not manner.detach:
+            sync_chain(tx, workspace, chain, verdict, now)
+            openings.append(prepared := prepare(tx, request, now))
+            record = open_run(tx, prepared, now)
+            warnings.extend(prepared.warnings)
+            block = serial.find_block(tx, record, now) if chain.spec.serial else None
+            if block and not block.clears_by_itself and not execution.detach:
                 raise Refused(
-                    f"{hold.reason}\nTo have this one wait its turn under the scheduler, add --detach"
+                    f"{block.reason}\nTo have this one wait its turn under the scheduler, add --detach"
                 )
             warnings.extend(
-                [f"run {record.id} waits: {hold.reason}"]
-                if hold
-                else cautions(tx, workspace.folder, opening, record)
+                [f"run {record.id} waits: {block.reason}"]
+                if block
+                else cautions(tx, workspace.folder, prepared, record)
             )
             return record
 
         def warn() -> None:
             # After the commit, since the store must not be locked while files are hashed.
             for warning in (*warnings, *replaced_files(openings[0], workspace.folder.root)):
-                manner.warn(warning)
+                execution.warn(warning)
 
         def begin(driver: Driver, tick: Tick) -> RunRecord:
             record = opened(tick.tx, tick.now)
@@ -146,16 +150,16 @@ def start(workspace: Workspace, launch: RunRequest, manner: Manner) -> RunReport
             tick.after_commit.append(warn)
             return record
 
-        if not manner.detach:
-            return _in_foreground(store, workspace, chain, manner, begin)
+        if not execution.detach:
+            return _drive_in_foreground(store, workspace, chain, execution, begin)
         with store.write() as tx:
             record = opened(tx, utc_now())
         warn()
-        return _detached(store, record, manner)
+        return _report_detached(store, record, execution)
 
 
 def resume(
-    workspace: Workspace, reference: str | int, act: OperatorCommand, manner: Manner
+    workspace: Workspace, reference: str | int, command: OperatorCommand, execution: ExecutionOptions
 ) -> tuple[RunReport, bool]:
     """Also says whether the run was left to another process."""
     with open_store(workspace.folder) as store:
@@ -163,25 +167,25 @@ def resume(
             record = read_live_run(tx, find_run(tx, reference).id)
             root = repository.root_of(tx, record)
             is_elsewhere, chain = is_driven(tx, root, utc_now()), definitions.pinned(tx, root.digest)
-        if is_elsewhere or manner.detach:
-            send_command(store, record.id, act, requeue=True)
-            return _detached(store, root, manner), True
+        if is_elsewhere or execution.detach:
+            send_command(store, record.id, command, requeue=True)
+            return _report_detached(store, root, execution), True
 
         def begin(driver: Driver, tick: Tick) -> RunRecord:
             adopted = _adopt(root.id, chain, driver, tick)
-            driver.apply(act, driver.runs[record.id], tick)
+            driver.apply(command, driver.runs[record.id], tick)
             return adopted
 
-        return _in_foreground(store, workspace, chain, manner, begin), False
+        return _drive_in_foreground(store, workspace, chain, execution, begin), False
 
 
-def take_up(workspace: Workspace, run_id: int, manner: Manner) -> RunReport:
+def adopt_run(workspace: Workspace, run_id: int, execution: ExecutionOptions) -> RunReport:
     """Drive a queued or dead run here, as a scheduler would."""
     with open_store(workspace.folder) as store:
         with store.read() as tx:
             root = repository.root_of(tx, read_live_run(tx, find_run(tx, run_id).id))
             chain = definitions.pinned(tx, root.digest)
-        return _in_foreground(store, workspace, chain, manner, partial(_adopt, root.id, chain))
+        return _drive_in_foreground(store, workspace, chain, execution, partial(_adopt, root.id, chain))
 
 
 @contextmanager
@@ -217,24 +221,24 @@ def _adopt(run_id: int, chain: Chain, driver: Driver, tick: Tick) -> RunRecord:
     return record
 
 
-def _launch(
+def _run_request(
     workspace: Workspace,
     chain: Chain,
     given: Mapping[str, object],
     planned: datetime,
     job: str | None,
-    order: Order,
+    options: StartOptions,
 ) -> RunRequest:
     return RunRequest(
         chain=chain,
         given=given,
         planned=planned,
-        user=order.user,
+        user=options.user,
         job=job,
-        again=order.again,
-        overrides=order.steering,
-        start_at=[chain.step_named(step) for step in order.start_at],
-        reason=order.reason,
+        again=options.again,
+        overrides=options.overrides,
+        start_at=[chain.step_named(step) for step in options.start_at],
+        reason=options.reason,
         workspace=workspace,
     )
 
@@ -248,27 +252,27 @@ def _are_equal(
         return False
 
 
-def _detached(store: Store, record: RunRecord, manner: Manner) -> RunReport:
+def _report_detached(store: Store, record: RunRecord, execution: ExecutionOptions) -> RunReport:
     with store.read() as tx:
-        found = read_report(tx, record.id, utc_now())
-        will_be_driven = manner.will_hand_over or has_scheduler(tx, found.at)
-    if found.run.state is RunState.QUEUED and not will_be_driven:
-        manner.warn(f"no scheduler is running, so run {record.id} waits. Start one: chainflow scheduler")
-    return found
+        report = read_report(tx, record.id, utc_now())
+        will_be_driven = execution.will_hand_over or has_scheduler(tx, report.at)
+    if report.run.state is RunState.QUEUED and not will_be_driven:
+        execution.warn(f"no scheduler is running, so run {record.id} waits. Start one: chainflow scheduler")
+    return report
 
 
-def _in_foreground(
+def _drive_in_foreground(
     store: Store,
     workspace: Workspace,
     chain: Chain,
-    manner: Manner,
+    execution: ExecutionOptions,
     begin: Callable[[Driver, Tick], RunRecord],
 ) -> RunReport:
-    capacity = manner.max_parallel or chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
-    begun = []
-    with foreground_driver(store, workspace, capacity, manner.warn, manner.watcher) as driver:
-        received = drive(Foreground(driver, lambda tick: begun.append(begin(driver, tick))))
-    if received and manner.on_signal:
-        manner.on_signal(received[0])
+    capacity = execution.max_parallel or chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
+    started = []
+    with foreground_driver(store, workspace, capacity, execution.warn, execution.listener) as driver:
+        received = drive(Foreground(driver, lambda tick: started.append(begin(driver, tick))))
+    if received and execution.on_signal:
+        execution.on_signal(received[0])
     with store.read() as tx:
-        return read_report(tx, begun[0].id, utc_now(), chain)
+        return read_report(tx, started[0].id, utc_now(), chain)

@@ -18,39 +18,41 @@ from chainflow.store.queries import instances, runs
 from chainflow.workspace.folder import Folder
 
 
-def cautions(tx: Connection, folder: Folder, opening: PreparedRun, run: RunRecord) -> Iterator[str]:
-    return restart_warnings(folder, opening) if opening.previous else _new_instance_warnings(tx, opening, run)
+def cautions(tx: Connection, folder: Folder, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:
+    return (
+        restart_warnings(folder, prepared) if prepared.previous else _new_instance_warnings(tx, prepared, run)
+    )
 
 
-def restart_warnings(folder: Folder, opening: PreparedRun) -> Iterator[str]:
-    chain, last = opening.request.chain, opening.last
+def restart_warnings(folder: Folder, prepared: PreparedRun) -> Iterator[str]:
+    chain, last = prepared.request.chain, prepared.last
     is_unchanged = last and last.digest == chain.digest and last.state is RunState.FAILED
-    if is_unchanged and {entry.disposition for entry in opening.plan.steps.values()} == {Disposition.KEPT}:
+    if is_unchanged and {entry.disposition for entry in prepared.plan.steps.values()} == {Disposition.KEPT}:
         yield "every earlier result is kept, so this may end as before. To redo a step, add --from STEP"
-    for step, entry in opening.plan.steps.items():
-        wait, old = chain.steps[step].wait, opening.plan.records.get(step)
-        if wait and wait.event and old and old.output and opening.plan.may_execute(step):
+    for step, entry in prepared.plan.steps.items():
+        wait, old = chain.steps[step].wait, prepared.plan.records.get(step)
+        if wait and wait.event and old and old.output and prepared.plan.may_execute(step):
             resend = shlex.join(["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
             yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
-    yield from rework.files_left_out(opening, folder.root)
+    yield from rework.files_left_out(prepared, folder.root)
 
 
-def _new_instance_warnings(tx: Connection, opening: PreparedRun, run: RunRecord) -> Iterator[str]:
-    chain = opening.request.chain
-    for name in timestamps_of_now(chain, opening.params, run.planned):
+def _new_instance_warnings(tx: Connection, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:
+    chain = prepared.request.chain
+    for name in timestamps_of_now(chain, prepared.params, run.planned):
         yield (
             f"'{name}' identifies the instance and is the time of now, so running this again starts a new instance"
             " and never restarts this one. Use a business date, or mark it 'identifying: false'."
         )
-    if not opening.instance and (
+    if not prepared.instance and (
         earlier := instances.unfinished(tx, chain.name, run.instance_id, newest=True)
     ):
         (last,) = runs.latest(tx, instance_id=earlier.id)
-        ways = f" To go on with it: chainflow restart {last.id}; to give it up: chainflow abandon {last.id}"
+        advice = f" To go on with it: chainflow restart {last.id}; to give it up: chainflow abandon {last.id}"
         # With nothing to tell the two apart, they are probably for the same rows.
-        today = BoundChain(chain, opening.params, run.planned, opening.request.workspace)
+        today = BoundChain(chain, prepared.params, run.planned, prepared.request.workspace)
         caveat = "" if earlier.identity else again_caveat(tx, today, earlier)
         yield (
             f"this is a new instance{caveat}, and {describe(chain.name, earlier.identity)} is unfinished:"
-            f" run {last.id} is {last.state}." + ("" if is_driven(tx, last, run.created_at) else ways)
+            f" run {last.id} is {last.state}." + ("" if is_driven(tx, last, run.created_at) else advice)
         )

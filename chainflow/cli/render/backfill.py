@@ -6,51 +6,58 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from chainflow.api.jobs.backfill import SKIP, Backfill, Slot
+from chainflow.api.jobs.backfill import SKIP, Backfill, BackfillFiring
 from chainflow.cli.render.text import echo, one_line, print_json, table
 from chainflow.protocols.errors import counted
 
 _DONE = ("SUCCEEDED", SKIP)
 
 
-def print_plan(work: Backfill, output: str) -> None:
+def print_plan(backfill: Backfill, output: str) -> None:
     if output == "json":
-        _print_json(work)
+        _print_json(backfill)
         return
-    rows = ((work.job.format_time(s.launch.planned), s.plan, _params(s), s.reason) for s in work.slots)
-    echo(*table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows), "", _tally(work, (s.plan for s in work.slots)))
+    rows = (
+        (backfill.job.format_time(s.request.planned), s.plan, _params(s), s.reason) for s in backfill.firings
+    )
+    echo(
+        *table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows),
+        "",
+        _tally(backfill, (s.plan for s in backfill.firings)),
+    )
 
 
-def print_outcome(work: Backfill, output: str) -> None:
+def print_outcome(backfill: Backfill, output: str) -> None:
     if output == "json":
-        _print_json(work)
+        _print_json(backfill)
         return
-    echo(_tally(work, (str(slot.outcome) for slot in work.slots)))
-    if left := [slot for slot in work.slots if slot.outcome not in _DONE]:
+    echo(_tally(backfill, (str(firing.outcome) for firing in backfill.firings)))
+    if left := [firing for firing in backfill.firings if firing.outcome not in _DONE]:
         rows = (
-            (work.job.format_time(s.launch.planned), s.outcome, s.run_id, _params(s), s.reason) for s in left
+            (backfill.job.format_time(s.request.planned), s.outcome, s.run_id, _params(s), s.reason)
+            for s in left
         )
         echo("", *table(("PLANNED", "OUTCOME", "RUN", "PARAMS", "WHY"), rows))
         echo("", "The same command, without --again, goes on with these and skips the rest.")
 
 
 @contextmanager
-def progress(work: Backfill) -> Iterator[Callable[[Slot], None]]:
+def progress(backfill: Backfill) -> Iterator[Callable[[BackfillFiring], None]]:
     """Print a line for each run that ends and, on a terminal, a bar below them."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    total, ended, console = len(work.to_do), count(1), Console(stderr=True)
+    total, ended, console = len(backfill.pending), count(1), Console(stderr=True)
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress(
         *columns, console=console, transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
     )
     task = bar.add_task("", total=total)
 
-    def on_end(slot: Slot) -> None:
-        run = f", run {slot.run_id}" if slot.run_id else ""
+    def on_end(firing: BackfillFiring) -> None:
+        run = f", run {firing.run_id}" if firing.run_id else ""
         console.out(
-            f"[{next(ended)}/{total}] {work.job.format_time(slot.launch.planned)}: {slot.outcome}{run}",
+            f"[{next(ended)}/{total}] {backfill.job.format_time(firing.request.planned)}: {firing.outcome}{run}",
             highlight=False,
         )
         bar.advance(task)
@@ -59,19 +66,19 @@ def progress(work: Backfill) -> Iterator[Callable[[Slot], None]]:
         yield on_end
 
 
-def _params(slot: Slot) -> str:
-    return one_line(" ".join(f"{name}={value}" for name, value in slot.params.items()), 60)
+def _params(firing: BackfillFiring) -> str:
+    return one_line(" ".join(f"{name}={value}" for name, value in firing.params.items()), 60)
 
 
-def _tally(work: Backfill, words: Iterable[str]) -> str:
+def _tally(backfill: Backfill, words: Iterable[str]) -> str:
     tally = ", ".join(f"{number:,} {word}" for word, number in Counter(words).items())
-    return f"{counted(len(work.slots), 'firing')} of {one_line(work.job.name)}: {tally}."
+    return f"{counted(len(backfill.firings), 'firing')} of {one_line(backfill.job.name)}: {tally}."
 
 
-def _print_json(work: Backfill) -> None:
+def _print_json(backfill: Backfill) -> None:
     firings = [
-        {"planned": slot.launch.planned, "params": slot.params, "plan": slot.plan}
-        | {"outcome": slot.outcome, "run": slot.run_id, "reason": slot.reason}
-        for slot in work.slots
+        {"planned": firing.request.planned, "params": firing.params, "plan": firing.plan}
+        | {"outcome": firing.outcome, "run": firing.run_id, "reason": firing.reason}
+        for firing in backfill.firings
     ]
-    print_json({"job": work.job.name, "firings": firings})
+    print_json({"job": backfill.job.name, "firings": firings})

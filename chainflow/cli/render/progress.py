@@ -30,20 +30,20 @@ _URGENCY = (
 
 
 @contextmanager
-def watching() -> Iterator[RunListener]:
+def progress_listener() -> Iterator[RunListener]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield _Lines()
+        yield _LinePrinter()
         return
     from rich.console import Console
     from rich.live import Live
 
     console = Console(stderr=True)
-    board = _Board(lambda: console.height)
-    live = Live(board, console=console, transient=True, refresh_per_second=5, redirect_stdout=False)
+    table_view = _LiveTable(lambda: console.height)
+    live = Live(table_view, console=console, transient=True, refresh_per_second=5, redirect_stdout=False)
 
     def watch(run: LiveRun, _: Changes) -> None:
-        if board.run is None:
-            board.run = run.root
+        if table_view.run is None:
+            table_view.run = run.root
             live.start(refresh=True)
 
     try:
@@ -53,11 +53,11 @@ def watching() -> Iterator[RunListener]:
             live.stop()
 
 
-class _Lines:
+class _LinePrinter:
     """A line when a step changes state, and now and then one for its progress."""
 
     def __init__(self) -> None:
-        self._told: dict[tuple[int, str], tuple[StepState, int, datetime]] = {}
+        self._last_printed: dict[tuple[int, str], tuple[StepState, int, datetime]] = {}
 
     def __call__(self, run: LiveRun, changes: Changes) -> None:
         now, record, lines = utc_now(), run.record, []
@@ -67,29 +67,33 @@ class _Lines:
         lines += [
             one_line(event.reason, 500) for event in changes.events if isinstance(event, FactUnreadable)
         ]
-        for step in sorted(changes.steps.values(), key=_in_order_of_news):
-            if self._is_news(step, now):
+        for step in sorted(changes.steps.values(), key=_print_order):
+            if self._should_print(step, now):
                 name, state, code, exit_status, took, note = steps.row(step, now)
                 details = [
                     code and f"code {code}",
                     "" if exit_status in ("COMPLETED", state) else exit_status,
                 ]
-                told = ", ".join(filter(None, [*details, took if step.ended_at else "", note]))
-                lines.append(one_line(f"{_path(run)}{name} {state}" + (f" ({told})" if told else ""), 500))
+                remark = ", ".join(filter(None, [*details, took if step.ended_at else "", note]))
+                lines.append(
+                    one_line(f"{_path(run)}{name} {state}" + (f" ({remark})" if remark else ""), 500)
+                )
         # A reader that has gone, as after `| head`, is no reason to break off a run.
         with suppress(OSError):
             if lines:
                 stamp = local_time(now)
                 echo(*(f"{stamp} {line}" for line in lines), err=True)
 
-    def _is_news(self, step: StepRecord, now: datetime) -> bool:
-        state, attempts, at = self._told.get((step.run_id, step.name), (StepState.NOT_STARTED, 0, now))
-        if is_news := (state, attempts) != (step.state, step.attempts) or now - at >= _PROGRESS_LINE:
-            self._told[step.run_id, step.name] = step.state, step.attempts, now
-        return is_news
+    def _should_print(self, step: StepRecord, now: datetime) -> bool:
+        state, attempts, at = self._last_printed.get(
+            (step.run_id, step.name), (StepState.NOT_STARTED, 0, now)
+        )
+        if should_print := (state, attempts) != (step.state, step.attempts) or now - at >= _PROGRESS_LINE:
+            self._last_printed[step.run_id, step.name] = step.state, step.attempts, now
+        return should_print
 
 
-def _in_order_of_news(step: StepRecord) -> tuple[bool, int]:
+def _print_order(step: StepRecord) -> tuple[bool, int]:
     """Completions first, since they caused the starts, and parts before their whole."""
     return step.state not in COMPLETED, step.sequence or 0
 
@@ -108,7 +112,7 @@ def _in_order(run: LiveRun) -> Iterator[tuple[str, StepRecord]]:
             yield from _in_order(child)
 
 
-class _Board:
+class _LiveTable:
     def __init__(self, height: Callable[[], int]) -> None:
         self.run: LiveRun | None = None
         self._height = height
