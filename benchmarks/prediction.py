@@ -14,12 +14,12 @@ from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from chainflow.api.runs.start import ExecutionOptions, StartOptions, build_run_request, start
+from chainflow.api.context import Context
+from chainflow.api.runs.progress import RunUpdate
+from chainflow.api.runs.start import ExecutionOptions, StartOptions, build_run_request, start_run
 from chainflow.deadlines.history import read_history
 from chainflow.deadlines.prediction import RunPredictor
 from chainflow.deadlines.status import parallel_limits
-from chainflow.engine.state.run import LiveRun
-from chainflow.engine.state.steps import Changes
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState
@@ -48,15 +48,16 @@ def lay_out(root: Path, sellers: int) -> Workspace:
 
 def replay(workspace: Workspace, month: str) -> tuple[float, float, dict[float, tuple[float, bool]]]:
     """The run's seconds, those of the usual run before it, and by share the error and whether the range held."""
-    launch = build_run_request(workspace, "commissions", StartOptions(params={"month": month}))
+    context = Context(workspace.folder)
+    launch = build_run_request(context, "commissions", StartOptions(params={"month": month}))
     with Store.open(workspace.folder.store) as store, store.read() as tx:
         history = read_history(tx, launch.chain)
     states: list[tuple[datetime, dict[str, StepRecord]]] = []
 
-    def note(live: LiveRun, _: Changes) -> None:
-        states.append((utc_now(), copy.deepcopy(live.steps)))
+    def note(update: RunUpdate) -> None:
+        states.append((utc_now(), {step.name: copy.deepcopy(step) for _, step in update.all_steps()}))
 
-    run = start(workspace, launch, ExecutionOptions(warn=print, listener=note)).run
+    run = start_run(context, launch, ExecutionOptions(warn=print, listener=note)).run
     if not (run.state is RunState.SUCCEEDED and run.started_at and run.ended_at):
         raise SystemExit(f"run {run.id} is {run.state}: {run.reason}")
     took, results = run.ended_at - run.started_at, {}

@@ -54,7 +54,3 @@ class Context:
         """Open the store for one transaction that writes."""
         with self.open_store() as store, store.write() as tx:
             yield tx
-
-
-def open_store(folder: Folder) -> "Store":
-    return Context(folder).open_store()

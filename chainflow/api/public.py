@@ -12,7 +12,6 @@ from chainflow.api.serialize import copy_as
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import shown
 from chainflow.protocols.states import StepState
-from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
@@ -111,11 +110,9 @@ def run(
     """
     from chainflow.api.runs.start import StartOptions, build_run_request
 
-    files, order = (
-        _context(chain, workspace, db).workspace,
-        StartOptions(params=_checked_params(params), again=again, reason=reason),
-    )
-    return _run_to_end(files, build_run_request(files, _target(chain), order))
+    context = _context(chain, workspace, db)
+    options = StartOptions(params=_checked_params(params), again=again, reason=reason)
+    return _run_to_end(context, build_run_request(context, _target(chain), options))
 
 
 def restart(
@@ -133,16 +130,16 @@ def restart(
     from chainflow.api.runs.start import StartOptions, build_restart_request
     from chainflow.protocols.records import RestartOverrides
 
-    files = _context(None, workspace, db).workspace
+    context = _context(None, workspace, db)
     overrides = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
-    order = StartOptions(params=_checked_params(params), overrides=overrides, reason=reason)
-    return _run_to_end(files, build_restart_request(files, run_id, order))
+    options = StartOptions(params=_checked_params(params), overrides=overrides, reason=reason)
+    return _run_to_end(context, build_restart_request(context, run_id, options))
 
 
-def _run_to_end(files: Workspace, launch: "RunRequest") -> RunResult:
-    from chainflow.api.runs.start import ExecutionOptions, start
+def _run_to_end(context: Context, request: "RunRequest") -> RunResult:
+    from chainflow.api.runs.start import ExecutionOptions, start_run
 
-    report = start(files, launch, ExecutionOptions(warn=logger.warning, on_signal=signal.raise_signal))
+    report = start_run(context, request, ExecutionOptions(warn=logger.warning, on_signal=signal.raise_signal))
     return RunResult(
         id=report.run.id,
         state=report.run.state.value,

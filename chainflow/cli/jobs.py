@@ -65,22 +65,22 @@ def backfill(
     """
     from chainflow.api.jobs import backfill as api
     from chainflow.api.runs.start import StartOptions
-    from chainflow.cli.render import backfill as backfilling
     from chainflow.cli.render import text
+    from chainflow.cli.render.backfill import print_outcome, print_plan, progress
 
-    workspace = api_context().workspace
-    work = api.plan_backfill(
-        workspace, job, first, last, StartOptions(params=params, again=again, reason=reason)
+    context = api_context()
+    backfill = api.plan_backfill(
+        context, job, first, last, StartOptions(params=params, again=again, reason=reason)
     )
-    for warning in work.warnings:
+    for warning in backfill.warnings:
         text.warn(warning)
     if plan:
-        backfilling.print_plan(work, output)
+        print_plan(backfill, output)
         return
-    with backfilling.progress(work) as on_end:
-        api.run_backfill(workspace, work, parallel, on_end, text.warn)
-    backfilling.print_outcome(work, output)
-    outcomes = {firing.outcome for firing in work.firings} - {"SUCCEEDED", api.SKIP}
+    with progress(backfill) as on_end:
+        api.run_backfill(context, backfill, parallel, on_end, text.warn)
+    print_outcome(backfill, output)
+    outcomes = {firing.outcome for firing in backfill.firings} - {"SUCCEEDED", api.SKIP}
     code = {"CHAIN_STALLED": ExitCode.STALLED, api.REFUSED: ExitCode.REFUSED}
     click.get_current_context().exit(
         min((code.get(str(o), ExitCode.FAILED) for o in outcomes), default=ExitCode.OK)

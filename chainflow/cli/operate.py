@@ -11,7 +11,7 @@ from chainflow.cli.options import (
     workspace_options,
 )
 
-STOP_PATIENCE_SECONDS = 30
+STOP_SECONDS = 30
 
 
 @click.command()
@@ -25,16 +25,12 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
 
     A stopped run evaluates no more rules, and can be restarted. A stopped step is STOPPED, and the rules go on.
     """
-    from chainflow.api.runs.control import step_in
-    from chainflow.cli.render import run as outcome
-    from chainflow.cli.render import text
-    from chainflow.engine.state.operator_commands import OperatorCommand
-    from chainflow.protocols.environment import user_name
+    from chainflow.api.runs.control import stop_run
+    from chainflow.cli.render.run import print_acknowledgement
+    from chainflow.cli.render.text import warn
 
-    act = OperatorCommand(verb="stop", user=user_name(), reason=reason, steps=steps)
-    outcome.print_acknowledgement(
-        step_in(api_context().folder, run, act, text.warn, patience=STOP_PATIENCE_SECONDS), output
-    )
+    report = stop_run(api_context(), run, steps, reason=reason, warn=warn, wait_seconds=STOP_SECONDS)
+    print_acknowledgement(report, output)
 
 
 @click.command()
@@ -61,17 +57,17 @@ def alter(
 
     A running chain goes on at once. A stalled one waits for `resume`, so that you can alter several steps first.
     """
-    from chainflow.api.runs.control import step_in
-    from chainflow.cli.render import run as outcome
-    from chainflow.cli.render import text
-    from chainflow.engine.state.operator_commands import alteration
-    from chainflow.protocols.environment import user_name
+    from chainflow.api.runs.control import alter_run
+    from chainflow.cli.render.run import print_acknowledgement
+    from chainflow.cli.render.text import warn
 
     given = {name: value for name, value in flags.items() if value is not None}
     if not state and not given:
         raise click.UsageError("Say what to change: --state, --skip, --pause or --pause-before.")
-    act = alteration(user_name(), split_names(steps), state, given, redo=redo, reason=reason)
-    outcome.print_acknowledgement(step_in(api_context().folder, run, act, text.warn), output)
+    report = alter_run(
+        api_context(), run, split_names(steps), state, given, redo=redo, reason=reason, warn=warn
+    )
+    print_acknowledgement(report, output)
 
 
 @click.command()
@@ -81,11 +77,10 @@ def alter(
 @workspace_options
 def abandon(run: str, reason: str | None, output: str) -> None:
     """Give up a run's instance, so that it is never restarted and holds nothing back."""
-    from chainflow.api.runs.control import abandon
-    from chainflow.cli.render import run as outcome
-    from chainflow.protocols.environment import user_name
+    from chainflow.api.runs.control import abandon_run
+    from chainflow.cli.render.run import print_acknowledgement
 
-    outcome.print_acknowledgement(abandon(api_context().folder, run, user_name(), reason), output)
+    print_acknowledgement(abandon_run(api_context(), run, reason), output)
 
 
 @click.command()
@@ -103,14 +98,8 @@ def abandon(run: str, reason: str | None, output: str) -> None:
 def event(name: str, key: str, data: dict[str, str], output: str) -> None:
     """Send an event. It is kept until a wait or a job takes it."""
     from chainflow.api.runs.control import send_event
-    from chainflow.cli.render import text
-    from chainflow.protocols.environment import user_name
+    from chainflow.cli.render.text import one_line, print_output
 
-    number = send_event(api_context().folder, name, key, data, user_name())
-    if output == "json":
-        text.print_json({"event": number, "name": name, "key": key})
-    else:
-        text.echo(
-            text.one_line(f"Sent {name}" + (f" with key {key}" if key else ""))
-            + ". It is kept until it is taken."
-        )
+    sent = send_event(api_context(), name, key, data)
+    what = one_line(f"Sent {name}" + (f" with key {key}" if key else ""))
+    print_output(output, sent, f"{what}. It is kept until it is taken.")

@@ -1,13 +1,12 @@
 """Define the commands that drive a run: `run`, `restart` and `resume`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from chainflow.cli.options import (
-    ExitCode,
     api_context,
     combine,
     format_option,
@@ -19,9 +18,7 @@ from chainflow.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from chainflow.api.runs.start import ExecutionOptions, StartOptions
-    from chainflow.engine.launch.open import RunRequest
-    from chainflow.workspace.files import Workspace
+    from chainflow.api.runs.start import ExecutionOptions, RequestBuilder
 
 
 _driving_options = combine(
@@ -98,23 +95,20 @@ def resume(
 
     It lifts the pause of the named steps, or of all, and evaluates the rules again.
     """
-    from chainflow.api.runs.start import resume
-    from chainflow.cli.render import run as outcome
-    from chainflow.engine.state.operator_commands import OperatorCommand
-    from chainflow.protocols.environment import user_name
+    from chainflow.api.runs.start import resume_run
+    from chainflow.cli.render.run import print_acknowledgement, print_result
 
-    workspace = api_context().workspace
-    act = OperatorCommand(verb="resume", user=user_name(), reason=reason, steps=split_names(steps))
+    context = api_context()
     with _execution_options(detach, max_parallel) as execution:
-        report, is_elsewhere = resume(workspace, run, act, execution)
+        report, is_elsewhere = resume_run(context, run, split_names(steps), reason, execution)
     if is_elsewhere:
-        outcome.print_acknowledgement(report, output)
+        print_acknowledgement(report, output)
     else:
-        click.get_current_context().exit(outcome.print_result(api_context(), report, output))
+        click.get_current_context().exit(print_result(context, report, output))
 
 
 def _start(
-    build_run_request: "Callable[[Workspace, str, StartOptions], RunRequest]",
+    build_request: "RequestBuilder",
     target: str,
     *,
     params: dict[str, str],
@@ -129,38 +123,25 @@ def _start(
     reason: str | None,
     output: str,
 ) -> None:
-    from chainflow.api.runs import start as api
-    from chainflow.api.runs import warnings
-    from chainflow.cli.render import plans
-    from chainflow.cli.render import run as outcome
-    from chainflow.cli.render.text import warn
-    from chainflow.engine.launch.replaced_files import replaced_files
+    from chainflow.api.runs.plan import plan_run
+    from chainflow.api.runs.start import StartOptions, start_run
+    from chainflow.cli.render.run import print_acknowledgement, print_plan, print_result
     from chainflow.protocols.records import RestartOverrides
 
-    workspace, overrides = (
-        api_context().workspace,
-        RestartOverrides(split_names(from_steps), split_names(redo), assume),
-    )
-    order = api.StartOptions(
+    context, overrides = api_context(), RestartOverrides(split_names(from_steps), split_names(redo), assume)
+    options = StartOptions(
         params=params, overrides=overrides, start_at=split_names(start_at), again=again, reason=reason
     )
-    launch = build_run_request(workspace, target, order)
+    request = build_request(context, target, options)
     if plan:
-        opening = api.plan(workspace.folder, launch)
-        for warning in opening.warnings:
-            warn(warning)
-        if opening.previous:
-            replaced = replaced_files(opening, workspace.folder.root)
-            for caution in (*warnings.restart_warnings(workspace.folder, opening), *replaced):
-                warn(caution)
-        plans.print_plan(opening, output)
-        click.get_current_context().exit(ExitCode.OK)
+        print_plan(plan_run(context, request), output)
+        return
     with _execution_options(detach, max_parallel) as execution:
-        report = api.start(workspace, launch, execution)
+        report = start_run(context, request, execution)
     if detach:
-        outcome.print_acknowledgement(report, output)
+        print_acknowledgement(report, output)
     else:
-        click.get_current_context().exit(outcome.print_result(api_context(), report, output))
+        click.get_current_context().exit(print_result(context, report, output))
 
 
 @contextmanager

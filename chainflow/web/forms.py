@@ -4,21 +4,22 @@ import hashlib
 from collections.abc import Callable
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from flask import Blueprint, flash, g, redirect, render_template, request, url_for
+from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from chainflow.api.runs import plan
-from chainflow.api.runs import start as running
+from chainflow.api.runs import background
+from chainflow.api.runs.background import ActionResult
 from chainflow.api.runs.detail import RunDetail, get_run_detail
+from chainflow.api.runs.plan import RunPlan, plan_run
+from chainflow.api.runs.start import RequestBuilder, StartOptions, build_restart_request, build_run_request
+from chainflow.api.serialize import to_json
 from chainflow.api.text import one_line
-from chainflow.engine.launch.open import PreparedRun, RunRequest
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web import access, requests
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import http_status, or_not_found
-from chainflow.workspace.files import Workspace
 
 FLAGS = ("skip", "pause", "pause_before")
 
@@ -30,21 +31,21 @@ _GET_AND_POST = ["GET", "POST"]
 @routes.route("/<any(chain, job):kind>s/<name:name>/run", methods=_GET_AND_POST)
 def start(kind: str, name: str) -> ResponseReturnValue:
     target = requests.find_target(kind, name)
-    build_request = partial(running.build_run_request, is_job=kind == "job")
+    build_request = partial(build_run_request, is_job=kind == "job")
     return _start_page(build_request, target, kind=kind, name=name, earlier=None)
 
 
 @routes.route("/runs/<int:run>/restart", methods=_GET_AND_POST)
 def restart(run: int) -> ResponseReturnValue:
-    earlier = _inspect(run).report
+    earlier = _run_detail(run).report
     return _start_page(
-        running.build_restart_request, str(run), kind="chain", name=earlier.run.chain_name, earlier=earlier
+        build_restart_request, str(run), kind="chain", name=earlier.run.chain_name, earlier=earlier
     )
 
 
 @routes.route("/runs/<int:run>/<any(stop, resume, alter, abandon):verb>", methods=_GET_AND_POST)
-def step_in(run: int, verb: str) -> ResponseReturnValue:
-    found, form = _inspect(run), request.form
+def act_on_run(run: int, verb: str) -> ResponseReturnValue:
+    found, form = _run_detail(run), request.form
     fields: dict[str, Any] = {"reason": _reason()}
     if verb != "abandon":
         fields["steps"] = request.values.getlist("step")
@@ -56,9 +57,8 @@ def step_in(run: int, verb: str) -> ResponseReturnValue:
             "redo": "redo" in form,
             "resume": "resume" in form,
         }
-    kind, carry_out = requests.ON_A_RUN[verb]
     return _confirm(
-        lambda: _redirect_to_run(carry_out(g.site.folder, run, api_context().user, kind.read(fields))),
+        lambda: _redirect_to_run(requests.act_on_run(run, verb, fields)),
         f"{verb}.html",
         found=found,
         steps=fields.get("steps"),
@@ -66,68 +66,64 @@ def step_in(run: int, verb: str) -> ResponseReturnValue:
 
 
 @routes.route("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>", methods=_GET_AND_POST)
-def switch(kind: str, name: str, verb: str) -> ResponseReturnValue:
+def set_enabled(kind: Literal["chain", "job"], name: str, verb: str) -> ResponseReturnValue:
     requests.find_target(kind, name)
 
-    def carry_out() -> ResponseReturnValue:
-        order = requests.Order.read({"reason": _reason()})
-        message = requests.switch(api_context(), kind, name, verb == "enable", order)
+    def apply() -> ResponseReturnValue:
+        message = requests.enable_or_disable(kind, name, verb, {"reason": _reason()})
         flash(one_line(message, 600), "good")
         return redirect(url_for(f"pages.{kind}", name=name), 303)
 
-    return _confirm(carry_out, "switch.html", kind=kind, name=name, verb=verb)
+    return _confirm(apply, "enable.html", kind=kind, name=name, verb=verb)
 
 
 def _confirm(
-    carry_out: Callable[[], ResponseReturnValue], template: str, **context: Any
+    apply: Callable[[], ResponseReturnValue], template: str, **variables: Any
 ) -> ResponseReturnValue:
     """Show a form, or carry out the one that was sent. A refusal brings it back as it was filled in."""
     try:
-        return carry_out() if request.method == "POST" else render_template(template, error=None, **context)
+        return apply() if request.method == "POST" else render_template(template, error=None, **variables)
     except ChainflowError as error:
-        return render_template(template, error=str(error), **context), http_status(error)
+        return render_template(template, error=str(error), **variables), http_status(error)
 
 
-def _start_page(
-    build_request: Callable[[Workspace, str, running.StartOptions], RunRequest], target: str, **context: Any
-) -> ResponseReturnValue:
-    """A run starts only if the form comes back with the mark of the very plan that it would follow now."""
-    workspace, opening, error = Workspace(g.site.folder), None, None
-    bare = build_request(workspace, target, running.StartOptions())
+def _start_page(build_request: RequestBuilder, target: str, **variables: Any) -> ResponseReturnValue:
+    """Show the plan of a run, and start it if the form comes back with the digest of that very plan."""
+    context, plan, error = api_context(), None, None
+    defaults = build_request(context, target, StartOptions())
     try:
-        order = _start_order()
-        launch = build_request(workspace, target, order.by(api_context().user))
-        opening = running.plan(workspace.folder, launch)
-        mark = _plan_digest(opening, order)
-        if request.form.get("confirm") == mark:
-            return _redirect_to_run(requests.start(workspace, launch))
+        asked = _read_start_form()
+        run_request = build_request(context, target, asked.as_options())
+        plan = plan_run(context, run_request)
+        digest = _plan_digest(plan, asked)
+        if request.form.get("confirm") == digest:
+            return _redirect_to_run(background.start(context, run_request))
     except ChainflowError as caught:
-        error, mark = caught, ""
+        error, digest = caught, ""
     # A parameter with no default is not a mistake before anybody has had the chance to give it.
     is_early = request.method == "GET" and error is not None and http_status(error) == 400
     page = render_template(
         "start.html",
-        bare=bare,
-        opening=opening,
-        plans=plan,
-        mark=mark,
+        defaults=defaults,
+        plan=plan,
+        digest=digest,
         error=None if is_early else error,
-        **context,
+        **variables,
     )
     return page, http_status(error) if error and request.method == "POST" else 200
 
 
-def _plan_digest(opening: PreparedRun, order: requests.Start) -> str:
+def _plan_digest(plan: RunPlan, asked: requests.StartRequest) -> str:
     # A default date moves on at midnight. Other defaults may follow the clock, and could then never be confirmed.
-    dates = [value for value in opening.params.values() if type(value) is date]
-    seen = [plan.as_json(opening), opening.request.chain.digest, order.model_dump(exclude={"reason"}), dates]
+    dates = [value for value in plan.params.values() if type(value) is date]
+    seen = [to_json(plan), plan.digest, asked.model_dump(exclude={"reason"}), dates]
     return hashlib.sha256(ascii(seen).encode()).hexdigest()
 
 
-def _start_order() -> requests.Start:
+def _read_start_form() -> requests.StartRequest:
     given = request.values if request.method == "GET" else request.form
     chosen = {key.removeprefix("step."): value for key, value in given.items() if key.startswith("step.")}
-    return requests.Start.read(
+    return requests.StartRequest.read(
         {
             "params": {
                 key.removeprefix("p."): text for key, text in given.items() if key[:2] == "p." and text
@@ -141,7 +137,7 @@ def _start_order() -> requests.Start:
     )
 
 
-def _inspect(run: int) -> RunDetail:
+def _run_detail(run: int) -> RunDetail:
     with or_not_found():
         return get_run_detail(api_context(), run)
 
@@ -150,9 +146,9 @@ def _reason() -> str | None:
     return request.form.get("reason", "").strip() or None
 
 
-def _redirect_to_run(done: requests.Done) -> ResponseReturnValue:
+def _redirect_to_run(result: ActionResult) -> ResponseReturnValue:
     # They travel in the cookie, which has little room.
-    flash(one_line(done.message, 400), "good")
-    for warning in done.warnings[:3]:
+    flash(one_line(result.message, 400), "good")
+    for warning in result.warnings[:3]:
         flash(one_line(warning, 600), "warn")
-    return redirect(url_for("pages.run", run=str(done.report.run.id)), 303)
+    return redirect(url_for("pages.run", run=str(result.report.run.id)), 303)

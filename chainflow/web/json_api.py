@@ -1,29 +1,27 @@
 """Serve the JSON API, which `openapi.yaml` describes."""
 
-from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 import yaml
-from flask import Blueprint, Response, g, jsonify, request, url_for
+from flask import Blueprint, Response, jsonify, request, url_for
 from flask.typing import ResponseReturnValue
 
 from chainflow.api.admin.health import get_health
 from chainflow.api.catalog import list_chains
 from chainflow.api.jobs.detail import list_job_details
-from chainflow.api.runs import plan
-from chainflow.api.runs import start as running
+from chainflow.api.runs import background
 from chainflow.api.runs.detail import get_step_detail, list_runs
+from chainflow.api.runs.plan import plan_run
 from chainflow.api.runs.report import get_run
+from chainflow.api.runs.start import RequestBuilder, build_restart_request, build_run_request
 from chainflow.api.serialize import to_json
-from chainflow.engine.launch.open import RunRequest
 from chainflow.protocols.errors import BadInput
 from chainflow.web import access, requests
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
-from chainflow.workspace.files import Workspace
 
 USUAL_RUNS, MOST_RUNS = 50, 1000
 
@@ -85,36 +83,32 @@ def jobs() -> ResponseReturnValue:
 @routes.post("/<any(chain, job):kind>s/<name:name>/run")
 def start(kind: str, name: str) -> ResponseReturnValue:
     target = requests.find_target(kind, name)
-    return _start(partial(running.build_run_request, is_job=kind == "job"), target)
+    return _start(partial(build_run_request, is_job=kind == "job"), target)
 
 
 @routes.post("/runs/<name:run>/restart")
 def restart(run: str) -> ResponseReturnValue:
-    return _start(running.build_restart_request, str(_number_of(run)))
+    return _start(build_restart_request, str(_number_of(run)))
 
 
 @routes.post("/runs/<name:run>/<any(stop, resume, alter, abandon):verb>")
-def step_in(run: str, verb: str) -> ResponseReturnValue:
-    kind, carry_out = requests.ON_A_RUN[verb]
-    return _json(carry_out(g.site.folder, _number_of(run), api_context().user, kind.read(_body())))
+def act_on_run(run: str, verb: str) -> ResponseReturnValue:
+    return _json(requests.act_on_run(_number_of(run), verb, _body()))
 
 
 @routes.post("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>")
-def switch(kind: str, name: str, verb: str) -> dict[str, Any]:
+def set_enabled(kind: Literal["chain", "job"], name: str, verb: str) -> dict[str, Any]:
     requests.find_target(kind, name)
-    order = requests.Order.read(_body())
-    return {"message": requests.switch(api_context(), kind, name, verb == "enable", order)}
+    return {"message": requests.enable_or_disable(kind, name, verb, _body())}
 
 
-def _start(
-    build_request: Callable[[Workspace, str, running.StartOptions], RunRequest], target: str
-) -> ResponseReturnValue:
-    workspace, order = Workspace(g.site.folder), requests.Start.read(_body())
-    launch = build_request(workspace, target, order.by(api_context().user))
-    if order.plan:
-        return plan.as_json(running.plan(workspace.folder, launch))
-    done = requests.start(workspace, launch)
-    return _json(done), 201, {"Location": url_for(".run", run=str(done.report.run.id))}
+def _start(build_request: RequestBuilder, target: str) -> ResponseReturnValue:
+    context, asked = api_context(), requests.StartRequest.read(_body())
+    run_request = build_request(context, target, asked.as_options())
+    if asked.plan:
+        return _json(plan_run(context, run_request))
+    result = background.start(context, run_request)
+    return _json(result), 201, {"Location": url_for(".run", run=str(result.report.run.id))}
 
 
 def _json(result: object) -> Response:
@@ -135,7 +129,8 @@ def _description() -> dict[str, Any]:
     """Return the OpenAPI document. The bodies of requests are described by the models that read them."""
     described: dict[str, Any] = yaml.safe_load((files(__package__) / "openapi.yaml").read_bytes())
     described["info"]["version"] = version("chainflow")
-    for model in (requests.Order, requests.Start, requests.Stop, requests.Resume, requests.Alter):
-        content = {"application/json": {"schema": model.model_json_schema()}}
-        described["components"].setdefault("requestBodies", {})[model.__name__] = {"content": content}
+    for model in requests.REQUEST_TYPES:
+        schema = model.model_json_schema()
+        body = {"content": {"application/json": {"schema": schema}}}
+        described["components"].setdefault("requestBodies", {})[schema["title"]] = body
     return described

@@ -1,44 +1,32 @@
-"""What an operator can ask for. A form and a JSON body both become one of these, and are carried out alike."""
+"""Read what an operator asks for. A form and a JSON body both become one of these requests, and are applied alike."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, cast
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from chainflow.api.catalog import find_chain, find_job
-from chainflow.api.context import Context
-from chainflow.api.jobs import enable
-from chainflow.api.runs import control
-from chainflow.api.runs import start as running
-from chainflow.api.runs.background import hand_over
-from chainflow.api.runs.report import RunReport
-from chainflow.api.serialize import Inline
-from chainflow.engine.launch.open import RunRequest
-from chainflow.engine.state.operator_commands import OperatorCommand, alteration
+from chainflow.api.jobs.enable import set_enabled
+from chainflow.api.runs import background
+from chainflow.api.runs.background import ActionResult
+from chainflow.api.runs.start import StartOptions
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RestartOverrides
-from chainflow.store.queries.catalog import OverrideKind
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import or_not_found
-from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
-
-# Long enough for most steps to be gone by the time that the answer comes.
-STOP_PATIENCE_SECONDS = 3
 
 _Steps = Annotated[list[str], Field(description="`outer.inner` names a step of a nested chain.")]
 
 
-@dataclass(frozen=True)
-class Done:
-    report: Inline[RunReport]
-    message: str
-    warnings: list[str]
+def _without_description(schema: dict[str, Any]) -> None:
+    schema.pop("description", None)
 
 
-class Order(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class ActionRequest(BaseModel, title="Order"):
+    """Holds the reason for an action, which every request may give."""
+
+    # The titles are published in the OpenAPI document, and the docstrings are not.
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_without_description)
 
     reason: str | None = Field(
         None, max_length=1000, pattern=r"^[^\x00]*$", description="For the audit trail."
@@ -53,7 +41,9 @@ class Order(BaseModel):
             raise BadInput(" ".join([*problems, f"The keys are: {', '.join(cls.model_fields)}."])) from None
 
 
-class Start(Order):
+class StartRequest(ActionRequest, title="Start"):
+    """Asks to start or restart a run, or only for its plan."""
+
     params: dict[str, str | bool | int | float] = {}
     again: bool = Field(False, description="Redo the instance from nothing, even if it has succeeded.")
     from_steps: _Steps = Field([], description="For a restart: redo these too, and all after them.")
@@ -63,27 +53,40 @@ class Start(Order):
     )
     plan: bool = Field(False, description="Say what would be kept and redone, and do nothing.")
 
-    def by(self, user: str) -> running.StartOptions:
+    def as_options(self) -> StartOptions:
         overrides = RestartOverrides(self.from_steps, self.redo, self.assume)
-        return running.StartOptions(
-            params=self.params, overrides=overrides, again=self.again, reason=self.reason, user=user
-        )
+        return StartOptions(params=self.params, overrides=overrides, again=self.again, reason=self.reason)
 
 
-class Stop(Order):
+class StopRequest(ActionRequest, title="Stop"):
+    """Asks to stop a run or some of its steps."""
+
     steps: _Steps = Field([], description="With none, the whole run.")
 
 
-class Resume(Order):
+class ResumeRequest(ActionRequest, title="Resume"):
+    """Asks to resume a run."""
+
     steps: _Steps = Field([], description="The paused steps to let go. With none, all of them.")
 
 
-class Alter(Order):
+class AlterRequest(ActionRequest, title="Alter"):
+    """Asks to change the state or the flags of steps."""
+
     steps: _Steps = Field(min_length=1)
     state: str | None = Field(None, description="NOT_STARTED, SUCCEEDED, FAILED or FAILED:CODE.")
     flags: dict[Literal["skip", "pause", "pause_before"], bool] = {}
     redo: bool = Field(False, description="Allow a step marked `once` to be set back to NOT_STARTED.")
     resume: bool = Field(False, description="Then resume the run.")
+
+
+REQUEST_TYPES: tuple[type[ActionRequest], ...] = (
+    ActionRequest,
+    StartRequest,
+    StopRequest,
+    ResumeRequest,
+    AlterRequest,
+)
 
 
 def find_target(kind: str, name: str) -> str:
@@ -95,58 +98,34 @@ def find_target(kind: str, name: str) -> str:
         return str(context.folder.root / find_chain(context, name).file)
 
 
-def start(workspace: Workspace, launch: RunRequest) -> Done:
-    warnings: list[str] = []
-    opened = running.start(workspace, launch, _detached(warnings)).run
-    report, whose = hand_over(workspace.folder, opened.id)
-    origin = f" restarts run {opened.restart_of}" if opened.restart_of else " is started"
-    return Done(report, f"Run {opened.id}{origin}. {whose}".strip(), warnings)
+def act_on_run(run_id: int, verb: str, given: Mapping[str, Any] | bytes) -> ActionResult:
+    """Read the request to stop, resume, alter or abandon a run, and call that use case."""
+    context = api_context()
+    if verb == "stop":
+        stop = StopRequest.read(given)
+        return background.stop(context, run_id, stop.steps, stop.reason)
+    if verb == "resume":
+        resume = ResumeRequest.read(given)
+        return background.resume(context, run_id, resume.steps, resume.reason)
+    if verb == "alter":
+        alter = AlterRequest.read(given)
+        flags = {str(flag): value for flag, value in alter.flags.items()}
+        return background.alter(
+            context,
+            run_id,
+            alter.steps,
+            alter.state,
+            flags,
+            redo=alter.redo,
+            then_resume=alter.resume,
+            reason=alter.reason,
+        )
+    return background.abandon(context, run_id, ActionRequest.read(given).reason)
 
 
-def resume(folder: Folder, run: int, user: str, order: Resume) -> Done:
-    warnings: list[str] = []
-    act = OperatorCommand(verb="resume", user=user, reason=order.reason, steps=order.steps)
-    root, _ = running.resume(Workspace(folder), run, act, _detached(warnings))
-    report, whose = hand_over(folder, root.run.id)
-    return Done(report, f"Run {report.run.id} is resumed. {whose}".strip(), warnings)
-
-
-def stop(folder: Folder, run: int, user: str, order: Stop) -> Done:
-    warnings: list[str] = []
-    act = OperatorCommand(verb="stop", user=user, reason=order.reason, steps=order.steps)
-    report = control.step_in(folder, run, act, warnings.append, patience=STOP_PATIENCE_SECONDS)
-    return Done(report, f"Told {', '.join(order.steps) or f'run {run}'} to stop.", warnings)
-
-
-def alter(folder: Folder, run: int, user: str, order: Alter) -> Done:
-    if not order.state and not order.flags:
-        raise BadInput("say what to change: the state, or one of skip, pause and pause_before.")
-    warnings: list[str] = []
-    flags = {str(flag): value for flag, value in order.flags.items()}
-    act = alteration(user, order.steps, order.state, flags, redo=order.redo, reason=order.reason)
-    report, message = control.step_in(folder, run, act, warnings.append), f"Altered {', '.join(order.steps)}."
-    if not order.resume or report.run.ended_at:
-        return Done(report, message, warnings)
-    resumed = resume(folder, run, user, Resume(reason=order.reason))
-    return Done(resumed.report, f"{message} {resumed.message}", warnings + resumed.warnings)
-
-
-def abandon(folder: Folder, run: int, user: str, order: Order) -> Done:
-    return Done(control.abandon(folder, run, user, order.reason), f"Abandoned the instance of run {run}.", [])
-
-
-def switch(context: Context, kind: str, name: str, on: bool, order: Order) -> str:
-    switched = enable.set_enabled(context, cast(OverrideKind, kind), name, on, order.reason)
-    return " ".join([f"The {kind} {name} is {'enabled' if on else 'disabled'}.", *switched.notes])
-
-
-ON_A_RUN: dict[str, tuple[type[Order], Callable[[Folder, int, str, Any], Done]]] = {
-    "stop": (Stop, stop),
-    "resume": (Resume, resume),
-    "alter": (Alter, alter),
-    "abandon": (Order, abandon),
-}
-
-
-def _detached(warnings: list[str]) -> running.ExecutionOptions:
-    return running.ExecutionOptions(warn=warnings.append, detach=True, will_hand_over=True)
+def enable_or_disable(
+    kind: Literal["chain", "job"], name: str, verb: str, given: Mapping[str, Any] | bytes
+) -> str:
+    """Read the request to enable or disable a chain or a job, call the use case, and say what was done."""
+    result = set_enabled(api_context(), kind, name, verb == "enable", ActionRequest.read(given).reason)
+    return " ".join([f"The {kind} {name} is {verb}d.", *result.notes])

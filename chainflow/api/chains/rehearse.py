@@ -11,12 +11,12 @@ from pathlib import Path
 from chainflow.api.context import Context
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.progress import ProgressListener, as_run_listener
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, build_run_request
 from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind
 from chainflow.engine.launch.open import RunRequest
-from chainflow.engine.runtime.driver import RunListener
 from chainflow.engine.runtime.loop import signals_caught
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunOptions
@@ -49,7 +49,7 @@ class RehearsalOptions:
     twice: bool = False
     keep: bool = False
     max_parallel: int | None = None
-    listener: RunListener | None = None
+    listener: ProgressListener | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,7 @@ class _Baseline:
 def rehearse(context: Context, target: str, options: RehearsalOptions) -> RehearsalReport:
     """Rehearse a chain or a job. Raises Refused, before any step runs, if anything could reach the real world."""
     real, settings = context.folder, context.workspace.settings.spec
-    request = build_run_request(
-        context.workspace, target, StartOptions(user=context.user, params=options.params)
-    )
+    request = build_run_request(context, target, StartOptions(params=options.params))
     baseline = _read_baseline(context, request.chain, options.against)
     if options.against and baseline.run:
         real_params = {
@@ -150,7 +148,7 @@ def _run_rehearsal(
     with Store.open(folder.store) as store:
         capacity = limit or request.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
         state = partial(take_snapshot, databases, sandbox) if options.twice else None
-        runner = RehearsalRunner(store, tasks, capacity, options.listener, state)
+        runner = RehearsalRunner(store, tasks, capacity, as_run_listener(options.listener), state)
         run_id = runner.run(request)
         with store.read() as tx:
             rehearsed, held_back = read_outcome(tx, find_run(tx, run_id)), outbox.undelivered(tx)

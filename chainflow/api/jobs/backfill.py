@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
 from itertools import islice, takewhile
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
-from chainflow.api.context import open_store
+from chainflow.api.context import Context
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, foreground_driver
+from chainflow.api.serialize import Hidden, Key
 from chainflow.calendars.model import YEARS
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch import serial
@@ -30,7 +32,6 @@ from chainflow.scheduler.active_definitions import LoadedJob
 from chainflow.scheduler.catalog_sync import load_job, sync_chain
 from chainflow.store.database import Store
 from chainflow.store.queries import instances, jobs, runs
-from chainflow.workspace.files import Workspace
 
 MOST_FIRINGS = 10_000
 RUN, RESTART, SKIP, REFUSED, NOT_RUN = "run", "restart", "skip", "refused", "not run"
@@ -38,34 +39,37 @@ RUN, RESTART, SKIP, REFUSED, NOT_RUN = "run", "restart", "skip", "refused", "not
 
 @dataclass
 class BackfillFiring:
-    """One planned time."""
+    """Says what a backfill is to do for one planned time, and what came of it."""
 
-    request: RunRequest
+    planned: datetime
     params: dict[str, str]
     plan: str
-    reason: str | None = None
-    run_id: int | None = None
+    request: Hidden[RunRequest]
     # The state that its run came to, or why it had none.
     outcome: str | None = None
+    run_id: Annotated[int | None, Key("run")] = None
+    reason: str | None = None
     # Of rows that its run would insert a second time.
-    warnings: tuple[str, ...] = ()
+    warnings: Hidden[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True)
 class Backfill:
-    job: LoadedJob
+    """Holds the firings of a job that a backfill covers."""
+
+    job_name: Annotated[str, Key("job")]
     firings: list[BackfillFiring]
-    warnings: list[str]
+    job: Hidden[LoadedJob]
+    warnings: Hidden[list[str]]
 
     @property
     def pending(self) -> list[BackfillFiring]:
         return [firing for firing in self.firings if firing.plan in (RUN, RESTART)]
 
 
-def plan_backfill(
-    workspace: Workspace, wanted: str, first: str, last: str, options: StartOptions
-) -> Backfill:
-    """Changes nothing. `first` and `last` are as a person typed them."""
+def plan_backfill(context: Context, wanted: str, first: str, last: str, options: StartOptions) -> Backfill:
+    """Decide what to do for each past firing from `first` to `last`, as a person typed them. Change nothing."""
+    workspace = context.workspace
     file, name = workspace.find_job(wanted) or workspace.find(wanted)
     chain, now = workspace.chain(file), utc_now()
     if name is None and len(chain.spec.jobs) != 1:
@@ -73,7 +77,7 @@ def plan_backfill(
             f"'{wanted}' is a chain, and a backfill wants a job. {suggest('', chain.spec.jobs, 'jobs in it')}"
         )
     name = name or next(iter(chain.spec.jobs))
-    with open_store(workspace.folder) as store, store.read() as tx:
+    with context.read() as tx:
         record = jobs.get(tx, name)
         job = load_job(workspace, chain, name, record.anchor if record else now)
         begin, end = (
@@ -81,36 +85,36 @@ def plan_backfill(
             _parse_bound("--to", last, time.max, job.zone),
         )
         seen: dict[str, BackfillFiring] = {}
-        firings = [
-            _plan_firing(tx, job, planned, options, seen, now)
-            for planned in _past_times(job, begin, end, now)
-        ]
+        requests = (
+            _request(job, planned, options, context.user) for planned in _past_times(job, begin, end, now)
+        )
+        firings = [_plan_firing(tx, job, request, options.again, seen, now) for request in requests]
     ahead = job.timetable.next_after(now) if job.timetable else None
     warnings = ["times that have not come yet are left out."] if ahead and ahead <= end else []
     warnings += [
-        f"{job.format_time(firing.request.planned)}: {text}" for firing in firings for text in firing.warnings
+        f"{job.format_time(firing.planned)}: {text}" for firing in firings for text in firing.warnings
     ]
-    return Backfill(job, firings, warnings)
+    return Backfill(job.name, firings, job, warnings)
 
 
 def run_backfill(
-    workspace: Workspace,
+    context: Context,
     backfill: Backfill,
     parallel: int,
     on_end: Callable[[BackfillFiring], None],
     warn: Callable[[str], None],
 ) -> None:
-    """Gives each firing its outcome. A failure does not hold up the others, unless the chain is serial."""
+    """Run the firings and set each one's outcome. A failure holds up no other, unless the chain is serial."""
     chain = backfill.job.chain
     if chain.spec.serial and parallel > 1:
         warn(f"{chain.name} is serial, so its runs go one at a time.")
         parallel = 1
     capacity = parallel * (chain.spec.max_parallel or DEFAULT_MAX_PARALLEL)
-    with open_store(workspace.folder) as store:
+    with context.open_store() as store:
         verdict = cached_verdict(store, chain)
         with store.write() as tx:
-            sync_chain(tx, workspace, chain, verdict, utc_now())
-        with foreground_driver(store, workspace, capacity, warn) as driver:
+            sync_chain(tx, context.workspace, chain, verdict, utc_now())
+        with foreground_driver(store, context, capacity, warn) as driver:
             drive(_BackfillWorkload(driver, store, backfill, parallel, on_end))
     for firing in backfill.firings:
         firing.outcome = firing.outcome or (NOT_RUN if firing.plan in (RUN, RESTART) else firing.plan)
@@ -189,6 +193,7 @@ class _BackfillWorkload(Foreground):
 
 
 def _parse_bound(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:
+    """Read one end of the span. A day without a time gets the time `of_day`."""
     try:
         moment = read_datetime(text)
     except ValueError as error:
@@ -219,27 +224,30 @@ def _past_times(job: LoadedJob, begin: datetime, end: datetime, now: datetime) -
     return times
 
 
+def _request(job: LoadedJob, planned: datetime, options: StartOptions, user: str) -> RunRequest:
+    request = job.run_request(planned)
+    reason = f"backfill: {options.reason}" if options.reason else "backfill"
+    return replace(request, given={**request.given, **options.params}, user=user, reason=reason)
+
+
 def _plan_firing(
     tx: Connection,
     job: LoadedJob,
-    planned: datetime,
-    options: StartOptions,
+    request: RunRequest,
+    again: bool,
     seen: dict[str, BackfillFiring],
     now: datetime,
 ) -> BackfillFiring:
-    request = job.run_request(planned)
-    reason = f"backfill: {options.reason}" if options.reason else "backfill"
-    request = replace(request, given={**request.given, **options.params}, user=options.user, reason=reason)
     params = bind(job.chain.spec.params, request.given, request.planned)
     key = identify(job.chain, params, (job.name, request.planned)).key
-    firing = BackfillFiring(request, {name: written(value) for name, value in params.items()}, RUN)
+    firing = BackfillFiring(
+        request.planned, {name: written(value) for name, value in params.items()}, RUN, request
+    )
     if (first := seen.setdefault(key, firing)) is not firing:
-        return replace(
-            firing, plan=SKIP, reason=f"the same instance as {job.format_time(first.request.planned)}"
-        )
+        return replace(firing, plan=SKIP, reason=f"the same instance as {job.format_time(first.planned)}")
     instance = instances.find(tx, job.chain.name, key)
     if instance and instance.outcome:
-        if not options.again:
+        if not again:
             past = "was abandoned" if instance.outcome == instances.ABANDONED else "has already succeeded"
             return replace(firing, plan=SKIP, reason=f"it {past}")
         firing.request, firing.reason = replace(request, again=True), "again, from nothing"

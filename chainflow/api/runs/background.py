@@ -1,31 +1,106 @@
-"""See to it that a run which was detached is driven, whether or not there is a scheduler."""
+"""Act on runs for a caller that cannot stay to drive them, such as a web request.
+
+A run that is started or resumed goes to the scheduler or, if there is none, to a process of its own.
+"""
 
 import os
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from chainflow.api.context import open_store
+from chainflow.api.context import Context
+from chainflow.api.runs import control
 from chainflow.api.runs.report import RunReport, read_report
-from chainflow.api.runs.start import ExecutionOptions, adopt_run
+from chainflow.api.runs.start import ExecutionOptions, adopt_run, resume_run, start_run
+from chainflow.api.serialize import Inline
+from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.executors.processes import python_running
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import ChainflowError
+from chainflow.protocols.errors import BadInput, ChainflowError
 from chainflow.protocols.states import RunState
-from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 START_SECONDS = 30
+# Long enough for most steps to be gone by the time that the answer comes.
+STOP_SECONDS = 3
 _POLL_SECONDS = 0.05
 _LOG = "background.log"
 _RUN_VARIABLE = "CHAINFLOW_TAKE_UP"
 
 
-def hand_over(folder: Folder, run_id: int) -> tuple[RunReport, str]:
-    """The run, and a sentence that says who has it. A process that this starts outlives the caller."""
-    with open_store(folder) as store:
+class ActionResult(NamedTuple):
+    """Holds a run after an action, with a message that says what was done."""
+
+    report: Inline[RunReport]
+    message: str
+    warnings: list[str]
+
+
+def start(context: Context, request: RunRequest) -> ActionResult:
+    warnings: list[str] = []
+    run = start_run(context, request, _detached(warnings)).run
+    report, driver = _hand_over(context, run.id)
+    origin = f" restarts run {run.restart_of}" if run.restart_of else " is started"
+    return ActionResult(report, f"Run {run.id}{origin}. {driver}".strip(), warnings)
+
+
+def resume(context: Context, run_id: int, steps: Sequence[str], reason: str | None) -> ActionResult:
+    warnings: list[str] = []
+    root = resume_run(context, run_id, steps, reason, _detached(warnings)).report.run
+    report, driver = _hand_over(context, root.id)
+    return ActionResult(report, f"Run {root.id} is resumed. {driver}".strip(), warnings)
+
+
+def stop(context: Context, run_id: int, steps: Sequence[str], reason: str | None) -> ActionResult:
+    warnings: list[str] = []
+    report = control.stop_run(
+        context, run_id, steps, reason=reason, warn=warnings.append, wait_seconds=STOP_SECONDS
+    )
+    return ActionResult(report, f"Told {', '.join(steps) or f'run {run_id}'} to stop.", warnings)
+
+
+def alter(
+    context: Context,
+    run_id: int,
+    steps: Sequence[str],
+    state: str | None,
+    flags: Mapping[str, bool],
+    *,
+    redo: bool,
+    then_resume: bool,
+    reason: str | None,
+) -> ActionResult:
+    if not state and not flags:
+        raise BadInput("say what to change: the state, or one of skip, pause and pause_before.")
+    warnings: list[str] = []
+    report = control.alter_run(
+        context, run_id, steps, state, flags, redo=redo, reason=reason, warn=warnings.append
+    )
+    message = f"Altered {', '.join(steps)}."
+    if not then_resume or report.run.ended_at:
+        return ActionResult(report, message, warnings)
+    resumed = resume(context, run_id, [], reason)
+    return ActionResult(resumed.report, f"{message} {resumed.message}", warnings + resumed.warnings)
+
+
+def abandon(context: Context, run_id: int, reason: str | None) -> ActionResult:
+    return ActionResult(
+        control.abandon_run(context, run_id, reason), f"Abandoned the instance of run {run_id}.", []
+    )
+
+
+def _detached(warnings: list[str]) -> ExecutionOptions:
+    return ExecutionOptions(warn=warnings.append, detach=True, will_hand_over=True)
+
+
+def _hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
+    """See that the run gets a driver, and return it with a sentence that says who that is."""
+    folder = context.folder
+    with context.open_store() as store:
         with store.read() as tx:
             report = read_report(tx, run_id, utc_now())
             is_scheduled = has_scheduler(tx, report.at)
@@ -50,14 +125,14 @@ def hand_over(folder: Folder, run_id: int) -> tuple[RunReport, str]:
 
 
 def main() -> None:
-    """What the spawned process runs."""
+    """Drive the run that the environment names. This is what a spawned process does."""
     run_id = int(os.environ.pop(_RUN_VARIABLE))
 
     def warn(message: str) -> None:
         print(f"run {run_id}: {message}", file=sys.stderr)
 
     try:
-        adopt_run(Workspace(Folder.at()), run_id, ExecutionOptions(warn=warn))
+        adopt_run(Context(Folder.at()), run_id, ExecutionOptions(warn=warn))
     except ChainflowError as error:
         warn(str(error))
 

@@ -1,62 +1,88 @@
-"""What a start or a restart would do, step by step."""
+"""Say what a start or a restart would do, step by step."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from chainflow.api.context import Context
+from chainflow.api.runs.warnings import plan_warnings
+from chainflow.api.serialize import Hidden
 from chainflow.api.text import one_line
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.identity import describe
-from chainflow.engine.launch.open import PreparedRun
+from chainflow.engine.launch.open import RunRequest, prepare
 from chainflow.engine.restart.plan import Disposition, RestartPlan
+from chainflow.protocols.environment import utc_now
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 
 
-def headline(opening: PreparedRun) -> str:
-    name = one_line(describe(opening.request.chain.name, opening.identity.values))
-    if opening.previous:
-        return f"This would restart run {opening.previous.run_id} of {name}."
-    return f"This would run {name} from nothing."
+class PlannedStep(NamedTuple):
+    """Says whether a step would be kept, redone or left to the rules, and why."""
+
+    step: str
+    plan: str
+    reason: str
 
 
-def rows(opening: PreparedRun) -> list[tuple[str, str, str]]:
-    """Each step, its fate, and why."""
-    found = list(_rows(opening.request.chain, opening.plan))
-    earlier = opening.previous.steps if opening.previous else ()
+@dataclass(frozen=True)
+class RunPlan:
+    """Says what a start would do, why it would be refused, and what to beware of."""
+
+    chain: str
+    instance: int | None
+    restart_of: int | None
+    steps: list[PlannedStep]
+    refusals: list[str]
+    warnings: Hidden[list[str]]
+    repeated_row_warnings: Hidden[list[str]]
+    headline: Hidden[str]
+    params: Hidden[Mapping[str, object]]
+    # Of the chain's definition.
+    digest: Hidden[str]
+    # Some step has a result from an earlier run, or an assumed one.
+    has_prior_results: Hidden[bool]
+
+
+def plan_run(context: Context, request: RunRequest) -> RunPlan:
+    """Work out what `start_run` would do with this request, and change nothing."""
+    with context.open_store(anywhere=True) as store, store.read() as tx:
+        prepared = prepare(tx, request, utc_now())
+    chain, previous = request.chain, prepared.previous
+    name = one_line(describe(chain.name, prepared.identity.values))
+    action = f"restart run {previous.run_id} of {name}" if previous else f"run {name} from nothing"
+    return RunPlan(
+        chain=chain.name,
+        instance=prepared.instance.id if prepared.instance else None,
+        restart_of=previous.run_id if previous else None,
+        steps=list(_planned_steps(chain, prepared.plan, previous.steps if previous else ())),
+        refusals=prepared.refusal_reasons,
+        warnings=plan_warnings(prepared, context.folder.root),
+        repeated_row_warnings=prepared.warnings,
+        headline=f"This would {action}.",
+        params=prepared.params,
+        digest=chain.digest,
+        has_prior_results=bool(prepared.plan.steps),
+    )
+
+
+def _planned_steps(
+    chain: Chain, plan: RestartPlan, earlier: Sequence[StepRecord] = (), path: str = ""
+) -> Iterator[PlannedStep]:
     parts = Counter(step.part_of for step in earlier)
     done = Counter(step.part_of for step in earlier if step.state is StepState.SUCCEEDED)
-    resuming = {step for step, entry in opening.plan.steps.items() if entry.resumes and parts[step]}
-    return [
-        (
-            step,
-            fate,
-            why + (f"; keeps {done[step]:,} of its {parts[step]:,} parts" if step in resuming else ""),
-        )
-        for step, fate, why in found
-    ]
-
-
-def as_json(opening: PreparedRun) -> dict[str, Any]:
-    return {
-        "chain": opening.request.chain.name,
-        "instance": opening.instance and opening.instance.id,
-        "restart_of": opening.previous and opening.previous.run_id,
-        "steps": [dict(zip(("step", "plan", "reason"), row, strict=True)) for row in rows(opening)],
-        "refusals": opening.refusal_reasons,
-    }
-
-
-def _rows(chain: Chain, plan: RestartPlan, path: str = "") -> Iterator[tuple[str, str, str]]:
     for step in chain.steps:
         if entry := plan.steps.get(step):
-            resumes = entry.resumes and plan.records[step].context and step not in chain.children
-            sequel = "; runs again if a rule starts it" if entry.disposition is Disposition.FORGOTTEN else ""
-            yield (
-                path + step,
-                entry.disposition,
-                entry.reason + ("; goes on from its saved context" if resumes else sequel),
-            )
+            reason = entry.reason
+            if entry.resumes and plan.records[step].context and step not in chain.children:
+                reason += "; goes on from its saved context"
+            elif entry.disposition is Disposition.FORGOTTEN:
+                reason += "; runs again if a rule starts it"
+            if entry.resumes and parts[step]:
+                reason += f"; keeps {done[step]:,} of its {parts[step]:,} parts"
+            yield PlannedStep(path + step, entry.disposition, reason)
         else:
-            yield path + step, "pending", "runs if a rule starts it"
+            yield PlannedStep(path + step, "pending", "runs if a rule starts it")
         if step in plan.nested and plan.nested[step].steps:
-            yield from _rows(chain.children[step], plan.nested[step], f"{path}{step}.")
+            yield from _planned_steps(chain.children[step], plan.nested[step], path=f"{path}{step}.")

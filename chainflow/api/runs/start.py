@@ -6,59 +6,57 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.api.context import open_store
-from chainflow.api.runs import control
+from chainflow.api.context import Context
+from chainflow.api.runs.control import deliver_outbox
 from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.progress import ProgressListener, as_run_listener
 from chainflow.api.runs.report import RunReport, read_report
-from chainflow.api.runs.warnings import cautions
+from chainflow.api.runs.warnings import start_warnings
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.launch import serial
-from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
-from chainflow.engine.launch.replaced_files import replaced_files
+from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.launch.verdict_cache import cached_verdict
 from chainflow.engine.runtime import repository
 from chainflow.engine.runtime.command_delivery import read_live_run, send_command
-from chainflow.engine.runtime.driver import Driver, RunListener
+from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.loop import Foreground, drive
 from chainflow.engine.runtime.ownership import has_scheduler, is_driven
 from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.notify.sender import OutboxSender
-from chainflow.protocols.environment import user_name, utc_now
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.states import RunState, Verdict
 from chainflow.scheduler.catalog_sync import sync_chain
 from chainflow.store.database import Store
 from chainflow.store.queries import definitions, runs
-from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
 
 DEFAULT_MAX_PARALLEL = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class StartOptions:
-    """What a person asks of a start or a restart."""
+    """Holds what a caller asks of a start or a restart."""
 
     params: Mapping[str, object] = field(default_factory=dict)
     overrides: RestartOverrides = field(default_factory=RestartOverrides)
     start_at: Sequence[str] = ()
     again: bool = False
     reason: str | None = None
-    user: str = field(default_factory=user_name)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutionOptions:
-    """How the run is to be driven, and who hears of it."""
+    """Says how a run is to be driven, and who is told about it."""
 
     warn: Callable[[str], None]
-    listener: RunListener | None = None
+    listener: ProgressListener | None = None
     max_parallel: int | None = None
     detach: bool = False
     # The caller sees to it that a detached run gets a driver.
@@ -67,21 +65,30 @@ class ExecutionOptions:
     on_signal: Callable[[signal.Signals], None] | None = None
 
 
+class ResumeResult(NamedTuple):
+    """Holds a resumed run, and says whether it was left to another process."""
+
+    report: RunReport
+    is_elsewhere: bool
+
+
 def build_run_request(
-    workspace: Workspace, target: str, options: StartOptions, *, is_job: bool = False
+    context: Context, target: str, options: StartOptions, *, is_job: bool = False
 ) -> RunRequest:
-    """For a chain, or for a job's chain with the job's parameters. A name of both means the chain, unless `is_job`."""
+    """Build the request to run a chain, or a job with its parameters. A name of both is the job if `is_job`."""
+    workspace = context.workspace
     file, job_name = (workspace.find_job(target) if is_job else None) or workspace.find(target)
     chain = workspace.chain(file)
     job = chain.spec.jobs[job_name] if job_name else None
     planned = utc_now().astimezone(workspace.zone(job)).replace(microsecond=0)
     given = {**(job.params_for(planned) if job else {}), **options.params}
-    return _run_request(workspace, chain, given, planned, job_name, options)
+    return _run_request(context, chain, given, planned, job_name, options)
 
 
-def build_restart_request(workspace: Workspace, reference: str | int, options: StartOptions) -> RunRequest:
-    """For the instance of an earlier run, on today's definition."""
-    with open_store(workspace.folder) as store, store.read() as tx:
+def build_restart_request(context: Context, reference: str | int, options: StartOptions) -> RunRequest:
+    """Build the request to restart the instance of an earlier run, on today's definition."""
+    workspace = context.workspace
+    with context.read() as tx:
         named = find_run(tx, reference)
         if named.parent_id:
             root = repository.root_of(tx, named).id
@@ -102,102 +109,97 @@ def build_restart_request(workspace: Workspace, reference: str | int, options: S
                 f" For another value: chainflow run {chain.name} -p {name}=..."
             )
     job = last.job_name if last.job_name in chain.spec.jobs else None
-    request = _run_request(workspace, chain, earlier | dict(options.params), last.planned, job, options)
+    request = _run_request(context, chain, earlier | dict(options.params), last.planned, job, options)
     return replace(request, instance_id=last.instance_id)
 
 
-def plan(folder: Folder, request: RunRequest) -> PreparedRun:
-    """What `start` would do. It changes nothing."""
-    with Store.open(folder.store) as store, store.read() as tx:
-        return prepare(tx, request, utc_now())
+RequestBuilder = Callable[[Context, str, StartOptions], RunRequest]
 
 
-def start(workspace: Workspace, request: RunRequest, execution: ExecutionOptions) -> RunReport:
-    chain = request.chain
-    request = replace(request, options=RunOptions(max_parallel=execution.max_parallel))
-    with Store.open(workspace.folder.store) as store:
+def start_run(context: Context, request: RunRequest, execution: ExecutionOptions) -> RunReport:
+    """Open a run and drive it until it ends or stalls or, if it is detached, leave it queued."""
+    chain, request = request.chain, replace(request, options=RunOptions(max_parallel=execution.max_parallel))
+    with context.open_store(anywhere=True) as store:
         verdict = cached_verdict(store, chain)
         if verdict.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
             execution.warn(f"{chain.name} may stall: {verdict.problem} See: chainflow validate {chain.file}")
-        warnings: list[str] = []
-        openings: list[PreparedRun] = []
 
-        def opened(tx: Connection, now: datetime) -> RunRecord:
-            sync_chain(tx, workspace, chain, verdict, now)
-            openings.append(prepared := prepare(tx, request, now))
+        def open_in(tx: Connection, now: datetime) -> tuple[RunRecord, Iterator[str]]:
+            sync_chain(tx, context.workspace, chain, verdict, now)
+            prepared = prepare(tx, request, now)
             record = open_run(tx, prepared, now)
-            warnings.extend(prepared.warnings)
             block = serial.find_block(tx, record, now) if chain.spec.serial else None
             if block and not block.clears_by_itself and not execution.detach:
                 raise Refused(
                     f"{block.reason}\nTo have this one wait its turn under the scheduler, add --detach"
                 )
-            warnings.extend(
-                [f"run {record.id} waits: {block.reason}"]
-                if block
-                else cautions(tx, workspace.folder, prepared, record)
+            return record, start_warnings(
+                tx, prepared, context.folder.root, record, block.reason if block else None
             )
-            return record
 
-        def warn() -> None:
-            # After the commit, since the store must not be locked while files are hashed.
-            for warning in (*warnings, *replaced_files(openings[0], workspace.folder.root)):
+        def warn(warnings: Iterator[str]) -> None:
+            for warning in warnings:
                 execution.warn(warning)
 
         def begin(driver: Driver, tick: Tick) -> RunRecord:
-            record = opened(tick.tx, tick.now)
+            record, warnings = open_in(tick.tx, tick.now)
             driver.adopt(record, tick, chain)
-            tick.after_commit.append(warn)
+            tick.after_commit.append(partial(warn, warnings))
             return record
 
         if not execution.detach:
-            return _drive_in_foreground(store, workspace, chain, execution, begin)
+            return _drive_in_foreground(store, context, chain, execution, begin)
         with store.write() as tx:
-            record = opened(tx, utc_now())
-        warn()
+            record, warnings = open_in(tx, utc_now())
+        warn(warnings)
         return _report_detached(store, record, execution)
 
 
-def resume(
-    workspace: Workspace, reference: str | int, command: OperatorCommand, execution: ExecutionOptions
-) -> tuple[RunReport, bool]:
-    """Also says whether the run was left to another process."""
-    with open_store(workspace.folder) as store:
+def resume_run(
+    context: Context,
+    reference: str | int,
+    steps: Sequence[str],
+    reason: str | None,
+    execution: ExecutionOptions,
+) -> ResumeResult:
+    """Lift the pause of these steps, or of all, and drive the run here unless it is detached or has a driver."""
+    command = OperatorCommand(verb="resume", user=context.user, reason=reason, steps=steps)
+    with context.open_store() as store:
         with store.read() as tx:
             record = read_live_run(tx, find_run(tx, reference).id)
             root = repository.root_of(tx, record)
             is_elsewhere, chain = is_driven(tx, root, utc_now()), definitions.pinned(tx, root.digest)
         if is_elsewhere or execution.detach:
             send_command(store, record.id, command, requeue=True)
-            return _report_detached(store, root, execution), True
+            return ResumeResult(_report_detached(store, root, execution), is_elsewhere=True)
 
         def begin(driver: Driver, tick: Tick) -> RunRecord:
             adopted = _adopt(root.id, chain, driver, tick)
             driver.apply(command, driver.runs[record.id], tick)
             return adopted
 
-        return _drive_in_foreground(store, workspace, chain, execution, begin), False
+        return ResumeResult(_drive_in_foreground(store, context, chain, execution, begin), is_elsewhere=False)
 
 
-def adopt_run(workspace: Workspace, run_id: int, execution: ExecutionOptions) -> RunReport:
+def adopt_run(context: Context, run_id: int, execution: ExecutionOptions) -> RunReport:
     """Drive a queued or dead run here, as a scheduler would."""
-    with open_store(workspace.folder) as store:
+    with context.open_store() as store:
         with store.read() as tx:
             root = repository.root_of(tx, read_live_run(tx, find_run(tx, run_id).id))
             chain = definitions.pinned(tx, root.digest)
-        return _drive_in_foreground(store, workspace, chain, execution, partial(_adopt, root.id, chain))
+        return _drive_in_foreground(store, context, chain, execution, partial(_adopt, root.id, chain))
 
 
 @contextmanager
 def foreground_driver(
     store: Store,
-    workspace: Workspace,
+    context: Context,
     capacity: int,
     warn: Callable[[str], None],
-    listener: RunListener | None = None,
+    listener: ProgressListener | None = None,
 ) -> Iterator[Driver]:
     """Yield a driver whose notifications are sent from its first commit on, and for a short while after it closes."""
-    folder, settings = workspace.folder, workspace.settings.spec
+    folder, settings = context.folder, context.workspace.settings.spec
     sender = OutboxSender(store, folder, settings.channels)
     with Driver(
         store,
@@ -205,13 +207,13 @@ def foreground_driver(
         role="run",
         capacity=capacity,
         now=utc_now(),
-        listener=listener,
+        listener=as_run_listener(listener),
         on_outbox_changed=sender.wake,
     ) as driver:
         if settings.channels:
             driver.post(lambda tick: tick.after_commit.append(sender.start))
         yield driver
-    control.deliver(sender, warn)
+    deliver_outbox(sender, warn)
 
 
 def _adopt(run_id: int, chain: Chain, driver: Driver, tick: Tick) -> RunRecord:
@@ -222,7 +224,7 @@ def _adopt(run_id: int, chain: Chain, driver: Driver, tick: Tick) -> RunRecord:
 
 
 def _run_request(
-    workspace: Workspace,
+    context: Context,
     chain: Chain,
     given: Mapping[str, object],
     planned: datetime,
@@ -233,13 +235,13 @@ def _run_request(
         chain=chain,
         given=given,
         planned=planned,
-        user=options.user,
+        user=context.user,
         job=job,
         again=options.again,
         overrides=options.overrides,
         start_at=[chain.step_named(step) for step in options.start_at],
         reason=options.reason,
-        workspace=workspace,
+        workspace=context.workspace,
     )
 
 
@@ -263,14 +265,14 @@ def _report_detached(store: Store, record: RunRecord, execution: ExecutionOption
 
 def _drive_in_foreground(
     store: Store,
-    workspace: Workspace,
+    context: Context,
     chain: Chain,
     execution: ExecutionOptions,
     begin: Callable[[Driver, Tick], RunRecord],
 ) -> RunReport:
     capacity = execution.max_parallel or chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
     started = []
-    with foreground_driver(store, workspace, capacity, execution.warn, execution.listener) as driver:
+    with foreground_driver(store, context, capacity, execution.warn, execution.listener) as driver:
         received = drive(Foreground(driver, lambda tick: started.append(begin(driver, tick))))
     if received and execution.on_signal:
         execution.on_signal(received[0])

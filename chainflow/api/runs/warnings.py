@@ -1,30 +1,51 @@
-"""What a person should hear when their run starts, although it is no reason to refuse it."""
+"""Assemble the warnings about a run that is planned or started. None of them is a reason to refuse it."""
 
+import itertools
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
 
 from sqlalchemy import Connection
 
-from chainflow.api.runs import rework
+from chainflow import templates
+from chainflow.connections.secrets import revealer_for
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import describe, timestamps_of_now
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.repeated_rows import again_caveat
+from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.restart.plan import Disposition
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.protocols.records import RunRecord
-from chainflow.protocols.states import RunState
+from chainflow.protocols.errors import listing
+from chainflow.protocols.records import RunRecord, StepRecord
+from chainflow.protocols.secrets import MissingSecret
+from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries import instances, runs
-from chainflow.workspace.folder import Folder
+from chainflow.workspace.globs import matching_paths
 
 
-def cautions(tx: Connection, folder: Folder, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:
-    return (
-        restart_warnings(folder, prepared) if prepared.previous else _new_instance_warnings(tx, prepared, run)
-    )
+def plan_warnings(prepared: PreparedRun, root: Path) -> list[str]:
+    """List the warnings about a run that has not been opened."""
+    return list(_in_order(prepared, root, _restart_warnings(prepared, root) if prepared.previous else ()))
 
 
-def restart_warnings(folder: Folder, prepared: PreparedRun) -> Iterator[str]:
+def start_warnings(
+    tx: Connection, prepared: PreparedRun, root: Path, run: RunRecord, waits_for: str | None
+) -> Iterator[str]:
+    """Return the warnings about a run that `tx` has opened. Iterate after the commit, since that hashes files."""
+    if waits_for:
+        return _in_order(prepared, root, [f"run {run.id} waits: {waits_for}"])
+    if prepared.previous:
+        return _in_order(prepared, root, _restart_warnings(prepared, root))
+    return _in_order(prepared, root, _new_instance_warnings(tx, prepared, run))
+
+
+def _in_order(prepared: PreparedRun, root: Path, particular: Iterable[str]) -> Iterator[str]:
+    return itertools.chain(prepared.warnings, list(particular), replaced_files(prepared, root))
+
+
+def _restart_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
     chain, last = prepared.request.chain, prepared.last
     is_unchanged = last and last.digest == chain.digest and last.state is RunState.FAILED
     if is_unchanged and {entry.disposition for entry in prepared.plan.steps.values()} == {Disposition.KEPT}:
@@ -34,10 +55,11 @@ def restart_warnings(folder: Folder, prepared: PreparedRun) -> Iterator[str]:
         if wait and wait.event and old and old.output and prepared.plan.may_execute(step):
             resend = shlex.join(["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
             yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
-    yield from rework.files_left_out(prepared, folder.root)
+    yield from _files_left_out(prepared, root)
 
 
 def _new_instance_warnings(tx: Connection, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:
+    """Yield a warning if a new instance may be meant as the restart of an unfinished one."""
     chain = prepared.request.chain
     for name in timestamps_of_now(chain, prepared.params, run.planned):
         yield (
@@ -56,3 +78,55 @@ def _new_instance_warnings(tx: Connection, prepared: PreparedRun, run: RunRecord
             f"this is a new instance{caveat}, and {describe(chain.name, earlier.identity)} is unfinished:"
             f" run {last.id} is {last.state}." + ("" if is_driven(tx, last, run.created_at) else advice)
         )
+
+
+def _files_left_out(prepared: PreparedRun, root: Path) -> Iterator[str]:
+    """Yield a warning for each step that keeps its list of files, although others have come or changed."""
+    chain, earlier = prepared.request.chain, prepared.previous
+    for step, entry in prepared.plan.steps.items():
+        partition = chain.steps[step].partition
+        if not (earlier and entry.resumes and partition and partition.files):
+            continue
+        name = prepared.plan.records[step].name
+        parts, before = [s for s in earlier.steps if s.part_of == name], earlier.chain.steps[name].partition
+        if not (parts and before and before.method == partition.method):
+            continue  # It is planned anew.
+        try:
+            pattern = templates.render(
+                partition.files, {**prepared.params, "planned": prepared.request.planned}
+            )
+        except templates.RenderError:
+            continue  # It needs what only a live run knows.
+        chunk = chain.steps[step].chunk
+        inserts = chunk and chunk.write.table and not chunk.write.upsert_on
+        caveat = (
+            " (which inserts the rows loaded so far a second time, unless you delete them)" if inserts else ""
+        )
+        if files := _new_or_changed(root, pattern, parts):
+            yield (
+                f"{step} keeps its earlier parts, and so leaves out what has come or changed since:"
+                f" {listing(files)}. To redo every part from today's files, add --again{caveat}"
+            )
+
+
+def _new_or_changed(root: Path, pattern: str, parts: Sequence[StepRecord]) -> list[str]:
+    revealer = revealer_for(root)
+    try:
+        done_at = {
+            revealer.reveal(p.part_value): p.ended_at if p.state is StepState.SUCCEEDED else None
+            for p in parts
+        }
+    except MissingSecret:
+        return []  # A part that needs the secret will say so.
+    return [
+        revealer.revealed.mask(file)
+        for file in matching_paths(pattern, root)
+        if file not in done_at or _has_changed(root / file, done_at[file])
+    ]
+
+
+def _has_changed(file: Path, since: datetime | None) -> bool:
+    try:
+        return since is not None and file.stat().st_mtime > since.timestamp()
+    except OSError:
+        return False

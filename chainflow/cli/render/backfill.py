@@ -15,11 +15,9 @@ _DONE = ("SUCCEEDED", SKIP)
 
 def print_plan(backfill: Backfill, output: str) -> None:
     if output == "json":
-        _print_json(backfill)
+        print_json(backfill)
         return
-    rows = (
-        (backfill.job.format_time(s.request.planned), s.plan, _params(s), s.reason) for s in backfill.firings
-    )
+    rows = ((backfill.job.format_time(s.planned), s.plan, _params(s), s.reason) for s in backfill.firings)
     echo(
         *table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows),
         "",
@@ -29,13 +27,12 @@ def print_plan(backfill: Backfill, output: str) -> None:
 
 def print_outcome(backfill: Backfill, output: str) -> None:
     if output == "json":
-        _print_json(backfill)
+        print_json(backfill)
         return
     echo(_tally(backfill, (str(firing.outcome) for firing in backfill.firings)))
     if left := [firing for firing in backfill.firings if firing.outcome not in _DONE]:
         rows = (
-            (backfill.job.format_time(s.request.planned), s.outcome, s.run_id, _params(s), s.reason)
-            for s in left
+            (backfill.job.format_time(s.planned), s.outcome, s.run_id, _params(s), s.reason) for s in left
         )
         echo("", *table(("PLANNED", "OUTCOME", "RUN", "PARAMS", "WHY"), rows))
         echo("", "The same command, without --again, goes on with these and skips the rest.")
@@ -57,7 +54,7 @@ def progress(backfill: Backfill) -> Iterator[Callable[[BackfillFiring], None]]:
     def on_end(firing: BackfillFiring) -> None:
         run = f", run {firing.run_id}" if firing.run_id else ""
         console.out(
-            f"[{next(ended)}/{total}] {backfill.job.format_time(firing.request.planned)}: {firing.outcome}{run}",
+            f"[{next(ended)}/{total}] {backfill.job.format_time(firing.planned)}: {firing.outcome}{run}",
             highlight=False,
         )
         bar.advance(task)
@@ -73,12 +70,3 @@ def _params(firing: BackfillFiring) -> str:
 def _tally(backfill: Backfill, words: Iterable[str]) -> str:
     tally = ", ".join(f"{number:,} {word}" for word, number in Counter(words).items())
     return f"{counted(len(backfill.firings), 'firing')} of {one_line(backfill.job.name)}: {tally}."
-
-
-def _print_json(backfill: Backfill) -> None:
-    firings = [
-        {"planned": firing.request.planned, "params": firing.params, "plan": firing.plan}
-        | {"outcome": firing.outcome, "run": firing.run_id, "reason": firing.reason}
-        for firing in backfill.firings
-    ]
-    print_json({"job": backfill.job.name, "firings": firings})

@@ -1,4 +1,4 @@
-"""A run as it happens, on standard error: a live table on a terminal, plain lines anywhere else."""
+"""Show a run as it happens, on standard error: as a live table on a terminal, and as plain lines elsewhere."""
 
 import os
 import sys
@@ -8,12 +8,8 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from chainflow.cli.render import steps
-from chainflow.cli.render.text import COLOURS, echo, elapsed, local_time, one_line
-from chainflow.engine.runtime.driver import RunListener
-from chainflow.engine.state.events import FactUnreadable, RunStarted
-from chainflow.engine.state.run import LiveRun
-from chainflow.engine.state.steps import Changes
+from chainflow.api.runs.progress import ProgressListener, RunUpdate
+from chainflow.cli.render.text import COLOURS, STEP_COLUMNS, echo, elapsed, local_time, one_line, step_row
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
@@ -30,7 +26,8 @@ _URGENCY = (
 
 
 @contextmanager
-def progress_listener() -> Iterator[RunListener]:
+def progress_listener() -> Iterator[ProgressListener]:
+    """Yield a listener that shows the progress of a run until the block ends."""
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield _LinePrinter()
         return
@@ -41,9 +38,9 @@ def progress_listener() -> Iterator[RunListener]:
     table_view = _LiveTable(lambda: console.height)
     live = Live(table_view, console=console, transient=True, refresh_per_second=5, redirect_stdout=False)
 
-    def watch(run: LiveRun, _: Changes) -> None:
-        if table_view.run is None:
-            table_view.run = run.root
+    def watch(update: RunUpdate) -> None:
+        if table_view.update is None:
+            table_view.update = update
             live.start(refresh=True)
 
     try:
@@ -54,29 +51,27 @@ def progress_listener() -> Iterator[RunListener]:
 
 
 class _LinePrinter:
-    """A line when a step changes state, and now and then one for its progress."""
+    """Prints a line when a step changes state, and now and then one for its progress."""
 
     def __init__(self) -> None:
         self._last_printed: dict[tuple[int, str], tuple[StepState, int, datetime]] = {}
 
-    def __call__(self, run: LiveRun, changes: Changes) -> None:
-        now, record, lines = utc_now(), run.record, []
-        if not record.parent_id and RunStarted() in changes.events:
+    def __call__(self, update: RunUpdate) -> None:
+        now, record, lines = utc_now(), update.run, []
+        if not record.parent_id and update.has_started:
             restart = f", as a restart of run {record.restart_of}" if record.restart_of else ""
-            lines.append(f"run {run.id} of {record.chain_name} started{restart}")
-        lines += [
-            one_line(event.reason, 500) for event in changes.events if isinstance(event, FactUnreadable)
-        ]
-        for step in sorted(changes.steps.values(), key=_print_order):
+            lines.append(f"run {record.id} of {record.chain_name} started{restart}")
+        lines += [one_line(error, 500) for error in update.fact_errors]
+        for step in sorted(update.changed_steps, key=_print_order):
             if self._should_print(step, now):
-                name, state, code, exit_status, took, note = steps.row(step, now)
+                name, state, code, exit_status, took, note = step_row(step, now)
                 details = [
                     code and f"code {code}",
                     "" if exit_status in ("COMPLETED", state) else exit_status,
                 ]
                 remark = ", ".join(filter(None, [*details, took if step.ended_at else "", note]))
                 lines.append(
-                    one_line(f"{_path(run)}{name} {state}" + (f" ({remark})" if remark else ""), 500)
+                    one_line(f"{update.path}{name} {state}" + (f" ({remark})" if remark else ""), 500)
                 )
         # A reader that has gone, as after `| head`, is no reason to break off a run.
         with suppress(OSError):
@@ -94,27 +89,15 @@ class _LinePrinter:
 
 
 def _print_order(step: StepRecord) -> tuple[bool, int]:
-    """Completions first, since they caused the starts, and parts before their whole."""
+    """Sort completions first, since they caused the starts, and parts before their whole."""
     return step.state not in COMPLETED, step.sequence or 0
 
 
-def _path(run: LiveRun) -> str:
-    return f"{_path(run.parent)}{run.record.parent_step}." if run.parent else ""
-
-
-def _in_order(run: LiveRun) -> Iterator[tuple[str, StepRecord]]:
-    """Each step, with its parts or its nested run's steps under it."""
-    for name in run.chain.steps:
-        yield _path(run), run.steps[name]
-        if parts := run.parts.get(name):
-            yield from ((_path(run), part) for part in parts.records)
-        if child := run.children.get(name):
-            yield from _in_order(child)
-
-
 class _LiveTable:
+    """Draws the steps of a run anew at each refresh of the terminal."""
+
     def __init__(self, height: Callable[[], int]) -> None:
-        self.run: LiveRun | None = None
+        self.update: RunUpdate | None = None
         self._height = height
 
     def __rich__(self) -> "RenderableType":
@@ -122,13 +105,13 @@ class _LiveTable:
         from rich.table import Table
         from rich.text import Text
 
-        assert self.run is not None
-        now, record, every = utc_now(), self.run.record, list(_in_order(self.run))
+        assert self.update is not None
+        now, record, every = utc_now(), self.update.outermost_run, self.update.all_steps()
         urgent = sorted(range(len(every)), key=lambda index: _URGENCY.index(every[index][1].state))
         shown = (every[index] for index in sorted(urgent[: max(3, self._height() - 4)]))
-        rows = [(path + step.name, *steps.row(step, now)[1:]) for path, step in shown]
-        kept = [index for index in range(len(steps.HEADER)) if any(row[index] for row in rows)]
-        table = Table(*(steps.HEADER[index] for index in kept), box=None, header_style="dim", pad_edge=False)
+        rows = [(path + step.name, *step_row(step, now)[1:]) for path, step in shown]
+        kept = [index for index in range(len(STEP_COLUMNS)) if any(row[index] for row in rows)]
+        table = Table(*(STEP_COLUMNS[index] for index in kept), box=None, header_style="dim", pad_edge=False)
         for row in rows:
             cells = (
                 Text(row[i][:70], COLOURS.get(row[i], ""), no_wrap=True, overflow="ellipsis") for i in kept

@@ -1,6 +1,7 @@
 """Print a run or its plan, with the commands that are likely to be wanted next."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from chainflow.api.context import Context
 from chainflow.api.runs.failures import (
@@ -12,8 +13,8 @@ from chainflow.api.runs.failures import (
 )
 from chainflow.api.runs.report import RunReport
 from chainflow.cli.options import ExitCode, command_line
-from chainflow.cli.render import steps
 from chainflow.cli.render.text import (
+    STEP_COLUMNS,
     coloured,
     echo,
     elapsed,
@@ -21,12 +22,18 @@ from chainflow.cli.render.text import (
     local_time,
     one_line,
     print_json,
+    print_output,
+    step_row,
     strip_control_codes,
     table,
     unmet_rule_lines,
+    warn,
 )
 from chainflow.protocols.errors import counted
 from chainflow.protocols.states import RunState, StepState
+
+if TYPE_CHECKING:
+    from chainflow.api.runs.plan import RunPlan
 
 MOST_STEPS = 60
 
@@ -51,14 +58,20 @@ def print_result(context: Context, report: RunReport, output: str) -> ExitCode:
 
 def print_acknowledgement(report: RunReport, output: str) -> None:
     """Print where a run stands after an operator's command."""
-    if output == "json":
-        print_json(report)
-    else:
-        echo(
-            *(_steps(report, MOST_STEPS) if report.run.started_at else ()),
-            *_summary(report),
-            *_next_commands(report, after_command=True),
-        )
+    steps = _steps(report, MOST_STEPS) if report.run.started_at and output != "json" else []
+    print_output(output, report, *steps, *_summary(report), *_next_commands(report, after_command=True))
+
+
+def print_plan(plan: "RunPlan", output: str) -> None:
+    for warning in plan.warnings:
+        warn(warning)
+    print_output(
+        output,
+        plan,
+        *(plan.headline, "", *table(("STEP", "PLAN", "WHY"), plan.steps)),
+        *([heading("As it stands, it would be refused:")] if plan.refusals else []),
+        *(f"  {strip_control_codes(refusal)}" for refusal in plan.refusals),
+    )
 
 
 def print_run(context: Context, report: RunReport) -> None:
@@ -112,8 +125,8 @@ def _steps(report: RunReport, limit: int | None) -> list[str]:
         shown = [each for each in every if each[1].state not in (StepState.SUCCEEDED, StepState.NOT_STARTED)][
             :limit
         ]
-    rows = [(path, *steps.row(step, report.at)[1:]) for path, step, _ in shown]
-    lines = table(steps.HEADER, rows) if rows else []
+    rows = [(path, *step_row(step, report.at)[1:]) for path, step, _ in shown]
+    lines = table(STEP_COLUMNS, rows) if rows else []
     if hidden := len(every) - len(shown):
         lines.append(f"{counted(hidden, 'step')} not shown. For all: {command_line('show', report.run.id)}")
     return lines

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 import click
 
@@ -10,11 +11,15 @@ from chainflow.api.serialize import to_json
 from chainflow.api.text import elapsed as elapsed
 from chainflow.api.text import local_time as local_time
 from chainflow.api.text import one_line as one_line
+from chainflow.api.text import step_note
 from chainflow.api.text import strip_control_codes as strip_control_codes
 from chainflow.api.unmet_rules import UnmetRuleReport
+from chainflow.protocols.records import StepRecord
+from chainflow.protocols.states import StepState
 
 MOST_RULES = 20
 MOST_PARTS = 5
+STEP_COLUMNS = ("STEP", "STATE", "CODE", "EXIT STATUS", "TOOK", "NOTE")
 COLOURS = {
     **dict.fromkeys(("SUCCEEDED", "proved"), "green"),
     **dict.fromkeys(
@@ -84,3 +89,9 @@ def unmet_rule_lines(rules: Sequence[UnmetRuleReport]) -> Iterator[str]:
             yield f"    and {len(rule.parts) - MOST_PARTS:,} more"
     if len(rules) > MOST_RULES:
         yield f"  and {len(rules) - MOST_RULES:,} more, which --format json lists"
+
+
+def step_row(step: StepRecord, now: datetime) -> tuple[str, ...]:
+    code = str(step.error_code) if step.error_code else ""
+    took = "" if step.state is StepState.NOT_STARTED else elapsed(step.started_at, step.ended_at or now)
+    return step.name, step.state.value, code, step.exit_status or "", took, step_note(step, now)

@@ -7,10 +7,10 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("upsert", "steering", "is_warned"),
+    ("upsert", "overrides", "is_warned"),
     [("", ["--from", "load"], True), ("", [], False), (", upsert_on: [id]", ["--from", "load"], False)],
 )
-def test_a_restart_warns_if_it_would_insert_rows_again(project, upsert, steering, is_warned):
+def test_a_restart_warns_if_it_would_insert_rows_again(project, upsert, overrides, is_warned):
     project.write("chainflow.yaml", "connections: {dwh: 'sqlite:///dwh.db'}")
     project.write("in.csv", "id\n1\n2\n")
     with closing(sqlite3.connect(project.root / "dwh.db")) as dwh:
@@ -24,8 +24,8 @@ def test_a_restart_warns_if_it_would_insert_rows_again(project, upsert, steering
     project.cli("run", "c", code=1)
 
     warning = "its 2 rows from before will be in t twice"
-    assert (warning in project.cli("restart", 1, "--plan", *steering).stderr) == is_warned
-    assert (warning in project.cli("restart", 1, *steering, code=1).stderr) == is_warned
+    assert (warning in project.cli("restart", 1, "--plan", *overrides).stderr) == is_warned
+    assert (warning in project.cli("restart", 1, *overrides, code=1).stderr) == is_warned
 
 
 def test_a_restart_names_the_files_that_it_leaves_out(project):
