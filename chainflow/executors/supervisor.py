@@ -99,9 +99,8 @@ class Supervisor:
                 elif isinstance(message, Task):
                     if connection := self._prepare_host(message):
                         return connection
-                    self._send_to_driver(
-                        _LEASE_EXPIRED if self._has_lease_expired() else self._run_attempt(message)
-                    )
+                    outcome = _LEASE_EXPIRED if self._has_lease_expired() else self._run_attempt(message)
+                    self._send_to_driver(outcome)
         return None
 
     def kill_everything(self) -> None:
@@ -126,9 +125,8 @@ class Supervisor:
         self._exits.clear()
         if self._host or not is_python:
             return None
-        host = fork_host(
-            task.run_id, self._output_writer, [self._output, self._signals, self._signals_writer]
-        )
+        private = [self._output, self._signals, self._signals_writer]
+        host = fork_host(task.run_id, self._output_writer, private)
         if host.pid:
             self._host = host
             return None
@@ -205,7 +203,8 @@ class Supervisor:
         elif self._has_lease_expired():
             self.kill_everything()
             attempt.log.note("killed, since its lease was not renewed")
-            attempt.outcome, attempt.timer.due_at = attempt.outcome or _LEASE_EXPIRED, None
+            attempt.outcome = attempt.outcome or _LEASE_EXPIRED
+            attempt.timer.cancel()
         if attempt.timer.enforce(attempt.pid, has_ended=attempt.outcome is not None):
             self.kill_everything()
             attempt.outcome = attempt.outcome or failed_exit(-signal.SIGKILL)
@@ -230,17 +229,16 @@ class Supervisor:
             raise _DriverGone from None
         if isinstance(message, Lease):
             self._lease = message
-            return
-        if isinstance(message, DriverReply):
+        elif isinstance(message, DriverReply):
             with suppress(OSError):
                 if self._host:
                     self._host.connection.send(revealed_reply(message, attempt.task))
-            return
-        if attempt.outcome is None and not attempt.timer.has_signalled:
-            attempt.log.note("told to stop")
-            attempt.timer.terminate(attempt.pid)
-        if message is StopSignal.KILL:
-            attempt.timer.due_at = time.monotonic()
+        else:
+            if attempt.outcome is None and not attempt.timer.has_signalled:
+                attempt.log.note("told to stop")
+                attempt.timer.terminate(attempt.pid)
+            if message is StopSignal.KILL:
+                attempt.timer.end_grace()
 
     def _receive_from_host(self, host: Host, attempt: _Attempt) -> None:
         try:
@@ -252,25 +250,20 @@ class Supervisor:
             return
         if isinstance(message, MysqlSessionRef):
             attempt.sessions.append(message)
-            return
-        if isinstance(message, Commits):
+        elif isinstance(message, Commits):
             attempt.commits = message
             with suppress(OSError):
                 host.connection.send(DriverReply())
-            return
-        if isinstance(message, ProgressUpdate | OutputRequest):
-            self._send_to_driver(
-                masked_update(message, attempt.task) if isinstance(message, ProgressUpdate) else message
-            )
-            return
-        attempt.outcome, left_something = message
-        # After a failure its modules may be in any state, so the next step gets a new host.
-        if (
-            left_something
-            or attempt.timer.has_signalled
-            or attempt.outcome.status.state is not StepState.SUCCEEDED
-        ):
-            self._retire_host(attempt.log)
+        elif isinstance(message, ProgressUpdate):
+            self._send_to_driver(masked_update(message, attempt.task))
+        elif isinstance(message, OutputRequest):
+            self._send_to_driver(message)
+        else:
+            attempt.outcome, left_something = message
+            has_failed = attempt.outcome.status.state is not StepState.SUCCEEDED
+            # After a failure its modules may be in any state, so the next step gets a new host.
+            if left_something or attempt.timer.has_signalled or has_failed:
+                self._retire_host(attempt.log)
 
     def _on_exit(self, attempt: _Attempt, returncode: int) -> None:
         if isinstance(attempt.task.work, Command):

@@ -28,13 +28,19 @@ class AttemptTimer:
         processes.signal_group(pid, signal.SIGTERM)
         processes.signal_group(pid, signal.SIGCONT)
 
+    def end_grace(self) -> None:
+        self.due_at = time.monotonic()
+
+    def cancel(self) -> None:
+        self.due_at = None
+
     def enforce(self, pid: int, *, has_ended: bool) -> bool:
         """Terminate the step if its time is up. Return True once its grace is over too, so that it must be killed."""
         if self.due_at is None or time.monotonic() < self.due_at:
             return False
         if self.has_signalled:
             self._log.note("killed, since it did not exit after SIGTERM")
-            self.due_at = None
+            self.cancel()
             return True
         if not has_ended:
             self.has_timed_out = True

@@ -193,9 +193,8 @@ class Scheduler:
             self._runs.queue_orphans(tx, live, now)
         self._outage.end(now)
         late = {run.id: run for run in live if alerts.is_overrunning(run, self._active, now)}
-        self._actions += [
-            partial(alerts.report_overrun, late[key]) for key in late.keys() - self._overrunning
-        ]
+        for run_id in late.keys() - self._overrunning:
+            self._actions.append(partial(alerts.report_overrun, late[run_id]))
         self._overrunning = set(late)
 
     def _process_due_jobs(self, now: datetime) -> None:

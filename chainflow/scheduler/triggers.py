@@ -52,7 +52,11 @@ def consume_events(name: str, key: str, tick: SchedulerTick) -> None:
 
 
 def _has_active_job(tx: Connection, listeners: list[LoadedJob]) -> bool:
-    return any((record := jobs.get(tx, job.name)) and not record.inactive_state for job in listeners)
+    return any(_is_active(tx, job.name) for job in listeners)
+
+
+def _is_active(tx: Connection, job: str) -> bool:
+    return bool((record := jobs.get(tx, job)) and not record.inactive_state)
 
 
 class FileTriggers:
@@ -81,16 +85,15 @@ class FileTriggers:
         fired: set[FileStamp] = set()
         unreadable: set[FileStamp] = set()
         while not stopped.is_set():
-            steady = {FileStamp(*seen): seen for seen in watch.steady_files(utc_now())}
-            if steady.keys() - fired:
+            steady = set(watch.steady_files(utc_now()))
+            if steady - fired:
                 with suppress(StoreError), self._store.read() as tx:
-                    fired, record = firings.files_seen(tx, job), jobs.get(tx, job)
-                    new = steady.keys() - fired if record and not record.inactive_state else set()
-                    steady = {stamp: steady[stamp] for stamp in new}
-            for stamp in sorted(steady.keys() - fired, key=lambda stamp: (stamp.modified_ns, stamp.path)):
+                    fired = firings.files_seen(tx, job)
+                    steady = steady if _is_active(tx, job) else set()
+            for stamp in sorted(steady - fired, key=lambda stamp: (stamp.modified_ns, stamp.path)):
                 try:
                     stamp.path.encode()
-                    if details := watch.describe(steady[stamp]):
+                    if details := watch.describe(stamp):
                         self._post(_arrival(job, stamp, details, utc_now()))
                 except (OSError, UnicodeError) as error:
                     if stamp not in unreadable:
@@ -101,13 +104,11 @@ class FileTriggers:
 
 def _arrival(name: str, stamp: FileStamp, details: dict[str, Any], at: datetime) -> SchedulerAction:
     def receive(tick: SchedulerTick) -> None:
-        job, record = tick.active.jobs.get(name), jobs.get(tick.tx, name)
-        if job and record and not record.inactive_state and firings.mark_file_seen(tick.tx, name, stamp):
-            file = PurePath(stamp.path)
+        job = tick.active.jobs.get(name)
+        if job and _is_active(tick.tx, name) and firings.mark_file_seen(tick.tx, name, stamp):
+            file, cause = PurePath(stamp.path), f"file {stamp.path}"
             known = details | {"name": file.name, "stem": file.stem}
-            cause = f"file {stamp.path}"
-            tick.queue_firing(
-                job, Firing(job_name=name, planned_at=at, cause=cause, details=known, due_at=at)
-            )
+            firing = Firing(job_name=name, planned_at=at, cause=cause, details=known, due_at=at)
+            tick.queue_firing(job, firing)
 
     return receive
