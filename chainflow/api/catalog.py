@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.serialize import Hidden, Inline
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, suggest
 from chainflow.protocols.states import Verdict
 from chainflow.store import views
@@ -144,7 +145,7 @@ def load_changed_files(store: Store, folder: Folder) -> str | None:
     from chainflow.scheduler.catalog_sync import refresh_catalog
 
     try:
-        settings_error = refresh_catalog(store, folder, datetime.now(UTC)).settings_error
+        settings_error = refresh_catalog(store, folder, utc_now()).settings_error
     except InvalidDefinition as error:
         return f"definitions are shown as they last were, since the settings cannot be read:\n{error}"
     if settings_error is None:

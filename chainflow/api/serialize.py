@@ -9,7 +9,7 @@ from datetime import timedelta
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 _T = TypeVar("_T")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -59,18 +59,22 @@ def to_json(value: Any) -> Any:
 
 
 def copy_as(result: type[_T], source: object, /, **given: object) -> _T:
-    """Make a result dataclass, copying each field that is not `given` from the source's attribute of that name."""
-    names = (field.name for field in fields(result))  # type: ignore[arg-type]
+    """Make a result, copying each field that is not `given` from the source's attribute of the same name."""
+    names = _field_types(cast(type, result))
     return result(**{name: getattr(source, name) for name in names if name not in given}, **given)
+
+
+@cache
+def _field_types(cls: type) -> dict[str, object]:
+    if is_dataclass(cls):
+        return {field.name: field.type for field in fields(cls)}
+    return cls.__annotations__ if hasattr(cls, "_fields") else {}
 
 
 @cache
 def _layout(cls: type) -> list[tuple[str, str, object, bool]]:
     """List each attribute that a class shows, with its key, its mark, and whether it is a user's own JSON."""
-    if is_dataclass(cls):
-        types = {field.name: field.type for field in fields(cls)}
-    else:
-        types = dict(cls.__annotations__) if hasattr(cls, "_fields") else {}
+    types = dict(_field_types(cls))
     for name, member in vars(cls).items() if types else ():
         if isinstance(member, property) and _mark_of(returns := member.fget.__annotations__["return"]):
             types[name] = returns

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from chainflow.api.serialize import Hidden
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from chainflow.rules.explain import UnsatisfiedRule
 
 
-@dataclass(frozen=True)
-class UnmetCondition:
+class UnmetCondition(NamedTuple):
     """Says what one part of a rule's condition wants and, if it is about a step, how that step stands."""
 
     wanted: str

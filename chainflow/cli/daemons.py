@@ -6,11 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chainflow.cli.options import (
-    api_context,
-    split_names,
-    workspace_options,
-)
+from chainflow.cli.options import api_context, split_names, workspace_options
 from chainflow.protocols.errors import BadInput
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from chainflow.cli.options import (
-    ExitCode,
     api_context,
     combine,
     format_option,
@@ -69,9 +68,8 @@ def backfill(
     from chainflow.cli.render.backfill import print_outcome, print_plan, progress
 
     context = api_context()
-    backfill = api.plan_backfill(
-        context, job, first, last, StartOptions(params=params, again=again, reason=reason)
-    )
+    options = StartOptions(params=params, again=again, reason=reason)
+    backfill = api.plan_backfill(context, job, first, last, options)
     for warning in backfill.warnings:
         text.warn(warning)
     if plan:
@@ -79,12 +77,7 @@ def backfill(
         return
     with progress(backfill) as on_end:
         api.run_backfill(context, backfill, parallel, on_end, text.warn)
-    print_outcome(backfill, output)
-    outcomes = {firing.outcome for firing in backfill.firings} - {"SUCCEEDED", api.SKIP}
-    code = {"CHAIN_STALLED": ExitCode.STALLED, api.REFUSED: ExitCode.REFUSED}
-    click.get_current_context().exit(
-        min((code.get(str(o), ExitCode.FAILED) for o in outcomes), default=ExitCode.OK)
-    )
+    click.get_current_context().exit(print_outcome(backfill, output))
 
 
 _enable_options = combine(

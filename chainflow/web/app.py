@@ -1,7 +1,7 @@
 """Assemble the Flask application, and turn errors into responses."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -11,6 +11,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.routing import BaseConverter
 
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web import access, forms, json_api, monitoring, pages, template_helpers
 from chainflow.web.address import Address
@@ -62,7 +63,7 @@ def create_app(site: Site) -> Flask:
 
     @app.before_request
     def begin() -> None:
-        g.site, g.role, g.now = site, None, datetime.now(UTC)
+        g.site, g.role, g.now = site, None, utc_now()
 
     @app.context_processor
     def shared() -> dict[str, Any]:

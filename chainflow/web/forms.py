@@ -45,7 +45,7 @@ def restart(run: int) -> ResponseReturnValue:
 
 @routes.route("/runs/<int:run>/<any(stop, resume, alter, abandon):verb>", methods=_GET_AND_POST)
 def act_on_run(run: int, verb: str) -> ResponseReturnValue:
-    found, form = _run_detail(run), request.form
+    detail, form = _run_detail(run), request.form
     fields: dict[str, Any] = {"reason": _reason()}
     if verb != "abandon":
         fields["steps"] = request.values.getlist("step")
@@ -60,7 +60,7 @@ def act_on_run(run: int, verb: str) -> ResponseReturnValue:
     return _confirm(
         lambda: _redirect_to_run(requests.act_on_run(run, verb, fields)),
         f"{verb}.html",
-        found=found,
+        detail=detail,
         steps=fields.get("steps"),
     )
 

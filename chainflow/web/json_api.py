@@ -23,7 +23,7 @@ from chainflow.web import access, requests
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
 
-USUAL_RUNS, MOST_RUNS = 50, 1000
+DEFAULT_RUNS, MOST_RUNS = 50, 1000
 
 routes = Blueprint("api", __name__, url_prefix="/api/v1")
 
@@ -47,7 +47,7 @@ def status() -> ResponseReturnValue:
 @routes.get("/runs")
 def runs() -> ResponseReturnValue:
     if (limit := int_argument("limit")) is None:
-        limit = USUAL_RUNS
+        limit = DEFAULT_RUNS
     if not 1 <= limit <= MOST_RUNS:
         raise BadInput(
             f"'limit' is at least 1 and at most {MOST_RUNS}. For older runs, ask again with 'before'."
@@ -66,8 +66,8 @@ def run(run: str) -> ResponseReturnValue:
 def log(run: str, step: str) -> dict[str, Any]:
     attempt = int_argument("attempt")
     with or_not_found():
-        found = get_step_detail(api_context(), run, step, attempt)
-    return {"step": step, "attempt": found.attempt and found.attempt.number, "lines": found.tail}
+        detail = get_step_detail(api_context(), run, step, attempt)
+    return {"step": step, "attempt": detail.attempt and detail.attempt.number, "lines": detail.tail}
 
 
 @routes.get("/chains")

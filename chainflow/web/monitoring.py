@@ -106,10 +106,7 @@ class _WorkspaceCollector(Collector):
             "job_runs", "Runs that ended.", [(name, job.run_count) for name, job in jobs], "counter"
         )
         yield _metric(
-            "job_failures",
-            "Runs that failed.",
-            [(name, job.failure_count) for name, job in jobs],
-            "counter",
+            "job_failures", "Runs that failed.", [(name, job.failure_count) for name, job in jobs], "counter"
         )
 
     def _deadline_metrics(self) -> Iterator[Metric]:

@@ -26,31 +26,31 @@ routes = Blueprint("pages", __name__)
 
 @routes.get("/")
 def overview() -> str:
-    found = get_health(api_context())
-    return render_template("overview.html", found=found, coming=upcoming_jobs(found.status)[:NEXT_FIRINGS])
+    health = get_health(api_context())
+    return render_template("overview.html", health=health, coming=upcoming_jobs(health.status)[:NEXT_FIRINGS])
 
 
 @routes.get("/runs")
 def runs() -> str:
     only = {key: value for key in ("chain", "job") if (value := request.args.get(key))}
-    found = list_runs(api_context(), int_argument("before"), RUNS_PER_PAGE + 1, **only)
-    older = found[-2].id if len(found) > RUNS_PER_PAGE else None
-    return render_template("runs.html", runs=found[:RUNS_PER_PAGE], only=only, older=older)
+    runs = list_runs(api_context(), int_argument("before"), RUNS_PER_PAGE + 1, **only)
+    older = runs[-2].id if len(runs) > RUNS_PER_PAGE else None
+    return render_template("runs.html", runs=runs[:RUNS_PER_PAGE], only=only, older=older)
 
 
 @routes.get("/runs/<name:run>")
 def run(run: str) -> str:
     with or_not_found():
-        found = get_run_detail(api_context(), run)
-    return render_template("run.html", found=found, rejects=sample_rejects(api_context(), found.report))
+        detail = get_run_detail(api_context(), run)
+    return render_template("run.html", detail=detail, rejects=sample_rejects(api_context(), detail.report))
 
 
 @routes.get("/runs/<name:run>/steps/<name:name>")
 def step(run: str, name: str) -> str:
     with or_not_found():
-        found = get_step_detail(api_context(), run, name, int_argument("attempt"))
-    rejects = sample_rejects(api_context(), found.report, found.step)
-    return render_template("step.html", found=found, rejects=rejects)
+        detail = get_step_detail(api_context(), run, name, int_argument("attempt"))
+    rejects = sample_rejects(api_context(), detail.report, detail.step)
+    return render_template("step.html", detail=detail, rejects=rejects)
 
 
 @routes.get("/runs/<name:run>/steps/<name:name>/log")
@@ -83,16 +83,16 @@ def chains() -> str:
 def chain(name: str) -> str:
     """Show a chain. `finding` says whose counterexample is drawn, counted from 1; by default the first stall's."""
     with or_not_found():
-        found = get_chain_detail(api_context(), name)
-    findings = {n: finding for n, finding in enumerate(found.validation.findings, 1) if finding.run}
+        detail = get_chain_detail(api_context(), name)
+    findings = {n: finding for n, finding in enumerate(detail.validation.findings, 1) if finding.run}
     drawn = int_argument("finding")
     if drawn is None:
         drawn = next((n for n, finding in findings.items() if finding.code.startswith("stall")), 0)
-    graph = found.chain and graph_of(name, found.chain.rule_set)
+    graph = detail.chain and graph_of(name, detail.chain.rule_set)
     if (finding := findings.get(drawn)) and finding.run:
         graph = graph_of_stall(name, finding.run, "")
     return render_template(
-        "chain.html", found=found, graph=graph, drawn=drawn if finding else 0, growth=_growth(found)
+        "chain.html", detail=detail, graph=graph, drawn=drawn if finding else 0, growth=_growth(detail)
     )
 
 
@@ -104,19 +104,15 @@ def jobs() -> str:
 @routes.get("/jobs/<name:name>")
 def job(name: str) -> str:
     with or_not_found():
-        found = get_job_detail(api_context(), name)
+        detail = get_job_detail(api_context(), name)
     runs = list_runs(api_context(), None, RUNS_PER_ROW, job=name)
-    return render_template(
-        "job.html",
-        job=found,
-        runs=runs,
-    )
+    return render_template("job.html", job=detail, runs=runs)
 
 
-def _growth(found: ChainDetail) -> tuple[list[str], Markup | None]:
+def _growth(detail: ChainDetail) -> tuple[list[str], Markup | None]:
     """Return the forecast's sentences and chart, or just why there is no forecast."""
     try:
-        forecast = forecast_chain(api_context(), str(g.site.folder.root / found.summary.file))
+        forecast = forecast_chain(api_context(), str(g.site.folder.root / detail.summary.file))
     except ChainflowError as error:
         return [str(error)], None
     return list(forecast_summary(forecast)), Markup(forecast_chart(forecast, embedded=True))

@@ -11,13 +11,13 @@ from chainflow.web import template_helpers
 
 
 def render_report(context: Context, reference: str) -> str:
-    found = get_run_detail(context, reference)
+    detail = get_run_detail(context, reference)
     environment = Environment(loader=PackageLoader("chainflow.web"))
     template_helpers.configure_environment(environment, None)
     page = environment.get_template("report.html").render(
-        found=found,
-        rejects=sample_rejects(context, found.report),
-        now=found.report.at,
+        detail=detail,
+        rejects=sample_rejects(context, detail.report),
+        now=detail.report.at,
         may_act=False,
         style=Markup((files("chainflow.web") / "static" / "style.css").read_text(encoding="utf-8")),
     )

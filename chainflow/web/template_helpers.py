@@ -84,9 +84,9 @@ def _span(span: float | timedelta) -> str:
     return write_duration(abs(span if isinstance(span, timedelta) else timedelta(seconds=span)))
 
 
-def _graph_of_run(found: RunDetail) -> Graph:
-    states = {step.name: step.state for step in found.report.steps}
-    return graph_of(found.chain.name, found.chain.rule_set, states)
+def _graph_of_run(detail: RunDetail) -> Graph:
+    states = {step.name: step.state for step in detail.report.steps}
+    return graph_of(detail.chain.name, detail.chain.rule_set, states)
 
 
 def _graph_svg(graph: Graph, url_for: Callable[..., str] | None = None, run: str = "") -> Markup | None:

@@ -86,9 +86,7 @@ def _critical_steps(report: RunReport) -> set[str]:
     return critical_path(report.steps, ahead[0] if ahead else None) | set(ahead)
 
 
-def _visible_steps(
-    steps: list[tuple[str, StepRecord, RunReport]],
-) -> list[tuple[str, StepRecord, RunReport]]:
+def _visible_steps(steps: list[tuple[str, StepRecord, RunReport]]) -> list[tuple[str, StepRecord, RunReport]]:
     """Choose the steps to show. Of too many, those that succeeded or have not begun are left out first."""
     kept: list[int] = []
     parts: defaultdict[tuple[int, str | None], int] = defaultdict(int)

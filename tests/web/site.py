@@ -61,7 +61,7 @@ class Site:
         assert response.status_code == status, response.text
         return response.json
 
-    def concerns(self):
+    def health_issues(self):
         return [(each["state"], each["subject"]) for each in self.call("/status")["attention"]]
 
     def reaches(self, run, state):

@@ -24,17 +24,17 @@ def test_a_broken_job_and_the_message_that_nobody_got(site, project, days):
     project.chain(STALLING, "shaky")
     days.job("max_failures: 1", FAILS)
     days.at(0)
-    days.until(1, days.told)
+    days.until(1, days.queued_events)
     days.stop()
     # It is dated tomorrow, so it has not been tried yet.
     project.cli("notify", "retry", code=1)
-    assert [state for state, _ in site.concerns()][-4:] == ["FAILED", "BROKEN", "UNDELIVERED", "STALLS"]
+    assert [state for state, _ in site.health_issues()][-4:] == ["FAILED", "BROKEN", "UNDELIVERED", "STALLS"]
     text = words(site.page("/"))
     assert "BROKEN The job j It will not fire until it is enabled. 1 firing failed in a row" in text
     assert re.search("UNDELIVERED 1 message to ops .*NO_SUCH_VARIABLE.* chainflow notify list", text)
     assert "until it is enabled" in site.page("/jobs/j")
     site.submit("/jobs/j/enable")
-    assert ("BROKEN", "The job j") not in site.concerns()
+    assert ("BROKEN", "The job j") not in site.health_issues()
 
 
 def test_a_missed_firing_needs_attention_and_is_on_its_jobs_page(site, days):

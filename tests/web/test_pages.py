@@ -18,7 +18,7 @@ def test_the_overview_puts_what_needs_attention_first(site, project):
     project.chain("steps: {a: {rnu: x}}", "typo")
     project.cli("run", "c", code=1)
     project.cli("run", "stuck", code=3)
-    assert site.concerns() == [
+    assert site.health_issues() == [
         ("NO_SCHEDULER", "No scheduler is running"),
         ("CHAIN_STALLED", "Run 2 of stuck"),
         ("MISSED", "The deadline of run 2 of stuck"),
@@ -41,7 +41,10 @@ def test_a_failure_needs_attention_until_its_own_work_is_done_or_given_up(site, 
     project.cli("run", "c", "-p", "day=2", code=1)
     project.write("mended", "")
     project.cli("run", "c", "-p", "day=3")
-    assert [subject for _, subject in site.concerns()] == ["Run 2 of c for day=2", "Run 1 of c for day=1"]
+    assert [subject for _, subject in site.health_issues()] == [
+        "Run 2 of c for day=2",
+        "Run 1 of c for day=1",
+    ]
     project.cli("restart", 1)
     site.submit("/runs/2/abandon")
     assert "Nothing needs attention" in site.page("/")

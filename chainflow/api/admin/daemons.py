@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from datetime import UTC, datetime
 
 from chainflow.api.context import Context
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput
 
 
@@ -14,7 +14,7 @@ def run_scheduler(context: Context, max_parallel: int) -> None:
 
     with (
         context.open_store() as store,
-        closing(Scheduler(store, context.folder, max_parallel, datetime.now(UTC))) as scheduler,
+        closing(Scheduler(store, context.folder, max_parallel, utc_now())) as scheduler,
     ):
         scheduler.serve()
 

@@ -4,13 +4,14 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from chainflow.api.context import Context
 from chainflow.api.serialize import Key
 from chainflow.engine.runtime.ownership import is_alive
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused, counted, listing
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.store.admin import purge as purging
@@ -183,12 +184,10 @@ def publish(context: Context) -> Publication:
             if not roles.may_define(tx):
                 raise Refused(f"only an author may publish, and this user of {store.label} is not one.")
         snapshot = read_snapshot(store, folder)
-        if errors := [
-            error.details for error in (snapshot.settings_error, *snapshot.errors.values()) if error
-        ]:
+        if errors := [each.details for each in (snapshot.settings_error, *snapshot.errors.values()) if each]:
             raise BadInput("\n".join(["nothing was published, since not every file is sound:", *errors]))
         with store.write() as tx:
-            now, before = datetime.now(UTC), roles.published_digests(tx)
+            now, before = utc_now(), roles.published_digests(tx)
             sync_catalog(tx, snapshot, now)
             roles.publish(tx, snapshot.active.values())
             publication = _compare_digests(before, roles.published_digests(tx))

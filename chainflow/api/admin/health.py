@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -38,8 +38,7 @@ class HealthIssue:
     job: str | None = None
 
 
-@dataclass(frozen=True)
-class Health:
+class Health(NamedTuple):
     """Holds the status of a workspace, and what in it needs attention."""
 
     status: Inline[WorkspaceStatus]

@@ -3,8 +3,7 @@
 import socket
 import uuid
 from collections.abc import Collection
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
@@ -14,14 +13,14 @@ from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.notify.notice import Notice
 from chainflow.notify.sender import OutboxSender
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import LogEntry
 from chainflow.store.queries import audit_log, outbox
 from chainflow.store.queries.outbox import OutboxMessage
 
 
-@dataclass(frozen=True)
-class MessageSummary:
+class MessageSummary(NamedTuple):
     """Describes a message that is waiting for its channel."""
 
     id: int
@@ -84,7 +83,7 @@ def list_undelivered(context: Context) -> list[MessageSummary]:
 
 def retry_messages(context: Context, wanted: Collection[str] = ()) -> RetryResult:
     """Try to deliver messages now. `wanted` holds their numbers and channels; by default, all are tried."""
-    channels, now = context.workspace.settings.spec.channels, datetime.now(UTC)
+    channels, now = context.workspace.settings.spec.channels, utc_now()
     with context.open_store() as store:
         with store.read() as tx:
             chosen = _select_messages(tx, wanted, channels)
@@ -104,7 +103,7 @@ def retry_messages(context: Context, wanted: Collection[str] = ()) -> RetryResul
 
 def drop_messages(context: Context, wanted: Collection[str]) -> list[int]:
     """Give up on the messages with these numbers and channels, or on all, and return their numbers."""
-    now = datetime.now(UTC)
+    now = utc_now()
     with context.write() as tx:
         chosen = _select_messages(tx, wanted, ())
         outbox.drop(tx, chosen, now)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
@@ -13,6 +13,7 @@ from chainflow.api.runs.outlook import DeadlineSummary, Outlook, open_deadlines,
 from chainflow.api.runs.report import RunSummary, is_dead, summarise_run
 from chainflow.api.serialize import Hidden, Inline, Key, copy_as
 from chainflow.engine.runtime.ownership import is_alive
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import InvalidDefinition, listing
 from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.protocols.states import RunState, StepState, Verdict
@@ -41,8 +42,7 @@ class WorkerSummary(DaemonSummary):
     capacity: Annotated[int, Key("max_parallel")]
 
 
-@dataclass(frozen=True)
-class QueueSummary:
+class QueueSummary(NamedTuple):
     """Counts the workers and the attempts of a queue."""
 
     name: Annotated[str, Key("queue")]
@@ -52,8 +52,7 @@ class QueueSummary:
     waiting_since: datetime | None
 
 
-@dataclass(frozen=True)
-class LiveRunSummary:
+class LiveRunSummary(NamedTuple):
     """Says how far a run that has not ended has come, and what holds it up."""
 
     run: Inline[RunSummary]
@@ -97,8 +96,7 @@ class UnsoundChain(ChainSummary):
     last_good_in_force: bool
 
 
-@dataclass(frozen=True)
-class WorkspaceStatus:
+class WorkspaceStatus(NamedTuple):
     """Holds the state of a whole workspace at one moment."""
 
     schedulers: list[DaemonSummary]
@@ -120,7 +118,7 @@ def get_status(context: Context) -> WorkspaceStatus:
     with context.open_store() as store:
         warning = load_changed_files(store, context.folder)
         with store.read() as tx:
-            now, known, live = datetime.now(UTC), drivers.get_all(tx), runs.live(tx)
+            now, known, live = utc_now(), drivers.get_all(tx), runs.live(tx)
             alive = {key: driver for key, driver in known.items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == "scheduler"]
             latest, remote = runs.latest(tx, RECENT_RUNS + len(live), parent_id=None), workers.overview(tx)

@@ -1,8 +1,7 @@
 """Forecast a chain's duration from its history."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Annotated, NamedTuple
 
 from chainflow.api.context import Context
@@ -16,6 +15,7 @@ from chainflow.deadlines.status import parallel_limits
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.drawing.growth_chart import GrowthChart, as_svg
+from chainflow.protocols.environment import utc_now
 from chainflow.workspace.files import Workspace
 
 # A calendar gives some firings less time than others. The shortest among this many counts.
@@ -31,8 +31,7 @@ class YearForecast(NamedTuple):
     seconds: Estimate
 
 
-@dataclass(frozen=True)
-class DeadlineForecast:
+class DeadlineForecast(NamedTuple):
     """Says at which volume and on which day a deadline breaks."""
 
     step: str | None
@@ -42,8 +41,7 @@ class DeadlineForecast:
     latest: BreachPoint
 
 
-@dataclass(frozen=True)
-class ForecastReport:
+class ForecastReport(NamedTuple):
     """Says how long a chain will take at a volume, and when its deadlines break."""
 
     chain: str
@@ -71,7 +69,7 @@ def forecast_chain(
     """Forecast a chain or a job. `within` replaces its deadline. Raises Refused if the history is too short."""
     workspace = context.workspace
     file, job = workspace.find(target)
-    chain, now = workspace.chain(file), datetime.now(UTC)
+    chain, now = workspace.chain(file), utc_now()
     with context.read() as tx:
         history = read_history(tx, chain)
     model = DurationModel(chain, history, parallel_limits(chain, None, workspace.settings.spec.pools))

@@ -167,9 +167,8 @@ class _SettingsUpdate:
                     keeps_present = title in _NEVER_REPLACED or (title == "programs" and name in draft.stubs)
                     if present is not None and (keeps_present or present == as_parsed(value)):
                         continue
-                    if present not in (None, as_parsed(STUB_PROGRAM)) and name not in self.entries.get(
-                        title, {}
-                    ):
+                    is_real = present not in (None, as_parsed(STUB_PROGRAM))
+                    if is_real and name not in self.entries.get(title, {}):
                         self.replaced.append(f"the {title[:-1]} {name} in {self._file.name}")
                     self.entries.setdefault(title, {})[name] = value
 

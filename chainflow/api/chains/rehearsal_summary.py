@@ -1,7 +1,6 @@
 """Reduce all that a rehearsal measured to the summary that programs read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +13,7 @@ from chainflow.rehearsal.report import RehearsalReport
 from chainflow.rehearsal.table_diff import RowSample, TableDifference
 
 
-@dataclass(frozen=True)
-class _RunEnd:
+class _RunEnd(NamedTuple):
     state: RunState
     error_code: int | None
     exit_status: str | None
@@ -28,8 +26,7 @@ class _RealRun(NamedTuple):
     end: Inline[_RunEnd]
 
 
-@dataclass(frozen=True)
-class _StepEnd:
+class _StepEnd(NamedTuple):
     state: StepState
     error_code: int | None
     exit_status: str | None
@@ -51,8 +48,7 @@ class _Step(NamedTuple):
     second_time: Sequence[str] | None
 
 
-@dataclass(frozen=True)
-class _Table:
+class _Table(NamedTuple):
     connection: str
     table: str
     real_rows: int | None
@@ -63,8 +59,7 @@ class _Table:
     samples: list[RowSample]
 
 
-@dataclass(frozen=True)
-class _Message:
+class _Message(NamedTuple):
     channel: str
     event: str
     title: str

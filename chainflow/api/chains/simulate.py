@@ -1,7 +1,7 @@
 """Play a chain's rules without running anything. This needs no store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
@@ -56,8 +56,7 @@ class SimulationMoment(NamedTuple):
     fired: list[FiredRule]
 
 
-@dataclass(frozen=True)
-class SimulationReport:
+class SimulationReport(NamedTuple):
     """Says how a chain would run, event by event, and how it would end."""
 
     chain: str

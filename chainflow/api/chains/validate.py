@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from chainflow.api.context import Context
 from chainflow.api.serialize import Hidden, copy_as
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import Budgets, countdown
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position
 from chainflow.protocols.states import Verdict
 from chainflow.workspace.files import Workspace
@@ -90,9 +90,8 @@ class ValidationReport:
     def passes(self, *, strict: bool) -> bool:
         """Return whether there is no error and, if `strict`, no unintended stall after a stop either."""
         is_fragile = self.verdict is Verdict.STALLS_IF_STOPPED and not self.may_stall
-        return not (strict and is_fragile) and all(
-            each.severity is not Severity.ERROR for each in self.findings
-        )
+        has_error = any(finding.severity is Severity.ERROR for finding in self.findings)
+        return not (has_error or (strict and is_fragile))
 
 
 def validate(
@@ -176,10 +175,10 @@ def _depth(chain: Chain) -> int:
 def _validate_file(workspace: Workspace, file: Path, budgets: Budgets) -> ValidationReport:
     try:
         chain = workspace.unique_chain(file)
-        result = validate_chain(chain, budgets)
+        report = _analyse(chain, budgets)
     except InvalidDefinition as error:
         return _invalid_report(workspace.name_of(file), workspace.folder.label(file), error)
-    return replace(result, findings=(*result.findings, *_job_findings(workspace, chain)))
+    return replace(report, findings=(*report.findings, *_job_findings(workspace, chain)))
 
 
 def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]:
@@ -187,7 +186,7 @@ def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]
         return
     from chainflow.scheduler.job_checks import job_findings
 
-    for finding in job_findings(workspace, chain, datetime.now(UTC)):
+    for finding in job_findings(workspace, chain, utc_now()):
         if finding.code not in chain.spec.silence:
             yield _locate(finding, chain.document.key_position(finding.key))
 
@@ -195,22 +194,21 @@ def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]
 def _validate_script(imported: "ImportedChain", scripts: list[str], budgets: Budgets) -> ValidationReport:
     chain = imported.chain
     if chain is None:
-        result = _invalid_report(
-            imported.name, imported.file, InvalidDefinition(imported.problems or imported.unknowns)
-        )
-        return result if imported.problems else replace(result, verdict=Verdict.UNDECIDED)
-    result = validate_chain(chain, budgets)
-    calls = chain.calls_for(result.fix)
-    findings = [replace(finding, fix=calls) if finding.fix else finding for finding in result.findings]
+        error = InvalidDefinition(imported.problems or imported.unknowns)
+        report = _invalid_report(imported.name, imported.file, error)
+        return report if imported.problems else replace(report, verdict=Verdict.UNDECIDED)
+    report = _analyse(chain, budgets)
+    calls = chain.calls_for(report.fix)
+    findings = [replace(finding, fix=calls) if finding.fix else finding for finding in report.findings]
     remarks = [
         _locate(ChainFinding(code, severity, place.position.line, message), place.position)
         for place, code, message, severity in imported.remarks
         if severity
     ]
-    return replace(result, findings=(*remarks, *findings), scripts=tuple(scripts))
+    return replace(report, findings=(*remarks, *findings), scripts=tuple(scripts))
 
 
-def validate_chain(chain: Chain, budgets: Budgets) -> ValidationReport:
+def _analyse(chain: Chain, budgets: Budgets) -> ValidationReport:
     """Analyse one chain, and place its findings in its file. Raises InvalidDefinition."""
     steps = len(chain.steps)
     is_thorough = budgets.allows_every_check(steps)

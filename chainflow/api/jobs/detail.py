@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from itertools import islice
 from typing import Annotated, NamedTuple
@@ -12,6 +12,7 @@ from chainflow.api.catalog import JobSummary, find_job, list_jobs
 from chainflow.api.context import Context
 from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.calendars.description import describe
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog_sync import load_job
@@ -55,7 +56,7 @@ class JobDetail(JobSummary):
     def next_firings(self) -> Annotated[list[datetime], Key("coming")]:
         if self.timetable is None or self.next_run_at is None:
             return []
-        times = islice(self.timetable.after(datetime.now(UTC)), COMING_FIRINGS)
+        times = islice(self.timetable.after(utc_now()), COMING_FIRINGS)
         return [time.astimezone(self.zone) for time in times]
 
     @property

@@ -1,14 +1,14 @@
 """Enable or disable a chain, a job or a program."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import get_args
+from datetime import datetime
+from typing import NamedTuple, get_args
 
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog_sync import load_job, plan_from_now, refresh_catalog, with_calendars
@@ -19,8 +19,7 @@ from chainflow.store.queries.catalog import OverrideKind
 KINDS: tuple[OverrideKind, ...] = get_args(OverrideKind)
 
 
-@dataclass(frozen=True)
-class EnableResult:
+class EnableResult(NamedTuple):
     """Says whether the chain, job or program is now enabled, and whether that is a change."""
 
     kind: OverrideKind
@@ -32,17 +31,13 @@ class EnableResult:
 
 
 def set_enabled(
-    context: Context,
-    kind: OverrideKind | None,
-    wanted: str,
-    enabled: bool | None,
-    reason: str | None,
+    context: Context, kind: OverrideKind | None, wanted: str, enabled: bool | None, reason: str | None
 ) -> EnableResult:
     """Enable or disable by name. With no `kind`, the name must be unique; `enabled=None` lets the file decide."""
     with context.open_store() as store:
-        snapshot = refresh_catalog(store, context.folder, datetime.now(UTC))
+        snapshot = refresh_catalog(store, context.folder, utc_now())
         with store.write() as tx:
-            now, in_files = datetime.now(UTC), _enabled_in_files(tx, snapshot)
+            now, in_files = utc_now(), _enabled_in_files(tx, snapshot)
             kind, name = _resolve_name(in_files, kind, wanted)
             default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
             was_enabled = (
@@ -105,14 +100,12 @@ def _update_job(
 ) -> Iterator[str]:
     """Enable or disable a job's record and replan it, yielding what the operator should know."""
     record = jobs.get(tx, name)
-    chain = snapshot.active.get(record.chain_name) if record else None
     if record is None:  # It is new, and a scheduler will read it within a moment.
         return
-    job = (
-        load_job(snapshot.workspace, chain, name, record.anchor)
-        if chain and name in chain.spec.jobs
-        else None
-    )
+    chain = snapshot.active.get(record.chain_name)
+    job = None
+    if chain and name in chain.spec.jobs:
+        job = load_job(snapshot.workspace, chain, name, record.anchor)
     was_off, record.enabled = record.inactive_state, is_enabled
     if is_enabled and (record.broken or record.is_completed):
         yield f"It was {'BROKEN' if record.broken else 'COMPLETED'}, and its counts begin again."
@@ -137,10 +130,7 @@ def _update_job(
         yield "But no firing lies ahead. Change its 'end' or its 'schedule'."
     else:
         next_time = record.next_planned_at
-        yield (
-            f"It fires next at {job.format_time(next_time)}."
-            if next_time
-            else f"It fires on each {job.spec.trigger}."
-        )
+        when = f"next at {job.format_time(next_time)}" if next_time else f"on each {job.spec.trigger}"
+        yield f"It fires {when}."
         if not has_scheduler(tx, now):
             yield "No scheduler is running. To start one: chainflow scheduler"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
@@ -13,6 +13,7 @@ from chainflow.calendars.model import Schedule, ScheduleOrigin, in_zone
 from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fires, parse_schedule
 from chainflow.calendars.values import check_name
 from chainflow.definitions.jobs import Job
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest
 from chainflow.scheduler.timetable import Timetable
 from chainflow.workspace.files import Workspace
@@ -45,7 +46,7 @@ def next_firings(
     calendars: Mapping[str, str] | None = None,
 ) -> NextFirings:
     """List the firings of a job, by name, or of a schedule. `start`, `zone` and `calendars` override the files."""
-    workspace, now = Workspace(context.folder), datetime.now(UTC)
+    workspace, now = Workspace(context.folder), utc_now()
     if calendars:
         workspace.settings = replace(workspace.settings, calendars=_with_calendars(workspace, calendars))
     name, job = _find_job(workspace, wanted) or (None, None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
@@ -15,6 +14,7 @@ from chainflow.api.runs.report import RunReport, RunSummary, is_dead, read_repor
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
 from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, suggest
 from chainflow.protocols.records import AttemptRecord, StepRecord
 from chainflow.store.queries import definitions, drivers, run_history
@@ -105,9 +105,7 @@ def sample_rejects(context: Context, report: RunReport, step: StepRecord | None 
     from chainflow.api.runs.rejects import list_rejects
 
     try:
-        items = list_rejects(
-            context, str(report.run.id), (step.part_of or step.name) if step else None
-        ).rejects
+        _, items = list_rejects(context, str(report.run.id), (step.part_of or step.name) if step else None)
     except ChainflowError as error:
         return RejectSample(count, [], str(error))
     items = [
@@ -122,7 +120,7 @@ def list_runs(
     """List up to `count` runs with numbers below `before`, the newest first."""
     with context.read() as tx:
         runs, known = run_history.runs_before(tx, before, count, chain=chain, job=job), drivers.get_all(tx)
-    now = datetime.now(UTC)
+    now = utc_now()
     return [summarise_run(run, dead=is_dead(run, known.get(run.driver_id or ""), now)) for run in runs]
 
 
@@ -145,4 +143,4 @@ def _report_and_chain(tx: Connection, reference: str | int) -> tuple[RunReport, 
         if len(_chains_by_digest) >= CACHED_CHAINS:
             _chains_by_digest.clear()
         chain = _chains_by_digest[run.digest] = definitions.pinned(tx, run.digest)
-    return read_report(tx, run.id, datetime.now(UTC), chain), chain
+    return read_report(tx, run.id, utc_now(), chain), chain

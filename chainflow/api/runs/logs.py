@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import BinaryIO, NamedTuple
 
 from sqlalchemy import Connection
@@ -15,6 +14,7 @@ from sqlalchemy import Connection
 from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.report import is_dead
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord
 from chainflow.protocols.states import COMPLETED, RunState
@@ -115,7 +115,7 @@ def _is_over(tx: Connection, run_id: int, step: str | None) -> bool:
     run = find_run(tx, run_id)
     if run.state not in (RunState.QUEUED, RunState.RUNNING):
         return True
-    dead = is_dead(run, drivers.get_all(tx).get(run.driver_id or ""), datetime.now(UTC))
+    dead = is_dead(run, drivers.get_all(tx).get(run.driver_id or ""), utc_now())
     # Attempts on workers go on without their driver.
     is_quiet = dead and not remote_attempts.of_run(tx, run_id)
     return is_quiet or bool(step and runs.state_of(tx, run_id, step) in COMPLETED)

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -24,8 +23,7 @@ from chainflow.workspace.folder import Folder
 _MISS_SHOWN_FOR = timedelta(days=1)
 
 
-@dataclass(frozen=True)
-class DeadlineSummary:
+class DeadlineSummary(NamedTuple):
     """Says how one deadline stands. Its times are in the zone of its job."""
 
     chain: str
@@ -41,8 +39,7 @@ class DeadlineSummary:
     prediction: Hidden[Prediction | None]
 
 
-@dataclass(frozen=True)
-class PredictionSummary:
+class PredictionSummary(NamedTuple):
     """Says when a run is expected to finish, or why that is not known."""
 
     earliest: datetime | None
@@ -53,8 +50,7 @@ class PredictionSummary:
     runs: int
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(NamedTuple):
     """Holds a run's deadlines and, while it is under way, its predicted finish."""
 
     deadlines: list[DeadlineSummary]

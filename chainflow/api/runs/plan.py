@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from chainflow.api.context import Context
@@ -26,8 +25,7 @@ class PlannedStep(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class RunPlan:
+class RunPlan(NamedTuple):
     """Says what a start would do, why it would be refused, and what to beware of."""
 
     chain: str

@@ -1,7 +1,6 @@
 """List and export the items that the chunk steps of a run have skipped."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +21,7 @@ from chainflow.store.queries import runs
 _FORMATS = {".csv": formats.as_csv, ".jsonl": formats.as_json_lines}
 
 
-@dataclass(frozen=True)
-class RejectedItem:
+class RejectedItem(NamedTuple):
     """Says where a skipped item came from, and at which stage and why it was skipped."""
 
     step: str
@@ -58,9 +56,8 @@ def list_rejects(context: Context, reference: str, step: str | None = None) -> R
         for record in records
         if CHECKPOINT_NOTE in (record.context or {}) and wanted in (None, record.part_of or record.name)
     }
-    return RunRejects(
-        run_id, [item for place in places for item in _read_step_rejects(context, run_id, *place)]
-    )
+    items = [item for place in places for item in _read_step_rejects(context, run_id, *place)]
+    return RunRejects(run_id, items)
 
 
 def export_rejects(items: Sequence[RejectedItem], file: Path) -> None:
@@ -92,9 +89,8 @@ def _read_step_rejects(
 ) -> Iterator[RejectedItem]:
     urls = context.workspace.settings.spec.connections if connection else {}
     try:
-        for part, reject in read_rejects(
-            checkpoint_engine(connection, urls, context.folder.root), epoch, run_id
-        ):
+        database = checkpoint_engine(connection, urls, context.folder.root)
+        for part, reject in read_rejects(database, epoch, run_id):
             origin, stage, reason = reject
             yield RejectedItem(
                 step, part or None, origin.source, origin.line, stage, reason, origin.content, reject

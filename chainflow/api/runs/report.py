@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -14,6 +14,7 @@ from chainflow.api.serialize import Hidden, Inline, Key, OmitIfEmpty, copy_as
 from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_unmet
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.engine.state import blame
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import AttemptRecord, DriverRecord, LogEntry, RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.store.queries import audit_log, definitions, drivers, instances, runs
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
 
 
-@dataclass(frozen=True)
-class RunSummary:
+class RunSummary(NamedTuple):
     """Describes a run in a list. Its state is DEAD if it should be running, but its process is gone."""
 
     id: Annotated[int, Key("run")]
@@ -45,8 +45,7 @@ class RunSummary:
     ended_at: Annotated[datetime | None, Key("ended")]
 
 
-@dataclass(frozen=True)
-class ProgressSummary:
+class ProgressSummary(NamedTuple):
     """Says how far a running step has come."""
 
     done: float
@@ -54,8 +53,7 @@ class ProgressSummary:
     rate: float | None
 
 
-@dataclass(frozen=True)
-class StepReport:
+class StepReport(NamedTuple):
     """Describes a step of a run, with its parts or its nested run."""
 
     name: Annotated[str, Key("step")]
@@ -76,8 +74,7 @@ class StepReport:
     nested: OmitIfEmpty["RunReport | None"]
 
 
-@dataclass(frozen=True)
-class PartReport:
+class PartReport(NamedTuple):
     """Describes one part of a partitioned step."""
 
     step: Inline[StepReport]
@@ -91,8 +88,7 @@ class UnmetRunRule(UnmetRuleReport):
     parts: Annotated[list[UnmetCondition], Key("unmet")]
 
 
-@dataclass(frozen=True)
-class AuditEntry:
+class AuditEntry(NamedTuple):
     """Says what an operator did to a run."""
 
     at: datetime
@@ -168,9 +164,7 @@ class RunReport:
 def get_run(context: Context, reference: str | int) -> RunReport:
     """Read the report of a run, with its deadlines and its predicted finish."""
     with context.read() as tx:
-        return with_outlook(
-            tx, context.folder, read_report(tx, find_run(tx, reference).id, datetime.now(UTC))
-        )
+        return with_outlook(tx, context.folder, read_report(tx, find_run(tx, reference).id, utc_now()))
 
 
 def with_outlook(tx: Connection, folder: Folder, report: RunReport) -> RunReport:

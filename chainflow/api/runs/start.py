@@ -51,6 +51,10 @@ class StartOptions:
     reason: str | None = None
 
 
+# Either `build_run_request` or `build_restart_request`.
+RequestBuilder = Callable[[Context, str, StartOptions], RunRequest]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ExecutionOptions:
     """Says how a run is to be driven, and who is told about it."""
@@ -100,10 +104,8 @@ def build_restart_request(context: Context, reference: str | int, options: Start
     chain = workspace.chain(file if is_in_place else workspace.find(last.chain_name)[0])
     earlier = {name: text for name, text in last.params.items() if name in chain.spec.params}
     for name in options.params.keys() & earlier.keys():
-        param = chain.spec.params[name]
-        if param.identifying and not _are_equal(
-            param.read, options.params[name], earlier[name], last.planned
-        ):
+        param, given = chain.spec.params[name], options.params[name]
+        if param.identifying and not _are_equal(param.read, given, earlier[name], last.planned):
             raise BadInput(
                 f"'{name}' identifies the instance, so a restart keeps it at {earlier[name]}."
                 f" For another value: chainflow run {chain.name} -p {name}=..."
@@ -113,19 +115,16 @@ def build_restart_request(context: Context, reference: str | int, options: Start
     return replace(request, instance_id=last.instance_id)
 
 
-RequestBuilder = Callable[[Context, str, StartOptions], RunRequest]
-
-
 def start_run(context: Context, request: RunRequest, execution: ExecutionOptions) -> RunReport:
     """Open a run and drive it until it ends or stalls or, if it is detached, leave it queued."""
     chain, request = request.chain, replace(request, options=RunOptions(max_parallel=execution.max_parallel))
     with context.open_store(anywhere=True) as store:
-        verdict = cached_verdict(store, chain)
-        if verdict.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
-            execution.warn(f"{chain.name} may stall: {verdict.problem} See: chainflow validate {chain.file}")
+        cached = cached_verdict(store, chain)
+        if cached.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
+            execution.warn(f"{chain.name} may stall: {cached.problem} See: chainflow validate {chain.file}")
 
         def open_in(tx: Connection, now: datetime) -> tuple[RunRecord, Iterator[str]]:
-            sync_chain(tx, context.workspace, chain, verdict, now)
+            sync_chain(tx, context.workspace, chain, cached, now)
             prepared = prepare(tx, request, now)
             record = open_run(tx, prepared, now)
             block = serial.find_block(tx, record, now) if chain.spec.serial else None
@@ -133,9 +132,8 @@ def start_run(context: Context, request: RunRequest, execution: ExecutionOptions
                 raise Refused(
                     f"{block.reason}\nTo have this one wait its turn under the scheduler, add --detach"
                 )
-            return record, start_warnings(
-                tx, prepared, context.folder.root, record, block.reason if block else None
-            )
+            waits_for = block.reason if block else None
+            return record, start_warnings(tx, prepared, context.folder.root, record, waits_for)
 
         def warn(warnings: Iterator[str]) -> None:
             for warning in warnings:

@@ -6,36 +6,31 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from chainflow.api.jobs.backfill import SKIP, Backfill, BackfillFiring
-from chainflow.cli.render.text import echo, one_line, print_json, table
+from chainflow.api.jobs.backfill import REFUSED, SKIP, Backfill, BackfillFiring
+from chainflow.cli.options import ExitCode
+from chainflow.cli.render.text import one_line, print_output, table
 from chainflow.protocols.errors import counted
 
 _DONE = ("SUCCEEDED", SKIP)
+_EXITS = {"CHAIN_STALLED": ExitCode.STALLED, REFUSED: ExitCode.REFUSED}
 
 
 def print_plan(backfill: Backfill, output: str) -> None:
-    if output == "json":
-        print_json(backfill)
-        return
-    rows = ((backfill.job.format_time(s.planned), s.plan, _params(s), s.reason) for s in backfill.firings)
-    echo(
-        *table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows),
-        "",
-        _tally(backfill, (s.plan for s in backfill.firings)),
-    )
+    job, firings = backfill.job, backfill.firings
+    rows = ((job.format_time(each.planned), each.plan, _params(each), each.reason) for each in firings)
+    tally = _tally(backfill, (each.plan for each in firings))
+    print_output(output, backfill, *table(("PLANNED", "PLAN", "PARAMS", "WHY"), rows), "", tally)
 
 
-def print_outcome(backfill: Backfill, output: str) -> None:
-    if output == "json":
-        print_json(backfill)
-        return
-    echo(_tally(backfill, (str(firing.outcome) for firing in backfill.firings)))
-    if left := [firing for firing in backfill.firings if firing.outcome not in _DONE]:
-        rows = (
-            (backfill.job.format_time(s.planned), s.outcome, s.run_id, _params(s), s.reason) for s in left
-        )
-        echo("", *table(("PLANNED", "OUTCOME", "RUN", "PARAMS", "WHY"), rows))
-        echo("", "The same command, without --again, goes on with these and skips the rest.")
+def print_outcome(backfill: Backfill, output: str) -> ExitCode:
+    """Print what came of the firings, and return the command's exit code."""
+    job, lines = backfill.job, [_tally(backfill, (str(each.outcome) for each in backfill.firings))]
+    if left := [each for each in backfill.firings if each.outcome not in _DONE]:
+        rows = ((job.format_time(f.planned), f.outcome, f.run_id, _params(f), f.reason) for f in left)
+        lines += ["", *table(("PLANNED", "OUTCOME", "RUN", "PARAMS", "WHY"), rows)]
+        lines += ["", "The same command, without --again, goes on with these and skips the rest."]
+    print_output(output, backfill, *lines)
+    return min((_EXITS.get(str(each.outcome), ExitCode.FAILED) for each in left), default=ExitCode.OK)
 
 
 @contextmanager
