@@ -43,6 +43,14 @@ def test_a_plan_from_before_midnight_is_not_confirmed_after_it(site, project, mo
     assert "Nothing has started yet" in client.post("/chains/c/run", data=form).text
 
 
+def test_the_form_of_a_restart_has_the_warnings_of_its_plan(site, project):
+    project.one_step({"shell": "false", "partition": {"files": "in/*"}})
+    project.write("in/a", "1")
+    project.cli("run", "c", code=1)
+    project.write("in/b", "1")
+    assert "come or changed since: in/b." in site.page("/runs/1/restart")
+
+
 def test_a_restart_shows_its_plan_and_can_be_steered(site, project):
     project.chain(FAILING)
     project.cli("run", "c", code=1)

@@ -34,7 +34,6 @@ class RunPlan(NamedTuple):
     steps: list[PlannedStep]
     refusals: list[str]
     warnings: Hidden[list[str]]
-    repeated_row_warnings: Hidden[list[str]]
     headline: Hidden[str]
     params: Hidden[Mapping[str, object]]
     # Of the chain's definition.
@@ -57,7 +56,6 @@ def plan_run(context: Context, request: RunRequest) -> RunPlan:
         steps=list(_planned_steps(chain, prepared.plan, previous.steps if previous else ())),
         refusals=prepared.refusal_reasons,
         warnings=plan_warnings(prepared, context.folder.root),
-        repeated_row_warnings=prepared.warnings,
         headline=f"This would {action}.",
         params=prepared.params,
         digest=chain.digest,
