@@ -1,7 +1,8 @@
-"""The manual's commands run, its chains are valid, and its links lead somewhere."""
+"""The manual's examples print what it shows, its chains are valid, and its links lead somewhere."""
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -18,36 +19,92 @@ from chainflow.definitions.steps import Step
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Pages whose opening example brings its own files, and those whose example needs the workspace of `init`.
+SELF_CONTAINED = (
+    "chain-files chunks concepts csv guarantees oracle rules schedules sql steps table-keys validate"
+)
+# The rehearsal is left out, since it fails a step that a busy machine has slowed down.
+ON_THE_STARTER = "commands exploring python restart store troubleshooting views"
+# What differs from one run to the next: a time, or a duration.
+VARIABLE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?![+\d])( CES?T)?|\b[\d.]+m?s\b")
 
 
-def blocks(page):
-    found = re.findall(
-        r"^ *```(\w*)\n(.*?)^ *```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+def blocks(markdown):
+    """Return each code block's language, the file that it stands for if any, and its text.
+
+    A block names its file after the language, or in a comment on its first line.
+    """
+    found = []
+    for language, file, text in re.findall(
+        r"^ *```(\w*) ?(\S*)\n(.*?)^ *```$", markdown, re.DOTALL | re.MULTILINE
+    ):
+        comment = re.match(r" *(?:#|--) (\S+\.\w+)\n", text)
+        found.append((language, comment[1] if comment else file, dedent(text)))
+    return found
+
+
+def commands(markdown, project):
+    """Yield each command with the output shown for it, after writing the files that stand above it."""
+    for language, file, text in blocks(markdown):
+        if file:
+            project.write(file, text)
+        elif language == "sh":
+            yield from ((line, "...") for line in text.splitlines())
+        elif language == "console":
+            yield from re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE)
+
+
+def exit_code(line):
+    wanted = re.search(r"# exits (\d)", line)
+    return int(wanted[1]) if wanted else 0
+
+
+def run_in_shell(line):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        line, shell=True, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
-    return [(language, dedent(text)) for language, text in found]
+    assert done.returncode == exit_code(line), (line, done.stdout)
+    return done.stdout
+
+
+def assert_shown(shown, printed):
+    """Compare two outputs, apart from times and spacing. `...` stands for any text."""
+    wanted, actual = (" ".join(VARIABLE.sub("TIME", text).split()) for text in (shown, printed))
+    pattern = ".*".join(re.escape(piece.strip()) for piece in wanted.split("..."))
+    assert re.fullmatch(pattern, actual), f"The manual shows:\n{shown}\nThe command prints:\n{printed}"
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
 def test_the_commands_run_as_written(project, page):
-    """A YAML block that begins with a path is that file. Installing is left to `.ci/run`."""
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    """Installing is left to `.ci/run`."""
     ran = 0
-    for language, text in blocks(ROOT / page):
-        if language == "yaml":
-            project.write(text.split("\n")[0].removeprefix("# "), text)
-        for line in text.splitlines() if language == "sh" else ():
-            if not line.startswith(("uv ", "python3 ")):
-                done = subprocess.run(line, shell=True, env=env, capture_output=True, text=True)
-                wanted = re.search(r"# exits (\d)", line)
-                assert done.returncode == (int(wanted[1]) if wanted else 0), (line, done.stdout, done.stderr)
-                ran += 1
+    for line, shown in commands((ROOT / page).read_text(encoding="utf-8"), project):
+        if not line.startswith(("uv ", "python3 ")):
+            assert_shown(shown, run_in_shell(line))
+            ran += 1
     assert ran >= 5
+
+
+@pytest.mark.parametrize("name", [*SELF_CONTAINED.split(), *ON_THE_STARTER.split()])
+def test_the_opening_example_prints_what_is_shown(project, name):
+    """The opening example ends with the page's first `console` block."""
+    if name in ON_THE_STARTER.split():
+        project.cli("init", ".")
+    markdown = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+    opening = re.match(r".*?```console\n.*?```\n", markdown, re.DOTALL)[0]
+    for line, shown in commands(opening, project):
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "chainflow":
+            assert_shown(shown, project.cli(*arguments, code=exit_code(line)).output)
+        else:
+            assert_shown(shown, run_in_shell(line))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_definition_shown_is_valid(page):
     """Most are fragments, so each key is checked as what it can be, and names are taken on trust."""
-    for language, text in blocks(page):
+    for language, _, text in blocks(page.read_text(encoding="utf-8")):
         data = Document(text, page.name).data if language == "yaml" else None
         if not isinstance(data, dict) or "repos" in data:
             continue
