@@ -52,7 +52,9 @@ class Slots:
         self._count(request, +1)
 
     def free(self, key: AttemptKey) -> None:
-        self._count(self._taken.pop(key), -1)
+        # A tick that failed may have attached an attempt, and not got as far as its slot.
+        if request := self._taken.pop(key, None):
+            self._count(request, -1)
 
     def taken_by_job(self, request: SlotRequest) -> int:
         return self._by_job[request.job]

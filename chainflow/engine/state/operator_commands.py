@@ -144,6 +144,7 @@ def _alter(command: OperatorCommand, run: LiveRun, name: str, now: datetime) -> 
     elif command.state:
         status = StepStatus.failed(command.error_code) if command.error_code else StepStatus.succeeded()
         step.pause, step.interrupted, step.kept_from, step.note = False, False, None, command.by_whom("set")
+        step.unsafe_to_repeat &= status.state is StepState.FAILED
         run.set_result(name, Outcome(status, output=step.output), now)
     elif step.state is StepState.PAUSED and not (step.pause if step.pending_result else step.pause_before):
         _resume(command, run, name, now)
