@@ -6,7 +6,7 @@ import pytest
 from chainflow.analysis.simulation.replay import Completion, DelayOver, FactChange, Poll, Replay
 from chainflow.analysis.simulation.scenario import read_scenario
 from chainflow.analysis.simulation.simulator import simulate, simulate_arguments
-from chainflow.cli import simulate as exploring
+from chainflow.cli.simulate import simulate as simulate_command
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.rules.parsing.parser import parse_rules
@@ -143,7 +143,7 @@ def test_the_arguments_for_any_run_replay_it(seed):
     rng = random.Random(seed)
     for _ in range(40):
         run = random_run(rng)
-        typed = exploring.simulate.make_context("simulate", ["c", *simulate_arguments(run)]).params
+        typed = simulate_command.make_context("simulate", ["c", *simulate_arguments(run)]).params
         options = {name: value for name, value in typed.items() if name not in ("chain", "output", "params")}
         played = [event for event, _ in play(run.snapshot.rule_set, **options).timeline[1:]]
         assert played[: len(run.events)] == run.events
