@@ -43,7 +43,9 @@ def to_json(value: Any) -> Any:
     if layout := _layout(value.__class__):
         entries: dict[str, Any] = {}
         for name, key, mark, is_plain in layout:
-            item = getattr(value, name) if is_plain else to_json(getattr(value, name))
+            item = getattr(value, name)
+            if not is_plain and type(item) not in _SCALARS:
+                item = to_json(item)
             if mark is _Mark.INLINE:
                 entries.update(item or {})
             elif item or mark is not _Mark.OMIT_IF_EMPTY:
