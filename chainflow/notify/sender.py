@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import psutil
 
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.notify.notice import Notice
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import StoreError
 from chainflow.store.database import Store
 from chainflow.store.queries import outbox
@@ -35,10 +36,6 @@ Clock = Callable[[], datetime]
 
 def retry_delay(attempts: int) -> timedelta:
     return min(timedelta(seconds=4 ** min(attempts - 1, 10)), MAX_RETRY_DELAY)
-
-
-def _utc_now() -> datetime:
-    return datetime.now(UTC)
 
 
 def _has_died(sender: str) -> bool:
@@ -83,7 +80,7 @@ class OutboxSender:
 
     def deliver(self, now: datetime | None = None, only: Collection[str] | None = None) -> None:
         """Send what is due on all channels, or `only` on these, and wait for the results."""
-        for thread in self._dispatch((lambda: now) if now else _utc_now, only)[0]:
+        for thread in self._dispatch((lambda: now) if now else utc_now, only)[0]:
             thread.join()
 
     def retry_now(self, channels: Collection[str], now: datetime) -> bool:
@@ -110,7 +107,7 @@ class OutboxSender:
 
     def finish(self, seconds: float) -> list[OutboxMessage]:
         """Send what can be sent in that time, and stop. Return the messages that stay queued, each with its `why`."""
-        began, give_up = _utc_now(), time.monotonic() + seconds
+        began, give_up = utc_now(), time.monotonic() + seconds
         self._finishing = True
         self.wake()
         if self._dispatcher:
@@ -118,7 +115,7 @@ class OutboxSender:
         while (left := give_up - time.monotonic()) > 0:
             self._woken.clear()
             busy = any(current.busy for current in self._passes.values())
-            begun, pause = self._dispatch(_utc_now)
+            begun, pause = self._dispatch(utc_now)
             if not busy and not begun and pause > _EXIT_RETRY_WINDOW:
                 break
             self._woken.wait(min(left, pause.total_seconds()))
@@ -135,7 +132,7 @@ class OutboxSender:
         while not self._finishing:
             pause = POLL_INTERVAL
             with suppress(StoreError):  # The driver reports it, and the messages will keep.
-                pause = self._dispatch(_utc_now)[1]
+                pause = self._dispatch(utc_now)[1]
             self._woken.wait(pause.total_seconds())
             self._woken.clear()
 

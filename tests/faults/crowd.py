@@ -14,10 +14,10 @@ from chainflow.cli import chainflow
 # Loaded before the fork. Otherwise each process would spend a second on them, and few would meet at the store.
 _SLOW_IMPORTS = (
     "api.runs.start",
-    "analysis.solver",
+    "analysis.encoding.solver",
     "analysis.verdict",
     "store.migrations",
-    "cli.render.outcome",
+    "cli.render.run",
     "cli.render.progress",
 )
 
