@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from sqlalchemy import URL, Connection, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, StatementError
 
 from chainflow.protocols.errors import BadInput
 from chainflow.store.backends.base import Backend, transaction
@@ -89,7 +89,7 @@ class Store:
         try:
             with work as value:
                 yield value
-        except DBAPIError as error:
+        except StatementError as error:
             if translated := self._backend.translate_error(error):
                 raise translated from error
             raise

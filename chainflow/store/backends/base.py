@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from sqlalchemy import Connection, Engine, func, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import StatementError
 
 from chainflow.protocols.errors import ChainflowError, StoreError
 
@@ -14,10 +15,19 @@ from chainflow.protocols.errors import ChainflowError, StoreError
 BUSY_SECONDS = 60
 # Leases are kept by the database's clock, so that machines need not agree on the time.
 DATABASE_NOW = func.statement_timestamp()
+# What a driver, or the conversion to JSON, raises for a value that it cannot send.
+UNSENDABLE = (ValueError, OverflowError, RecursionError)
 
 
 class StoreOutage(StoreError):
-    """The server cannot be reached for now. A commit that raises this may or may not have taken effect."""
+    """The store is out of reach, locked or full for now. A commit that raises this may have taken effect."""
+
+
+class ValueRefused(StoreError):
+    """The database or its driver refuses a value. Nothing was committed, and trying again cannot help."""
+
+    def __init__(self, store: str, cause: object) -> None:
+        super().__init__(f"the store {store} cannot hold a value: {cause}.")
 
 
 class Backend(Protocol):
@@ -42,7 +52,7 @@ class Backend(Protocol):
     def prepare_for_migration(self) -> None:
         """Configure the database before its tables are created or changed."""
 
-    def translate_error(self, error: DBAPIError) -> ChainflowError | None:
+    def translate_error(self, error: StatementError) -> ChainflowError | None:
         """Return the error to show the user, or None if it is our own bug or the caller expects it."""
 
 
@@ -53,6 +63,14 @@ def transaction(engine: Engine, begin: str | None) -> Iterator[Connection]:
         if begin:
             connection.exec_driver_sql(begin)
         yield connection
+
+
+def wrap_driver_error(context: ExceptionContext) -> StatementError | None:
+    """Mark a built-in exception as a statement's, so that it can be told from one raised by the code around it."""
+    error = context.original_exception
+    if context.sqlalchemy_exception is None and isinstance(error, (*UNSENDABLE, MemoryError)):
+        return StatementError(str(error), context.statement, None, error)
+    return None
 
 
 def is_postgres(tx: Connection) -> bool:

@@ -9,10 +9,17 @@ from psycopg import errors
 from psycopg.abc import Buffer
 from psycopg.types.string import StrDumperUnknown
 from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError, StatementError
 
 from chainflow.protocols.errors import ChainflowError, Refused, StoreError
-from chainflow.store.backends.base import BUSY_SECONDS, StoreOutage, transaction
+from chainflow.store.backends.base import (
+    BUSY_SECONDS,
+    UNSENDABLE,
+    StoreOutage,
+    ValueRefused,
+    transaction,
+    wrap_driver_error,
+)
 
 # With these a server that has vanished is noticed in seconds, not in hours. The URL may say otherwise.
 _CONNECTION_DEFAULTS = {
@@ -43,6 +50,7 @@ class Postgres:
         )
         event.listen(self.engine, "connect", _configure)
         event.listen(self.engine, "do_executemany", _send_as_one)
+        event.listen(self.engine, "handle_error", wrap_driver_error)
 
     def write_transaction(self, hold_seconds: float) -> AbstractContextManager[Connection]:
         """Open a transaction under an advisory lock. The server ends it if we are idle for `hold_seconds`."""
@@ -64,10 +72,14 @@ class Postgres:
     def prepare_for_migration(self) -> None:
         pass
 
-    def translate_error(self, error: DBAPIError) -> ChainflowError | None:
-        cause = str(error.orig).strip().splitlines()[0].rstrip(".")
-        if isinstance(error, IntegrityError):
+    def translate_error(self, error: StatementError) -> ChainflowError | None:
+        cause = str(error.orig).strip().partition("\n")[0].rstrip(".")
+        if _is_refused_value(error.orig):
+            return ValueRefused(self.label, cause)
+        if isinstance(error, IntegrityError) or not isinstance(error, DBAPIError):
             return None
+        if isinstance(error.orig, errors.DiskFull | errors.OutOfMemory):
+            return StoreOutage(f"cannot use the store {self.label}: {cause}. Make room on the server.")
         if isinstance(error.orig, errors.InsufficientPrivilege):
             return Refused(
                 f"the store {self.label} does not let this user do that: {cause}."
@@ -85,6 +97,14 @@ class Postgres:
         if is_transient or error.connection_invalidated:
             return StoreOutage(f"cannot reach the store {self.label}: {cause}. Check the URL and the server.")
         return StoreError(f"cannot use the store {self.label}: {cause}.")
+
+
+def _is_refused_value(error: BaseException | None) -> bool:
+    # psycopg counts class 54, "program limit exceeded", among the errors of a connection.
+    is_past_a_limit = (getattr(error, "sqlstate", None) or "").startswith("54")
+    # This one comes from libpq, and so has no SQLSTATE.
+    has_too_many = isinstance(error, psycopg.OperationalError) and "number of parameters" in str(error)
+    return is_past_a_limit or has_too_many or isinstance(error, (psycopg.DataError, *UNSENDABLE))
 
 
 class _WithoutNul(StrDumperUnknown):

@@ -1,5 +1,6 @@
 """This backend keeps the store in a SQLite file."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,10 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError
+from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError, StatementError
 
 from chainflow.protocols.errors import StoreError
-from chainflow.store.backends.base import BUSY_SECONDS
+from chainflow.store.backends.base import (
+    BUSY_SECONDS,
+    UNSENDABLE,
+    StoreOutage,
+    ValueRefused,
+    wrap_driver_error,
+)
+
+# A disk with less room than this may fail to give SQLite the files that it keeps beside the store.
+_LEAST_FREE_BYTES = 64 * 1024
 
 
 class Sqlite:
@@ -24,6 +34,7 @@ class Sqlite:
         self.label = str(self.file)
         self.engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True)
         event.listen(self.engine, "connect", _configure)
+        event.listen(self.engine, "handle_error", wrap_driver_error)
         self._idle_writers: list[Connection] = []
 
     @contextmanager
@@ -59,15 +70,31 @@ class Sqlite:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                     return
                 except DBAPIError as error:
-                    if not _error_name(error).startswith("SQLITE_BUSY"):
+                    if _error_code(error) != "BUSY":
                         raise
             time.sleep(0.05)
         raise StoreError(f"another program holds the store {self.file}. Close it, then try again.")
 
-    def translate_error(self, error: DBAPIError) -> StoreError | None:
-        if isinstance(error, IntegrityError | ProgrammingError):
+    def translate_error(self, error: StatementError) -> StoreError | None:
+        if isinstance(error.orig, (sqlite3.DataError, *UNSENDABLE)):
+            return ValueRefused(self.label, error.orig)
+        # sqlite3 raises SQLITE_NOMEM as a MemoryError.
+        code = "NOMEM" if isinstance(error.orig, MemoryError) else _error_code(error)
+        problem = f"cannot use the store {self.file}: {str(error.orig) or 'out of memory'}."
+        if code in ("FULL", "IOERR") or (code in ("CANTOPEN", "NOMEM") and _is_full(self.file.parent)):
+            return StoreOutage(
+                f"{problem} The disk is full or failing. What was recorded is intact: make room, then try again."
+            )
+        if code in ("BUSY", "LOCKED"):
+            return StoreOutage(
+                f"{problem} Another program has held it for {BUSY_SECONDS} seconds."
+                " End that program's transaction."
+            )
+        if code in ("NOTADB", "CORRUPT"):
+            return StoreError(f"{problem} Check the path, or put a backup in its place.")
+        if isinstance(error, IntegrityError | ProgrammingError) or not isinstance(error, DBAPIError):
             return None
-        return StoreError(f"cannot use the store {self.file}: {error.orig}. {_advice(error)}")
+        return StoreError(f"{problem} Check the path, and that you may write to the file and its folder.")
 
     def _writer(self) -> Connection:
         with suppress(IndexError):
@@ -84,6 +111,8 @@ def run_bare(tx: Connection, sql: str, rows: Iterable[Sequence[Any]] | None = No
         return int((driver.execute(sql) if rows is None else driver.executemany(sql, rows)).rowcount)
     except sqlite3.Error as error:
         raise DBAPIError.instance(sql, None, error, sqlite3.Error) from error
+    except (*UNSENDABLE, MemoryError) as error:
+        raise StatementError(str(error), sql, None, error) from error
 
 
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
@@ -92,17 +121,16 @@ def _configure(connection: sqlite3.Connection, _: Any) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
 
 
-def _error_name(error: DBAPIError) -> str:
-    return str(getattr(error.orig, "sqlite_errorname", ""))
+def _error_code(error: StatementError) -> str:
+    """Return SQLite's primary result code, such as IOERR for SQLITE_IOERR_WRITE."""
+    name: str = getattr(error.orig, "sqlite_errorname", "")
+    return name.removeprefix("SQLITE_").partition("_")[0]
 
 
-def _advice(error: DBAPIError) -> str:
-    match _error_name(error).split("_")[1:2]:
-        case ["FULL" | "IOERR"]:
-            return "The disk is full or failing. What was recorded is intact: make room, then try again."
-        case ["BUSY" | "LOCKED"]:
-            return f"Another program has held it for {BUSY_SECONDS} seconds. End that program's transaction."
-        case ["NOTADB" | "CORRUPT"]:
-            return "Check the path, or put a backup in its place."
-        case _:
-            return "Check the path, and that you may write to the file and its folder."
+def _is_full(folder: Path) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    # Some file systems have no limit on the number of files, and give both numbers as zero.
+    return disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or disk.f_favail == 0 < disk.f_files
