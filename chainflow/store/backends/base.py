@@ -1,11 +1,11 @@
 """A backend hides the differences between the two databases that can be a store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection, Engine, Insert, func, select
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import StatementError
 
@@ -71,6 +71,13 @@ def wrap_driver_error(context: ExceptionContext) -> StatementError | None:
     if context.sqlalchemy_exception is None and isinstance(error, (*UNSENDABLE, MemoryError)):
         return StatementError(str(error), context.statement, None, error)
     return None
+
+
+def insert_and_get_id(tx: Connection, statement: Insert, row: Mapping[str, Any]) -> int:
+    """Insert one row, and return the id that it was given. SQLite has RETURNING only from 3.35."""
+    key = tx.execute(statement, row).inserted_primary_key
+    assert key is not None
+    return int(key[0])
 
 
 def is_postgres(tx: Connection) -> bool:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.schema.history import requests, runs
 
 _PENDING = (
@@ -26,8 +27,7 @@ class PendingCommand(NamedTuple):
 
 
 def add(tx: Connection, run_id: int, command: dict[str, Any]) -> int:
-    row = {"run_id": run_id, "act": command}
-    return int(tx.execute(insert(requests).returning(requests.c.id), row).scalar_one())
+    return insert_and_get_id(tx, insert(requests), {"run_id": run_id, "act": command})
 
 
 def pending_for(tx: Connection, driver_id: str) -> list[PendingCommand]:
@@ -48,5 +48,6 @@ def get_answer(tx: Connection, command_id: int) -> str | None:
 
 def withdraw(tx: Connection, command_id: int) -> str | None:
     """Delete the command, and return its answer if one came in time."""
-    found: str | None = tx.scalar(delete(requests).filter_by(id=command_id).returning(requests.c.answer))
-    return found
+    answer = get_answer(tx, command_id)
+    tx.execute(delete(requests).filter_by(id=command_id))
+    return answer

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, insert, select, update
 
+from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.schema.history import events
 
 _UNCONSUMED = select(events.c.name, events.c.key).where(events.c.taken_at.is_(None)).distinct()
@@ -22,7 +23,7 @@ class EventRecord(NamedTuple):
 
 def send(tx: Connection, name: str, key: str, payload: Any, user: str, now: datetime) -> int:
     row = {"name": name.casefold(), "key": key, "payload": payload, "sent_at": now, "user_name": user}
-    return int(tx.execute(insert(events).returning(events.c.id), row).scalar_one())
+    return insert_and_get_id(tx, insert(events), row)
 
 
 def oldest_unconsumed(tx: Connection, name: str, key: str | None) -> EventRecord | None:

@@ -3,12 +3,13 @@
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from chainflow.protocols.records import InstanceRecord
+from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.schema.history import instances
 
 ABANDONED = "ABANDONED"
 
 _FIND = select(instances).filter_by(chain_name=bindparam("chain"), key=bindparam("key"))
-_ADD = insert(instances).returning(instances.c.id)
+_ADD = insert(instances)
 _UPDATE = update(instances).where(instances.c.id == bindparam("instance"))
 
 
@@ -55,7 +56,7 @@ def purged_parent_identities(tx: Connection, chain_name: str) -> list[dict[str, 
 
 def add(tx: Connection, instance: InstanceRecord) -> None:
     values = {name: value for name, value in vars(instance).items() if name != "id"}
-    instance.id = tx.execute(_ADD, values).scalar_one()
+    instance.id = insert_and_get_id(tx, _ADD, values)
 
 
 def finish(tx: Connection, instance_id: int, outcome: str, *, has_nested: bool = True) -> None:

@@ -32,9 +32,11 @@ _MARK_DUE = PreparedStatement(_UPDATE, ["next_check_at"], job="name")
 _DUE = select(jobs.c.name).where(jobs.c.next_check_at <= bindparam("now")).order_by(jobs.c.next_check_at)
 _COUNT_RUN = _UPDATE.values(
     run_count=jobs.c.run_count + 1, failure_count=jobs.c.failure_count + bindparam("failed")
-).returning(jobs.c.fired_until)
+)
+_FIRED_UNTIL = select(jobs.c.fired_until).where(_THIS)
 _ADD_ENDING = insert(endings)
-_TAKE_ENDINGS = delete(endings).where(endings.c.job_name == bindparam("job")).returning(endings.c.run_id)
+_ENDINGS = select(endings.c.run_id).where(endings.c.job_name == bindparam("job"))
+_DELETE_ENDINGS = delete(endings).where(endings.c.job_name == bindparam("job"))
 # Joining '' to the name keeps the planner on the index of live runs, and off that of the job's whole history.
 _LIVE = select(runs).where(runs.c.ended_at.is_(None), runs.c.job_name + "" == bindparam("job"))
 
@@ -115,7 +117,7 @@ def drop(tx: Connection, records: Collection[JobRecord]) -> None:
     """Delete the jobs, but remember their state in case they come back."""
     if rows := [{"job": record.name} for record in records]:
         tx.execute(delete(jobs).where(_THIS), rows)
-        tx.execute(delete(endings).where(endings.c.job_name == bindparam("job")), rows)
+        tx.execute(_DELETE_ENDINGS, rows)
         states = [{"name": _REMOVED_MARK + job.name, "value": _state_as_json(job)} for job in records]
         tx.execute(insert(marks), states)
 
@@ -150,7 +152,8 @@ def mark_due_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
 
 def record_run_end(tx: Connection, run: RunRecord) -> None:
     """Count the run, and queue it for a scheduler, which may be another process or may not be running."""
-    is_scheduled = tx.scalar(_COUNT_RUN, {"job": run.job_name, "failed": int(run.state is RunState.FAILED)})
+    tx.execute(_COUNT_RUN, {"job": run.job_name, "failed": int(run.state is RunState.FAILED)})
+    is_scheduled = tx.scalar(_FIRED_UNTIL, {"job": run.job_name})
     if is_scheduled and run.job_name and run.ended_at:
         tx.execute(_ADD_ENDING, {"job_name": run.job_name, "run_id": run.id})
         mark_due(tx, run.job_name, run.ended_at)
@@ -158,7 +161,9 @@ def record_run_end(tx: Connection, run: RunRecord) -> None:
 
 def take_ended_runs(tx: Connection, name: str) -> list[int]:
     """Remove and return the ids that `record_run_end` has queued for the job."""
-    return sorted(tx.scalars(_TAKE_ENDINGS, {"job": name}))
+    if run_ids := sorted(tx.scalars(_ENDINGS, {"job": name})):
+        tx.execute(_DELETE_ENDINGS, {"job": name})
+    return run_ids
 
 
 def live_runs(tx: Connection, name: str) -> list[RunRecord]:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Select, bindparam, insert, select, update
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
+from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
 from chainflow.store.schema.rows import STEP_COLUMNS, run_from_row, run_to_row, step_from_row
@@ -48,7 +49,7 @@ _END_ATTEMPT = PreparedStatement(
     attempt="number",
 )
 # Built once too, since every firing needs them, and building one takes longer than running it.
-_ADD_RUN = insert(runs).returning(runs.c.id)
+_ADD_RUN = insert(runs)
 _GET = select(runs).where(runs.c.id == bindparam("run"))
 _LIVE = select(runs).where(runs.c.ended_at.is_(None))
 _HAND_OVER = _THE_RUN.where(
@@ -66,7 +67,7 @@ _LIVE_ATTEMPTS = _ATTEMPTS.where(attempts.c.ended_at.is_(None))
 
 def add(tx: Connection, run: RunRecord, steps: Collection[StepRecord]) -> None:
     """Store a new run, and give it and its steps its id."""
-    run.id = tx.execute(_ADD_RUN, run_to_row(run)).scalar_one()
+    run.id = insert_and_get_id(tx, _ADD_RUN, run_to_row(run))
     for step in steps:
         step.run_id = run.id
     add_steps(tx, steps)
