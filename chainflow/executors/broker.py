@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 from chainflow.connections.secrets import expand_url
 from chainflow.definitions.fields import SETTINGS_FILE
@@ -24,6 +24,10 @@ BROKER_VARIABLE = "CHAINFLOW_BROKER"
 TASK = "chainflow.attempt"
 _EXAMPLE = "redis://:${REDIS_PASSWORD}@host:6379/0"
 _SOCKET_SECONDS = 5
+_TRUST_ADVICE = (
+    " If an authority of your own signed it, end the broker's URL with ?ssl_ca_certs=FILE."
+    " The URL's host must be a name in the certificate."
+)
 
 
 class Broker:
@@ -74,10 +78,12 @@ class Broker:
                     was_down = False
                 except (OperationalError, RedisError, OSError) as error:
                     if not was_down:
-                        logger.warning(
-                            "cannot reach the broker %s, so steps wait for it: %s", self.label, error
-                        )
+                        self._warn_unreachable(error)
                     was_down = True
+
+    def _warn_unreachable(self, error: Exception) -> None:
+        advice = _TRUST_ADVICE if "CERTIFICATE_VERIFY_FAILED" in str(error) else ""
+        logger.warning("cannot reach the broker %s, so steps wait for it: %s%s", self.label, error, advice)
 
 
 def _url(settings: SettingsFile, root: Path) -> str:
@@ -96,8 +102,19 @@ def _url(settings: SettingsFile, root: Path) -> str:
             and parts.port != 0
             and database.isdecimal()
         ):
-            return url
+            return _with_verification(parts) if parts.scheme == "rediss" else url
     raise BadInput(f"the broker must be a Redis URL, like {_EXAMPLE}")
+
+
+def _with_verification(url: SplitResult) -> str:
+    """Have the server's certificate and name checked, unless the URL says otherwise. Celery would check neither."""
+    options = dict(parse_qsl(url.query))
+    written = options.get("ssl_cert_reqs", "required")
+    options["ssl_cert_reqs"] = wanted = written.lower().removeprefix("cert_")
+    if wanted not in ("required", "optional", "none"):
+        raise BadInput(f"ssl_cert_reqs in the broker's URL must be required or none, but is '{written}'.")
+    options.setdefault("ssl_check_hostname", "false" if wanted == "none" else "true")
+    return url._replace(query=urlencode(options)).geturl()
 
 
 def _app(url: str, lease: timedelta) -> Any:

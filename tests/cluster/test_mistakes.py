@@ -32,6 +32,7 @@ def test_the_same_files_run_on_one_machine_with_none_of_the_extras_loaded(celery
         ("", "workers need a broker. Set CHAINFLOW_BROKER"),
         ("amqp://guest:hush@127.0.0.1", "must be a Redis URL"),
         ("redis://:hush@127.0.0.1:port/0", "must be a Redis URL"),
+        ("rediss://:hush@127.0.0.1?ssl_cert_reqs=off", "must be required or none, but is 'off'"),
         ("redis://:${NOT_SET}@127.0.0.1", "NOT_SET is not set"),
     ],
 )
