@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.sqlite_version import check_sqlite_version
 
 Condition = sa.ColumnElement[bool]
 Columns = Sequence[sa.ColumnElement[Any]]
@@ -95,6 +96,8 @@ def split_into_ranges(
     connection: sa.Connection, table: str, column: str, parts: int
 ) -> list[tuple[Any, Any]]:
     """Return the ends of at most `parts` ranges of a column, which hold about as many rows each."""
+    if connection.dialect.name == "sqlite":
+        check_sqlite_version("splitting a table into ranges")
     schema, _, name = table.rpartition(".")
     key = sa.table(name, sa.column(column), schema=schema or None).c[column]
     if connection.execute(sa.select(key).where(is_null(key, connection.dialect.name)).limit(1)).first():

@@ -44,6 +44,7 @@ def test_sqlite_keeps_a_write_ahead_log_and_syncs_every_commit(tmp_path):
     with Store.open(str(tmp_path / "s.db")) as store, store.read() as tx:
         assert tx.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
         assert tx.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+        assert tx.exec_driver_sql("PRAGMA fullfsync").scalar() == 1
 
 
 def test_simultaneous_first_starts_all_succeed(location):

@@ -26,6 +26,9 @@ def assert_holds(now, then):
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)
+    elif isinstance(then, float):
+        # Some versions of SQLite round a time to the millisecond, and others cut it off.
+        assert now == pytest.approx(then, abs=0.0015)
     else:
         assert now == then
 

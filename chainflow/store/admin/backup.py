@@ -38,5 +38,6 @@ def _copy(store: Store, file: Path) -> None:
     with store.autocommit() as connection, closing(sqlite3.connect(file)) as copy:
         source = connection.connection.driver_connection
         assert isinstance(source, sqlite3.Connection)
+        copy.execute("PRAGMA fullfsync = ON")
         # In one step, which reads one snapshot and holds up no writer. In several, each write would restart it.
         source.backup(copy, pages=-1)

@@ -8,10 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, BindParameter, Connection, create_engine, event
+from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError, StatementError
 
 from chainflow.protocols.errors import StoreError
+from chainflow.protocols.sqlite_version import check_sqlite_version
 from chainflow.store.backends.base import (
     BUSY_SECONDS,
     UNSENDABLE,
@@ -30,9 +32,12 @@ class Sqlite:
     begin_read_sql = "BEGIN"
 
     def __init__(self, url: URL) -> None:
+        check_sqlite_version("the store")
         self.file = Path(str(url.database))
         self.label = str(self.file)
         self.engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True)
+        if sqlite3.sqlite_version_info < (3, 32):
+            self.engine.dialect.statement_compiler = _InlineListsCompiler
         event.listen(self.engine, "connect", _configure)
         event.listen(self.engine, "handle_error", wrap_driver_error)
         self._idle_writers: list[Connection] = []
@@ -104,6 +109,15 @@ class Sqlite:
         return writer
 
 
+class _InlineListsCompiler(SQLiteCompiler):
+    """This compiler writes the values of each IN into the statement. Before 3.32, SQLite takes 999 parameters."""
+
+    def visit_bindparam(self, bindparam: BindParameter[Any], *args: Any, **options: Any) -> Any:
+        if bindparam.expanding:
+            options["literal_execute"] = True
+        return super().visit_bindparam(bindparam, *args, **options)  # type: ignore[no-untyped-call]
+
+
 def run_bare(tx: Connection, sql: str, rows: Iterable[Sequence[Any]] | None = None) -> int:
     """Hand a statement straight to sqlite3, once or for each row. Return how many rows it changed."""
     driver: Any = tx.connection.driver_connection
@@ -118,6 +132,7 @@ def run_bare(tx: Connection, sql: str, rows: Iterable[Sequence[Any]] | None = No
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
     connection.isolation_level = None  # We say BEGIN ourselves.
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the disk's cache.
     connection.execute("PRAGMA foreign_keys = ON")
 
 

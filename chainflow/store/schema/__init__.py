@@ -12,6 +12,9 @@ REVISION = "0005"
 
 def revision_of(tx: Connection) -> str | None:
     """Return the revision that the database is at, or None if it holds no store."""
+    if tx.dialect.name == "sqlite":
+        # Until it reads this table, SQLite 3.26 misses those that another process has made since it last looked.
+        tx.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
     if not inspect(tx).has_table("chainflow_version"):
         return None
     return tx.scalar(text("SELECT version_num FROM chainflow_version"))  # type: ignore[no-any-return]

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import Engine, text
+from sqlalchemy import Engine, event, text
 
 from chainflow.connections.databases import engine_for
 from chainflow.protocols.errors import StepFailed
@@ -153,7 +153,12 @@ class CheckpointRepository:
 
 
 def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Path) -> Engine:
-    return engine_for(connection or "", urls if connection else {"": _WORKSPACE_URL}, root)
+    if connection:
+        return engine_for(connection, urls, root)
+    engine = engine_for("", {"": _WORKSPACE_URL}, root)
+    # On macOS a plain sync stops at the disk's cache.
+    event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA fullfsync = ON"))
+    return engine
 
 
 def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine
 
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.sqlite_version import check_sqlite_version
 
 # The count of skips must see what other parts have committed. And an attempt that freezes must let go of its locks.
 _POSTGRESQL_BEGIN = (
@@ -29,6 +30,8 @@ class ChunkSession:
             )
         self.name = name
         self.is_sqlite = engine.dialect.name == "sqlite"
+        if self.is_sqlite:
+            check_sqlite_version("a chunk step")
         self._engine = engine
         self._in_transaction = False
 

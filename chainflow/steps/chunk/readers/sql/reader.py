@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from chainflow.definitions.sql import parser
 from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.protocols.sqlite_version import check_sqlite_version
 from chainflow.steps.chunk.errors import CannotResume
 from chainflow.steps.chunk.interfaces import Reader, StepResources
 from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
@@ -44,6 +45,8 @@ class SqlReader(Reader):
         engine, partition = context.connection(str(source.connection)), context.partition
         self._engine = with_snapshots(engine)
         self._dialect = engine.dialect.name
+        if self._dialect == "sqlite":
+            check_sqlite_version("a chunk step")
         self._connection: sa.Connection | None = None
         self._name = source.subject if source.traits.subject == "table" else "query"
         self._range = partition if is_range(partition) else {"low": None, "high": None}
