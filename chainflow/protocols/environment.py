@@ -2,12 +2,18 @@
 
 import getpass
 import os
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
+
+
+def steady_now() -> datetime:
+    """Return a moment that only serves to measure spans, and that setting the wall clock does not move."""
+    return datetime.fromtimestamp(time.monotonic(), UTC)
 
 
 def user_name() -> str:

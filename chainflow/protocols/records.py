@@ -10,6 +10,9 @@ from zoneinfo import ZoneInfo
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.states import ACTIVE, COMPLETED, RunState, StepState, StepStatus, read_result
 
+# Stands for the driver of a run that its own driver could neither carry on nor end.
+QUARANTINE = "quarantine"
+
 
 @dataclass(kw_only=True)
 class InstanceRecord:
@@ -66,6 +69,11 @@ class RunRecord:
     @property
     def planned(self) -> datetime:
         return self.planned_at.astimezone(ZoneInfo(self.timezone))
+
+    @property
+    def why_dead(self) -> str:
+        """Say why the run has no process, given that its driver is not alive."""
+        return str(self.reason) if self.driver_id == QUARANTINE else "the process that drove it is gone"
 
     @property
     def log_folder(self) -> str:

@@ -128,7 +128,7 @@ class RehearsalRunner(Foreground):
             self._driver.adopt(opened[0], tick, request.chain)
 
         with self._driver:
-            self._driver.post(begin)
+            self._driver.first_tick(self._clock.now(), begin)
             drive(self)
         return opened[0].id
 

@@ -1,4 +1,4 @@
-"""Report, once, that a file is broken or that a run is taking too long."""
+"""Report, once, that a file is broken."""
 
 import hashlib
 from dataclasses import replace
@@ -9,10 +9,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.notify import events
 from chainflow.notify.notice import Notice, command_line
-from chainflow.protocols.formats import write_duration
-from chainflow.protocols.records import LogEntry, RunRecord
-from chainflow.scheduler.active_definitions import ActiveDefinitions
-from chainflow.scheduler.tick import SchedulerTick
+from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.workspace_snapshot import LoadError, WorkspaceSnapshot
 from chainflow.store.queries import audit_log, catalog, jobs
 
@@ -51,21 +48,3 @@ def _report_load_error(
 def _channels_for_invalid(chain: Chain) -> list[str]:
     sections = events.subscriptions(chain, chain.spec.jobs)
     return [channel for section in sections for message in section.invalid for channel in message.to]
-
-
-def is_overrunning(run: RunRecord, active: ActiveDefinitions, now: datetime) -> bool:
-    job = None if run.parent_id else active.jobs.get(run.job_name or "")
-    limit = job.spec.max_run_duration if job else None
-    return bool(limit and run.started_at and now - run.started_at > limit)
-
-
-def report_overrun(run: RunRecord, tick: SchedulerTick) -> None:
-    """Log and send that the run has exceeded its job's max_run_duration, unless that has been done."""
-    tx, now, job = tick.tx, tick.now, tick.active.jobs.get(run.job_name or "")
-    if job is None or job.spec.max_run_duration is None or audit_log.has_overrun(tx, run.id):
-        return
-    limit = write_duration(job.spec.max_run_duration)
-    reason = f"run {run.id} has lasted longer than max_run_duration, {limit}"
-    tick.log_entries.append(run.entry(now, "OVERRAN", info=reason))
-    audit_log.write(tx, tick.log_entries[-1:])
-    tick.notify("overran", job, reason, key=str(run.id), planned=run.planned, run_id=run.id)

@@ -21,6 +21,7 @@ from chainflow.protocols.errors import StoreError, counted
 from chainflow.scheduler import alerts, log_messages, triggers
 from chainflow.scheduler.active_definitions import ActiveDefinitions
 from chainflow.scheduler.catalog_sync import sync_catalog
+from chainflow.scheduler.overruns import OverrunMonitor
 from chainflow.scheduler.owned_runs import OwnedRuns
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.scheduler.timers import JobTimers
@@ -30,13 +31,13 @@ from chainflow.scheduler.workspace_watcher import WorkspaceWatcher
 from chainflow.store.admin import roles
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
-from chainflow.store.queries import catalog, drivers, jobs, runs
+from chainflow.store.queries import catalog, drivers, jobs
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.scheduler")
 
 POLL_INTERVAL = timedelta(seconds=0.5)
-# After a failure of the store or of the driver, and after one of a single job.
+# After a failure of the store, and after one of a single job.
 PAUSE = timedelta(seconds=1)
 JOB_PAUSE = timedelta(minutes=1)
 # In one transaction, so that a crowd of jobs due at midnight keeps nobody else from the store.
@@ -62,7 +63,7 @@ class Scheduler:
         self._actions: deque[SchedulerAction] = deque()
         self._due: dict[str, None] = {}
         self._retry_job_at: dict[str, datetime] = {}
-        self._overrunning: set[int] = set()
+        self._overruns = OverrunMonitor(self._active)
         self._poll_at = self._paused_until = now
         self._outage = Outage()
         self._is_draining = False
@@ -78,15 +79,13 @@ class Scheduler:
         return not self._is_draining or self._runs.driver.is_busy
 
     def advance(self) -> None:
-        if self._is_draining:
-            self._runs.tick_driver(utc_now(), *self._runs.hand_back_idle())
-        else:
+        if not self._is_draining:
             self._fire_jobs(utc_now())
-            self._drive_runs(utc_now())
+        self._drive_runs(utc_now())
 
     def wait_for_work(self) -> None:
         if self._is_draining:
-            self._runs.driver.wait(utc_now(), at_most=1)
+            self._runs.wait(utc_now(), at_most=PAUSE)
         else:
             self.wait(utc_now())
 
@@ -113,9 +112,9 @@ class Scheduler:
 
     def wait(self, now: datetime) -> None:
         """Sleep until there may be something to do."""
-        has_work = self._due or self._actions or self._runs.jobs_with_ended_runs or self._runs.has_backlog
+        has_work = self._due or self._actions or self._runs.jobs_with_ended_runs
         until = max(self._paused_until, now if has_work else self._poll_at)
-        self._runs.driver.wait(now, at_most=min(until - now, PAUSE).total_seconds())
+        self._runs.wait(now, at_most=min(until - now, PAUSE))
 
     def close(self) -> None:
         self._watcher.close()
@@ -130,6 +129,7 @@ class Scheduler:
     def _fire_jobs(self, now: datetime) -> None:
         if self._poll_at - now > PAUSE:  # The clock was set back.
             self._poll_at = self._paused_until = now
+            self._retry_job_at.clear()
         if now < self._paused_until:
             return
         with self._pausing_on_error(now):
@@ -148,7 +148,7 @@ class Scheduler:
     def _drive_runs(self, now: datetime) -> None:
         if not self._runs.tick_driver(now):
             self._poll_at = self._paused_until = now + PAUSE
-            # The new driver wants a tick at once, and would fail as quickly as the old one.
+            # The driver wants its next tick at once, which would only fail again.
             self._runs.driver.sleep(PAUSE.total_seconds())
 
     @contextmanager
@@ -158,11 +158,11 @@ class Scheduler:
             yield
         except Exception as error:
             if isinstance(error, StoreOutage):
-                self._outage.record_failure(error, now)
+                self._outage.record_failure(error)
             else:
                 logger.error("%s Trying again.", error, exc_info=not isinstance(error, StoreError))
             self._poll_at = self._paused_until = now + PAUSE
-            self._overrunning.clear()
+            self._overruns = OverrunMonitor(self._active)
 
     def _reload(self, in_files: WorkspaceSnapshot, now: datetime) -> None:
         with self._store.read() as tx:
@@ -174,6 +174,7 @@ class Scheduler:
         before, self._active, self._snapshot, self._poll_at = self._active, active, in_files, now
         self._published = snapshot.published
         self._retry_job_at.clear()
+        self._overruns = OverrunMonitor(active)
         self._runs.apply_settings(snapshot.workspace.settings.spec)
         self._runs.outbox.wake()
         self._file_triggers.watch_jobs(active)
@@ -189,13 +190,9 @@ class Scheduler:
             self._actions += [partial(triggers.consume_events, name, key) for name, key in events]
             if self._published is not None and self._published != roles.published_digests(tx):
                 self._snapshot = None
-            live = runs.live(tx)
-            self._runs.queue_orphans(tx, live, now)
-        self._outage.end(now)
-        late = {run.id: run for run in live if alerts.is_overrunning(run, self._active, now)}
-        for run_id in late.keys() - self._overrunning:
-            self._actions.append(partial(alerts.report_overrun, late[run_id]))
-        self._overrunning = set(late)
+            self._runs.queue_orphans(tx, now)
+            self._actions += self._overruns.poll(tx, now)
+        self._outage.end()
 
     def _process_due_jobs(self, now: datetime) -> None:
         batch = list(islice(self._due, JOBS_AT_ONCE))
@@ -238,8 +235,9 @@ class Scheduler:
         self._is_draining = True
         self._watcher.close()
         self._file_triggers.close()
+        self._runs.begin_draining()
         self.advance()
-        if working := [run for run in self._runs.driver.runs.values() if not run.parent]:
+        if working := [run for run in self._runs.driver.runs.values() if not (run.parent or run.is_idle)]:
             logger.info("waiting for %s at work; signal again to stop them", counted(len(working), "run"))
 
 

@@ -1,10 +1,11 @@
-"""Drive the scheduler's runs: adopt them, hand them back, and keep them going when their driver fails."""
+"""Drive the scheduler's runs: adopt them and hand them back, a few at a time."""
 
 import logging
-from collections.abc import Iterable
+import time
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
+from itertools import islice
 
 from sqlalchemy import Connection
 
@@ -12,7 +13,8 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime.driver import Driver
-from chainflow.engine.runtime.recovery import is_orphan
+from chainflow.engine.runtime.faults import ErrorLog
+from chainflow.engine.runtime.recovery import is_orphan, orphan_ids
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.events import RunEnded, RunHandedBack, RunRecovered, RunStalled, RunStarted
 from chainflow.engine.state.run import LiveRun
@@ -22,12 +24,15 @@ from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.database import Store
-from chainflow.store.queries import drivers, runs
+from chainflow.store.queries import runs
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.scheduler")
 
 DELIVERY_SECONDS = 10
+# A transaction adopts or hands back runs for this long. The store is then left to others for as long again.
+BATCH_SECONDS = 0.1
+_MOST_IN_A_BATCH = 100
 
 
 class OwnedRuns:
@@ -36,25 +41,36 @@ class OwnedRuns:
     def __init__(
         self, store: Store, folder: Folder, settings: SettingsFile, capacity: int, now: datetime
     ) -> None:
-        self._store, self._folder, self._settings, self._capacity = store, folder, settings, capacity
+        self._folder = folder
         self.jobs_with_ended_runs: list[str] = []
-        self._to_adopt: dict[int, Chain | None] = {}
-        # Drivers that we dropped. This process lives on, so they look alive until they are deregistered.
-        self._dropped: list[str] = []
-        # Runs that a failure of our own code may be due to, and those that it proved to be due to.
-        self._suspects: set[int] = set()
-        self._quarantined: set[int] = set()
+        self._new: dict[int, Chain] = {}
+        self._orphans: dict[int, None] = {}
+        self._batch_ends_at: float | None = None
+        self._next_batch_at = 0.0
         self._is_draining = False
+        self._errors = ErrorLog()
         self.outbox = OutboxSender(store, folder, settings.channels)
-        self.driver = self._new_driver(now)
+        self.driver = Driver(
+            store,
+            TaskBuilder(folder, settings),
+            role="scheduler",
+            capacity=capacity,
+            now=now,
+            listener=self._on_run_changed,
+            on_outbox_changed=self.outbox.wake,
+            pollers=[self._due_alerts],
+            keeps_blocked_serial_runs=True,
+        )
         self.outbox.start()
 
-    @property
-    def has_backlog(self) -> bool:
-        return bool(self._to_adopt)
+    def wait(self, now: datetime, at_most: timedelta) -> None:
+        """Sleep until the driver has something to do, or there are runs to adopt or to hand back."""
+        seconds = 0 if self._new else at_most.total_seconds()
+        if self._has_backlog() and not self.driver.is_behind:
+            seconds = min(seconds, self._next_batch_at - time.monotonic())
+        self.driver.wait(now, at_most=seconds)
 
     def apply_settings(self, settings: SettingsFile) -> None:
-        self._settings = settings
         self.driver.use(TaskBuilder(self._folder, settings))
         self.outbox.set_channels(settings.channels)
 
@@ -62,45 +78,33 @@ class OwnedRuns:
         self.driver.wake()
 
     def queue_new(self, run: RunRecord, chain: Chain) -> None:
-        self._to_adopt[run.id] = chain
+        self._new[run.id] = chain
 
-    def queue_orphans(self, tx: Connection, live: Iterable[RunRecord], now: datetime) -> None:
+    def queue_orphans(self, tx: Connection, now: datetime) -> None:
         """Queue for adoption the runs that wait for a scheduler, and those whose driver has died."""
-        for run in live:
-            if run.id not in self.driver.runs and run.id not in self._quarantined and is_orphan(tx, run, now):
-                self._to_adopt.setdefault(run.id, None)
+        found = (run_id for run_id in orphan_ids(tx, now) if not self.driver.has_quarantined(run_id))
+        self._orphans = dict.fromkeys(found)
+
+    def begin_draining(self) -> None:
+        """Take on no more work, and hand each run back as soon as none of its steps is at work."""
+        self._is_draining = True
+        self._new.clear()
+        self.driver.drain(role="stopping scheduler")
 
     def tick_driver(self, now: datetime, *actions: TickAction) -> bool:
-        """Adopt the queued runs and tick the driver. If it fails, replace it and return False."""
-        suspect = next((run_id for run_id in self._to_adopt if run_id in self._suspects), None)
-        run_ids = [suspect] if suspect else [*self._to_adopt]
-        batch = {run_id: self._to_adopt.pop(run_id) for run_id in run_ids}
-        adoptions = [partial(self._adopt, *each) for each in batch.items()]
-        cleanup = [self._deregister_dropped_drivers] if self._dropped else []
+        """Tick the driver, with the next runs to adopt or to hand back. Return False if the store is unusable."""
+        new, self._new = self._new, {}
+        adoptions = [partial(self._adopt, run_id, chain) for run_id, chain in new.items()]
+        batch, self._batch_ends_at = self._next_batch(), None
+        began = time.monotonic()
         try:
-            self.driver.tick(now, *cleanup, *adoptions, *actions)
-        except StoreError as error:
-            logger.error("%s The runs are taken up again once the store answers.", error)
+            self.driver.tick(now, *adoptions, *batch, *actions)
         except Exception as error:
-            logger.exception("the driver failed, so a new one takes its runs up again")
-            self._suspects |= {*batch, *self.driver.runs}
-            if suspect:
-                self._quarantine(suspect, error, now)
-        else:
-            self._suspects -= batch.keys()
-            return True
-        self._replace_driver(now)  # What it has in memory may be ahead of the store.
-        return False
-
-    def hand_back_idle(self) -> list[TickAction]:
-        """Begin to drain, and return actions that release the runs with no step at work, which may wait for days."""
-        self._is_draining = True
-        self._to_adopt.clear()
-        return [
-            partial(self.driver.hand_back, run)
-            for run in self.driver.runs.values()
-            if not run.parent and run.is_idle
-        ]
+            self._errors.write("the runs cannot go on for now", error)
+            return False
+        if batch and time.monotonic() - began > BATCH_SECONDS / 2 and self._has_backlog():
+            self._next_batch_at = time.monotonic() + BATCH_SECONDS
+        return True
 
     def close(self) -> None:
         self.driver.close()
@@ -109,44 +113,36 @@ class OwnedRuns:
                 about = message.title, message.channel, message.undelivered_reason
                 logger.warning("'%s' has not reached %s, and is kept: %s", *about)
 
-    def _new_driver(self, now: datetime) -> Driver:
-        return Driver(
-            self._store,
-            TaskBuilder(self._folder, self._settings),
-            role="scheduler",
-            capacity=self._capacity,
-            now=now,
-            listener=self._on_run_changed,
-            on_outbox_changed=self.outbox.wake,
-            pollers=[self._due_alerts],
-            keeps_blocked_serial_runs=True,
+    def _has_backlog(self) -> bool:
+        return bool(self._idle_runs(1) if self._is_draining else self._orphans)
+
+    def _next_batch(self) -> list[TickAction]:
+        if self.driver.is_behind or time.monotonic() < self._next_batch_at:
+            return []
+        if self._is_draining:
+            return [partial(self.driver.hand_back, run) for run in self._idle_runs(_MOST_IN_A_BATCH)]
+        return [partial(self._adopt_orphan, run_id) for run_id in islice(self._orphans, _MOST_IN_A_BATCH)]
+
+    def _idle_runs(self, most: int) -> list[LiveRun]:
+        return list(
+            islice((run for run in self.driver.runs.values() if not run.parent and run.is_idle), most)
         )
 
-    def _due_alerts(self, tx: Connection, now: datetime) -> list[TickAction]:
-        # Alerts may start fallback runs, and a scheduler on its way out must take on nothing new.
-        return [] if self._is_draining else self.driver.due_alerts(tx, now)
-
-    def _replace_driver(self, now: datetime) -> None:
-        self._dropped.append(self.driver.id)
-        self.driver.close()
-        self.driver = self._new_driver(now)
-
-    def _deregister_dropped_drivers(self, tick: Tick) -> None:
-        for driver_id in self._dropped:
-            drivers.remove(tick.tx, driver_id)
-        tick.after_commit.append(self._dropped.clear)
+    def _adopt_orphan(self, run_id: int, tick: Tick) -> None:
+        """Adopt the run if the batch has time left. Should the tick fail, the next poll finds the run again."""
+        self._batch_ends_at = self._batch_ends_at or time.monotonic() + BATCH_SECONDS
+        # A run that has been tried stays in the batch, so that an error of its own is traced to it.
+        if run_id not in self._orphans or time.monotonic() < self._batch_ends_at:
+            self._orphans.pop(run_id, None)
+            self._adopt(run_id, None, tick)
 
     def _adopt(self, run_id: int, chain: Chain | None, tick: Tick) -> None:
         if (run := runs.get(tick.tx, run_id)) and is_orphan(tick.tx, run, tick.now):
             self.driver.adopt(run, tick, chain)
 
-    def _quarantine(self, run_id: int, error: Exception, now: datetime) -> None:
-        logger.error("run %d is left alone from now on, since taking it up fails", run_id)
-        self._quarantined.add(run_id)
-        with suppress(StoreError), self._store.write() as tx:
-            if (run := runs.get(tx, run_id)) and is_orphan(tx, run, now):
-                run.reason = f"the scheduler cannot take it up: {error}"
-                runs.save(tx, run)
+    def _due_alerts(self, tx: Connection, now: datetime) -> list[TickAction]:
+        # Alerts may start fallback runs, and a scheduler on its way out must take on nothing new.
+        return [] if self._is_draining else self.driver.due_alerts(tx, now)
 
     def _on_run_changed(self, run: LiveRun, changes: Changes) -> None:
         record = run.record

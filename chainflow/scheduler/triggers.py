@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.jobs import Trigger
 from chainflow.engine.handlers.file_watch import FileWatch
-from chainflow.protocols.environment import utc_now
+from chainflow.protocols.environment import steady_now, utc_now
 from chainflow.protocols.errors import StoreError
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.tick import SchedulerTick
@@ -85,7 +85,7 @@ class FileTriggers:
         fired: set[FileStamp] = set()
         unreadable: set[FileStamp] = set()
         while not stopped.is_set():
-            steady = set(watch.steady_files(utc_now()))
+            steady = set(watch.steady_files(steady_now()))
             if steady - fired:
                 with suppress(StoreError), self._store.read() as tx:
                     fired = firings.files_seen(tx, job)

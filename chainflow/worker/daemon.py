@@ -93,15 +93,15 @@ class Worker:
         """Wait for something to happen, and then exchange reports and instructions with the store."""
         self._selector.wait(self._seconds_to_wait())
         self._supervisors.retire_idle()
-        if self._outage.is_too_soon(utc_now()):
+        if self._outage.seconds_until_retry:
             return
         try:
             with self._store.autocommit() as db:
                 self._sync_with_store(db)
         except StoreOutage as error:
-            self._outage.record_failure(error, utc_now())
+            self._outage.record_failure(error)
         else:
-            self._outage.end(utc_now())
+            self._outage.end()
 
     def close(self) -> None:
         self._listener.close()
@@ -120,8 +120,8 @@ class Worker:
         self._selector.wake()
 
     def _seconds_to_wait(self) -> float:
-        if self._outage.retry_at:
-            return max(0, (self._outage.retry_at - utc_now()).total_seconds())
+        if self._outage:
+            return self._outage.seconds_until_retry
         if any(attempt.is_urgent for attempt in self._attempts.values()):
             return 0
         due = min(self._sync_at, self._renew_at) if self._attempts else self._renew_at

@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from tests.project import is_gone
+from tests.project import states
 
 CHAIN = """
     params: {day: {default: one}}
     steps:
       first: {shell: "echo first >> ledger"}
-      bystander: {shell: "test -e mended || { echo $$ > bystander.pid; sleep 300; }"}
-      fill: {python: "disk:fill"}
+      bystander: {shell: "echo $$ > bystander.pid; until [ -e go ]; do sleep 0.05; done; echo bystander >> ledger"}
+      fill: {python: "disk:fill", once: true}
     rules: |
       TRUE -> START first, bystander
       first SUCCEEDED -> START fill
@@ -22,8 +22,8 @@ FILL = """
     import contextlib, os, resource, time, psutil
 
     def fill():
-        if os.path.exists("mended"):
-            return
+        with open("ledger", "a") as ledger:
+            print("fill", file=ledger)
         while not os.path.exists("bystander.pid") or not os.path.getsize("bystander.pid"):
             time.sleep(0.02)
         if os.path.ismount(".chainflow"):
@@ -32,15 +32,19 @@ FILL = """
                     ballast.write(bytes(4096))
         else:
             driver = psutil.Process().parent().ppid()
-            resource.prlimit(driver, resource.RLIMIT_FSIZE, (1, 1))
+            resource.prlimit(driver, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
         print("this finds no room in the log")
 """
 # The small disk is seen only by this script, and goes with it. So the store is copied out at the end.
 STORY = """
-    chainflow() { "$PYTHON" -m chainflow "$@"; echo "exit $?"; }
-    chainflow db upgrade > /dev/null
-    chainflow run c 2>&1 | cat > when-full
+    "$PYTHON" -m chainflow db upgrade > /dev/null
+    { "$PYTHON" -m chainflow run c 2>&1 & echo $! > driver.pid; wait $!; echo "exit $?"; } | cat > said &
+    until grep -qs -e "The disk is full" -e "^exit" said; do sleep 0.05; done
+    touch go
+    until grep -q bystander ledger || grep -q "^exit" said; do sleep 0.05; done
     rm -f .chainflow/ballast
+    prlimit --pid "$(cat driver.pid)" --fsize=unlimited
+    wait
     cp -r .chainflow copy
 """
 MOUNT = "mount -t tmpfs -o size=2m small .chainflow"
@@ -48,7 +52,7 @@ MOUNT = "mount -t tmpfs -o size=2m small .chainflow"
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimit or a mount namespace")
 @pytest.mark.parametrize("disk", ["a small file system", "a limit on file size"])
-def test_a_full_disk_gives_a_clear_error_and_a_store_that_restarts(project, disk):
+def test_steps_go_on_while_the_disk_is_full_and_are_recorded_once_there_is_room(project, disk):
     project.chain(CHAIN)
     project.write("disk.py", FILL)
     project.folder.state.mkdir()
@@ -59,13 +63,11 @@ def test_a_full_disk_gives_a_clear_error_and_a_store_that_restarts(project, disk
         command = ["unshare", "-rm", "sh", "-c", f"{MOUNT} || exit\n{STORY}"]
     subprocess.run(command, check=True, env=os.environ | {"PYTHON": sys.executable})
 
-    said = project.read("when-full")
+    said = project.read("said")
     assert "The disk is full" in said
+    assert "the store answers again" in said
     assert "Traceback" not in said
-    assert said.endswith("exit 1\n")
-    assert is_gone(project.pid_of("bystander"))
+    assert said.endswith("exit 0\n")
     assert project.sql("PRAGMA integrity_check", "copy/state.db") == [("ok",)]
-    assert project.json("show", 1, "--db", "copy/state.db")["state"] == "DEAD"
-    project.write("mended", "")
-    assert project.json("restart", 1, "--db", "copy/state.db")["state"] == "SUCCEEDED"
-    assert project.read("ledger") == "first\n"
+    assert set(states(project.json("show", 1, "--db", "copy/state.db")).values()) == {"SUCCEEDED"}
+    assert project.read("ledger") == "first\nfill\nbystander\n"

@@ -3,7 +3,7 @@ import time
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from chainflow.engine.runtime.coordinator import RunCoordinator
+from chainflow.engine.runtime import repository
 from chainflow.protocols.errors import StoreError
 from chainflow.scheduler import skip_policy
 from tests.project import GATE, eventually
@@ -89,7 +89,7 @@ def test_a_job_or_a_run_that_trips_our_code_stops_no_other(days, project, monkey
         tripping(skip_policy.apply_catch_up, lambda job, *_: job.name == "bad_job"),
     )
     monkeypatch.setattr(
-        RunCoordinator, "adopt", tripping(RunCoordinator.adopt, lambda _, run, *__: run.job_name == "bad_run")
+        repository, "load", tripping(repository.load, lambda _, run, *__: run.job_name == "bad_run")
     )
     days.at(0)
     days.until(1, days.started)

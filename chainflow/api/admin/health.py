@@ -95,7 +95,7 @@ def _stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue
         if run.parent_id:
             continue
         if live.run.state == "DEAD":
-            yield _run_issue(run, "DEAD", "The process that drove it is gone.", None)
+            yield _run_issue(run, "DEAD", f"{run.why_dead[0].upper()}{run.why_dead[1:]}.", None)
         elif run.state is RunState.CHAIN_STALLED:
             steps = runs.steps_of(tx, run.id)
             since = max((step.ended_at for step in steps if step.ended_at), default=run.started_at)

@@ -156,7 +156,7 @@ class _BackfillWorkload(Foreground):
         super().on_signal(received)
 
     def _report_ends(self) -> None:
-        for firing in [each for each in self._started if each.run_id not in self._driver.runs]:
+        for firing in [each for each in self._started if not self._driver.owns(each.run_id or 0)]:
             self._started.remove(firing)
             with self._store.read() as tx:
                 if run := runs.get(tx, firing.run_id) if firing.run_id else None:

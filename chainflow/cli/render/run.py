@@ -112,7 +112,7 @@ def _summary(report: RunReport) -> Iterator[str]:
     took = f" after {span}" if (span := elapsed(run.started_at, run.ended_at)) else ""
     yield f"Run {run.id} of {run.chain_name}: {coloured(state)}{code}{status}{took}"
     if report.dead:
-        yield "  the process that drove it is gone"
+        yield f"  {run.why_dead}"
     elif run.reason and run.state is not RunState.SUCCEEDED:
         yield f"  {one_line(run.reason, 500)}"
     if report.is_abandoned:

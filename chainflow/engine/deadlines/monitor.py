@@ -1,8 +1,11 @@
 """Watch for what is late: alerts whose time has come, runs that will miss their deadline, and slow steps."""
 
-from collections.abc import Collection, Iterator, Mapping
+import heapq
+import itertools
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -29,6 +32,9 @@ _MOST_AT_ONCE = 25
 # A run's finish is predicted again after a twentieth of its age, within these bounds, and more seldom if it is huge.
 _PAUSE_SHARE, _LEAST_PAUSE, _MOST_PAUSE = 0.05, timedelta(seconds=0.5), timedelta(seconds=30)
 _PAUSE_PER_STEP = timedelta(milliseconds=5)
+# The share of a core for predicting the runs that only wait, and the seconds of it that may be saved up.
+_IDLE_CPU_SHARE, _MOST_IDLE_CREDIT = 0.005, 0.25
+_AT_ONCE = datetime.min.replace(tzinfo=UTC)
 _UNWATCHED = "no scheduler is running, so the deadline of run %d raises no more alerts until one is"
 
 
@@ -38,7 +44,7 @@ class _Monitored:
 
     deadlines: Mapping[str, Deadline]
     on_slow: list[Message]
-    predict_at: datetime
+    predict_at: datetime = _AT_ONCE
     history: ChainHistory | None = None
     slow: set[str] = field(default_factory=set)
 
@@ -51,32 +57,55 @@ class DeadlineMonitor:
     """Watches the deadlines and the pace of one driver's runs."""
 
     def __init__(self, context: DriverContext, live_runs: Mapping[int, LiveRun], adopt: Adopt) -> None:
-        self._runs = live_runs
         self._context = context
         self._alerter = Alerter(context, live_runs, adopt)
         self._monitored: WeakKeyDictionary[LiveRun, _Monitored] = WeakKeyDictionary()
+        self._watched: set[LiveRun] = set()
+        # When each watched run is next to be predicted. An entry that its run no longer agrees with is ignored.
+        self._queue: list[tuple[datetime, int, LiveRun]] = []
+        self._numbers = itertools.count()
+        self._idle_credit = _MOST_IDLE_CREDIT
+        self._polled_at: datetime | None = None
+
+    def watch(self, run: LiveRun) -> None:
+        if self._monitored_for(run).is_watched:
+            self._watched.add(run)
+            self._predict_at(run, _AT_ONCE)
+
+    def unwatch(self, run: LiveRun) -> None:
+        self._watched.discard(run)
+
+    def on_clock_set(self) -> None:
+        self._queue.clear()
+        for run in self._watched:
+            self._predict_at(run, _AT_ONCE)
 
     def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         """Poll this driver's runs for predicted misses, slow steps and due alerts."""
-        watched = {run.id: run for run in self._runs.values() if self._monitored_for(run).is_watched}
-        for run in watched.values():
-            monitored = self._monitored_for(run)
-            if monitored.predict_at <= now and run.record.started_at:
-                pause = min(max((now - run.record.started_at) * _PAUSE_SHARE, _LEAST_PAUSE), _MOST_PAUSE)
-                monitored.predict_at = now + max(pause, _PAUSE_PER_STEP * len(run.chain.steps))
-                predictor = self._predictor(tx, run, now)
-                yield from self._predicted_misses(tx, run, predictor)
-                yield from self._slow_steps(run, predictor)
-        if watched:
-            yield from self.due_alerts(tx, now, watched.keys())
+        if not self._watched:
+            self._queue.clear()
+            return
+        for busy in self._context.slots.busy_runs():
+            for run in self._watched.intersection(_with_parents(busy)):
+                if self._monitored_for(run).predict_at <= now:
+                    yield from self._predict(tx, run, now)
+        elapsed, self._polled_at = abs(now - (self._polled_at or now)), now
+        self._idle_credit = min(
+            self._idle_credit + elapsed.total_seconds() * _IDLE_CPU_SHARE, _MOST_IDLE_CREDIT
+        )
+        while self._queue and self._queue[0][0] <= now and self._idle_credit > 0:
+            at, _, run = heapq.heappop(self._queue)
+            if run in self._watched and self._monitored_for(run).predict_at == at:
+                began = time.thread_time()
+                yield from self._predict(tx, run, now)
+                self._idle_credit -= time.thread_time() - began
+        yield from self.due_alerts(tx, now, self._context.driver_id)
 
-    def due_alerts(
-        self, tx: Connection, now: datetime, run_ids: Collection[int] | None = None
-    ) -> list[TickAction]:
-        """Return the actions that raise the due alerts of these runs, or else of every deadline."""
+    def due_alerts(self, tx: Connection, now: datetime, driver_id: str | None = None) -> list[TickAction]:
+        """Return the actions that raise the due alerts of one driver's runs, or else of every deadline."""
         return [
             partial(self._alerter.raise_due_alerts, found)
-            for found in deadlines.ids_with_alert_due(tx, now, run_ids, _MOST_AT_ONCE)
+            for found in deadlines.ids_with_alert_due(tx, now, driver_id, _MOST_AT_ONCE)
         ]
 
     def on_run_ended(self, run: LiveRun, tick: Tick) -> None:
@@ -93,13 +122,26 @@ class DeadlineMonitor:
         if unwatched:
             tick.after_commit.append(partial(logger.warning, _UNWATCHED, run.id))
 
+    def _predict_at(self, run: LiveRun, moment: datetime) -> None:
+        self._monitored_for(run).predict_at = moment
+        heapq.heappush(self._queue, (moment, next(self._numbers), run))
+
+    def _predict(self, tx: Connection, run: LiveRun, now: datetime) -> Iterator[TickAction]:
+        started_at = run.record.started_at
+        pause = min(max((now - (started_at or now)) * _PAUSE_SHARE, _LEAST_PAUSE), _MOST_PAUSE)
+        self._predict_at(run, now + max(pause, _PAUSE_PER_STEP * len(run.chain.steps)))
+        if started_at:
+            predictor = self._predictor(tx, run, now)
+            yield from self._predicted_misses(tx, run, predictor)
+            yield from self._slow_steps(run, predictor)
+
     def _monitored_for(self, run: LiveRun) -> _Monitored:
         if run not in self._monitored:
             job = None if run.record.parent_id else run.record.job_name
             specs = {} if run.record.options.unwatched else deadlines_of(run.chain, job)
             sections = events.subscriptions(run.chain, [job] if job else [])
             on_slow: list[Message] = [message for section in sections for message in section.slow]
-            self._monitored[run] = _Monitored(specs, on_slow, run.record.created_at)
+            self._monitored[run] = _Monitored(specs, on_slow)
         return self._monitored[run]
 
     def _predictor(self, tx: Connection, run: LiveRun, now: datetime) -> RunPredictor:
@@ -167,3 +209,7 @@ class DeadlineMonitor:
             tick.tx, subscribed, notice, values, event="slow", key=key, now=tick.now, run_id=run.id
         )
         tick.after_commit.append(partial(logger.warning, "%s", notice.as_plain_text().title))
+
+
+def _with_parents(run: LiveRun) -> list[LiveRun]:
+    return [run, *(_with_parents(run.parent) if run.parent else ())]

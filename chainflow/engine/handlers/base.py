@@ -61,6 +61,9 @@ class StepHandler(ABC):
         """Read what other processes have done, and return the actions that it calls for."""
         return ()
 
+    def close(self) -> None:
+        """Release what the handler holds. Every run has been detached."""
+
 
 class Executor(ABC):
     """Runs attempts in processes. It records how each goes in its run, and frees its slot when it ends."""
@@ -101,8 +104,11 @@ class Executor(ABC):
         """Let go of the attempts of a run that is no longer this driver's."""
 
     @abstractmethod
-    def reset(self, tick: Tick) -> None:
-        """Drop all that an outage of the store may have made untrue. The runs are reattached in the same tick."""
+    def forget(self, run: LiveRun) -> None:
+        """Drop what a failed tick may have made untrue of a run, but let its attempts go on until it is reattached."""
+
+    def on_outage_ended(self, tick: Tick) -> None:
+        """Allow for the time in which nobody could reach the store."""
 
     def extend_lease(self, lease: Lease) -> None:
         """Let the attempts that depend on the driver's lease live until this one ends."""

@@ -24,6 +24,7 @@ from chainflow.executors.messages import StopSignal
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.protocols.attempts import DriverReply
+from chainflow.protocols.environment import steady_now
 from chainflow.protocols.errors import BadInput
 from chainflow.store.database import Store
 from chainflow.store.pg_notify import NotifyListener
@@ -95,7 +96,7 @@ class CeleryExecutor(Executor):
             driver_id=self._driver_id,
         )
         remote_attempts.add(tick.tx, attempt)
-        self._submitted[AttemptKey(run.id, step)] = _Submitted(run, attempt.id, queue, tick.now)
+        self._submitted[AttemptKey(run.id, step)] = _Submitted(run, attempt.id, queue, steady_now())
         tick.after_commit.append(partial(self._broker.send, attempt.id, queue))
 
     def reattach(self, run: LiveRun, tick: Tick) -> dict[str, str | None]:
@@ -127,11 +128,13 @@ class CeleryExecutor(Executor):
             if (key := AttemptKey(run.id, step)) in self:
                 self._drop(key)
 
-    def reset(self, tick: Tick) -> None:
-        for key in list(self._submitted):
+    def forget(self, run: LiveRun) -> None:
+        for key in [key for key, submitted in self._submitted.items() if submitted.run is run]:
             self._drop(key)
+
+    def on_outage_ended(self, tick: Tick) -> None:
         # Workers could not reach the store either. Each gets a lease's time to bring in the results that it holds.
-        self._reap_from = tick.now + self._lease
+        self._reap_from = steady_now() + self._lease
 
     def close(self) -> None:
         for connection in filter(None, [self._listener, self._broker]):
@@ -140,8 +143,8 @@ class CeleryExecutor(Executor):
     def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         if self._submitted and remote_attempts.needing_attention(tx, self._driver_id):
             yield self._collect
-        if now >= self._resend_at and self._overdue(now):
-            self._resend_at = now + ownership.renewal_interval(self._lease)
+        if steady_now() >= self._resend_at and self._overdue():
+            self._resend_at = steady_now() + ownership.renewal_interval(self._lease)
             yield self._resend_lost_messages
 
     def _kill_all(self, tick: Tick) -> None:
@@ -162,7 +165,7 @@ class CeleryExecutor(Executor):
             if attempt.has_new_report:
                 if _record_report(tick.tx, submitted.run, attempt, tick.now):
                     self._drop(key)
-            elif tick.now >= self._reap_from and remote_attempts.remove_expired(tick.tx, attempt):
+            elif steady_now() >= self._reap_from and remote_attempts.remove_expired(tick.tx, attempt):
                 self._drop(key)
                 why = f"cut off, since worker {attempt.worker_name} was lost"
                 tick.after_commit.append(
@@ -170,8 +173,8 @@ class CeleryExecutor(Executor):
                 )
                 recover_step(submitted.run, key.step, tick.now, why)
 
-    def _overdue(self, now: datetime) -> dict[AttemptKey, _Submitted]:
-        since = now - ownership.renewal_interval(self._lease)
+    def _overdue(self) -> dict[AttemptKey, _Submitted]:
+        since = steady_now() - ownership.renewal_interval(self._lease)
         return {
             key: submitted
             for key, submitted in self._submitted.items()
@@ -181,8 +184,8 @@ class CeleryExecutor(Executor):
     def _resend_lost_messages(self, tick: Tick) -> None:
         """Send again the message of an attempt that waits beside an idle worker, and warn of queues that have none."""
         queues, unserved = workers.overview(tick.tx).queues, set()
-        long_ago = tick.now - self._lease * _LEASES_IN_A_BUSY_QUEUE
-        for key, submitted in self._overdue(tick.now).items():
+        long_ago = steady_now() - self._lease * _LEASES_IN_A_BUSY_QUEUE
+        for key, submitted in self._overdue().items():
             if not (queue := queues.get(submitted.queue)) or not submitted.sent_at or not self._broker:
                 continue
             note = f"waits in the queue {queue.name}" + ("" if queue.workers else ", which has no worker")
@@ -192,7 +195,7 @@ class CeleryExecutor(Executor):
             if not queue.workers:
                 unserved.add(queue.name)
             elif queue.free or submitted.sent_at <= long_ago:
-                submitted.sent_at = tick.now
+                submitted.sent_at = steady_now()
                 tick.after_commit.append(partial(self._broker.send, submitted.id, submitted.queue))
         for name in sorted(unserved - self._unserved):
             start = f"chainflow worker --queue {shlex.quote(name)}"

@@ -56,6 +56,14 @@ class Slots:
         if request := self._taken.pop(key, None):
             self._count(request, -1)
 
+    def close(self) -> None:
+        """Give out no more slots."""
+        self._capacity = 0
+        self._full_pools.clear()
+
+    def busy_runs(self) -> set[LiveRun]:
+        return {request.run for request in self._taken.values()}
+
     def taken_by_job(self, request: SlotRequest) -> int:
         return self._by_job[request.job]
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from chainflow.engine.handlers.base import DriverContext, Executor
 from chainflow.engine.runtime.tick import Tick, TickAction
-from chainflow.engine.state.outcomes import record_outcome
+from chainflow.engine.state.outcomes import cannot_execute, record_outcome
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.messages import Lease
 from chainflow.executors.supervisor_pool import AttemptEvent, AttemptKey, SupervisorPool
@@ -46,7 +46,9 @@ class LocalExecutor(Executor):
         """Run the rules' queries. They take no slot, lest a run wait for one just to learn that it is over."""
         key = AttemptKey(run.id, f'"rules" {next(self._query_numbers)}')  # No step has such a name.
         self._queries[key] = run
-        tick.after_commit.append(partial(self._pool.start, key, self._context.tasks.probe(run, tick.now)))
+        tick.after_commit.append(
+            partial(self._hand_to_a_supervisor, key, self._context.tasks.probe(run, tick.now))
+        )
 
     def stop(self, key: AttemptKey, tick: Tick) -> None:
         tick.after_commit.append(partial(self._pool.stop, key))
@@ -70,12 +72,16 @@ class LocalExecutor(Executor):
         for key in (*queries, *attempts):
             self._pool.kill(key)
 
-    def reset(self, tick: Tick) -> None:
-        for key in self._attempts:
+    def forget(self, run: LiveRun) -> None:
+        for key in [key for key, owner in self._attempts.items() if owner is run]:
+            del self._attempts[key]
             self._context.slots.free(key)
-        self._attempts.clear()
-        self._queries.clear()
-        tick.after_commit.append(self._kill_strays)
+        self._queries = {key: asker for key, asker in self._queries.items() if asker is not run}
+
+    def kill_strays(self) -> None:
+        """Kill the attempts that were forgotten, and that no run has claimed since."""
+        for key in self._pool.busy - self._attempts.keys() - self._queries.keys():
+            self._pool.kill(key)
 
     def extend_lease(self, lease: Lease) -> None:
         self._pool.extend(lease)
@@ -85,11 +91,15 @@ class LocalExecutor(Executor):
 
     def _start(self, key: AttemptKey, task: Task) -> None:
         self._started[key] = task.attempt
-        self._pool.start(key, task)
+        self._hand_to_a_supervisor(key, task)
 
-    def _kill_strays(self) -> None:
-        for key in self._pool.busy - self._attempts.keys() - self._queries.keys():
-            self._pool.kill(key)
+    def _hand_to_a_supervisor(self, key: AttemptKey, task: Task) -> None:
+        try:
+            self._pool.start(key, task)
+        except Exception as error:
+            # The start has been committed, so without an outcome the run would wait for ever.
+            self._receive(AttemptEvent(key, cannot_execute(f"cannot start it: {type(error).__name__}.")))
+            raise
 
     def _receive(self, event: AttemptEvent) -> None:
         self._context.inbox.append(partial(self._record, event))

@@ -57,6 +57,10 @@ class ProcessHandler(StepHandler):
         for executor in self._executors:
             executor.detach(run)
 
+    def forget(self, run: LiveRun) -> None:
+        for executor in self._executors:
+            executor.forget(run)
+
     def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         for executor in self._executors:
             yield from executor.poll(tx, now)
@@ -82,12 +86,14 @@ class ProcessHandler(StepHandler):
             request = waiting.popleft()
             if slots.is_full(request.queue):
                 continue
-            run, steps = request.run, self._ready.pop(request)
+            run, steps = request.run, self._ready[request]
             while steps and not run.is_ready(steps[0]):
                 steps.popleft()
             if steps and slots.has_room(tick.tx, request, pools, tick.now) and tick.lock_for_update(run):
                 self._submit(request, steps.popleft(), tick)
                 waiting.extend([request] if steps else [])
+                tick.current_run = None
+            del self._ready[request]
             if steps:
                 self._ready[request] = steps
 

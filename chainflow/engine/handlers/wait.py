@@ -1,33 +1,41 @@
-"""Handle `wait` steps. They take no process: the driver polls for events, and a thread watches each one's files."""
+"""Handle `wait` steps. They take no process: the driver polls for events, and one thread looks for files."""
 
-import threading
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
 from sqlalchemy import Connection
 
 from chainflow import templates
 from chainflow.engine.handlers.base import DriverContext, StepHandler
+from chainflow.engine.handlers.file_poller import FilePoller, FileWait
 from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import cannot_execute
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import revealed_values
-from chainflow.kinds.wait import Wait
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
 from chainflow.store.queries import events
 
 _Waiter = tuple[LiveRun, str]
+# An event's name, and its key or None for any.
+_Wanted = tuple[str, str | None]
+# So that a flood of events does not hold the store's lock all at once.
+_EVENTS_AT_ONCE = 100
 
 
 class WaitHandler(StepHandler):
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
-        self._for_events: dict[_Waiter, tuple[str, str | None]] = {}
-        self._for_files: dict[_Waiter, threading.Event] = {}
+        self._for_events: dict[_Waiter, _Wanted] = {}
+        # The same waiters by what they wait for, the earliest first.
+        self._by_event: dict[_Wanted, dict[_Waiter, None]] = {}
+        # Events up to this id have been offered to them all.
+        self._offered_until = 0
+        self._for_files: dict[_Waiter, FileWait] = {}
+        self._files = FilePoller()
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
         definition = run.definition(step)
@@ -43,14 +51,17 @@ class WaitHandler(StepHandler):
             run.set_note(
                 step, f"waits for the event {wait.event}" + (f" with key {mask(key)}" if key else "")
             )
-            self._for_events[run, step] = wait.event, key
+            if not self._for_events:
+                self._offered_until = events.last_id(tick.tx)
+            wanted = self._for_events[run, step] = wait.event.casefold(), key
+            self._by_event.setdefault(wanted, {})[run, step] = None
             self._take_event((run, step), tick)
         else:
             run.set_note(step, mask(f"waits for {pattern}"))
-            ended = self._for_files[run, step] = threading.Event()
             watch = FileWatch(self._context.tasks.folder.root, pattern or "", wait.min_size, wait.steady)
-            thread = threading.Thread(target=self._watch, args=((run, step), watch, wait, ended), daemon=True)
-            tick.after_commit.append(thread.start)
+            files = FileWait(watch, wait.poll, lambda outcome: self._post_end((run, step), files, outcome))
+            self._for_files[run, step] = files
+            tick.after_commit.append(partial(self._files.add, files))
 
     def resume(self, run: LiveRun, step: str, tick: Tick) -> None:
         """Go on waiting, within the time limit that the attempt had."""
@@ -70,24 +81,37 @@ class WaitHandler(StepHandler):
             self._drop((run, step))
 
     def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
-        for waiter, (name, key) in self._for_events.items():
-            if events.oldest_unconsumed(tx, name, key):
-                yield partial(self._take_event, waiter)
+        self._files.keep_going()
+        if self._for_events and events.last_id(tx) > self._offered_until:
+            yield self._offer_new_events
 
-    def _take_event(self, waiter: _Waiter, tick: Tick) -> None:
+    def close(self) -> None:
+        self._files.close()
+
+    def _offer_new_events(self, tick: Tick) -> None:
+        new = events.sent_after(tick.tx, self._offered_until, _EVENTS_AT_ONCE)
+        for event in new:
+            # Those that wait for this very key come before those that take any.
+            for wanted in ((event.name, event.key), (event.name, None)):
+                while (waiters := self._by_event.get(wanted)) and self._take_event(next(iter(waiters)), tick):
+                    tick.current_run = None
+        if new:
+            tick.after_commit.append(partial(setattr, self, "_offered_until", new[-1].id))
+
+    def _take_event(self, waiter: _Waiter, tick: Tick) -> bool:
+        """Give the waiter its event, if there is one. Return whether it waits no longer."""
         run, step = waiter
-        if waiter in self._for_events and tick.lock_for_update(run):
-            taker = f"step {step} of run {run.id}"
-            if event := events.consume(tick.tx, *self._for_events[waiter], taker, tick.now):
-                output = {"event": event.name, "key": event.key, "payload": event.payload}
-                self._end(waiter, Outcome(StepStatus.succeeded(), output=output), tick)
+        if not tick.lock_for_update(run):
+            self._drop(waiter)
+        elif event := events.consume(
+            tick.tx, *self._for_events[waiter], f"step {step} of run {run.id}", tick.now
+        ):
+            output = {"event": event.name, "key": event.key, "payload": event.payload}
+            self._end(waiter, Outcome(StepStatus.succeeded(), output=output), tick)
+        return waiter not in self._for_events
 
-    def _watch(self, waiter: _Waiter, watch: FileWatch, wait: Wait, ended: threading.Event) -> None:
-        """Poll for the files off the driver's thread, since a share can hang and a large file is slow to hash."""
-        while not (outcome := _look_for_files(watch, datetime.now(UTC))):
-            if ended.wait(wait.poll.total_seconds()):
-                return
-        self._context.post(lambda tick: None if ended.is_set() else self._end(waiter, outcome, tick))
+    def _post_end(self, waiter: _Waiter, files: FileWait, outcome: Outcome) -> None:
+        self._context.post(lambda tick: None if files.is_cancelled else self._end(waiter, outcome, tick))
 
     def _end(self, waiter: _Waiter, outcome: Outcome, tick: Tick) -> None:
         run, step = waiter
@@ -100,16 +124,9 @@ class WaitHandler(StepHandler):
             run.end_attempt(step, outcome._replace(error=error, output=output), tick.now)
 
     def _drop(self, waiter: _Waiter) -> None:
-        self._for_events.pop(waiter, None)
-        if ended := self._for_files.pop(waiter, None):
-            ended.set()
-
-
-def _look_for_files(watch: FileWatch, now: datetime) -> Outcome | None:
-    try:
-        files = [watch.describe(seen) for seen in watch.arrived_files(now)]
-    except OSError as error:
-        return Outcome(StepStatus.failed(), f"cannot read {error.filename}: {error.strerror}.")
-    if not files or files[0] is None or None in files:
-        return None
-    return Outcome(StepStatus.succeeded(), output=files[0] | {"files": files})
+        if wanted := self._for_events.pop(waiter, None):
+            del self._by_event[wanted][waiter]
+            if not self._by_event[wanted]:
+                del self._by_event[wanted]
+        if files := self._for_files.pop(waiter, None):
+            files.is_cancelled = True

@@ -21,11 +21,15 @@ class SerialBlock(NamedTuple):
     clears_by_itself: bool
 
 
+def position(run: RunRecord) -> int:
+    """Return what the runs of a serial chain begin in the order of."""
+    return run.instance_id
+
+
 def find_block(tx: Connection, run: RunRecord, now: datetime) -> SerialBlock | None:
-    # An old instance that is redone comes first in the order, yet must not cut in on one that is under way.
-    under_way = (r for r in runs.live(tx, run.chain_name) if r.started_at and r.id != run.id)
     earlier = instances.unfinished(tx, run.chain_name, before=run.instance_id)
-    last = runs.latest(tx, instance_id=earlier.id)[0] if earlier else next(under_way, None)
+    # An old instance that is redone comes first in the order, yet must not cut in on one that is under way.
+    last = runs.latest(tx, instance_id=earlier.id)[0] if earlier else runs.other_under_way(tx, run)
     if last is None:
         return None
     name = describe(run.chain_name, (earlier or instances.get(tx, last.instance_id)).identity)

@@ -1,10 +1,11 @@
 """Advance the runs of one driver within a tick, handing each step that the rules start to its handler."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
@@ -18,6 +19,8 @@ from chainflow.engine.handlers.process import ProcessHandler
 from chainflow.engine.handlers.wait import WaitHandler
 from chainflow.engine.launch import serial
 from chainflow.engine.runtime import recovery, repository
+from chainflow.engine.runtime.blocked_runs import BlockedRuns
+from chainflow.engine.runtime.faults import Fault, Remedy
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import cannot_execute
 from chainflow.engine.state.run import LiveRun
@@ -25,7 +28,7 @@ from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import PROGRAM_DISABLED, RunState, StepStatus
-from chainflow.store.queries import catalog
+from chainflow.store.queries import catalog, runs
 
 
 class Executors(NamedTuple):
@@ -54,31 +57,62 @@ class RunCoordinator:
         }
         self._keeps_blocked_serial_runs = keeps_blocked_serial_runs
         # The runs of serial chains that wait for an earlier instance.
-        self._blocked: dict[int, LiveRun] = {}
+        self._blocked = BlockedRuns()
         self._timers: list[tuple[datetime, int, str]] = []
+        # Runs of one definition share it, however many are read from the store.
+        self._chains: WeakValueDictionary[str, Chain] = WeakValueDictionary()
+        # The outermost runs that a failed tick has touched, and their part of this driver's memory.
+        self.to_reload: set[int] = set()
+        self._unsaved: set[LiveRun] = set()
+        self.quarantined: set[int] = set()
+        # They read what other processes have done that bears on these runs.
+        self.pollers = [
+            *(each.poll for each in self._handlers.values()),
+            self.deadlines.poll,
+            self._poll_blocked,
+        ]
 
     @property
     def next_timer(self) -> datetime | None:
         return self._timers[0][0] if self._timers else None
 
     def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
-        """Own a run that is queued, stalled or dead, and go on with it. Return None if another process was quicker."""
-        last_driver, chain = record.driver_id, repository.chain_of(tick.tx, record, chain)
-        parent = self.runs.get(record.parent_id or 0)
-        revealer = parent.revealer if parent else self._context.tasks.revealer(record, chain)
-        root = recovery.claim_run_tree(tick.tx, record, chain, tick.driver_id, revealer)
-        for run in root.run_tree() if root else ():
-            self.runs[run.id] = run
-            tick.lock_for_update(run)
-            if last_driver:
-                if not (was_ours := last_driver == tick.driver_id):
-                    run.record_recovery(tick.now)
-                self._processes.reattach(run, tick, was_ours=was_ours)
-            if run.record.started_at is None and run.chain.spec.serial:
-                self._blocked[run.id] = run
-            else:
-                self._begin_run(run, tick)
+        """Own a run that is queued, stalled or dead. Return None if it has passed to another, or was given up."""
+        before, parent = tick.current_run, self.runs.get(record.parent_id or 0)
+        tick.current_run = parent.root.record if parent else record
+        if not parent and (fault := tick.faults.of_run(record)):
+            root = None
+            self._give_up(record, fault, tick)
+        else:
+            root = self._take_over(record, tick, chain, parent)
+        tick.current_run = before
         return root
+
+    def reload_later(self, touched: Collection[LiveRun]) -> None:
+        """Distrust the memory of these runs, since only the store knows whether their changes were committed."""
+        self._unsaved.update(touched, *(run.root.run_tree() for run in touched))
+        self.to_reload.update(run.root.id for run in touched if not run.root.record.parent_id)
+
+    def reload(self, tick: Tick) -> None:
+        """Read back the runs that a failed tick has touched. Their steps go on meanwhile."""
+        while self._unsaved:
+            run = self._unsaved.pop()
+            self._processes.forget(run)
+            self.detach(run)
+        if not self.to_reload:
+            return
+        for run_id in sorted(self.to_reload):
+            if (record := runs.get(tick.tx, run_id)) and record.driver_id == tick.driver_id:
+                self.adopt(record, tick)
+        tick.after_commit += [self.to_reload.clear, self._local.kill_strays]
+
+    def shift_timers(self, step: timedelta, tick: Tick) -> None:
+        """Move the ends of delays and time limits with a wall clock that was set, so that they keep their length."""
+        for run in self.runs.values():
+            if run.has_timers and tick.lock_for_update(run):
+                run.shift_timers(step)
+        self._timers.clear()
+        self.deadlines.on_clock_set()
 
     def fire_timers(self, tick: Tick) -> None:
         while self._timers and self._timers[0][0] <= tick.now:
@@ -86,22 +120,13 @@ class RunCoordinator:
             if (run := self.runs.get(run_id)) and tick.lock_for_update(run):
                 run.on_timer(step, tick.now)
 
-    def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
-        """Read what other processes have done that bears on these runs, and yield the actions that it calls for."""
-        for handler in self._handlers.values():
-            yield from handler.poll(tx, now)
-        yield from self.deadlines.poll(tx, now)
-        for run in self._blocked.values():
-            block = serial.find_block(tx, run.record, now)
-            if block is None or block.reason != run.record.reason or not self._keeps_waiting(run, block):
-                yield partial(Tick.lock_for_update, run=run)
-
     def advance(self, tick: Tick) -> None:
         """Evaluate every changed run and dispatch ready steps, repeating until no run changes; then save them."""
         while True:
             while tick.needs_evaluation:
                 # The newest first, so that a nested run has settled before its parent decides.
                 self._advance_run(tick.needs_evaluation.pop(max(tick.needs_evaluation)), tick)
+            tick.current_run = None
             self._processes.dispatch_ready(tick)
             if not tick.needs_evaluation:
                 break
@@ -110,6 +135,7 @@ class RunCoordinator:
                 self.release(root, tick)
         for run in list(tick.locked.values()):
             tick.save(run)
+        tick.current_run = None
 
     def release(self, root: LiveRun, tick: Tick) -> None:
         """Give up the ownership of a run that now waits for a person or a scheduler, which needs no process."""
@@ -122,8 +148,64 @@ class RunCoordinator:
         """Drop from memory a run that is no longer this driver's."""
         for handler in self._handlers.values():
             handler.detach(run)
-        self.runs.pop(run.id, None)
-        self._blocked.pop(run.id, None)
+        if self.runs.get(run.id) is run:
+            del self.runs[run.id]
+            self._blocked.discard(run)
+            self.deadlines.unwatch(run)
+
+    def close(self) -> None:
+        for run in list(self.runs.values()):
+            self.detach(run)
+        for handler in self._handlers.values():
+            handler.close()
+
+    def _take_over(
+        self, record: RunRecord, tick: Tick, chain: Chain | None, parent: LiveRun | None
+    ) -> LiveRun | None:
+        last_driver = record.driver_id
+        root = self._claim(record, tick, chain, parent)
+        for run in root.run_tree() if root else ():
+            self.runs[run.id] = run
+            tick.lock_for_update(run)
+            self.deadlines.watch(run)
+            if last_driver:
+                if not (was_ours := last_driver == tick.driver_id):
+                    run.record_recovery(tick.now)
+                self._processes.reattach(run, tick, was_ours=was_ours)
+            if run.record.started_at is None and run.chain.spec.serial:
+                self._blocked.add(run)
+            else:
+                self._begin_run(run, tick)
+        return root
+
+    def _claim(
+        self, record: RunRecord, tick: Tick, chain: Chain | None = None, parent: LiveRun | None = None
+    ) -> LiveRun | None:
+        chain = repository.chain_of(tick.tx, record, chain or self._chains.get(record.digest))
+        self._chains[record.digest] = chain
+        revealer = parent.revealer if parent else self._context.tasks.revealer(record, chain)
+        return recovery.claim_run_tree(tick.tx, record, chain, tick.driver_id, revealer)
+
+    def _give_up(self, record: RunRecord, fault: Fault, tick: Tick) -> None:
+        if fault.remedy is Remedy.QUARANTINE:
+            recovery.quarantine(tick.tx, record, fault.error)
+            tick.after_commit.append(partial(self.quarantined.add, record.id))
+        elif root := self._claim(record, tick):
+            for run in root.run_tree():
+                tick.lock_for_update(run)
+                del tick.needs_evaluation[run.id]
+            for run in recovery.fail_run_tree(tick.tx, root, fault.cause, tick.now):
+                tick.save(run)
+
+    def _poll_blocked(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
+        for run in self._blocked.next_to_check():
+            block = serial.find_block(tx, run.record, now)
+            if block is None or block.reason != run.record.reason or not self._keeps_waiting(run, block):
+                yield partial(self._evaluate_again, run.id)
+
+    def _evaluate_again(self, run_id: int, tick: Tick) -> None:
+        if run := self.runs.get(run_id):
+            tick.lock_for_update(run)
 
     def _begin_run(self, run: LiveRun, tick: Tick) -> None:
         run.begin(tick.now)
@@ -134,7 +216,8 @@ class RunCoordinator:
     def _begin_if_unblocked(self, run: LiveRun, tick: Tick) -> None:
         block = serial.find_block(tick.tx, run.record, tick.now)
         if block is None:
-            self._begin_run(self._blocked.pop(run.id), tick)
+            self._blocked.discard(run)
+            self._begin_run(run, tick)
             # So that the next blocked run sees that this one is under way.
             tick.save(run)
             tick.lock_for_update(run)
@@ -154,7 +237,8 @@ class RunCoordinator:
     def _advance_run(self, run: LiveRun, tick: Tick) -> None:
         if run.id not in tick.locked:
             return
-        if run.id in self._blocked and not run.record.pending_final_state:
+        tick.work_on(run)
+        if run in self._blocked and not run.record.pending_final_state:
             self._begin_if_unblocked(run, tick)
         run.process_completions(tick.now)
         while run.to_interrupt or run.to_begin:

@@ -1,5 +1,7 @@
 """The driver: it owns runs under a lease, and carries them forward one transaction at a time."""
 
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -15,8 +17,10 @@ from chainflow.engine.handlers.concurrency import Slots
 from chainflow.engine.handlers.local_executor import LocalExecutor
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime import ownership
+from chainflow.engine.runtime.clock import ClockStepDetector, Periodic
 from chainflow.engine.runtime.command_delivery import answer_command
 from chainflow.engine.runtime.coordinator import Executors, RunCoordinator
+from chainflow.engine.runtime.faults import ErrorLog, Faults
 from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state import operator_commands
@@ -34,6 +38,9 @@ from chainflow.store.queries.commands import PendingCommand
 
 # How often a driver reads what other processes want of its runs.
 POLL_INTERVAL = timedelta(seconds=0.25)
+# A tick that has waited longer than this for the store's lock corrects its time.
+_LONG_WAIT_SECONDS = 1
+_LEFT_UNDONE = "the driver has left something undone"
 
 # It is told of each change to a run, once that has been committed.
 RunListener = Callable[[LiveRun, Changes], None]
@@ -77,9 +84,11 @@ class Driver:
         self._listener = listener
         self._on_outbox_changed = on_outbox_changed
         self._pollers = pollers
-        self._renew_at = self._poll_at = now
+        self._renewal = Periodic(ownership.renewal_interval(self._lease))
+        self._polling = Periodic(POLL_INTERVAL)
+        self._clock = ClockStepDetector()
         self._outage = Outage()
-        self._has_committed = False
+        self._errors = ErrorLog()
 
     @property
     def id(self) -> str:
@@ -91,15 +100,33 @@ class Driver:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.runs or self._outage)
+        return bool(self.runs) or self.is_behind
+
+    @property
+    def is_behind(self) -> bool:
+        """Tell whether the last tick has failed, so that what it held is still to be recorded."""
+        return bool(self._outage or self._coordinator.to_reload)
+
+    def owns(self, run_id: int) -> bool:
+        """Tell whether the run is this driver's, even if it is just being read back after a failed tick."""
+        return run_id in self.runs or run_id in self._coordinator.to_reload
+
+    def has_quarantined(self, run_id: int) -> bool:
+        return run_id in self._coordinator.quarantined
 
     def use(self, tasks: TaskBuilder) -> None:
         """Give later attempts today's connections, pools and programs. Runs stay pinned to their chains."""
         self._context.tasks = tasks
 
     def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
-        """Own a run that is queued, stalled or dead. Return None if another process was quicker."""
+        """Own a run that is queued, stalled or dead. Return None if it has passed to another, or was given up."""
         return self._coordinator.adopt(record, tick, chain)
+
+    def drain(self, role: str) -> None:
+        """Begin no more attempts in processes, and from the next tick on be known to others by this role."""
+        self._context.slots.close()
+        self._record.role = role
+        self._renewal.mark_due()
 
     def hand_back(self, run: LiveRun, tick: Tick) -> None:
         """Leave a run for the next scheduler, if it is still idle."""
@@ -126,7 +153,7 @@ class Driver:
         """Kill every attempt. Raises StoreError during an outage, since whoever asks this will wait no longer."""
         for executor in self._executors:
             executor.kill_all()
-        if self._outage:
+        if self.is_behind:
             raise StoreError(f"gave up waiting for the store {self._store.label}. The runs can be resumed.")
 
     def due_alerts(self, tx: Connection, now: datetime) -> list[TickAction]:
@@ -139,9 +166,11 @@ class Driver:
 
     def wait(self, now: datetime, at_most: float) -> None:
         """Sleep until there is something for `tick` to do."""
-        coming = [self._renew_at, self._coordinator.next_timer, self._poll_at if self.runs else None]
-        due = self._outage.retry_at or (now if self._context.inbox else min(filter(None, coming)))
-        self.sleep(max(0, min(at_most, (due - now).total_seconds())))
+        coming = [self._renewal.due_at(now), self._coordinator.next_timer]
+        coming += [self._polling.due_at(now)] if self.runs else []
+        due = now if self._context.inbox else min(filter(None, coming))
+        seconds = self._outage.seconds_until_retry if self._outage else (due - now).total_seconds()
+        self.sleep(max(0, min(at_most, seconds)))
 
     def sleep(self, seconds: float) -> None:
         """Sleep for that long, unless an attempt reports or somebody calls `wake`."""
@@ -151,31 +180,40 @@ class Driver:
         """Cut `wait` short. It is safe to call from a signal handler or another thread."""
         self._context.selector.wake()
 
+    def first_tick(self, now: datetime, *actions: TickAction) -> None:
+        """Do a tick before any step is at work. An error is raised, since the caller is there to hear of it."""
+        tick = Tick(now, self.id)
+        self._commit(tick, [*self._take_inbox(), *actions])
+        self._after_commit(tick)
+
     def tick(self, now: datetime, *actions: TickAction) -> None:
         """Record all that has happened and all that follows from it in one commit, and only then act.
 
-        While the store cannot be reached, the actions are kept for a later tick, even those that have been run.
+        An error stays with its run or its action, as `faults.py` decides. While the store is away, the actions are kept
+        for a later tick, even those that have been run. So they are if the error is nobody's, and then it is raised.
         """
         inbox = self._context.inbox
-        if self._outage.is_too_soon(now):
+        if step := self._clock.take_step():
+            inbox.appendleft(partial(self._coordinator.shift_timers, step))
+        if self._outage.seconds_until_retry:
             inbox.extend(actions)
             return
-        posted = [inbox.popleft() for _ in range(len(inbox))]
+        posted = self._take_inbox()
         try:
-            tick = self._commit(now, posted, actions)
-        except StoreOutage as error:
-            if not self._has_committed:
+            # What has already happened comes first, so that a timer or a command meets each run as it is.
+            tick = self._commit_without_faults(now, [*posted, *self._timers(now), *actions, *self._poll(now)])
+        except Exception as error:
+            inbox.extendleft(reversed([*posted, *actions]))
+            if not isinstance(error, StoreOutage):
                 raise
-            inbox.extend([*posted, *actions])
-            self._outage.record_failure(error, utc_now())
-            self._renew_at = now
+            self._outage.record_failure(error)
             return
         if tick:
-            self._outage.end(now)
+            self._outage.end()
             self._after_commit(tick)
 
     def close(self) -> None:
-        self._detach_all()
+        self._coordinator.close()
         for executor in self._executors:
             executor.close()
         self._context.selector.close()
@@ -189,45 +227,90 @@ class Driver:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _commit(self, now: datetime, posted: list[TickAction], asked: Sequence[TickAction]) -> Tick | None:
-        # What has already happened comes first, so that a timer or a command meets each run as it is.
+    def _take_inbox(self) -> list[TickAction]:
+        inbox = self._context.inbox
+        return [inbox.popleft() for _ in range(len(inbox))]
+
+    def _timers(self, now: datetime) -> list[TickAction]:
         timer = self._coordinator.next_timer
-        timers = [self._coordinator.fire_timers] if self._outage or (timer and timer <= now) else []
-        actions = dict.fromkeys([*posted, *timers, *asked, *self._poll(now)])
-        if not actions and now < self._renew_at:
+        return [self._coordinator.fire_timers] if timer and timer <= now else []
+
+    def _commit_without_faults(self, now: datetime, actions: list[TickAction]) -> Tick | None:
+        """Try the tick until it is committed, each time with one more remedy for what made it fail."""
+        if not (actions or self.is_behind or self._renewal.is_due(now)):
             return None
-        with self._store.write() as tx:
-            tick = Tick(tx, now, self.id)
-            self._renew_lease(tick)
+        faults = Faults()
+        while True:
+            tick = Tick(now, self.id, faults)
+            try:
+                self._commit(tick, actions)
+                return tick
+            except Exception as error:
+                self._coordinator.reload_later(tick.touched)
+                self._renewal.mark_due()
+                if isinstance(error, StoreOutage):
+                    raise
+                if run := tick.current_run:
+                    self._errors.write(f"run {run.id} of {run.chain_name} met an error", error)
+                    if not faults.blame_run(run, error):
+                        raise
+                elif not tick.current_action:
+                    raise
+                elif not faults.blame_action(tick.current_action):
+                    self._errors.write(_LEFT_UNDONE, error)
+                    actions = [action for action in actions if action != tick.current_action]
+
+    def _commit(self, tick: Tick, actions: Sequence[TickAction]) -> None:
+        asked_at = time.monotonic()
+        with self._store.write() as tick.tx:
+            if (waited := time.monotonic() - asked_at) > _LONG_WAIT_SECONDS:
+                tick.now += timedelta(seconds=waited)
             if self._outage:
-                self._reload(tick)
-            for action in actions:
-                action(tick)
+                # The last tick may have been committed after all, with its notifications.
+                tick.outbox_changed = True
+                for executor in self._executors:
+                    executor.on_outage_ended(tick)
+            self._coordinator.reload(tick)
+            self._renew_lease(tick)
+            for action in dict.fromkeys(actions):
+                tick.perform(action)
             self._coordinator.advance(tick)
-        self._has_committed = True
-        return tick
 
     def _after_commit(self, tick: Tick) -> None:
-        for action in tick.after_commit:
-            action()
+        released = [*tick.lost.values(), *(run for run, _ in tick.saved if run.record.driver_id is None)]
+        work = tick.after_commit
         if tick.outbox_changed and self._on_outbox_changed:
-            self._on_outbox_changed()
-        for run in [*tick.lost.values(), *(run for run, _ in tick.saved if run.record.driver_id is None)]:
-            self._coordinator.detach(run)
+            work.append(self._on_outbox_changed)
+        work += [partial(self._coordinator.detach, run) for run in released]
         if self._listener:
-            for run, changes in tick.saved:
-                self._listener(run, changes)
+            work += [partial(self._listener, run, changes) for run, changes in tick.saved]
+        for action in work:
+            try:
+                action()
+            except Exception as error:
+                self._errors.write(_LEFT_UNDONE, error)
 
     def _poll(self, now: datetime) -> list[TickAction]:
-        if not (self.runs or self._pollers) or now < self._poll_at or self._outage:
+        if self.is_behind or not (self.runs or self._pollers) or not self._polling.is_due(now):
             return []
-        self._poll_at = now + POLL_INTERVAL
-        with self._store.read() as tx:
-            answers = [partial(self._answer, pending) for pending in commands.pending_for(tx, self.id)]
-            return [
-                *answers,
-                *(action for poll in (self._coordinator.poll, *self._pollers) for action in poll(tx, now)),
-            ]
+        self._polling.mark_done(now)
+        actions: list[TickAction] = []
+        polls: deque[Poller] = deque([self._poll_commands, *self._coordinator.pollers, *self._pollers])
+        while polls:
+            # An error may spoil the transaction, so the other pollers go on in a new one.
+            try:
+                left = len(polls)
+                with self._store.read() as tx:
+                    while polls:
+                        actions += polls.popleft()(tx, now)
+            except Exception as error:
+                if isinstance(error, StoreOutage) or len(polls) == left:
+                    raise
+                self._errors.write(_LEFT_UNDONE, error)
+        return actions
+
+    def _poll_commands(self, tx: Connection, now: datetime) -> list[TickAction]:
+        return [partial(self._answer, pending) for pending in commands.pending_for(tx, self.id)]
 
     def _answer(self, pending: PendingCommand, tick: Tick) -> None:
         def apply(run: LiveRun, command: OperatorCommand) -> None:
@@ -239,30 +322,16 @@ class Driver:
         if run := self.runs.get(pending.run_id):
             answer_command(tick.tx, pending, partial(apply, run))
 
-    def _reload(self, tick: Tick) -> None:
-        """Read the runs back, since only the store knows whether the last tick was committed, and which are ours."""
-        for executor in self._executors:
-            executor.reset(tick)
-        self._detach_all()
-        for record in runs.live(tick.tx):
-            if record.driver_id == self.id and not record.parent_id:
-                self.adopt(record, tick)
-        tick.outbox_changed = True
-
-    def _detach_all(self) -> None:
-        for run in list(self.runs.values()):
-            self._coordinator.detach(run)
-
     def _renew_lease(self, tick: Tick) -> None:
-        if tick.now < self._renew_at:
+        if not self._renewal.is_due(tick.now):
             return
         since = tick.now
         if self._store.is_shared:
             # Read in this order, so that our supervisors give up no later than other machines step in.
             lease, since = Lease.of(self._lease), utc_now()
             tick.after_commit += [partial(executor.extend_lease, lease) for executor in self._executors]
-            if since >= self._record.lease_ends_at and not self._outage:
-                for run in self.runs.values():  # We were frozen, and may have lost any of them.
-                    tick.lock_for_update(run)
+            # We may have been frozen or cut off for long enough to lose runs.
+            for run_id in self.runs.keys() - runs.ids_owned_by(tick.tx, self.id):
+                tick.lost[run_id] = self.runs[run_id]
         drivers.renew(tick.tx, self._record, since + self._lease)
-        self._renew_at = tick.now + ownership.renewal_interval(self._lease)
+        self._renewal.mark_done(tick.now)

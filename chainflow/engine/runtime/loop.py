@@ -57,8 +57,11 @@ class Foreground:
         return self._driver.is_busy
 
     def advance(self) -> None:
-        actions, self._first_actions = self._first_actions, ()
-        self._tick(*actions)
+        if actions := self._first_actions:
+            self._first_actions = ()
+            self._driver.first_tick(utc_now(), *actions)
+        else:
+            self._tick()
 
     def wait_for_work(self) -> None:
         self._driver.wait(utc_now(), at_most=1)

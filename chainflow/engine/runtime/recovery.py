@@ -1,29 +1,41 @@
 """Take over a run whose driver has died or let go of it, so as to carry it on or to close it."""
 
+import time
 from datetime import datetime
+from functools import lru_cache
 
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.engine.runtime import repository, run_events
-from chainflow.engine.runtime.ownership import is_driven
+from chainflow.engine.runtime.faults import shortened
+from chainflow.engine.runtime.ownership import is_alive, is_driven
 from chainflow.engine.state.outcomes import cancel_unstarted_attempt, close_run_tree, record_outcome
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.processes import kill_owned_by
 from chainflow.executors.remote_state import RemoteAttemptState
 from chainflow.protocols.errors import Refused, listing
-from chainflow.protocols.records import RunRecord
+from chainflow.protocols.records import QUARANTINE, RunRecord
 from chainflow.protocols.secrets import Revealer
 from chainflow.protocols.states import RunState
 from chainflow.store import pg_notify
 from chainflow.store.backends.base import is_postgres
-from chainflow.store.queries import remote_attempts, runs
+from chainflow.store.queries import drivers, remote_attempts, runs
+
+_KILLS_LAST_SECONDS = 2
 
 
 def is_orphan(tx: Connection, run: RunRecord, now: datetime) -> bool:
     """Tell whether an outermost run needs a driver: it is queued, or its own has died."""
     is_wanted = run.state is RunState.QUEUED or run.driver_id is not None
     return is_wanted and not (run.parent_id or run.ended_at or is_driven(tx, run, now))
+
+
+def orphan_ids(tx: Connection, now: datetime) -> list[int]:
+    """Return the ids of the runs for which `is_orphan` holds, without reading those that are looked after."""
+    known = drivers.get_all(tx)
+    dead = [owner for owner in runs.owners(tx) if not is_alive(known.get(owner), now)]
+    return runs.ids_queued_or_owned_by(tx, dead)
 
 
 def claim_run_tree(
@@ -37,7 +49,7 @@ def claim_run_tree(
     if not runs.change_owner(tx, record, owner):
         return None
     if before and before != owner and not record.parent_id:
-        kill_owned_by(f"{before}/")
+        _kill_leftovers(before, int(time.monotonic()) // _KILLS_LAST_SECONDS)
     run = repository.load(tx, record, chain, revealer)
     for nested in runs.live_children(tx, record.id) if chain.children else ():
         step = str(nested.parent_step)
@@ -64,6 +76,24 @@ def close_unowned(tx: Connection, record: RunRecord, reason: str, now: datetime)
         run_events.handle(tx, run, repository.save(tx, run).events, now, notify=False)
 
 
+def fail_run_tree(tx: Connection, root: LiveRun, cause: str, now: datetime) -> list[LiveRun]:
+    """End a run that its driver cannot carry on, without the results that may be the cause. Return the whole tree."""
+    for member in root.run_tree():
+        _revoke_remote_attempts(tx, member, now, keep_results=False)
+    reason = shortened(root.revealer.revealed.mask(f"chainflow could not carry it on: {cause}"))
+    return close_run_tree(root, reason, now, failed=True)
+
+
+def quarantine(tx: Connection, record: RunRecord, error: Exception) -> None:
+    """Leave a run that cannot even be ended to a person. If it had a driver, it counts as dead from now on."""
+    # Only the kind of error, since the run's secrets may not be at hand to be masked.
+    record.reason = f"its driver cannot take it up, and has logged why: {type(error).__name__}"
+    record.driver_id = record.driver_id and QUARANTINE
+    runs.save(tx, record)
+    for nested in runs.live_children(tx, record.id):
+        quarantine(tx, nested, error)
+
+
 def refuse_while_on_workers(tx: Connection, run: RunRecord) -> None:
     """Refuse a restart that would run steps again beside their remote attempts, or in ignorance of their results."""
     if is_postgres(tx) and not run.ended_at and (steps := _remote_steps(tx, run)):
@@ -78,8 +108,16 @@ def _remote_steps(tx: Connection, run: RunRecord) -> list[str]:
     return [*(attempt.step_name for attempt in remote_attempts.of_run(tx, run.id)), *nested]
 
 
-def _revoke_remote_attempts(tx: Connection, run: LiveRun, now: datetime) -> None:
-    """Keep the results that have come in, and have the workers kill the rest."""
+@lru_cache(maxsize=8)
+def _kill_leftovers(driver_id: str, period: int) -> None:
+    """Kill what a dead driver left running. This reads every process, so it is done once for a batch of its runs."""
+    kill_owned_by(f"{driver_id}/")
+
+
+def _revoke_remote_attempts(
+    tx: Connection, run: LiveRun, now: datetime, *, keep_results: bool = True
+) -> None:
+    """Record the results that have come in, and have the workers kill the rest."""
     for attempt in remote_attempts.of_run(tx, run.id):
         name, state = attempt.step_name, RemoteAttemptState.from_json(attempt.report)
         if remote_attempts.remove_unclaimed(tx, attempt.id):
@@ -87,6 +125,7 @@ def _revoke_remote_attempts(tx: Connection, run: LiveRun, now: datetime) -> None
             continue
         remote_attempts.remove(tx, attempt)
         pg_notify.notify(tx, attempt.worker_id)
-        run.update(name, state.update, now)
-        if state.outcome:
-            record_outcome(run, name, state.outcome, now)
+        if keep_results:
+            run.update(name, state.update, now)
+            if state.outcome:
+                record_outcome(run, name, state.outcome, now)

@@ -62,18 +62,21 @@ def cancel_unstarted_attempt(run: LiveRun, name: str, now: datetime) -> None:
         run.schedule(name, StepState.SCHEDULED)
 
 
-def close_run_tree(root: LiveRun, reason: str, now: datetime) -> list[LiveRun]:
+def close_run_tree(root: LiveRun, reason: str, now: datetime, *, failed: bool = False) -> list[LiveRun]:
     """End a run that has no process left to wait for, with those nested in it. Return them all."""
     tree = root.run_tree()
+    ending = (RunState.FAILED, CANNOT_EXECUTE) if failed else (RunState.STOPPED, STOPPED_CODE)
     for run in reversed(tree):
         for name in list(run.attempts):
             if not run.definition(name).needs_process:
                 run.end_attempt(name, Outcome(StepStatus.stopped()), now)
             elif name not in run.parts:
-                mark_interrupted(run, name, now)
+                mark_interrupted(run, name, now, "cut off with the run" if failed else _BY_A_CRASH)
         run.stop(reason, now)
+        if failed:
+            run.set_reason(reason)
         # Even if END had fired: that run never finished, and whoever closes it must be able to go on from it.
-        run.record.pending_final_state, run.record.error_code = RunState.STOPPED, STOPPED_CODE
+        run.record.pending_final_state, run.record.error_code = ending
         run.process_completions(now)
     return tree
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -131,6 +131,16 @@ class LiveRun(RunSteps):
             super().on_timer(name, now)
         elif self._poll_at and self._poll_at <= now:
             self._evaluation_is_due = True
+
+    @property
+    def has_timers(self) -> bool:
+        return self._poll_at is not None or super().has_timers
+
+    def shift_timers(self, span: timedelta) -> None:
+        super().shift_timers(span)
+        if self._poll_at:
+            self._poll_at += span
+            self.timers.append((self._poll_at, RULES))
 
     def stop(self, reason: str, now: datetime) -> None:
         """Stop the steps and end the run. No rule is evaluated after this, so nothing comes back to life."""

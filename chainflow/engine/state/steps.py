@@ -119,6 +119,18 @@ class RunSteps:
         elif self.is_overdue(name, now) and self.steps[name].state in ACTIVE:
             self.schedule(name, self.steps[name].state)
 
+    @property
+    def has_timers(self) -> bool:
+        return any(step.due_at for step in self.steps.values())
+
+    def shift_timers(self, span: timedelta) -> None:
+        """Move the end of every delay and time limit, and announce them all anew."""
+        self.timers.clear()
+        for step in self.steps.values():
+            if step.due_at:
+                self.mark_dirty(step.name).due_at = due_at = step.due_at + span
+                self.timers.append((due_at, step.name))
+
     def schedule(self, name: str, state: StepState, due_at: datetime | None = None) -> None:
         self.mark_dirty(name).due_at = due_at
         self.set_state(name, state)

@@ -1,6 +1,5 @@
 """Store the deadlines of firings and runs, with the alerts that they have yet to raise."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypedDict
@@ -10,6 +9,7 @@ from sqlalchemy import Connection, Select, func, insert, select, update
 
 from chainflow.store.schema.alerts import watches
 from chainflow.store.schema.columns import by_key
+from chainflow.store.schema.history import runs
 
 _ALL = select(*by_key(watches))
 _IS_PENDING = watches.c.next_alert_at.is_not(None)
@@ -95,12 +95,13 @@ def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecor
     )
 
 
-def ids_with_alert_due(
-    tx: Connection, now: datetime, run_ids: Collection[int] | None, most: int
-) -> list[int]:
-    """Return the ids of the deadlines that have an alert due. With no `run_ids`, any run's will do."""
+def ids_with_alert_due(tx: Connection, now: datetime, driver_id: str | None, most: int) -> list[int]:
+    """Return the ids of the deadlines that have an alert due: those of this driver's runs, or with None all."""
     query = select(watches.c.id).where(_IS_PENDING, watches.c.next_alert_at <= now)
-    query = query if run_ids is None else query.where(watches.c.run_id.in_(run_ids))
+    if driver_id:
+        query = query.where(
+            select(runs.c.driver_id).filter_by(id=watches.c.run_id).scalar_subquery() == driver_id
+        )
     return sorted(tx.scalars(query.order_by(watches.c.next_alert_at).limit(most)))
 
 

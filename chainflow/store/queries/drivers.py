@@ -17,8 +17,8 @@ class ExpiredDriver(DriverRecord):
 
 
 def renew(tx: Connection, driver: DriverRecord, until: datetime) -> None:
-    """Extend the driver's lease, and register the driver if it is new."""
-    driver.lease_ends_at, lease = until, {"lease_ends_at": until + _clock_skew(tx)}
+    """Extend the driver's lease and store its role. Register the driver if it is new."""
+    driver.lease_ends_at, lease = until, {"lease_ends_at": until + _clock_skew(tx), "role": driver.role}
     if not tx.execute(update(drivers).where(drivers.c.id == driver.id).values(lease)).rowcount:
         tx.execute(insert(drivers), vars(driver) | lease)
 

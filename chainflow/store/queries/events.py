@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.schema.history import events
 
 _UNCONSUMED = select(events.c.name, events.c.key).where(events.c.taken_at.is_(None)).distinct()
+_LAST_ID = select(func.max(events.c.id))
 
 
 class EventRecord(NamedTuple):
@@ -24,6 +25,16 @@ class EventRecord(NamedTuple):
 def send(tx: Connection, name: str, key: str, payload: Any, user: str, now: datetime) -> int:
     row = {"name": name.casefold(), "key": key, "payload": payload, "sent_at": now, "user_name": user}
     return insert_and_get_id(tx, insert(events), row)
+
+
+def last_id(tx: Connection) -> int:
+    """Return the id of the latest event. The store has one writer at a time, so none with a lower id can follow."""
+    return tx.scalar(_LAST_ID) or 0
+
+
+def sent_after(tx: Connection, event_id: int, most: int) -> list[EventRecord]:
+    query = select(*events.c[EventRecord._fields]).where(events.c.id > event_id)
+    return [EventRecord(*row) for row in tx.execute(query.order_by(events.c.id).limit(most))]
 
 
 def oldest_unconsumed(tx: Connection, name: str, key: str | None) -> EventRecord | None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import fields
+from datetime import datetime
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
-from chainflow.protocols.states import COMPLETED, StepState
+from chainflow.protocols.states import COMPLETED, RunState, StepState
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
@@ -52,6 +53,13 @@ _END_ATTEMPT = PreparedStatement(
 _ADD_RUN = insert(runs)
 _GET = select(runs).where(runs.c.id == bindparam("run"))
 _LIVE = select(runs).where(runs.c.ended_at.is_(None))
+_LIVE_IDS = select(runs.c.id).where(runs.c.ended_at.is_(None))
+# By `parent_step`, which has no index that could tempt the planner.
+_OUTERMOST_IDS = _LIVE_IDS.where(runs.c.parent_step.is_(None))
+_QUEUED_IDS = _OUTERMOST_IDS.where(runs.c.driver_id.is_(None), runs.c.state == RunState.QUEUED)
+_NEXT_OWNER = select(func.min(runs.c.driver_id)).where(
+    runs.c.ended_at.is_(None), runs.c.driver_id > bindparam("after")
+)
 _HAND_OVER = _THE_RUN.where(
     runs.c.ended_at.is_(None), runs.c.driver_id.is_not_distinct_from(bindparam("owner"))
 )
@@ -111,6 +119,39 @@ def live(tx: Connection, chain_name: str | None = None) -> list[RunRecord]:
     # Sorted and filtered here, since either would tempt the planner away from the index of live runs.
     every = sorted(_runs(tx, _LIVE), key=lambda run: run.id)
     return [run for run in every if chain_name in (None, run.chain_name)]
+
+
+def owners(tx: Connection) -> list[str]:
+    """Return the ids of the drivers that own a live run, with one look into the index for each."""
+    found = [""]
+    while owner := tx.scalar(_NEXT_OWNER, {"after": found[-1]}):
+        found.append(owner)
+    return found[1:]
+
+
+def ids_owned_by(tx: Connection, driver_id: str) -> set[int]:
+    return set(tx.scalars(_LIVE_IDS.where(runs.c.driver_id == driver_id)))
+
+
+def ids_queued_or_owned_by(tx: Connection, driver_ids: Collection[str]) -> list[int]:
+    """Return the outermost runs that are queued with no driver, or that one of these drivers owns."""
+    owned = (_OUTERMOST_IDS.where(runs.c.driver_id == owner) for owner in driver_ids)
+    return sorted(run_id for query in (_QUEUED_IDS, *owned) for run_id in tx.scalars(query))
+
+
+def other_under_way(tx: Connection, run: RunRecord) -> RunRecord | None:
+    """Return the oldest other run of the same chain that has started and not ended."""
+    # Joining '' to the name keeps the planner on the index of live runs, and off that of the chain's whole history.
+    query = _LIVE.where(runs.c.chain_name + "" == run.chain_name, runs.c.started_at.is_not(None))
+    return min(_runs(tx, query.where(runs.c.id != run.id)), key=lambda other: other.id, default=None)
+
+
+def started_for_jobs(tx: Connection) -> list[tuple[int, str, datetime]]:
+    """Return the id, the job and the start of each live outermost run that has a job and has started."""
+    query = _OUTERMOST_IDS.add_columns(runs.c.job_name, runs.c.started_at).where(
+        runs.c.started_at.is_not(None)
+    )
+    return [(run_id, job, started_at) for run_id, job, started_at in tx.execute(query) if job]
 
 
 def live_children(tx: Connection, run_id: int) -> list[RunRecord]:

@@ -102,6 +102,7 @@ runs = Table(
         name="ck_runs_ended_when_final",
     ),
     partial_index("uq_runs_one_live_per_instance", "instance_id", where="ended_at IS NULL", unique=True),
+    partial_index("ix_runs_live_by_driver", "driver_id", "state", where="ended_at IS NULL"),
     Index(None, "instance_id", "id"),
     Index(None, "chain_name", "id"),
     Index(None, "job_name", "id"),

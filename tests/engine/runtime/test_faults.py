@@ -1,0 +1,138 @@
+"""An error of our own code is planted at each stage of a tick, beside a healthy run whose step is at work."""
+
+from contextlib import closing
+
+import pytest
+
+from chainflow.engine.deadlines.monitor import DeadlineMonitor
+from chainflow.engine.handlers.task_builder import TaskBuilder
+from chainflow.engine.runtime import coordinator, repository, run_events
+from chainflow.engine.state.run import LiveRun
+from chainflow.executors.supervisor_pool import SupervisorPool
+from chainflow.protocols.environment import utc_now
+from chainflow.scheduler.daemon import Scheduler
+from chainflow.store.database import Store
+from chainflow.store.queries import runs
+from tests.project import GATE, eventually, is_gone, states
+
+BAD = """
+    steps: {a: {shell: 'echo a >> ledger'}, b: {shell: 'echo b >> ledger'}}
+    rules: [TRUE -> START a, a SUCCEEDED -> START b, b SUCCEEDED -> END, OTHERWISE -> END 1]
+"""
+
+
+class Night:
+    """A scheduler in this process, with run 1 waiting at the gate."""
+
+    def __init__(self, project, store, scheduler, monkeypatch):
+        self.project, self._store, self.scheduler, self._monkeypatch = project, store, scheduler, monkeypatch
+        project.cli("run", "c", "--detach")
+        self.pid = int(self.until(lambda: project.read("s.pid").strip()))
+
+    def until(self, probe):
+        def turn():
+            self.scheduler.tick(utc_now())
+            self.scheduler._runs.driver.sleep(0)
+            return probe()
+
+        return eventually(turn)
+
+    def run(self, run_id):
+        with self._store.read() as tx:
+            return runs.get(tx, run_id)
+
+    def trip(self, owner, name, is_bad, times=10**6):
+        real, left = getattr(owner, name), iter(range(times, -(10**6), -1))
+
+        def tripping(*arguments, **options):
+            if is_bad(*arguments) and next(left) > 0:
+                raise UnicodeError("half an emoji: \ud83d")
+            return real(*arguments, **options)
+
+        self._monkeypatch.setattr(owner, name, tripping)
+
+    def play(self, chain):
+        run_id = self.project.json("run", chain, "--detach")["run"]
+        self.until(lambda: self.run(run_id).ended_at)
+        return self.project.json("show", run_id)
+
+    def finish_the_healthy_run(self):
+        assert not is_gone(self.pid)
+        self.project.write("go", "")
+        self.until(lambda: self.run(1).ended_at)
+        report = self.project.json("show", 1)
+        assert (report["state"], report["steps"][0]["attempts"]) == ("SUCCEEDED", 1)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def night(request, project, monkeypatch):
+    location = project.folder.store if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+    monkeypatch.setenv("CHAINFLOW_DB", location)
+    project.one_step({"shell": GATE, "once": True}, "deadline: {within: 1h, alerts: []}")
+    project.chain(BAD, "bad")
+    project.chain(
+        "steps: {s: {chain: bad}}\nrules: [TRUE -> START s, s COMPLETED -> END s.ERROR_CODE]", "outer"
+    )
+    with Store.open(location) as store, closing(Scheduler(store, project.folder, 4, utc_now())) as scheduler:
+        night = Night(project, store, scheduler, monkeypatch)
+        yield night
+        night.finish_the_healthy_run()
+
+
+def has_begun_b(run):
+    return run.record.chain_name == "bad" and "b" in run.attempts
+
+
+STAGES = {
+    "recording a result": (LiveRun, "close_attempt", lambda run, step, *_: step == "a"),
+    "building a task": (TaskBuilder, "task", lambda _, run, step, __: step == "b"),
+    "saving": (repository, "save", lambda _, run: has_begun_b(run)),
+    "handling events": (run_events, "handle", lambda _, run, *__: has_begun_b(run)),
+    "following a nested run": (coordinator, "update_parent_step", lambda run, _: has_begun_b(run)),
+}
+
+
+def test_an_error_that_passes_costs_nothing(night):
+    for stage in STAGES.values():
+        night.trip(*stage, times=1)
+        assert night.play("outer")["state"] == "SUCCEEDED"
+    assert night.project.read("ledger") == "a\nb\n" * len(STAGES)
+
+
+def test_an_error_that_lasts_fails_only_its_run_with_the_reason(night, monkeypatch):
+    for name, (owner, attribute, is_bad) in list(STAGES.items())[1:]:
+        real = getattr(owner, attribute)
+        night.trip(owner, attribute, is_bad)
+        for chain in ("bad", "outer"):
+            report = night.play(chain)
+            assert report["state"] == "FAILED", name
+            assert report["reason"] == r"chainflow could not carry it on: UnicodeError: half an emoji: \ud83d"
+        monkeypatch.setattr(owner, attribute, real)
+    assert "b" not in night.project.read("ledger")
+    assert states(night.project.json("restart", 2)) == {"a": "SUCCEEDED", "b": "SUCCEEDED"}
+
+
+def test_a_run_that_cannot_even_be_ended_is_left_to_a_person(night, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(night, "_monkeypatch", patch)
+        night.trip(*STAGES["recording a result"])
+        night.project.cli("run", "outer", "--detach")
+        night.until(lambda: night.run(2).reason)
+    night.until(lambda: True)
+    assert night.project.json("show", 2)["state"] == "DEAD"
+    assert "cannot take it up" in night.project.cli("show", 2).output
+    assert night.project.json("restart", 2)["state"] == "SUCCEEDED"
+
+
+def test_an_error_in_watching_a_deadline_fails_nothing_and_is_logged_once(night, caplog):
+    night.trip(DeadlineMonitor, "_predictor", lambda _, __, run, ___: not run.record.ended_at)
+    night.until(lambda: caplog.records)
+    assert night.play("bad")["state"] == "SUCCEEDED"
+    assert [record.message for record in caplog.records if record.name == "chainflow.driver"] == [
+        "the driver has left something undone: half an emoji: \ud83d"
+    ]
+
+
+def test_an_error_in_starting_a_process_fails_only_its_step(night):
+    night.trip(SupervisorPool, "start", lambda _, key, *__: key.step == "b")
+    assert states(night.play("bad")) == {"a": "SUCCEEDED", "b": "FAILED"}
