@@ -1,6 +1,6 @@
 """Whether a page costs the same with 100,000 runs in the store as with 1,000.
 
-python benchmarks/web.py [--rounds N] [--runs N]
+python -m benchmarks.web [--rounds N] [--runs N]
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 from flask.testing import FlaskClient
 from sqlalchemy import Engine, event
 
+from benchmarks._copies import copy_rows
 from chainflow.web.access import Role, Tokens
 from chainflow.web.address import Address
 from chainflow.web.app import Site, create_app
@@ -42,13 +43,6 @@ PAGES = (
     *("/chains", "/chains/busy", "/chains/rare", "/jobs", "/jobs/busy_job", "/jobs/rare_job"),
     *("/api/v1/status", "/metrics"),
 )
-
-
-def copy_rows(db: sqlite3.Connection, table: str, key: str, /, **changed: str) -> None:
-    """The rows of the run or instance `source`, once for each number `n` of the table `copies`."""
-    columns = [name for _, name, *_ in db.execute(f"PRAGMA table_info({table})")]
-    values = ", ".join(({"id": "NULL", key: "n"} | changed).get(name, f't."{name}"') for name in columns)
-    db.execute(f"INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN {table} t ON t.{key} = source")
 
 
 def workspace(root: Path, runs: int) -> Folder:
