@@ -7,19 +7,28 @@ import click
 from chainflow.cli.options import api_context, command_line, format_option, parse_pairs, workspace_options
 from chainflow.protocols.errors import counted
 
+MOST_INDENTED = 200
+
 
 @click.command()
+@click.option(
+    "--all", "in_full", is_flag=True, help="List every live run, deadline and job, as JSON always does."
+)
 @format_option()
 @workspace_options
-def status(output: str) -> None:
+def status(in_full: bool, output: str) -> None:
     """What is running, what ran last, and what fires next."""
-    from chainflow.api.admin.status import get_status
+    from chainflow.api.admin.status import MOST_LIVE_RUNS, get_status
     from chainflow.cli.render import text
     from chainflow.cli.render.status import print_status
 
-    found = get_status(api_context())
+    found = get_status(api_context(), None if in_full or output == "json" else MOST_LIVE_RUNS)
     text.warn(found.warning)
-    text.print_json(found) if output == "json" else print_status(found)
+    if output == "json":
+        # Python indents JSON at a fraction of its speed, and nobody reads so long a list by eye.
+        text.print_json(found, indent=len(found.live) <= MOST_INDENTED)
+    else:
+        print_status(found, in_full=in_full)
 
 
 @click.command()

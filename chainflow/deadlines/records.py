@@ -9,6 +9,7 @@ from chainflow.notify.events import subscriptions
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
+from chainflow.store.queries.run_history import StepSummary
 
 # The step name under which the deadline of a whole run is kept.
 WHOLE_RUN = ""
@@ -50,7 +51,9 @@ def build_records(
             yield record
 
 
-def met_at(record: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, StepRecord]) -> datetime | None:
+def met_at(
+    record: DeadlineRecord, run: RunRecord | None, steps: Mapping[str, StepRecord | StepSummary]
+) -> datetime | None:
     """Return when the deadline was met, or None. A run that succeeds without the step meets the step's deadline too."""
     step = steps.get(record.step_name)
     if record.met_at or run is None:

@@ -7,13 +7,16 @@ from enum import StrEnum
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.history import read_history
+from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.deadlines.prediction import Prediction, RunPredictor
 from chainflow.deadlines.projection import ParallelLimits
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.records import RunRecord
 from chainflow.store.queries import runs
 from chainflow.store.queries.deadlines import DeadlineRecord
+
+# Stands in for a prediction that was not worth its cost. What the run's driver has warned of counts in its place.
+NOT_PREDICTED = Prediction(None, caveat="not predicted among so many waiting runs; `show` predicts one")
 
 
 class DeadlineState(StrEnum):
@@ -50,6 +53,8 @@ class DeadlineStatus:
             return DeadlineState.MET if self.met_at <= due else DeadlineState.MET_LATE
         if self.now >= due:
             return DeadlineState.MISSED
+        if prediction is NOT_PREDICTED and self.record.warned_at:
+            return DeadlineState.LIKELY_LATE
         if not (prediction and prediction.finish):
             return DeadlineState.OPEN
         if prediction.finish.likely > due:
@@ -59,36 +64,26 @@ class DeadlineStatus:
         return DeadlineState.AT_RISK if prediction.finish.latest > due else DeadlineState.ON_TIME
 
 
-@dataclass(frozen=True)
-class DeadlineReport:
-    """A run's deadlines, with that of the whole run first, and its predicted finish if it is under way."""
-
-    deadlines: list[DeadlineStatus]
-    prediction: Prediction | None
-
-    @property
-    def most_urgent(self) -> DeadlineStatus | None:
-        """Return the unmet deadline in the worst state, and among those the earliest."""
-        worst_first = list(DeadlineState)
-        unmet = [due for due in self.deadlines if not due.met_at]
-        return min(unmet, key=lambda due: (worst_first.index(due.state), due.record.due_at), default=None)
-
-
 def parallel_limits(chain: Chain, run: RunRecord | None, pools: Mapping[str, int]) -> ParallelLimits:
     slots = (run and run.options.max_parallel) or chain.spec.max_parallel
     return ParallelLimits(slots, pools) if slots else ParallelLimits(pools=pools)
 
 
 def load_predictor(
-    tx: Connection, run: RunRecord, chain: Chain, pools: Mapping[str, int], now: datetime
+    tx: Connection,
+    run: RunRecord,
+    chain: Chain,
+    pools: Mapping[str, int],
+    now: datetime,
+    history: ChainHistory | None = None,
 ) -> RunPredictor:
-    """Load all that is needed to predict a run and its live nested runs."""
+    """Load all that is needed to predict a run and its live nested runs. Passing its `history` saves reading it."""
     nested = {str(c.parent_step): c for c in runs.live_children(tx, run.id)} if chain.children else {}
     return RunPredictor(
         chain,
         run,
         {step.name: step for step in runs.steps_of(tx, run.id)},
-        read_history(tx, chain),
+        history or read_history(tx, chain),
         parallel_limits(chain, run, pools),
         now,
         {step: load_predictor(tx, child, chain.children[step], pools, now) for step, child in nested.items()},

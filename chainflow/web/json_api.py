@@ -41,7 +41,7 @@ def openapi() -> dict[str, Any]:
 
 @routes.get("/status")
 def status() -> ResponseReturnValue:
-    return _json(get_health(api_context()))
+    return _json(get_health(api_context(), most_runs=None))
 
 
 @routes.get("/runs")

@@ -48,16 +48,16 @@ class _WorkspaceCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield _metric("schedulers", "Schedulers that are alive.", [({}, len(self.health.status.schedulers))])
         yield _metric(
-            "attention", "What the overview lists as needing attention.", [({}, len(self.health.issues))]
+            "attention", "What the overview lists as needing attention.", [({}, self.health.issue_count)]
         )
         yield from self._run_metrics()
         yield from self._job_metrics()
         yield from self._deadline_metrics()
 
     def _run_metrics(self) -> Iterator[Metric]:
-        live: Counter[tuple[str, str]] = Counter(
-            (each.run.chain_name, each.run.state) for each in self.health.status.live
-        )
+        live: Counter[tuple[str, str]] = Counter()
+        for each in self.health.status.live_counts:
+            live[each.chain, each.state] += each.runs
         # Zeros too, so that an alert on a stall ends with the stall.
         states = ("QUEUED", "RUNNING", "CHAIN_STALLED", "DEAD")
         yield _metric(

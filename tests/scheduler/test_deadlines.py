@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from chainflow.api.runs.outlook import open_deadlines
+from chainflow.api.runs.outlook import Outlooks
 from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
 from chainflow.store.database import Store
@@ -42,7 +42,8 @@ def test_a_missed_deadline_stays_in_sight_for_a_day(days, project):
         days.at(*moment)
     with days.store.read() as tx:
         soon, later = (
-            open_deadlines(tx, project.folder, days.midnight + timedelta(days=d)) for d in (1.5, 2.5)
+            Outlooks(tx, project.folder, (), days.midnight + timedelta(days=d)).open_deadlines()
+            for d in (1.5, 2.5)
         )
     assert ([due.state for due in soon], later) == (["missed"], [])
 

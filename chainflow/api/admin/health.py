@@ -1,6 +1,7 @@
 """List what needs an operator's attention now, the most urgent first."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,9 +9,10 @@ from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
-from chainflow.api.admin.status import JobStatus, WorkspaceStatus, get_status
+from chainflow.api.admin.live_runs import Trouble
+from chainflow.api.admin.status import MOST_LIVE_RUNS, JobStatus, WorkspaceStatus, get_status
 from chainflow.api.context import Context
-from chainflow.api.serialize import Inline, Key
+from chainflow.api.serialize import Hidden, Inline, Key
 from chainflow.deadlines.status import DeadlineState
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.state import blame
@@ -36,6 +38,8 @@ class HealthIssue:
     run: int | None = None
     chain: str | None = None
     job: str | None = None
+    # How many things it stands for, if it sums up those that a long list leaves out.
+    count: Hidden[int] = 1
 
 
 class Health(NamedTuple):
@@ -44,15 +48,21 @@ class Health(NamedTuple):
     status: Inline[WorkspaceStatus]
     issues: Annotated[list[HealthIssue], Key("attention")]
 
+    @property
+    def issue_count(self) -> int:
+        return sum(issue.count for issue in self.issues)
 
-def get_health(context: Context) -> Health:
-    status = get_status(context)
+
+def get_health(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Health:
+    """Read what needs attention. Past `most_runs` live runs or deadlines, one entry stands for the rest."""
+    status = get_status(context, most_runs)
     with context.read() as tx:
         issues = [
             *_no_scheduler(status),
             *_no_worker(status),
             *_stuck_runs(tx, status),
-            *_late_deadlines(status),
+            *_unlisted_runs(status),
+            *_first_few(list(_late_deadlines(status)), most_runs),
             *_failed_runs(tx, status),
             *_jobs_not_firing(status),
             *_undelivered_messages(status),
@@ -92,27 +102,40 @@ def _no_worker(status: WorkspaceStatus) -> Iterator[HealthIssue]:
 def _stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue]:
     for live in status.live:
         run = live.record
-        if run.parent_id:
-            continue
-        if live.run.state == "DEAD":
-            yield _run_issue(run, "DEAD", f"{run.why_dead[0].upper()}{run.why_dead[1:]}.", None)
-        elif run.state is RunState.CHAIN_STALLED:
-            steps = runs.steps_of(tx, run.id)
-            since = max((step.ended_at for step in steps if step.ended_at), default=run.started_at)
-            yield _run_issue(run, run.state, _describe_cause(tx, run), since)
-        elif run.state is RunState.QUEUED and not run.driver_id and not status.schedulers:
-            yield _run_issue(run, run.state, run.reason or "It waits for a scheduler.", run.created_at)
+        match live.trouble:
+            case Trouble.DEAD:
+                yield _run_issue(run, live.trouble, f"{run.why_dead[0].upper()}{run.why_dead[1:]}.", None)
+            case Trouble.STALLED:
+                steps = runs.steps_of(tx, run.id)
+                since = max((step.ended_at for step in steps if step.ended_at), default=run.started_at)
+                yield _run_issue(run, live.trouble, _describe_cause(tx, run), since)
+            case Trouble.NO_SCHEDULER:
+                yield _run_issue(run, live.trouble, run.reason or "It waits for a scheduler.", run.created_at)
+
+
+def _unlisted_runs(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    for trouble in Trouble:
+        if groups := [each for each in status.unlisted if each.trouble is trouble]:
+            number, chains = sum(each.runs for each in groups), [each.chain for each in groups]
+            detail = f"Of {listing(chains)}. To list them: chainflow status --all"
+            yield HealthIssue(state=trouble, subject=counted(number, "more run"), detail=detail, count=number)
+
+
+def _first_few(late: list[HealthIssue], most: int | None) -> Iterator[HealthIssue]:
+    yield from late[:most]
+    for state, number in Counter(issue.state for issue in late[most or len(late) :]).items():
+        subject, detail = counted(number, "more deadline"), "To list them: chainflow status --all"
+        yield HealthIssue(state=state, subject=subject, detail=detail, count=number)
 
 
 def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
     """Yield the deadlines in danger. Of those that no live run works on, only each chain's latest counts."""
-    live = {each.run.id for each in status.live}
     unattended = {
         each.chain: each
         for each in status.deadlines
-        if each.run not in live and each.state is DeadlineState.MISSED
+        if not each.has_live_run and each.state is DeadlineState.MISSED
     }
-    for deadline in [*(each for each in status.deadlines if each.run in live), *unattended.values()]:
+    for deadline in [*(each for each in status.deadlines if each.has_live_run), *unattended.values()]:
         margin = write_duration(abs(deadline.slack or timedelta()))
         details = {
             DeadlineState.MISSED: f"It was due {write_duration(abs(status.at - deadline.due))} ago.",

@@ -1,5 +1,6 @@
 """Read the state of a whole workspace: its daemons, runs, deadlines and jobs."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,21 +8,23 @@ from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.admin.live_runs import LiveRunSummary, read_live_runs
 from chainflow.api.catalog import ChainSummary, JobSummary, load_changed_files, read_chains, read_jobs
 from chainflow.api.context import Context
-from chainflow.api.runs.outlook import DeadlineSummary, Outlook, open_deadlines, outlook_of
-from chainflow.api.runs.report import RunSummary, is_dead, summarise_run
-from chainflow.api.serialize import Hidden, Inline, Key, copy_as
+from chainflow.api.runs.outlook import DeadlineSummary
+from chainflow.api.runs.report import RunSummary, summarise_run
+from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import InvalidDefinition, listing
-from chainflow.protocols.records import DriverRecord, RunRecord
-from chainflow.protocols.states import RunState, StepState, Verdict
-from chainflow.store.queries import audit_log, catalog, drivers, outbox, runs, workers
+from chainflow.protocols.errors import InvalidDefinition
+from chainflow.protocols.states import Verdict
+from chainflow.store.queries import audit_log, catalog, drivers, outbox, run_history, runs, workers
+from chainflow.store.queries.live_runs import LiveDrivers, RunCount
 from chainflow.store.queries.outbox import ChannelBacklog
 from chainflow.store.queries.runs import PoolHolder
 
 RECENT_RUNS = 10
+MOST_LIVE_RUNS = 30
 
 
 @dataclass(frozen=True)
@@ -50,21 +53,6 @@ class QueueSummary(NamedTuple):
     running: int
     waiting: int
     waiting_since: datetime | None
-
-
-class LiveRunSummary(NamedTuple):
-    """Says how far a run that has not ended has come, and what holds it up."""
-
-    run: Inline[RunSummary]
-    steps_done: int
-    steps_total: int
-    active_steps: list[str]
-    blocked_reason: Annotated[str | None, Key("why")]
-    next_command: str | None
-    outlook: Inline[Outlook]
-    # The words of `next_command`, after "chainflow".
-    remedy: Hidden[tuple[str, ...]]
-    record: Hidden[RunRecord]
 
 
 class PoolSlot(NamedTuple):
@@ -101,6 +89,8 @@ class WorkspaceStatus(NamedTuple):
 
     schedulers: list[DaemonSummary]
     live: Annotated[list[LiveRunSummary], Key("running")]
+    # Of all the live runs, whether or not they are listed.
+    live_counts: Hidden[list[RunCount]]
     deadlines: list[DeadlineSummary]
     pools: list[PoolUsage]
     undelivered: list[ChannelBacklog]
@@ -112,28 +102,37 @@ class WorkspaceStatus(NamedTuple):
     warning: Hidden[str | None]
     at: Hidden[datetime]
 
+    @property
+    def unlisted(self) -> list[RunCount]:
+        """Count the live runs that `live` leaves out, the largest group first."""
+        listed: Counter[tuple[str, str, object]] = Counter(
+            (each.run.chain_name, each.run.state, each.trouble) for each in self.live
+        )
+        rest = (each._replace(runs=each.runs - listed[each[:3]]) for each in self.live_counts)
+        return sorted((each for each in rest if each.runs), key=lambda each: (-each.runs, each.chain))
 
-def get_status(context: Context) -> WorkspaceStatus:
-    """Read the status of the workspace from one snapshot of the store."""
+
+def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> WorkspaceStatus:
+    """Read the status of the workspace from one snapshot of the store, listing `most_runs` live runs or all."""
     with context.open_store() as store:
         warning = load_changed_files(store, context.folder)
         with store.read() as tx:
-            now, known, live = utc_now(), drivers.get_all(tx), runs.live(tx)
-            alive = {key: driver for key, driver in known.items() if is_alive(driver, now)}
+            now, remote = utc_now(), workers.overview(tx)
+            alive = {key: driver for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == "scheduler"]
-            latest, remote = runs.latest(tx, RECENT_RUNS + len(live), parent_id=None), workers.overview(tx)
+            live = read_live_runs(
+                tx, context.folder, LiveDrivers(set(alive), bool(schedulers)), most_runs, now
+            )
             return WorkspaceStatus(
                 schedulers=[copy_as(DaemonSummary, scheduler) for scheduler in schedulers],
-                live=[
-                    _live_run(tx, context, run, known.get(run.driver_id or ""), bool(schedulers), now)
-                    for run in live
-                ],
-                deadlines=open_deadlines(tx, context.folder, now),
+                live=live.listed,
+                live_counts=live.counts,
+                deadlines=live.deadlines,
                 pools=_pools_in_use(
                     context, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
                 ),
                 undelivered=outbox.backlogs(tx),
-                recent=[summarise_run(run, dead=False) for run in latest if run.ended_at][:RECENT_RUNS],
+                recent=[summarise_run(run, dead=False) for run in run_history.last_ended(tx, RECENT_RUNS)],
                 jobs=list(_jobs(tx)),
                 unsound_chains=list(_unsound_chains(tx)),
                 workers=[
@@ -143,55 +142,6 @@ def get_status(context: Context) -> WorkspaceStatus:
                 warning=warning,
                 at=now,
             )
-
-
-def _live_run(
-    tx: Connection,
-    context: Context,
-    run: RunRecord,
-    driver: DriverRecord | None,
-    has_scheduler: bool,
-    now: datetime,
-) -> LiveRunSummary:
-    dead = is_dead(run, driver, now)
-    reason, remedy = _blocked_reason(tx, run, dead, has_scheduler, now)
-    return LiveRunSummary(
-        summarise_run(run, dead=dead),
-        *runs.progress(tx, run.id),
-        blocked_reason=reason,
-        next_command=" ".join(["chainflow", *remedy]) if remedy else None,
-        outlook=outlook_of(tx, context.folder, run, now),
-        remedy=remedy,
-        record=run,
-    )
-
-
-def _blocked_reason(
-    tx: Connection, run: RunRecord, dead: bool, has_scheduler: bool, now: datetime
-) -> tuple[str | None, tuple[str, ...]]:
-    """Return why a live run makes no progress, and the words of the command that most likely helps."""
-    number = str(run.id)
-    if run.parent_id:
-        return (run.reason if run.state is not RunState.RUNNING else None), ()
-    if dead:
-        return "; ".join(filter(None, ["its process died", run.reason])), ("resume", number)
-    if run.state is RunState.CHAIN_STALLED:
-        is_paused = any(step.state is StepState.PAUSED for step in runs.steps_of(tx, run.id))
-        return run.reason, ("resume" if is_paused else "show", number)
-    if run.state is not RunState.QUEUED:
-        return _capacity_shortage(tx, run, now), ()
-    if run.driver_id or has_scheduler:
-        return run.reason or "a scheduler is about to take it up", ()
-    return "; ".join(filter(None, [run.reason, "it waits for a scheduler"])), ("scheduler",)
-
-
-def _capacity_shortage(tx: Connection, run: RunRecord, now: datetime) -> str | None:
-    """Explain a run that looks busy, although other runs have taken every place that its steps could use."""
-    steps = runs.steps_of(tx, run.id)
-    ready = [s.name for s in steps if s.state is StepState.SCHEDULED and (s.due_at or now) <= now]
-    if not ready or any(step.state is StepState.RUNNING for step in steps):
-        return None
-    return f"no step is at work, for lack of a free worker or of room in a pool: {listing(ready, 3)}"
 
 
 def _pools_in_use(context: Context, holders: list[PoolHolder]) -> list[PoolUsage]:

@@ -1,17 +1,20 @@
 """Format deadlines and predictions for `show` and `status`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 import click
 
 from chainflow.api.runs.outlook import DeadlineSummary, Outlook
+from chainflow.cli.options import command_line
 from chainflow.cli.render.text import heading, local_time, one_line, table
 from chainflow.deadlines import messages
 from chainflow.deadlines.status import DeadlineState
 from chainflow.protocols.formats import write_duration
 
 MOST_DEADLINES = 30
+_IN_DANGER = (DeadlineState.MISSED, DeadlineState.LIKELY_LATE, DeadlineState.AT_RISK)
 _COLOURS = {
     **dict.fromkeys((DeadlineState.MET, DeadlineState.ON_TIME), "green"),
     **dict.fromkeys((DeadlineState.MET_LATE, DeadlineState.AT_RISK), "yellow"),
@@ -34,12 +37,18 @@ def outlook_lines(outlook: Outlook | None) -> Iterator[str]:
             yield f"  critical {one_line(messages.format_path(prediction.critical_path), 2000)}"
 
 
-def deadlines_section(deadlines: Sequence[DeadlineSummary]) -> list[str]:
+def deadlines_section(deadlines: Sequence[DeadlineSummary], most: int | None) -> list[str]:
+    """Format so many of the deadlines, or all. If some must be left out, those in danger come first."""
     if not deadlines:
         return []
+    more = []
+    if most is not None and len(deadlines) > most:
+        ranked = sorted(deadlines, key=lambda each: each.state not in _IN_DANGER)
+        deadlines, rest = ranked[:most], Counter(each.state for each in ranked[most:])
+        states = ", ".join(f"{number:,} {state}" for state, number in rest.items())
+        more = [f"  and {rest.total():,} more ({states}): {command_line('status', '--all')}"]
     header = ("RUN", "CHAIN", "JOB", "STEP", "DUE", "STANDING", "FINISH", "SLACK", "CRITICAL PATH")
-    more = [f"  and {len(deadlines) - MOST_DEADLINES:,} more"] if len(deadlines) > MOST_DEADLINES else []
-    return [heading("Deadlines"), *table(header, map(_row, deadlines[:MOST_DEADLINES]), indent="  "), *more]
+    return [heading("Deadlines"), *table(header, map(_row, deadlines), indent="  "), *more]
 
 
 def _row(deadline: DeadlineSummary) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from chainflow.api.admin.status import WorkspaceStatus
 from chainflow.api.admin.views import ViewRows
 from chainflow.api.catalog import JobSummary
 from chainflow.cli.options import command_line
-from chainflow.cli.render.deadlines import deadlines_section
+from chainflow.cli.render.deadlines import MOST_DEADLINES, deadlines_section
 from chainflow.cli.render.text import (
     coloured,
     echo,
@@ -67,15 +67,15 @@ def _cell(column: str, value: Any) -> object:
     )
 
 
-def print_status(status: WorkspaceStatus) -> None:
+def print_status(status: WorkspaceStatus, *, in_full: bool) -> None:
     _print_health(status)
     _print_live_runs(status)
-    if lines := deadlines_section(status.deadlines):
+    if lines := deadlines_section(status.deadlines, None if in_full else MOST_DEADLINES):
         echo(*lines)
     if status.pools:
         _print_pools(status)
     _print_latest_runs(status)
-    _print_jobs(status)
+    _print_jobs(status, len(status.jobs) if in_full else MOST_JOBS)
 
 
 def _print_health(status: WorkspaceStatus) -> None:
@@ -140,10 +140,21 @@ def _print_live_runs(status: WorkspaceStatus) -> None:
             for run in [live.run]
         ],
     )
+    _print_unlisted_runs(status)
     for live in status.live:
         if live.blocked_reason:
             remedy = f". Next: {command_line(*live.remedy)}" if live.remedy else ""
             echo(f"  Run {live.run.id} is {live.run.state}: {one_line(live.blocked_reason, 400)}{remedy}")
+
+
+def _print_unlisted_runs(status: WorkspaceStatus) -> None:
+    if not (unlisted := status.unlisted):
+        return
+    echo(f"  and {sum(each.runs for each in unlisted):,} more: {command_line('status', '--all')}")
+    for state in dict.fromkeys(each.state for each in unlisted):
+        groups = [each for each in unlisted if each.state == state]
+        chains = listing([f"{each.runs:,} of {one_line(each.chain)}" for each in groups])
+        echo(f"    {coloured(state)}: {chains}")
 
 
 def _print_pools(status: WorkspaceStatus) -> None:
@@ -176,7 +187,7 @@ def _print_latest_runs(status: WorkspaceStatus) -> None:
     )
 
 
-def _print_jobs(status: WorkspaceStatus) -> None:
+def _print_jobs(status: WorkspaceStatus, most: int) -> None:
     jobs = sorted(
         status.jobs,
         key=lambda job: (
@@ -197,12 +208,12 @@ def _print_jobs(status: WorkspaceStatus) -> None:
                 job.last_status,
                 f"on each {job.trigger}" if job.trigger else f"{job.schedule} ({job.timezone})",
             )
-            for job in jobs[:MOST_JOBS]
+            for job in jobs[:most]
         ],
     )
-    if len(jobs) > MOST_JOBS:
-        echo(f"  and {len(jobs) - MOST_JOBS:,} more: {command_line('view', 'jobs')}")
-    for job in jobs[:MOST_JOBS]:
+    if len(jobs) > most:
+        echo(f"  and {len(jobs) - most:,} more: {command_line('view', 'jobs')}")
+    for job in jobs[:most]:
         if job.problem:
             echo(f"  Job {one_line(job.name)}: {one_line(job.problem, 400)}")
         elif skip := job.last_skip:

@@ -41,8 +41,10 @@ def warn(message: str | None) -> None:
         echo(f"{coloured('warning')}: {strip_control_codes(message)}", err=True)
 
 
-def print_json(result: object) -> None:
-    click.echo(json.dumps(to_json(result), indent=2, default=lambda moment: moment.isoformat()))
+def print_json(result: object, *, indent: bool = True) -> None:
+    click.echo(
+        json.dumps(to_json(result), indent=2 if indent else None, default=lambda moment: moment.isoformat())
+    )
 
 
 def print_output(output: str, result: object, *lines: str) -> None:

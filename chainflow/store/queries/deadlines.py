@@ -5,11 +5,15 @@ from datetime import datetime
 from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, Select, func, insert, select, update
+from sqlalchemy import Connection, Select, exists, func, insert, select, update
 
+from chainflow.protocols.records import RunRecord
+from chainflow.store.queries.live_runs import LIVE_IDS
+from chainflow.store.queries.run_history import StepSummary
 from chainflow.store.schema.alerts import watches
 from chainflow.store.schema.columns import by_key
-from chainflow.store.schema.history import runs
+from chainflow.store.schema.history import run_steps, runs
+from chainflow.store.schema.rows import run_from_row
 
 _ALL = select(*by_key(watches))
 _IS_PENDING = watches.c.next_alert_at.is_not(None)
@@ -76,6 +80,34 @@ def of_occasion(tx: Connection, occasion: str) -> list[DeadlineRecord]:
 
 def of_run(tx: Connection, run_id: int) -> list[DeadlineRecord]:
     return _records(tx, _ALL.where(watches.c.run_id == run_id))
+
+
+def of_live_runs(tx: Connection) -> list[DeadlineRecord]:
+    return _records(tx, _ALL.where(watches.c.run_id.in_(LIVE_IDS)))
+
+
+def pending_without_live_run(tx: Connection) -> list[DeadlineRecord]:
+    return _records(
+        tx, _ALL.where(_IS_PENDING, watches.c.run_id.is_(None) | watches.c.run_id.not_in(LIVE_IDS))
+    )
+
+
+def live_runs_with_deadlines(tx: Connection) -> dict[int, RunRecord]:
+    has_deadline = exists().where(watches.c.run_id == runs.c.id)
+    rows = tx.execute(select(runs).where(runs.c.ended_at.is_(None), has_deadline)).mappings()
+    return {row["id"]: run_from_row(row) for row in rows}
+
+
+def steps_with_deadlines(tx: Connection) -> dict[int, dict[str, StepSummary]]:
+    """Return, for each live run, what has become of those of its steps that have a deadline."""
+    step = run_steps.c
+    query = select(step.run_id, step.name, *(step[field] for field in StepSummary._fields)).where(
+        watches.c.run_id.in_(LIVE_IDS), step.run_id == watches.c.run_id, step.name == watches.c.step_name
+    )
+    found: dict[int, dict[str, StepSummary]] = {}
+    for run_id, name, *summary in tx.execute(query):
+        found.setdefault(run_id, {})[name] = StepSummary(*summary)
+    return found
 
 
 def pending(tx: Connection) -> list[DeadlineRecord]:

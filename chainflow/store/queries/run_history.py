@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState
@@ -50,12 +50,19 @@ def runs_before(
     return [run_from_row(row) for row in tx.execute(query).mappings()]
 
 
+def last_ended(tx: Connection, count: int) -> list[RunRecord]:
+    """Return the newest outermost runs that have ended, newest first."""
+    query = select(runs).where(runs.c.parent_id.is_(None), runs.c.ended_at.is_not(None))
+    return [run_from_row(row) for row in tx.execute(query.order_by(runs.c.id.desc()).limit(count)).mappings()]
+
+
 def last_runs_of_unfinished(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, dict[str, str]]]:
-    """Return the last run and the identity of each of the chain's newest unfinished instances."""
+    """Return the last run and the identity of each of the chain's newest unfinished instances with no live run."""
     last_run = select(func.max(runs.c.id)).where(runs.c.instance_id == instances.c.id).scalar_subquery()
+    is_live = exists().where(runs.c.instance_id == instances.c.id, runs.c.ended_at.is_(None))
     unfinished = (
         select(last_run, instances.c.identity)
-        .where(instances.c.chain_name == chain, instances.c.outcome.is_(None))
+        .where(instances.c.chain_name == chain, instances.c.outcome.is_(None), ~is_live)
         .order_by(instances.c.id.desc())
         .limit(count)
     )

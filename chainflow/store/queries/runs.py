@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
-from chainflow.protocols.states import COMPLETED, RunState, StepState
+from chainflow.protocols.states import RunState, StepState
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
@@ -224,16 +224,6 @@ def get_step(tx: Connection, run_id: int, name: str) -> StepRecord:
 def state_of(tx: Connection, run_id: int, step: str) -> StepState:
     query = select(run_steps.c.state).where(run_steps.c.run_id == run_id, run_steps.c.name == step)
     return StepState(tx.execute(query).scalar_one())
-
-
-def progress(tx: Connection, run_id: int) -> tuple[int, int, list[str]]:
-    """Return how many steps have completed, how many there are, and which are under way."""
-    query = select(run_steps.c.name, run_steps.c.state).filter_by(run_id=run_id, part_of=None)
-    steps = tx.execute(query.order_by(run_steps.c.position)).all()
-    under_way = [
-        name for name, state in steps if state not in COMPLETED and state is not StepState.NOT_STARTED
-    ]
-    return sum(state in COMPLETED for _, state in steps), len(steps), under_way
 
 
 def attempts_of(tx: Connection, run_id: int, *, only_live: bool = False) -> list[AttemptRecord]:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from chainflow.api.runs.outlook import open_deadlines, outlook_of
+from chainflow.api.runs.outlook import Outlooks, outlook_of
 from chainflow.api.serialize import to_json
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.handlers.task_builder import TaskBuilder
@@ -144,7 +144,9 @@ def test_a_firing_that_never_starts_alerts_all_the_same(night):
     night.expect()
     assert night.titles_at("2h") == ["c is not done, 3d22h before its deadline: no run has started"]
     with night.store.read() as tx:
-        assert [due.run for due in open_deadlines(tx, night.project.folder, night.now)] == [None]
+        assert [due.run for due in Outlooks(tx, night.project.folder, (), night.now).open_deadlines()] == [
+            None
+        ]
     assert len(night.at("5d")) == 4
 
 
