@@ -38,6 +38,17 @@ class RunOptions(NamedTuple):
     unwatched: bool = False
 
 
+class RuleError(NamedTuple):
+    """Why a rule of a live run cannot be evaluated, as when its subquery names a table that is missing."""
+
+    # Of the latest evaluation.
+    message: str
+    since: datetime
+    # How many evaluations in a row have failed, counted until the subscribers have been told.
+    failures: int = 1
+    is_reported: bool = False
+
+
 @dataclass(kw_only=True)
 class RunRecord:
     id: int = 0
@@ -62,6 +73,7 @@ class RunRecord:
     exit_status: str | None = None
     reason: str | None = None
     facts: dict[str, bool | None] | None = None
+    rule_error: RuleError | None = None
     created_at: datetime
     started_at: datetime | None = None
     ended_at: datetime | None = None

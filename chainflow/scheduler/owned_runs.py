@@ -16,7 +16,14 @@ from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.faults import ErrorLog
 from chainflow.engine.runtime.recovery import is_orphan, orphan_ids
 from chainflow.engine.runtime.tick import Tick, TickAction
-from chainflow.engine.state.events import RunEnded, RunHandedBack, RunRecovered, RunStalled, RunStarted
+from chainflow.engine.state.events import (
+    FactUnreadable,
+    RunEnded,
+    RunHandedBack,
+    RunRecovered,
+    RunStalled,
+    RunStarted,
+)
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
 from chainflow.notify.sender import OutboxSender
@@ -160,6 +167,8 @@ class OwnedRuns:
                     logger.info("%s recovered: %s", name, reason)
                 case RunHandedBack(reason):
                     logger.info("%s handed back: %s", name, reason)
+                case FactUnreadable(reason):
+                    logger.warning("%s cannot evaluate a rule: %s", name, reason)
                 case RunEnded(reason) | RunStalled(reason):
                     level = logging.INFO if record.state is RunState.SUCCEEDED else logging.ERROR
                     logger.log(level, "%s %s: %s", name, record.state, reason)

@@ -24,7 +24,7 @@ _STATE_STYLES = {
     for tone, sign, states in [
         ("good", "✓", "SUCCEEDED PROVED MET ON_TIME KEPT"),
         ("bad", "✕", "FAILED DEAD BROKEN INVALID ERROR MISSED"),
-        ("bad", "!", "STALLS BLOCKED UNDECIDED LIKELY_LATE NO_SCHEDULER NO_WORKER"),
+        ("bad", "!", "STALLS BLOCKED UNDECIDED LIKELY_LATE NO_SCHEDULER NO_WORKER RULE_ERROR"),
         ("warn", "!", "CHAIN_STALLED STALLED STALLS_IF_STOPPED WARNING AT_RISK MET_LATE UNDELIVERED"),
         ("warn", "!", "ASSUMED OVERDUE SKIPPED"),
         ("warn", "■", "STOPPED"),

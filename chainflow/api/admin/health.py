@@ -103,6 +103,8 @@ def _stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue
     for live in status.live:
         run = live.record
         match live.trouble:
+            case Trouble.RULE_ERROR if error := run.rule_error:
+                yield _run_issue(run, live.trouble, f"A rule cannot fire: {error.message}", error.since)
             case Trouble.DEAD:
                 yield _run_issue(run, live.trouble, f"{run.why_dead[0].upper()}{run.why_dead[1:]}.", None)
             case Trouble.STALLED:

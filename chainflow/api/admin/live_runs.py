@@ -78,6 +78,8 @@ class _Holdups(NamedTuple):
     def explain(self, run: RunRecord, trouble: Trouble | None) -> tuple[str | None, tuple[str, ...]]:
         """Return why the run makes no progress, and the words of the command that most likely helps."""
         match trouble:
+            case Trouble.RULE_ERROR if run.rule_error:
+                return run.rule_error.message, ("show", str(run.id))
             case Trouble.DEAD:
                 return "; ".join(filter(None, ["its process died", run.reason])), ("resume", str(run.id))
             case Trouble.STALLED:

@@ -15,7 +15,14 @@ from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.engine.state import blame
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.records import AttemptRecord, DriverRecord, LogEntry, RunRecord, StepRecord
+from chainflow.protocols.records import (
+    AttemptRecord,
+    DriverRecord,
+    LogEntry,
+    RuleError,
+    RunRecord,
+    StepRecord,
+)
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.store.queries import audit_log, definitions, drivers, instances, runs
 from chainflow.workspace.folder import Folder
@@ -127,6 +134,12 @@ class RunReport:
     @property
     def is_abandoned(self) -> bool:
         return self.instance_outcome == instances.ABANDONED
+
+    @property
+    def rule_errors(self) -> list[tuple[RunRecord, RuleError]]:
+        """List this run and those nested in it that cannot evaluate a rule."""
+        own = [(self.run, self.run.rule_error)] if self.run.rule_error else []
+        return own + [pair for nested in self.nested.values() for pair in nested.rule_errors]
 
     @property
     def step_reports(self) -> Annotated[list[StepReport], Key("steps")]:

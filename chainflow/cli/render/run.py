@@ -113,8 +113,12 @@ def _summary(report: RunReport) -> Iterator[str]:
     yield f"Run {run.id} of {run.chain_name}: {coloured(state)}{code}{status}{took}"
     if report.dead:
         yield f"  {run.why_dead}"
-    elif run.reason and run.state is not RunState.SUCCEEDED:
+    elif run.reason and run.state is not RunState.SUCCEEDED and not run.rule_error:
         yield f"  {one_line(run.reason, 500)}"
+    for owner, error in report.rule_errors:
+        whose = f" of run {owner.id} ({owner.chain_name})" if owner is not run else ""
+        yield f"  {coloured('warning')}: a rule{whose} has been unable to fire since {local_time(error.since)}"
+        yield f"    {one_line(error.message, 500)}"
     if report.is_abandoned:
         yield "  its instance is ABANDONED"
 
@@ -189,6 +193,9 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
         yield "Restart from where it died", "restart", number
     elif run.state is RunState.CHAIN_STALLED:
         yield from _stall_suggestions(report, after_command)
+    elif report.rule_errors and not after_command:
+        yield "If the rule is wrong, end the run", "stop", number
+        yield "Once the cause is mended, try the rule now", "resume", number
     elif run.state is RunState.FAILED and not report.instance_outcome and run_ended_by_missing_rule(report):
         yield "No rule led on. Check the rules", "validate"
         yield "Then restart from where it ended", "restart", number

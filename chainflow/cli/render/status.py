@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from chainflow.api.admin.live_runs import Trouble
 from chainflow.api.admin.status import WorkspaceStatus
 from chainflow.api.admin.views import ViewRows
 from chainflow.api.catalog import JobSummary
@@ -144,17 +145,23 @@ def _print_live_runs(status: WorkspaceStatus) -> None:
     for live in status.live:
         if live.blocked_reason:
             remedy = f". Next: {command_line(*live.remedy)}" if live.remedy else ""
-            echo(f"  Run {live.run.id} is {live.run.state}: {one_line(live.blocked_reason, 400)}{remedy}")
+            condition = _condition(live.run.state, live.trouble)
+            echo(f"  Run {live.run.id} is {condition}: {one_line(live.blocked_reason, 400)}{remedy}")
 
 
 def _print_unlisted_runs(status: WorkspaceStatus) -> None:
     if not (unlisted := status.unlisted):
         return
     echo(f"  and {sum(each.runs for each in unlisted):,} more: {command_line('status', '--all')}")
-    for state in dict.fromkeys(each.state for each in unlisted):
-        groups = [each for each in unlisted if each.state == state]
-        chains = listing([f"{each.runs:,} of {one_line(each.chain)}" for each in groups])
-        echo(f"    {coloured(state)}: {chains}")
+    by_condition: dict[str, list[str]] = {}
+    for each in unlisted:
+        group = by_condition.setdefault(_condition(each.state, each.trouble), [])
+        group.append(f"{each.runs:,} of {one_line(each.chain)}")
+    echo(*(f"    {coloured(condition)}: {listing(chains)}" for condition, chains in by_condition.items()))
+
+
+def _condition(state: str, trouble: Trouble | None) -> str:
+    return f"{state}, but needs attention" if trouble is Trouble.RULE_ERROR else state
 
 
 def _print_pools(status: WorkspaceStatus) -> None:

@@ -86,7 +86,7 @@ class DeadlineMonitor:
             self._queue.clear()
             return
         for busy in self._context.slots.busy_runs():
-            for run in self._watched.intersection(_with_parents(busy)):
+            for run in self._watched.intersection(busy.with_parents()):
                 if self._monitored_for(run).predict_at <= now:
                     yield from self._predict(tx, run, now)
         elapsed, self._polled_at = abs(now - (self._polled_at or now)), now
@@ -209,7 +209,3 @@ class DeadlineMonitor:
             tick.tx, subscribed, notice, values, event="slow", key=key, now=tick.now, run_id=run.id
         )
         tick.after_commit.append(partial(logger.warning, "%s", notice.as_plain_text().title))
-
-
-def _with_parents(run: LiveRun) -> list[LiveRun]:
-    return [run, *(_with_parents(run.parent) if run.parent else ())]

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from chainflow.definitions.notifications import Level, Message, Subscriptions
-from chainflow.engine.state.events import RunEnded, RunStalled
+from chainflow.engine.state.events import RuleKeepsFailing, RunEnded, RunStalled
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import masked_values
 from chainflow.notify import events
@@ -32,10 +32,8 @@ _LONGEST_LINE = 1000
 def queue_for_event(tx: Connection, run: LiveRun, cause: RunEnded | RunStalled, now: datetime) -> bool:
     """Tell the subscribers that the run has ended or stalled. Return whether anything was queued."""
     record = run.record
-    # A nested run bears the name of its parent's job, whose subscribers hear from the parent.
-    jobs = [record.job_name] if record.job_name and not record.parent_id else []
     # A run that stalled may have gone on within the same tick.
-    if record.state not in _EVENTS or not (sections := events.subscriptions(run.chain, jobs)):
+    if record.state not in _EVENTS or not (sections := _subscriptions(run)):
         return False
     # A run ends once, but may stall again and again.
     key = f"{record.generation} {record.id} {cause.at.timestamp() if isinstance(cause, RunStalled) else ''}"
@@ -43,6 +41,29 @@ def queue_for_event(tx: Connection, run: LiveRun, cause: RunEnded | RunStalled, 
     for event, messages, default, facts in _subscribed_events(run, sections):
         values = _message_values(run) | facts | masked_values(run)
         queued |= events.publish(tx, messages, default, values, event=event, key=key, now=now, run_id=run.id)
+    return queued
+
+
+def queue_for_rule_error(tx: Connection, run: LiveRun, cause: RuleKeepsFailing, now: datetime) -> bool:
+    """Tell those who would hear of a stall, which includes the subscribers of each run that this one is nested in."""
+    since = cause.since.astimezone(run.record.planned.tzinfo).isoformat(" ", "seconds")
+    opening = [
+        f"A rule of run {run.id} has been unable to fire since {since}.",
+        shortened(cause.reason, _LONGEST_LINE),
+    ]
+    commands = [
+        f"To see the run: {command_line('show', run.id)}",
+        f"Once the cause is mended, to try the rule at once: {command_line('resume', run.root.id)}",
+    ]
+    body = _paragraphs(opening, _run_details(run), commands)
+    default = Notice(f"{run.chain.name} cannot evaluate a rule (run {run.id})", body, "error")
+    key, queued = f"{run.record.generation} {run.id} rule {cause.since.timestamp()}", False
+    for each in reversed(run.with_parents()):
+        if messages := [message for section in _subscriptions(each) for message in section.stalled]:
+            values = _message_values(each) | {"error": cause.reason} | masked_values(each)
+            queued |= events.publish(
+                tx, messages, default, values, event="stalled", key=key, now=now, run_id=run.id
+            )
     return queued
 
 
@@ -56,6 +77,14 @@ def queue_step_message(tx: Connection, run: LiveRun, step_name: str, key: str, n
     default = Notice(f"{run.chain.name}: {step_name} (run {run.id})", body, "info")
     notice = default.with_template(message, {"event": "step", **_message_values(run), **masked_values(run)})
     return events.enqueue(tx, message.to, notice, event="step", key=key, now=now, run_id=run.id)
+
+
+def _subscriptions(run: LiveRun) -> list[Subscriptions]:
+    record = run.record
+    # A nested run bears the name of its parent's job, whose subscribers hear from the parent.
+    return events.subscriptions(
+        run.chain, [record.job_name] if record.job_name and not record.parent_id else []
+    )
 
 
 def _subscribed_events(

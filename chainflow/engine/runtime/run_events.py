@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime import notifications
-from chainflow.engine.state.events import InstanceSucceeded, RunEnded, RunEvent, RunStalled
+from chainflow.engine.state.events import InstanceSucceeded, RuleKeepsFailing, RunEnded, RunEvent, RunStalled
 from chainflow.engine.state.run import LiveRun
 from chainflow.store.queries import instances, jobs
 
@@ -22,6 +22,10 @@ def handle(
             instances.finish(tx, record.instance_id, record.state, has_nested=has_nested)
         if isinstance(event, RunEnded) and record.job_name and not record.parent_id:
             jobs.record_run_end(tx, record)
-        if isinstance(event, RunEnded | RunStalled):
+        if isinstance(event, RunEnded | RunStalled | RuleKeepsFailing):
             latest = event
-    return notify and latest is not None and notifications.queue_for_event(tx, run, latest, now)
+    if not notify or latest is None:
+        return False
+    if isinstance(latest, RuleKeepsFailing):
+        return notifications.queue_for_rule_error(tx, run, latest, now)
+    return notifications.queue_for_event(tx, run, latest, now)

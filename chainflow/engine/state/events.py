@@ -31,6 +31,14 @@ class FactUnreadable:
 
 
 @dataclass(frozen=True)
+class RuleKeepsFailing:
+    """A rule has been unable to fire for so long that the run is as good as stalled."""
+
+    reason: str
+    since: datetime
+
+
+@dataclass(frozen=True)
 class RunStalled:
     reason: str
     at: datetime
@@ -47,5 +55,12 @@ class InstanceSucceeded:
 
 
 RunEvent = (
-    RunStarted | RunRecovered | RunHandedBack | FactUnreadable | RunStalled | RunEnded | InstanceSucceeded
+    RunStarted
+    | RunRecovered
+    | RunHandedBack
+    | FactUnreadable
+    | RuleKeepsFailing
+    | RunStalled
+    | RunEnded
+    | InstanceSucceeded
 )

@@ -16,7 +16,7 @@ from chainflow.engine.state.steps import RunSteps
 from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import listing
 from chainflow.protocols.masked import Masked
-from chainflow.protocols.records import AttemptRecord, RunRecord, StepRecord
+from chainflow.protocols.records import AttemptRecord, RuleError, RunRecord, StepRecord
 from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import (
     ACTIVE,
@@ -33,6 +33,10 @@ from chainflow.rules.syntax import Otherwise
 
 # Stands where a step's name would, for a timer or a task that belongs to the rules.
 RULES = ""
+# A rule that cannot be evaluated is reported at this failure in a row, since the first few may be a passing outage.
+_FAILURES_TO_REPORT = 3
+# Until then it is tried at least this often or, if its chain has no `evaluation_interval`, reported after this long.
+_RULE_RETRY = timedelta(minutes=1)
 
 
 class LiveRun(RunSteps):
@@ -81,6 +85,10 @@ class LiveRun(RunSteps):
         """Return this run and the live runs nested in it, each before its own children."""
         return [self, *(run for child in self.children.values() for run in child.run_tree())]
 
+    def with_parents(self) -> list["LiveRun"]:
+        """Return this run and those that it is nested in, the outermost last."""
+        return [self, *(self.parent.with_parents() if self.parent else ())]
+
     def attach_child(self, step: str, child: "LiveRun") -> None:
         self.children[step], child.parent = child, self
 
@@ -123,14 +131,18 @@ class LiveRun(RunSteps):
     def request_evaluation(self) -> None:
         """Have the rules evaluated, even if the run had stalled."""
         if self.record.pending_final_state is None:
-            self.record.reason, self._evaluation_is_due = None, True
+            error = self.record.rule_error
+            self.record.reason, self._evaluation_is_due = error.message if error else None, True
         self._enter(RunState.RUNNING)
 
     def on_timer(self, name: str, now: datetime) -> None:
         if name != RULES:
             super().on_timer(name, now)
         elif self._poll_at and self._poll_at <= now:
-            self._evaluation_is_due = True
+            if self.chain.spec.evaluation_interval:
+                self._evaluation_is_due = True
+            else:
+                self._report_rule_error()
 
     @property
     def has_timers(self) -> bool:
@@ -247,11 +259,36 @@ class LiveRun(RunSteps):
     def _record_facts(self, problems: list[str], now: datetime) -> None:
         record, problem = self.record, self.revealer.revealed.mask(problems[0]) if problems else None
         facts = {str(fact): truth for fact, truth in self._snapshot.facts.items()}
-        if problem and problem != record.reason:
-            self.log(now, "EVALUATION_ERROR", info=problem)
-            self.changes.events.append(events.FactUnreadable(problem))
-        self.changes.run |= (facts, problem) != (record.facts, record.reason)
+        before = record.facts, record.reason, record.rule_error
         record.facts, record.reason = facts, problem
+        if problem:
+            self._count_rule_error(problem, now)
+        else:
+            record.rule_error = None
+        self.changes.run |= before != (record.facts, record.reason, record.rule_error)
+
+    def _count_rule_error(self, message: str, now: datetime) -> None:
+        """Count a failed evaluation. Failures in a row are one error, even if their messages differ."""
+        if error := self.record.rule_error:
+            error = error._replace(message=message, failures=error.failures + (not error.is_reported))
+        else:
+            error = RuleError(message, since=now)
+            self.log(now, "EVALUATION_ERROR", info=message)
+            self.changes.events.append(events.FactUnreadable(message))
+        self.record.rule_error = error
+        if error.failures >= _FAILURES_TO_REPORT:
+            self._report_rule_error()
+
+    def _report_rule_error(self) -> None:
+        if (error := self.record.rule_error) and not error.is_reported:
+            self.record.rule_error, self.changes.run = error._replace(is_reported=True), True
+            self.changes.events.append(events.RuleKeepsFailing(error.message, error.since))
+
+    def _time_to_next_poll(self) -> timedelta | None:
+        interval, error = self.chain.spec.evaluation_interval, self.record.rule_error
+        if error and not error.is_reported:
+            return min(interval or _RULE_RETRY, _RULE_RETRY)
+        return interval if interval and self._snapshot.polled_rules else None
 
     def _evaluate(self, now: datetime) -> None:
         self._evaluation_is_due, decision = False, decide(self._snapshot)
@@ -265,7 +302,7 @@ class LiveRun(RunSteps):
             self._end(decision.end, now)
         elif decision.stalled:
             self._stall(now)
-        elif (interval := self.chain.spec.evaluation_interval) and self._snapshot.polled_rules:
+        elif interval := self._time_to_next_poll():
             self._poll_at = now + interval
             self.timers.append((self._poll_at, RULES))
         for stopping in decision.stops:
@@ -322,7 +359,7 @@ class LiveRun(RunSteps):
         else:
             cause = "no step is active, and no rule starts one or ends the run"
         self._enter(RunState.CHAIN_STALLED)
-        self.record.reason = self._with_problem(cause)
+        self.record.reason, self.record.rule_error = self._with_problem(cause), None
         self.log(now, "CHAIN_STALLED", info=self.record.reason)
         self.changes.events.append(events.RunStalled(self.record.reason, now))
 
@@ -334,6 +371,7 @@ class LiveRun(RunSteps):
 
     def _close(self, state: RunState, code: int, reason: str, now: datetime) -> None:
         self.record.pending_final_state, self.record.error_code, self.record.reason = state, code, reason
+        self.record.rule_error = None
         self.pending_queries, self._has_unsent_queries, self.changes.run = [], False, True
         note = "stopped with the run" if state is RunState.STOPPED else "cut off by END"
         for name in self.chain.steps:

@@ -22,6 +22,7 @@ _IS_AT_WORK = exists().where(_IS_OPEN_ATTEMPT, attempts.c.log.is_not(None))
 class Trouble(StrEnum):
     """These are the reasons for which a live run needs a person, the most pressing first."""
 
+    RULE_ERROR = "RULE_ERROR"
     STALLED = "CHAIN_STALLED"
     DEAD = "DEAD"
     NO_SCHEDULER = "QUEUED"
@@ -140,11 +141,13 @@ def _is_dead(drivers: LiveDrivers) -> ColumnElement[bool]:
 
 
 def _trouble(drivers: LiveDrivers) -> ColumnElement[str]:
-    """Select a run's trouble. That of a nested run shows in the outermost, which is the one to act on."""
+    """Select a run's trouble. A nested run's stall or death shows in the outermost, which is the one to act on."""
     is_left = (runs.c.state == RunState.QUEUED) & runs.c.driver_id.is_(None) & (not drivers.has_scheduler)
+    rule_error = case((runs.c.rule_error.is_not(None), Trouble.RULE_ERROR.value))
     return case(
-        (runs.c.parent_id.is_not(None), None),
+        (runs.c.parent_id.is_not(None), rule_error),
         (_is_dead(drivers), Trouble.DEAD.value),
         (runs.c.state == RunState.CHAIN_STALLED, Trouble.STALLED.value),
         (is_left, Trouble.NO_SCHEDULER.value),
+        else_=rule_error,
     )

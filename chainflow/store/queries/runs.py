@@ -13,13 +13,19 @@ from chainflow.protocols.states import RunState, StepState
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
-from chainflow.store.schema.rows import STEP_COLUMNS, run_from_row, run_to_row, step_from_row
+from chainflow.store.schema.rows import (
+    STEP_COLUMNS,
+    rule_error_column,
+    run_from_row,
+    run_to_row,
+    step_from_row,
+)
 
 _KEYS_OF_OVERRIDES = {field.name for field in fields(RestartOverrides)}
 _STEP_KEYS = ("run_id", "name", "position", "part_of", "part")
 _RUN_CHANGES = (
     *("driver_id", "state", "closing_as", "error_code", "exit_status", "reason", "facts"),
-    *("started_at", "ended_at"),
+    *("started_at", "ended_at", "rule_error"),
 )
 _THE_RUN = update(runs).where(runs.c.id == bindparam("run"))
 _THE_STEP = update(run_steps).filter_by(run_id=bindparam("run"), name=bindparam("step"))
@@ -32,7 +38,9 @@ _FENCE = PreparedStatement(
     run="id",
     owner="owner",
 )
-_SAVE_RUN = PreparedStatement(_THE_RUN, _RUN_CHANGES, run="id", closing_as="pending_final_state")
+_SAVE_RUN = PreparedStatement(
+    _THE_RUN, _RUN_CHANGES, run="id", closing_as="pending_final_state", rule_error=rule_error_column
+)
 _ADD_STEP = PreparedStatement(insert(run_steps), run_steps.c.keys(), **STEP_COLUMNS)
 _SAVE_STEP = PreparedStatement(
     _THE_STEP,

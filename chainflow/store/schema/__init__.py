@@ -7,7 +7,7 @@ from chainflow.store.schema.columns import metadata
 
 __all__ = ["REVISION", "alerts", "catalog", "history", "metadata", "revision_of", "workers"]
 
-REVISION = "0006"
+REVISION = "0007"
 
 
 def revision_of(tx: Connection) -> str | None:

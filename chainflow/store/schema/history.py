@@ -97,6 +97,8 @@ runs = Table(
     required("created_at", Instant),
     Column("started_at", Instant),
     Column("ended_at", Instant),
+    # Set while one of its rules cannot be evaluated. `rows.py` has the format.
+    Column("rule_error", Json),
     CheckConstraint(
         "(ended_at IS NULL) = (state IN ('QUEUED', 'RUNNING', 'CHAIN_STALLED'))",
         name="ck_runs_ended_when_final",

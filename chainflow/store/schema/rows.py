@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from datetime import datetime
 from typing import Any
 
 from chainflow.protocols.masked import Masked
-from chainflow.protocols.records import PendingResult, Progress, RunOptions, RunRecord, StepRecord
+from chainflow.protocols.records import PendingResult, Progress, RuleError, RunOptions, RunRecord, StepRecord
 from chainflow.protocols.states import StepState, StepStatus
 
 # What is stored of a carried-over part, besides its value.
@@ -34,7 +35,14 @@ def run_to_row(run: RunRecord) -> dict[str, Any]:
 
 def run_from_row(row: Mapping[Any, Any]) -> RunRecord:
     values = {**row, "options": RunOptions(**row["options"])}
+    if error := values["rule_error"]:
+        values["rule_error"] = RuleError(**error | {"since": datetime.fromisoformat(error["since"])})
     return RunRecord(pending_final_state=values.pop("closing_as"), **values)
+
+
+def rule_error_column(run: RunRecord) -> dict[str, Any] | None:
+    error = run.rule_error
+    return error._asdict() | {"since": error.since.isoformat()} if error else None
 
 
 def step_from_row(row: Mapping[Any, Any]) -> StepRecord:
