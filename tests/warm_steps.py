@@ -13,12 +13,12 @@ from types import SimpleNamespace
 import pytest
 
 from chainflow.definitions.chunk_kinds import READERS, WRITERS
-from chainflow.executors import supervisor, supervisor_pool
+from chainflow.executors import supervisor, supervisor_handle
 
 _FORK_SERVER = multiprocessing.get_context("forkserver")
 _PRELOADED = [
     "pytest",
-    "chainflow.executors.supervisor_pool",
+    "chainflow.executors.supervisor_handle",
     "chainflow.executors.supervisor",
     "chainflow.steps.chunk.runner",
     *(
@@ -62,4 +62,4 @@ class _WarmSupervisor:
 @pytest.fixture
 def warm_steps(monkeypatch):
     _FORK_SERVER.set_forkserver_preload(_PRELOADED)
-    monkeypatch.setattr(supervisor_pool, "subprocess", SimpleNamespace(Popen=_WarmSupervisor, DEVNULL=None))
+    monkeypatch.setattr(supervisor_handle, "subprocess", SimpleNamespace(Popen=_WarmSupervisor, DEVNULL=None))

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from chainflow.connections.cancellation import MysqlSessionRef, open_connections
 from chainflow.executors import processes
-from chainflow.executors.ipc import IpcConnection
+from chainflow.executors.ipc import BlockingConnection, IpcConnection
+from chainflow.executors.task_codec import TaskDecoder
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import ChainflowError, StepFailed
 from chainflow.protocols.states import StepState, StepStatus
@@ -34,18 +35,18 @@ CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 class Host(NamedTuple):
     """This is a supervisor's handle on its host."""
 
-    # 0 in the host itself.
     pid: int
     connection: IpcConnection
     run_id: int
 
 
-def fork_host(run_id: int, output: int, private: Collection[int]) -> Host:
+def fork_host(run_id: int, output: int, private: Collection[int]) -> Host | BlockingConnection:
     """Fork a host, and return in both processes. No user code has run in a supervisor, so the host starts clean.
 
-    The host has a process group of its own, prints to `output`, and has closed the descriptors in `private`.
+    The host is returned its end of the connection. It has a process group of its own, prints to `output`, and has
+    closed the descriptors in `private`.
     """
-    ours, its = map(IpcConnection, socket.socketpair())
+    ours, its = socket.socketpair()
     # A stop that comes at once must wait for the host's own handlers.
     signal.pthread_sigmask(signal.SIG_BLOCK, CAUGHT_SIGNALS)
     try:
@@ -57,7 +58,7 @@ def fork_host(run_id: int, output: int, private: Collection[int]) -> Host:
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, CAUGHT_SIGNALS)
     (its if pid else ours).close()
-    return Host(pid, ours if pid else its, run_id)
+    return Host(pid, IpcConnection(ours), run_id) if pid else BlockingConnection(its)
 
 
 def _detach_from_supervisor(output: int, private: Collection[int]) -> None:
@@ -78,7 +79,7 @@ class _Interrupted(BaseException):
 class _HostSupervision(Supervision):
     """This connects one step to its supervisor, and decides how a stop reaches the step."""
 
-    def __init__(self, supervisor: IpcConnection, stop_grace: float) -> None:
+    def __init__(self, supervisor: BlockingConnection, stop_grace: float) -> None:
         self.saw_stop = False
         self._stop_grace = stop_grace
         self._supervisor = supervisor
@@ -163,7 +164,7 @@ class _HostSupervision(Supervision):
             self._interrupt()
 
 
-def serve_steps(supervisor: IpcConnection) -> None:
+def serve_steps(supervisor: BlockingConnection, tasks: TaskDecoder) -> None:
     """Run each task that the supervisor sends, until it closes the connection."""
     processes.adopt_orphans()
     sys.stdout = sys.__stdout__ = _stream(1)  # type: ignore[misc]
@@ -173,7 +174,7 @@ def serve_steps(supervisor: IpcConnection) -> None:
     pid, environment, search_path = os.getpid(), dict(_raw_environment()), list(sys.path)
     with suppress(EOFError, ConnectionError):
         while True:
-            task: Task = supervisor.recv()
+            task = tasks.decode(supervisor.recv())
             sys.path[:] = [str(task.root), str(task.chain_folder), *search_path]
             os.chdir(task.root)
             os.environ.update(task.env)

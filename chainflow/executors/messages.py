@@ -13,6 +13,10 @@ class StopSignal(StrEnum):
     KILL = auto()
 
 
+class RetireHost(NamedTuple):
+    """The run that an idle supervisor's host has served needs it no more."""
+
+
 class Lease(NamedTuple):
     """A lease says when the supervisor must kill its attempt, since another machine may then be given it."""
 

@@ -72,6 +72,15 @@ def kill_descendants() -> None:
     _kill_all(lambda: psutil.Process().children(recursive=True))
 
 
+def mark_of(pid: int) -> str:
+    """Return the mark that a process carries, or nothing if it has none or is not ours to look at."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        return psutil.Process(pid).environ().get(OWNER_VARIABLE, "")
+    return ""
+
+
 def kill_owned_by(owner: str, session: int | None = None) -> None:
     """End whatever is left under a driver or a supervisor that died without cleaning up."""
     import psutil
@@ -80,27 +89,42 @@ def kill_owned_by(owner: str, session: int | None = None) -> None:
     sessions = {session}
 
     def is_owned(process: "Process") -> bool:
-        with suppress(psutil.Error, OSError):
-            if process.environ().get(OWNER_VARIABLE, "").startswith(owner):
-                sessions.add(os.getsid(process.pid))
-            return os.getsid(process.pid) in sessions
+        with suppress(OSError):
+            its_session = os.getsid(process.pid)
+            if not mark_of(process.pid).startswith(owner):
+                return its_session in sessions
+            # A service such as atd may have been handed the mark, and the rest of its session is not ours.
+            if its_session == process.pid or not _is_running(its_session):
+                sessions.add(its_session)
+            return True
         return False
 
     _kill_all(lambda: filter(is_owned, psutil.process_iter()))
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    give_up = time.monotonic() + seconds
+    while not condition() and time.monotonic() < give_up:
+        time.sleep(0.002)
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _kill_all(find: Callable[[], Iterable["Process"]]) -> None:
     """Kill what `find` returns until none is left, since a process may fork between being found and being killed."""
     import psutil
 
-    give_up = time.monotonic() + _KILL_TIMEOUT_SECONDS
-    while time.monotonic() < give_up:
-        killed = False
-        for process in find():
-            with suppress(psutil.Error):
-                if process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
-                    process.kill()
-                    killed = True
-        if not killed:
-            return
-        time.sleep(0.005)
+    def kill(process: "Process") -> bool:
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
+                process.kill()
+                return True
+        return False
+
+    wait_until(lambda: sum(map(kill, find())) == 0, _KILL_TIMEOUT_SECONDS)

@@ -29,9 +29,7 @@ class RemoteAttemptState:
                 return replace(
                     self.after(message.update or ProgressUpdate()), outcome=message._replace(update=None)
                 )
-        changed = {name: value for name, value in message._asdict().items() if value is not None}
-        changed["run_context"] = (self.update.run_context or {}) | (message.run_context or {})
-        return replace(self, update=self.update._replace(**changed), awaited_step=None)
+        return replace(self, update=self.update.followed_by(message), awaited_step=None)
 
     def as_json(self) -> dict[str, Any]:
         outcome = self.outcome
@@ -41,6 +39,7 @@ class RemoteAttemptState:
             "outcome": outcome and [*outcome.status, outcome.error, outcome.output],
             "lapsed": isinstance(outcome, LeaseExpired),
             "may_retry": not outcome or outcome.may_retry,
+            "note": outcome and outcome.note,
         }
 
     @classmethod
@@ -53,4 +52,5 @@ class RemoteAttemptState:
         state, code, exit_status, error, output = data["outcome"]
         kind = LeaseExpired if data["lapsed"] else Outcome
         status = StepStatus(StepState(state), code, exit_status)
-        return replace(remote, outcome=kind(status, error, output, may_retry=data.get("may_retry", True)))
+        outcome = kind(status, error, output, may_retry=data.get("may_retry", True), note=data.get("note"))
+        return replace(remote, outcome=outcome)

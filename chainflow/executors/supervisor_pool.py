@@ -1,25 +1,26 @@
 """Start and reuse the supervisors of a driver or a worker."""
 
-import os
-import socket
-import subprocess
 import time
 from collections.abc import Callable, KeysView
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from chainflow.executors import processes
-from chainflow.executors.ipc import IoSelector, IpcConnection
-from chainflow.executors.messages import Lease, StopSignal
-from chainflow.protocols.attempts import Outcome, OutputRequest, ProgressUpdate
-from chainflow.protocols.states import CANNOT_EXECUTE, StepStatus
-from chainflow.steps.command import failed_exit
+from chainflow.executors.ipc import IoSelector
+from chainflow.executors.messages import Lease, RetireHost, StopSignal
+from chainflow.executors.supervisor_handle import SupervisorHandle, SupervisorMessage
+from chainflow.protocols.attempts import Outcome
+from chainflow.protocols.states import CANNOT_EXECUTE, StepState, StepStatus
+from chainflow.steps.command import Command
 from chainflow.steps.task import Task
 
 IDLE_SECONDS = 30
+# How many supervisors there may be beyond the capacity, to keep the hosts of runs that wait for their turn.
+SPARE_SUPERVISORS = 16
+CHECK_SECONDS = 1.0
+# A supervisor is given up after being found overdue this often. Time in which we could not listen does not count.
+OVERDUE_CHECKS = 10
+_ABANDONED_SECONDS = 5
 
 
 class AttemptKey(NamedTuple):
@@ -33,58 +34,77 @@ class AttemptEvent(NamedTuple):
     """An event is a message from the supervisor of an attempt."""
 
     key: AttemptKey
-    message: Outcome | ProgressUpdate | OutputRequest
+    message: SupervisorMessage
 
 
-@dataclass(eq=False)
-class _Slot:
-    process: subprocess.Popen[bytes]
-    connection: IpcConnection
-    owner: str
-    key: AttemptKey | None = None
-    idle_since: float = 0
+@dataclass(slots=True)
+class _Assignment:
+    key: AttemptKey
+    is_in_host: bool
+    times_overdue: int = 0
+
+
+class _Rest(NamedTuple):
+    since: float
+    # The run whose host the supervisor keeps.
+    run_id: int | None
 
 
 class SupervisorPool:
     """A pool keeps supervisors for reuse, and calls `on_event` with their messages while the selector waits."""
 
     def __init__(
-        self, root: Path, owner: str, selector: IoSelector, on_event: Callable[[AttemptEvent], None]
+        self,
+        root: Path,
+        mark: str,
+        capacity: int,
+        selector: IoSelector,
+        on_event: Callable[[AttemptEvent], None],
     ) -> None:
+        """Every process under the pool will carry `mark`. `capacity` is how many attempts usually run at once."""
         self._selector = selector
         self._on_event = on_event
         self._root = root
-        self._owner = owner
-        self._busy: dict[AttemptKey, _Slot] = {}
-        self._idle: list[_Slot] = []
-        self._exiting: list[subprocess.Popen[bytes]] = []
+        self._mark = mark
+        self._most_supervisors = capacity + SPARE_SUPERVISORS
+        self._busy: dict[AttemptKey, SupervisorHandle] = {}
+        self._assignments: dict[SupervisorHandle, _Assignment] = {}
+        # The one that was freed last comes last.
+        self._idle: dict[SupervisorHandle, _Rest] = {}
+        self._exiting: list[SupervisorHandle] = []
         self._spawned = 0
         self._lease: Lease | None = None
+        self._is_checking = False
 
     @property
     def busy(self) -> KeysView[AttemptKey]:
         return self._busy.keys()
 
     def start(self, key: AttemptKey, task: Task, lease: Lease | None = None) -> None:
-        while self._idle and self._idle[-1].process.poll() is not None:
-            self._clean_up_dead(self._idle.pop())
+        if stray := self._busy.pop(key, None):
+            # Its run was lost and has come back. Its outcome must not pass for that of the new attempt.
+            stray.kill()
+            del self._assignments[stray]
+            self._let_go(stray)
+        is_in_host = not isinstance(task.work, Command)
         try:
-            # The slot that was freed last has this run's Python host, with its modules loaded.
-            slot = self._idle.pop() if self._idle else self._spawn()
+            supervisor = self._take_idle(task.run_id if is_in_host else None) or self._spawn()
         except OSError as error:
             outcome = Outcome(StepStatus.failed(CANNOT_EXECUTE), f"cannot start a process: {error.strerror}.")
             self._on_event(AttemptEvent(key, outcome))
             return
-        slot.key, self._busy[key] = key, slot
-        if lease := lease or self._lease:
-            self.send(key, lease)
-        self.send(key, task)
+        try:
+            supervisor.begin(task, lease or self._lease)
+        except BaseException:
+            self._let_go(supervisor)
+            raise
+        self._busy[key], self._assignments[supervisor] = supervisor, _Assignment(key, is_in_host)
 
     def extend(self, lease: Lease) -> None:
         """Give this lease to every attempt, those that start later included."""
         self._lease = lease
-        for key in self._busy:
-            self.send(key, lease)
+        for supervisor in self._busy.values():
+            supervisor.send(lease)
 
     def stop(self, key: AttemptKey) -> None:
         self.send(key, StopSignal.STOP)
@@ -97,65 +117,91 @@ class SupervisorPool:
             self.kill(key)
 
     def send(self, key: AttemptKey, message: object) -> None:
-        if slot := self._busy.get(key):
-            with suppress(ConnectionError):  # The selector will find it dead.
-                slot.connection.send(message)
+        if supervisor := self._busy.get(key):
+            supervisor.send(message)
 
-    def retire_idle(self) -> None:
-        """Let the supervisors go that have had nothing to do for a while."""
-        while self._idle and self._idle[0].idle_since < time.monotonic() - IDLE_SECONDS:
-            self._disconnect(self._idle.pop(0))
-        self._exiting = [process for process in self._exiting if process.poll() is None]
+    def retire_hosts(self, run_id: int) -> None:
+        """End the idle hosts of a run that needs them no more, so that their supervisors are free for others."""
+        for supervisor, rest in self._idle.items():
+            if rest.run_id == run_id:
+                supervisor.send(RetireHost())
+                self._idle[supervisor] = rest._replace(run_id=None)
 
     def close(self) -> None:
         """Kill whatever still runs, and wait until every process has gone."""
-        for slot in [*self._idle, *self._busy.values()]:
-            self._disconnect(slot)
-        self._idle, self._busy = [], {}
-        for process in self._exiting:
-            process.wait()
+        for supervisor in [*self._idle, *self._assignments]:
+            self._let_go(supervisor)
+        self._idle, self._busy, self._assignments = {}, {}, {}
+        give_up = time.monotonic() + OVERDUE_CHECKS * CHECK_SECONDS
+        while self._exiting:
+            self._exiting.pop().wait_for_exit(give_up - time.monotonic())
 
-    def _spawn(self) -> _Slot:
+    def _take_idle(self, run_id: int | None) -> SupervisorHandle | None:
+        while supervisor := self._choose_idle(run_id):
+            del self._idle[supervisor]
+            if not supervisor.has_exited:
+                return supervisor
+            supervisor.kill()
+        return None
+
+    def _choose_idle(self, run_id: int | None) -> SupervisorHandle | None:
+        """Choose one with a host of this run, or else one with none. Another run loses its host only at the limit."""
+        for wanted in (run_id, None):
+            for supervisor, rest in reversed(self._idle.items()):
+                if rest.run_id == wanted:
+                    return supervisor
+        if not self._idle or len(self._idle) + len(self._busy) < self._most_supervisors:
+            return None
+        # Where runs take turns, the host that has rested longest is needed next, unless its run has gone quiet.
+        oldest, rest = next(iter(self._idle.items()))
+        return oldest if time.monotonic() - rest.since > _ABANDONED_SECONDS else next(reversed(self._idle))
+
+    def _spawn(self) -> SupervisorHandle:
         self._spawned += 1
-        owner = f"{self._owner}/{self._spawned}/"
-        ours, its = socket.socketpair()
-        with ours, its:
-            # In a session of its own, so that Ctrl-C reaches only the driver, which then decides.
-            process = subprocess.Popen(
-                processes.python_running("chainflow.executors.supervisor"),
-                stdin=its.fileno(),
-                stdout=subprocess.DEVNULL,
-                cwd=self._root,
-                env=os.environ | {processes.OWNER_VARIABLE: owner, "PWD": str(self._root)},
-                start_new_session=True,
-            )
-            slot = _Slot(process, IpcConnection(socket.socket(fileno=ours.detach())), owner)
-        self._selector.watch(slot.connection, partial(self._receive, slot))
-        return slot
+        self._check_later()
+        return SupervisorHandle(self._root, f"{self._mark}/{self._spawned}/", self._selector, self._receive)
 
-    def _receive(self, slot: _Slot) -> None:
-        try:
-            message, alive = slot.connection.recv(), True
-        except (EOFError, OSError):
-            message, alive = self._clean_up_dead(slot), False
-        if slot.key is None:
-            self._idle.remove(slot)
+    def _receive(self, supervisor: SupervisorHandle, message: SupervisorMessage) -> None:
+        assignment = self._assignments.get(supervisor)
+        if assignment is None:  # It has died while it was idle.
+            del self._idle[supervisor]
+            self._let_go(supervisor)
             return
-        self._on_event(AttemptEvent(slot.key, message))
         if isinstance(message, Outcome):
-            del self._busy[slot.key]
-            slot.key, slot.idle_since = None, time.monotonic()
-            if alive:
-                self._idle.append(slot)
+            del self._busy[assignment.key], self._assignments[supervisor]
+            keeps_host = assignment.is_in_host and message.status.state is StepState.SUCCEEDED
+            if supervisor.is_connected:
+                self._idle[supervisor] = _Rest(
+                    time.monotonic(), assignment.key.run_id if keeps_host else None
+                )
+            else:
+                self._let_go(supervisor)
+        self._on_event(AttemptEvent(assignment.key, message))
 
-    def _clean_up_dead(self, slot: _Slot) -> Outcome:
-        """End the step of a supervisor that was killed, and return the attempt's outcome."""
-        self._disconnect(slot)
-        processes.kill_owned_by(slot.owner, session=slot.process.pid)
-        failure = failed_exit(slot.process.wait() or 1)
-        return Outcome(failure.status, f"the step's supervisor {failure.error}")
+    def _check_later(self) -> None:
+        if not self._is_checking:
+            self._is_checking = True
+            self._selector.call_later(CHECK_SECONDS, self._check)
 
-    def _disconnect(self, slot: _Slot) -> None:
-        self._selector.unwatch(slot.connection)
-        slot.connection.close()
-        self._exiting.append(slot.process)
+    def _check(self) -> None:
+        """Step in for the supervisors that are frozen, and let those go that have had nothing to do for a while."""
+        for supervisor, assignment in list(self._assignments.items()):
+            supervisor.resume()
+            outcome = supervisor.overdue_outcome()
+            assignment.times_overdue = assignment.times_overdue + 1 if outcome else 0
+            if outcome and assignment.times_overdue >= OVERDUE_CHECKS:
+                supervisor.kill()
+                self._receive(supervisor, outcome._replace(note="killed with its supervisor, which hung"))
+        for supervisor, rest in list(self._idle.items()):
+            if time.monotonic() - rest.since > IDLE_SECONDS:
+                del self._idle[supervisor]
+                self._let_go(supervisor)
+        self._exiting = [supervisor for supervisor in self._exiting if not supervisor.has_exited]
+        self._is_checking = False
+        if self._busy or self._idle or self._exiting:
+            self._check_later()
+
+    def _let_go(self, supervisor: SupervisorHandle) -> None:
+        supervisor.disconnect()
+        supervisor.resume()
+        self._exiting.append(supervisor)

@@ -18,6 +18,12 @@ class ProgressUpdate(NamedTuple):
     # The attempt waits for a DriverReply, which says that this has been committed.
     awaited: bool = False
 
+    def followed_by(self, later: "ProgressUpdate") -> "ProgressUpdate":
+        """Return one update that says what the two say."""
+        changed = {name: value for name, value in later._asdict().items() if value is not None}
+        changed["run_context"] = (self.run_context or {}) | (later.run_context or {})
+        return self._replace(**changed)
+
 
 class OutputRequest(NamedTuple):
     """An attempt asks for the output of another step."""
@@ -37,10 +43,15 @@ class Outcome(NamedTuple):
     update: ProgressUpdate | None = None
     # False if the failed attempt has committed work that another would do again.
     may_retry: bool = True
+    # What an operator should know although it does not change the result, such as that the log lacks some output.
+    note: str | None = None
 
 
 class LeaseExpired(Outcome):
     """The lease ran out and the step was killed, so it has no result of its own."""
+
+
+LEASE_EXPIRED = LeaseExpired(StepStatus.stopped(), "cut off, since its lease was not renewed")
 
 
 def timed_out(limit: timedelta | None) -> Outcome:

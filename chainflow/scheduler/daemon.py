@@ -13,6 +13,7 @@ from pathlib import Path
 
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.replaced_files import replaced_files
+from chainflow.engine.runtime.leftovers import sweeping
 from chainflow.engine.runtime.loop import describe_signal, drive
 from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.runtime.ownership import is_alive
@@ -71,7 +72,8 @@ class Scheduler:
     def serve(self) -> None:
         """Work until a signal comes. Then running steps may finish; a second signal stops them, a third kills them."""
         self._watcher.watch_in_background(self.wake)
-        drive(self)
+        with sweeping(self._store):
+            drive(self)
         logger.info("scheduler stopped")
 
     @property

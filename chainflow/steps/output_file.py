@@ -2,12 +2,15 @@
 
 import json
 import math
+import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from chainflow.protocols.attempts import Outcome, ProgressUpdate
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.formats import read_exit_status
 from chainflow.protocols.states import StepStatus
+from chainflow.steps.disk_space import is_nearly_full
 from chainflow.steps.task import Task
 from chainflow.steps.values import storable
 
@@ -24,24 +27,35 @@ class CommandReport(NamedTuple):
     update: ProgressUpdate
 
 
-def path_for(task: Task) -> str:
-    return task.beside_log(".out")
+def choose_path(task: Task) -> str:
+    """Return where the command is to write: beside its log or, if there is no room, in a temporary file."""
+    path = task.beside_log(".out")
+    if not _has_room(os.path.dirname(path)):
+        import tempfile
+
+        for folder in filter(_has_room, (os.environ.get("TMPDIR") or "/tmp", "/dev/shm")):
+            with (
+                suppress(OSError),
+                tempfile.NamedTemporaryFile(dir=folder, prefix="chainflow-", delete=False) as file,
+            ):
+                return file.name
+    return path
 
 
-def command_environment(task: Task) -> dict[str, str]:
+def command_environment(path: str, task: Task) -> dict[str, str]:
     """Return the task's variables, with those that give a command its contexts and its output file."""
     return {
         **task.env,
-        "CHAINFLOW_OUTPUT": path_for(task),
+        "CHAINFLOW_OUTPUT": path,
         "CHAINFLOW_STEP_CONTEXT": json.dumps(task.step_context),
         "CHAINFLOW_RUN_CONTEXT": json.dumps(task.run_context),
     }
 
 
-def with_report(outcome: Outcome, task: Task) -> Outcome:
+def with_report(outcome: Outcome, path: str, task: Task) -> Outcome:
     """Return the outcome with what the command wrote to its output file added."""
     try:
-        reported = read(task, finished=True)
+        reported = read(path, task, finished=True)
     except StepFailed as failure:
         return outcome if outcome.error else Outcome(StepStatus.failed(), str(failure))
     if reported is None:
@@ -50,10 +64,10 @@ def with_report(outcome: Outcome, task: Task) -> Outcome:
     return Outcome(status, outcome.error, reported.output, reported.update)
 
 
-def read(task: Task, *, finished: bool) -> CommandReport | None:
+def read(path: str, task: Task, *, finished: bool) -> CommandReport | None:
     """Parse the output file, or return None if the command wrote none. Raises StepFailed."""
     try:
-        with open(path_for(task), "rb") as stream:
+        with open(path, "rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
@@ -64,6 +78,10 @@ def read(task: Task, *, finished: bool) -> CommandReport | None:
         return None
     except (OSError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise StepFailed(f"cannot read $CHAINFLOW_OUTPUT: {error}") from None
+
+
+def _has_room(folder: str) -> bool:
+    return os.access(folder, os.W_OK) and not is_nearly_full(folder)
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -48,6 +49,12 @@ class Store:
     def is_shared(self) -> bool:
         """Return whether processes on other machines may be using the store."""
         return self.file is None
+
+    @cached_property
+    def identity(self) -> str:
+        """Return text that tells this store from every other that this machine can reach."""
+        with self._translating_errors(nullcontext()):
+            return self._backend.identity()
 
     def exists(self) -> bool:
         return self.file is None or self.file.exists()

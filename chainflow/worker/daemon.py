@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import Connection
 
 from chainflow.engine.handlers.task_builder import log_name
-from chainflow.engine.runtime import ownership
+from chainflow.engine.runtime import leftovers, ownership
 from chainflow.engine.runtime.loop import signals_caught
 from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.state.template_values import outermost
@@ -61,7 +61,8 @@ class Worker:
         )
         self._name = f"{self._record.pid}@{self._record.host}"
         self._selector = IoSelector()
-        self._supervisors = SupervisorPool(folder.root, self._record.id, self._selector, self._receive)
+        mark = leftovers.owner_mark(self._record.id, store)
+        self._supervisors = SupervisorPool(folder.root, mark, capacity, self._selector, self._receive)
         self._consumer = QueueConsumer(self._broker, queues, capacity, self._selector.wake)
         self._spool = TemporaryDirectory(prefix="chainflow-worker-")
         self._attempts: dict[AttemptKey, ClaimedAttempt] = {}
@@ -73,7 +74,7 @@ class Worker:
 
     def serve(self) -> None:
         """Work until a signal comes. Then running steps may finish; a second signal kills them."""
-        with signals_caught(self._selector.wake) as received:
+        with signals_caught(self._selector.wake) as received, leftovers.sweeping(self._store):
             self.work()
             self._consumer.start()
             record = self._record
@@ -92,7 +93,6 @@ class Worker:
     def work(self) -> None:
         """Wait for something to happen, and then exchange reports and instructions with the store."""
         self._selector.wait(self._seconds_to_wait())
-        self._supervisors.retire_idle()
         if self._outage.seconds_until_retry:
             return
         try:

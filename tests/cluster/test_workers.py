@@ -212,3 +212,15 @@ def test_a_value_with_a_secret_that_only_workers_have_passes_between_them(cluste
     report = cluster.client.json("run", "c")
     assert (step(report, "first")["exit_status"], step(report, "second")["output"]) == ("***", [True] * 3)
     assert cluster.sql("SELECT name FROM run_steps s WHERE strpos(s::text, 'hush') > 0") == []
+
+
+def test_the_lease_holds_when_a_worker_is_frozen_under_a_step_that_reports_a_large_context(cluster):
+    report = 'printf "step_context.big=%060000d\\nrun_context.big=%060000d\\n" $((n += 1)) 0 > "$GATES/new"'
+    publish = 'cat "$GATES/new" > "$CHAINFLOW_OUTPUT"'
+    cluster.client.one_step({"shell": f"while sleep 0.2; do {report}; {publish}; done & {GATE}"})
+    _, run = start_run(cluster)
+    pid = cluster.gates.pid_of("s")
+    with cluster.alive("worker")[0].frozen():
+        assert cluster.ended(run)["state"] == "FAILED"
+        eventually(lambda: is_gone(pid), 5)
+    eventually(lambda: "is no longer this worker's" in cluster.alive("worker")[0].log)

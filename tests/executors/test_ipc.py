@@ -1,18 +1,10 @@
 import socket
-import threading
-from datetime import UTC, datetime
-from pathlib import Path
+import time
 
 import pytest
 
-from chainflow.executors.ipc import IpcConnection
+from chainflow.executors.ipc import BlockingConnection, IoSelector, IpcConnection
 from chainflow.protocols.attempts import DriverReply
-from chainflow.steps.python import FunctionCall
-from chainflow.steps.task import Task
-
-TASK = Task(
-    FunctionCall("a:b"), 1, "c", "s", 1, {"day": 1}, datetime.now(UTC), Path("w"), Path("w/c"), "s.1.log"
-)
 
 
 @pytest.fixture
@@ -23,31 +15,48 @@ def ends():
     theirs.close()
 
 
-def test_each_task_arrives_whole_with_nothing_of_the_one_before(ends):
+def test_messages_larger_than_the_socket_holds_arrive_in_order_and_neither_end_waits(ends):
     ours, theirs = ends
-    # 1 == True, but a step must get the one that was sent.
-    messages = [
-        TASK._replace(partition=1, timeout=5),
-        DriverReply({"a": 1}),
-        TASK._replace(partition=True),
-        TASK,
-    ]
+    messages = [DriverReply("x" * 5_000_000), "small", DriverReply("y" * 300_000)]
     for message in messages:
         ours.send(message)
-    assert [repr(theirs.recv()) for _ in messages] == [repr(message) for message in messages]
+    received = theirs.receive()
+    assert received == []
+    while ours.unsent:
+        ours.flush()
+        received += theirs.receive()
+    assert received == messages
 
 
-def test_a_message_may_be_larger_than_the_socket_holds(ends):
+def test_what_came_before_the_other_end_closed_is_still_received(ends):
     ours, theirs = ends
-    message = DriverReply("x" * 5_000_000)
-    sending = threading.Thread(target=ours.send, args=[message])
-    sending.start()
-    assert theirs.recv() == message
-    sending.join()
-
-
-def test_a_closed_end_is_told_apart_from_a_message(ends):
-    ours, theirs = ends
+    ours.send("last words")
+    ours.send("x" * 5_000_000)
     ours.close()
+    assert theirs.receive() == ["last words"]
+    theirs.send("to nobody")
     with pytest.raises(EOFError):
-        theirs.recv()
+        theirs.receive()
+
+
+def test_a_host_does_not_take_half_a_message_for_one():
+    ours, its = socket.socketpair()
+    supervisor, host = IpcConnection(ours), BlockingConnection(its)
+    supervisor.send("whole")
+    supervisor.send("x" * 5_000_000)
+    supervisor.close()
+    assert host.recv() == "whole"
+    with pytest.raises(EOFError):
+        host.recv()
+    host.close()
+
+
+def test_a_timer_cuts_a_wait_short_and_is_called_once():
+    selector, calls, began = IoSelector(), [], time.monotonic()
+    selector.call_later(3600, lambda: calls.append("late"))
+    selector.call_later(0.01, lambda: calls.append("soon"))
+    selector.wait(60)
+    selector.wait(0.02)
+    selector.close()
+    assert calls == ["soon"]
+    assert time.monotonic() - began < 30

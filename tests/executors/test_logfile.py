@@ -23,3 +23,13 @@ def test_a_log_over_its_limit_keeps_its_start_and_its_end(tmp_path):
     assert (content[:6], content[-5:]) == (b"first\n", b"last\n")
     assert f"{200_012 - 100 - TAIL_BYTES:,} bytes are left out".encode() in content
     assert len(content) < TAIL_BYTES + 200
+
+
+def test_a_little_output_waits_until_the_log_can_be_written(tmp_path):
+    (in_the_way := tmp_path / "logs").touch()
+    log = LogFile(tmp_path / "logs/log")
+    log.write(b"early\n")
+    in_the_way.unlink()
+    log.write(b"late\n")
+    log.close()
+    assert ((tmp_path / "logs/log").read_bytes(), log.loss) == (b"early\nlate\n", None)

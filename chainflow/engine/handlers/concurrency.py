@@ -38,7 +38,7 @@ class Slots:
     def __init__(self, driver_id: str, capacity: int) -> None:
         """`capacity` is for each queue, so that one with no worker holds up no other."""
         self._driver_id = driver_id
-        self._capacity = capacity
+        self.capacity = capacity
         self._taken: dict[AttemptKey, SlotRequest] = {}
         # Keyed by queue, by run id and by partitioned step.
         self._load: Counter[int | AttemptKey | str | None] = Counter()
@@ -58,7 +58,7 @@ class Slots:
 
     def close(self) -> None:
         """Give out no more slots."""
-        self._capacity = 0
+        self.capacity = 0
         self._full_pools.clear()
 
     def busy_runs(self) -> set[LiveRun]:
@@ -68,7 +68,7 @@ class Slots:
         return self._by_job[request.job]
 
     def is_full(self, queue: str | None) -> bool:
-        return self._load[queue] >= self._capacity
+        return self._load[queue] >= self.capacity
 
     def begin_round(self) -> None:
         """Have the next look at a pool read anew what other drivers hold."""

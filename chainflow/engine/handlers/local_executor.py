@@ -8,6 +8,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from chainflow.engine.handlers.base import DriverContext, Executor
+from chainflow.engine.runtime.leftovers import owner_mark
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import cannot_execute, record_outcome
 from chainflow.engine.state.run import LiveRun
@@ -22,9 +23,8 @@ class LocalExecutor(Executor):
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
-        self._pool = SupervisorPool(
-            context.tasks.folder.root, context.driver_id, context.selector, self._receive
-        )
+        root, mark = context.tasks.folder.root, owner_mark(context.driver_id, context.store)
+        self._pool = SupervisorPool(root, mark, context.slots.capacity, context.selector, self._receive)
         self._attempts: dict[AttemptKey, LiveRun] = {}
         self._queries: dict[AttemptKey, LiveRun] = {}
         self._query_numbers = itertools.count()
@@ -57,7 +57,6 @@ class LocalExecutor(Executor):
         self._pool.kill_all()
 
     def poll(self, tx: Connection, now: datetime) -> Iterable[TickAction]:
-        self._pool.retire_idle()
         return ()
 
     def reattach(self, run: LiveRun, tick: Tick) -> dict[str, str | None]:
@@ -71,6 +70,7 @@ class LocalExecutor(Executor):
         attempts = [key for step in run.attempts if (key := AttemptKey(run.id, step)) in self]
         for key in (*queries, *attempts):
             self._pool.kill(key)
+        self._pool.retire_hosts(run.id)
 
     def forget(self, run: LiveRun) -> None:
         for key in [key for key, owner in self._attempts.items() if owner is run]:

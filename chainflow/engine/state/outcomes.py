@@ -21,6 +21,8 @@ def record_outcome(run: LiveRun, step: str, outcome: Outcome, now: datetime) -> 
         run.split(step, outcome.output, now)
     else:
         run.end_attempt(step, outcome, now)
+    if outcome.note:
+        run.add_note(step, outcome.note)
 
 
 def recover(run: LiveRun, now: datetime, surviving: Container[str] = ()) -> None:

@@ -102,6 +102,9 @@ class RunSteps:
     def set_note(self, name: str, note: str | None) -> None:
         self.mark_dirty(name).note = note
 
+    def add_note(self, name: str, note: str) -> None:
+        self.set_note(name, "; ".join(filter(None, [self.steps[name].note, note])))
+
     def is_ready(self, name: str) -> bool:
         """Tell whether the step is waiting for nothing but a slot."""
         step = self.steps[name]
@@ -191,7 +194,7 @@ class RunSteps:
             self.set_result(name, outcome, now)
             if not outcome.may_retry:
                 step.unsafe_to_repeat = True
-                step.note = "; ".join(filter(None, [step.note, "not safe to repeat"]))
+                self.add_note(name, "not safe to repeat")
 
     def close_attempt(self, name: str, outcome: Outcome, now: datetime) -> None:
         attempt = self.attempts.pop(name)
@@ -315,7 +318,7 @@ class RunSteps:
             error_code=code,
             exit_status=exit_status,
             started_at=started_at,
-            info=outcome.error or (step.note if state is StepState.STOPPED or step.skip else None),
+            info=outcome.error or (step.note if state is StepState.STOPPED or step.skip else outcome.note),
         )
 
 

@@ -44,6 +44,9 @@ class Backend(Protocol):
     def write_transaction(self, hold_seconds: float) -> AbstractContextManager[Connection]:
         """Open a transaction, as soon as no other writer is in one."""
 
+    def identity(self) -> str:
+        """Say where the store really is, whatever its URL leaves to defaults."""
+
     def close(self) -> None: ...
 
     def create_location(self) -> None:

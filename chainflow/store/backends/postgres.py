@@ -63,6 +63,12 @@ class Postgres:
             SELECT pg_advisory_xact_lock({_LOCK_CLASS}, hashtext(coalesce(current_schema(), '')))"""
         return transaction(self.engine, begin)
 
+    def identity(self) -> str:
+        with self.engine.connect() as connection:
+            driver: Any = connection.connection.driver_connection
+            schema = connection.exec_driver_sql("SELECT current_schema()").scalar()
+            return f"{driver.info.host}:{driver.info.port}/{driver.info.dbname}/{schema}"
+
     def close(self) -> None:
         self.engine.dispose()
 

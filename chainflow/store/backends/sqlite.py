@@ -56,6 +56,9 @@ class Sqlite:
             raise
         self._idle_writers.append(writer)
 
+    def identity(self) -> str:
+        return str(self.file.resolve())
+
     def close(self) -> None:
         while self._idle_writers:
             self._idle_writers.pop().close()
