@@ -18,6 +18,9 @@ _Day = TypeVar("_Day", bound=date)
 _TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _OPENING = re.compile(r"\{[{%]")
 _NAME = re.compile(r"(?<![\w.])\w+")
+_DATE_FILTER = re.compile(
+    r"(add_days|add_months)\(\s*([+-]?\d{1,5})\s*\)|(month_start|month_end|previous_workday)"
+)
 _MAX_REPEATS = 10_000
 
 
@@ -135,6 +138,30 @@ def previous_workday(day: _Day) -> _Day:
     return day
 
 
+_DATE_FILTERS: dict[str, Callable[..., date]] = {
+    each.__name__: each for each in (add_days, add_months, month_start, month_end, previous_workday)
+}
+
+
+@lru_cache(maxsize=1024)
+def date_function(text: str, subject: str) -> Callable[[date], date] | None:
+    """Return a template as a function, if it only passes `subject` through date filters. That is far quicker."""
+    if not (tag := re.fullmatch(r"\{\{([^{}]*)\}\}", text.strip())):
+        return None
+    first, *rest = (part.strip() for part in tag[1].split("|"))
+    calls = list(filter(None, map(_DATE_FILTER.fullmatch, rest)))
+    if first != subject or len(calls) < len(rest):
+        return None
+    filters = [(_DATE_FILTERS[call[1] or call[3]], [int(call[2])] if call[2] else []) for call in calls]
+
+    def apply(day: date) -> date:
+        for function, arguments in filters:
+            day = function(day, *arguments)
+        return day
+
+    return apply
+
+
 def _accepting_text(function: Callable[..., date]) -> Callable[..., date]:
     """Let a date filter take text too, since a date in a step's output is JSON text."""
 
@@ -184,6 +211,5 @@ def _environment() -> "Environment":
     environment = BoundedEnvironment(
         undefined=StrictUndefined, keep_trailing_newline=True, comment_start_string="\0"
     )
-    for function in (add_days, add_months, month_start, month_end, previous_workday):
-        environment.filters[function.__name__] = _accepting_text(function)
+    environment.filters |= {name: _accepting_text(function) for name, function in _DATE_FILTERS.items()}
     return environment

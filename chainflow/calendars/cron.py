@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from cronsim import CronSim, CronSimError
@@ -58,12 +59,18 @@ class Cron(Schedule):
         return next_by_wall_clock(self, instants, origin.zone)
 
     def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
-        return matching_days(self, year)
+        return _days_of(self.fields[-3:], year)
 
     def first_in(self, window: Window) -> datetime | None:
         # Given a zone, cronsim can answer with a past instant, and loses firings to a half-hour change.
         local = next(CronSim(" ".join(self.fields), window.start - SECOND), None)
         return local if local and local < window.end else None
+
+
+@lru_cache(maxsize=256)
+def _days_of(day_fields: tuple[str, ...], year: int) -> tuple[int, ...]:
+    """Return the days that a line's last three fields match. Lines that differ only in their time share them."""
+    return tuple(matching_days(Cron("", ("0", "0", *day_fields)), year))
 
 
 def parse_cron(text: str) -> Cron:

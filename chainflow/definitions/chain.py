@@ -10,10 +10,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
+from chainflow.definitions.calendars import ScheduleField
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.document import Document
 from chainflow.definitions.fields import AnyCase, Connection, Duration, Name, Text
 from chainflow.definitions.jobs import Job
+from chainflow.definitions.needs import Needs, business_date_param
 from chainflow.definitions.notifications import Subscriptions
 from chainflow.definitions.params import Param, ParamName
 from chainflow.definitions.properties import Checks
@@ -51,6 +53,16 @@ class ChainFile(Checks):
     deadline: Deadline | None = None
     rehearsal: Rehearsal | None = None
     params: dict[ParamName, Param] = {}
+    date_param: str | None = Field(
+        None, description="Which parameter is the business date, if several could be."
+    )
+    dates: ScheduleField | None = Field(
+        None, description="Its business dates, where no job's schedule tells them."
+    )
+    needs: Needs = Field((), description="The chains that must have succeeded first, by business date.")
+    on_stale: Annotated[Literal["keep", "rerun"], AnyCase] = Field(
+        "keep", description="`rerun` redoes an instance once something that it needed has been redone."
+    )
     steps: dict[Name, Annotated[Step, BeforeValidator(_reject_plain_text)]] = Field(min_length=1)
     # Read apart from the rest, so that mistakes in rules are found even where a step is wrong.
     rules: SkipValidation[str | list[str]] = Field(description="One 'condition -> action' to a line.")
@@ -85,6 +97,11 @@ class Chain:
         children = {step: child.digest for step, child in self.children.items()}
         pinned = json.dumps([self.file, self.document.text, self.programs, children], sort_keys=True)
         return hashlib.sha256(pinned.encode()).hexdigest()
+
+    @cached_property
+    def date_param(self) -> str | None:
+        """Return the parameter that holds the business date, if the chain has one."""
+        return business_date_param(self.spec.params, self.spec.date_param)
 
     @cached_property
     def names(self) -> StepNames:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, time, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from chainflow import templates
 from chainflow.definitions.calendars import ScheduleField
@@ -27,6 +27,7 @@ _OTHER_SCHEDULERS_KEYS = {
     **dict.fromkeys(["cron", "repeat_interval", "schedule_interval"], "Write it as 'schedule'."),
     **dict.fromkeys(["retries", "restart_on_failure"], "To restart a failed run, write it like restarts: 2."),
     **dict.fromkeys(["after", "depends_on"], "To follow another job, write trigger: {job: NAME}."),
+    "needs": "It belongs to the chain: move it out, beside 'jobs'.",
     "start_date": "Write it as 'start'.",
     "end_date": "Write it as 'end'.",
     "max_active_runs": "Runs of a job go one at a time, unless you write overlap: allow.",
@@ -36,6 +37,7 @@ _DETAILS = {
     "file": ("path", "name", "stem", "size", "sha256"),
     "event": ("event", "key", "payload"),
     "job": ("job", "run", "params", "exit_status"),
+    "needs": ("date",),
 }
 # Not a method's call, like trigger.get(...), nor a part of a longer name or of a quoted path.
 _DETAIL = re.compile(r"""(?<![\w./'"-])trigger\.(\w++)(?!\()(?=[^{]*[}%]\})""")
@@ -110,7 +112,7 @@ class Trigger(Model):
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
-        if len(self.model_fields_set & {"file", "event", "job"}) != 1:
+        if self.kind != "needs" and len(self.model_fields_set & {"file", "event", "job"}) != 1:
             raise Mistake("a trigger is a 'file', an 'event' or another 'job'. Give it one of the three.")
         for key, owner in {"min_size": "file", "steady": "file", "poll": "file", "key": "event"}.items():
             if key in self.model_fields_set and getattr(self, owner) is None:
@@ -118,9 +120,29 @@ class Trigger(Model):
         return self
 
 
+class _NeedsTrigger(Trigger):
+    """This is `trigger: needs`, which has no keys."""
+
+    def __str__(self) -> str:
+        return "date whose needs are met"
+
+    @property
+    def kind(self) -> str:
+        return "needs"
+
+
+def _read_needs_trigger(value: Any) -> Any:
+    return _NeedsTrigger() if isinstance(value, str) and value.strip().lower() == "needs" else value
+
+
 class Job(Model):
     schedule: ScheduleField | None = None
-    trigger: Trigger | None = Field(None, description="What fires a job that has no schedule.")
+    trigger: (
+        Annotated[
+            Trigger, BeforeValidator(_read_needs_trigger, json_schema_input_type=Trigger | Literal["needs"])
+        ]
+        | None
+    ) = Field(None, description="What fires a job that has no schedule.")
     timezone: Zone | None = None
     start: Moment | None = Field(None, description="No firing comes before this local time.")
     end: _End | None = Field(None, description="No firing comes after this local time, or this whole day.")
@@ -195,6 +217,10 @@ class Job(Model):
                     known = ", ".join(f"trigger.{each}" for each in _DETAILS[kind])
                     raise Mistake(f"this trigger has no '{detail}'. It has: {known}.", "params", name)
         return self
+
+    @property
+    def fires_on_needs(self) -> bool:
+        return isinstance(self.trigger, _NeedsTrigger)
 
     @property
     def params_from_trigger(self) -> list[str]:

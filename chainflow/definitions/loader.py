@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from chainflow import templates
 from chainflow.definitions.chain import MAX_STEPS, Chain, ChainFile
 from chainflow.definitions.document import Document, Path
 from chainflow.definitions.model import KnownNames, describe_value, validate_document
+from chainflow.definitions.need_checks import own_need_problems
+from chainflow.definitions.needs import business_date_param
 from chainflow.definitions.params import Param
 from chainflow.definitions.properties import read_properties
 from chainflow.definitions.settings import Settings, section
@@ -64,7 +67,23 @@ def _read(document: Document, programs: Mapping[str, Any], declared: Any) -> Cha
     }
     skipped = frozenset(name for name, step in steps.items() if step.skip)
     rule_set = RuleSet(names, tuple(rules), skipped, polls=spec.evaluation_interval is not None)
-    return Chain(spec, document, rule_set, steps, {name: programs[name] for name in used})
+    chain = Chain(spec, document, rule_set, steps, {name: programs[name] for name in used})
+    if problems := list(own_need_problems(chain)):
+        raise InvalidDefinition(_sort_and_limit(problems))
+    return _with_dates_from_triggers(chain)
+
+
+def _with_dates_from_triggers(chain: Chain) -> Chain:
+    """Have each job with `trigger: needs` pass on the date that it fires for, as it would any trigger's detail."""
+    given = {chain.date_param: "{{ trigger.date }}"}
+    jobs = {
+        name: job.model_copy(update={"params": {**job.params, **given}})
+        for name, job in chain.spec.jobs.items()
+        if job.fires_on_needs
+    }
+    return (
+        replace(chain, spec=chain.spec.model_copy(update={"jobs": chain.spec.jobs | jobs})) if jobs else chain
+    )
 
 
 def _read_rules(document: Document, steps: tuple[str, ...], problems: list[Problem]) -> list[Rule]:
@@ -181,6 +200,9 @@ def _forward_defaults(params: Mapping[str, Param], document: Document) -> Iterat
 def _job_param_problems(params: Mapping[str, Param], document: Document) -> Iterator[Problem]:
     for name, job in section(document.data, "jobs").items():
         given = section(job, "params")
+        if isinstance(job, dict) and str(job.get("trigger")).strip().lower() == "needs":
+            named = document.data.get("date_param")
+            given = dict.fromkeys(filter(None, [business_date_param(params, named)])) | given
         for key, param in params.items():
             if key not in given and param.default is None:
                 message = f"parameter '{key}' has no default, so this job must give it under 'params'."

@@ -24,6 +24,12 @@ def with_children(chain: Chain, find: Callable[[str], Chain]) -> Chain:
         position = chain.document.value_position(["steps", name, "program" if step.program else "chain"])
         try:
             children[name] = find(step.chain)
+            if children[name].spec.needs:
+                raise Mistake(
+                    f"{children[name].name} has needs, so it cannot be nested. Move its needs to this chain,"
+                    f" or remove this step and write needs: [{children[name].name}].",
+                    code="nested-needs",
+                )
             problems += _param_problems(chain, name, children[name])
         except Mistake as mistake:
             problems.append(Problem(position, str(mistake), mistake.code))

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import CatchUp, Job
+from chainflow.definitions.timetable import Timetable
 from chainflow.engine.launch.open import RunRequest
-from chainflow.scheduler.timetable import Timetable
 
 
 @dataclass(frozen=True)

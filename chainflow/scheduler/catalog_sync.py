@@ -9,13 +9,13 @@ from sqlalchemy import Connection
 from chainflow.calendars.model import in_zone
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
+from chainflow.definitions.timetable import Timetable
 from chainflow.engine.launch.verdict_cache import CachedVerdict
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.errors import TextError
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.job_checks import trigger_error
-from chainflow.scheduler.timetable import Timetable
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, read_snapshot, restrict_to_published
 from chainflow.store.admin import roles
 from chainflow.store.database import Store

@@ -10,9 +10,9 @@ from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.params import bind, derived_from_planned
+from chainflow.definitions.timetable import Timetable
 from chainflow.engine.launch.identity import describe, identify
 from chainflow.protocols.errors import BadInput, suggest
-from chainflow.scheduler.timetable import Timetable
 from chainflow.workspace.files import Workspace
 
 _FIRINGS_COMPARED = 30

@@ -8,7 +8,7 @@ from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from chainflow.scheduler.timetable import Timetable
+from chainflow.definitions.timetable import Timetable
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]

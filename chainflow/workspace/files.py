@@ -3,10 +3,13 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
+from chainflow.calendars.expression import NEUTRAL_ORIGIN
 from chainflow.calendars.schedule import fires_between
 from chainflow.definitions.chain import Chain, chain_name
 from chainflow.definitions.document import Document
@@ -20,6 +23,9 @@ from chainflow.workspace.folder import CHAIN_SUFFIXES, Folder
 from chainflow.workspace.scripts import is_script, script_chain, scripts_at
 from chainflow.workspace.text import read_text
 
+if TYPE_CHECKING:
+    from chainflow.needs.resolver import NeedResolver
+
 
 class Workspace:
     """Loads a workspace's settings and chains. Each file is read once, so make a new Workspace to see edits."""
@@ -28,6 +34,7 @@ class Workspace:
         self.folder = folder
         self._documents: dict[Path, Document] = {}
         self._chains: dict[Path, Chain] = {}
+        self._files_by_name: dict[str, Path] = {}
         self._loading: list[Path] = []
 
     @cached_property
@@ -76,15 +83,55 @@ class Workspace:
         return self.chain(self.find(targets[0])[0])
 
     def unique_chain(self, file: Path) -> Chain:
-        """Load a chain, and also check that no other file has taken its name or the names of its jobs."""
+        """Load a chain, and also check its needs, and that no other file has taken its name or those of its jobs."""
         clashes = list(self._clashes(file))
         try:
             chain = self.chain(file)
         except InvalidDefinition as error:
             raise InvalidDefinition([*error.problems, *clashes]) from None
-        if clashes:
-            raise InvalidDefinition(clashes)
+        if problems := [*clashes, *self.need_problems(chain)]:
+            raise InvalidDefinition(problems)
         return chain
+
+    def chain_named(self, name: str) -> Chain:
+        """Load a chain of the workspace by its name alone, as a need gives it. Raises BadInput."""
+        if name not in self._files_by_name:
+            self._files_by_name[name] = self._file_of_chain(name)
+        return self.chain(self._files_by_name[name])
+
+    def need_resolver(
+        self, first_seen: Callable[[str], datetime], find_chain: Callable[[str], Chain] | None = None
+    ) -> "NeedResolver":
+        """Make a resolver for these files' chains, or for others. `first_seen` gives a job's anchor by its name."""
+        from chainflow.needs.planner import DatePlanner
+        from chainflow.needs.resolver import NeedResolver
+
+        return NeedResolver(DatePlanner(find_chain or self.chain_named, self.settings, self.zone, first_seen))
+
+    def need_problems(self, chain: Chain) -> list[Problem]:
+        """Return what is wrong with the chain's needs, given the chains that they name."""
+        if not (chain.spec.needs and self.settings.readable):
+            return []
+        from chainflow.needs.checks import need_problems
+
+        return list(need_problems(chain, self._resolver_for_checks))
+
+    @cached_property
+    def _resolver_for_checks(self) -> "NeedResolver":
+        # They hold on every date, so any anchor will do.
+        return self.need_resolver(lambda _job: NEUTRAL_ORIGIN.anchor)
+
+    def _file_of_chain(self, name: str) -> Path:
+        # This saves reading every other file.
+        usual = self.folder.chains / f"{name}{CHAIN_SUFFIXES[0]}"
+        if usual.parent == self.folder.chains and os.path.isfile(usual) and self.name_of(usual) == name:
+            return usual
+        if holders := self._named["chain"].get(name.casefold()):
+            return holders[0][0]
+        if job := self.find_job(name):
+            raise BadInput(f"'{name}' is a job. Name its chain, {self.name_of(job[0])}.")
+        names = [holders[0][1] for holders in self._named["chain"].values()]
+        raise BadInput(f"there is no chain '{name}'. {suggest(name, names, 'chains')}")
 
     def ignore_settings(self) -> None:
         """Go on without settings that proved invalid, so that the chains' own problems can be found too."""

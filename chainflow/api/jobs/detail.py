@@ -12,11 +12,11 @@ from chainflow.api.catalog import JobSummary, find_job, list_jobs
 from chainflow.api.context import Context
 from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.calendars.description import describe
+from chainflow.definitions.timetable import Timetable
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog_sync import load_job
-from chainflow.scheduler.timetable import Timetable
 from chainflow.store.queries import audit_log, jobs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder

@@ -13,9 +13,9 @@ from chainflow.calendars.model import Schedule, ScheduleOrigin, in_zone
 from chainflow.calendars.schedule import CalendarDefinition, Calendars, ever_fires, parse_schedule
 from chainflow.calendars.values import check_name
 from chainflow.definitions.jobs import Job
+from chainflow.definitions.timetable import Timetable
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest
-from chainflow.scheduler.timetable import Timetable
 from chainflow.workspace.files import Workspace
 
 if TYPE_CHECKING:

@@ -33,7 +33,7 @@ MAX_TEXT_BYTES = 4000
 # The keys that Oracle has a counterpart for, or that do not change what a run does.
 _CHAIN_KEYS = (
     *("chain", "description", "enabled", "steps", "rules", "jobs", "notify", "connection"),
-    *("evaluation_interval", "on_stall", *Checks.model_fields),
+    *("evaluation_interval", "on_stall", "date_param", "dates", *Checks.model_fields),
 )
 _FLAGS = ("skip", "pause", "pause_before", "restart_on_recovery")
 _STEP_KEYS = ("run", "shell", "sql", "chain", "program", "connection", "description", *_FLAGS)
