@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
+from chainflow.protocols.text import displayable
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -14,7 +15,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def strip_control_codes(text: str) -> str:
     """Remove whatever in a step's or a file's text could move the cursor or retitle the terminal."""
-    return _CONTROL.sub(" ", _ESCAPE_SEQUENCE.sub("", text))
+    return displayable(_CONTROL.sub(" ", _ESCAPE_SEQUENCE.sub("", text)))
 
 
 def one_line(text: str | None, limit: int = 200) -> str:
@@ -67,7 +68,8 @@ def _progress(step: StepRecord) -> str:
     facts = [f"{min(1, done / total):.0%}" if total else f"{done:,.0f} done"]
     if rate:
         # Progress may count bytes or parts, but people think in items.
-        items = (step.counters or {}).get("read")
+        read = (step.counters or {}).get("read", 0)
+        items = read if abs(read) < 2**63 else 0
         facts.append(
             f"{rate * (items / done if items and done else 1):,.{0 if items or rate >= 10 else 1}f}/s"
         )

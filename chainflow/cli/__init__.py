@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from typing import Any
 
@@ -23,6 +24,7 @@ from chainflow.cli import (
 )
 from chainflow.cli.options import ExitCode, workspace_options
 from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
+from chainflow.protocols.text import SHOW_ESCAPES
 
 _SECTIONS = {
     "Writing": (
@@ -62,6 +64,12 @@ class _Chainflow(click.Group):
                     [(f"{c.name:<9}", c.get_short_help_str(formatter.width - 13)) for c in commands]
                 )
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors=SHOW_ESCAPES)
+        return super().main(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -90,6 +98,4 @@ def main() -> None:
     # Most of a short command is imports, which make no garbage, and its exit need not look for any.
     gc.set_threshold(250_000)
     atexit.register(gc.freeze)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     chainflow(prog_name="chainflow")

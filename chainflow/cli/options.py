@@ -64,16 +64,15 @@ def api_context() -> "Context":
 
 def command_line(*words: object) -> str:
     """Return a command to type next, pointed at the same workspace and store as this one."""
-    import shlex
-
     from chainflow.connections.secrets import without_password
+    from chainflow.protocols.text import shell_word
 
     meta = click.get_current_context().meta
     given = {name: meta.get(f"chainflow.{name}") for name in ("workspace", "db")}
     location = [
         word for name, value in given.items() if value for word in (f"--{name}", without_password(value))
     ]
-    return shlex.join(["chainflow", *map(str, words), *location])
+    return " ".join(map(shell_word, ["chainflow", *map(str, words), *location]))
 
 
 def format_option(*more: str) -> Callable[[_F], _F]:

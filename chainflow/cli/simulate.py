@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from chainflow.cli.options import api_context, format_option, params_option, workspace_options
+from chainflow.protocols.text import SHOW_ESCAPES
 
 # A name in quotes may hold an `=`.
 _STEP_AND_VALUE = re.compile(r'("[^"]*"|[^=]*)(?:=(.*))?', re.DOTALL)
@@ -145,6 +146,6 @@ def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) 
     elif output == "svg":
         from chainflow.drawing.graph_svg import as_svg
 
-        click.echo(as_svg(drawn).encode())
+        click.echo(as_svg(drawn).encode(errors=SHOW_ESCAPES))
     else:
-        click.echo((as_dot if output == "dot" else as_mermaid)(drawn).encode())
+        click.echo((as_dot if output == "dot" else as_mermaid)(drawn).encode(errors=SHOW_ESCAPES))

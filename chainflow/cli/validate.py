@@ -1,12 +1,12 @@
 """Define the commands for writing chains: `init`, `validate` and `schema`."""
 
 import os
-import shlex
 from pathlib import Path
 
 import click
 
 from chainflow.cli.options import api_context, format_option, workspace_option, workspace_options
+from chainflow.protocols.text import shell_word
 
 
 @click.command()
@@ -18,7 +18,7 @@ def init(directory: Path | None) -> None:
 
     root = directory or Path(workspace_option() or os.environ.get("CHAINFLOW_WORKSPACE") or ".")
     click.echo("\n".join(f"made {file}" for file in init(root)) or "The example is already here.")
-    move = [] if root.resolve() == Path.cwd() else [f"cd {shlex.quote(str(root))}"]
+    move = [] if root.resolve() == Path.cwd() else [f"cd {shell_word(str(root))}"]
     click.echo("\n  ".join(["\nNext:", *move, "chainflow validate", f"chainflow run {EXAMPLE}"]))
 
 

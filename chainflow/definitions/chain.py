@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, SkipValidation
 from chainflow.definitions.calendars import ScheduleField
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.document import Document
-from chainflow.definitions.fields import AnyCase, Connection, Duration, Name, Text
+from chainflow.definitions.fields import MAX_NAME_LENGTH, AnyCase, Connection, Duration, Name, Text
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.needs import Needs, business_date_param
 from chainflow.definitions.notifications import Subscriptions
@@ -136,4 +136,6 @@ class Chain:
 def chain_name(document: Document) -> str:
     """Return the name that a file gives its chain, even if the rest of the file is invalid."""
     name = document.data.get("chain") if isinstance(document.data, dict) else None
-    return name if isinstance(name, str) and name else PurePath(document.file).stem
+    return (
+        name if isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH else PurePath(document.file).stem
+    )

@@ -13,6 +13,7 @@ from chainflow.definitions.model import KnownNames, Model, describe_value
 from chainflow.protocols import formats
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.masked import Masked
+from chainflow.protocols.text import unfit_for_the_system
 
 Value = str | int | float | bool | date | datetime
 _Type = Literal["str", "int", "float", "bool", "date", "datetime"]
@@ -81,8 +82,8 @@ class Param(Model):
         if isinstance(value, Masked):
             raise ValueError("it comes from a nested run, where it held a secret. Give it with -p.")
         text = written(value)
-        if "\0" in text or any("\ud800" <= character <= "\udfff" for character in text):
-            raise ValueError("it holds bytes that are not text.")
+        if unfit := unfit_for_the_system(text):
+            raise ValueError(f"it has {unfit}, which no command can be given.")
         typed = _READERS[self.type](text)
         if isinstance(typed, datetime) and typed.tzinfo is None and planned:
             return typed.replace(tzinfo=planned.tzinfo)

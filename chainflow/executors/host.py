@@ -20,6 +20,7 @@ from chainflow.executors.task_codec import TaskDecoder
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import ChainflowError, StepFailed
 from chainflow.protocols.states import StepState, StepStatus
+from chainflow.protocols.text import SHOW_ESCAPES
 from chainflow.steps.command import Command
 from chainflow.steps.context import StepContext
 from chainflow.steps.supervision import Commits, Supervision, supervision
@@ -187,7 +188,7 @@ def serve_steps(supervisor: BlockingConnection, tasks: TaskDecoder) -> None:
 
 
 def _stream(fd: int) -> io.TextIOWrapper:
-    return open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
+    return open(fd, "w", buffering=1, encoding="utf-8", errors=SHOW_ESCAPES, closefd=False)
 
 
 def _run_attempt(task: Task, supervised: _HostSupervision) -> Outcome:
@@ -233,9 +234,17 @@ def _failure(error: BaseException) -> Outcome:
             return Outcome(StepStatus.failed(min(abs(code), 2**31 - 1)), f"exited with code {code}")
         case StepFailed() | ChainflowError() | SystemExit():
             print(error, file=_stream(2))
-            return Outcome(StepStatus.failed(error.code if isinstance(error, StepFailed) else 1), str(error))
+            return Outcome(StepStatus.failed(_error_code(error)), str(error))
     traceback.print_exception(type(error), error, _users_frames(error.__traceback__), file=_stream(2))
     return Outcome(StepStatus.failed(), f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+def _error_code(error: BaseException) -> int:
+    """Return a StepFailed's code as a plain number. A subclass may have an enum there, anything else, or nothing."""
+    match error:
+        case StepFailed(code=int(code)) if 0 < code < 2**31:
+            return int(code)
+    return 1
 
 
 def _users_frames(frames: TracebackType | None) -> TracebackType | None:

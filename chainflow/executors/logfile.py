@@ -7,6 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from chainflow.protocols.secrets import MASK
+from chainflow.protocols.text import SHOW_ESCAPES
 from chainflow.steps.disk_space import is_nearly_full
 
 LOG_LIMIT = 64 * 2**20
@@ -60,7 +61,7 @@ class LogFile:
     def note(self, message: str) -> None:
         """Write a line of our own among the step's."""
         start = "" if self._ends_line and not self._held_back else "\n"
-        self.write(f"{start}chainflow: {message}\n".encode(errors="replace"))
+        self.write(f"{start}chainflow: {message}\n".encode(errors=SHOW_ESCAPES))
 
     def close(self) -> None:
         if self._pattern:

@@ -7,6 +7,7 @@ from chainflow.connections.secrets import revealer_for
 from chainflow.protocols.attempts import DriverReply, Outcome, ProgressUpdate
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.secrets import MissingSecret
+from chainflow.protocols.text import displayable
 from chainflow.steps.task import Task
 
 MAX_ERROR_LENGTH = 2000
@@ -20,10 +21,10 @@ def masked_outcome(outcome: Outcome, task: Task) -> Outcome:
     if not task.secrets and not outcome.error:
         return outcome
     status = outcome.status
-    error = outcome.error and task.secrets.mask(outcome.error)[:MAX_ERROR_LENGTH]
+    error = outcome.error and displayable(task.secrets.mask(outcome.error))[:MAX_ERROR_LENGTH]
     return Outcome(
         status._replace(exit_status=_concealed_status(status.exit_status, task)),
-        error and error.encode(errors="replace").decode().replace("\0", ""),
+        error and error.replace("\0", ""),
         task.secrets.conceal(outcome.output) if task.output_limit else outcome.output,
         outcome.update and masked_update(outcome.update, task),
     )

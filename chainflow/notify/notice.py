@@ -1,18 +1,18 @@
 """Define the content of a notification."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 from chainflow import templates
 from chainflow.definitions.notifications import Level, Message
+from chainflow.protocols.text import displayable, shell_word
 
 MAX_TITLE_LENGTH = 200
 MAX_BODY_LENGTH = 10_000
-# Colours from a step's output, control characters, and the surrogates of bytes that were not UTF-8.
-_NOT_TEXT = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Colours from a step's output, and control characters.
+_NOT_TEXT = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Notice:
 
     def as_plain_text(self) -> Self:
         """Return the notice shortened and without control characters. The title becomes one line, to fit a header."""
-        title = " ".join(_NOT_TEXT.sub("", self.title.replace("\r", " ")).split())
-        body = _NOT_TEXT.sub("", self.body).strip() or title
+        title = " ".join(_NOT_TEXT.sub("", displayable(self.title).replace("\r", " ")).split())
+        body = _NOT_TEXT.sub("", displayable(self.body)).strip() or title
         return replace(self, title=shortened(title, MAX_TITLE_LENGTH), body=shortened(body, MAX_BODY_LENGTH))
 
 
@@ -49,4 +49,4 @@ def shortened(text: str, most: int) -> str:
 
 
 def command_line(*words: object) -> str:
-    return shlex.join(["chainflow", *map(str, words)])
+    return " ".join(map(shell_word, ["chainflow", *map(str, words)]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-# The only key of a stored JSON value that has Masked text in it.
+# The only key of a stored JSON value that has Masked text in it, or needs wrapping for another reason.
 _WRAPPER = "$masked"
 
 
@@ -80,8 +80,10 @@ def has_masked(value: Any) -> bool:
 
 
 def to_json(value: Any) -> Any:
-    """Return the value as the store keeps it. It is wrapped only if it has Masked text, or looks wrapped itself."""
-    return {_WRAPPER: _encoded(value)} if _is_wrapped(value) or has_masked(value) else value
+    """Return the value as the store keeps it. It is wrapped only if it would not read back otherwise."""
+    # SQLite turns JSON that is just a number into a number of its own, so 2.0 into 2, and a long one into a float.
+    is_inexact = type(value) is float or (type(value) is int and value.bit_length() > 63)
+    return {_WRAPPER: _encoded(value)} if is_inexact or _is_wrapped(value) or has_masked(value) else value
 
 
 def from_json(stored: Any) -> Any:

@@ -176,7 +176,7 @@ class StepRecord:
     position: int
     part_of: str | None = None
     part_value: Any = None
-    # The part's label with its references, if it holds a secret.
+    # The part's whole label, if its name hides some of it: a secret, or the rest of a very long one.
     masked_label: str | None = None
     # For a step whose `partition` is to be planned anew: the parts of the outdated plan.
     carried_over_parts: Sequence["StepRecord"] = ()

@@ -15,6 +15,7 @@ from chainflow.definitions.jobs import Trigger
 from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.protocols.environment import steady_now, utc_now
 from chainflow.protocols.errors import StoreError
+from chainflow.protocols.text import indexable
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.store.database import Store
@@ -44,7 +45,7 @@ def consume_events(name: str, key: str, tick: SchedulerTick) -> None:
     for _ in range(_EVENTS_AT_ONCE if _has_active_job(tx, listeners) else 0):
         if (event := events.consume(tx, name, key, consumer, tick.now)) is None:
             return
-        at, cause = event.sent_at, f"event {event.id}, {name} {key}".rstrip()
+        at, cause = event.sent_at, indexable(f"event {event.id}, {name} {key}".rstrip())
         details = {"event": name, "key": key, "payload": event.payload}
         for job in listeners:
             firing = Firing(job_name=job.name, planned_at=at, cause=cause, details=details, due_at=at)
@@ -85,17 +86,16 @@ class FileTriggers:
         fired: set[FileStamp] = set()
         unreadable: set[FileStamp] = set()
         while not stopped.is_set():
-            steady = set(watch.steady_files(steady_now()))
-            if steady - fired:
+            new = [stamp for stamp in watch.steady_files(steady_now()) if not stamp.is_among(fired)]
+            if new:
                 with suppress(StoreError), self._store.read() as tx:
                     fired = firings.files_seen(tx, job)
-                    steady = steady if _is_active(tx, job) else set()
-            for stamp in sorted(steady - fired, key=lambda stamp: (stamp.modified_ns, stamp.path)):
+                    new = [stamp for stamp in new if not stamp.is_among(fired)] if _is_active(tx, job) else []
+            for stamp in sorted(new, key=lambda stamp: (stamp.modified_ns, stamp.path)):
                 try:
-                    stamp.path.encode()
                     if details := watch.describe(stamp):
                         self._post(_arrival(job, stamp, details, utc_now()))
-                except (OSError, UnicodeError) as error:
+                except OSError as error:
                     if stamp not in unreadable:
                         logger.error("job %s cannot take the file %a: %s", job, stamp.path, error)
                     unreadable.add(stamp)
@@ -106,7 +106,7 @@ def _arrival(name: str, stamp: FileStamp, details: dict[str, Any], at: datetime)
     def receive(tick: SchedulerTick) -> None:
         job = tick.active.jobs.get(name)
         if job and _is_active(tick.tx, name) and firings.mark_file_seen(tick.tx, name, stamp):
-            file, cause = PurePath(stamp.path), f"file {stamp.path}"
+            file, cause = PurePath(stamp.path), indexable(f"file {stamp.path}")
             known = details | {"name": file.name, "stem": file.stem}
             firing = Firing(job_name=name, planned_at=at, cause=cause, details=known, due_at=at)
             tick.queue_firing(job, firing)

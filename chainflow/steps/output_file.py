@@ -73,7 +73,7 @@ def read(path: str, task: Task, *, finished: bool) -> CommandReport | None:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
         # While the command lives, its last line may be half written.
         whole = content if finished else content[: content.rfind(b"\n") + 1]
-        return _to_report(_parse(whole.decode("utf-8-sig")), task)
+        return _to_report(_parse(whole.decode("utf-8-sig", "surrogateescape")), task)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, TypeError, OverflowError, RecursionError) as error:

@@ -9,6 +9,8 @@ from typing import Any
 from chainflow.protocols.errors import StepFailed
 
 MAX_BYTES = 64 * 2**10
+# Whoever copies, stores or prints a value recurses into it.
+MAX_DEPTH = 200
 
 
 def storable(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
@@ -26,7 +28,10 @@ def storable(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
             f"{what} is {len(text):,} bytes as JSON, over the limit of {limit:,}."
             " Put the data in a file or a table, and pass on its name."
         )
-    return json.loads(text, parse_constant=lambda _: None)
+    stored = json.loads(text, parse_constant=lambda _: None)
+    if text.count("[") + text.count("{") > MAX_DEPTH and _depth(stored) > MAX_DEPTH:
+        raise StepFailed(f"{what} has lists and dicts nested over the limit of {MAX_DEPTH} deep. Flatten it.")
+    return stored
 
 
 def plain_row(row: Mapping[str, Any] | None) -> dict[str, Any] | None:
@@ -42,6 +47,14 @@ def cut_to_fit(row: Mapping[str, Any]) -> dict[str, Any]:
         if (room := room - sizes[name]) >= 0:
             kept.add(name)
     return {name: value for name, value in row.items() if name in kept}
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while containers := [item for item in level if isinstance(item, list | dict)]:
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth
 
 
 def _plain_column(value: object) -> Any:

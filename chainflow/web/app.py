@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any
 from urllib.parse import quote, unquote
 
-from flask import Flask, g, make_response, render_template, request, url_for
+from flask import Flask, Response, g, make_response, render_template, request, url_for
 from flask.json.provider import DefaultJSONProvider
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
@@ -13,6 +13,7 @@ from werkzeug.routing import BaseConverter
 
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import ChainflowError
+from chainflow.protocols.text import SHOW_ESCAPES, escape, unescape
 from chainflow.web import access, forms, json_api, monitoring, pages, template_helpers
 from chainflow.web.address import Address
 from chainflow.web.http_errors import http_status
@@ -32,11 +33,18 @@ class _NameConverter(BaseConverter):
     """Puts any name into a URL. What would split or shorten a path is encoded twice, as servers decode once."""
 
     def to_python(self, value: str) -> str:
-        return unquote(value)
+        return unescape(unquote(value))
 
     def to_url(self, value: str) -> str:
         once = value.replace("%", "%25").replace("/", "%2F") if value.strip(".") else "%2E" * len(value)
         return quote(once, safe="")
+
+
+class _Response(Response):
+    """Shows text that is not valid Unicode with escapes, as the command line does."""
+
+    def set_data(self, value: bytes | str) -> None:
+        super().set_data(value.encode(errors=SHOW_ESCAPES) if isinstance(value, str) else value)
 
 
 class _JsonProvider(DefaultJSONProvider):
@@ -49,6 +57,7 @@ class _JsonProvider(DefaultJSONProvider):
 
 def create_app(site: Site) -> Flask:
     app = Flask(__package__)
+    app.response_class = _Response
     app.json = _JsonProvider(app)
     app.url_map.converters["name"] = _NameConverter
     app.config.update(
@@ -60,6 +69,10 @@ def create_app(site: Site) -> Flask:
         SESSION_COOKIE_SECURE=site.address.is_encrypted,
     )
     template_helpers.configure_environment(app.jinja_env, url_for)
+
+    @app.url_defaults
+    def escape_names(_: str, values: dict[str, Any]) -> None:
+        values.update({key: escape(value) for key, value in values.items() if isinstance(value, str)})
 
     @app.before_request
     def begin() -> None:

@@ -14,6 +14,7 @@ from chainflow.api.chains.detail import recent_runs_by_chain
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.protocols.text import displayable
 from chainflow.web.access import api_context
 
 # How far back to look for a chain's last success.
@@ -126,5 +127,6 @@ def _metric(
 ) -> Metric:
     metric = Metric(f"chainflow_{name}", meaning, kind)
     for labels, value in samples:
-        metric.add_sample(metric.name + ("_total" if kind == "counter" else ""), labels, float(value))
+        shown = {label: displayable(text) for label, text in labels.items()}
+        metric.add_sample(metric.name + ("_total" if kind == "counter" else ""), shown, float(value))
     return metric

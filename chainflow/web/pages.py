@@ -13,6 +13,7 @@ from chainflow.api.runs.report import get_run
 from chainflow.deadlines.messages import forecast_summary
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
+from chainflow.protocols.text import displayable, unescape
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
 from chainflow.web.report import render_report
@@ -32,7 +33,7 @@ def overview() -> str:
 
 @routes.get("/runs")
 def runs() -> str:
-    only = {key: value for key in ("chain", "job") if (value := request.args.get(key))}
+    only = {key: unescape(value) for key in ("chain", "job") if (value := request.args.get(key))}
     runs = list_runs(api_context(), int_argument("before"), RUNS_PER_PAGE + 1, **only)
     older = runs[-2].id if len(runs) > RUNS_PER_PAGE else None
     return render_template("runs.html", runs=runs[:RUNS_PER_PAGE], only=only, older=older)
@@ -60,7 +61,10 @@ def log(run: str, name: str) -> Response:
         number = get_step_detail(api_context(), run, name, None).report.run.id
     chunks = read_logs(api_context(), str(number), name)
     return Response(
-        (text or f"==> {attempt.step_name}, attempt {attempt.number} <==\n" for attempt, text in chunks),
+        (
+            text or f"==> {displayable(attempt.step_name)}, attempt {attempt.number} <==\n"
+            for attempt, text in chunks
+        ),
         mimetype="text/plain",
         headers={"Content-Disposition": f"attachment; filename=run-{number}.log"},
     )

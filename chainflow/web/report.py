@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from chainflow.api.context import Context
 from chainflow.api.runs.detail import get_run_detail, sample_rejects
+from chainflow.protocols.text import displayable
 from chainflow.web import template_helpers
 
 
@@ -22,4 +23,4 @@ def render_report(context: Context, reference: str) -> str:
         style=Markup((files("chainflow.web") / "static" / "style.css").read_text(encoding="utf-8")),
     )
     # In ASCII, it survives any terminal's encoding and any mail gateway.
-    return page.encode("ascii", "xmlcharrefreplace").decode()
+    return displayable(page).encode("ascii", "xmlcharrefreplace").decode()

@@ -1,7 +1,6 @@
 """Define what the templates may call. All that they print is escaped, except the SVG that `drawing` has escaped."""
 
 import json
-import shlex
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
@@ -16,6 +15,7 @@ from chainflow.drawing import graph_svg
 from chainflow.drawing.graph import Graph, graph_of
 from chainflow.protocols.errors import BadInput, counted, listing
 from chainflow.protocols.formats import write_duration
+from chainflow.protocols.text import shell_word
 from chainflow.web.timeline import timeline
 
 # A tone is a colour. Each state has a sign as well, so that colour never speaks alone.
@@ -52,7 +52,7 @@ def configure_environment(environment: Environment, url_for: Callable[..., str] 
         written=written,
         counted=counted,
         listing=listing,
-        shell_word=shlex.quote,
+        shell_word=shell_word,
         pretty=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     )
     environment.globals.update(

@@ -47,14 +47,14 @@ def test_every_complaint_about_given_values_comes_at_once():
     with pytest.raises(BadInput) as caught:
         bind(
             declared("{day: {type: date}, rows: {type: int}, note: }"),
-            {"dai": "x", "rows": "1,500", "note": "\udcff"},
+            {"dai": "x", "rows": "1,500", "note": "\ud83d"},
             PLANNED,
         )
     assert str(caught.value).splitlines() == [
         "there is no parameter 'dai'. Did you mean 'day'?",
         "parameter 'day' has no default. Give it with -p day=DATE",
         "parameter 'rows': '1,500' is not a whole number. Write digits only, like 1500.",
-        "parameter 'note': it holds bytes that are not text.",
+        "parameter 'note': it has half of a character (\\ud83d), which no command can be given.",
     ]
 
 

@@ -81,5 +81,5 @@ def test_a_name_stays_one_word_in_the_command(tell, store):
 def test_whatever_a_step_printed_can_be_stored_as_text(store):
     post(store, "a\nb\udcff " + "t" * 999, body="\x1b[31mred\x1b[0m\0\udcff\r\n" + "b" * 99_999)
     (queued,) = waiting(store)
-    assert (queued.title[:6], len(queued.title)) == ("a b tt", MAX_TITLE_LENGTH)
-    assert (queued.body[:6], len(queued.body)) == ("red\nbb", MAX_BODY_LENGTH)
+    assert (queued.title[:10], len(queued.title)) == (r"a b\xff tt", MAX_TITLE_LENGTH)
+    assert (queued.body[:10], len(queued.body)) == ("red\\xff\nbb", MAX_BODY_LENGTH)

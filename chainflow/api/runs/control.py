@@ -18,7 +18,9 @@ from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, Refused, StepFailed
 from chainflow.protocols.records import LogEntry
 from chainflow.protocols.states import COMPLETED, RunState
+from chainflow.protocols.text import MAX_KEY_BYTES
 from chainflow.steps.values import storable
+from chainflow.store.backends.base import ValueRefused
 from chainflow.store.queries import audit_log, events, instances, runs
 
 DELIVERY_SECONDS = 10
@@ -91,13 +93,16 @@ def send_event(context: Context, name: str, key: str, payload: Any) -> SentEvent
     """Store an event, which is kept until a wait or a job takes it."""
     try:
         storable([name, key, payload], "the event")
-        (name + key).encode()
-    except (StepFailed, UnicodeError) as error:
+        with context.write() as tx:
+            now, info = utc_now(), name + (f" with key {key}" if key else "")
+            audit_log.write(tx, [LogEntry(at=now, operation="EVENT", user_name=context.user, info=info)])
+            return SentEvent(events.send(tx, name, key, payload, context.user, now), name, key)
+    except StepFailed as error:
         raise BadInput(str(error)) from None
-    with context.write() as tx:
-        now, info = utc_now(), name + (f" with key {key}" if key else "")
-        audit_log.write(tx, [LogEntry(at=now, operation="EVENT", user_name=context.user, info=info)])
-        return SentEvent(events.send(tx, name, key, payload, context.user, now), name, key)
+    except ValueRefused as error:
+        raise BadInput(
+            f"{error} Keep an event's name and key to {MAX_KEY_BYTES:,} bytes together, and put the rest in --data."
+        ) from None
 
 
 def deliver_outbox(sender: OutboxSender, warn: Callable[[str], None]) -> None:

@@ -1,7 +1,6 @@
 """Assemble the warnings about a run that is planned or started. None of them is a reason to refuse it."""
 
 import itertools
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -21,6 +20,7 @@ from chainflow.protocols.errors import listing
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import MissingSecret
 from chainflow.protocols.states import RunState, StepState
+from chainflow.protocols.text import shell_word
 from chainflow.store.queries import instances, runs
 from chainflow.workspace.globs import matching_paths
 
@@ -53,7 +53,9 @@ def _restart_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
     for step, entry in prepared.plan.steps.items():
         wait, old = chain.steps[step].wait, prepared.plan.records.get(step)
         if wait and wait.event and old and old.output and prepared.plan.may_execute(step):
-            resend = shlex.join(["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
+            resend = " ".join(
+                map(shell_word, ["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
+            )
             yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
     yield from _files_left_out(prepared, root)
 

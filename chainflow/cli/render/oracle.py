@@ -7,6 +7,7 @@ import click
 from chainflow.api.chains.oracle import ExportResult, ImportResult
 from chainflow.cli.options import command_line
 from chainflow.cli.render.text import coloured, echo, heading, print_json, strip_control_codes, warn
+from chainflow.protocols.text import SHOW_ESCAPES
 
 
 def print_import(result: ImportResult, output: str, *, dry_run: bool) -> None:
@@ -27,7 +28,7 @@ def print_export(result: ExportResult, output: str) -> None:
     if output == "json":
         print_json(result)
         return
-    click.echo(result.script.encode(), nl=False)
+    click.echo(result.script.encode(errors=SHOW_ESCAPES), nl=False)
     for remark in result.todo:
         warn(f"{remark.position}: {remark.message}")
 

@@ -26,8 +26,10 @@ from chainflow.engine.state.template_values import (
 )
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.kinds.base import Render
+from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import Revealer, Secret, Secrets
+from chainflow.protocols.text import unfit_for_the_system
 from chainflow.steps import partition
 from chainflow.steps.command import Command
 from chainflow.steps.ranges import ByRanges
@@ -77,7 +79,12 @@ class TaskBuilder:
             step=record.part_of or name,
             attempt=attempt,
             log=f"{base.log}/{_log_file(run, name, attempt)}",
-            env={**base.env, **_attempt_env(record, part, attempt, key), **env},
+            env={
+                **base.env,
+                **_attempt_env(record, attempt, key),
+                **(_part_env(part, work) if record.part_of else {}),
+                **env,
+            },
             secrets=known,
             named_statuses=named_statuses(outermost(run).chain) if known else frozenset(),
             timeout=step.timeout.total_seconds() if step.timeout else None,
@@ -159,8 +166,8 @@ class TaskBuilder:
             return f"{{{{ _secrets[{len(found) - 1}] }}}}"
 
         rendered = templates.render(secrets.REFERENCE.sub(placeholder, text), {**values, "_secrets": found})
-        if "\0" in rendered:
-            raise templates.RenderError(f"{text!r} gives a NUL character, which no variable can hold.")
+        if unfit := unfit_for_the_system(rendered):
+            raise templates.RenderError(f"{text!r} gives {unfit}, which no variable can hold.")
         return rendered
 
 
@@ -206,12 +213,18 @@ def _run_env(run: RunView, params: Mapping[str, Value]) -> dict[str, str]:
     } | {f"CHAINFLOW_PARAM_{param.upper()}": written(value) for param, value in params.items()}
 
 
-def _attempt_env(step: StepRecord, part: Any, attempt: int, key: str) -> dict[str, str]:
-    env = {
+def _attempt_env(step: StepRecord, attempt: int, key: str) -> dict[str, str]:
+    return {
         "CHAINFLOW_STEP": step.part_of or step.name,
         "CHAINFLOW_ATTEMPT": str(attempt),
         "CHAINFLOW_IDEMPOTENCY_KEY": key,
     }
-    if step.part_of:
-        env["CHAINFLOW_PARTITION"] = part if isinstance(part, str) else json.dumps(part)
-    return env
+
+
+def _part_env(part: Any, work: Work | Command) -> dict[str, str]:
+    """Return the variable with a part's value. Other steps than commands can do without it, having their context."""
+    text = part if isinstance(part, str) else json.dumps(part)
+    unfit = unfit_for_the_system(text)
+    if unfit and isinstance(work, Command):
+        raise BadInput(f"the part's value has {unfit}, which no command can be given.")
+    return {} if unfit else {"CHAINFLOW_PARTITION": text}

@@ -17,6 +17,7 @@ from chainflow.engine.state.template_values import revealed_values
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.states import StepStatus
+from chainflow.protocols.text import unfit_for_the_system
 from chainflow.store.queries import events
 
 _Waiter = tuple[LiveRun, str]
@@ -42,8 +43,8 @@ class WaitHandler(StepHandler):
         wait, values = definition.wait, revealed_values(run)
         assert wait is not None
         pattern, key = (text and templates.render(text, values) for text in (wait.file, wait.key))
-        if "\0" in (pattern or ""):
-            raise BadInput(f"{pattern!r} cannot name a file.")
+        if unfit := unfit_for_the_system(pattern or ""):
+            raise BadInput(f"{pattern!r} cannot name a file, since it has {unfit}.")
         if step not in run.attempts:
             run.begin_attempt(step, tick.now, limit=definition.timeout)
         mask = run.revealer.revealed.mask

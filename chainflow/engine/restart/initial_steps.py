@@ -99,6 +99,7 @@ def _parts(
         if is_kept or (planned.resumes and old.state is StepState.SUCCEEDED):
             yield replace(old, name=name, part_of=whole, attempts=0, kept_from=old.kept_from or old.run_id)
         elif planned.resumes:
-            part = steps[whole].new_part(old.masked_label or old.label, old.part_value)
+            part = steps[whole].new_part(old.label, old.part_value)
+            part.masked_label = old.masked_label
             part.resume_from(old)
             yield part

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.records import RunRecord
+from chainflow.protocols.text import displayable
 
 logger = logging.getLogger("chainflow.driver")
 
@@ -41,7 +42,7 @@ class Fault(NamedTuple):
     def cause(self) -> str:
         """Describe the error in one line that any store can hold."""
         kind = "" if isinstance(self.error, ChainflowError) else f"{type(self.error).__name__}: "
-        return f"{kind}{self.error}".partition("\n")[0].encode(errors="backslashreplace").decode()
+        return displayable(f"{kind}{self.error}".partition("\n")[0])
 
 
 class Faults:

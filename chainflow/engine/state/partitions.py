@@ -14,6 +14,7 @@ from chainflow.protocols.errors import BadInput, listing
 from chainflow.protocols.masked import Masked, to_json
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
+from chainflow.protocols.text import indexable
 from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, ROW_NOTE, WORK_NOTE, WRITER, is_range
 
 # The label and the value of each part.
@@ -25,11 +26,12 @@ def make_parts(step: Step, whole: StepRecord, plan: PartList, first_position: in
     plan = list(_with_distinct_labels(plan))
     if len(plan) > MAX_PARTS:
         raise BadInput(f"{len(plan):,} parts are too many. The limit is {MAX_PARTS:,}; make each one larger.")
-    if twice := [label for label, count in Counter(label for label, _ in plan).items() if count > 1]:
-        raise BadInput(f"the partition names {listing(twice)} more than once, which would do its work twice.")
     parts = [
-        whole.new_part(label, value, position) for position, (label, value) in enumerate(plan, first_position)
+        _new_part(whole, label, value, position)
+        for position, (label, value) in enumerate(plan, first_position)
     ]
+    if twice := [label for label, count in Counter(part.label for part in parts).items() if count > 1]:
+        raise BadInput(f"the partition names {listing(twice)} more than once, which would do its work twice.")
     matches = match_by_value(whole.carried_over_parts, plan)
     if orphans := orphaned_parts(step, whole.carried_over_parts, matches, [value for _, value in plan]):
         raise BadInput(
@@ -137,6 +139,14 @@ class Parts:
         return Outcome(StepStatus.succeeded(merged_exit_status(self.records, sort_key)), output=output)
 
 
+def _new_part(whole: StepRecord, label: str, value: Any, position: int) -> StepRecord:
+    """Make a part. Its name is a key in the store, so a very long label is shortened there."""
+    part = whole.new_part(short := indexable(label), value, position)
+    if short is not label:
+        part.masked_label = label
+    return part
+
+
 def _with_distinct_labels(plan: PartList) -> Iterator[tuple[str, Any]]:
     """Number the labels that look like another once they are masked, since a part is stored under what is shown."""
     taken = {label for label, _ in plan if not isinstance(label, Masked)}
@@ -162,4 +172,5 @@ def _checkpoint_name(part: StepRecord) -> str:
 def _share_done(part: StepRecord) -> float:
     if part.state in COMPLETED:
         return 1
-    return min(1, part.progress.done / part.progress.total) if part.progress and part.progress.total else 0
+    progress = part.progress
+    return max(0, min(1, progress.done / progress.total)) if progress and progress.total else 0

@@ -94,5 +94,5 @@ def idempotency_key(run: RunView, step: str) -> str:
     """Return the step's key. It comes from the outermost instance, so it lasts even if a nested chain begins anew."""
     outer = idempotency_key(run.parent, str(run.record.parent_step)) if run.parent else run.record.generation
     return hashlib.sha256(
-        f"{outer}\0{step.casefold() if step in run.chain.steps else step}".encode()
+        f"{outer}\0{step.casefold() if step in run.chain.steps else step}".encode(errors="surrogatepass")
     ).hexdigest()[:32]

@@ -26,6 +26,7 @@ from chainflow.oracle.plsql.tokens import tokenize
 from chainflow.oracle.translation.chains import MAX_STEP_NAME_BYTES, RESTART_ON_FAILURE, step_program_name
 from chainflow.oracle.translation.rule_text import printable
 from chainflow.protocols.errors import InvalidDefinition, Problem, TextError, listing
+from chainflow.protocols.text import displayable
 
 MAX_NAME_BYTES = 128
 MAX_TEXT_BYTES = 4000
@@ -188,7 +189,9 @@ class _ScriptBuilder:
         if self._owners.setdefault(name.upper(), owner) != owner:
             what = f"two things called '{name}': chains, jobs and programs share their names"
             self._refuse(chain, path, what)
-        if len(name.encode()) > MAX_NAME_BYTES:
+        if displayable(name) != name:
+            self._refuse(chain, path, f"the name '{name}', which is not UTF-8")
+        elif len(name.encode()) > MAX_NAME_BYTES:
             self._refuse(chain, path, f"the name '{name}', which is over {MAX_NAME_BYTES} bytes")
         return identifier(name)
 

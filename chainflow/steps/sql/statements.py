@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from chainflow.definitions.sql import parser
 from chainflow.definitions.sql.lexer import Dialect
 from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.protocols.text import displayable
 from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.context import StepContext
 
@@ -68,6 +69,8 @@ def bound(
             if parser.may_be_slice(statement, offset):
                 continue
             raise StepFailed(f"there is no parameter '{name}'. {suggest(name, values, 'parameters')}")
+        if isinstance(value := values[name], str) and displayable(value) != value:
+            raise StepFailed(f"the value of :{name} is not UTF-8, so no database takes it as text: {value}")
         gap = " " if statement[offset - 1 : offset].isalnum() else ""
         pieces += [statement[position:offset].replace(":", r"\:"), f"{gap}:{name} "]
         names.add(name)

@@ -1,5 +1,6 @@
 """A backend hides the differences between the two databases that can be a store."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ BUSY_SECONDS = 60
 DATABASE_NOW = func.statement_timestamp()
 # What a driver, or the conversion to JSON, raises for a value that it cannot send.
 UNSENDABLE = (ValueError, OverflowError, RecursionError)
+_strict_json = json.JSONEncoder(allow_nan=False).encode
 
 
 class StoreOutage(StoreError):
@@ -66,6 +68,14 @@ def transaction(engine: Engine, begin: str | None) -> Iterator[Connection]:
         if begin:
             connection.exec_driver_sql(begin)
         yield connection
+
+
+def json_text(value: Any) -> str:
+    """Write a value as JSON. NaN and infinity, which JSON does not have and PostgreSQL refuses, become null."""
+    try:
+        return _strict_json(value)
+    except ValueError:
+        return _strict_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def wrap_driver_error(context: ExceptionContext) -> StatementError | None:

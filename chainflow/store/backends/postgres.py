@@ -7,16 +7,19 @@ from typing import Any
 import psycopg
 from psycopg import errors
 from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.types.string import StrDumperUnknown
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError, IntegrityError, StatementError
 
 from chainflow.protocols.errors import ChainflowError, Refused, StoreError
+from chainflow.protocols.text import escape, unescape
 from chainflow.store.backends.base import (
     BUSY_SECONDS,
     UNSENDABLE,
     StoreOutage,
     ValueRefused,
+    json_text,
     transaction,
     wrap_driver_error,
 )
@@ -47,6 +50,7 @@ class Postgres:
             isolation_level="AUTOCOMMIT",  # We say BEGIN ourselves.
             pool_pre_ping=True,
             hide_parameters=True,
+            json_serializer=json_text,
         )
         event.listen(self.engine, "connect", _configure)
         event.listen(self.engine, "do_executemany", _send_as_one)
@@ -113,15 +117,21 @@ def _is_refused_value(error: BaseException | None) -> bool:
     return is_past_a_limit or has_too_many or isinstance(error, (psycopg.DataError, *UNSENDABLE))
 
 
-class _WithoutNul(StrDumperUnknown):
-    """This dumper replaces NUL, which a step's output may contain and PostgreSQL's text cannot."""
+class _EscapingDumper(StrDumperUnknown):
+    """This dumper escapes NUL and surrogates, which PostgreSQL's text cannot hold."""
 
     def dump(self, text: str) -> Buffer | None:
-        return super().dump(text.replace("\0", "\ufffd"))
+        return super().dump(escape(text))
+
+
+class _UnescapingLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        return unescape(str(data, "utf-8"))
 
 
 def _configure(connection: psycopg.Connection[Any], _: Any) -> None:
-    connection.adapters.register_dumper(str, _WithoutNul)
+    connection.adapters.register_dumper(str, _EscapingDumper)
+    connection.adapters.register_loader("text", _UnescapingLoader)
 
 
 def _send_as_one(cursor: psycopg.Cursor[Any], statement: str, rows: Sequence[Any], _: Any) -> bool:

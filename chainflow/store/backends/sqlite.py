@@ -14,16 +14,19 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError, Stateme
 
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.sqlite_version import check_sqlite_version
+from chainflow.protocols.text import escape, unescape
 from chainflow.store.backends.base import (
     BUSY_SECONDS,
     UNSENDABLE,
     StoreOutage,
     ValueRefused,
+    json_text,
     wrap_driver_error,
 )
 
 # A disk with less room than this may fail to give SQLite the files that it keeps beside the store.
 _LEAST_FREE_BYTES = 64 * 1024
+_is_text = str.__instancecheck__
 
 
 class Sqlite:
@@ -35,10 +38,14 @@ class Sqlite:
         check_sqlite_version("the store")
         self.file = Path(str(url.database))
         self.label = str(self.file)
-        self.engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True)
+        self.engine = create_engine(
+            url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True, json_serializer=json_text
+        )
         if sqlite3.sqlite_version_info < (3, 32):
             self.engine.dialect.statement_compiler = _InlineListsCompiler
         event.listen(self.engine, "connect", _configure)
+        event.listen(self.engine, "do_execute", _execute)
+        event.listen(self.engine, "do_executemany", _execute_many)
         event.listen(self.engine, "handle_error", wrap_driver_error)
         self._idle_writers: list[Connection] = []
 
@@ -120,19 +127,41 @@ class _InlineListsCompiler(SQLiteCompiler):
             options["literal_execute"] = True
         return super().visit_bindparam(bindparam, *args, **options)  # type: ignore[no-untyped-call]
 
+    def render_literal_value(self, value: Any, type_: Any) -> str:
+        return escape(super().render_literal_value(value, type_), keep_nul=True)
+
 
 def run_bare(tx: Connection, sql: str, rows: Iterable[Sequence[Any]] | None = None) -> int:
     """Hand a statement straight to sqlite3, once or for each row. Return how many rows it changed."""
     driver: Any = tx.connection.driver_connection
     try:
-        return int((driver.execute(sql) if rows is None else driver.executemany(sql, rows)).rowcount)
+        cursor = driver.execute(sql) if rows is None else driver.executemany(sql, map(_escaped, rows))
+        return int(cursor.rowcount)
     except sqlite3.Error as error:
         raise DBAPIError.instance(sql, None, error, sqlite3.Error) from error
     except (*UNSENDABLE, MemoryError) as error:
         raise StatementError(str(error), sql, None, error) from error
 
 
+def _execute(cursor: sqlite3.Cursor, sql: str, row: Sequence[Any], _: Any) -> bool:
+    cursor.execute(sql, _escaped(row))
+    return True
+
+
+def _execute_many(cursor: sqlite3.Cursor, sql: str, rows: Iterable[Sequence[Any]], _: Any) -> bool:
+    cursor.executemany(sql, map(_escaped, rows))
+    return True
+
+
+def _escaped(row: Sequence[Any]) -> Sequence[Any]:
+    """Return a statement's values with their text escaped. Nearly every row is ASCII, which takes one quick look."""
+    if "".join(filter(_is_text, row)).isascii():
+        return row
+    return [escape(value, keep_nul=True) if isinstance(value, str) else value for value in row]
+
+
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
+    connection.text_factory = lambda data: unescape(data.decode())
     connection.isolation_level = None  # We say BEGIN ourselves.
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the disk's cache.

@@ -1,12 +1,13 @@
 """Store every firing of a job, whether it ran, was skipped or still waits. The table's key refuses a duplicate."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
+from chainflow.protocols.text import indexable
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import firings, seen_files
 
@@ -50,6 +51,16 @@ class FileStamp(NamedTuple):
     size: int
     modified_ns: int
 
+    def as_stored(self) -> "FileStamp":
+        """Return the stamp with a path that an index holds, and a time within 64 bits, which end in the year 2262."""
+        # No file's own path ends with a slash.
+        path = self.path if (key := indexable(self.path)) == self.path else f"{key}/"
+        return FileStamp(path, self.size, (self.modified_ns + 2**63) % 2**64 - 2**63)
+
+    def is_among(self, seen: Container["FileStamp"]) -> bool:
+        """Tell whether `files_seen` has this stamp. The first release stored a long path whole."""
+        return self in seen or self.as_stored() in seen
+
 
 def add(tx: Connection, new: Collection[Firing]) -> None:
     _ADD.run(tx, new)
@@ -75,15 +86,19 @@ def planned_since(tx: Connection, job: str, moment: datetime) -> set[datetime]:
 
 
 def files_seen(tx: Connection, job: str) -> set[FileStamp]:
-    query = select(seen_files.c.path, seen_files.c.size, seen_files.c.modified_ns)
-    return {FileStamp(*row) for row in tx.execute(query.where(seen_files.c.job_name == job))}
+    return _stamps(tx, seen_files.c.job_name == job)
 
 
 def mark_file_seen(tx: Connection, job: str, stamp: FileStamp) -> bool:
     """Record that this version of the file has fired the job. Return False if it already had."""
-    this = seen_files.c.job_name == job, seen_files.c.path == stamp.path
-    if tx.execute(select(seen_files.c.size, seen_files.c.modified_ns).where(*this)).first() == stamp[1:]:
+    stored = stamp.as_stored()
+    this = seen_files.c.job_name == job, seen_files.c.path.in_([stamp.path, stored.path])
+    if stamp.is_among(_stamps(tx, *this)):
         return False
     tx.execute(delete(seen_files).where(*this))
-    tx.execute(insert(seen_files), {"job_name": job, **stamp._asdict()})
+    tx.execute(insert(seen_files), {"job_name": job, **stored._asdict()})
     return True
+
+
+def _stamps(tx: Connection, *where: ColumnElement[bool]) -> set[FileStamp]:
+    return {FileStamp(*row) for row in tx.execute(select(*seen_files.c[FileStamp._fields]).where(*where))}

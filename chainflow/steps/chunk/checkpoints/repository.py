@@ -12,6 +12,7 @@ from sqlalchemy import Engine, event, text
 
 from chainflow.connections.databases import engine_for
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.text import displayable, escape, unescape
 from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.items import ItemOrigin
@@ -78,7 +79,7 @@ class CheckpointRepository:
     def __init__(self, session: ChunkSession, task: Task, part: str) -> None:
         self.session = session
         self._task = task
-        self._row = (task.epoch, part)
+        self._row = (task.epoch, escape(part, keep_nul=session.is_sqlite))
         self._token = self._next_token = ""
         self._is_advancing_rows = False
         self.may_have_committed_rows = False
@@ -98,7 +99,7 @@ class CheckpointRepository:
     def take_over(self) -> Checkpoint | None:
         """Fence off any earlier attempt, and return the checkpoint that it had committed."""
         self._next_token = uuid.uuid4().hex
-        owner = self._task.chain, self._task.step
+        owner = _storable(self._task.chain), self._task.step
         self.session.execute(_TAKE_OVER, *self._row, *owner, self._next_token, _now())
         _, state = self.session.execute(_SELECT, *self._row).fetchone()
         self.commit()
@@ -166,7 +167,10 @@ def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[st
     with engine.connect() as connection:
         rows = connection.execute(text(_REJECTS), {"epoch": epoch, "run": last_run}).all()
     for part, stage, reason, source, line, content, layout in rows:
-        yield part, Reject(ItemOrigin(source, line, content, layout and json.loads(layout)), stage, reason)
+        yield (
+            unescape(part),
+            Reject(ItemOrigin(source, line, content, layout and json.loads(layout)), stage, reason),
+        )
 
 
 def _now() -> str:
@@ -175,4 +179,4 @@ def _now() -> str:
 
 def _storable(value: str) -> str:
     """PostgreSQL holds no NUL, and neither database half of a surrogate pair."""
-    return value.replace("\0", "\ufffd").encode(errors="backslashreplace").decode()
+    return displayable(value.replace("\0", "\ufffd"))

@@ -31,7 +31,8 @@ class FileWriter(Writer):
         self._root, self._path = task.root, task.root / name
         if self._path.is_dir():
             raise StepFailed(f"cannot write {target.subject}: it is a folder.")
-        draft_id = hashlib.sha256(f"{task.epoch} {resources.checkpoint_row}".encode()).hexdigest()[:12]
+        work = f"{task.epoch} {resources.checkpoint_row}".encode(errors="surrogatepass")
+        draft_id = hashlib.sha256(work).hexdigest()[:12]
         self._draft = str(name.with_name(f".{name.name:.100}.{draft_id}.part"))
         self._byte_order_mark = "".encode(target.encoding)
 
