@@ -1,14 +1,16 @@
 """Get an operator's command to its run: through the store if the run has a driver, and otherwise on the spot."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime import recovery, repository, run_events
 from chainflow.engine.runtime.ownership import is_driven
+from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state import operator_commands
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.engine.state.outcomes import close_run_tree, finish_parent_step
@@ -56,16 +58,36 @@ def send_command(store: Store, run_id: int, command: OperatorCommand, *, requeue
     return False
 
 
-def answer_command(tx: Connection, pending: PendingCommand, apply: Callable[[OperatorCommand], None]) -> None:
+def poll_commands(
+    driver_id: str, owned: Mapping[int, LiveRun], tx: Connection, now: datetime
+) -> list[TickAction]:
+    """Return the actions that answer the commands sent to a driver's runs."""
+    return [partial(_answer, pending, owned) for pending in commands.pending_for(tx, driver_id)]
+
+
+def apply_as_driver(command: OperatorCommand, run: LiveRun, tick: Tick) -> None:
+    """Carry out a command on a run of the tick's driver. Raises Refused or BadInput, having changed nothing."""
+    if not all(tick.lock_for_update(member) for member in run.run_tree()):
+        raise Refused(f"run {run.id} is over, or has passed to another process.")
+    operator_commands.apply(command, run, tick.now)
+    for member in run.run_tree():
+        if member.record.started_at and (member.changes.steps or command.verb == "resume"):
+            member.request_evaluation()
+
+
+def _answer(pending: PendingCommand, owned: Mapping[int, LiveRun], tick: Tick) -> None:
     """Carry out a command as its run's driver, and leave the answer for its sender."""
     # The sender may have given up waiting, and taken the command back.
-    if commands.set_answer(tx, pending.id, ""):
+    if (run := owned.get(pending.run_id)) and commands.set_answer(tick.tx, pending.id, ""):
         try:
-            apply(OperatorCommand(**pending.command))
+            # A command must meet the run with every result that has come in.
+            if tick.lock_for_update(run):
+                run.process_completions(tick.now)
+            apply_as_driver(OperatorCommand(**pending.command), run, tick)
         except Refused as refusal:
-            commands.set_answer(tx, pending.id, str(refusal))
+            commands.set_answer(tick.tx, pending.id, str(refusal))
         except BadInput as mistake:
-            commands.set_answer(tx, pending.id, f"{_BAD_INPUT}{mistake}")
+            commands.set_answer(tick.tx, pending.id, f"{_BAD_INPUT}{mistake}")
 
 
 def _wait_for_answer(store: Store, command_id: int, run_id: int) -> str | None:

@@ -1,11 +1,9 @@
 """Advance the runs of one driver within a tick, handing each step that the rules start to its handler."""
 
-import heapq
-from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
@@ -18,17 +16,17 @@ from chainflow.engine.handlers.notify import NotifyHandler
 from chainflow.engine.handlers.process import ProcessHandler
 from chainflow.engine.handlers.wait import WaitHandler
 from chainflow.engine.launch import serial
-from chainflow.engine.runtime import recovery, repository
 from chainflow.engine.runtime.blocked_runs import BlockedRuns
-from chainflow.engine.runtime.faults import Fault, Remedy
+from chainflow.engine.runtime.polling import Poller
 from chainflow.engine.runtime.tick import Tick, TickAction
+from chainflow.engine.runtime.timers import RunTimers
 from chainflow.engine.state.outcomes import cannot_execute
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import PROGRAM_DISABLED, RunState, StepStatus
-from chainflow.store.queries import catalog, runs
+from chainflow.store.queries import catalog
 
 
 class Executors(NamedTuple):
@@ -43,82 +41,48 @@ class Executors(NamedTuple):
 class RunCoordinator:
     """Holds a driver's runs and their timers, and does what each run's state machine asks for."""
 
-    def __init__(self, context: DriverContext, executors: Executors, keeps_blocked_serial_runs: bool) -> None:
+    def __init__(
+        self,
+        context: DriverContext,
+        executors: Executors,
+        adopt: Callable[[RunRecord, Tick, Chain], LiveRun | None],
+        keeps_blocked_serial_runs: bool,
+    ) -> None:
         self.runs: dict[int, LiveRun] = {}
-        self.deadlines = DeadlineMonitor(context, self.runs, self.adopt)
+        self.timers = RunTimers(self.runs)
+        self.deadlines = DeadlineMonitor(context, self.runs, adopt)
         self._context = context
         self._local = executors.local
         self._processes = ProcessHandler(context, executors.every)
         self._handlers: dict[str, StepHandler] = {
             "process": self._processes,
             "wait": WaitHandler(context),
-            "nested": NestedChainHandler(context, self.adopt),
+            "nested": NestedChainHandler(context, adopt),
             "notify": NotifyHandler(context),
         }
         self._keeps_blocked_serial_runs = keeps_blocked_serial_runs
         # The runs of serial chains that wait for an earlier instance.
         self._blocked = BlockedRuns()
-        self._timers: list[tuple[datetime, int, str]] = []
-        # Runs of one definition share it, however many are read from the store.
-        self._chains: WeakValueDictionary[str, Chain] = WeakValueDictionary()
-        # The outermost runs that a failed tick has touched, and their part of this driver's memory.
-        self.to_reload: set[int] = set()
-        self._unsaved: set[LiveRun] = set()
-        self.quarantined: set[int] = set()
         # They read what other processes have done that bears on these runs.
-        self.pollers = [
+        self.pollers: list[Poller[TickAction]] = [
             *(each.poll for each in self._handlers.values()),
             self.deadlines.poll,
             self._poll_blocked,
         ]
 
-    @property
-    def next_timer(self) -> datetime | None:
-        return self._timers[0][0] if self._timers else None
-
-    def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
-        """Own a run that is queued, stalled or dead. Return None if it has passed to another, or was given up."""
-        before, parent = tick.current_run, self.runs.get(record.parent_id or 0)
-        tick.current_run = parent.root.record if parent else record
-        if not parent and (fault := tick.faults.of_run(record)):
-            root = None
-            self._give_up(record, fault, tick)
+    def attach(self, run: LiveRun, last_driver: str | None, tick: Tick) -> None:
+        """Begin a run that this driver has just claimed, or go on with it."""
+        self.runs[run.id] = run
+        tick.lock_for_update(run)
+        self.deadlines.watch(run)
+        if last_driver:
+            if not (was_ours := last_driver == tick.driver_id):
+                run.record_recovery(tick.now)
+            self._processes.reattach(run, tick, was_ours=was_ours)
+        if run.record.started_at is None and run.chain.spec.serial:
+            self._blocked.add(run)
         else:
-            root = self._take_over(record, tick, chain, parent)
-        tick.current_run = before
-        return root
-
-    def reload_later(self, touched: Collection[LiveRun]) -> None:
-        """Distrust the memory of these runs, since only the store knows whether their changes were committed."""
-        self._unsaved.update(touched, *(run.root.run_tree() for run in touched))
-        self.to_reload.update(run.root.id for run in touched if not run.root.record.parent_id)
-
-    def reload(self, tick: Tick) -> None:
-        """Read back the runs that a failed tick has touched. Their steps go on meanwhile."""
-        while self._unsaved:
-            run = self._unsaved.pop()
-            self._processes.forget(run)
-            self.detach(run)
-        if not self.to_reload:
-            return
-        for run_id in sorted(self.to_reload):
-            if (record := runs.get(tick.tx, run_id)) and record.driver_id == tick.driver_id:
-                self.adopt(record, tick)
-        tick.after_commit += [self.to_reload.clear, self._local.kill_strays]
-
-    def shift_timers(self, step: timedelta, tick: Tick) -> None:
-        """Move the ends of delays and time limits with a wall clock that was set, so that they keep their length."""
-        for run in self.runs.values():
-            if run.has_timers and tick.lock_for_update(run):
-                run.shift_timers(step)
-        self._timers.clear()
-        self.deadlines.on_clock_set()
-
-    def fire_timers(self, tick: Tick) -> None:
-        while self._timers and self._timers[0][0] <= tick.now:
-            _, run_id, step = heapq.heappop(self._timers)
-            if (run := self.runs.get(run_id)) and tick.lock_for_update(run):
-                run.on_timer(step, tick.now)
+            self._begin_run(run, tick)
 
     def advance(self, tick: Tick) -> None:
         """Evaluate every changed run and dispatch ready steps, repeating until no run changes; then save them."""
@@ -153,49 +117,16 @@ class RunCoordinator:
             self._blocked.discard(run)
             self.deadlines.unwatch(run)
 
+    def forget(self, run: LiveRun) -> None:
+        """Drop from memory a run that is to be read back, and let its attempts go on."""
+        self._processes.forget(run)
+        self.detach(run)
+
     def close(self) -> None:
         for run in list(self.runs.values()):
             self.detach(run)
         for handler in self._handlers.values():
             handler.close()
-
-    def _take_over(
-        self, record: RunRecord, tick: Tick, chain: Chain | None, parent: LiveRun | None
-    ) -> LiveRun | None:
-        last_driver = record.driver_id
-        root = self._claim(record, tick, chain, parent)
-        for run in root.run_tree() if root else ():
-            self.runs[run.id] = run
-            tick.lock_for_update(run)
-            self.deadlines.watch(run)
-            if last_driver:
-                if not (was_ours := last_driver == tick.driver_id):
-                    run.record_recovery(tick.now)
-                self._processes.reattach(run, tick, was_ours=was_ours)
-            if run.record.started_at is None and run.chain.spec.serial:
-                self._blocked.add(run)
-            else:
-                self._begin_run(run, tick)
-        return root
-
-    def _claim(
-        self, record: RunRecord, tick: Tick, chain: Chain | None = None, parent: LiveRun | None = None
-    ) -> LiveRun | None:
-        chain = repository.chain_of(tick.tx, record, chain or self._chains.get(record.digest))
-        self._chains[record.digest] = chain
-        revealer = parent.revealer if parent else self._context.tasks.revealer(record, chain)
-        return recovery.claim_run_tree(tick.tx, record, chain, tick.driver_id, revealer)
-
-    def _give_up(self, record: RunRecord, fault: Fault, tick: Tick) -> None:
-        if fault.remedy is Remedy.QUARANTINE:
-            recovery.quarantine(tick.tx, record, fault.error)
-            tick.after_commit.append(partial(self.quarantined.add, record.id))
-        elif root := self._claim(record, tick):
-            for run in root.run_tree():
-                tick.lock_for_update(run)
-                del tick.needs_evaluation[run.id]
-            for run in recovery.fail_run_tree(tick.tx, root, fault.cause, tick.now):
-                tick.save(run)
 
     def _poll_blocked(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         for run in self._blocked.next_to_check():
@@ -249,9 +180,7 @@ class RunCoordinator:
             run.process_completions(tick.now)
         if run.take_query_request():
             self._local.submit_queries(run, tick)
-        while run.timers:
-            due_at, step = run.timers.popleft()
-            heapq.heappush(self._timers, (due_at, run.id, step))
+        self.timers.take_from(run)
         if run.record.ended_at:
             # At once, since what follows in this tick may be another run of its instance.
             tick.save(run)

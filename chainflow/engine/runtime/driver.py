@@ -1,9 +1,7 @@
 """The driver: it owns runs under a lease, and carries them forward one transaction at a time."""
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Self
@@ -16,36 +14,32 @@ from chainflow.engine.handlers.celery_executor import CeleryExecutor, broker_for
 from chainflow.engine.handlers.concurrency import Slots
 from chainflow.engine.handlers.local_executor import LocalExecutor
 from chainflow.engine.handlers.task_builder import TaskBuilder
-from chainflow.engine.runtime import ownership
+from chainflow.engine.runtime.adoption import RunAdopter
 from chainflow.engine.runtime.clock import ClockStepDetector, Periodic
-from chainflow.engine.runtime.command_delivery import answer_command
+from chainflow.engine.runtime.command_delivery import apply_as_driver, poll_commands
 from chainflow.engine.runtime.coordinator import Executors, RunCoordinator
-from chainflow.engine.runtime.faults import ErrorLog, Faults
+from chainflow.engine.runtime.faults import LEFT_UNDONE, ErrorLog
+from chainflow.engine.runtime.lease import DriverLease
 from chainflow.engine.runtime.outage import Outage
+from chainflow.engine.runtime.polling import Poller, poll_each
+from chainflow.engine.runtime.retries import commit_with_retries
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state import operator_commands
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
-from chainflow.executors.messages import Lease
-from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import Refused, StoreError
+from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
-from chainflow.store.queries import commands, drivers, runs
-from chainflow.store.queries.commands import PendingCommand
 
 # How often a driver reads what other processes want of its runs.
 POLL_INTERVAL = timedelta(seconds=0.25)
 # A tick that has waited longer than this for the store's lock corrects its time.
 _LONG_WAIT_SECONDS = 1
-_LEFT_UNDONE = "the driver has left something undone"
 
 # It is told of each change to a run, once that has been committed.
 RunListener = Callable[[LiveRun, Changes], None]
-# It reads the store, and returns the actions that what it finds calls for.
-Poller = Callable[[Connection, datetime], Iterable[TickAction]]
 
 
 def configured_executors(context: DriverContext) -> Executors:
@@ -69,22 +63,20 @@ class Driver:
         executors: Callable[[DriverContext], Executors] = configured_executors,
         listener: RunListener | None = None,
         on_outbox_changed: Callable[[], None] | None = None,
-        pollers: Sequence[Poller] = (),
+        pollers: Sequence[Poller[TickAction]] = (),
         keeps_blocked_serial_runs: bool = False,
     ) -> None:
         """Create a driver. Unless it `keeps_blocked_serial_runs`, it releases those that wait for a person."""
         self._store = store
-        self._lease = tasks.settings.lease
-        store.hold_seconds = ownership.longest_lock_hold(self._lease).total_seconds()
-        self._record = ownership.this_process(role, now)
+        self._lease = DriverLease(store, tasks.settings.lease, role, now)
         self._context = DriverContext(self.id, store, tasks, Slots(self.id, capacity))
         made = executors(self._context)
         self._executors = made.every
-        self._coordinator = RunCoordinator(self._context, made, keeps_blocked_serial_runs)
+        self._coordinator = RunCoordinator(self._context, made, self.adopt, keeps_blocked_serial_runs)
+        self._adopter = RunAdopter(self._context, self._coordinator, made.local)
         self._listener = listener
         self._on_outbox_changed = on_outbox_changed
         self._pollers = pollers
-        self._renewal = Periodic(ownership.renewal_interval(self._lease))
         self._polling = Periodic(POLL_INTERVAL)
         self._clock = ClockStepDetector()
         self._outage = Outage()
@@ -92,7 +84,7 @@ class Driver:
 
     @property
     def id(self) -> str:
-        return self._record.id
+        return self._lease.driver_id
 
     @property
     def runs(self) -> Mapping[int, LiveRun]:
@@ -105,14 +97,14 @@ class Driver:
     @property
     def is_behind(self) -> bool:
         """Tell whether the last tick has failed, so that what it held is still to be recorded."""
-        return bool(self._outage or self._coordinator.to_reload)
+        return bool(self._outage or self._adopter.to_reload)
 
     def owns(self, run_id: int) -> bool:
         """Tell whether the run is this driver's, even if it is just being read back after a failed tick."""
-        return run_id in self.runs or run_id in self._coordinator.to_reload
+        return run_id in self.runs or run_id in self._adopter.to_reload
 
     def has_quarantined(self, run_id: int) -> bool:
-        return run_id in self._coordinator.quarantined
+        return run_id in self._adopter.quarantined
 
     def use(self, tasks: TaskBuilder) -> None:
         """Give later attempts today's connections, pools and programs. Runs stay pinned to their chains."""
@@ -120,13 +112,12 @@ class Driver:
 
     def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
         """Own a run that is queued, stalled or dead. Return None if it has passed to another, or was given up."""
-        return self._coordinator.adopt(record, tick, chain)
+        return self._adopter.adopt(record, tick, chain)
 
     def drain(self, role: str) -> None:
         """Begin no more attempts in processes, and from the next tick on be known to others by this role."""
         self._context.slots.close()
-        self._record.role = role
-        self._renewal.mark_due()
+        self._lease.change_role(role)
 
     def hand_back(self, run: LiveRun, tick: Tick) -> None:
         """Leave a run for the next scheduler, if it is still idle."""
@@ -137,12 +128,7 @@ class Driver:
 
     def apply(self, command: OperatorCommand, run: LiveRun, tick: Tick) -> None:
         """Carry out an operator's command. Raises Refused or BadInput, having changed nothing."""
-        if not all(tick.lock_for_update(member) for member in run.run_tree()):
-            raise Refused(f"run {run.id} is over, or has passed to another process.")
-        operator_commands.apply(command, run, tick.now)
-        for member in run.run_tree():
-            if member.record.started_at and (member.changes.steps or command.verb == "resume"):
-                member.request_evaluation()
+        apply_as_driver(command, run, tick)
 
     def stop_all(self, user: str, reason: str, tick: Tick) -> None:
         for run in list(self.runs.values()):
@@ -166,7 +152,7 @@ class Driver:
 
     def wait(self, now: datetime, at_most: float) -> None:
         """Sleep until there is something for `tick` to do."""
-        coming = [self._renewal.due_at(now), self._coordinator.next_timer]
+        coming = [self._lease.renewal.due_at(now), self._coordinator.timers.next_at]
         coming += [self._polling.due_at(now)] if self.runs else []
         due = now if self._context.inbox else min(filter(None, coming))
         seconds = self._outage.seconds_until_retry if self._outage else (due - now).total_seconds()
@@ -194,21 +180,24 @@ class Driver:
         """
         inbox = self._context.inbox
         if step := self._clock.take_step():
-            inbox.appendleft(partial(self._coordinator.shift_timers, step))
+            inbox.appendleft(partial(self._coordinator.timers.shift, step))
+            self._coordinator.deadlines.on_clock_set()
         if self._outage.seconds_until_retry:
             inbox.extend(actions)
             return
         posted = self._take_inbox()
         try:
             # What has already happened comes first, so that a timer or a command meets each run as it is.
-            tick = self._commit_without_faults(now, [*posted, *self._timers(now), *actions, *self._poll(now)])
+            due = [*posted, *self._timers(now), *actions, *self._poll(now)]
+            if not (due or self.is_behind or self._lease.renewal.is_due(now)):
+                return
+            tick = commit_with_retries(self._commit, due, now, self.id, self._errors)
         except Exception as error:
             inbox.extendleft(reversed([*posted, *actions]))
             if not isinstance(error, StoreOutage):
                 raise
             self._outage.record_failure(error)
-            return
-        if tick:
+        else:
             self._outage.end()
             self._after_commit(tick)
 
@@ -217,9 +206,7 @@ class Driver:
         for executor in self._executors:
             executor.close()
         self._context.selector.close()
-        # If this fails the lease runs out by itself, and the error that matters is already on its way up.
-        with suppress(StoreError), self._store.write() as tx:
-            drivers.remove(tx, self.id)
+        self._lease.give_up()
 
     def __enter__(self) -> Self:
         return self
@@ -232,49 +219,33 @@ class Driver:
         return [inbox.popleft() for _ in range(len(inbox))]
 
     def _timers(self, now: datetime) -> list[TickAction]:
-        timer = self._coordinator.next_timer
-        return [self._coordinator.fire_timers] if timer and timer <= now else []
-
-    def _commit_without_faults(self, now: datetime, actions: list[TickAction]) -> Tick | None:
-        """Try the tick until it is committed, each time with one more remedy for what made it fail."""
-        if not (actions or self.is_behind or self._renewal.is_due(now)):
-            return None
-        faults = Faults()
-        while True:
-            tick = Tick(now, self.id, faults)
-            try:
-                self._commit(tick, actions)
-                return tick
-            except Exception as error:
-                self._coordinator.reload_later(tick.touched)
-                self._renewal.mark_due()
-                if isinstance(error, StoreOutage):
-                    raise
-                if run := tick.current_run:
-                    self._errors.write(f"run {run.id} of {run.chain_name} met an error", error)
-                    if not faults.blame_run(run, error):
-                        raise
-                elif not tick.current_action:
-                    raise
-                elif not faults.blame_action(tick.current_action):
-                    self._errors.write(_LEFT_UNDONE, error)
-                    actions = [action for action in actions if action != tick.current_action]
+        timer = self._coordinator.timers.next_at
+        return [self._coordinator.timers.fire] if timer and timer <= now else []
 
     def _commit(self, tick: Tick, actions: Sequence[TickAction]) -> None:
         asked_at = time.monotonic()
-        with self._store.write() as tick.tx:
-            if (waited := time.monotonic() - asked_at) > _LONG_WAIT_SECONDS:
-                tick.now += timedelta(seconds=waited)
-            if self._outage:
-                # The last tick may have been committed after all, with its notifications.
-                tick.outbox_changed = True
-                for executor in self._executors:
-                    executor.on_outage_ended(tick)
-            self._coordinator.reload(tick)
-            self._renew_lease(tick)
-            for action in dict.fromkeys(actions):
-                tick.perform(action)
-            self._coordinator.advance(tick)
+        try:
+            with self._store.write() as tick.tx:
+                if (waited := time.monotonic() - asked_at) > _LONG_WAIT_SECONDS:
+                    tick.now += timedelta(seconds=waited)
+                self._perform(tick, actions)
+        except Exception:
+            self._adopter.reload_later(tick.touched)
+            self._lease.renewal.mark_due()
+            raise
+
+    def _perform(self, tick: Tick, actions: Sequence[TickAction]) -> None:
+        if self._outage:
+            # The last tick may have been committed after all, with its notifications.
+            tick.outbox_changed = True
+            for executor in self._executors:
+                executor.on_outage_ended(tick)
+        self._adopter.reload(tick)
+        if self._lease.renewal.is_due(tick.now):
+            self._lease.renew(tick, self.runs, self._executors)
+        for action in dict.fromkeys(actions):
+            tick.perform(action)
+        self._coordinator.advance(tick)
 
     def _after_commit(self, tick: Tick) -> None:
         released = [*tick.lost.values(), *(run for run, _ in tick.saved if run.record.driver_id is None)]
@@ -288,50 +259,12 @@ class Driver:
             try:
                 action()
             except Exception as error:
-                self._errors.write(_LEFT_UNDONE, error)
+                self._errors.write(LEFT_UNDONE, error)
 
     def _poll(self, now: datetime) -> list[TickAction]:
         if self.is_behind or not (self.runs or self._pollers) or not self._polling.is_due(now):
             return []
         self._polling.mark_done(now)
-        actions: list[TickAction] = []
-        polls: deque[Poller] = deque([self._poll_commands, *self._coordinator.pollers, *self._pollers])
-        while polls:
-            # An error may spoil the transaction, so the other pollers go on in a new one.
-            try:
-                left = len(polls)
-                with self._store.read() as tx:
-                    while polls:
-                        actions += polls.popleft()(tx, now)
-            except Exception as error:
-                if isinstance(error, StoreOutage) or len(polls) == left:
-                    raise
-                self._errors.write(_LEFT_UNDONE, error)
-        return actions
-
-    def _poll_commands(self, tx: Connection, now: datetime) -> list[TickAction]:
-        return [partial(self._answer, pending) for pending in commands.pending_for(tx, self.id)]
-
-    def _answer(self, pending: PendingCommand, tick: Tick) -> None:
-        def apply(run: LiveRun, command: OperatorCommand) -> None:
-            # A command must meet the run with every result that has come in.
-            if tick.lock_for_update(run):
-                run.process_completions(tick.now)
-            self.apply(command, run, tick)
-
-        if run := self.runs.get(pending.run_id):
-            answer_command(tick.tx, pending, partial(apply, run))
-
-    def _renew_lease(self, tick: Tick) -> None:
-        if not self._renewal.is_due(tick.now):
-            return
-        since = tick.now
-        if self._store.is_shared:
-            # Read in this order, so that our supervisors give up no later than other machines step in.
-            lease, since = Lease.of(self._lease), utc_now()
-            tick.after_commit += [partial(executor.extend_lease, lease) for executor in self._executors]
-            # We may have been frozen or cut off for long enough to lose runs.
-            for run_id in self.runs.keys() - runs.ids_owned_by(tick.tx, self.id):
-                tick.lost[run_id] = self.runs[run_id]
-        drivers.renew(tick.tx, self._record, since + self._lease)
-        self._renewal.mark_done(tick.now)
+        commands: Poller[TickAction] = partial(poll_commands, self.id, self.runs)
+        pollers = [commands, *self._coordinator.pollers, *self._pollers]
+        return poll_each(self._store, pollers, now, partial(self._errors.write, LEFT_UNDONE))

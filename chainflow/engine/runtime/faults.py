@@ -14,6 +14,7 @@ from chainflow.protocols.text import displayable
 
 logger = logging.getLogger("chainflow.driver")
 
+LEFT_UNDONE = "the driver has left something undone"
 _LONGEST_REASON = 500
 _QUIET_SECONDS = 60
 
