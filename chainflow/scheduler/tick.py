@@ -13,7 +13,7 @@ from chainflow.notify.events import publish_job_event
 from chainflow.protocols.errors import BadInput, Refused, counted
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.scheduler import skip_policy
+from chainflow.scheduler import followers, skip_policy
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.catalog_sync import timing_of
 from chainflow.scheduler.skip_policy import Defer, Overlap, Skip, decide_restart, decide_start
@@ -99,11 +99,13 @@ class _JobProcessor:
 
     def _handle_ended_run(self, run: RunRecord) -> None:
         """Trigger the jobs that follow a success. After a failure, plan a restart or count it."""
-        if run.state is RunState.SUCCEEDED:
+        name = self._job.name
+        if run.job_name != name:
+            self._trigger(followers.after_tied_run(self._tx, name, self._followers, run, run.ended_at))
+        elif run.state is RunState.SUCCEEDED:
             self._record.failures_in_a_row = 0
-            for follower in self._tick.active.followers(self._job.name):
-                self._tick.queue_firing(follower, _follower_firing(follower, run))
-        elif run.state is RunState.FAILED and (firing := firings.of_run(self._tx, run.id)):
+            self._trigger(followers.after_own_run(self._tx, name, self._followers, run))
+        elif run.state is RunState.FAILED and (firing := firings.of_run(self._tx, name, run.id)):
             may_restart = firing.restarts < self._job.spec.restarts
             steps = runs.steps_of(self._tx, run.id) if may_restart else []
             if unsafe := [step.name for step in steps if step.unsafe_to_repeat and not step.kept_from]:
@@ -116,6 +118,14 @@ class _JobProcessor:
                 firings.save(self._tx, firing)
             else:
                 self._count_failure(firing, f"run {run.id}, {run.reason}")
+
+    @property
+    def _followers(self) -> list[LoadedJob]:
+        return self._tick.active.followers(self._job.name)
+
+    def _trigger(self, new: followers.FollowerFirings) -> None:
+        for follower, firing in new:
+            self._tick.queue_firing(follower, firing)
 
     def _count_failure(self, firing: Firing, cause: str) -> None:
         job, record, most = self._job, self._record, self._job.spec.max_failures
@@ -227,6 +237,8 @@ class _JobProcessor:
             self._skip(firing, f"{prefix}{refusal}")
             if firing.run_id or isinstance(refusal, BadInput):
                 self._count_failure(firing, str(refusal))
+            else:
+                self._leave_to_other_run(firing)
             return None
         if firing.run_id is None:
             self._record.firings_run += 1
@@ -237,6 +249,12 @@ class _JobProcessor:
         if prepared.previous:
             self._tick.restarts[run.id] = prepared
         return run
+
+    def _leave_to_other_run(self, skipped: Firing) -> None:
+        other = followers.tie_to_instance(self._tx, self._job, skipped)
+        if other and other.state is RunState.SUCCEEDED:
+            name = self._job.name
+            self._trigger(followers.after_tied_run(self._tx, name, self._followers, other, skipped.due_at))
 
     def _run_request(self, firing: Firing) -> RunRequest:
         request = self._job.run_request(firing.planned_at, firing.details)
@@ -285,14 +303,3 @@ class _JobProcessor:
 
 def _overlap_with(live: list[RunRecord]) -> Overlap | None:
     return Overlap(f"run {live[0].id} has not ended", live[0].created_at) if live else None
-
-
-def _follower_firing(follower: LoadedJob, run: RunRecord) -> Firing:
-    """Return the firing that a run triggers. It keeps that run's planned time, and so its business date."""
-    return Firing(
-        job_name=follower.name,
-        planned_at=run.planned_at,
-        cause=f"run {run.id} of {run.job_name}",
-        details={"job": run.job_name, "run": run.id, "params": run.params, "exit_status": run.exit_status},
-        due_at=run.ended_at,
-    )

@@ -158,6 +158,12 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
     return run
 
 
+def last_run_for(tx: Connection, request: RunRequest) -> RunRecord | None:
+    """Return the latest run of the instance that the request is for, if it has had one. Raises BadInput."""
+    _, instance = _instance_of(tx, request, bind(request.chain.spec.params, request.given, request.planned))
+    return next(iter(runs.latest(tx, instance_id=instance.id)), None) if instance else None
+
+
 def _differs(request: RunRequest, stored: str | None, value: Value) -> bool:
     try:
         return request.revealer.reveal(stored) not in (None, written(value))

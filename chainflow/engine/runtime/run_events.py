@@ -8,7 +8,8 @@ from sqlalchemy import Connection
 from chainflow.engine.runtime import notifications
 from chainflow.engine.state.events import InstanceSucceeded, RuleKeepsFailing, RunEnded, RunEvent, RunStalled
 from chainflow.engine.state.run import LiveRun
-from chainflow.store.queries import instances, jobs
+from chainflow.protocols.records import RunRecord
+from chainflow.store.queries import firings, instances, jobs
 
 
 def handle(
@@ -20,6 +21,7 @@ def handle(
         if isinstance(event, InstanceSucceeded):
             has_nested = bool(run.chain.children or record.restart_of)
             instances.finish(tx, record.instance_id, record.state, has_nested=has_nested)
+            _tell_other_jobs(tx, record)
         if isinstance(event, RunEnded) and record.job_name and not record.parent_id:
             jobs.record_run_end(tx, record)
         if isinstance(event, RunEnded | RunStalled | RuleKeepsFailing):
@@ -29,3 +31,10 @@ def handle(
     if isinstance(latest, RuleKeepsFailing):
         return notifications.queue_for_rule_error(tx, run, latest, now)
     return notifications.queue_for_event(tx, run, latest, now)
+
+
+def _tell_other_jobs(tx: Connection, success: RunRecord) -> None:
+    """Tell the jobs that have fired for the run's instance, although this is not a run of theirs."""
+    if not success.parent_id:
+        for job in firings.jobs_of_instance(tx, success.instance_id) - {success.job_name}:
+            jobs.queue_ended_run(tx, job, success)

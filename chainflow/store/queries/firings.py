@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, insert, select, update
 
 from chainflow.protocols.text import indexable
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import firings, seen_files
+from chainflow.store.schema.history import runs
 
 # Built once: these run for every firing.
 _ADD = PreparedStatement(insert(firings), firings.c.keys())
@@ -28,6 +29,10 @@ _WAITING = (
 )
 _FIRST_WAITING = _WAITING.limit(bindparam("most"))
 _OF_RUN = select(firings).where(firings.c.run_id == bindparam("run"))
+_OF_INSTANCE = select(firings).where(
+    firings.c.run_id.in_(select(runs.c.id).where(runs.c.instance_id == bindparam("instance")))
+)
+_JOBS_OF_INSTANCE = _OF_INSTANCE.with_only_columns(firings.c.job_name)
 
 
 @dataclass(kw_only=True)
@@ -76,9 +81,24 @@ def waiting(tx: Connection, job: str, most: int | None = None) -> list[Firing]:
     return [Firing(**row) for row in rows.mappings()]
 
 
-def of_run(tx: Connection, run_id: int) -> Firing | None:
-    row = tx.execute(_OF_RUN, {"run": run_id}).mappings().first()
-    return Firing(**row) if row else None
+def of_run(tx: Connection, job: str, run_id: int) -> Firing | None:
+    return next(iter(_of_job(tx, job, _OF_RUN, run=run_id)), None)
+
+
+def of_instance(tx: Connection, job: str, instance_id: int) -> list[Firing]:
+    """Return the job's firings that have started a run of the instance, or are tied to one."""
+    return _of_job(tx, job, _OF_INSTANCE, instance=instance_id)
+
+
+def jobs_of_instance(tx: Connection, instance_id: int) -> set[str]:
+    return set(tx.scalars(_JOBS_OF_INSTANCE, {"instance": instance_id}))
+
+
+def has_any(tx: Connection, job: str, times: Collection[datetime], causes: Collection[str]) -> bool:
+    query = select(firings.c.cause).where(
+        _OF_JOB, firings.c.planned_at.in_(times), firings.c.cause.in_(causes)
+    )
+    return tx.scalar(query, {"job": job}) is not None
 
 
 def planned_since(tx: Connection, job: str, moment: datetime) -> set[datetime]:
@@ -102,3 +122,8 @@ def mark_file_seen(tx: Connection, job: str, stamp: FileStamp) -> bool:
 
 def _stamps(tx: Connection, *where: ColumnElement[bool]) -> set[FileStamp]:
     return {FileStamp(*row) for row in tx.execute(select(*seen_files.c[FileStamp._fields]).where(*where))}
+
+
+def _of_job(tx: Connection, job: str, query: Select[*tuple[Any, ...]], **values: object) -> list[Firing]:
+    # Filtered here, since the job's name would tempt the planner to read all its firings.
+    return [Firing(**row) for row in tx.execute(query, values).mappings() if row["job_name"] == job]

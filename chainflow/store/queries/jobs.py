@@ -151,16 +151,21 @@ def mark_due_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
 
 
 def record_run_end(tx: Connection, run: RunRecord) -> None:
-    """Count the run, and queue it for a scheduler, which may be another process or may not be running."""
+    """Count a run of a job, and tell the job."""
+    assert run.job_name is not None
     tx.execute(_COUNT_RUN, {"job": run.job_name, "failed": int(run.state is RunState.FAILED)})
-    is_scheduled = tx.scalar(_FIRED_UNTIL, {"job": run.job_name})
-    if is_scheduled and run.job_name and run.ended_at:
-        tx.execute(_ADD_ENDING, {"job_name": run.job_name, "run_id": run.id})
-        mark_due(tx, run.job_name, run.ended_at)
+    queue_ended_run(tx, run.job_name, run)
+
+
+def queue_ended_run(tx: Connection, name: str, run: RunRecord) -> None:
+    """Queue the run for the job's scheduler, which may be another process or may not be running."""
+    if run.ended_at and tx.scalar(_FIRED_UNTIL, {"job": name}):
+        tx.execute(_ADD_ENDING, {"job_name": name, "run_id": run.id})
+        mark_due(tx, name, run.ended_at)
 
 
 def take_ended_runs(tx: Connection, name: str) -> list[int]:
-    """Remove and return the ids that `record_run_end` has queued for the job."""
+    """Remove and return the ids that `queue_ended_run` has queued for the job."""
     if run_ids := sorted(tx.scalars(_ENDINGS, {"job": name})):
         tx.execute(_DELETE_ENDINGS, {"job": name})
     return run_ids

@@ -117,7 +117,7 @@ firings = Table(
     Column("details", Json),
     # Set while it waits to start, or to restart.
     Column("due_at", Instant),
-    # Its latest run.
+    # Its latest run or, if it was skipped because another run had its instance, that run.
     Column("run_id", Id),
     required("restarts", Integer),
     partial_index("ix_firings_waiting", "job_name", "due_at", where="due_at IS NOT NULL"),
