@@ -14,6 +14,7 @@ from chainflow.cli.options import (
     reason_option,
     workspace_options,
 )
+from chainflow.protocols.errors import counted
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
@@ -80,26 +81,41 @@ def backfill(
     click.get_current_context().exit(print_outcome(backfill, output))
 
 
-_enable_options = combine(
-    click.argument("words", nargs=-1, required=True, metavar="[chain|job|program] NAME"),
-    reason_option,
-    format_option(),
-    workspace_options,
-)
+_NAME = "[chain|job|program] NAME"
+_enable_options = combine(reason_option, format_option(), workspace_options)
 
 
 @click.command()
+@click.argument("words", nargs=-1, metavar=_NAME)
 @_enable_options
 @click.option("--reset", is_flag=True, help="Forget `enable` and `disable`, so that the file decides again.")
-def enable(words: tuple[str, ...], reason: str | None, output: str, reset: bool) -> None:
+@click.option(
+    "--after-clock-jump",
+    is_flag=True,
+    help="Instead of a NAME: revive every job and deadline that a clock which was ahead has left silent.",
+)
+def enable(
+    words: tuple[str, ...], reason: str | None, output: str, reset: bool, after_clock_jump: bool
+) -> None:
     """Enable a chain, a job or a program, whatever its file says.
 
     It also revives a job that is BROKEN or COMPLETED. The times that passed meanwhile are not caught up.
+
+    A job that waits for a far-off time because the clock was once ahead is brought back to the present.
+    No firing is repeated.
     """
-    _set_enabled(words, None if reset else True, reason, output)
+    if after_clock_jump and (words or reset):
+        raise click.UsageError(
+            "--after-clock-jump takes no NAME and no --reset. For one job, give its NAME alone."
+        )
+    if after_clock_jump:
+        _revive_all(reason, output)
+    else:
+        _set_enabled(words, None if reset else True, reason, output)
 
 
 @click.command()
+@click.argument("words", nargs=-1, required=True, metavar=_NAME)
 @_enable_options
 def disable(words: tuple[str, ...], reason: str | None, output: str) -> None:
     """Disable a chain, a job or a program, whatever its file says.
@@ -114,12 +130,27 @@ def _set_enabled(words: tuple[str, ...], enabled: bool | None, reason: str | Non
     from chainflow.cli.render import text
 
     kind = next((kind for kind in KINDS if len(words) == 2 and kind == words[0].lower()), None)
-    if len(words) > 1 and kind is None:
+    if len(words) != 1 and kind is None:
         raise click.UsageError("Give one NAME, with chain, job or program before it if need be.")
     result = set_enabled(api_context(), kind, words[-1], enabled, reason)
     state = ("now " if result.changed else "already ") + ("enabled" if result.enabled else "disabled")
     lines = f"The {result.kind} {result.name} is {state}.", *result.notes
     text.print_output(output, result, *(text.one_line(line, 500) for line in lines))
+
+
+def _revive_all(reason: str | None, output: str) -> None:
+    from chainflow.api.jobs.clock_jump import revive_all
+    from chainflow.cli.render import text
+
+    result, lines = revive_all(api_context(), reason), []
+    for job in result.jobs:
+        lines.append(f"The job {text.one_line(job.name)} is back in the present.")
+        lines += [f"  {text.one_line(note, 500)}" for note in job.notes]
+    if result.deadlines:
+        lines.append(
+            f"The alerts of {counted(result.deadlines, 'deadline')} were raised early, and will be again if need be."
+        )
+    text.print_output(output, result, *lines or ["Nothing is ahead of this machine's clock."])
 
 
 def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import psutil
+from sqlalchemy import Connection
 
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.notify.notice import Notice
-from chainflow.protocols.environment import utc_now
+from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import StoreError
 from chainflow.store.database import Store
 from chainflow.store.queries import outbox
@@ -36,6 +37,12 @@ Clock = Callable[[], datetime]
 
 def retry_delay(attempts: int) -> timedelta:
     return min(timedelta(seconds=4 ** min(attempts - 1, 10)), MAX_RETRY_DELAY)
+
+
+def _stranded(tx: Connection, now: datetime) -> list[OutboxMessage]:
+    """Return the messages that are due later than any delay allows, since a clock that was ahead has timed them."""
+    latest = latest_plausible(now)
+    return outbox.due_after(tx, latest + MAX_RETRY_DELAY, latest + DELAY_AFTER_REFUSAL)
 
 
 def _has_died(sender: str) -> bool:
@@ -142,7 +149,9 @@ class OutboxSender:
         """Start a pass over each channel that has something due. Return the threads, and how soon to look again."""
         now, threads, pause = clock(), [], POLL_INTERVAL
         for channel, due_at in self._due_times(now).items():
-            if current := self._passes.get(channel):
+            current = self._passes.get(channel)
+            # A pause can end further off than a lease only if the clock has been set back since.
+            if current and (current.busy or current.closed_until <= now + LEASE):
                 due_at = max(due_at, current.closed_until)
             if due_at > now:
                 pause = min(pause, due_at - now)
@@ -162,6 +171,11 @@ class OutboxSender:
         reconfigured = {self._reconfigured.pop() for _ in range(len(self._reconfigured))}
         with self._store.read() as tx:
             times = {backlog.channel: backlog.due_at for backlog in outbox.backlogs(tx)}
+            stranded = _stranded(tx, now) if times else []
+        if stranded:
+            with self._store.write() as tx:
+                outbox.make_due(tx, stranded, now)
+            times |= {message.channel: now for message in stranded}
         if waiting := reconfigured & times.keys():
             self.retry_now(waiting, now)
         return times | dict.fromkeys(waiting, now)

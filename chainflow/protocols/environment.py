@@ -4,7 +4,10 @@ import getpass
 import os
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+
+# The clocks of the machines that share a store may differ by this much before one counts as wrong.
+_CLOCK_TOLERANCE = timedelta(minutes=5)
 
 
 def utc_now() -> datetime:
@@ -14,6 +17,16 @@ def utc_now() -> datetime:
 def steady_now() -> datetime:
     """Return a moment that only serves to measure spans, and that setting the wall clock does not move."""
     return datetime.fromtimestamp(time.monotonic(), UTC)
+
+
+def latest_plausible(now: datetime) -> datetime:
+    """Return the latest time at which something can have happened already, by any clock that is right."""
+    return now + _CLOCK_TOLERANCE
+
+
+def is_ahead(moment: datetime | None, now: datetime) -> bool:
+    """Tell whether a moment that should be past can only have come from a clock that was ahead."""
+    return moment is not None and moment > latest_plausible(now)
 
 
 def user_name() -> str:

@@ -106,6 +106,14 @@ def load_job(workspace: Workspace, chain: Chain, name: str, anchor: datetime) ->
     return LoadedJob(name, chain, zone, timetable)
 
 
+def stored_job(snapshot: WorkspaceSnapshot, record: JobRecord) -> LoadedJob | None:
+    """Return the job that a record is of, unless its file no longer has it."""
+    chain = snapshot.active.get(record.chain_name)
+    if chain is None or record.name not in chain.spec.jobs:
+        return None
+    return with_calendars(load_job(snapshot.workspace, chain, record.name, record.anchor), snapshot)
+
+
 def timing_of(job: LoadedJob) -> dict[str, Any]:
     """Return the columns that a job's next firing is worked out from."""
     spec = job.spec
@@ -217,7 +225,7 @@ def _job_record(
     elif job.timetable.schedule.uses or old.ends_at != record.ends_at or not old.next_planned_at:
         record.next_planned_at = job.timetable.next_after(_replan_from(record, now))
     if record.waiting:  # What it waits for may have gone with this edit.
-        record.next_check_at = now
+        record.next_check_at = jobs.AT_ONCE
     else:
         record.next_check_at = min(filter(None, [record.next_check_at, record.next_planned_at]), default=None)
     return record

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import groupby
 
+from chainflow.protocols.environment import is_ahead
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
@@ -39,6 +40,8 @@ def log_reload(
             logger.error("job %s will not run: %s", job.name, job.obstacle)
         elif not chain_overrides.get(job.chain.name, job.chain.spec.enabled):
             logger.warning("job %s will not run while its chain %s is disabled", job.name, job.chain.name)
+        elif job.timetable and is_ahead(records[job.name].fired_until, now):
+            logger.warning("job %s was left ahead by a wrong clock. See: chainflow status", job.name)
         elif job.timetable and records[job.name].next_planned_at is None:
             logger.warning("job %s has no firing ahead of it", job.name)
     edited = [job for job in enabled if not job.obstacle and _is_edited(job, before)]

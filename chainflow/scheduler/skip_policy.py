@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from chainflow.protocols.environment import is_ahead
 from chainflow.protocols.formats import write_duration
 from chainflow.scheduler.active_definitions import LoadedJob
 from chainflow.store.queries.firings import Firing
@@ -58,7 +59,7 @@ def apply_catch_up(job: LoadedJob, first: datetime, now: datetime, running_since
         skipped.append(
             (unlisted, f"{reason}; so were all the firings from it until before {job.format_time(last)}")
         )
-    if job.catch_up == "none" and (last < running_since or now - last > GRACE):
+    if job.catch_up == "none" and (last < running_since <= now or now - last > GRACE):
         return MissedFirings([], [*skipped, (last, reason)], last)
     return MissedFirings([last], skipped, last)
 
@@ -68,6 +69,10 @@ def decide_start(
 ) -> Skip | Defer | None:
     """Return why a firing does not start now, or None if it does. `blocked` is why the job cannot run, if so."""
     assert firing.due_at is not None
+    if not firing.cause and is_ahead(firing.due_at, now):
+        return Defer(
+            f"a clock that was ahead has queued {job.format_time(firing.due_at)} early", firing.due_at
+        )
     limit, overlap = job.spec.schedule_limit, job.spec.overlap
     if limit and now - firing.due_at > limit:
         late = write_duration(now - firing.due_at)

@@ -10,12 +10,14 @@ from chainflow.definitions.notifications import JobEvent
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
 from chainflow.notify.events import publish_job_event
+from chainflow.notify.notice import command_line
 from chainflow.protocols.errors import BadInput, Refused, counted
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler import followers, skip_policy
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.catalog_sync import timing_of
+from chainflow.scheduler.rewind import keep_only_made
 from chainflow.scheduler.skip_policy import Defer, Overlap, Skip, decide_restart, decide_start
 from chainflow.store.queries import audit_log, catalog, firings, instances, jobs, runs
 from chainflow.store.queries.firings import Firing
@@ -94,7 +96,7 @@ class _JobProcessor:
             self._write_log()
         else:
             self._queue([firing])
-            jobs.mark_due(self._tx, self._job.name, self._now)
+            jobs.mark_due(self._tx, self._job.name)
             self._write_log_and_notify()
 
     def _handle_ended_run(self, run: RunRecord) -> None:
@@ -146,16 +148,32 @@ class _JobProcessor:
             return
         overdue = skip_policy.apply_catch_up(job, first, self._now, self._tick.running_since)
         record.fired_until, record.next_planned_at = overdue.until, job.timetable.next_after(overdue.until)
-        # There are some only if the clock was set back, and the job then removed and added again.
-        done = firings.planned_since(self._tx, job.name, first)
+        # There are some only if the clock has once been past these times.
+        done = {
+            f.planned_at: f
+            for f in keep_only_made(self._tx, job.name, first)
+            if f.planned_at <= overdue.until
+        }
         reasons = {time: why for time, why in overdue.skipped if time not in done}
         missed = [Firing(job_name=job.name, planned_at=time, due_at=None) for time in reasons]
         firings.add(self._tx, missed)
         self._register_deadlines(missed)
         for firing in missed:
             self._add_log("SKIPPED", reasons[firing.planned_at], firing)
+        for firing in done.values():
+            self._pass_over(firing)
         due = [time for time in overdue.to_run if time not in done]
         self._queue([Firing(job_name=job.name, planned_at=time, due_at=time) for time in due])
+
+    def _pass_over(self, early: Firing) -> None:
+        """Count a firing that was made early now that its time has come, and say that it is not made again."""
+        self._record.firings_run += 1
+        time = f"{early.planned_at.astimezone(self._job.zone):%Y-%m-%dT%H:%M:%S}"
+        redo = command_line("backfill", self._job.name, "--from", time, "--to", time, "--again")
+        reason = (
+            f"it was made early, as run {early.run_id}, while the clock was ahead. To make it again: {redo}"
+        )
+        self._add_log("SKIPPED", reason, replace(early, run_id=None))
 
     def _queue(self, new: list[Firing]) -> None:
         if new and self._job.catch_up != "all" and (self._record.waiting or new[0].cause):
@@ -192,7 +210,9 @@ class _JobProcessor:
                 live.append(run)
         self._record_waiting_reason(deferred, len(deferred) - bool(restarting), obstacle)
         has_more = len(queue) == QUEUE_HEAD and len(deferred) < QUEUE_HEAD
-        return self._now if has_more else min(filter(None, (each.until for each in deferred)), default=None)
+        return (
+            jobs.AT_ONCE if has_more else min(filter(None, (each.until for each in deferred)), default=None)
+        )
 
     def _decide(
         self, firing: Firing, obstacle: str | None, live: list[RunRecord], restarting: Overlap | None
@@ -298,7 +318,9 @@ class _JobProcessor:
         if others := len(missed) - 1:
             first = job.format_time(missed[0][0])
             reason += f"\n{counted(others, 'other firing')} did not run either, from {first} on."
-        self._tick.notify("missed", job, reason, key=f"{last} {why}", planned=last.astimezone(job.zone))
+        self._tick.notify(
+            "missed", job, reason, key=f"{last} {why} {self._now}", planned=last.astimezone(job.zone)
+        )
 
 
 def _overlap_with(live: list[RunRecord]) -> Overlap | None:

@@ -42,6 +42,18 @@ def test_a_mail_and_a_webhook_arrive_once_with_one_key(store, make_sender, webho
     assert waiting(store) == []
 
 
+def test_a_retry_that_was_timed_by_a_clock_a_year_ahead_is_made_all_the_same(
+    store, make_sender, dead_webhook
+):
+    ahead = NOON + timedelta(days=365)
+    post(store, "Load failed", now=ahead)
+    ops = make_sender(ops=dead_webhook.url)
+    ops.deliver(ahead)
+    dead_webhook.come_up()
+    ops.deliver(NOON)
+    assert dead_webhook.titles == ["Load failed"]
+
+
 def test_a_dead_webhook_gets_its_message_when_it_comes_back(store, make_sender, dead_webhook):
     post(store, "Load failed")
     ops = make_sender(ops=dead_webhook.url)

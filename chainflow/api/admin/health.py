@@ -60,6 +60,7 @@ def get_health(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Heal
         issues = [
             *_no_scheduler(status),
             *_no_worker(status),
+            *_clock_jump(status),
             *_stuck_runs(tx, status),
             *_unlisted_runs(status),
             *_first_few(list(_late_deadlines(status)), most_runs),
@@ -97,6 +98,16 @@ def _no_worker(status: WorkspaceStatus) -> Iterator[HealthIssue]:
                 detail=f"It holds {counted(queue.waiting, 'step')}. To start one: {command}",
                 since=queue.waiting_since,
             )
+
+
+def _clock_jump(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    if jump := status.clock_jump:
+        yield HealthIssue(
+            state="CLOCK_JUMP",
+            subject="The clock has been ahead",
+            detail=f"{jump.effects}. If it is right now: chainflow enable --after-clock-jump",
+            job=jump.jobs[0] if len(jump.jobs) == 1 else None,
+        )
 
 
 def _stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue]:

@@ -14,11 +14,22 @@ from chainflow.api.context import Context
 from chainflow.api.runs.outlook import DeadlineSummary
 from chainflow.api.runs.report import RunSummary, summarise_run
 from chainflow.api.serialize import Hidden, Key, copy_as
+from chainflow.api.text import local_time
 from chainflow.engine.runtime.ownership import is_alive
-from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import InvalidDefinition
+from chainflow.protocols.environment import latest_plausible, utc_now
+from chainflow.protocols.errors import InvalidDefinition, counted, listing
 from chainflow.protocols.states import Verdict
-from chainflow.store.queries import audit_log, catalog, drivers, outbox, run_history, runs, workers
+from chainflow.store.queries import (
+    audit_log,
+    catalog,
+    clock_jumps,
+    deadlines,
+    drivers,
+    outbox,
+    run_history,
+    runs,
+    workers,
+)
 from chainflow.store.queries.live_runs import LiveDrivers, RunCount
 from chainflow.store.queries.outbox import ChannelBacklog
 from chainflow.store.queries.runs import PoolHolder
@@ -84,6 +95,25 @@ class UnsoundChain(ChainSummary):
     last_good_in_force: bool
 
 
+class ClockJump(NamedTuple):
+    """Says what is silent because a clock was once ahead: jobs that wait for its time, and deadlines with no alert."""
+
+    jobs: list[str]
+    # The latest time that one of the jobs has seen.
+    until: datetime | None
+    deadlines: int
+
+    @property
+    def effects(self) -> str:
+        effects = []
+        if self.until:
+            names = f"{counted(len(self.jobs), 'job')} ({listing(self.jobs, 3)})"
+            effects.append(f"{names} may not fire before {local_time(self.until)}")
+        if self.deadlines:
+            effects.append(f"{counted(self.deadlines, 'deadline')} will raise no alert")
+        return ", and ".join(effects)
+
+
 class WorkspaceStatus(NamedTuple):
     """Holds the state of a whole workspace at one moment."""
 
@@ -99,6 +129,7 @@ class WorkspaceStatus(NamedTuple):
     unsound_chains: list[UnsoundChain]
     workers: list[WorkerSummary]
     queues: list[QueueSummary]
+    clock_jump: ClockJump | None
     warning: Hidden[str | None]
     at: Hidden[datetime]
 
@@ -139,6 +170,7 @@ def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Work
                     copy_as(WorkerSummary, each, running=remote.busy[each.id]) for each in remote.workers
                 ],
                 queues=[copy_as(QueueSummary, queue) for queue in remote.queues.values()],
+                clock_jump=_clock_jump(tx, now),
                 warning=warning,
                 at=now,
             )
@@ -157,11 +189,17 @@ def _pools_in_use(context: Context, holders: list[PoolHolder]) -> list[PoolUsage
     ]
 
 
+def _clock_jump(tx: Connection, now: datetime) -> ClockJump | None:
+    limit = latest_plausible(now)
+    ahead, silent = clock_jumps.jobs_ahead(tx, limit), deadlines.alerted_early(tx, limit)
+    return ClockJump(list(ahead), max(ahead.values(), default=None), len(silent)) if ahead or silent else None
+
+
 def _jobs(tx: Connection) -> Iterator[JobStatus]:
     skips = audit_log.last_skips(tx)
     for job in read_jobs(tx):
-        skip, started = skips.get(job.name), job.last_started_at
-        is_current = skip and (started is None or skip.at > started) and job.state == "SCHEDULED"
+        skip = skips.get(job.name)
+        is_current = skip and job.state == "SCHEDULED"
         yield copy_as(JobStatus, job, last_skip=skip.info if skip and is_current else None)
 
 

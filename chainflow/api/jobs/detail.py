@@ -13,11 +13,11 @@ from chainflow.api.context import Context
 from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.calendars.description import describe
 from chainflow.definitions.timetable import Timetable
-from chainflow.protocols.environment import utc_now
+from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog_sync import load_job
-from chainflow.store.queries import audit_log, jobs
+from chainflow.store.queries import audit_log, clock_jumps, jobs
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
@@ -41,6 +41,8 @@ class JobDetail(JobSummary):
     timetable: Hidden[Timetable | None]
     # What the log says of it outside any run, the newest first.
     log: Hidden[list[LogEntry]]
+    # The time that it waits for, if a clock that was ahead has left it so.
+    ahead_until: Hidden[datetime | None]
 
     @property
     def zone(self) -> ZoneInfo:
@@ -61,11 +63,14 @@ class JobDetail(JobSummary):
 
     @property
     def missed(self) -> Annotated[list[MissedFiring], Key("missed")]:
-        return [
-            MissedFiring(each.planned_at, each.info, each.at)
-            for each in self.log
-            if each.operation == "SKIPPED"
-        ]
+        found, rewound_at = [], None
+        for each in self.log:
+            if each.operation == audit_log.REWIND:
+                rewound_at = each.at
+            # What a clock that was ahead had skipped is void.
+            elif each.operation == "SKIPPED" and not (rewound_at and each.at > rewound_at):
+                found.append(MissedFiring(each.planned_at, each.info, each.at))
+        return found
 
 
 def list_job_details(context: Context) -> list[JobDetail]:
@@ -80,9 +85,17 @@ def _job_details(context: Context, summaries: list[JobSummary]) -> list[JobDetai
     with context.read() as tx:
         anchors = tuple((name, job.anchor) for name, job in jobs.get_all(tx).items())
         logs = {job.name: audit_log.of_job(tx, job.name, MOST_LOG_ENTRIES) for job in summaries}
+        ahead = clock_jumps.jobs_ahead(tx, latest_plausible(utc_now()))
     timetables = _timetables(context.folder, context.folder.fingerprint(), anchors)
     return [
-        copy_as(JobDetail, job, timetable=timetables.get(job.name), log=logs[job.name]) for job in summaries
+        copy_as(
+            JobDetail,
+            job,
+            timetable=timetables.get(job.name),
+            log=logs[job.name],
+            ahead_until=ahead.get(job.name),
+        )
+        for job in summaries
     ]
 
 

@@ -7,14 +7,16 @@ from typing import NamedTuple, get_args
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
+from chainflow.api.jobs import clock_jump
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, listing, suggest
+from chainflow.protocols.errors import BadInput, counted, listing, suggest
 from chainflow.protocols.records import LogEntry
-from chainflow.scheduler.catalog_sync import load_job, plan_from_now, refresh_catalog, with_calendars
+from chainflow.scheduler.catalog_sync import plan_from_now, refresh_catalog, stored_job
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
 from chainflow.store.queries import audit_log, catalog, jobs
 from chainflow.store.queries.catalog import OverrideKind
+from chainflow.store.queries.jobs import JobRecord
 
 KINDS: tuple[OverrideKind, ...] = get_args(OverrideKind)
 
@@ -45,10 +47,14 @@ def set_enabled(
             )
             is_enabled = default if enabled is None else enabled
             catalog.set_override(tx, kind, name, enabled)
+            is_revived = False
             if kind == "job":
-                notes = list(_update_job(tx, snapshot, name, is_enabled, now))
+                notes: list[str] = []
+                if record and is_enabled:
+                    is_revived, notes = _revive(tx, snapshot, record, context.user, now)
+                notes += _update_job(tx, snapshot, name, is_enabled, now)
             elif kind == "chain":
-                jobs.mark_due_in_chain(tx, name, now)
+                jobs.mark_due_in_chain(tx, name)
                 notes = [] if is_enabled else ["No run of it starts, by a job or by hand. Live runs go on."]
             else:
                 users = [n for n, chain in snapshot.active.items() if name in chain.programs]
@@ -66,7 +72,7 @@ def set_enabled(
                 + (f"; {reason}" if reason else ""),
             )
             audit_log.write(tx, [entry])
-    return EnableResult(kind, name, is_enabled, is_enabled != was_enabled, notes)
+    return EnableResult(kind, name, is_enabled, is_enabled != was_enabled or is_revived, notes)
 
 
 def _enabled_in_files(tx: Connection, snapshot: WorkspaceSnapshot) -> dict[OverrideKind, dict[str, bool]]:
@@ -95,6 +101,25 @@ def _resolve_name(
     return matches[0]
 
 
+def _revive(
+    tx: Connection, snapshot: WorkspaceSnapshot, record: JobRecord, user: str, now: datetime
+) -> tuple[bool, list[str]]:
+    """Undo what a clock that was ahead has done to the job. Return whether there was any, and what to know of it."""
+    notes = []
+    if is_ahead := clock_jump.needs_reviving(tx, record, now):
+        notes = ["A clock that was ahead had left it waiting. It is back in the present."]
+        broken = record.broken
+        notes += clock_jump.revive_job(tx, record, stored_job(snapshot, record), user, None, now)
+        # Whatever broke it, to enable it is to begin its counts again.
+        record.broken = broken
+        jobs.save(tx, [record])
+    if rearmed := clock_jump.rearm_deadlines(tx, snapshot, now, record.name):
+        notes.append(
+            f"The alerts of {counted(rearmed, 'deadline')} were raised early, and will be again if need be."
+        )
+    return is_ahead or bool(rearmed), notes
+
+
 def _update_job(
     tx: Connection, snapshot: WorkspaceSnapshot, name: str, is_enabled: bool, now: datetime
 ) -> Iterator[str]:
@@ -102,10 +127,7 @@ def _update_job(
     record = jobs.get(tx, name)
     if record is None:  # It is new, and a scheduler will read it within a moment.
         return
-    chain = snapshot.active.get(record.chain_name)
-    job = None
-    if chain and name in chain.spec.jobs:
-        job = load_job(snapshot.workspace, chain, name, record.anchor)
+    job = stored_job(snapshot, record)
     was_off, record.enabled = record.inactive_state, is_enabled
     if is_enabled and (record.broken or record.is_completed):
         yield f"It was {'BROKEN' if record.broken else 'COMPLETED'}, and its counts begin again."
@@ -114,23 +136,21 @@ def _update_job(
     if not is_enabled:
         record.next_planned_at = None
     elif was_off and job:
-        plan_from_now(record, with_calendars(job, snapshot), now)
-    record.next_check_at = now
+        plan_from_now(record, job, now)
+    record.next_check_at = jobs.AT_ONCE
     jobs.save(tx, [record])
     if not is_enabled:
         yield from (
             f"Run {run.id} goes on. To stop it: chainflow stop {run.id}"
             for run in jobs.live_runs(tx, name)[:3]
         )
-    elif record.obstacle or not (chain and job):
+    elif record.obstacle or not job:
         yield f"But it will not run: {record.obstacle or 'its file no longer has it.'}"
-    elif not catalog.is_enabled(tx, "chain", chain.name, default=chain.spec.enabled):
-        yield f"But its chain is disabled. To enable that too: chainflow enable chain {chain.name}"
+    elif not catalog.is_enabled(tx, "chain", job.chain.name, default=job.chain.spec.enabled):
+        yield f"But its chain is disabled. To enable that too: chainflow enable chain {job.chain.name}"
     elif job.timetable and record.next_planned_at is None:
         yield "But no firing lies ahead. Change its 'end' or its 'schedule'."
     else:
-        next_time = record.next_planned_at
-        when = f"next at {job.format_time(next_time)}" if next_time else f"on each {job.spec.trigger}"
-        yield f"It fires {when}."
+        yield clock_jump.describe_next_firing(record, job, now)
         if not has_scheduler(tx, now):
             yield "No scheduler is running. To start one: chainflow scheduler"

@@ -86,6 +86,11 @@ def _print_health(status: WorkspaceStatus) -> None:
         )
     if not status.schedulers:
         echo(f"No scheduler is running, so no job fires. To start one: {command_line('scheduler')}")
+    if jump := status.clock_jump:
+        echo(
+            f"{coloured('warning')}: the clock has been ahead, so {one_line(jump.effects, 400)}."
+            f" If it is right now: {command_line('enable', '--after-clock-jump')}"
+        )
     if status.workers or status.queues:
         _print_workers(status)
     for chain in status.unsound_chains:

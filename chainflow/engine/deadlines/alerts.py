@@ -111,7 +111,8 @@ def _raise_alert(deadline: DeadlineRecord, alert: PendingAlert, notice: Notice, 
 def send_notice(
     deadline: DeadlineRecord, which: str, channels: list[str], notice: Notice, tick: Tick
 ) -> None:
-    key = ascii((deadline.occasion, deadline.step_name, which))
+    # With the id, since a deadline that a wrong clock has spent is registered anew.
+    key = ascii((deadline.occasion, deadline.step_name, which, deadline.id))
     tick.outbox_changed |= events.enqueue(
         tick.tx, channels, notice, event="deadline", key=key, now=tick.now, run_id=deadline.run_id
     )

@@ -1,12 +1,12 @@
 """Tie deadlines to their planned firings, and have each follow whichever run is doing that firing's work."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection
 
-from chainflow.deadlines.records import build_records, deadlines_of, met_at
+from chainflow.deadlines.records import alert_time, build_records, deadlines_of, met_at
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch.identity import identify
@@ -14,7 +14,7 @@ from chainflow.engine.runtime.repository import root_of
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.queries import deadlines, instances, runs
+from chainflow.store.queries import deadlines, definitions, instances, runs
 from chainflow.store.queries.deadlines import DeadlineRecord
 
 _FIRING = "firing "
@@ -70,6 +70,28 @@ def attach_deadlines(
     for deadline in build_records(chain, job, occasion, run.planned, run.params):
         if deadline.step_name not in watched and not _was_overdue_at_creation(deadline, root_of(tx, run)):
             deadline.run_id = run.id
+            deadlines.add(tx, deadline)
+
+
+def forget_firing_deadlines(tx: Connection, job: str, times: Collection[datetime]) -> None:
+    """Drop the deadlines of firings that never ran and are to come anew."""
+    deadlines.remove_without_run(tx, [_firing_key(job, planned) for planned in times])
+
+
+def rearm_deadline(tx: Connection, spent: DeadlineRecord, today: Chain | None, now: datetime) -> None:
+    """Replace a deadline that has raised its alerts early by one that raises them on time, but starts no fallback."""
+    deadlines.remove(tx, spent.id)
+    run = runs.get(tx, spent.run_id) if spent.run_id else None
+    if not (chain := definitions.pinned(tx, run.digest) if run else today):
+        return
+    for deadline in build_records(
+        chain, spent.job_name, spent.occasion, spent.local(spent.planned_at), spent.params
+    ):
+        if deadline.step_name == spent.step_name:
+            deadline.run_id = spent.run_id
+            deadline.set_alerts(
+                [alert | {"start": None} for alert in deadline.alerts if alert_time(alert) > now]
+            )
             deadlines.add(tx, deadline)
 
 

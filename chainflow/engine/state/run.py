@@ -122,6 +122,7 @@ class LiveRun(RunSteps):
             self.enqueue_completion(name)
         for step in self.steps.values():
             if step.due_at:
+                self.limit_timer(step.name, now)
                 self.timers.append((step.due_at, step.name))
             elif self.is_ready(step.name):
                 self.to_begin.append(step.name)

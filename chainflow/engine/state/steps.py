@@ -17,6 +17,7 @@ from chainflow.protocols.records import AttemptRecord, LogEntry, PendingResult, 
 from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus
 from chainflow.rules.snapshot import Snapshot
+from chainflow.rules.syntax import Start
 
 
 @dataclass
@@ -133,6 +134,18 @@ class RunSteps:
             if step.due_at:
                 self.mark_dirty(step.name).due_at = due_at = step.due_at + span
                 self.timers.append((due_at, step.name))
+
+    def limit_timer(self, name: str, now: datetime) -> None:
+        """Cut a delay or a time limit to its full length from now, which it exceeds if a clock was ahead."""
+        step, definition = self.steps[name], self.definition(name)
+        if name in self.attempts:
+            length = definition.timeout
+        elif step.state is StepState.RETRY_SCHEDULED:
+            length = definition.delay_before_retry(step.failures)
+        else:
+            length = self._longest_delays.get(name)
+        if step.due_at and length is not None and step.due_at > now + length:
+            self.mark_dirty(name).due_at = now + length
 
     def schedule(self, name: str, state: StepState, due_at: datetime | None = None) -> None:
         self.mark_dirty(name).due_at = due_at
@@ -283,6 +296,15 @@ class RunSteps:
 
     def log(self, now: datetime, operation: str, **details: Any) -> None:
         self.changes.log.append(self.record.entry(now, operation, **details))
+
+    @cached_property
+    def _longest_delays(self) -> dict[str, timedelta]:
+        starts = (rule.action for rule in self.chain.rule_set.rules if isinstance(rule.action, Start))
+        return {
+            name: start.delay
+            for start in sorted(starts, key=lambda start: start.delay)
+            for name in start.steps
+        }
 
     def _sort_key(self, exit_status: str) -> str:
         """Sort a masked status by its real text, or else by its name in the chain."""

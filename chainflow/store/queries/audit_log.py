@@ -1,13 +1,17 @@
 """The audit log records what ran and who did what. The two history views read it."""
 
 from collections.abc import Collection
+from datetime import datetime
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, func, insert, select
 
 from chainflow.protocols.records import LogEntry
 from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.catalog import jobs
-from chainflow.store.schema.history import log
+from chainflow.store.schema.history import log, runs
+
+# The operation by which a job is brought back from the time of a clock that was ahead.
+REWIND = "REWIND"
 
 _ENTRIES = select(*(column for column in log.c if column.name != "id"))
 _ADD = PreparedStatement(insert(log), _ENTRIES.selected_columns.keys())
@@ -31,17 +35,34 @@ def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
     return [LogEntry(**row) for row in tx.execute(query).mappings()]
 
 
+def first_skipped_after(tx: Connection, job: str, moment: datetime) -> datetime | None:
+    """Return the earliest planned time that the job has skipped by a clock past that moment since its last rewind."""
+    of_job = log.c.job_name == job, log.c.run_id.is_(None)
+    rewound = tx.scalar(select(func.max(log.c.id)).where(*of_job, log.c.operation == REWIND))
+    skips = log.c.operation == "SKIPPED", log.c.id > (rewound or 0), log.c.at > moment
+    first: datetime | None = tx.scalar(select(func.min(log.c.planned_at)).where(*of_job, *skips))
+    return first
+
+
 def last_skips(tx: Connection) -> dict[str, LogEntry]:
-    """Return, for each job, the entry of its latest skipped firing."""
-    skip = log.alias()
+    """Return the entry of each job's latest skipped firing, unless the job has started a run or been rewound since."""
+    skip, start = log.alias(), log.alias()
+    last_run = select(func.max(runs.c.id)).where(runs.c.job_name == jobs.c.name, runs.c.parent_id.is_(None))
+    started = select(func.max(start.c.id)).where(
+        start.c.run_id == last_run.correlate(jobs).scalar_subquery(), start.c.operation == "CHAIN_START"
+    )
     latest = (
         select(skip.c.id)
-        .where(skip.c.job_name == jobs.c.name, skip.c.run_id.is_(None), skip.c.operation == "SKIPPED")
+        .where(
+            skip.c.job_name == jobs.c.name, skip.c.run_id.is_(None), skip.c.operation.in_(["SKIPPED", REWIND])
+        )
+        # By the order of the log, since its times are only as good as the clock was.
+        .where(skip.c.id > func.coalesce(started.correlate(jobs).scalar_subquery(), 0))
         .order_by(skip.c.id.desc())
         .limit(1)
     )
     ids = select(latest.scalar_subquery()).select_from(jobs)
-    query = _ENTRIES.where(log.c.id.in_(ids))
+    query = _ENTRIES.where(log.c.id.in_(ids), log.c.operation == "SKIPPED")
     return {row["job_name"]: LogEntry(**row) for row in tx.execute(query).mappings()}
 
 

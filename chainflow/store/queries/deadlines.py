@@ -1,11 +1,12 @@
 """Store the deadlines of firings and runs, with the alerts that they have yet to raise."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypedDict
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, Select, exists, func, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, delete, exists, func, insert, select, update
 
 from chainflow.protocols.records import RunRecord
 from chainflow.store.queries.live_runs import LIVE_IDS
@@ -20,6 +21,12 @@ _IS_PENDING = watches.c.next_alert_at.is_not(None)
 _MUTABLE_FIELDS = ("run_id", "alerts", "next_alert_at", "warned_at", "met_at")
 # So that looking back costs the same with any history.
 _MOST_SEARCHED = 20_000
+# The recent deadlines that are unmet, and have raised all their alerts.
+_SPENT = _ALL.where(
+    watches.c.id > select(func.max(watches.c.id) - _MOST_SEARCHED).correlate(None).scalar_subquery(),
+    ~_IS_PENDING,
+    watches.c.met_at.is_(None),
+)
 
 
 class PendingAlert(TypedDict):
@@ -117,14 +124,27 @@ def pending(tx: Connection) -> list[DeadlineRecord]:
 
 def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecord]:
     """Return the latest deadline of each chain, job and step that was missed in this span and has no alert left."""
-    newest = watches.c.id > select(func.max(watches.c.id) - _MOST_SEARCHED).scalar_subquery()
-    query = _ALL.where(newest, ~_IS_PENDING, watches.c.met_at.is_(None), watches.c.due_at.between(since, now))
+    query = _SPENT.where(watches.c.due_at.between(since, now))
     found = _records(tx, query.order_by(watches.c.due_at))
     return list(
         {
             (deadline.chain_name, deadline.job_name, deadline.step_name): deadline for deadline in found
         }.values()
     )
+
+
+def alerted_early(tx: Connection, limit: datetime) -> list[DeadlineRecord]:
+    """Return the deadlines of work planned up to `limit` that have no alert left, although they are due after it."""
+    return _records(tx, _SPENT.where(watches.c.planned_at <= limit, watches.c.due_at > limit))
+
+
+def remove(tx: Connection, deadline_id: int) -> None:
+    tx.execute(delete(watches).where(watches.c.id == deadline_id))
+
+
+def remove_without_run(tx: Connection, occasions: Collection[str]) -> None:
+    query = delete(watches).where(watches.c.occasion == bindparam("key"), watches.c.run_id.is_(None))
+    tx.execute(query, [{"key": occasion} for occasion in occasions])
 
 
 def ids_with_alert_due(tx: Connection, now: datetime, driver_id: str | None, most: int) -> list[int]:

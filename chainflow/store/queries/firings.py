@@ -21,7 +21,8 @@ _THIS = update(firings).filter_by(
 _SAVE = PreparedStatement(
     _THIS, ["due_at", "run_id", "restarts"], job="job_name", at="planned_at", why="cause"
 )
-_SINCE = select(firings.c.planned_at).where(_OF_JOB, firings.c.planned_at >= bindparam("moment"))
+_IS_SINCE = _OF_JOB & (firings.c.planned_at >= bindparam("moment")) & (firings.c.cause == "")
+_SINCE = select(firings).where(_IS_SINCE).order_by(firings.c.planned_at)
 _WAITING = (
     select(firings)
     .where(_OF_JOB, firings.c.due_at.is_not(None))
@@ -101,8 +102,13 @@ def has_any(tx: Connection, job: str, times: Collection[datetime], causes: Colle
     return tx.scalar(query, {"job": job}) is not None
 
 
-def planned_since(tx: Connection, job: str, moment: datetime) -> set[datetime]:
-    return set(tx.scalars(_SINCE, {"job": job, "moment": moment}))
+def scheduled_since(tx: Connection, job: str, moment: datetime) -> list[Firing]:
+    return [Firing(**row) for row in tx.execute(_SINCE, {"job": job, "moment": moment}).mappings()]
+
+
+def forget_without_run(tx: Connection, job: str, moment: datetime) -> None:
+    """Delete the job's scheduled firings from that moment on that were skipped or still wait."""
+    tx.execute(delete(firings).where(_IS_SINCE, firings.c.run_id.is_(None)), {"job": job, "moment": moment})
 
 
 def files_seen(tx: Connection, job: str) -> set[FileStamp]:

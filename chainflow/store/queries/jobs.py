@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +17,8 @@ from chainflow.store.schema.columns import by_key
 from chainflow.store.schema.history import runs
 from chainflow.store.schema.rows import run_from_row
 
+# As a job's `next_check_at`, it has come by any clock, even one that is set back afterwards.
+AT_ONCE = datetime.fromtimestamp(0, UTC)
 # What is remembered of a job that has left the files, since a checkout can take one away for a moment.
 _REMOVED_MARK = "removed job "
 _TIMES = ("anchor", "next_planned_at")
@@ -141,13 +143,13 @@ def due(tx: Connection, now: datetime) -> list[str]:
     return list(tx.scalars(_DUE, {"now": now}))
 
 
-def mark_due(tx: Connection, name: str, now: datetime) -> None:
+def mark_due(tx: Connection, name: str) -> None:
     """Have a scheduler process the job as soon as it can."""
-    _MARK_DUE.run(tx, [SimpleNamespace(name=name, next_check_at=now)])
+    _MARK_DUE.run(tx, [SimpleNamespace(name=name, next_check_at=AT_ONCE)])
 
 
-def mark_due_in_chain(tx: Connection, chain_name: str, now: datetime) -> None:
-    tx.execute(update(jobs).where(jobs.c.chain_name == chain_name).values(next_check_at=now))
+def mark_due_in_chain(tx: Connection, chain_name: str) -> None:
+    tx.execute(update(jobs).where(jobs.c.chain_name == chain_name).values(next_check_at=AT_ONCE))
 
 
 def record_run_end(tx: Connection, run: RunRecord) -> None:
@@ -159,9 +161,9 @@ def record_run_end(tx: Connection, run: RunRecord) -> None:
 
 def queue_ended_run(tx: Connection, name: str, run: RunRecord) -> None:
     """Queue the run for the job's scheduler, which may be another process or may not be running."""
-    if run.ended_at and tx.scalar(_FIRED_UNTIL, {"job": name}):
+    if tx.scalar(_FIRED_UNTIL, {"job": name}):
         tx.execute(_ADD_ENDING, {"job_name": name, "run_id": run.id})
-        mark_due(tx, name, run.ended_at)
+        mark_due(tx, name)
 
 
 def take_ended_runs(tx: Connection, name: str) -> list[int]:

@@ -124,6 +124,21 @@ def retry_now(tx: Connection, channels: Collection[str], now: datetime) -> int:
     return _update(tx, *waiting, due_at=now)
 
 
+def due_after(tx: Connection, moment: datetime, partly_delivered: datetime) -> list[OutboxMessage]:
+    """Return the messages that are due after the first moment or, if partly delivered, the second."""
+    is_later = (outbox.c.due_at > partly_delivered) | (
+        outbox.c.outcome.is_(None) & (outbox.c.due_at > moment)
+    )
+    return [
+        OutboxMessage(**row) for row in tx.execute(select(outbox).where(_UNDELIVERED, is_later)).mappings()
+    ]
+
+
+def make_due(tx: Connection, messages: Collection[OutboxMessage], now: datetime) -> None:
+    for message in messages:
+        _update(tx, outbox.c.id == message.id, due_at=now)
+
+
 def senders(tx: Connection) -> set[str]:
     return set(tx.scalars(select(outbox.c.sender).where(_UNDELIVERED, outbox.c.sender.is_not(None))))
 

@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.states import RunState, StepStatus
 from tests.engine.bench import NOON, Bench, chain_of
 
@@ -82,3 +83,16 @@ def test_steps_that_one_rule_stops_are_shown_to_the_rules_one_at_a_time():
     bench = Bench(chain_of("go a b between", rules))
     bench.end("go", OK)
     assert bench.states["between"] == "RUNNING"
+
+
+def test_timers_that_a_clock_which_was_ahead_has_set_are_cut_to_their_length_on_a_takeover():
+    steps = {"a": "retries: 1, retry_delay: 30s", "b": ""}
+    bench = Bench(chain_of(steps, "TRUE -> START a\nTRUE -> AFTER 00:10:00 START b\nb COMPLETED -> END"))
+    bench.end("a", StepStatus.failed())
+    earlier = bench.now - timedelta(days=365)
+    run = LiveRun(bench.run.record, bench.run.chain, list(bench.run.steps.values()), [])
+    run.begin(earlier)
+    assert [(name, (at - earlier).seconds) for at, name in run.timers if at < bench.now] == [
+        ("a", 30),
+        ("b", 600),
+    ]
