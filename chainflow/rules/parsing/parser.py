@@ -14,6 +14,7 @@ from lark import Lark, Token, UnexpectedInput
 
 from chainflow.protocols.errors import TextError
 from chainflow.rules import syntax
+from chainflow.rules.parsing.shapes import ShapeCache
 from chainflow.rules.parsing.splitter import RuleText, masked_text, one_line, split_rules, without_subqueries
 from chainflow.rules.parsing.sql_form import SqlBuilder, operator_name
 from chainflow.rules.parsing.sql_rewrite import add_guards
@@ -31,7 +32,7 @@ MAX_PATTERN_MATCHES = 500_000
 Locate = Callable[[int], tuple[int, int]]
 _Test = Callable[[str], Condition]
 _Parsed = tuple[Condition, Token, Action]
-_current_builder: ContextVar["_RuleBuilder"] = ContextVar("builder")
+_current_builder: ContextVar[object] = ContextVar("builder")
 
 
 class RuleParser:
@@ -86,8 +87,9 @@ class _BuilderProxy:
     """The parser that all chains share calls one chain's builder through this, and so makes no tree."""
 
     def __getattr__(self, rule: str) -> Callable[[list[Any]], Any]:
-        method = getattr(_RuleBuilder, rule)
-        return lambda children: method(_current_builder.get(), *children)
+        if not hasattr(_RuleBuilder, rule):
+            raise AttributeError(rule)
+        return lambda children: getattr(_current_builder.get(), rule)(*children)
 
 
 @cache
@@ -96,6 +98,21 @@ def _parser(*grammars: str) -> Lark:
     # Building the tables takes a fifth of a short run, so they are kept where Python keeps our bytecode.
     tables = f"{cache_from_source(__file__)}.{len(grammars)}.lark"
     return Lark(text, parser="lalr", start="rule", cache=tables, transformer=_BuilderProxy())
+
+
+def _parse(text: str, builder: object, *more_grammars: str) -> _Parsed:
+    outer = _current_builder.set(builder)
+    try:
+        return cast(_Parsed, _parser("grammar.lark", *more_grammars).parse(text))
+    finally:
+        _current_builder.reset(outer)
+
+
+@cache
+def _shapes() -> ShapeCache:
+    # The grammar spells its keywords in capitals, and gives them a priority.
+    keywords = (each.pattern.value for each in _parser("grammar.lark").terminals if each.priority)
+    return ShapeCache(_parse, set(re.findall("[A-Z_]{2,}", " ".join(keywords))))
 
 
 def _check_nesting(text: str) -> None:
@@ -130,22 +147,20 @@ class _RuleBuilder(SqlBuilder):
         self.text = text
         # The SQL form doubles the time that it takes to build a parser, and most chains do without it.
         with suppress(UnexpectedInput):
-            return self._parse(text, "grammar.lark")
+            return self._attempt(_shapes().parse, text)
         try:
-            condition, arrow, action = self._parse(without_subqueries(text), "grammar.lark", "sql_form.lark")
+            condition, arrow, action = self._attempt(_parse, without_subqueries(text), "sql_form.lark")
         except UnexpectedInput as error:
             raise describe_syntax_error(error, text, self._names.find) from None
         return add_guards(condition), arrow, action
 
-    def _parse(self, text: str, *grammars: str) -> _Parsed:
-        matches, outer = self._pattern_matches, _current_builder.set(self)
+    def _attempt(self, parse: Callable[..., _Parsed], text: str, *grammars: str) -> _Parsed:
+        matches = self._pattern_matches
         try:
-            return cast(_Parsed, _parser(*grammars).parse(text))
+            return parse(text, self, *grammars)
         except UnexpectedInput:
             self.errors, self._pattern_matches = [], matches
             raise
-        finally:
-            _current_builder.reset(outer)
 
     def rule(self, condition: Condition, arrow: Token, action: Action) -> _Parsed:
         return condition, arrow, action
