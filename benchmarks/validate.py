@@ -14,7 +14,7 @@ from statistics import median, median_low
 from tests.analysis import shapes
 
 BASELINE = ["-c", "import networkx, z3, pydantic, yaml, lark, click"]
-HANDLINGS = ["failures and stops", "failures", "nothing"]
+HANDLINGS = ["failures and stops", "failures", "a rule for each step", "a code for each step", "nothing"]
 ROUNDS = 3
 
 
@@ -42,7 +42,7 @@ def report(file: Path, shape: shapes.Shape, size: int, handling: str) -> None:
     (chain,) = json.loads(output)["chains"]
     codes = " ".join(finding["code"] for finding in chain["findings"])
     print(
-        f"{size:>6} {shape.__name__:<18} {handling:<19} {seconds:5.2f} s {seconds / baseline:5.1f}x"
+        f"{size:>6} {shape.__name__:<18} {handling:<20} {seconds:5.2f} s {seconds / baseline:5.1f}x"
         f" {megabytes:4.0f} MB  {chain['verdict']} {codes}",
         flush=True,
     )

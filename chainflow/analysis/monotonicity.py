@@ -37,7 +37,9 @@ class Monotonicity(NamedTuple):
 
 def reads_progress(test: StepTest) -> bool:
     """Return whether the test can tell apart the states of a step that has not completed."""
-    return isinstance(test, StateIn) and 0 < len(test.states & _INCOMPLETE) < len(_INCOMPLETE)
+    return isinstance(test, StateIn) and not (
+        _INCOMPLETE.isdisjoint(test.states) or test.states >= _INCOMPLETE
+    )
 
 
 def holds_until_completion(test: StepTest, wanted: bool) -> bool:
@@ -46,6 +48,13 @@ def holds_until_completion(test: StepTest, wanted: bool) -> bool:
 
 def monotonicity_of(condition: Condition, wanted: bool = True) -> Monotonicity:
     """Return the monotonicity of "the condition has the wanted value"."""
+    if isinstance(condition, StepTest):
+        step = frozenset({condition.step})
+        if reads_progress(condition):
+            return Monotonicity(progress_of=step)
+        if holds_until_completion(condition, wanted):
+            return Monotonicity(made_false_by=step)
+        return Monotonicity(made_true_by=step, awaits=step)
     match condition:
         case Constant():
             return Monotonicity()
@@ -56,13 +65,6 @@ def monotonicity_of(condition: Condition, wanted: bool = True) -> Monotonicity:
         case And(operands) | Or(operands):
             parts = [monotonicity_of(operand, wanted) for operand in operands]
             return _combine(parts, needs_all=isinstance(condition, And) is wanted)
-        case _:
-            step = frozenset({condition.step})
-            if reads_progress(condition):
-                return Monotonicity(progress_of=step)
-            if holds_until_completion(condition, wanted):
-                return Monotonicity(made_false_by=step)
-            return Monotonicity(made_true_by=step, awaits=step)
 
 
 def _combine(parts: list[Monotonicity], *, needs_all: bool) -> Monotonicity:

@@ -1,6 +1,8 @@
 """Define the commands for writing chains: `init`, `validate` and `schema`."""
 
+import gc
 import os
+from functools import partial
 from pathlib import Path
 
 import click
@@ -60,6 +62,9 @@ def validate(
     from chainflow.api.chains.validate import validate
     from chainflow.cli.render import validation
 
+    # A large chain is a million objects that stay in use, and searching them for garbage finds none.
+    ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(2_000_000)
     pending = validate(api_context(), paths, proof_seconds=budget, check_seconds=check_budget, fix=fix)
     reports = validation.print_reports(pending, output)
     if fix and any(report.scripts and report.fix for report in reports):

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import yaml
@@ -110,7 +111,7 @@ class Document:
             self._segments[id(node)] = list(self._find_segments(node))
         if not (segments := self._segments[id(node)]):
             return node.event.start_mark.line + 1, node.event.start_mark.column + 1
-        index = bisect_right(segments, offset, lo=1, key=lambda segment: segment[0]) - 1
+        index = bisect_right(segments, offset, lo=1, key=itemgetter(0)) - 1
         begins, line, column = segments[index]
         return line, column + max(0, offset - begins)
 

@@ -49,17 +49,22 @@ class Decision:
     polling: bool = False
 
 
+_NOTHING_TO_DO = Decision()
+
+
 def decide(snapshot: Snapshot, *, despite_pauses: bool = False) -> Decision:
     """Evaluate every rule against one snapshot, changing nothing."""
     if snapshot.true_ends:
         true_ends = sorted(snapshot.true_ends, key=snapshot.order.__getitem__)
         return Decision(end=_end_decision(true_ends, snapshot))
+    if snapshot.active and not snapshot.startable and not snapshot.stoppable:
+        return _NOTHING_TO_DO
     starts = tuple(_start_decision(step, snapshot) for step in snapshot.in_file_order(snapshot.startable))
     stops = tuple(
         StopDecision(step, min(snapshot.true_stops[step], key=snapshot.order.__getitem__))
         for step in snapshot.in_file_order(snapshot.stoppable)
     )
-    if starts or stops or snapshot.active:
+    if starts or stops:
         return Decision(starts, stops)
     if _is_worth_polling(snapshot):
         return Decision(polling=True)

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 
 from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus
 from chainflow.rules.syntax import (
-    And,
     Condition,
     Constant,
     End,
@@ -20,6 +19,7 @@ from chainflow.rules.syntax import (
     Rule,
     RuleSet,
     Start,
+    StateIn,
     StepTest,
     Stop,
     Truth,
@@ -32,19 +32,25 @@ _NOT_STARTED = StepStatus()
 class _Gate:
     """A gate is an AND or an OR, possibly negated, that counts its inputs instead of reading them again."""
 
-    __slots__ = ("controlling", "inputs", "negated", "output")
+    __slots__ = ("controlling", "inputs", "negated", "output", "value")
 
-    def __init__(self, output: "_Gate | Rule", *, controlling: bool, negated: bool = False) -> None:
+    def __init__(self, output: "_Output", *, controlling: bool, negated: bool) -> None:
         self.output = output
         self.controlling = controlling  # One input with this value settles it: True for OR, False for AND.
         self.negated = negated
         self.inputs: dict[Truth, int] = {True: 0, False: 0, None: 0}
+        self.value: Truth = None
 
-    @property
-    def value(self) -> Truth:
+    def update(self) -> Truth:
+        """Work out the value again, after `inputs` has changed."""
         if self.inputs[self.controlling]:
-            return self.controlling != self.negated
-        return None if self.inputs[None] else self.controlling == self.negated
+            self.value = self.controlling != self.negated
+        else:
+            self.value = None if self.inputs[None] else self.controlling == self.negated
+        return self.value
+
+
+_Output = _Gate | Rule
 
 
 class Snapshot:
@@ -70,16 +76,16 @@ class Snapshot:
         self._stopping: set[str] = set()
         self._statuses = dict.fromkeys(rule_set.steps, _NOT_STARTED)
         self._positions = {step: index for index, step in enumerate(rule_set.steps)}
-        self._tests: defaultdict[str, list[tuple[StepTest, _Gate]]] = defaultdict(list)
-        self._fact_gates: defaultdict[OutsideFact, list[_Gate]] = defaultdict(list)
+        # Most tests are of a state. These are kept as their sets of states, which spares two calls for each.
+        self._state_tests: defaultdict[str, list[tuple[frozenset[StepState], _Output]]] = defaultdict(list)
+        self._other_tests: defaultdict[str, list[tuple[StepTest, _Output]]] = defaultdict(list)
+        self._fact_gates: defaultdict[OutsideFact, list[_Output]] = defaultdict(list)
         for rule in rule_set.rules:
             if not isinstance(rule.condition, Otherwise):
-                root = _Gate(rule, controlling=True)
-                self._wire(rule.condition, root)
+                if self._wire(rule.condition, rule):
+                    self._rule_changed(rule, True)
                 if self.facts and any(fact.is_polled for fact in outside_facts(rule.condition)):
                     self.polled_rules.append(rule)
-                if root.value:
-                    self._rule_changed(rule, True)
         for step, status in (statuses or {}).items():
             self[step] = status
 
@@ -88,11 +94,15 @@ class Snapshot:
 
     def __setitem__(self, step: str, status: StepStatus) -> None:
         before, self._statuses[step] = self._statuses[step], status
-        for test, gate in self._tests.get(step, ()):
-            self._propagate(gate, test.holds(before), test.holds(status))
-        _set_membership(self.active, step, status.state in ACTIVE)
-        _set_membership(self.paused, step, status.state is StepState.PAUSED)
-        if status.state in COMPLETED:
+        was, state = before.state, status.state
+        for states, output in self._state_tests.get(step, ()):
+            if (held := was in states) is not (state in states):
+                self._propagate(output, held, not held)
+        for test, output in self._other_tests.get(step, ()):
+            self._propagate(output, test.holds(before), test.holds(status))
+        _set_membership(self.active, step, state in ACTIVE)
+        _set_membership(self.paused, step, state is StepState.PAUSED)
+        if state in COMPLETED:
             self._stopping.discard(step)
         self._index_step(step)
 
@@ -118,35 +128,34 @@ class Snapshot:
     def in_file_order(self, steps: set[str]) -> list[str]:
         return sorted(steps, key=self._positions.__getitem__)
 
-    def _wire(self, condition: Condition, output: _Gate) -> None:
-        match condition:
-            case Constant(value):
-                output.inputs[value] += 1
-            case OutsideFact():
-                self.facts[condition] = None
-                self._fact_gates[condition].append(output)
-                output.inputs[None] += 1
-            case Not() | And() | Or():
-                negated = isinstance(condition, Not)
-                gate = _Gate(output, controlling=isinstance(condition, Or), negated=negated)
-                for operand in (condition.operand,) if isinstance(condition, Not) else condition.operands:
-                    self._wire(operand, gate)
-                output.inputs[gate.value] += 1
-            case _:
-                self._tests[condition.step].append((condition, output))
-                output.inputs[condition.holds(_NOT_STARTED)] += 1
+    def _wire(self, condition: Condition, output: _Output) -> Truth:
+        """Connect the condition to what reads it, and return its value before any step has started."""
+        if isinstance(condition, StateIn):
+            self._state_tests[condition.step].append((condition.states, output))
+            return _NOT_STARTED.state in condition.states
+        if isinstance(condition, StepTest):
+            self._other_tests[condition.step].append((condition, output))
+            return condition.holds(_NOT_STARTED)
+        if isinstance(condition, Constant):
+            return condition.value
+        if isinstance(condition, OutsideFact):
+            self.facts[condition] = None
+            self._fact_gates[condition].append(output)
+            return None
+        gate = _Gate(output, controlling=isinstance(condition, Or), negated=isinstance(condition, Not))
+        for operand in (condition.operand,) if isinstance(condition, Not) else condition.operands:
+            gate.inputs[self._wire(operand, gate)] += 1
+        return gate.update()
 
-    def _propagate(self, target: _Gate | Rule, before: Truth, after: Truth) -> None:
+    def _propagate(self, target: _Output, before: Truth, after: Truth) -> None:
         while before is not after:
             if isinstance(target, Rule):
                 if before or after:
                     self._rule_changed(target, bool(after))
                 return
-            was = target.value
             target.inputs[before] -= 1
             target.inputs[after] += 1
-            before, after = was, target.value
-            target = target.output
+            before, after, target = target.value, target.update(), target.output
 
     def _rule_changed(self, rule: Rule, holds: bool) -> None:
         match rule.action:

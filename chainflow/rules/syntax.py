@@ -166,7 +166,8 @@ class Or:
 
 StepTest = StateIn | CodeCompare | CodeIn | ExitStatusIn
 Condition = Constant | StepTest | OutsideFact | Not | And | Or
-ConditionLiteral = tuple[StepTest | OutsideFact, bool]
+_Test = StepTest | OutsideFact
+ConditionLiteral = tuple[_Test, bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -275,16 +276,13 @@ def facts_of(rule_set: RuleSet) -> list[OutsideFact]:
 
 def literals(condition: Condition | Otherwise, wanted: bool = True) -> Iterator[ConditionLiteral]:
     """Yield each test in the condition, with the value of it that helps the condition to be `wanted`."""
-    match condition:
-        case And(operands) | Or(operands):
-            for operand in operands:
-                yield from literals(operand, wanted)
-        case Not(operand):
-            yield from literals(operand, not wanted)
-        case Constant() | Otherwise():
-            return
-        case _:
-            yield condition, wanted
+    if isinstance(condition, _Test):
+        yield condition, wanted
+    elif isinstance(condition, Not):
+        yield from literals(condition.operand, not wanted)
+    elif isinstance(condition, And | Or):
+        for operand in condition.operands:
+            yield from literals(operand, wanted)
 
 
 def in_sql_form(condition: Condition) -> str:

@@ -45,6 +45,8 @@ def written(shape, size, handling):
             steps += [f"on_{step}" for step in steps]
         case "a code for each step":
             rules += [*(f"{step} FAILED -> END {step}.ERROR_CODE" for step in steps), "OTHERWISE -> END 1"]
+        case "a rule for each step":
+            rules += [f"{step} FAILED -> END 1" for step in steps]
         case "all but the last":
             rules.append(f"ANY({', '.join(steps[:-1])}) FAILED -> END 1")
     return steps, rules
@@ -60,6 +62,7 @@ VERDICTS = {
     "nothing": "stalls",
     "all but the last": "stalls",
     "failures": "stalls_if_stopped",
+    "a rule for each step": "stalls_if_stopped",
     "failures and stops": "proved",
     "a handler for each step": "proved",
 }

@@ -7,9 +7,10 @@ from chainflow.analysis.encoding.formula import Formula, Solution
 from chainflow.analysis.encoding.smt import FALSE, TRUE, Term, and_, any_of, constant, implies, not_, or_
 from chainflow.analysis.model import StepModel
 from chainflow.protocols.states import StepState, StepStatus, Verdict
-from chainflow.rules.syntax import CodeCompare, CodeIn, ExitStatusIn, StepTest
+from chainflow.rules.syntax import CodeCompare, CodeIn, ExitStatusIn, StateIn, StepTest
 
 _FAILED, _STOPPED, _STALLED = StepStatus.failed(), StepStatus.stopped(), StepStatus(StepState.STALLED)
+_FINAL_STATES = StepState.SUCCEEDED, StepState.FAILED, StepState.STOPPED, StepState.STALLED
 
 
 class _UnaryNumber:
@@ -64,9 +65,12 @@ class OutcomeVars:
         formula.require(implies(self.stopped, and_(self.ran, not_(self.stalled))))
         formula.require(implies(self.stalled, self.ran))
 
+        tests = [test for test in tests if not isinstance(test, StateIn)]
         code = _UnaryNumber(formula, [*_named_codes(tests), *(step.failure_codes or ()), *step.success_codes])
-        formula.require(code.among(step.failure_codes) if step.failure_codes else TRUE)
-        formula.require(not_(code.among(step.success_codes)))
+        if step.failure_codes:
+            formula.require(code.among(step.failure_codes))
+        if step.success_codes:
+            formula.require(not_(code.among(step.success_codes)))
         self._failure_code = code
         self._exit_statuses = {} if step.is_skipped else _numbered_exit_statuses(tests)
         self._exit_status = _UnaryNumber(formula, range(1, len(self._exit_statuses)))
@@ -111,6 +115,11 @@ class OutcomeVars:
         return StepStatus.succeeded(exit_status) if exit_status else self._step.success
 
     def _by_final_state(self, test: StepTest, wanted: bool) -> Term:
+        if isinstance(test, StateIn):
+            states = zip(
+                _FINAL_STATES, (self.succeeded, self.failed, self.stopped, self.stalled), strict=True
+            )
+            return any_of([term for state, term in states if (state in test.states) is wanted])
         results = self._step.success, _FAILED, _STOPPED, _STALLED
         success, failure, stop, stall = (constant(test.holds(result) is wanted) for result in results)
         match test:

@@ -7,7 +7,7 @@ from functools import partial
 from chainflow.analysis.encoding.facts import FactVars
 from chainflow.analysis.encoding.order import FINISH, START, Moment, OrderEncoding
 from chainflow.analysis.encoding.outcomes import OutcomeVars
-from chainflow.analysis.encoding.smt import FALSE, Term, all_of, and_, any_of, constant, not_, or_
+from chainflow.analysis.encoding.smt import FALSE, TRUE, Term, all_of, and_, any_of, constant, not_, or_
 from chainflow.analysis.monotonicity import Monotonicity, holds_until_completion, reads_progress
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.polling import best_cases
@@ -46,10 +46,13 @@ class StateEncoding:
 
     def held_before(self, condition: Condition, monotonicity: Monotonicity, limit: Moment) -> Term:
         """Encode that the condition was true at some evaluation before the limit."""
+        if monotonicity.is_monotone:
+            holds = self._has_value(condition, True, limit, just_before=True)
+            return holds if limit is FINISH else and_(self.order.before(START, limit), holds)
         if monotonicity.is_volatile:
             boundary, changes, just_before = START, self.evaluations, False
         elif len(monotonicity.made_false_by) <= len(monotonicity.made_true_by):
-            # Look where it could cease to be true. For a monotone condition that is only the limit.
+            # Look where it could cease to be true.
             boundary, changes, just_before = limit, self._completions_of(monotonicity.made_false_by), True
         else:
             # Look where it could become true.
@@ -72,6 +75,8 @@ class StateEncoding:
 
     def _has_value(self, condition: Condition, wanted: bool, at: Moment, just_before: bool) -> Term:
         # Asking for a value, and not for truth, is all that three-valued logic takes: unknown is neither.
+        if isinstance(condition, StepTest):
+            return self._test_has_value(condition, wanted, at, just_before)
         match condition:
             case Constant(value):
                 return constant(value is wanted)
@@ -83,14 +88,17 @@ class StateEncoding:
             case And(operands) | Or(operands):
                 join = all_of if isinstance(condition, And) is wanted else any_of
                 return join([self._has_value(operand, wanted, at, just_before) for operand in operands])
-            case _:
-                outcome = self.outcomes[condition.step]
-                in_time = self._completes_by(condition.step, at, just_before)
-                once_completed = and_(outcome.test_has_value(condition, wanted), in_time)
-                until_then = self._while_incomplete(condition, wanted, at)
-                if until_then == FALSE:
-                    return once_completed
-                return or_(once_completed, and_(not_(and_(outcome.ran, in_time)), until_then))
+
+    def _test_has_value(self, test: StepTest, wanted: bool, at: Moment, just_before: bool) -> Term:
+        outcome = self.outcomes[test.step]
+        in_time, once_completed = TRUE, outcome.test_has_value(test, wanted)
+        if at is not FINISH:
+            in_time = self._completes_by(test.step, at, just_before)
+            once_completed = and_(once_completed, in_time)
+        until_then = self._while_incomplete(test, wanted, at)
+        if until_then == FALSE:
+            return once_completed
+        return or_(once_completed, and_(not_(and_(outcome.ran, in_time)), until_then))
 
     def _completes_by(self, step: str, at: Moment, just_before: bool) -> Term:
         """Encode that the step, if it runs at all, has completed by then."""

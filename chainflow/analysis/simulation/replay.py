@@ -146,7 +146,8 @@ class Replay:
         if not self.snapshot.true_ends:
             self.fired_rules |= self.snapshot.newly_true
         self.snapshot.newly_true.clear()
-        apply(decision, self.snapshot)
-        self.started_by.update((starting.step, starting.rule) for starting in decision.starts)
-        self.told_to_stop_by.update(decision.stops)
+        if decision.starts or decision.stops:
+            apply(decision, self.snapshot)
+            self.started_by.update((starting.step, starting.rule) for starting in decision.starts)
+            self.told_to_stop_by.update(decision.stops)
         return decision

@@ -59,7 +59,7 @@ def without_subqueries(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return " ".join(filter(None, map(str.strip, text.split("\n"))))
+    return " ".join(filter(None, map(str.strip, text.split("\n")))) if "\n" in text else text.strip()
 
 
 def split_rules(block: str) -> Iterator[RuleText]:
