@@ -2,7 +2,7 @@ import pytest
 
 from tests.project import Project
 
-pytest_plugins = ["tests.servers", "tests.fake_clock", "tests.warm_steps"]
+pytest_plugins = ["tests.servers", "tests.sqlite_syntax", "tests.fake_clock", "tests.warm_steps"]
 
 
 @pytest.fixture(autouse=True)

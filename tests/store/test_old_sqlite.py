@@ -3,7 +3,8 @@
 import sqlite3
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.dialects import sqlite
 
 from chainflow.protocols.environment import utc_now
 from chainflow.store.database import Store
@@ -33,3 +34,19 @@ def test_a_list_may_be_longer_than_the_limit_on_parameters(tmp_path, monkeypatch
             event.name == "e",
         )
         assert tx.scalars(query).all() == [sent][:size]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        delete(history.events).returning(history.events.c.id),
+        select(history.runs.c.id).order_by(history.runs.c.ended_at.nulls_last()),
+        select(func.count().filter(history.runs.c.id > 1)),
+        update(history.runs).where(history.runs.c.instance_id == history.instances.c.id).values(reason=""),
+    ],
+    ids=["returning", "nulls last", "filter", "update from"],
+)
+def test_the_suite_notices_newer_syntax(newer_sqlite_syntax, statement):
+    statement.compile(dialect=sqlite.dialect())
+    assert len(newer_sqlite_syntax) == 1
+    newer_sqlite_syntax.clear()

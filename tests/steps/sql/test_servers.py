@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sqlite3
 
 import psutil
 import pytest
@@ -93,6 +94,7 @@ def test_a_time_outside_the_day_is_output_as_mariadb_would_read_it(db):
 
 
 @on("sqlite")
+@pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 35), reason="the script has RETURNING")
 @pytest.mark.parametrize(("transaction", "code", "rows"), [(True, 1, []), (False, 0, [1])])
 def test_too_large_an_output_fails_only_before_the_commit(db, transaction, code, rows):
     script = "INSERT INTO t VALUES (1) RETURNING a, hex(zeroblob(40000)) AS big"
