@@ -49,7 +49,7 @@ class JsonLinesReader(LineReader):
 
         unreadable = [(origin(index), error) for index, error in errors]
         items = Items(objects, numbers)
-        return InputChunk(items, origin, lines.position(), lines.bytes_read, lines.size, unreadable)
+        return InputChunk(items, origin, lines.position(), lines.bytes_consumed, lines.size, unreadable)
 
 
 def _refuse_constant(name: str) -> None:

@@ -45,8 +45,9 @@ class LineBuffer:
         return self._stamp[0]
 
     @property
-    def bytes_read(self) -> int:
-        return os.lseek(self._file.fileno(), 0, os.SEEK_CUR)
+    def bytes_consumed(self) -> int:
+        # A text file's position is the offset in its low 64 bits, and the decoder's state above them.
+        return self._offset % 2**64
 
     def fill(self, count: int) -> bool:
         """Read on until `count` lines are buffered. Return False if the file ends first."""

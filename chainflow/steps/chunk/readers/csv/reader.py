@@ -60,7 +60,7 @@ class CsvReader(LineReader):
             Items(rows, range(len(rows)), self._columns, all_text=True),
             lambda number: origin(spans[number] if spans else range(number, number + 1)),
             self._lines.position() | {"head": self._layout.head, "delimiter": self._layout.delimiter},
-            self._lines.bytes_read,
+            self._lines.bytes_consumed,
             self._lines.size,
             [(origin(span), error) for span, error in unreadable],
         )

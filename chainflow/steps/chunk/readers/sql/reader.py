@@ -94,9 +94,13 @@ class SqlReader(Reader):
             return ItemOrigin(key, None, content)
 
         done, total = self._position["done"], self._position["total"]
+        if len(rows) < size:
+            total = done
+        elif done > total:  # Rows have come since they were counted, and more may follow.
+            total = None
         has_json = self._dialect == "postgresql" and any(code in _POSTGRESQL_JSON for code in self._types)
         items = Items(rows, range(len(rows)), self._columns, has_json=has_json)
-        return InputChunk(items, origin, self._position, done, max(done, total))
+        return InputChunk(items, origin, self._position, done, total)
 
     def close(self) -> None:
         if self._connection:
