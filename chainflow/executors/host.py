@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType, TracebackType
@@ -16,6 +16,7 @@ from typing import NamedTuple
 from chainflow.connections.cancellation import MysqlSessionRef, open_connections
 from chainflow.executors import processes
 from chainflow.executors.ipc import BlockingConnection, IpcConnection
+from chainflow.executors.reporter import Reporter
 from chainflow.executors.task_codec import TaskDecoder
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import ChainflowError, StepFailed
@@ -29,6 +30,7 @@ from chainflow.steps.values import storable
 
 _OUR_CODE = str(Path(__file__).parents[1]) + os.sep
 _CANCEL_AGAIN_SECONDS = 0.5
+_REPORTER = Reporter()
 # A supervisor notes these and lives on. A host must not inherit that.
 CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -87,10 +89,27 @@ class _HostSupervision(Supervision):
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._polls_for_stop = self._is_sending = self._defers_stop = self._may_cancel = False
+        self._changes: Callable[[], ProgressUpdate | None] | None = None
 
     def tell(self, update: ProgressUpdate) -> None:
         with self._sending():
             self._supervisor.send(update)
+
+    def watch(self, changes: Callable[[], ProgressUpdate | None]) -> None:
+        if os.getpid() == self._pid:
+            self._changes = changes
+            _REPORTER.keep_calling(self._send_changes)
+
+    def unwatch(self) -> None:
+        """Make sure that no report follows the outcome, where it would count as the next step's."""
+        if self._changes and os.getpid() == self._pid:
+            with self._lock:
+                self._changes = None
+
+    def _send_changes(self) -> None:
+        with self._lock:
+            if self._changes and (update := self._changes()):
+                self._supervisor.send(update)
 
     def ask(self, message: ProgressUpdate | OutputRequest) -> DriverReply:
         with self._sending():
@@ -196,6 +215,7 @@ def _run_attempt(task: Task, supervised: _HostSupervision) -> Outcome:
     supervision.set(supervised)
     open_connections.begin_step(supervised.report_session)
     outcome = _perform(task, context, supervised)
+    supervised.unwatch()
     if supervised.saw_stop and outcome.status.state is StepState.SUCCEEDED:
         outcome = Outcome(StepStatus.stopped())
     elif context.exit_status:

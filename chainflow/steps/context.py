@@ -25,7 +25,17 @@ class StepContext:
     """This is passed to a `python` step whose function takes an argument."""
 
     # Slots, so that a misspelled `context.exit_staus = ...` is an error and not a silent loss.
-    __slots__ = ("_counters", "_exit_status", "_link", "_progress", "_report_at", "_run", "_step", "_task")
+    __slots__ = (
+        "_counters",
+        "_exit_status",
+        "_link",
+        "_progress",
+        "_report_at",
+        "_reported",
+        "_run",
+        "_step",
+        "_task",
+    )
 
     def __init__(self, task: Task, link: Link) -> None:
         self._task = task
@@ -36,6 +46,8 @@ class StepContext:
         self._progress: tuple[float, float | None] | None = None
         self._exit_status: str | None = None
         self._report_at = -math.inf
+        # What the driver was last told. None until the step touches its counters or progress.
+        self._reported: ProgressUpdate | None = None
 
     @property
     def params(self) -> Mapping[str, Any]:
@@ -83,6 +95,8 @@ class StepContext:
     @property
     def counters(self) -> Counter[str]:
         """Return the attempt's counters, which begin at zero. `read`, `write`, `filter` and `skip` are usual."""
+        if self._reported is None:
+            self._begin_reporting()
         return self._counters
 
     @property
@@ -110,8 +124,11 @@ class StepContext:
         """Show how far the step has come, and its counters. It is cheap enough to call for every item."""
         self._progress = done, total
         if (now := time.monotonic()) >= self._report_at:
+            if self._reported is None:
+                self._begin_reporting()
             self._report_at = now + PROGRESS_SECONDS
-            self._link.tell(ProgressUpdate(*self._counters_and_progress()))
+            self._reported = ProgressUpdate(*self._counters_and_progress())
+            self._link.tell(self._reported)
 
     def save(self) -> None:
         """Commit both contexts now, so that they survive a crash. They are also saved when the step ends."""
@@ -123,6 +140,21 @@ class StepContext:
 
         return engine_for(name, self._task.connections, self._task.root)
 
+    def _begin_reporting(self) -> None:
+        self._reported = ProgressUpdate({})
+        self._link.watch(self._unreported)
+
+    def _unreported(self) -> ProgressUpdate | None:
+        """Return what has changed since the last report, unless that was only just now."""
+        if (now := time.monotonic()) < self._report_at or (before := self._reported) is None:
+            return None
+        self._reported = latest = ProgressUpdate(*self._counters_and_progress())
+        if latest == before:
+            return None
+        self._report_at = now + PROGRESS_SECONDS
+        # Progress that is told again would look newer than it is.
+        return latest._replace(progress=None) if latest.progress == before.progress else latest
+
     def _update(self, *, awaited: bool = False) -> ProgressUpdate:
         before = self._task.run_context
         shared = storable(self._run, "the run context") if self._run else {}
@@ -133,7 +165,7 @@ class StepContext:
     def _counters_and_progress(self) -> tuple[dict[str, int], tuple[float, float | None] | None]:
         """Return both as plain numbers, since the driver must not have to import a step's types."""
         try:
-            counters = {str(name): int(count) for name, count in self._counters.items()}
+            counters = {str(name): int(count) for name, count in dict(self._counters).items()}
             done, total = self._progress or (0, None)
             progress = float(done), None if total is None else float(total)
         except (TypeError, ValueError, OverflowError) as error:

@@ -1,6 +1,6 @@
 """A task is all that one attempt of a step is given."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -59,6 +59,9 @@ class Link(Protocol):
     """An attempt talks to its driver through this."""
 
     def tell(self, update: ProgressUpdate) -> None: ...
+
+    def watch(self, changes: Callable[[], ProgressUpdate | None]) -> None:
+        """Tell the driver what `changes` returns, a few times a second and from another thread, until the end."""
 
     def ask(self, message: ProgressUpdate | OutputRequest) -> DriverReply: ...
 

@@ -85,6 +85,42 @@ def test_a_step_that_watches_the_stop_flag_finishes_in_its_own_way(project):
     assert project.sql("SELECT context FROM run_steps") == [('{"tidy": true}',)]
 
 
+def test_counters_and_the_latest_progress_show_while_the_step_calls_nothing(project):
+    function(project, """
+        context.counters["volume"] = 4321
+        while not os.path.exists("more"):
+            time.sleep(0.01)
+        context.progress(1, 4)
+        context.progress(3, 4)
+        time.sleep(60)
+    """)  # fmt: skip
+    project.spawn("run", "c").stderr.readline()
+    eventually(lambda: project.sql("SELECT 1 FROM run_steps WHERE counters LIKE '%4321%'"))
+    project.write("more", "")
+    eventually(lambda: "75%" in project.cli("show", 1).stdout)
+    assert step(project.json("stop", 1), "s")["state"] == "STOPPED"
+
+
+def test_reporting_counters_costs_no_new_process_and_adds_no_thread_that_a_step_can_see(project):
+    project.write("work.py", """
+        import os, threading, time
+        def first(context):
+            context.counters["read"] = 5
+            time.sleep(0.3)
+            context.counters["read"] = 6
+            return os.getpid()
+        def second(context):
+            time.sleep(0.1)
+            return [os.getpid(), threading.active_count()]
+    """)  # fmt: skip
+    project.chain("""
+        steps: {a: {python: "work:first"}, b: {python: "work:second"}}
+        rules: [TRUE -> START a, a COMPLETED -> START b, b COMPLETED -> END]
+    """)
+    first, second = project.json("run", "c")["steps"]
+    assert second["output"] == [first["output"], 1]
+
+
 def test_a_command_reports_while_it_runs_and_gets_its_context_back(project):
     script = 'test "$CHAINFLOW_STEP_CONTEXT" = \'{"row": "5"}\' && exit; printf "step_context.row=5\\nprogress=1/2\\n" > "$CHAINFLOW_OUTPUT"; sleep 60'
     project.one_step({"shell": script})

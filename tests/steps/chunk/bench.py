@@ -102,6 +102,9 @@ class Bench:
     def tell(self, update):
         pass
 
+    def watch(self, changes):
+        pass
+
     def ask(self, update):
         self._contexts[self._part] = update.step_context
         return DriverReply()
