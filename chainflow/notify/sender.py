@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.fields import SETTINGS_FILE
 from chainflow.notify.notice import Notice
+from chainflow.protocols.clock_steps import ClockStepDetector
 from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import StoreError
 from chainflow.store.database import Store
@@ -81,6 +82,7 @@ class OutboxSender:
         # The channels whose URLs are new to this process, so that what failed before may work now.
         self._reconfigured: set[str] = set()
         self._passes: dict[str, _ChannelPass] = {}
+        self._clock_steps = ClockStepDetector()
         self._woken = threading.Event()
         self._dispatcher: threading.Thread | None = None
         self._finishing = self._finished = False
@@ -168,6 +170,12 @@ class OutboxSender:
         return thread
 
     def _due_times(self, now: datetime) -> dict[str, datetime]:
+        if self._clock_steps.take_step() < timedelta():
+            # Every delay would now be longer by the step, and a retry that comes early does no harm.
+            self._reconfigured.update(self._channels)
+            for current in self._passes.values():
+                if not current.busy:
+                    current.closed_until = now
         reconfigured = {self._reconfigured.pop() for _ in range(len(self._reconfigured))}
         with self._store.read() as tx:
             times = {backlog.channel: backlog.due_at for backlog in outbox.backlogs(tx)}

@@ -12,6 +12,7 @@ from chainflow.definitions.jobs import Job
 from chainflow.definitions.timetable import Timetable
 from chainflow.engine.launch.verdict_cache import CachedVerdict
 from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.protocols.environment import AT_ONCE
 from chainflow.protocols.errors import TextError
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
@@ -225,7 +226,7 @@ def _job_record(
     elif job.timetable.schedule.uses or old.ends_at != record.ends_at or not old.next_planned_at:
         record.next_planned_at = job.timetable.next_after(_replan_from(record, now))
     if record.waiting:  # What it waits for may have gone with this edit.
-        record.next_check_at = jobs.AT_ONCE
+        record.next_check_at = AT_ONCE
     else:
         record.next_check_at = min(filter(None, [record.next_check_at, record.next_planned_at]), default=None)
     return record

@@ -3,30 +3,37 @@
 import logging
 import signal
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import islice
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.replaced_files import replaced_files
+from chainflow.engine.runtime.clock import Periodic, after_waiting
+from chainflow.engine.runtime.faults import ErrorLog
 from chainflow.engine.runtime.leftovers import sweeping
 from chainflow.engine.runtime.loop import describe_signal, drive
-from chainflow.engine.runtime.outage import Outage
-from chainflow.engine.runtime.ownership import is_alive
+from chainflow.engine.runtime.ownership import SCHEDULER, is_alive
+from chainflow.engine.runtime.polling import poll_each
+from chainflow.protocols.clock_steps import ClockStepDetector
 from chainflow.protocols.environment import user_name, utc_now
-from chainflow.protocols.errors import StoreError, counted
+from chainflow.protocols.errors import counted
 from chainflow.scheduler import alerts, log_messages, triggers
+from chainflow.scheduler.action_queue import ActionQueue, SchedulerAction
 from chainflow.scheduler.active_definitions import ActiveDefinitions
 from chainflow.scheduler.catalog_sync import sync_catalog
 from chainflow.scheduler.overruns import OverrunMonitor
 from chainflow.scheduler.owned_runs import OwnedRuns
+from chainflow.scheduler.restart_delays import move_restarts
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.scheduler.timers import JobTimers
-from chainflow.scheduler.triggers import FileTriggers, SchedulerAction
+from chainflow.scheduler.triggers import FileTriggers
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, restrict_to_published
 from chainflow.scheduler.workspace_watcher import WorkspaceWatcher
 from chainflow.store.admin import roles
@@ -38,11 +45,10 @@ from chainflow.workspace.folder import Folder
 logger = logging.getLogger("chainflow.scheduler")
 
 POLL_INTERVAL = timedelta(seconds=0.5)
-# After a failure of the store, and after one of a single job.
+# After an error that is that of no run and no job.
 PAUSE = timedelta(seconds=1)
-JOB_PAUSE = timedelta(minutes=1)
-# In one transaction, so that a crowd of jobs due at midnight keeps nobody else from the store.
-JOBS_AT_ONCE = 50
+# Of the events, and of the overruns, that one poll finds.
+_MOST_FOUND = 100
 
 
 class Scheduler:
@@ -56,17 +62,21 @@ class Scheduler:
         self._snapshot: WorkspaceSnapshot | None = None
         self._published: dict[str, str] | None = None
         with store.read() as tx:
-            peers = [d for d in drivers.get_all(tx).values() if d.role == "scheduler" and is_alive(d, now)]
+            peers = [d for d in drivers.get_all(tx).values() if d.role == SCHEDULER and is_alive(d, now)]
         self._running_since = min([now, *(peer.started_at for peer in peers)])
         self._runs = OwnedRuns(store, folder, self._watcher.latest().workspace.settings.spec, capacity, now)
         self._timers = JobTimers(self._runs.wake)
         self._file_triggers = FileTriggers(store, folder.root, self._post)
-        self._actions: deque[SchedulerAction] = deque()
-        self._due: dict[str, None] = {}
-        self._retry_job_at: dict[str, datetime] = {}
+        # What other threads have posted.
+        self._inbox: deque[SchedulerAction] = deque()
+        # Apart, so that neither a flood of triggers nor a crowd of due jobs keeps the other waiting.
+        self._triggers, self._due_jobs = ActionQueue(), ActionQueue()
+        self._clock = ClockStepDetector()
+        self._clock_step = timedelta()
         self._overruns = OverrunMonitor(self._active)
-        self._poll_at = self._paused_until = now
-        self._outage = Outage()
+        self._polling = Periodic(POLL_INTERVAL)
+        self._paused_until = now
+        self._errors = ErrorLog(logger)
         self._is_draining = False
 
     def serve(self) -> None:
@@ -114,9 +124,9 @@ class Scheduler:
 
     def wait(self, now: datetime) -> None:
         """Sleep until there may be something to do."""
-        has_work = self._due or self._actions or self._runs.jobs_with_ended_runs
-        until = max(self._paused_until, now if has_work else self._poll_at)
-        self._runs.wait(now, at_most=min(until - now, PAUSE))
+        has_work = self._due_jobs or self._triggers or self._inbox or self._runs.jobs_with_ended_runs
+        until = max(self._paused_until, now if has_work else self._polling.due_at(now))
+        self._runs.wait(now, at_most=PAUSE if self._runs.driver.outage else min(until - now, PAUSE))
 
     def close(self) -> None:
         self._watcher.close()
@@ -125,57 +135,51 @@ class Scheduler:
         self._runs.close()
 
     def _post(self, action: SchedulerAction) -> None:
-        self._actions.append(action)
+        self._inbox.append(action)
         self._runs.wake()
 
     def _fire_jobs(self, now: datetime) -> None:
-        if self._poll_at - now > PAUSE:  # The clock was set back.
-            self._poll_at = self._paused_until = now
-            self._retry_job_at.clear()
+        self._clock_step += self._clock.take_step()
+        if self._paused_until - now > PAUSE:  # The clock was set back.
+            self._paused_until = now
+        posted = [self._inbox.popleft() for _ in range(len(self._inbox))]
+        # The driver finds out when the store is back. What is dropped until then is offered again.
+        if self._runs.driver.outage:
+            return
+        self._triggers.add(posted, now)
         if now < self._paused_until:
             return
-        with self._pausing_on_error(now):
-            if (snapshot := self._watcher.latest()) is not self._snapshot:
-                self._reload(snapshot, now)
-        with self._pausing_on_error(now):
-            self._due |= dict.fromkeys([*self._timers.take_due(), *self._runs.jobs_with_ended_runs])
-            self._runs.jobs_with_ended_runs.clear()
-            if now >= self._poll_at:
-                self._poll_store(now)
-            if actions := [self._actions.popleft() for _ in range(min(len(self._actions), JOBS_AT_ONCE))]:
-                self._commit(actions, now)
-        with self._pausing_on_error(now):
-            self._process_due_jobs(now)
+        for stage in (self._reload_if_changed, self._follow_the_clock, self._find_work, self._do_work):
+            try:
+                stage(now)
+            except Exception as error:
+                # What was left undone is still marked in the store, where the next poll finds it.
+                self._paused_until = now + PAUSE
+                if isinstance(error, StoreOutage):
+                    self._runs.driver.outage.record_failure(error)
+                    return
+                self._errors.write("the scheduler has left something undone, and tries again", error)
 
     def _drive_runs(self, now: datetime) -> None:
         if not self._runs.tick_driver(now):
-            self._poll_at = self._paused_until = now + PAUSE
+            self._paused_until = now + PAUSE
             # The driver wants its next tick at once, which would only fail again.
             self._runs.driver.sleep(PAUSE.total_seconds())
 
-    @contextmanager
-    def _pausing_on_error(self, now: datetime) -> Iterator[None]:
-        """Log an error and pause. What was left undone is still marked in the store, where the next poll finds it."""
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, StoreOutage):
-                self._outage.record_failure(error)
-            else:
-                logger.error("%s Trying again.", error, exc_info=not isinstance(error, StoreError))
-            self._poll_at = self._paused_until = now + PAUSE
-            self._overruns = OverrunMonitor(self._active)
-
-    def _reload(self, in_files: WorkspaceSnapshot, now: datetime) -> None:
+    def _reload_if_changed(self, now: datetime) -> None:
+        if (in_files := self._watcher.latest()) is self._snapshot:
+            return
         with self._store.read() as tx:
             snapshot = restrict_to_published(tx, in_files)
         with self._store.write() as tx:
             active = sync_catalog(tx, snapshot, now, is_scheduler=True)
             alerts.report_load_errors(tx, snapshot, now)
             records, chain_overrides = jobs.get_all(tx), catalog.overrides(tx, "chain")
-        before, self._active, self._snapshot, self._poll_at = self._active, active, in_files, now
+        before, self._active, self._snapshot = self._active, active, in_files
+        self._polling.mark_due()
         self._published = snapshot.published
-        self._retry_job_at.clear()
+        self._triggers.lift_holds()
+        self._due_jobs.lift_holds()
         self._overruns = OverrunMonitor(active)
         self._runs.apply_settings(snapshot.workspace.settings.spec)
         self._runs.outbox.wake()
@@ -183,44 +187,51 @@ class Scheduler:
         self._timers.set({name: job.timetable for name, job in active.jobs.items() if job.timetable}, now)
         log_messages.log_reload(snapshot, before, active, records, chain_overrides, now)
 
-    def _poll_store(self, now: datetime) -> None:
-        """Find what no timer announces: jobs that others made due, events, orphaned runs and overruns."""
-        self._poll_at = now + POLL_INTERVAL
-        with self._store.read() as tx:
-            self._due |= dict.fromkeys(name for name in jobs.due(tx, now) if name in self._active.jobs)
-            events = triggers.wanted_events(tx, self._active)
-            self._actions += [partial(triggers.consume_events, name, key) for name, key in events]
-            if self._published is not None and self._published != roles.published_digests(tx):
-                self._snapshot = None
-            self._runs.queue_orphans(tx, now)
-            self._actions += self._overruns.poll(tx, now)
-        self._outage.end()
+    def _follow_the_clock(self, now: datetime) -> None:
+        if self._clock_step:
+            with self._transaction(now) as tick:
+                move_restarts(self._clock_step, tick)
+            self._clock_step = timedelta()
 
-    def _process_due_jobs(self, now: datetime) -> None:
-        batch = list(islice(self._due, JOBS_AT_ONCE))
-        for name in batch:
-            del self._due[name]
-        if batch := [name for name in batch if self._retry_job_at.get(name, now) <= now]:
-            self._process_jobs(batch, now)
+    def _find_work(self, now: datetime) -> None:
+        """Queue what timers and ended runs announce, and now and then what only the store knows of."""
+        self._queue_jobs([*self._timers.take_due(), *self._runs.jobs_with_ended_runs], now)
+        self._runs.jobs_with_ended_runs.clear()
+        if self._polling.is_due(now):
+            self._polling.mark_done(now)
+            pollers = self._poll_jobs, self._poll_events, self._runs.queue_orphans, self._poll_overruns
+            poll_each(self._store, pollers, now, partial(self._errors.write, "cannot read what is due"))
 
-    def _process_jobs(self, names: list[str], now: datetime) -> None:
-        """Process the jobs in one transaction. If that fails, try each alone, so that a bad one stops no other."""
-        try:
-            self._commit([partial(SchedulerTick.process_job, name=name) for name in names], now)
-        except StoreError:
-            raise
-        except Exception:
-            if len(names) == 1:
-                logger.exception("job %s cannot be fired, and is tried again in a minute", names[0])
-                self._retry_job_at[names[0]] = now + JOB_PAUSE
-            for name in names if names[1:] else ():
-                self._process_jobs([name], now)
+    def _poll_jobs(self, tx: Connection, now: datetime) -> None:
+        self._queue_jobs(jobs.due(tx, now), now)
+        if self._published is not None and self._published != roles.published_digests(tx):
+            self._snapshot = None
 
-    def _commit(self, actions: list[SchedulerAction], now: datetime) -> None:
+    def _poll_events(self, tx: Connection, now: datetime) -> None:
+        self._triggers.add(triggers.event_actions(tx, self._active), now, _MOST_FOUND)
+
+    def _poll_overruns(self, tx: Connection, now: datetime) -> None:
+        self._triggers.add(self._overruns.poll(tx, now), now, _MOST_FOUND)
+
+    def _queue_jobs(self, names: Iterable[str], now: datetime) -> None:
+        known = (name for name in names if name in self._active.jobs)
+        actions = (
+            SchedulerAction(f"job {name}", partial(SchedulerTick.process_job, name=name)) for name in known
+        )
+        self._due_jobs.add(actions, now)
+
+    def _do_work(self, now: datetime) -> None:
+        for queue in (self._triggers, self._due_jobs):
+            if queue:
+                queue.commit_some(partial(self._transaction, now), now)
+
+    @contextmanager
+    def _transaction(self, now: datetime) -> Iterator[SchedulerTick]:
+        """Open a tick, and act on it once it has been committed."""
+        asked_at = time.monotonic()
         with self._store.write() as tx:
-            tick = SchedulerTick(tx, now, self._active, self._running_since)
-            for action in actions:
-                action(tick)
+            tick = SchedulerTick(tx, after_waiting(now, asked_at), self._active, self._running_since)
+            yield tick
         for run in tick.opened:
             self._runs.queue_new(run, self._active.chains[run.chain_name])
         if tick.restarts:
@@ -228,7 +239,7 @@ class Scheduler:
             threading.Thread(
                 target=_warn_of_replaced_files, args=(tick.restarts, self._root), daemon=True
             ).start()
-        self._due |= dict.fromkeys(tick.pending)
+        self._queue_jobs(tick.pending, now)
         if tick.outbox_changed:
             self._runs.outbox.wake()
         log_messages.log_job_entries(tick.log_entries, self._active)

@@ -14,7 +14,8 @@ from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.faults import ErrorLog
-from chainflow.engine.runtime.recovery import is_orphan, orphan_ids
+from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER
+from chainflow.engine.runtime.recovery import is_orphan
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.events import (
     FactUnreadable,
@@ -30,6 +31,7 @@ from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.scheduler.orphans import OrphanFinder
 from chainflow.store.database import Store
 from chainflow.store.queries import runs
 from chainflow.workspace.folder import Folder
@@ -55,12 +57,12 @@ class OwnedRuns:
         self._batch_ends_at: float | None = None
         self._next_batch_at = 0.0
         self._is_draining = False
-        self._errors = ErrorLog()
+        self._errors = ErrorLog(logger)
         self.outbox = OutboxSender(store, folder, settings.channels)
         self.driver = Driver(
             store,
             TaskBuilder(folder, settings),
-            role="scheduler",
+            role=SCHEDULER,
             capacity=capacity,
             now=now,
             listener=self._on_run_changed,
@@ -68,6 +70,7 @@ class OwnedRuns:
             pollers=[self._due_alerts],
             keeps_blocked_serial_runs=True,
         )
+        self._finder = OrphanFinder(self.driver.id, settings.lease)
         self.outbox.start()
 
     def wait(self, now: datetime, at_most: timedelta) -> None:
@@ -89,14 +92,14 @@ class OwnedRuns:
 
     def queue_orphans(self, tx: Connection, now: datetime) -> None:
         """Queue for adoption the runs that wait for a scheduler, and those whose driver has died."""
-        found = (run_id for run_id in orphan_ids(tx, now) if not self.driver.has_quarantined(run_id))
+        found = (run_id for run_id in self._finder.find(tx, now) if not self.driver.has_quarantined(run_id))
         self._orphans = dict.fromkeys(found)
 
     def begin_draining(self) -> None:
         """Take on no more work, and hand each run back as soon as none of its steps is at work."""
         self._is_draining = True
         self._new.clear()
-        self.driver.drain(role="stopping scheduler")
+        self.driver.drain(role=STOPPING_SCHEDULER)
 
     def tick_driver(self, now: datetime, *actions: TickAction) -> bool:
         """Tick the driver, with the next runs to adopt or to hand back. Return False if the store is unusable."""
@@ -127,7 +130,7 @@ class OwnedRuns:
         if self.driver.is_behind or time.monotonic() < self._next_batch_at:
             return []
         if self._is_draining:
-            return [partial(self.driver.hand_back, run) for run in self._idle_runs(_MOST_IN_A_BATCH)]
+            return [partial(self.driver.hand_back, run.id) for run in self._idle_runs(_MOST_IN_A_BATCH)]
         return [partial(self._adopt_orphan, run_id) for run_id in islice(self._orphans, _MOST_IN_A_BATCH)]
 
     def _idle_runs(self, most: int) -> list[LiveRun]:
@@ -144,7 +147,9 @@ class OwnedRuns:
             self._adopt(run_id, None, tick)
 
     def _adopt(self, run_id: int, chain: Chain | None, tick: Tick) -> None:
-        if (run := runs.get(tick.tx, run_id)) and is_orphan(tick.tx, run, tick.now):
+        # A run that was lost and needs a driver again is still in memory, until the tick that notices is committed.
+        run = None if run_id in self.driver.runs else runs.get(tick.tx, run_id)
+        if run and is_orphan(tick.tx, run, tick.now):
             self.driver.adopt(run, tick, chain)
 
     def _due_alerts(self, tx: Connection, now: datetime) -> list[TickAction]:

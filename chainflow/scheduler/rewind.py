@@ -10,11 +10,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from chainflow.engine.deadlines.registration import forget_firing_deadlines
-from chainflow.protocols.environment import is_ahead, latest_plausible
+from chainflow.protocols.environment import AT_ONCE, is_ahead, latest_plausible
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler.active_definitions import LoadedJob
-from chainflow.store.queries import audit_log, firings, jobs, runs
+from chainflow.store.queries import audit_log, firings, runs
 from chainflow.store.queries.firings import Firing
 from chainflow.store.queries.jobs import JobRecord
 
@@ -44,7 +44,7 @@ def rewind(
         elif failed and is_ahead(failed.ended_at, now):
             firings.save(tx, replace(firing, due_at=now))
     audit_log.write(tx, log)
-    record.waiting, record.restart_at, record.next_check_at = None, None, jobs.AT_ONCE
+    record.waiting, record.restart_at, record.next_check_at = None, None, AT_ONCE
     return early
 
 

@@ -11,6 +11,7 @@ from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.launch.open import PreparedRun, RunRequest, open_run, prepare
 from chainflow.notify.events import publish_job_event
 from chainflow.notify.notice import command_line
+from chainflow.protocols.environment import AT_ONCE
 from chainflow.protocols.errors import BadInput, Refused, counted
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.states import RunState
@@ -116,7 +117,7 @@ class _JobProcessor:
             if may_restart:
                 firing.restarts += 1
                 delay = self._job.spec.delay_before_restart(firing.restarts)
-                firing.due_at = (run.ended_at or self._now) + delay
+                firing.due_at = min(run.ended_at or self._now, self._now) + delay
                 firings.save(self._tx, firing)
             else:
                 self._count_failure(firing, f"run {run.id}, {run.reason}")
@@ -210,9 +211,7 @@ class _JobProcessor:
                 live.append(run)
         self._record_waiting_reason(deferred, len(deferred) - bool(restarting), obstacle)
         has_more = len(queue) == QUEUE_HEAD and len(deferred) < QUEUE_HEAD
-        return (
-            jobs.AT_ONCE if has_more else min(filter(None, (each.until for each in deferred)), default=None)
-        )
+        return AT_ONCE if has_more else min(filter(None, (each.until for each in deferred)), default=None)
 
     def _decide(
         self, firing: Firing, obstacle: str | None, live: list[RunRecord], restarting: Overlap | None

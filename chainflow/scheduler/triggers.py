@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -16,6 +16,7 @@ from chainflow.engine.handlers.file_watch import FileWatch
 from chainflow.protocols.environment import steady_now, utc_now
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.text import indexable
+from chainflow.scheduler.action_queue import SchedulerAction
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.store.database import Store
@@ -26,19 +27,15 @@ logger = logging.getLogger("chainflow.scheduler")
 
 _EVENTS_AT_ONCE = 100
 
-# Something to be done inside the scheduler's next transaction.
-SchedulerAction = Callable[[SchedulerTick], object]
+
+def event_actions(tx: Connection, active: ActiveDefinitions) -> Iterator[SchedulerAction]:
+    """Yield an action for each name and key of the unconsumed events that would trigger a job."""
+    for name, key in events.unconsumed_names_and_keys(tx):
+        if _has_active_job(tx, active.listeners(name, key)):
+            yield SchedulerAction(f"the event {name} with key {key!a}", partial(_consume_events, name, key))
 
 
-def wanted_events(tx: Connection, active: ActiveDefinitions) -> Iterator[tuple[str, str]]:
-    """Return the names and keys of the unconsumed events that would trigger a job."""
-    wanted = (
-        each for each in events.unconsumed_names_and_keys(tx) if _has_active_job(tx, active.listeners(*each))
-    )
-    return islice(wanted, _EVENTS_AT_ONCE)
-
-
-def consume_events(name: str, key: str, tick: SchedulerTick) -> None:
+def _consume_events(name: str, key: str, tick: SchedulerTick) -> None:
     """Consume each event with this name and key once, and fire all the jobs that listen for it."""
     tx, listeners = tick.tx, tick.active.listeners(name, key)
     consumer = ", ".join(f"job {job.name}" for job in listeners)
@@ -111,4 +108,4 @@ def _arrival(name: str, stamp: FileStamp, details: dict[str, Any], at: datetime)
             firing = Firing(job_name=name, planned_at=at, cause=cause, details=known, due_at=at)
             tick.queue_firing(job, firing)
 
-    return receive
+    return SchedulerAction(f"the file {stamp.path!a} of job {name}", receive)

@@ -1,5 +1,8 @@
 import pytest
 
+from chainflow.store.queries import runs
+from tests.faults.lost_commits import lose_one_answer
+
 HEAD = """
     params: {day: {type: date, default: '{{ planned.date() }}'}}
     jobs: {j: {schedule: '0 2 * * *', timezone: Asia/Tokyo}}
@@ -48,3 +51,21 @@ def test_a_serial_chain_stops_at_its_first_failure(project):
 def test_a_span_that_cannot_be_meant_is_refused(project, first, last, advice):
     project.one_step(STEP, HEAD)
     assert advice in project.cli("backfill", "j", "--from", first, "--to", last, code=2).stderr
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_start_whose_commit_is_in_doubt_runs_once_and_is_reported(project, monkeypatch, committed):
+    project.one_step(STEP, HEAD)
+    lost = lose_one_answer(monkeypatch, lambda tx: runs.get(tx, 2), committed=committed)
+    assert column(project.json(*SPAN), "outcome") == ["SUCCEEDED"] * 3
+    assert lost
+    assert len(project.read("days").split()) == 3
+
+
+def test_a_start_that_trips_our_code_is_refused_and_the_rest_go_on(project, monkeypatch):
+    project.one_step({"run": "true", "skip": True}, HEAD)
+    add = runs.add
+    monkeypatch.setattr(
+        runs, "add", lambda tx, run, steps: add(tx, run, steps) if run.planned.day != 2 else 1 / 0
+    )
+    assert column(project.json(*SPAN, code=4), "outcome") == ["SUCCEEDED", "refused", "SUCCEEDED"]

@@ -3,11 +3,17 @@ import time
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+import pytest
+
 from chainflow.engine.runtime import repository
 from chainflow.protocols.errors import StoreError
 from chainflow.scheduler import skip_policy
+from chainflow.scheduler.restart_delays import move_restarts
+from chainflow.scheduler.tick import SchedulerTick
+from chainflow.store.backends.base import ValueRefused
+from chainflow.store.queries import events, firings
 from tests.project import GATE, eventually
-from tests.scheduler.conftest import WAITS
+from tests.scheduler.conftest import FAILS, WAITS
 
 
 def count(project, query):
@@ -95,3 +101,36 @@ def test_a_job_or_a_run_that_trips_our_code_stops_no_other(days, project, monkey
     days.until(1, days.started)
     days.until(2, lambda: days.started() == [1, 2])
     assert "cannot take it up" in project.json("status")["running"][0]["why"]
+
+
+def test_events_that_trip_our_code_keep_no_other_event_waiting(days, project, monkeypatch, caplog):
+    def refusing(tx, name, key, *more):
+        if key.startswith("bad"):
+            raise ValueRefused("s", "it is odd")
+        return consume(tx, name, key, *more)
+
+    consume = events.consume
+    monkeypatch.setattr("chainflow.scheduler.daemon._MOST_FOUND", 2)
+    days.job(when="trigger: {event: e}")
+    for key in ("bad 1", "bad 2", "bad 3", "good"):
+        project.cli("event", "e", "--key", key)
+    with monkeypatch.context() as patch:
+        patch.setattr(events, "consume", refusing)
+        for second in range(2, 12):
+            days.at(0, second)
+        assert len(days.started()) == 1
+    assert caplog.text.count("the event e with key 'bad 1' met an error") == 1
+    days.until(0.6, lambda: len(days.started()) == 4)
+
+
+@pytest.mark.parametrize("step", [timedelta(minutes=-10), timedelta(days=365)])
+def test_the_delay_of_a_restart_keeps_its_length_however_many_schedulers_see_the_clock_step(days, step):
+    days.job("restarts: 1, restart_delay: 1h", step=FAILS)
+    days.at(0)
+    days.at(1)
+    now = days.midnight + timedelta(days=1, minutes=40) + step
+    for _ in range(2):
+        with days.store.write() as tx:
+            move_restarts(step, SchedulerTick(tx, now, days.scheduler._active, now))
+            (firing,) = firings.waiting(tx, "j")
+        assert firing.due_at - now == timedelta(minutes=20, seconds=1)

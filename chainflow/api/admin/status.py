@@ -15,7 +15,7 @@ from chainflow.api.runs.outlook import DeadlineSummary
 from chainflow.api.runs.report import RunSummary, summarise_run
 from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.api.text import local_time
-from chainflow.engine.runtime.ownership import is_alive
+from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER, is_alive
 from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import InvalidDefinition, counted, listing
 from chainflow.protocols.states import Verdict
@@ -118,6 +118,8 @@ class WorkspaceStatus(NamedTuple):
     """Holds the state of a whole workspace at one moment."""
 
     schedulers: list[DaemonSummary]
+    # They fire no more jobs and take on no more runs, and end once their steps have.
+    stopping_schedulers: list[DaemonSummary]
     live: Annotated[list[LiveRunSummary], Key("running")]
     # Of all the live runs, whether or not they are listed.
     live_counts: Hidden[list[RunCount]]
@@ -150,12 +152,15 @@ def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Work
         with store.read() as tx:
             now, remote = utc_now(), workers.overview(tx)
             alive = {key: driver for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
-            schedulers = [driver for driver in alive.values() if driver.role == "scheduler"]
+            schedulers = [driver for driver in alive.values() if driver.role == SCHEDULER]
             live = read_live_runs(
                 tx, context.folder, LiveDrivers(set(alive), bool(schedulers)), most_runs, now
             )
             return WorkspaceStatus(
                 schedulers=[copy_as(DaemonSummary, scheduler) for scheduler in schedulers],
+                stopping_schedulers=[
+                    copy_as(DaemonSummary, each) for each in alive.values() if each.role == STOPPING_SCHEDULER
+                ],
                 live=live.listed,
                 live_counts=live.counts,
                 deadlines=live.deadlines,

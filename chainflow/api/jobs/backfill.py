@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
+from functools import partial
 from itertools import islice, takewhile
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -24,12 +25,14 @@ from chainflow.engine.launch.verdict_cache import cached_verdict
 from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.loop import Foreground, drive
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.engine.runtime.tick import Tick
+from chainflow.engine.runtime.tick import Tick, WithFallback
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, Refused, suggest
 from chainflow.protocols.formats import read_date, read_datetime
+from chainflow.protocols.records import RunRecord
 from chainflow.scheduler.active_definitions import LoadedJob
 from chainflow.scheduler.catalog_sync import load_job, sync_chain
+from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.queries import instances, jobs, runs
 
@@ -136,6 +139,9 @@ class _BackfillWorkload(Foreground):
         self._waiting = deque(backfill.pending)
         self._started: list[BackfillFiring] = []
         self._has_just_started = False
+        self._start = WithFallback(self._start_next, lambda error: partial(self._refuse_next, error))
+        # The run of the next firing, as a tick has opened it that is not known to have been committed.
+        self._opened: RunRecord | None = None
 
     @property
     def has_work(self) -> bool:
@@ -143,10 +149,11 @@ class _BackfillWorkload(Foreground):
 
     def advance(self) -> None:
         self._tick()
-        self._report_ends()
+        with suppress(StoreOutage):
+            self._report_ends()
         self._has_just_started = False
         if self._waiting and len(self._started) < self._parallel:
-            self._tick(self._start_next)
+            self._tick(self._start)
 
     def wait_for_work(self) -> None:
         self._driver.wait(utc_now(), at_most=0 if self._has_just_started and not self._driver.runs else 0.25)
@@ -157,39 +164,50 @@ class _BackfillWorkload(Foreground):
 
     def _report_ends(self) -> None:
         for firing in [each for each in self._started if not self._driver.owns(each.run_id or 0)]:
-            self._started.remove(firing)
             with self._store.read() as tx:
                 if run := runs.get(tx, firing.run_id) if firing.run_id else None:
                     firing.outcome, firing.reason = run.state, run.reason if run.error_code != 0 else None
+            self._started.remove(firing)
             if self._job.chain.spec.serial and firing.outcome != "SUCCEEDED":
                 self._waiting.clear()
             self._on_end(firing)
 
     def _start_next(self, tick: Tick) -> None:
         tx, job = tick.tx, self._job
+        if (
+            self._opened
+            and (run := runs.get(tx, self._opened.id))
+            and run.created_at == self._opened.created_at
+        ):
+            tick.after_commit.append(partial(self._note_start, run, None))
+            return
         live = [] if job.spec.overlap == "allow" else jobs.live_runs(tx, job.name)
         others = [run for run in live if run.started_at and is_driven(tx, run, tick.now)]
         if not self._waiting or len(others) >= self._parallel:
             return
-        firing, run, refusal = self._waiting[0], None, None
         try:
             with tx.begin_nested():
-                opened = open_run(tx, prepare(tx, firing.request, tick.now), tick.now)
-                block = serial.find_block(tx, opened, tick.now) if job.chain.spec.serial else None
+                run = open_run(tx, prepare(tx, self._waiting[0].request, tick.now), tick.now)
+                block = serial.find_block(tx, run, tick.now) if job.chain.spec.serial else None
                 if block and not block.clears_by_itself:
                     raise Refused(block.reason)
-            self._driver.adopt(run := opened, tick, job.chain)
-        except (BadInput, Refused) as error:
-            refusal = str(error)
+        except (BadInput, Refused) as refusal:
+            self._refuse_next(refusal, tick)
+            return
+        self._opened = run
+        self._driver.adopt(run, tick, job.chain)
+        tick.after_commit.append(partial(self._note_start, run, None))
 
-        def committed() -> None:
+    def _refuse_next(self, error: Exception, tick: Tick) -> None:
+        tick.after_commit.append(partial(self._note_start, None, str(error)))
+
+    def _note_start(self, run: RunRecord | None, refusal: str | None) -> None:
+        self._opened, self._has_just_started = None, True
+        if self._waiting:  # A signal may have emptied it meanwhile.
+            self._started.append(firing := self._waiting.popleft())
             firing.run_id, firing.outcome, firing.reason = (
                 (run.id, None, None) if run else (None, REFUSED, refusal)
             )
-            self._started.append(self._waiting.popleft())
-            self._has_just_started = True
-
-        tick.after_commit.append(committed)
 
 
 def _parse_bound(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:

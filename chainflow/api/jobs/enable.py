@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from chainflow.api.context import Context
 from chainflow.api.jobs import clock_jump
 from chainflow.engine.runtime.ownership import has_scheduler
-from chainflow.protocols.environment import utc_now
+from chainflow.protocols.environment import AT_ONCE, utc_now
 from chainflow.protocols.errors import BadInput, counted, listing, suggest
 from chainflow.protocols.records import LogEntry
 from chainflow.scheduler.catalog_sync import plan_from_now, refresh_catalog, stored_job
@@ -137,7 +137,7 @@ def _update_job(
         record.next_planned_at = None
     elif was_off and job:
         plan_from_now(record, job, now)
-    record.next_check_at = jobs.AT_ONCE
+    record.next_check_at = AT_ONCE
     jobs.save(tx, [record])
     if not is_enabled:
         yield from (

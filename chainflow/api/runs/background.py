@@ -17,7 +17,7 @@ from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.start import ExecutionOptions, adopt_run, resume_run, start_run
 from chainflow.api.serialize import Inline
 from chainflow.engine.launch.open import RunRequest
-from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.engine.runtime.ownership import SCHEDULER, has_scheduler
 from chainflow.executors.processes import python_running
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError
@@ -104,7 +104,7 @@ def _hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
         with store.read() as tx:
             report = read_report(tx, run_id, utc_now())
             is_scheduled = has_scheduler(tx, report.at)
-        if report.driver and not report.dead and report.driver.role != "scheduler":
+        if report.driver and not report.dead and report.driver.role != SCHEDULER:
             return report, f"Process {report.driver.pid} on {report.driver.host} drives it."
         if is_scheduled:
             return report, "It is handed to the scheduler."

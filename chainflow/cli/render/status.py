@@ -84,8 +84,11 @@ def _print_health(status: WorkspaceStatus) -> None:
         echo(
             f"A scheduler is running: process {each.pid} on {each.host}, since {local_time(each.started_at)}."
         )
+    for each in status.stopping_schedulers:
+        echo(f"A scheduler is stopping, and only lets its steps finish: process {each.pid} on {each.host}.")
     if not status.schedulers:
-        echo(f"No scheduler is running, so no job fires. To start one: {command_line('scheduler')}")
+        other = "other " if status.stopping_schedulers else ""
+        echo(f"No {other}scheduler is running, so no job fires. To start one: {command_line('scheduler')}")
     if jump := status.clock_jump:
         echo(
             f"{coloured('warning')}: the clock has been ahead, so {one_line(jump.effects, 400)}."

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from sqlalchemy import Connection
@@ -15,7 +15,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.base import DriverContext
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.engine.runtime.tick import Tick
+from chainflow.engine.runtime.tick import Tick, TickAction, WithFallback
 from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
@@ -29,6 +29,7 @@ from chainflow.workspace.files import Workspace
 logger = logging.getLogger("chainflow.deadlines")
 
 Adopt = Callable[[RunRecord, Tick, Chain], object]
+_RETRY_AFTER = timedelta(minutes=1)
 
 
 class Alerter:
@@ -39,7 +40,16 @@ class Alerter:
         self._context = context
         self._adopt = adopt
 
-    def raise_due_alerts(self, deadline_id: int, tick: Tick) -> None:
+    def action_for(self, deadline_id: int) -> TickAction:
+        """Return the action that raises the due alerts. After an error it raises them plain, or else puts them off."""
+        plain = WithFallback(
+            partial(self._raise_due_alerts, deadline_id, is_plain=True),
+            lambda _: partial(_put_off, deadline_id),
+        )
+        return WithFallback(partial(self._raise_due_alerts, deadline_id, is_plain=False), lambda _: plain)
+
+    def _raise_due_alerts(self, deadline_id: int, tick: Tick, *, is_plain: bool) -> None:
+        """Plain alerts have no prediction, and start no fallback chain."""
         # Read again, now that we alone may write: another process may have been here since we looked.
         deadline = deadlines.get(tick.tx, deadline_id)
         if not (deadline and deadline.next_alert_at and deadline.next_alert_at <= tick.now):
@@ -52,12 +62,18 @@ class Alerter:
         deadline.set_alerts(deadline.alerts[len(alerts) :])
         deadlines.save(tick.tx, deadline)
         is_dead = bool(run and run.driver_id and not is_driven(tick.tx, run, tick.now))
-        is_running = run and run.state is RunState.RUNNING and not is_dead
+        is_predicted = run and run.state is RunState.RUNNING and not (is_dead or is_plain)
         status = DeadlineStatus(
-            deadline, None, self._predict(deadline, run, tick) if run and is_running else None, tick.now
+            deadline, None, self._predict(deadline, run, tick) if run and is_predicted else None, tick.now
         )
+        fallback: str | None
         for alert in alerts:
-            fallback = alert["start"] and self._start_fallback(alert["start"], deadline, tick)
+            if (name := alert["start"]) and is_plain:
+                fallback = (
+                    f"The fallback {name} could not be started, after an error that chainflow has logged."
+                )
+            else:
+                fallback = name and self._start_fallback(name, deadline, tick)
             _raise_alert(deadline, alert, messages.alert_notice(status, alert, run, is_dead, fallback), tick)
 
     def _read_run(
@@ -102,6 +118,13 @@ def record_success(
     deadline.met_at = succeeded_at
     deadline.set_alerts([])
     deadlines.save(tick.tx, deadline)
+
+
+def _put_off(deadline_id: int, tick: Tick) -> None:
+    """Let the alerts of other deadlines go first."""
+    if (deadline := deadlines.get(tick.tx, deadline_id)) and deadline.next_alert_at:
+        deadline.next_alert_at = tick.now + _RETRY_AFTER
+        deadlines.save(tick.tx, deadline)
 
 
 def _raise_alert(deadline: DeadlineRecord, alert: PendingAlert, notice: Notice, tick: Tick) -> None:

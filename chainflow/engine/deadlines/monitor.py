@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -25,6 +25,7 @@ from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
+from chainflow.protocols.environment import AT_ONCE
 from chainflow.store.queries import deadlines
 
 # So that the alerts of a long outage do not hold the store's lock all at once.
@@ -34,7 +35,6 @@ _PAUSE_SHARE, _LEAST_PAUSE, _MOST_PAUSE = 0.05, timedelta(seconds=0.5), timedelt
 _PAUSE_PER_STEP = timedelta(milliseconds=5)
 # The share of a core for predicting the runs that only wait, and the seconds of it that may be saved up.
 _IDLE_CPU_SHARE, _MOST_IDLE_CREDIT = 0.005, 0.25
-_AT_ONCE = datetime.min.replace(tzinfo=UTC)
 _UNWATCHED = "no scheduler is running, so the deadline of run %d raises no more alerts until one is"
 
 
@@ -44,7 +44,7 @@ class _Monitored:
 
     deadlines: Mapping[str, Deadline]
     on_slow: list[Message]
-    predict_at: datetime = _AT_ONCE
+    predict_at: datetime = AT_ONCE
     history: ChainHistory | None = None
     slow: set[str] = field(default_factory=set)
 
@@ -70,7 +70,7 @@ class DeadlineMonitor:
     def watch(self, run: LiveRun) -> None:
         if self._monitored_for(run).is_watched:
             self._watched.add(run)
-            self._predict_at(run, _AT_ONCE)
+            self._predict_at(run, AT_ONCE)
 
     def unwatch(self, run: LiveRun) -> None:
         self._watched.discard(run)
@@ -78,7 +78,7 @@ class DeadlineMonitor:
     def on_clock_set(self) -> None:
         self._queue.clear()
         for run in self._watched:
-            self._predict_at(run, _AT_ONCE)
+            self._predict_at(run, AT_ONCE)
 
     def poll(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         """Poll this driver's runs for predicted misses, slow steps and due alerts."""
@@ -104,7 +104,7 @@ class DeadlineMonitor:
     def due_alerts(self, tx: Connection, now: datetime, driver_id: str | None = None) -> list[TickAction]:
         """Return the actions that raise the due alerts of one driver's runs, or else of every deadline."""
         return [
-            partial(self._alerter.raise_due_alerts, found)
+            self._alerter.action_for(found)
             for found in deadlines.ids_with_alert_due(tx, now, driver_id, _MOST_AT_ONCE)
         ]
 

@@ -107,6 +107,9 @@ class Executor(ABC):
     def forget(self, run: LiveRun) -> None:
         """Drop what a failed tick may have made untrue of a run, but let its attempts go on until it is reattached."""
 
+    def withdraw_queued(self, tick: Tick) -> None:
+        """Take back the attempts that were submitted, but that nobody has begun."""
+
     def on_outage_ended(self, tick: Tick) -> None:
         """Allow for the time in which nobody could reach the store."""
 

@@ -113,12 +113,13 @@ class CeleryExecutor(Executor):
         return queues
 
     def stop(self, key: AttemptKey, tick: Tick) -> None:
-        submitted = self._submitted[key]
-        if remote_attempts.remove_unclaimed(tick.tx, submitted.id):
-            self._drop(key)
-            cancel_unstarted_attempt(submitted.run, key.step, tick.now)
-        else:
-            remote_attempts.send_stop_signal(tick.tx, submitted.id, StopSignal.STOP)
+        if not self._withdraw(key, tick):
+            remote_attempts.send_stop_signal(tick.tx, self._submitted[key].id, StopSignal.STOP)
+
+    def withdraw_queued(self, tick: Tick) -> None:
+        for key, submitted in list(self._submitted.items()):
+            if tick.lock_for_update(submitted.run):
+                self._withdraw(key, tick)
 
     def kill_all(self) -> None:
         self._context.post(self._kill_all)
@@ -151,6 +152,14 @@ class CeleryExecutor(Executor):
         for submitted in self._submitted.values():
             if tick.lock_for_update(submitted.run):
                 remote_attempts.send_stop_signal(tick.tx, submitted.id, StopSignal.KILL)
+
+    def _withdraw(self, key: AttemptKey, tick: Tick) -> bool:
+        """Erase the attempt unless a worker has claimed it. Return whether it was erased."""
+        submitted = self._submitted[key]
+        if is_erased := remote_attempts.remove_unclaimed(tick.tx, submitted.id):
+            self._drop(key)
+            cancel_unstarted_attempt(submitted.run, key.step, tick.now)
+        return is_erased
 
     def _drop(self, key: AttemptKey) -> None:
         del self._submitted[key]

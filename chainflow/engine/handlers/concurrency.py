@@ -13,23 +13,27 @@ from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.store.queries import drivers, remote_attempts, runs
 
 
+class SlotGroup(NamedTuple):
+    """The limits that the attempts of many runs may share."""
+
+    # The job, or else the chain, whose fair share the slots come out of.
+    job: str
+    # None for this machine.
+    queue: str | None
+    pool: str | None
+
+
 class SlotRequest(NamedTuple):
     """The limits that an attempt counts against."""
 
     run: LiveRun
-    pool: str | None
     part_of: str | None
-    # None for this machine.
-    queue: str | None
+    group: SlotGroup
 
     @classmethod
     def of(cls, run: LiveRun, step: str, queue: str | None) -> "SlotRequest":
-        return cls(run, run.definition(step).pool, run.steps[step].part_of, queue)
-
-    @property
-    def job(self) -> str:
-        """Name the job, or else the chain, whose fair share the slot comes out of."""
-        return self.run.record.job_name or self.run.record.chain_name
+        job = run.record.job_name or run.record.chain_name
+        return cls(run, run.steps[step].part_of, SlotGroup(job, queue, run.definition(step).pool))
 
 
 class Slots:
@@ -64,8 +68,8 @@ class Slots:
     def busy_runs(self) -> set[LiveRun]:
         return {request.run for request in self._taken.values()}
 
-    def taken_by_job(self, request: SlotRequest) -> int:
-        return self._by_job[request.job]
+    def taken_by_job(self, group: SlotGroup) -> int:
+        return self._by_job[group.job]
 
     def is_full(self, queue: str | None) -> bool:
         return self._load[queue] >= self.capacity
@@ -75,16 +79,19 @@ class Slots:
         self._others_by_pool = None
         self._full_pools.clear()
 
-    def has_room(self, tx: Connection, request: SlotRequest, pools: Mapping[str, int], now: datetime) -> bool:
-        """Tell whether the run, the partitioned step and the pool each allow one more attempt."""
-        run, pool, part_of, _ = request
+    def has_room_in_run(self, request: SlotRequest) -> bool:
+        """Tell whether the run and the partitioned step each allow one more attempt."""
+        run, part_of, _ = request
         limit = run.record.options.max_parallel or run.chain.spec.max_parallel
         if limit and self._load[run.id] >= limit:
             return False
         partition = run.chain.steps[part_of].partition if part_of else None
         most_parts = partition and partition.max_parallel
-        if most_parts and self._load[AttemptKey(run.id, str(part_of))] >= most_parts:
-            return False
+        return not most_parts or self._load[AttemptKey(run.id, str(part_of))] < most_parts
+
+    def has_room_in_pool(
+        self, tx: Connection, pool: str | None, pools: Mapping[str, int], now: datetime
+    ) -> bool:
         if pool is None:
             return True
         if self._others_by_pool is None:
@@ -99,12 +106,12 @@ class Slots:
         return any(self._fits(pool, pools, others) for pool in self._full_pools)
 
     def _count(self, request: SlotRequest, change: int) -> None:
-        run, pool, part_of, queue = request
+        run, part_of, (job, queue, pool) = request
         for group in (queue, run.id, *([AttemptKey(run.id, part_of)] if part_of else [])):
             self._load[group] += change
             if not self._load[group]:
                 del self._load[group]
-        self._by_job[request.job] += change
+        self._by_job[job] += change
         if pool:
             self._by_pool[pool] += change
 

@@ -17,6 +17,9 @@ from chainflow.executors.supervisor_pool import AttemptEvent, AttemptKey, Superv
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.steps.task import Task
 
+# So many rule queries may run at once, or as many as attempts may if that is more. Each needs a process.
+_QUERIES_AT_ONCE = 8
+
 
 class LocalExecutor(Executor):
     """Its attempts die with the driver. It also runs the rules' queries, wherever the steps go."""
@@ -27,6 +30,9 @@ class LocalExecutor(Executor):
         self._pool = SupervisorPool(root, mark, context.slots.capacity, context.selector, self._receive)
         self._attempts: dict[AttemptKey, LiveRun] = {}
         self._queries: dict[AttemptKey, LiveRun] = {}
+        # Those of them that wait for their turn, the earliest first.
+        self._unsent_queries: dict[AttemptKey, Task] = {}
+        self._most_queries = max(_QUERIES_AT_ONCE, context.slots.capacity)
         self._query_numbers = itertools.count()
         # The number of each attempt that has a process. It changes only after a commit, so it outlasts a failed tick.
         self._started: dict[AttemptKey, int] = {}
@@ -46,9 +52,8 @@ class LocalExecutor(Executor):
         """Run the rules' queries. They take no slot, lest a run wait for one just to learn that it is over."""
         key = AttemptKey(run.id, f'"rules" {next(self._query_numbers)}')  # No step has such a name.
         self._queries[key] = run
-        tick.after_commit.append(
-            partial(self._hand_to_a_supervisor, key, self._context.tasks.probe(run, tick.now))
-        )
+        self._unsent_queries[key] = self._context.tasks.probe(run, tick.now)
+        tick.after_commit.append(self._send_queries)
 
     def stop(self, key: AttemptKey, tick: Tick) -> None:
         tick.after_commit.append(partial(self._pool.stop, key))
@@ -57,6 +62,7 @@ class LocalExecutor(Executor):
         self._pool.kill_all()
 
     def poll(self, tx: Connection, now: datetime) -> Iterable[TickAction]:
+        self._send_queries()
         return ()
 
     def reattach(self, run: LiveRun, tick: Tick) -> dict[str, str | None]:
@@ -70,6 +76,11 @@ class LocalExecutor(Executor):
         attempts = [key for step in run.attempts if (key := AttemptKey(run.id, step)) in self]
         for key in (*queries, *attempts):
             self._pool.kill(key)
+        # Nothing of them may be taken for an attempt of the run, should it come back to this driver.
+        for key in attempts:
+            self._started.pop(key, None)
+        if queries or attempts:
+            self.forget(run)
         self._pool.retire_hosts(run.id)
 
     def forget(self, run: LiveRun) -> None:
@@ -77,6 +88,9 @@ class LocalExecutor(Executor):
             del self._attempts[key]
             self._context.slots.free(key)
         self._queries = {key: asker for key, asker in self._queries.items() if asker is not run}
+        self._unsent_queries = {
+            key: task for key, task in self._unsent_queries.items() if key in self._queries
+        }
 
     def kill_strays(self) -> None:
         """Kill the attempts that were forgotten, and that no run has claimed since."""
@@ -92,6 +106,11 @@ class LocalExecutor(Executor):
     def _start(self, key: AttemptKey, task: Task) -> None:
         self._started[key] = task.attempt
         self._hand_to_a_supervisor(key, task)
+
+    def _send_queries(self) -> None:
+        while self._unsent_queries and len(self._queries) - len(self._unsent_queries) < self._most_queries:
+            key = next(iter(self._unsent_queries))
+            self._hand_to_a_supervisor(key, self._unsent_queries.pop(key))
 
     def _hand_to_a_supervisor(self, key: AttemptKey, task: Task) -> None:
         try:
@@ -110,6 +129,7 @@ class LocalExecutor(Executor):
         if key in self._queries:
             assert isinstance(message, Outcome)
             _record_query_results(self._queries.pop(key), message, tick)
+            tick.after_commit.append(self._send_queries)
             return
         run = self._attempts.get(key)
         if isinstance(message, Outcome):

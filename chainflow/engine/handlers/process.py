@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from chainflow import templates
 from chainflow.engine.handlers.base import DriverContext, Executor, StepHandler
 from chainflow.engine.handlers.concurrency import SlotRequest
+from chainflow.engine.handlers.ready_steps import ReadySteps
 from chainflow.engine.handlers.task_builder import log_name
 from chainflow.engine.launch import edits
 from chainflow.engine.launch.chunk_history import BoundChain
@@ -30,8 +31,7 @@ class ProcessHandler(StepHandler):
     def __init__(self, context: DriverContext, executors: Sequence[Executor]) -> None:
         super().__init__(context)
         self._executors = executors
-        # Steps that need the same slots wait together, so that one which cannot begin holds up no other kind.
-        self._ready: dict[SlotRequest, deque[str]] = {}
+        self._ready = ReadySteps()
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
         if run.is_partitioned(step):
@@ -44,7 +44,7 @@ class ProcessHandler(StepHandler):
             run.split(step, parts, tick.now)
         else:
             request = SlotRequest.of(run, step, self._executors[0].queue_for(run.definition(step)))
-            self._ready.setdefault(request, deque()).append(step)
+            self._ready.add(request, step)
 
     def interrupt(self, run: LiveRun, step: str, tick: Tick) -> None:
         key = AttemptKey(run.id, step)
@@ -53,7 +53,7 @@ class ProcessHandler(StepHandler):
                 executor.stop(key, tick)
 
     def detach(self, run: LiveRun) -> None:
-        self._ready = {request: steps for request, steps in self._ready.items() if request.run is not run}
+        self._ready.discard(run)
         for executor in self._executors:
             executor.detach(run)
 
@@ -81,21 +81,19 @@ class ProcessHandler(StepHandler):
         """Fill the free slots in turns, led by the job that holds fewest, so that none starves the others."""
         slots, pools = self._context.slots, self._context.tasks.settings.pools
         slots.begin_round()
-        waiting = deque(() if slots.is_full(None) else sorted(self._ready, key=slots.taken_by_job))
+        waiting = deque(() if slots.is_full(None) else sorted(self._ready.groups, key=slots.taken_by_job))
         while waiting and not slots.is_full(None):
-            request = waiting.popleft()
-            if slots.is_full(request.queue):
+            group = waiting.popleft()
+            request = not slots.is_full(group.queue) and self._ready.first(group, slots.has_room_in_run)
+            if not (request and slots.has_room_in_pool(tick.tx, group.pool, pools, tick.now)):
                 continue
-            run, steps = request.run, self._ready[request]
-            while steps and not run.is_ready(steps[0]):
-                steps.popleft()
-            if steps and slots.has_room(tick.tx, request, pools, tick.now) and tick.lock_for_update(run):
-                self._submit(request, steps.popleft(), tick)
-                waiting.extend([request] if steps else [])
+            step = self._ready.take(request)
+            if request.run.is_ready(step) and tick.lock_for_update(request.run):
+                self._submit(request, step, tick)
                 tick.current_run = None
-            del self._ready[request]
-            if steps:
-                self._ready[request] = steps
+                waiting.append(group)
+            else:
+                waiting.appendleft(group)
 
     def _submit(self, request: SlotRequest, step: str, tick: Tick) -> None:
         run = request.run
@@ -105,7 +103,7 @@ class ProcessHandler(StepHandler):
             run.finish_without_attempt(step, cannot_execute(str(error)), tick.now)
             return
         # A partitioned step's own attempt stays open while its parts run, and must leave them the pool.
-        pool = None if run.is_partitioned(step) else request.pool
+        pool = None if run.is_partitioned(step) else request.group.pool
         run.begin_attempt(step, tick.now, log=log_name(run, step, run.steps[step].attempts + 1), pool=pool)
         self._context.slots.take(AttemptKey(run.id, step), request)
 

@@ -10,7 +10,7 @@ from chainflow import templates
 from chainflow.engine.handlers.base import DriverContext, StepHandler
 from chainflow.engine.handlers.file_poller import FilePoller, FileWait
 from chainflow.engine.handlers.file_watch import FileWatch
-from chainflow.engine.runtime.tick import Tick, TickAction
+from chainflow.engine.runtime.tick import MOST_RUNS_WOKEN, Tick, TickAction
 from chainflow.engine.state.outcomes import cannot_execute
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import revealed_values
@@ -23,8 +23,6 @@ from chainflow.store.queries import events
 _Waiter = tuple[LiveRun, str]
 # An event's name, and its key or None for any.
 _Wanted = tuple[str, str | None]
-# So that a flood of events does not hold the store's lock all at once.
-_EVENTS_AT_ONCE = 100
 
 
 class WaitHandler(StepHandler):
@@ -90,7 +88,7 @@ class WaitHandler(StepHandler):
         self._files.close()
 
     def _offer_new_events(self, tick: Tick) -> None:
-        new = events.sent_after(tick.tx, self._offered_until, _EVENTS_AT_ONCE)
+        new = events.sent_after(tick.tx, self._offered_until, MOST_RUNS_WOKEN)
         for event in new:
             # Those that wait for this very key come before those that take any.
             for wanted in ((event.name, event.key), (event.name, None)):
@@ -98,6 +96,8 @@ class WaitHandler(StepHandler):
                     tick.current_run = None
         if new:
             tick.after_commit.append(partial(setattr, self, "_offered_until", new[-1].id))
+        if len(new) == MOST_RUNS_WOKEN:
+            tick.after_commit.append(partial(self._context.post, self._offer_new_events))
 
     def _take_event(self, waiter: _Waiter, tick: Tick) -> bool:
         """Give the waiter its event, if there is one. Return whether it waits no longer."""

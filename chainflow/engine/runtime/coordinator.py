@@ -61,10 +61,11 @@ class RunCoordinator:
             "notify": NotifyHandler(context),
         }
         self._keeps_blocked_serial_runs = keeps_blocked_serial_runs
+        self.is_draining = False
         # The runs of serial chains that wait for an earlier instance.
         self._blocked = BlockedRuns()
         # They read what other processes have done that bears on these runs.
-        self.pollers: list[Poller[TickAction]] = [
+        self.pollers: list[Poller] = [
             *(each.poll for each in self._handlers.values()),
             self.deadlines.poll,
             self._poll_blocked,
@@ -75,14 +76,16 @@ class RunCoordinator:
         self.runs[run.id] = run
         tick.lock_for_update(run)
         self.deadlines.watch(run)
+        was_ours = last_driver == tick.driver_id
         if last_driver:
-            if not (was_ours := last_driver == tick.driver_id):
+            if not was_ours:
                 run.record_recovery(tick.now)
             self._processes.reattach(run, tick, was_ours=was_ours)
         if run.record.started_at is None and run.chain.spec.serial:
             self._blocked.add(run)
         else:
-            self._begin_run(run, tick)
+            # This driver moves its own timers with the clock.
+            self._begin_run(run, tick, trust_timers=was_ours)
 
     def advance(self, tick: Tick) -> None:
         """Evaluate every changed run and dispatch ready steps, repeating until no run changes; then save them."""
@@ -96,17 +99,18 @@ class RunCoordinator:
                 break
         for root in {run.root for run in tick.locked.values()}:
             if root.record.state is RunState.CHAIN_STALLED and not root.record.pending_final_state:
-                self.release(root, tick)
+                self._release(root, tick)
+            elif self.is_draining and root.record.driver_id and root.is_idle and tick.lock_for_update(root):
+                root.hand_back(tick.now)
+                self._release(root, tick)
         for run in list(tick.locked.values()):
             tick.save(run)
         tick.current_run = None
 
-    def release(self, root: LiveRun, tick: Tick) -> None:
-        """Give up the ownership of a run that now waits for a person or a scheduler, which needs no process."""
-        for run in root.run_tree():
-            if tick.lock_for_update(run):
-                run.release()
-                del tick.needs_evaluation[run.id]
+    def include(self, run_id: int, tick: Tick) -> None:
+        """Have the tick advance the run, although nothing has happened to it."""
+        if run := self.runs.get(run_id):
+            tick.lock_for_update(run)
 
     def detach(self, run: LiveRun) -> None:
         """Drop from memory a run that is no longer this driver's."""
@@ -128,18 +132,21 @@ class RunCoordinator:
         for handler in self._handlers.values():
             handler.close()
 
+    def _release(self, root: LiveRun, tick: Tick) -> None:
+        """Give up the ownership of a run that now waits for a person or a scheduler, which needs no process."""
+        for run in root.run_tree():
+            if tick.lock_for_update(run):
+                run.release()
+                del tick.needs_evaluation[run.id]
+
     def _poll_blocked(self, tx: Connection, now: datetime) -> Iterator[TickAction]:
         for run in self._blocked.next_to_check():
             block = serial.find_block(tx, run.record, now)
             if block is None or block.reason != run.record.reason or not self._keeps_waiting(run, block):
-                yield partial(self._evaluate_again, run.id)
+                yield partial(self.include, run.id)
 
-    def _evaluate_again(self, run_id: int, tick: Tick) -> None:
-        if run := self.runs.get(run_id):
-            tick.lock_for_update(run)
-
-    def _begin_run(self, run: LiveRun, tick: Tick) -> None:
-        run.begin(tick.now)
+    def _begin_run(self, run: LiveRun, tick: Tick, *, trust_timers: bool = False) -> None:
+        run.begin(tick.now, trust_timers=trust_timers)
         for step in list(run.attempts):
             if not run.steps[step].stopping:
                 self._handler(run, step).resume(run, step, tick)
@@ -160,7 +167,7 @@ class RunCoordinator:
             # Its parent would hang, and may be the very run that has to be restarted first.
             run.fail(block.reason, tick.now)
         else:
-            self.release(run, tick)
+            self._release(run, tick)
 
     def _keeps_waiting(self, run: LiveRun, block: serial.SerialBlock) -> bool:
         return block.clears_by_itself or (self._keeps_blocked_serial_runs and run.parent is None)

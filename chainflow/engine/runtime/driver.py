@@ -1,5 +1,6 @@
 """The driver: it owns runs under a lease, and carries them forward one transaction at a time."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -15,19 +16,20 @@ from chainflow.engine.handlers.concurrency import Slots
 from chainflow.engine.handlers.local_executor import LocalExecutor
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime.adoption import RunAdopter
-from chainflow.engine.runtime.clock import ClockStepDetector, Periodic
+from chainflow.engine.runtime.clock import Periodic, after_waiting
 from chainflow.engine.runtime.command_delivery import apply_as_driver, poll_commands
 from chainflow.engine.runtime.coordinator import Executors, RunCoordinator
 from chainflow.engine.runtime.faults import LEFT_UNDONE, ErrorLog
 from chainflow.engine.runtime.lease import DriverLease
 from chainflow.engine.runtime.outage import Outage
 from chainflow.engine.runtime.polling import Poller, poll_each
-from chainflow.engine.runtime.retries import commit_with_retries
+from chainflow.engine.runtime.retries import TickRetrier
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state import operator_commands
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
+from chainflow.protocols.clock_steps import ClockStepDetector
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
 from chainflow.store.backends.base import StoreOutage
@@ -35,8 +37,6 @@ from chainflow.store.database import Store
 
 # How often a driver reads what other processes want of its runs.
 POLL_INTERVAL = timedelta(seconds=0.25)
-# A tick that has waited longer than this for the store's lock corrects its time.
-_LONG_WAIT_SECONDS = 1
 
 # It is told of each change to a run, once that has been committed.
 RunListener = Callable[[LiveRun, Changes], None]
@@ -63,7 +63,7 @@ class Driver:
         executors: Callable[[DriverContext], Executors] = configured_executors,
         listener: RunListener | None = None,
         on_outbox_changed: Callable[[], None] | None = None,
-        pollers: Sequence[Poller[TickAction]] = (),
+        pollers: Sequence[Poller] = (),
         keeps_blocked_serial_runs: bool = False,
     ) -> None:
         """Create a driver. Unless it `keeps_blocked_serial_runs`, it releases those that wait for a person."""
@@ -79,8 +79,9 @@ class Driver:
         self._pollers = pollers
         self._polling = Periodic(POLL_INTERVAL)
         self._clock = ClockStepDetector()
-        self._outage = Outage()
-        self._errors = ErrorLog()
+        self.outage = Outage()
+        self._errors = ErrorLog(logging.getLogger("chainflow.driver"))
+        self._retrier = TickRetrier(self.id, self._commit, self._errors)
 
     @property
     def id(self) -> str:
@@ -92,12 +93,12 @@ class Driver:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.runs) or self.is_behind
+        return bool(self.runs or self._adopter.to_reload)
 
     @property
     def is_behind(self) -> bool:
         """Tell whether the last tick has failed, so that what it held is still to be recorded."""
-        return bool(self._outage or self._adopter.to_reload)
+        return bool(self.outage or self._adopter.to_reload)
 
     def owns(self, run_id: int) -> bool:
         """Tell whether the run is this driver's, even if it is just being read back after a failed tick."""
@@ -115,25 +116,33 @@ class Driver:
         return self._adopter.adopt(record, tick, chain)
 
     def drain(self, role: str) -> None:
-        """Begin no more attempts in processes, and from the next tick on be known to others by this role."""
-        self._context.slots.close()
-        self._lease.change_role(role)
+        """Begin no more attempts in processes, and from the next tick on be known to others by this role.
 
-    def hand_back(self, run: LiveRun, tick: Tick) -> None:
-        """Leave a run for the next scheduler, if it is still idle."""
-        has_changed = any(member.id in tick.locked for member in run.run_tree())
-        if self.runs.get(run.id) is run and not has_changed and run.is_idle and tick.lock_for_update(run):
-            run.hand_back(tick.now)
-            self._coordinator.release(run, tick)
+        Each tick then leaves the runs that it has changed for the next scheduler, if none of their steps is at work.
+        """
+        self._context.slots.close()
+        self._coordinator.is_draining = True
+        self._lease.change_role(role)
+        for executor in self._executors:
+            self.post(executor.withdraw_queued)
+
+    def hand_back(self, run_id: int, tick: Tick) -> None:
+        """While draining, leave a run for the next scheduler if it is idle, although nothing has happened to it."""
+        self._coordinator.include(run_id, tick)
 
     def apply(self, command: OperatorCommand, run: LiveRun, tick: Tick) -> None:
         """Carry out an operator's command. Raises Refused or BadInput, having changed nothing."""
         apply_as_driver(command, run, tick)
 
     def stop_all(self, user: str, reason: str, tick: Tick) -> None:
+        """Stop every run, except those that are about to be handed back."""
+        command, is_draining = (
+            OperatorCommand(verb="stop", user=user, reason=reason),
+            self._coordinator.is_draining,
+        )
         for run in list(self.runs.values()):
-            if not run.parent and tick.lock_for_update(run):
-                operator_commands.apply(OperatorCommand(verb="stop", user=user, reason=reason), run, tick.now)
+            if not (run.parent or (is_draining and run.is_idle)) and tick.lock_for_update(run):
+                operator_commands.apply(command, run, tick.now)
 
     def kill_all(self) -> None:
         """Kill every attempt. Raises StoreError during an outage, since whoever asks this will wait no longer."""
@@ -155,7 +164,7 @@ class Driver:
         coming = [self._lease.renewal.due_at(now), self._coordinator.timers.next_at]
         coming += [self._polling.due_at(now)] if self.runs else []
         due = now if self._context.inbox else min(filter(None, coming))
-        seconds = self._outage.seconds_until_retry if self._outage else (due - now).total_seconds()
+        seconds = self.outage.seconds_until_retry if self.outage else (due - now).total_seconds()
         self.sleep(max(0, min(at_most, seconds)))
 
     def sleep(self, seconds: float) -> None:
@@ -180,25 +189,26 @@ class Driver:
         """
         inbox = self._context.inbox
         if step := self._clock.take_step():
-            inbox.appendleft(partial(self._coordinator.timers.shift, step))
+            self._coordinator.timers.on_clock_set(step)
             self._coordinator.deadlines.on_clock_set()
-        if self._outage.seconds_until_retry:
+        if self.outage.seconds_until_retry:
             inbox.extend(actions)
             return
-        posted = self._take_inbox()
+        timers = [] if self.is_behind else self._coordinator.timers.take_due(now)
+        # What has already happened comes first, so that a timer or a command meets each run as it is.
+        kept = [*self._take_inbox(), *timers, *actions]
         try:
-            # What has already happened comes first, so that a timer or a command meets each run as it is.
-            due = [*posted, *self._timers(now), *actions, *self._poll(now)]
+            due = [*kept, *self._poll(now)]
             if not (due or self.is_behind or self._lease.renewal.is_due(now)):
                 return
-            tick = commit_with_retries(self._commit, due, now, self.id, self._errors)
+            tick = self._retrier.commit(due, now)
         except Exception as error:
-            inbox.extendleft(reversed([*posted, *actions]))
+            inbox.extendleft(reversed(dict.fromkeys(kept)))
             if not isinstance(error, StoreOutage):
                 raise
-            self._outage.record_failure(error)
+            self.outage.record_failure(error)
         else:
-            self._outage.end()
+            self.outage.end()
             self._after_commit(tick)
 
     def close(self) -> None:
@@ -206,7 +216,9 @@ class Driver:
         for executor in self._executors:
             executor.close()
         self._context.selector.close()
-        self._lease.give_up()
+        # Asking a locked store once more would only keep whoever has given up on it waiting.
+        if not self.outage:
+            self._lease.give_up()
 
     def __enter__(self) -> Self:
         return self
@@ -218,30 +230,27 @@ class Driver:
         inbox = self._context.inbox
         return [inbox.popleft() for _ in range(len(inbox))]
 
-    def _timers(self, now: datetime) -> list[TickAction]:
-        timer = self._coordinator.timers.next_at
-        return [self._coordinator.timers.fire] if timer and timer <= now else []
-
     def _commit(self, tick: Tick, actions: Sequence[TickAction]) -> None:
+        if tick.faults:
+            self._lease.renew_alone(self._executors)
         asked_at = time.monotonic()
         try:
             with self._store.write() as tick.tx:
-                if (waited := time.monotonic() - asked_at) > _LONG_WAIT_SECONDS:
-                    tick.now += timedelta(seconds=waited)
+                tick.now = after_waiting(tick.now, asked_at)
                 self._perform(tick, actions)
         except Exception:
             self._adopter.reload_later(tick.touched)
-            self._lease.renewal.mark_due()
             raise
 
     def _perform(self, tick: Tick, actions: Sequence[TickAction]) -> None:
-        if self._outage:
+        if self.outage:
             # The last tick may have been committed after all, with its notifications.
             tick.outbox_changed = True
             for executor in self._executors:
                 executor.on_outage_ended(tick)
         self._adopter.reload(tick)
-        if self._lease.renewal.is_due(tick.now):
+        self._coordinator.timers.plan_moves()
+        if self.outage or tick.faults or self._lease.renewal.is_due(tick.now):
             self._lease.renew(tick, self.runs, self._executors)
         for action in dict.fromkeys(actions):
             tick.perform(action)
@@ -265,6 +274,6 @@ class Driver:
         if self.is_behind or not (self.runs or self._pollers) or not self._polling.is_due(now):
             return []
         self._polling.mark_done(now)
-        commands: Poller[TickAction] = partial(poll_commands, self.id, self.runs)
+        commands: Poller = partial(poll_commands, self.id, self.runs)
         pollers = [commands, *self._coordinator.pollers, *self._pollers]
         return poll_each(self._store, pollers, now, partial(self._errors.write, LEFT_UNDONE))

@@ -47,7 +47,16 @@ class DriverLease:
             for run_id in owned.keys() - runs.ids_owned_by(tick.tx, self.driver_id):
                 tick.lost[run_id] = owned[run_id]
         drivers.renew(tick.tx, self._record, since + self._length)
-        self.renewal.mark_done(tick.now)
+        tick.after_commit.append(partial(self.renewal.mark_done, tick.now))
+
+    def renew_alone(self, executors: Sequence[Executor]) -> None:
+        """Renew a lease that is due in a transaction of its own, since that of the tick may fail many more times."""
+        tick = Tick(utc_now(), self.driver_id)
+        if self._store.is_shared and self.renewal.is_due(tick.now):
+            with self._store.write() as tick.tx:
+                self.renew(tick, {}, executors)
+            for work in tick.after_commit:
+                work()
 
     def give_up(self) -> None:
         # If this fails the lease runs out by itself, and the error that matters is already on its way up.

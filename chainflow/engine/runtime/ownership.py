@@ -14,6 +14,9 @@ from sqlalchemy import Connection
 from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.store.queries import drivers
 
+# The roles of drivers that others ask for. A stopping scheduler takes on no more runs.
+SCHEDULER, STOPPING_SCHEDULER = "scheduler", "stopping scheduler"
+
 
 def renewal_interval(lease: timedelta) -> timedelta:
     return lease / 6
@@ -31,7 +34,7 @@ def this_process(role: str, now: datetime) -> DriverRecord:
         host=socket.gethostname(),
         machine=this_machine(),
         pid=os.getpid(),
-        born=_born(psutil.Process()),
+        born=_born(os.getpid()),
         started_at=now,
         lease_ends_at=now,
     )
@@ -44,8 +47,8 @@ def is_alive(driver: DriverRecord | None, now: datetime) -> bool:
     if driver.machine != this_machine():
         return driver.lease_ends_at > now
     try:
-        process = psutil.Process(driver.pid)
-        return process.status() != psutil.STATUS_ZOMBIE and abs(_born(process) - driver.born) < 1.5
+        is_zombie = psutil.Process(driver.pid).status() == psutil.STATUS_ZOMBIE
+        return not is_zombie and abs(_born(driver.pid) - driver.born) < 1.5
     except psutil.NoSuchProcess:
         return False
     except psutil.AccessDenied:
@@ -57,9 +60,7 @@ def is_driven(tx: Connection, run: RunRecord, now: datetime) -> bool:
 
 
 def has_scheduler(tx: Connection, now: datetime) -> bool:
-    return any(
-        driver.role == "scheduler" and is_alive(driver, now) for driver in drivers.get_all(tx).values()
-    )
+    return any(driver.role == SCHEDULER and is_alive(driver, now) for driver in drivers.get_all(tx).values())
 
 
 @cache
@@ -73,6 +74,8 @@ def this_machine() -> str:
     return " ".join(parts)
 
 
-def _born(process: psutil.Process) -> float:
+def _born(pid: int) -> float:
     """Return when a process began, counted from the boot so that setting the clock does not change it."""
-    return process.create_time() - psutil.boot_time()
+    # In this order, since psutil before 7.1 counts from the time of the boot as it last read it.
+    booted = psutil.boot_time()
+    return psutil.Process(pid).create_time() - booted

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.engine.runtime import repository, run_events
 from chainflow.engine.runtime.faults import shortened
-from chainflow.engine.runtime.ownership import is_alive, is_driven
+from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.state.outcomes import cancel_unstarted_attempt, close_run_tree, record_outcome
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.processes import kill_owned_by
@@ -20,7 +20,7 @@ from chainflow.protocols.secrets import Revealer
 from chainflow.protocols.states import RunState
 from chainflow.store import pg_notify
 from chainflow.store.backends.base import is_postgres
-from chainflow.store.queries import drivers, remote_attempts, runs
+from chainflow.store.queries import remote_attempts, runs
 
 _KILLS_LAST_SECONDS = 2
 
@@ -29,13 +29,6 @@ def is_orphan(tx: Connection, run: RunRecord, now: datetime) -> bool:
     """Tell whether an outermost run needs a driver: it is queued, or its own has died."""
     is_wanted = run.state is RunState.QUEUED or run.driver_id is not None
     return is_wanted and not (run.parent_id or run.ended_at or is_driven(tx, run, now))
-
-
-def orphan_ids(tx: Connection, now: datetime) -> list[int]:
-    """Return the ids of the runs for which `is_orphan` holds, without reading those that are looked after."""
-    known = drivers.get_all(tx)
-    dead = [owner for owner in runs.owners(tx) if not is_alive(known.get(owner), now)]
-    return runs.ids_queued_or_owned_by(tx, dead)
 
 
 def claim_run_tree(

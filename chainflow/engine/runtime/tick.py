@@ -13,6 +13,9 @@ from chainflow.engine.state.steps import Changes
 from chainflow.protocols.records import RunRecord
 from chainflow.store.queries import runs
 
+# Timers and events wake at most so many runs in one tick, which keeps it short even if it is tried many times.
+MOST_RUNS_WOKEN = 25
+
 
 @dataclass
 class Tick:
@@ -73,3 +76,14 @@ class Tick:
 
 # Something to be done inside a tick's transaction.
 TickAction = Callable[[Tick], object]
+
+
+@dataclass(frozen=True)
+class WithFallback:
+    """An action that is replaced by another, instead of being dropped, if it keeps failing through no run's fault."""
+
+    action: TickAction
+    fallback: Callable[[Exception], TickAction]
+
+    def __call__(self, tick: Tick) -> None:
+        self.action(tick)

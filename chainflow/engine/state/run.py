@@ -104,7 +104,7 @@ class LiveRun(RunSteps):
             {**params, "planned": planned}, self._seen_by_facts, now.astimezone(planned.tzinfo)
         )
 
-    def begin(self, now: datetime) -> None:
+    def begin(self, now: datetime, *, trust_timers: bool = False) -> None:
         """Begin a new run, or go on with one that was read back from the store."""
         record = self.record
         if record.started_at is None:
@@ -122,7 +122,8 @@ class LiveRun(RunSteps):
             self.enqueue_completion(name)
         for step in self.steps.values():
             if step.due_at:
-                self.limit_timer(step.name, now)
+                if not trust_timers:
+                    self.limit_timer(step.name, now)
                 self.timers.append((step.due_at, step.name))
             elif self.is_ready(step.name):
                 self.to_begin.append(step.name)
@@ -145,15 +146,15 @@ class LiveRun(RunSteps):
             else:
                 self._report_rule_error()
 
-    @property
-    def has_timers(self) -> bool:
-        return self._poll_at is not None or super().has_timers
+    def timer_ends(self) -> dict[str, datetime]:
+        return super().timer_ends() | ({RULES: self._poll_at} if self._poll_at else {})
 
-    def shift_timers(self, span: timedelta) -> None:
-        super().shift_timers(span)
-        if self._poll_at:
-            self._poll_at += span
-            self.timers.append((self._poll_at, RULES))
+    def move_timer(self, name: str, due_at: datetime) -> None:
+        if name != RULES:
+            super().move_timer(name, due_at)
+        else:
+            self._poll_at = due_at
+            self.timers.append((due_at, RULES))
 
     def stop(self, reason: str, now: datetime) -> None:
         """Stop the steps and end the run. No rule is evaluated after this, so nothing comes back to life."""

@@ -123,17 +123,13 @@ class RunSteps:
         elif self.is_overdue(name, now) and self.steps[name].state in ACTIVE:
             self.schedule(name, self.steps[name].state)
 
-    @property
-    def has_timers(self) -> bool:
-        return any(step.due_at for step in self.steps.values())
+    def timer_ends(self) -> dict[str, datetime]:
+        """Return when each delay and time limit runs out."""
+        return {step.name: step.due_at for step in self.steps.values() if step.due_at}
 
-    def shift_timers(self, span: timedelta) -> None:
-        """Move the end of every delay and time limit, and announce them all anew."""
-        self.timers.clear()
-        for step in self.steps.values():
-            if step.due_at:
-                self.mark_dirty(step.name).due_at = due_at = step.due_at + span
-                self.timers.append((due_at, step.name))
+    def move_timer(self, name: str, due_at: datetime) -> None:
+        self.mark_dirty(name).due_at = due_at
+        self.timers.append((due_at, name))
 
     def limit_timer(self, name: str, now: datetime) -> None:
         """Cut a delay or a time limit to its full length from now, which it exceeds if a clock was ahead."""

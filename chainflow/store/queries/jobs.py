@@ -3,12 +3,13 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from chainflow.protocols.environment import AT_ONCE
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.backends.prepared import PreparedStatement
@@ -17,8 +18,6 @@ from chainflow.store.schema.columns import by_key
 from chainflow.store.schema.history import runs
 from chainflow.store.schema.rows import run_from_row
 
-# As a job's `next_check_at`, it has come by any clock, even one that is set back afterwards.
-AT_ONCE = datetime.fromtimestamp(0, UTC)
 # What is remembered of a job that has left the files, since a checkout can take one away for a moment.
 _REMOVED_MARK = "removed job "
 _TIMES = ("anchor", "next_planned_at")
@@ -141,6 +140,10 @@ def _state_as_json(record: JobRecord) -> str:
 def due(tx: Connection, now: datetime) -> list[str]:
     """Return the names of the jobs that a scheduler has something to do for."""
     return list(tx.scalars(_DUE, {"now": now}))
+
+
+def with_restart_planned(tx: Connection) -> list[str]:
+    return list(tx.scalars(select(jobs.c.name).where(jobs.c.restart_at.is_not(None))))
 
 
 def mark_due(tx: Connection, name: str) -> None:

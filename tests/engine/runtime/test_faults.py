@@ -1,6 +1,7 @@
 """An error of our own code is planted at each stage of a tick, beside a healthy run whose step is at work."""
 
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -9,7 +10,9 @@ from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime import coordinator, repository, run_events
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.supervisor_pool import SupervisorPool
+from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.environment import utc_now
+from chainflow.protocols.states import StepStatus
 from chainflow.scheduler.daemon import Scheduler
 from chainflow.store.database import Store
 from chainflow.store.queries import runs
@@ -136,3 +139,25 @@ def test_an_error_in_watching_a_deadline_fails_nothing_and_is_logged_once(night,
 def test_an_error_in_starting_a_process_fails_only_its_step(night):
     night.trip(SupervisorPool, "start", lambda _, key, *__: key.step == "b")
     assert states(night.play("bad")) == {"a": "SUCCEEDED", "b": "FAILED"}
+
+
+# A run that is read back sets its timers, looks for its files and asks its queries anew, so these recur a tick later.
+ANSWERS = {
+    "timer": ("{wait: {event: never}, timeout: 0.05s}", "TRUE", "on_timer"),
+    "file": ("{wait: {file: chains/c.yaml, steady: 0s}}", "TRUE", "end_attempt"),
+    "query": ("{wait: {event: never}}", "EXISTS (SELECT 1)", "receive_query_results"),
+}
+
+
+@pytest.mark.parametrize("night", ["sqlite"], indirect=True)
+def test_an_error_that_recurs_only_in_later_ticks_fails_its_run_too(night):
+    night.project.write("chainflow.yaml", "connections: {db: 'sqlite://'}")
+    for name, (step, condition, method) in ANSWERS.items():
+        rules = f"rules: [{condition} -> START s, s COMPLETED -> END, OTHERWISE -> END 1]"
+        night.project.chain(f"connection: db\nsteps: {{s: {step}}}\n{rules}", name)
+        night.trip(LiveRun, method, partial(is_an_answer_to, name))
+        assert "could not carry it on" in night.play(name)["reason"]
+
+
+def is_an_answer_to(chain, run, *arguments):
+    return run.chain.name == chain and Outcome(StepStatus.stopped()) not in arguments
