@@ -15,6 +15,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def strip_control_codes(text: str) -> str:
     """Remove whatever in a step's or a file's text could move the cursor or retitle the terminal."""
+    if text.isprintable():
+        return text
     return displayable(_CONTROL.sub(" ", _ESCAPE_SEQUENCE.sub("", text)))
 
 
@@ -38,6 +40,8 @@ def step_note(step: StepRecord, now: datetime, *, with_counters: bool = True) ->
         return ", ".join(
             flag.replace("_", " ") for flag in ("skip", "pause", "pause_before") if getattr(step, flag)
         )
+    if not (step.kept_from or step.attempts > 1 or step.note or step.counters or step.error):
+        return _activity(step, now)
     notes = [f"kept from run {step.kept_from}"] if step.kept_from else []
     notes += [f"attempt {step.attempts}"] if step.attempts > 1 else []
     notes += [_activity(step, now), one_line(step.note), _counters(step) if with_counters else ""]

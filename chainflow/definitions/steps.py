@@ -104,7 +104,10 @@ class Step(KindOptions, _KindKeys):
 
     @property
     def kind(self) -> str:
-        return next(key for key in KINDS if getattr(self, key) is not None)
+        for key in KINDS:
+            if getattr(self, key) is not None:
+                return key
+        raise AssertionError("a step is validated to have a kind")
 
     @property
     def traits(self) -> StepKind[Any]:

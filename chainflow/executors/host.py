@@ -7,7 +7,9 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from _signal import SIG_IGN as _IGNORE  # type: ignore[import-not-found]
+from _signal import signal as _set_handler
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType, TracebackType
@@ -31,6 +33,7 @@ from chainflow.steps.values import storable
 _OUR_CODE = str(Path(__file__).parents[1]) + os.sep
 _CANCEL_AGAIN_SECONDS = 0.5
 _REPORTER = Reporter()
+_IF_CLOSED = suppress(OSError, ValueError, AttributeError)
 # A supervisor notes these and lives on. A host must not inherit that.
 CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -191,19 +194,18 @@ def serve_steps(supervisor: BlockingConnection, tasks: TaskDecoder) -> None:
     sys.stderr = sys.__stderr__ = _stream(2)  # type: ignore[misc]
     # A process that a step forks must die of SIGTERM as usual.
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    pid, environment, search_path = os.getpid(), dict(_raw_environment()), list(sys.path)
+    pid, environment, search_path = os.getpid(), _Environment(), list(sys.path)
     with suppress(EOFError, ConnectionError):
         while True:
             task = tasks.decode(supervisor.recv())
             sys.path[:] = [str(task.root), str(task.chain_folder), *search_path]
             os.chdir(task.root)
-            os.environ.update(task.env)
+            environment.set(task.env)
             outcome = _run_attempt(task, _HostSupervision(supervisor, task.stop_grace))
             can_print = _flush()
             if os.getpid() != pid:
                 os._exit(min(outcome.status.error_code or 0, 255))
             supervisor.send((outcome, not can_print or threading.active_count() > 1 or processes.reap({})))
-            _restore(environment)
 
 
 def _stream(fd: int) -> io.TextIOWrapper:
@@ -229,11 +231,12 @@ def _run_attempt(task: Task, supervised: _HostSupervision) -> Outcome:
 def _perform(task: Task, context: StepContext, supervised: _HostSupervision) -> Outcome:
     assert not isinstance(task.work, Command)
     try:
-        signal.signal(signal.SIGTERM, supervised.on_stop)
+        # `signal.signal` raises and catches an error for each handler that it replaces, a tenth of a short step.
+        _set_handler(signal.SIGTERM, supervised.on_stop)
         try:
             output = task.work.perform(context)
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            _set_handler(signal.SIGTERM, _IGNORE)
             if supervised.told_to_stop:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         limit = task.output_limit
@@ -278,7 +281,7 @@ def _users_frames(frames: TracebackType | None) -> TracebackType | None:
 def _flush() -> bool:
     """Flush the standard streams. Return False if the step has closed one, which the next step would need."""
     for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
+        with _IF_CLOSED:
             stream.flush()
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     try:
@@ -287,14 +290,25 @@ def _flush() -> bool:
         return False
 
 
-def _restore(environment: dict[bytes, bytes]) -> None:
-    now = _raw_environment()
-    for name in now.keys() - environment.keys():
-        del os.environb[name]
-    if now != environment:
-        os.environb.update(environment)
+class _Environment:
+    """This gives each step the host's environment with the step's own variables, by changing only what differs."""
 
+    def __init__(self) -> None:
+        # Undecoded, since decoding every variable would cost more than a short step does.
+        self._current: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
+        self._original = self._as_left = dict(self._current)
+        self._variables: Mapping[str, str] = {}
 
-def _raw_environment() -> dict[bytes, bytes]:
-    """Return the environment undecoded, since decoding every variable would cost more than a short step does."""
-    return os.environb._data  # type: ignore[attr-defined, no-any-return]
+    def set(self, variables: Mapping[str, str]) -> None:
+        if self._current != self._as_left or not self._variables.keys() <= variables.keys():
+            self._restore()
+        for name, value in variables.items():
+            if self._variables.get(name) != value:
+                os.environ[name] = value
+        self._variables, self._as_left = variables, self._current.copy()
+
+    def _restore(self) -> None:
+        for name in self._current.keys() - self._original.keys():
+            del os.environb[name]
+        os.environb.update(self._original.items() - self._current.items())
+        self._variables = {}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -90,12 +91,24 @@ class RunRecord:
     @property
     def log_folder(self) -> str:
         """Name the folder of the run's logs. It has the date, so that two stores of one workspace never share it."""
-        return f"{self.id}_{self.created_at:%Y-%m-%d_%H%M%S}"
+        return _log_folder(self.id, self.created_at)
 
     def entry(self, at: datetime, operation: str, **details: Any) -> "LogEntry":
         """Make an entry about this run for the audit log."""
-        about: dict[str, Any] = {"job_name": self.job_name, "chain_name": self.chain_name, "run_id": self.id}
-        return LogEntry(at=at, operation=operation, planned_at=self.planned_at, **about, **details)
+        return LogEntry(
+            at=at,
+            operation=operation,
+            job_name=self.job_name,
+            chain_name=self.chain_name,
+            run_id=self.id,
+            planned_at=self.planned_at,
+            **details,
+        )
+
+
+@lru_cache(maxsize=256)  # Every attempt asks twice.
+def _log_folder(run_id: int, created_at: datetime) -> str:
+    return f"{run_id}_{created_at:%Y-%m-%d_%H%M%S}"
 
 
 @dataclass(frozen=True)

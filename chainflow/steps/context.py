@@ -40,8 +40,8 @@ class StepContext:
     def __init__(self, task: Task, link: Link) -> None:
         self._task = task
         self._link = link
-        self._step = copy.deepcopy(dict(task.step_context))
-        self._run = copy.deepcopy(dict(task.run_context))
+        self._step = copy.deepcopy(dict(task.step_context)) if task.step_context else {}
+        self._run = copy.deepcopy(dict(task.run_context)) if task.run_context else {}
         self._counters: Counter[str] = Counter()
         self._progress: tuple[float, float | None] | None = None
         self._exit_status: str | None = None
@@ -164,6 +164,8 @@ class StepContext:
 
     def _counters_and_progress(self) -> tuple[dict[str, int], tuple[float, float | None] | None]:
         """Return both as plain numbers, since the driver must not have to import a step's types."""
+        if not self._counters and not self._progress:
+            return {}, None
         try:
             counters = {str(name): int(count) for name, count in dict(self._counters).items()}
             done, total = self._progress or (0, None)

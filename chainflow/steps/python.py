@@ -3,6 +3,8 @@
 import importlib
 import inspect
 from collections.abc import Callable
+from functools import lru_cache
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from chainflow.protocols.errors import StepFailed, suggest
@@ -17,7 +19,9 @@ class FunctionCall(NamedTuple):
 
     def perform(self, context: StepContext) -> Any:
         function = load_function(self.reference)
-        result = function(context) if _takes_an_argument(function) else function()
+        # Other callables may be unhashable, or made anew for each step.
+        check = _function_takes_an_argument if isinstance(function, FunctionType) else _takes_an_argument
+        result = function(context) if check(function) else function()
         if inspect.iscoroutine(result):
             import asyncio
 
@@ -58,3 +62,6 @@ def _takes_an_argument(function: Callable[..., Any]) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+_function_takes_an_argument = lru_cache(maxsize=256)(_takes_an_argument)

@@ -5,11 +5,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from chainflow.api.runs.progress import ProgressListener, RunUpdate
-from chainflow.cli.render.text import COLOURS, STEP_COLUMNS, echo, elapsed, local_time, one_line, step_row
+from chainflow.api.text import step_note
+from chainflow.cli.render.text import COLOURS, STEP_COLUMNS, elapsed, local_time, one_line, step_row
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState
@@ -58,26 +60,18 @@ class _LinePrinter:
 
     def __call__(self, update: RunUpdate) -> None:
         now, record, lines = utc_now(), update.run, []
-        if not record.parent_id and update.has_started:
+        if update.has_started and not record.parent_id:
             restart = f", as a restart of run {record.restart_of}" if record.restart_of else ""
             lines.append(f"run {record.id} of {record.chain_name} started{restart}")
-        lines += [one_line(error, 500) for error in update.fact_errors]
+        lines += update.fact_errors
         for step in sorted(update.changed_steps, key=_print_order):
             if self._should_print(step, now):
-                name, state, code, exit_status, took, note = step_row(step, now)
-                details = [
-                    code and f"code {code}",
-                    "" if exit_status in ("COMPLETED", state) else exit_status,
-                ]
-                remark = ", ".join(filter(None, [*details, took if step.ended_at else "", note]))
-                lines.append(
-                    one_line(f"{update.path}{name} {state}" + (f" ({remark})" if remark else ""), 500)
-                )
+                lines.append(update.path + _describe(step, now))
+        stamp = _stamp(int(now.timestamp()))
         # A reader that has gone, as after `| head`, is no reason to break off a run.
         with suppress(OSError):
-            if lines:
-                stamp = local_time(now)
-                echo(*(f"{stamp} {line}" for line in lines), err=True)
+            # There is no colour to drop, and `echo` would take as long as all the rest.
+            sys.stderr.write("".join([f"{stamp} {one_line(line, 500)}\n" for line in lines]))
 
     def _should_print(self, step: StepRecord, now: datetime) -> bool:
         state, attempts, at = self._last_printed.get(
@@ -86,6 +80,22 @@ class _LinePrinter:
         if should_print := (state, attempts) != (step.state, step.attempts) or now - at >= _PROGRESS_LINE:
             self._last_printed[step.run_id, step.name] = step.state, step.attempts, now
         return should_print
+
+
+def _describe(step: StepRecord, now: datetime) -> str:
+    details = [f"code {step.error_code}"] if step.error_code else []
+    if step.exit_status and step.exit_status not in ("COMPLETED", step.state):
+        details.append(step.exit_status)
+    if step.started_at and step.ended_at and step.state is not StepState.NOT_STARTED:
+        details.append(elapsed(step.started_at, step.ended_at))
+    if note := step_note(step, now):
+        details.append(note)
+    return f"{step.name} {step.state} ({', '.join(details)})" if details else f"{step.name} {step.state}"
+
+
+@lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return local_time(datetime.fromtimestamp(second, UTC))
 
 
 def _print_order(step: StepRecord) -> tuple[bool, int]:

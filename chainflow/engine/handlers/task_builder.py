@@ -42,9 +42,26 @@ PROBE_SECONDS = 300
 _MAX_FILE_STEM = 180
 _UNSAFE_IN_FILE_NAME = re.compile(r"[^\w\[\]-]")
 _NO_SECRETS = Secrets()
+# A field that is the same object as in the last task is not sent again.
+_EMPTY: Mapping[str, Any] = {}
 # So that no step pays for a pass over all the others.
 _ENV_WITH_SECRETS: WeakKeyDictionary[Chain, frozenset[tuple[str, str]]] = WeakKeyDictionary()
 _secrets_of = lru_cache(maxsize=64)(Secrets)
+
+
+class _Renderer:
+    """This renders one step's templates. What they see is gathered for the first, since most steps have none."""
+
+    def __init__(self, run: RunView, own_values: dict[str, Any]) -> None:
+        self._run = run
+        self._own_values = own_values
+
+    def __call__(self, text: str) -> str:
+        return templates.render(text, self.values) if templates.is_template(text) else text
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        return revealed_values(self._run) | self._own_values
 
 
 class TaskBuilder:
@@ -61,18 +78,19 @@ class TaskBuilder:
         step = run.chain.steps[record.part_of or name]
         reveal = run.revealer.reveal
         part = reveal(record.part_value) if record.part_of else None
-        values = revealed_values(run) | ({"partition": part} if record.part_of else {})
+        render = _Renderer(run, {"partition": part} if record.part_of else {})
         to_plan = None if record.part_of else step.partition
-        # The planner cannot render a variable that needs the value of a part.
-        texts = {
-            k: v for k, v in step.env.items() if not (to_plan and "partition" in templates.names_used(v))
+        env = {
+            name: self._env_value(text, render.values)
+            for name, text in step.env.items()
+            # The planner cannot render a variable that needs the value of a part.
+            if not (to_plan and "partition" in templates.names_used(text))
         }
-        env = {key: self._env_value(text, values) for key, text in texts.items()}
         key = idempotency_key(run, name)
-        render = partial(templates.render, values=values)
         work = _planner(to_plan, render) if to_plan else step.traits.work(render)
-        step_context = reveal(record.context or {})
-        run_context = reveal(run.run_context | (record.run_context or {}))
+        step_context = reveal(record.context) if record.context else _EMPTY
+        shared = run.run_context | (record.run_context or {})
+        run_context = reveal(shared) if shared else _EMPTY
         known = self._secrets(run)
         return base._replace(
             work=work,
@@ -86,7 +104,7 @@ class TaskBuilder:
                 **env,
             },
             secrets=known,
-            named_statuses=named_statuses(outermost(run).chain) if known else frozenset(),
+            named_statuses=named_statuses(outermost(run).chain) if known.known else base.named_statuses,
             timeout=step.timeout.total_seconds() if step.timeout else None,
             stop_grace=step.stop_grace.total_seconds(),
             idempotency_key=key,
@@ -138,7 +156,10 @@ class TaskBuilder:
 
     def _secrets(self, run: RunView) -> Secrets:
         """Return the secrets to mask. Call it after revealing, since a replaced secret must still be masked."""
-        known = frozenset(self._known_secrets(outermost(run).chain)).union(run.revealer.revealed.known)
+        chain, revealed = outermost(run).chain, run.revealer.revealed.known
+        if not (revealed or self._shared_secrets or _env_with_secrets(chain)):
+            return _NO_SECRETS
+        known = frozenset(self._known_secrets(chain)).union(revealed)
         return _secrets_of(known, _salt(run.record)) if known else _NO_SECRETS
 
     def _known_secrets(self, chain: Chain) -> set[Secret]:

@@ -1,10 +1,12 @@
 """Speed up the statements that run for every step. On SQLite, SQLAlchemy's overhead exceeds their own cost."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from types import NoneType
+from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, Connection, Dialect, Insert, Update
+from sqlalchemy import Boolean, Connection, Insert, Update
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from chainflow.store.backends.sqlite import run_bare
 
@@ -22,7 +24,7 @@ class PreparedStatement:
         self._getters = {
             name: attrgetter(s) if isinstance(s, str) else s for name, s in self._sources.items()
         }
-        self._compiled: tuple[str, Callable[[object], Sequence[Any]]] | None = None
+        self._for_sqlite: _SqliteStatement | None = None
 
     def run(self, tx: Connection, records: Collection[object]) -> int:
         """Execute the statement for each record, and return how many rows it changed."""
@@ -31,30 +33,56 @@ class PreparedStatement:
         if tx.dialect.name != "sqlite":
             values = [{name: get(record) for name, get in self._getters.items()} for record in records]
             return tx.execute(self._statement, values).rowcount
-        sql, values_of = self._compiled = self._compiled or self._compile(tx.dialect)
-        return run_bare(tx, sql, map(values_of, records))
+        if self._for_sqlite is None:
+            compiled = self._statement.compile(dialect=tx.dialect, column_keys=list(self._columns))
+            self._for_sqlite = _SqliteStatement(compiled, self._sources)
+        return run_bare(tx, map(self._for_sqlite.bind, records))
 
-    def _compile(self, dialect: Dialect) -> tuple[str, Callable[[object], Sequence[Any]]]:
-        compiled = self._statement.compile(dialect=dialect, column_keys=list(self._columns))
-        names = compiled.positiontup or []
-        sources = [self._sources[name] for name in names]
+
+class _Variant(NamedTuple):
+    """This is a statement for the records that have None in the same places."""
+
+    sql: str
+    # Which of a record's values are its parameters, and which of those must be converted.
+    parameters: list[int]
+    converters: list[tuple[int, Callable[[Any], Any]]]
+
+
+class _SqliteStatement:
+    """This writes NULL into the SQL in place of a parameter. Most are None, which sqlite3 is slowest to bind."""
+
+    def __init__(self, compiled: SQLCompiler, sources: Mapping[str, str | Callable[[Any], Any]]) -> None:
+        names, dialect = compiled.positiontup or [], compiled.dialect
+        attributes = {name: source for name in names if isinstance(source := sources[name], str)}
+        computed = {name: source for name in names if not isinstance(source := sources[name], str)}
         # One call fetches all the plain attributes, which is several times as quick as a call for each.
-        attributes_of = attrgetter(*(source for source in sources if isinstance(source, str)))
-        computed = [(index, source) for index, source in enumerate(sources) if not isinstance(source, str)]
-        types = (compiled.binds[name].type.dialect_impl(dialect) for name in names)
-        converters = [
-            (index, convert)
-            for index, kind in enumerate(types)
-            if not isinstance(kind, Boolean) and (convert := kind.bind_processor(dialect))
+        self._attributes_of = attrgetter(*attributes.values())
+        self._computations = list(computed.values())
+        fetched = [*attributes, *computed]
+        self._indexes = [fetched.index(name) for name in names]
+        self._converters = [
+            int if isinstance(kind, Boolean) else kind.dialect_impl(dialect).bind_processor(dialect)
+            for kind in (compiled.binds[name].type for name in fetched)
         ]
+        self._pieces = str(compiled).split("?")
+        self._variants: dict[tuple[type, ...], _Variant] = {}
 
-        def values_of(record: object) -> list[Any]:
-            values = list(attributes_of(record))
-            for index, compute in computed:
-                values.insert(index, compute(record))
-            for index, convert in converters:
-                if values[index] is not None:
-                    values[index] = convert(values[index])
-            return values
+    def bind(self, record: object) -> tuple[str, list[Any]]:
+        values = list(self._attributes_of(record))
+        for compute in self._computations:
+            values.append(compute(record))
+        types = tuple(map(type, values))
+        sql, parameters, converters = self._variants.get(types) or self._add_variant(types)
+        for index, convert in converters:
+            values[index] = convert(values[index])
+        return sql, [values[index] for index in parameters]
 
-        return str(compiled), values_of
+    def _add_variant(self, types: tuple[type, ...]) -> _Variant:
+        present = {index for index, kind in enumerate(types) if kind is not NoneType}
+        marks = ["?" if index in present else "NULL" for index in self._indexes]
+        self._variants[types] = _Variant(
+            "".join(piece + mark for piece, mark in zip(self._pieces, [*marks, ""], strict=True)),
+            [index for index in self._indexes if index in present],
+            [(index, convert) for index in present if (convert := self._converters[index])],
+        )
+        return self._variants[types]

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +55,9 @@ class Sqlite:
         writer = self._writer()
         try:
             # A read that turns into a write would fail instead of waiting.
-            run_bare(writer, "BEGIN IMMEDIATE")
+            run_bare(writer, [("BEGIN IMMEDIATE", ())])
             yield writer
-            run_bare(writer, "COMMIT")
+            run_bare(writer, [("COMMIT", ())])
         except BaseException:
             writer.close()  # Which rolls back.
             raise
@@ -112,11 +112,12 @@ class Sqlite:
         return StoreError(f"{problem} Check the path, and that you may write to the file and its folder.")
 
     def _writer(self) -> Connection:
-        with suppress(IndexError):
+        try:
             return self._idle_writers.pop()
-        writer = self.engine.connect()
-        writer.begin()
-        return writer
+        except IndexError:
+            writer = self.engine.connect()
+            writer.begin()
+            return writer
 
 
 class _InlineListsCompiler(SQLiteCompiler):
@@ -131,12 +132,14 @@ class _InlineListsCompiler(SQLiteCompiler):
         return escape(super().render_literal_value(value, type_), keep_nul=True)
 
 
-def run_bare(tx: Connection, sql: str, rows: Iterable[Sequence[Any]] | None = None) -> int:
-    """Hand a statement straight to sqlite3, once or for each row. Return how many rows it changed."""
-    driver: Any = tx.connection.driver_connection
+def run_bare(tx: Connection, statements: Iterable[tuple[str, Sequence[Any]]]) -> int:
+    """Hand statements and their values straight to sqlite3. Return how many rows they changed."""
+    driver: Any = tx.connection.dbapi_connection
+    sql, changed = "", 0
     try:
-        cursor = driver.execute(sql) if rows is None else driver.executemany(sql, map(_escaped, rows))
-        return int(cursor.rowcount)
+        for sql, values in statements:
+            changed += driver.execute(sql, values and _escaped(values)).rowcount
+        return changed
     except sqlite3.Error as error:
         raise DBAPIError.instance(sql, None, error, sqlite3.Error) from error
     except (*UNSENDABLE, MemoryError) as error:

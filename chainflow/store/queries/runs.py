@@ -1,12 +1,13 @@
 """Store runs, their steps and their attempts."""
 
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterator
 from dataclasses import fields
 from datetime import datetime
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
+from sqlalchemy import Connection, Result, Select, bindparam, func, insert, select, update
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
@@ -213,7 +214,7 @@ def latest(tx: Connection, count: int = 1, **equal: object) -> list[RunRecord]:
 
 
 def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
-    steps = [step_from_row(row) for row in tx.execute(_STEPS, {"run": run_id}).mappings()]
+    steps = [step_from_row(row) for row in _as_dicts(tx.execute(_STEPS, {"run": run_id}))]
     # A `chain` step keeps its overrides in the column `context`, and only the definition says which steps those are.
     if alike := [step for step in steps if step.context and step.context.keys() == _KEYS_OF_OVERRIDES]:
         children = tx.scalar(
@@ -236,7 +237,7 @@ def state_of(tx: Connection, run_id: int, step: str) -> StepState:
 
 def attempts_of(tx: Connection, run_id: int, *, only_live: bool = False) -> list[AttemptRecord]:
     found = tx.execute(_LIVE_ATTEMPTS if only_live else _ATTEMPTS, {"run": run_id})
-    return [AttemptRecord(**row) for row in found.mappings()]
+    return [AttemptRecord(**row) for row in _as_dicts(found)]
 
 
 def succeeded_steps(tx: Connection, run_ids: Collection[int], steps: Collection[str]) -> dict[str, int]:
@@ -252,3 +253,9 @@ def succeeded_steps(tx: Connection, run_ids: Collection[int], steps: Collection[
 
 def _runs(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[RunRecord]:
     return [run_from_row(row) for row in tx.execute(query, values).mappings()]
+
+
+def _as_dicts(result: Result[*tuple[Any, ...]]) -> Iterator[dict[str, Any]]:
+    """Yield many rows for use as keyword arguments, which Python matches far sooner if their names are interned."""
+    names = [sys.intern(str(name)) for name in result.keys()]  # noqa: SIM118
+    return (dict(zip(names, row, strict=True)) for row in result.all())

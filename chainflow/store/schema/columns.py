@@ -1,6 +1,7 @@
 """The tables share these column types and helpers."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,6 +31,29 @@ class Instant(sa.TypeDecorator[datetime]):
     def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
+    # On SQLite a moment is text, in SQLAlchemy's format. Its own conversions take several times as long.
+    def bind_processor(self, dialect: sa.Dialect) -> Any:
+        return _instant_to_text if dialect.name == "sqlite" else super().bind_processor(dialect)
+
+    def result_processor(self, dialect: sa.Dialect, coltype: Any) -> Any:
+        return _instant_from_text if dialect.name == "sqlite" else super().result_processor(dialect, coltype)
+
+
+def _instant_to_text(moment: datetime | None) -> str | None:
+    return _utc_text(moment.astimezone(UTC)) if moment else None
+
+
+@lru_cache(maxsize=16)  # A tick writes its one time again and again.
+def _utc_text(moment: datetime) -> str:
+    return moment.isoformat(" ", "microseconds").removesuffix("+00:00")
+
+
+def _instant_from_text(text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    moment = datetime.fromisoformat(text)
+    return moment.astimezone(UTC) if moment.tzinfo else datetime.combine(moment, moment.time(), UTC)
+
 
 class JsonWithReferences(sa.TypeDecorator[Any]):
     """This type stores JSON in which masked text keeps its references to secrets."""
@@ -42,6 +66,11 @@ class JsonWithReferences(sa.TypeDecorator[Any]):
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
         return masked.from_json(value)
+
+    def result_processor(self, dialect: sa.Dialect, coltype: Any) -> Any:
+        """Spare the many NULLs the way through every layer."""
+        process: Any = super().result_processor(dialect, coltype)
+        return lambda value: None if value is None else process(value)
 
 
 def state_of(states: type[RunState | StepState]) -> sa.Enum:
