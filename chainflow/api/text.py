@@ -31,7 +31,8 @@ def local_time(moment: datetime | None) -> str:
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str:
-    return write_duration(end - start) if start and end else ""
+    """Write the time between two moments, or nothing if the clock was set back between them."""
+    return write_duration(end - start) if start and end and start <= end else ""
 
 
 def step_note(step: StepRecord, now: datetime, *, with_counters: bool = True) -> str:

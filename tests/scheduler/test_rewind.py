@@ -100,6 +100,7 @@ def test_firings_that_were_queued_early_wait_for_their_times(days, project):
     assert "a clock that was ahead has queued" in days.row()["problem"]
     days.at(2)
     assert days.started() == [1, 2]
+    assert f"It fires next at {days.midnight + timedelta(days=3):%F}" in revive(project)
 
 
 def test_the_times_that_passed_before_anybody_noticed_are_caught_up_once(days, project, monkeypatch):

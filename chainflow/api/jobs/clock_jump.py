@@ -15,7 +15,7 @@ from chainflow.scheduler.active_definitions import LoadedJob
 from chainflow.scheduler.catalog_sync import refresh_catalog, stored_job
 from chainflow.scheduler.rewind import EarlyFiring, rewind
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
-from chainflow.store.queries import clock_jumps, deadlines, instances, jobs
+from chainflow.store.queries import clock_jumps, deadlines, firings, instances, jobs
 from chainflow.store.queries.jobs import JobRecord
 
 _MOST_NAMED = 3
@@ -48,7 +48,7 @@ def revive_all(context: Context, reason: str | None) -> Revival:
                     job, now = stored_job(snapshot, record), utc_now()
                     notes = revive_job(tx, record, job, context.user, reason, now)
                     jobs.save(tx, [record])
-                    revived.append(RevivedJob(name, [*notes, *_next_firing(record, job, now)]))
+                    revived.append(RevivedJob(name, [*notes, *_next_firing(tx, record, job, now)]))
         with store.write() as tx:
             return Revival(revived, rearm_deadlines(tx, snapshot, utc_now()))
 
@@ -79,19 +79,25 @@ def rearm_deadlines(
     return len(silent)
 
 
-def describe_next_firing(record: JobRecord, job: LoadedJob, now: datetime) -> str:
+def describe_next_firing(tx: Connection, record: JobRecord, job: LoadedJob, now: datetime) -> str:
     if (planned := record.next_planned_at) is None:
         return f"It fires on each {job.spec.trigger}."
     if planned <= now:
         return f"It has missed its times from {job.format_time(planned)} on, and catch_up is {job.catch_up}."
+    made = {
+        firing.planned_at for firing in firings.scheduled_since(tx, record.name, planned) if firing.run_id
+    }
+    while planned in made and job.timetable:
+        if (planned := job.timetable.next_after(planned)) is None:
+            return "It has made all its remaining firings early."
     return f"It fires next at {job.format_time(planned)}."
 
 
-def _next_firing(record: JobRecord, job: LoadedJob | None, now: datetime) -> Iterator[str]:
+def _next_firing(tx: Connection, record: JobRecord, job: LoadedJob | None, now: datetime) -> Iterator[str]:
     if record.inactive_state:
         yield f"It is {record.inactive_state} all the same."
     elif job and (record.next_planned_at or job.spec.trigger):
-        yield describe_next_firing(record, job, now)
+        yield describe_next_firing(tx, record, job, now)
 
 
 def _describe_early(tx: Connection, job: LoadedJob, early: list[EarlyFiring]) -> Iterator[str]:
@@ -100,7 +106,7 @@ def _describe_early(tx: Connection, job: LoadedJob, early: list[EarlyFiring]) ->
     unfinished = [each.run for each in early if not instances.get(tx, each.run.instance_id).outcome]
     live = [run for run in unfinished if run.state in (RunState.QUEUED, RunState.RUNNING)]
     for run in live[:_MOST_NAMED]:
-        yield f"Run {run.id} goes on, and may hold the job back. To stop it: chainflow stop {run.id}"
+        yield f"Run {run.id} has not ended, and may hold the job back. To stop it: chainflow stop {run.id}"
     holding = (run for run in unfinished if run not in live and (job.chain.spec.serial or not run.ended_at))
     for run in list(holding)[:_MOST_NAMED]:
         yield f"Run {run.id} is {run.state}, and holds the job back. To give it up: chainflow abandon {run.id}"

@@ -151,6 +151,6 @@ def _update_job(
     elif job.timetable and record.next_planned_at is None:
         yield "But no firing lies ahead. Change its 'end' or its 'schedule'."
     else:
-        yield clock_jump.describe_next_firing(record, job, now)
+        yield clock_jump.describe_next_firing(tx, record, job, now)
         if not has_scheduler(tx, now):
             yield "No scheduler is running. To start one: chainflow scheduler"
