@@ -2,7 +2,8 @@
 
 import gc
 import os
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -62,14 +63,26 @@ def validate(
     from chainflow.api.chains.validate import validate
     from chainflow.cli.render import validation
 
-    # A large chain is a million objects that stay in use, and searching them for garbage finds none.
-    ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(2_000_000)
+    ctx.with_resource(_collecting_garbage_rarely())
     pending = validate(api_context(), paths, proof_seconds=budget, check_seconds=check_budget, fix=fix)
     reports = validation.print_reports(pending, output)
     if fix and any(report.scripts and report.fix for report in reports):
         click.echo("--fix changes no Oracle script. Add the calls of the fix to it yourself.", err=True)
     ctx.exit(validation.exit_code(reports, strict=strict))
+
+
+@contextmanager
+def _collecting_garbage_rarely() -> Iterator[None]:
+    """A large chain is a million objects that stay in use, and searching them for garbage finds none."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(2_000_000)
+    try:
+        yield
+    finally:
+        # This counts them as old, or the next allocation would search them after all.
+        gc.freeze()
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)
 
 
 @click.command()

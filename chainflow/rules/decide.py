@@ -9,6 +9,8 @@ from chainflow.rules.polling import could_hold
 from chainflow.rules.snapshot import Snapshot
 from chainflow.rules.syntax import End, Otherwise, Rule, Start
 
+_SCHEDULED, _RUNNING = StepStatus(StepState.SCHEDULED), StepStatus(StepState.RUNNING)
+
 
 class StartDecision(NamedTuple):
     """This rule starts this step, after the delay."""
@@ -20,7 +22,7 @@ class StartDecision(NamedTuple):
     @property
     def status(self) -> StepStatus:
         """Return what the rules see of the step from now on."""
-        return StepStatus(StepState.SCHEDULED if self.delay else StepState.RUNNING)
+        return _SCHEDULED if self.delay else _RUNNING
 
 
 class StopDecision(NamedTuple):
@@ -92,13 +94,12 @@ def _is_worth_polling(snapshot: Snapshot) -> bool:
 
 
 def _start_decision(step: str, snapshot: Snapshot) -> StartDecision:
-    candidates = (
-        StartDecision(step, rule, rule.action.delay)
+    delay, _, rule = min(
+        (rule.action.delay, snapshot.order[rule], rule)
         for rule in snapshot.true_starts[step]
         if isinstance(rule.action, Start)
     )
-    first = min(candidates, key=lambda start: (start.delay, snapshot.order[start.rule]))
-    return first._replace(delay=timedelta()) if step in snapshot.rule_set.skipped else first
+    return StartDecision(step, rule, timedelta() if step in snapshot.rule_set.skipped else delay)
 
 
 def _end_decision(rules: list[Rule], snapshot: Snapshot) -> EndDecision:

@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from chainflow.analysis.checks.sample_runs import unfired_in_sample_runs
 from chainflow.analysis.encoding.formula import is_true
 from chainflow.analysis.encoding.smt import any_of
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.model import ChainModel
 from chainflow.analysis.session import AnalysisSession
-from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.protocols.errors import listing
-from chainflow.protocols.states import StepStatus
 from chainflow.rules.syntax import Rule, Start
 
 _MAX_LISTED = 4
-_MAX_SAMPLE_RUNS = 4
 
 
 def unreachable(session: AnalysisSession) -> Iterator[ChainFinding]:
@@ -41,7 +39,7 @@ def unreachable(session: AnalysisSession) -> Iterator[ChainFinding]:
 def dead_rules(session: AnalysisSession) -> set[Rule]:
     """Return the rules that hold at no evaluation at which they could act."""
     model = session.model
-    if not (unfired := _unfired_in_sample_runs(model)):
+    if not (unfired := unfired_in_sample_runs(model)):
         return set()
     timed = session.timed
     fires = {rule: timed.define(timed.termination.fires(rule)) for rule in unfired}
@@ -59,33 +57,6 @@ def _without_skips(session: AnalysisSession) -> AnalysisSession:
     plain = AnalysisSession(ChainModel(replace(rule_set, skipped=frozenset()), steps), session.time_left)
     plain.allows_timed = session.allows_timed
     return plain
-
-
-def _unfired_in_sample_runs(model: ChainModel) -> list[Rule]:
-    """Return the rules that fire neither in the happy run nor in a few runs with one deviation."""
-    if not (unfired := set(model.conditions) - _fired_in(model.happy_run)):
-        return []
-    run = model.new_run()
-    triggers: dict[StepStatus, list[str]] = {}
-    for step, success in model.happy_run.trace:
-        if not unfired:
-            break
-        if step not in model.rule_set.skipped:
-            for deviation in filter(None, (model.step(step).failure, StepStatus.stopped())):
-                if firing := unfired & run.rules_firing_if(step, deviation):
-                    unfired -= firing
-                    triggers.setdefault(deviation, []).append(step)
-        run.play(Completion(step, success))
-    # A rule may wait for a handler, and so fire only later in such a run.
-    for deviation, steps in triggers.items():
-        for step in steps[:_MAX_SAMPLE_RUNS]:
-            if unfired:
-                unfired -= _fired_in(model.run_with({step: deviation}))
-    return [rule for rule in model.conditions if rule in unfired]
-
-
-def _fired_in(run: Replay) -> set[Rule]:
-    return run.fired_rules | run.snapshot.true_ends
 
 
 def _dead_step_findings(model: ChainModel, dead_steps: dict[str, list[Rule]]) -> Iterator[ChainFinding]:

@@ -15,6 +15,7 @@ _QUERY = re.compile(
     r"(?!\s+(?:NOT\s+)?(?:SUCCEEDED|FAILED|STOPPED|COMPLETED)\s*(?:\)|AND\b|OR\b))",
     re.IGNORECASE,
 )
+_MAY_HAVE_SPANS = re.compile(r"""['"#]|--|/\*|\(\s*(?:SELECT|WITH)""", re.IGNORECASE)
 # In SQL, `error#` is a column and `#>` an operator.
 _SQL_HASH = re.compile(r"(?<=\w)#|#>")
 _SUBQUERY_MASK = "\0"
@@ -63,7 +64,7 @@ def one_line(text: str) -> str:
 
 
 def split_rules(block: str) -> Iterator[RuleText]:
-    spans = list(_scan(block))
+    spans = list(_scan(block)) if _MAY_HAVE_SPANS.search(block) else []
     comments = [span for span in spans if span.kind == "comment"]
     code = _masked(block, comments, comment=" ", keep_ends=False)
     for start, end in _rule_ranges(masked_text(code) if spans else code):
