@@ -9,6 +9,7 @@ The monotonic clock and the times of files stay true, and so does every clock of
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -45,12 +46,18 @@ class FakeClock:
         }
 
 
-@pytest.fixture
-def fake_clock(tmp_path_factory):
+@contextmanager
+def running_clock(folder):
     if not shutil.which("faketime"):
         unavailable("libfaketime is not installed: there is no faketime")
     # The wrapper owns the library's shared memory. Else each process makes its own, and leaves it behind if killed.
     hold = ["faketime", "-m", "-f", "+0", "sh", "-c", "printenv LD_PRELOAD FAKETIME_SHARED; cat"]
     with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as wrapper:
         library, shared_memory = (wrapper.stdout.readline().strip() for _ in range(2))
-        yield FakeClock(tmp_path_factory.mktemp("clock"), library, shared_memory)
+        yield FakeClock(folder, library, shared_memory)
+
+
+@pytest.fixture
+def fake_clock(tmp_path_factory):
+    with running_clock(tmp_path_factory.mktemp("clock")) as clock:
+        yield clock

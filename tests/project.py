@@ -75,10 +75,10 @@ class Project:
     def json(self, *arguments, code=0):
         return json.loads(self.cli(*arguments, "--format", "json", code=code).stdout)
 
-    def spawn(self, *arguments, **options):
+    def spawn(self, *arguments, program=("-m", "chainflow"), **options):
         """A command in a process of its own."""
         process = subprocess.Popen(
-            [sys.executable, "-m", "chainflow", *map(str, arguments)],
+            [sys.executable, *program, *map(str, arguments)],
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": self.root}
             | options,
         )

@@ -1,21 +1,29 @@
-"""Kill real drivers at random moments, and disturb random loads, many times over: python -m tests.soak"""
+"""Kill real drivers at random moments, disturb random loads, and do mixed faults to two schedulers.
+
+python -m tests.soak
+"""
 
 import argparse
 import shutil
 import tempfile
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cache
 from itertools import count
 from pathlib import Path
 
+from tests.fake_clock import running_clock
 from tests.faults.crashes import Trial
+from tests.faults.daemons import Daemons
 from tests.faults.loads.scenario import choose
 from tests.faults.loads.trial import play
+from tests.faults.mixed import MixedFaults
 from tests.project import Project
 from tests.servers import running_mariadb, running_postgres
 
 KILLS_AN_INSTANCE = 8
+# Long enough for PostgreSQL to cut off a scheduler that is frozen in a transaction.
+LONGEST_FAULT_SECONDS = 12
 SERVERS = {"postgresql": running_postgres, "mariadb": running_mariadb}
 
 
@@ -23,15 +31,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, help="kill drivers until there have been this many kills")
     parser.add_argument("--loads", type=int, help="play this many loads; needs PostgreSQL and MariaDB")
+    parser.add_argument("--mixed", type=int, help="do this many rounds of mixed faults on each kind of store")
     parser.add_argument("--seed", type=int, default=1, help="of the first instance; the others count up")
-    parser.epilog = "With neither --kills nor --loads, it does 200 of each."
+    parser.epilog = "With none of --kills, --loads and --mixed, it does 200, 200 and 20."
     arguments = parser.parse_args()
-    if arguments.kills is None and arguments.loads is None:
-        arguments.kills = arguments.loads = 200
+    if arguments.kills is None and arguments.loads is None and arguments.mixed is None:
+        arguments.kills, arguments.loads, arguments.mixed = 200, 200, 20
     if arguments.kills is not None:
         kill_drivers(arguments.seed, arguments.kills)
     if arguments.loads is not None:
         disturb_loads(range(arguments.seed, arguments.seed + arguments.loads))
+    if arguments.mixed is not None:
+        mix_faults(arguments.seed, arguments.mixed)
 
 
 def kill_drivers(first_seed, wanted):
@@ -57,6 +68,18 @@ def disturb_loads(seeds):
             events += happened
             print(f"seed {seed}: the rows are right after {', '.join(happened.elements())}", flush=True)
     print("Every load was right:", ", ".join(f"{n} of {event}" for event, n in events.most_common()))
+
+
+def mix_faults(seed, rounds):
+    for kind, serving in {"SQLite": nullcontext, "PostgreSQL": running_postgres}.items():
+        with project_for(seed) as project, serving() as server, ExitStack() as stack:
+            (folder := project.root / ".clock").mkdir()
+            clock = stack.enter_context(running_clock(folder))
+            location = server and server.new_database()
+            daemons = stack.enter_context(closing(Daemons(project, location, clock.environment())))
+            happened = MixedFaults(daemons, clock, server, seed, LONGEST_FAULT_SECONDS).play(rounds)
+        counts = ", ".join(f"{n} {what}" for what, n in happened.most_common())
+        print(f"{kind}: each step of each healthy run was executed once. {counts}", flush=True)
 
 
 @contextmanager

@@ -38,12 +38,17 @@ FILL = """
 # The small disk is seen only by this script, and goes with it. So the store is copied out at the end.
 STORY = """
     "$PYTHON" -m chainflow db upgrade > /dev/null
-    { "$PYTHON" -m chainflow run c 2>&1 & echo $! > driver.pid; wait $!; echo "exit $?"; } | cat > said &
+    [ "$COMMAND" != scheduler ] || "$PYTHON" -m chainflow run c --detach > /dev/null 2>&1
+    { "$PYTHON" -m chainflow $COMMAND 2>&1 & echo $! > driver.pid; wait $!; echo "exit $?"; } | cat > said &
     until grep -qs -e "The disk is full" -e "^exit" said; do sleep 0.05; done
     touch go
     until grep -q bystander ledger || grep -q "^exit" said; do sleep 0.05; done
     rm -f .chainflow/ballast
     prlimit --pid "$(cat driver.pid)" --fsize=unlimited
+    if [ "$COMMAND" = scheduler ]; then
+        until grep -q -e "run 1 of c [A-Z]" -e "^exit" said; do sleep 0.05; done
+        kill "$(cat driver.pid)"
+    fi
     wait
     cp -r .chainflow copy
 """
@@ -51,8 +56,15 @@ MOUNT = "mount -t tmpfs -o size=2m small .chainflow"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimit or a mount namespace")
-@pytest.mark.parametrize("disk", ["a small file system", "a limit on file size"])
-def test_steps_go_on_while_the_disk_is_full_and_are_recorded_once_there_is_room(project, disk):
+@pytest.mark.parametrize(
+    ("disk", "driver"),
+    [
+        ("a small file system", "run c"),
+        ("a small file system", "scheduler"),
+        ("a limit on file size", "run c"),
+    ],
+)
+def test_steps_go_on_while_the_disk_is_full_and_are_recorded_once_there_is_room(project, disk, driver):
     project.chain(CHAIN)
     project.write("disk.py", FILL)
     project.folder.state.mkdir()
@@ -61,7 +73,7 @@ def test_steps_go_on_while_the_disk_is_full_and_are_recorded_once_there_is_room(
         if subprocess.run(f"unshare -rm {MOUNT}", shell=True, capture_output=True).returncode:
             pytest.skip("this user may not make a mount namespace")
         command = ["unshare", "-rm", "sh", "-c", f"{MOUNT} || exit\n{STORY}"]
-    subprocess.run(command, check=True, env=os.environ | {"PYTHON": sys.executable})
+    subprocess.run(command, check=True, env=os.environ | {"PYTHON": sys.executable, "COMMAND": driver})
 
     said = project.read("said")
     assert "The disk is full" in said
