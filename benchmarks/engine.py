@@ -60,6 +60,15 @@ class Workspace:
     def run(self) -> float:
         """From opening the run to its end, as the store has them, once the store shows that each step ran."""
         self.command("run", "c")
+        return self._last_run()
+
+    def whole_run(self) -> float:
+        """The whole command, which also reads the chain and reports on the run."""
+        seconds = self.command("run", "c")
+        self._last_run()
+        return seconds
+
+    def _last_run(self) -> float:
         ((run, seconds),) = self.sql(
             "SELECT id, (julianday(ended_at) - julianday(created_at)) * 86400 FROM runs ORDER BY id DESC LIMIT 1"
         )
@@ -142,11 +151,12 @@ class Bench:
             )
 
     def line(self) -> None:
-        ours = Workspace(self.root, "line", STEPS)
+        ours, one_step = Workspace(self.root, "line", STEPS), Workspace(self.root, "line", 1)
         self.compare(
             f"a line of {STEPS:,} Python steps, a step",
             1000 / STEPS,
-            ours.run,
+            # Neither side counts the start of its program.
+            lambda: ours.whole_run() - one_step.whole_run(),
             dbos=lambda: self.peer("dbos", "line", STEPS),
             luigi=lambda: self.peer("luigi", "line", STEPS),
             one_commit=lambda: floor(self.root, STEPS),

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from chainflow.connections.cancellation import MysqlSessionRef, open_connections
 from chainflow.executors import processes
+from chainflow.executors.codec import TaskDecoder, encode_outcome
 from chainflow.executors.ipc import BlockingConnection, IpcConnection
 from chainflow.executors.reporter import Reporter
-from chainflow.executors.task_codec import TaskDecoder
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import ChainflowError, StepFailed
 from chainflow.protocols.states import StepState, StepStatus
@@ -205,7 +205,8 @@ def serve_steps(supervisor: BlockingConnection, tasks: TaskDecoder) -> None:
             can_print = _flush()
             if os.getpid() != pid:
                 os._exit(min(outcome.status.error_code or 0, 255))
-            supervisor.send((outcome, not can_print or threading.active_count() > 1 or processes.reap({})))
+            left_something = not can_print or threading.active_count() > 1 or processes.reap({})
+            supervisor.send((encode_outcome(outcome), left_something))
 
 
 def _stream(fd: int) -> io.TextIOWrapper:

@@ -15,13 +15,13 @@ from typing import Any
 
 from chainflow.connections.cancellation import MysqlSessionRef, end_sessions
 from chainflow.executors.attempt import SupervisedAttempt
+from chainflow.executors.codec import EncodedOutcome, TaskDecoder, decode_outcome, encode_outcome
 from chainflow.executors.host import Host, serve_steps
 from chainflow.executors.ipc import BlockingConnection, IpcConnection
 from chainflow.executors.kill_switches import KillTimer
 from chainflow.executors.masking import masked_update, revealed_reply
 from chainflow.executors.messages import Lease, RetireHost, StopSignal
 from chainflow.executors.process_tree import ProcessTree
-from chainflow.executors.task_codec import TaskDecoder
 from chainflow.protocols.attempts import LEASE_EXPIRED, DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.steps.command import Command, failed_exit
@@ -69,7 +69,7 @@ class Supervisor:
                     if connection := self._prepare_host(task):
                         self._driver.close()
                         return connection
-                    self._send_to_driver(self._run_attempt(task, message))
+                    self._send_to_driver(encode_outcome(self._run_attempt(task, message)))
                 elif isinstance(message, Lease):
                     self._lease = message
                 elif isinstance(message, RetireHost):
@@ -217,7 +217,8 @@ class Supervisor:
             elif isinstance(message, OutputRequest):
                 self._send_to_driver(message)
             else:
-                attempt.outcome, left_something = message
+                outcome, left_something = message
+                attempt.outcome = decode_outcome(outcome)
                 has_failed = attempt.outcome.status.state is not StepState.SUCCEEDED
                 # After a failure its modules may be in any state, so the next step gets a new host.
                 if left_something or attempt.timer.has_signalled or has_failed:
@@ -241,7 +242,7 @@ class Supervisor:
         self._driver.send(self._held_progress)
         self._held_progress = None
 
-    def _send_to_driver(self, message: Outcome | OutputRequest) -> None:
+    def _send_to_driver(self, message: EncodedOutcome | OutputRequest) -> None:
         if self._held_progress:
             self._release_progress()
         self._driver.send(message)

@@ -11,9 +11,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from chainflow.executors import processes
+from chainflow.executors.codec import TaskEncoder, decode_outcome
 from chainflow.executors.ipc import IoSelector, IpcConnection
 from chainflow.executors.messages import Lease, StopSignal
-from chainflow.executors.task_codec import TaskEncoder
 from chainflow.protocols.attempts import LEASE_EXPIRED, Outcome, OutputRequest, ProgressUpdate, timed_out
 from chainflow.protocols.states import StepStatus
 from chainflow.steps.command import failed_exit
@@ -127,7 +127,7 @@ class SupervisorHandle:
         except EOFError:
             messages = [self._clean_up_after_death()]
         for message in messages:
-            self._on_message(self, message)
+            self._on_message(self, decode_outcome(message) if isinstance(message, list) else message)
 
     def _clean_up_after_death(self) -> Outcome:
         self.kill()

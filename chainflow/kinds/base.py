@@ -29,10 +29,10 @@ class KindOptions(Model):
 
     connection: Connection | None = None
     transaction: bool = Field(True, description="False lets each SQL statement commit by itself.")
-    env: dict[Annotated[str, AfterValidator(_check_variable_name)], Template] = {}
-    params: dict[str, Template] = Field({}, description="For the nested chain.")
+    env: dict[Annotated[str, AfterValidator(_check_variable_name)], Template] = Field(default_factory=dict)
+    params: dict[str, Template] = Field(default_factory=dict, description="For the nested chain.")
     exit_codes: dict[Annotated[int, Field(ge=0, le=255)], ExitStatus] = Field(
-        {}, description="Codes that mean success, each with its exit status."
+        default_factory=dict, description="Codes that mean success, each with its exit status."
     )
 
 

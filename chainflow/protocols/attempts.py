@@ -46,19 +46,6 @@ class Outcome(NamedTuple):
     # What an operator should know although it does not change the result, such as that the log lacks some output.
     note: str | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle a plain success as its output alone. Each class in a pickle is an import at both ends."""
-        if self == _plain_success(self.output):
-            return _plain_success, (self.output,)
-        return type(self), tuple(self)
-
-
-_SUCCEEDED, _NOTHING_TO_REPORT = StepStatus.succeeded(), ProgressUpdate({}, None, {}, {})
-
-
-def _plain_success(output: Any) -> Outcome:
-    return Outcome(_SUCCEEDED, None, output, _NOTHING_TO_REPORT)
-
 
 class LeaseExpired(Outcome):
     """The lease ran out and the step was killed, so it has no result of its own."""

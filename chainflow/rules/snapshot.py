@@ -94,6 +94,8 @@ class Snapshot:
 
     def __setitem__(self, step: str, status: StepStatus) -> None:
         before, self._statuses[step] = self._statuses[step], status
+        if status == before and status.state not in COMPLETED:
+            return
         was, state = before.state, status.state
         for states, output in self._state_tests.get(step, ()):
             if (held := was in states) is not (state in states):

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from types import FunctionType
@@ -37,7 +38,7 @@ def load_function(reference: str) -> Callable[..., Any]:
     """Import the function that `module:function` names. Raises StepFailed if there is none."""
     module, _, path = reference.partition(":")
     try:
-        found: Any = importlib.import_module(module)
+        found: Any = sys.modules.get(module) or importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise

@@ -56,7 +56,8 @@ class _SqliteStatement:
         attributes = {name: source for name in names if isinstance(source := sources[name], str)}
         computed = {name: source for name in names if not isinstance(source := sources[name], str)}
         # One call fetches all the plain attributes, which is several times as quick as a call for each.
-        self._attributes_of = attrgetter(*attributes.values())
+        # The names must be plain `str`, not SQLAlchemy's subclass, or Python does not cache their lookup.
+        self._attributes_of = attrgetter(*map(str, attributes.values()))
         self._computations = list(computed.values())
         fetched = [*attributes, *computed]
         self._indexes = [fetched.index(name) for name in names]
