@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from chainflow.protocols.records import StepRecord
 
 _Path = str | os.PathLike[str]
-# One step's name, or several.
+# One name, or several.
 _Steps = str | Iterable[str]
 
 logger = logging.getLogger("chainflow")
@@ -102,16 +102,19 @@ def run(
     db: _Path | None = None,
     params: Mapping[str, object] | None = None,
     again: bool = False,
+    waive: _Steps = (),
     reason: str | None = None,
 ) -> RunResult:
     """Run a chain or a job, and wait for its end. An instance that did not succeed before is restarted.
 
-    A run that fails is a result, not an exception. Raises BadInput, Refused or StoreError.
+    A run that fails is a result, not an exception. Raises BadInput, StoreError or, as for an unmet need, Refused.
     """
     from chainflow.api.runs.start import StartOptions, build_run_request
 
     context = _context(chain, workspace, db)
-    options = StartOptions(params=_checked_params(params), again=again, reason=reason)
+    options = StartOptions(
+        params=_checked_params(params), again=again, waive=_step_list(waive), reason=reason
+    )
     return _run_to_end(context, build_run_request(context, _target(chain), options))
 
 
@@ -124,6 +127,7 @@ def restart(
     from_steps: _Steps = (),
     redo: _Steps = (),
     assume: Mapping[str, str] | None = None,
+    waive: _Steps = (),
     reason: str | None = None,
 ) -> RunResult:
     """Go on from where the run with this id failed, on today's definition, and wait for the end."""
@@ -132,7 +136,9 @@ def restart(
 
     context = _context(None, workspace, db)
     overrides = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
-    options = StartOptions(params=_checked_params(params), overrides=overrides, reason=reason)
+    options = StartOptions(
+        params=_checked_params(params), overrides=overrides, waive=_step_list(waive), reason=reason
+    )
     return _run_to_end(context, build_restart_request(context, run_id, options))
 
 

@@ -8,6 +8,7 @@ from chainflow.cli.options import (
     parse_pairs,
     reason_option,
     split_names,
+    waive_option,
     workspace_options,
 )
 
@@ -35,12 +36,13 @@ def stop(run: str, steps: tuple[str, ...], reason: str | None, output: str) -> N
 
 @click.command()
 @click.argument("run")
-@click.argument("steps", nargs=-1, required=True, metavar="STEP...")
+@click.argument("steps", nargs=-1, metavar="[STEP]...")
 @click.option("--state", metavar="STATE", help="NOT_STARTED, SUCCEEDED, FAILED or FAILED:CODE.")
 @click.option("--skip/--no-skip", default=None, help="Succeed without doing the work.")
 @click.option("--pause/--no-pause", default=None, help="Do the work, but hold the result back.")
 @click.option("--pause-before/--no-pause-before", default=None, help="Do not begin.")
 @click.option("--redo", is_flag=True, help="Allow a step marked `once` to be set back to NOT_STARTED.")
+@waive_option
 @reason_option
 @format_option()
 @workspace_options
@@ -49,11 +51,12 @@ def alter(
     steps: tuple[str, ...],
     state: str | None,
     redo: bool,
+    waive: tuple[str, ...],
     reason: str | None,
     output: str,
     **flags: bool | None,
 ) -> None:
-    """Change steps of a live run, for that run only.
+    """Change steps of a live run, or waive its needs, for that run only.
 
     A running chain goes on at once. A stalled one waits for `resume`, so that you can alter several steps first.
     """
@@ -62,10 +65,12 @@ def alter(
     from chainflow.cli.render.text import warn
 
     given = {name: value for name, value in flags.items() if value is not None}
-    if not state and not given:
-        raise click.UsageError("Say what to change: --state, --skip, --pause or --pause-before.")
+    if not (state or given or waive):
+        raise click.UsageError("Say what to change: --state, --skip, --pause, --pause-before or --waive.")
+    if (state or given) and not steps:
+        raise click.UsageError("Name the steps to change, after the run.")
     report = alter_run(
-        api_context(), run, split_names(steps), state, given, redo=redo, reason=reason, warn=warn
+        api_context(), run, split_names(steps), state, given, redo=redo, waive=waive, reason=reason, warn=warn
     )
     print_acknowledgement(report, output)
 

@@ -101,6 +101,12 @@ params_option = click.option(
     callback=parse_pairs,
     help="A parameter. Repeatable.",
 )
+waive_option = click.option(
+    "--waive",
+    metavar="CHAIN[:DATE]",
+    multiple=True,
+    help="Go without this need. It wants a --reason. Repeatable.",
+)
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for the audit trail.")
 
 

@@ -14,6 +14,7 @@ from chainflow.cli.options import (
     parse_pairs,
     reason_option,
     split_names,
+    waive_option,
     workspace_options,
 )
 
@@ -49,6 +50,7 @@ _restart_options = combine(
         help="Give it this result, unexecuted.",
     ),
     click.option("--again", is_flag=True, help="Redo the instance from nothing, even if it has succeeded."),
+    waive_option,
 )
 
 
@@ -117,6 +119,7 @@ def _start(
     redo: tuple[str, ...],
     assume: dict[str, str],
     again: bool,
+    waive: tuple[str, ...],
     start_at: tuple[str, ...],
     detach: bool,
     max_parallel: int | None,
@@ -130,7 +133,12 @@ def _start(
 
     context, overrides = api_context(), RestartOverrides(split_names(from_steps), split_names(redo), assume)
     options = StartOptions(
-        params=params, overrides=overrides, start_at=split_names(start_at), again=again, reason=reason
+        params=params,
+        overrides=overrides,
+        start_at=split_names(start_at),
+        again=again,
+        waive=waive,
+        reason=reason,
     )
     request = build_request(context, target, options)
     if plan:

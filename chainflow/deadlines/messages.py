@@ -1,6 +1,6 @@
 """Write the text of deadline alerts and of the forecast."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from chainflow.deadlines.estimates import Estimate
@@ -51,7 +51,12 @@ def format_finish(prediction: Prediction, write: Callable[[datetime], str]) -> s
 
 
 def alert_notice(
-    status: DeadlineStatus, alert: PendingAlert, run: RunRecord | None, is_dead: bool, fallback: str | None
+    status: DeadlineStatus,
+    alert: PendingAlert,
+    run: RunRecord | None,
+    is_dead: bool,
+    fallback: str | None,
+    waits_for: Sequence[str] = (),
 ) -> Notice:
     """Write the notice for a deadline's scheduled alert. `is_dead` means that the run has lost its driver."""
     record, left = status.record, (status.record.due_at - status.now).total_seconds()
@@ -67,7 +72,8 @@ def alert_notice(
     else:
         title = f"{_subject(record)} is not done, {format_seconds(left)} before its deadline: {state}"
     why = f": {run.reason}" if run and run.reason and run.state is not RunState.SUCCEEDED else "."
-    opening = [alert["message"], shortened(state[0].upper() + state[1:] + why, _MAX_LINE), fallback]
+    opening = [alert["message"], shortened(state[0].upper() + state[1:] + why, _MAX_LINE)]
+    opening += [*(shortened(f"- {line}", _MAX_LINE) for line in waits_for), fallback]
     body = [*filter(None, opening), "", *_details(status), "", *_next_steps(record, run, is_dead)]
     return Notice(title, "\n".join(body), alert["level"])
 

@@ -132,3 +132,4 @@ class Subscriptions(Model):
     slow: _JobMessages = Field((), description="A step takes much longer than it usually does at its volume.")
     missed: _JobMessages = Field((), description="A firing did not run.")
     invalid: _JobMessages = Field((), description="An edit has broken the chain's file.")
+    stale: _JobMessages = Field((), description="Something that an instance needed has since been redone.")

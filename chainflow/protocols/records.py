@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import date, datetime
 from enum import Enum, auto
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from chainflow.protocols.masked import Masked
@@ -13,6 +13,27 @@ from chainflow.protocols.states import ACTIVE, COMPLETED, RunState, StepState, S
 
 # Stands for the driver of a run that its own driver could neither carry on nor end.
 QUARANTINE = "quarantine"
+
+
+# Among which runs a run with needs goes one at a time: those of its serial chain, or those of its job.
+Turn = Literal["chain", "job"]
+
+
+class Staleness(NamedTuple):
+    """Why an instance is stale."""
+
+    # The run whose redo began it all.
+    correction: int
+    # The nearest instance further up that has been redone, and the run that did that.
+    redone: str
+    redone_by: int
+    # The stale instance that this one used, unless it used the redone one itself.
+    through: str | None = None
+
+    def __str__(self) -> str:
+        if self.through:
+            return f"it used {self.through}, which is stale since {self.redone} was redone as run {self.redone_by}"
+        return f"it used {self.redone}, which has since been redone as run {self.redone_by}"
 
 
 @dataclass(kw_only=True)
@@ -25,6 +46,13 @@ class InstanceRecord:
     outcome: str | None = None
     parent_id: int | None = None
     purged: bool = False
+    business_date: date | None = None
+    success_run_id: int | None = None
+    stale: Staleness | None = None
+
+    @property
+    def is_stale(self) -> bool:
+        return self.stale is not None and self.outcome == RunState.SUCCEEDED
 
 
 class RunOptions(NamedTuple):
@@ -37,6 +65,9 @@ class RunOptions(NamedTuple):
     fallback_for: Sequence[str] = ()
     # Its deadlines raise no alerts, as in a rehearsal.
     unwatched: bool = False
+    # The needs that it goes without. `engine/needs/waivers.py` has the format.
+    waivers: Sequence[str] = ()
+    turn: Turn | None = None
 
 
 class RuleError(NamedTuple):
@@ -75,6 +106,10 @@ class RunRecord:
     reason: str | None = None
     facts: dict[str, bool | None] | None = None
     rule_error: RuleError | None = None
+    # Set while it may not be given a driver.
+    waits_for: Literal["needs", "turn"] | None = None
+    # When the first of its unmet needs times out.
+    wait_until: datetime | None = None
     created_at: datetime
     started_at: datetime | None = None
     ended_at: datetime | None = None

@@ -1,16 +1,21 @@
 """A scheduler holds the chains and jobs that it fires in these classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import CatchUp, Job
 from chainflow.definitions.timetable import Timetable
 from chainflow.engine.launch.open import RunRequest
+from chainflow.protocols.errors import BadInput
+
+if TYPE_CHECKING:
+    from chainflow.needs.resolver import NeedResolver
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class LoadedJob:
     timetable: Timetable | None
     # Why its definition must not be fired.
     obstacle: str | None = None
+    # For a chain with needs.
+    resolver: "NeedResolver | None" = field(default=None, compare=False)
 
     @property
     def spec(self) -> Job:
@@ -32,6 +39,21 @@ class LoadedJob:
     @property
     def catch_up(self) -> CatchUp:
         return self.spec.catch_up or ("all" if self.chain.spec.serial or self.spec.trigger else "latest")
+
+    @property
+    def has_planned_times(self) -> bool:
+        return self.timetable is not None or self.spec.fires_on_needs
+
+    def next_planned_after(self, moment: datetime) -> datetime | None:
+        if self.timetable:
+            return self.timetable.next_after(moment)
+        return next((planned for planned, _ in self.expected_firings(moment)), None)
+
+    def expected_firings(self, after: datetime) -> Iterator[tuple[datetime, date]]:
+        """Yield the planned times of a job with `trigger: needs`, as far as they are known, each with its date."""
+        with suppress(BadInput):  # A schedule further up can no longer be read, which is reported as that.
+            if self.resolver and self.spec.fires_on_needs:
+                yield from self.resolver.expected_firings(self.chain, self.name, after)
 
     def format_time(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.zone):%Y-%m-%d %H:%M:%S %Z}"
@@ -45,7 +67,8 @@ class LoadedJob:
             planned=planned,
             user="scheduler",
             job=self.name,
-            is_firing=not self._trigger_identifies,
+            is_firing=self.spec.fires_on_needs or not self._trigger_identifies,
+            resolver=self.resolver,
         )
 
     @property

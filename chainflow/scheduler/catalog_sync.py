@@ -11,7 +11,9 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.timetable import Timetable
 from chainflow.engine.launch.verdict_cache import CachedVerdict
+from chainflow.engine.needs import edits
 from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.needs.resolver import NeedResolver
 from chainflow.protocols.environment import AT_ONCE
 from chainflow.protocols.errors import TextError
 from chainflow.protocols.records import LogEntry
@@ -20,7 +22,16 @@ from chainflow.scheduler.job_checks import trigger_error
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, read_snapshot, restrict_to_published
 from chainflow.store.admin import roles
 from chainflow.store.database import Store
-from chainflow.store.queries import audit_log, catalog, definitions, firings, jobs
+from chainflow.store.queries import (
+    audit_log,
+    catalog,
+    dated_instances,
+    definitions,
+    firings,
+    job_needs,
+    jobs,
+    runs,
+)
 from chainflow.store.queries.jobs import JobRecord
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
@@ -49,7 +60,18 @@ def sync_catalog(
         _sync_definitions(tx, snapshot)
         if is_scheduler:
             _save_last_good_definitions(tx, snapshot)
-    return ActiveDefinitions(snapshot.active, _sync_jobs(tx, snapshot, now, is_scheduler))
+    dated_instances.update_dates(tx, {name: chain.date_param for name, chain in snapshot.active.items()})
+    anchors = {name: state["anchor"] for name, state in jobs.removed(tx).items()} | jobs.anchors(tx)
+    resolver = snapshot.workspace.need_resolver(lambda job: anchors.get(job, now), snapshot.chain_named)
+    loaded = _load_all(snapshot, anchors, resolver, now)
+    _sync_jobs(tx, snapshot, loaded, now, is_scheduler)
+    if is_scheduler:
+        triggered = (job for job in loaded.values() if job.spec.fires_on_needs)
+        job_needs.set_followed(
+            tx, {job.name: [n.chain for n in job.chain.spec.needs] for job in triggered}, now
+        )
+        edits.refresh(tx, resolver, runs.unstarted(tx, also_waiting=True), now)
+    return ActiveDefinitions(snapshot.active, loaded)
 
 
 def _sync_definitions(tx: Connection, snapshot: WorkspaceSnapshot) -> None:
@@ -99,12 +121,14 @@ def sync_chain(
         jobs.add(tx, [_job_record(job, None, overrides, now) for job in loaded])
 
 
-def load_job(workspace: Workspace, chain: Chain, name: str, anchor: datetime) -> LoadedJob:
+def load_job(
+    workspace: Workspace, chain: Chain, name: str, anchor: datetime, resolver: NeedResolver | None = None
+) -> LoadedJob:
     """Return one of the chain's jobs. `anchor` is when it was first seen, from which its intervals count."""
     spec = chain.spec.jobs[name]
     zone = workspace.zone(spec)
     timetable = Timetable.of(spec.schedule, spec, zone, anchor) if spec.schedule else None
-    return LoadedJob(name, chain, zone, timetable)
+    return LoadedJob(name, chain, zone, timetable, resolver=resolver)
 
 
 def stored_job(snapshot: WorkspaceSnapshot, record: JobRecord) -> LoadedJob | None:
@@ -130,15 +154,17 @@ def plan_from_now(record: JobRecord, job: LoadedJob, now: datetime) -> None:
     """Plan the job's next firing from now, so that a new schedule or a newly enabled job has missed nothing."""
     since = max(now, record.fired_until or now)
     record.fired_until = record.fired_until and since
-    record.next_planned_at = job.timetable.next_after(since) if job.timetable and record.is_planned else None
+    record.next_planned_at = job.next_planned_after(since) if record.is_planned else None
 
 
 def _sync_jobs(
-    tx: Connection, snapshot: WorkspaceSnapshot, now: datetime, is_scheduler: bool
-) -> dict[str, LoadedJob]:
+    tx: Connection,
+    snapshot: WorkspaceSnapshot,
+    loaded: dict[str, LoadedJob],
+    now: datetime,
+    is_scheduler: bool,
+) -> None:
     stored, removed, overrides = jobs.get_all(tx), jobs.removed(tx), catalog.overrides(tx, "job")
-    anchors = {name: removed_state["anchor"] for name, removed_state in removed.items()}
-    loaded = _load_all(snapshot, anchors | {name: old.anchor for name, old in stored.items()}, now)
     records = {
         name: _job_record(job, stored.get(name), overrides, now, removed.get(name))
         for name, job in loaded.items()
@@ -157,7 +183,6 @@ def _sync_jobs(
     jobs.drop(tx, [_without_overdue_firing(old, now) for name, old in stored.items() if name not in records])
     jobs.add(tx, [record for name, record in records.items() if name not in stored])
     jobs.save(tx, [record for name, record in records.items() if record != stored.get(name, record)])
-    return loaded
 
 
 def _without_overdue_firing(old: JobRecord, now: datetime) -> JobRecord:
@@ -167,13 +192,13 @@ def _without_overdue_firing(old: JobRecord, now: datetime) -> JobRecord:
 
 
 def _load_all(
-    snapshot: WorkspaceSnapshot, anchors: dict[str, datetime], now: datetime
+    snapshot: WorkspaceSnapshot, anchors: dict[str, datetime], resolver: NeedResolver, now: datetime
 ) -> dict[str, LoadedJob]:
     loaded: dict[str, LoadedJob] = {}
     # Last good definitions first, so that a job which has moved to a valid file is taken from there.
     for chain_name, chain in sorted(snapshot.active.items(), key=lambda item: item[0] not in snapshot.errors):
         for name in chain.spec.jobs:
-            job = load_job(snapshot.workspace, chain, name, anchors.get(name, now))
+            job = load_job(snapshot.workspace, chain, name, anchors.get(name, now), resolver)
             is_stored = chain_name in snapshot.errors or snapshot.published
             loaded[name] = with_calendars(job, snapshot) if is_stored else job
     specs: dict[str, Job] = {name.casefold(): job.spec for name, job in loaded.items()}
@@ -218,13 +243,18 @@ def _job_record(
     }
     record = replace(old, **fields) if old else JobRecord(**fields, **(removed_state or {"anchor": now}))
     if (
-        not (old and old.fired_until and job.timetable)
+        not (old and old.fired_until and job.has_planned_times)
         or not (old.is_planned and record.is_planned)
         or any(getattr(old, column) != fields[column] for column in _SCHEDULE_COLUMNS)
     ):
         plan_from_now(record, job, now)
-    elif job.timetable.schedule.uses or old.ends_at != record.ends_at or not old.next_planned_at:
-        record.next_planned_at = job.timetable.next_after(_replan_from(record, now))
+    elif (
+        not job.timetable
+        or job.timetable.schedule.uses
+        or old.ends_at != record.ends_at
+        or not old.next_planned_at
+    ):
+        record.next_planned_at = job.next_planned_after(_replan_from(record, now))
     if record.waiting:  # What it waits for may have gone with this edit.
         record.next_check_at = AT_ONCE
     else:

@@ -124,7 +124,7 @@ class Scheduler:
 
     def wait(self, now: datetime) -> None:
         """Sleep until there may be something to do."""
-        has_work = self._due_jobs or self._triggers or self._inbox or self._runs.jobs_with_ended_runs
+        has_work = self._due_jobs or self._triggers or self._inbox or self._runs.due_jobs
         until = max(self._paused_until, now if has_work else self._polling.due_at(now))
         self._runs.wait(now, at_most=PAUSE if self._runs.driver.outage else min(until - now, PAUSE))
 
@@ -195,8 +195,8 @@ class Scheduler:
 
     def _find_work(self, now: datetime) -> None:
         """Queue what timers and ended runs announce, and now and then what only the store knows of."""
-        self._queue_jobs([*self._timers.take_due(), *self._runs.jobs_with_ended_runs], now)
-        self._runs.jobs_with_ended_runs.clear()
+        self._queue_jobs([*self._timers.take_due(), *self._runs.due_jobs], now)
+        self._runs.due_jobs.clear()
         if self._polling.is_due(now):
             self._polling.mark_done(now)
             pollers = self._poll_jobs, self._poll_events, self._runs.queue_orphans, self._poll_overruns
@@ -233,7 +233,10 @@ class Scheduler:
             tick = SchedulerTick(tx, after_waiting(now, asked_at), self._active, self._running_since)
             yield tick
         for run in tick.opened:
-            self._runs.queue_new(run, self._active.chains[run.chain_name])
+            if run.waits_for:
+                logger.info("run %d of %s %s", run.id, run.chain_name, run.reason)
+            else:
+                self._runs.queue_new(run, self._active.chains[run.chain_name])
         if tick.restarts:
             # In a thread, so that no job waits while a large file is hashed.
             threading.Thread(

@@ -55,7 +55,7 @@ def shared_identity_warning(chain: Chain, name: str, zone: ZoneInfo, now: dateti
     """Return a warning if two firings in a row would be one instance, so that the second does nothing."""
     job, params = chain.spec.jobs[name], chain.spec.params
     dated = [param for param in sorted(derived_from_planned(params, job.params)) if params[param].identifying]
-    if not dated or any(params[param].identifying for param in job.params_from_trigger):
+    if not dated or job.fires_on_needs or any(params[param].identifying for param in job.params_from_trigger):
         return None
     if job.schedule:
         times = list(islice(Timetable.of(job.schedule, job, zone, now).after(now), _FIRINGS_COMPARED))

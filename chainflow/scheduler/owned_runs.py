@@ -12,7 +12,9 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import TaskBuilder
+from chainflow.engine.needs.timeouts import fail_if_overdue
 from chainflow.engine.runtime.driver import Driver
+from chainflow.engine.runtime.effects import Effects
 from chainflow.engine.runtime.faults import ErrorLog
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER
 from chainflow.engine.runtime.recovery import is_orphan
@@ -51,7 +53,7 @@ class OwnedRuns:
         self, store: Store, folder: Folder, settings: SettingsFile, capacity: int, now: datetime
     ) -> None:
         self._folder = folder
-        self.jobs_with_ended_runs: list[str] = []
+        self.due_jobs: list[str] = []
         self._new: dict[int, Chain] = {}
         self._orphans: dict[int, None] = {}
         self._batch_ends_at: float | None = None
@@ -67,8 +69,9 @@ class OwnedRuns:
             now=now,
             listener=self._on_run_changed,
             on_outbox_changed=self.outbox.wake,
-            pollers=[self._due_alerts],
+            pollers=[self._due_alerts, self._overdue_needs],
             keeps_blocked_serial_runs=True,
+            on_effects=self._take_up,
         )
         self._finder = OrphanFinder(self.driver.id, settings.lease)
         self.outbox.start()
@@ -156,12 +159,30 @@ class OwnedRuns:
         # Alerts may start fallback runs, and a scheduler on its way out must take on nothing new.
         return [] if self._is_draining else self.driver.due_alerts(tx, now)
 
+    def _take_up(self, effects: Effects, tick: Tick) -> None:
+        """Start the runs that this tick has released. A poll finds those that are too many for it."""
+        if not self._is_draining:
+            tick.after_commit.append(partial(self.due_jobs.extend, effects.due_jobs))
+            for run in effects.released:
+                if len(tick.touched) < _MOST_IN_A_BATCH:
+                    self._adopt(run.id, None, tick)
+
+    def _overdue_needs(self, tx: Connection, now: datetime) -> list[TickAction]:
+        return [partial(self._time_out, run_id) for run_id in runs.overdue_ids(tx, now, _MOST_IN_A_BATCH)]
+
+    def _time_out(self, run_id: int, tick: Tick) -> None:
+        if (run := runs.get(tick.tx, run_id)) and (effects := fail_if_overdue(tick.tx, run, tick.now)):
+            tick.add_effects(effects)
+            tick.after_commit.append(
+                partial(logger.error, "run %d of %s FAILED: %s", run.id, run.chain_name, run.reason)
+            )
+
     def _on_run_changed(self, run: LiveRun, changes: Changes) -> None:
         record = run.record
         if record.parent_id:
             return
         if record.ended_at and record.job_name:
-            self.jobs_with_ended_runs.append(record.job_name)
+            self.due_jobs.append(record.job_name)
         name = f"run {run.id} of {record.chain_name}"
         for event in changes.events:
             match event:

@@ -13,11 +13,12 @@ from chainflow.notify.events import publish_job_event
 from chainflow.notify.notice import command_line
 from chainflow.protocols.environment import AT_ONCE
 from chainflow.protocols.errors import BadInput, Refused, counted
-from chainflow.protocols.records import LogEntry, RunRecord
+from chainflow.protocols.records import LogEntry, RunOptions, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler import followers, skip_policy
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.catalog_sync import timing_of
+from chainflow.scheduler.needs_trigger import NeedsTrigger
 from chainflow.scheduler.rewind import keep_only_made
 from chainflow.scheduler.skip_policy import Defer, Overlap, Skip, decide_restart, decide_start
 from chainflow.store.queries import audit_log, catalog, firings, instances, jobs, runs
@@ -80,6 +81,8 @@ class _JobProcessor:
             if run := runs.get(self._tx, run_id):
                 self._handle_ended_run(run)
         self._queue_scheduled()
+        if self._job.spec.fires_on_needs:
+            self._queue_met_dates()
         decide_at = self._start_waiting()
         if not record.is_planned:
             record.next_planned_at = None
@@ -92,8 +95,7 @@ class _JobProcessor:
 
     def receive(self, firing: Firing) -> None:
         if self._record.inactive_state:
-            firings.add(self._tx, [replace(firing, due_at=None)])
-            self._add_log("SKIPPED", f"the job is {self._record.inactive_state}", firing)
+            self._skip_while_inactive(firing)
             self._write_log()
         else:
             self._queue([firing])
@@ -176,6 +178,20 @@ class _JobProcessor:
         )
         self._add_log("SKIPPED", reason, replace(early, run_id=None))
 
+    def _queue_met_dates(self) -> None:
+        """Queue the dates whose needs have become met. A deadline counts from the planned time, met or not."""
+        trigger = NeedsTrigger(self._tx, self._job, self._record, self._now)
+        self._register_deadlines(trigger.take_expected())
+        for firing in trigger.take_firings():
+            if self._record.inactive_state:
+                self._skip_while_inactive(firing)
+            else:
+                self._queue([firing])
+
+    def _skip_while_inactive(self, firing: Firing) -> None:
+        firings.add(self._tx, [replace(firing, due_at=None)])
+        self._add_log("SKIPPED", f"the job is {self._record.inactive_state}", firing)
+
     def _queue(self, new: list[Firing]) -> None:
         if new and self._job.catch_up != "all" and (self._record.waiting or new[0].cause):
             reason = f"a later firing came while it waited, and catch_up is {self._job.catch_up}"
@@ -189,6 +205,8 @@ class _JobProcessor:
         """Register the firings' deadlines, which count whether or not they ever run."""
         job = self._job
         for firing in new[-_MOST_DEADLINES:]:
+            if job.spec.fires_on_needs and firing.planned_at < self._record.anchor:
+                continue  # An old date, which was never expected of this job.
             planned = firing.planned_at.astimezone(job.zone)
             register_firing_deadlines(self._tx, job.chain, job.name, planned, firing.details)
 
@@ -207,7 +225,7 @@ class _JobProcessor:
                 deferred.append(decision)
                 if firing.run_id and not restarting:
                     record.restart_at, restarting = firing.due_at, Overlap(decision.reason, firing.planned_at)
-            elif run := self._open_run(firing):
+            elif (run := self._open_run(firing)) and not run.waits_for:
                 live.append(run)
         self._record_waiting_reason(deferred, len(deferred) - bool(restarting), obstacle)
         has_more = len(queue) == QUEUE_HEAD and len(deferred) < QUEUE_HEAD
@@ -277,6 +295,8 @@ class _JobProcessor:
 
     def _run_request(self, firing: Firing) -> RunRequest:
         request = self._job.run_request(firing.planned_at, firing.details)
+        if self._job.spec.overlap != "allow":
+            request = replace(request, options=RunOptions(turn="job"))
         if failed := runs.get(self._tx, firing.run_id) if firing.run_id else None:
             given = {name: text for name, text in failed.params.items() if name in request.chain.spec.params}
             reason = f"automatic restart {firing.restarts} of {self._job.spec.restarts}"

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.settings import Settings, read_settings
 from chainflow.engine.launch.verdict_cache import CachedVerdict, cached_verdict
-from chainflow.protocols.errors import InvalidDefinition
+from chainflow.protocols.errors import BadInput, InvalidDefinition
 from chainflow.protocols.states import Verdict
 from chainflow.store.admin import roles
 from chainflow.store.database import Store
@@ -53,6 +53,16 @@ class WorkspaceSnapshot:
     @property
     def has_undecided(self) -> bool:
         return any(proof.verdict is Verdict.UNDECIDED for _, proof in self.readable.values())
+
+    def chain_named(self, name: str) -> Chain:
+        """Return the active definition of a chain, by its name in any case. Raise BadInput if it has none."""
+        found = self.active.get(name) or next(
+            (c for n, c in self.active.items() if n.casefold() == name.casefold()), None
+        )
+        if found is None:
+            error = self.errors.get(name)
+            raise BadInput(error.summary if error else f"there is no chain '{name}'.")
+        return found
 
     def obstacle(self, chain_name: str) -> str | None:
         """Return why the chain must not be fired, if it is broken and has no last good definition."""

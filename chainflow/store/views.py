@@ -192,10 +192,13 @@ def _jobs() -> Select[*tuple[Any, ...]]:
     job, last, newest = jobs.c, runs.alias("last_run"), runs.alias("newest")
     last_id = select(func.max(newest.c.id)).where(newest.c.job_name == job.name, newest.c.parent_id.is_(None))
     blocked_reason = case((_is_enabled("chain", chains), job.obstacle), else_="its chain is disabled")
+    last_run_waits = case(
+        (last.c.waits_for.is_not(None), "run " + cast(last.c.id, Text) + " " + last.c.reason)
+    )
     is_completed = job.firings_run >= job.max_runs
     state = case(
         (last.c.state == RunState.CHAIN_STALLED, "CHAIN_STALLED"),
-        (last.c.state.in_([RunState.QUEUED, RunState.RUNNING]), "RUNNING"),
+        (last.c.state.in_([RunState.QUEUED, RunState.RUNNING]) & last.c.waits_for.is_(None), "RUNNING"),
         (~job.enabled, "DISABLED"),
         (job.broken.is_not(None), "BROKEN"),
         (blocked_reason.is_not(None), "BLOCKED"),
@@ -232,7 +235,7 @@ def _jobs() -> Select[*tuple[Any, ...]]:
             last_status=last.c.state,
             last_exit_status=last.c.exit_status,
             last_run_id=last.c.id,
-            problem=func.coalesce(job.broken, blocked_reason, job.waiting),
+            problem=func.coalesce(job.broken, blocked_reason, job.waiting, last_run_waits),
             fired_by=job.fired_by,
         )
         .join_from(jobs, chains, chains.c.name == job.chain_name)

@@ -167,6 +167,9 @@ components:
       allOf: [{$ref: "#/components/schemas/Run"}]
       required: [steps, unmet_rules, audit]
       properties:
+        business_date: {type: [string, "null"], format: date}
+        stale: {type: boolean}
+        needs: {type: array, items: {type: object, required: [chain, date, met, run]}}
         steps:
           type: array
           items:

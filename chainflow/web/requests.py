@@ -16,6 +16,7 @@ from chainflow.web.access import api_context
 from chainflow.web.http_errors import or_not_found
 
 _Steps = Annotated[list[str], Field(description="`outer.inner` names a step of a nested chain.")]
+_WAIVE = "The needs to go without, each CHAIN or CHAIN:DATE. It wants a reason."
 
 
 def _without_description(schema: dict[str, Any]) -> None:
@@ -51,11 +52,14 @@ class StartRequest(ActionRequest, title="Start"):
     assume: dict[str, str] = Field(
         {}, description="A result for a step, unexecuted: SUCCEEDED or FAILED:CODE."
     )
+    waive: list[str] = Field([], description=_WAIVE)
     plan: bool = Field(False, description="Say what would be kept and redone, and do nothing.")
 
     def as_options(self) -> StartOptions:
         overrides = RestartOverrides(self.from_steps, self.redo, self.assume)
-        return StartOptions(params=self.params, overrides=overrides, again=self.again, reason=self.reason)
+        return StartOptions(
+            params=self.params, overrides=overrides, again=self.again, waive=self.waive, reason=self.reason
+        )
 
 
 class StopRequest(ActionRequest, title="Stop"):
@@ -71,12 +75,13 @@ class ResumeRequest(ActionRequest, title="Resume"):
 
 
 class AlterRequest(ActionRequest, title="Alter"):
-    """Asks to change the state or the flags of steps."""
+    """Asks to change the state or the flags of steps, or to waive needs."""
 
-    steps: _Steps = Field(min_length=1)
+    steps: _Steps = []
     state: str | None = Field(None, description="NOT_STARTED, SUCCEEDED, FAILED or FAILED:CODE.")
     flags: dict[Literal["skip", "pause", "pause_before"], bool] = {}
     redo: bool = Field(False, description="Allow a step marked `once` to be set back to NOT_STARTED.")
+    waive: list[str] = Field([], description=_WAIVE)
     resume: bool = Field(False, description="Then resume the run.")
 
 
@@ -117,6 +122,7 @@ def act_on_run(run_id: int, verb: str, given: Mapping[str, Any] | bytes) -> Acti
             alter.state,
             flags,
             redo=alter.redo,
+            waive=alter.waive,
             then_resume=alter.resume,
             reason=alter.reason,
         )

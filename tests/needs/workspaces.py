@@ -2,6 +2,8 @@
 
 from datetime import UTC, date, datetime
 
+import pytest
+
 from chainflow.needs.instances import InstanceRef
 from chainflow.workspace.files import Workspace
 
@@ -38,3 +40,6 @@ def resolved(project, name, day, **params):
     instance = InstanceRef(name, date.fromisoformat(day), tuple(params.items()))
     found = resolver.bind(resolver.planner.find_chain(name), 0).resolve(instance)
     return [str(each) for each in found.instances], found.is_planned
+
+
+on_both_stores = pytest.mark.parametrize("estate", ["sqlite", "postgres"], indirect=True)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.needs.workspaces import write_chain
+
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/state.db"))
 # These depend on when one looks.
 CHANGING = {"deadlines", "prediction", "slack"}
@@ -52,3 +54,15 @@ def test_its_work_goes_on(old):
     old.cli("resume", 4)
     assert old.read("ran").split() == ["rate.south", "book.post", "review.sign"]
     old.cli("run", "close", "-p", "day=2026-03-31")
+
+
+@pytest.mark.parametrize("is_purged", [False, True])
+def test_its_successes_meet_the_needs_that_are_added_later(old, is_purged):
+    if is_purged:
+        old.sql("DELETE FROM runs WHERE id = 1")
+    old.cli("db", "upgrade")
+    assert old.sql("SELECT business_date FROM instances WHERE id = 1") == [("2026-01-31",)]
+    write_chain(old, "after", "needs: [close]")
+    (need,) = old.json("run", "after", "-p", "day=2026-01-31")["needs"]
+    assert (need["met"], need["run"]) == (True, None if is_purged else 1)
+    assert "FAILED at" in old.cli("run", "after", "-p", "day=2026-02-28", code=4).stderr

@@ -1,11 +1,13 @@
 """Describe the runs that have not ended, for the status of a workspace."""
 
+import shlex
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.runs.needs import explainer
 from chainflow.api.runs.outlook import DeadlineSummary, Outlook, Outlooks
 from chainflow.api.runs.report import RunSummary, summarise_run
 from chainflow.api.serialize import Hidden, Inline, Key
@@ -16,6 +18,9 @@ from chainflow.store.queries import live_runs
 from chainflow.store.queries.live_runs import LiveDrivers, RunCount
 from chainflow.store.queries.live_runs import Trouble as Trouble
 from chainflow.workspace.folder import Folder
+
+# The other runs that wait for their needs name those, but not the root cause.
+_MOST_EXPLAINED = 100
 
 
 class LiveRunSummary(NamedTuple):
@@ -51,14 +56,15 @@ def read_live_runs(
     ids = None if most is None else [run.id for run in records]
     progress, outlooks = live_runs.progress(tx, records, ids), Outlooks(tx, folder, drivers.ids, now)
     holdups = _Holdups(live_runs.paused(tx), live_runs.steps_without_a_slot(tx, ids))
+    explained = _explain_waits(tx, folder, [run for run in records if run.waits_for][:_MOST_EXPLAINED], now)
     listed = []
     for run, trouble in picked:
-        reason, remedy = holdups.explain(run, trouble)
+        reason, remedy = explained.get(run.id) or holdups.explain(run, trouble)
         summary = LiveRunSummary(
             summarise_run(run, dead=bool(run.driver_id and run.driver_id not in drivers.ids)),
             *progress[run.id],
             blocked_reason=reason,
-            next_command=" ".join(["chainflow", *remedy]) if remedy else None,
+            next_command=shlex.join(["chainflow", *remedy]) if remedy else None,
             # Only JSON, which lists them all, shows the prediction of a run that has no deadline.
             outlook=outlooks.of(run, predict=most is None),
             remedy=remedy,
@@ -67,6 +73,23 @@ def read_live_runs(
         )
         listed.append(summary)
     return LiveRuns(listed, live_runs.count(tx, drivers), outlooks.open_deadlines())
+
+
+def _explain_waits(
+    tx: Connection, folder: Folder, waiting: list[RunRecord], now: datetime
+) -> dict[int, tuple[str, tuple[str, ...]]]:
+    """Return why each run waits, and the words of a command that helps if waiting will not."""
+    if not waiting:
+        return {}
+    explain, found = explainer(tx, folder, now).of_run, {}
+    for run in waiting:
+        explanation = explain(run)
+        roots = (obstacle.root for obstacle in explanation.obstacles)
+        found[run.id] = (
+            explanation.reason_for(run),
+            next((root.remedy for root in roots if not root.is_expected), ()),
+        )
+    return found
 
 
 class _Holdups(NamedTuple):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
@@ -23,6 +23,7 @@ from chainflow.store.queries import (
     audit_log,
     catalog,
     clock_jumps,
+    dated_instances,
     deadlines,
     drivers,
     outbox,
@@ -114,6 +115,16 @@ class ClockJump(NamedTuple):
         return ", and ".join(effects)
 
 
+class StaleSummary(NamedTuple):
+    """Counts the stale instances of one chain, and says why the first is stale."""
+
+    chain: str
+    instances: int
+    first_date: date
+    last_date: date
+    why: str
+
+
 class WorkspaceStatus(NamedTuple):
     """Holds the state of a whole workspace at one moment."""
 
@@ -124,6 +135,7 @@ class WorkspaceStatus(NamedTuple):
     # Of all the live runs, whether or not they are listed.
     live_counts: Hidden[list[RunCount]]
     deadlines: list[DeadlineSummary]
+    stale: list[StaleSummary]
     pools: list[PoolUsage]
     undelivered: list[ChannelBacklog]
     recent: list[RunSummary]
@@ -164,6 +176,10 @@ def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Work
                 live=live.listed,
                 live_counts=live.counts,
                 deadlines=live.deadlines,
+                stale=[
+                    copy_as(StaleSummary, each, why=str(each.staleness))
+                    for each in dated_instances.stale_chains(tx)
+                ],
                 pools=_pools_in_use(
                     context, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
                 ),

@@ -87,7 +87,15 @@ def rehearse(context: Context, target: str, options: RehearsalOptions) -> Rehear
         for pattern in sandbox.fill(plan):
             options.report_progress(f"the workspace has no '{pattern}' to copy")
         tasks = RehearsalTaskBuilder(plan, sandbox, settings, urls)
-        request = replace(request, chain=plan.chain, options=RunOptions(unwatched=True))
+        # Its store is empty, and its data is what the other chains have left.
+        waive = [need.chain for need in request.chain.spec.needs]
+        request = replace(
+            request,
+            chain=plan.chain,
+            options=RunOptions(unwatched=True),
+            waive=waive,
+            reason="a rehearsal" if waive else None,
+        )
         return _run_rehearsal(request, plan, sandbox, tasks, baseline, options)
 
 

@@ -14,20 +14,23 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
+from chainflow.api.runs.needs import explainer
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, foreground_driver
 from chainflow.api.serialize import Hidden, Key
 from chainflow.calendars.model import YEARS
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch import serial
 from chainflow.engine.launch.identity import identify
-from chainflow.engine.launch.open import RunRequest, open_run, prepare
+from chainflow.engine.launch.open import RunRequest, last_run_for, open_run, prepare
 from chainflow.engine.launch.verdict_cache import cached_verdict
+from chainflow.engine.needs import requirements
 from chainflow.engine.runtime.driver import Driver
 from chainflow.engine.runtime.loop import Foreground, drive
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick, WithFallback
+from chainflow.needs.instances import instance_ref
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, Refused, suggest
+from chainflow.protocols.errors import BadInput, InvalidDefinition, Refused, suggest
 from chainflow.protocols.formats import read_date, read_datetime
 from chainflow.protocols.records import RunRecord
 from chainflow.scheduler.active_definitions import LoadedJob
@@ -35,6 +38,7 @@ from chainflow.scheduler.catalog_sync import load_job, sync_chain
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.queries import instances, jobs, runs
+from chainflow.workspace.folder import Folder
 
 MOST_FIRINGS = 10_000
 RUN, RESTART, SKIP, REFUSED, NOT_RUN = "run", "restart", "skip", "refused", "not run"
@@ -80,9 +84,17 @@ def plan_backfill(context: Context, wanted: str, first: str, last: str, options:
             f"'{wanted}' is a chain, and a backfill wants a job. {suggest('', chain.spec.jobs, 'jobs in it')}"
         )
     name = name or next(iter(chain.spec.jobs))
+    if problems := workspace.need_problems(chain):
+        raise InvalidDefinition(problems)
     with context.read() as tx:
         record = jobs.get(tx, name)
-        job = load_job(workspace, chain, name, record.anchor if record else now)
+        job = load_job(
+            workspace,
+            chain,
+            name,
+            record.anchor if record else now,
+            requirements.stored_resolver(tx, workspace, now),
+        )
         begin, end = (
             _parse_bound("--from", first, time.min, job.zone),
             _parse_bound("--to", last, time.max, job.zone),
@@ -92,6 +104,8 @@ def plan_backfill(context: Context, wanted: str, first: str, last: str, options:
             _request(job, planned, options, context.user) for planned in _past_times(job, begin, end, now)
         )
         firings = [_plan_firing(tx, job, request, options.again, seen, now) for request in requests]
+    if chain.spec.needs:
+        _refuse_those_with_unmet_needs(context, job, firings, now)
     ahead = job.timetable.next_after(now) if job.timetable else None
     warnings = ["times that have not come yet are left out."] if ahead and ahead <= end else []
     warnings += [
@@ -109,8 +123,10 @@ def run_backfill(
 ) -> None:
     """Run the firings and set each one's outcome. A failure holds up no other, unless the chain is serial."""
     chain = backfill.job.chain
-    if chain.spec.serial and parallel > 1:
-        warn(f"{chain.name} is serial, so its runs go one at a time.")
+    if parallel > 1 and (chain.spec.serial or any(need.is_on(chain.name) for need in chain.spec.needs)):
+        warn(
+            f"{chain.name} {'is serial' if chain.spec.serial else 'needs itself'}, so its runs go one at a time."
+        )
         parallel = 1
     capacity = parallel * (chain.spec.max_parallel or DEFAULT_MAX_PARALLEL)
     with context.open_store() as store:
@@ -118,7 +134,7 @@ def run_backfill(
         with store.write() as tx:
             sync_chain(tx, context.workspace, chain, verdict, utc_now())
         with foreground_driver(store, context, capacity, warn) as driver:
-            drive(_BackfillWorkload(driver, store, backfill, parallel, on_end))
+            drive(_BackfillWorkload(driver, store, context.folder, backfill, parallel, on_end))
     for firing in backfill.firings:
         firing.outcome = firing.outcome or (NOT_RUN if firing.plan in (RUN, RESTART) else firing.plan)
 
@@ -130,12 +146,14 @@ class _BackfillWorkload(Foreground):
         self,
         driver: Driver,
         store: Store,
+        folder: Folder,
         backfill: Backfill,
         parallel: int,
         on_end: Callable[[BackfillFiring], None],
     ) -> None:
         super().__init__(driver)
         self._store, self._job, self._parallel, self._on_end = store, backfill.job, parallel, on_end
+        self._folder = folder
         self._waiting = deque(backfill.pending)
         self._started: list[BackfillFiring] = []
         self._has_just_started = False
@@ -188,6 +206,8 @@ class _BackfillWorkload(Foreground):
         try:
             with tx.begin_nested():
                 run = open_run(tx, prepare(tx, self._waiting[0].request, tick.now), tick.now)
+                if run.waits_for:
+                    raise Refused(explainer(tx, self._folder, tick.now).of_run(run).reason_for(run))
                 block = serial.find_block(tx, run, tick.now) if job.chain.spec.serial else None
                 if block and not block.clears_by_itself:
                     raise Refused(block.reason)
@@ -208,6 +228,30 @@ class _BackfillWorkload(Foreground):
             firing.run_id, firing.outcome, firing.reason = (
                 (run.id, None, None) if run else (None, REFUSED, refusal)
             )
+
+
+def _refuse_those_with_unmet_needs(
+    context: Context, job: LoadedJob, firings: list[BackfillFiring], now: datetime
+) -> None:
+    """Plan not to run the firings that need what has not succeeded, unless an earlier one of them is to meet that."""
+    chain, resolver, coming = job.chain, job.resolver, set()
+    assert resolver is not None
+    with context.write() as tx:
+        requirements.update_dates(tx, resolver, chain)
+    with context.read() as tx:
+        explain = explainer(tx, context.folder, now).of_needs
+        for firing in (each for each in firings if each.plan in (RUN, RESTART)):
+            instance = instance_ref(chain, firing.params)
+            last = last_run_for(tx, firing.request) if firing.plan == RESTART else None
+            needs = requirements.resolve(
+                tx, resolver, chain, instance, now, last.options.waivers if last else ()
+            )
+            if missing := [
+                n for n in requirements.look_up(tx, needs) if n.is_missing and n.needed not in coming
+            ]:
+                firing.plan, firing.reason = REFUSED, f"its needs are not met: {explain(missing)}"
+            else:
+                coming.add(instance)
 
 
 def _parse_bound(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:

@@ -56,8 +56,10 @@ class JobDetail(JobSummary):
 
     @property
     def next_firings(self) -> Annotated[list[datetime], Key("coming")]:
-        if self.timetable is None or self.next_run_at is None:
+        if self.next_run_at is None:
             return []
+        if self.timetable is None:
+            return [] if self.schedule else [self.next_run_at.astimezone(self.zone)]
         times = islice(self.timetable.after(utc_now()), COMING_FIRINGS)
         return [time.astimezone(self.zone) for time in times]
 

@@ -15,7 +15,15 @@ from chainflow.calendars.values import check_name
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.timetable import Timetable
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, InvalidDefinition, Position, Problem, TextError, suggest
+from chainflow.protocols.errors import (
+    BadInput,
+    InvalidDefinition,
+    Position,
+    Problem,
+    TextError,
+    listing,
+    suggest,
+)
 from chainflow.workspace.files import Workspace
 
 if TYPE_CHECKING:
@@ -50,6 +58,9 @@ def next_firings(
     if calendars:
         workspace.settings = replace(workspace.settings, calendars=_with_calendars(workspace, calendars))
     name, job = _find_job(workspace, wanted) or (None, None)
+    if name and job and job.fires_on_needs:
+        zone = zone or workspace.zone(job)
+        return _expected_firings(context, workspace, name, in_zone(after, zone) or now, zone, count)
     schedule = job.schedule if job else _parse_schedule(workspace, wanted)
     if schedule is None:
         raise BadInput(f"job {name} has no schedule. Its trigger fires it: {job and job.trigger}.")
@@ -74,6 +85,33 @@ def next_firings(
     return NextFirings(
         name, describe(schedule, origin), describe_calendars(schedule, origin), zone, firings, warnings
     )
+
+
+def _expected_firings(
+    context: Context, workspace: Workspace, name: str, after: datetime, zone: ZoneInfo, count: int
+) -> NextFirings:
+    """List the planned times of a job with `trigger: needs`."""
+    found = workspace.find_job(name)
+    assert found is not None
+    chain = workspace.chain(found[0])
+    if problems := workspace.need_problems(chain):
+        raise InvalidDefinition(problems)
+    resolver = workspace.need_resolver(
+        lambda job: record.anchor if (record := _stored_job(context, job)) else utc_now()
+    )
+    firings = [
+        planned.astimezone(zone)
+        for planned, _ in islice(resolver.expected_firings(chain, name, after), count)
+    ]
+    words = (
+        f"once for each date, when its needs are met: {listing([need.chain for need in chain.spec.needs])}"
+    )
+    note = (
+        "these are the planned times of its needs."
+        if firings
+        else "no schedule tells when its needs will be met."
+    )
+    return NextFirings(name, words, {}, zone, firings, [note])
 
 
 def _find_job(workspace: Workspace, wanted: str) -> tuple[str, Job] | None:

@@ -44,7 +44,13 @@ def start(context: Context, request: RunRequest) -> ActionResult:
     warnings: list[str] = []
     run = start_run(context, request, _detached(warnings)).run
     report, driver = _hand_over(context, run.id)
-    origin = f" restarts run {run.restart_of}" if run.restart_of else " is started"
+    origin = (
+        f" restarts run {run.restart_of}"
+        if run.restart_of
+        else " is queued"
+        if run.waits_for
+        else " is started"
+    )
     return ActionResult(report, f"Run {run.id}{origin}. {driver}".strip(), warnings)
 
 
@@ -71,15 +77,21 @@ def alter(
     flags: Mapping[str, bool],
     *,
     redo: bool,
+    waive: Sequence[str] = (),
     then_resume: bool,
     reason: str | None,
 ) -> ActionResult:
-    if not state and not flags:
+    if not (state or flags or waive):
         raise BadInput("say what to change: the state, or one of skip, pause and pause_before.")
+    if (state or flags) and not steps:
+        raise BadInput("name the steps to change, under 'steps'.")
     warnings: list[str] = []
     report = control.alter_run(
-        context, run_id, steps, state, flags, redo=redo, reason=reason, warn=warnings.append
+        context, run_id, steps, state, flags, redo=redo, waive=waive, reason=reason, warn=warnings.append
     )
+    if waive:
+        report, driver = _hand_over(context, run_id)
+        return ActionResult(report, f"Waived {', '.join(waive)}. {driver}".strip(), warnings)
     message = f"Altered {', '.join(steps)}."
     if not then_resume or report.run.ended_at:
         return ActionResult(report, message, warnings)
@@ -104,6 +116,9 @@ def _hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
         with store.read() as tx:
             report = read_report(tx, run_id, utc_now())
             is_scheduled = has_scheduler(tx, report.at)
+        if report.run.waits_for:
+            lack = "" if is_scheduled else " No scheduler is running to start it then."
+            return report, f"It {report.run.reason}.{lack}"
         if report.driver and not report.dead and report.driver.role != SCHEDULER:
             return report, f"Process {report.driver.pid} on {report.driver.host} drives it."
         if is_scheduled:

@@ -6,9 +6,11 @@ from typing import Annotated, Any, NamedTuple
 
 from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
-from chainflow.api.runs.report import RunReport, read_report
+from chainflow.api.runs.needs import waive_needs
+from chainflow.api.runs.report import RunReport, read_report, with_explanation
 from chainflow.api.serialize import Key
 from chainflow.engine.launch.identity import describe
+from chainflow.engine.needs.waiting import pass_turn
 from chainflow.engine.runtime import recovery, repository
 from chainflow.engine.runtime.command_delivery import send_command
 from chainflow.engine.runtime.ownership import is_driven
@@ -57,10 +59,17 @@ def alter_run(
     flags: Mapping[str, bool],
     *,
     redo: bool,
+    waive: Sequence[str] = (),
     reason: str | None,
     warn: Callable[[str], None],
 ) -> RunReport:
-    """Set the state or the flags of steps in a live run. `state` is as a person types it."""
+    """Set the state or the flags of steps in a live run, or waive its needs. `state` is as a person types it."""
+    if waive and not steps:
+        run_id = waive_needs(context, reference, waive, reason)
+        with context.read() as tx:
+            return with_explanation(tx, context.folder, read_report(tx, run_id, utc_now()))
+    if waive:
+        raise BadInput("a need belongs to the whole run, so --waive goes without steps. Alter those first.")
     return _send(
         context, reference, alteration(context.user, steps, state, flags, redo=redo, reason=reason), warn
     )
@@ -85,6 +94,7 @@ def abandon_run(context: Context, reference: str | int, reason: str | None) -> R
         if not last.ended_at:
             recovery.close_unowned(tx, last, f"abandoned by {context.user}", now)
         instances.finish(tx, instance.id, instances.ABANDONED)
+        pass_turn(tx, last)
         audit_log.write(tx, [last.entry(now, "ABANDON", user_name=context.user, info=reason)])
         return read_report(tx, last.id, now)
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from chainflow.api.context import Context
+from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
 from chainflow.api.runs.warnings import plan_warnings
 from chainflow.api.serialize import Hidden
 from chainflow.api.text import one_line
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.identity import describe
-from chainflow.engine.launch.open import RunRequest, prepare
+from chainflow.engine.launch.open import RunRequest, plan_needs, prepare
 from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import StepRecord
@@ -33,6 +34,9 @@ class RunPlan(NamedTuple):
     restart_of: int | None
     steps: list[PlannedStep]
     refusals: list[str]
+    needs: list[NeedReport]
+    # What it would wait for, and why.
+    waits_for: list[str]
     warnings: Hidden[list[str]]
     headline: Hidden[str]
     params: Hidden[Mapping[str, object]]
@@ -44,8 +48,15 @@ class RunPlan(NamedTuple):
 
 def plan_run(context: Context, request: RunRequest) -> RunPlan:
     """Work out what `start_run` would do with this request, and change nothing."""
-    with context.open_store(anywhere=True) as store, store.read() as tx:
-        prepared = prepare(tx, request, utc_now())
+    now, needs, waits_for = utc_now(), [], []
+    with context.open_store(anywhere=True) as store:
+        with store.read() as tx:
+            prepared = prepare(tx, request, now)
+        if request.chain.spec.needs or request.waive:
+            with store.write() as tx:
+                needs = plan_needs(tx, prepared, now).records
+            with store.read() as tx:
+                waits_for = explainer(tx, context.folder, now).of_needs(needs).lines()
     chain, previous = request.chain, prepared.previous
     name = one_line(describe(chain.name, prepared.identity.values))
     action = f"restart run {previous.run_id} of {name}" if previous else f"run {name} from nothing"
@@ -55,6 +66,8 @@ def plan_run(context: Context, request: RunRequest) -> RunPlan:
         restart_of=previous.run_id if previous else None,
         steps=list(_planned_steps(chain, prepared.plan, previous.steps if previous else ())),
         refusals=prepared.refusal_reasons,
+        needs=describe_needs(needs),
+        waits_for=waits_for,
         warnings=plan_warnings(prepared, context.folder.root),
         headline=f"This would {action}.",
         params=prepared.params,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
 from chainflow.api.serialize import Hidden, Inline, Key, OmitIfEmpty, copy_as
 from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_unmet
 from chainflow.engine.runtime.ownership import is_alive
@@ -24,12 +25,13 @@ from chainflow.protocols.records import (
     StepRecord,
 )
 from chainflow.protocols.states import RunState, StepState, StepStatus
-from chainflow.store.queries import audit_log, definitions, drivers, instances, runs
+from chainflow.store.queries import audit_log, definitions, drivers, instances, run_needs, runs
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
     from chainflow.api.runs.outlook import Outlook
     from chainflow.definitions.chain import Chain
+    from chainflow.engine.needs.explanation import Explanation
 
 
 class RunSummary(NamedTuple):
@@ -112,6 +114,11 @@ class RunReport:
     summary: Inline[RunSummary]
     identity: dict[str, str]
     instance_outcome: str | None
+    business_date: date | None
+    # Something that this run used has since been redone, and the instance has not.
+    stale: bool
+    stale_reason: str | None
+    needs: list[NeedReport]
     run: Hidden[RunRecord]
     steps: Hidden[list[StepRecord]]
     attempts: Hidden[list[AttemptRecord]]
@@ -126,6 +133,7 @@ class RunReport:
     at: Hidden[datetime]
     # Worked out only for somebody who looks at the run.
     outlook: Inline["Outlook | None"] = None
+    explanation: Hidden["Explanation | None"] = None
 
     @property
     def dead(self) -> bool:
@@ -183,7 +191,18 @@ def get_run(context: Context, reference: str | int) -> RunReport:
 def with_outlook(tx: Connection, folder: Folder, report: RunReport) -> RunReport:
     from chainflow.api.runs.outlook import outlook_of
 
-    return replace(report, outlook=outlook_of(tx, folder, report.run, report.at))
+    return replace(
+        with_explanation(tx, folder, report), outlook=outlook_of(tx, folder, report.run, report.at)
+    )
+
+
+def with_explanation(tx: Connection, folder: Folder, report: RunReport) -> RunReport:
+    """Add to the report of a run that waits for its needs or its turn why it does."""
+    if not report.run.waits_for:
+        return report
+    explanation = explainer(tx, folder, report.at).of_run(report.run)
+    summary = report.summary._replace(reason=explanation.reason_for(report.run))
+    return replace(report, summary=summary, explanation=explanation)
 
 
 def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = None) -> RunReport:
@@ -193,16 +212,23 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
     steps, driver = runs.steps_of(tx, run.id), drivers.get_all(tx).get(run.driver_id or "")
     nested = {str(child.parent_step): child.id for child in runs.children(tx, run.id)}
     is_deciding = run.state in (RunState.RUNNING, RunState.CHAIN_STALLED) and not run.pending_final_state
-    is_blameless = run.state in (RunState.FAILED, RunState.STOPPED) and all(
-        step.state in (StepState.SUCCEEDED, StepState.NOT_STARTED) for step in steps
+    is_blameless = (
+        run.started_at
+        and run.state in (RunState.FAILED, RunState.STOPPED)
+        and all(step.state in (StepState.SUCCEEDED, StepState.NOT_STARTED) for step in steps)
     )
     load_chain = cache(lambda: chain or definitions.pinned(tx, run.digest))
     instance = instances.get(tx, run.instance_id)
+    is_stale = instance.is_stale and instance.success_run_id == run.id
     return RunReport(
         run=run,
         summary=summarise_run(run, dead=is_dead(run, driver, now)),
         identity=instance.identity,
         instance_outcome=instance.outcome,
+        business_date=instance.business_date,
+        stale=is_stale,
+        stale_reason=str(instance.stale) if is_stale else None,
+        needs=describe_needs(run_needs.of_run(tx, run.id)),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),
         operator_actions=audit_log.operator_actions(tx, run.id),

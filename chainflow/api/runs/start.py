@@ -13,8 +13,9 @@ from sqlalchemy import Connection
 from chainflow.api.context import Context
 from chainflow.api.runs.control import deliver_outbox
 from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.needs import bring_up_to_date, refuse_if_waiting
 from chainflow.api.runs.progress import ProgressListener, as_run_listener
-from chainflow.api.runs.report import RunReport, read_report
+from chainflow.api.runs.report import RunReport, read_report, with_explanation
 from chainflow.api.runs.warnings import start_warnings
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.task_builder import TaskBuilder
@@ -30,7 +31,7 @@ from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, Refused
+from chainflow.protocols.errors import BadInput, InvalidDefinition, Refused
 from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.states import RunState, Verdict
 from chainflow.scheduler.catalog_sync import sync_chain
@@ -48,6 +49,8 @@ class StartOptions:
     overrides: RestartOverrides = field(default_factory=RestartOverrides)
     start_at: Sequence[str] = ()
     again: bool = False
+    # The needs to go without, each CHAIN or CHAIN:DATE.
+    waive: Sequence[str] = ()
     reason: str | None = None
 
 
@@ -127,6 +130,8 @@ def start_run(context: Context, request: RunRequest, execution: ExecutionOptions
             sync_chain(tx, context.workspace, chain, cached, now)
             prepared = prepare(tx, request, now)
             record = open_run(tx, prepared, now)
+            if not execution.detach:
+                refuse_if_waiting(tx, context.folder, record, now, is_new=True)
             block = serial.find_block(tx, record, now) if chain.spec.serial else None
             if block and not block.clears_by_itself and not execution.detach:
                 raise Refused(
@@ -150,7 +155,7 @@ def start_run(context: Context, request: RunRequest, execution: ExecutionOptions
         with store.write() as tx:
             record, warnings = open_in(tx, utc_now())
         warn(warnings)
-        return _report_detached(store, record, execution)
+        return _report_detached(store, context, record, execution)
 
 
 def resume_run(
@@ -165,11 +170,17 @@ def resume_run(
     with context.open_store() as store:
         with store.read() as tx:
             record = read_live_run(tx, find_run(tx, reference).id)
+        if not record.started_at:
+            with store.write() as tx:
+                bring_up_to_date(tx, context, read_live_run(tx, record.id), utc_now())
+        with store.read() as tx:
+            record = read_live_run(tx, record.id)
+            refuse_if_waiting(tx, context.folder, record, utc_now(), is_new=False)
             root = repository.root_of(tx, record)
             is_elsewhere, chain = is_driven(tx, root, utc_now()), definitions.pinned(tx, root.digest)
         if is_elsewhere or execution.detach:
             send_command(store, record.id, command, requeue=True)
-            return ResumeResult(_report_detached(store, root, execution), is_elsewhere=True)
+            return ResumeResult(_report_detached(store, context, root, execution), is_elsewhere=True)
 
         def begin(driver: Driver, tick: Tick) -> RunRecord:
             adopted = _adopt(root.id, chain, driver, tick)
@@ -216,6 +227,8 @@ def foreground_driver(
 
 def _adopt(run_id: int, chain: Chain, driver: Driver, tick: Tick) -> RunRecord:
     record = read_live_run(tick.tx, run_id)
+    if record.waits_for:
+        raise Refused(f"run {run_id} now {record.reason}. See: chainflow show {run_id}")
     if is_driven(tick.tx, record, tick.now) or not driver.adopt(record, tick, chain):
         raise Refused(f"another process has just taken up run {run_id}. See: chainflow show {run_id}")
     return record
@@ -229,6 +242,9 @@ def _run_request(
     job: str | None,
     options: StartOptions,
 ) -> RunRequest:
+    # A waived need may name a chain that is gone.
+    if not options.waive and (problems := context.workspace.need_problems(chain)):
+        raise InvalidDefinition(problems)
     return RunRequest(
         chain=chain,
         given=given,
@@ -239,6 +255,7 @@ def _run_request(
         overrides=options.overrides,
         start_at=[chain.step_named(step) for step in options.start_at],
         reason=options.reason,
+        waive=options.waive,
         workspace=context.workspace,
     )
 
@@ -252,9 +269,11 @@ def _are_equal(
         return False
 
 
-def _report_detached(store: Store, record: RunRecord, execution: ExecutionOptions) -> RunReport:
+def _report_detached(
+    store: Store, context: Context, record: RunRecord, execution: ExecutionOptions
+) -> RunReport:
     with store.read() as tx:
-        report = read_report(tx, record.id, utc_now())
+        report = with_explanation(tx, context.folder, read_report(tx, record.id, utc_now()))
         will_be_driven = execution.will_hand_over or has_scheduler(tx, report.at)
     if report.run.state is RunState.QUEUED and not will_be_driven:
         execution.warn(f"no scheduler is running, so run {record.id} waits. Start one: chainflow scheduler")

@@ -21,7 +21,7 @@ from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import MissingSecret
 from chainflow.protocols.states import RunState, StepState
 from chainflow.protocols.text import shell_word
-from chainflow.store.queries import instances, runs
+from chainflow.store.queries import instances, run_needs, runs
 from chainflow.workspace.globs import matching_paths
 
 
@@ -37,7 +37,11 @@ def start_warnings(
     if waits_for:
         return _in_order(prepared, root, [f"run {run.id} waits: {waits_for}"])
     if prepared.previous:
-        return _in_order(prepared, root, _restart_warnings(prepared, root))
+        return _in_order(
+            prepared, root, [*_restart_warnings(prepared, root), *_redone_needs(tx, prepared, run)]
+        )
+    if prepared.request.chain.spec.needs:  # Several of its dates are unfinished whenever one waits.
+        return _in_order(prepared, root, ())
     return _in_order(prepared, root, _new_instance_warnings(tx, prepared, run))
 
 
@@ -58,6 +62,23 @@ def _restart_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
             )
             yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
     yield from _files_left_out(prepared, root)
+
+
+def _redone_needs(tx: Connection, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:
+    """Yield a warning if a restart keeps results that were made from what has since been redone."""
+    kept = [step for step, entry in prepared.plan.steps.items() if entry.disposition is Disposition.KEPT]
+    if not (kept and run.restart_of and prepared.request.chain.spec.needs):
+        return
+    before = {
+        need.needed: need.met_by for need in run_needs.of_run(tx, run.restart_of) if need.met_by is not None
+    }
+    if redone := [
+        str(n.needed) for n in run_needs.of_run(tx, run.id) if before.get(n.needed, n.met_by) != n.met_by
+    ]:
+        yield (
+            f"{listing(redone)} has been redone since run {run.restart_of}, but its results of {listing(kept)} are"
+            " kept. If they used that, redo them with --from STEP."
+        )
 
 
 def _new_instance_warnings(tx: Connection, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from chainflow.api.runs.plan import RunPlan
 
 MOST_STEPS = 60
+MOST_NEEDS = 40
 
 _EXITS = {
     RunState.SUCCEEDED: ExitCode.OK,
@@ -69,6 +70,12 @@ def print_plan(plan: "RunPlan", output: str) -> None:
         output,
         plan,
         *(plan.headline, "", *table(("STEP", "PLAN", "WHY"), plan.steps)),
+        *(
+            [heading("It would wait for its needs or, without --detach, be refused:")]
+            if plan.waits_for
+            else []
+        ),
+        *(f"  {one_line(line, 500)}" for line in plan.waits_for),
         *([heading("As it stands, it would be refused:")] if plan.refusals else []),
         *(f"  {strip_control_codes(refusal)}" for refusal in plan.refusals),
     )
@@ -97,6 +104,7 @@ def print_run(context: Context, report: RunReport) -> None:
     )
     echo(
         *_steps(report, None),
+        *_needs(report),
         *_failures(context, report),
         *_unmet_rules(report),
         *_audit(report),
@@ -113,12 +121,18 @@ def _summary(report: RunReport) -> Iterator[str]:
     yield f"Run {run.id} of {run.chain_name}: {coloured(state)}{code}{status}{took}"
     if report.dead:
         yield f"  {run.why_dead}"
+    elif report.explanation:
+        limit = f", until {local_time(run.wait_until)} at the latest" if run.wait_until else ""
+        yield f"  it waits for its {run.waits_for}{limit}:"
+        yield from (f"    {one_line(line, 500)}" for line in report.explanation.lines())
     elif run.reason and run.state is not RunState.SUCCEEDED and not run.rule_error:
         yield f"  {one_line(run.reason, 500)}"
     for owner, error in report.rule_errors:
         whose = f" of run {owner.id} ({owner.chain_name})" if owner is not run else ""
         yield f"  {coloured('warning')}: a rule{whose} has been unable to fire since {local_time(error.since)}"
         yield f"    {one_line(error.message, 500)}"
+    if report.stale:
+        yield f"  it is stale: {one_line(report.stale_reason, 500)}"
     if report.is_abandoned:
         yield "  its instance is ABANDONED"
 
@@ -134,6 +148,27 @@ def _steps(report: RunReport, limit: int | None) -> list[str]:
     if hidden := len(every) - len(shown):
         lines.append(f"{counted(hidden, 'step')} not shown. For all: {command_line('show', report.run.id)}")
     return lines
+
+
+def _needs(report: RunReport) -> Iterator[str]:
+    if not report.needs:
+        return
+    shown = (
+        report.needs if len(report.needs) <= MOST_NEEDS else sorted(report.needs, key=lambda need: need.met)
+    )
+    rows = [
+        (
+            need.chain,
+            need.date,
+            ", ".join(f"{name}={value}" for name, value in need.params.items()),
+            (f"by run {need.run}" if need.run else "yes") if need.met else "waived" if need.waived else "no",
+        )
+        for need in shown[:MOST_NEEDS]
+    ]
+    yield heading("Needs:")
+    yield from table(("CHAIN", "DATE", "PARAMS", "MET"), rows, indent="  ")
+    if more := len(shown[MOST_NEEDS:]):
+        yield f"  and {more:,} more: {command_line('show', report.run.id, '--format', 'json')}"
 
 
 def _failures(context: Context, report: RunReport) -> Iterator[str]:
@@ -188,6 +223,10 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
         yield "See the run that it is part of", "show", run.parent_id
     elif report.latest_id != number:
         yield "See the instance's latest run", "show", report.latest_id
+    elif run.waits_for:
+        yield from _waiting_suggestions(report)
+    elif report.stale:
+        yield "Redo it", "restart", number, "--again"
     elif report.dead:
         yield "Carry on the same run", "resume", number
         yield "Restart from where it died", "restart", number
@@ -209,7 +248,16 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
         yield "See what a restart would redo", "restart", number, "--plan"
         yield "Restart from where it ended", "restart", number
     elif after_command and not run.ended_at:
+        if run.options.waivers and not (run.started_at or run.driver_id):
+            yield "If no scheduler is running, run it here", "resume", number
         yield "Follow it", "logs", number, "--follow"
+
+
+def _waiting_suggestions(report: RunReport) -> Iterator[tuple[object, ...]]:
+    if missing := next((need for need in report.needs if not (need.met or need.waived)), None):
+        yield "Go without a need", "alter", report.run.id, "--waive", missing.chain, "--reason", "TEXT"
+    for words in report.explanation.remedies[:3] if report.explanation else ():
+        yield "Meet a need", *words
 
 
 def _kept_step_that_ended_run(report: RunReport) -> str | None:

@@ -73,6 +73,8 @@ def print_status(status: WorkspaceStatus, *, in_full: bool) -> None:
     _print_live_runs(status)
     if lines := deadlines_section(status.deadlines, None if in_full else MOST_DEADLINES):
         echo(*lines)
+    if status.stale:
+        _print_stale(status)
     if status.pools:
         _print_pools(status)
     _print_latest_runs(status)
@@ -170,6 +172,17 @@ def _print_unlisted_runs(status: WorkspaceStatus) -> None:
 
 def _condition(state: str, trouble: Trouble | None) -> str:
     return f"{state}, but needs attention" if trouble is Trouble.RULE_ERROR else state
+
+
+def _print_stale(status: WorkspaceStatus) -> None:
+    _section(
+        "Stale",
+        ("CHAIN", "INSTANCES", "FROM", "TO", "WHY THE FIRST IS"),
+        [
+            (each.chain, each.instances, each.first_date, each.last_date, one_line(each.why))
+            for each in status.stale
+        ],
+    )
 
 
 def _print_pools(status: WorkspaceStatus) -> None:

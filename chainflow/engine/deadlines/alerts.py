@@ -14,6 +14,8 @@ from chainflow.deadlines.status import DeadlineStatus, load_predictor
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.base import DriverContext
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
+from chainflow.engine.needs.explanation import Explainer
+from chainflow.engine.needs.requirements import stored_resolver
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick, TickAction, WithFallback
 from chainflow.engine.state.run import LiveRun
@@ -66,6 +68,7 @@ class Alerter:
         status = DeadlineStatus(
             deadline, None, self._predict(deadline, run, tick) if run and is_predicted else None, tick.now
         )
+        waits_for = [] if is_plain else self._waits_for(deadline, run, tick)
         fallback: str | None
         for alert in alerts:
             if (name := alert["start"]) and is_plain:
@@ -74,7 +77,9 @@ class Alerter:
                 )
             else:
                 fallback = name and self._start_fallback(name, deadline, tick)
-            _raise_alert(deadline, alert, messages.alert_notice(status, alert, run, is_dead, fallback), tick)
+            _raise_alert(
+                deadline, alert, messages.alert_notice(status, alert, run, is_dead, fallback, waits_for), tick
+            )
 
     def _read_run(
         self, deadline: DeadlineRecord, tick: Tick
@@ -87,6 +92,15 @@ class Alerter:
         return runs.get(tick.tx, deadline.run_id), {
             s.name: s for s in runs.steps_of(tick.tx, deadline.run_id)
         }
+
+    def _waits_for(self, deadline: DeadlineRecord, run: RunRecord | None, tick: Tick) -> list[str]:
+        """Say which needs hold the work up, whether its run waits or its job has yet to fire."""
+        if run and not run.waits_for:
+            return []
+        explainer = Explainer(tick.tx, Workspace(self._context.tasks.folder), tick.now)
+        return (
+            explainer.of_run(run) if run else explainer.of_firing(deadline.chain_name, deadline.params)
+        ).lines()
 
     def _predict(self, deadline: DeadlineRecord, run: RunRecord, tick: Tick) -> Prediction:
         chain = self._runs[run.id].chain if run.id in self._runs else definitions.pinned(tick.tx, run.digest)
@@ -103,6 +117,8 @@ class Alerter:
         else:
             self._adopt(record, tick, chain)
             outcome = f"The fallback {name} has been started, as run {record.id}."
+            if record.waits_for:
+                outcome = f"The fallback {name} has been queued, as run {record.id}, but {record.reason}."
         _log(deadline, "FALLBACK", outcome, tick)
         return outcome
 
@@ -176,5 +192,6 @@ def _open_fallback(
         job=job,
         reason=f"the fallback for {deadline.chain_name}, planned for {planned.isoformat(' ')}",
         options=RunOptions(fallback_for=covered),
+        resolver=stored_resolver(tx, workspace, now) if chain.spec.needs else None,
     )
     return open_run(tx, prepare(tx, request, now), now), chain

@@ -28,7 +28,7 @@ def register_firing_deadlines(
 
     `planned` is in the job's zone.
     """
-    occasion = _firing_key(job, planned)
+    occasion = _occasion(chain, job, planned, (trigger or {}).get("date"))
     if not deadlines_of(chain, job) or deadlines.of_occasion(tx, occasion):
         return
     texts, earlier = {}, []
@@ -55,7 +55,7 @@ def attach_deadlines(
     job = None if run.parent_id else run.job_name
     taken = _inherited(tx, run, last)
     if job and is_firing:
-        occasion = _firing_key(job, run.planned)
+        occasion = _occasion(chain, job, run.planned, run.params.get(str(chain.date_param)))
         inherited = {deadline.id for deadline in taken}
         taken += [
             deadline for deadline in deadlines.of_occasion(tx, occasion) if deadline.id not in inherited
@@ -97,6 +97,12 @@ def rearm_deadline(tx: Connection, spent: DeadlineRecord, today: Chain | None, n
 
 def _firing_key(job: str, planned: datetime) -> str:
     return f"{_FIRING}{planned.astimezone(UTC).isoformat()} {job}"
+
+
+def _occasion(chain: Chain, job: str, planned: datetime, business_date: object) -> str:
+    key = _firing_key(job, planned)
+    # With `trigger: needs`, the firings for two dates can have one planned time.
+    return f"{key} {business_date}" if chain.spec.jobs[job].fires_on_needs else key
 
 
 def _was_overdue_at_creation(deadline: DeadlineRecord, root: RunRecord) -> bool:

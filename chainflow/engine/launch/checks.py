@@ -74,9 +74,14 @@ def _over_limits(
     tx: Connection, chain: Chain, instance: InstanceRecord, plan: RestartPlan, path: str
 ) -> list[str]:
     way_out = "To begin from nothing, add --again; to give it up, use chainflow abandon."
-    if not chain.spec.restartable:
+    # One that ended while it waited for its needs has not been a try.
+    run_ids = [
+        run.id
+        for run in runs.of_instance(tx, instance.id)
+        if run.generation == instance.generation and (run.started_at or not chain.spec.needs)
+    ]
+    if run_ids and not chain.spec.restartable:
         return [f"{chain.name} says 'restartable: false'. {way_out}"]
-    run_ids = [run.id for run in runs.of_instance(tx, instance.id) if run.generation == instance.generation]
     if chain.spec.start_limit and len(run_ids) >= chain.spec.start_limit:
         return [f"{chain.name} has reached its start_limit of {chain.spec.start_limit}. {way_out}"]
     limits = {n: s.start_limit for n, s in chain.steps.items() if s.start_limit and plan.may_execute(n)}

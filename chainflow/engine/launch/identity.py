@@ -31,7 +31,10 @@ def identify(
     identifying = {name: value for name, value in params.items() if chain.spec.params[name].identifying}
     if firing:
         job, planned = firing
-        if not derived_from_planned(chain.spec.params, chain.spec.jobs[job].params) & identifying.keys():
+        spec = chain.spec.jobs[job]
+        if not (
+            spec.fires_on_needs or derived_from_planned(chain.spec.params, spec.params) & identifying.keys()
+        ):
             identifying |= {"(job)": job, "planned": planned}
     if not identifying:
         return Identity(uuid.uuid4().hex, {})

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -14,6 +14,7 @@ from chainflow.engine.deadlines import registration
 from chainflow.engine.launch import checks, once, repeated_rows
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import Identity, describe, identify, nested_identity
+from chainflow.engine.needs import opening, requirements, waiting, waivers
 from chainflow.engine.restart.initial_steps import planned_steps
 from chainflow.engine.restart.overrides import with_unused
 from chainflow.engine.restart.plan import Disposition, PreviousRun, RestartPlan
@@ -24,8 +25,11 @@ from chainflow.protocols.records import InstanceRecord, LogEntry, RestartOverrid
 from chainflow.protocols.secrets import MissingSecret, Revealer
 from chainflow.protocols.states import RunState
 from chainflow.store.admin import roles
-from chainflow.store.queries import audit_log, catalog, definitions, instances, runs
+from chainflow.store.queries import audit_log, catalog, dated_instances, definitions, instances, runs
 from chainflow.workspace.files import Workspace
+
+if TYPE_CHECKING:
+    from chainflow.needs.resolver import NeedResolver
 
 
 class ParentRef(NamedTuple):
@@ -64,6 +68,10 @@ class RunRequest:
     revealer: Revealer = field(default_factory=Revealer, compare=False)
     # With it, a restart can tell before it begins that a connection or a list of files has changed.
     workspace: Workspace | None = None
+    # The needs to go without, as a person typed them.
+    waive: Sequence[str] = ()
+    # For a chain with needs. By default, one is made from the workspace.
+    resolver: "NeedResolver | None" = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -126,9 +134,10 @@ def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
 
 
 def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
-    """Store the run, QUEUED and with no owner yet. Raises Refused before it has written anything."""
+    """Store the run, QUEUED and with no owner yet, and waiting if it must. It raises before it has opened anything."""
     checks.refuse_if_any(prepared.refusal_reasons)
     request, last, previous = prepared.request, prepared.last, prepared.previous
+    needs = plan_needs(tx, prepared, now)
     if last and not last.ended_at:
         close_unowned(tx, last, f"closed by {request.user}, to start its instance anew", now)
     instance = _open_instance(tx, prepared)
@@ -145,7 +154,11 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
         },
         planned_at=request.planned,
         timezone=str(request.planned.tzinfo),
-        options=request.options._replace(start_at=start_at),
+        options=request.options._replace(
+            start_at=start_at,
+            waivers=needs.waivers,
+            turn=waiting.turn_for(request.chain, request.options.turn),
+        ),
         user_name=request.user,
         restart_of=previous.run_id if previous else None,
         parent_id=request.parent.run.id if request.parent else None,
@@ -153,9 +166,30 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
         created_at=now,
     )
     runs.add(tx, run, planned_steps(request.chain, prepared.plan, previous, request.overrides, start_at))
-    audit_log.write(tx, _audit(prepared, run))
+    waived = waivers.audit_entries(run, needs.new_waivers, request.user, request.reason, now)
+    audit_log.write(tx, [*_audit(prepared, run), *waived])
+    opening.on_run_opened(tx, run, request.chain, instance, needs, now)
     registration.attach_deadlines(tx, run, request.chain, last, is_firing=request.is_firing)
     return run
+
+
+def plan_needs(tx: Connection, prepared: PreparedRun, now: datetime) -> opening.PlannedNeeds:
+    """Work out the needs that the run would have. All that this writes is older instances' dates. Raises BadInput."""
+    request, chain, resolver = prepared.request, prepared.request.chain, prepared.request.resolver
+    if chain.spec.needs and request.workspace and not resolver:
+        resolver = requirements.stored_resolver(tx, request.workspace, now)
+    if chain.date_param and not request.parent:
+        requirements.update_dates(tx, resolver, chain)
+    return opening.plan_needs(
+        tx,
+        resolver,
+        chain,
+        {name: written(value) for name, value in prepared.params.items()},
+        now,
+        waive=request.waive,
+        reason=request.reason,
+        earlier_waivers=prepared.last.options.waivers if prepared.previous and prepared.last else (),
+    )
 
 
 def last_run_for(tx: Connection, request: RunRequest) -> RunRecord | None:
@@ -202,7 +236,13 @@ def _is_restart(
         raise Refused(f"{name} is already running{run}. To watch it: chainflow show {last.id}")
     if last:
         refuse_while_on_workers(tx, last)
-    if last and last.state is RunState.QUEUED and not last.driver_id:
+    if last and last.waits_for:
+        # Nothing of it has begun, so it gives way to whoever asks for more than it does.
+        if not (request.instance_id or request.waive or request.again):
+            raise Refused(
+                f"{name} is already queued{run}, and {last.reason}. To see why: chainflow show {last.id}"
+            )
+    elif last and last.state is RunState.QUEUED and not last.driver_id:
         raise Refused(f"{name} is waiting for a scheduler{run}. To run it here: chainflow resume {last.id}")
     if instance.outcome and not request.again:
         past = "has already succeeded" if instance.outcome == RunState.SUCCEEDED else "was abandoned"
@@ -225,6 +265,7 @@ def _check_overrides(request: RunRequest, previous: PreviousRun | None) -> None:
 def _open_instance(tx: Connection, prepared: PreparedRun) -> InstanceRecord:
     request, instance = prepared.request, prepared.instance
     generation = request.parent.epoch if request.parent else uuid.uuid4().hex
+    business_date = dated_instances.date_in(prepared.identity.values, request.chain.date_param)
     if instance is None:
         instance = InstanceRecord(
             chain_name=request.chain.name,
@@ -232,9 +273,11 @@ def _open_instance(tx: Connection, prepared: PreparedRun) -> InstanceRecord:
             identity=dict(prepared.identity.values),
             generation=generation,
             parent_id=request.parent.run.instance_id if request.parent else None,
+            business_date=business_date,
         )
         instances.add(tx, instance)
     else:
+        instance.business_date = business_date
         instances.reopen(tx, instance, instance.generation if prepared.previous else generation)
     return instance
 

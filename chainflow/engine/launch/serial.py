@@ -27,6 +27,8 @@ def position(run: RunRecord) -> int:
 
 
 def find_block(tx: Connection, run: RunRecord, now: datetime) -> SerialBlock | None:
+    if run.options.turn:  # It has needs, and `engine/needs/waiting.py` gives it its turn by date.
+        return None
     earlier = instances.unfinished(tx, run.chain_name, before=run.instance_id)
     # An old instance that is redone comes first in the order, yet must not cut in on one that is under way.
     last = runs.latest(tx, instance_id=earlier.id)[0] if earlier else runs.other_under_way(tx, run)

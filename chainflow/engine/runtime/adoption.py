@@ -32,6 +32,8 @@ class RunAdopter:
 
     def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
         """Own a run that is queued, stalled or dead. Return None if it has passed to another, or was given up."""
+        if record.waits_for:  # Whatever meets its needs will offer it again.
+            return None
         before, parent = tick.current_run, self._coordinator.runs.get(record.parent_id or 0)
         tick.current_run = parent.root.record if parent else record
         last_driver, root = record.driver_id, None

@@ -145,8 +145,8 @@ def _apply_without_driver(
         member.process_completions(now)
     if requeue:
         root.requeue()
-    queued = [run_events.handle(tx, member, repository.save(tx, member).events, now) for member in tree]
-    return any(queued)
+    effects = [run_events.handle(tx, member, repository.save(tx, member).events, now) for member in tree]
+    return any(each.outbox_changed for each in effects)
 
 
 def _close(run: LiveRun, reason: str, now: datetime) -> None:

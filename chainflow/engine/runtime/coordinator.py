@@ -17,6 +17,7 @@ from chainflow.engine.handlers.process import ProcessHandler
 from chainflow.engine.handlers.wait import WaitHandler
 from chainflow.engine.launch import serial
 from chainflow.engine.runtime.blocked_runs import BlockedRuns
+from chainflow.engine.runtime.effects import Effects
 from chainflow.engine.runtime.polling import Poller
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.runtime.timers import RunTimers
@@ -47,12 +48,14 @@ class RunCoordinator:
         executors: Executors,
         adopt: Callable[[RunRecord, Tick, Chain], LiveRun | None],
         keeps_blocked_serial_runs: bool,
+        on_effects: Callable[[Effects, Tick], None] | None,
     ) -> None:
         self.runs: dict[int, LiveRun] = {}
         self.timers = RunTimers(self.runs)
         self.deadlines = DeadlineMonitor(context, self.runs, adopt)
         self._context = context
         self._local = executors.local
+        self._on_effects = on_effects
         self._processes = ProcessHandler(context, executors.every)
         self._handlers: dict[str, StepHandler] = {
             "process": self._processes,
@@ -81,7 +84,7 @@ class RunCoordinator:
             if not was_ours:
                 run.record_recovery(tick.now)
             self._processes.reattach(run, tick, was_ours=was_ours)
-        if run.record.started_at is None and run.chain.spec.serial:
+        if run.record.started_at is None and run.chain.spec.serial and not run.record.options.turn:
             self._blocked.add(run)
         else:
             # This driver moves its own timers with the clock.
@@ -94,6 +97,8 @@ class RunCoordinator:
                 # The newest first, so that a nested run has settled before its parent decides.
                 self._advance_run(tick.needs_evaluation.pop(max(tick.needs_evaluation)), tick)
             tick.current_run = None
+            while self._on_effects and tick.effects:
+                self._on_effects(tick.effects.pop(0), tick)
             self._processes.dispatch_ready(tick)
             if not tick.needs_evaluation:
                 break

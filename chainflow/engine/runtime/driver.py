@@ -19,6 +19,7 @@ from chainflow.engine.runtime.adoption import RunAdopter
 from chainflow.engine.runtime.clock import Periodic, after_waiting
 from chainflow.engine.runtime.command_delivery import apply_as_driver, poll_commands
 from chainflow.engine.runtime.coordinator import Executors, RunCoordinator
+from chainflow.engine.runtime.effects import Effects
 from chainflow.engine.runtime.faults import LEFT_UNDONE, ErrorLog
 from chainflow.engine.runtime.lease import DriverLease
 from chainflow.engine.runtime.outage import Outage
@@ -65,14 +66,20 @@ class Driver:
         on_outbox_changed: Callable[[], None] | None = None,
         pollers: Sequence[Poller] = (),
         keeps_blocked_serial_runs: bool = False,
+        on_effects: Callable[[Effects, Tick], None] | None = None,
     ) -> None:
-        """Create a driver. Unless it `keeps_blocked_serial_runs`, it releases those that wait for a person."""
+        """Create a driver. Unless it `keeps_blocked_serial_runs`, it releases those that wait for a person.
+
+        `on_effects` is called within the tick in which a run's end has released others, so that it can adopt them.
+        """
         self._store = store
         self._lease = DriverLease(store, tasks.settings.lease, role, now)
         self._context = DriverContext(self.id, store, tasks, Slots(self.id, capacity))
         made = executors(self._context)
         self._executors = made.every
-        self._coordinator = RunCoordinator(self._context, made, self.adopt, keeps_blocked_serial_runs)
+        self._coordinator = RunCoordinator(
+            self._context, made, self.adopt, keeps_blocked_serial_runs, on_effects
+        )
         self._adopter = RunAdopter(self._context, self._coordinator, made.local)
         self._listener = listener
         self._on_outbox_changed = on_outbox_changed

@@ -27,7 +27,7 @@ _KILLS_LAST_SECONDS = 2
 
 def is_orphan(tx: Connection, run: RunRecord, now: datetime) -> bool:
     """Tell whether an outermost run needs a driver: it is queued, or its own has died."""
-    is_wanted = run.state is RunState.QUEUED or run.driver_id is not None
+    is_wanted = (run.state is RunState.QUEUED and not run.waits_for) or run.driver_id is not None
     return is_wanted and not (run.parent_id or run.ended_at or is_driven(tx, run, now))
 
 

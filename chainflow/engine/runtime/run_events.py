@@ -5,7 +5,9 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from chainflow.engine.needs.run_end import on_run_ended
 from chainflow.engine.runtime import notifications
+from chainflow.engine.runtime.effects import Effects
 from chainflow.engine.state.events import InstanceSucceeded, RuleKeepsFailing, RunEnded, RunEvent, RunStalled
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.records import RunRecord
@@ -14,23 +16,26 @@ from chainflow.store.queries import firings, instances, jobs
 
 def handle(
     tx: Connection, run: LiveRun, events: Sequence[RunEvent], now: datetime, *, notify: bool = True
-) -> bool:
-    """Update the run's instance and its job, and queue its notifications. Return whether any were queued."""
+) -> Effects:
+    """Update the run's instance, its job and the runs that wait for it, and queue its notifications."""
     record, latest = run.record, None
     for event in events:
         if isinstance(event, InstanceSucceeded):
             has_nested = bool(run.chain.children or record.restart_of)
-            instances.finish(tx, record.instance_id, record.state, has_nested=has_nested)
+            instances.finish(
+                tx, record.instance_id, record.state, has_nested=has_nested, success_run_id=record.id
+            )
             _tell_other_jobs(tx, record)
         if isinstance(event, RunEnded) and record.job_name and not record.parent_id:
             jobs.record_run_end(tx, record)
         if isinstance(event, RunEnded | RunStalled | RuleKeepsFailing):
             latest = event
-    if not notify or latest is None:
-        return False
-    if isinstance(latest, RuleKeepsFailing):
-        return notifications.queue_for_rule_error(tx, run, latest, now)
-    return notifications.queue_for_event(tx, run, latest, now)
+    effects = on_run_ended(tx, record, run.chain, now) if isinstance(latest, RunEnded) else Effects()
+    if notify and isinstance(latest, RuleKeepsFailing):
+        effects.outbox_changed |= notifications.queue_for_rule_error(tx, run, latest, now)
+    elif notify and isinstance(latest, RunEnded | RunStalled):
+        effects.outbox_changed |= notifications.queue_for_event(tx, run, latest, now)
+    return effects
 
 
 def _tell_other_jobs(tx: Connection, success: RunRecord) -> None:

@@ -161,9 +161,9 @@ class LiveRun(RunSteps):
         if self.record.pending_final_state is None:
             self._close(RunState.STOPPED, STOPPED_CODE, reason, now)
 
-    def fail(self, reason: str, now: datetime) -> None:
+    def fail(self, reason: str, now: datetime, code: int = CANNOT_EXECUTE) -> None:
         """End a run that cannot begin."""
-        self._close(RunState.FAILED, CANNOT_EXECUTE, reason, now)
+        self._close(RunState.FAILED, code, reason, now)
 
     def record_recovery(self, now: datetime) -> None:
         """Record that another driver has taken the run over from a dead one."""
@@ -384,6 +384,7 @@ class LiveRun(RunSteps):
         run = self.record
         self._enter(state)
         run.ended_at, run.pending_final_state, run.driver_id = now, None, None
+        run.waits_for = run.wait_until = None
         run.exit_status = (
             merged_exit_status(self.steps.values(), self._sort_key)
             if state is RunState.SUCCEEDED

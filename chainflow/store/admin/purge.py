@@ -32,6 +32,7 @@ from chainflow.store.schema.history import (
     runs,
     verdicts,
 )
+from chainflow.store.schema.needs import run_needs
 from chainflow.store.schema.rows import run_from_row
 
 # A transaction deletes about this many steps or other rows, so that a live run never waits long for the store.
@@ -88,6 +89,13 @@ def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) 
     values = {"purged": True, "outcome": func.coalesce(instances.c.outcome, ABANDONED)}
     tx.execute(
         update(instances).where(instances.c.id.in_(select(runs.c.instance_id).where(deleted))).values(values)
+    )
+    # What an instance's last success used is kept, so that a correction still finds it.
+    is_last_success = exists().where(
+        instances.c.id == run_needs.c.instance_id, instances.c.success_run_id == run_needs.c.run_id
+    )
+    tx.execute(
+        delete(run_needs).where(run_needs.c.run_id.in_(select(runs.c.id).where(deleted)), ~is_last_success)
     )
     tx.execute(delete(runs).where(deleted))
     return count

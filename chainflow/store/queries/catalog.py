@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
 
 from chainflow.protocols.states import Verdict
+from chainflow.store.queries import definitions
 from chainflow.store.schema.catalog import (
     chain_rules,
     chain_steps,
@@ -79,6 +80,8 @@ def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | N
     if stored and tuple(stored) == (chain.digest, verdict, problem):
         return
     drop_chain(tx, chain.name)
+    if chain.spec.needs:  # Another chain's run may make it stale, and must then know whom to tell.
+        definitions.pin(tx, chain)
     interval = chain.spec.evaluation_interval
     tx.execute(
         insert(chains).values(

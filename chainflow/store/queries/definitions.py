@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from chainflow.protocols.states import Verdict
-from chainflow.store.schema.history import definitions, verdicts
+from chainflow.store.schema.catalog import chains
+from chainflow.store.schema.history import definitions, runs, verdicts
 
 if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
@@ -38,6 +39,14 @@ def pinned(tx: Connection, digest: str) -> "Chain":
     nested = {child: pinned(tx, child) for child in set(row.children.values())}
     children = {step: nested[child] for step, child in row.children.items()}
     return replace(read_pinned_chain(row.text, row.file, row.programs), children=children)
+
+
+def latest(tx: Connection, chain_name: str) -> "Chain | None":
+    """Return the newest definition of a chain that is stored: the catalog's, or else that of its latest run."""
+    in_catalog = select(chains.c.digest).join(definitions, definitions.c.digest == chains.c.digest)
+    of_run = select(runs.c.digest).where(runs.c.chain_name == chain_name).order_by(runs.c.id.desc()).limit(1)
+    digest = tx.scalar(in_catalog.where(chains.c.name == chain_name)) or tx.scalar(of_run)
+    return pinned(tx, digest) if digest else None
 
 
 def file_of(tx: Connection, digest: str) -> str:

@@ -26,7 +26,7 @@ _SINCE = select(firings).where(_IS_SINCE).order_by(firings.c.planned_at)
 _WAITING = (
     select(firings)
     .where(_OF_JOB, firings.c.due_at.is_not(None))
-    .order_by(firings.c.run_id.is_(None), firings.c.due_at)
+    .order_by(firings.c.run_id.is_(None), firings.c.due_at, firings.c.planned_at)
 )
 _FIRST_WAITING = _WAITING.limit(bindparam("most"))
 _OF_RUN = select(firings).where(firings.c.run_id == bindparam("run"))

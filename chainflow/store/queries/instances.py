@@ -5,22 +5,23 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from chainflow.protocols.records import InstanceRecord
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.schema.history import instances
+from chainflow.store.schema.rows import instance_from_row
 
 ABANDONED = "ABANDONED"
 
 _FIND = select(instances).filter_by(chain_name=bindparam("chain"), key=bindparam("key"))
+_GET = select(instances).where(instances.c.id == bindparam("instance"))
 _ADD = insert(instances)
 _UPDATE = update(instances).where(instances.c.id == bindparam("instance"))
 
 
 def find(tx: Connection, chain_name: str, key: str) -> InstanceRecord | None:
     row = tx.execute(_FIND, {"chain": chain_name, "key": key}).mappings().first()
-    return InstanceRecord(**row) if row else None
+    return instance_from_row(row, InstanceRecord) if row else None
 
 
 def get(tx: Connection, instance_id: int) -> InstanceRecord:
-    query = select(instances).where(instances.c.id == instance_id)
-    return InstanceRecord(**tx.execute(query).mappings().one())
+    return instance_from_row(tx.execute(_GET, {"instance": instance_id}).mappings().one(), InstanceRecord)
 
 
 def unfinished(
@@ -32,12 +33,12 @@ def unfinished(
     )
     query = query.order_by(instances.c.id.desc() if newest else instances.c.id).limit(1)
     row = tx.execute(query).mappings().first()
-    return InstanceRecord(**row) if row else None
+    return instance_from_row(row, InstanceRecord) if row else None
 
 
 def nested_in(tx: Connection, instance_id: int) -> list[InstanceRecord]:
     query = select(instances).where(instances.c.parent_id == instance_id)
-    return [InstanceRecord(**row) for row in tx.execute(query).mappings()]
+    return [instance_from_row(row, InstanceRecord) for row in tx.execute(query).mappings()]
 
 
 def purged_parent_identities(tx: Connection, chain_name: str) -> list[dict[str, str]]:
@@ -59,9 +60,17 @@ def add(tx: Connection, instance: InstanceRecord) -> None:
     instance.id = insert_and_get_id(tx, _ADD, values)
 
 
-def finish(tx: Connection, instance_id: int, outcome: str, *, has_nested: bool = True) -> None:
+def finish(
+    tx: Connection,
+    instance_id: int,
+    outcome: str,
+    *,
+    has_nested: bool = True,
+    success_run_id: int | None = None,
+) -> None:
     """Record the instance's outcome, and abandon its unfinished nested instances, which nothing will restart."""
-    tx.execute(_UPDATE, {"instance": instance_id, "outcome": outcome})
+    success = {"success_run_id": success_run_id} if success_run_id else {}
+    tx.execute(_UPDATE, {"instance": instance_id, "outcome": outcome, **success})
     for nested in nested_in(tx, instance_id) if has_nested else ():
         if nested.outcome is None:
             finish(tx, nested.id, ABANDONED)

@@ -13,6 +13,7 @@ from chainflow.protocols.environment import AT_ONCE
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.backends.prepared import PreparedStatement
+from chainflow.store.queries.runs import IS_ACTIVE
 from chainflow.store.schema.catalog import endings, jobs, marks
 from chainflow.store.schema.columns import by_key
 from chainflow.store.schema.history import runs
@@ -39,7 +40,7 @@ _ADD_ENDING = insert(endings)
 _ENDINGS = select(endings.c.run_id).where(endings.c.job_name == bindparam("job"))
 _DELETE_ENDINGS = delete(endings).where(endings.c.job_name == bindparam("job"))
 # Joining '' to the name keeps the planner on the index of live runs, and off that of the job's whole history.
-_LIVE = select(runs).where(runs.c.ended_at.is_(None), runs.c.job_name + "" == bindparam("job"))
+_LIVE = select(runs).where(IS_ACTIVE, runs.c.job_name + "" == bindparam("job"))
 
 
 @dataclass(kw_only=True)
@@ -96,6 +97,11 @@ def get_all(tx: Connection) -> dict[str, JobRecord]:
 
 def names(tx: Connection) -> set[str]:
     return set(tx.scalars(select(jobs.c.name)))
+
+
+def anchors(tx: Connection) -> dict[str, datetime]:
+    """Return when each job was first seen."""
+    return dict(tx.execute(select(jobs.c.name, jobs.c.anchor)).all())
 
 
 def get(tx: Connection, name: str) -> JobRecord | None:
@@ -177,6 +183,6 @@ def take_ended_runs(tx: Connection, name: str) -> list[int]:
 
 
 def live_runs(tx: Connection, name: str) -> list[RunRecord]:
-    """Return the job's outermost runs that have not ended, the oldest first."""
+    """Return the job's outermost runs that have not ended, the oldest first, except those that wait for needs."""
     found = (run_from_row(row) for row in tx.execute(_LIVE, {"job": name}).mappings())
     return sorted((run for run in found if not run.parent_id), key=lambda run: run.id)

@@ -70,7 +70,12 @@ def pick(tx: Connection, drivers: LiveDrivers, most: int | None) -> list[tuple[R
     """Return so many live runs, or all, in order. Those in trouble are picked first, and then those at work."""
     trouble = _trouble(drivers)
     rank = case({each.value: rank for rank, each in enumerate(Trouble)}, value=trouble, else_=len(Trouble))
-    first = select(runs.c.id).where(_IS_LIVE).order_by(rank, ~_IS_AT_WORK, runs.c.id).limit(most)
+    first = (
+        select(runs.c.id)
+        .where(_IS_LIVE)
+        .order_by(rank, ~_IS_AT_WORK, runs.c.waits_for.is_not(None), runs.c.id)
+        .limit(most)
+    )
     picked = LIVE_IDS if most is None else first.correlate(None)
     rows = tx.execute(select(runs, trouble).where(runs.c.id.in_(picked)).order_by(runs.c.id)).all()
     names = runs.c.keys()
@@ -142,7 +147,8 @@ def _is_dead(drivers: LiveDrivers) -> ColumnElement[bool]:
 
 def _trouble(drivers: LiveDrivers) -> ColumnElement[str]:
     """Select a run's trouble. A nested run's stall or death shows in the outermost, which is the one to act on."""
-    is_left = (runs.c.state == RunState.QUEUED) & runs.c.driver_id.is_(None) & (not drivers.has_scheduler)
+    is_queued = (runs.c.state == RunState.QUEUED) & runs.c.driver_id.is_(None) & runs.c.waits_for.is_(None)
+    is_left = is_queued & (not drivers.has_scheduler)
     rule_error = case((runs.c.rule_error.is_not(None), Trouble.RULE_ERROR.value))
     return case(
         (runs.c.parent_id.is_not(None), rule_error),

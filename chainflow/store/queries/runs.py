@@ -16,6 +16,7 @@ from chainflow.store.backends.prepared import PreparedStatement
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
 from chainflow.store.schema.rows import (
     STEP_COLUMNS,
+    options_column,
     rule_error_column,
     run_from_row,
     run_to_row,
@@ -26,7 +27,7 @@ _KEYS_OF_OVERRIDES = {field.name for field in fields(RestartOverrides)}
 _STEP_KEYS = ("run_id", "name", "position", "part_of", "part")
 _RUN_CHANGES = (
     *("driver_id", "state", "closing_as", "error_code", "exit_status", "reason", "facts"),
-    *("started_at", "ended_at", "rule_error"),
+    *("started_at", "ended_at", "rule_error", "waits_for", "wait_until"),
 )
 _THE_RUN = update(runs).where(runs.c.id == bindparam("run"))
 _THE_STEP = update(run_steps).filter_by(run_id=bindparam("run"), name=bindparam("step"))
@@ -61,14 +62,29 @@ _END_ATTEMPT = PreparedStatement(
 # Built once too, since every firing needs them, and building one takes longer than running it.
 _ADD_RUN = insert(runs)
 _GET = select(runs).where(runs.c.id == bindparam("run"))
-_LIVE = select(runs).where(runs.c.ended_at.is_(None))
-_LIVE_IDS = select(runs.c.id).where(runs.c.ended_at.is_(None))
+# Thousands of runs may wait for their needs. This lets the index pass them over.
+IS_ACTIVE = runs.c.ended_at.is_(None) & runs.c.waits_for.is_(None)
+_ACTIVE = select(runs).where(IS_ACTIVE)
+_ACTIVE_IDS = select(runs.c.id).where(IS_ACTIVE)
 # By `parent_step`, which has no index that could tempt the planner.
-_OUTERMOST_IDS = _LIVE_IDS.where(runs.c.parent_step.is_(None))
+_OUTERMOST_IDS = _ACTIVE_IDS.where(runs.c.parent_step.is_(None))
 _QUEUED_IDS = _OUTERMOST_IDS.where(runs.c.driver_id.is_(None), runs.c.state == RunState.QUEUED)
-_NEXT_OWNER = select(func.min(runs.c.driver_id)).where(
-    runs.c.ended_at.is_(None), runs.c.driver_id > bindparam("after")
+_NEXT_OWNER = select(func.min(runs.c.driver_id)).where(IS_ACTIVE, runs.c.driver_id > bindparam("after"))
+# An outermost run that no driver has yet taken up.
+IS_UNSTARTED = (
+    runs.c.ended_at.is_(None)
+    & runs.c.started_at.is_(None)
+    & runs.c.driver_id.is_(None)
+    & runs.c.parent_step.is_(None)
 )
+_WAITING_FOR_TURN = select(runs).where(runs.c.waits_for == "turn")
+_TURN_OF_INSTANCE = _WAITING_FOR_TURN.where(
+    runs.c.instance_id == bindparam("instance"), runs.c.ended_at.is_(None)
+)
+_TURN_OF_JOB = (
+    _WAITING_FOR_TURN.where(runs.c.job_name == bindparam("job")).order_by(runs.c.planned_at).limit(1)
+)
+_OVERDUE_IDS = select(runs.c.id).where(runs.c.wait_until <= bindparam("now")).order_by(runs.c.wait_until)
 _HAND_OVER = _THE_RUN.where(
     runs.c.ended_at.is_(None), runs.c.driver_id.is_not_distinct_from(bindparam("owner"))
 )
@@ -111,6 +127,11 @@ def save(tx: Connection, run: RunRecord) -> None:
     _SAVE_RUN.run(tx, [run])
 
 
+def save_request(tx: Connection, run: RunRecord) -> None:
+    """Save the definition and the options of a run, which can change until it starts."""
+    tx.execute(_THE_RUN, {"run": run.id, "digest": run.digest, "options": options_column(run)})
+
+
 def save_steps(tx: Connection, steps: Collection[StepRecord]) -> None:
     _SAVE_STEP.run(tx, steps)
 
@@ -124,12 +145,6 @@ def get(tx: Connection, run_id: int) -> RunRecord | None:
     return next(iter(_runs(tx, _GET, run=run_id)), None)
 
 
-def live(tx: Connection, chain_name: str | None = None) -> list[RunRecord]:
-    # Sorted and filtered here, since either would tempt the planner away from the index of live runs.
-    every = sorted(_runs(tx, _LIVE), key=lambda run: run.id)
-    return [run for run in every if chain_name in (None, run.chain_name)]
-
-
 def owners(tx: Connection) -> list[str]:
     """Return the ids of the drivers that own a live run, with one look into the index for each."""
     found = [""]
@@ -139,7 +154,7 @@ def owners(tx: Connection) -> list[str]:
 
 
 def ids_owned_by(tx: Connection, driver_id: str) -> set[int]:
-    return set(tx.scalars(_LIVE_IDS.where(runs.c.driver_id == driver_id)))
+    return set(tx.scalars(_ACTIVE_IDS.where(runs.c.driver_id == driver_id)))
 
 
 def ids_queued_or_owned_by(tx: Connection, driver_ids: Collection[str]) -> list[int]:
@@ -148,11 +163,33 @@ def ids_queued_or_owned_by(tx: Connection, driver_ids: Collection[str]) -> list[
     return sorted(run_id for query in (_QUEUED_IDS, *owned) for run_id in tx.scalars(query))
 
 
-def other_under_way(tx: Connection, run: RunRecord) -> RunRecord | None:
-    """Return the oldest other run of the same chain that has started and not ended."""
+def other_under_way(tx: Connection, run: RunRecord, *, or_owned: bool = False) -> RunRecord | None:
+    """Return the oldest other live run of the same chain that has started or, if `or_owned`, has a driver."""
     # Joining '' to the name keeps the planner on the index of live runs, and off that of the chain's whole history.
-    query = _LIVE.where(runs.c.chain_name + "" == run.chain_name, runs.c.started_at.is_not(None))
-    return min(_runs(tx, query.where(runs.c.id != run.id)), key=lambda other: other.id, default=None)
+    query = _ACTIVE.where(runs.c.chain_name + "" == run.chain_name, runs.c.id != run.id)
+    has_started = runs.c.started_at.is_not(None)
+    query = query.where(has_started | runs.c.driver_id.is_not(None) if or_owned else has_started)
+    return min(_runs(tx, query), key=lambda other: other.id, default=None)
+
+
+def unstarted(tx: Connection, *, also_waiting: bool) -> list[RunRecord]:
+    """Return the outermost runs that no driver has yet taken up, with or without those that may not be."""
+    return _runs(tx, (select(runs) if also_waiting else _ACTIVE).where(IS_UNSTARTED))
+
+
+def waiting_for_turn(tx: Connection, instance_id: int) -> RunRecord | None:
+    """Return the instance's run, if all that it waits for is its turn."""
+    return next(iter(_runs(tx, _TURN_OF_INSTANCE, instance=instance_id)), None)
+
+
+def next_in_turn(tx: Connection, job: str) -> RunRecord | None:
+    """Return the earliest of the job's runs that wait only for their turn."""
+    return next(iter(_runs(tx, _TURN_OF_JOB, job=job)), None)
+
+
+def overdue_ids(tx: Connection, now: datetime, most: int) -> list[int]:
+    """Return some of the runs that have waited for a need past its timeout."""
+    return list(tx.scalars(_OVERDUE_IDS.limit(most), {"now": now}))
 
 
 def started_for_jobs(tx: Connection) -> list[tuple[int, str, datetime]]:

@@ -4,6 +4,7 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Date,
     Float,
     ForeignKey,
     Index,
@@ -62,8 +63,18 @@ instances = Table(
     Column("parent_id", Id),
     # Some of its runs are gone, so what they executed is no longer known.
     required("purged", Boolean),
+    Column("business_date", Date),
+    # Its last run that succeeded, even if that has been purged. 0 if it was purged before this was recorded.
+    Column("success_run_id", Id),
+    # Set once something that this run used has been redone, until its next success. It has the fields of `Staleness`.
+    Column("stale", Json),
     UniqueConstraint("chain_name", "key"),
     partial_index("ix_instances_unfinished", "chain_name", "id", where="outcome IS NULL"),
+    partial_index("ix_instances_dated", "chain_name", "business_date", where="business_date IS NOT NULL"),
+    partial_index(
+        "ix_instances_unfinished_by_date", "chain_name", "business_date", "id", where="outcome IS NULL"
+    ),
+    partial_index("ix_instances_stale", "chain_name", "business_date", where="stale IS NOT NULL"),
     partial_index("ix_instances_nested", "parent_id", where="parent_id IS NOT NULL"),
     sqlite_autoincrement=True,
 )
@@ -99,12 +110,17 @@ runs = Table(
     Column("ended_at", Instant),
     # Set while one of its rules cannot be evaluated. `rows.py` has the format.
     Column("rule_error", Json),
+    # "needs" or "turn", while it is QUEUED and no driver may take it. Whatever polls the live runs asks for null.
+    Column("waits_for", Text),
+    Column("wait_until", Instant),
     CheckConstraint(
         "(ended_at IS NULL) = (state IN ('QUEUED', 'RUNNING', 'CHAIN_STALLED'))",
         name="ck_runs_ended_when_final",
     ),
     partial_index("uq_runs_one_live_per_instance", "instance_id", where="ended_at IS NULL", unique=True),
-    partial_index("ix_runs_live_by_driver", "driver_id", "state", where="ended_at IS NULL"),
+    partial_index("ix_runs_live_by_driver", "waits_for", "driver_id", "state", where="ended_at IS NULL"),
+    partial_index("ix_runs_waiting", "job_name", "waits_for", "planned_at", where="waits_for IS NOT NULL"),
+    partial_index("ix_runs_timing_out", "wait_until", where="wait_until IS NOT NULL"),
     Index(None, "instance_id", "id"),
     Index(None, "chain_name", "id"),
     Index(None, "job_name", "id"),

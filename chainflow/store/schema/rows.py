@@ -3,11 +3,22 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from chainflow.protocols.masked import Masked
-from chainflow.protocols.records import PendingResult, Progress, RuleError, RunOptions, RunRecord, StepRecord
+from chainflow.protocols.records import (
+    InstanceRecord,
+    PendingResult,
+    Progress,
+    RuleError,
+    RunOptions,
+    RunRecord,
+    Staleness,
+    StepRecord,
+)
 from chainflow.protocols.states import StepState, StepStatus
+
+_Instance = TypeVar("_Instance", bound=InstanceRecord)
 
 # What is stored of a carried-over part, besides its value.
 _OF_A_PART = (
@@ -25,9 +36,13 @@ _OF_A_PART = (
 _BESIDE_THE_RESULT = ("exit_status", "masked_label", "unsafe_to_repeat")
 
 
+def instance_from_row(row: Mapping[Any, Any], kind: type[_Instance]) -> _Instance:
+    return kind(**{**row, "stale": Staleness(**row["stale"]) if row["stale"] else None})
+
+
 def run_to_row(run: RunRecord) -> dict[str, Any]:
     """Return the columns of a new run."""
-    row = vars(run) | {"options": {name: value for name, value in run.options._asdict().items() if value}}
+    row = vars(run) | {"options": options_column(run)}
     row["closing_as"] = row.pop("pending_final_state")
     del row["id"]
     return row
@@ -38,6 +53,10 @@ def run_from_row(row: Mapping[Any, Any]) -> RunRecord:
     if error := values["rule_error"]:
         values["rule_error"] = RuleError(**error | {"since": datetime.fromisoformat(error["since"])})
     return RunRecord(pending_final_state=values.pop("closing_as"), **values)
+
+
+def options_column(run: RunRecord) -> dict[str, Any]:
+    return {name: value for name, value in run.options._asdict().items() if value}
 
 
 def rule_error_column(run: RunRecord) -> dict[str, Any] | None:

@@ -1,0 +1,116 @@
+"""Describe what a run needs, refuse to wait for that in the foreground, and waive it."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import date, datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.api.context import Context
+from chainflow.api.runs.lookup import find_run
+from chainflow.api.serialize import Hidden, OmitIfEmpty
+from chainflow.protocols.environment import utc_now
+from chainflow.protocols.errors import Refused
+from chainflow.protocols.records import RunRecord
+from chainflow.store.queries import audit_log, run_needs, runs
+from chainflow.store.queries.run_needs import NeedRecord
+from chainflow.workspace.folder import Folder
+
+if TYPE_CHECKING:
+    from chainflow.engine.needs.explanation import Explainer
+
+
+class NeedReport(NamedTuple):
+    """Describes one instance that a run needs. `run` is the one that met the need."""
+
+    chain: str
+    date: date
+    met: bool
+    run: int | None
+    params: OmitIfEmpty[dict[str, str]]
+    waived: OmitIfEmpty[bool]
+    expires_at: Hidden[datetime | None]
+
+
+def describe_needs(needs: Sequence[NeedRecord]) -> list[NeedReport]:
+    return [
+        NeedReport(
+            chain=need.needed.chain,
+            date=need.needed.date,
+            met=need.met_by is not None,
+            run=need.met_by or None,
+            params=dict(need.needed.params),
+            waived=need.waived,
+            expires_at=need.expires_at,
+        )
+        for need in needs
+    ]
+
+
+def explainer(tx: Connection, folder: Folder, now: datetime) -> "Explainer":
+    from chainflow.engine.needs.explanation import Explainer
+    from chainflow.workspace.files import Workspace
+
+    return Explainer(tx, Workspace(folder), now)
+
+
+def refuse_if_waiting(tx: Connection, folder: Folder, run: RunRecord, now: datetime, *, is_new: bool) -> None:
+    """Raise Refused if the run has to wait, with what it waits for and the commands that would help."""
+    if not run.waits_for:
+        return
+    explanation = explainer(tx, folder, now).of_run(run)
+    name = f"this run of {run.chain_name}" if is_new else f"run {run.id}"
+    lines = [f"{name} cannot start yet:", *(f"  {line}" for line in explanation.lines())]
+    if remedies := explanation.remedies:
+        lines += ["To meet that:", *(f"  {shlex.join(['chainflow', *words])}" for words in remedies)]
+    if is_new:
+        lines.append("To have it wait under the scheduler, add --detach")
+    if missing := run_needs.missing(tx, run.id, 1):
+        waiver = shlex.join(["--waive", missing[0].needed.chain, "--reason", "TEXT"])
+        lines.append(
+            f"To go without a need, add {waiver}"
+            if is_new
+            else f"To go without a need: chainflow alter {run.id} {waiver}"
+        )
+    raise Refused("\n".join(lines))
+
+
+def bring_up_to_date(tx: Connection, context: Context, run: RunRecord, now: datetime) -> RunRecord:
+    """Do for a run that has not started what a scheduler would: follow the edits, and end it if its time is up."""
+    from chainflow.engine.needs import edits, requirements, timeouts
+
+    if (
+        run.started_at
+        or run.ended_at
+        or run.driver_id
+        or run.parent_id
+        or timeouts.fail_if_overdue(tx, run, now)
+    ):
+        return run
+    resolver = requirements.stored_resolver(tx, context.workspace, now)
+    edits.update_dates(tx, resolver, run.chain_name)
+    edits.refresh(tx, resolver, [run], now)
+    return runs.get(tx, run.id) or run
+
+
+def waive_needs(context: Context, reference: str | int, texts: Sequence[str], reason: str | None) -> int:
+    """Let a run that has not started go without some needs, each `CHAIN` or `CHAIN:DATE`. Return its id."""
+    from chainflow.engine.needs import waiting, waivers
+    from chainflow.engine.runtime.command_delivery import read_live_run
+
+    with context.write() as tx:
+        run, now = read_live_run(tx, find_run(tx, reference).id), utc_now()
+        if run.started_at or run.driver_id:
+            raise Refused(f"run {run.id} has started, so it waits for no need.")
+        needs = run_needs.of_run(tx, run.id)
+        needed = [need.needed for need in needs]
+        new = waivers.read_waivers(texts, reason, {each.chain: None for each in needed}, needed)
+        run.options = run.options._replace(waivers=list(dict.fromkeys([*run.options.waivers, *new])))
+        for need in needs:
+            need.waived = waivers.is_waived(run.options.waivers, need.needed)
+        runs.save_request(tx, run)
+        run_needs.save(tx, needs)
+        audit_log.write(tx, waivers.audit_entries(run, new, context.user, reason, now))
+        waiting.settle(tx, run)
+    return run.id

@@ -1,0 +1,224 @@
+"""Say what a run waits for: each instance that is missing, how it stands, and the root cause further up."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.definitions.chain import Chain
+from chainflow.engine.needs import requirements, waiting
+from chainflow.engine.runtime.ownership import has_scheduler, is_driven
+from chainflow.engine.state import blame
+from chainflow.needs.instances import InstanceRef, instance_ref
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import RunRecord
+from chainflow.protocols.states import RunState
+from chainflow.store.queries import definitions, instances, run_needs, runs
+from chainflow.store.queries.dated_instances import InstanceLookup
+from chainflow.store.queries.run_needs import NeedRecord
+from chainflow.workspace.files import Workspace
+
+if TYPE_CHECKING:
+    from chainflow.needs.resolver import NeedResolver
+
+# Of one run's missing needs, so many are explained, and so many are followed further up.
+MOST_EXPLAINED = 10
+# Instances that have never run can lead back for ever, each needing the one before.
+_MOST_NEVER_RUN = 400
+
+
+class Cause(NamedTuple):
+    """Says how one instance stands."""
+
+    text: str
+    # The words of a command that would move it on, after "chainflow".
+    remedy: tuple[str, ...] = ()
+    # It will succeed, or at least be tried, without anybody's help.
+    is_expected: bool = False
+
+
+class Obstacle(NamedTuple):
+    """This is something that a run waits for, with its root cause, which may be the thing itself."""
+
+    own: Cause
+    root: Cause
+
+    def __str__(self) -> str:
+        return self.own.text if self.root == self.own else f"{self.own.text}, because {self.root.text}"
+
+
+class Explanation(NamedTuple):
+    """Lists what a run waits for, with that which needs a person first."""
+
+    obstacles: list[Obstacle]
+    # How many more there are.
+    unlisted: int = 0
+
+    def __str__(self) -> str:
+        return "; ".join(self.lines(3))
+
+    def reason_for(self, run: RunRecord) -> str:
+        return f"it waits for its {run.waits_for}: {self}"
+
+    def lines(self, most: int = MOST_EXPLAINED) -> list[str]:
+        more = self.unlisted + len(self.obstacles[most:])
+        return [*map(str, self.obstacles[:most]), *([f"and {more:,} more"] if more else [])]
+
+    @property
+    def remedies(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(each.root.remedy for each in self.obstacles if each.root.remedy))
+
+
+# An instance by its name, a need that could not be resolved, or a run that is ahead in the line.
+_Node = InstanceRef | Cause | int
+
+
+class Explainer:
+    """Explains waiting runs. It remembers what it has found, so it serves one transaction."""
+
+    def __init__(self, tx: Connection, workspace: Workspace, now: datetime) -> None:
+        self._tx, self._workspace, self._now = tx, workspace, now
+        self._found: dict[_Node, Obstacle] = {}
+        self._never_run = 0
+
+    def of_run(self, run: RunRecord) -> Explanation:
+        """Explain a run that has `waits_for` set."""
+        if run.waits_for == "needs":
+            return self.of_needs(run_needs.of_run(self._tx, run.id))
+        if (ahead := waiting.run_ahead_of(self._tx, run)) is None:
+            return Explanation([])
+        own, root = self._obstacle(ahead.id)
+        rule = "the chain is serial" if run.options.turn == "chain" else "the job's runs go one at a time"
+        worded = own._replace(text=f"{rule}, and {own.text}")
+        return Explanation([Obstacle(worded, worded if root == own else root)])
+
+    def of_needs(self, needs: Sequence[NeedRecord]) -> Explanation:
+        missing = [need for need in needs if need.is_missing]
+        obstacles = [self._obstacle(_node_of(need)) for need in missing[:MOST_EXPLAINED]]
+        return Explanation(
+            sorted(obstacles, key=lambda each: each.root.is_expected), len(missing[MOST_EXPLAINED:])
+        )
+
+    def of_firing(self, chain_name: str, params: Mapping[str, str]) -> Explanation:
+        """Explain what a firing that has no run would wait for."""
+        # Its parameters may be missing, or those of a definition that has since been edited.
+        with suppress(BadInput, KeyError, ValueError):
+            if (chain := self._workspace.chain_named(chain_name)).spec.needs:
+                return self.of_needs(self._needs_of(chain, instance_ref(chain, params)))
+        return Explanation([])
+
+    @cached_property
+    def _resolver(self) -> "NeedResolver":
+        return requirements.stored_resolver(self._tx, self._workspace, self._now)
+
+    def _obstacle(self, first: _Node) -> Obstacle:
+        """Follow the needs upwards. A line of dates that each wait for the one before can be too long for recursion."""
+        path = {} if first in self._found else {first: self._inspect(first)}
+        while path:
+            node, (own, above) = next(reversed(path.items()))
+            if following := next(
+                (each for each in above if each not in self._found and each not in path), None
+            ):
+                path[following] = self._inspect(following)
+                continue
+            roots = [
+                self._found[each].root if each in self._found else _circle(path[each][0]) for each in above
+            ]
+            self._found[node] = Obstacle(own, min(roots, key=lambda root: root.is_expected, default=own))
+            del path[node]
+        return self._found[first]
+
+    def _inspect(self, node: _Node) -> tuple[Cause, list[_Node]]:
+        """Return how something stands, and what it waits for in its turn."""
+        if isinstance(node, Cause):
+            return node, []
+        if isinstance(node, int):
+            run = runs.get(self._tx, node)
+            assert run is not None
+            return self._inspect_run(
+                f"{run.chain_name} {instances.get(self._tx, run.instance_id).business_date}", run
+            )
+        if (instance := InstanceLookup(self._tx, [node]).current(node)) is None:
+            return self._inspect_never_run(node)
+        run = runs.get(self._tx, instance.last_run_id) if instance.last_run_id else None
+        if instance.outcome == RunState.SUCCEEDED:
+            return Cause(f"{node} succeeded only after the timeout"), []
+        if instance.outcome or run is None:
+            again = ("restart", str(run.id), "--again") if run else ()
+            return Cause(f"{node} was abandoned" + (f", run {run.id}" if run else ""), again), []
+        return self._inspect_run(
+            f"{'the redo of ' if instance.success_run_id is not None else ''}{node}", run
+        )
+
+    def _inspect_run(self, name: str, run: RunRecord) -> tuple[Cause, list[_Node]]:
+        number = str(run.id)
+        if run.waits_for:
+            return Cause(f"{name} is waiting, run {number}", is_expected=True), list(self._above(run))
+        if run.ended_at:
+            steps = runs.steps_of(self._tx, run.id)
+            culprits = blame.culprits(run, steps, lambda: definitions.pinned(self._tx, run.digest))
+            where = f" at {culprits[0].name}" if culprits else "" if run.started_at else " before it started"
+            return Cause(f"{name} {run.state}{where}, run {number}", ("restart", number)), []
+        if run.state is RunState.CHAIN_STALLED:
+            return Cause(f"{name} is {run.state}, run {number}", ("show", number)), []
+        if run.driver_id and not is_driven(self._tx, run, self._now):
+            return Cause(f"{name} has lost its process, run {number}", ("resume", number)), []
+        remedy = () if run.driver_id or has_scheduler(self._tx, self._now) else ("resume", number)
+        return Cause(f"{name} is {run.state}, run {number}", remedy, is_expected=not remedy), []
+
+    def _above(self, run: RunRecord) -> Iterator[_Node]:
+        if run.waits_for == "needs":
+            yield from map(_node_of, run_needs.missing(self._tx, run.id, MOST_EXPLAINED))
+        elif ahead := waiting.run_ahead_of(self._tx, run):
+            yield ahead.id
+
+    def _inspect_never_run(self, instance: InstanceRef) -> tuple[Cause, list[_Node]]:
+        self._never_run += 1
+        try:
+            planner = self._resolver.planner
+            chain = planner.find_chain(instance.chain)
+            remedy = _run_command(chain, instance)
+            is_planned = planner.planned_instances(chain, instance.date, instance.params)
+            if not is_planned and planner.planned_dates(chain, instance.params) is not None:
+                return Cause(f"{instance} has not run, and no job plans it", remedy), []
+            needs = self._needs_of(chain, instance) if self._never_run <= _MOST_NEVER_RUN else []
+        except BadInput:  # Its file has a report of its own.
+            return Cause(f"{instance} has not run", ("validate",)), []
+        above = [_node_of(need) for need in needs if need.is_missing][:MOST_EXPLAINED]
+        if (planned := self._resolver.planned_time(instance)) is None:
+            return Cause(f"{instance} has not run", remedy), above
+        if planned > self._now:
+            return Cause(
+                f"{instance} is planned for {planned:%Y-%m-%d %H:%M %Z}", remedy, is_expected=True
+            ), above
+        when = "" if above else f", though it was planned for {planned:%Y-%m-%d %H:%M %Z}"
+        return Cause(f"{instance} has not run{when}", remedy), above
+
+    def _needs_of(self, chain: Chain, instance: InstanceRef) -> list[NeedRecord]:
+        return requirements.look_up(
+            self._tx, requirements.resolve(self._tx, self._resolver, chain, instance, self._now)
+        )
+
+
+def _node_of(need: NeedRecord) -> _Node:
+    if need.problem:
+        return Cause(
+            f"its need of {need.needed.chain} cannot be worked out: {need.problem.rstrip('.')}", ("validate",)
+        )
+    return need.needed
+
+
+def _circle(cause: Cause) -> Cause:
+    return Cause(f"the needs go in a circle, in which {cause.text}", ("validate",))
+
+
+def _run_command(chain: Chain, instance: InstanceRef) -> tuple[str, ...]:
+    given = {str(chain.date_param): str(instance.date), **dict(instance.params)}
+    lacks_values = any(
+        param.default is None and name not in given for name, param in chain.spec.params.items()
+    )
+    target = next(iter(chain.spec.jobs), chain.name) if lacks_values else chain.name
+    return "run", target, *(word for name, text in given.items() for word in ("-p", f"{name}={text}"))

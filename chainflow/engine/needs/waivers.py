@@ -1,0 +1,53 @@
+"""A waiver lets one instance go without a need. It is kept as text: `CHAIN:DATE`, or `CHAIN:` for every date."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from chainflow.needs.instances import InstanceRef
+from chainflow.protocols.errors import BadInput, listing, suggest
+from chainflow.protocols.formats import read_date
+from chainflow.protocols.records import LogEntry, RunRecord
+
+
+def read_waivers(
+    texts: Sequence[str], reason: str | None, chains: Collection[str], needed: Collection[InstanceRef]
+) -> list[str]:
+    """Check what an operator typed against the chains that a run needs, and their instances. Raises BadInput."""
+    waivers = [_read_waiver(text.strip(), chains, needed) for text in texts]
+    if waivers and not (reason and reason.strip()):
+        raise BadInput("a waiver goes into the audit trail, so say why: add --reason TEXT")
+    return list(dict.fromkeys(waivers))
+
+
+def is_waived(waivers: Collection[str], needed: InstanceRef) -> bool:
+    covering = (f"{needed.chain}:".casefold(), f"{needed.chain}:{needed.date}".casefold())
+    return any(waiver.casefold() in covering for waiver in waivers)
+
+
+def audit_entries(
+    run: RunRecord, waivers: Sequence[str], user: str, reason: str | None, now: datetime
+) -> list[LogEntry]:
+    return [
+        run.entry(now, "WAIVE", user_name=user, info=f"{each.removesuffix(':')}; {reason}")
+        for each in waivers
+    ]
+
+
+def _read_waiver(text: str, chains: Collection[str], needed: Collection[InstanceRef]) -> str:
+    known = {name.casefold(): name for name in chains}
+    name, _, day = (text, "", "") if text.casefold() in known or ":" not in text else text.rpartition(":")
+    if (chain := known.get(name.casefold())) is None:
+        raise BadInput(
+            f"--waive: this run has no need of '{name}'. {suggest(name, chains, 'chains that it needs')}"
+        )
+    if not day:
+        return f"{chain}:"
+    try:
+        wanted = read_date(day)
+    except ValueError as error:
+        raise BadInput(f"--waive: {error}") from None
+    dates = sorted({each.date for each in needed if each.chain.casefold() == chain.casefold()})
+    if wanted not in dates:
+        actual = f"It needs {listing(list(map(str, dates)))}." if dates else "It needs none of its dates."
+        raise BadInput(f"--waive: this run does not need {chain} {wanted}. {actual}")
+    return f"{chain}:{wanted}"

@@ -1,0 +1,16 @@
+"""What a saved change to a run leaves for the process that made it to do."""
+
+from dataclasses import dataclass, field
+
+from chainflow.protocols.records import RunRecord
+
+
+@dataclass
+class Effects:
+    """All of these are in the store too, so a process that leaves them only delays them until a scheduler's poll."""
+
+    outbox_changed: bool = False
+    # The runs that have waited for their needs or their turn, and now want a driver.
+    released: list[RunRecord] = field(default_factory=list)
+    # The jobs with `trigger: needs` that may now have a date to fire for.
+    due_jobs: list[str] = field(default_factory=list)

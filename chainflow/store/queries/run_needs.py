@@ -1,0 +1,130 @@
+"""Store what each run needs, and which runs have met that."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, bindparam, delete, insert, select, update
+
+from chainflow.needs.instances import InstanceRef
+from chainflow.protocols.records import InstanceRecord, RunRecord
+from chainflow.store.queries.runs import IS_UNSTARTED
+from chainflow.store.schema.history import instances, runs
+from chainflow.store.schema.needs import run_needs
+from chainflow.store.schema.rows import instance_from_row
+
+_need = run_needs.c
+_OF_RUN = select(run_needs).where(_need.run_id == bindparam("run"))
+_ALL_OF_RUN = _OF_RUN.order_by(_need.position)
+_MISSING = _OF_RUN.where(_need.met_by.is_(None), ~_need.waived)
+_FIRST_MISSING = _MISSING.order_by(_need.expires_at.is_(None), _need.expires_at, _need.position).limit(
+    bindparam("most")
+)
+_ON_DATE = (_need.chain_name == bindparam("chain")) & (_need.business_date == bindparam("day"))
+# A subquery, so that the planner begins with the few rows of one date and not with the live runs.
+_IS_UNSTARTED = select(IS_UNSTARTED).where(runs.c.id == _need.run_id).scalar_subquery()
+_OF_UNSTARTED_ON_DATE = select(run_needs).where(_ON_DATE, _need.problem.is_(None), _IS_UNSTARTED)
+_USES = (
+    select(instances, _need.params.label("needed_params"), _need.met_by)
+    .join_from(run_needs, instances, instances.c.id == _need.instance_id)
+    .where(_ON_DATE, _need.met_by.is_not(None), instances.c.success_run_id == _need.run_id)
+)
+_UPDATE = update(run_needs).filter_by(run_id=bindparam("run"), position=bindparam("at"))
+
+
+@dataclass(kw_only=True)
+class NeedRecord:
+    """This is a row of the `run_needs` table, which explains the fields."""
+
+    run_id: int = 0
+    position: int = 0
+    needed: InstanceRef
+    met_by: int | None = None
+    waived: bool = False
+    expires_at: datetime | None = None
+    problem: str | None = None
+
+    @property
+    def is_missing(self) -> bool:
+        return self.met_by is None and not self.waived
+
+
+class Use(NamedTuple):
+    """Says that an instance's last success had a need met by a certain run."""
+
+    user: InstanceRecord
+    needed: InstanceRef
+    met_by: int
+
+
+def put(tx: Connection, run: RunRecord, needs: Sequence[NeedRecord]) -> None:
+    """Store these as the run's needs, in place of any that it had."""
+    tx.execute(delete(run_needs).where(_need.run_id == run.id))
+    rows = []
+    for position, need in enumerate(needs):
+        need.run_id, need.position = run.id, position
+        row = vars(need) | {"instance_id": run.instance_id}
+        del row["needed"]
+        chain, day, params = need.needed
+        rows.append(row | {"chain_name": chain, "business_date": day, "params": dict(params)})
+    if rows:
+        tx.execute(insert(run_needs), rows)
+
+
+def save(tx: Connection, needs: Collection[NeedRecord]) -> None:
+    rows = [{"run": n.run_id, "at": n.position, "met_by": n.met_by, "waived": n.waived} for n in needs]
+    if rows:
+        tx.execute(_UPDATE, rows)
+
+
+def of_run(tx: Connection, run_id: int) -> list[NeedRecord]:
+    return _records(tx, _ALL_OF_RUN, run=run_id)
+
+
+def missing(tx: Connection, run_id: int, most: int) -> list[NeedRecord]:
+    """Return some of the run's needs that are neither met nor waived, beginning with the first to time out."""
+    return _records(tx, _FIRST_MISSING, run=run_id, most=most)
+
+
+def of_unstarted_runs(tx: Connection) -> dict[int, list[NeedRecord]]:
+    found: dict[int, list[NeedRecord]] = {}
+    unstarted = select(runs.c.id).where(IS_UNSTARTED)
+    query = select(run_needs).where(_need.run_id.in_(unstarted)).order_by(_need.run_id, _need.position)
+    for need in _records(tx, query):
+        found.setdefault(need.run_id, []).append(need)
+    return found
+
+
+def of_unstarted_runs_on(tx: Connection, chain_name: str, day: date) -> list[NeedRecord]:
+    """Return the needs for this chain and date, of the runs that have yet to start."""
+    return _records(tx, _OF_UNSTARTED_ON_DATE, chain=chain_name, day=day)
+
+
+def uses_of(tx: Connection, instance: InstanceRecord) -> list[Use]:
+    """Return the uses that the last successes of other instances made of this one, in any of its runs."""
+    if (day := instance.business_date) is None:
+        return []
+    uses = []
+    for row in tx.execute(_USES, {"chain": instance.chain_name, "day": day}).mappings():
+        values = dict(row)
+        needed = InstanceRef(instance.chain_name, day, tuple(sorted(values.pop("needed_params").items())))
+        met_by = values.pop("met_by")
+        if needed.matches(instance.identity):
+            uses.append(Use(instance_from_row(values, InstanceRecord), needed, met_by))
+    return uses
+
+
+def _records(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[NeedRecord]:
+    return [
+        NeedRecord(
+            run_id=row.run_id,
+            position=row.position,
+            needed=InstanceRef(row.chain_name, row.business_date, tuple(sorted(row.params.items()))),
+            met_by=row.met_by,
+            waived=row.waived,
+            expires_at=row.expires_at,
+            problem=row.problem,
+        )
+        for row in tx.execute(query, values)
+    ]
