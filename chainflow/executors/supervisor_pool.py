@@ -1,5 +1,6 @@
 """Start and reuse the supervisors of a driver or a worker."""
 
+import itertools
 import time
 from collections.abc import Callable, KeysView
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ CHECK_SECONDS = 1.0
 # A supervisor is given up after being found overdue this often. Time in which we could not listen does not count.
 OVERDUE_CHECKS = 10
 _ABANDONED_SECONDS = 5
+# Shared, since the pools of one driver have the same mark.
+_SUPERVISOR_NUMBERS = itertools.count(1)
 
 
 class AttemptKey(NamedTuple):
@@ -72,7 +75,6 @@ class SupervisorPool:
         # The one that was freed last comes last.
         self._idle: dict[SupervisorHandle, _Rest] = {}
         self._exiting: list[SupervisorHandle] = []
-        self._spawned = 0
         self._lease: Lease | None = None
         self._is_checking = False
 
@@ -127,6 +129,11 @@ class SupervisorPool:
                 supervisor.send(RetireHost())
                 self._idle[supervisor] = rest._replace(run_id=None)
 
+    def release_idle(self) -> None:
+        """Let the idle supervisors and their hosts exit now."""
+        while self._idle:
+            self._let_go(self._idle.popitem()[0])
+
     def close(self) -> None:
         """Kill whatever still runs, and wait until every process has gone."""
         for supervisor in [*self._idle, *self._assignments]:
@@ -157,9 +164,9 @@ class SupervisorPool:
         return oldest if time.monotonic() - rest.since > _ABANDONED_SECONDS else next(reversed(self._idle))
 
     def _spawn(self) -> SupervisorHandle:
-        self._spawned += 1
         self._check_later()
-        return SupervisorHandle(self._root, f"{self._mark}/{self._spawned}/", self._selector, self._receive)
+        mark = f"{self._mark}/{next(_SUPERVISOR_NUMBERS)}/"
+        return SupervisorHandle(self._root, mark, self._selector, self._receive)
 
     def _receive(self, supervisor: SupervisorHandle, message: SupervisorMessage) -> None:
         assignment = self._assignments.get(supervisor)

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from chainflow.steps.task import Work
 
 
-def _check_script(script: str, info: ValidationInfo) -> str:
+def check_placeholders(script: str, info: ValidationInfo, built_in: Collection[str] = ("planned",)) -> None:
+    """Refuse SQL that has a template, or that binds a name which is neither a parameter nor built in."""
     params = KnownNames.of(info).params
-    built_in = ("planned", "partition", "low", "high") if info.data.get("partition", True) else ("planned",)
     if tag := re.search(r"\{\{\s*([^\W\d]\w*)\s*\}\}", script):
         message = f"SQL is never rendered; parameters are bound. Write :{tag[1]}, without quotes."
         raise TextError(message, tag.start(), len(tag[0]))
@@ -33,8 +33,13 @@ def _check_script(script: str, info: ValidationInfo) -> str:
     ]
     if unknown:
         raise templates.TextErrors(unknown)
+
+
+def _check_script(script: str, info: ValidationInfo) -> str:
+    of_a_part = ("partition", "low", "high") if info.data.get("partition", True) else ()
+    check_placeholders(script, info, ("planned", *of_a_part))
     if partition := info.data.get("partition"):
-        _check_uses_partition(script, partition, params or ())
+        _check_uses_partition(script, partition, KnownNames.of(info).params or ())
     return script
 
 

@@ -1,16 +1,40 @@
-"""A `wait` step waits for files, or for a named event."""
+"""A `wait` step waits for files, for a named event, or for a query to be true."""
 
 from datetime import timedelta
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import ByteSize, Field, model_validator
+from pydantic import AfterValidator, ByteSize, Field, ValidationInfo, model_validator
 
 from chainflow import templates
-from chainflow.definitions.fields import Delay, Duration, Name, Template
+from chainflow.definitions.fields import Connection, Delay, Duration, Name, Template
 from chainflow.definitions.model import Mistake, Model
+from chainflow.definitions.sql import parser
 from chainflow.kinds.base import Access, StepKind
+from chainflow.kinds.sql import check_placeholders
 
-_GOES_WITH = {"min_size": "file", "steady": "file", "poll": "file", "key": "event"}
+_SUBJECTS = ("file", "event", "sql")
+_GOES_WITH = {
+    "min_size": ("file",),
+    "steady": ("file",),
+    "poll": ("file", "sql"),
+    "key": ("event",),
+    "connection": ("sql",),
+}
+_OPENS_A_QUERY = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "("})
+
+
+def _check_query(query: str, info: ValidationInfo) -> str:
+    check_placeholders(query, info)
+    if (count := len(parser.statements(query))) > 1:
+        raise ValueError(
+            f"a wait runs one query, but this is {count} statements. Move the others to a 'sql' step."
+        )
+    first_words = (parser.keys(query, dialect)[:1] for dialect in parser.possible_dialects(query))
+    if all(_OPENS_A_QUERY.isdisjoint(words) for words in first_words):
+        raise ValueError(
+            "a wait runs a query, like SELECT count(*) FROM feeds, and commits nothing. This is none."
+        )
+    return query
 
 
 class Wait(Model):
@@ -19,38 +43,57 @@ class Wait(Model):
         ByteSize(0), description="In bytes, or like 10KB. A smaller file has not arrived yet."
     )
     steady: Delay = Field(timedelta(), description="How long the files must have stayed the same.")
-    poll: Duration = Field(timedelta(seconds=1), description="How often to look.")
+    poll: Duration = Field(
+        timedelta(seconds=1),
+        description="How often to look. By default a query is run less often as the wait goes on.",
+    )
     event: Name | None = Field(None, description="Sent by `chainflow event NAME`.")
     key: Template | None = Field(None, description="Only an event with this key will do.")
+    sql: Annotated[str, AfterValidator(_check_query)] | None = Field(
+        None, description="A query. The wait ends once its first value is there, and is not NULL, false or 0."
+    )
+    connection: Connection | None = Field(None, description="Where the query runs.")
 
     def __str__(self) -> str:
         if self.file is not None:
             return f"file {self.file}"
+        if self.sql is not None:
+            return f"a query on {self.connection}"
         return f"event {self.event}" + (f" with key {self.key}" if self.key else "")
 
     @model_validator(mode="after")
-    def _check_file_or_event(self) -> Self:
-        if (self.file is None) == (self.event is None):
-            raise Mistake("a wait is for a 'file' or for an 'event'. Give it one of the two.")
-        for key, owner in _GOES_WITH.items():
-            if key in self.model_fields_set and getattr(self, owner) is None:
-                raise Mistake(f"'{key}' goes with '{owner}'. Remove it.", key)
+    def _check_one_subject(self) -> Self:
+        given = self.model_fields_set
+        if len(given.intersection(_SUBJECTS)) != 1:
+            raise Mistake("a wait is for a 'file', an 'event' or a 'sql' query. Give it one of the three.")
+        for key, owners in _GOES_WITH.items():
+            if key in given and given.isdisjoint(owners):
+                raise Mistake(f"'{key}' goes with {' or '.join(map(repr, owners))}. Remove it.", key)
+        if self.sql is not None and self.connection is None:
+            raise Mistake(
+                "the query needs a 'connection' to run on. Put one inside 'wait', beside 'sql'.", "sql"
+            )
         return self
 
 
 class WaitKind(StepKind[Wait]):
     schema = Wait
     handler = "wait"
+    advice = {"connection": "A wait for a query has it inside 'wait', beside 'sql'."}
 
     def fails_only_by_timeout(self) -> bool:
         return not templates.is_template(str(self.value))
 
     def access(self) -> Access:
+        if query := self.value.sql:
+            return Access(sql=query, text=query, connections=(str(self.value.connection),))
         pattern = self.value.file
         return Access(paths=(pattern,), awaited_files=pattern) if pattern else Access()
 
     def rehearsal_value(self) -> Wait | None:
         if self.value.event:
             return None  # Nobody can send an event to a rehearsal.
+        if self.value.sql:
+            return self.value.model_copy(update={"poll": timedelta(seconds=0.5)})
         # A copy is complete from the start, so there is no need to see a file stay the same.
         return self.value.model_copy(update={"steady": timedelta(), "poll": timedelta(seconds=0.1)})

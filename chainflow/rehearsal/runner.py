@@ -164,8 +164,14 @@ class RehearsalRunner(Foreground):
         live = self._driver.runs.values()
         if not live or self._tasks.active or any(run.pending_queries for run in live):
             return False
-        waits = any(run.definition(step).handler == "wait" for run in live for step in run.attempts)
-        return not waits or time.monotonic() > self._busy_at + FILE_SECONDS
+        return all(
+            self._tasks.has_answered_since(AttemptKey(run.id, step), self._busy_at)
+            if wait.sql
+            else time.monotonic() > self._busy_at + FILE_SECONDS
+            for run in live
+            for step in run.attempts
+            if (wait := run.definition(step).wait)
+        )
 
     def _skip_ahead(self) -> bool:
         """Skip to the next delay's or time limit's end, or else to one more poll. Return whether there was one."""

@@ -1,5 +1,7 @@
 """Build a rehearsal's tasks as the engine does, but with every file and variable pointed at the copy."""
 
+import time
+from collections import deque
 from collections.abc import Mapping
 
 from chainflow.connections import secrets
@@ -14,6 +16,7 @@ from chainflow.rehearsal.host_memory import MeasuredWork
 from chainflow.rehearsal.plan import RehearsalPlan, chain_tree
 from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.steps.command import Command
+from chainflow.steps.sql.wait_query import WaitQuery
 from chainflow.steps.task import Task
 
 WITHHELD = "withheld-in-a-rehearsal"
@@ -40,6 +43,8 @@ class RehearsalTaskBuilder(TaskBuilder):
         }
         # The attempts that are under way.
         self.active: dict[AttemptKey, Task] = {}
+        # When the last two polls of each SQL wait began.
+        self._polled_at: dict[AttemptKey, deque[float]] = {}
 
     def task(self, run: RunView, name: str, attempt: int) -> Task:
         if run.chain not in self._chains:
@@ -58,6 +63,16 @@ class RehearsalTaskBuilder(TaskBuilder):
         env = {**self._env, **task.env, **clones}
         task = self.active[AttemptKey(run.record.id, name)] = task._replace(work=work, env=env)
         return task
+
+    def wait_query(self, run: RunView, step: str, work: WaitQuery) -> Task:
+        self._polled_at.setdefault(AttemptKey(run.record.id, step), deque(maxlen=2)).append(time.monotonic())
+        task = super().wait_query(run, step, work)
+        return task._replace(env={**self._env, **task.env})
+
+    def has_answered_since(self, wait: AttemptKey, moment: float) -> bool:
+        """Tell whether a poll that began after that moment is over, and has not ended the wait."""
+        polls = self._polled_at.get(wait, ())
+        return len(polls) == 2 and polls[0] > moment
 
 
 def _withheld_variables(plan: RehearsalPlan, real: SettingsFile) -> dict[str, str]:

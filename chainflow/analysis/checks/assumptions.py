@@ -10,8 +10,9 @@ from chainflow.analysis.session import AnalysisSession
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import listing
 from chainflow.protocols.states import PROGRAM_DISABLED, Verdict
+from chainflow.rules.facts import queries_of
 from chainflow.rules.polling import could_hold
-from chainflow.rules.syntax import outside_facts
+from chainflow.rules.syntax import Condition, outside_facts
 
 _MAX_LISTED = 4
 
@@ -48,6 +49,7 @@ def no_interval(model: ChainModel) -> Iterator[ChainFinding]:
             f"{fact} is read only when the run begins and when a step completes, so a change in between goes"
             " unseen. To wait for it, give the chain an 'evaluation_interval'."
         )
+        message += sql_wait_hint(model.conditions[rules[0]])
         yield ChainFinding("no-interval", Severity.WARNING, rules[0].line, message)
 
 
@@ -61,7 +63,17 @@ def endless_poll(session: AnalysisSession) -> Iterator[ChainFinding]:
         waiting = (rule for rule in run.snapshot.polled_rules if run.snapshot.would_act(rule))
         rule = next(rule for rule in waiting if could_hold(model.conditions[rule], run.snapshot))
         message = "the run polls for this rule with no time limit. The proof takes it that the wait comes to an end."
+        message += sql_wait_hint(model.conditions[rule])
         yield ChainFinding("endless-poll", Severity.NOTE, rule.line, message, run)
+
+
+def sql_wait_hint(condition: Condition) -> str:
+    """Return a sentence to append, if the condition has a subquery that a step could wait for instead."""
+    if not any(map(queries_of, outside_facts(condition))):
+        return ""
+    return (
+        " To wait with a time limit, use a step instead: {wait: {sql: QUERY, connection: NAME}, timeout: 2h}"
+    )
 
 
 def _is_enabled(program: dict[str, object]) -> bool:

@@ -116,6 +116,8 @@ def _stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue
         match live.trouble:
             case Trouble.RULE_ERROR if error := run.rule_error:
                 yield _run_issue(run, live.trouble, f"A rule cannot fire: {error.message}", error.since)
+            case Trouble.WAIT_ERROR if why := live.blocked_reason:
+                yield _run_issue(run, live.trouble, f"{why[0].upper()}{why[1:]}", None)
             case Trouble.DEAD:
                 yield _run_issue(run, live.trouble, f"{run.why_dead[0].upper()}{run.why_dead[1:]}.", None)
             case Trouble.STALLED:

@@ -59,7 +59,7 @@ def read_live_runs(
     explained = _explain_waits(tx, folder, [run for run in records if run.waits_for][:_MOST_EXPLAINED], now)
     listed = []
     for run, trouble in picked:
-        reason, remedy = explained.get(run.id) or holdups.explain(run, trouble)
+        reason, remedy = explained.get(run.id) or holdups.explain(tx, run, trouble)
         summary = LiveRunSummary(
             summarise_run(run, dead=bool(run.driver_id and run.driver_id not in drivers.ids)),
             *progress[run.id],
@@ -98,11 +98,15 @@ class _Holdups(NamedTuple):
     paused: Collection[int]
     steps_without_a_slot: Mapping[int, list[str]]
 
-    def explain(self, run: RunRecord, trouble: Trouble | None) -> tuple[str | None, tuple[str, ...]]:
+    def explain(
+        self, tx: Connection, run: RunRecord, trouble: Trouble | None
+    ) -> tuple[str | None, tuple[str, ...]]:
         """Return why the run makes no progress, and the words of the command that most likely helps."""
         match trouble:
             case Trouble.RULE_ERROR if run.rule_error:
                 return run.rule_error.message, ("show", str(run.id))
+            case Trouble.WAIT_ERROR:
+                return live_runs.wait_error(tx, run.id), ("show", str(run.id))
             case Trouble.DEAD:
                 return "; ".join(filter(None, ["its process died", run.reason])), ("resume", str(run.id))
             case Trouble.STALLED:

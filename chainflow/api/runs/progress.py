@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from chainflow.engine.runtime.driver import RunListener
-from chainflow.engine.state.events import FactUnreadable, RunStarted
+from chainflow.engine.state.events import FactUnreadable, RunStarted, WaitQueryFailed
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
 from chainflow.protocols.records import StepRecord
@@ -19,7 +19,9 @@ class RunUpdate:
         # What stands before the names of its steps, like "outer.inner.".
         self.path = _path(run)
         self.has_started = RunStarted() in changes.events
-        self.fact_errors = [event.reason for event in changes.events if isinstance(event, FactUnreadable)]
+        self.fact_errors = [
+            event.reason for event in changes.events if isinstance(event, FactUnreadable | WaitQueryFailed)
+        ]
         self.changed_steps = changes.steps.values()
 
     def all_steps(self) -> list[tuple[str, StepRecord]]:

@@ -150,6 +150,13 @@ class RunReport:
         return own + [pair for nested in self.nested.values() for pair in nested.rule_errors]
 
     @property
+    def wait_errors(self) -> list[tuple[str, str]]:
+        """List the waits whose queries fail, nested ones included, each with its path and its error."""
+        own = [(each.step_name, each.error) for each in self.attempts if each.error and not each.ended_at]
+        inner = ((step, pair) for step, nested in self.nested.items() for pair in nested.wait_errors)
+        return own + [(f"{step}.{path}", error) for step, (path, error) in inner]
+
+    @property
     def step_reports(self) -> Annotated[list[StepReport], Key("steps")]:
         attempts: defaultdict[str, list[AttemptRecord]] = defaultdict(list)
         for attempt in self.attempts:

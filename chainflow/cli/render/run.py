@@ -133,6 +133,9 @@ def _summary(report: RunReport) -> Iterator[str]:
         yield f"    {one_line(error.message, 500)}"
     if report.stale:
         yield f"  it is stale: {one_line(report.stale_reason, 500)}"
+    for path, problem in report.wait_errors:
+        yield f"  {coloured('warning')}: the query that {one_line(path)} waits for fails"
+        yield f"    {one_line(problem, 500)}"
     if report.is_abandoned:
         yield "  its instance is ABANDONED"
 

@@ -171,7 +171,7 @@ def _print_unlisted_runs(status: WorkspaceStatus) -> None:
 
 
 def _condition(state: str, trouble: Trouble | None) -> str:
-    return f"{state}, but needs attention" if trouble is Trouble.RULE_ERROR else state
+    return f"{state}, but needs attention" if trouble in (Trouble.RULE_ERROR, Trouble.WAIT_ERROR) else state
 
 
 def _print_stale(status: WorkspaceStatus) -> None:

@@ -34,11 +34,13 @@ from chainflow.steps import partition
 from chainflow.steps.command import Command
 from chainflow.steps.ranges import ByRanges
 from chainflow.steps.sql.probe import BoundQuery, Probe
+from chainflow.steps.sql.wait_query import WaitQuery
 from chainflow.steps.task import Task, Work
 from chainflow.steps.values import MAX_BYTES
 from chainflow.workspace.folder import Folder
 
 PROBE_SECONDS = 300
+_CANCEL_SECONDS = 5
 _MAX_FILE_STEM = 180
 _UNSAFE_IN_FILE_NAME = re.compile(r"[^\w\[\]-]")
 _NO_SECRETS = Secrets()
@@ -128,6 +130,19 @@ class TaskBuilder:
             secrets=self._secrets(run),
             timeout=PROBE_SECONDS,
             output_limit=None,
+        )
+
+    def wait_query(self, run: RunView, step: str, work: WaitQuery) -> Task:
+        """Return the task for one poll of a SQL wait. It has no log, which would grow with each. Raises BadInput."""
+        return self._base_task(run)._replace(
+            work=work,
+            step=step,
+            log=os.devnull,
+            secrets=self._secrets(run),
+            timeout=PROBE_SECONDS,
+            stop_grace=_CANCEL_SECONDS,
+            # The work keeps its row within the usual limit, and the answer has a little more than the row.
+            output_limit=2 * MAX_BYTES,
         )
 
     def revealer(self, run: RunRecord, chain: Chain) -> Revealer:

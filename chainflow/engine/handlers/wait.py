@@ -1,4 +1,4 @@
-"""Handle `wait` steps. They take no process: the driver polls for events, and one thread looks for files."""
+"""Handle `wait` steps. They take no slot: the driver polls for events, and has pollers for files and queries."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -10,6 +10,8 @@ from chainflow import templates
 from chainflow.engine.handlers.base import DriverContext, StepHandler
 from chainflow.engine.handlers.file_poller import FilePoller, FileWait
 from chainflow.engine.handlers.file_watch import FileWatch
+from chainflow.engine.handlers.query_poller import QueryPoller
+from chainflow.engine.handlers.sql_wait import SqlWait
 from chainflow.engine.runtime.tick import MOST_RUNS_WOKEN, Tick, TickAction
 from chainflow.engine.state.outcomes import cannot_execute
 from chainflow.engine.state.run import LiveRun
@@ -35,11 +37,17 @@ class WaitHandler(StepHandler):
         self._offered_until = 0
         self._for_files: dict[_Waiter, FileWait] = {}
         self._files = FilePoller()
+        self._for_queries: dict[_Waiter, SqlWait] = {}
+        self._queries = QueryPoller(context)
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
         definition = run.definition(step)
-        wait, values = definition.wait, revealed_values(run)
+        wait = definition.wait
         assert wait is not None
+        if wait.sql:
+            self._begin_polling(run, step, tick)
+            return
+        values = revealed_values(run)
         pattern, key = (text and templates.render(text, values) for text in (wait.file, wait.key))
         if unfit := unfit_for_the_system(pattern or ""):
             raise BadInput(f"{pattern!r} cannot name a file, since it has {unfit}.")
@@ -72,6 +80,8 @@ class WaitHandler(StepHandler):
     def interrupt(self, run: LiveRun, step: str, tick: Tick) -> None:
         if run.steps[step].stopping:
             self._end((run, step), Outcome(StepStatus.stopped()), tick)
+        elif polling := self._for_queries.get((run, step)):
+            self._end((run, step), polling.timeout_outcome(), tick)
         else:
             self._end((run, step), timed_out(run.definition(step).timeout), tick)
 
@@ -86,6 +96,14 @@ class WaitHandler(StepHandler):
 
     def close(self) -> None:
         self._files.close()
+        self._queries.close()
+
+    def _begin_polling(self, run: LiveRun, step: str, tick: Tick) -> None:
+        if step not in run.attempts:
+            run.begin_attempt(step, tick.now, limit=run.definition(step).timeout)
+        polling = SqlWait(self._context, self._queries, run, step, partial(self._end, (run, step)))
+        self._for_queries[run, step] = polling
+        polling.start(tick)
 
     def _offer_new_events(self, tick: Tick) -> None:
         new = events.sent_after(tick.tx, self._offered_until, MOST_RUNS_WOKEN)
@@ -131,3 +149,5 @@ class WaitHandler(StepHandler):
                 del self._by_event[wanted]
         if files := self._for_files.pop(waiter, None):
             files.is_cancelled = True
+        if polling := self._for_queries.pop(waiter, None):
+            polling.cancel()

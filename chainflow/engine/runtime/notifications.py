@@ -45,7 +45,7 @@ def queue_for_event(tx: Connection, run: LiveRun, cause: RunEnded | RunStalled, 
 
 
 def queue_for_rule_error(tx: Connection, run: LiveRun, cause: RuleKeepsFailing, now: datetime) -> bool:
-    """Tell those who would hear of a stall, which includes the subscribers of each run that this one is nested in."""
+    """Tell those who would hear of a stall that a rule cannot be evaluated."""
     since = cause.since.astimezone(run.record.planned.tzinfo).isoformat(" ", "seconds")
     opening = [
         f"A rule of run {run.id} has been unable to fire since {since}.",
@@ -57,10 +57,29 @@ def queue_for_rule_error(tx: Connection, run: LiveRun, cause: RuleKeepsFailing, 
     ]
     body = _paragraphs(opening, _run_details(run), commands)
     default = Notice(f"{run.chain.name} cannot evaluate a rule (run {run.id})", body, "error")
-    key, queued = f"{run.record.generation} {run.id} rule {cause.since.timestamp()}", False
+    return _queue_as_stall(tx, run, default, f"rule {cause.since.timestamp()}", {"error": cause.reason}, now)
+
+
+def queue_for_wait_error(tx: Connection, run: LiveRun, step: str, error: str, now: datetime) -> bool:
+    """Tell those who would hear of a stall that a wait's query keeps failing, once for each attempt."""
+    opening = [
+        f"Step {step} of run {run.id} waits for a query that keeps failing. It goes on trying.",
+        shortened(error, _LONGEST_LINE),
+    ]
+    body = _paragraphs(opening, _run_details(run), [f"To see the run: {command_line('show', run.id)}"])
+    default = Notice(f"{run.chain.name} cannot run the query of {step} (run {run.id})", body, "error")
+    occasion = f"wait {run.steps[step].position} {run.steps[step].attempts}"
+    return _queue_as_stall(tx, run, default, occasion, {"step": step, "error": error}, now)
+
+
+def _queue_as_stall(
+    tx: Connection, run: LiveRun, default: Notice, occasion: str, facts: dict[str, str], now: datetime
+) -> bool:
+    """Queue a notice for the subscribers to `stalled` of this run, and of each run that it is nested in."""
+    key, queued = f"{run.record.generation} {run.id} {occasion}", False
     for each in reversed(run.with_parents()):
         if messages := [message for section in _subscriptions(each) for message in section.stalled]:
-            values = _message_values(each) | {"error": cause.reason} | masked_values(each)
+            values = _message_values(each) | facts | masked_values(each)
             queued |= events.publish(
                 tx, messages, default, values, event="stalled", key=key, now=now, run_id=run.id
             )

@@ -31,6 +31,13 @@ class FactUnreadable:
 
 
 @dataclass(frozen=True)
+class WaitQueryFailed:
+    """The query of a `wait` step has begun to fail. The step goes on waiting."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class RuleKeepsFailing:
     """A rule has been unable to fire for so long that the run is as good as stalled."""
 
@@ -59,6 +66,7 @@ RunEvent = (
     | RunRecovered
     | RunHandedBack
     | FactUnreadable
+    | WaitQueryFailed
     | RuleKeepsFailing
     | RunStalled
     | RunEnded

@@ -33,10 +33,10 @@ from chainflow.rules.syntax import Otherwise
 
 # Stands where a step's name would, for a timer or a task that belongs to the rules.
 RULES = ""
-# A rule that cannot be evaluated is reported at this failure in a row, since the first few may be a passing outage.
-_FAILURES_TO_REPORT = 3
+# An error in a rule or in a wait's query is reported at this failure in a row. The first few may be a passing outage.
+FAILURES_TO_REPORT = 3
 # Until then it is tried at least this often or, if its chain has no `evaluation_interval`, reported after this long.
-_RULE_RETRY = timedelta(minutes=1)
+ERROR_RETRY = timedelta(minutes=1)
 
 
 class LiveRun(RunSteps):
@@ -278,7 +278,7 @@ class LiveRun(RunSteps):
             self.log(now, "EVALUATION_ERROR", info=message)
             self.changes.events.append(events.FactUnreadable(message))
         self.record.rule_error = error
-        if error.failures >= _FAILURES_TO_REPORT:
+        if error.failures >= FAILURES_TO_REPORT:
             self._report_rule_error()
 
     def _report_rule_error(self) -> None:
@@ -289,7 +289,7 @@ class LiveRun(RunSteps):
     def _time_to_next_poll(self) -> timedelta | None:
         interval, error = self.chain.spec.evaluation_interval, self.record.rule_error
         if error and not error.is_reported:
-            return min(interval or _RULE_RETRY, _RULE_RETRY)
+            return min(interval or ERROR_RETRY, ERROR_RETRY)
         return interval if interval and self._snapshot.polled_rules else None
 
     def _evaluate(self, now: datetime) -> None:

@@ -28,6 +28,7 @@ class Changes:
     parts: list[StepRecord] = field(default_factory=list)
     steps: dict[str, StepRecord] = field(default_factory=dict)
     begun: dict[tuple[str, int], AttemptRecord] = field(default_factory=dict)
+    # Those that were stored before, and have ended or have another error.
     ended: list[AttemptRecord] = field(default_factory=list)
     erased: list[AttemptRecord] = field(default_factory=list)
     log: list[LogEntry] = field(default_factory=list)
@@ -172,6 +173,13 @@ class RunSteps:
         self.attempts[name] = self.changes.begun[name, attempt.number] = attempt
         if step.due_at:
             self.timers.append((step.due_at, name))
+
+    def set_attempt_error(self, name: str, error: str | None) -> None:
+        """Record why an attempt that stays open is getting nowhere, or with None that it is well again."""
+        attempt = self.attempts[name]
+        attempt.error = error
+        if (name, attempt.number) not in self.changes.begun:
+            self.changes.ended.append(attempt)
 
     def update(self, name: str, update: ProgressUpdate, now: datetime) -> None:
         step = self.mark_dirty(name)

@@ -25,7 +25,8 @@ class ScriptSession:
         self._driver: Any = connection.connection.driver_connection
         self._transaction = transaction
         self._keys: Sequence[str] = ()
-        # The first row of the last query.
+        # The first row of the last query, as it came and by the names of its columns.
+        self.first_row: Sequence[Any] = ()
         self.output: dict[str, Any] | None = None
         # SQLAlchemy binds the values, but would read only the first result, and that only as far as it is asked to.
         event.listen(connection.engine, "do_execute", self._on_execute)
@@ -46,6 +47,10 @@ class ScriptSession:
 
     def begin(self) -> None:
         """Make sure that the next statement runs in a transaction."""
+
+    def begin_to_read(self) -> None:
+        """Like `begin`, for a transaction that will never be committed."""
+        self.begin()
 
     def run(self, clause: TextClause, keys: Sequence[str]) -> None:
         self._keys = keys
@@ -108,9 +113,10 @@ class ScriptSession:
 
     def _take_rows(self, cursor: Any, rows: Iterable[Sequence[Any]]) -> None:
         """Keep the first row, and read the rest, since an error may come with any of them."""
-        self.output = {}
+        self.first_row, self.output = (), {}
         for number, row in enumerate(rows):
             if not number:
+                self.first_row = row
                 names = [column[0] for column in cursor.description]
                 if self._connection.dialect.requires_name_normalize:
                     names = list(map(self._connection.dialect.normalize_name, names))
@@ -129,6 +135,9 @@ class SqliteScriptSession(ScriptSession):
     def begin(self) -> None:
         # With IMMEDIATE, parallel steps wait for one another instead of failing on the lock.
         self._driver.execute("BEGIN IMMEDIATE")
+
+    def begin_to_read(self) -> None:
+        self._driver.execute("BEGIN")
 
     def pragma(self, name: str) -> str:
         return str(self._driver.execute(f"PRAGMA {name}").fetchall()[0][0])

@@ -43,14 +43,19 @@ class Statements:
             raise failure_of(f"connecting to '{self.connection}'", error, is_oracle=is_oracle) from None
 
         def bind(statement: str) -> "TextClause":
-            if not is_oracle:
-                return bound(statement, values, dialect=session.dialect)
-            from chainflow.oracle.plsql.sql_steps import placeholders
-
-            return bound(statement, values, placeholders)
+            return bound_for(session.dialect, statement, values)
 
         with closing(session):
             return ScriptRun(self.script, session, self.transaction, bind).run()
+
+
+def bound_for(dialect: Dialect, statement: str, values: Mapping[str, Any]) -> "TextClause":
+    """Return the statement with its parameters bound, as a session of this dialect reads it."""
+    if dialect.name != "oracle":
+        return bound(statement, values, dialect=dialect)
+    from chainflow.oracle.plsql.sql_steps import placeholders
+
+    return bound(statement, values, placeholders)
 
 
 def bound(

@@ -17,12 +17,15 @@ LIVE_IDS = select(runs.c.id).where(_IS_LIVE).correlate(None)
 _IS_OPEN_ATTEMPT = (attempts.c.run_id == runs.c.id) & attempts.c.ended_at.is_(None)
 # Only an attempt in a process has a log.
 _IS_AT_WORK = exists().where(_IS_OPEN_ATTEMPT, attempts.c.log.is_not(None))
+# An open attempt has an error only while it waits for a query that fails.
+_HAS_WAIT_ERROR = exists().where(_IS_OPEN_ATTEMPT, attempts.c.error.is_not(None))
 
 
 class Trouble(StrEnum):
     """These are the reasons for which a live run needs a person, the most pressing first."""
 
     RULE_ERROR = "RULE_ERROR"
+    WAIT_ERROR = "WAIT_ERROR"
     STALLED = "CHAIN_STALLED"
     DEAD = "DEAD"
     NO_SCHEDULER = "QUEUED"
@@ -136,6 +139,13 @@ def paused(tx: Connection) -> set[int]:
     return set(tx.scalars(LIVE_IDS.where(runs.c.state == RunState.CHAIN_STALLED, is_paused)))
 
 
+def wait_error(tx: Connection, run_id: int) -> str:
+    """Say what is wrong with a run whose trouble is WAIT_ERROR."""
+    query = select(attempts.c.step_name, attempts.c.error).filter_by(run_id=run_id, ended_at=None)
+    failing = tx.execute(query.where(attempts.c.error.is_not(None)).order_by(attempts.c.step_name).limit(3))
+    return "; ".join(f"the query that {step} waits for fails: {error}" for step, error in failing)
+
+
 def _step_names(tx: Connection, run_id: int) -> dict[int, str]:
     query = select(run_steps.c.position, run_steps.c.name).filter_by(run_id=run_id, part_of=None)
     return dict(tx.execute(query).all())
@@ -149,11 +159,14 @@ def _trouble(drivers: LiveDrivers) -> ColumnElement[str]:
     """Select a run's trouble. A nested run's stall or death shows in the outermost, which is the one to act on."""
     is_queued = (runs.c.state == RunState.QUEUED) & runs.c.driver_id.is_(None) & runs.c.waits_for.is_(None)
     is_left = is_queued & (not drivers.has_scheduler)
-    rule_error = case((runs.c.rule_error.is_not(None), Trouble.RULE_ERROR.value))
+    error = case(
+        (runs.c.rule_error.is_not(None), Trouble.RULE_ERROR.value),
+        (_HAS_WAIT_ERROR, Trouble.WAIT_ERROR.value),
+    )
     return case(
-        (runs.c.parent_id.is_not(None), rule_error),
+        (runs.c.parent_id.is_not(None), error),
         (_is_dead(drivers), Trouble.DEAD.value),
         (runs.c.state == RunState.CHAIN_STALLED, Trouble.STALLED.value),
         (is_left, Trouble.NO_SCHEDULER.value),
-        else_=rule_error,
+        else_=error,
     )
