@@ -71,7 +71,7 @@ class RehearsalTaskBuilder(TaskBuilder):
 
     def has_answered_since(self, wait: AttemptKey, moment: float) -> bool:
         """Tell whether a poll that began after that moment is over, and has not ended the wait."""
-        polls = self._polled_at.get(wait, ())
+        polls = self._polled_at.get(wait, deque())
         return len(polls) == 2 and polls[0] > moment
 
 
