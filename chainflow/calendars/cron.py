@@ -1,7 +1,7 @@
 """Parse and evaluate Vixie cron. cronsim finds the matching local times, and `zones` turns them into instants."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -12,6 +12,7 @@ from cronsim import CronSim, CronSimError
 from chainflow.calendars.expression import MONTHS, NEUTRAL_START, WEEKDAYS
 from chainflow.calendars.model import Schedule, ScheduleOrigin
 from chainflow.calendars.patterns import matching_days
+from chainflow.calendars.selection import clock_times
 from chainflow.calendars.text_slice import TextSlice, one_of
 from chainflow.calendars.zones import SECOND, Window, next_by_elapsed_time, next_by_wall_clock
 
@@ -57,6 +58,10 @@ class Cron(Schedule):
         if minute.startswith("*") or hour.startswith("*"):
             return next_by_elapsed_time(lambda _clock: self, instants, origin.zone)
         return next_by_wall_clock(self, instants, origin.zone)
+
+    def times_of_day(self, origin: ScheduleOrigin) -> Sequence[int]:
+        line = CronSim(" ".join(self.fields), NEUTRAL_START)
+        return clock_times(*(tuple(sorted(field)) for field in (line.hours, line.minutes, line.seconds)), ())
 
     def days_of(self, year: int, origin: ScheduleOrigin) -> Iterable[int]:
         return _days_of(self.fields[-3:], year)

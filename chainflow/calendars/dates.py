@@ -16,6 +16,8 @@ class DateSet(Schedule):
     """A set of days, which `text` describes. As a schedule, it fires at the start's time of day or at midnight."""
 
     in_year: Callable[[int], frozenset[int]]
+    # Gives a holiday's name.
+    name_of: Callable[[date], str | None] | None = None
 
     def days_of(self, year: int, origin: ScheduleOrigin) -> frozenset[int]:
         return self.in_year(year)
@@ -74,7 +76,9 @@ def holidays_of(code: str, categories: Sequence[str] = ()) -> DateSet:
     observed = partial(entity, subdiv=subdivision, categories=categories or None)
     area = f"{place.upper()}-{subdivision}" if subdivision else place.upper()
     words = ["the", " and ".join(categories), "holidays of", area]
+    in_english = cache(partial(observed, language="en_US"))
     return DateSet(
         " ".join(filter(None, words)),
         cache(lambda year: frozenset(day.toordinal() for day in observed(years=year) if day.year == year)),
+        lambda day: in_english(years=day.year).get(day),
     )

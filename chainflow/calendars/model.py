@@ -80,6 +80,10 @@ class Schedule(ABC):
         """Return whether another start or anchor could put the schedule on other days."""
         return False
 
+    def times_of_day(self, origin: ScheduleOrigin) -> Sequence[int] | None:
+        """Return its times as seconds on the clock, in order, or None unless they are the same on all its days."""
+        return None
+
     @abstractmethod
     def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         """Return the first firing strictly after `moment`, in the origin's zone, or None if there is none."""

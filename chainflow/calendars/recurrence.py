@@ -49,6 +49,14 @@ class Recurrence(Schedule):
         """Return the expression with its missing fields filled in."""
         return _with_defaults(self.expression, origin.local_anchor if origin.is_start else NEUTRAL_START)
 
+    def times_of_day(self, origin: ScheduleOrigin) -> Sequence[int] | None:
+        expression = self.with_defaults(origin)
+        # The defaults of a frequency shorter than a day come from a start whose clock time moves with the seasons.
+        if expression.frequency in SUB_DAILY and (expression.interval > 1 or origin.is_start):
+            return None
+        times = selected_times(expression)
+        return None if expression.positions and times[1:] else times
+
     def next_after(self, moment: datetime, origin: ScheduleOrigin) -> datetime | None:
         def pattern_on(clock: timezone) -> SubDailyPattern:
             # Converting the anchor again for each offset keeps the elapsed time between firings constant.

@@ -120,11 +120,11 @@ def _on_weekdays(weekdays: Sequence[Weekday], ranges: Iterable[range]) -> Iterat
 
 def selected_times(expression: FreqExpression) -> Sequence[int]:
     """Return the seconds since midnight that every clause allows, in order. A missing clause allows all."""
-    return _times(expression.hours, expression.minutes, expression.seconds, expression.times)
+    return clock_times(expression.hours, expression.minutes, expression.seconds, expression.times)
 
 
 @lru_cache(maxsize=128)
-def _times(
+def clock_times(
     by_hour: Sequence[int], by_minute: Sequence[int], by_second: Sequence[int], by_time: Sequence[ClockTime]
 ) -> Sequence[int]:
     hours = set(by_hour or range(24))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from chainflow import templates
@@ -44,6 +44,11 @@ class BoundNeed:
         """Tell whether this is the need that a chain's earliest instance does not have."""
         return self.other is self.chain and self.need.date == "previous"
 
+    @property
+    def is_optional(self) -> bool:
+        """Tell whether the need is dropped where nothing is planned for it."""
+        return self.need.if_unplanned == "skip" or self.is_own_previous
+
     def resolve(self, instance: InstanceRef) -> ResolvedNeed:
         """Return what an instance of the chain requires. Raises BadInput."""
         planner, other, params = self._planner, self.other, self.wanted_params(instance)
@@ -58,7 +63,7 @@ class BoundNeed:
             found = [InstanceRef(other.name, day) for day in days]
         if found:
             return ResolvedNeed(found, True)
-        if self.need.if_unplanned == "skip" or self.is_own_previous:
+        if self.is_optional:
             return ResolvedNeed([], True)
         return ResolvedNeed(planner.possible_instances(other, last, params), False)
 
@@ -142,6 +147,7 @@ class BoundNeed:
         return further | {str(self.chain.date_param): instance.date}
 
 
+@lru_cache(maxsize=4096)
 def period_of(day: date, period: str) -> tuple[date, date]:
     """Return the first and the last day of the ISO week, the month, the quarter or the year in which a date lies."""
     if period == "week":

@@ -38,6 +38,10 @@ def instance_ref(chain: "Chain", texts: Mapping[str, str]) -> InstanceRef:
     return InstanceRef(chain.name, date.fromisoformat(texts[str(chain.date_param)]), further)
 
 
+def are_same(one: FurtherParams, other: FurtherParams) -> bool:
+    return len(one) == len(other) and all(is_same_value(a[1], b[1]) for a, b in zip(one, other, strict=True))
+
+
 def is_same_value(one: str, other: str) -> bool:
     """Compare two values of a parameter. One moment can be written with several offsets."""
     if one == other or "T" not in one:

@@ -50,11 +50,14 @@ class JobParams:
     def use_time_of_day(self) -> bool:
         return any(_TIME_OF_DAY.search(text) for text in self._texts.values())
 
+    @property
+    def are_fixed(self) -> bool:
+        """Tell whether every firing has the same further parameters, apart from those that are unknown."""
+        return len(self.fixed) + len(self.unknown) == len(self._further)
+
     def on_date(self, day: date) -> FurtherParams:
         """Return the further parameters that the business date alone decides."""
-        if len(self.fixed) + len(self.unknown) == len(self._further):
-            return self.fixed
-        return self._further_of(self._values({self._date_param: day}))
+        return self.fixed if self.are_fixed else self._further_of(self._values({self._date_param: day}))
 
     def at_time(self, planned: datetime) -> tuple[date, FurtherParams] | None:
         """Return the business date and the further parameters of a firing, or None if it would be refused."""

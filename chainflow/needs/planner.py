@@ -56,10 +56,16 @@ class DatePlanner:
     ) -> None:
         """`find_chain` raises BadInput. `first_seen` gives the moment from which a job's INTERVAL counts."""
         self.find_chain = find_chain
-        self._settings, self._zone_of, self._first_seen = settings, zone_of, first_seen
+        self._settings, self.zone_of, self._first_seen = settings, zone_of, first_seen
         self._plans: dict[Chain, list[JobPlan]] = {}
         self._dates: dict[tuple[Chain, FurtherParams], PlannedDates | None] = {}
         self._shared: dict[Hashable, Any] = {}
+
+    def for_chains(self, find_chain: Callable[[str], Chain]) -> "DatePlanner":
+        """Return a planner for other versions of the chains, which reuses the dates of their schedules."""
+        planner = DatePlanner(find_chain, self._settings, self.zone_of, self._first_seen)
+        planner._shared = self._shared
+        return planner
 
     def needed_chain(self, chain: Chain, need: Need) -> Chain:
         """Return the chain that a need names. Raises BadInput if it cannot be needed."""
@@ -112,7 +118,7 @@ class DatePlanner:
         """Return the dates that the chain's key `dates` gives."""
         if chain.spec.dates is None:
             return None
-        origin = ScheduleOrigin(self._zone_of(None), NEUTRAL_ORIGIN.anchor, is_start=False)
+        origin = ScheduleOrigin(self.zone_of(None), NEUTRAL_ORIGIN.anchor, is_start=False)
         timetable = Timetable(self._with_calendars(chain.spec.dates), origin, None)
         return self._share((_key_of(timetable), "dates"), partial(ShiftedDates, timetable, lambda day: day))
 
@@ -158,7 +164,7 @@ class DatePlanner:
             schedule = self._with_calendars(job.schedule)
             is_anchored = schedule.days_depend_on_origin and not job.start
             anchor = self._first_seen(name) if is_anchored else NEUTRAL_ORIGIN.anchor
-            dates = self._scheduled_dates(Timetable.of(schedule, job, self._zone_of(job), anchor), params)
+            dates = self._scheduled_dates(Timetable.of(schedule, job, self.zone_of(job), anchor), params)
         elif job and job.fires_on_needs and not (chain.spec.dates or is_circular):
             dates = self._dates_of_needs(chain, params, ignore_unknown=False)
         return JobPlan(name, job, params, dates)

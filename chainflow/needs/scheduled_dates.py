@@ -13,7 +13,7 @@ from chainflow.calendars.model import YEARS
 from chainflow.calendars.selection import whole_year
 from chainflow.calendars.zones import SECOND, to_instant
 from chainflow.definitions.timetable import Timetable
-from chainflow.needs.instances import FurtherParams
+from chainflow.needs.instances import FurtherParams, are_same
 from chainflow.needs.job_params import JobParams
 from chainflow.needs.planned_dates import PlannedDates, first_day_of, month_of
 from chainflow.protocols.errors import BadInput
@@ -31,7 +31,7 @@ class ScheduledDates(PlannedDates, Generic[_Firing]):
 
     def __init__(self, timetable: Timetable) -> None:
         super().__init__()
-        self._timetable, self._zone = timetable, timetable.origin.zone
+        self.timetable, self._zone = timetable, timetable.origin.zone
         self._by_month_of_firing: dict[int, list[tuple[date, _Firing]]] = {}
         self._by_date: dict[date, list[_Firing]] = {}
 
@@ -44,7 +44,7 @@ class ScheduledDates(PlannedDates, Generic[_Firing]):
         """Yield the firings that fall in a month, in order, each with its business date."""
 
     def _firings_for(self, day: date) -> list[_Firing]:
-        return self._by_date[day] if day in self else []
+        return self._by_date[day] if day in self._by_date or day in self else []
 
     def _work_out(self, month: int) -> list[date]:
         first = last = month
@@ -76,7 +76,7 @@ class ScheduledDates(PlannedDates, Generic[_Firing]):
         return self._firing_after(to_instant(datetime.combine(day, time()), self._zone) - SECOND)
 
     def _firing_after(self, moment: datetime) -> datetime | None:
-        found = self._timetable.next_after(moment)
+        found = self.timetable.next_after(moment)
         return found and found.astimezone(self._zone)
 
 
@@ -87,12 +87,21 @@ class ShiftedDates(ScheduledDates[date]):
         super().__init__(timetable)
         self._shift = shift
         self._days: dict[int, dict[int, list[date]]] = {}
-        self._times: dict[date, datetime | None] = {}
+        self._sought: dict[date, datetime | None] = {}
+        times = timetable.schedule.times_of_day(timetable.origin)
+        self._usual_time = (datetime.min + times[0] * SECOND).time() if times else None  # noqa: DTZ901
 
     def time_of(self, day: date, params: FurtherParams) -> datetime | None:
-        if day not in self._times:
-            self._times[day] = next(map(self._first_firing_from, self._firings_for(day)), None)
-        return self._times[day]
+        if not (firings := self._firings_for(day)):
+            return None
+        if self._usual_time is None or firings[0] in self._sought:
+            return self._seek(firings[0])
+        return datetime.combine(firings[0], self._usual_time, self._zone)
+
+    def _seek(self, day: date) -> datetime | None:
+        if day not in self._sought:
+            self._sought[day] = self._first_firing_from(day)
+        return self._sought[day]
 
     def _work_out_firings(self, month: int) -> Iterator[tuple[date, date]]:
         if (year := month // 12) not in self._days:
@@ -101,15 +110,17 @@ class ShiftedDates(ScheduledDates[date]):
             yield from ((self._shift(day), day) for day in self._days[year].get(month, ()))
 
     def _firing_days(self, year: int) -> list[date]:
-        if self._timetable.schedule.days_depend_on_origin:
+        if self._usual_time is None and self.timetable.schedule.days_depend_on_origin:
             # An INTERVAL of hours counts elapsed time, so a change of the clocks can move a firing to another day.
             return list(self._days_by_search(year))
-        origin, end = self._timetable.origin, self._timetable.end
+        origin, end = self.timetable.origin, self.timetable.end
         first = origin.local_anchor.date() if origin.is_start else date.min
         last = end.astimezone(self._zone).date() if end and end.year in YEARS else date.max
-        # On these days, the time of day decides whether the schedule fires.
+        if not first.year <= year <= last.year:
+            return []
+        # On these days, the time of day decides whether the schedule fires, and when.
         doubtful = {first, last, *_clock_changes(self._zone, year)}
-        days = map(date.fromordinal, sorted(set(self._timetable.schedule.days_of(year, origin))))
+        days = map(date.fromordinal, sorted(set(self.timetable.schedule.days_of(year, origin))))
         return [day for day in days if first <= day <= last and (day not in doubtful or self._fires_on(day))]
 
     def _days_by_search(self, year: int) -> Iterator[date]:
@@ -119,7 +130,7 @@ class ShiftedDates(ScheduledDates[date]):
             firing = self._first_firing_from(firing.date() + timedelta(days=1))
 
     def _fires_on(self, day: date) -> bool:
-        return (firing := self._first_firing_from(day)) is not None and firing.date() == day
+        return (firing := self._seek(day)) is not None and firing.date() == day
 
 
 class RenderedDates(ScheduledDates[tuple[FurtherParams, datetime]]):
@@ -137,7 +148,9 @@ class RenderedDates(ScheduledDates[tuple[FurtherParams, datetime]]):
         return times
 
     def time_of(self, day: date, params: FurtherParams) -> datetime | None:
-        return self.times_on(day).get(params)
+        times = self.times_on(day)
+        # A moment that is one of the parameters may be written with another offset.
+        return times.get(params) or next((times[each] for each in times if are_same(each, params)), None)
 
     def _work_out_firings(self, month: int) -> Iterator[tuple[date, tuple[FurtherParams, datetime]]]:
         planned, each_firing_counts = (
@@ -152,7 +165,7 @@ class RenderedDates(ScheduledDates[tuple[FurtherParams, datetime]]):
             tomorrow = planned.date() + timedelta(days=1)
             planned = self._firing_after(planned) if each_firing_counts else self._first_firing_from(tomorrow)
         raise BadInput(
-            f"the schedule {self._timetable.schedule.text} fires over {MAX_FIRINGS_A_MONTH:,} times a month, too"
+            f"the schedule {self.timetable.schedule.text} fires over {MAX_FIRINGS_A_MONTH:,} times a month, too"
             " often to plan each firing. Have its job's parameters use only planned.date()."
         )
 
