@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 from collections.abc import Iterable, Mapping
+from datetime import date
 from typing import TYPE_CHECKING
 
 from chainflow.api.context import Context
@@ -41,14 +42,23 @@ def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
     )
 
 
-def validate(chain: Chain | _Path, *, workspace: _Path | None = None, strict: bool = False) -> Validation:
-    """Prove that every run of the chain ends. A mistake in the file is a finding, not an exception."""
+def validate(
+    chain: Chain | _Path,
+    *,
+    workspace: _Path | None = None,
+    strict: bool = False,
+    horizon: str | date | None = None,
+) -> Validation:
+    """Prove that every run of the chain ends, and that each planned one can start, up to a `horizon` like "2y".
+
+    A mistake in the file is a finding, not an exception.
+    """
     from chainflow.api.chains import validate as api
 
     context = _context(chain, workspace)
     file, _ = context.workspace.find(_target(chain))
     # Settings that cannot be read come first, and then decide the verdict.
-    reports = list(api.validate(context, [str(file)]))
+    reports = list(api.validate(context, [str(file)], horizon=None if horizon is None else str(horizon)))
     findings = tuple(
         copy_as(
             Finding, found, severity=found.severity.value, line=int(found.position.line), fix=tuple(found.fix)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,10 @@ class Chain:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """Reports one result of `validate`. `line` is 0 for the file as a whole, and `fix` has rules to add."""
+    """Reports one result of `validate`. `line` is 0 for the file as a whole.
+
+    `fix` has rules to add or, for a finding about needs, keys of which any one cures it.
+    """
 
     code: str
     severity: str
@@ -30,6 +34,8 @@ class Finding:
     line: int
     message: str
     fix: tuple[str, ...]
+    # The first business date that a finding about needs affects.
+    date: "date | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)

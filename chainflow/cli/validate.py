@@ -42,7 +42,10 @@ def init(directory: Path | None) -> None:
     type=click.FloatRange(0, 86400),
     help="How long its further checks may take. [default: 10; above 300 steps, only the quick ones]",
 )
-@click.option("--fix", is_flag=True, help="Add to each chain file the rules that mend its stalls.")
+@click.option(
+    "--horizon", metavar="SPAN|DATE", help="How far ahead needs are proved, like 90d or 5y. [default: 2y]"
+)
+@click.option("--fix", is_flag=True, help="Mend stalls, and needs on unplanned dates, in each chain file.")
 @format_option("github")
 @workspace_options
 @click.pass_context
@@ -52,10 +55,13 @@ def validate(
     strict: bool,
     budget: float,
     check_budget: float | None,
+    horizon: str | None,
     fix: bool,
     output: str,
 ) -> None:
     """Prove that every run of a chain ends, or show one that stalls and how to fix it.
+
+    For a chain with needs, also prove that each planned run can start, or show the first date on which one cannot.
 
     PATHS are chain files, folders or names of chains. With none, the whole workspace is checked. They may also
     be Oracle's own .sql scripts, or CSV exports of its chain views, which are read together.
@@ -64,7 +70,9 @@ def validate(
     from chainflow.cli.render import validation
 
     ctx.with_resource(_collecting_garbage_rarely())
-    pending = validate(api_context(), paths, proof_seconds=budget, check_seconds=check_budget, fix=fix)
+    pending = validate(
+        api_context(), paths, proof_seconds=budget, check_seconds=check_budget, fix=fix, horizon=horizon
+    )
     reports = validation.print_reports(pending, output)
     if fix and any(report.scripts and report.fix for report in reports):
         click.echo("--fix changes no Oracle script. Add the calls of the fix to it yourself.", err=True)

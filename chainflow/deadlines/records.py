@@ -16,16 +16,14 @@ WHOLE_RUN = ""
 
 
 def deadlines_of(chain: Chain, job: str | None) -> dict[str, Deadline]:
-    """Return the deadlines by step. A job's replaces its chain's, and one without channels inherits the nearest."""
-    of_job = chain.spec.jobs[job].deadline if job in chain.spec.jobs and job else None
-    whole = of_job or chain.spec.deadline
-    every = {WHOLE_RUN: whole} | {name: step.deadline for name, step in chain.steps.items()}
+    """Return the deadlines by step. One without channels inherits the nearest."""
+    every = {step or WHOLE_RUN: deadline for step, deadline in chain.deadlines(job).items()}
+    whole = every.get(WHOLE_RUN)
     on_failure = (message for each in subscriptions(chain, [job] if job else []) for message in each.failed)
     nearest = (whole and whole.prediction_channels) or next((message.to for message in on_failure), ())
     return {
         name: deadline if deadline.prediction_channels else deadline.model_copy(update={"to": nearest})
         for name, deadline in every.items()
-        if deadline
     }
 
 

@@ -107,6 +107,15 @@ class Chain:
     def names(self) -> StepNames:
         return StepNames(self.steps)
 
+    def deadlines(self, job: str | None) -> dict[str | None, Deadline]:
+        """Return the deadlines of a job's runs by step, with None for the whole run. A job's replaces its chain's."""
+        of_job = self.spec.jobs[job].deadline if job and job in self.spec.jobs else None
+        every = [
+            (None, of_job or self.spec.deadline),
+            *((n, step.deadline) for n, step in self.steps.items()),
+        ]
+        return {name: deadline for name, deadline in every if deadline}
+
     def rule_position(self, line: int) -> Position:
         """Return the position of the rule on this line or, for line 0, of the rules as a whole."""
         if not line:

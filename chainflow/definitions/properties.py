@@ -31,6 +31,9 @@ SILENCEABLE = (
     "endless-wait",
     "disabled-program",
     "shared-identity",
+    "need-disabled",
+    "need-timeout",
+    "need-unproved",
     "unchecked",
 )
 MAX_NEVER_TOGETHER = 100

@@ -5,11 +5,13 @@ from functools import lru_cache
 from statistics import median
 
 from chainflow.api.catalog import ChainSummary, find_chain, list_chains
-from chainflow.api.chains.validate import ValidationReport, validate
+from chainflow.api.chains.validate import validate
+from chainflow.api.chains.validation_report import ValidationReport
 from chainflow.api.context import Context
 from chainflow.api.runs.detail import list_runs
 from chainflow.api.runs.report import RunSummary
 from chainflow.definitions.chain import Chain
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState, Verdict
 from chainflow.store.queries import run_history
@@ -70,8 +72,8 @@ class ChainDetail:
 def get_chain_detail(context: Context, name: str) -> ChainDetail:
     summary, folder = find_chain(context, name), context.folder
     file = folder.root / summary.file
-    # A chain that was run by its path is not in the fingerprint.
-    version = folder.fingerprint(), file.exists() and file.stat().st_mtime_ns
+    # A chain that was run by its path is not in the fingerprint, and the proof of needs begins with today.
+    version = folder.fingerprint(), file.exists() and file.stat().st_mtime_ns, f"{utc_now():%F %H}"
     validation, chain = _validate_cached(folder, str(file), version)
     runs = list_runs(context, None, RECENT_RUNS, chain=name)[::-1]
     steps = list(chain.steps if chain else ())[:MOST_STEPS]

@@ -1,4 +1,4 @@
-"""Add rules to a chain file, and leave every other byte of it as it is."""
+"""Add rules to a chain file or set keys of its needs, and leave every other byte of it as it is."""
 
 import codecs
 import json
@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,31 @@ def add_rules(file: Path, document: Document, rules: Sequence[str]) -> None:
     text = _RuleEditor(document).with_rules(rules)
     if not _differs_only_in_rules(document, text):
         raise BadInput(f"{document.file}: rules cannot be added to this layout. Add the fix by hand.")
+    _rewrite(file, document, text)
+
+
+def set_need_keys(file: Path, document: Document, keys: Mapping[int, tuple[str, str]]) -> None:
+    """Set one key to a plain word in each need with such an index. Raises BadInput, with the file untouched."""
+    edited = document
+    for index, (key, word) in keys.items():
+        wanted = _with_needs_spelled_out(edited)
+        wanted["needs"][index][key] = word
+        with suppress(InvalidDefinition):
+            edited = Document(_NeedEditor(edited).with_key(index, key, word), document.file)
+        if _with_needs_spelled_out(edited) != wanted:
+            raise BadInput(f"{document.file}: a need cannot be changed in this layout. Make the fix by hand.")
+    _rewrite(file, document, edited.text)
+
+
+def _with_needs_spelled_out(document: Document) -> dict[str, Any]:
+    needs = document.data["needs"] if isinstance(document.data["needs"], list) else [document.data["needs"]]
+    return {
+        **document.data,
+        "needs": [dict(each) if isinstance(each, dict) else {"chain": each} for each in needs],
+    }
+
+
+def _rewrite(file: Path, document: Document, text: str) -> None:
     try:
         content = file.read_bytes()
         mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
@@ -50,13 +76,51 @@ def _replace_atomically(file: Path, content: bytes) -> None:
         os.replace(draft, file)
 
 
-class _RuleEditor:
-    """Inserts rules into the text of a chain file, in whichever YAML style its `rules` has."""
+class _Editor:
+    """Changes the text of a chain file at the places of its YAML nodes."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
         self._starts = [0, *(found.end() for found in _LINE_BREAK.finditer(document.text))]
         self._newline = "\r\n" if "\r\n" in document.text else "\n"
+
+    def _below(self, scalar: YamlNode, lines: list[str]) -> str:
+        if scalar.event.style in ("|", ">"):
+            line = self._document.locate(scalar, len(scalar.data.rstrip()) - 1)[0] - 1
+        else:
+            line = scalar.event.end_mark.line
+        end = self._starts[line] + len(self._document.lines[line])
+        return self._spliced(end, end, "".join(self._newline + added for added in lines))
+
+    def _offset(self, mark: Any) -> int:
+        is_past_the_end = mark.line >= len(self._starts)
+        return len(self._document.text) if is_past_the_end else self._starts[mark.line] + int(mark.column)
+
+    def _spliced(self, start: int, end: int, text: str) -> str:
+        return self._document.text[:start] + text + self._document.text[end:]
+
+
+class _NeedEditor(_Editor):
+    """Sets a key of a need, in whichever YAML style that has."""
+
+    def with_key(self, index: int, key: str, word: str) -> str:
+        need = self._document.node(["needs", index])
+        assert need is not None, "a finding has named this need"
+        if isinstance(need.data, str):
+            start, end = self._offset(need.event.start_mark), self._offset(need.event.end_mark)
+            return self._spliced(start, end, f"{{chain: {self._document.text[start:end]}, {key}: {word}}}")
+        if value := need.children.get(key):
+            start, end = self._offset(value.event.start_mark), self._offset(value.event.end_mark)
+            return self._spliced(start, start + len(self._document.text[start:end].rstrip()), word)
+        name = need.children["chain"]
+        if need.event.flow_style:
+            end = self._offset(name.event.end_mark)
+            return self._spliced(end, end, f", {key}: {word}")
+        return self._below(name, [f"{' ' * need.keys['chain'].event.start_mark.column}{key}: {word}"])
+
+
+class _RuleEditor(_Editor):
+    """Inserts rules into the text of a chain file, in whichever YAML style its `rules` has."""
 
     def with_rules(self, rules: Sequence[str]) -> str:
         node = self._document.node(["rules"])
@@ -93,21 +157,6 @@ class _RuleEditor:
         separator = f",{self._newline}{lead}" if lead.isspace() else ", "
         end = self._offset(last.end_mark)
         return self._spliced(end, end, "".join(separator + _quoted(rule) for rule in rules))
-
-    def _below(self, scalar: YamlNode, lines: list[str]) -> str:
-        if scalar.event.style in ("|", ">"):
-            line = self._document.locate(scalar, len(scalar.data.rstrip()) - 1)[0] - 1
-        else:
-            line = scalar.event.end_mark.line
-        end = self._starts[line] + len(self._document.lines[line])
-        return self._spliced(end, end, "".join(self._newline + added for added in lines))
-
-    def _offset(self, mark: Any) -> int:
-        is_past_the_end = mark.line >= len(self._starts)
-        return len(self._document.text) if is_past_the_end else self._starts[mark.line] + int(mark.column)
-
-    def _spliced(self, start: int, end: int, text: str) -> str:
-        return self._document.text[:start] + text + self._document.text[end:]
 
 
 def _quoted(text: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from chainflow.analysis.findings import Severity
 from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.analysis.simulation.simulator import simulate_arguments
-from chainflow.api.chains.validate import FindingReport, ValidationReport
+from chainflow.api.chains.validation_report import FindingReport, ValidationReport
 from chainflow.cli.options import ExitCode, api_context, command_line
 from chainflow.cli.render.text import coloured, echo, one_line, print_json, strip_control_codes
 from chainflow.protocols.errors import counted
@@ -29,10 +29,13 @@ def print_reports(reports: Iterable[ValidationReport], output: str) -> list[Vali
             echo(*(_annotations if output == "github" else _lines)(report))
     if output == "json":
         print_json({"chains": [_with_commands(report) for report in done]})
-    elif len(done) > 1:
+        return done
+    if len(done) > 1:
         tally = Counter(report.verdict for report in done)
         total = counted(len(done), "file" if len({report.file for report in done}) == len(done) else "chain")
         echo(f"\n{total}: " + ", ".join(f"{tally[v]} {v}" for v in Verdict if tally[v]))
+    if needs := _needs_summary(done):
+        echo(needs)
     return done
 
 
@@ -46,14 +49,16 @@ def _lines(report: ValidationReport) -> Iterator[str]:
     if report.added:
         yield f"{report.file}: added {counted(len(report.added), 'rule')}:"
         yield from _rules(report.added)
-    last_stall = next((finding for finding in reversed(report.findings) if finding.fix), None)
+    yield from (f"{report.file}: {strip_control_codes(change)}" for change in report.changed)
+    stalls = [finding for finding in report.findings if finding.fix and not finding.is_about_needs]
     for finding in report.findings:
         code = "" if finding.code == "invalid" else f" [{finding.code}]"
         yield f"{finding.position}: {coloured(finding.severity)}: {strip_control_codes(finding.message)}{code}"
         yield from finding.position.excerpt()
         yield from _evidence(finding, report)
+        yield from (f"  {line}" for line in _need_lines(finding))
         yield ""
-        if finding is last_stall:
+        if stalls and finding is stalls[-1]:
             yield from _fix_advice(report)
     yield _summary(report)
 
@@ -63,6 +68,33 @@ def _evidence(finding: FindingReport, report: ValidationReport) -> Iterator[str]
         if run:
             yield from [f"  {title}", *(f"    {line}" for line in _trace(run.trace))] if run.trace else []
             yield f"  Replay it: {strip_control_codes(_simulate_command(run, report))}"
+
+
+def _need_lines(finding: FindingReport) -> Iterator[str]:
+    """Yield the story of a finding about needs, and its fixes."""
+    yield from map(strip_control_codes, finding.story)
+    if finding.is_about_needs and finding.fix:
+        which = "Each of these" if finding.fix[1:] else "This"
+        yield f"{which} cures every date, and leads to no other error. That is proved."
+        width = max(map(len, finding.fix))
+        for edit, effect in zip(finding.fix, finding.fix_effects, strict=True):
+            yield strip_control_codes(f"  {edit:<{width}}   # {effect}")
+    if finding.has_safe_fix:
+        command = command_line("validate", "--fix", _path(finding.file))
+        yield f"To set {'the first' if finding.fix[1:] else 'it'}: {strip_control_codes(command)}"
+
+
+def _needs_summary(reports: Sequence[ValidationReport]) -> str | None:
+    if not (summaries := [report.needs for report in reports if report.needs]):
+        return None
+    until, findings = summaries[0].until, [each for report in reports for each in report.findings]
+    if errors := sum(each.is_about_needs and each.severity is Severity.ERROR for each in findings):
+        return f"Needs: {counted(errors, 'error')} in the planned runs up to {until}."
+    if all(each.proved for each in summaries) and all(
+        each.verdict is not Verdict.INVALID for each in reports
+    ):
+        return f"Needs: every planned run up to {until} can start."
+    return f"Needs: no error up to {until}, but not every run is proved to start."
 
 
 def _fix_advice(report: ValidationReport) -> Iterator[str]:
@@ -98,6 +130,7 @@ def _annotations(report: ValidationReport) -> Iterator[str]:
     for finding in report.findings:
         replay = [f"Replay it: {_simulate_command(finding.run, report)}"] if finding.run else []
         fix = ["To fix it, add:", *_rules(finding.fix)] if finding.fix else []
+        fix = list(_need_lines(finding)) if finding.is_about_needs else fix
         place = {
             "file": _path(finding.position.file),
             "line": finding.position.line or 1,

@@ -1,0 +1,1 @@
+"""Each module looks for one kind of finding among the unrolled needs."""
