@@ -1,3 +1,4 @@
+from datetime import date
 from multiprocessing import get_context
 
 import pytest
@@ -5,9 +6,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect
 
+from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.errors import StoreError
 from chainflow.store import schema, views
 from chainflow.store.database import Store
+from chainflow.store.queries.dated_instances import InstanceLookup, update_dates
 
 
 def execute(location, statement):
@@ -92,3 +95,23 @@ def test_a_database_holds_a_store_in_each_schema(postgres_url):
     execute(postgres_url, "CREATE SCHEMA batch")
     Store.open(postgres_url + "?options=-csearch_path=batch").close()
     assert execute(postgres_url, "SELECT * FROM batch.chainflow_version") == [(schema.REVISION,)]
+
+
+def test_stored_instances_get_the_only_date_that_they_have(location):
+    identities = [
+        ("one", {"day": "2026-01-31", "shop": "20260101"}),
+        ("two", {"day": "2026-01-31", "until": "2026-02-28"}),
+        ("none", {"day": "2026-13-45"}),
+    ]
+    with Store(location) as store:
+        store.upgrade("0005")
+        with store.write() as tx:
+            row = {"key": "k", "generation": "g", "outcome": "SUCCEEDED", "purged": True}
+            rows = [row | {"chain_name": chain, "identity": identity} for chain, identity in identities]
+            tx.execute(schema.history.instances.insert(), rows)
+        store.upgrade()
+        with store.write() as tx:
+            wanted = [InstanceRef(chain, date(2026, 1, 31)) for chain, _ in identities]
+            assert list(map(InstanceLookup(tx, wanted).meeting_run, wanted)) == [0, None, None]
+            update_dates(tx, {"one": None, "two": "day", "none": "day"})
+            assert list(map(InstanceLookup(tx, wanted).meeting_run, wanted)) == [None, 0, None]

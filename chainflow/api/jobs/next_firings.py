@@ -106,12 +106,9 @@ def _expected_firings(
     words = (
         f"once for each date, when its needs are met: {listing([need.chain for need in chain.spec.needs])}"
     )
-    note = (
-        "these are the planned times of its needs."
-        if firings
-        else "no schedule tells when its needs will be met."
-    )
-    return NextFirings(name, words, {}, zone, firings, [note])
+    if not firings:
+        return NextFirings(name, words, {}, zone, [], ["no schedule tells when its needs will be met."])
+    return NextFirings(name, f"{words}, planned as follows", {}, zone, firings, [])
 
 
 def _find_job(workspace: Workspace, wanted: str) -> tuple[str, Job] | None:

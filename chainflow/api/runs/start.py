@@ -170,7 +170,8 @@ def resume_run(
     with context.open_store() as store:
         with store.read() as tx:
             record = read_live_run(tx, find_run(tx, reference).id)
-        if not record.started_at:
+            is_left_to_us = not (record.started_at or has_scheduler(tx, utc_now()))
+        if is_left_to_us:
             with store.write() as tx:
                 bring_up_to_date(tx, context, read_live_run(tx, record.id), utc_now())
         with store.read() as tx:

@@ -229,7 +229,8 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
     elif run.waits_for:
         yield from _waiting_suggestions(report)
     elif report.stale:
-        yield "Redo it", "restart", number, "--again"
+        yield "See what else is stale", "status"
+        yield "Redo it, after those above it", "restart", number, "--again"
     elif report.dead:
         yield "Carry on the same run", "resume", number
         yield "Restart from where it died", "restart", number

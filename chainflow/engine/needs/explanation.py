@@ -16,7 +16,7 @@ from chainflow.needs.instances import InstanceRef, instance_ref
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.queries import definitions, instances, run_needs, runs
+from chainflow.store.queries import catalog, definitions, instances, jobs, run_needs, runs
 from chainflow.store.queries.dated_instances import InstanceLookup
 from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.workspace.files import Workspace
@@ -119,14 +119,13 @@ class Explainer:
         path = {} if first in self._found else {first: self._inspect(first)}
         while path:
             node, (own, above) = next(reversed(path.items()))
-            if following := next(
-                (each for each in above if each not in self._found and each not in path), None
-            ):
-                path[following] = self._inspect(following)
+            roots = [self._found[each].root for each in above if each in self._found]
+            unseen = [each for each in above if each not in self._found and each not in path]
+            # One cause that needs a person is enough.
+            if unseen and all(root.is_expected for root in roots):
+                path[unseen[0]] = self._inspect(unseen[0])
                 continue
-            roots = [
-                self._found[each].root if each in self._found else _circle(path[each][0]) for each in above
-            ]
+            roots += [_circle(path[each][0]) for each in above if each in path]
             self._found[node] = Obstacle(own, min(roots, key=lambda root: root.is_expected, default=own))
             del path[node]
         return self._found[first]
@@ -178,24 +177,44 @@ class Explainer:
     def _inspect_never_run(self, instance: InstanceRef) -> tuple[Cause, list[_Node]]:
         self._never_run += 1
         try:
-            planner = self._resolver.planner
-            chain = planner.find_chain(instance.chain)
-            remedy = _run_command(chain, instance)
-            is_planned = planner.planned_instances(chain, instance.date, instance.params)
-            if not is_planned and planner.planned_dates(chain, instance.params) is not None:
-                return Cause(f"{instance} has not run, and no job plans it", remedy), []
+            chain = self._resolver.planner.find_chain(instance.chain)
+            if cause := self._why_it_will_not_run(chain, instance):
+                return cause, []
             needs = self._needs_of(chain, instance) if self._never_run <= _MOST_NEVER_RUN else []
         except BadInput:  # Its file has a report of its own.
             return Cause(f"{instance} has not run", ("validate",)), []
         above = [_node_of(need) for need in needs if need.is_missing][:MOST_EXPLAINED]
-        if (planned := self._resolver.planned_time(instance)) is None:
-            return Cause(f"{instance} has not run", remedy), above
-        if planned > self._now:
+        planned, remedy = self._resolver.planned_time(instance), _run_command(chain, instance)
+        if planned and planned > self._now:
+            if stopped := self._inactive_job(chain, instance):
+                return Cause(f"{instance} is planned, but {stopped}", remedy), above
             return Cause(
                 f"{instance} is planned for {planned:%Y-%m-%d %H:%M %Z}", remedy, is_expected=True
             ), above
-        when = "" if above else f", though it was planned for {planned:%Y-%m-%d %H:%M %Z}"
+        when = f", though it was planned for {planned:%Y-%m-%d %H:%M %Z}" if planned and not above else ""
         return Cause(f"{instance} has not run{when}", remedy), above
+
+    def _why_it_will_not_run(self, chain: Chain, instance: InstanceRef) -> Cause | None:
+        planner = self._resolver.planner
+        if not catalog.is_enabled(self._tx, "chain", chain.name, default=chain.spec.enabled):
+            return Cause(
+                f"{instance} has not run, and its chain is disabled", ("enable", "chain", chain.name)
+            )
+        is_known = planner.planned_dates(chain, instance.params) is not None
+        if is_known and not planner.planned_instances(chain, instance.date, instance.params):
+            return Cause(f"{instance} has not run, and no job plans it", _run_command(chain, instance))
+        return None
+
+    def _inactive_job(self, chain: Chain, instance: InstanceRef) -> str | None:
+        """Say which job does not fire, if none of those that could start the instance does."""
+        states = []
+        for plan in self._resolver.planner.job_plans(chain, instance.params):
+            record = jobs.get(self._tx, plan.name or "")
+            state = (
+                record.inactive_state if record else "DISABLED" if plan.job and not plan.job.enabled else None
+            )
+            states.append(state and f"its job {plan.name} is {state}")
+        return states[0] if states and all(states) else None
 
     def _needs_of(self, chain: Chain, instance: InstanceRef) -> list[NeedRecord]:
         return requirements.look_up(

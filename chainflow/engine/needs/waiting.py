@@ -51,7 +51,7 @@ def run_ahead_of(tx: Connection, run: RunRecord) -> RunRecord | None:
         if first and first.id != run.instance_id:
             return runs.latest(tx, instance_id=first.id)[0]
         # An old date that is redone comes first in the order, yet must not cut in on one that is under way.
-        return runs.other_under_way(tx, run, or_owned=True)
+        return runs.other_under_way(tx, run)
     if run.options.turn == "job" and run.job_name:
         return next((other for other in jobs.live_runs(tx, run.job_name) if other.id != run.id), None)
     return None

@@ -163,13 +163,18 @@ def ids_queued_or_owned_by(tx: Connection, driver_ids: Collection[str]) -> list[
     return sorted(run_id for query in (_QUEUED_IDS, *owned) for run_id in tx.scalars(query))
 
 
-def other_under_way(tx: Connection, run: RunRecord, *, or_owned: bool = False) -> RunRecord | None:
-    """Return the oldest other live run of the same chain that has started or, if `or_owned`, has a driver."""
+def other_under_way(tx: Connection, run: RunRecord) -> RunRecord | None:
+    """Return the oldest other run of the same chain that has started and not ended."""
     # Joining '' to the name keeps the planner on the index of live runs, and off that of the chain's whole history.
     query = _ACTIVE.where(runs.c.chain_name + "" == run.chain_name, runs.c.id != run.id)
+    # Thousands of a serial chain's runs can have a driver and be held back, so only one with needs looks at those.
     has_started = runs.c.started_at.is_not(None)
-    query = query.where(has_started | runs.c.driver_id.is_not(None) if or_owned else has_started)
-    return min(_runs(tx, query), key=lambda other: other.id, default=None)
+    found = _runs(
+        tx, query.where(has_started | runs.c.driver_id.is_not(None) if run.options.turn else has_started)
+    )
+    # One that takes turns starts as it is adopted, although that is saved only at the end of the tick.
+    under_way = (other for other in found if other.started_at or other.options.turn)
+    return min(under_way, key=lambda other: other.id, default=None)
 
 
 def unstarted(tx: Connection, *, also_waiting: bool) -> list[RunRecord]:

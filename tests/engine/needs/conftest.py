@@ -1,3 +1,4 @@
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -99,8 +100,17 @@ class Estate:
             self.schedulers.pop().close()
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Copying it is far quicker than migrating a new one."""
+    folder = tmp_path_factory.mktemp("store")
+    Store.open(str(folder / "state.db")).close()
+    return folder
+
+
 @pytest.fixture
-def estate(project, monkeypatch, request):
+def estate(project, monkeypatch, request, empty_store):
+    shutil.copytree(empty_store, project.folder.state)
     if getattr(request, "param", None) == "postgres":
         url = request.getfixturevalue("postgres_url")
         monkeypatch.setenv("CHAINFLOW_DB", url)

@@ -41,6 +41,14 @@ def test_not_yet_differs_from_never(estate):
     )
 
 
+def test_what_is_disabled_is_not_said_to_be_coming(estate):
+    estate.chain("ingest", job=DAILY)
+    estate.project.cli("disable", "ingest_job")
+    assert "is planned, but its job ingest_job is DISABLED" in estate.run("transform", "2090-01-01", code=4)
+    estate.project.cli("disable", "ingest")
+    assert "chainflow enable chain ingest" in estate.run("transform", "2090-01-01", code=4)
+
+
 def test_show_status_and_the_plan_give_the_root_cause(estate):
     estate.chain("ingest", step="fails")
     estate.chain("report", "needs: [transform]")

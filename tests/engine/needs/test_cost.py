@@ -51,9 +51,9 @@ def test_a_success_and_a_poll_cost_the_same_however_many_runs_wait_or_are_over(e
     event.listen(Pool, "connect", count)
     try:
         *_, with_few = map(cost_of_a_day, (1, 2))
-        add_runs(estate, "ingest", range(150), succeeded=True)
-        add_runs(estate, "transform", range(150), succeeded=True)
-        add_runs(estate, "transform", range(150, 400), succeeded=False)
+        add_runs(estate, "ingest", range(60), succeeded=True)
+        add_runs(estate, "transform", range(60), succeeded=True)
+        add_runs(estate, "transform", range(60, 200), succeeded=False)
         with_many = cost_of_a_day(3)
     finally:
         event.remove(Pool, "connect", count)

@@ -85,3 +85,16 @@ def test_a_date_param_that_is_added_later_dates_the_earlier_successes(estate):
     estate.chain("transform", "needs: [ingest]")
     assert estate.run("transform", 2, "--plan")["waits_for"] == []
     assert estate.run("transform", 2)["needs"][0]["run"] == 1
+
+
+def test_a_serial_chain_that_gains_needs_while_it_is_held_up_can_be_repaired(estate):
+    estate.chain("ledger", "serial: true", step="fails")
+    failed = estate.run("ledger", 1, code=1)["run"]
+    estate.chain("ledger", "serial: true")
+    estate.queue("ledger", 2)
+    estate.tick()
+    estate.chain("ledger", "serial: true\nneeds: [ingest]")
+    estate.run("ingest", 1)
+    estate.project.cli("restart", failed)
+    estate.tick()
+    assert estate.runs("ledger") == [(1, "FAILED"), (2, "SUCCEEDED"), (1, "SUCCEEDED")]
