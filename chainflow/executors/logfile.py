@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
+from chainflow.protocols.disk_space import is_nearly_full
 from chainflow.protocols.secrets import MASK
 from chainflow.protocols.text import SHOW_ESCAPES
-from chainflow.steps.disk_space import is_nearly_full
 
 LOG_LIMIT = 64 * 2**20
 # The end of a log usually says what went wrong, so it is kept even past the limit, or while the disk is full.

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from chainflow.protocols.attempts import Outcome, ProgressUpdate
+from chainflow.protocols.disk_space import is_nearly_full
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.formats import read_exit_status
 from chainflow.protocols.states import StepStatus
-from chainflow.steps.disk_space import is_nearly_full
 from chainflow.steps.task import Task
 from chainflow.steps.values import storable
 

@@ -97,7 +97,7 @@ def test_a_full_file_is_an_outage(in_file):
 def test_a_file_that_cannot_be_opened_is_an_outage_only_on_a_full_disk(
     tmp_path, monkeypatch, free_blocks, raised
 ):
-    disk = SimpleNamespace(f_bavail=free_blocks, f_frsize=4096, f_favail=0, f_files=0)
+    disk = SimpleNamespace(f_blocks=10**7, f_bavail=free_blocks, f_frsize=4096, f_favail=0, f_files=0)
     monkeypatch.setattr(os, "statvfs", lambda _: disk)
     with Store(str(tmp_path)) as store, pytest.raises(StoreError) as caught, store.read():
         pass

@@ -1,6 +1,5 @@
 """This backend keeps the store in a SQLite file."""
 
-import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ from sqlalchemy import URL, BindParameter, Connection, create_engine, event
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError, StatementError
 
+from chainflow.protocols.disk_space import is_nearly_full
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.sqlite_version import check_sqlite_version
 from chainflow.protocols.text import escape, unescape
@@ -96,7 +96,9 @@ class Sqlite:
         # sqlite3 raises SQLITE_NOMEM as a MemoryError.
         code = "NOMEM" if isinstance(error.orig, MemoryError) else _error_code(error)
         problem = f"cannot use the store {self.file}: {str(error.orig) or 'out of memory'}."
-        if code in ("FULL", "IOERR") or (code in ("CANTOPEN", "NOMEM") and _is_full(self.file.parent)):
+        if code in ("FULL", "IOERR") or (
+            code in ("CANTOPEN", "NOMEM") and is_nearly_full(str(self.file.parent), _LEAST_FREE_BYTES)
+        ):
             return StoreOutage(
                 f"{problem} The disk is full or failing. What was recorded is intact: make room, then try again."
             )
@@ -175,12 +177,3 @@ def _error_code(error: StatementError) -> str:
     """Return SQLite's primary result code, such as IOERR for SQLITE_IOERR_WRITE."""
     name: str = getattr(error.orig, "sqlite_errorname", "")
     return name.removeprefix("SQLITE_").partition("_")[0]
-
-
-def _is_full(folder: Path) -> bool:
-    try:
-        disk = os.statvfs(folder)
-    except OSError:
-        return False
-    # Some file systems have no limit on the number of files, and give both numbers as zero.
-    return disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or disk.f_favail == 0 < disk.f_files
