@@ -1,23 +1,25 @@
-"""Estimate a duration and its range from past runs, by fitting how it grows with volume."""
+"""Express what is known of a duration or a volume: its likely value, and a range that holds nine outcomes of ten."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from statistics import NormalDist, fmean, median, stdev
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from operator import mul
+from statistics import NormalDist, median
 from typing import NamedTuple
 
-MIN_VOLUMES = 3
-# The least ratio of the largest volume to the smallest. Below it, noise would look like growth.
-MIN_SPREAD = 1.2
+MIN_SECONDS = 0.001
+# With fewer measurements, none can be told apart from the rest.
+MIN_FOR_OUTLIERS = 6
 _CONFIDENCE = 0.9
-# No machine repeats itself more closely, however well a few points happen to agree.
-_MIN_NOISE = 0.03
+# No machine repeats itself more closely, however well a few runs happen to agree.
+_MIN_NOISE = 0.02
 _NOISE_OF_ONE_RUN = 0.15
-_SLOW_FACTOR, _SLOW_MARGIN_SECONDS = 2, 1
-_MIN_POINTS_FOR_OUTLIERS = 6
-_MIN_SECONDS = 0.001
-_MAX_RELATIVE_ERROR = math.log(20)
+# In median absolute deviations. This is 3.5 standard deviations of normal noise.
+_OUTLIER_DISTANCE = 5.2
+_SLOW_FACTOR, SLOW_MARGIN_SECONDS = 2, 1
+_MAX_MARGIN = math.log(1000)
 
 
 class Estimate(NamedTuple):
@@ -32,177 +34,110 @@ class Estimate(NamedTuple):
         return cls(seconds, seconds, seconds)
 
     @classmethod
-    def around(cls, likely: float, relative_error: float) -> "Estimate":
-        factor = math.exp(min(relative_error, _MAX_RELATIVE_ERROR))
-        return cls(likely / factor, likely, likely * factor)
+    def around(cls, likely: float, below: float, above: float) -> "Estimate":
+        """Make an estimate from its margins, which are the logarithms of factors."""
+        return cls(
+            likely / math.exp(min(below, _MAX_MARGIN)), likely, likely * math.exp(min(above, _MAX_MARGIN))
+        )
 
     def times(self, factor: float) -> "Estimate":
         return Estimate(*(seconds * factor for seconds in self))
 
     def is_exceeded_by(self, seconds: float) -> bool:
         """Return whether `seconds` is well above the estimate, both relatively and absolutely."""
-        return seconds > max(self.high, self.likely * _SLOW_FACTOR, self.likely + _SLOW_MARGIN_SECONDS)
+        return seconds > max(self.high, self.likely * _SLOW_FACTOR, self.likely + SLOW_MARGIN_SECONDS)
 
     def rounded(self) -> "Estimate":
         """Return the estimate to the millisecond."""
         return Estimate(*(round(seconds, 3) for seconds in self))
 
 
-class Point(NamedTuple):
-    """One measurement of a duration at a volume."""
+class Scatter(NamedTuple):
+    """Says how far single runs stray from what is expected of them. All its figures are logarithms of factors."""
 
-    volume: float
-    seconds: float
-
-
-class GrowthModel(StrEnum):
-    """The ways in which a duration may grow with volume."""
-
-    CONSTANT = "constant"
-    LINEAR = "linear"
-    N_LOG_N = "n log n"
-    QUADRATIC = "quadratic"
-    CUBIC = "cubic"
-
-
-_SHAPES: dict[GrowthModel, Callable[[float], float]] = {
-    GrowthModel.CONSTANT: lambda _: 0,
-    GrowthModel.LINEAR: lambda n: n,
-    GrowthModel.N_LOG_N: lambda n: n * math.log1p(n),
-    GrowthModel.QUADRATIC: lambda n: n**2,
-    GrowthModel.CUBIC: lambda n: n**3,
-}
-
-
-@dataclass(frozen=True)
-class _Curve:
-    """The curve `seconds = overhead + slope * shape(volume)`, fitted by least squares of the relative errors."""
-
-    model: GrowthModel
-    overhead: float
-    slope: float
-    residual: float
-    # The weights' sum, and the weighted mean and scatter of the shapes: what the error of a prediction needs.
-    weight: float
-    centre: float
-    scatter: float
+    # The error in each past instance, by its place in the history. Their median is 0.
+    errors: Mapping[int, float] = {}
+    below: float = 0
+    above: float = 0
 
     @classmethod
-    def through(cls, points: Sequence[Point], model: GrowthModel) -> "_Curve":
-        rows = [(_SHAPES[model](volume), seconds, seconds**-2) for volume, seconds in points]
-        weight = sum(w for _, _, w in rows)
-        centre, level = sum(w * x for x, _, w in rows) / weight, sum(w * y for _, y, w in rows) / weight
-        scatter = sum(w * (x - centre) ** 2 for x, _, w in rows)
-        # Neither the slope nor the overhead may be negative.
-        slope = max(0, sum(w * (x - centre) * y for x, y, w in rows) / scatter) if scatter else 0
-        if (overhead := level - slope * centre) < 0:
-            overhead, slope = 0, sum(w * x * y for x, y, w in rows) / sum(w * x * x for x, _, w in rows)
-        residual = sum(math.log((overhead + slope * x) / y) ** 2 for x, y, _ in rows)
-        return cls(model, overhead, slope, residual, weight, centre, scatter)
-
-    def at(self, volume: float, margin: float) -> Estimate:
-        x = _SHAPES[self.model](volume)
-        likely = max(self.overhead + self.slope * x, _MIN_SECONDS)
-        leverage = 1 / self.weight + ((x - self.centre) ** 2 / self.scatter if self.scatter else 0)
-        error = margin * math.sqrt(likely**2 + leverage)
-        return Estimate(likely**2 / (likely + error), likely, likely + error)
+    def of(cls, errors: Mapping[int, float]) -> "Scatter":
+        """Take the margins of normal noise, or the errors' own where outliers are frequent enough to reach further."""
+        if not errors:
+            return cls()
+        middle = median(errors.values())
+        errors = {key: error - middle for key, error in errors.items()}
+        ranked, tail = sorted(errors.values()), (1 - _CONFIDENCE) / 2
+        margin = t_quantile(len(ranked) + 1) * noise_of(ranked)
+        return cls(errors, max(margin, -_quantile(ranked, tail)), max(margin, _quantile(ranked, 1 - tail)))
 
 
 @dataclass(frozen=True)
-class GrowthFit:
-    """The best-fitting curve, followed by the alternatives that the points cannot rule out."""
+class Uncertain:
+    """A positive number from a model. It keeps the model's own margins apart from the scatter of single runs.
 
-    _curves: Sequence[_Curve]
-    _margin: float
+    Margins and errors are logarithms of factors, so that a product's follow from those of its parts.
+    """
 
-    @property
-    def model(self) -> GrowthModel:
-        return self._curves[0].model
+    likely: float
+    below: float = 0
+    above: float = 0
+    # How far off the model was in each past instance, by its place in the history.
+    errors: Mapping[int, float] = field(default_factory=dict)
 
-    @property
-    def alternatives(self) -> list[GrowthModel]:
-        return [] if self.model is GrowthModel.CONSTANT else [curve.model for curve in self._curves[1:]]
-
-    @property
-    def is_worse_than_linear(self) -> bool:
-        return not {GrowthModel.CONSTANT, GrowthModel.LINEAR} & {curve.model for curve in self._curves}
-
-    def at(self, volume: float) -> Estimate:
-        """Estimate the duration. The range covers the alternatives, so it widens quickly beyond the volumes seen."""
-        each = [curve.at(volume, self._margin) for curve in self._curves]
-        return Estimate(min(e.low for e in each), each[0].likely, max(e.high for e in each))
-
-
-def no_fit_reason(volumes: Sequence[float]) -> str | None:
-    if (distinct := len(set(volumes))) < MIN_VOLUMES:
-        return f"it needs {MIN_VOLUMES} different volumes, and has {distinct}"
-    if max(volumes) < MIN_SPREAD * min(volumes):
-        return (
-            f"its volumes, {min(volumes):,.0f} to {max(volumes):,.0f}, are too close together:"
-            f" the largest must be {MIN_SPREAD - 1:.0%} above the smallest"
+    def __mul__(self, other: "Uncertain") -> "Uncertain":
+        errors, others = (self.errors, other.errors) if self.errors else (other.errors, {})
+        return Uncertain(
+            self.likely * other.likely,
+            math.hypot(self.below, other.below),
+            math.hypot(self.above, other.above),
+            {key: error + others.get(key, 0) for key, error in errors.items()} if others else errors,
         )
-    return None
+
+    def __pow__(self, power: float) -> "Uncertain":
+        below, above = (self.below, self.above) if power >= 0 else (self.above, self.below)
+        errors = {key: error * power for key, error in self.errors.items()}
+        return Uncertain(self.likely**power, below * abs(power), above * abs(power), errors)
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        return Scatter.of(self.errors)
+
+    @property
+    def estimate(self) -> Estimate:
+        _, below, above = self.scatter
+        return Estimate.around(self.likely, math.hypot(self.below, below), math.hypot(self.above, above))
 
 
-def fit_growth(points: Sequence[Point]) -> GrowthFit | None:
-    """Fit a growth model to points with positive volumes. Return None if they are too few or too alike."""
-    if no_fit_reason([point.volume for point in points]):
-        return None
-    points = [Point(float(volume), max(seconds, _MIN_SECONDS)) for volume, seconds in points]
-    points = _without_outliers(points)
-    curves = {model: _Curve.through(points, model) for model in GrowthModel}
-    best, freedom = min(curve.residual for curve in curves.values()), len(points) - 2
-    variance = max(best / freedom, _MIN_NOISE**2)
-    margin = _t_quantile(freedom) * math.sqrt(variance)
-    # Wider than the range, since ruling out the true model costs more than keeping a false one.
-    tolerated = best + max(margin**2, 6 * variance)
-    ratios = [math.log(seconds / volume) for volume, seconds in points]
-    if curves[GrowthModel.CONSTANT].residual <= tolerated < stdev(ratios) ** 2 * (len(points) - 1):
-        return GrowthFit([curves[GrowthModel.CONSTANT], curves[GrowthModel.LINEAR]], margin)
-    possible = [c for c in curves.values() if c.model is not GrowthModel.CONSTANT and c.residual <= tolerated]
-    # The slowest-growing model that fits about as well as the best.
-    chosen = next(curve for curve in possible if curve.residual <= best + 2 * variance)
-    # Cubic work is rare, and would blow up every range, so it counts only where it fits best.
-    alternatives = [c for c in possible if c is not chosen and c.model is not GrowthModel.CUBIC]
-    return GrowthFit([chosen, *alternatives], margin)
+def noise_of(errors: Collection[float]) -> float:
+    """Return the standard deviation of errors, without their outliers. A guess weighs in while they are few."""
+    ranked = sorted(errors)
+    if len(ranked) >= MIN_FOR_OUTLIERS:
+        middle = median(ranked)
+        limit = _OUTLIER_DISTANCE * max(median([abs(error - middle) for error in ranked]), _MIN_NOISE)
+        ranked = ranked[bisect_left(ranked, middle - limit) : bisect_right(ranked, middle + limit)]
+    count, guess_weight = len(ranked), len(ranked) ** -0.5
+    measured = sum(map(mul, ranked, ranked)) * (count - 1) / count
+    variance = (measured + guess_weight * _NOISE_OF_ONE_RUN**2) / (count - 1 + guess_weight)
+    return max(math.sqrt(variance), _MIN_NOISE)
 
 
-def estimate_typical(durations: Sequence[float]) -> Estimate:
-    """Estimate the next duration of a series that has no trend."""
-    logs = [math.log(max(seconds, _MIN_SECONDS)) for seconds in durations]
-    count, middle = len(logs), median(logs)
-    # One guessed deviation joins the measured ones, so that a run or two give a range, and a sane one.
-    deviations = [_NOISE_OF_ONE_RUN**2, *((each - middle) ** 2 for each in logs)]
-    error = _t_quantile(count + 1) * math.sqrt(fmean(deviations) * (1 + 1 / count))
-    return Estimate.around(math.exp(middle), error)
-
-
-def _without_outliers(points: list[Point]) -> list[Point]:
-    """Drop the points that lie far off the trend. The ends stay, since a slowdown shows first at the largest volume."""
-    logs = sorted((math.log(volume), math.log(seconds)) for volume, seconds in points)
-    pairs = zip(logs, logs[len(logs) // 2 :], strict=False)
-    slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairs if x2 > x1]
-    if len(points) < _MIN_POINTS_FOR_OUTLIERS or not slopes:
-        return points
-    slope = median(slopes)
-    levels = [math.log(seconds) - slope * math.log(volume) for volume, seconds in points]
-    middle = median(levels)
-    limit = max(math.log(2), 6 * median(abs(level - middle) for level in levels))
-    ends = min(points), max(points)
-    volumes = [point.volume for point in points]
-    kept = [
-        point
-        for point, level in zip(points, levels, strict=True)
-        if abs(level - middle) <= limit or (point in ends and volumes.count(point.volume) == 1)
-    ]
-    return points if no_fit_reason([point.volume for point in kept]) else kept
-
-
-def _t_quantile(freedom: int) -> float:
-    """Return Student's t for a two-sided range: exactly for 1 and 2 degrees, then by the Cornish-Fisher series."""
-    if freedom == 1:
-        return math.tan(math.pi * _CONFIDENCE / 2)
+@cache
+def t_quantile(freedom: int, confidence: float = _CONFIDENCE) -> float:
+    """Return Student's t for a two-sided range: exactly up to 2 degrees, then by the Cornish-Fisher series."""
+    if freedom <= 1:
+        return math.tan(math.pi * confidence / 2)
     if freedom == 2:
-        return _CONFIDENCE * math.sqrt(2 / (1 - _CONFIDENCE**2))
-    z = NormalDist().inv_cdf((1 + _CONFIDENCE) / 2)
-    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+        return confidence * math.sqrt(2 / (1 - confidence**2))
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    terms = (
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+    )
+    return z + sum(term / float(freedom**order) for order, term in enumerate(terms, 1))
+
+
+def _quantile(ranked: Sequence[float], share: float) -> float:
+    index, rest = divmod(min(max(share * len(ranked) - 0.5, 0), len(ranked) - 1), 1)
+    return ranked[int(index)] * (1 - rest) + ranked[min(int(index) + 1, len(ranked) - 1)] * rest

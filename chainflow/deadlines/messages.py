@@ -1,21 +1,18 @@
-"""Write the text of deadline alerts and of the forecast."""
+"""Write the text of deadline alerts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from chainflow.deadlines.estimates import Estimate
-from chainflow.deadlines.forecast import MAX_VOLUME_FACTOR, Breach, Forecast
 from chainflow.deadlines.prediction import Prediction, SlowStep
 from chainflow.deadlines.status import DeadlineStatus
 from chainflow.notify.notice import Notice, command_line, shortened
-from chainflow.protocols.errors import listing
 from chainflow.protocols.formats import MAX_DURATION, write_duration
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 
 _MAX_PATH = 8
-_EXTRAPOLATION_FACTOR = 3
 _MAX_LINE = 1000
 _STATES = {
     RunState.QUEUED: "has not begun",
@@ -124,48 +121,3 @@ def _next_steps(record: DeadlineRecord, run: RunRecord | None, is_dead: bool) ->
     yield f"To see the run: {command_line('show', run.id)}"
     if (is_dead or run.state in (RunState.FAILED, RunState.STOPPED)) and not run.parent_id:
         yield f"To try again from there: {command_line('restart', run.id)}"
-
-
-def forecast_summary(forecast: Forecast) -> list[str]:
-    """Return the forecast's findings, one sentence for each."""
-    model, today = forecast.model, forecast.baseline[1]
-    growth = ""
-    if forecast.growth is not None:
-        verb = "has been changing" if forecast.asked_growth is None else "is taken to change"
-        growth = f", and {verb} by {forecast.growth:+.0%} a year"
-    when = "" if forecast.asked_volume or forecast.growth is None else ", a year from now"
-    sentences = [
-        f"The volume, as {model.history.lead_step} counts it, is {today:,}{growth}.",
-        f"At {forecast.volume:,}{when}, {model.chain.name} takes {format_estimate(forecast.duration)}.",
-        *(_breach_sentence(breach, today) for breach in forecast.breaches),
-    ]
-    if forecast.breaches and forecast.growth is None:
-        sentences.append("The history is too short to show a year's growth, so a date needs one to be given.")
-    if steep := [step.step for step in forecast.steps() if step.worse_than_linear]:
-        sentences.append(f"Worse than linear: {listing(steep)}.")
-    if unknown := forecast.unknown_steps:
-        sentences.append(f"Not counted, for want of a history: {listing(unknown)}.")
-    if forecast.volume > _EXTRAPOLATION_FACTOR * model.largest:
-        sentences.append(
-            f"That volume is {forecast.volume / model.largest:,.0f} times the largest so far."
-            " The range cannot allow for a limit that no run has met yet, like memory."
-        )
-    return sentences
-
-
-def _breach_sentence(breach: Breach, today: int) -> str:
-    _, allowed, earliest, likely, latest = breach
-    of_step = f" of {breach.step}" if breach.step else ""
-    subject = f"The deadline{of_step}, {format_seconds(allowed)} after the planned time,"
-    if likely.volume is None:
-        caveat = f", but may break from {earliest.volume:,} on" if earliest.volume else ""
-        reach = f"{MAX_VOLUME_FACTOR:,} times the largest volume so far"
-        return f"{subject} is likely to hold at {reach}{caveat}."
-    if likely.volume <= today:
-        limit = f"from a volume of {likely.volume:,} on" if likely.volume > 1 else "at any volume"
-        return f"{subject} is broken already: {limit}."
-    most = f"to {latest.volume:,}" if latest.volume else "or more"
-    sentence = f"{subject} breaks at a volume of {likely.volume:,} ({earliest.volume or 1:,} {most})"
-    if likely.day:
-        return f"{sentence}, around {likely.day} ({earliest.day} {f'to {latest.day}' if latest.day else 'or later'})."
-    return f"{sentence}, on {earliest.day} at the earliest." if earliest.day else f"{sentence}."

@@ -12,6 +12,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import apply, decide
 from chainflow.rules.snapshot import Snapshot
+from chainflow.rules.syntax import Rule
 
 DEFAULT_MAX_PARALLEL = 8
 
@@ -52,7 +53,11 @@ class Projection:
     # None if the run does not succeed.
     end: float | None = None
     last: str | None = None
+    begins: dict[str, float] = field(default_factory=dict)
+    # In the order in which the steps complete.
     ends: dict[str, float] = field(default_factory=dict)
+    # The rule that started each step and, under None, the one that ended the run.
+    rules: dict[str | None, Rule] = field(default_factory=dict)
     # For each step that began, the step whose end let it begin, by a rule or by freeing a slot.
     causes: dict[str, str | None] = field(default_factory=dict)
 
@@ -101,11 +106,14 @@ class _Projector:
             for stopping in decision.stops:
                 self._schedule(stopping.step, 0, StepStatus.stopped())
             for starting in decision.starts:
-                projection.causes[starting.step] = projection.last
+                projection.causes[starting.step], projection.rules[starting.step] = (
+                    projection.last,
+                    starting.rule,
+                )
                 self._schedule(starting.step, starting.delay.total_seconds(), None)
             if not self._complete_one():
                 return projection
-        projection.end = None if decision.end.code else self._now
+        projection.end, projection.rules[None] = None if decision.end.code else self._now, decision.end.rule
         return projection
 
     def _complete_one(self) -> bool:
@@ -143,6 +151,7 @@ class _Projector:
 
     def _begin(self, step: str) -> None:
         self._projection.causes.setdefault(step, None)
+        self._projection.begins[step] = self._now
         if self._needs_slot(step):
             self._in_slots.add(step)
             self._load[self._chain.steps[step].pool] += 1

@@ -1,9 +1,9 @@
-"""Draw duration against volume as SVG. Like a graph, it has no script and no style, and suits light and dark."""
+"""Draw duration against volume or date as SVG. Like a graph, it has no script or style, and suits light and dark."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from xml.etree.ElementTree import Element, tostring
 
 from chainflow.drawing.colours import BLUE, GREY, RED
@@ -20,13 +20,40 @@ _Pair = tuple[float, float]
 
 
 @dataclass(frozen=True)
+class VolumeAxis:
+    """On this axis, a place is a volume."""
+
+    label: str
+
+    def tick(self, volume: float) -> str:
+        return _format_volume(volume)
+
+    def describe(self, volume: float) -> str:
+        return f"at {volume:,.0f}"
+
+
+@dataclass(frozen=True)
+class DateAxis:
+    """On this axis, a place is a number of days after the start."""
+
+    start: datetime
+    label: str = "planned date"
+
+    def tick(self, days: float) -> str:
+        return str((self.start + timedelta(days)).date())
+
+    def describe(self, days: float) -> str:
+        return f"on {self.tick(days)}"
+
+
+@dataclass(frozen=True)
 class GrowthChart:
-    """This is the data of a chart. Each tuple is a volume, then seconds."""
+    """This is the data of a chart. Each tuple is a place on the axis, then seconds."""
 
     title: str
-    volume_label: str
+    axis: VolumeAxis | DateAxis
     runs: Sequence[_Pair]
-    # Low, likely and high, by rising volume.
+    # Low, likely and high, from left to right.
     curve: Sequence[tuple[float, float, float, float]]
     target: _Pair
     deadline: float | None = None
@@ -55,7 +82,7 @@ def as_svg(chart: GrowthChart, *, embedded: bool = False) -> str:
 class _Plot:
     def __init__(self, svg: Element, chart: GrowthChart) -> None:
         self._svg, self._chart = svg, chart
-        self._max_volume = chart.curve[-1][0]
+        self._max_place = chart.curve[-1][0]
         longest = max(chart.curve[-1][2], *(seconds for _, seconds in chart.runs), 0.01)
         # A range or a deadline that is far above the curve is cut off, lest it flatten everything else.
         self._max_seconds = max(longest * 1.1, min(chart.curve[-1][3], longest * 1.6))
@@ -72,12 +99,12 @@ class _Plot:
             y = self._y(seconds)
             add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke=GREY, opacity=0.3 if seconds else 1)
             add(svg, "text", _format_seconds(seconds), x=_LEFT - 8, y=y + 4, text_anchor="end")
-        for volume in _multiples(max(1, _round_step(self._max_volume / _MAX_TICKS)), self._max_volume):
-            x = self._x(volume)
+        for place in _multiples(max(1, _round_step(self._max_place / _MAX_TICKS)), self._max_place):
+            x = self._x(place)
             add(svg, "line", x1=x, x2=x, y1=_BOTTOM, y2=_BOTTOM + 4, stroke=GREY)
-            add(svg, "text", _format_volume(volume), x=x, y=_BOTTOM + 18, text_anchor="middle")
+            add(svg, "text", self._chart.axis.tick(place), x=x, y=_BOTTOM + 18, text_anchor="middle")
         middle = (_LEFT + _RIGHT) / 2
-        add(svg, "text", self._chart.volume_label, x=middle, y=_HEIGHT - 12, text_anchor="middle")
+        add(svg, "text", self._chart.axis.label, x=middle, y=_HEIGHT - 12, text_anchor="middle")
 
     def draw_curve(self) -> None:
         low, likely, high = ([(row[0], row[bound]) for row in self._chart.curve] for bound in (1, 2, 3))
@@ -92,23 +119,26 @@ class _Plot:
             if is_shown:
                 add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke=RED, stroke_dasharray="6 4")
             add(svg, "text", label, x=_LEFT + 6, y=y - 5, fill=RED, font_weight=600)
-        for volume, seconds in chart.runs:
-            dot = add(svg, "circle", class_="run", cx=self._x(volume), cy=self._y(seconds), r=3.5)
-            add(dot, "title", _point_label(volume, seconds))
-        volume, seconds = chart.target
-        x, y = self._x(volume), self._y(seconds)
+        for place, seconds in chart.runs:
+            dot = add(svg, "circle", class_="run", cx=self._x(place), cy=self._y(seconds), r=3.5)
+            add(dot, "title", self._label(place, seconds))
+        place, seconds = chart.target
+        x, y = self._x(place), self._y(seconds)
         add(svg, "circle", cx=x, cy=y, r=6, fill="none", stroke=BLUE, stroke_width=2)
         side = "end" if x > _LEFT + 150 else "start"
-        add(svg, "text", _point_label(*chart.target), x=x - 6, y=y - 12, text_anchor=side, font_weight=600)
+        add(svg, "text", self._label(*chart.target), x=x - 6, y=y - 12, text_anchor=side, font_weight=600)
 
-    def _x(self, volume: float) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * volume / self._max_volume
+    def _label(self, place: float, seconds: float) -> str:
+        return f"{_format_seconds(seconds)} {self._chart.axis.describe(place)}"
+
+    def _x(self, place: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * place / self._max_place
 
     def _y(self, seconds: float) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * min(1, seconds / self._max_seconds)
 
     def _points(self, pairs: Sequence[_Pair]) -> str:
-        return " ".join(f"{self._x(volume):.1f},{self._y(seconds):.1f}" for volume, seconds in pairs)
+        return " ".join(f"{self._x(place):.1f},{self._y(seconds):.1f}" for place, seconds in pairs)
 
 
 def _draw_legend(svg: Element) -> None:
@@ -126,10 +156,6 @@ def _round_step(least: float) -> float:
 
 def _multiples(step: float, most: float) -> list[float]:
     return [step * count for count in range(int(most / step) + 1)]
-
-
-def _point_label(volume: float, seconds: float) -> str:
-    return f"{_format_seconds(seconds)} at {volume:,.0f}"
 
 
 def _format_seconds(seconds: float) -> str:

@@ -126,7 +126,9 @@ class Measurements:
                 real=actual,
                 peak_bytes=max(self.peaks.get(key, 0) for key in keys) or None,
                 slowdown=self._slowdown(trial, actual) if is_timed and actual else None,
-                forecast=history.expected(name, volumes) if history and has_forecast else None,
+                forecast=history.expected(name, rehearsed.run.planned, volumes)
+                if history and has_forecast
+                else None,
                 # The first part that shows it says enough.
                 repeat=next(filter(None, repeats), []) if repeats else None,
             )

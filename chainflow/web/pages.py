@@ -10,7 +10,7 @@ from chainflow.api.jobs.detail import get_job_detail, list_job_details
 from chainflow.api.runs.detail import get_run_detail, get_step_detail, list_runs, sample_rejects
 from chainflow.api.runs.logs import read_logs
 from chainflow.api.runs.report import get_run
-from chainflow.deadlines.messages import forecast_summary
+from chainflow.deadlines.forecast_summary import forecast_summary
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.text import displayable, unescape

@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from chainflow.deadlines.history import ChainHistory, PastInstance, StepSample
+from chainflow.deadlines.history import ChainHistory, PastInstance
+from chainflow.deadlines.step_statistics import StepSample
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.restart.initial_steps import fresh_steps
 from chainflow.protocols.records import RunOptions
@@ -12,19 +13,19 @@ from chainflow.store.queries import runs
 from chainflow.workspace.files import Workspace
 from tests.engine.bench import NOON
 
-MONTH = timedelta(days=365.25 / 12)
+DAY, MONTH = timedelta(days=1), timedelta(days=365.25 / 12)
 
 
 def sample(value):
     return StepSample(*value) if isinstance(value, tuple) else StepSample(value)
 
 
-def history_of(*instances):
-    """Each maps steps to seconds, or to seconds and a volume. They are a month apart, and the last is at NOON."""
+def history_of(*instances, every=MONTH):
+    """Each maps steps to seconds, or to seconds and a volume. The last is at NOON."""
     return ChainHistory(
         [
             PastInstance(
-                NOON - MONTH * (len(instances) - number),
+                NOON - every * (len(instances) - number),
                 {name: sample(value) for name, value in instance.items()},
             )
             for number, instance in enumerate(instances, 1)
@@ -32,13 +33,13 @@ def history_of(*instances):
     )
 
 
-def record(project, *instances, name="c", until=NOON):
+def record(project, *instances, name="c", until=NOON, every=MONTH):
     """The same, as successful runs in the project's store."""
     workspace = Workspace(project.folder)
     chain = workspace.chain(workspace.find(name)[0])
     with Store.open(project.folder.store) as store, store.write() as tx:
         for number, instance in enumerate(instances, 1):
-            at = (until - MONTH * (len(instances) - number)).astimezone(workspace.zone())
+            at = (until - every * (len(instances) - number)).astimezone(workspace.zone())
             launch = RunRequest(
                 chain=chain, given={}, planned=at, user="oncall", options=RunOptions(unwatched=True)
             )

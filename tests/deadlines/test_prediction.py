@@ -1,11 +1,16 @@
+import math
+import random
+from itertools import pairwise
+
 import pytest
 
-from chainflow.deadlines.history import ChainHistory, PastInstance, StepSample
+from chainflow.deadlines.history import ChainHistory, PastInstance
 from chainflow.deadlines.prediction import RunPredictor
 from chainflow.deadlines.projection import ParallelLimits
+from chainflow.deadlines.step_statistics import StepSample
 from chainflow.protocols.attempts import ProgressUpdate
 from chainflow.protocols.states import StepStatus
-from tests.deadlines.histories import history_of
+from tests.deadlines.histories import DAY, history_of
 from tests.engine.bench import NOON, Bench, chain_of
 
 DONE = StepStatus.succeeded()
@@ -19,6 +24,7 @@ DIAMOND = """
 """
 LINE = "TRUE -> START a\na SUCCEEDED -> START b\nb SUCCEEDED -> END"
 USUAL = history_of(*[{"a": 10, "b": 100, "c": 40, "d": 5}] * 4)
+USUAL_LINE = history_of(*[{"a": 10, "b": 100}] * 4)
 
 
 def predictor(bench, history, **limits):
@@ -166,6 +172,60 @@ def test_a_chunk_step_that_resumes_is_not_expected_to_start_over():
     assert finish(bench, history) == 10
     bench.run.update("a", ProgressUpdate({"read": 900}, (900, 1000)), bench.now)
     assert finish(bench, history) == 110
+
+
+def spans(bench, history):
+    return [(moment - bench.now).total_seconds() for moment in predictor(bench, history).predict().finish]
+
+
+def with_luck(names, own, shared):
+    chance = random.Random(1)
+    luck = (chance.lognormvariate(0, shared) for _ in range(60))
+    return history_of(*({s: 100 * n * chance.lognormvariate(0, own) for s in names} for n in luck), every=DAY)
+
+
+@pytest.mark.parametrize(("own", "shared", "margin"), [(0.2, 0, 0.11), (0, 0.2, 0.33)])
+def test_luck_cancels_out_along_a_line_only_if_it_has_done_so_before(own, shared, margin):
+    names = [f"s{number}" for number in range(9)]
+    rules = [f"{a} SUCCEEDED -> START {b}" for a, b in pairwise(names)]
+    bench = Bench(chain_of(" ".join(names), "\n".join(["TRUE -> START s0", *rules, "s8 SUCCEEDED -> END"])))
+    low, _, high = spans(bench, with_luck(names, own, shared))
+    assert math.log(high / low) / 2 == pytest.approx(margin, rel=0.4)
+
+
+def test_the_slowest_of_many_parallel_steps_is_slower_than_each():
+    names = [f"s{number}" for number in range(8)]
+    everyone = ", ".join(names)
+    bench = Bench(chain_of(" ".join(names), f"TRUE -> START {everyone}\nALL({everyone}) SUCCEEDED -> END"))
+    assert spans(bench, with_luck(names, 0.2, 0))[1] == pytest.approx(132, rel=0.1)
+
+
+@pytest.mark.parametrize("elapsed", [90, 100, 110, 130])
+def test_the_range_stays_open_around_a_steps_usual_end(elapsed):
+    bench = Bench(chain_of("a", "TRUE -> START a\na SUCCEEDED -> END"))
+    bench.pass_time(elapsed)
+    low, likely, high = spans(bench, with_luck("a", 0.05, 0))
+    assert 0 < low < likely < high - 5
+
+
+def test_a_step_at_its_last_item_may_still_take_a_while():
+    bench = Bench(chain_of("a", "TRUE -> START a\na SUCCEEDED -> END"))
+    report(bench, "a", 1000, 1000, 100)
+    assert spans(bench, history_of())[2] > 4
+
+
+def test_parts_that_have_not_begun_are_taken_to_have_the_volume_of_the_others():
+    history, bench = history_of(*({"a": (n / 100, n)} for n in (1000, 2000, 3000))), in_two_parts()
+    bench.run.update("a[x]", ProgressUpdate({"volume": 4000}), bench.now)
+    assert finish(bench, history) == 80
+
+
+@pytest.mark.parametrize(("kind", "slow"), [({}, ["a"]), ({"run": None, "wait": "any"}, [])])
+def test_a_wait_is_never_slow(kind, slow):
+    bench = Bench(chain_of("a b", LINE))
+    bench.pass_time(1000)
+    bench.run.chain.steps["a"] = bench.run.chain.steps["a"].model_copy(update=kind)
+    assert [found.step for found in predictor(bench, USUAL_LINE).slow_steps()] == slow
 
 
 def test_a_run_that_is_bound_to_fail_has_no_finish():

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from chainflow.deadlines.history import ChainHistory, PastInstance, StepSample
+from chainflow.deadlines.history import ChainHistory, PastInstance
+from chainflow.deadlines.step_statistics import StepSample
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain
 from chainflow.protocols.records import StepRecord
@@ -24,7 +25,7 @@ def record(seconds, read=None):
 
 def run(seconds, read=None, parts=(), is_single_attempt=True):
     result = StepOutcome(record(seconds, read), list(map(record, parts)), is_single_attempt, None, None)
-    return RunOutcome(SimpleNamespace(id=1), {"s": result})
+    return RunOutcome(SimpleNamespace(id=1, planned=START), {"s": result})
 
 
 def judged(rehearsed, real=None, history=None, was_serial=False):

@@ -1,33 +1,29 @@
 """Forecast a chain's duration from its history."""
 
-from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Annotated, NamedTuple
 
+from chainflow.api.chains.time_allowed import time_allowed
 from chainflow.api.context import Context
 from chainflow.api.serialize import Key, copy_as
-from chainflow.calendars.model import ScheduleOrigin
+from chainflow.deadlines.duration_model import DurationModel
 from chainflow.deadlines.estimates import Estimate
-from chainflow.deadlines.forecast import BreachPoint, DurationModel, Forecast, StepForecast
-from chainflow.deadlines.history import read_history
-from chainflow.deadlines.records import WHOLE_RUN, deadlines_of
+from chainflow.deadlines.forecast import BreachPoint, Forecast, StepForecast, Target
+from chainflow.deadlines.history import sample_history
+from chainflow.deadlines.records import WHOLE_RUN
 from chainflow.deadlines.status import parallel_limits
-from chainflow.definitions.chain import Chain
-from chainflow.definitions.jobs import Job
-from chainflow.drawing.growth_chart import GrowthChart, as_svg
+from chainflow.drawing.growth_chart import DateAxis, GrowthChart, VolumeAxis, as_svg
 from chainflow.protocols.environment import utc_now
-from chainflow.workspace.files import Workspace
 
-# A calendar gives some firings less time than others. The shortest among this many counts.
-_FIRINGS_AHEAD = 12
-_CURVE_POINTS = 40
+# A huge chain's curve gets fewer points, since each is a projection of all its steps.
+_MIN_POINTS, _MAX_POINTS, _MAX_STEPS_TIMES_POINTS = 6, 30, 3000
 
 
 class YearForecast(NamedTuple):
     """Gives the volume and the duration that are expected on one day."""
 
     day: date
-    volume: int
+    volume: int | None
     seconds: Estimate
 
 
@@ -47,9 +43,9 @@ class ForecastReport(NamedTuple):
     chain: str
     runs: int
     volume_of: str | None
-    volume_now: int
+    volume_now: int | None
     growth: float | None
-    volume: int
+    volume: int | None
     seconds: Estimate
     critical_path: list[str]
     steps: list[StepForecast]
@@ -71,11 +67,9 @@ def forecast_chain(
     file, job = workspace.find(target)
     chain, now = workspace.chain(file), utc_now()
     with context.read() as tx:
-        history = read_history(tx, chain)
+        history = sample_history(tx, chain)
     model = DurationModel(chain, history, parallel_limits(chain, None, workspace.settings.spec.pools))
-    allowed: dict[str, float] = {}
-    for step, span in _time_allowed(workspace, chain, job, history.instances[-1].planned, now):
-        allowed[step] = min(span.total_seconds(), allowed.get(step, float("inf")))
+    allowed = time_allowed(workspace, chain, job, model.last, now)
     if within:
         allowed[WHOLE_RUN] = within.total_seconds()
     return Forecast(model, allowed, now, volume, growth)
@@ -87,9 +81,8 @@ def report_forecast(forecast: Forecast) -> ForecastReport:
         ForecastReport,
         forecast,
         chain=forecast.model.chain.name,
-        runs=len(forecast.model.measured),
-        volume_of=forecast.model.history.lead_step,
-        volume_now=forecast.baseline[1],
+        runs=len(forecast.model.runs),
+        volume_of=forecast.model.history.lead_step if forecast.model.volumes else None,
         seconds=forecast.duration.rounded(),
         steps=list(forecast.steps()),
         years=[YearForecast(day, volume, duration.rounded()) for day, volume, duration in forecast.years],
@@ -100,39 +93,51 @@ def report_forecast(forecast: Forecast) -> ForecastReport:
 
 
 def forecast_chart(forecast: Forecast, *, embedded: bool = False) -> str:
-    """Draw a forecast as SVG. The chart reaches to where the deadline breaks, unless that is far off."""
-    model = forecast.model
-    widest = max(forecast.volume, model.largest)
-    breaking = next((breach.likely.volume for breach in forecast.breaches if breach.step == WHOLE_RUN), None)
-    widest = max(widest, breaking) if breaking and breaking < 4 * widest else widest
-    volumes = [widest * 1.1 * max(index, 0.01) / _CURVE_POINTS for index in range(_CURVE_POINTS + 1)]
-    chart = GrowthChart(
-        title=f"{model.chain.name}: duration by volume",
-        volume_label=f"volume, as {model.history.lead_step} counts it",
-        runs=list(model.observed()),
-        curve=[(volume, *model.at(volume)) for volume in volumes],
-        target=(forecast.volume, forecast.duration.likely),
-        deadline=forecast.allowed.get(WHOLE_RUN),
-    )
+    """Draw a forecast as SVG: by volume or, if that has no known effect, by date."""
+    chart = _chart_by_date(forecast) if forecast.model.why_not_by_volume else _chart_by_volume(forecast)
     return as_svg(chart, embedded=embedded)
 
 
-def _time_allowed(
-    workspace: Workspace, chain: Chain, only_job: str | None, last_planned: datetime, now: datetime
-) -> Iterator[tuple[str, timedelta]]:
-    """Yield the time that each deadline leaves the next firings or, with no schedule, left the last run."""
-    jobs: list[str | None] = [only_job] if only_job else [*chain.spec.jobs]
-    for name in jobs or [None]:
-        times = list(_next_firings(workspace, chain.spec.jobs[name], now)) if name else []
-        for step, deadline in deadlines_of(chain, name).items():
-            for planned in times or [last_planned]:
-                if due := deadline.due(planned):
-                    yield step, due - planned
+def _chart_by_volume(forecast: Forecast) -> GrowthChart:
+    """Make a chart that reaches to where the deadline breaks, unless that is far off."""
+    model, target = forecast.model, forecast.volume or 1
+    widest = max(target, *model.volumes)
+    breaking = _likely_breach(forecast).volume
+    widest = max(widest, breaking) if breaking and breaking < 4 * widest else widest
+    volumes = [max(1, place) for place in _curve_places(forecast, widest)]
+    return GrowthChart(
+        title=f"{model.chain.name}: duration by volume",
+        axis=VolumeAxis(f"volume, as {model.history.lead_step} counts it"),
+        runs=[(volume, seconds) for _, volume, seconds in model.observed() if volume],
+        curve=[(volume, *forecast.duration_at(forecast.reaching(volume))) for volume in volumes],
+        target=(target, forecast.duration.likely),
+        deadline=forecast.allowed.get(WHOLE_RUN),
+    )
 
 
-def _next_firings(workspace: Workspace, job: Job, now: datetime) -> Iterator[datetime]:
-    origin, moment = ScheduleOrigin.of(workspace.zone(job), job.start, now), now
-    for _ in range(_FIRINGS_AHEAD):
-        if not (following := job.schedule and job.schedule.next_after(moment, origin)):
-            return
-        yield (moment := following)
+def _chart_by_date(forecast: Forecast) -> GrowthChart:
+    """Make a chart that reaches at least half as far ahead as back, and to a breach that is not far off."""
+    model, first, day = forecast.model, forecast.model.first, timedelta(days=1)
+    target = (forecast.target.moment - first) / day
+    widest = max(target, 1.5 * (model.last - first) / day)
+    if (breaking := _likely_breach(forecast).day) and (days := (breaking - first.date()).days) < 4 * widest:
+        widest = max(widest, days)
+    offsets = _curve_places(forecast, widest)
+    return GrowthChart(
+        title=f"{model.chain.name}: duration by date",
+        axis=DateAxis(first),
+        runs=[((planned - first) / day, seconds) for planned, _, seconds in model.observed()],
+        curve=[(days, *forecast.duration_at(Target(first + days * day))) for days in offsets],
+        target=(target, forecast.duration.likely),
+        deadline=forecast.allowed.get(WHOLE_RUN),
+    )
+
+
+def _curve_places(forecast: Forecast, widest: float) -> list[float]:
+    count = max(_MIN_POINTS, min(_MAX_POINTS, _MAX_STEPS_TIMES_POINTS // len(forecast.model.chain.steps)))
+    return [widest * 1.1 * index / count for index in range(count + 1)]
+
+
+def _likely_breach(forecast: Forecast) -> BreachPoint:
+    of_run = (breach.likely for breach in forecast.breaches if breach.step == WHOLE_RUN)
+    return next(of_run, BreachPoint(None, None))

@@ -13,7 +13,7 @@ from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.progress import ProgressListener, as_run_listener
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, build_run_request
-from chainflow.deadlines.history import ChainHistory, read_history
+from chainflow.deadlines.history import ChainHistory, sample_history
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind
 from chainflow.engine.launch.open import RunRequest
@@ -109,7 +109,7 @@ def _read_baseline(context: Context, chain: Chain, against: str | None) -> _Base
         run = find_run(tx, against) if against else next(iter(successes), None)
         if run and run.chain_name != chain.name:
             raise BadInput(f"run {run.id} is of {run.chain_name}. Name a run of {chain.name}.")
-        histories = {each.name: read_history(tx, each) for each in chain_tree(chain)}
+        histories = {each.name: sample_history(tx, each) for each in chain_tree(chain)}
         return _Baseline(read_outcome(tx, run) if run else None, histories)
 
 

@@ -1,15 +1,22 @@
 """Read past runs. Each query is bounded and follows an index, so the length of the history does not matter."""
 
+import heapq
+import random
 from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, bindparam, exists, func, select
 
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState
 from chainflow.store.schema.history import instances, run_steps, runs
 from chainflow.store.schema.rows import run_from_row
+
+_BETWEEN = select(runs.c.id, runs.c.planned_at).where(
+    runs.c.chain_name == bindparam("chain"), runs.c.id > bindparam("after"), runs.c.id < bindparam("before")
+)
+_FIRST_BETWEEN, _LAST_BETWEEN = (_BETWEEN.order_by(by).limit(1) for by in (runs.c.id, runs.c.id.desc()))
 
 
 class StepSummary(NamedTuple):
@@ -48,6 +55,39 @@ def runs_before(
     elif chain:
         query = query.where(runs.c.chain_name == chain)
     return [run_from_row(row) for row in tx.execute(query).mappings()]
+
+
+def with_ids(tx: Connection, run_ids: Collection[int]) -> list[RunRecord]:
+    query = select(runs).where(runs.c.id.in_(run_ids))
+    return [run_from_row(row) for row in tx.execute(query).mappings()] if run_ids else []
+
+
+def sample_before(tx: Connection, newest: RunRecord, count: int) -> list[RunRecord]:
+    """Return up to `count` earlier runs of the same chain, spread over all of its past.
+
+    The widest gap between the runs found so far is split again and again, with a look or two into the index.
+    """
+
+    def find(after: int, before: int, *, last: bool = False) -> tuple[int, datetime] | None:
+        values = {"chain": newest.chain_name, "after": after, "before": before}
+        row = tx.execute(_LAST_BETWEEN if last else _FIRST_BETWEEN, values).first()
+        return (row.id, row.planned_at) if row else None
+
+    if not (oldest := find(0, newest.id)):
+        return []
+    # Splitting off the middle keeps the sample from falling in step with the days of the week.
+    chance, found, gaps = random.Random(0), [oldest[0]], [(0.0, oldest, (newest.id, newest.planned_at))]
+    seconds, ids = abs((newest.planned_at - oldest[1]).total_seconds()) + 1, newest.id - oldest[0]
+    while gaps and len(found) < count:
+        _, low, high = heapq.heappop(gaps)
+        cut = low[0] + int((high[0] - low[0]) * chance.uniform(0.3, 0.7))
+        if middle := find(cut, high[0]) or find(low[0], cut + 1, last=True):
+            found.append(middle[0])
+            for start, end in ((low, middle), (middle, high)):
+                # Ids count too, since a backfill may lie between two runs of one day.
+                width = abs((end[1] - start[1]).total_seconds()) / seconds + (end[0] - start[0]) / ids / 4
+                heapq.heappush(gaps, (-width, start, end))
+    return with_ids(tx, found)
 
 
 def last_ended(tx: Connection, count: int) -> list[RunRecord]:

@@ -289,13 +289,17 @@ def test_the_prediction_alerts_before_any_tier_and_once(night):
 
 
 @pytest.mark.parametrize("head", ["notify: {slow: ops}", "deadline: {within: 9d, to: ops}"])
-def test_a_slow_step_is_noticed_once(night, head):
-    night.define(head)
+def test_a_slow_step_is_noticed_once_and_a_long_wait_never(night, head):
+    steps = "steps: {a: {run: sleep 60}, b: {wait: {event: b}}}\njobs: {j: {schedule: '@daily'}}"
+    file = night.project.chain(
+        f"{head}\n{steps}\nrules: ['TRUE -> START a, b', 'ALL(a, b) SUCCEEDED -> END']"
+    )
+    night.chain = Workspace(night.project.folder).chain(file)
     record_past(night, {"a": 3600, "b": 60})
     night.start()
     assert night.at("110m") == []
     assert night.at("130m") == [("ops", "warning", "c: step a is slow (run 4)")]
-    assert night.at("5h", "a") + night.at("301m", "b") == []
+    assert night.at("5h", "b") + night.at("301m") == []
 
 
 def record_past(night, past):
