@@ -49,7 +49,9 @@ _restart_options = combine(
         callback=parse_pairs,
         help="Give it this result, unexecuted.",
     ),
-    click.option("--again", is_flag=True, help="Redo the instance from nothing, even if it has succeeded."),
+    click.option(
+        "--again", is_flag=True, help="Redo it even if it has succeeded: from nothing, or as --from says."
+    ),
     waive_option,
 )
 
@@ -79,7 +81,8 @@ def run(target: str, **options: Any) -> None:
 def restart(run: str, **options: Any) -> None:
     """Go on from where a run failed, on today's definition.
 
-    Steps that succeeded are kept, and are not executed again.
+    Steps that succeeded are kept, and are not executed again. With --again --from STEP, it redoes a run that has
+    succeeded from that step on.
     """
     from chainflow.api.runs.start import build_restart_request
 

@@ -46,7 +46,9 @@ class StartRequest(ActionRequest, title="Start"):
     """Asks to start or restart a run, or only for its plan."""
 
     params: dict[str, str | bool | int | float] = {}
-    again: bool = Field(False, description="Redo the instance from nothing, even if it has succeeded.")
+    again: bool = Field(
+        False, description="Redo it even if it has succeeded: from nothing, or as from_steps says."
+    )
     from_steps: _Steps = Field([], description="For a restart: redo these too, and all after them.")
     redo: _Steps = Field([], description="Like from_steps, and allowed for a step marked `once`.")
     assume: dict[str, str] = Field(

@@ -14,6 +14,7 @@ from chainflow.engine.launch.identity import describe
 from chainflow.engine.launch.open import RunRequest, plan_needs, prepare
 from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.environment import utc_now
+from chainflow.protocols.errors import listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 
@@ -60,6 +61,8 @@ def plan_run(context: Context, request: RunRequest) -> RunPlan:
     chain, previous = request.chain, prepared.previous
     name = one_line(describe(chain.name, prepared.identity.values))
     action = f"restart run {previous.run_id} of {name}" if previous else f"run {name} from nothing"
+    if previous and prepared.is_redo_from_step:
+        action = f"redo run {previous.run_id} of {name} from {listing(request.overrides.from_steps)}"
     return RunPlan(
         chain=chain.name,
         instance=prepared.instance.id if prepared.instance else None,

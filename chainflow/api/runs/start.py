@@ -19,7 +19,7 @@ from chainflow.api.runs.report import RunReport, read_report, with_explanation
 from chainflow.api.runs.warnings import start_warnings
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.task_builder import TaskBuilder
-from chainflow.engine.launch import serial
+from chainflow.engine.launch import hints, serial
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.launch.verdict_cache import cached_verdict
 from chainflow.engine.runtime import repository
@@ -98,9 +98,7 @@ def build_restart_request(context: Context, reference: str | int, options: Start
     with context.read() as tx:
         named = find_run(tx, reference)
         if named.parent_id:
-            root = repository.root_of(tx, named).id
-            command = f"chainflow restart {root}{' --again' if options.again else ''}"
-            raise Refused(f"run {named.id} is nested in run {root}. Restart that: {command}")
+            raise Refused(hints.restart_outermost(tx, named, options.overrides, options.again))
         (last,) = runs.latest(tx, instance_id=named.instance_id)
         file = workspace.folder.root / definitions.file_of(tx, last.digest)
     is_in_place = file.is_file() and workspace.name_of(file) == last.chain_name

@@ -14,6 +14,7 @@ from chainflow.engine.launch.identity import describe, timestamps_of_now
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.repeated_rows import again_caveat
 from chainflow.engine.launch.replaced_files import replaced_files
+from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import Disposition
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.protocols.errors import listing
@@ -46,7 +47,17 @@ def start_warnings(
 
 
 def _in_order(prepared: PreparedRun, root: Path, particular: Iterable[str]) -> Iterator[str]:
-    return itertools.chain(prepared.warnings, list(particular), replaced_files(prepared, root))
+    return itertools.chain(
+        prepared.warnings, _lost_outputs(prepared), list(particular), replaced_files(prepared, root)
+    )
+
+
+def _lost_outputs(prepared: PreparedRun) -> Iterator[str]:
+    if (steps := prepared.request.start_at) and prepared.last and prepared.last.state is RunState.SUCCEEDED:
+        yield (
+            f"--start-at goes without the results and outputs of run {prepared.last.id}."
+            f" To keep them, write --from {steps[0]} in its place."
+        )
 
 
 def _restart_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
@@ -54,6 +65,9 @@ def _restart_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
     is_unchanged = last and last.digest == chain.digest and last.state is RunState.FAILED
     if is_unchanged and {entry.disposition for entry in prepared.plan.steps.values()} == {Disposition.KEPT}:
         yield "every earlier result is kept, so this may end as before. To redo a step, add --from STEP"
+    for step in divide(prepared.request.overrides, chain)[0].from_steps if prepared.is_redo_from_step else ():
+        if step not in prepared.plan.steps:
+            yield f"{step} did not run before, so --from redoes nothing there. It runs only if a rule starts it."
     for step, entry in prepared.plan.steps.items():
         wait, old = chain.steps[step].wait, prepared.plan.records.get(step)
         if wait and wait.event and old and old.output and prepared.plan.may_execute(step):
@@ -77,7 +91,7 @@ def _redone_needs(tx: Connection, prepared: PreparedRun, run: RunRecord) -> Iter
     ]:
         yield (
             f"{listing(redone)} has been redone since run {run.restart_of}, but its results of {listing(kept)} are"
-            " kept. If they used that, redo them with --from STEP."
+            f" kept. If they used that, redo them: chainflow restart {run.id} --again --from STEP"
         )
 
 

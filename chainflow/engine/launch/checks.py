@@ -14,6 +14,7 @@ from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import CanSucceed, PreviousRun, RestartPlan, plan_restart
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
+from chainflow.protocols.states import RunState
 from chainflow.store.queries import definitions, instances, runs
 
 PROOF_SECONDS = 5
@@ -21,7 +22,8 @@ PROOF_SECONDS = 5
 
 def read_previous_run(tx: Connection, run: RunRecord, chain: Chain) -> PreviousRun:
     pinned = chain if run.digest == chain.digest else definitions.pinned(tx, run.digest)
-    return PreviousRun(run.id, pinned, runs.steps_of(tx, run.id), run.options.start_at)
+    has_succeeded = run.state is RunState.SUCCEEDED
+    return PreviousRun(run.id, pinned, runs.steps_of(tx, run.id), run.options.start_at, has_succeeded)
 
 
 def plan_run(
@@ -49,19 +51,15 @@ def limit_refusals(
     chain: Chain,
     instance: InstanceRecord | None,
     plan: RestartPlan,
-    overrides: RestartOverrides,
     path: str = "",
 ) -> list[str]:
-    """Return each `restartable` or `start_limit` that forbids the plan, with the way round it."""
+    """Return each `restartable` or `start_limit` that forbids the plan."""
     if instance is None:
         return []
-    _, inside = divide(overrides, chain)
     found = _over_limits(tx, chain, instance, plan, path) if plan.records else []
     for step, child_plan in plan.nested.items():
         child, child_instance = chain.children[step], nested_instance(tx, chain, instance, step)
-        found += limit_refusals(
-            tx, child, child_instance, child_plan, inside.get(step, RestartOverrides()), f"{path}{step}."
-        )
+        found += limit_refusals(tx, child, child_instance, child_plan, f"{path}{step}.")
     return found
 
 
@@ -73,7 +71,6 @@ def refuse_if_any(found: list[str]) -> None:
 def _over_limits(
     tx: Connection, chain: Chain, instance: InstanceRecord, plan: RestartPlan, path: str
 ) -> list[str]:
-    way_out = "To begin from nothing, add --again; to give it up, use chainflow abandon."
     # One that ended while it waited for its needs has not been a try.
     run_ids = [
         run.id
@@ -81,13 +78,15 @@ def _over_limits(
         if run.generation == instance.generation and (run.started_at or not chain.spec.needs)
     ]
     if run_ids and not chain.spec.restartable:
-        return [f"{chain.name} says 'restartable: false'. {way_out}"]
+        return [f"{chain.name} says 'restartable: false'."]
+    if instance.outcome and not instance.parent_id:  # A redo from a step begins the count anew.
+        return []
     if chain.spec.start_limit and len(run_ids) >= chain.spec.start_limit:
-        return [f"{chain.name} has reached its start_limit of {chain.spec.start_limit}. {way_out}"]
+        return [f"{chain.name} has reached its start_limit of {chain.spec.start_limit}."]
     limits = {n: s.start_limit for n, s in chain.steps.items() if s.start_limit and plan.may_execute(n)}
     tried = runs.runs_with_attempts(tx, run_ids) if limits else {}
     return [
-        f"{path}{step} has reached its start_limit of {limit}. {way_out}"
+        f"{path}{step} has reached its start_limit of {limit}."
         for step, limit in limits.items()
         if len(tried.get(step, ())) >= limit
     ]
@@ -99,7 +98,12 @@ def _nested_history(
     instance = parent and instances.find(tx, child.name, nested_identity(parent.id, step).key)
     resumes = step in plan.steps and plan.steps[step].resumes
     if instance and resumes and instance.generation == plan.records[step].epoch:
-        return instance, read_previous_run(tx, runs.latest(tx, instance_id=instance.id)[0], child)
+        if not (found := runs.latest(tx, instance_id=instance.id)):
+            raise Refused(
+                f"the results inside {step} have been purged, so none of them can be kept."
+                f" To redo all of it, name {step} itself, and no step inside it."
+            )
+        return instance, read_previous_run(tx, found[0], child)
     return instance, None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -16,6 +17,25 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
 from chainflow.protocols.secrets import may_stand_for
 from chainflow.store.queries import definitions, instances, runs
+
+
+class Repeat(NamedTuple):
+    """A `once` step that a run could execute a second time."""
+
+    # As the outermost chain spells it.
+    step: str
+    # What shows that it may have been executed.
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.step} is marked 'once', and {self.evidence}"
+
+    @property
+    def refusal(self) -> str:
+        return (
+            f"{self}. Find out whether it took effect. To go on without it, add --assume {self.step}=SUCCEEDED"
+            f" (or =FAILED); to execute it, add --redo {self.step}"
+        )
 
 
 @dataclass(frozen=True)
@@ -55,8 +75,8 @@ class PlannedStart:
     inherited: PastRuns = field(default_factory=PastRuns)
 
 
-def refusal_reasons(tx: Connection, start: PlannedStart) -> Iterator[str]:
-    """Name each `once` step that the plan could repeat, here or in a nested chain, with the ways round it."""
+def find_repeats(tx: Connection, start: PlannedStart) -> Iterator[Repeat]:
+    """Yield each `once` step that the plan could repeat, here or in a nested chain."""
     past = start.inherited + _own_runs(tx, start.instance)
     if _has_once_steps(start.chain):
         past += _runs_alone(tx, start) if start.parent else _nested_runs(tx, start)
@@ -74,7 +94,7 @@ def refusal_reasons(tx: Connection, start: PlannedStart) -> Iterator[str]:
             path=f"{start.path}{step}.",
             inherited=_runs_inside(tx, past, start, step),
         )
-        yield from refusal_reasons(tx, nested)
+        yield from find_repeats(tx, nested)
 
 
 def nested_instance(tx: Connection, chain: Chain, parent: InstanceRecord, step: str) -> InstanceRecord | None:
@@ -87,8 +107,8 @@ def nested_instance(tx: Connection, chain: Chain, parent: InstanceRecord, step: 
     return instances.find(tx, child.name, nested_identity(parent.id, step).key) or next(renamed, None)
 
 
-def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Sequence[str]) -> Iterator[str]:
-    """Yield a refusal for each step that could be repeated, if it is `once` today or was in an earlier run."""
+def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Sequence[str]) -> Iterator[Repeat]:
+    """Yield each step that could be repeated, if it is `once` today or was in an earlier run."""
     chain, path, by_id = start.chain, start.path, {run.id: run for run in (*past.own, *past.elsewhere)}
     digests = {run.digest for run in by_id.values()} - {chain.digest}
     versions = [chain, *(definitions.pinned(tx, digest) for digest in digests)]
@@ -127,11 +147,7 @@ def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Seque
             and step not in allowed
             and (why := may_have_run(step))
         ):
-            yield (
-                f"{path}{step} is marked 'once', and {why}. Find out whether it took effect."
-                f" To go on without it, add --assume {path}{step}=SUCCEEDED (or =FAILED);"
-                f" to execute it, add --redo {path}{step}"
-            )
+            yield Repeat(path + step, why)
 
 
 def _own_runs(tx: Connection, instance: InstanceRecord | None) -> PastRuns:

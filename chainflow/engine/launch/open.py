@@ -11,11 +11,11 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
 from chainflow.engine.deadlines import registration
-from chainflow.engine.launch import checks, once, repeated_rows
+from chainflow.engine.launch import checks, hints, once, repeated_rows
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import Identity, describe, identify, nested_identity
 from chainflow.engine.needs import opening, requirements, waiting, waivers
-from chainflow.engine.restart.initial_steps import planned_steps
+from chainflow.engine.restart.initial_steps import keep_once_outputs, planned_steps
 from chainflow.engine.restart.overrides import with_unused
 from chainflow.engine.restart.plan import Disposition, PreviousRun, RestartPlan
 from chainflow.engine.runtime.ownership import is_driven
@@ -83,12 +83,19 @@ class PreparedRun:
     params: Mapping[str, Value]
     instance: InstanceRecord | None
     last: RunRecord | None
-    # Set if this is a restart.
+    # Set if this is a restart, or a redo from a step.
     previous: PreviousRun | None
     plan: RestartPlan
+    # Each of these is among the reasons to refuse it.
+    repeats: list[once.Repeat]
     refusal_reasons: list[str]
     # Of rows that it would insert a second time.
     warnings: list[str]
+
+    @property
+    def is_redo_from_step(self) -> bool:
+        """Tell whether this keeps results of a success. It is new work all the same, with new idempotency keys."""
+        return bool(self.previous and self.previous.has_succeeded and not self.request.parent)
 
 
 def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
@@ -113,23 +120,21 @@ def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
             request, planned=last.planned, job=request.job or last.job_name, overrides=overrides
         )
         params = bind(chain.spec.params, {**request.given, **same}, request.planned)
-    _check_overrides(request, previous)
+    _check_overrides(tx, request, previous)
     plan = checks.plan_run(tx, chain, instance, previous, request.overrides)
     parent, path = (request.parent.chain, request.parent.path) if request.parent else (None, "")
     # A firing whose planned time joins the identity is other work than any start with the same parameters.
     known = None if "(job)" in identity.values else params
     start = once.PlannedStart(chain, instance, known, request.planned, plan, request.overrides, parent, path)
-    reasons = [
-        *once.refusal_reasons(tx, start),
-        *checks.limit_refusals(tx, chain, instance, plan, request.overrides, path),
-    ]
+    repeats = list(once.find_repeats(tx, start))
+    reasons = [repeat.refusal for repeat in repeats]
     today = BoundChain(chain, params, request.planned, request.workspace)
-    if instance and any("--again" in reason for reason in reasons):
-        caveat = repeated_rows.again_caveat(tx, today, instance)
-        reasons = [reason.replace("add --again", f"add --again{caveat}") for reason in reasons]
+    if instance and (limits := checks.limit_refusals(tx, chain, instance, plan, path)):
+        way_out = hints.past_a_limit(tx, today, instance, request.overrides, request.again)
+        reasons += [f"{limit} {way_out}" for limit in limits]
     plan, refusals, warnings = repeated_rows.review(tx, today, instance, previous, plan, request.overrides)
     return PreparedRun(
-        request, identity, params, instance, last, previous, plan, reasons + refusals, warnings
+        request, identity, params, instance, last, previous, plan, repeats, reasons + refusals, warnings
     )
 
 
@@ -165,7 +170,10 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
         parent_step=request.parent.step if request.parent else None,
         created_at=now,
     )
-    runs.add(tx, run, planned_steps(request.chain, prepared.plan, previous, request.overrides, start_at))
+    steps = planned_steps(request.chain, prepared.plan, previous, request.overrides, start_at)
+    if last and not previous and request.overrides.assume:
+        keep_once_outputs(request.chain, steps, runs.steps_of(tx, last.id))
+    runs.add(tx, run, steps)
     waived = waivers.audit_entries(run, needs.new_waivers, request.user, request.reason, now)
     audit_log.write(tx, [*_audit(prepared, run), *waived])
     opening.on_run_opened(tx, run, request.chain, instance, needs, now)
@@ -244,22 +252,31 @@ def _is_restart(
             )
     elif last and last.state is RunState.QUEUED and not last.driver_id:
         raise Refused(f"{name} is waiting for a scheduler{run}. To run it here: chainflow resume {last.id}")
-    if instance.outcome and not request.again:
+    has_results = bool(last and last.state is RunState.SUCCEEDED)
+    keeps_results = bool(request.overrides.from_steps)
+    if instance.outcome and (not request.again or (keeps_results and not has_results)):
         past = "has already succeeded" if instance.outcome == RunState.SUCCEEDED else "was abandoned"
         today = BoundChain(request.chain, {}, request.planned, request.workspace)
-        caveat = repeated_rows.again_caveat(tx, today, instance)
-        raise Refused(f"{name} {past}{run}. To redo it from nothing, add --again{caveat}")
-    return not request.again
+        way_out = (
+            hints.redo_from_step(request.overrides, request.start_at)
+            if has_results and (keeps_results or request.overrides.redo or request.start_at)
+            else hints.redo_from_nothing(tx, today, instance, request.overrides, request.again)
+        )
+        raise Refused(f"{name} {past}{run}. {way_out}")
+    return keeps_results or not request.again
 
 
-def _check_overrides(request: RunRequest, previous: PreviousRun | None) -> None:
+def _check_overrides(tx: Connection, request: RunRequest, previous: PreviousRun | None) -> None:
+    if request.start_at and previous and request.overrides.from_steps:
+        raise BadInput("--from keeps the earlier results, and --start-at goes without them. Leave one out.")
     if request.start_at and previous:
         raise BadInput(
             f"this restarts run {previous.run_id}, which goes on from where it failed. To go further back,"
             " use --from STEP; to begin anew at a step, add --again, which writes rows again."
         )
     if request.overrides.from_steps and not previous and not request.parent:
-        raise BadInput("--from is for a restart, and this run begins from nothing. Did you mean --start-at?")
+        way_out = hints.from_step_of_new_instance(tx, request.chain, request.overrides)
+        raise BadInput(f"--from keeps the results of an earlier run, and this is a new instance. {way_out}")
 
 
 def _open_instance(tx: Connection, prepared: PreparedRun) -> InstanceRecord:
@@ -278,7 +295,8 @@ def _open_instance(tx: Connection, prepared: PreparedRun) -> InstanceRecord:
         instances.add(tx, instance)
     else:
         instance.business_date = business_date
-        instances.reopen(tx, instance, instance.generation if prepared.previous else generation)
+        goes_on = prepared.previous and not prepared.is_redo_from_step
+        instances.reopen(tx, instance, instance.generation if goes_on else generation)
     return instance
 
 
@@ -298,7 +316,8 @@ def _audit(prepared: PreparedRun, run: RunRecord) -> list[LogEntry]:
     request = prepared.request
     words = [*request.overrides.as_flags(), *(f"--start-at {step}" for step in request.start_at)]
     if prepared.previous:
-        operation, words = "RESTART", [f"of run {prepared.previous.run_id}", *words]
+        operation = "AGAIN" if prepared.is_redo_from_step else "RESTART"
+        words = [f"of run {prepared.previous.run_id}", *words]
     else:
         operation = "AGAIN" if prepared.instance else "REQUEST"
     info = "; ".join(filter(None, [" ".join(words), request.reason]))

@@ -36,11 +36,11 @@ def replaced_files(prepared: PreparedRun, root: Path) -> Iterator[str]:
         new = [name for name in _matches_now(prepared, path, root) if name not in seen]
         if changed or new:
             names = revealer.revealed.mask(listing(changed + new))
-            redo = shlex.join(["chainflow", "restart", str(run_id), "--from", path])
+            # With --again it holds whether this run fails or succeeds.
+            redo = shlex.join(["chainflow", "restart", str(run_id), "--from", path, "--again"])
             yield (
                 f"{path} is kept, but {names} changed or came after that wait had ended, so steps"
                 f" that are kept have used the old files. To redo the wait and all after it: {redo}"
-                " (or --again, once the instance has succeeded)"
             )
 
 

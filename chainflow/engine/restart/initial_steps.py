@@ -59,6 +59,14 @@ def planned_steps(
     return [*steps.values(), *parts]
 
 
+def keep_once_outputs(chain: Chain, steps: Sequence[StepRecord], earlier: Sequence[StepRecord]) -> None:
+    """Give each assumed `once` step of a run from nothing its earlier output, since what it did still stands."""
+    outputs = {chain.names.find(step.name): step.output for step in earlier}
+    for step in steps:
+        if step.pending_result and chain.steps[step.name].once:
+            step.output = outputs.get(step.name)
+
+
 def _fresh(name: str, position: int, step: Step) -> StepRecord:
     return StepRecord(
         name=name,

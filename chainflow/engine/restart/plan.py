@@ -12,7 +12,7 @@ from chainflow.protocols.records import RestartOverrides, StepRecord
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.rules.decide import apply, decide
 from chainflow.rules.snapshot import Snapshot
-from chainflow.rules.syntax import Start, outside_facts
+from chainflow.rules.syntax import Start, Stop, outside_facts
 
 # Whether some run that begins with these results ends with code 0. None if that is not known.
 CanSucceed = Callable[[Sequence[Completion]], bool | None]
@@ -43,6 +43,7 @@ class PreviousRun:
     chain: Chain
     steps: Sequence[StepRecord]
     start_at: Sequence[str] = ()
+    has_succeeded: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,11 @@ def plan_restart(
         name for name in before.steps if before.is_unfinished(name) and name not in (*redone, *settled)
     ]
     handled = _handled_failures(before, unfinished, {*redone, *overruled}, can_succeed)
+    if previous.has_succeeded:
+        tolerated = filter(before.is_tolerated, unfinished)
+        handled = {
+            name: f"{before.why_unfinished(name)}, but the run succeeded" for name in tolerated
+        } | handled
     redone |= {
         name: StepPlan(Disposition.REDONE, before.why_unfinished(name), resumes=True)
         for name in unfinished
@@ -139,6 +145,7 @@ class _PreviousSteps:
             n: (completion_order(s), result) for n, s in self.steps.items() if (result := s.result)
         }
         started_after = {name: step.started_after for name, step in self.steps.items()}
+        self._rules = previous.chain.rule_set.rules
         self.causality = CausalityGraph(previous.chain.rule_set, self.results, started_after)
 
     def among(self, todays_names: Iterable[str]) -> list[str]:
@@ -153,6 +160,14 @@ class _PreviousSteps:
 
     def has_succeeded(self, name: str) -> bool:
         return (status := self.status(name)) is not None and status.state is StepState.SUCCEEDED
+
+    def is_tolerated(self, name: str) -> bool:
+        """Tell whether a run that succeeded went on from this step's result. One that the rules cut short has none."""
+        if (status := self.status(name)) and status.state is StepState.FAILED:
+            return True
+        actions = (rule.action for rule in self._rules)
+        is_stopped_by_rule = any(isinstance(action, Stop) and name in action.steps for action in actions)
+        return bool(status and self.causality.started_by(name)) and not is_stopped_by_rule
 
     def why_kept(self, name: str) -> str:
         step = self.steps[name]

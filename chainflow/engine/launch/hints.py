@@ -1,0 +1,82 @@
+"""Word the way out of a refusal to run an instance again. Each goes by the options given, so that it works as told."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from chainflow.definitions.chain import Chain
+from chainflow.engine.launch.chunk_history import BoundChain
+from chainflow.engine.launch.repeated_rows import again_caveat
+from chainflow.notify.notice import command_line
+from chainflow.protocols.errors import listing
+from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
+from chainflow.protocols.states import RunState
+from chainflow.store.queries import instances, runs
+
+
+def redo_from_step(overrides: RestartOverrides, start_at: Sequence[str]) -> str:
+    """Say how to redo a part of an instance that has succeeded, for somebody who has named a step."""
+    steps = overrides.from_steps or overrides.redo or start_at
+    flags = " ".join(["--again", *([] if overrides.from_steps else RestartOverrides(steps).as_flags())])
+    instead = ", and leave out --start-at" if start_at else ""
+    return f"To redo it from {listing(steps)} on, keeping the earlier results, add {flags}{instead}"
+
+
+def redo_from_nothing(
+    tx: Connection, today: BoundChain, instance: InstanceRecord, overrides: RestartOverrides, again: bool
+) -> str:
+    """Say how to redo a finished instance. --from cannot keep the results of one that was abandoned or purged."""
+    lost = (
+        "Its results have been purged. "
+        if overrides.from_steps and instance.outcome == RunState.SUCCEEDED
+        else ""
+    )
+    return f"{lost}To redo it from nothing, {_from_nothing(tx, today, instance, overrides, again)}"
+
+
+def past_a_limit(
+    tx: Connection, today: BoundChain, instance: InstanceRecord, overrides: RestartOverrides, again: bool
+) -> str:
+    give_up = "" if instance.outcome else "; to give it up, use chainflow abandon"
+    return f"To begin from nothing, {_from_nothing(tx, today, instance, overrides, again)}{give_up}."
+
+
+def from_step_of_new_instance(tx: Connection, chain: Chain, overrides: RestartOverrides) -> str:
+    """Say what may have been meant by --from on a start that has no earlier run."""
+    start_at = "To begin at a step, with no earlier results, use --start-at."
+    if not (found := runs.latest(tx, chain_name=chain.name, parent_id=None)):
+        return start_at
+    command = _restart_command(tx, found[0], overrides, again=False)
+    return f"For the chain's latest run: {command}\n{start_at}"
+
+
+def restart_outermost(tx: Connection, nested: RunRecord, overrides: RestartOverrides, again: bool) -> str:
+    """Say how to do through the outermost run what was asked of one that is nested in it."""
+    root, path = nested, ""
+    while root.parent_id and (parent := runs.get(tx, root.parent_id)):
+        root, path = parent, f"{root.parent_step}.{path}"
+    inside = RestartOverrides(
+        [path + step for step in overrides.from_steps],
+        [path + step for step in overrides.redo],
+        {path + step: result for step, result in overrides.assume.items()},
+    )
+    if instances.get(tx, root.instance_id).outcome == RunState.SUCCEEDED and not inside.from_steps:
+        inside = replace(inside, from_steps=[path[:-1]] if again or not inside.redo else inside.redo)
+    return f"run {nested.id} is nested in run {root.id}. Restart that: {_restart_command(tx, root, inside, again)}"
+
+
+def _restart_command(tx: Connection, run: RunRecord, overrides: RestartOverrides, again: bool) -> str:
+    outcome = instances.get(tx, run.instance_id).outcome
+    if outcome == instances.ABANDONED:
+        overrides = replace(overrides, from_steps=())
+    words = (word for flag in overrides.as_flags() for word in flag.split(" ", 1))
+    return command_line("restart", run.id, *(["--again"] if again or outcome else []), *words)
+
+
+def _from_nothing(
+    tx: Connection, today: BoundChain, instance: InstanceRecord, overrides: RestartOverrides, again: bool
+) -> str:
+    changes = ["leave out --from"] if overrides.from_steps else []
+    changes += [] if again else ["add --again"]
+    return " and ".join(changes) + again_caveat(tx, today, instance)
