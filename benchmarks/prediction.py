@@ -28,7 +28,7 @@ from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 EXAMPLES = Path(__file__).parent.parent / "chains"
-SHARES = (0.25, 0.5, 0.75)
+SHARES = (0.25, 0.5, 0.75, 0.9)
 FIRST_RUNS = 3
 
 

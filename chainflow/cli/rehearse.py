@@ -21,9 +21,9 @@ from chainflow.cli.options import api_context, format_option, params_option, wor
 def rehearse(target: str, output: str, **options: Any) -> None:
     """Run a chain on a copy of its data.
 
-    It compares outcomes, counters, tables and times with the latest real run that succeeded, and sends no
-    notification. It is refused while a connection cannot be cloned and has no stand-in, or a command or a Python
-    step does not say `rehearse: safe`, `rehearse: skip`, or what to run instead.
+    It compares outcomes, counters, outputs, tables, files and times with the latest real run that succeeded, checks
+    the deadlines, and sends no notification. It is refused while a connection cannot be cloned and has no stand-in,
+    or a command or a Python step does not say `rehearse: safe`, `rehearse: skip`, or what to run instead.
     """
     from chainflow.api.chains import rehearse as api
     from chainflow.cli.render import progress, rehearsal

@@ -8,8 +8,8 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -18,10 +18,13 @@ from psycopg.conninfo import make_conninfo
 from sqlalchemy import URL
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
+from chainflow.connections.clone_locks import LOCK_WAIT_SECONDS
 from chainflow.connections.locations import CONNECT_SECONDS
+from chainflow.connections.postgres_locks import POLL_SECONDS, DumpGuard
 from chainflow.protocols.errors import ChainflowError
 
 PREFIX = "chainflow_rehearsal_"
+_DUMP_LOCK_MILLISECONDS = 15_000
 _LEFT_OUT = ("owner", "privileges", "comments", "tablespaces", "publications", "subscriptions")
 _EXTERNAL_LINKS = """
     SELECT 'the foreign server ' || srvname FROM pg_foreign_server
@@ -58,9 +61,16 @@ class PostgresCloner:
         with self._session() as real:
             return [name for (name,) in real.execute(_EXTERNAL_LINKS)]
 
+    def wait_until_free(self, report_progress: Callable[[str], None]) -> None:
+        """Wait a short while for the locks that would hold a dump up. Raises DatabaseInUse."""
+        with self._session() as real:
+            DumpGuard(real, self.clone_name).wait_until_free(report_progress)
+
     def routines(self) -> list[tuple[str, str]]:
         """Return the name and the source of each of the user's own functions and procedures."""
         with self._session() as real:
+            # Showing a routine's body may need a lock on the tables in it.
+            real.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
             return real.execute(_ROUTINES).fetchall()
 
     def clone(self) -> URL:
@@ -75,11 +85,11 @@ class PostgresCloner:
             for (setting,) in real.execute(_OWN_SETTINGS).fetchall():
                 copy_setting = sql.SQL("ALTER DATABASE {} SET {} FROM CURRENT")
                 real.execute(copy_setting.format(name, sql.Identifier(setting)))
-        with self._session(dbname=self.clone_name) as clone:
+        with self._session(dbname=self.clone_name) as clone, self._session() as real:
             # A connection pooler may send every name to one database.
             if clone.execute("SELECT current_database()").fetchone() != (self.clone_name,):
                 raise CannotClone("its address leads to one database, whichever is asked for")
-            self._fill_clone()
+            self._fill_clone(DumpGuard(real, self.clone_name))
             # A dump holds no statistics, and without them queries are planned unlike the real ones.
             clone.execute("ANALYZE")
         return self._url.difference_update_query(["dbname"]).set(database=self.clone_name)
@@ -97,13 +107,16 @@ class PostgresCloner:
         except psycopg.Error as error:
             raise CannotClone(str(error).strip().partition("\n")[0]) from None
 
-    def _fill_clone(self) -> None:
+    def _fill_clone(self, guard: DumpGuard) -> None:
         # The password stays off the command line, which other users can read.
         arguments = dict(self._arguments)
         password = arguments.pop("password", None)
         env = os.environ | ({"PGPASSWORD": password} if password else {})
-        source, target = make_conninfo(**arguments), make_conninfo(**arguments | {"dbname": self.clone_name})
+        source = make_conninfo(**arguments | {"application_name": self.clone_name})
+        target = make_conninfo(**arguments | {"dbname": self.clone_name})
         dump = ["pg_dump", "--no-password", "--format=custom", "--compress=0", "--dbname", source]
+        # The server keeps to this even if we are killed.
+        dump.append(f"--lock-wait-timeout={_DUMP_LOCK_MILLISECONDS}")
         restore = ["pg_restore", "--no-password", "--exit-on-error", "--dbname", target]
         with tempfile.TemporaryFile() as errors, ExitStack() as running:
 
@@ -112,10 +125,15 @@ class PostgresCloner:
                 running.callback(process.kill)
                 return process
 
+            running.callback(guard.end_dump)
             dumping = start(dump, stdout=subprocess.PIPE)
             restoring = start([*restore, *(f"--no-{kind}" for kind in _LEFT_OUT)], stdin=dumping.stdout)
             assert dumping.stdout is not None
             dumping.stdout.close()
+            while dumping.poll() is None:
+                guard.check()
+                with suppress(subprocess.TimeoutExpired):
+                    dumping.wait(POLL_SECONDS)
             if restoring.wait() or dumping.wait():
                 errors.seek(0)
                 raise CannotClone(errors.readline().decode(errors="replace").strip() or "the copy broke off")

@@ -1,10 +1,9 @@
 """Copy a SQLite database that may be in use, and leave it as it was."""
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-
-from chainflow.connections.databases import SQLITE_BUSY_SECONDS
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _HEADER = b"SQLite format 3\0"
@@ -21,16 +20,21 @@ def is_side_file(file: Path) -> bool:
     return file.name.endswith(SIDE_FILES) and is_database(file.parent / file.name.rpartition("-")[0])
 
 
-def clone(source: Path, target: Path) -> None:
-    """Copy one snapshot, including what is committed in the write-ahead log. Raises sqlite3.Error."""
+def clone(source: Path, target: Path, on_locked: Callable[[], None]) -> None:
+    """Copy one snapshot, including what is committed in the write-ahead log. Raises sqlite3.Error.
+
+    While a writer keeps it locked, `on_locked` is called twice a second, and may raise to give up.
+    """
     # The last connection that may write folds a log into the database; one that may not leaves a new log behind.
     has_log = any(Path(f"{source}{end}").exists() for end in SIDE_FILES)
     uri = f"{source.as_uri()}?mode={'ro' if has_log else 'rw'}"
-    waits = iter(range(SQLITE_BUSY_SECONDS))
 
-    def give_up_in_time(status: int, *_: int) -> None:
-        if status != sqlite3.SQLITE_DONE and next(waits, None) is None:
-            raise sqlite3.OperationalError("another program keeps it locked")
+    def on_step(status: int, *_: int) -> None:
+        if status != sqlite3.SQLITE_DONE:
+            on_locked()
 
-    with closing(sqlite3.connect(uri, uri=True, timeout=1)) as real, closing(sqlite3.connect(target)) as copy:
-        real.backup(copy, progress=give_up_in_time, sleep=0)
+    with (
+        closing(sqlite3.connect(uri, uri=True, timeout=0.5)) as real,
+        closing(sqlite3.connect(target)) as copy,
+    ):
+        real.backup(copy, progress=on_step, sleep=0)

@@ -1,8 +1,11 @@
 """Compare each rehearsed step with the same step of a real run, and with its forecast."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -37,7 +40,11 @@ class StepOutcome:
     @property
     def serial_seconds(self) -> float | None:
         """Return how long the step would have taken had its parts run one after another."""
-        return sum(_seconds(part) or 0 for part in self.parts) if self.parts else self.seconds
+        return sum(self.part_seconds) if self.parts else self.seconds
+
+    @property
+    def part_seconds(self) -> list[float]:
+        return [_seconds(part) or 0 for part in self.parts]
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,19 @@ class RunOutcome:
 
     run: RunRecord
     steps: Mapping[str, StepOutcome]
+
+    @cached_property
+    def volumes(self) -> dict[str, int | None]:
+        return {each.record.name: volume_of(each.record.counters) for each in self.steps.values()}
+
+
+class OutputChange(NamedTuple):
+    """This is a value in a step's output that differs from the real step's. One that is absent is None."""
+
+    # The keys that lead to it, joined by dots. Empty for the whole output.
+    key: str
+    real: Any
+    rehearsed: Any
 
 
 @dataclass(frozen=True)
@@ -63,6 +83,7 @@ class StepComparison:
     forecast: Estimate | None
     # What running it again changed. None if it was not run again.
     repeat: list[str] | None
+    output_changes: list[OutputChange]
 
     @property
     def fits_forecast(self) -> bool | None:
@@ -98,13 +119,15 @@ class Measurements:
     repeats: Mapping[AttemptKey, list[str]]
     # Parts ran one at a time, so a step that has them took longer by the clock than it will.
     was_serial: bool
+    # The real place of each folder of the copy, since a path that differs only in that is the same.
+    real_folders: Mapping[str, str] = field(default_factory=dict)
 
     def compare(
         self, chain: Chain, rehearsed: RunOutcome, real: RunOutcome | None, prefix: str = ""
     ) -> Iterator[StepComparison]:
         """Yield a comparison for each step of the real chain, and of the chains nested in it."""
-        volumes = {each.record.name: volume_of(each.record.counters) for each in rehearsed.steps.values()}
-        history = self.histories.get(chain.name)
+        # The copied data is that of the real run's day, whichever day of the week it is now.
+        history, planned = self.histories.get(chain.name), (real or rehearsed).run.planned
         for name, step in chain.steps.items():
             trial, actual = (
                 rehearsed.steps[name.casefold()],
@@ -112,11 +135,8 @@ class Measurements:
             )
             keys = [AttemptKey(rehearsed.run.id, each.name) for each in trial.parts or [trial.record]]
             # A nested chain is judged by its steps, and a wait's time is not its own.
-            is_timed = (
-                mode_of(step) is StepMode.ITSELF
-                and step.handler not in ("nested", "wait")
-                and _is_timeable(trial)
-            )
+            is_real_work = mode_of(step) is StepMode.ITSELF and step.handler not in ("nested", "wait")
+            is_timed = is_real_work and _is_timeable(trial)
             has_forecast = is_timed and not (self.was_serial and trial.parts)
             repeats = [self.repeats[key] for key in keys if key in self.repeats]
             yield StepComparison(
@@ -126,15 +146,26 @@ class Measurements:
                 real=actual,
                 peak_bytes=max(self.peaks.get(key, 0) for key in keys) or None,
                 slowdown=self._slowdown(trial, actual) if is_timed and actual else None,
-                forecast=history.expected(name, rehearsed.run.planned, volumes)
+                forecast=history.expected(name, planned, rehearsed.volumes)
                 if history and has_forecast
                 else None,
                 # The first part that shows it says enough.
                 repeat=next(filter(None, repeats), []) if repeats else None,
+                output_changes=self._output_changes(trial.record, actual.record)
+                if is_real_work and actual
+                else [],
             )
             if trial.nested:
                 inner = actual.nested if actual else None
                 yield from self.compare(chain.children[name], trial.nested, inner, f"{prefix}{name}.")
+
+    def _output_changes(self, trial: StepRecord, actual: StepRecord) -> list[OutputChange]:
+        if not all(each.state is StepState.SUCCEEDED and not each.skip for each in (trial, actual)):
+            return []
+        text = json.dumps(trial.output)
+        for copy, real in self.real_folders.items():
+            text = text.replace(json.dumps(copy)[1:-1], json.dumps(real)[1:-1])
+        return list(_changes(json.loads(json.dumps(actual.output)), json.loads(text)))
 
     def _slowdown(self, trial: StepOutcome, actual: StepOutcome) -> float | None:
         seconds, before = (
@@ -145,6 +176,17 @@ class Measurements:
         volume, volume_before = volume_of(trial.record.counters), volume_of(actual.record.counters)
         expected = before * (max(1, volume / volume_before) if volume and volume_before else 1)
         return seconds / expected if seconds > SLOWDOWN_FACTOR * expected + SLOWDOWN_MARGIN_SECONDS else None
+
+
+def _changes(real: Any, rehearsed: Any, keys: tuple[str, ...] = ()) -> Iterator[OutputChange]:
+    if isinstance(real, dict) and isinstance(rehearsed, dict):
+        for key in {**rehearsed, **real}:
+            yield from _changes(real.get(key), rehearsed.get(key), (*keys, key))
+    elif isinstance(real, list) and isinstance(rehearsed, list) and len(real) == len(rehearsed):
+        for index, (old, new) in enumerate(zip(real, rehearsed, strict=True)):
+            yield from _changes(old, new, (*keys, str(index)))
+    elif real != rehearsed:
+        yield OutputChange(".".join(keys), real, rehearsed)
 
 
 def _is_timeable(result: StepOutcome) -> bool:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from sqlalchemy import URL
 
+from chainflow.connections.clone_locks import DatabaseInUse
 from chainflow.connections.locations import is_same_database, read_partial_url, read_url, sqlite_file
 from chainflow.connections.secrets import REFERENCE
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused, listing, suggest
@@ -24,10 +25,17 @@ if TYPE_CHECKING:
 class Isolation:
     """This decides what replaces each connection, and refuses whatever could still reach real data."""
 
-    def __init__(self, plan: RehearsalPlan, connections: Mapping[str, str], real: Folder) -> None:
+    def __init__(
+        self,
+        plan: RehearsalPlan,
+        connections: Mapping[str, str],
+        real: Folder,
+        report_progress: Callable[[str], None],
+    ) -> None:
         """Inspect the connections without changing anything. Go no further if there are `refusals`."""
         self._plan = plan
         self._real = real
+        self._report_progress = report_progress
         self._known = {name: read_partial_url(text, real.root) for name, text in connections.items()}
         # SQLite databases, to be cloned; servers' databases, to be cloned; and stand-ins, used as they are.
         self._sqlite: dict[str, URL] = {}
@@ -40,21 +48,21 @@ class Isolation:
                 raise BadInput(f"in ${{connection:{name}}}, chainflow.yaml has no such connection. {advice}")
             try:
                 self._classify(name, connections[name])
+            except DatabaseInUse:
+                raise
             except ChainflowError as error:
                 self.refusals.append(_refusal(name, str(error)))
         self.refusals += [*self._refuse_real_paths(), *self._refuse_real_files_for_code()]
 
-    def isolate(
-        self, sandbox: Sandbox, cleanup: ExitStack, report_progress: Callable[[str], None]
-    ) -> dict[str, str]:
-        """Make the clones, and return the URL of each connection in the rehearsal. Raises Refused."""
+    def isolate(self, sandbox: Sandbox, cleanup: ExitStack) -> dict[str, str]:
+        """Make the clones, and return the URL of each connection in the rehearsal. Raises Refused or DatabaseInUse."""
         urls = self._stand_ins | {name: _copy_sqlite(url, sandbox) for name, url in self._sqlite.items()}
         clones: list[tuple[URL, URL]] = []
         for name, url in self._postgres.items():
             # What one of two connections to a database writes, the other must see.
             clone = next((clone for of, clone in clones if is_same_database(of, url, self._real.root)), None)
             if clone is None:
-                clones.append((url, clone := _clone_postgres(name, url, cleanup, report_progress)))
+                clones.append((url, clone := _clone_postgres(name, url, cleanup, self._report_progress)))
             # Always as the clone's owner, since grants are not copied.
             urls[name] = clone.set(drivername=url.drivername).update_query_dict(
                 {key: value for key, value in url.query.items() if key == "options"}
@@ -83,7 +91,9 @@ class Isolation:
         elif stand_in:
             self._stand_ins[name] = url
         elif url.get_backend_name() == "postgresql":
-            _check_self_contained(_original(url))
+            original = _original(url)
+            original.wait_until_free(self._report_progress)
+            _check_self_contained(original)
             self._postgres[name] = url
         else:
             raise BadInput(f"only SQLite and PostgreSQL can be cloned, and it is {url.get_backend_name()}.")
@@ -166,6 +176,9 @@ def _clone_postgres(name: str, url: URL, cleanup: ExitStack, report_progress: Ca
 
     report_progress(f"cloning '{name}' as {original.clone_name}")
     try:
+        original.wait_until_free(report_progress)
         return original.clone()
+    except DatabaseInUse:
+        raise
     except ChainflowError as error:
         raise Refused(_refusal(name, str(error))) from None

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chainflow.protocols.records import RunRecord
+from chainflow.protocols.states import RunState
 from chainflow.rehearsal.comparison import StepComparison
+from chainflow.rehearsal.file_diff import FileDifference
 from chainflow.rehearsal.table_diff import TableDifference
+from chainflow.rehearsal.timing import DeadlineCheck
 from chainflow.store.queries.outbox import OutboxMessage
 
 
@@ -18,6 +21,8 @@ class RehearsalReport:
     against: RunRecord | None
     steps: list[StepComparison]
     tables: list[TableDifference]
+    files: list[FileDifference]
+    deadlines: list[DeadlineCheck]
     held_back: list[OutboxMessage]
     # The end of the log of each step that failed.
     log_ends: Mapping[str, list[str]]
@@ -31,6 +36,20 @@ class RehearsalReport:
     @property
     def too_slow(self) -> list[StepComparison]:
         return [step for step in self.steps if step.slowdown or step.fits_forecast is False]
+
+    @property
+    def missed_deadlines(self) -> list[DeadlineCheck]:
+        return [check for check in self.deadlines if check.missed]
+
+    @property
+    def missing_tables(self) -> list[TableDifference]:
+        """Return the tables to compare that are nowhere. A run that did not succeed may not have made them yet."""
+        return [table for table in self.tables if table.is_missing and self.run.state is RunState.SUCCEEDED]
+
+    @property
+    def has_passed(self) -> bool:
+        faults = (self.too_slow, self.not_idempotent, self.missed_deadlines, self.missing_tables)
+        return self.run.state is RunState.SUCCEEDED and not any(faults)
 
     @property
     def fits_forecast(self) -> bool | None:

@@ -4,11 +4,13 @@ import glob
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from chainflow import templates
 from chainflow.connections import sqlite_clones
+from chainflow.connections.clone_locks import LockWait
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.rehearsal.access import access_of
 from chainflow.rehearsal.plan import RehearsalPlan
@@ -18,8 +20,9 @@ from chainflow.workspace.folder import Folder
 class Sandbox:
     """A sandbox is a temporary workspace, which maps each real path to its copy."""
 
-    def __init__(self, real: Folder, home: Path) -> None:
+    def __init__(self, real: Folder, home: Path, report_progress: Callable[[str], None]) -> None:
         self.real = real
+        self._report_progress = report_progress
         self.home = home.resolve()
         # For our own files. The store is not where a step's `chainflow` command would look for one.
         self.own = self.home / "own"
@@ -44,7 +47,7 @@ class Sandbox:
         return [pattern for pattern, paths in found.items() if not paths]
 
     def copy(self, real: Path) -> Path:
-        """Copy a file or a folder, following links and cloning SQLite databases. Raises Refused."""
+        """Copy a file or a folder, following links and cloning SQLite databases. Raises Refused or DatabaseInUse."""
         copy_path = self._mirrored_path(real)
         try:
             self._copy(_resolve(real), copy_path)
@@ -99,7 +102,8 @@ class Sandbox:
                 if self._is_wanted(entry):
                     self._copy(_resolve(entry), target / entry.name)
         elif sqlite_clones.is_database(source):
-            sqlite_clones.clone(source, target)
+            obstacle = f"{self.real.label(source)} is locked by a program that writes to it"
+            sqlite_clones.clone(source, target, partial(LockWait(self._report_progress).go_on, obstacle))
         elif source.is_file():
             shutil.copy2(source, target)
 

@@ -36,13 +36,20 @@ def take_snapshot(databases: Databases, sandbox: Sandbox) -> DataSnapshot:
             snapshot |= {
                 f"table {connection}.{name}": _table_checksum(database, name) for name in database.tables()
             }
+    for label, file in plain_files(databases, sandbox):
+        with suppress(OSError):
+            snapshot[f"file {label}"] = _file_checksum(file)
+    return snapshot
+
+
+def plain_files(databases: Databases, sandbox: Sandbox) -> Iterator[tuple[Path, Path]]:
+    """Yield each regular file in the sandbox that is not a connection's, after the path that the real one has."""
     urls = (read_url(url, databases.root) for url in databases.urls.values())
     as_tables = {sqlite_file(url, databases.root) for url in urls if url.get_backend_name() == "sqlite"}
     for label, file in _files(sandbox):
         with suppress(OSError):
             if file.is_file() and not (file in as_tables or file.is_symlink() or is_side_file(file)):
-                snapshot[f"file {label}"] = _file_checksum(file)
-    return snapshot
+                yield label, file
 
 
 def changes(first: DataSnapshot, second: DataSnapshot) -> Iterator[str]:
@@ -77,7 +84,7 @@ def _file_checksum(file: Path) -> Checksum:
 
 
 def _files(sandbox: Sandbox) -> Iterator[tuple[Path, Path]]:
-    """Yield each file in the sandbox, after the path that the real one has."""
+    """Yield each file in the sandbox, after the real one's path."""
     for top, real_top in ((sandbox.folder.root, Path()), (sandbox.outside, Path("/"))):
         for folder, folders, names in os.walk(top):
             folders[:] = set(folders) - {sandbox.folder.state.name, "__pycache__"}

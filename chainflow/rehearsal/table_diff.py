@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chainflow.protocols.errors import ChainflowError
+from chainflow.protocols.errors import ChainflowError, suggest
 from chainflow.rehearsal.tables import Databases
 
 MAX_SAMPLES = 3
@@ -41,6 +41,12 @@ class TableDifference:
     # How many rows are "added", "removed" and "changed". Without a key, a change is one of each of the others.
     counts: Counter[str] = field(default_factory=Counter)
     samples: list[RowSample] = field(default_factory=list)
+    # For a name that no table has: the nearest that one has, or the choices.
+    advice: str = ""
+
+    @property
+    def is_missing(self) -> bool:
+        return self.real_rows is None and self.rehearsed_rows is None
 
 
 class TableComparison:
@@ -78,6 +84,7 @@ class TableComparison:
         difference, count = self._differences[subject], 0
         with self._databases.open(difference.connection) as database:
             if (name := database.find(difference.table)) is None:
+                difference.advice = suggest(difference.table, map(str, database.tables()), "tables")
                 return None
             if not difference.real_rows:
                 difference.key = database.key_of(name)

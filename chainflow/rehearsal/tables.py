@@ -1,7 +1,7 @@
 """Read the rehearsal's tables, a batch of rows at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,20 +33,23 @@ class TableReader:
         self._ignored = ignored_columns
         self._inspector = inspect(connection)
 
-    def tables(self) -> list[TableName]:
+    def tables(self, *, with_views: bool = False) -> list[TableName]:
         default_schema = self._inspector.default_schema_name
         is_postgres = self._connection.dialect.name == "postgresql"
         schemas = self._inspector.get_schema_names() if is_postgres else [default_schema]
         return [
             TableName(None if schema == default_schema else schema, name)
             for schema in schemas
-            for name in self._inspector.get_table_names(schema)
+            for name in (
+                *self._inspector.get_table_names(schema),
+                *(self._views(schema) if with_views else ()),
+            )
             if schema != "information_schema" and name not in _BOOKKEEPING_TABLES
         ]
 
     def find(self, wanted: str) -> TableName | None:
         default_schema = self._inspector.default_schema_name
-        for each in self.tables():
+        for each in self.tables(with_views=True):
             if wanted.casefold() in (
                 str(each).casefold(),
                 f"{each.schema or default_schema}.{each.name}".casefold(),
@@ -66,6 +69,11 @@ class TableReader:
             for rows in result.partitions(_BATCH_ROWS):
                 columns = zip(result.keys(), zip(*rows, strict=True), strict=True)
                 yield {name: values for name, values in columns if name.casefold() not in self._ignored}
+
+    def _views(self, schema: str | None) -> Iterator[str]:
+        yield from self._inspector.get_view_names(schema)
+        with suppress(NotImplementedError):
+            yield from self._inspector.get_materialized_view_names(schema)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A workspace with real data in it, and ways to see that a rehearsal has left it alone."""
 
 import json
+import os
 import tempfile
 
 import pytest
@@ -44,3 +45,11 @@ def safe(script, **keys):
 def contents(root):
     """Every name under the folder, and every byte."""
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
+
+
+def with_slow_restore(stage):
+    """An environment in which pg_restore reads nothing, so that a dump of some size keeps its locks."""
+    stage.write("bin/pg_restore", f"#!/bin/sh\necho yes > '{stage.root}/restoring'\nexec sleep 60").chmod(
+        0o755
+    )
+    return os.environ | {"PATH": f"{stage.root / 'bin'}{os.pathsep}{os.environ['PATH']}"}

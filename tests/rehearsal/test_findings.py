@@ -3,7 +3,11 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
+from chainflow.protocols.environment import utc_now
 from chainflow.rehearsal import runner
+from tests.deadlines.histories import record
 from tests.project import states, step
 from tests.rehearsal.stage import contents, in_line, safe, sql
 
@@ -87,15 +91,85 @@ def test_it_shows_how_tables_and_counters_differ_from_the_chosen_run_whose_param
     stage.cli("run", "c", "-p", "n=7")
     change = "DELETE FROM sales WHERE id = 1; UPDATE sales SET cents = :n WHERE id = 2; INSERT INTO sales VALUES (4, 4)"
     define(sql(change), 5)
-    printed = stage.cli("rehearse", "c", "--against", "1").stdout
+    printed = stage.cli("rehearse", "c", "--against", "1", code=1).stdout
     assert "read 5 (was 3)" in printed
     assert (
         "  dwh.SALES: 3 rows (was 3): 1 added, 1 changed, 1 removed\n"
         "    + cents=4, id=4\n    ~ id=2: cents 200 -> 7\n    - cents=100, id=1\n"
         "  dwh.sails: there is no such table\n"
     ) in printed
+    assert "names no such table:\n  dwh.sails. Did you mean 'sales'?" in printed
     in_line(stage, {"s": sql("SELECT 1")}, "other")
     assert "run 1 is of c" in stage.cli("rehearse", "other", "--against", "1", code=2).stderr
+
+
+def test_outputs_and_files_that_differ_are_reported_and_fail_nothing(stage):
+    def define(total, more):
+        output = f'printf "total={total}\\nplace=$PWD/out\\n" > "$CHAINFLOW_OUTPUT"'
+        script = f"mkdir -p out; echo 1 > out/same; printf 'a\\n{total}\\n' > out/sum; {more}; {output}"
+        in_line(stage, {"s": safe(script)}, rehearsal={"files": "in", "compare": {"dwh": "big"}})
+
+    stage.sql("CREATE VIEW big AS SELECT * FROM sales WHERE cents > 100", "data/dwh.db")
+    for name in ("in/taken", "in/left"):
+        stage.write(name, "x")
+    define(5, "true")
+    stage.cli("run", "c")
+    define(70, "mv in/taken out/")
+    printed = stage.cli("rehearse", "c").stdout
+    assert 'run 1:\n  s.total: "5" -> "70"\n\n' in printed
+    assert "dwh.big: the same 2 rows" in printed
+    assert (
+        "  in/taken: removed\n  out/sum: 5 bytes (was 4), different from line 2 on\n"
+        "  out/taken: new, with 1 byte\n  out/same: the same 2 bytes\n\n"
+    ) in printed
+    assert "Different from the real ones: 1 output, 3 files." in printed
+
+
+@pytest.mark.parametrize(("within", "code"), [("1h", 1), ("3h", 0)])
+def test_a_deadline_is_held_to_the_delays_and_to_the_usual_time_of_what_is_skipped(stage, within, code):
+    stage.chain(f"""
+        jobs: {{j: {{schedule: "@daily", deadline: {{within: {within}}}}}}}
+        steps:
+          mail: {{run: ./mail.sh, rehearse: skip}}
+          file: {{wait: {{event: go}}}}
+          work: {{run: "true", rehearse: safe, deadline: {{within: 5h}}}}
+        rules: [TRUE -> START file, file SUCCEEDED -> AFTER 00:30:00 START work, work SUCCEEDED -> START mail,
+                mail SUCCEEDED -> END]
+    """)
+    record(stage, {"mail": 1800, "file": 600, "work": 50}, until=utc_now())
+    whole, work = stage.json("rehearse", "c", code=code)["deadlines"]
+    assert (whole["step"], whole["missed"], whole["seconds"]) == (
+        None,
+        bool(code),
+        pytest.approx(4200, abs=30),
+    )
+    assert (work["step"], work["missed"], work["seconds"]) == ("work", False, pytest.approx(2400, abs=30))
+
+
+def test_a_rehearsal_that_is_as_slow_as_ever_still_fails_a_deadline_also_a_nested_one(stage):
+    in_line(stage, {"s": safe("sleep 1.1")}, "inner", deadline={"within": "1s"})
+    in_line(stage, {"n": {"chain": "inner"}}, deadline={"within": "1h"})
+    record(stage, {"s": 60}, name="inner", until=utc_now())
+    printed = stage.cli("rehearse", "c", code=1).stdout
+    assert "Too slow for a deadline:\n  n would be done " in printed
+    assert "its deadline allows 1s." in printed
+    assert "The timing fits" not in printed
+
+
+def test_what_ran_one_at_a_time_only_to_run_twice_is_timed_side_by_side(stage):
+    stage.chain("""
+        deadline: {within: 1h}
+        steps:
+          a: {run: sleep 0.2, rehearse: safe}
+          b: {run: sleep 0.2, rehearse: safe, partition: {values: [x, y, z]}}
+        rules: ["TRUE -> START a, b", "ALL(a, b) SUCCEEDED -> END"]
+    """)
+    report = stage.json("rehearse", "c", "--twice")
+    assert (
+        0.2
+        <= report["deadlines"][0]["seconds"]
+        <= max(step(report, "a")["seconds"], step(report, "b")["seconds"] - 0.4)
+    )
 
 
 def test_the_end_of_a_failed_steps_log_outlives_the_copy(stage):

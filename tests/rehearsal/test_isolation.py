@@ -63,8 +63,9 @@ def test_skipped_and_replaced_steps_do_no_real_work_and_nothing_is_sent(stage, t
     with closing(Webhook().come_up()) as hook:
         stage.write("chainflow.yaml", f"channels: {{ops: '{hook.url}'}}")
         in_line(stage, steps, notify={"succeeded": "ops"}, deadline=deadline, enabled=False)
-        report = stage.json("rehearse", "c")
+        report = stage.json("rehearse", "c", code=1)
         assert not hook.posts
+    assert (report["state"], report["deadlines"][0]["missed"]) == ("SUCCEEDED", True)
     assert not (tmp_path / "paid").exists()
     assert [each["role"] for each in report["steps"][:4]] == ["skipped", "skipped", "itself", "stand-in"]
     assert states(report)["nested.pay"] == "SUCCEEDED"

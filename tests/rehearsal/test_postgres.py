@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import NullPool, create_engine
 
 from tests.project import eventually, is_gone, step
-from tests.rehearsal.stage import in_line, safe, sql
+from tests.rehearsal.stage import in_line, safe, sql, with_slow_restore
 
 CLONES = "SELECT datname FROM pg_database WHERE starts_with(datname, 'chainflow_rehearsal')"
 
@@ -49,9 +49,8 @@ def test_ctrl_c_stops_the_steps_and_drops_the_clone(stage, real, copies):
 def test_a_signal_during_the_cloning_drops_the_clone(stage, real, copies):
     in_line(stage, {"s": sql("SELECT 1")})
     real("CREATE TABLE t (n int)")
-    real("BEGIN; LOCK TABLE t")
-    process = stage.spawn("rehearse", "c")
-    eventually(lambda: real("SELECT 1 FROM pg_locks WHERE relation = 't'::regclass AND NOT granted").all())
+    process = stage.spawn("rehearse", "c", env=with_slow_restore(stage))
+    eventually(lambda: stage.read("restoring"))
     process.terminate()
     assert "Traceback" not in process.communicate()[1]
     assert (process.returncode, real(CLONES).all(), list(copies.iterdir())) == (1, [], [])

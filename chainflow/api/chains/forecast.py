@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 from typing import Annotated, NamedTuple
 
-from chainflow.api.chains.time_allowed import time_allowed
+from chainflow.api.chains.time_allowed import planned_times, time_allowed
 from chainflow.api.context import Context
 from chainflow.api.serialize import Key, copy_as
 from chainflow.deadlines.duration_model import DurationModel
@@ -69,7 +69,7 @@ def forecast_chain(
     with context.read() as tx:
         history = sample_history(tx, chain)
     model = DurationModel(chain, history, parallel_limits(chain, None, workspace.settings.spec.pools))
-    allowed = time_allowed(workspace, chain, job, model.last, now)
+    allowed = time_allowed(chain, planned_times(workspace, chain, job, model.last, now))
     if within:
         allowed[WHOLE_RUN] = within.total_seconds()
     return Forecast(model, allowed, now, volume, growth)

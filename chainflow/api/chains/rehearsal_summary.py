@@ -8,9 +8,11 @@ from chainflow.api.runs.report import all_counters
 from chainflow.api.serialize import Inline, copy_as
 from chainflow.deadlines.estimates import Estimate
 from chainflow.protocols.states import RunState, StepState
-from chainflow.rehearsal.comparison import StepComparison, StepOutcome
+from chainflow.rehearsal.comparison import OutputChange, StepComparison, StepOutcome
+from chainflow.rehearsal.file_diff import FileDifference
 from chainflow.rehearsal.report import RehearsalReport
 from chainflow.rehearsal.table_diff import RowSample, TableDifference
+from chainflow.rehearsal.timing import DeadlineCheck
 
 
 class _RunEnd(NamedTuple):
@@ -46,6 +48,7 @@ class _Step(NamedTuple):
     fits_forecast: bool | None
     idempotent: bool | None
     second_time: Sequence[str] | None
+    output_changes: list[OutputChange]
 
 
 class _Table(NamedTuple):
@@ -66,7 +69,7 @@ class _Message(NamedTuple):
 
 
 class RehearsalSummary(NamedTuple):
-    """Says how a rehearsal ended, and how its steps and tables compare with the real ones."""
+    """Says how a rehearsal ended, and how its steps, tables and files compare with the real ones."""
 
     chain: str
     end: Inline[_RunEnd]
@@ -77,6 +80,8 @@ class RehearsalSummary(NamedTuple):
     fits_forecast: bool | None
     steps: list[_Step]
     tables: list[_Table]
+    files: list[FileDifference]
+    deadlines: list[DeadlineCheck]
     held_back: list[_Message]
     kept_in: Path | None
 
@@ -91,6 +96,8 @@ def summarise_rehearsal(report: RehearsalReport) -> RehearsalSummary:
         fits_forecast=report.fits_forecast,
         steps=list(map(_step, report.steps)),
         tables=list(map(_table, report.tables)),
+        files=report.files,
+        deadlines=report.deadlines,
         held_back=[copy_as(_Message, message) for message in report.held_back],
         kept_in=report.kept_in,
     )
@@ -108,6 +115,7 @@ def _step(step: StepComparison) -> _Step:
         fits_forecast=step.fits_forecast,
         idempotent=None if step.repeat is None else not step.repeat,
         second_time=step.repeat,
+        output_changes=step.output_changes,
     )
 
 

@@ -8,20 +8,26 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from chainflow.api.chains.time_allowed import planned_times, time_allowed
 from chainflow.api.context import Context
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.progress import ProgressListener, as_run_listener
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, build_run_request
+from chainflow.connections.clone_locks import DatabaseInUse
 from chainflow.deadlines.history import ChainHistory, sample_history
+from chainflow.deadlines.projection import ParallelLimits
+from chainflow.deadlines.status import parallel_limits
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import bind
 from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.runtime.loop import signals_caught
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunOptions
 from chainflow.protocols.states import RunState, StepState
 from chainflow.rehearsal.comparison import Measurements, RunOutcome, read_outcome
+from chainflow.rehearsal.file_diff import FileComparison
 from chainflow.rehearsal.isolation import Isolation
 from chainflow.rehearsal.plan import RehearsalPlan, chain_tree
 from chainflow.rehearsal.report import RehearsalReport
@@ -31,8 +37,10 @@ from chainflow.rehearsal.snapshots import take_snapshot
 from chainflow.rehearsal.table_diff import TableComparison
 from chainflow.rehearsal.tables import Databases
 from chainflow.rehearsal.task_builder import RehearsalTaskBuilder
+from chainflow.rehearsal.timing import Timing
 from chainflow.store.database import Store
 from chainflow.store.queries import outbox, runs
+from chainflow.workspace.files import Workspace
 
 LOG_LINES = 12
 MOST_REFUSALS = 50
@@ -62,6 +70,15 @@ class _Baseline:
 
 def rehearse(context: Context, target: str, options: RehearsalOptions) -> RehearsalReport:
     """Rehearse a chain or a job. Raises Refused, before any step runs, if anything could reach the real world."""
+    try:
+        return _rehearse(context, target, options)
+    except DatabaseInUse as error:
+        raise Refused(
+            f"cloning was given up, so nothing was run: {error}. Try again when that work has ended."
+        ) from None
+
+
+def _rehearse(context: Context, target: str, options: RehearsalOptions) -> RehearsalReport:
     real, settings = context.folder, context.workspace.settings.spec
     request = build_run_request(context, target, StartOptions(params=options.params))
     baseline = _read_baseline(context, request.chain, options.against)
@@ -77,13 +94,15 @@ def rehearse(context: Context, target: str, options: RehearsalOptions) -> Rehear
     # A wrong parameter should not cost a clone.
     bind(request.chain.spec.params, request.given, request.planned)
     plan = RehearsalPlan(request.chain, real.root)
-    isolation = Isolation(plan, settings.connections, real)
+    isolation = Isolation(plan, settings.connections, real, options.report_progress)
     _refuse_if_any(request.chain, [*plan.refusals, *isolation.refusals])
     with _uninterruptible_cleanup() as cleanup:
-        sandbox = Sandbox(real, Path(tempfile.mkdtemp(prefix="chainflow-rehearsal-")))
+        sandbox = Sandbox(
+            real, Path(tempfile.mkdtemp(prefix="chainflow-rehearsal-")), options.report_progress
+        )
         cleanup.callback(_remove_copies, sandbox, options)
         options.report_progress(f"rehearsing {request.chain.name} in {sandbox.folder.root}")
-        urls = isolation.isolate(sandbox, cleanup, options.report_progress)
+        urls = isolation.isolate(sandbox, cleanup)
         for pattern in sandbox.fill(plan):
             options.report_progress(f"the workspace has no '{pattern}' to copy")
         tasks = RehearsalTaskBuilder(plan, sandbox, settings, urls)
@@ -96,7 +115,30 @@ def rehearse(context: Context, target: str, options: RehearsalOptions) -> Rehear
             waive=waive,
             reason="a rehearsal" if waive else None,
         )
-        return _run_rehearsal(request, plan, sandbox, tasks, baseline, options)
+        timing = _timing(context.workspace, plan.real, request, baseline, options)
+        return _run_rehearsal(request, plan, sandbox, tasks, baseline, timing, options)
+
+
+def _timing(
+    workspace: Workspace,
+    outermost: Chain,
+    request: RunRequest,
+    baseline: _Baseline,
+    options: RehearsalOptions,
+) -> Timing:
+    def limits_of(chain: Chain) -> ParallelLimits:
+        limits = parallel_limits(chain, None, workspace.settings.spec.pools)
+        return limits._replace(max_parallel=options.max_parallel or limits.max_parallel)
+
+    # Without a schedule, a deadline at a time of day counts from when the real run was planned.
+    planned = baseline.run.run.planned if baseline.run else request.planned
+    firings = planned_times(workspace, outermost, request.job, planned, utc_now())
+
+    def allowed_for(chain: Chain) -> dict[str, float]:
+        # A nested run has the planned time of the outermost, and none of its jobs.
+        return time_allowed(chain, firings if chain is outermost else [(None, at) for _, at in firings])
+
+    return Timing(baseline.histories, limits_of, allowed_for, was_serial=options.twice)
 
 
 def _read_baseline(context: Context, chain: Chain, against: str | None) -> _Baseline:
@@ -145,11 +187,13 @@ def _run_rehearsal(
     sandbox: Sandbox,
     tasks: RehearsalTaskBuilder,
     baseline: _Baseline,
+    timing: Timing,
     options: RehearsalOptions,
 ) -> RehearsalReport:
     folder = sandbox.folder
     databases = Databases(tasks.settings.connections, folder.root, plan.ignored_columns)
     tables = TableComparison(databases, plan.tables, sandbox.own / "rows.db")
+    files = FileComparison(databases, sandbox)
     # Only with one step at a time can a change be traced to one step.
     limit = 1 if options.twice else options.max_parallel
     request = replace(request, options=request.options._replace(max_parallel=limit))
@@ -160,8 +204,9 @@ def _run_rehearsal(
         run_id = runner.run(request)
         with store.read() as tx:
             rehearsed, held_back = read_outcome(tx, find_run(tx, run_id)), outbox.undelivered(tx)
+    real_folders = {str(folder.root): str(sandbox.real.root), str(sandbox.outside): ""}
     measurements = Measurements(
-        baseline.histories, runner.memory.peaks, runner.repeats, was_serial=options.twice
+        baseline.histories, runner.memory.peaks, runner.repeats, options.twice, real_folders
     )
     steps = list(measurements.compare(plan.real, rehearsed, baseline.run))
     failed = {
@@ -172,6 +217,8 @@ def _run_rehearsal(
         against=baseline.run.run if baseline.run else None,
         steps=steps,
         tables=[] if runner.is_interrupted else tables.differences(),
+        files=[] if runner.is_interrupted else list(files.differences()),
+        deadlines=list(timing.check(plan.real, rehearsed)),
         held_back=held_back,
         log_ends={path: log_tail(Context(folder), log, LOG_LINES) for path, log in failed.items() if log},
         twice=options.twice,

@@ -1,6 +1,6 @@
 """Work out how much time a chain's deadlines leave its runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from chainflow.calendars.model import ScheduleOrigin
@@ -13,19 +13,25 @@ from chainflow.workspace.files import Workspace
 _FIRINGS_AHEAD = 12
 
 
-def time_allowed(
-    workspace: Workspace, chain: Chain, only_job: str | None, usual_planned: datetime, now: datetime
-) -> dict[str, float]:
-    """Return the least seconds that each deadline, by step, leaves the next firings or a run at `usual_planned`."""
+def planned_times(
+    workspace: Workspace, chain: Chain, only_job: str | None, usual: datetime, now: datetime
+) -> list[tuple[str | None, datetime]]:
+    """Return the job and the planned time of each of the next firings. What has no schedule gets the `usual` time."""
+    found: list[tuple[str | None, datetime]] = []
+    for name in [only_job] if only_job else chain.spec.jobs:
+        times = list(_next_firings(workspace, chain.spec.jobs[name], now))
+        found += [(name, planned) for planned in times or [usual]]
+    return found or [(None, usual)]
+
+
+def time_allowed(chain: Chain, runs: Iterable[tuple[str | None, datetime]]) -> dict[str, float]:
+    """Return, by step, the least seconds that its deadline leaves any of the runs from `planned_times`."""
     allowed: dict[str, float] = {}
-    jobs: list[str | None] = [only_job] if only_job else [*chain.spec.jobs]
-    for name in jobs or [None]:
-        times = list(_next_firings(workspace, chain.spec.jobs[name], now)) if name else []
-        for step, deadline in deadlines_of(chain, name).items():
-            for planned in times or [usual_planned]:
-                if due := deadline.due(planned):
-                    seconds = (due - planned).total_seconds()
-                    allowed[step] = min(seconds, allowed.get(step, seconds))
+    for job, planned in runs:
+        for step, deadline in deadlines_of(chain, job).items():
+            if due := deadline.due(planned):
+                seconds = (due - planned).total_seconds()
+                allowed[step] = min(seconds, allowed.get(step, seconds))
     return allowed
 
 

@@ -22,11 +22,13 @@ from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.rehearsal.comparison import StepComparison
+from chainflow.rehearsal.file_diff import FileChange, FileDifference
 from chainflow.rehearsal.plan import StepMode
 from chainflow.rehearsal.report import RehearsalReport
 from chainflow.rehearsal.table_diff import RowSample, TableDifference
+from chainflow.rehearsal.timing import DeadlineCheck
 
-MOST_FAILURES = 3
+MOST_FAILURES, MOST_DIFFERENCES = 3, 20
 
 
 def print_progress(message: str) -> None:
@@ -39,14 +41,13 @@ def print_rehearsal(report: RehearsalReport, output: str) -> ExitCode:
     if output == "json":
         print_json(summarise_rehearsal(report))
     else:
-        echo(*_steps(report), *_tables(report), *_held_back(report))
+        echo(*_steps(report), *_outputs(report), *_tables(report), *_files(report), *_held_back(report))
     if failures := list(_failures(report)):
         echo(*failures, err=True)
     echo(*_findings(report), "", *_summary(report), err=output == "json")
     if report.run.state is RunState.CHAIN_STALLED:
         return ExitCode.STALLED
-    is_clean = report.run.state is RunState.SUCCEEDED and not (report.too_slow or report.not_idempotent)
-    return ExitCode.OK if is_clean else ExitCode.FAILED
+    return ExitCode.OK if report.has_passed else ExitCode.FAILED
 
 
 def _steps(report: RehearsalReport) -> list[str]:
@@ -88,6 +89,42 @@ def _outcome(step: StepRecord) -> str:
     own = step.exit_status not in (None, "COMPLETED", step.state)
     code = f" with code {step.error_code}" if step.state is StepState.FAILED else ""
     return f"{step.exit_status if own else step.state}{code}"
+
+
+def _outputs(report: RehearsalReport) -> Iterator[str]:
+    lines = [
+        f"{step.path}{f'.{key}' if key else ''}: {one_line(_value(real), 80)} -> {one_line(_value(rehearsed), 80)}"
+        for step in report.steps
+        for key, real, rehearsed in step.output_changes
+    ]
+    if lines and report.against:
+        yield heading(f"Outputs that differ from those of run {report.against.id}:")
+    yield from _first_few(lines)
+
+
+def _files(report: RehearsalReport) -> Iterator[str]:
+    if report.files:
+        yield heading("Files, against the real ones as they stand:")
+    ranked = sorted(report.files, key=lambda found: found.change is FileChange.SAME)
+    yield from _first_few([f"{found.file}: {_file_difference(found)}" for found in ranked])
+
+
+def _file_difference(found: FileDifference) -> str:
+    size = counted(found.rehearsed_bytes or 0, "byte")
+    line = found.first_different_line
+    return {
+        FileChange.SAME: f"the same {size}",
+        FileChange.CHANGED: f"{size} (was {found.real_bytes or 0:,}), different from line {line} on",
+        FileChange.ADDED: f"new, with {size}",
+        FileChange.REMOVED: "removed",
+        FileChange.UNKNOWN: "cannot be read",
+    }[found.change]
+
+
+def _first_few(lines: list[str]) -> Iterator[str]:
+    yield from (f"  {one_line(line, 500)}" for line in lines[:MOST_DIFFERENCES])
+    if lines[MOST_DIFFERENCES:]:
+        yield f"  and {len(lines) - MOST_DIFFERENCES:,} more, which --format json has"
 
 
 def _tables(report: RehearsalReport) -> Iterator[str]:
@@ -154,6 +191,22 @@ def _findings(report: RehearsalReport) -> Iterator[str]:
         if step.forecast and not step.fits_forecast:
             facts.append(f"where the forecast allows {_span(step.forecast.high)}")
         yield "  " + ", ".join(facts)
+    if report.missed_deadlines:
+        yield heading("Too slow for a deadline:")
+    yield from (f"  {_deadline(check)}" for check in report.missed_deadlines)
+    if report.missing_tables:
+        yield heading("Not compared, since `rehearsal.compare` names no such table:")
+    yield from _first_few(
+        [f"{each.connection}.{each.table}. {each.advice}" for each in report.missing_tables]
+    )
+
+
+def _deadline(check: DeadlineCheck) -> str:
+    done, allowed = (
+        write_duration(timedelta(seconds=each)) for each in (check.seconds, check.allowed_seconds)
+    )
+    subject = f"{one_line(check.step)} would be done" if check.step else "The run would end"
+    return f"{subject} {done} after the planned time, and its deadline allows {allowed}."
 
 
 def _summary(report: RehearsalReport) -> Iterator[str]:
@@ -167,8 +220,14 @@ def _summary(report: RehearsalReport) -> Iterator[str]:
         others = [f"{name}={value}" for name, value in real.params.items() if run.params.get(name) != value]
         had = f" with {one_line(', '.join(others))}. For the same parameters, add --against {real.id}"
         yield f"It is compared with run {real.id}, which {real.state}{had if others else '.'}"
-    if report.fits_forecast:
+    if report.missed_deadlines:
+        yield f"At this pace, a real run would miss {counted(len(report.missed_deadlines), 'deadline')}."
+    elif report.deadlines:
+        yield _deadline(min(report.deadlines, key=lambda check: check.allowed_seconds - check.seconds))
+    if report.fits_forecast and not (report.missed_deadlines or report.too_slow):
         yield "The timing fits the forecast."
+    if differing := _differing(report):
+        yield f"Different from the real ones: {', '.join(differing)}."
     repeated = sum(step.repeat is not None for step in report.steps)
     if repeated and not report.not_idempotent:
         yield f"{counted(repeated, 'step')} ran twice, and the second time changed nothing."
@@ -176,6 +235,15 @@ def _summary(report: RehearsalReport) -> Iterator[str]:
         yield f"The copy and its logs are in {report.kept_in}"
     elif report.log_ends:
         yield "If a step missed a file or a connection, list it under `rehearsal`. To look at the copy, add --keep"
+
+
+def _differing(report: RehearsalReport) -> list[str]:
+    counts = {
+        "output": sum(bool(step.output_changes) for step in report.steps),
+        "table": sum(bool(each.counts) or each.real_rows != each.rehearsed_rows for each in report.tables),
+        "file": sum(each.change not in (FileChange.SAME, FileChange.UNKNOWN) for each in report.files),
+    }
+    return [counted(count, noun) for noun, count in counts.items() if count]
 
 
 def _span(seconds: float | None) -> str:

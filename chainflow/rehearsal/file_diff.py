@@ -1,0 +1,84 @@
+"""Find the files that a rehearsal wrote or removed, and how they differ from the real ones."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import StrEnum
+from functools import partial
+from itertools import takewhile, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from chainflow.rehearsal.sandbox import Sandbox
+from chainflow.rehearsal.snapshots import plain_files
+from chainflow.rehearsal.tables import Databases
+
+_BLOCK_BYTES, _NEWLINE = 2**16, ord("\n")
+
+
+class FileChange(StrEnum):
+    SAME = "same"
+    CHANGED = "changed"
+    ADDED = "added"
+    REMOVED = "removed"
+    # One of the two cannot be read.
+    UNKNOWN = "unknown"
+
+
+class FileDifference(NamedTuple):
+    """Says how one file differs from the real one. It shows no content, which could hold a secret."""
+
+    file: Path
+    change: FileChange
+    # None if there is no such file.
+    real_bytes: int | None
+    rehearsed_bytes: int | None
+    first_different_line: int | None = None
+
+
+class FileComparison:
+    """This compares the files that a rehearsal touches with the real ones."""
+
+    def __init__(self, databases: Databases, sandbox: Sandbox) -> None:
+        """Note how the copies stand now. Those that stay so are never read."""
+        self._databases, self._sandbox = databases, sandbox
+        self._before = self._stamps()
+
+    def differences(self) -> Iterator[FileDifference]:
+        after = self._stamps()
+        for label in sorted(self._before.keys() | after.keys()):
+            if (stamp := after.get(label)) != self._before.get(label):
+                yield _compare(label, self._sandbox.real.root / label, stamp[0] if stamp else None)
+
+    def _stamps(self) -> dict[Path, tuple[Path, int, int, int]]:
+        stamps = {}
+        for label, file in plain_files(self._databases, self._sandbox):
+            with suppress(OSError):
+                found = file.stat()
+                stamps[label] = file, found.st_size, found.st_ctime_ns, found.st_ino
+        return stamps
+
+
+def _compare(label: Path, real: Path, rehearsed: Path | None) -> FileDifference:
+    try:
+        sizes = [file.stat().st_size if file and file.is_file() else None for file in (real, rehearsed)]
+        real_bytes, rehearsed_bytes = sizes
+        if rehearsed is None or real_bytes is None:
+            change = FileChange.ADDED if rehearsed else FileChange.REMOVED
+            return FileDifference(label, change, real_bytes, rehearsed_bytes)
+        line = _first_different_line(real, rehearsed)
+    except OSError:
+        return FileDifference(label, FileChange.UNKNOWN, None, None)
+    return FileDifference(
+        label, FileChange.CHANGED if line else FileChange.SAME, real_bytes, rehearsed_bytes, line
+    )
+
+
+def _first_different_line(first: Path, second: Path) -> int | None:
+    with first.open("rb") as one, second.open("rb") as other:
+        line, blocks = 1, (iter(partial(stream.read, _BLOCK_BYTES), b"") for stream in (one, other))
+        for ours, theirs in zip_longest(*blocks, fillvalue=b""):
+            if ours != theirs:
+                same = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
+                return line + sum(byte == _NEWLINE for byte, _ in same)
+            line += ours.count(_NEWLINE)
+    return None
