@@ -12,6 +12,8 @@ from chainflow.protocols.formats import write_duration
 
 _WIDTH, _HEIGHT = 720, 400
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 696, 68, 348
+# A label that is centred further right would be cut off.
+_LAST_LABEL = _WIDTH - 38
 _MAX_TICKS = 6
 _YEAR = 365.25 * 86_400
 _ROUND_SECONDS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
@@ -102,7 +104,14 @@ class _Plot:
         for place in _multiples(max(1, _round_step(self._max_place / _MAX_TICKS)), self._max_place):
             x = self._x(place)
             add(svg, "line", x1=x, x2=x, y1=_BOTTOM, y2=_BOTTOM + 4, stroke=GREY)
-            add(svg, "text", self._chart.axis.tick(place), x=x, y=_BOTTOM + 18, text_anchor="middle")
+            add(
+                svg,
+                "text",
+                self._chart.axis.tick(place),
+                x=min(x, _LAST_LABEL),
+                y=_BOTTOM + 18,
+                text_anchor="middle",
+            )
         middle = (_LEFT + _RIGHT) / 2
         add(svg, "text", self._chart.axis.label, x=middle, y=_HEIGHT - 12, text_anchor="middle")
 
