@@ -2,7 +2,13 @@ import pytest
 
 from tests.project import Project
 
-pytest_plugins = ["tests.servers", "tests.sqlite_syntax", "tests.fake_clock", "tests.warm_steps"]
+pytest_plugins = [
+    "tests.servers",
+    "tests.sqlite_syntax",
+    "tests.estate",
+    "tests.fake_clock",
+    "tests.warm_steps",
+]
 
 
 @pytest.fixture(autouse=True)

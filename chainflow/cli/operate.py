@@ -101,10 +101,14 @@ def abandon(run: str, reason: str | None, output: str) -> None:
 @format_option()
 @workspace_options
 def event(name: str, key: str, data: dict[str, str], output: str) -> None:
-    """Send an event. It is kept until a wait or a job takes it."""
+    """Send an event. It is kept until a wait or a job takes it.
+
+    `chainflow view events` lists those that have not been taken.
+    """
     from chainflow.api.runs.control import send_event
-    from chainflow.cli.render.text import one_line, print_output
+    from chainflow.cli.render.text import one_line, print_output, warn
 
     sent = send_event(api_context(), name, key, data)
     what = one_line(f"Sent {name}" + (f" with key {key}" if key else ""))
     print_output(output, sent, f"{what}. It is kept until it is taken.")
+    warn(one_line(sent.warning, 1000))

@@ -107,6 +107,10 @@ waive_option = click.option(
     multiple=True,
     help="Go without this need. It wants a --reason. Repeatable.",
 )
+span_options = combine(
+    click.option("--from", "first", metavar="DATE", help="The first date, or a month like 2026-03."),
+    click.option("--to", "last", metavar="DATE", help="The last date. A month counts to its end."),
+)
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for the audit trail.")
 
 

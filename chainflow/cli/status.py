@@ -4,7 +4,14 @@ from pathlib import Path
 
 import click
 
-from chainflow.cli.options import api_context, command_line, format_option, parse_pairs, workspace_options
+from chainflow.cli.options import (
+    api_context,
+    command_line,
+    format_option,
+    parse_pairs,
+    span_options,
+    workspace_options,
+)
 from chainflow.protocols.errors import counted
 
 MOST_INDENTED = 200
@@ -80,24 +87,37 @@ def logs(run: str, step: str | None, follow: bool, tail: int | None, output: str
     callback=parse_pairs,
     help="Keep these rows. Repeatable.",
 )
+@span_options
 @click.option(
     "--limit", type=click.IntRange(0, 10**15), metavar="N", help="0 for all. [histories: the newest 1000]"
 )
 @click.option("--wide", is_flag=True, help="Print every column, not just the main ones.")
 @format_option()
 @workspace_options
-def view(name: str, where: dict[str, str], limit: int | None, wide: bool, output: str) -> None:
+def view(
+    name: str,
+    where: dict[str, str],
+    first: str | None,
+    last: str | None,
+    limit: int | None,
+    wide: bool,
+    output: str,
+) -> None:
     """Print one of the views, which are also SQL views named user_scheduler_*.
 
     \b
-    NAME is one of: running-chains, job-run-details, job-log,
+    NAME is one of: running-chains, job-run-details, job-log, instances, events,
     chains, chain-steps, chain-rules, jobs, programs
+
+    \b
+    Which runs were late in March?
+    chainflow view job-run-details --where late=true --from 2026-03 --to 2026-03
     """
     from chainflow.api.admin.views import read_view
     from chainflow.cli.render import text
     from chainflow.cli.render.status import print_view
 
-    found = read_view(api_context(), name, where, limit)
+    found = read_view(api_context(), name, where, limit, first, last)
     text.warn(found.warning)
     text.print_json(found.rows) if output == "json" else print_view(found, wide=wide)
     if found.is_truncated:

@@ -3,23 +3,42 @@
 They are dropped before a migration and created again after it, so a change here needs a new revision.
 """
 
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime, time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Float, Select, Text, case, cast, func, null, select, sql
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Date,
+    Float,
+    Select,
+    Text,
+    case,
+    cast,
+    func,
+    null,
+    select,
+    sql,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from chainflow.protocols.states import COMPLETED, RunState
 from chainflow.store.backends.base import has_privilege
+from chainflow.store.queries import lateness
 from chainflow.store.schema.catalog import chain_rules, chain_steps, chains, jobs, programs, switches
-from chainflow.store.schema.history import log, run_steps, runs
+from chainflow.store.schema.history import events, instance_summaries, instances, log, run_steps, runs
 
 PREFIX = "user_scheduler_"
-# These grow for ever, so a reader asks for their newest rows.
-HISTORIES = ("job-run-details", "job-log")
+# These can grow for ever, so a reader asks for their newest rows. Each has a column that numbers them, and a date.
+HISTORIES = {
+    "job-run-details": ("log_id", "log_date"),
+    "job-log": ("log_id", "log_date"),
+    "instances": ("run_id", "business_date"),
+    "events": ("event_id", "sent_date"),
+}
 
 
 class _Seconds(FunctionElement[float]):
@@ -83,6 +102,7 @@ def _running_chains() -> Select[*tuple[Any, ...]]:
             attempts=step.attempts,
             run_id=runs.c.id,
             run_state=runs.c.state,
+            late=_flag(lateness.run_is_late(runs.c.id)),
         )
         .join_from(runs, run_steps)
         # Through the index of live runs, however long the history is.
@@ -120,14 +140,16 @@ def _log_columns(**between: Any) -> Select[*tuple[Any, ...]]:
 
 
 def _job_run_details() -> Select[*tuple[Any, ...]]:
-    return _log_columns(
+    query = _log_columns(
         status=log.c.status,
         **{"error#": log.c.error_code},
         req_start_date=log.c.planned_at,
         actual_start_date=log.c.started_at,
         run_duration=_Seconds(log.c.started_at, log.c.at),
         errors=case((log.c.error_code != 0, log.c.info)),
-    ).where(log.c.status.is_not(None))
+    )
+    late = case((log.c.step_name.is_(None), _flag(lateness.run_is_late(log.c.run_id))))
+    return query.add_columns(late.label("late")).where(log.c.status.is_not(None))
 
 
 def _job_log() -> Select[*tuple[Any, ...]]:
@@ -137,6 +159,47 @@ def _job_log() -> Select[*tuple[Any, ...]]:
         user_name=log.c.user_name,
         req_start_date=log.c.planned_at,
     )
+
+
+def _instances() -> Select[*tuple[Any, ...]]:
+    instance, summary, latest = instances.c, instance_summaries.c, runs.alias("latest")
+    latest_id = select(func.max(runs.c.id)).where(runs.c.instance_id == instance.id)
+    is_live = latest.c.id.is_not(None) & latest.c.ended_at.is_(None)
+    return (
+        _columns(
+            chain_name=instance.chain_name,
+            business_date=instance.business_date,
+            params=instance.identity,
+            state=func.coalesce(instance.outcome, latest.c.state),
+            stale=_flag(instance.stale.is_not(None) & (instance.outcome == RunState.SUCCEEDED)),
+            run_id=func.coalesce(latest.c.id, summary.run_id),
+            start_date=case((is_live, latest.c.started_at), else_=summary.started_at),
+            end_date=case((~is_live, summary.ended_at)),
+            deadline=lateness.instance_deadline(),
+            late=_flag(lateness.instance_is_late()),
+            **{name: case((~is_live, summary[name])) for name in ("read_count", "write_count", "skip_count")},
+        )
+        .select_from(instances)
+        .outerjoin(instance_summaries)
+        .outerjoin(latest, latest.c.id == latest_id.scalar_subquery())
+        .where(instance.parent_id.is_(None))
+        .order_by(instance.id)
+    )
+
+
+def _events() -> Select[*tuple[Any, ...]]:
+    event = events.c
+    query = _columns(
+        event_id=event.id,
+        event_name=event.name,
+        event_key=event.key,
+        payload=event.payload,
+        sent_date=event.sent_at,
+        user_name=event.user_name,
+    )
+    # Through the index of pending events, however many have been taken.
+    pending = select(event.id).where(event.taken_at.is_(None)).correlate(None)
+    return query.where(event.id.in_(pending)).order_by(event.id)
 
 
 def _chain_rules() -> Select[*tuple[Any, ...]]:
@@ -265,6 +328,8 @@ QUERIES = {
     "jobs": _jobs,
     "programs": _programs,
     "job-log": _job_log,
+    "instances": _instances,
+    "events": _events,
 }
 
 
@@ -288,11 +353,18 @@ def columns(name: str) -> list[str]:
 
 
 def rows(
-    tx: Connection, name: str, where: Mapping[str, str] | None = None, newest: int | None = None
-) -> list[dict[str, str | float | datetime | None]]:
-    """Return a view's rows in order. `where` compares as text, ignoring case; `newest` limits how many."""
+    tx: Connection,
+    name: str,
+    where: Mapping[str, str] | None = None,
+    newest: int | None = None,
+    days: tuple[date | None, date | None] = (None, None),
+) -> list[dict[str, Any]]:
+    """Return a view's rows in order. `where` compares as text, ignoring case; `newest` limits how many.
+
+    `days` gives the first and the last date of a history's rows, in local time.
+    """
     query = QUERIES[name]()
-    if not has_privilege(tx, "SELECT", "runs"):
+    if is_viewer := not has_privilege(tx, "SELECT", "runs"):
         query = select(
             sql.table(sql_name(name), *(sql.column(c.name, c.type) for c in query.selected_columns))
         )
@@ -302,7 +374,24 @@ def rows(
         query = query.where(
             found == int(value) if is_id else func.lower(cast(found, Text)) == func.lower(value)
         )
-    if newest and name in HISTORIES:
-        latest = tx.execute(query.order_by(None).order_by(query.selected_columns.log_id.desc()).limit(newest))
-        return [dict(row) for row in reversed(latest.mappings().all())]
+    if name in HISTORIES:
+        number, dated = (query.selected_columns[column] for column in HISTORIES[name])
+        query = query.where(*_between(dated, *days))
+        if newest:
+            # The view's own number for an instance would have to be worked out for every row.
+            order = instances.c.id if name == "instances" and not is_viewer else number
+            query = query.order_by(None).order_by(order.desc()).limit(newest)
+            return [dict(row) for row in reversed(tx.execute(query).mappings().all())]
     return [dict(row) for row in tx.execute(query.limit(newest or None)).mappings()]
+
+
+def _between(
+    column: ColumnElement[Any], first: date | None, last: date | None
+) -> Iterator[ColumnElement[bool]]:
+    def bound(day: date, of_day: time) -> date:
+        return day if isinstance(column.type, Date) else datetime.combine(day, of_day).astimezone()
+
+    if first:
+        yield column >= bound(first, time.min)
+    if last:
+        yield column <= bound(last, time.max)

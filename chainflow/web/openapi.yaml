@@ -169,6 +169,7 @@ components:
       properties:
         business_date: {type: [string, "null"], format: date}
         stale: {type: boolean}
+        late: {type: boolean}
         needs: {type: array, items: {type: object, required: [chain, date, met, run]}}
         steps:
           type: array

@@ -43,6 +43,7 @@ def test_an_instance_is_restarted_then_refused_even_after_a_purge(project, faile
 
 def test_every_view_has_its_rows(project, failed):
     project.cli("disable", "nightly")
+    project.cli("event", "ready")
     project.cli("run", "inner", "--detach")
     rows = {name: project.json("view", name) for name in views.QUERIES}
     assert [name for name, found in rows.items() if not found] == []

@@ -148,12 +148,13 @@ def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
     unattended = {
         each.chain: each
         for each in status.deadlines
-        if not each.has_live_run and each.state is DeadlineState.MISSED
+        if not each.has_live_run and each.state in (DeadlineState.MISSED, DeadlineState.MET_LATE)
     }
     for deadline in [*(each for each in status.deadlines if each.has_live_run), *unattended.values()]:
         margin = write_duration(abs(deadline.slack or timedelta()))
         details = {
             DeadlineState.MISSED: f"It was due {write_duration(abs(status.at - deadline.due))} ago.",
+            DeadlineState.MET_LATE: f"It was met {margin} late.",
             DeadlineState.LIKELY_LATE: f"It is likely to finish {margin} late.",
             DeadlineState.AT_RISK: f"It has about {margin} to spare, which a slow run would use up.",
         }

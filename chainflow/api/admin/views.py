@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 from chainflow.api.catalog import load_changed_files
 from chainflow.api.context import Context
-from chainflow.protocols.errors import BadInput, suggest
+from chainflow.api.date_span import Day, read_span
+from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.store import views
 
 HISTORY_ROWS = 1000
@@ -24,7 +26,14 @@ class ViewRows:
     warning: str | None
 
 
-def read_view(context: Context, name: str, where: Mapping[str, str], limit: int | None = None) -> ViewRows:
+def read_view(
+    context: Context,
+    name: str,
+    where: Mapping[str, str],
+    limit: int | None = None,
+    first: Day | None = None,
+    last: Day | None = None,
+) -> ViewRows:
     """Read a view's rows. A `limit` of 0 means all; with none, a history gives its newest HISTORY_ROWS."""
     wanted = name.lower().removeprefix(views.PREFIX).replace("_", "-")
     if wanted not in views.QUERIES:
@@ -32,11 +41,17 @@ def read_view(context: Context, name: str, where: Mapping[str, str], limit: int 
     columns, where = views.columns(wanted), {column.lower(): value for column, value in where.items()}
     for column in where.keys() - columns:
         raise BadInput(f"{wanted} has no column '{column}'. {suggest(column, columns, 'columns')}")
-    is_history = wanted in views.HISTORIES
+    is_history, span = wanted in views.HISTORIES, read_span(first, last)
+    if any(span) and not is_history:
+        raise BadInput(f"{wanted} has no dates. --from and --to go with: {listing(list(views.HISTORIES))}.")
     limit = HISTORY_ROWS if limit is None and is_history else limit
     with context.open_store() as store:
-        warning = None if is_history else load_changed_files(store, context.folder)
+        # The files also say which parameter of an instance is its business date.
+        needs_files = wanted == "instances" or not is_history
+        warning = load_changed_files(store, context.folder) if needs_files else None
         with store.read() as tx:
-            rows = views.rows(tx, wanted, where, limit and limit + 1)
+            rows = views.rows(tx, wanted, where, limit and limit + 1, span)
     shown = rows if not limit else rows[-limit:] if is_history else rows[:limit]
+    if wanted == "instances":
+        shown.sort(key=lambda row: (row["business_date"] or date.min, row["run_id"] or 0))
     return ViewRows(wanted, columns, shown, len(shown) < len(rows), warning)

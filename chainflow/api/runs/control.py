@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from chainflow.api.context import Context
+from chainflow.api.runs.event_names import unawaited_warning
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import waive_needs
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
-from chainflow.api.serialize import Key
+from chainflow.api.serialize import Hidden, Key
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.needs.waiting import pass_turn
 from chainflow.engine.runtime import recovery, repository
@@ -35,6 +36,7 @@ class SentEvent(NamedTuple):
     id: Annotated[int, Key("event")]
     name: str
     key: str
+    warning: Hidden[str | None]
 
 
 def stop_run(
@@ -103,10 +105,14 @@ def send_event(context: Context, name: str, key: str, payload: Any) -> SentEvent
     """Store an event, which is kept until a wait or a job takes it."""
     try:
         storable([name, key, payload], "the event")
-        with context.write() as tx:
-            now, info = utc_now(), name + (f" with key {key}" if key else "")
-            audit_log.write(tx, [LogEntry(at=now, operation="EVENT", user_name=context.user, info=info)])
-            return SentEvent(events.send(tx, name, key, payload, context.user, now), name, key)
+        with context.open_store() as store:
+            # Beforehand, since the run that takes it may be over a moment later.
+            with store.read() as tx:
+                warning = unawaited_warning(tx, context, name)
+            with store.write() as tx:
+                now, info = utc_now(), name + (f" with key {key}" if key else "")
+                audit_log.write(tx, [LogEntry(at=now, operation="EVENT", user_name=context.user, info=info)])
+                return SentEvent(events.send(tx, name, key, payload, context.user, now), name, key, warning)
     except StepFailed as error:
         raise BadInput(str(error)) from None
     except ValueRefused as error:

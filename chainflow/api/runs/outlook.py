@@ -110,7 +110,7 @@ class Outlooks:
         return self._blank[predictor]
 
     def open_deadlines(self) -> list[DeadlineSummary]:
-        """List the unmet deadlines that have a live run or an alert to come, or were just missed, soonest first."""
+        """List the deadlines that have a live run or an alert to come, or were just missed, soonest first."""
         tx, now, outlooks = self._tx, self._now, dict(self._with_deadlines)
         found = []
         for record in deadlines.pending_without_live_run(tx) + deadlines.missed(
@@ -122,7 +122,8 @@ class Outlooks:
                 outlooks[run.id] = outlook_of(tx, self._folder, run, now)
         found += [each for run_id in sorted(outlooks) for each in outlooks[run_id].deadlines]
         return sorted(
-            (each for each in found if each.state not in _MET), key=lambda each: each.due.timestamp()
+            (each for each in found if each.state is not DeadlineState.MET),
+            key=lambda each: each.due.timestamp(),
         )
 
     def _of_runs_with_deadlines(self) -> dict[int, Outlook]:

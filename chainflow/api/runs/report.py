@@ -25,7 +25,7 @@ from chainflow.protocols.records import (
     StepRecord,
 )
 from chainflow.protocols.states import RunState, StepState, StepStatus
-from chainflow.store.queries import audit_log, definitions, drivers, instances, run_needs, runs
+from chainflow.store.queries import audit_log, definitions, drivers, instances, lateness, run_needs, runs
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
@@ -118,6 +118,7 @@ class RunReport:
     # Something that this run used has since been redone, and the instance has not.
     stale: bool
     stale_reason: str | None
+    late: bool
     needs: list[NeedReport]
     run: Hidden[RunRecord]
     steps: Hidden[list[StepRecord]]
@@ -235,6 +236,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         business_date=instance.business_date,
         stale=is_stale,
         stale_reason=str(instance.stale) if is_stale else None,
+        late=lateness.is_late(tx, run.id, now),
         needs=describe_needs(run_needs.of_run(tx, run.id)),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),

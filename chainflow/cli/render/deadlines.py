@@ -14,7 +14,7 @@ from chainflow.deadlines.status import DeadlineState
 from chainflow.protocols.formats import write_duration
 
 MOST_DEADLINES = 30
-_IN_DANGER = (DeadlineState.MISSED, DeadlineState.LIKELY_LATE, DeadlineState.AT_RISK)
+_IN_DANGER = (DeadlineState.MISSED, DeadlineState.MET_LATE, DeadlineState.LIKELY_LATE, DeadlineState.AT_RISK)
 _COLOURS = {
     **dict.fromkeys((DeadlineState.MET, DeadlineState.ON_TIME), "green"),
     **dict.fromkeys((DeadlineState.MET_LATE, DeadlineState.AT_RISK), "yellow"),

@@ -131,6 +131,8 @@ def _summary(report: RunReport) -> Iterator[str]:
         whose = f" of run {owner.id} ({owner.chain_name})" if owner is not run else ""
         yield f"  {coloured('warning')}: a rule{whose} has been unable to fire since {local_time(error.since)}"
         yield f"    {one_line(error.message, 500)}"
+    if report.late:
+        yield "  it is late: its deadline has been missed"
     if report.stale:
         yield f"  it is stale: {one_line(report.stale_reason, 500)}"
     for path, problem in report.wait_errors:

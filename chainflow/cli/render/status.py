@@ -29,7 +29,8 @@ _OVERDUE = timedelta(seconds=5)
 
 _MAIN_COLUMNS = {
     "running-chains": "run_id job_name chain_name step_name state error_code exit_status start_date duration",
-    "job-run-details": "run_id job_name job_subname status error# exit_status actual_start_date run_duration errors",
+    "job-run-details": "run_id job_name job_subname status error# exit_status actual_start_date run_duration"
+    " late errors",
     "job-log": "log_date run_id job_name job_subname operation status exit_status user_name additional_info",
     "chain-steps": "chain_name step_name kind program_name timeout retries action",
     "jobs": "job_name job_action enabled state repeat_interval fired_by timezone next_run_date last_status"
@@ -61,6 +62,8 @@ def print_view(view: ViewRows, *, wide: bool) -> None:
 def _cell(column: str, value: Any) -> object:
     if isinstance(value, datetime):
         return local_time(value)
+    if isinstance(value, dict):
+        return " ".join(f"{name}={item}" for name, item in value.items())
     return (
         write_duration(timedelta(seconds=value))
         if column in _DURATION_COLUMNS and value is not None

@@ -129,7 +129,11 @@ def _of_failed_firing(tx: Connection, chain: Chain, run: RunRecord) -> list[Dead
 
     if run.parent_id or not chain.spec.jobs:
         return []
-    for deadline in sorted(deadlines.pending(tx), key=lambda deadline: deadline.planned_at, reverse=True):
+    # Without a business date, a start long after the last alert may well be other work.
+    candidates = deadlines.pending(tx) + (
+        deadlines.spent_without_run(tx, chain.name) if chain.date_param else []
+    )
+    for deadline in sorted(candidates, key=lambda deadline: deadline.planned_at, reverse=True):
         is_same_job = deadline.chain_name == chain.name and run.job_name in (None, deadline.job_name)
         is_same_work = is_same_job and identifying(deadline.params) == identifying(run.params)
         if is_same_work and deadline.occasion.startswith(_FIRING):

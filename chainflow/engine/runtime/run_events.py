@@ -11,7 +11,7 @@ from chainflow.engine.runtime.effects import Effects
 from chainflow.engine.state.events import InstanceSucceeded, RuleKeepsFailing, RunEnded, RunEvent, RunStalled
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.records import RunRecord
-from chainflow.store.queries import firings, instances, jobs
+from chainflow.store.queries import firings, instance_summaries, instances, jobs
 
 
 def handle(
@@ -30,6 +30,8 @@ def handle(
             jobs.record_run_end(tx, record)
         if isinstance(event, RunEnded | RunStalled | RuleKeepsFailing):
             latest = event
+    if isinstance(latest, RunEnded) and not record.parent_id:
+        instance_summaries.record_end(tx, record, run.steps.values(), has_nested=bool(run.chain.children))
     effects = on_run_ended(tx, record, run.chain, now) if isinstance(latest, RunEnded) else Effects()
     if notify and isinstance(latest, RuleKeepsFailing):
         effects.outbox_changed |= notifications.queue_for_rule_error(tx, run, latest, now)

@@ -18,6 +18,7 @@ from sqlalchemy import (
 )
 
 from chainflow.protocols.records import RunRecord
+from chainflow.store.queries.instance_summaries import keep_lateness
 from chainflow.store.queries.instances import ABANDONED
 from chainflow.store.schema.alerts import outbox, watches
 from chainflow.store.schema.catalog import firings, jobs
@@ -85,6 +86,7 @@ def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) 
     roots = tx.scalars(unchanged).all()
     deleted = runs.c.id.in_(_with_nested(select(runs.c.id).where(runs.c.id.in_(roots))))
     count = RowSet(runs, deleted).count(tx)
+    keep_lateness(tx, select(runs.c.instance_id).where(runs.c.id.in_(roots)))
     # Only a nested instance can lack an outcome here, and nothing will restart it now.
     values = {"purged": True, "outcome": func.coalesce(instances.c.outcome, ABANDONED)}
     tx.execute(

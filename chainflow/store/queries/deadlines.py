@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection, Select, bindparam, delete, exists, func, insert, select, update
 
 from chainflow.protocols.records import RunRecord
+from chainflow.store.queries.lateness import deadline_is_missed
 from chainflow.store.queries.live_runs import LIVE_IDS
 from chainflow.store.queries.run_history import StepSummary
 from chainflow.store.schema.alerts import watches
@@ -21,12 +22,12 @@ _IS_PENDING = watches.c.next_alert_at.is_not(None)
 _MUTABLE_FIELDS = ("run_id", "alerts", "next_alert_at", "warned_at", "met_at")
 # So that looking back costs the same with any history.
 _MOST_SEARCHED = 20_000
-# The recent deadlines that are unmet, and have raised all their alerts.
-_SPENT = _ALL.where(
+# The recent deadlines that have no alert left, and those of them that are unmet.
+_SILENT = _ALL.where(
     watches.c.id > select(func.max(watches.c.id) - _MOST_SEARCHED).correlate(None).scalar_subquery(),
     ~_IS_PENDING,
-    watches.c.met_at.is_(None),
 )
+_SPENT = _SILENT.where(watches.c.met_at.is_(None))
 
 
 class PendingAlert(TypedDict):
@@ -123,14 +124,19 @@ def pending(tx: Connection) -> list[DeadlineRecord]:
 
 
 def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecord]:
-    """Return the latest deadline of each chain, job and step that was missed in this span and has no alert left."""
-    query = _SPENT.where(watches.c.due_at.between(since, now))
+    """Return the latest deadline of each chain, job and step that was missed, or met late, since then."""
+    query = _SILENT.where(deadline_is_missed(now), func.coalesce(watches.c.met_at, watches.c.due_at) >= since)
     found = _records(tx, query.order_by(watches.c.due_at))
     return list(
         {
             (deadline.chain_name, deadline.job_name, deadline.step_name): deadline for deadline in found
         }.values()
     )
+
+
+def spent_without_run(tx: Connection, chain_name: str) -> list[DeadlineRecord]:
+    """Return the deadlines of a chain's recent firings that never ran, and that have no alert left."""
+    return _records(tx, _SPENT.where(watches.c.run_id.is_(None), watches.c.chain_name == chain_name))
 
 
 def alerted_early(tx: Connection, limit: datetime) -> list[DeadlineRecord]:

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select, union
 
 from chainflow.protocols.states import Verdict
-from chainflow.store.schema.catalog import chains
+from chainflow.store.schema.catalog import chains, last_good
 from chainflow.store.schema.history import definitions, runs, verdicts
+from chainflow.store.schema.workers import published
 
 if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
@@ -47,6 +48,12 @@ def latest(tx: Connection, chain_name: str) -> "Chain | None":
     of_run = select(runs.c.digest).where(runs.c.chain_name == chain_name).order_by(runs.c.id.desc()).limit(1)
     digest = tx.scalar(in_catalog.where(chains.c.name == chain_name)) or tx.scalar(of_run)
     return pinned(tx, digest) if digest else None
+
+
+def in_force(tx: Connection) -> list[str]:
+    """Return the digests that can run whatever the files say: of live runs, and the last good and published ones."""
+    live = select(runs.c.digest).where(runs.c.ended_at.is_(None))
+    return list(tx.scalars(union(live, select(last_good.c.digest), select(published.c.digest))))
 
 
 def file_of(tx: Connection, digest: str) -> str:

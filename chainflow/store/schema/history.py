@@ -1,6 +1,7 @@
 """These tables hold what happened, and the definitions that it happened under."""
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     CheckConstraint,
     Column,
@@ -77,6 +78,23 @@ instances = Table(
     partial_index("ix_instances_stale", "chain_name", "business_date", where="stale IS NOT NULL"),
     partial_index("ix_instances_nested", "parent_id", where="parent_id IS NOT NULL"),
     sqlite_autoincrement=True,
+)
+
+# One row for each outermost instance of which a run has ended. No purge removes it.
+instance_summaries = Table(
+    "instance_summaries",
+    metadata,
+    key("instance_id", Id, ForeignKey("instances.id")),
+    # Its latest run that has ended.
+    required("run_id", Id),
+    Column("started_at", Instant),
+    required("ended_at", Instant),
+    Column("read_count", BigInteger),
+    Column("write_count", BigInteger),
+    Column("skip_count", BigInteger),
+    # The first deadline of its purged runs, and whether they missed any. `queries/lateness.py` has the whole answer.
+    Column("due_at", Instant),
+    required("late", Boolean),
 )
 
 runs = Table(

@@ -1,3 +1,5 @@
+"""Chains with a business date, on either store, with schedulers whose time is passed in."""
+
 import shutil
 from datetime import timedelta
 
