@@ -72,6 +72,7 @@ class _LinePrinter:
         with suppress(OSError):
             # There is no colour to drop, and `echo` would take as long as all the rest.
             sys.stderr.write("".join([f"{stamp} {one_line(line, 500)}\n" for line in lines]))
+            sys.stderr.flush()
 
     def _should_print(self, step: StepRecord, now: datetime) -> bool:
         state, attempts, at = self._last_printed.get(
