@@ -40,6 +40,8 @@ class FakeClock:
             "FAKETIME_TIMESTAMP_FILE": str(self._folder / "offset"),
             "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            # With this workaround, a thread that waits for Python's global lock spins.
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
             "FAKETIME_SHARED": self._shared_memory,
             "NO_FAKE_STAT": "1",
             "PYTHONPATH": os.pathsep.join(filter(None, [str(self._folder), os.environ.get("PYTHONPATH")])),
