@@ -104,6 +104,9 @@ class Scheduler:
     def wake(self) -> None:
         self._runs.wake()
 
+    def hurry(self) -> None:
+        self._runs.driver.hurry()
+
     def on_signal(self, received: Sequence[signal.Signals]) -> None:
         if not self._is_draining:
             self._begin_draining()

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -18,7 +19,7 @@ from chainflow.engine.runtime.effects import Effects
 from chainflow.engine.runtime.faults import ErrorLog
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER
 from chainflow.engine.runtime.recovery import is_orphan
-from chainflow.engine.runtime.tick import Tick, TickAction
+from chainflow.engine.runtime.tick import MOST_RUNS_WOKEN, Tick, TickAction, WithFallback
 from chainflow.engine.state.events import (
     FactUnreadable,
     RunEnded,
@@ -45,6 +46,7 @@ DELIVERY_SECONDS = 10
 # A transaction adopts or hands back runs for this long. The store is then left to others for as long again.
 BATCH_SECONDS = 0.1
 _MOST_IN_A_BATCH = 100
+_HOLD_SECONDS = 60
 
 
 class OwnedRuns:
@@ -57,6 +59,7 @@ class OwnedRuns:
         self.due_jobs: list[str] = []
         self._new: dict[int, Chain] = {}
         self._orphans: dict[int, None] = {}
+        self._held_until: dict[int, float] = {}
         self._batch_ends_at: float | None = None
         self._next_batch_at = 0.0
         self._is_draining = False
@@ -96,7 +99,8 @@ class OwnedRuns:
 
     def queue_orphans(self, tx: Connection, now: datetime) -> None:
         """Queue for adoption the runs that wait for a scheduler, and those whose driver has died."""
-        found = (run_id for run_id in self._finder.find(tx, now) if not self.driver.has_quarantined(run_id))
+        held, found = self._held_runs(), self._finder.find(tx, now)
+        found = [run_id for run_id in found if not (run_id in held or self.driver.has_quarantined(run_id))]
         self._orphans = dict.fromkeys(found)
 
     def begin_draining(self) -> None:
@@ -135,7 +139,8 @@ class OwnedRuns:
             return []
         if self._is_draining:
             return [partial(self.driver.hand_back, run.id) for run in self._idle_runs(_MOST_IN_A_BATCH)]
-        return [partial(self._adopt_orphan, run_id) for run_id in islice(self._orphans, _MOST_IN_A_BATCH)]
+        orphans = islice(self._orphans, _MOST_IN_A_BATCH)
+        return [self._or_held(run_id, partial(self._adopt_orphan, run_id)) for run_id in orphans]
 
     def _idle_runs(self, most: int) -> list[LiveRun]:
         return list(
@@ -169,7 +174,23 @@ class OwnedRuns:
                     self._adopt(run.id, None, tick)
 
     def _overdue_needs(self, tx: Connection, now: datetime) -> list[TickAction]:
-        return [partial(self._time_out, run_id) for run_id in runs.overdue_ids(tx, now, _MOST_IN_A_BATCH)]
+        held = self._held_runs()
+        overdue = (
+            run_id for run_id in runs.overdue_ids(tx, now, MOST_RUNS_WOKEN + len(held)) if run_id not in held
+        )
+        return [self._or_held(run_id, partial(self._time_out, run_id)) for run_id in overdue]
+
+    def _held_runs(self) -> Collection[int]:
+        self._held_until = {key: until for key, until in self._held_until.items() if until > time.monotonic()}
+        return self._held_until.keys()
+
+    def _or_held(self, run_id: int, action: TickAction) -> TickAction:
+        """Leave the run alone for a while if the action keeps failing, lest it fail every tick and crowd others out."""
+
+        def hold(_: Tick) -> None:
+            self._held_until[run_id] = time.monotonic() + _HOLD_SECONDS
+
+        return WithFallback(action, lambda _: hold)
 
     def _time_out(self, run_id: int, tick: Tick) -> None:
         if (run := runs.get(tick.tx, run_id)) and (effects := fail_if_overdue(tick.tx, run, tick.now)):

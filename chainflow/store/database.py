@@ -71,6 +71,10 @@ class Store:
         """Open a write transaction. Only one is open at a time on either database, so none needs to lock a row."""
         return self._translating_errors(self._backend.write_transaction(self.hold_seconds))
 
+    def stop_waiting(self) -> None:
+        """From now on, give up soon on a lock that another program holds. It is safe to call from a signal handler."""
+        self._backend.stop_waiting()
+
     def autocommit(self) -> AbstractContextManager[Connection]:
         """Open a connection on which each statement commits by itself."""
         return self._translating_errors(transaction(self._backend.engine, None))

@@ -1,3 +1,6 @@
+import signal
+import time
+
 import pytest
 
 from tests.project import GATE, eventually, is_gone
@@ -44,3 +47,19 @@ def test_steps_go_on_while_another_program_holds_the_lock_and_none_runs_again(pr
     assert driver.wait(30) == 0
     assert "the store answers again" in daemons.said(driver)
     assert "Traceback" not in daemons.said(driver)
+
+
+def test_a_second_ctrl_c_ends_the_wait_for_the_lock(project, daemons_on):
+    project.chain(CHAIN)
+    daemons = daemons_on("sqlite")
+    driver = daemons.start("run", "c")
+    project.pid_of("short")
+    long = project.pid_of("long")
+    with daemons.store.write():
+        driver.send_signal(signal.SIGTERM)
+        time.sleep(0.1)  # So that the next one finds it waiting for the lock.
+        driver.send_signal(signal.SIGINT)
+        driver.wait(30)
+    assert "gave up waiting for the store" in daemons.said(driver)
+    assert is_gone(long)
+    assert project.json("show", 1)["state"] == "DEAD"

@@ -44,3 +44,14 @@ def test_a_run_that_another_took_and_handed_back_during_a_freeze_is_adopted_agai
         it.tick(utc_now() + LEASE)
         project.cli("event", "go")
         eventually(lambda: it.tick(utc_now()) or project.json("show", 1)["state"] == "SUCCEEDED")
+
+
+def test_a_run_that_cannot_be_read_is_left_alone_for_a_while(days, project, monkeypatch):
+    project.one_step({"run": "true", "skip": True}, "params: {n: {type: int}}")
+    for n in (1, 2):
+        project.cli("run", "c", "-p", f"n={n}", "--detach")
+    get, tries = runs.get, []
+    monkeypatch.setattr(runs, "get", lambda tx, n: get(tx, n) if n != 1 else tries.append(n) or 1 / 0)
+    days.until(0, lambda: project.sql("SELECT state FROM runs WHERE id = 2") == [("SUCCEEDED",)])
+    days.at(0, 100)
+    assert len(tries) == 2

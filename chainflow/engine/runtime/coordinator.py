@@ -123,7 +123,7 @@ class RunCoordinator:
             handler.detach(run)
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
-            self._blocked.discard(run)
+            self._blocked.on_run_gone(run)
             self.deadlines.unwatch(run)
 
     def forget(self, run: LiveRun) -> None:

@@ -182,6 +182,10 @@ class Driver:
         """Cut `wait` short. It is safe to call from a signal handler or another thread."""
         self._context.selector.wake()
 
+    def hurry(self) -> None:
+        """Have a tick that waits for the store's lock fail soon. It is safe to call from a signal handler."""
+        self._store.stop_waiting()
+
     def first_tick(self, now: datetime, *actions: TickAction) -> None:
         """Do a tick before any step is at work. An error is raised, since the caller is there to hear of it."""
         tick = Tick(now, self.id)

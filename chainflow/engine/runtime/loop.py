@@ -26,13 +26,16 @@ class Workload(Protocol):
 
     def wake(self) -> None: ...
 
+    def hurry(self) -> None:
+        """Cut short a wait for the store, since a second signal has come."""
+
     def on_signal(self, received: Sequence[signal.Signals]) -> None:
         """React to the latest of the requests to end this process."""
 
 
 def drive(workload: Workload) -> list[signal.Signals]:
     """Carry a workload on until it has no work left. Return the signals that came meanwhile."""
-    with signals_caught(workload.wake) as received:
+    with signals_caught(workload.wake, workload.hurry) as received:
         handled = 0
         workload.advance()
         while workload.has_work:
@@ -69,6 +72,9 @@ class Foreground:
     def wake(self) -> None:
         self._driver.wake()
 
+    def hurry(self) -> None:
+        self._driver.hurry()
+
     def on_signal(self, received: Sequence[signal.Signals]) -> None:
         self._tick(partial(self._driver.stop_all, user_name(), describe_signal(received[0])))
         if len(received) > 1:
@@ -83,13 +89,17 @@ def describe_signal(number: signal.Signals) -> str:
 
 
 @contextmanager
-def signals_caught(wake: Callable[[], None]) -> Iterator[list[signal.Signals]]:
-    """Collect the requests to end this process, instead of dying of them."""
+def signals_caught(
+    wake: Callable[[], None], hurry: Callable[[], None] | None = None
+) -> Iterator[list[signal.Signals]]:
+    """Collect the requests to end this process, instead of dying of them. Each but the first calls `hurry` too."""
     received: list[signal.Signals] = []
 
     def collect(number: int, _: object) -> None:
         received.append(signal.Signals(number))
         wake()
+        if hurry and len(received) > 1:
+            hurry()
 
     wanted = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # It is ignored under nohup.

@@ -49,6 +49,9 @@ class Backend(Protocol):
     def identity(self) -> str:
         """Say where the store really is, whatever its URL leaves to defaults."""
 
+    def stop_waiting(self) -> None:
+        """Have writers give up soon on a lock that another holds, if the database allows it."""
+
     def close(self) -> None: ...
 
     def create_location(self) -> None:

@@ -73,6 +73,9 @@ class Postgres:
             schema = connection.exec_driver_sql("SELECT current_schema()").scalar()
             return f"{driver.info.host}:{driver.info.port}/{driver.info.dbname}/{schema}"
 
+    def stop_waiting(self) -> None:
+        """Do nothing, since the server has been told how long to wait."""
+
     def close(self) -> None:
         self.engine.dispose()
 

@@ -3,13 +3,13 @@
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, BindParameter, Connection, create_engine, event
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
-from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError, StatementError
+from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError, SQLAlchemyError, StatementError
 
 from chainflow.protocols.disk_space import is_nearly_full
 from chainflow.protocols.errors import StoreError
@@ -26,6 +26,8 @@ from chainflow.store.backends.base import (
 
 # A disk with less room than this may fail to give SQLite the files that it keeps beside the store.
 _LEAST_FREE_BYTES = 64 * 1024
+# SQLite waits for the lock so long at a time. Python handles no signal meanwhile, and takes several for one.
+_BUSY_SLICE_SECONDS = 0.5
 _is_text = str.__instancecheck__
 
 
@@ -48,20 +50,25 @@ class Sqlite:
         event.listen(self.engine, "do_executemany", _execute_many)
         event.listen(self.engine, "handle_error", wrap_driver_error)
         self._idle_writers: list[Connection] = []
+        self._is_patient = True
 
     @contextmanager
     def write_transaction(self, hold_seconds: float) -> Iterator[Connection]:
         """Open a transaction on a kept connection, bypassing SQLAlchemy, since a driver writes for every step."""
         writer = self._writer()
         try:
-            # A read that turns into a write would fail instead of waiting.
-            run_bare(writer, [("BEGIN IMMEDIATE", ())])
+            self._lock(writer)
             yield writer
             run_bare(writer, [("COMMIT", ())])
         except BaseException:
+            with suppress(SQLAlchemyError):
+                _set_busy_timeout(writer, BUSY_SECONDS)  # It goes back to the pool of readers.
             writer.close()  # Which rolls back.
             raise
         self._idle_writers.append(writer)
+
+    def stop_waiting(self) -> None:
+        self._is_patient = False
 
     def identity(self) -> str:
         return str(self.file.resolve())
@@ -103,10 +110,8 @@ class Sqlite:
                 f"{problem} The disk is full or failing. What was recorded is intact: make room, then try again."
             )
         if code in ("BUSY", "LOCKED"):
-            return StoreOutage(
-                f"{problem} Another program has held it for {BUSY_SECONDS} seconds."
-                " End that program's transaction."
-            )
+            held = f"has held it for {BUSY_SECONDS} seconds" if self._is_patient else "holds it"
+            return StoreOutage(f"{problem} Another program {held}. End that program's transaction.")
         if code in ("NOTADB", "CORRUPT"):
             return StoreError(f"{problem} Check the path, or put a backup in its place.")
         if isinstance(error, IntegrityError | ProgrammingError) or not isinstance(error, DBAPIError):
@@ -119,7 +124,19 @@ class Sqlite:
         except IndexError:
             writer = self.engine.connect()
             writer.begin()
+            _set_busy_timeout(writer, min(_BUSY_SLICE_SECONDS, BUSY_SECONDS))
             return writer
+
+    def _lock(self, writer: Connection) -> None:
+        give_up = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                # A read that turns into a write would fail instead of waiting.
+                run_bare(writer, [("BEGIN IMMEDIATE", ())])
+                return
+            except DBAPIError as error:
+                if _error_code(error) != "BUSY" or not self._is_patient or time.monotonic() >= give_up:
+                    raise
 
 
 class _InlineListsCompiler(SQLiteCompiler):
@@ -171,6 +188,10 @@ def _configure(connection: sqlite3.Connection, _: Any) -> None:
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the disk's cache.
     connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _set_busy_timeout(connection: Connection, seconds: float) -> None:
+    run_bare(connection, [(f"PRAGMA busy_timeout = {round(seconds * 1000)}", ())])
 
 
 def _error_code(error: StatementError) -> str:
