@@ -10,7 +10,6 @@ from chainflow.protocols.text import SHOW_ESCAPES
 
 # A name in quotes may hold an `=`.
 _STEP_AND_VALUE = re.compile(r'("[^"]*"|[^=]*)(?:=(.*))?', re.DOTALL)
-_chain_argument = click.argument("chain", nargs=-1, required=True, metavar="CHAIN|SCRIPT...")
 _NAME = "chainflow.chain"
 _name_option = click.option(
     "--chain",
@@ -67,7 +66,7 @@ def _parse_order(_: click.Context, option: click.Parameter, texts: tuple[str, ..
 
 
 @click.command()
-@_chain_argument
+@click.argument("chain", nargs=-1, required=True, metavar="CHAIN|SCRIPT...")
 @_name_option
 @click.option(
     "--fail",
@@ -119,8 +118,11 @@ def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **choic
 
 
 @click.command()
-@_chain_argument
+@click.argument("chain", nargs=-1, metavar="[CHAIN|SCRIPT...]")
 @_name_option
+@click.option(
+    "--needs", is_flag=True, help="Draw the needs between chains: all, or those above and below CHAIN."
+)
 @click.option(
     "--format",
     "output",
@@ -128,19 +130,26 @@ def simulate(ctx: click.Context, /, chain: tuple[str, ...], output: str, **choic
     default="mermaid",
     show_default=True,
 )
-@click.option("--plain", is_flag=True, help="Do not look for a stall to highlight.")
+@click.option("--plain", is_flag=True, help="Do not look for a stall, or an error of needs, to highlight.")
 @workspace_options
 @click.pass_context
-def graph(ctx: click.Context, chain: tuple[str, ...], output: str, plain: bool) -> None:
-    """Draw a chain, and the way to a stall if it has one.
+def graph(ctx: click.Context, chain: tuple[str, ...], needs: bool, output: str, plain: bool) -> None:
+    """Draw a chain, and the way to a stall if it has one. With --needs, draw the needs between chains.
 
     Failure edges are dashed. Try: chainflow graph CHAIN --format svg > chain.svg
     """
-    from chainflow.api.chains.graph import graph
+    from chainflow.api.chains.graph import graph, needs_graph
     from chainflow.cli.render.text import print_json
     from chainflow.drawing.graph_text import as_dot, as_mermaid
 
-    drawn = graph(api_context(), chain, name=ctx.meta[_NAME], plain=plain)
+    if needs:
+        if chain[1:] or ctx.meta[_NAME]:
+            raise click.UsageError("--needs takes one chain, or none for the whole workspace.")
+        drawn = needs_graph(api_context(), *chain, plain=plain)
+    elif chain:
+        drawn = graph(api_context(), chain, name=ctx.meta[_NAME], plain=plain)
+    else:
+        raise click.UsageError("name a chain to draw, or give --needs for the needs between all chains.")
     if output == "json":
         print_json(drawn)
     elif output == "svg":

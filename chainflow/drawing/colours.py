@@ -14,6 +14,11 @@ _NODE_COLOURS: dict[object, str] = {
     StepState.FAILED: RED,
     **dict.fromkeys((StepState.STOPPED, StepState.PAUSED, StepState.STALLED), AMBER),
     **dict.fromkeys(ACTIVE, BLUE),
+    # The states of a chain on one date.
+    "done": GREEN,
+    **dict.fromkeys(("failed", "late", "invalid"), RED),
+    **dict.fromkeys(("stale", "waiting"), AMBER),
+    "running": BLUE,
 }
 
 

@@ -27,31 +27,34 @@ class NodeKind(StrEnum):
     NOTE = "note"
     END = "end"
     FAILED_END = "failed-end"
+    CHAIN = "chain"
 
 
 class EdgeKind(StrEnum):
-    """An edge's kind says whether it follows a success or a failure, or stops a step."""
+    """An edge follows a success or a failure, stops a step, or stands for a need that may be skipped."""
 
     NORMAL = "normal"
     FAILURE = "failure"
     STOP = "stop"
+    OPTIONAL = "optional"
 
 
 @dataclass(frozen=True)
 class GraphNode:
-    """A node is a step, a start, an end or a join, or else a note: a fact, OTHERWISE, or many `steps` in one."""
+    """A node is a chain, a step, a start, an end, a join, or a note: a fact, OTHERWISE, or many `steps` in one."""
 
     id: str
     kind: NodeKind
     label: str
-    state: StepState | None = None
+    # That of a step or, for a chain, that of its instance on some date.
+    state: str | None = None
     on_path: bool = False
     steps: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class GraphEdge:
-    """An edge joins two nodes, by their ids, for the rule on `line`."""
+    """An edge joins two nodes, by their ids, for the rule or the need on `line`."""
 
     source: str
     target: str
@@ -63,7 +66,7 @@ class GraphEdge:
 
 @dataclass(frozen=True)
 class Graph:
-    """A graph shows a chain. Nodes and edges that are `on_path` mark the way that a run took."""
+    """A graph shows a chain, or the needs between chains. What is `on_path` marks the way to a finding or of a run."""
 
     name: str
     nodes: tuple[GraphNode, ...]

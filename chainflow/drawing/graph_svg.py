@@ -26,13 +26,15 @@ _LETTER_WIDTH = 0.61
 _MAX_NAME_LENGTH = 40
 _SMALL_LINE = 12
 _ARROW = 7
-_DASHES = {EdgeKind.FAILURE: "6 4", EdgeKind.STOP: "2 4"}
+_DASHES = {EdgeKind.FAILURE: "6 4", EdgeKind.STOP: "2 4", EdgeKind.OPTIONAL: "6 4"}
+# These have a page to link to.
+_NAMED = (NodeKind.STEP, NodeKind.CHAIN)
 
 _Point = tuple[float, float]
 
 
 def as_svg(graph: Graph, *, embedded: bool = False, link: Callable[[str], str] | None = None) -> str:
-    """Return the graph as SVG, with a background unless `embedded` in a page. `link` gives a step's address."""
+    """Return the graph as SVG, with a background unless `embedded` in a page. `link` gives a name's address."""
     if len(graph.nodes) > MAX_NODES or len(graph.edges) > MAX_EDGES:
         raise BadInput(
             f"{graph.name} has {len(graph.nodes):,} nodes and {len(graph.edges):,} edges. "
@@ -53,7 +55,9 @@ def as_svg(graph: Graph, *, embedded: bool = False, link: Callable[[str], str] |
             xmlns="http://www.w3.org/2000/svg",
             class_="chain-graph",
             role="group",
-            aria_label=f"The chain {graph.name}",
+            aria_label="The needs between chains"
+            if graph.nodes[0].kind is NodeKind.CHAIN
+            else f"The chain {graph.name}",
             viewBox=f"0 0 {frame['width']:.0f} {frame['height']:.0f}",
             **frame,
             font_family="ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace",
@@ -71,7 +75,7 @@ def as_svg(graph: Graph, *, embedded: bool = False, link: Callable[[str], str] |
         legs = [[layout.boxes[a], *lanes[a, b], layout.boxes[b]] for a, b in pairwise(route)]
         _draw_edge(canvas, edge, legs, layout.sideways)
     for node, box in zip(graph.nodes, layout.boxes, strict=False):
-        parent = add(canvas, "a", href=link(node.label)) if link and node.kind is NodeKind.STEP else canvas
+        parent = add(canvas, "a", href=link(node.label)) if link and node.kind in _NAMED else canvas
         _draw_node(parent, node, box)
     return tostring(svg, encoding="unicode")
 
@@ -108,8 +112,8 @@ def _size(node: GraphNode) -> tuple[float, float]:
 def _draw_node(parent: Element, node: GraphNode, box: Box) -> None:
     state = node.state and "state-" + node.state.lower().replace("_", "-").replace(" ", "-")
     classes = ["node", node.kind, state, "on-path" if node.on_path else None]
-    step = node.label if node.kind is NodeKind.STEP else None
-    group = add(parent, "g", class_=" ".join(filter(None, classes)), data_step=step)
+    name = {f"data_{node.kind}": node.label} if node.kind in _NAMED else {}
+    group = add(parent, "g", None, class_=" ".join(filter(None, classes)), **name)
     add(group, "title", ", ".join(node.steps) or node.label)
     colour = colour_of(node)
     add(
@@ -119,7 +123,7 @@ def _draw_node(parent: Element, node: GraphNode, box: Box) -> None:
         y=box.y - box.height / 2,
         width=box.width,
         height=box.height,
-        rx=5 if node.kind in (NodeKind.STEP, NodeKind.NOTE) else 14,
+        rx=5 if node.kind in (*_NAMED, NodeKind.NOTE) else 14,
         fill=colour or GREY,
         fill_opacity="0.16" if colour else "0.07",
         stroke=colour or GREY,

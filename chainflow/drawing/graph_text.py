@@ -7,14 +7,24 @@ from chainflow.drawing.colours import EDGE_COLOURS, PATH, colour_of
 from chainflow.drawing.graph import EdgeKind, Graph, GraphEdge, GraphNode, NodeKind
 
 _MERMAID_SHAPES = {
-    NodeKind.STEP: '["{}"]',
+    **dict.fromkeys((NodeKind.STEP, NodeKind.CHAIN), '["{}"]'),
     NodeKind.JOIN: '(("{}"))',
     NodeKind.NOTE: '{{{{"{}"}}}}',
     **dict.fromkeys((NodeKind.START, NodeKind.END, NodeKind.FAILED_END), '(["{}"])'),
 }
-_MERMAID_ARROWS = {EdgeKind.NORMAL: "-->", EdgeKind.FAILURE: "-.->", EdgeKind.STOP: "-.-x"}
-_DOT_SHAPES = {NodeKind.STEP: "box", NodeKind.JOIN: "circle", NodeKind.NOTE: "note"}
-_DOT_LINES = {EdgeKind.NORMAL: "solid", EdgeKind.FAILURE: "dashed", EdgeKind.STOP: "dotted"}
+_MERMAID_ARROWS = {
+    EdgeKind.NORMAL: "-->",
+    EdgeKind.FAILURE: "-.->",
+    EdgeKind.STOP: "-.-x",
+    EdgeKind.OPTIONAL: "-.->",
+}
+_DOT_SHAPES = {NodeKind.STEP: "box", NodeKind.CHAIN: "box", NodeKind.JOIN: "circle", NodeKind.NOTE: "note"}
+_DOT_LINES = {
+    EdgeKind.NORMAL: "solid",
+    EdgeKind.FAILURE: "dashed",
+    EdgeKind.STOP: "dotted",
+    EdgeKind.OPTIONAL: "dashed",
+}
 
 
 def as_mermaid(graph: Graph) -> str:

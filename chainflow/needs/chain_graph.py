@@ -10,7 +10,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.need_checks import need_position
 from chainflow.definitions.needs import Need
 from chainflow.needs.bound_need import BoundNeed
-from chainflow.needs.components import strong_components
+from chainflow.needs.components import reachable, strong_components
 from chainflow.needs.instances import FurtherParams, InstanceRef
 from chainflow.needs.resolver import NeedResolver
 from chainflow.protocols.errors import BadInput, Position
@@ -92,11 +92,11 @@ class ChainGraph:
 
     def upstream(self, chains: Iterable[Chain]) -> set[Chain]:
         """Return these chains and all that they need."""
-        return _closure(chains, lambda chain: [link.other for link in self.links[chain]])
+        return reachable(chains, lambda chain: [link.other for link in self.links[chain]])
 
     def downstream(self, chains: Iterable[Chain]) -> set[Chain]:
         """Return these chains and all that need them."""
-        return _closure(chains, lambda chain: [link.chain for link in self.links_to[chain]])
+        return reachable(chains, lambda chain: [link.chain for link in self.links_to[chain]])
 
     def _links_of(self, chain: Chain) -> Iterator[Link]:
         for number in range(len(chain.spec.needs)):
@@ -109,7 +109,3 @@ class ChainGraph:
         if chain.spec.serial and chain.spec.needs and self.planner.planned_dates(chain):
             order = _SerialOrder(self.planner, chain, Need.model_construct(chain=chain.name, date="previous"))
             yield Link(chain, chain, order, LinkId(chain.file, None))
-
-
-def _closure(chains: Iterable[Chain], neighbours: Callable[[Chain], list[Chain]]) -> set[Chain]:
-    return {chain for group in strong_components(chains, neighbours) for chain in group}

@@ -41,3 +41,8 @@ def strong_components(
                 component, stack[place:] = stack[place:], []
                 lowest.update(dict.fromkeys(component, inf))
                 yield component
+
+
+def reachable(nodes: Iterable[_Node], successors: Callable[[_Node], Iterable[_Node]]) -> set[_Node]:
+    """Return these nodes and all that they lead to."""
+    return {node for component in strong_components(nodes, successors) for node in component}

@@ -1,11 +1,20 @@
-"""Turn a chain into a graph. This needs no store."""
+"""Turn a chain, or the needs between chains, into a graph. This needs no store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from chainflow.analysis.verdict import prove
 from chainflow.api.context import Context
+from chainflow.definitions.chain import Chain
 from chainflow.drawing.graph import Graph, graph_of, graph_of_stall
 from chainflow.engine.launch.budget import countdown
+from chainflow.protocols.environment import utc_now
+from chainflow.protocols.errors import BadInput, InvalidDefinition, listing
+from chainflow.workspace.files import Workspace
+
+if TYPE_CHECKING:
+    from chainflow.needs.proof.findings import NeedFinding
 
 # A picture should not keep anyone waiting. `validate` is for the proofs that take longer.
 BUDGET_SECONDS = 10
@@ -20,3 +29,56 @@ def graph(
         if finding.run and finding.code in ("stall", "stall-if-stopped"):
             return graph_of_stall(chain.name, finding.run, finding.message)
     return graph_of(chain.name, chain.rule_set)
+
+
+def needs_graph(
+    context: Context,
+    target: str | None = None,
+    *,
+    plain: bool = False,
+    states: Mapping[str, str] | None = None,
+) -> Graph:
+    """Return the graph of the workspace's needs, or of those above and below one chain. `states` colours chains.
+
+    Unless `plain`, the needs that lead to the earliest error of `validate` are marked, if there is one.
+    """
+    from chainflow.drawing.needs_graph import graph_of_needs
+
+    workspace = context.workspace
+    workspace.settings  # noqa: B018 (if they are invalid, so is every chain)
+    around = workspace.chain(workspace.find(target)[0]) if target is not None else None
+    by_name, invalid = {}, []
+    for file in context.folder.chain_files():
+        try:
+            by_name[workspace.name_of(file).casefold()] = workspace.chain_named(workspace.name_of(file))
+        except InvalidDefinition:
+            invalid.append(workspace.name_of(file))
+    by_name |= {around.name.casefold(): around} if around else {}
+    drawn = graph_of_needs(by_name.values(), around and around.name, states)
+    unread = (
+        f"The needs of {listing(invalid)} are not shown. To see why: chainflow validate" if invalid else ""
+    )
+    if not drawn.nodes:
+        raise BadInput(
+            unread or "no chain has needs, so there is nothing to draw. Give one, like needs: [CHAIN]."
+        )
+    shown = [chain for node in drawn.nodes if (chain := by_name.get(node.label.casefold()))]
+    if plain or not (error := _first_error(workspace, shown)):
+        return replace(drawn, caption=unread)
+    marked = graph_of_needs(
+        by_name.values(), around and around.name, states, {link.id for link in error.links}
+    )
+    return replace(marked, caption=f"{error.message} {unread}".strip())
+
+
+def _first_error(workspace: Workspace, chains: Sequence[Chain]) -> "NeedFinding | None":
+    from chainflow.api.chains.need_proof import resolver_of_valid_chains
+    from chainflow.needs.proof.horizon import read_horizon
+    from chainflow.needs.proof.matching import Matcher
+    from chainflow.needs.proof.search import NeedSearch
+
+    horizon = read_horizon(None, utc_now().astimezone(workspace.zone()))
+    valid = [chain for chain in chains if chain.spec.needs and not workspace.need_problems(chain)]
+    search = NeedSearch(resolver_of_valid_chains(workspace, valid, horizon.now), valid, horizon, Matcher())
+    errors = [error for error in search.errors if error.chain in chains]
+    return min(errors, key=lambda error: error.dates[0], default=None)
