@@ -10,12 +10,10 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from random import Random
-from statistics import median
 from typing import Any
 
 from benchmarks.validate import measure
 
-ROUNDS = 3
 NEEDS_EACH = 3
 SETTINGS = "timezone: Europe/Berlin\ncalendars: {bavaria: {holidays: DE-BY}, nyse: {holidays: NYSE}}"
 SCHEDULES = [
@@ -60,7 +58,7 @@ def varied(number: int, random: Random) -> Keys:
     keys = {"needs": needs, "jobs": {f"j{number}": job}, "serial": random.random() < 0.1}
     if needs[1:] and random.random() < 0.2:
         needs[0]["date"] = "same"
-        keys["jobs_with_needs"] = {f"j{number}": {"trigger": "needs"}}
+        keys["jobs"] = {f"j{number}": {"trigger": "needs"}}
     return keys
 
 
@@ -96,8 +94,10 @@ def write(root: Path, estate: Callable[[int, Random], Keys], size: int, *, with_
     random = Random(1)
     for number in range(size):
         keys = estate(number, random)
-        needs, jobs = keys.pop("needs"), keys.pop("jobs_with_needs", keys["jobs"])
-        keys |= {"needs": needs, "jobs": jobs} if with_needs else {}
+        if not with_needs:
+            del keys["needs"]
+            if "trigger" in (job := keys["jobs"][f"j{number}"]):
+                job["trigger"] = {"event": "go"}
         keys["params"] = {"day": {"type": "date", "default": "{{ planned.date() }}"}}
         keys["steps"] = {"work": {"run": "true"}}
         keys["rules"] = ["TRUE -> START work", "work COMPLETED -> END work.ERROR_CODE"]
@@ -109,9 +109,10 @@ def report(folder: Path, name: str, size: int) -> None:
     for root, with_needs in zip(roots, (False, True), strict=True):
         write(root, ESTATES[name], size, with_needs=with_needs)
     command = ["-m", "chainflow", "validate", "--format", "json", "--workspace"]
-    rounds = [[measure([*command, str(root)]) for root in roots] for _ in range(ROUNDS)]
-    without, seconds = (median(each[side][0] for each in rounds) for side in (0, 1))
-    _, megabytes, output = rounds[0][1]
+    before, (seconds, megabytes, output), after = (
+        measure([*command, str(roots[side])]) for side in (0, 1, 0)
+    )
+    without = (before[0] + after[0]) / 2
     codes = Counter(each["code"] for chain in json.loads(output)["chains"] for each in chain["findings"])
     print(
         f"{name:<10} {seconds:5.1f} s, against {without:4.1f} s: {seconds / without:4.2f}x"

@@ -1,7 +1,7 @@
 """Tell what each of a job's parameters depends on, and work out those that can be known before it fires."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 from functools import lru_cache
@@ -13,6 +13,10 @@ from chainflow.definitions.params import Value, written
 from chainflow.needs.instances import FurtherParams, further_param_names
 
 _TIME_OF_DAY = re.compile(r"\bplanned\b(?!\.date\(\))")
+_DATE_OF_PLANNED = re.compile(
+    r"""\{\{\s*(?:planned|\(\s*planned(?P<filters>[^{}]*)\))"""
+    r"""\.(?:date\(\)(?:\.isoformat\(\))?|strftime\((['"])%Y-%m-%d\2\))\s*\}\}"""
+)
 # A thousand chains often share one template, and parsing it costs more than all the rest.
 _names_used = lru_cache(maxsize=4096)(templates.names_used)
 
@@ -45,6 +49,14 @@ class JobParams:
     @property
     def date_template(self) -> str:
         return self._texts.get(self._date_param, "")
+
+    @property
+    def date_shift(self) -> Callable[[date], date] | None:
+        """Return the business date as a function of the firing's day, if its template is that simple."""
+        text = self.date_template
+        if spelled_otherwise := _DATE_OF_PLANNED.fullmatch(text.strip()):
+            text = f"{{{{ planned.date(){spelled_otherwise['filters'] or ''} }}}}"
+        return templates.date_function(text, "planned.date()")
 
     @property
     def use_time_of_day(self) -> bool:

@@ -170,8 +170,7 @@ class DatePlanner:
         return JobPlan(name, job, params, dates)
 
     def _scheduled_dates(self, timetable: Timetable, params: JobParams) -> PlannedDates:
-        shift = templates.date_function(params.date_template, "planned.date()")
-        if shift and not params.vary_by_firing:
+        if (shift := params.date_shift) and not params.vary_by_firing:
             return self._share((_key_of(timetable), shift), partial(ShiftedDates, timetable, shift))
         return self._share((_key_of(timetable), params.key), partial(RenderedDates, timetable, params))
 

@@ -139,13 +139,16 @@ class RenderedDates(ScheduledDates[tuple[FurtherParams, datetime]]):
     def __init__(self, timetable: Timetable, params: JobParams) -> None:
         super().__init__(timetable)
         self._params = params
+        self._times: dict[date, dict[FurtherParams, datetime]] = {}
 
     def times_on(self, day: date) -> Mapping[FurtherParams, datetime]:
         """Return the planned time of each instance of this date, in order."""
-        times: dict[FurtherParams, datetime] = {}
-        for params, planned in self._firings_for(day):
-            times.setdefault(params, planned)
-        return times
+        if day not in self._times:
+            times: dict[FurtherParams, datetime] = {}
+            for params, planned in self._firings_for(day):
+                times.setdefault(params, planned)
+            self._times[day] = times
+        return self._times[day]
 
     def time_of(self, day: date, params: FurtherParams) -> datetime | None:
         times = self.times_on(day)

@@ -157,7 +157,7 @@ def _rendered_instances(
     planner: DatePlanner, chain: Chain, days: Sequence[date], wanted: FurtherParams
 ) -> Iterable[Key]:
     on_day = planner.planned_instances if planner.planned_dates(chain, wanted) else planner.possible_instances
-    if len(on_day(chain, days[len(days) // 2], wanted)) * len(days) > MAX_RENDERED_INSTANCES:
+    if days[1:] and len(on_day(chain, days[len(days) // 2], wanted)) * len(days) > MAX_RENDERED_INSTANCES:
         raise BadInput(
             f"{chain.name} has over {MAX_RENDERED_INSTANCES:,} instances up to {days[-1]}, the limit of the proof."
             " Give a shorter --horizon."

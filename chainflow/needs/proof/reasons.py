@@ -5,7 +5,6 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from chainflow import templates
 from chainflow.calendars.description import describe
 from chainflow.calendars.gaps import Gap, explain_gap
 from chainflow.definitions.chain import Chain
@@ -112,7 +111,7 @@ def _gap(timetable: Timetable, day: date) -> Gap:
 
 def _firing_day(params: JobParams, timetable: Timetable, day: date) -> date | None:
     """Return the nearest day on which a firing would have this business date."""
-    shift = templates.date_function(params.date_template, "planned.date()")
+    shift = params.date_shift
     for distance in range(_MAX_LAG_DAYS):
         for firing in (day + timedelta(days=distance), day - timedelta(days=distance)):
             if shift:

@@ -39,7 +39,7 @@ def cycles(graph: InstanceGraph, order: GroupOrder, scope: Collection[Chain]) ->
         hops = graph.shortest_path(start, [start], tangle.nodes)
         waits_for = "itself" if len(hops) == 1 else "runs that wait for it"
         message = f"{run_name(start)} will wait for ever, because it needs {waits_for}: {_arrows(hops)}."
-        yield _finding(graph, tangle, hops, message, "The circle:")
+        yield _finding(graph, tangle, hops, message, "The circle:", edits=_edits(hops))
     ends = [node for node in graph.endless if node[0] in order.inner_links]
     if ends and not any(graph.endless[node] in tangle.links for tangle in tangles for node in ends):
         yield _endless(graph, order, ends)
@@ -66,9 +66,7 @@ def _endless(graph: InstanceGraph, order: GroupOrder, ends: list[Node]) -> NeedF
     nodes = set(graph.waiting_behind(ends, lambda node: node[0] in order.inner_links))
     # The blame goes to a need that leads forward.
     any_way = graph.shortest_path(min(nodes, key=by_date), set(ends), nodes)
-    chain = next(
-        (hop for hop in any_way[::-1] if hop.target[1][0] > hop.source[1][0]), any_way[-1]
-    ).link.chain
+    chain = next(filter(_leads_forward, any_way[::-1]), any_way[-1]).link.chain
     start = min((node for node in nodes if node[0] is chain), key=by_date)
     way = graph.shortest_path(start, set(ends), nodes)
     before_return = takewhile(lambda hop: hop.target[0] is not chain or hop.target[1] <= start[1], way)
@@ -79,11 +77,23 @@ def _endless(graph: InstanceGraph, order: GroupOrder, ends: list[Node]) -> NeedF
     )
     within = {node for node in nodes if node[1][0] <= graph.horizon.last} | {start}
     title = f"The first turn of the circle, which was followed up to {way[-1].target[1][0]}:"
-    return _finding(graph, _Tangle({hop.link for hop in way}, within), hops, message, title)
+    return _finding(
+        graph,
+        _Tangle({hop.link for hop in way}, within),
+        hops,
+        message,
+        title,
+        edits=_edits(list(filter(_leads_forward, hops))),
+    )
 
 
 def _finding(
-    graph: InstanceGraph, tangle: _Tangle, hops: Sequence[Hop], message: str, title: str
+    graph: InstanceGraph,
+    tangle: _Tangle,
+    hops: Sequence[Hop],
+    message: str,
+    title: str,
+    edits: list[NeedEdit],
 ) -> NeedFinding:
     link = hops[0].link
     dates = dates_of(key for chain, key in tangle.nodes if chain is link.chain)
@@ -104,8 +114,12 @@ def _finding(
         ],
         links=list(dict.fromkeys(hop.link for hop in hops)),
         blamed=frozenset(each.id for each in tangle.links),
-        fixes=_edits(hops)[:_MOST_EDITS_TRIED],
+        fixes=edits[:_MOST_EDITS_TRIED],
     )
+
+
+def _leads_forward(hop: Hop) -> bool:
+    return instance_of(hop.target).date > instance_of(hop.source).date
 
 
 def _and_behind(graph: InstanceGraph, nodes: Sequence[Node]) -> Iterator[Node]:
