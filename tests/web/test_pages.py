@@ -9,6 +9,7 @@ from chainflow.protocols.records import LogEntry
 from chainflow.store.database import Store
 from chainflow.store.queries import audit_log
 from chainflow.web import pages
+from tests.needs.workspaces import DAILY, WEEKDAYS, write_chain
 from tests.web.site import FAILING, MARKUP, STALLING, words
 
 
@@ -76,6 +77,16 @@ def test_a_chain_draws_its_counterexample_and_a_grid_of_its_runs(site, project):
     project.chain(FAILING)
     assert "every run ends" in site.page("/chains/c")
     assert "PROVED" in site.page("/chains")
+
+
+def test_a_chain_tells_why_a_date_would_wait_for_ever(site, project):
+    write_chain(project, "fx", job=WEEKDAYS)
+    write_chain(project, "report", "needs: [fx]", DAILY)
+    page = site.page("/chains/report")
+    assert "will wait for ever, because fx does not run on" in page
+    assert "2. the job fx_job fires at 18:00" in page
+    assert "<code>date: latest</code> or <code>if_unplanned: skip</code>" in page
+    assert "With these rules added" not in page
 
 
 def test_a_chain_with_a_history_has_a_forecast(site, project):

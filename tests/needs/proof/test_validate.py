@@ -1,3 +1,4 @@
+import shlex
 from datetime import date
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 import chainflow
 from tests.needs.proof.reports import ALL_START, WORKDAYS, assert_all_start, only_finding
 from tests.needs.workspaces import DAILY, write_chain
+from tests.test_docs import ROOT, assert_shown, commands, exit_code
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +38,13 @@ def test_one_chain_is_told_of_the_cause_further_up_on_the_dates_that_it_needs(pr
 def test_a_draft_stands_in_for_the_chain_of_its_name(project):
     project.write("drafts/fx.yaml", project.read("chains/fx.yaml").replace(WORKDAYS, DAILY))
     project.cli("validate", "drafts/fx.yaml", "report")
+
+
+def test_the_manuals_example_prints_what_is_shown(project):
+    ran = list(commands((ROOT / "docs/proving-needs.md").read_text(encoding="utf-8"), project))
+    for line, shown in ran:
+        assert_shown(shown, project.cli(*shlex.split(line, comments=True)[1:], code=exit_code(line)).output)
+    assert len(ran) == 2
 
 
 def test_from_python(project):
