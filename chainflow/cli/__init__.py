@@ -34,6 +34,7 @@ _SECTIONS = {
     "Running": (run.run, daemons.scheduler, jobs.backfill, daemons.worker, rehearse.rehearse, operate.event),
     "Watching": (
         status.status,
+        status.grid,
         status.show,
         status.logs,
         status.view,

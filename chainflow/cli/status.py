@@ -1,4 +1,4 @@
-"""Define the commands that only read: `status`, `show`, `logs`, `view` and `rejects`."""
+"""Define the commands that only read: `status`, `grid`, `show`, `logs`, `view` and `rejects`."""
 
 from pathlib import Path
 
@@ -36,6 +36,30 @@ def status(in_full: bool, output: str) -> None:
         text.print_json(found, indent=len(found.live) <= MOST_INDENTED)
     else:
         print_status(found, in_full=in_full)
+
+
+@click.command()
+@click.argument("chains", nargs=-1, metavar="[CHAIN]...")
+@span_options
+@click.option("--all", "in_full", is_flag=True, help="Among many chains, also show those with nothing amiss.")
+@format_option()
+@workspace_options
+def grid(chains: tuple[str, ...], first: str | None, last: str | None, in_full: bool, output: str) -> None:
+    """Chains by business dates: what is done, and what is missing.
+
+    By default it shows every chain that has a business date, for the 31 days up to today.
+    A CHAIN can be a pattern, like 'sales_*'.
+    """
+    from chainflow.api.grid.read import get_grid
+    from chainflow.cli.render import text
+    from chainflow.cli.render.grid import print_grid
+
+    found = get_grid(api_context(), chains, first, last)
+    text.warn(found.warning)
+    if output == "json":
+        text.print_json(found, indent=sum(len(row.cells) for row in found.rows) <= MOST_INDENTED)
+    else:
+        print_grid(found, in_full=in_full or bool(chains))
 
 
 @click.command()

@@ -102,6 +102,10 @@ class Explainer:
             sorted(obstacles, key=lambda each: each.root.is_expected), len(missing[MOST_EXPLAINED:])
         )
 
+    def of_instance(self, instance: InstanceRef) -> Obstacle:
+        """Explain an instance that has not succeeded."""
+        return self._obstacle(instance)
+
     def of_firing(self, chain_name: str, params: Mapping[str, str]) -> Explanation:
         """Explain what a firing that has no run would wait for."""
         # Its parameters may be missing, or those of a definition that has since been edited.

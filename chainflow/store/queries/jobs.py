@@ -104,6 +104,10 @@ def anchors(tx: Connection) -> dict[str, datetime]:
     return dict(tx.execute(select(jobs.c.name, jobs.c.anchor)).all())
 
 
+def zones(tx: Connection) -> list[str]:
+    return list(tx.scalars(select(jobs.c.timezone).distinct()))
+
+
 def get(tx: Connection, name: str) -> JobRecord | None:
     row = tx.execute(_GET, {"job": name}).mappings().first()
     return JobRecord(**row) if row else None

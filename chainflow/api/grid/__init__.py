@@ -1,0 +1,1 @@
+"""Lay out chains by business dates, and say what is amiss."""

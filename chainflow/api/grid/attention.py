@@ -1,0 +1,108 @@
+"""List what is amiss in a grid, root causes first, each with its reason and the command that most likely helps."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.api.context import Context
+from chainflow.api.grid.cells import GridRow, GridState
+from chainflow.api.grid.plans import PlanReader
+from chainflow.api.serialize import Hidden
+from chainflow.needs.instances import InstanceRef
+from chainflow.protocols.errors import BadInput
+from chainflow.store.queries.dated_instances import InstanceLookup
+
+if TYPE_CHECKING:
+    from chainflow.engine.needs.explanation import Explainer
+
+MOST_EXPLAINED = 10
+# In the order in which they are listed.
+AMISS = (GridState.FAILED, GridState.MISSING, GridState.STALE, GridState.WAITING, GridState.LATE)
+
+_Words = tuple[str, ...]
+
+
+class GridIssue(NamedTuple):
+    """Names the dates on which a chain has instances in one state, and explains the first of those."""
+
+    chain: str
+    state: GridState
+    dates: list[date]
+    why: str | None = None
+    next_command: str | None = None
+    # The words of `next_command`, after "chainflow".
+    remedy: Hidden[_Words] = ()
+
+
+def find_issues(
+    tx: Connection, context: Context, reader: PlanReader, rows: Sequence[GridRow], now: datetime
+) -> list[GridIssue]:
+    """Return an issue for each chain and state, of which the first MOST_EXPLAINED are explained."""
+    groups = sorted(
+        (group for row in rows for group in _groups(row)), key=lambda group: AMISS.index(group[0])
+    )
+    advisor, issues = _Advisor(tx, context, reader, now), []
+    for number, (state, instances) in enumerate(groups):
+        why, remedy = advisor.explain(state, instances) if number < MOST_EXPLAINED else (None, ())
+        dates = list(dict.fromkeys(each.date for each in instances))
+        command = shlex.join(["chainflow", *remedy]) if remedy else None
+        issues.append(GridIssue(instances[0].chain, state, dates, why, command, remedy))
+    return issues
+
+
+def _groups(row: GridRow) -> Iterator[tuple[GridState, list[InstanceRef]]]:
+    found: dict[GridState, list[InstanceRef]] = {}
+    for cell in row.cells:
+        for each in cell.instances if cell.state is not GridState.DONE else ():
+            for state in {each.state, GridState.LATE if each.late else each.state}.intersection(AMISS):
+                found.setdefault(state, []).append(
+                    InstanceRef(row.chain, cell.date, tuple(each.params.items()))
+                )
+    yield from found.items()
+
+
+class _Advisor:
+    """Says why some instances of one chain are in a state, and what to type."""
+
+    def __init__(self, tx: Connection, context: Context, reader: PlanReader, now: datetime) -> None:
+        self._tx, self._context, self._reader, self._now = tx, context, reader, now
+
+    def explain(self, state: GridState, instances: Sequence[InstanceRef]) -> tuple[str | None, _Words]:
+        first, last = instances[0], instances[-1]
+        if state is GridState.LATE:
+            where = "--where", f"chain_name={first.chain}", "--where", "late=true"
+            return None, ("view", "instances", *where, "--from", str(first.date), "--to", str(last.date))
+        if state is GridState.STALE:
+            stored = InstanceLookup(self._tx, [first]).current(first)
+            assert stored is not None
+            return f"{first} is stale: {stored.stale}", ("restart", str(stored.last_run_id), "--again")
+        obstacle = self._explainer.of_instance(first)
+        remedy = () if obstacle.root.is_expected else obstacle.root.remedy
+        if state is GridState.MISSING and instances[1:] and remedy[:1] == ("run",):
+            remedy = self._backfill(instances) or remedy
+        return str(obstacle), remedy
+
+    @cached_property
+    def _explainer(self) -> "Explainer":
+        from chainflow.engine.needs.explanation import Explainer
+
+        return Explainer(self._tx, self._context.workspace, self._now)
+
+    def _backfill(self, instances: Sequence[InstanceRef]) -> _Words:
+        """Return the backfill of the job that plans the first instance, for all of them that it plans."""
+        from chainflow.needs.scheduled_dates import ScheduledDates
+
+        with suppress(BadInput):
+            chain = self._reader.chain(instances[0].chain)
+            for plan in self._reader.resolver.planner.job_plans(chain, instances[0].params):
+                if plan.name and isinstance(plan.dates, ScheduledDates) and instances[0].date in plan.dates:
+                    # A backfill goes by the days on which a job fires, which may differ from its business dates.
+                    times = (plan.dates.time_of(each.date, each.params) for each in instances)
+                    if days := [time.date() for time in times if time]:
+                        return "backfill", plan.name, "--from", str(min(days)), "--to", str(max(days))
+        return ()

@@ -1,0 +1,15 @@
+# A feed of the example estate, which docs/estate.md walks through. The shop sells on every day of the year.
+description: Fetch a day's orders from the shop.
+
+params:
+  day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
+
+steps:
+  fetch: {python: "revenue:fetch_orders", timeout: 30m, retries: 2, rehearse: safe}
+
+rules: |
+  TRUE            -> START fetch
+  fetch COMPLETED -> END fetch.ERROR_CODE
+
+jobs:
+  shop_orders_daily: {schedule: "FREQ=DAILY;BYHOUR=1", timezone: Europe/Berlin, start: 2026-02-27}
