@@ -6,8 +6,17 @@ The names in `__all__` are the public Python interface. Every submodule is inter
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from chainflow.api.public import load, restart, run, simulate, validate
-    from chainflow.api.results import Chain, Finding, RunResult, Simulation, StepResult, Validation
+    from chainflow.api.public import grid, instances, load, restart, run, simulate, validate
+    from chainflow.api.results import (
+        Chain,
+        Finding,
+        GridDate,
+        Instance,
+        RunResult,
+        Simulation,
+        StepResult,
+        Validation,
+    )
     from chainflow.protocols.errors import BadInput, ChainflowError, Refused, StepFailed, StoreError
     from chainflow.protocols.items import ItemReader, ItemWriter
     from chainflow.steps.context import StepContext
@@ -17,6 +26,8 @@ __all__ = [
     "Chain",
     "ChainflowError",
     "Finding",
+    "GridDate",
+    "Instance",
     "ItemReader",
     "ItemWriter",
     "Refused",
@@ -27,6 +38,8 @@ __all__ = [
     "StepResult",
     "StoreError",
     "Validation",
+    "grid",
+    "instances",
     "load",
     "restart",
     "run",
@@ -36,8 +49,17 @@ __all__ = [
 
 # Loaded on first use: every step's process imports this package, and most need none of it.
 _EXPORTS_BY_MODULE = {
-    "api.public": ("load", "restart", "run", "simulate", "validate"),
-    "api.results": ("Chain", "Finding", "RunResult", "Simulation", "StepResult", "Validation"),
+    "api.public": ("grid", "instances", "load", "restart", "run", "simulate", "validate"),
+    "api.results": (
+        "Chain",
+        "Finding",
+        "GridDate",
+        "Instance",
+        "RunResult",
+        "Simulation",
+        "StepResult",
+        "Validation",
+    ),
     "protocols.errors": ("BadInput", "ChainflowError", "Refused", "StepFailed", "StoreError"),
     "protocols.items": ("ItemReader", "ItemWriter"),
     "steps.context": ("StepContext",),

@@ -8,7 +8,16 @@ from datetime import date
 from typing import TYPE_CHECKING
 
 from chainflow.api.context import Context
-from chainflow.api.results import Chain, Finding, RunResult, Simulation, StepResult, Validation
+from chainflow.api.results import (
+    Chain,
+    Finding,
+    GridDate,
+    Instance,
+    RunResult,
+    Simulation,
+    StepResult,
+    Validation,
+)
 from chainflow.api.serialize import copy_as
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import shown
@@ -150,6 +159,45 @@ def restart(
         params=_checked_params(params), overrides=overrides, waive=_step_list(waive), reason=reason
     )
     return _run_to_end(context, build_restart_request(context, run_id, options))
+
+
+def grid(
+    *chains: Chain | str,
+    workspace: _Path | None = None,
+    db: _Path | None = None,
+    from_date: date | str | None = None,
+    to_date: date | str | None = None,
+) -> tuple[GridDate, ...]:
+    """Say how these chains, or all, stand on each business date: by default, of the 31 days up to today."""
+    from chainflow.api.grid.read import get_grid
+
+    names = [chain.name if isinstance(chain, Chain) else chain for chain in chains]
+    return tuple(
+        GridDate(
+            chain=row.chain,
+            date=cell.date,
+            state=cell.state.value,
+            runs=tuple(each.run for each in cell.instances if each.run),
+        )
+        for row in get_grid(_context(next(iter(chains), None), workspace, db), names, from_date, to_date).rows
+        for cell in row.cells
+    )
+
+
+def instances(
+    chain: Chain | str | None = None,
+    *,
+    workspace: _Path | None = None,
+    db: _Path | None = None,
+    from_date: date | str | None = None,
+    to_date: date | str | None = None,
+) -> tuple[Instance, ...]:
+    """List the stored instances of a chain, or of all, by business date."""
+    from chainflow.api.admin.views import list_instances
+
+    name = chain.name if isinstance(chain, Chain) else chain
+    rows = list_instances(_context(chain, workspace, db), name, from_date, to_date, 0)
+    return tuple(Instance(**row | {flag: row[flag] == "TRUE" for flag in ("stale", "late")}) for row in rows)
 
 
 def _run_to_end(context: Context, request: "RunRequest") -> RunResult:

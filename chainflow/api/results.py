@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -83,3 +83,32 @@ class Simulation:
     error_code: int | None
     started: tuple[str, ...]
     steps: Mapping[str, StepResult]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridDate:
+    """Says how one business date of a chain stands. `runs` has the latest run of each of its instances."""
+
+    chain: str
+    date: date
+    state: str
+    runs: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instance:
+    """Holds one row of the view `instances`."""
+
+    chain_name: str
+    business_date: date | None
+    params: Mapping[str, str]
+    state: str
+    stale: bool
+    run_id: int | None
+    start_date: datetime | None
+    end_date: datetime | None
+    deadline: datetime | None
+    late: bool
+    read_count: int | None
+    write_count: int | None
+    skip_count: int | None

@@ -10,7 +10,9 @@ from flask import Blueprint, Response, jsonify, request, url_for
 from flask.typing import ResponseReturnValue
 
 from chainflow.api.admin.health import get_health
+from chainflow.api.admin.views import HISTORY_ROWS, list_instances
 from chainflow.api.catalog import list_chains
+from chainflow.api.grid.read import get_grid
 from chainflow.api.jobs.detail import list_job_details
 from chainflow.api.runs import background
 from chainflow.api.runs.detail import get_step_detail, list_runs
@@ -24,6 +26,7 @@ from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
 
 DEFAULT_RUNS, MOST_RUNS = 50, 1000
+MOST_INSTANCES = 100_000
 
 routes = Blueprint("api", __name__, url_prefix="/api/v1")
 
@@ -70,6 +73,22 @@ def log(run: str, step: str) -> dict[str, Any]:
     return {"step": step, "attempt": detail.attempt and detail.attempt.number, "lines": detail.tail}
 
 
+@routes.get("/grid")
+def grid() -> ResponseReturnValue:
+    return _json(get_grid(api_context(), request.args.getlist("chain"), *_span()))
+
+
+@routes.get("/instances")
+def instances() -> ResponseReturnValue:
+    if (limit := int_argument("limit")) is None:
+        limit = HISTORY_ROWS
+    if not 1 <= limit <= MOST_INSTANCES:
+        raise BadInput(
+            f"'limit' is at least 1 and at most {MOST_INSTANCES:,}. For more, ask by 'from' and 'to'."
+        )
+    return _json(list_instances(api_context(), request.args.get("chain"), *_span(), limit))
+
+
 @routes.get("/chains")
 def chains() -> ResponseReturnValue:
     return _json(list_chains(api_context()))
@@ -113,6 +132,10 @@ def _start(build_request: RequestBuilder, target: str) -> ResponseReturnValue:
 
 def _json(result: object) -> Response:
     return jsonify(to_json(result))
+
+
+def _span() -> tuple[str | None, str | None]:
+    return request.args.get("from") or None, request.args.get("to") or None
 
 
 def _body() -> bytes:

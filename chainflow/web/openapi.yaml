@@ -46,6 +46,31 @@ paths:
           description: With no attempt, there are no lines.
           content: {application/json: {schema: {$ref: "#/components/schemas/Log"}}}
         default: *error
+  /grid:
+    get:
+      summary: Chains by business dates, and what is amiss. By default, the 31 days up to today.
+      parameters:
+        - {name: chain, in: query, schema: {type: array, items: {type: string}}, description: Names or patterns.}
+        - &from {name: from, in: query, schema: {type: string}, description: A business date or a month.}
+        - &to {name: to, in: query, schema: {type: string}, description: The last one. A month counts to its end.}
+      responses:
+        "200":
+          description: As `chainflow grid --format json`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Grid"}}}
+        default: *error
+  /instances:
+    get:
+      summary: The newest instances, in the order of their business dates.
+      parameters:
+        - {name: chain, in: query, schema: {type: string}}
+        - *from
+        - *to
+        - {name: limit, in: query, schema: {type: integer, default: 1000, minimum: 1, maximum: 100000}}
+      responses:
+        "200":
+          description: As `chainflow view instances --format json`.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Instance"}}}}
+        default: *error
   /chains:
     get:
       summary: The chains and their verdicts.
@@ -224,6 +249,65 @@ components:
         verdict: {enum: [proved, stalls_if_stopped, stalls, undecided, invalid]}
         problem: *optional_text
         file: *text
+    Grid:
+      type: object
+      required: [from, to, chains, attention]
+      properties:
+        from: &date {type: string, format: date}
+        to: *date
+        chains:
+          type: array
+          items:
+            type: object
+            required: [chain, dates, problem]
+            properties:
+              chain: *text
+              problem: *optional_text
+              dates: {type: array, items: {$ref: "#/components/schemas/GridDate"}}
+        attention:
+          type: array
+          items:
+            type: object
+            required: [chain, state, dates, why, next_command]
+            properties:
+              chain: *text
+              state: {enum: [failed, missing, stale, waiting, late]}
+              dates: {type: array, items: *date}
+              why: *optional_text
+              next_command: *optional_text
+    GridDate:
+      type: object
+      required: [date, state, planned, instances]
+      properties:
+        date: *date
+        state: &grid_state
+          enum: [failed, missing, running, waiting, abandoned, stale, late, upcoming, done, unplanned, unknown]
+        planned: {type: [boolean, "null"], description: Null if the chain's planned dates are unknown.}
+        instances:
+          type: array
+          items:
+            type: object
+            required: [params, state, run, late]
+            properties: {params: {type: object}, state: *grid_state, run: *optional_number, late: {type: boolean}}
+    Instance:
+      type: object
+      required:
+        [chain_name, business_date, params, state, stale, run_id, start_date, end_date, deadline, late,
+         read_count, write_count, skip_count]
+      properties:
+        chain_name: *text
+        business_date: {type: [string, "null"], format: date}
+        params: {type: object, additionalProperties: *text}
+        state: {enum: [QUEUED, RUNNING, CHAIN_STALLED, SUCCEEDED, FAILED, STOPPED, ABANDONED]}
+        stale: *flag
+        run_id: *optional_number
+        start_date: *time
+        end_date: *time
+        deadline: *time
+        late: *flag
+        read_count: *optional_number
+        write_count: *optional_number
+        skip_count: *optional_number
     Job:
       type: object
       required: [job_name, job_action, enabled, state, words, coming, missed]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from chainflow.api.catalog import load_changed_files
+from chainflow.api.catalog import find_chain, load_changed_files
 from chainflow.api.context import Context
 from chainflow.api.date_span import Day, read_span
 from chainflow.protocols.errors import BadInput, listing, suggest
@@ -55,3 +55,13 @@ def read_view(
     if wanted == "instances":
         shown.sort(key=lambda row: (row["business_date"] or date.min, row["run_id"] or 0))
     return ViewRows(wanted, columns, shown, len(shown) < len(rows), warning)
+
+
+def list_instances(
+    context: Context, chain: str | None, first: Day | None, last: Day | None, limit: int
+) -> list[dict[str, Any]]:
+    """Read the newest rows of the view `instances`, or with a `limit` of 0 all. A misspelled chain is BadInput."""
+    found = read_view(context, "instances", {"chain_name": chain} if chain else {}, limit, first, last).rows
+    if chain and not (found or read_view(context, "instances", {"chain_name": chain}, 1).rows):
+        find_chain(context, chain)
+    return found

@@ -48,14 +48,15 @@ def print_grid(grid: DateGrid, *, in_full: bool) -> None:
         return
     amiss = {issue.chain for issue in grid.issues}
     is_cut = len(grid.rows) > MOST_CHAINS and not in_full
-    rows = [row for row in grid.rows if not is_cut or row.chain in amiss or row.problem]
+    chosen = [row for row in grid.rows if not is_cut or row.chain in amiss or row.problem]
+    rows = [row for row in chosen if any(cell.state is not GridState.UNKNOWN for cell in row.cells)]
     echo(click.style(f"{grid.first} to {grid.last}", bold=True))
     if rows:
         echo(*_bands(grid, rows, width), "", *_legend(rows, width))
-    if hidden := len(grid.rows) - len(rows):
-        more = " more" if rows else ""
+    if hidden := len(grid.rows) - len(chosen):
+        more = " more" if chosen else ""
         echo(*_wrap(f"{hidden:,}{more} of the chains have nothing amiss. To see them, add --all", width))
-    if lines := [*_unknown_dates(rows, width), *_issues(grid, width)]:
+    if lines := [*_unknown_dates(chosen, width), *_issues(grid, width)]:
         echo(*lines)
 
 
