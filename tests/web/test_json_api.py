@@ -4,6 +4,7 @@ import jsonschema
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.needs.workspaces import write_chain
 from tests.web.site import FAILING, STALLING, bearer
 
 
@@ -134,3 +135,16 @@ def test_health_follows_the_store(site, project):
     assert client.get("/healthz").json == {"status": "ok"}
     project.write(".chainflow/state.db", "not a database " * 100)
     assert client.get("/healthz").status_code == 503
+
+
+def test_the_grid_and_the_instances_are_as_the_commands_give_them(project, call):
+    write_chain(project, "ingest", "dates: FREQ=DAILY")
+    for day in ("2020-03-02", "2020-04-01"):
+        project.cli("run", "ingest", "-p", f"day={day}")
+    span = "--from", "2020-03", "--to", "2020-03"
+    assert call("/grid?chain=ingest&from=2020-03&to=2020-03") == project.json("grid", *span)
+    (row,) = call("/instances?chain=ingest&from=2020-03&to=2020-03")
+    assert [row] == project.json("view", "instances", *span)
+    assert [row["run_id"] for row in call("/instances?limit=1")] == [2]
+    for query in ("grid?chain=nothing", "grid?from=soon", "instances?limit=0", "instances?chain=nothing"):
+        call(f"/{query}", status=400)
