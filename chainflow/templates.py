@@ -40,10 +40,11 @@ def is_template(text: str) -> bool:
     return "{{" in text or "{%" in text
 
 
-def names_used(text: str) -> set[str]:
+@lru_cache(maxsize=4096)  # Many chains share a template, and parsing it is a third of reading a small one.
+def names_used(text: str) -> frozenset[str]:
     """Return the variables that a template reads. Raises TextError if it cannot be compiled."""
     if not is_template(text):
-        return set()
+        return frozenset()
     from jinja2 import TemplateSyntaxError, meta, nodes
 
     try:
@@ -51,7 +52,7 @@ def names_used(text: str) -> set[str]:
         # Jinja itself lets an unknown filter pass inside a condition, until the day that it is reached.
         filters = [node.name for node in tree.find_all(nodes.Filter)]
         if not (unknown := [name for name in filters if name not in _environment().filters]):
-            return meta.find_undeclared_variables(tree)
+            return frozenset(meta.find_undeclared_variables(tree))
     except RecursionError:
         raise TextError("this template nests too deeply. Simplify it.") from None
     except ValueError:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import date, datetime
-from functools import lru_cache
 
 from chainflow import templates
 from chainflow.definitions.chain import Chain
@@ -17,8 +16,6 @@ _DATE_OF_PLANNED = re.compile(
     r"""\{\{\s*(?:planned|\(\s*planned(?P<filters>[^{}]*)\))"""
     r"""\.(?:date\(\)(?:\.isoformat\(\))?|strftime\((['"])%Y-%m-%d\2\))\s*\}\}"""
 )
-# A thousand chains often share one template, and parsing it costs more than all the rest.
-_names_used = lru_cache(maxsize=4096)(templates.names_used)
 
 
 class JobParams:
@@ -80,14 +77,14 @@ class JobParams:
     def _known_given(self, names: Collection[str]) -> set[str]:
         known = set(names)
         for name, text in self._texts.items():
-            if _names_used(text) <= known:
+            if templates.names_used(text) <= known:
                 known.add(name)
         return known
 
     def _values(self, given: Mapping[str, Value], planned: datetime | None = None) -> dict[str, Value]:
         values = dict(given)
         for name, text in self._texts.items():
-            if name not in values and _names_used(text) <= values.keys():
+            if name not in values and templates.names_used(text) <= values.keys():
                 with suppress(ValueError, templates.RenderError):  # The job's own checks report this.
                     values[name] = self._declared[name].read(templates.render(text, values), planned)
         return values

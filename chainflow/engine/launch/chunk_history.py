@@ -37,16 +37,14 @@ class BoundChain:
     live_values: Mapping[str, Any] = field(default_factory=dict)
     _works: dict[str, ChunkWork] = field(default_factory=dict, init=False)
     _fingerprints: dict[tuple[str, str, str], Fingerprint] = field(default_factory=dict, init=False)
-    _names_used: dict[str, set[str]] = field(default_factory=dict, init=False)
 
     def render(self, text: str, partition: Any = None) -> str | None:
         """Render a template, or return None if it needs what only a live run knows."""
         values = {**self.params, "planned": self.planned, **self.live_values}
         values |= {} if partition is None or has_masked(partition) else {"partition": partition}
-        if text not in self._names_used:
-            self._names_used[text] = templates.names_used(text)
+        names = templates.names_used(text)
         try:
-            return templates.render(text, values) if self._names_used[text] <= values.keys() else None
+            return templates.render(text, values) if names <= values.keys() else None
         except BadInput:
             return None
 

@@ -16,7 +16,7 @@ from chainflow.needs.instances import InstanceRef, instance_ref
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.queries import catalog, definitions, instances, jobs, run_needs, runs
+from chainflow.store.queries import catalog, definitions, firings, instances, jobs, run_needs, runs
 from chainflow.store.queries.dated_instances import InstanceLookup
 from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.workspace.files import Workspace
@@ -195,6 +195,8 @@ class Explainer:
             return Cause(
                 f"{instance} is planned for {planned:%Y-%m-%d %H:%M %Z}", remedy, is_expected=True
             ), above
+        if planned and not above and (held := self._held_firing(chain, instance, planned)):
+            return Cause(f"{instance} has not started, since {held}", is_expected=True), []
         when = f", though it was planned for {planned:%Y-%m-%d %H:%M %Z}" if planned and not above else ""
         return Cause(f"{instance} has not run{when}", remedy), above
 
@@ -219,6 +221,16 @@ class Explainer:
             )
             states.append(state and f"its job {plan.name} is {state}")
         return states[0] if states and all(states) else None
+
+    def _held_firing(self, chain: Chain, instance: InstanceRef, planned: datetime) -> str | None:
+        """Say why the instance's firing is still in its job's queue, if it is."""
+        for plan in self._resolver.planner.job_plans(chain, instance.params):
+            record = jobs.get(self._tx, plan.name or "")
+            if record and any(
+                firing.planned_at == planned for firing in firings.waiting(self._tx, record.name)
+            ):
+                return f"its job {record.name} has {record.waiting or 'yet to open its run'}"
+        return None
 
     def _needs_of(self, chain: Chain, instance: InstanceRef) -> list[NeedRecord]:
         return requirements.look_up(
