@@ -75,6 +75,8 @@ class _Advisor:
     def explain(self, state: GridState, instances: Sequence[InstanceRef]) -> tuple[str | None, _Words]:
         first, last = instances[0], instances[-1]
         if state is GridState.LATE:
+            if not any(map(InstanceLookup(self._tx, instances).current, instances)):
+                return f"{first} has missed its deadline, and no run has started", ()
             where = "--where", f"chain_name={first.chain}", "--where", "late=true"
             return None, ("view", "instances", *where, "--from", str(first.date), "--to", str(last.date))
         if state is GridState.STALE:

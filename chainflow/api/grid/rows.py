@@ -36,6 +36,7 @@ class RowBuilder:
         first, last = months[0].days[0], months[-1].days[-1]
         self._live_drivers = {key for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
         self._queued_firings = instance_states.queued_firings(tx)
+        self._late_firings = instance_states.late_firings(tx, now)
         self._stored: defaultdict[str, defaultdict[date, list[InstanceRow]]] = defaultdict(
             lambda: defaultdict(list)
         )
@@ -75,7 +76,8 @@ class RowBuilder:
         """Add the instances that have no run, although they are planned or a run waits for them."""
         for _, params, planned_at in planned:
             if not is_among(instance := InstanceRef(name, day, tuple(dict(params).items())), found):
-                found.append(GridInstance(dict(params), self._state_of_absent(instance, plan, planned_at)))
+                state = self._state_of_absent(instance, plan, planned_at)
+                found.append(GridInstance(dict(params), state, late=(name, planned_at) in self._late_firings))
         for instance in awaited:
             if not is_among(instance, found):
                 found.append(GridInstance(dict(instance.params), GridState.MISSING))

@@ -198,6 +198,8 @@ class Explainer:
         if planned and not above and (held := self._held_firing(chain, instance, planned)):
             return Cause(f"{instance} has not started, since {held}", is_expected=True), []
         when = f", though it was planned for {planned:%Y-%m-%d %H:%M %Z}" if planned and not above else ""
+        if stopped := self._inactive_job(chain, instance):
+            when = f", and {stopped}"
         return Cause(f"{instance} has not run{when}", remedy), above
 
     def _why_it_will_not_run(self, chain: Chain, instance: InstanceRef) -> Cause | None:

@@ -10,6 +10,7 @@ from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.states import RunState
 from chainflow.store.queries import lateness
 from chainflow.store.queries.live_runs import LIVE_IDS
+from chainflow.store.schema.alerts import watches
 from chainflow.store.schema.catalog import firings, jobs
 from chainflow.store.schema.history import instance_summaries, instances, runs
 from chainflow.store.schema.needs import run_needs
@@ -66,6 +67,14 @@ def queued_firings(tx: Connection) -> set[tuple[str, float]]:
     """Return the chain and the planned time, as a timestamp, of each firing that waits to have its run opened."""
     query = select(jobs.c.chain_name, firings.c.planned_at).where(
         firings.c.job_name == jobs.c.name, firings.c.due_at.is_not(None), firings.c.run_id.is_(None)
+    )
+    return {(chain, planned.timestamp()) for chain, planned in tx.execute(query)}
+
+
+def late_firings(tx: Connection, now: datetime) -> set[tuple[str, float]]:
+    """Return the same of each firing that has missed its deadline without ever having a run."""
+    query = select(watches.c.chain_name, watches.c.planned_at).where(
+        watches.c.run_id.is_(None), watches.c.step_name == "", lateness.deadline_is_missed(now)
     )
     return {(chain, planned.timestamp()) for chain, planned in tx.execute(query)}
 

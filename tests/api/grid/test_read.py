@@ -66,6 +66,7 @@ def test_each_state_has_its_letter_and_each_trouble_its_command(estate, at):
         "",
     ]
     assert f"convert 2020-03-05 is waiting, run 6, because fx 2020-03-05 FAILED at s, run {failed}" in text
+    assert "fx 2020-03-04 has not run, and its job fx_job is DISABLED" in text
     found = commands(estate)
     assert [state for _, state in found] == ["failed", "missing", "missing", "stale", "waiting", "late"]
     assert found["fx", "failed"] == found["convert", "waiting"] == f"chainflow restart {failed}"
@@ -136,7 +137,7 @@ def test_where_the_dates_are_unknown_only_what_a_run_waits_for_is_missing(estate
 
 def test_a_triggered_date_waits_while_its_needs_are_unmet(estate, at):
     estate.chain("ingest", job=DAILY, step="held")
-    estate.chain("report", "needs: [ingest]", "trigger: needs")
+    estate.chain("report", "needs: [ingest]\ndeadline: {within: 1h}", "trigger: needs")
     estate.tick()
     planned = datetime.fromisoformat(estate.project.json("view", "jobs")[0]["next_run_date"])
     day = str(planned.date())
@@ -148,8 +149,11 @@ def test_a_triggered_date_waits_while_its_needs_are_unmet(estate, at):
         == "missing waiting"
     )
     assert commands(estate, *on(day)) == {("report", "waiting"): None}
+    estate.tick(timedelta(hours=1))
+    at(estate.now)
+    assert commands(estate, *on(day)) == {("report", "waiting"): None, ("report", "late"): None}
     estate.finish(day)
-    assert states(estate, "report", *on(day)) == "done"
+    assert states(estate, "report", *on(day)) == "late"
 
 
 def test_a_firing_that_waits_behind_another_is_not_missing_and_a_dead_run_has_failed(estate, at):
