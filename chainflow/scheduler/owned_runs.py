@@ -1,9 +1,10 @@
 """Drive the scheduler's runs: adopt them and hand them back, a few at a time."""
 
+import gc
 import logging
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -116,7 +117,8 @@ class OwnedRuns:
         batch, self._batch_ends_at = self._next_batch(), None
         began = time.monotonic()
         try:
-            self.driver.tick(now, *adoptions, *batch, *actions)
+            with _collecting_garbage_later() if batch else nullcontext():
+                self.driver.tick(now, *adoptions, *batch, *actions)
         except Exception as error:
             self._errors.write("the runs cannot go on for now", error)
             return False
@@ -222,3 +224,15 @@ class OwnedRuns:
                 case RunEnded(reason) | RunStalled(reason):
                     level = logging.INFO if record.state is RunState.SUCCEEDED else logging.ERROR
                     logger.log(level, "%s %s: %s", name, record.state, reason)
+
+
+@contextmanager
+def _collecting_garbage_later() -> Iterator[None]:
+    """With thousands of runs in memory a collection takes half a second, for which the store must not be held."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
