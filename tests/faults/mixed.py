@@ -188,7 +188,8 @@ class MixedFaults:
         time.sleep(self._random.uniform(0, self._longest / 4))
         # So that the faults add up to no more than a lease.
         if self._postgres:
-            short = "SELECT 1 FROM drivers WHERE lease_ends_at < now() + interval '22 seconds'"
+            ours = f"pid IN {tuple(each.pid for each in self._pair)}"
+            short = f"SELECT 1 FROM drivers WHERE {ours} AND lease_ends_at < now() + interval '22 seconds'"
             eventually(lambda: not self._daemons.rows(short))
 
     def _pay(self, number):

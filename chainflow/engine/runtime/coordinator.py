@@ -87,8 +87,7 @@ class RunCoordinator:
         if run.record.started_at is None and run.chain.spec.serial and not run.record.options.turn:
             self._blocked.add(run)
         else:
-            # This driver moves its own timers with the clock.
-            self._begin_run(run, tick, trust_timers=was_ours)
+            self._begin_run(run, tick, was_ours=was_ours)
 
     def advance(self, tick: Tick) -> None:
         """Evaluate every changed run and dispatch ready steps, repeating until no run changes; then save them."""
@@ -150,8 +149,8 @@ class RunCoordinator:
             if block is None or block.reason != run.record.reason or not self._keeps_waiting(run, block):
                 yield partial(self.include, run.id)
 
-    def _begin_run(self, run: LiveRun, tick: Tick, *, trust_timers: bool = False) -> None:
-        run.begin(tick.now, trust_timers=trust_timers)
+    def _begin_run(self, run: LiveRun, tick: Tick, *, was_ours: bool = False) -> None:
+        run.begin(tick.now, was_ours=was_ours)
         for step in list(run.attempts):
             if not run.steps[step].stopping:
                 self._handler(run, step).resume(run, step, tick)

@@ -227,9 +227,9 @@ class Driver:
         for executor in self._executors:
             executor.close()
         self._context.selector.close()
-        # Asking a locked store once more would only keep whoever has given up on it waiting.
-        if not self.outage:
-            self._lease.give_up()
+        if self.outage:
+            self.hurry()
+        self._lease.give_up()
 
     def __enter__(self) -> Self:
         return self

@@ -104,8 +104,11 @@ class LiveRun(RunSteps):
             {**params, "planned": planned}, self._seen_by_facts, now.astimezone(planned.tzinfo)
         )
 
-    def begin(self, now: datetime, *, trust_timers: bool = False) -> None:
-        """Begin a new run, or go on with one that was read back from the store."""
+    def begin(self, now: datetime, *, was_ours: bool = False) -> None:
+        """Begin a new run, or go on with one that was read back from the store.
+
+        If it `was_ours` all along, its driver moves its timers with the clock, and has told of any stall.
+        """
         record = self.record
         if record.started_at is None:
             record.started_at = now
@@ -122,13 +125,14 @@ class LiveRun(RunSteps):
             self.enqueue_completion(name)
         for step in self.steps.values():
             if step.due_at:
-                if not trust_timers:
+                if not was_ours:
                     self.limit_timer(step.name, now)
                 self.timers.append((step.due_at, step.name))
             elif self.is_ready(step.name):
                 self.to_begin.append(step.name)
         self.to_interrupt += [name for name in self.attempts if self.steps[name].stopping]
-        self.request_evaluation()
+        if not (was_ours and record.state is RunState.CHAIN_STALLED):
+            self.request_evaluation()
 
     def request_evaluation(self) -> None:
         """Have the rules evaluated, even if the run had stalled."""

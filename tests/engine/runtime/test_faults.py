@@ -161,3 +161,24 @@ def test_an_error_that_recurs_only_in_later_ticks_fails_its_run_too(night):
 
 def is_an_answer_to(chain, run, *arguments):
     return run.chain.name == chain and Outcome(StepStatus.stopped()) not in arguments
+
+
+@pytest.mark.parametrize("night", ["sqlite"], indirect=True)
+def test_a_nested_run_that_has_stalled_does_not_stall_anew_when_it_is_read_back(night):
+    project = night.project
+    project.chain(
+        "steps: {x: {run: 'true', pause_before: true}}\nrules: [TRUE -> START x, x COMPLETED -> END]", "held"
+    )
+    project.chain(
+        """
+        steps: {held: {chain: held}, a: {wait: {event: a}}, b: {wait: {event: b}}}
+        rules: ['TRUE -> START held, a, b', 'ALL(held, a, b) COMPLETED -> END']
+    """,
+        "beside",
+    )
+    project.cli("run", "beside", "--detach")
+    night.until(lambda: night.run(3) and night.run(3).reason)
+    night.trip(repository, "save", lambda _, run: run.id == 2, times=1)
+    project.cli("event", "a")
+    night.until(lambda: states(project.json("show", 2))["a"] == "SUCCEEDED")
+    assert project.sql("SELECT run_id FROM log WHERE operation = 'CHAIN_STALLED'") == [(3,)]
