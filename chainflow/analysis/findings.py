@@ -1,7 +1,9 @@
 """These are the results that the analysis of a chain reports."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import StrEnum
+from typing import NamedTuple
 
 from chainflow.analysis.simulation.replay import Completion, Replay
 from chainflow.protocols.states import Verdict
@@ -37,9 +39,18 @@ class ChainFinding:
         return self.run.trace if self.run else ()
 
 
+class TimeBound(NamedTuple):
+    """This proves the property `ends_within`: no run takes longer than `at_most`, as long as all of `assumes` holds."""
+
+    ends_within: timedelta
+    at_most: timedelta
+    assumes: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class AnalysisResult:
     """An analysis gives a verdict on whether the chain can stall, and its findings."""
 
     verdict: Verdict
     findings: tuple[ChainFinding, ...]
+    time_bound: TimeBound | None = None

@@ -1,6 +1,6 @@
 """Collect all the findings that `chainflow validate` reports for one chain."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,14 +9,14 @@ from chainflow.analysis.checks import assumptions, end_rules
 from chainflow.analysis.checks.properties import check_property
 from chainflow.analysis.checks.races import races
 from chainflow.analysis.checks.reachability import unreachable
-from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity
+from chainflow.analysis.findings import AnalysisResult, ChainFinding, Severity, TimeBound
 from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.stalls.causes import find_causes
 from chainflow.analysis.stalls.explain import stall_finding
 from chainflow.analysis.stalls.fixes import propose_fix
 from chainflow.analysis.verdict import find_verdict, model_of
 from chainflow.definitions.chain import Chain
-from chainflow.definitions.properties import read_properties
+from chainflow.definitions.properties import EndsWithin, read_properties
 
 # They share one budget, so those that are mostly cheap come first.
 _CHECKS: dict[tuple[str, ...], Callable[[AnalysisSession], Iterable[ChainFinding]]] = {
@@ -31,7 +31,12 @@ _CHECKS: dict[tuple[str, ...], Callable[[AnalysisSession], Iterable[ChainFinding
 
 
 def analyse_chain(
-    chain: Chain, time_left: TimeLeft, start_checks: Callable[[], TimeLeft], *, is_thorough: bool
+    chain: Chain,
+    time_left: TimeLeft,
+    start_checks: Callable[[], TimeLeft],
+    *,
+    is_thorough: bool,
+    pools: Mapping[str, int] | None = None,
 ) -> AnalysisResult:
     """Return the chain's verdict and its findings: stalls, broken properties and the further checks.
 
@@ -41,15 +46,27 @@ def analyse_chain(
     properties, _ = read_properties(chain.document, chain.rule_set.steps)
     session = AnalysisSession(model_of(chain, time_left), time_left)
     analysis = with_causes(session, find_verdict(session), is_intended=chain.spec.on_stall == "wait")
-    findings = list(analysis.findings)
+    findings, time_bound = list(analysis.findings), None
+    result: ChainFinding | TimeBound | None
     for index, prop in properties.items():
-        if finding := check_property(session, prop):
-            findings.append(replace(finding, key=("properties", index)))
+        if isinstance(prop, EndsWithin):
+            from chainflow.analysis.checks.ends_within import check_ends_within
+
+            result = check_ends_within(
+                chain, session, analysis.verdict, prop.span, pools or {}, is_thorough=is_thorough
+            )
+        else:
+            result = check_property(session, prop)
+        if isinstance(result, TimeBound):
+            time_bound = result
+        elif result:
+            findings.append(replace(result, key=("properties", index)))
     findings += assumptions.check_steps(chain, session.model)
     session.set_budget(start_checks())
     session.allows_timed = is_thorough
     findings += run_checks(session, chain.spec.silence)
-    return AnalysisResult(analysis.verdict, tuple(f for f in findings if f.code not in chain.spec.silence))
+    reported = tuple(finding for finding in findings if finding.code not in chain.spec.silence)
+    return AnalysisResult(analysis.verdict, reported, time_bound)
 
 
 def with_causes(

@@ -1,15 +1,18 @@
 """Read the properties that an author claims of a chain, for `validate` to prove."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from chainflow.definitions.document import Document, Path
-from chainflow.definitions.fields import AnyCase, OneOrMany, Text
+from chainflow.definitions.fields import AnyCase, Duration, OneOrMany, Text
 from chainflow.definitions.model import Mistake, Model
 from chainflow.protocols.errors import Problem, suggest
+from chainflow.protocols.formats import read_duration
 from chainflow.rules.parsing.parser import RuleParser
 from chainflow.rules.parsing.splitter import without_comments
 from chainflow.rules.step_names import StepNames
@@ -37,10 +40,10 @@ SILENCEABLE = (
     "unchecked",
 )
 MAX_NEVER_TOGETHER = 100
-_FORMS = ({"never_start", "unless"}, {"never_together"}, {"if_", "then"})
+_FORMS = ({"never_start", "unless"}, {"never_together"}, {"if_", "then"}, {"ends_within"})
 _HOW_TO_WRITE = (
-    "a property is {never_start: STEP, unless: CONDITION}, {never_together: [STEP, STEP]}"
-    " or {if: CONDITION, then: CONDITION}."
+    "a property is {never_start: STEP, unless: CONDITION}, {never_together: [STEP, STEP]},"
+    " {if: CONDITION, then: CONDITION} or {ends_within: 4h}."
 )
 
 
@@ -67,6 +70,7 @@ class Claim(Model):
         None, alias="if", description="If this is true when the run is over, so is `then`."
     )
     then: Text | None = None
+    ends_within: Duration | None = Field(None, description="The longest that a run may take, from its start.")
 
     @model_validator(mode="before")
     @classmethod
@@ -112,7 +116,15 @@ class IfThen:
     conclusion: Condition
 
 
-Property = NeverStartUnless | NeverTogether | IfThen
+@dataclass(frozen=True)
+class EndsWithin:
+    """No run takes longer than this."""
+
+    span: timedelta
+
+
+OrderProperty = NeverStartUnless | NeverTogether | IfThen
+Property = OrderProperty | EndsWithin
 
 
 def read_properties(document: Document, steps: Sequence[str]) -> tuple[dict[int, Property], list[Problem]]:
@@ -147,6 +159,9 @@ class _PropertyReader:
                 )
             case {"never_together": list(names)} if all(isinstance(name, str) for name in names):
                 return self._never_together((*path, "never_together"), names)
+            case {"ends_within": str(span)}:
+                with suppress(ValueError):
+                    return EndsWithin(read_duration(span))
         return None
 
     def _never_together(self, path: Path, names: list[str]) -> NeverTogether:

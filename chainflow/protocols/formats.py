@@ -64,6 +64,14 @@ def write_duration(span: timedelta) -> str:
     return f"{whole}{large}" + (f"{rest:02}{small}" if rest else "")
 
 
+def write_exact_duration(span: timedelta) -> str:
+    """Format a duration to the millisecond, in as many units as that takes: `2h`, `4h0m10s`, `1d2h30m0.5s`."""
+    minutes, seconds = divmod(span.seconds, 60)
+    amounts = [span.days, *divmod(minutes, 60), seconds + span.microseconds // 1000 / 1000]
+    used = [index for index, amount in enumerate(amounts) if amount] or [3]
+    return "".join(f"{amounts[index]:.10g}{'dhms'[index]}" for index in range(used[0], used[-1] + 1))
+
+
 def read_date(text: str) -> date:
     normalized = " ".join(text.replace(",", " ").split())
     with contextlib.suppress(ValueError):

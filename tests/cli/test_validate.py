@@ -70,7 +70,7 @@ def test_published_chains_get_their_verdicts(project):
         ("{run: x, exit_codes: {x: A}}", "", "a key of 'exit_codes' must be a whole number, but this is 'x'."),
         ("{wait: {file: f, timeout: 1h}}", "", "'timeout' belongs beside 'wait', not inside it. Move it out one level."),
         ("{wait: {file: f}, steady: 1m}", "", "'steady' belongs inside 'wait', not beside it. Write it like wait: {steady: ...}."),
-        ("{run: x}", "properties: [a never starts]", "a property is {never_start: STEP, unless: CONDITION}, {never_together: [STEP, STEP]} or {if: CONDITION, then: CONDITION}."),
+        ("{run: x}", "properties: [a never starts]", "a property is {never_start: STEP, unless: CONDITION}, {never_together: [STEP, STEP]}, {if: CONDITION, then: CONDITION} or {ends_within: 4h}."),
     ],
 )  # fmt: skip
 def test_a_slip_in_a_key_is_told_in_our_own_words(project, step, more, message):

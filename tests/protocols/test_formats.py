@@ -12,6 +12,7 @@ from chainflow.protocols.formats import (
     read_float,
     read_int,
     write_duration,
+    write_exact_duration,
 )
 
 
@@ -76,3 +77,8 @@ def test_truths_numbers_and_statuses_may_be_padded():
 def test_what_is_wrong_or_ambiguous_is_refused_with_an_example(read, text, message):
     with pytest.raises(ValueError, match=f"^{re.escape(message)}$"):
         read(text)
+
+
+@pytest.mark.parametrize("text", ["0s", "0.001s", "2h", "4h0m10s", "1d2h30m0.5s", "3650d"])
+def test_an_exact_duration_reads_back_as_it_is(text):
+    assert write_exact_duration(read_duration(text)) == text

@@ -7,10 +7,10 @@ from chainflow.analysis.encoding.smt import Term
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.stalls.explain import assumptions_of, if_clause, quote_steps
-from chainflow.definitions.properties import IfThen, NeverStartUnless, NeverTogether, Property
+from chainflow.definitions.properties import IfThen, NeverStartUnless, NeverTogether, OrderProperty
 
 
-def check_property(session: AnalysisSession, prop: Property) -> ChainFinding | None:
+def check_property(session: AnalysisSession, prop: OrderProperty) -> ChainFinding | None:
     """Return None if the property is proved, or else a finding: a run that breaks it, or that time ran out."""
     try:
         query, violated, violation = _violation(session, prop)
@@ -24,7 +24,7 @@ def check_property(session: AnalysisSession, prop: Property) -> ChainFinding | N
     return ChainFinding("property", Severity.ERROR, 0, message + assumptions_of(run), run)
 
 
-def _violation(session: AnalysisSession, prop: Property) -> tuple[SolverQuery, Term, str]:
+def _violation(session: AnalysisSession, prop: OrderProperty) -> tuple[SolverQuery, Term, str]:
     """Return a query that can see the property broken, the term that says so, and the same in words."""
     match prop:
         case NeverStartUnless(step, guard):

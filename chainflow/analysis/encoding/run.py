@@ -38,6 +38,7 @@ class EncodingOptions:
     is_timed: bool = False  # Every completion has its moment.
     starts_of: frozenset[str] = frozenset()  # So have the starts of these steps.
     conditions: tuple[Condition, ...] = ()  # They will be asked about, though no rule has them.
+    further_polls: int = 0  # Polls that must happen, whether or not a rule fires at them.
 
 
 class RunEncoding:
@@ -63,7 +64,7 @@ class RunEncoding:
         is_timed = options.is_timed or tracked or any(condition.is_polled for condition in conditions)
         self._untimed = [] if is_timed else untimed_steps(model, compared)
         self.outcomes = self._declare_outcomes(options.conditions)
-        self._polls = self._declare_polls(len(caught))
+        self._polls = self._declare_polls(len(caught) + options.further_polls)
         self.states = self._declare_states(tracked, watched)
 
         for step in model.rule_set.steps:
@@ -144,12 +145,12 @@ class RunEncoding:
                 tests[test.step].append(test)
         return {step: OutcomeVars(self.formula, tests[step], self.model.step(step)) for step in tests}
 
-    def _declare_polls(self, stoppable_steps: int) -> dict[Moment, Term]:
+    def _declare_polls(self, besides_rules: int) -> dict[Moment, Term]:
         """Declare each poll's moment, and whether it happens.
 
         A poll matters only if a volatile rule fires at it or a STOP catches a step, and each does so once.
         """
-        useful = stoppable_steps + sum(each.is_volatile for each in self.model.monotonicity.values())
+        useful = besides_rules + sum(each.is_volatile for each in self.model.monotonicity.values())
         return {
             self._order.distinct_moment("poll"): self.formula.new_bool("polled")
             for _ in range(useful if self.model.rule_set.polls else 0)

@@ -51,7 +51,7 @@ def if_clause(model: ChainModel, run: Replay) -> str:
 
 def assumptions_of(run: Replay) -> str:
     """Describe the facts and delays that the run depends on, in sentences that each begin with a space."""
-    return _describe_facts(run) + _describe_delays(run)
+    return describe_facts(run) + _describe_delays(run)
 
 
 def quote_steps(steps: Sequence[str]) -> str:
@@ -83,7 +83,8 @@ def _describe_deviation(model: ChainModel, run: Replay, deviation: Completion, *
     return f"'{step}' fails with {' and '.join(details)}" if details else f"'{step}' fails"
 
 
-def _describe_facts(run: Replay) -> str:
+def describe_facts(run: Replay) -> str:
+    """Name the outside facts that the run depends on, in a sentence that begins with a space."""
     changed = {event.fact for event in run.events if isinstance(event, FactChange)}
     clauses = [
         f"{fact} is {str(truth).lower()}{' at first, and then changes' if fact in changed else ''}"

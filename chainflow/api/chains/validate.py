@@ -169,7 +169,7 @@ def _validate_loaded(
     try:
         if isinstance(chain, InvalidDefinition):
             raise chain
-        report = _analyse(chain, budgets)
+        report = _analyse(chain, budgets, workspace.settings.spec.pools)
     except InvalidDefinition as error:
         return invalid_report(workspace.name_of(file), workspace.folder.label(file), error)
     return replace(report, findings=(*report.findings, *_job_findings(workspace, chain)))
@@ -191,7 +191,7 @@ def _validate_script(imported: "ImportedChain", scripts: list[str], budgets: Bud
         error = InvalidDefinition(imported.problems or imported.unknowns)
         report = invalid_report(imported.name, imported.file, error)
         return report if imported.problems else replace(report, verdict=Verdict.UNDECIDED)
-    report = _analyse(chain, budgets)
+    report = _analyse(chain, budgets, {})
     calls = chain.calls_for(report.fix)
     findings = [replace(finding, fix=calls) if finding.fix else finding for finding in report.findings]
     remarks = [
@@ -202,11 +202,13 @@ def _validate_script(imported: "ImportedChain", scripts: list[str], budgets: Bud
     return replace(report, findings=(*remarks, *findings), scripts=tuple(scripts))
 
 
-def _analyse(chain: Chain, budgets: Budgets) -> ValidationReport:
+def _analyse(chain: Chain, budgets: Budgets, pools: Mapping[str, int]) -> ValidationReport:
     """Analyse one chain, and place its findings in its file. Raises InvalidDefinition."""
     steps = len(chain.steps)
     is_thorough = budgets.allows_every_check(steps)
-    analysis = analyse_chain(chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough)
+    analysis = analyse_chain(
+        chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough, pools=pools
+    )
     findings = tuple(
         finding_report(
             finding,
@@ -219,6 +221,7 @@ def _analyse(chain: Chain, budgets: Budgets) -> ValidationReport:
         chain.file,
         analysis.verdict,
         findings,
+        time_bound=analysis.time_bound,
         steps=steps,
         rules=len(chain.rule_set.rules),
         properties=len(chain.spec.properties),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING, NamedTuple
 
-from chainflow.analysis.findings import ChainFinding, Severity
+from chainflow.analysis.findings import ChainFinding, Severity, TimeBound
 from chainflow.api.chains.simulate import StepAndStatus
 from chainflow.api.serialize import Hidden, OmitIfEmpty
 from chainflow.protocols.errors import InvalidDefinition, Position, counted
@@ -72,6 +72,8 @@ class ValidationReport:
     # The changes that were just made to its needs.
     changed: OmitIfEmpty[tuple[str, ...]] = ()
     needs: OmitIfEmpty[NeedsSummary | None] = None
+    # What proves its property `ends_within`.
+    time_bound: OmitIfEmpty[TimeBound | None] = None
     steps: Hidden[int] = 0
     rules: Hidden[int] = 0
     properties: Hidden[int] = 0

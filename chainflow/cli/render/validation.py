@@ -13,6 +13,7 @@ from chainflow.api.chains.validation_report import FindingReport, ValidationRepo
 from chainflow.cli.options import ExitCode, api_context, command_line
 from chainflow.cli.render.text import coloured, echo, one_line, print_json, strip_control_codes
 from chainflow.protocols.errors import counted
+from chainflow.protocols.formats import write_exact_duration
 from chainflow.protocols.states import StepState, Verdict
 
 _MOST_SUCCESSES_IN_A_ROW = 4
@@ -61,6 +62,13 @@ def _lines(report: ValidationReport) -> Iterator[str]:
         if stalls and finding is stalls[-1]:
             yield from _fix_advice(report)
     yield _summary(report)
+    yield from _time_bound(report)
+
+
+def _time_bound(report: ValidationReport) -> Iterator[str]:
+    if bound := report.time_bound:
+        yield f"  A run ends at most {write_exact_duration(bound.at_most)} after its start, assuming that:"
+        yield from (f"    - {assumption}" for assumption in bound.assumes)
 
 
 def _evidence(finding: FindingReport, report: ValidationReport) -> Iterator[str]:
@@ -143,6 +151,7 @@ def _annotations(report: ValidationReport) -> Iterator[str]:
         )
     # The runner obeys any line that begins with two colons, as a chain's name may.
     yield f"chain {one_line(_summary(report), 1000)}"
+    yield from _time_bound(report)
 
 
 def _escaped(text: str, further: str = "") -> str:
