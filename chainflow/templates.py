@@ -21,6 +21,8 @@ _NAME = re.compile(r"(?<![\w.])\w+")
 _DATE_FILTER = re.compile(
     r"(add_days|add_months)\(\s*([+-]?\d{1,5})\s*\)|(month_start|month_end|previous_workday)"
 )
+# Outside a tag, these could be taken for part of a template or of a reference to a secret, or be normalised.
+_NOT_PLAIN = re.compile(r"[{}$\r]|^%")
 _MAX_REPEATS = 10_000
 
 
@@ -98,6 +100,45 @@ def render(text: str, values: Mapping[str, object]) -> str:
         return _compiled(text).render(values)
     except Exception as error:  # An expression can raise anything.
         raise RenderError(f"cannot render {text!r}: {error}") from None
+
+
+def with_constants(text: str, name: str, look_up: Callable[[str | None], str | Mapping[str, str]]) -> str:
+    """Return a template that renders alike without the mapping `name`. A tag that is only an entry becomes text.
+
+    `look_up` gives the entry with a key or, for None, the whole mapping.
+    """
+    # Each token has its kind, its text and the space before it.
+    tokens, space = [], ""
+    for _, kind, value in _environment().lex(text):
+        if kind != "whitespace":
+            tokens.append((kind, value, space))
+        space = value if kind == "whitespace" else ""
+    pieces, index = [], 0
+    while index < len(tokens):
+        kind, value, space = tokens[index]
+        before, after = tokens[index - 1], [token[1] for token in tokens[index + 1 : index + 4]]
+        index += 1
+        if (kind, value) != ("name", name) or before[1] in (".", "|") or after[0] == "=":
+            pieces.append(space + value)
+            continue
+        key = after[1] if after[0] == "." and after[2] != "(" else None
+        found = look_up(key)
+        index += 2 if key else 0
+        is_whole_tag = before[0] == "variable_begin" and tokens[index][0] == "variable_end"
+        if isinstance(found, str) and is_whole_tag and not _NOT_PLAIN.search(found):
+            pieces[-1] = found
+            index += 1
+        else:
+            pieces.append(f"{space}{_literal(found)}")
+    return "".join(pieces)
+
+
+def _literal(value: str | Mapping[str, str]) -> str:
+    if not isinstance(value, str):
+        return "{" + ", ".join(f"{_literal(key)}: {_literal(each)}" for key, each in value.items()) + "}"
+    return (
+        "'" + re.sub(r"""[\\'"{}$%\x00-\x1f\x85\u2028\u2029]""", lambda c: f"\\u{ord(c[0]):04x}", value) + "'"
+    )
 
 
 def split_arguments(command: str) -> list[str]:

@@ -19,6 +19,7 @@ def plain_environment(monkeypatch):
         "CHAINFLOW_EXECUTOR",
         "CHAINFLOW_WORKSPACE",
         "CHAINFLOW_OWNER",
+        "CHAINFLOW_PROFILE",
         "PYTHONDONTWRITEBYTECODE",
         "SUDO_USER",
     ):

@@ -10,7 +10,7 @@ from textwrap import dedent
 
 import pytest
 
-from chainflow.definitions.chain import ChainFile
+from chainflow.definitions.chain import ChainFile, Inherited
 from chainflow.definitions.document import Document
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.loader import read_pinned_chain
@@ -20,7 +20,7 @@ from chainflow.definitions.steps import Step
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Pages whose opening example brings its own files, and those whose example needs the workspace of `init`.
-SELF_CONTAINED = "chain-files chunks concepts csv grid guarantees needs oracle rules schedules sql steps table-keys text validate"
+SELF_CONTAINED = "chain-files chunks concepts csv grid guarantees needs oracle profiles rules schedules sql steps table-keys text validate"
 # The rehearsal is left out, since it fails a step that a busy machine has slowed down.
 ON_THE_STARTER = "commands exploring python restart store troubleshooting views"
 # What differs from one run to the next: a time, or a duration.
@@ -107,7 +107,8 @@ def test_every_definition_shown_is_valid(page):
         if not isinstance(data, dict) or "repos" in data:
             continue
         if "steps" in data and "rules" in data:
-            read_pinned_chain(text, "shown.yaml", {})
+            trusted = Inherited(vars=dict.fromkeys(re.findall(r"vars\.(\w+)", text), "x"))
+            read_pinned_chain(text, "shown.yaml", {}, trusted)
             continue
         for key, value in data.items():
             if key in SettingsFile.model_fields:

@@ -140,7 +140,7 @@ def load_changed_files(store: Store, folder: Folder) -> str | None:
         if not roles.may_define(tx):
             return None
         # A store may be watched from a folder that has no definitions at all.
-        if catalog.fingerprint(tx) == folder.fingerprint() or not folder.chains.is_dir():
+        if catalog.fingerprint(tx) == folder.fingerprint() or not folder.has_chain_folder:
             return None
     from chainflow.scheduler.catalog_sync import refresh_catalog
 

@@ -39,7 +39,7 @@ class Context:
     def open_store(self, *, anywhere: bool = False) -> "Store":
         """Open the store, upgrading it if need be. Unless `anywhere`, none is created outside a workspace."""
         folder, store = self.folder, self.unopened_store()
-        if not (anywhere or store.exists() or folder.chain_files() or folder.settings_file.exists()):
+        if not (anywhere or store.exists() or folder.settings_file.exists() or folder.chain_files()):
             raise BadInput(folder.no_chains_advice)
         return store.open(folder.store)
 

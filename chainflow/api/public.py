@@ -35,9 +35,9 @@ _Steps = str | Iterable[str]
 logger = logging.getLogger("chainflow")
 
 
-def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
+def load(chain: _Path, *, workspace: _Path | None = None, profile: str | None = None) -> Chain:
     """Read a chain, given by its name, its path or a job's name. Raises BadInput with every problem in the file."""
-    files = _context(chain, workspace).workspace
+    files = _context(chain, workspace, profile).workspace
     file, job = files.find(_target(chain))
     read = files.chain(file)
     return Chain(
@@ -48,6 +48,7 @@ def load(chain: _Path, *, workspace: _Path | None = None) -> Chain:
         params=tuple(read.spec.params),
         jobs=tuple(read.spec.jobs),
         job=job,
+        profile=files.folder.profile,
     )
 
 
@@ -55,6 +56,7 @@ def validate(
     chain: Chain | _Path,
     *,
     workspace: _Path | None = None,
+    profile: str | None = None,
     strict: bool = False,
     horizon: str | date | None = None,
 ) -> Validation:
@@ -64,7 +66,7 @@ def validate(
     """
     from chainflow.api.chains import validate as api
 
-    context = _context(chain, workspace)
+    context = _context(chain, workspace, profile)
     file, _ = context.workspace.find(_target(chain))
     # Settings that cannot be read come first, and then decide the verdict.
     reports = list(api.validate(context, [str(file)], horizon=None if horizon is None else str(horizon)))
@@ -83,6 +85,7 @@ def simulate(
     chain: Chain | _Path,
     *,
     workspace: _Path | None = None,
+    profile: str | None = None,
     params: Mapping[str, object] | None = None,
     fail: _Steps | Mapping[str, int] = (),
     stop: _Steps = (),
@@ -94,7 +97,7 @@ def simulate(
     from chainflow.api.chains import simulate as api
 
     played = api.simulate(
-        _context(chain, workspace),
+        _context(chain, workspace, profile),
         _target(chain),
         _checked_params(params),
         fail=fail if isinstance(fail, Mapping) else dict.fromkeys(_step_list(fail), 1),
@@ -118,6 +121,7 @@ def run(
     chain: Chain | _Path,
     *,
     workspace: _Path | None = None,
+    profile: str | None = None,
     db: _Path | None = None,
     params: Mapping[str, object] | None = None,
     again: bool = False,
@@ -130,7 +134,7 @@ def run(
     """
     from chainflow.api.runs.start import StartOptions, build_run_request
 
-    context = _context(chain, workspace, db)
+    context = _context(chain, workspace, profile, db)
     options = StartOptions(
         params=_checked_params(params), again=again, waive=_step_list(waive), reason=reason
     )
@@ -141,6 +145,7 @@ def restart(
     run_id: int,
     *,
     workspace: _Path | None = None,
+    profile: str | None = None,
     db: _Path | None = None,
     params: Mapping[str, object] | None = None,
     from_steps: _Steps = (),
@@ -153,7 +158,7 @@ def restart(
     from chainflow.api.runs.start import StartOptions, build_restart_request
     from chainflow.protocols.records import RestartOverrides
 
-    context = _context(None, workspace, db)
+    context = _context(None, workspace, profile, db)
     overrides = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
     options = StartOptions(
         params=_checked_params(params), overrides=overrides, waive=_step_list(waive), reason=reason
@@ -164,6 +169,7 @@ def restart(
 def grid(
     *chains: Chain | str,
     workspace: _Path | None = None,
+    profile: str | None = None,
     db: _Path | None = None,
     from_date: date | str | None = None,
     to_date: date | str | None = None,
@@ -179,7 +185,9 @@ def grid(
             state=cell.state.value,
             runs=tuple(each.run for each in cell.instances if each.run),
         )
-        for row in get_grid(_context(next(iter(chains), None), workspace, db), names, from_date, to_date).rows
+        for row in get_grid(
+            _context(next(iter(chains), None), workspace, profile, db), names, from_date, to_date
+        ).rows
         for cell in row.cells
     )
 
@@ -188,6 +196,7 @@ def instances(
     chain: Chain | str | None = None,
     *,
     workspace: _Path | None = None,
+    profile: str | None = None,
     db: _Path | None = None,
     from_date: date | str | None = None,
     to_date: date | str | None = None,
@@ -196,7 +205,7 @@ def instances(
     from chainflow.api.admin.views import list_instances
 
     name = chain.name if isinstance(chain, Chain) else chain
-    rows = list_instances(_context(chain, workspace, db), name, from_date, to_date, 0)
+    rows = list_instances(_context(chain, workspace, profile, db), name, from_date, to_date, 0)
     return tuple(Instance(**row | {flag: row[flag] == "TRUE" for flag in ("stale", "late")}) for row in rows)
 
 
@@ -225,9 +234,13 @@ def _step_result(step: "StepRecord") -> StepResult:
     )
 
 
-def _context(chain: Chain | _Path | None, root: _Path | None, db: _Path | None = None) -> Context:
+def _context(
+    chain: Chain | _Path | None, root: _Path | None, profile: str | None, db: _Path | None = None
+) -> Context:
     root = root or (chain.workspace if isinstance(chain, Chain) else None)
-    return Context(Folder.at(root, None if db is None else os.fspath(db)))
+    if profile is None and isinstance(chain, Chain):
+        profile = chain.profile
+    return Context(Folder.at(root, None if db is None else os.fspath(db), profile))
 
 
 def _target(chain: Chain | _Path) -> str:

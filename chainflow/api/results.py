@@ -19,6 +19,8 @@ class Chain:
     jobs: tuple[str, ...]
     # Set if it was loaded by the name of one of its jobs, whose parameters then apply.
     job: str | None = None
+    # The profile that it was loaded under, which the functions that take it then use.
+    profile: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

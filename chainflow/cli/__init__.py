@@ -22,13 +22,20 @@ from chainflow.cli import (
     status,
     validate,
 )
-from chainflow.cli.options import ExitCode, workspace_options
+from chainflow.cli.options import ExitCode, with_profile, workspace_options
 from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
 from chainflow.protocols.text import SHOW_ESCAPES
 
 _SECTIONS = {
     "Writing": (
-        *(validate.init, validate.validate, simulate.simulate, simulate.graph, validate.schema),
+        *(
+            validate.init,
+            validate.validate,
+            validate.render,
+            simulate.simulate,
+            simulate.graph,
+            validate.schema,
+        ),
         *(jobs.next_firings, oracle.import_, oracle.export),
     ),
     "Running": (run.run, daemons.scheduler, jobs.backfill, daemons.worker, rehearse.rehearse, operate.event),
@@ -76,7 +83,7 @@ class _Chainflow(click.Group):
             return super().invoke(ctx)
         except ChainflowError as error:
             label, code = next(entry for kind, entry in _ERROR_EXITS.items() if isinstance(error, kind))
-            click.echo(f"{label}{error}", err=True)
+            click.echo(with_profile(f"{label}{error}"), err=True)
             ctx.exit(code)
 
 

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from chainflow.protocols.text import hints_for_profile
+
 if TYPE_CHECKING:
     from chainflow.api.context import Context
+    from chainflow.api.selection import Selection
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -23,7 +26,7 @@ class ExitCode(IntEnum):
 
 
 def workspace_options(command: _F) -> _F:
-    """Add `--workspace` and `--db`, which may stand before or after the command's name."""
+    """Add `--workspace`, `--profile` and `--db`, which may stand before or after the command's name."""
 
     def remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
         if value is not None:
@@ -31,6 +34,7 @@ def workspace_options(command: _F) -> _F:
 
     for name, metavar, text in (
         ("--db", "URL", "The store. [env: CHAINFLOW_DB; default: .chainflow/state.db]"),
+        ("--profile", "NAME", "A profile of chainflow.yaml, with its own store. [env: CHAINFLOW_PROFILE]"),
         ("--workspace", "DIR", "The workspace. [env: CHAINFLOW_WORKSPACE; default: here]"),
     ):
         command = click.option(name, metavar=metavar, help=text, expose_value=False, callback=remember)(
@@ -59,16 +63,23 @@ def api_context() -> "Context":
     from chainflow.api.context import Context
     from chainflow.workspace.folder import Folder
 
-    return Context(Folder.at(workspace_option(), click.get_current_context().meta.get("chainflow.db")))
+    meta = click.get_current_context().meta
+    return Context(Folder.at(workspace_option(), meta.get("chainflow.db"), meta.get("chainflow.profile")))
+
+
+def with_profile(text: str) -> str:
+    """Have the commands that our own text suggests use the profile that this one was given."""
+    context = click.get_current_context(silent=True)
+    return hints_for_profile(text, context.meta.get("chainflow.profile") if context else None)
 
 
 def command_line(*words: object) -> str:
-    """Return a command to type next, pointed at the same workspace and store as this one."""
+    """Return a command to type next, pointed at the same workspace, profile and store as this one."""
     from chainflow.connections.secrets import without_password
     from chainflow.protocols.text import shell_word
 
     meta = click.get_current_context().meta
-    given = {name: meta.get(f"chainflow.{name}") for name in ("workspace", "db")}
+    given = {name: meta.get(f"chainflow.{name}") for name in ("workspace", "profile", "db")}
     location = [
         word for name, value in given.items() if value for word in (f"--{name}", without_password(value))
     ]
@@ -111,9 +122,24 @@ span_options = combine(
     click.option("--from", "first", metavar="DATE", help="The first date, or a month like 2026-03."),
     click.option("--to", "last", metavar="DATE", help="The last date. A month counts to its end."),
 )
+selection_options = combine(
+    click.option(
+        "--owner", "owners", metavar="NAME", multiple=True, help="Only this owner's chains. Repeatable."
+    ),
+    click.option(
+        "--tag", "tags", metavar="TAG", multiple=True, help="Only chains with this tag. Repeatable."
+    ),
+)
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for the audit trail.")
 
 
 def split_names(given: tuple[str, ...]) -> list[str]:
     """Split repeated arguments at commas too, since Oracle takes a list of steps as `a,b`."""
     return [name.strip() for text in given for name in text.split(",") if name.strip()]
+
+
+def selection(owners: tuple[str, ...], tags: tuple[str, ...]) -> "Selection":
+    """Read the values of `selection_options`."""
+    from chainflow.api.selection import Selection
+
+    return Selection([owner.strip() for owner in owners], split_names(tags) or tags)

@@ -9,6 +9,8 @@ from chainflow.cli.options import (
     command_line,
     format_option,
     parse_pairs,
+    selection,
+    selection_options,
     span_options,
     workspace_options,
 )
@@ -21,15 +23,18 @@ MOST_INDENTED = 200
 @click.option(
     "--all", "in_full", is_flag=True, help="List every live run, deadline and job, as JSON always does."
 )
+@selection_options
 @format_option()
 @workspace_options
-def status(in_full: bool, output: str) -> None:
+def status(in_full: bool, owners: tuple[str, ...], tags: tuple[str, ...], output: str) -> None:
     """What is running, what ran last, and what fires next."""
     from chainflow.api.admin.status import MOST_LIVE_RUNS, get_status
     from chainflow.cli.render import text
     from chainflow.cli.render.status import print_status
 
-    found = get_status(api_context(), None if in_full or output == "json" else MOST_LIVE_RUNS)
+    found = get_status(
+        api_context(), None if in_full or output == "json" else MOST_LIVE_RUNS, selection(owners, tags)
+    )
     text.warn(found.warning)
     if output == "json":
         # Python indents JSON at a fraction of its speed, and nobody reads so long a list by eye.

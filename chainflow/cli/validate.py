@@ -1,4 +1,4 @@
-"""Define the commands for writing chains: `init`, `validate` and `schema`."""
+"""Define the commands for writing chains: `init`, `validate`, `render` and `schema`."""
 
 import gc
 import os
@@ -8,7 +8,14 @@ from pathlib import Path
 
 import click
 
-from chainflow.cli.options import api_context, format_option, workspace_option, workspace_options
+from chainflow.cli.options import (
+    api_context,
+    format_option,
+    selection,
+    selection_options,
+    workspace_option,
+    workspace_options,
+)
 from chainflow.protocols.text import shell_word
 
 
@@ -46,6 +53,8 @@ def init(directory: Path | None) -> None:
     "--horizon", metavar="SPAN|DATE", help="How far ahead needs are proved, like 90d or 5y. [default: 2y]"
 )
 @click.option("--fix", is_flag=True, help="Mend stalls, and needs on unplanned dates, in each chain file.")
+@click.option("--all-profiles", is_flag=True, help="Check under each profile of chainflow.yaml in turn.")
+@selection_options
 @format_option("github")
 @workspace_options
 @click.pass_context
@@ -57,6 +66,9 @@ def validate(
     check_budget: float | None,
     horizon: str | None,
     fix: bool,
+    all_profiles: bool,
+    owners: tuple[str, ...],
+    tags: tuple[str, ...],
     output: str,
 ) -> None:
     """Prove that every run of a chain ends, or show one that stalls and how to fix it.
@@ -66,14 +78,23 @@ def validate(
     PATHS are chain files, folders or names of chains. With none, the whole workspace is checked. They may also
     be Oracle's own .sql scripts, or CSV exports of its chain views, which are read together.
     """
+    from chainflow.api.chains.passed_over import passed_over
     from chainflow.api.chains.validate import validate
     from chainflow.cli.render import validation
 
     ctx.with_resource(_collecting_garbage_rarely())
+    context = api_context()
     pending = validate(
-        api_context(), paths, proof_seconds=budget, check_seconds=check_budget, fix=fix, horizon=horizon
+        context,
+        paths,
+        proof_seconds=budget,
+        check_seconds=check_budget,
+        fix=fix,
+        horizon=horizon,
+        all_profiles=all_profiles,
+        selection=selection(owners, tags),
     )
-    reports = validation.print_reports(pending, output)
+    reports = validation.print_reports(pending, output, passed_over(context, paths))
     if fix and any(report.scripts and report.fix for report in reports):
         click.echo("--fix changes no Oracle script. Add the calls of the fix to it yourself.", err=True)
     ctx.exit(validation.exit_code(reports, strict=strict))
@@ -91,6 +112,22 @@ def _collecting_garbage_rarely() -> Iterator[None]:
         gc.freeze()
         gc.unfreeze()
         gc.set_threshold(*thresholds)
+
+
+@click.command()
+@click.argument("chain")
+@format_option()
+@workspace_options
+def render(chain: str, output: str) -> None:
+    """Print a chain with its defaults, programs and vars worked in.
+
+    A comment says where each value comes from that the chain does not have in its own place.
+    """
+    from chainflow.api.chains.render import render_chain
+    from chainflow.cli.render.definition import print_definition
+    from chainflow.cli.render.text import print_json
+
+    (print_json if output == "json" else print_definition)(render_chain(api_context(), chain))
 
 
 @click.command()

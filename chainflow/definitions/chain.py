@@ -2,26 +2,29 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
 from chainflow.definitions.calendars import ScheduleField
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.document import Document
-from chainflow.definitions.fields import MAX_NAME_LENGTH, AnyCase, Connection, Duration, Name, Text
-from chainflow.definitions.jobs import Job
+from chainflow.definitions.fields import MAX_NAME_LENGTH, AnyCase, Connection, Duration, Name, Tags, Text
+from chainflow.definitions.jobs import Job, JobDefaults
+from chainflow.definitions.layers import Keys
+from chainflow.definitions.model import Model, optional_keys
 from chainflow.definitions.needs import Needs, business_date_param
 from chainflow.definitions.notifications import Subscriptions
 from chainflow.definitions.params import Param, ParamName
 from chainflow.definitions.properties import Checks
 from chainflow.definitions.rehearsal import Rehearsal
-from chainflow.definitions.steps import Step
-from chainflow.protocols.errors import BadInput, Position
+from chainflow.definitions.steps import Step, StepDefaults
+from chainflow.protocols.errors import BadInput, Position, Problem
+from chainflow.protocols.records import Attribution
 from chainflow.rules.step_names import StepNames
 from chainflow.rules.syntax import RuleSet
 
@@ -36,9 +39,18 @@ def _reject_plain_text(step: Any) -> Any:
     return {} if step is None else step
 
 
+class OwnDefaults(Model):
+    """These are the keys that a chain's steps and jobs have unless they give their own."""
+
+    step: StepDefaults | None = None
+    job: JobDefaults | None = None
+
+
 class ChainFile(Checks):
     chain: Name | None = Field(None, description="The chain's name. By default, the file's.")
     description: Text | None = None
+    owner: Name | None = Field(None, description="The team or the person that answers for it.")
+    tags: Tags = Field((), description="Words to select it by.")
     enabled: bool = True
     max_parallel: int | None = Field(None, ge=1, description="How many steps may work at once.")
     restartable: bool = True
@@ -63,10 +75,29 @@ class ChainFile(Checks):
     on_stale: Annotated[Literal["keep", "rerun"], AnyCase] = Field(
         "keep", description="`rerun` redoes an instance once something that it needed has been redone."
     )
+    defaults: OwnDefaults | None = None
     steps: dict[Name, Annotated[Step, BeforeValidator(_reject_plain_text)]] = Field(min_length=1)
     # Read apart from the rest, so that mistakes in rules are found even where a step is wrong.
     rules: SkipValidation[str | list[str]] = Field(description="One 'condition -> action' to a line.")
     jobs: dict[Name, Job] = {}
+
+
+ChainDefaults: Any = optional_keys(
+    "ChainDefaults", ChainFile, without=("chain", "defaults", "steps", "rules", "properties", "needs", "jobs")
+)
+
+
+class Inherited(NamedTuple):
+    """This is what a chain takes from beyond its own keys, apart from programs. A run is pinned to it too."""
+
+    profile: str | None = None
+    # Only those that it uses.
+    vars: Mapping[str, str] = {}
+    # Each default that applies, as its path in the chain and its value.
+    defaults: Sequence[tuple[Keys, Any]] = ()
+
+    def as_json(self) -> dict[str, Any] | None:
+        return {name: value for name, value in self._asdict().items() if value} or None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +113,23 @@ class Chain:
     programs: Mapping[str, Any]
     # The chain that each `chain` step runs.
     children: Mapping[str, "Chain"] = field(default_factory=dict)
+    inherited: Inherited = field(default_factory=Inherited)
+    # The vars in force when it was read. A chain from the store knows only those that it uses.
+    vars: Mapping[str, str] = field(default_factory=dict)
+    # For each default that was left out because its value does not suit this chain, why.
+    unsuitable_defaults: Sequence[Problem] = ()
 
     @cached_property
     def name(self) -> str:
         return chain_name(self.document)
+
+    @property
+    def profile(self) -> str | None:
+        return self.inherited.profile
+
+    @property
+    def attribution(self) -> Attribution:
+        return Attribution(self.spec.owner, self.spec.tags, self.profile)
 
     @property
     def file(self) -> str:
@@ -95,7 +139,10 @@ class Chain:
     def digest(self) -> str:
         """Return a hash of everything that a run is pinned to."""
         children = {step: child.digest for step, child in self.children.items()}
-        pinned = json.dumps([self.file, self.document.text, self.programs, children], sort_keys=True)
+        inherited = filter(None, [self.inherited.as_json()])
+        pinned = json.dumps(
+            [self.file, self.document.text, self.programs, children, *inherited], sort_keys=True
+        )
         return hashlib.sha256(pinned.encode()).hexdigest()
 
     @cached_property

@@ -74,6 +74,11 @@ class Document:
     def data(self) -> Any:
         return self._root.data if self._root else None
 
+    @property
+    def written(self) -> "Document":
+        """Return the document as its file has it, without what has been laid over it."""
+        return self
+
     @cached_property
     def lines(self) -> list[str]:
         return _LINE_BREAK.split(self.text)

@@ -1,6 +1,6 @@
 """These annotated types read and check the values that many definitions share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
@@ -45,13 +45,21 @@ def declared_in(section: str, code: str = "invalid") -> AfterValidator:
     return AfterValidator(validate)
 
 
+def read_template(text: str, info: ValidationInfo, visible: Collection[str] | None) -> str:
+    """Check that a template reads only vars and these names, if they are known, and fill the vars in."""
+    if not templates.is_template(text):
+        return text
+    filler = KnownNames.of(info).vars
+    if visible is None:
+        templates.names_used(text)
+    else:
+        templates.check(text, [*visible, "vars"] if filler and "vars" in text else visible)
+    return filler.fill(text) if filler else text
+
+
 def check_template(text: str, info: ValidationInfo) -> str:
     params = KnownNames.of(info).params
-    if params is None:
-        templates.names_used(text)
-    elif templates.is_template(text):
-        templates.check(text, [*params, *BUILT_IN_NAMES])
-    return text
+    return read_template(text, info, None if params is None else [*params, *BUILT_IN_NAMES])
 
 
 def read_zone(name: str) -> ZoneInfo:
@@ -91,6 +99,12 @@ def _check_above_zero(span: timedelta) -> timedelta:
     return span
 
 
+def _check_tag(tag: str) -> str:
+    if "," in tag:
+        raise ValueError(f"a tag has no comma. Write a list, like [{tag}].")
+    return tag
+
+
 def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -105,6 +119,7 @@ OneOrMany = BeforeValidator(_as_list)
 AnyScalar = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
 Name = Annotated[str, AfterValidator(_check_name)]
+Tags = Annotated[tuple[Annotated[Name, AfterValidator(_check_tag)], ...], OneOrMany]
 Text = Annotated[str, AnyScalar]
 Function = Annotated[str, AfterValidator(_check_function_reference)]
 Connection = Annotated[str, declared_in("connections")]

@@ -10,8 +10,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from chainflow import templates
 from chainflow.definitions.calendars import ScheduleField
 from chainflow.definitions.deadlines import Deadline
-from chainflow.definitions.fields import AnyCase, Delay, Duration, Moment, Name, Text, Zone, from_text
-from chainflow.definitions.model import KnownNames, Mistake, Model
+from chainflow.definitions.fields import (
+    AnyCase,
+    Delay,
+    Duration,
+    Moment,
+    Name,
+    Text,
+    Zone,
+    from_text,
+    read_template,
+)
+from chainflow.definitions.model import KnownNames, Mistake, Model, optional_keys
 from chainflow.definitions.notifications import Subscriptions
 from chainflow.protocols.errors import suggest
 from chainflow.protocols.formats import read_date, read_datetime
@@ -50,12 +60,15 @@ def _check_declared_param(name: str, info: ValidationInfo) -> str:
     return name
 
 
-def _check_param_template(text: str) -> str:
-    templates.check(text, ["planned", "trigger"])
-    return text
+def _check_param_template(text: str, info: ValidationInfo) -> str:
+    return read_template(text, info, ["planned", "trigger"])
 
 
-def _check_not_template(text: str) -> str:
+def _check_not_template(text: str, info: ValidationInfo) -> str:
+    if templates.is_template(text) and "vars" in text:
+        text = read_template(text, info, None)
+        if templates.is_template(text) and not templates.names_used(text):
+            return templates.render(text, {})
     if templates.is_template(text):
         raise ValueError("a trigger comes before any run, so it cannot be a template. For files, use * or ?.")
     if not text or "\0" in text:
@@ -237,3 +250,6 @@ class Job(Model):
             return self.restart_delay
         doubled: timedelta = self.restart_delay * 2 ** min(number - 1, 30)
         return min(doubled, MAX_RESTART_DELAY)
+
+
+JobDefaults: Any = optional_keys("JobDefaults", Job, without=("schedule", "trigger"))

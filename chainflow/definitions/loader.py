@@ -1,7 +1,7 @@
 """Read a chain, and report everything that is wrong with it in one go."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,15 +10,18 @@ from typing import Any
 from pydantic import ValidationError
 
 from chainflow import templates
-from chainflow.definitions.chain import MAX_STEPS, Chain, ChainFile
+from chainflow.definitions.chain import MAX_STEPS, Chain, ChainFile, Inherited
+from chainflow.definitions.defaults import find_defaults
 from chainflow.definitions.document import Document, Path
-from chainflow.definitions.model import KnownNames, describe_value, validate_document
+from chainflow.definitions.layers import Insertion, LayeredDocument
+from chainflow.definitions.model import KnownNames, describe_value, section, texts_in, validate_document
 from chainflow.definitions.need_checks import own_need_problems
 from chainflow.definitions.needs import business_date_param
 from chainflow.definitions.params import Param
 from chainflow.definitions.properties import read_properties
-from chainflow.definitions.settings import Settings, section
-from chainflow.definitions.steps import Program, Step, kind_mistakes
+from chainflow.definitions.settings import Settings
+from chainflow.definitions.steps import WORK_KINDS, Program, Step, has_kind, kind_mistakes
+from chainflow.definitions.variables import VarFiller, Vars
 from chainflow.protocols.errors import InvalidDefinition, Problem
 from chainflow.rules.parsing.parser import RuleParser
 from chainflow.rules.step_names import StepNames, fold_case
@@ -28,23 +31,58 @@ MAX_PROBLEMS = 200
 _STEP_REFERENCE = re.compile(r"""\{[{%][^}]*?(?<![\w.])steps(?:\.(\w+)|\[['"]([^'"]+)['"]\])""")
 
 
-def read_chain(document: Document, settings: Settings | None = None) -> Chain:
-    """Return the chain that a document defines. Raises InvalidDefinition."""
+def read_chain(
+    document: Document,
+    settings: Settings | None = None,
+    check: Callable[[Chain], list[Problem]] = lambda _: [],
+) -> Chain:
+    """Return the chain that a document defines, with its defaults. Raises InvalidDefinition.
+
+    `check` finds further problems. A default that any problem points at is left out, so it never spoils a chain.
+    """
     settings = settings or Settings()
-    return _read(document, section(settings.document.data, "programs"), settings.declared)
+    programs = section(settings.document.data, "programs")
+    defaults = list(find_defaults(document, settings.document))
+    unsuitable: list[Problem] = []
+    while True:
+        layered = LayeredDocument(document, defaults)
+        try:
+            chain = _read(layered if defaults else document, programs, settings.declared, settings.vars)
+            if problems := check(chain):
+                raise InvalidDefinition(problems)
+        except InvalidDefinition as error:
+            clashes = [each for each in error.problems if not each.code.startswith("missing-")]
+            places = [each.position for each in clashes]
+            blamed = set().union(*map(layered.keys_at, places), *map(layered.values_at, places))
+            kept = [each for each in defaults if each.path not in blamed or each.source_path[0] == "programs"]
+            if len(kept) == len(defaults):
+                raise
+            defaults = kept
+            unsuitable += [each for each in clashes if layered.values_at(each.position)]
+        else:
+            applied = [(each.path, each.value) for each in defaults]
+            inherited = chain.inherited._replace(profile=settings.profile, defaults=applied)
+            return replace(chain, inherited=inherited, unsuitable_defaults=unsuitable)
 
 
-def read_pinned_chain(text: str, file: str, programs: Mapping[str, Any]) -> Chain:
+def read_pinned_chain(
+    text: str, file: str, programs: Mapping[str, Any], inherited: Inherited | None = None
+) -> Chain:
     """Return the chain as it was when a run started, whatever has changed in the workspace since."""
-    return _read(Document(text, file), programs, None)
+    document, inherited = Document(text, file), inherited or Inherited()
+    if inherited.defaults:
+        insertions = [Insertion(tuple(path), value, document, ()) for path, value in inherited.defaults]
+        document = LayeredDocument(document, insertions)
+    return replace(_read(document, programs, None, Vars(inherited.vars)), inherited=inherited)
 
 
-def _read(document: Document, programs: Mapping[str, Any], declared: Any) -> Chain:
+def _read(document: Document, programs: Mapping[str, Any], declared: Any, available: Vars) -> Chain:
     names = tuple(section(document.data, "steps"))
     if len(names) > MAX_STEPS:
         message = f"{len(names):,} steps are too many. The limit is {MAX_STEPS:,}; split the chain."
         raise InvalidDefinition([Problem(document.key_position(["steps"]), message)])
-    scope = KnownNames(params=section(document.data, "params").keys(), declared=declared)
+    param_names, filler = section(document.data, "params").keys(), VarFiller(available)
+    scope = KnownNames(param_names, declared, None if "vars" in param_names else filler)
     spec, problems = validate_document(ChainFile, document, scope)
     rules = _read_rules(document, names, problems) if names else []
     problems += [
@@ -56,18 +94,24 @@ def _read(document: Document, programs: Mapping[str, Any], declared: Any) -> Cha
     problems += read_properties(document, names)[1]
     used = _read_programs(document, programs, scope, problems)
     params = dict(_valid_params(document, scope))
-    problems += [*_forward_defaults(params, document), *_job_param_problems(params, document)]
+    problems += [*_forward_defaults(params, document), *_job_param_problems(params, document, spec)]
     if spec is None:
         problems += _kind_problems(document)
     if spec is None or problems:
         raise InvalidDefinition(_sort_and_limit(problems))
     steps = {
-        name: used[step.program].with_overrides(step) if step.program in used else step
+        name: used[step.program].with_overrides(step)
+        if step.kind == "program" and step.program in used
+        else step
         for name, step in spec.steps.items()
     }
     skipped = frozenset(name for name, step in steps.items() if step.skip)
     rule_set = RuleSet(names, tuple(rules), skipped, polls=spec.evaluation_interval is not None)
-    chain = Chain(spec, document, rule_set, steps, {name: programs[name] for name in used})
+    wanted = {step.program for step in steps.values()}
+    named = {name: program for name, program in programs.items() if name in wanted}
+    chain = Chain(
+        spec, document, rule_set, steps, named, inherited=Inherited(vars=filler.used), vars=available.values
+    )
     if problems := list(own_need_problems(chain)):
         raise InvalidDefinition(_sort_and_limit(problems))
     return _with_dates_from_triggers(chain)
@@ -123,7 +167,17 @@ def _read_programs(
     used: dict[str, Program] = {}
     for step, keys in section(document.data, "steps").items():
         name = keys.get("program") if isinstance(keys, dict) else None
-        if isinstance(name, str) and name in programs and name not in used:
+        if not (isinstance(name, str) and name in programs):
+            continue
+        kind = next((key for key in keys if key in WORK_KINDS), None)
+        if bool(kind) == has_kind(programs[name] or ()):
+            message = (
+                f"a step does one thing, but this has '{kind}' and the program '{name}'. Remove one."
+                if kind
+                else f"'{name}' holds only shared keys, so this step does nothing. Add one of: {', '.join(WORK_KINDS)}."
+            )
+            problems.append(Problem(document.key_position(["steps", step, "program"]), message))
+        elif not kind and name not in used:
             try:
                 used[name] = Program.model_validate(programs[name], context=scope)
             except ValidationError as error:
@@ -154,7 +208,7 @@ def _duplicate_variables(document: Document) -> Iterator[Problem]:
 
 def _unknown_step_references(document: Document, steps: tuple[str, ...]) -> Iterator[Problem]:
     names = StepNames(steps)
-    for path, text in _texts(section(document.data, "steps"), ("steps",)):
+    for path, text in texts_in(section(document.data, "steps"), ("steps",)):
         for found in _STEP_REFERENCE.finditer(text) if "steps" in text else ():
             name = found[1] or found[2]
             if names.find(name) is None:
@@ -162,14 +216,6 @@ def _unknown_step_references(document: Document, steps: tuple[str, ...]) -> Iter
                     document.value_position(path, found.start(found.lastindex or 0), len(name)),
                     names.unknown_message(name),
                 )
-
-
-def _texts(data: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Path, str]]:
-    if isinstance(data, str):
-        yield path, data
-    elif data:
-        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from _texts(value, (*path, key))
 
 
 def _kind_problems(document: Document) -> Iterator[Problem]:
@@ -197,9 +243,11 @@ def _forward_defaults(params: Mapping[str, Param], document: Document) -> Iterat
         later.discard(name)
 
 
-def _job_param_problems(params: Mapping[str, Param], document: Document) -> Iterator[Problem]:
+def _job_param_problems(
+    params: Mapping[str, Param], document: Document, spec: ChainFile | None
+) -> Iterator[Problem]:
     for name, job in section(document.data, "jobs").items():
-        given = section(job, "params")
+        given = spec.jobs[name].params if spec else section(job, "params")
         if isinstance(job, dict) and str(job.get("trigger")).strip().lower() == "needs":
             named = document.data.get("date_param")
             given = dict.fromkeys(filter(None, [business_date_param(params, named)])) | given

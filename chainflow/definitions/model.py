@@ -6,11 +6,20 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from chainflow.definitions.document import Document, Path
+from chainflow.definitions.variables import VarFiller
 from chainflow.protocols.errors import Problem, TextError, suggest
 from chainflow.templates import TextErrors
 
@@ -59,6 +68,8 @@ class KnownNames:
     params: Collection[str] | None = None
     # By section of the workspace's settings: "connections", "programs" and so on.
     declared: Mapping[str, Collection[str]] | None = None
+    # None if a parameter has taken the name `vars`, or if there are no settings to take them from.
+    vars: VarFiller | None = None
 
     @staticmethod
     def of(info: ValidationInfo) -> "KnownNames":
@@ -72,6 +83,39 @@ class Mistake(ValueError):
         super().__init__(message)
         self.path = path
         self.code = code
+
+
+def optional_keys(name: str, model: type[Model], without: Collection[str]) -> Any:
+    """Make a model with some of another's keys, each checked by itself, as defaults are."""
+    keys: dict[str, Any] = {
+        key: (spec.annotation, spec) for key, spec in model.model_fields.items() if key not in without
+    }
+
+    def refuse_own_keys(value: Any) -> Any:
+        for key in value if isinstance(value, dict) else ():
+            if key in without:
+                raise Mistake(f"'{key}' cannot have a default. Write it wherever it is wanted.", key)
+        return value
+
+    check: Any = model_validator(mode="before")(refuse_own_keys)
+    return create_model(
+        name, __base__=Model, __module__=model.__module__, __validators__={"_refuse_own_keys": check}, **keys
+    )
+
+
+def section(data: Any, key: str) -> dict[str, Any]:
+    """Return a section of a file that has not been validated, or an empty one if it has the wrong shape."""
+    found = data.get(key) if isinstance(data, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def texts_in(data: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """Yield each scalar in a file's data, with its path."""
+    if isinstance(data, str):
+        yield path, data
+    elif data:
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from texts_in(value, (*path, key))
 
 
 def validate_document(
@@ -100,7 +144,8 @@ def _problems(model: type[Model], errors: list[ErrorDetails], document: Document
             continue  # The key is there but misspelled, and one message is enough.
         if isinstance(cause, TextError):
             for each in cause.errors if isinstance(cause, TextErrors) else [cause]:
-                yield Problem(document.value_position(path, each.offset, each.width), str(each))
+                position = document.value_position(path, each.offset, each.width)
+                yield Problem(position, str(each), getattr(each, "code", "invalid"))
         else:
             yield _problem(model, error, document)
 

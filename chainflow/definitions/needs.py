@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from chainflow import templates
-from chainflow.definitions.fields import AnyCase, Duration, Name, Text
+from chainflow.definitions.fields import AnyCase, Duration, Name, Text, read_template
 from chainflow.definitions.model import KnownNames, Mistake, Model, describe_value
 from chainflow.definitions.params import Param
 from chainflow.protocols.errors import TextError, suggest
@@ -27,13 +27,12 @@ def _check_template(text: str, info: ValidationInfo) -> str:
             text.index("planned"),
             len("planned"),
         )
-    if params is not None:
-        templates.check(text, params)
-    return text
+    return read_template(text, info, params)
 
 
 def _check_date_template(text: str, info: ValidationInfo) -> str:
-    return _check_template(text, info) if templates.is_template(text) else read_date(text).isoformat()
+    text = _check_template(text, info)
+    return text if templates.is_template(text) else read_date(text).isoformat()
 
 
 _DateTemplate = Annotated[Text, AfterValidator(_check_date_template)]

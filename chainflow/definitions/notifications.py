@@ -4,8 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
-from chainflow import templates
-from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, ExitStatus, Text, declared_in
+from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, ExitStatus, Text, declared_in, read_template
 from chainflow.definitions.model import KnownNames, Model
 
 Level = Literal["info", "success", "warning", "error", "critical"]
@@ -18,7 +17,7 @@ _ALIASES = {
     "message": ("message", "body", "text"),
 }
 _LEVEL_ALIASES = {"low": "info", "medium": "warning", "high": "error", "escalation": "critical"}
-_MESSAGE_VARIABLES = ("event", "chain", "job", "run", "planned", "error")
+_MESSAGE_VARIABLES = ("event", "chain", "job", "run", "planned", "error", "owner", "tags", "profile")
 _RUN_VARIABLES = ("step", "error_code", "exit_status", *BUILT_IN_NAMES)
 
 
@@ -88,13 +87,8 @@ class Message(Model):
     @classmethod
     def _check_template(cls, text: str, info: ValidationInfo) -> str:
         params = KnownNames.of(info).params
-        if params is None:
-            templates.names_used(text)
-        else:
-            templates.check(
-                text, [*((*params, *_RUN_VARIABLES) if cls._is_about_a_run else ()), *_MESSAGE_VARIABLES]
-            )
-        return text
+        of_a_run = (*(params or ()), *_RUN_VARIABLES) if cls._is_about_a_run else ()
+        return read_template(text, info, None if params is None else [*of_a_run, *_MESSAGE_VARIABLES])
 
 
 class JobMessage(Message):

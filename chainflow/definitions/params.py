@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from chainflow import templates
-from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, Text
+from chainflow.definitions.fields import BUILT_IN_NAMES, AnyCase, Text, read_template
 from chainflow.definitions.model import KnownNames, Model, describe_value
 from chainflow.protocols import formats
 from chainflow.protocols.errors import BadInput, suggest
@@ -71,9 +71,9 @@ class Param(Model):
     @field_validator("default")
     @classmethod
     def _check_default(cls, default: str, info: ValidationInfo) -> str:
-        if templates.is_template(default):
-            templates.check(default, ["planned", *(KnownNames.of(info).params or ())])
-        elif "type" in info.data:
+        params = KnownNames.of(info).params
+        default = read_template(default, info, None if params is None else ["planned", *params])
+        if not templates.is_template(default) and "type" in info.data:
             _READERS[info.data["type"]](default)
         return default
 

@@ -34,6 +34,8 @@ SILENCEABLE = (
     "endless-wait",
     "disabled-program",
     "shared-identity",
+    "stays-literal",
+    "unsuitable-default",
     "need-disabled",
     "need-timeout",
     "need-unproved",

@@ -21,7 +21,7 @@ def with_children(chain: Chain, find: Callable[[str], Chain]) -> Chain:
     for name, step in chain.steps.items():
         if step.chain is None:
             continue
-        position = chain.document.value_position(["steps", name, "program" if step.program else "chain"])
+        position = chain.document.value_position(["steps", name, chain.spec.steps[name].kind])
         try:
             children[name] = find(step.chain)
             if children[name].spec.needs:

@@ -1,22 +1,30 @@
 """Read `chainflow.yaml`, which holds what the chains of a workspace share."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from chainflow import templates
 from chainflow.calendars.model import Schedule
 from chainflow.calendars.schedule import Calendars, parse_schedule
 from chainflow.definitions.calendars import CalendarField, CalendarName, FileReader, read_calendars
+from chainflow.definitions.chain import ChainDefaults, OwnDefaults
 from chainflow.definitions.document import Document
-from chainflow.definitions.fields import SETTINGS_FILE, AnyCase, Delay, Name, Zone
-from chainflow.definitions.model import KnownNames, Model, validate_document
+from chainflow.definitions.fields import SETTINGS_FILE, AnyCase, Delay, Name, OneOrMany, Text, Zone
+from chainflow.definitions.model import KnownNames, Mistake, Model, section, validate_document
+from chainflow.definitions.profiles import PROFILE_NAME, profiles_of, unknown_profile_message, with_profile
 from chainflow.definitions.steps import Program
-from chainflow.protocols.errors import InvalidDefinition, Position, Problem
+from chainflow.definitions.variables import ENVIRONMENT_REFERENCE, VarFiller, Vars
+from chainflow.protocols.errors import InvalidDefinition, Position, Problem, suggest
 
 _NAMED_SECTIONS = ("connections", "programs", "pools", "channels", "calendars")
+_PASSWORD_REFERENCE = re.compile(
+    r"(?i)(?:://[^:/@]*:(?=[^/]*@)|(?:password|passwd|pwd|token|secret)=)\$\{(\w+)\}"
+)
 
 
 def _check_lease(span: timedelta) -> timedelta:
@@ -25,7 +33,75 @@ def _check_lease(span: timedelta) -> timedelta:
     return span
 
 
+def _check_var_name(name: str) -> str:
+    if not name.isidentifier():
+        raise ValueError(
+            f"templates could not refer to '{name}'. Use letters, digits and _, like input_folder."
+        )
+    return name
+
+
+def _check_var(text: str) -> str:
+    if templates.is_template(text):
+        raise ValueError(
+            "a var is plain text, and is not rendered. Move the template to where the var is used."
+        )
+    if "${" in ENVIRONMENT_REFERENCE.sub("", text):
+        raise ValueError(
+            "a var can read only ${NAME} or ${NAME:-fallback}. Vars are stored and shown, so a secret such as"
+            " ${file:PATH} belongs in a step's 'env'."
+        )
+    return text
+
+
+def _check_pattern(pattern: str) -> str:
+    if pattern.startswith("/") or ".." in pattern.split("/"):
+        raise ValueError("chains lie inside the workspace. Start from there, like chains/**/*.yaml.")
+    if not pattern.lower().endswith((".yaml", ".yml", "*")) or "{" in pattern:
+        raise ValueError(
+            f"'{pattern}' matches no chain file. Write a pattern with * or ?, like chains/**/*.yaml."
+        )
+    return pattern
+
+
+def _check_profile_name(name: str) -> str:
+    if not PROFILE_NAME.fullmatch(name):
+        raise ValueError(f"'{name}' cannot name a profile. Use up to 64 letters, digits, - and _, like prod.")
+    return name
+
+
+def _check_profile(keys: dict[str, Any] | None) -> dict[str, Any]:
+    """Check a profile's own keys. The settings that it overrides are checked once it is chosen."""
+    known = ["db", *(key for key in SettingsFile.model_fields if key != "profiles")]
+    for key, value in (keys or {}).items():
+        if key not in known:
+            raise Mistake(f"a profile has no key '{key}'. {suggest(key, known, 'keys')}", key)
+        if key == "db" and not (isinstance(value, str) and value and "${" not in value):
+            raise Mistake("'db' is a store's URL or path, as plain text. Give a password by PGPASSWORD.", key)
+    return keys or {}
+
+
+class Defaults(OwnDefaults):
+    """These are the keys that a workspace's chains, steps and jobs have unless they give their own."""
+
+    chain: ChainDefaults | None = None
+
+
 class SettingsFile(Model):
+    chains: Annotated[tuple[Annotated[str, AfterValidator(_check_pattern)], ...], OneOrMany] | None = Field(
+        None, min_length=1, description="Patterns of the chain files. By default, those directly in chains/."
+    )
+    vars: dict[
+        Annotated[str, AfterValidator(_check_var_name)], Annotated[Text, AfterValidator(_check_var)]
+    ] = Field(
+        {},
+        description="Text that templates see as vars.NAME. It is not secret. ${NAME} reads the environment.",
+    )
+    defaults: Defaults | None = None
+    profiles: dict[
+        Annotated[str, AfterValidator(_check_profile_name)],
+        Annotated[dict[str, Any] | None, AfterValidator(_check_profile)],
+    ] = Field({}, description="For each environment, the settings that differ, and its store as `db`.")
     timezone: Zone | None = Field(None, description="The zone of jobs that name none.")
     connections: dict[Name, str] = Field({}, description="SQLAlchemy URLs. ${NAME} reads the environment.")
     channels: dict[Name, str] = Field({}, description="Apprise URLs. ${NAME} reads the environment.")
@@ -52,6 +128,8 @@ class Settings:
     document: Document = field(default_factory=lambda: Document("", SETTINGS_FILE))
     calendars: Calendars = field(default_factory=Calendars)
     readable: bool = True
+    profile: str | None = None
+    vars: Vars = field(default_factory=Vars)
 
     @property
     def declared(self) -> Mapping[str, Collection[str]] | None:
@@ -66,18 +144,41 @@ def _no_files(name: str) -> str:
     raise InvalidDefinition([Problem(Position(name), "there is no workspace to find this file in.")])
 
 
-def read_settings(text: str, file: str = SETTINGS_FILE, read_file: FileReader = _no_files) -> Settings:
-    document = Document(text, file)
-    spec, problems = validate_document(SettingsFile, document, KnownNames(declared=_declared(document.data)))
+def read_settings(
+    text: str, file: str = SETTINGS_FILE, read_file: FileReader = _no_files, profile: str | None = None
+) -> Settings:
+    """Return the settings as they stand under a profile. Raises InvalidDefinition."""
+    written = Document(text, file)
+    if profile is not None and profile not in profiles_of(written):
+        raise InvalidDefinition([Problem(Position(file), unknown_profile_message(written, profile))])
+    document = with_profile(written, profile)
+    elsewhere = {
+        name: other for other, keys in profiles_of(written).items() for name in section(keys, "vars")
+    }
+    texts = {name: str(text) for name, text in section(document.data, "vars").items()}
+    available = Vars.read(texts, elsewhere)
+    # A var without a value is an error only of the chains that use it.
+    filler = VarFiller(Vars({**dict.fromkeys(available.missing, "{}"), **available.values}))
+    scope = KnownNames(declared=_declared(document.data), vars=filler)
+    spec, problems = validate_document(SettingsFile, document, scope)
     if spec is None or document.problems:
         raise InvalidDefinition(list(dict.fromkeys(document.problems + problems)))
-    return Settings(spec, document, read_calendars(spec.calendars, document, read_file))
+    if problems := list(_secrets_in_vars(spec, document)):
+        raise InvalidDefinition(problems)
+    calendars = read_calendars(spec.calendars, document, read_file)
+    return Settings(spec, document, calendars, profile=profile, vars=available)
 
 
-def section(data: Any, key: str) -> dict[str, Any]:
-    """Return a section of a file that has not been validated, or an empty one if it has the wrong shape."""
-    found = data.get(key) if isinstance(data, dict) else None
-    return found if isinstance(found, dict) else {}
+def _secrets_in_vars(spec: SettingsFile, document: Document) -> Iterator[Problem]:
+    urls = [*spec.connections.values(), *spec.channels.values(), spec.broker or ""]
+    passwords = {name for url in urls for name in _PASSWORD_REFERENCE.findall(url)}
+    for name, text in spec.vars.items():
+        for found in ENVIRONMENT_REFERENCE.finditer(text):
+            if found[1] in passwords:
+                message = (
+                    f"{found[1]} holds a password, and vars are stored and shown. Read it in a step's 'env'."
+                )
+                yield Problem(document.value_position(["vars", name], found.start(), len(found[0])), message)
 
 
 def _declared(data: Any) -> Mapping[str, Collection[str]]:

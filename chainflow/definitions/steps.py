@@ -9,7 +9,7 @@ from pydantic import Field, ValidationInfo, WrapValidator, create_model, model_v
 from chainflow.definitions.chunk import Chunk
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.fields import AnyCase, Delay, Duration, Name, Text, declared_in
-from chainflow.definitions.model import Mistake, Model, describe_value
+from chainflow.definitions.model import Mistake, Model, describe_value, optional_keys
 from chainflow.definitions.notifications import Message
 from chainflow.definitions.partitions import Partition
 from chainflow.kinds.base import Handler, KindOptions, StepKind
@@ -27,6 +27,7 @@ class _ProgramReference(StepKind[str]):
 
 # "program" comes last, since a step keeps that key once it has its program's kind.
 KINDS: dict[str, type[StepKind[Any]]] = {**REGISTERED, "program": _ProgramReference}
+WORK_KINDS = tuple(REGISTERED)
 PROCESS_KINDS = tuple(key for key in REGISTERED if KINDS[key].handler == "process")
 # For each key that means nothing to some kinds, the kinds that take it.
 _TAKEN_BY = dict.fromkeys(("partition", "pool", "queue", "stop_grace"), PROCESS_KINDS) | {
@@ -149,20 +150,35 @@ class Step(KindOptions, _KindKeys):
 
     @model_validator(mode="after")
     def _check_once(self) -> Self:
-        repeating = {
-            "retries": self.retries,
-            "restart_on_recovery": self.restart_on_recovery,
-            "on_restart": self.on_restart == "rerun",
-        }
-        for key, repeats in repeating.items():
-            if self.once and repeats:
+        for key in repeating_keys(bool(self.retries), bool(self.restart_on_recovery), self.on_restart):
+            if self.once:
                 raise Mistake(f"'{key}' would execute the step again, which 'once' forbids. Remove one.", key)
         return self
 
 
+def repeating_keys(retries: bool, restart_on_recovery: bool, on_restart: str) -> list[str]:
+    """Return the keys by which a step with these values may be executed again."""
+    repeats = {
+        "retries": retries,
+        "restart_on_recovery": restart_on_recovery,
+        "on_restart": on_restart == "rerun",
+    }
+    return [key for key, is_set in repeats.items() if is_set]
+
+
+def has_kind(keys: Collection[str]) -> bool:
+    """Tell whether these keys say what to do, other than by naming a program."""
+    return any(kind in keys for kind in REGISTERED)
+
+
+def takes_key(kind: str | None, key: str) -> bool:
+    return key not in _TAKEN_BY or kind in _TAKEN_BY[key]
+
+
 def kind_mistakes(keys: Collection[str]) -> Iterator[Mistake]:
     """Yield what is wrong with a step that has these keys, whatever their values."""
-    kinds = [kind for kind in KINDS if kind in keys]
+    # Beside a kind, a program only lends its keys.
+    kinds = [kind for kind in (REGISTERED if has_kind(keys) else KINDS) if kind in keys]
     if not kinds:
         yield Mistake(f"this step does nothing. Give it one of: {', '.join(KINDS)}.")
     elif len(kinds) > 1:
@@ -178,9 +194,19 @@ def kind_mistakes(keys: Collection[str]) -> Iterator[Mistake]:
 
 
 class Program(Step):
-    """A step's definition under a name of its own, for any chain to use."""
+    """A step's definition under a name of its own, for any chain to use. With no kind, it only lends its keys."""
 
     enabled: bool = True
+
+    @property
+    def has_kind(self) -> bool:
+        return has_kind(self.model_fields_set)
+
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> Self:
+        for mistake in kind_mistakes(self.model_fields_set) if self.has_kind else ():
+            raise mistake
+        return self
 
     @model_validator(mode="after")
     def _reject_nested_program(self) -> Self:
@@ -193,3 +219,7 @@ class Program(Step):
         keys = {key: getattr(self, key) for key in self.model_fields_set - {"enabled"}}
         keys |= {key: getattr(step, key) for key in step.model_fields_set} | {"env": self.env | step.env}
         return Step.model_construct(**keys)
+
+
+# The keys that are left out say what a step's work is. Any other can have a default, new ones included.
+StepDefaults: Any = optional_keys("StepDefaults", Step, without=(*KINDS, "partition", "params"))

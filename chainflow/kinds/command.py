@@ -40,16 +40,17 @@ def _read_arguments(command: Any, info: ValidationInfo) -> tuple[str, ...]:
         )
     if not command:
         raise ValueError("'run' has an empty command. Name a program to run.")
+    words = []
     for index, word in enumerate(command):
         if not isinstance(word, str):
             raise Mistake(
                 f"an argument is text, but this is {describe_value(word)}. Put it in quotes.", index
             )
         try:
-            check_template(word, info)
+            words.append(check_template(word, info))
         except TextError as error:
-            raise Mistake(str(error), index) from None
-    return tuple(command)
+            raise Mistake(str(error), index, code=getattr(error, "code", "invalid")) from None
+    return tuple(words)
 
 
 def _check_script(script: str, info: ValidationInfo) -> str:

@@ -11,7 +11,8 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.notifications import JobEvent, Level, Message, Subscriptions
-from chainflow.notify.notice import Notice, command_line, shortened
+from chainflow.notify.notice import Notice, attribution_values, command_line, shortened
+from chainflow.protocols.records import Attribution
 from chainflow.store.queries import outbox
 
 _MAX_REASON_LENGTH = 3000
@@ -52,15 +53,17 @@ def publish(
     default: Notice,
     values: Mapping[str, object],
     *,
+    about: Attribution,
     event: str,
     key: str,
     now: datetime,
     run_id: int | None = None,
 ) -> bool:
     """Queue the user's messages for an event. A channel that several of them name gets the first."""
-    queued = False
+    queued, default = False, default.attributed(about)
+    values = {"event": event, **attribution_values(about), **values}
     for message in messages:
-        notice = default.with_template_or_default(message, {"event": event, **values})
+        notice = default.with_template_or_default(message, values)
         queued |= enqueue(tx, message.to, notice, event=event, key=key, now=now, run_id=run_id)
     return queued
 
@@ -109,7 +112,9 @@ def publish_job_event(
         "error": reason,
     }
     key = ascii((chain.name, job, key))
-    return publish(tx, messages, default, values, event=event, key=key, now=now, run_id=run_id)
+    return publish(
+        tx, messages, default, values, about=chain.attribution, event=event, key=key, now=now, run_id=run_id
+    )
 
 
 def _next_steps(event: JobEvent, chain: Chain, job: str | None, run_id: int | None) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Self
 
 from chainflow import templates
 from chainflow.definitions.notifications import Level, Message
-from chainflow.protocols.text import displayable, shell_word
+from chainflow.protocols.records import Attribution
+from chainflow.protocols.text import displayable, hints_for_profile, shell_word
 
 MAX_TITLE_LENGTH = 200
 MAX_BODY_LENGTH = 10_000
@@ -22,6 +23,15 @@ class Notice:
     title: str
     body: str
     level: Level
+
+    def attributed(self, about: Attribution) -> Self:
+        """Return our own wording with the chain's owner, tags and profile, and with commands for that profile."""
+        facts = {"Owner": about.owner, "Tags": ", ".join(about.tags), "Profile": about.profile}
+        lines = "\n".join(f"{name}: {fact}" for name, fact in facts.items() if fact)
+        body = "\n\n".join(filter(None, [hints_for_profile(self.body, about.profile), lines]))
+        return replace(
+            self, title=f"[{about.profile}] {self.title}" if about.profile else self.title, body=body
+        )
 
     def with_template(self, message: Message, values: Mapping[str, object]) -> Self:
         """Return the notice with the title, body and level that the user's message gives. Raises RenderError."""
@@ -42,6 +52,11 @@ class Notice:
         title = " ".join(_NOT_TEXT.sub("", displayable(self.title).replace("\r", " ")).split())
         body = _NOT_TEXT.sub("", displayable(self.body)).strip() or title
         return replace(self, title=shortened(title, MAX_TITLE_LENGTH), body=shortened(body, MAX_BODY_LENGTH))
+
+
+def attribution_values(about: Attribution) -> dict[str, object]:
+    """Return what a message's templates see of it."""
+    return {"owner": about.owner or "", "tags": list(about.tags), "profile": about.profile or ""}
 
 
 def shortened(text: str, most: int) -> str:

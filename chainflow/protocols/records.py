@@ -55,6 +55,14 @@ class InstanceRecord:
         return self.stale is not None and self.outcome == RunState.SUCCEEDED
 
 
+class Attribution(NamedTuple):
+    """Whose a chain is, and under which profile it was read."""
+
+    owner: str | None = None
+    tags: Sequence[str] = ()
+    profile: str | None = None
+
+
 class RunOptions(NamedTuple):
     """How a run was asked to behave, beyond what its chain says."""
 
@@ -68,6 +76,9 @@ class RunOptions(NamedTuple):
     # The needs that it goes without. `engine/needs/waivers.py` has the format.
     waivers: Sequence[str] = ()
     turn: Turn | None = None
+    # As they were when it was opened. Its definition has the vars filled in, so these are only for the record.
+    profile: str | None = None
+    vars: Mapping[str, str] = {}
 
 
 class RuleError(NamedTuple):

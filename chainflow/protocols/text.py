@@ -74,3 +74,11 @@ def _show_escapes(error: UnicodeError) -> tuple[str, int]:
 
 
 codecs.register_error(SHOW_ESCAPES, _show_escapes)
+
+
+def hints_for_profile(text: str, profile: str | None) -> str:
+    """Add the profile to each command that a message suggests. Without it, a run's number would mean another run."""
+    if not profile:
+        return text
+    hint = r"(?:(?<=: )|(?<=\bor )|(?<=use )|(?<=  ))chainflow (?!init\b|[^\n]*--profile)(?=[a-z])"
+    return re.sub(hint, lambda _: f"chainflow --profile {profile} ", text)

@@ -34,7 +34,7 @@ class Sandbox:
         # By the true path of what was copied.
         self._copies: dict[Path, Path] = {}
         # With the real settings or chains, a step that calls `chainflow run` would do real work.
-        excluded = (real.state, real.settings_file, *real.chain_files(), self.home)
+        excluded = (real.state_root, real.settings_file, *real.chain_files(), self.home)
         self._excluded = {_resolve(path) for path in excluded}
 
     def fill(self, plan: RehearsalPlan) -> list[str]:

@@ -18,6 +18,7 @@ from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.steps.command import Command
 from chainflow.steps.sql.wait_query import WaitQuery
 from chainflow.steps.task import Task
+from chainflow.workspace.folder import PROFILE_VARIABLE
 
 WITHHELD = "withheld-in-a-rehearsal"
 
@@ -39,12 +40,16 @@ class RehearsalTaskBuilder(TaskBuilder):
             "CHAINFLOW_REHEARSAL": "1",
             "CHAINFLOW_WORKSPACE": str(sandbox.folder.root),
             "CHAINFLOW_DB": "",
+            PROFILE_VARIABLE: "",
             BROKER_VARIABLE: "",
         }
         # The attempts that are under way.
         self.active: dict[AttemptKey, Task] = {}
         # When the last two polls of each SQL wait began.
         self._polled_at: dict[AttemptKey, deque[float]] = {}
+
+    def for_profile(self, profile: str | None) -> TaskBuilder:
+        return self  # The real settings of a profile would lead out of the sandbox.
 
     def task(self, run: RunView, name: str, attempt: int) -> Task:
         if run.chain not in self._chains:

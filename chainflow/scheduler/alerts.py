@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.notify import events
 from chainflow.notify.notice import Notice, command_line
-from chainflow.protocols.records import LogEntry
+from chainflow.protocols.records import Attribution, LogEntry
 from chainflow.scheduler.workspace_snapshot import LoadError, WorkspaceSnapshot
 from chainflow.store.queries import audit_log, catalog, jobs
 
@@ -42,6 +42,7 @@ def _report_load_error(
         channels = {channel for each in snapshot.active.values() for channel in _channels_for_invalid(each)}
         body = f"{reason}\n\nTo check it again: {command_line('validate')}"
         notice = Notice(f"{error.file} has mistakes", body, "error")
+        notice = notice.attributed(Attribution(profile=snapshot.workspace.folder.profile))
         events.enqueue(tx, sorted(channels), notice, event="invalid", key=key, now=now)
 
 

@@ -79,11 +79,14 @@ def _sync_definitions(tx: Connection, snapshot: WorkspaceSnapshot) -> None:
     for chain, proof in snapshot.readable.values():
         catalog.put_chain(tx, chain, *proof)
     for name in snapshot.errors.keys() - snapshot.readable.keys():
-        catalog.put_invalid_chain(tx, name, snapshot.errors[name].file, snapshot.errors[name].summary)
+        error = snapshot.errors[name]
+        about = snapshot.workspace.attribution_of(folder.root / error.file)
+        catalog.put_invalid_chain(tx, name, error.file, error.summary, about)
     for name, label in catalog.chain_files(tx).items():
         if name not in snapshot.readable and name not in snapshot.errors:
             file = folder.root / label
-            if file.parent == folder.chains or not file.exists():  # Else it was run by its path.
+            # Any other was run by its path.
+            if snapshot.workspace.holds(file) or file.parent == folder.chains or not file.exists():
                 catalog.drop_chain(tx, name)
     catalog.put_programs(tx, snapshot.workspace.settings.spec.programs)
     # Settings that are wrong must be found again by the next command, which then warns of them.
@@ -109,11 +112,11 @@ def sync_chain(
         return
     folder = workspace.folder
     known_file = folder.root / (catalog.file_of(tx, chain.name) or chain.file)
-    if known_file != folder.root / chain.file and known_file.parent == folder.chains and known_file.exists():
+    if known_file != folder.root / chain.file and workspace.holds(known_file) and known_file.exists():
         return
     catalog.put_chain(tx, chain, *proof)
     catalog.put_programs(tx, workspace.settings.spec.programs)
-    if chain.spec.jobs and (folder.root / chain.file).parent == folder.chains:
+    if chain.spec.jobs and workspace.holds(folder.root / chain.file):
         overrides = catalog.overrides(tx, "job")
         # One that is back after being removed is left to `sync_catalog`, which restores its state.
         names = chain.spec.jobs.keys() - jobs.names(tx) - jobs.removed(tx).keys()

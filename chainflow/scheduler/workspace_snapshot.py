@@ -85,13 +85,13 @@ def read_snapshot(store: Store, folder: Folder) -> WorkspaceSnapshot:
     # A file that cannot be read may no longer say what its chain is called.
     names = {good.file: name for name, good in last_goods.items()}
     unreadable = {}
-    for file in folder.chain_files():
+    for file in snapshot.workspace.chain_files:
         label = folder.label(file)
         try:
             _add_chain(snapshot, store, file)
         except InvalidDefinition as error:
             unreadable[names.get(label) or snapshot.workspace.name_of(file)] = _load_error(label, error)
-    if not folder.chains.is_dir():
+    if not folder.has_chain_folder:
         message = f"the folder {folder.chains} is missing."
         unreadable = {name: LoadError(good.file, message, message) for name, good in last_goods.items()}
     snapshot.errors |= {name: error for name, error in unreadable.items() if name not in snapshot.readable}
@@ -122,10 +122,11 @@ def save_last_good_settings(snapshot: WorkspaceSnapshot) -> None:
     names = [calendar.file for calendar in settings.spec.calendars.values() if calendar.file]
     texts = {name: read_text(folder.root / name, name) for name in names}
     texts[folder.settings_file.name] = settings.document.text
-    read_settings(settings.document.text, read_file=texts.__getitem__)  # They may have been edited since.
-    copy = _settings_copy(folder)
+    # They may have been edited since.
+    read_settings(settings.document.text, read_file=texts.__getitem__, profile=folder.profile)
+    copy = folder.last_good_settings
     draft = copy.with_suffix(f".{os.getpid()}")
-    folder.state.mkdir(exist_ok=True)
+    folder.state.mkdir(parents=True, exist_ok=True)
     draft.touch(0o600)
     draft.write_text(json.dumps(texts), encoding="utf-8")
     draft.replace(copy)
@@ -149,13 +150,11 @@ def _load_error(file: str, error: InvalidDefinition, *, has_last_good: bool = Fa
     return LoadError(file, f"{first.position}: {first.message}", str(error), has_last_good)
 
 
-def _settings_copy(folder: Folder) -> Path:
-    return folder.state / "last-good-settings.json"
-
-
 def _last_good_settings(folder: Folder) -> Settings | None:
     try:
-        texts = json.loads(_settings_copy(folder).read_text(encoding="utf-8"))
-        return read_settings(texts[folder.settings_file.name], read_file=texts.__getitem__)
+        texts = json.loads(folder.last_good_settings.read_text(encoding="utf-8"))
+        return read_settings(
+            texts[folder.settings_file.name], read_file=texts.__getitem__, profile=folder.profile
+        )
     except (OSError, ValueError, KeyError, InvalidDefinition):
         return None

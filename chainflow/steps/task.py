@@ -34,6 +34,8 @@ class Task(NamedTuple):
     env: Mapping[str, str] = {}
     # With their references to secrets still unread.
     connections: Mapping[str, str] = {}
+    # The SQLite file, from the root, for the checkpoints of steps that write no table.
+    checkpoints: str = ".chainflow/chunks.db"
     secrets: Secrets = Secrets()
     # The exit statuses that the chain file names, which the rules must recognise even if they are masked.
     named_statuses: frozenset[str] = frozenset()

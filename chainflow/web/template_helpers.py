@@ -54,6 +54,7 @@ def configure_environment(environment: Environment, url_for: Callable[..., str] 
         counted=counted,
         listing=listing,
         shell_word=shell_word,
+        profile_flag=lambda profile: f"--profile {profile} " if profile else "",
         pretty=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     )
     environment.globals.update(

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,11 +16,13 @@ from chainflow.definitions.chain import Chain, chain_name
 from chainflow.definitions.document import Document
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.loader import read_chain
-from chainflow.definitions.model import Mistake
+from chainflow.definitions.model import Mistake, section
 from chainflow.definitions.references import MAX_NESTING, missing_fallbacks, with_children
-from chainflow.definitions.settings import Settings, read_settings, section
+from chainflow.definitions.settings import Settings, read_settings
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Problem, suggest
-from chainflow.workspace.folder import CHAIN_SUFFIXES, Folder
+from chainflow.protocols.records import Attribution
+from chainflow.workspace.chain_patterns import CHAIN_SUFFIXES, DEFAULT_PATTERNS, ChainPatterns, chain_patterns
+from chainflow.workspace.folder import Folder
 from chainflow.workspace.scripts import is_script, script_chain, scripts_at
 from chainflow.workspace.text import read_text
 
@@ -40,10 +43,34 @@ class Workspace:
     @cached_property
     def settings(self) -> Settings:
         file = self.folder.settings_file
-        if not file.exists():
+        if not (file.exists() or self.folder.profile):
             return Settings()
-        text = read_text(file, file.name)
-        return read_settings(text, read_file=lambda name: read_text(self.folder.root / name, name))
+        return read_settings(
+            read_text(file, file.name),
+            read_file=lambda name: read_text(self.folder.root / name, name),
+            profile=self.folder.profile,
+        )
+
+    @cached_property
+    def chain_patterns(self) -> ChainPatterns:
+        """Return the patterns of the settings in force, which may be the last good ones."""
+        with suppress(InvalidDefinition):
+            if self.settings.readable:
+                return chain_patterns(self.settings.spec.chains or DEFAULT_PATTERNS)
+        return self.folder.chain_patterns
+
+    @cached_property
+    def chain_labels(self) -> list[str]:
+        """Return the path of each chain file, from the root."""
+        return self.chain_patterns.find(self.folder.root)
+
+    @cached_property
+    def chain_files(self) -> list[Path]:
+        return [self.folder.root / label for label in self.chain_labels]
+
+    def holds(self, file: Path) -> bool:
+        """Tell whether a file is one of the workspace's chains, rather than one that is only run by its path."""
+        return self.chain_patterns.matches(self.folder.label(file))
 
     def zone(self, job: Job | None = None) -> ZoneInfo:
         import tzlocal
@@ -61,10 +88,14 @@ class Workspace:
         if file not in self._chains:
             self._loading.append(file)
             try:
-                chain = read_chain(self.document(file), self.settings)
-                problems = [*_jobs_that_never_fire(chain, self.zone), *missing_fallbacks(chain, self.find)]
-                if problems:
-                    raise InvalidDefinition(problems)
+                chain = read_chain(
+                    self.document(file),
+                    self.settings,
+                    lambda chain: [
+                        *_jobs_that_never_fire(chain, self.zone),
+                        *missing_fallbacks(chain, self.find),
+                    ],
+                )
                 self._chains[file] = with_children(chain, partial(self._nested, file))
             finally:
                 self._loading.pop()
@@ -122,20 +153,47 @@ class Workspace:
         return self.need_resolver(lambda _job: NEUTRAL_ORIGIN.anchor)
 
     def _file_of_chain(self, name: str) -> Path:
-        # This saves reading every other file.
-        usual = self.folder.chains / f"{name}{CHAIN_SUFFIXES[0]}"
-        if usual.parent == self.folder.chains and os.path.isfile(usual) and self.name_of(usual) == name:
-            return usual
-        if holders := self._named["chain"].get(name.casefold()):
+        if file := self._file_bearing(name):
+            return file
+        if holders := self._holders("chain", name):
             return holders[0][0]
         if job := self.find_job(name):
             raise BadInput(f"'{name}' is a job. Name its chain, {self.name_of(job[0])}.")
         names = [holders[0][1] for holders in self._named["chain"].values()]
         raise BadInput(f"there is no chain '{name}'. {suggest(name, names, 'chains')}")
 
+    def _file_bearing(self, name: str) -> Path | None:
+        """Return the file that is named after its chain, which saves reading any other."""
+        named = (self.folder.root / label for label in self._labels_by_stem.get(name, ()))
+        return next((file for file in named if self.name_of(file) == name), None)
+
+    @cached_property
+    def _labels_by_stem(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for label in self.chain_labels:
+            found.setdefault(label.rpartition("/")[2].rpartition(".")[0], []).append(label)
+        return found
+
+    def _holders(self, kind: str, name: str) -> list[tuple[Path, str]]:
+        """Return the files that have a chain or a job of this name, each with its spelling."""
+        return self._named[kind].get(name.casefold(), [])
+
     def ignore_settings(self) -> None:
         """Go on without settings that proved invalid, so that the chains' own problems can be found too."""
         self.settings = Settings(readable=False)
+
+    def attribution_of(self, file: Path) -> Attribution | None:
+        """Return whose a chain is, even if its file has mistakes, or None if the file cannot be read at all."""
+        try:
+            own = self.document(file).data
+        except InvalidDefinition:
+            return None
+        keys = section(section(self.settings.document.data, "defaults"), "chain") | (
+            own if isinstance(own, dict) else {}
+        )
+        owner, tags = keys.get("owner"), keys.get("tags") or []
+        tags = [str(tag) for tag in tags] if isinstance(tags, list) else [str(tags)]
+        return Attribution(owner and str(owner), tags, self.folder.profile)
 
     def name_of(self, file: Path) -> str:
         try:
@@ -148,21 +206,20 @@ class Workspace:
         for path in (Path(wanted), self.folder.root / wanted):
             if path.suffix.lower() in CHAIN_SUFFIXES and path.is_file():
                 return path.parent.resolve() / path.name, None
-        for file in self.folder.chain_files():
-            if file.stem == wanted == self.name_of(file):
-                return file, None
-        if files := self._named["chain"].get(wanted.casefold()):
+        if file := self._file_bearing(wanted):
+            return file, None
+        if files := self._holders("chain", wanted):
             return files[0][0], None
         if job := self.find_job(wanted):
             return job
-        for file in self.folder.chain_files():
+        for file in self.chain_files:
             if wanted.casefold() in (file.stem.casefold(), file.name.casefold()):
                 return file, None
         raise BadInput(self._not_found(wanted))
 
     def find_job(self, wanted: str) -> tuple[Path, str] | None:
         """Return the job's file and its name as that file spells it, or None."""
-        return next(iter(self._named["job"].get(wanted.casefold(), [])), None)
+        return next(iter(self._holders("job", wanted)), None)
 
     def job_names(self) -> list[str]:
         return [holders[0][1] for holders in self._named["job"].values()]
@@ -192,7 +249,7 @@ class Workspace:
 
     def _clashes(self, file: Path) -> Iterator[Problem]:
         """Yield a problem for each name in this file that an earlier file of the workspace has taken."""
-        if file.parent != self.folder.chains:
+        if not self.holds(file):
             return
         for kind, name in self._names_in(file):
             holders = self._named[kind].get(name.casefold(), [])
@@ -206,7 +263,7 @@ class Workspace:
     def _named(self) -> dict[str, dict[str, list[tuple[Path, str]]]]:
         named: dict[str, dict[str, list[tuple[Path, str]]]] = {"chain": {}, "job": {}}
         # A file that bears its chain's name comes first, so that a stray copy never displaces it.
-        for file in sorted(self.folder.chain_files(), key=lambda file: file.stem != self.name_of(file)):
+        for file in sorted(self.chain_files, key=lambda file: file.stem != self.name_of(file)):
             for kind, name in self._names_in(file):
                 named[kind].setdefault(name.casefold(), []).append((file, name))
         return named

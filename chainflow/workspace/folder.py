@@ -2,28 +2,53 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from chainflow.protocols.errors import BadInput
+from chainflow.workspace.chain_patterns import (
+    DEFAULT_PATTERNS,
+    ChainPatterns,
+    chain_patterns,
+    is_chain_file_name,
+)
 
-CHAIN_SUFFIXES = (".yaml", ".yml")
+if TYPE_CHECKING:
+    from chainflow.workspace.layout import Layout
+
+PROFILE_VARIABLE = "CHAINFLOW_PROFILE"
+# It changes whenever a file does, and is None if there is none.
+Stamp = tuple[int, ...] | None
 
 
 @dataclass(frozen=True)
 class Folder:
-    """The paths of a workspace, and the address of its store."""
+    """The paths of a workspace under one profile or none, and the address of its store."""
 
     root: Path
     store_url: str | None = None
+    profile: str | None = None
 
     @classmethod
-    def at(cls, workspace: str | os.PathLike[str] | None = None, db: str | None = None) -> "Folder":
+    def at(
+        cls,
+        workspace: str | os.PathLike[str] | None = None,
+        db: str | None = None,
+        profile: str | None = None,
+    ) -> "Folder":
+        """Locate a workspace by these arguments or the environment. An empty `profile` means none."""
         root = Path(workspace or os.environ.get("CHAINFLOW_WORKSPACE") or ".")
         if not root.is_dir():
             raise BadInput(f"the workspace '{root}' is not a folder. To make one: chainflow init '{root}'")
-        return cls(root.resolve(), db or os.environ.get("CHAINFLOW_DB") or None)
+        chosen = os.environ.get(PROFILE_VARIABLE, "") if profile is None else profile
+        folder = cls(root.resolve(), db or os.environ.get("CHAINFLOW_DB") or None, chosen.strip() or None)
+        if folder.profile is None:
+            return folder
+        if (layout := folder.layout).profile_error:
+            raise layout.profile_error
+        return replace(folder, store_url=folder.store_url or layout.db)
 
     @property
     def settings_file(self) -> Path:
@@ -34,8 +59,22 @@ class Folder:
         return self.root / "chains"
 
     @property
-    def state(self) -> Path:
+    def state_root(self) -> Path:
+        """Return the folder that holds the state of every profile."""
         return self.root / ".chainflow"
+
+    @property
+    def state(self) -> Path:
+        return self.state_root / "profiles" / self.profile if self.profile else self.state_root
+
+    @property
+    def last_good_settings(self) -> Path:
+        return self.state / "last-good-settings.json"
+
+    @property
+    def checkpoints(self) -> str:
+        """Return the path, from the root, of the database with the checkpoints of steps that write no table."""
+        return self.label(self.state / "chunks.db")
 
     @property
     def logs(self) -> Path:
@@ -50,14 +89,35 @@ class Folder:
     def no_chains_advice(self) -> str:
         return f"{self.chains} has no chain files. Name a workspace with --workspace, or make one: chainflow init"
 
+    @property
+    def layout(self) -> "Layout":
+        from chainflow.workspace.layout import read_layout
+
+        return read_layout(
+            self.settings_file, stamp(self.settings_file), self.profile, self.last_good_settings
+        )
+
+    @property
+    def chain_patterns(self) -> ChainPatterns:
+        return chain_patterns(self.layout.chains or DEFAULT_PATTERNS)
+
+    @property
+    def has_chain_folder(self) -> bool:
+        return any((self.root / folder).is_dir() for folder in self.chain_patterns.folders)
+
     def chain_files(self) -> list[Path]:
-        return chain_files_in(self.chains) if self.chains.is_dir() else []
+        return [self.root / label for label in self.chain_patterns.find(self.root)]
+
+    def stamps(self, labels: Iterable[str]) -> dict[str, Stamp]:
+        """Return the stamp of each of these files, by its path from the root."""
+        return {label: stamp(os.path.join(self.root, label)) for label in labels}
 
     def fingerprint(self) -> str:
-        """Return a digest that changes when a definition or a file of dates is added, edited or removed."""
-        dates_files = _dates_files(self.settings_file, _stamp(self.settings_file))
-        stamps = [(file, _stamp(file)) for file in (self.settings_file, *dates_files, *self.chain_files())]
-        return hashlib.sha256(repr(stamps).encode()).hexdigest()
+        """Return a digest that changes with any definition, file of dates, or variable that a var reads."""
+        layout = self.layout
+        labels = (self.settings_file.name, *layout.dates_files, *self.chain_patterns.find(self.root))
+        environment = [os.environ.get(name) for name in layout.environment_variables]
+        return hashlib.sha256(repr([self.profile, environment, self.stamps(labels)]).encode()).hexdigest()
 
     def label(self, file: Path) -> str:
         """Return the name of a file in messages and in the store: relative to the root if it lies inside."""
@@ -65,29 +125,13 @@ class Folder:
         return str(absolute.relative_to(self.root) if absolute.is_relative_to(self.root) else absolute)
 
 
-def _stamp(file: Path) -> tuple[int, ...] | None:
+def stamp(file: str | Path) -> Stamp:
     try:
-        found = file.stat()
+        found = os.stat(file)
     except (OSError, ValueError):
         return None
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-@lru_cache(maxsize=16)
-def _dates_files(settings_file: Path, stamp: tuple[int, ...] | None) -> list[Path]:
-    """Return the files that the calendars name, even in invalid settings. `stamp` only keys the cache."""
-    from chainflow.definitions.document import Document
-    from chainflow.workspace.text import read_text
-
-    try:
-        calendars = Document(read_text(settings_file, ""), "").node(["calendars"]) if stamp else None
-    except BadInput:
-        return []
-    named = (each.children.get("file") for each in calendars.children.values()) if calendars else ()
-    return [settings_file.parent / node.data for node in named if node and isinstance(node.data, str)]
-
-
 def chain_files_in(folder: Path) -> list[Path]:
-    # Editors keep their locks and drafts in hidden files.
-    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(p for p in visible if p.suffix.lower() in CHAIN_SUFFIXES and p.name != "chainflow.yaml")
+    return sorted(path for path in folder.iterdir() if is_chain_file_name(path.name))

@@ -32,7 +32,7 @@ def test_channels_can_be_named_in_several_ways(failed):
         ("failed: {to: []}", "2:12 this list is empty, so nobody would be told. Name a channel."),
         ("failed: {to: ops, titel: x}", "2:21 unknown key 'titel'. Did you mean 'title'?"),
         ("failed: {to: ops, body: '{{ eror }}'}", "2:31 a template here cannot see 'eror'. Did you mean 'error'?"),
-        ("missed: {to: ops, body: '{{ step }}'}", "2:31 a template here cannot see 'step'. The names it can see are: event, chain, job, run, planned, error."),
+        ("missed: {to: ops, body: '{{ step }}'}", "2:31 a template here cannot see 'step'. The names it can see are: event, chain, job, run, planned, error, owner, tags, profile."),
         ("exit_status: NO_DATA", "2:16 'exit_status' wants each status with its channels, like {NO_DATA: ops}."),
     ],
 )  # fmt: skip

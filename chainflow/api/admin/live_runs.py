@@ -48,23 +48,28 @@ class LiveRuns(NamedTuple):
 
 
 def read_live_runs(
-    tx: Connection, folder: Folder, drivers: LiveDrivers, most: int | None, now: datetime
+    tx: Connection,
+    folder: Folder,
+    drivers: LiveDrivers,
+    most: int | None,
+    now: datetime,
+    chains: Collection[str] | None = None,
 ) -> LiveRuns:
-    """Read the live runs, listing `most` of them or, with None, all."""
-    picked = live_runs.pick(tx, drivers, most)
+    """Read the live runs, listing `most` of them or, with None, all. `chains` limits what is listed."""
+    picked = live_runs.pick(tx, drivers, most, chains)
     records = [run for run, _ in picked]
-    ids = None if most is None else [run.id for run in records]
+    ids = None if most is None and chains is None else [run.id for run in records]
     progress, outlooks = live_runs.progress(tx, records, ids), Outlooks(tx, folder, drivers.ids, now)
     holdups = _Holdups(live_runs.paused(tx), live_runs.steps_without_a_slot(tx, ids))
     explained = _explain_waits(tx, folder, [run for run in records if run.waits_for][:_MOST_EXPLAINED], now)
-    listed = []
+    listed, profile = [], ["--profile", folder.profile] if folder.profile else []
     for run, trouble in picked:
         reason, remedy = explained.get(run.id) or holdups.explain(tx, run, trouble)
         summary = LiveRunSummary(
             summarise_run(run, dead=bool(run.driver_id and run.driver_id not in drivers.ids)),
             *progress[run.id],
             blocked_reason=reason,
-            next_command=shlex.join(["chainflow", *remedy]) if remedy else None,
+            next_command=shlex.join(["chainflow", *remedy, *profile]) if remedy else None,
             # Only JSON, which lists them all, shows the prediction of a run that has no deadline.
             outlook=outlooks.of(run, predict=most is None),
             remedy=remedy,

@@ -13,6 +13,7 @@ from chainflow.api.catalog import ChainSummary, JobSummary, load_changed_files, 
 from chainflow.api.context import Context
 from chainflow.api.runs.outlook import DeadlineSummary
 from chainflow.api.runs.report import RunSummary, summarise_run
+from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.api.text import local_time
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER, is_alive
@@ -157,7 +158,9 @@ class WorkspaceStatus(NamedTuple):
         return sorted((each for each in rest if each.runs), key=lambda each: (-each.runs, each.chain))
 
 
-def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> WorkspaceStatus:
+def get_status(
+    context: Context, most_runs: int | None = MOST_LIVE_RUNS, selection: Selection = EVERY_CHAIN
+) -> WorkspaceStatus:
     """Read the status of the workspace from one snapshot of the store, listing `most_runs` live runs or all."""
     with context.open_store() as store:
         warning = load_changed_files(store, context.folder)
@@ -165,10 +168,11 @@ def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Work
             now, remote = utc_now(), workers.overview(tx)
             alive = {key: driver for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == SCHEDULER]
+            chains = selection.among(catalog.attributions(tx)) if selection else None
             live = read_live_runs(
-                tx, context.folder, LiveDrivers(set(alive), bool(schedulers)), most_runs, now
+                tx, context.folder, LiveDrivers(set(alive), bool(schedulers)), most_runs, now, chains
             )
-            return WorkspaceStatus(
+            status = WorkspaceStatus(
                 schedulers=[copy_as(DaemonSummary, scheduler) for scheduler in schedulers],
                 stopping_schedulers=[
                     copy_as(DaemonSummary, each) for each in alive.values() if each.role == STOPPING_SCHEDULER
@@ -184,7 +188,9 @@ def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Work
                     context, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
                 ),
                 undelivered=outbox.backlogs(tx),
-                recent=[summarise_run(run, dead=False) for run in run_history.last_ended(tx, RECENT_RUNS)],
+                recent=[
+                    summarise_run(run, dead=False) for run in run_history.last_ended(tx, RECENT_RUNS, chains)
+                ],
                 jobs=list(_jobs(tx)),
                 unsound_chains=list(_unsound_chains(tx)),
                 workers=[
@@ -195,6 +201,18 @@ def get_status(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Work
                 warning=warning,
                 at=now,
             )
+    return status if chains is None else _only_of(status, chains)
+
+
+def _only_of(status: WorkspaceStatus, chains: set[str]) -> WorkspaceStatus:
+    """Leave out what is about other chains. Daemons, pools and channels concern everybody."""
+    return status._replace(
+        live_counts=[each for each in status.live_counts if each.chain in chains],
+        deadlines=[each for each in status.deadlines if each.chain in chains],
+        stale=[each for each in status.stale if each.chain in chains],
+        jobs=[each for each in status.jobs if each.chain in chains],
+        unsound_chains=[each for each in status.unsound_chains if each.name in chains],
+    )
 
 
 def _pools_in_use(context: Context, holders: list[PoolHolder]) -> list[PoolUsage]:

@@ -53,6 +53,6 @@ def fix_needs(proof: NeedsProof, files: Mapping[Path, Chain]) -> dict[Path, tupl
         ]
         if edits := [finding.fixes[0] for finding in findings if finding.fixes]:
             keys = {edit.link.id.number or 0: (edit.key, edit.value) for edit in edits}
-            set_need_keys(file, chain.document, keys)
+            set_need_keys(file, chain.document.written, keys)
             changed[file] = tuple(f"the need of {edit.link.other.name} now has {edit}" for edit in edits)
     return changed

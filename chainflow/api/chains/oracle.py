@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from chainflow.api.context import Context
 from chainflow.api.serialize import Hidden, OmitIfEmpty
 from chainflow.definitions.document import Document
-from chainflow.definitions.settings import section
+from chainflow.definitions.model import section
 from chainflow.oracle.export.script import export
 from chainflow.oracle.export.todo import todo_of
 from chainflow.oracle.importer import ImportedChain

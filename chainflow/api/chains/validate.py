@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chainflow.analysis.findings import ChainFinding
+from chainflow.analysis.checks.literals import literal_references
+from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
 from chainflow.api.chains.validation_report import (
@@ -18,6 +19,7 @@ from chainflow.api.chains.validation_report import (
     need_finding_report,
 )
 from chainflow.api.context import Context
+from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import Budgets, countdown
 from chainflow.protocols.environment import utc_now
@@ -41,11 +43,13 @@ def validate(
     check_seconds: float | None = None,
     fix: bool = False,
     horizon: str | None = None,
+    all_profiles: bool = False,
+    selection: Selection = EVERY_CHAIN,
 ) -> Iterator[ValidationReport]:
     """Validate the files, folders or chains in `targets` or, with none, the whole workspace.
 
     With `fix`, the files are mended first. Oracle scripts are read together, and never changed. `horizon` says how
-    far ahead needs are proved.
+    far ahead needs are proved. With `all_profiles`, each chain file is checked under each profile in turn.
     """
     folder, budgets = context.folder, Budgets(proof_seconds, check_seconds)
     scripts = {target: scripts_at(target) for target in targets}
@@ -53,7 +57,11 @@ def validate(
     scripts |= {each: [] for each in targets if Path(each).is_dir() and Workspace(folder).has_chain(each)}
     others = [target for target in targets if not scripts[target]]
     if others or not targets:
-        yield from _validate_files(folder, others, budgets, fix, horizon)
+        for profile in (all_profiles and folder.layout.profiles) or [folder.profile]:
+            reports = _validate_files(
+                replace(folder, profile=profile), others, budgets, fix, horizon, selection
+            )
+            yield from (replace(report, profile=profile) for report in reports)
     if files := [file for found in scripts.values() for file in found]:
         chains = read_scripts(folder, files).chains
         for each in chains:
@@ -61,23 +69,32 @@ def validate(
 
 
 def _validate_files(
-    folder: Folder, targets: Sequence[str], budgets: Budgets, fix: bool, horizon_text: str | None
+    folder: Folder,
+    targets: Sequence[str],
+    budgets: Budgets,
+    fix: bool,
+    horizon_text: str | None,
+    selection: Selection,
 ) -> Iterator[ValidationReport]:
     workspace = Workspace(folder)
     files = (
         [file for target in targets for file in _files_of(workspace, target)]
         if targets
-        else folder.chain_files()
+        else workspace.chain_files
     )
     try:
         workspace.settings  # noqa: B018
     except InvalidDefinition as error:
         yield invalid_report(folder.settings_file.name, folder.settings_file.name, error)
+        if folder.layout.shapes_chains:
+            return  # Without their vars and defaults, sound chains would seem to have mistakes.
         workspace.ignore_settings()
     else:
         if not files and not targets:
             raise BadInput(folder.no_chains_advice)
     files = list(dict.fromkeys(files))
+    if selection:
+        files = _selected(workspace, files, selection)
     horizon = None if horizon_text is None else _read_horizon(workspace, horizon_text)
     changed = _fix_needs(workspace, files, horizon) if fix else {}
     added = _fix_files(folder, files, budgets) if fix else {}
@@ -93,6 +110,18 @@ def _validate_files(
                 report, findings=findings, needs=NeedsSummary(proof.until, chain in proof.proved)
             )
         yield replace(report, added=added.get(file, ()), changed=changed.get(file, ()))
+
+
+def _selected(workspace: Workspace, files: list[Path], selection: Selection) -> list[Path]:
+    """Return the files that are selected, and those too broken to tell, which could be anybody's."""
+    known = {file: about for file in files if (about := workspace.attribution_of(file))}
+    try:
+        chosen = selection.among(known)
+    except BadInput:
+        if len(known) == len(files):
+            raise
+        chosen = set()
+    return [file for file in files if file in chosen or file not in known]
 
 
 def _load(workspace: Workspace, file: Path) -> Chain | InvalidDefinition:
@@ -136,8 +165,12 @@ def _files_of(workspace: Workspace, target: str) -> list[Path]:
     path = Path(target).resolve()
     if path.name == workspace.folder.settings_file.name and path.is_file():
         return []
-    if path.is_dir() and (found := chain_files_in(path / "chains" if (path / "chains").is_dir() else path)):
-        return found
+    if path.is_dir():
+        loaded = [file for file in workspace.chain_files if file.is_relative_to(path)]
+        if path == workspace.folder.root and loaded:
+            return loaded
+        if found := {*loaded, *chain_files_in(path / "chains" if (path / "chains").is_dir() else path)}:
+            return sorted(found)
     return [workspace.find(target)[0]]
 
 
@@ -172,7 +205,19 @@ def _validate_loaded(
         report = _analyse(chain, budgets, workspace.settings.spec.pools)
     except InvalidDefinition as error:
         return invalid_report(workspace.name_of(file), workspace.folder.label(file), error)
-    return replace(report, findings=(*report.findings, *_job_findings(workspace, chain)))
+    return replace(
+        report, findings=(*report.findings, *_value_findings(chain), *_job_findings(workspace, chain))
+    )
+
+
+def _value_findings(chain: Chain) -> Iterator[FindingReport]:
+    found = [(finding, chain.document.key_position(finding.key)) for finding in literal_references(chain)]
+    for problem in dict.fromkeys(chain.unsuitable_defaults):
+        message = f"{chain.name} goes without this default: {problem.message}"
+        found.append((ChainFinding("unsuitable-default", Severity.WARNING, 0, message), problem.position))
+    for finding, position in dict.fromkeys(found):
+        if finding.code not in chain.spec.silence:
+            yield finding_report(finding, position)
 
 
 def _job_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]:

@@ -74,6 +74,7 @@ class ValidationReport:
     needs: OmitIfEmpty[NeedsSummary | None] = None
     # What proves its property `ends_within`.
     time_bound: OmitIfEmpty[TimeBound | None] = None
+    profile: OmitIfEmpty[str | None] = None
     steps: Hidden[int] = 0
     rules: Hidden[int] = 0
     properties: Hidden[int] = 0

@@ -79,7 +79,7 @@ class PlanReader:
 
     def _save(self, file: Path, plans: Plans) -> None:
         """Replace the file at one stroke. Whoever may not write there goes without."""
-        if not self._context.folder.chains.is_dir():
+        if not self._context.folder.has_chain_folder:
             return
         draft = file.with_suffix(f".{uuid4().hex}")
         with suppress(OSError):

@@ -22,7 +22,7 @@ from chainflow.executors.processes import python_running
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError
 from chainflow.protocols.states import RunState
-from chainflow.workspace.folder import Folder
+from chainflow.workspace.folder import PROFILE_VARIABLE, Folder
 
 START_SECONDS = 30
 # Long enough for most steps to be gone by the time that the answer comes.
@@ -159,8 +159,12 @@ def _needs_a_driver(report: RunReport) -> bool:
 
 
 def _spawn(folder: Folder, run_id: int) -> subprocess.Popen[bytes]:
-    location = {"CHAINFLOW_WORKSPACE": str(folder.root), "CHAINFLOW_DB": folder.store_url or ""}
-    folder.state.mkdir(exist_ok=True)
+    location = {
+        "CHAINFLOW_WORKSPACE": str(folder.root),
+        "CHAINFLOW_DB": folder.store_url or "",
+        PROFILE_VARIABLE: folder.profile or "",
+    }
+    folder.state.mkdir(parents=True, exist_ok=True)
     # In a session of its own and with no share in the terminal, so that it notices nothing of the caller's end.
     with (folder.state / _LOG).open("ab") as log:
         process = subprocess.Popen(

@@ -89,14 +89,14 @@ def _read_step_rejects(
 ) -> Iterator[RejectedItem]:
     urls = context.workspace.settings.spec.connections if connection else {}
     try:
-        database = checkpoint_engine(connection, urls, context.folder.root)
+        database = checkpoint_engine(connection, urls, context.folder.root, context.folder.checkpoints)
         for part, reject in read_rejects(database, epoch, run_id):
             origin, stage, reason = reject
             yield RejectedItem(
                 step, part or None, origin.source, origin.line, stage, reason, origin.content, reject
             )
     except DBAPIError as error:
-        place = f"the connection '{connection}'" if connection else ".chainflow/chunks.db"
+        place = f"the connection '{connection}'" if connection else context.folder.checkpoints
         raise ChainflowError(
             f"the rejects of {step} are in {place}, which cannot be read: {describe_error(error)}"
         ) from None

@@ -119,6 +119,8 @@ class RunReport:
     stale: bool
     stale_reason: str | None
     late: bool
+    profile: str | None
+    vars: dict[str, str]
     needs: list[NeedReport]
     run: Hidden[RunRecord]
     steps: Hidden[list[StepRecord]]
@@ -237,6 +239,8 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         stale=is_stale,
         stale_reason=str(instance.stale) if is_stale else None,
         late=lateness.is_late(tx, run.id, now),
+        profile=run.options.profile,
+        vars=dict(run.options.vars),
         needs=describe_needs(run_needs.of_run(tx, run.id)),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),

@@ -52,7 +52,7 @@ def print_result(context: Context, report: RunReport, output: str) -> ExitCode:
     else:
         echo(*_steps(report, MOST_STEPS))
     if failures := list(_failures(context, report)):
-        echo(*failures, err=True)
+        echo(*failures, err=True, verbatim=True)
     echo(*_unmet_rules(report), "", *_summary(report), *_next_commands(report), err=output == "json")
     return _EXITS.get(report.run.state, ExitCode.FAILED)
 
@@ -91,6 +91,8 @@ def print_run(context: Context, report: RunReport) -> None:
         "restarts": run.restart_of and f"run {run.restart_of}",
         "part of": run.parent_id and f"run {run.parent_id}, as its step {run.parent_step}",
         "params": ", ".join(f"{name}={value}" for name, value in run.params.items()),
+        "profile": report.profile,
+        "vars": ", ".join(f"{name}={value}" for name, value in report.vars.items()),
         "planned": run.planned.isoformat(" "),
         "started": run.started_at and f"{local_time(run.started_at)} by {run.user_name}",
         "ended": local_time(run.ended_at),
@@ -105,7 +107,10 @@ def print_run(context: Context, report: RunReport) -> None:
     echo(
         *_steps(report, None),
         *_needs(report),
-        *_failures(context, report),
+    )
+    if failures := list(_failures(context, report)):
+        echo(*failures, verbatim=True)
+    echo(
         *_unmet_rules(report),
         *_audit(report),
         *_next_commands(report),

@@ -53,7 +53,8 @@ def print_view(view: ViewRows, *, wide: bool) -> None:
         *table(
             [name.upper() for name in columns],
             ([_cell(name, row[name]) for name in columns] for row in view.rows),
-        )
+        ),
+        verbatim=True,
     )
     if not view.rows:
         echo("(no rows)", err=True)

@@ -14,6 +14,7 @@ from chainflow.api.text import one_line as one_line
 from chainflow.api.text import step_note
 from chainflow.api.text import strip_control_codes as strip_control_codes
 from chainflow.api.unmet_rules import UnmetRuleReport
+from chainflow.cli.options import with_profile
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 
@@ -32,8 +33,12 @@ COLOURS = {
 _WIDEST_ALIGNED = 60
 
 
-def echo(*lines: str, err: bool = False) -> None:
-    click.echo("\n".join(lines), err=err, color=False if os.environ.get("NO_COLOR") else None)
+def echo(*lines: str, err: bool = False, verbatim: bool = False) -> None:
+    """Print the lines. `verbatim` is for those that hold a user's text, in which no command is a hint of ours."""
+    text = "\n".join(lines)
+    click.echo(
+        text if verbatim else with_profile(text), err=err, color=False if os.environ.get("NO_COLOR") else None
+    )
 
 
 def warn(message: str | None) -> None:

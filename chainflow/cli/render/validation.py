@@ -12,24 +12,31 @@ from chainflow.analysis.simulation.simulator import simulate_arguments
 from chainflow.api.chains.validation_report import FindingReport, ValidationReport
 from chainflow.cli.options import ExitCode, api_context, command_line
 from chainflow.cli.render.text import coloured, echo, one_line, print_json, strip_control_codes
-from chainflow.protocols.errors import counted
+from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.formats import write_exact_duration
 from chainflow.protocols.states import StepState, Verdict
 
 _MOST_SUCCESSES_IN_A_ROW = 4
 _MOST_RULES_SHOWN = 6
+_MOST_NOTES_SHOWN = 10
 _LONGEST_RULE_SHOWN = 600
 
 
-def print_reports(reports: Iterable[ValidationReport], output: str) -> list[ValidationReport]:
+def print_reports(
+    reports: Iterable[ValidationReport], output: str, notes: Sequence[FindingReport] = ()
+) -> list[ValidationReport]:
     """Print each report as soon as it is ready, or all of them at the end as JSON, and return them."""
     done: list[ValidationReport] = []
+    if notes and output != "json":
+        echo(*((_annotation(note) for note in notes) if output == "github" else _note_lines(notes)))
     for report in reports:
         done.append(report)
         if output != "json":
             echo(*(_annotations if output == "github" else _lines)(report))
     if output == "json":
-        print_json({"chains": [_with_commands(report) for report in done]})
+        print_json(
+            {"chains": [_with_commands(report) for report in done]} | ({"notes": notes} if notes else {})
+        )
         return done
     if len(done) > 1:
         tally = Counter(report.verdict for report in done)
@@ -44,6 +51,16 @@ def exit_code(reports: list[ValidationReport], *, strict: bool) -> ExitCode:
     if any(report.verdict is Verdict.INVALID for report in reports):
         return ExitCode.BAD_INPUT
     return ExitCode.OK if all(report.passes(strict=strict) for report in reports) else ExitCode.FAILED
+
+
+def _note_lines(notes: Sequence[FindingReport]) -> Iterator[str]:
+    for note in notes[:_MOST_NOTES_SHOWN]:
+        yield (
+            strip_control_codes(f"{note.file}: ") + f"{coloured(note.severity)}: {note.message} [{note.code}]"
+        )
+    if rest := notes[_MOST_NOTES_SHOWN:]:
+        yield f"The same goes for {strip_control_codes(listing([note.file for note in rest]))}."
+    yield ""
 
 
 def _lines(report: ValidationReport) -> Iterator[str]:
@@ -125,6 +142,8 @@ def _rules(rules: Sequence[str]) -> Iterator[str]:
 
 
 def _summary(report: ValidationReport) -> str:
+    if report.profile:
+        report = replace(report, name=f"{report.name} [{report.profile}]")
     if report.verdict is Verdict.INVALID:
         return f"{report.name}: {coloured(report.verdict)}: {counted(len(report.findings), 'problem')}"
     if not report.steps:
@@ -139,19 +158,21 @@ def _annotations(report: ValidationReport) -> Iterator[str]:
         replay = [f"Replay it: {_simulate_command(finding.run, report)}"] if finding.run else []
         fix = ["To fix it, add:", *_rules(finding.fix)] if finding.fix else []
         fix = list(_need_lines(finding)) if finding.is_about_needs else fix
-        place = {
-            "file": _path(finding.position.file),
-            "line": finding.position.line or 1,
-            "col": finding.position.column,
-        }
-        keys = ",".join(f"{k}={_escaped(str(v), ':,')}" for k, v in (place | {"title": finding.code}).items())
-        level = "notice" if finding.severity is Severity.NOTE else finding.severity
-        yield f"::{level} {keys}::" + _escaped(
-            "\n".join([strip_control_codes(finding.message), *replay, *fix])
-        )
+        yield _annotation(finding, *replay, *fix)
     # The runner obeys any line that begins with two colons, as a chain's name may.
     yield f"chain {one_line(_summary(report), 1000)}"
     yield from _time_bound(report)
+
+
+def _annotation(finding: FindingReport, *further_lines: str) -> str:
+    place = {
+        "file": _path(finding.position.file),
+        "line": finding.position.line or 1,
+        "col": finding.position.column,
+    }
+    keys = ",".join(f"{k}={_escaped(str(v), ':,')}" for k, v in (place | {"title": finding.code}).items())
+    level = "notice" if finding.severity is Severity.NOTE else finding.severity
+    return f"::{level} {keys}::" + _escaped("\n".join([strip_control_codes(finding.message), *further_lines]))
 
 
 def _escaped(text: str, further: str = "") -> str:

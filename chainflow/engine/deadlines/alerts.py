@@ -22,9 +22,9 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
 from chainflow.notify.notice import Notice
 from chainflow.protocols.errors import BadInput, Refused
-from chainflow.protocols.records import LogEntry, RunOptions, RunRecord, StepRecord
+from chainflow.protocols.records import Attribution, LogEntry, RunOptions, RunRecord, StepRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.queries import audit_log, deadlines, definitions, runs
+from chainflow.store.queries import audit_log, catalog, deadlines, definitions, runs
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 from chainflow.workspace.files import Workspace
 
@@ -152,8 +152,15 @@ def send_notice(
 ) -> None:
     # With the id, since a deadline that a wrong clock has spent is registered anew.
     key = ascii((deadline.occasion, deadline.step_name, which, deadline.id))
+    about = catalog.attributions(tick.tx, deadline.chain_name).get(deadline.chain_name, Attribution())
     tick.outbox_changed |= events.enqueue(
-        tick.tx, channels, notice, event="deadline", key=key, now=tick.now, run_id=deadline.run_id
+        tick.tx,
+        channels,
+        notice.attributed(about),
+        event="deadline",
+        key=key,
+        now=tick.now,
+        run_id=deadline.run_id,
     )
     _log(deadline, "DEADLINE", notice.as_plain_text().title, tick)
 

@@ -206,6 +206,14 @@ class DeadlineMonitor:
         }
         key = f"{record.generation} {run.id} {slow.step}"
         tick.outbox_changed |= events.publish(
-            tick.tx, subscribed, notice, values, event="slow", key=key, now=tick.now, run_id=run.id
+            tick.tx,
+            subscribed,
+            notice,
+            values,
+            about=run.chain.attribution,
+            event="slow",
+            key=key,
+            now=tick.now,
+            run_id=run.id,
         )
         tick.after_commit.append(partial(logger.warning, "%s", notice.as_plain_text().title))

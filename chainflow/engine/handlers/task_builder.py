@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -37,7 +38,8 @@ from chainflow.steps.sql.probe import BoundQuery, Probe
 from chainflow.steps.sql.wait_query import WaitQuery
 from chainflow.steps.task import Task, Work
 from chainflow.steps.values import MAX_BYTES
-from chainflow.workspace.folder import Folder
+from chainflow.workspace.files import Workspace
+from chainflow.workspace.folder import PROFILE_VARIABLE, Folder
 
 PROBE_SECONDS = 300
 _CANCEL_SECONDS = 5
@@ -73,6 +75,16 @@ class TaskBuilder:
         self.folder = folder
         self.settings = settings
         self._base_tasks: WeakKeyDictionary[RunView, Task] = WeakKeyDictionary()
+        self._of_other_profiles: dict[str | None, TaskBuilder] = {}
+
+    def for_profile(self, profile: str | None) -> "TaskBuilder":
+        """Return the builder with a profile's settings, so that a run keeps its own whoever carries it on."""
+        if profile == self.folder.profile:
+            return self
+        if profile not in self._of_other_profiles:
+            folder = replace(self.folder, profile=profile)
+            self._of_other_profiles[profile] = TaskBuilder(folder, Workspace(folder).settings.spec)
+        return self._of_other_profiles[profile]
 
     def task(self, run: RunView, name: str, attempt: int) -> Task:
         """Return the task for an attempt or, for a partitioned step, for planning its parts. Raises BadInput."""
@@ -152,7 +164,7 @@ class TaskBuilder:
     def _base_task(self, run: RunView) -> Task:
         """Return all that the tasks of a run share. Its `log` is their folder."""
         if run not in self._base_tasks:
-            params = revealed_params(run)
+            params, own = revealed_params(run), self.for_profile(run.chain.profile)
             self._base_tasks[run] = Task(
                 work=Command(()),
                 run_id=run.record.id,
@@ -165,14 +177,15 @@ class TaskBuilder:
                 chain_folder=(self.folder.root / run.chain.file).parent,
                 log=str(self.folder.logs / run.record.log_folder),
                 env=_run_env(run, params),
-                connections=self.settings.connections,
+                connections=own.settings.connections,
+                checkpoints=own.folder.checkpoints,
             )
         return self._base_tasks[run]
 
     def _secrets(self, run: RunView) -> Secrets:
         """Return the secrets to mask. Call it after revealing, since a replaced secret must still be masked."""
         chain, revealed = outermost(run).chain, run.revealer.revealed.known
-        if not (revealed or self._shared_secrets or _env_with_secrets(chain)):
+        if not (revealed or self.for_profile(chain.profile)._shared_secrets or _env_with_secrets(chain)):
             return _NO_SECRETS
         known = frozenset(self._known_secrets(chain)).union(revealed)
         return _secrets_of(known, _salt(run.record)) if known else _NO_SECRETS
@@ -180,7 +193,7 @@ class TaskBuilder:
     def _known_secrets(self, chain: Chain) -> set[Secret]:
         """Return the secrets of every step, since each inherits the variables that they are read from."""
         texts = ((f"the variable {name}", text) for name, text in _env_with_secrets(chain))
-        return self._shared_secrets | secrets.find_secrets(texts, self.folder.root)
+        return self.for_profile(chain.profile)._shared_secrets | secrets.find_secrets(texts, self.folder.root)
 
     @cached_property
     def _shared_secrets(self) -> set[Secret]:
@@ -246,6 +259,7 @@ def _run_env(run: RunView, params: Mapping[str, Value]) -> dict[str, str]:
         "CHAINFLOW_RUN": str(run.record.id),
         "CHAINFLOW_CHAIN": run.chain.name,
         "CHAINFLOW_PLANNED": run.record.planned.isoformat(),
+        PROFILE_VARIABLE: run.chain.profile or "",
     } | {f"CHAINFLOW_PARAM_{param.upper()}": written(value) for param, value in params.items()}
 
 

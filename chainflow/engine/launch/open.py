@@ -107,6 +107,11 @@ def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
     params = bind(chain.spec.params, request.given, request.planned)
     identity, instance = _instance_of(tx, request, params)
     last = next(iter(runs.latest(tx, instance_id=instance.id)), None) if instance else None
+    if last and not request.parent and last.options.profile not in (None, chain.profile):
+        raise Refused(
+            f"run {last.id} of this instance has the profile {last.options.profile}, and profiles that share a"
+            f" store share its instances. Use --profile {last.options.profile}, or a store for each profile."
+        )
     previous = None
     same = {name: value for name, value in params.items() if chain.spec.params[name].identifying}
     # A nested instance is known by its step, so its parameters can change. Its results then no longer count.
@@ -163,6 +168,8 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
             start_at=start_at,
             waivers=needs.waivers,
             turn=waiting.turn_for(request.chain, request.options.turn),
+            profile=request.chain.profile,
+            vars=request.parent.run.options.vars if request.parent else request.chain.vars,
         ),
         user_name=request.user,
         restart_of=previous.run_id if previous else None,

@@ -88,6 +88,7 @@ def _work(chain: Chain) -> object:
         chain.file,
         [chain.document.data.get(key) for key in ("params", "steps", "rules")],
         chain.programs,
+        chain.inherited.vars,
         children,
     )
 

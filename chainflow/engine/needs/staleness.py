@@ -102,7 +102,9 @@ def _report(
         chain = definitions.latest(tx, name)
     except BadInput:  # A later chainflow may refuse what an earlier one took.
         return False
-    sections = events.subscriptions(chain, chain.spec.jobs) if chain else []
+    if chain is None:
+        return False
+    sections = events.subscriptions(chain, chain.spec.jobs)
     shown = first.success_run_id or run.id
     body = f"{why}.\n\nStale dates: {listing(dates, 10)}\n\nTo see the run: {command_line('show', shown)}"
     notice = Notice(f"{name} is stale for {listing(dates, 3)}", body, "warning")
@@ -110,5 +112,13 @@ def _report(
     messages = [message for section in sections for message in section.stale]
     key = ascii((name, staleness.correction))
     return events.publish(
-        tx, messages, notice, values, event="stale", key=key, now=now, run_id=first.success_run_id
+        tx,
+        messages,
+        notice,
+        values,
+        about=chain.attribution,
+        event="stale",
+        key=key,
+        now=now,
+        run_id=first.success_run_id,
     )

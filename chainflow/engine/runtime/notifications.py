@@ -11,7 +11,7 @@ from chainflow.engine.state.events import RuleKeepsFailing, RunEnded, RunStalled
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import masked_values
 from chainflow.notify import events
-from chainflow.notify.notice import Notice, command_line, shortened
+from chainflow.notify.notice import Notice, attribution_values, command_line, shortened
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState, StepState
@@ -40,7 +40,17 @@ def queue_for_event(tx: Connection, run: LiveRun, cause: RunEnded | RunStalled, 
     queued = False
     for event, messages, default, facts in _subscribed_events(run, sections):
         values = _message_values(run) | facts | masked_values(run)
-        queued |= events.publish(tx, messages, default, values, event=event, key=key, now=now, run_id=run.id)
+        queued |= events.publish(
+            tx,
+            messages,
+            default,
+            values,
+            about=run.chain.attribution,
+            event=event,
+            key=key,
+            now=now,
+            run_id=run.id,
+        )
     return queued
 
 
@@ -81,7 +91,15 @@ def _queue_as_stall(
         if messages := [message for section in _subscriptions(each) for message in section.stalled]:
             values = _message_values(each) | facts | masked_values(each)
             queued |= events.publish(
-                tx, messages, default, values, event="stalled", key=key, now=now, run_id=run.id
+                tx,
+                messages,
+                default,
+                values,
+                about=each.chain.attribution,
+                event="stalled",
+                key=key,
+                now=now,
+                run_id=run.id,
             )
     return queued
 
@@ -94,7 +112,9 @@ def queue_step_message(tx: Connection, run: LiveRun, step_name: str, key: str, n
         [f"Run {run.id} has reached the step {step_name}.", *_describe_failures(run)], _run_details(run)
     )
     default = Notice(f"{run.chain.name}: {step_name} (run {run.id})", body, "info")
-    notice = default.with_template(message, {"event": "step", **_message_values(run), **masked_values(run)})
+    about = run.chain.attribution
+    values = {"event": "step", **attribution_values(about), **_message_values(run), **masked_values(run)}
+    notice = default.attributed(about).with_template(message, values)
     return events.enqueue(tx, message.to, notice, event="step", key=key, now=now, run_id=run.id)
 
 

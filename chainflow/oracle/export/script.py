@@ -150,8 +150,10 @@ class _ScriptBuilder:
 
     def _add_program(self, chain: Chain, name: str) -> str:
         step, path = chain.steps[name], ["steps", name]
-        program = step.program or step_program_name(chain.name, name)
-        spelled = self._claim_name(chain, path, program, step.program or (chain.file, name))
+        # One that holds only shared keys is no program to Oracle.
+        named = step.program if chain.spec.steps[name].kind == "program" else None
+        program = named or step_program_name(chain.name, name)
+        spelled = self._claim_name(chain, path, program, named or (chain.file, name))
         try:
             kind, action, *arguments = _work(step)
         except (Inexpressible, TextError) as what:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from chainflow.definitions.document import Document
-from chainflow.definitions.settings import section
+from chainflow.definitions.model import section
 from chainflow.protocols.errors import BadInput, InvalidDefinition
 
 _WIDEST_ON_ONE_LINE = 90

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.text import hints_for_profile
 from chainflow.steps.chunk.checkpoints import resume
 from chainflow.steps.chunk.checkpoints.repository import CheckpointRepository, checkpoint_engine
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
@@ -37,7 +38,8 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
     except CannotResume as error:
         undo = "remove what it has written, which would otherwise be there twice, and "
         advice = f"{'' if work.target.is_idempotent else undo}start over"
-        raise StepFailed(f"{error} Or {advice}: chainflow restart {context.run_id} --again") from None
+        hint = _for_profile(f"Or {advice}: chainflow restart {context.run_id} --again", context)
+        raise StepFailed(f"{error} {hint}") from None
     except Exception as error:
         if not is_database_error(error):
             raise
@@ -46,7 +48,7 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
     counters = {name: context.counters[name] for name in ("read", "write", "filter", "skip")}
     print(", ".join(f"{name} {count:,}" for name, count in counters.items()))
     if counters["skip"]:
-        print(f"To see what was skipped: chainflow rejects {context.run_id}")
+        print(_for_profile(f"To see what was skipped: chainflow rejects {context.run_id}", context))
         context.exit_status = context.exit_status or _COMPLETED_WITH_SKIPS
     return counters | ({"file": work.target.subject} if work.target.traits.is_file else {})
 
@@ -60,7 +62,7 @@ def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) ->
     classifier, parser = ErrorClassifier(work.tolerance), ValueParser(source.decimal, source.date_format)
     retries = RetryPolicy(work.tolerance, classifier, context)
     process = load_item_function(work.process, context) if work.process else None
-    engine = checkpoint_engine(target.connection, task.connections, task.root)
+    engine = checkpoint_engine(target.connection, task.connections, task.root, task.checkpoints)
     session = cleanup.enter_context(closing(ChunkSession(engine, target.connection or "")))
     row = context.step_context.get(ROW_NOTE, task.part)
     resources = StepResources(context, parser, classifier, session, row)
@@ -87,3 +89,7 @@ def _check_parts_differ(work: ChunkOptions, reader: type[Reader], partition: Any
             "every part would load all of the input, so each row would be written many times. Put {{ partition }} in"
             " the file's name, bind :partition in a query, or filter by context.partition in process(item, context)."
         )
+
+
+def _for_profile(hint: str, context: StepContext) -> str:
+    return hints_for_profile(hint, task_of(context).env.get("CHAINFLOW_PROFILE"))

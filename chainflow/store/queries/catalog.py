@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
 
+from chainflow.protocols.records import Attribution
 from chainflow.protocols.states import Verdict
 from chainflow.store.queries import definitions
 from chainflow.store.schema.catalog import (
@@ -73,6 +74,16 @@ def chain_files(tx: Connection) -> dict[str, str]:
     return {row.name: row.file for row in tx.execute(select(chains.c.name, chains.c.file))}
 
 
+def attributions(tx: Connection, name: str | None = None) -> dict[str, Attribution]:
+    """Return the owner, the tags and the profile of each chain, or of one, by its name."""
+    query = select(chains.c.name, chains.c.owner, chains.c.tags, chains.c.profile)
+    rows = tx.execute(query if name is None else query.where(chains.c.name == name))
+    return {
+        name: Attribution(owner, tags.split(",") if tags else (), profile)
+        for name, owner, tags, profile in rows
+    }
+
+
 def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | None) -> None:
     """Add or replace a chain with its steps and rules, unless it is unchanged."""
     this = chains.c.name == chain.name
@@ -93,6 +104,7 @@ def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | N
             problem=problem,
             evaluation_interval=interval.total_seconds() if interval else None,
             comments=chain.spec.description,
+            **_attribution_columns(chain.attribution),
         )
     )
     steps = [
@@ -112,9 +124,11 @@ def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | N
         tx.execute(insert(chain_rules), rules)
 
 
-def put_invalid_chain(tx: Connection, name: str, file: str, problem: str) -> None:
+def put_invalid_chain(tx: Connection, name: str, file: str, problem: str, about: Attribution | None) -> None:
     """Mark a chain as invalid. Its steps, rules and jobs stay, so that they do not vanish with a typo."""
     values = {"file": file, "verdict": Verdict.INVALID, "problem": problem}
+    if about:
+        values |= _attribution_columns(about)
     if not tx.execute(update(chains).where(chains.c.name == name).values(values)).rowcount:
         tx.execute(insert(chains), values | {"name": name, "enabled": True})
 
@@ -124,7 +138,10 @@ def drop_chain(tx: Connection, name: str) -> None:
 
 
 def put_programs(tx: Connection, defined: Mapping[str, "Program"]) -> None:
-    rows = [_step_columns(name, program) | {"enabled": program.enabled} for name, program in defined.items()]
+    rows = [
+        _step_columns(name, program, does_work=program.has_kind) | {"enabled": program.enabled}
+        for name, program in defined.items()
+    ]
     _replace_rows(tx, programs, rows)
 
 
@@ -145,11 +162,15 @@ def set_override(tx: Connection, kind: OverrideKind, name: str, enabled: bool | 
     _replace_rows(tx, switches, rows, switches.c.kind == kind, switches.c.name == name)
 
 
-def _step_columns(name: str, step: "Step") -> dict[str, Any]:
+def _attribution_columns(about: Attribution) -> dict[str, Any]:
+    return {"owner": about.owner, "tags": ",".join(about.tags) or None, "profile": about.profile}
+
+
+def _step_columns(name: str, step: "Step", *, does_work: bool = True) -> dict[str, Any]:
     return {
         "name": name,
-        "kind": step.kind,
-        "action": step.action,
+        "kind": step.kind if does_work else "shared",
+        "action": step.action if does_work else "",
         "timeout": step.timeout.total_seconds() if step.timeout else None,
         "comments": step.description,
     }

@@ -26,6 +26,7 @@ def pin(tx: Connection, chain: "Chain") -> None:
             "file": chain.file,
             "text": chain.document.text,
             "programs": chain.programs,
+            "inherited": chain.inherited.as_json(),
             "children": {step: child.digest for step, child in chain.children.items()},
         }
         tx.execute(insert(definitions), row)
@@ -34,12 +35,14 @@ def pin(tx: Connection, chain: "Chain") -> None:
 def pinned(tx: Connection, digest: str) -> "Chain":
     """Return the stored definition with this digest."""
     # Most commands that read the store never need a definition, and its reader is slow to import.
+    from chainflow.definitions.chain import Inherited
     from chainflow.definitions.loader import read_pinned_chain
 
     row = tx.execute(select(definitions).where(definitions.c.digest == digest)).one()
     nested = {child: pinned(tx, child) for child in set(row.children.values())}
     children = {step: nested[child] for step, child in row.children.items()}
-    return replace(read_pinned_chain(row.text, row.file, row.programs), children=children)
+    chain = read_pinned_chain(row.text, row.file, row.programs, Inherited(**row.inherited or {}))
+    return replace(chain, children=children)
 
 
 def latest(tx: Connection, chain_name: str) -> "Chain | None":

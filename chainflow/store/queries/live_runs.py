@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Text, case, cast, exis
 
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import COMPLETED, RunState, StepState
+from chainflow.store.queries.runs import is_of_chains
 from chainflow.store.schema.history import attempts, run_steps, runs
 from chainflow.store.schema.rows import run_from_row
 
@@ -69,17 +70,19 @@ def count_running(tx: Connection) -> int:
     return tx.execute(select(func.count()).where(_IS_LIVE, runs.c.state == RunState.RUNNING)).scalar_one()
 
 
-def pick(tx: Connection, drivers: LiveDrivers, most: int | None) -> list[tuple[RunRecord, Trouble | None]]:
+def pick(
+    tx: Connection, drivers: LiveDrivers, most: int | None, chains: Collection[str] | None = None
+) -> list[tuple[RunRecord, Trouble | None]]:
     """Return so many live runs, or all, in order. Those in trouble are picked first, and then those at work."""
     trouble = _trouble(drivers)
     rank = case({each.value: rank for rank, each in enumerate(Trouble)}, value=trouble, else_=len(Trouble))
     first = (
         select(runs.c.id)
-        .where(_IS_LIVE)
+        .where(_IS_LIVE, is_of_chains(chains))
         .order_by(rank, ~_IS_AT_WORK, runs.c.waits_for.is_not(None), runs.c.id)
         .limit(most)
     )
-    picked = LIVE_IDS if most is None else first.correlate(None)
+    picked = LIVE_IDS if most is None and chains is None else first.correlate(None)
     rows = tx.execute(select(runs, trouble).where(runs.c.id.in_(picked)).order_by(runs.c.id)).all()
     names = runs.c.keys()
     return [(run_from_row(dict(zip(names, row, strict=False))), row[-1] and Trouble(row[-1])) for row in rows]

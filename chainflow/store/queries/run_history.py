@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, exists, func, select
 
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState
+from chainflow.store.queries.runs import is_of_chains
 from chainflow.store.schema.history import instances, run_steps, runs
 from chainflow.store.schema.rows import run_from_row
 
@@ -90,9 +91,9 @@ def sample_before(tx: Connection, newest: RunRecord, count: int) -> list[RunReco
     return with_ids(tx, found)
 
 
-def last_ended(tx: Connection, count: int) -> list[RunRecord]:
+def last_ended(tx: Connection, count: int, chains: Collection[str] | None = None) -> list[RunRecord]:
     """Return the newest outermost runs that have ended, newest first."""
-    query = select(runs).where(runs.c.parent_id.is_(None), runs.c.ended_at.is_not(None))
+    query = select(runs).where(runs.c.parent_id.is_(None), runs.c.ended_at.is_not(None), is_of_chains(chains))
     return [run_from_row(row) for row in tx.execute(query.order_by(runs.c.id.desc()).limit(count)).mappings()]
 
 

@@ -7,7 +7,18 @@ from datetime import datetime
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Result, Select, bindparam, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Result,
+    Select,
+    bindparam,
+    func,
+    insert,
+    select,
+    true,
+    update,
+)
 
 from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
@@ -301,3 +312,10 @@ def _as_dicts(result: Result[*tuple[Any, ...]]) -> Iterator[dict[str, Any]]:
     """Yield many rows for use as keyword arguments, which Python matches far sooner if their names are interned."""
     names = [sys.intern(str(name)) for name in result.keys()]  # noqa: SIM118
     return (dict(zip(names, row, strict=True)) for row in result.all())
+
+
+def is_of_chains(names: Collection[str] | None) -> ColumnElement[bool]:
+    """Select the runs of these chains or, with None, of any. There may be more than SQLite would bind."""
+    if names is None:
+        return true()
+    return runs.c.chain_name.in_(bindparam(None, sorted(names), expanding=True, literal_execute=True))

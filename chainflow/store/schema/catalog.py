@@ -18,6 +18,10 @@ chains = Table(
     Column("problem", Text),
     Column("evaluation_interval", Float),
     Column("comments", Text),
+    Column("owner", Text),
+    # Joined by commas.
+    Column("tags", Text),
+    Column("profile", Text),
 )
 
 chain_steps = Table(

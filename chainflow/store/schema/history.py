@@ -29,6 +29,8 @@ definitions = Table(
     required("programs", Json),
     # The digest of the chain that each `chain` step runs.
     required("children", Json),
+    # Its profile, vars and defaults, if it has any. It has the fields of `Inherited`.
+    Column("inherited", Json),
 )
 
 # The key is a definition's digest, a space, and the release that proved it.

@@ -70,6 +70,8 @@ def chains_view() -> Select[*tuple[Any, ...]]:
         verdict=chains.c.verdict,
         problem=chains.c.problem,
         file=chains.c.file,
+        owner=chains.c.owner,
+        tags=chains.c.tags,
     ).order_by(chains.c.name)
 
 
@@ -122,6 +124,8 @@ def jobs_view() -> Select[*tuple[Any, ...]]:
             last_run_id=last.c.id,
             problem=func.coalesce(job.broken, blocked_reason, job.waiting, last_run_waits),
             fired_by=job.fired_by,
+            owner=chains.c.owner,
+            tags=chains.c.tags,
         )
         .join_from(jobs, chains, chains.c.name == job.chain_name)
         .outerjoin(last, last.c.id == last_id.scalar_subquery())

@@ -16,6 +16,7 @@ from chainflow.protocols.attempts import DriverReply
 from chainflow.steps.chunk.checkpoints.repository import checkpoint_engine, read_rejects
 from chainflow.steps.chunk.work import work_for
 from chainflow.steps.task import Task
+from chainflow.workspace.folder import Folder
 
 TABLE = {"table": "t", "connection": "dwh"}
 
@@ -91,7 +92,9 @@ class Bench:
         return [json.loads(line) for line in self.read("out.jsonl").split("\n")[:-1]]
 
     def rejects(self):
-        engine = checkpoint_engine(self._connection, self.connections, self.root)
+        engine = checkpoint_engine(
+            self._connection, self.connections, self.root, Folder(self.root).checkpoints
+        )
         return [reject for _, reject in read_rejects(engine, self.epoch, 1)]
 
     def reasons(self):

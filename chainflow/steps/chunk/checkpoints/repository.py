@@ -18,7 +18,6 @@ from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.items import ItemOrigin
 from chainflow.steps.task import Task
 
-_WORKSPACE_URL = "sqlite:///.chainflow/chunks.db"
 _TABLES = {
     "chainflow_checkpoints": """
         epoch TEXT NOT NULL, part TEXT NOT NULL, chain TEXT NOT NULL, step TEXT NOT NULL,
@@ -153,10 +152,11 @@ class CheckpointRepository:
             )
 
 
-def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Path) -> Engine:
+def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Path, file: str) -> Engine:
+    """Open the connection or, with none, the workspace's own file of checkpoints."""
     if connection:
         return engine_for(connection, urls, root)
-    engine = engine_for("", {"": _WORKSPACE_URL}, root)
+    engine = engine_for("", {"": f"sqlite:///{file}"}, root)
     # On macOS a plain sync stops at the disk's cache.
     event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA fullfsync = ON"))
     return engine

@@ -87,15 +87,14 @@ def _check_can_do_without_checkpoint(target: WriterOptions, context: StepContext
     before = context.step_context[CHECKPOINT_NOTE]["connection"]
     if not context.step_context.get(WORK_NOTE, {}).get("has_written", True):
         return
+    file = task_of(context).checkpoints
     if before is None and target.connection is None:
         raise CannotResume(
-            "the checkpoint was kept in a .chainflow/chunks.db that is not here. Restart where that file is;"
+            f"the checkpoint was kept in a {file} that is not here. Restart where that file is;"
             " to move between hosts, give 'write' a 'connection' to keep checkpoints in."
         )
     if not target.is_idempotent:
-        was, now = (
-            f"connection '{name}'" if name else ".chainflow/chunks.db" for name in (before, target.connection)
-        )
+        was, now = (f"connection '{name}'" if name else file for name in (before, target.connection))
         raise CannotResume(
             f"an earlier attempt wrote rows and kept its checkpoint in {was}, but {now} does not have that"
             " checkpoint. Point 'write' at the database that has it."

@@ -8,7 +8,7 @@ from chainflow.steps.chunk.checkpoints.repository import checkpoint_engine
 
 @pytest.mark.parametrize(("connection", "setting"), [(None, 1), ("dwh", 0)])
 def test_only_our_own_file_is_told_to_sync_through_the_cache_of_a_mac(bench, connection, setting):
-    with checkpoint_engine(connection, bench.connections, bench.root).connect() as database:
+    with checkpoint_engine(connection, bench.connections, bench.root, "chunks.db").connect() as database:
         assert database.exec_driver_sql("PRAGMA fullfsync").scalar() == setting
 
 
