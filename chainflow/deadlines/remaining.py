@@ -75,10 +75,14 @@ def remaining_after(expected: Estimate, elapsed: float) -> Estimate:
         t = (1 - 2 * beyond) / math.sqrt(2 * beyond * (1 - beyond))
         return max(0, likely + t * (scale_above if t > 0 else below) - elapsed)
 
+    if elapsed < low:  # It says next to nothing that the work has lasted this long.
+        return Estimate(low - elapsed, likely - elapsed, max(left(0.05, above), high - elapsed))
     # Rare outliers stretch the high end, but say nothing of how an ordinary run ends.
     ordinary = min(below, above)
-    middle = likely - elapsed if elapsed < low else max(left(0.5, ordinary), (elapsed - likely) / 2)
-    return Estimate(min(left(0.95, ordinary), middle), middle, max(left(0.05, above), middle))
+    middle = max(left(0.5, ordinary), (elapsed - likely) / 2)
+    # Where the range reaches down to nothing, so does what is left.
+    least = left(0.95, ordinary) * (low / likely if likely else 0)
+    return Estimate(least, middle, max(left(0.05, above), middle))
 
 
 def _share_beyond(t: float) -> float:
