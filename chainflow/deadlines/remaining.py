@@ -14,6 +14,8 @@ _EQUAL_WEIGHT_SHARE = 0.15
 _MIN_SHARE = 0.01
 # The margin of a pace over a whole step. That over a stretch of it, seen or still to come, is wider.
 _MIN_PACE_MARGIN, _MAX_PACE_MARGIN, _MAX_STRETCH_MARGIN = 0.12, 0.35, 1.5
+# However long a step took to start up, it is taken to work for this share of its usual time.
+_MIN_WORKING_SHARE = 0.5
 # After its last item, a step may need this share of its time to commit, to close and to end.
 _CLOSING_SHARE = 0.05
 
@@ -51,6 +53,7 @@ def remaining_by_pace(
     margin = min(usual * math.sqrt(1 / seen + 1 / max(rest, _MIN_SHARE)), _MAX_STRETCH_MARGIN)
     low, likely, high = live = Estimate.around(rest / pace, margin, margin)
     if whole:
+        whole = whole.times(max(1 - _start_up(step, parts) / whole.likely, _MIN_WORKING_SHARE))
         weight = seen**2 / (seen**2 + _EQUAL_WEIGHT_SHARE**2)
         low, likely, high = (a**weight * (rest * b) ** (1 - weight) for a, b in zip(live, whole, strict=True))
     if parts:
@@ -101,6 +104,16 @@ def _pace(step: StepRecord, parts: Sequence[StepRecord] = ()) -> float:
     together = sum(map(_pace, unfinished)) / len(parts)
     is_settled = all(_pace(part) and _measured_for(part) >= _measured_for(step) / 2 for part in unfinished)
     return together if is_settled else max(together, overall)
+
+
+def _start_up(step: StepRecord, parts: Sequence[StepRecord]) -> float:
+    """Return the seconds before the first progress of a first attempt, which the rest of the work will not repeat."""
+    firsts = [each.progress.first_at for each in parts or [step] if each.progress]
+    return (
+        max(0, min(firsts) - step.started_at.timestamp())
+        if firsts and step.started_at and step.attempts == 1
+        else 0
+    )
 
 
 def _measured_for(step: StepRecord) -> float:
