@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from statistics import median, mode
+from statistics import fmean, median, mode
 from typing import NamedTuple
 
 from chainflow.deadlines.estimates import MIN_SECONDS, Uncertain, noise_of
@@ -147,7 +147,8 @@ class StepStatistics:
         owns, totals = [math.log(n) for _, n, _ in self._pairs], [math.log(n) for _, _, n in self._pairs]
         guess = 1.0
         if not no_fit_reason([total for _, _, total in self._pairs]):
-            offsets = [total - sum(totals) / len(totals) for total in totals]
+            middle = fmean(totals)
+            offsets = [total - middle for total in totals]
             guess = min(max(dot(offsets, owns) / dot(offsets, offsets), 0), 1)
         own, total = (
             [errors[each.key] for each, _, _ in self._pairs]
