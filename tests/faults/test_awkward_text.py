@@ -142,7 +142,7 @@ def deployment(project, store_location, monkeypatch):
 
 
 def print_everything(project, runs):
-    commands = [("status",), *(("view", name) for name in views.QUERIES)]
+    commands = [("status",), ("grid",), *(("view", name) for name in views.QUERIES)]
     for command in commands + [(name, run) for name in ("show", "logs") for run in runs]:
         project.cli(*command)
         json.loads(project.cli(*command, "--format", "json").stdout, parse_constant=pytest.fail)

@@ -1,10 +1,10 @@
 """Read how the instances of many chains stand over a span of dates, in a few queries however many there are."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, cast, func, select
+from sqlalchemy import Connection, Text, bindparam, case, cast, func, select
 
 from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.states import RunState
@@ -14,6 +14,9 @@ from chainflow.store.schema.alerts import watches
 from chainflow.store.schema.catalog import firings, jobs
 from chainflow.store.schema.history import instance_summaries, instances, runs
 from chainflow.store.schema.needs import run_needs
+
+# An old SQLite takes 999 parameters.
+_MOST_NAMES = 900
 
 
 class InstanceRow(NamedTuple):
@@ -32,7 +35,7 @@ class InstanceRow(NamedTuple):
 
 
 def between(
-    tx: Connection, chains: Collection[str], first: date, last: date, now: datetime
+    tx: Connection, chains: Sequence[str], first: date, last: date, now: datetime
 ) -> list[InstanceRow]:
     instance, latest = instances.c, runs.alias("latest")
     latest_id = select(func.max(runs.c.id)).where(runs.c.instance_id == instance.id).scalar_subquery()
@@ -45,9 +48,10 @@ def between(
         .select_from(instances)
         .outerjoin(instance_summaries)
         .outerjoin(latest, latest.c.id == case((instance.outcome.is_(None), latest_id)))
-        .where(_is_among(instance.chain_name, chains), instance.business_date.between(first, last))
+        .where(instance.chain_name.in_(bindparam("names")), instance.business_date.between(first, last))
     )
-    return list(map(InstanceRow._make, tx.execute(query).all()))
+    batches = (chains[start : start + _MOST_NAMES] for start in range(0, len(chains), _MOST_NAMES))
+    return [InstanceRow._make(row) for names in batches for row in tx.execute(query, {"names": names}).all()]
 
 
 def awaited(tx: Connection, first: date, last: date) -> list[InstanceRef]:
@@ -77,8 +81,3 @@ def late_firings(tx: Connection, now: datetime) -> set[tuple[str, float]]:
         watches.c.run_id.is_(None), watches.c.step_name == "", lateness.deadline_is_missed(now)
     )
     return {(chain, planned.timestamp()) for chain, planned in tx.execute(query)}
-
-
-def _is_among(column: ColumnElement[str], names: Collection[str]) -> ColumnElement[bool]:
-    # Written into the statement, since a database takes only so many parameters.
-    return column.in_(bindparam("names", list(names), expanding=True, literal_execute=True))

@@ -263,3 +263,14 @@ def test_python_has_the_same(estate):
     assert chainflow.instances("ingest", to_date="2020-02") == ()
     with pytest.raises(chainflow.BadInput, match="Did you mean 'ingest'"):
         chainflow.instances("ingets")
+
+
+@on_both_stores
+def test_awkward_names_and_values_stay_text(estate):
+    name, value = "o'b%s\\[é]", "a b'\udcff\x1b[2J"
+    estate.chain(name, step="fails", params="region: {}")
+    estate.run(name, 2, "-p", f"region={value}", code=1)
+    assert cells(estate, name)[0]["instances"][0]["params"] == {"region": value}
+    assert estate.project.json("view", "instances")[0]["params"]["region"] == value
+    for command in (("grid", *WEEK), ("view", "instances")):
+        assert "\x1b" not in estate.project.cli(*command).stdout
