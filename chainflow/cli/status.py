@@ -47,9 +47,19 @@ def status(in_full: bool, owners: tuple[str, ...], tags: tuple[str, ...], output
 @click.argument("chains", nargs=-1, metavar="[CHAIN]...")
 @span_options
 @click.option("--all", "in_full", is_flag=True, help="Among many chains, also show those with nothing amiss.")
+@selection_options
 @format_option()
 @workspace_options
-def grid(chains: tuple[str, ...], first: str | None, last: str | None, in_full: bool, output: str) -> None:
+def grid(
+    *,
+    chains: tuple[str, ...],
+    first: str | None,
+    last: str | None,
+    in_full: bool,
+    owners: tuple[str, ...],
+    tags: tuple[str, ...],
+    output: str,
+) -> None:
     """Chains by business dates: what is done, and what is missing.
 
     By default it shows every chain that has a business date, for the 31 days up to today.
@@ -59,7 +69,7 @@ def grid(chains: tuple[str, ...], first: str | None, last: str | None, in_full: 
     from chainflow.cli.render import text
     from chainflow.cli.render.grid import print_grid
 
-    found = get_grid(api_context(), chains, first, last)
+    found = get_grid(api_context(), chains, first, last, selection(owners, tags))
     text.warn(found.warning)
     if output == "json":
         text.print_json(found, indent=sum(len(row.cells) for row in found.rows) <= MOST_INDENTED)

@@ -16,6 +16,7 @@ from chainflow.api.grid.attention import GridIssue, find_issues
 from chainflow.api.grid.cells import GridRow
 from chainflow.api.grid.plans import PlanReader, Plans
 from chainflow.api.grid.rows import Month, RowBuilder
+from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key
 from chainflow.needs.components import strong_components
 from chainflow.needs.planned_dates import month_of
@@ -39,7 +40,11 @@ class DateGrid(NamedTuple):
 
 
 def get_grid(
-    context: Context, chains: Sequence[str] = (), first: Day | None = None, last: Day | None = None
+    context: Context,
+    chains: Sequence[str] = (),
+    first: Day | None = None,
+    last: Day | None = None,
+    selection: Selection = EVERY_CHAIN,
 ) -> DateGrid:
     """Read the grid of these chains, each a name or a pattern, or else of all that have a business date."""
     span = read_span(first, last)
@@ -48,7 +53,7 @@ def get_grid(
         with store.read() as tx:
             now = utc_now()
             days = _days(span, _today(tx, now))
-            reader, selected = PlanReader(tx, context, now), _select(tx, chains)
+            reader, selected = PlanReader(tx, context, now), _select(tx, chains, selection)
             months = [(month, list(dates)) for month, dates in groupby(days, month_of)]
             plans = reader.plans(selected, months[0][0])
             names = _in_order_of_needs(_with_business_dates(reader, selected, plans), plans)
@@ -79,7 +84,7 @@ def _days(span: DateSpan, today: date) -> list[date]:
     return [first + timedelta(days=number) for number in range(count)]
 
 
-def _select(tx: Connection, wanted: Sequence[str]) -> dict[str, bool]:
+def _select(tx: Connection, wanted: Sequence[str], selection: Selection) -> dict[str, bool]:
     """Return the chains that are meant, each with whether it was named outright. A job stands for its chain."""
     chains = {name.casefold(): name for name in sorted(catalog.chain_files(tx), key=str.casefold)}
     selected = {} if wanted else dict.fromkeys(chains.values(), False)
@@ -90,7 +95,8 @@ def _select(tx: Connection, wanted: Sequence[str]) -> dict[str, bool]:
             selected |= {name: selected.get(name, False) for name in matches}
         else:
             raise BadInput(f"there is no chain '{text[:200]}'. {suggest(text, chains.values(), 'chains')}")
-    return selected
+    allowed = selection.among(catalog.attributions(tx)) if selection else selected
+    return {name: is_named for name, is_named in selected.items() if name in allowed}
 
 
 def _with_business_dates(reader: PlanReader, selected: Mapping[str, bool], plans: Plans) -> list[str]:

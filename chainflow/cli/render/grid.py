@@ -44,7 +44,7 @@ _UNLIMITED = 10**6
 def print_grid(grid: DateGrid, *, in_full: bool) -> None:
     width = shutil.get_terminal_size((_UNLIMITED, 0)).columns
     if not grid.rows:
-        echo("No chain here has a business date, which is an identifying parameter of type date.")
+        echo("None of these chains has a business date, which is an identifying parameter of type date.")
         return
     amiss = {issue.chain for issue in grid.issues}
     is_cut = len(grid.rows) > MOST_CHAINS and not in_full

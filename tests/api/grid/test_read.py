@@ -213,7 +213,7 @@ def test_a_narrow_terminal_gets_the_weeks_in_bands(estate, monkeypatch):
 def test_among_many_chains_only_those_with_something_amiss_are_shown(estate, monkeypatch):
     monkeypatch.setattr("chainflow.cli.render.grid.MOST_CHAINS", 2)
     for name in ("sales_eu", "sales_us", "stock"):
-        estate.chain(name)
+        estate.chain(name, f"tags: [{name[:5]}]")
         estate.run(name, 3 if name == "sales_us" else 2)
 
     def shown(*arguments):
@@ -224,7 +224,7 @@ def test_among_many_chains_only_those_with_something_amiss_are_shown(estate, mon
 
     assert shown() == (["sales_us"], True)
     assert shown("--all") == (["sales_eu", "sales_us", "stock"], False)
-    assert shown("SALES_*") == (["sales_eu", "sales_us"], False)
+    assert shown("SALES_*") == shown("--tag", "sales", "--all") == (["sales_eu", "sales_us"], False)
 
 
 @pytest.mark.parametrize(
