@@ -54,6 +54,8 @@ def alert_notice(
     is_dead: bool,
     fallback: str | None,
     waits_for: Sequence[str] = (),
+    *,
+    can_restart: bool = True,
 ) -> Notice:
     """Write the notice for a deadline's scheduled alert. `is_dead` means that the run has lost its driver."""
     record, left = status.record, (status.record.due_at - status.now).total_seconds()
@@ -71,7 +73,13 @@ def alert_notice(
     why = f": {run.reason}" if run and run.reason and run.state is not RunState.SUCCEEDED else "."
     opening = [alert["message"], shortened(state[0].upper() + state[1:] + why, _MAX_LINE)]
     opening += [*(shortened(f"- {line}", _MAX_LINE) for line in waits_for), fallback]
-    body = [*filter(None, opening), "", *_details(status), "", *_next_steps(record, run, is_dead)]
+    body = [
+        *filter(None, opening),
+        "",
+        *_details(status),
+        "",
+        *_next_steps(record, run, is_dead, can_restart),
+    ]
     return Notice(title, "\n".join(body), alert["level"])
 
 
@@ -114,10 +122,12 @@ def _details(status: DeadlineStatus) -> Iterator[str]:
     return (shortened(f"{name}: {fact}", _MAX_LINE) for name, fact in facts.items() if fact)
 
 
-def _next_steps(record: DeadlineRecord, run: RunRecord | None, is_dead: bool) -> Iterator[str]:
+def _next_steps(
+    record: DeadlineRecord, run: RunRecord | None, is_dead: bool, can_restart: bool = True
+) -> Iterator[str]:
     if run is None:
         yield f"To see why: {command_line('view', 'job-log', '--where', f'job_name={record.job_name}')}"
         return
     yield f"To see the run: {command_line('show', run.id)}"
-    if (is_dead or run.state in (RunState.FAILED, RunState.STOPPED)) and not run.parent_id:
+    if (is_dead or run.state in (RunState.FAILED, RunState.STOPPED)) and can_restart and not run.parent_id:
         yield f"To try again from there: {command_line('restart', run.id)}"

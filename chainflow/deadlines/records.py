@@ -78,6 +78,7 @@ def _alerts(deadline: Deadline, planned: datetime, due: datetime) -> list[Pendin
             level=tier.level or ("critical" if moment >= due else "warning"),
             to=list(tier.to or deadline.prediction_channels),
             start=tier.start,
+            stop=tier.stop,
             message=tier.message,
         )
         for number, tier in enumerate(tiers, 1)

@@ -50,12 +50,15 @@ class Tier(Model):
     level: SpelledLevel | None = None
     to: Channels = ()
     start: str | None = Field(None, description="A fallback chain, by its name or its file's path.")
+    stop: bool = Field(False, description="Stop the late run first, so that the fallback takes its place.")
     message: Text | None = Field(None, description="Plain text to put first, like what to do.")
 
     @model_validator(mode="after")
-    def _check_one_time(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.after is not None and self.before is not None:
             raise Mistake("an alert has 'after' or 'before', not both. Make two alerts of it.", "before")
+        if self.stop and not self.start:
+            raise Mistake("'stop' makes way for a fallback. Name one with 'start', or remove 'stop'.", "stop")
         return self
 
     def moment(self, planned: datetime, due: datetime) -> datetime:

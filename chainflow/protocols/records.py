@@ -49,6 +49,7 @@ class InstanceRecord:
     business_date: date | None = None
     success_run_id: int | None = None
     stale: Staleness | None = None
+    taken_over_by: str | None = None
 
     @property
     def is_stale(self) -> bool:

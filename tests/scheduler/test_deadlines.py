@@ -8,6 +8,7 @@ from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
 from chainflow.store.database import Store
 from tests.project import eventually
+from tests.scheduler.conftest import FAILS, WAITS
 
 JOB = "jobs: {j: {schedule: '0 2 * * *', timezone: UTC, deadline: {at: '06:00'}}}"
 
@@ -63,3 +64,24 @@ def test_status_and_show_give_slack_and_the_critical_path(project):
     assert (live["critical_path"], live["slack"]) == (["s"], pytest.approx(7200, abs=120))
     assert "on time, slack" in project.cli("show", "c").stdout
     assert "CRITICAL PATH" in project.cli("status").stdout
+
+
+@pytest.mark.parametrize(
+    ("keys", "step", "last_day", "operation"),
+    [("restarts: 3, restart_delay: 5h", FAILS, 1, "NOT_RESTARTED"), ("", WAITS, 2, "SKIPPED")],
+)
+def test_no_restart_or_waiting_firing_starts_after_a_fallback_has_taken_over(
+    days, project, keys, step, last_day, operation
+):
+    project.one_step({"run": "x", "skip": True}).rename(project.root / "chains/by_hand.yaml")
+    deadline = "deadline: {within: 9h, alerts: [{after: 3h, start: by_hand, stop: true}]}"
+    # The first day's run is to hold up the second's firing, and so it has begun to pay.
+    days.job(f"{deadline}, {keys}", step.replace("}}", "}, once: true}") if last_day == 2 else step)
+    for day in range(last_day + 1):
+        for seconds in (1, 4 * 3600, 4 * 3600 + 1):
+            days.at(day, seconds)
+    project.cli("event", "go")
+    days.at(last_day, 10 * 3600)
+    days.at(last_day, 11 * 3600)
+    assert (days.started(), days.of(operation)) == ([1], [last_day])
+    assert "has taken over" in days.log(operation)[0]["additional_info"]

@@ -1,46 +1,43 @@
 """Raise the alerts of a deadline whose time has come, and start their fallbacks."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import partial
-
-from sqlalchemy import Connection
 
 from chainflow.deadlines import messages
 from chainflow.deadlines.prediction import Prediction
 from chainflow.deadlines.records import alert_time, met_at
 from chainflow.deadlines.status import DeadlineStatus, load_predictor
-from chainflow.definitions.chain import Chain
+from chainflow.engine.deadlines.fallbacks.notices import describe_takeover
+from chainflow.engine.deadlines.fallbacks.starter import AFTER_AN_ERROR, FallbackStarter
+from chainflow.engine.deadlines.sending import enqueue_for
 from chainflow.engine.handlers.base import DriverContext
-from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.engine.needs.explanation import Explainer
-from chainflow.engine.needs.requirements import stored_resolver
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick, TickAction, WithFallback
 from chainflow.engine.state.run import LiveRun
-from chainflow.notify import events
 from chainflow.notify.notice import Notice
-from chainflow.protocols.errors import BadInput, Refused
-from chainflow.protocols.records import Attribution, LogEntry, RunOptions, RunRecord, StepRecord
+from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.queries import audit_log, catalog, deadlines, definitions, runs
+from chainflow.store.queries import audit_log, deadlines, definitions, runs
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 from chainflow.workspace.files import Workspace
 
 logger = logging.getLogger("chainflow.deadlines")
 
-Adopt = Callable[[RunRecord, Tick, Chain], object]
 _RETRY_AFTER = timedelta(minutes=1)
 
 
 class Alerter:
     """Raises a deadline's alerts within a tick, so that each is queued exactly once."""
 
-    def __init__(self, context: DriverContext, live_runs: Mapping[int, LiveRun], adopt: Adopt) -> None:
+    def __init__(
+        self, context: DriverContext, live_runs: Mapping[int, LiveRun], fallbacks: FallbackStarter
+    ) -> None:
         self._runs = live_runs
         self._context = context
-        self._adopt = adopt
+        self._fallbacks = fallbacks
 
     def action_for(self, deadline_id: int) -> TickAction:
         """Return the action that raises the due alerts. After an error it raises them plain, or else puts them off."""
@@ -69,17 +66,21 @@ class Alerter:
             deadline, None, self._predict(deadline, run, tick) if run and is_predicted else None, tick.now
         )
         waits_for = [] if is_plain else self._waits_for(deadline, run, tick)
-        fallback: str | None
         for alert in alerts:
-            if (name := alert["start"]) and is_plain:
-                fallback = (
-                    f"The fallback {name} could not be started, after an error that chainflow has logged."
-                )
-            else:
-                fallback = name and self._start_fallback(name, deadline, tick)
-            _raise_alert(
-                deadline, alert, messages.alert_notice(status, alert, run, is_dead, fallback, waits_for), tick
+            fallback = self._fallback_for(deadline, alert, tick, is_plain=is_plain)
+            taken_over = describe_takeover(tick.tx, deadline)
+            notice = messages.alert_notice(
+                status, alert, run, is_dead, fallback or taken_over, waits_for, can_restart=not taken_over
             )
+            _raise_alert(deadline, alert, notice, tick)
+
+    def _fallback_for(
+        self, deadline: DeadlineRecord, alert: PendingAlert, tick: Tick, *, is_plain: bool
+    ) -> str | None:
+        """Start the alert's fallback, if it has one, and say how that went."""
+        if (name := alert["start"]) and is_plain:
+            return f"The fallback {name} could not be started, {AFTER_AN_ERROR}."
+        return name and self._fallbacks.start(deadline, alert, tick)
 
     def _read_run(
         self, deadline: DeadlineRecord, tick: Tick
@@ -106,21 +107,6 @@ class Alerter:
         chain = self._runs[run.id].chain if run.id in self._runs else definitions.pinned(tick.tx, run.digest)
         predictor = load_predictor(tick.tx, run, chain, self._context.tasks.settings.pools, tick.now)
         return predictor.predict(deadline.step_name)
-
-    def _start_fallback(self, name: str, deadline: DeadlineRecord, tick: Tick) -> str:
-        """Start the fallback chain, and return a sentence that says how that went."""
-        try:
-            workspace = Workspace(self._context.tasks.folder)
-            record, chain = _open_fallback(tick.tx, workspace, name, deadline, tick.now)
-        except (BadInput, Refused) as refusal:
-            outcome = f"The fallback {name} could not be started: {refusal}"
-        else:
-            self._adopt(record, tick, chain)
-            outcome = f"The fallback {name} has been started, as run {record.id}."
-            if record.waits_for:
-                outcome = f"The fallback {name} has been queued, as run {record.id}, but {record.reason}."
-        _log(deadline, "FALLBACK", outcome, tick)
-        return outcome
 
 
 def record_success(
@@ -152,53 +138,7 @@ def send_notice(
 ) -> None:
     # With the id, since a deadline that a wrong clock has spent is registered anew.
     key = ascii((deadline.occasion, deadline.step_name, which, deadline.id))
-    about = catalog.attributions(tick.tx, deadline.chain_name).get(deadline.chain_name, Attribution())
-    tick.outbox_changed |= events.enqueue(
-        tick.tx,
-        channels,
-        notice.attributed(about),
-        event="deadline",
-        key=key,
-        now=tick.now,
-        run_id=deadline.run_id,
-    )
-    _log(deadline, "DEADLINE", notice.as_plain_text().title, tick)
-
-
-def _log(deadline: DeadlineRecord, operation: str, info: str, tick: Tick) -> None:
-    entry = LogEntry(
-        at=tick.now,
-        operation=operation,
-        job_name=deadline.job_name,
-        chain_name=deadline.chain_name,
-        run_id=deadline.run_id,
-        step_name=deadline.step_name or None,
-        planned_at=deadline.planned_at,
-        info=info,
-    )
-    audit_log.write(tick.tx, [entry])
-    tick.after_commit.append(partial(logger.warning, "%s", info))
-
-
-def _open_fallback(
-    tx: Connection, workspace: Workspace, name: str, deadline: DeadlineRecord, now: datetime
-) -> tuple[RunRecord, Chain]:
-    """Open a run with the late firing's planned time and parameters. Raises Refused or BadInput."""
-    file, job = workspace.find(name)
-    chain, planned = workspace.chain(file), deadline.local(deadline.planned_at)
-    late = runs.get(tx, deadline.run_id) if deadline.run_id else None
-    covered = [*(late.options.fallback_for if late else ()), deadline.chain_name]
-    if chain.name in covered:
-        raise Refused(f"fallbacks cannot go in a circle, but {' -> '.join([*covered, chain.name])}.")
-    given = {param: text for param, text in deadline.params.items() if param in chain.spec.params}
-    request = RunRequest(
-        chain=chain,
-        given={**given, **(chain.spec.jobs[job].params_for(planned) if job else {})},
-        planned=planned,
-        user="deadline",
-        job=job,
-        reason=f"the fallback for {deadline.chain_name}, planned for {planned.isoformat(' ')}",
-        options=RunOptions(fallback_for=covered),
-        resolver=stored_resolver(tx, workspace, now) if chain.spec.needs else None,
-    )
-    return open_run(tx, prepare(tx, request, now), now), chain
+    tick.outbox_changed |= enqueue_for(tick.tx, deadline, channels, notice, key, tick.now, deadline.run_id)
+    title = notice.as_plain_text().title
+    audit_log.write(tick.tx, [deadline.entry(tick.now, "DEADLINE", title)])
+    tick.after_commit.append(partial(logger.warning, "%s", title))

@@ -18,7 +18,8 @@ from chainflow.deadlines.records import WHOLE_RUN, deadlines_of, met_at
 from chainflow.deadlines.status import DeadlineState, DeadlineStatus, parallel_limits
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.notifications import Message
-from chainflow.engine.deadlines.alerts import Adopt, Alerter, logger, record_success, send_notice
+from chainflow.engine.deadlines.alerts import Alerter, logger, record_success, send_notice
+from chainflow.engine.deadlines.fallbacks.starter import Adopt, FallbackStarter
 from chainflow.engine.handlers.base import DriverContext
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.engine.runtime.tick import Tick, TickAction
@@ -58,7 +59,8 @@ class DeadlineMonitor:
 
     def __init__(self, context: DriverContext, live_runs: Mapping[int, LiveRun], adopt: Adopt) -> None:
         self._context = context
-        self._alerter = Alerter(context, live_runs, adopt)
+        self.fallbacks = FallbackStarter(context, live_runs, adopt)
+        self._alerter = Alerter(context, live_runs, self.fallbacks)
         self._monitored: WeakKeyDictionary[LiveRun, _Monitored] = WeakKeyDictionary()
         self._watched: set[LiveRun] = set()
         # When each watched run is next to be predicted. An entry that its run no longer agrees with is ignored.

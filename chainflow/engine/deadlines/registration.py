@@ -95,6 +95,10 @@ def rearm_deadline(tx: Connection, spent: DeadlineRecord, today: Chain | None, n
             deadlines.add(tx, deadline)
 
 
+def is_of_a_firing(deadline: DeadlineRecord) -> bool:
+    return deadline.occasion.startswith(_FIRING)
+
+
 def _firing_key(job: str, planned: datetime) -> str:
     return f"{_FIRING}{planned.astimezone(UTC).isoformat()} {job}"
 
@@ -136,7 +140,7 @@ def _of_failed_firing(tx: Connection, chain: Chain, run: RunRecord) -> list[Dead
     for deadline in sorted(candidates, key=lambda deadline: deadline.planned_at, reverse=True):
         is_same_job = deadline.chain_name == chain.name and run.job_name in (None, deadline.job_name)
         is_same_work = is_same_job and identifying(deadline.params) == identifying(run.params)
-        if is_same_work and deadline.occasion.startswith(_FIRING):
+        if is_same_work and is_of_a_firing(deadline):
             tried = runs.get(tx, deadline.run_id) if deadline.run_id else None
             if tried is None or tried.state in (RunState.FAILED, RunState.STOPPED, RunState.CHAIN_STALLED):
                 return deadlines.of_occasion(tx, deadline.occasion)

@@ -48,6 +48,8 @@ class PastRuns:
     # Some of either kind were deleted, so what they executed is not known.
     purged: bool = False
     purged_elsewhere: bool = False
+    # The fallback that was started in their place.
+    taken_over_by: str | None = None
 
     def __add__(self, other: "PastRuns") -> "PastRuns":
         return PastRuns(
@@ -55,6 +57,7 @@ class PastRuns:
             [*self.elsewhere, *other.elsewhere],
             self.purged or other.purged,
             self.purged_elsewhere or other.purged_elsewhere,
+            self.taken_over_by or other.taken_over_by,
         )
 
 
@@ -114,7 +117,7 @@ def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Seque
     versions = [chain, *(definitions.pinned(tx, digest) for digest in digests)]
     marked = {name for version in versions for name, step in version.steps.items() if step.once}
     purged = past.purged or past.purged_elsewhere
-    if not marked or not (by_id or purged):
+    if not marked or not (by_id or purged or past.taken_over_by):
         return
     guarded = {chain.names.find(name) for name in marked}
     tried = runs.runs_with_attempts(tx, by_id)
@@ -138,6 +141,8 @@ def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Seque
             return f"may be {gone[0]} under a new name, which {named(max(tried[gone[0]]))} has executed"
         if live:
             return f"{named(live)} has not ended, and may yet execute it"
+        if past.taken_over_by:
+            return f"{past.taken_over_by} may have done its work"
         return "a purged run may have executed it" if purged else None
 
     for step in chain.steps:
@@ -151,7 +156,11 @@ def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Seque
 
 
 def _own_runs(tx: Connection, instance: InstanceRecord | None) -> PastRuns:
-    return PastRuns(runs.of_instance(tx, instance.id), purged=instance.purged) if instance else PastRuns()
+    if instance is None:
+        return PastRuns()
+    return PastRuns(
+        runs.of_instance(tx, instance.id), purged=instance.purged, taken_over_by=instance.taken_over_by
+    )
 
 
 def _runs_alone(tx: Connection, start: PlannedStart) -> PastRuns:
@@ -159,7 +168,7 @@ def _runs_alone(tx: Connection, start: PlannedStart) -> PastRuns:
     if start.params is None or not (start.parent and _covers(start.chain, start.parent)):
         return PastRuns()
     alone = _own_runs(tx, instances.find(tx, start.chain.name, identify(start.chain, start.params).key))
-    return PastRuns(elsewhere=alone.own, purged_elsewhere=alone.purged)
+    return PastRuns(elsewhere=alone.own, purged_elsewhere=alone.purged, taken_over_by=alone.taken_over_by)
 
 
 def _nested_runs(tx: Connection, start: PlannedStart) -> PastRuns:
@@ -187,7 +196,9 @@ def _runs_inside(tx: Connection, past: PastRuns, start: PlannedStart, step: str)
         for child in runs.children(tx, run.id)
         if child.chain_name == name and start.chain.names.find(str(child.parent_step)) in (step, None)
     ]
-    return PastRuns(elsewhere=nested, purged_elsewhere=past.purged_elsewhere)
+    return PastRuns(
+        elsewhere=nested, purged_elsewhere=past.purged_elsewhere, taken_over_by=past.taken_over_by
+    )
 
 
 def _nested_params(start: PlannedStart, step: str) -> Mapping[str, Value] | None:

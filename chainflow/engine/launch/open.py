@@ -245,6 +245,7 @@ def _is_restart(
     tx: Connection, request: RunRequest, instance: InstanceRecord, last: RunRecord | None, now: datetime
 ) -> bool:
     if request.parent:
+        _check_not_taken_over(request, request.parent, instance)
         return instance.generation == request.parent.epoch
     name, run = describe(instance.chain_name, instance.identity), f", as run {last.id}" if last else ""
     if last and is_driven(tx, last, now):
@@ -263,6 +264,8 @@ def _is_restart(
     keeps_results = bool(request.overrides.from_steps)
     if instance.outcome and (not request.again or (keeps_results and not has_results)):
         past = "has already succeeded" if instance.outcome == RunState.SUCCEEDED else "was abandoned"
+        if instance.taken_over_by and instance.outcome == instances.ABANDONED:
+            past, run = f"was taken over by {instance.taken_over_by}", ""
         today = BoundChain(request.chain, {}, request.planned, request.workspace)
         way_out = (
             hints.redo_from_step(request.overrides, request.start_at)
@@ -271,6 +274,18 @@ def _is_restart(
         )
         raise Refused(f"{name} {past}{run}. {way_out}")
     return keeps_results or not request.again
+
+
+def _check_not_taken_over(request: RunRequest, parent: ParentRef, instance: InstanceRecord) -> None:
+    """Refuse a nested run whose work a fallback has taken over, unless a person has asked for that work again."""
+    is_asked_for = request.overrides.paths or (
+        instance.generation != parent.epoch and not parent.run.restart_of
+    )
+    if instance.taken_over_by and instance.outcome == instances.ABANDONED and not is_asked_for:
+        raise Refused(
+            f"{request.chain.name} was taken over by {instance.taken_over_by}. To go on without it, restart with"
+            f" --assume {parent.path.removesuffix('.')}=SUCCEEDED"
+        )
 
 
 def _check_overrides(tx: Connection, request: RunRequest, previous: PreviousRun | None) -> None:

@@ -71,6 +71,7 @@ class RunCoordinator:
         self.pollers: list[Poller] = [
             *(each.poll for each in self._handlers.values()),
             self.deadlines.poll,
+            self.deadlines.fallbacks.poll,
             self._poll_blocked,
         ]
 

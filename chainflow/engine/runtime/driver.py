@@ -100,7 +100,7 @@ class Driver:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.runs or self._adopter.to_reload)
+        return bool(self.runs or self._adopter.to_reload or self._coordinator.deadlines.fallbacks.awaited)
 
     @property
     def is_behind(self) -> bool:
@@ -142,7 +142,8 @@ class Driver:
         apply_as_driver(command, run, tick)
 
     def stop_all(self, user: str, reason: str, tick: Tick) -> None:
-        """Stop every run, except those that are about to be handed back."""
+        """Stop every run but those about to be handed back. A fallback that is pending is left to a scheduler."""
+        tick.after_commit.append(self._coordinator.deadlines.fallbacks.awaited.clear)
         command, is_draining = (
             OperatorCommand(verb="stop", user=user, reason=reason),
             self._coordinator.is_draining,
@@ -159,8 +160,9 @@ class Driver:
             raise StoreError(f"gave up waiting for the store {self._store.label}. The runs can be resumed.")
 
     def due_alerts(self, tx: Connection, now: datetime) -> list[TickAction]:
-        """Return the actions that raise the due alerts of every deadline, whoever drives its run."""
-        return self._coordinator.deadlines.due_alerts(tx, now)
+        """Return the actions for the due alerts and the pending fallbacks of every deadline, whoever drives its run."""
+        monitor = self._coordinator.deadlines
+        return [*monitor.due_alerts(tx, now), *monitor.fallbacks.poll(tx, now, is_scheduler=True)]
 
     def post(self, action: TickAction) -> None:
         """Have the next tick do this. It is safe to call from another thread."""
@@ -169,7 +171,7 @@ class Driver:
     def wait(self, now: datetime, at_most: float) -> None:
         """Sleep until there is something for `tick` to do."""
         coming = [self._lease.renewal.due_at(now), self._coordinator.timers.next_at]
-        coming += [self._polling.due_at(now)] if self.runs else []
+        coming += [self._polling.due_at(now)] if self.is_busy else []
         due = now if self._context.inbox else min(filter(None, coming))
         seconds = self.outage.seconds_until_retry if self.outage else (due - now).total_seconds()
         self.sleep(max(0, min(at_most, seconds)))
@@ -282,7 +284,7 @@ class Driver:
                 self._errors.write(LEFT_UNDONE, error)
 
     def _poll(self, now: datetime) -> list[TickAction]:
-        if self.is_behind or not (self.runs or self._pollers) or not self._polling.is_due(now):
+        if self.is_behind or not (self.is_busy or self._pollers) or not self._polling.is_due(now):
             return []
         self._polling.mark_done(now)
         commands: Poller = partial(poll_commands, self.id, self.runs)

@@ -139,7 +139,7 @@ def _subscribed_events(
         yield (
             event,
             messages,
-            Notice(f"{run.chain.name} {event}{where} (run {run.id})", _describe_run(run), level),
+            Notice(f"{run.chain.name} {event}{where} (run {run.id})", describe_run(run), level),
             {},
         )
     for section in sections if run.record.ended_at else ():
@@ -148,7 +148,7 @@ def _subscribed_events(
             if steps or status.upper() == str(run.record.exit_status).upper():
                 opening = [f"{listing(steps)} reported {status}."] if steps else []
                 title = f"{run.chain.name} ended with {status} (run {run.id})"
-                default = Notice(title, _paragraphs(opening, [_describe_run(run)]), "warning")
+                default = Notice(title, _paragraphs(opening, [describe_run(run)]), "warning")
                 facts = {"exit_status": status} | ({"step": steps[0]} if steps else {})
                 yield f"exit status {status.upper()}", list(subscribed), default, facts
 
@@ -173,7 +173,8 @@ def _message_values(run: LiveRun) -> dict[str, Any]:
     }
 
 
-def _describe_run(run: LiveRun) -> str:
+def describe_run(run: LiveRun) -> str:
+    """Write the body of a message about a run that has ended or stalled."""
     record = run.record
     code = f" with code {record.error_code}" if record.state is RunState.FAILED else ""
     reason = f": {record.reason}" if record.reason and record.state is not RunState.SUCCEEDED else "."

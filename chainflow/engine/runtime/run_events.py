@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from chainflow.engine.deadlines.fallbacks.notices import report_fallback_run
 from chainflow.engine.needs.run_end import on_run_ended
 from chainflow.engine.runtime import notifications
 from chainflow.engine.runtime.effects import Effects
@@ -37,6 +38,7 @@ def handle(
         effects.outbox_changed |= notifications.queue_for_rule_error(tx, run, latest, now)
     elif notify and isinstance(latest, RunEnded | RunStalled):
         effects.outbox_changed |= notifications.queue_for_event(tx, run, latest, now)
+        effects.outbox_changed |= report_fallback_run(tx, run, latest, now)
     return effects
 
 

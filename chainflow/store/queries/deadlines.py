@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, Select, bindparam, delete, exists, func, insert, select, update
 
-from chainflow.protocols.records import RunRecord
+from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.store.queries.lateness import deadline_is_missed
 from chainflow.store.queries.live_runs import LIVE_IDS
 from chainflow.store.queries.run_history import StepSummary
@@ -39,6 +39,8 @@ class PendingAlert(TypedDict):
     level: Any
     to: list[str]
     start: str | None
+    # The fallback takes the late run's place.
+    stop: NotRequired[bool]
     message: str | None
 
 
@@ -64,6 +66,19 @@ class DeadlineRecord:
 
     def local(self, moment: datetime) -> datetime:
         return moment.astimezone(ZoneInfo(self.timezone))
+
+    def entry(self, at: datetime, operation: str, info: str) -> LogEntry:
+        """Make an entry about this deadline for the audit log."""
+        return LogEntry(
+            at=at,
+            operation=operation,
+            job_name=self.job_name,
+            chain_name=self.chain_name,
+            run_id=self.run_id,
+            step_name=self.step_name or None,
+            planned_at=self.planned_at,
+            info=info,
+        )
 
     def set_alerts(self, alerts: list[PendingAlert]) -> None:
         self.alerts, self.next_alert_at = alerts, datetime.fromisoformat(alerts[0]["at"]) if alerts else None

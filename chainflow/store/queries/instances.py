@@ -76,6 +76,12 @@ def finish(
             finish(tx, nested.id, ABANDONED)
 
 
+def take_over(tx: Connection, instance_id: int, successor: str) -> None:
+    """Abandon the instance, and record for good what has been started in its place."""
+    tx.execute(_UPDATE, {"instance": instance_id, "taken_over_by": successor})
+    finish(tx, instance_id, ABANDONED)
+
+
 def reopen(tx: Connection, instance: InstanceRecord, generation: str) -> None:
     """Mark a finished instance as unfinished again, in this generation."""
     instance.generation, instance.outcome = generation, None

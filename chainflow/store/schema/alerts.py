@@ -1,6 +1,6 @@
 """These tables hold deadlines and outgoing messages. Past ones stay, so that none is added twice."""
 
-from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, Text, UniqueConstraint
 
 from chainflow.store.schema.columns import Id, Instant, Json, key, metadata, partial_index, required
 
@@ -34,6 +34,25 @@ watches = Table(
     sqlite_autoincrement=True,
 )
 
+fallbacks = Table(
+    "fallbacks",
+    metadata,
+    key("deadline_id", Id, ForeignKey("watches.id", ondelete="CASCADE")),
+    # The number of the alert that names it.
+    key("alert", Integer),
+    required("name", Text),
+    # Who hears if it does not do the work.
+    required("channels", Json),
+    required("takes_over", Boolean),
+    # For one that takes over from a firing: which instance that is for.
+    Column("firing_instance", Json),
+    # It waits for the late run to end. At `overdue_at`, that is reported.
+    required("is_pending", Boolean),
+    Column("overdue_at", Instant),
+    Column("run_id", BigInteger),
+    Index(None, "is_pending"),
+    Index(None, "run_id"),
+)
 
 outbox = Table(
     "outbox",

@@ -71,6 +71,8 @@ instances = Table(
     Column("success_run_id", Id),
     # Set once something that this run used has been redone, until its next success. It has the fields of `Staleness`.
     Column("stale", Json),
+    # The fallback that a deadline has started in its place, in words.
+    Column("taken_over_by", Text),
     UniqueConstraint("chain_name", "key"),
     partial_index("ix_instances_unfinished", "chain_name", "id", where="outcome IS NULL"),
     partial_index("ix_instances_dated", "chain_name", "business_date", where="business_date IS NOT NULL"),

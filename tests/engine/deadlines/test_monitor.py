@@ -11,6 +11,7 @@ import pytest
 from chainflow.api.runs.outlook import Outlooks, outlook_of
 from chainflow.api.serialize import to_json
 from chainflow.engine.deadlines import alerts
+from chainflow.engine.deadlines.fallbacks import starter
 from chainflow.engine.deadlines.registration import register_firing_deadlines
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
@@ -327,7 +328,7 @@ def test_the_fallback_must_exist(project):
 
 def test_an_error_in_a_fallback_costs_only_the_fallback_and_one_in_an_alert_puts_it_off(night, monkeypatch):
     with_fallback(night)
-    monkeypatch.setattr(alerts, "_open_fallback", lambda *_: 1 / 0)
+    monkeypatch.setattr(starter, "_prepare", lambda *_: 1 / 0)
     with monkeypatch.context() as patch:
         patch.setattr(alerts, "send_notice", lambda *_: 1 / 0)
         assert night.at("3h") == night.due(night.driver) == []
