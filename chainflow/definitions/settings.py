@@ -130,6 +130,8 @@ class Settings:
     readable: bool = True
     profile: str | None = None
     vars: Vars = field(default_factory=Vars)
+    # The text of each file that a calendar names.
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def declared(self) -> Mapping[str, Collection[str]] | None:
@@ -165,8 +167,9 @@ def read_settings(
         raise InvalidDefinition(list(dict.fromkeys(document.problems + problems)))
     if problems := list(_secrets_in_vars(spec, document)):
         raise InvalidDefinition(problems)
-    calendars = read_calendars(spec.calendars, document, read_file)
-    return Settings(spec, document, calendars, profile=profile, vars=available)
+    files: dict[str, str] = {}
+    calendars = read_calendars(spec.calendars, document, lambda name: files.setdefault(name, read_file(name)))
+    return Settings(spec, document, calendars, profile=profile, vars=available, files=files)
 
 
 def _secrets_in_vars(spec: SettingsFile, document: Document) -> Iterator[Problem]:

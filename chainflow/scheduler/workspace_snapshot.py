@@ -18,7 +18,7 @@ from chainflow.store.database import Store
 from chainflow.store.queries import catalog, definitions
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
-from chainflow.workspace.text import read_text
+from chainflow.workspace.reading_cache import ReadingCache
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,15 @@ class WorkspaceSnapshot:
         return f"its chain fails validation: {error.summary}" if error and not error.has_last_good else None
 
 
-def read_snapshot(store: Store, folder: Folder) -> WorkspaceSnapshot:
-    """Read and prove every chain. Raise InvalidDefinition if the settings are wrong and have no last good copy."""
-    snapshot = WorkspaceSnapshot(Workspace(folder), folder.fingerprint())
+def read_snapshot(
+    store: Store, folder: Folder, earlier: WorkspaceSnapshot | None = None
+) -> WorkspaceSnapshot:
+    """Read and prove every chain. Raise InvalidDefinition if the settings are wrong and have no last good copy.
+
+    What has not changed since an `earlier` snapshot is taken from that.
+    """
+    cache = (earlier.workspace.cache if earlier else None) or ReadingCache()
+    snapshot = WorkspaceSnapshot(Workspace(folder, cache), folder.fingerprint())
     try:
         snapshot.workspace.settings  # noqa: B018
     except InvalidDefinition as error:
@@ -85,12 +91,12 @@ def read_snapshot(store: Store, folder: Folder) -> WorkspaceSnapshot:
     # A file that cannot be read may no longer say what its chain is called.
     names = {good.file: name for name, good in last_goods.items()}
     unreadable = {}
-    for file in snapshot.workspace.chain_files:
-        label = folder.label(file)
+    for file, label in zip(snapshot.workspace.chain_files, snapshot.workspace.chain_labels, strict=True):
         try:
-            _add_chain(snapshot, store, file)
+            _add_chain(snapshot, store, file, earlier)
         except InvalidDefinition as error:
             unreadable[names.get(label) or snapshot.workspace.name_of(file)] = _load_error(label, error)
+    cache.forget_all_but(snapshot.workspace.files_read)
     if not folder.has_chain_folder:
         message = f"the folder {folder.chains} is missing."
         unreadable = {name: LoadError(good.file, message, message) for name, good in last_goods.items()}
@@ -119,11 +125,7 @@ def restrict_to_published(tx: Connection, snapshot: WorkspaceSnapshot) -> Worksp
 def save_last_good_settings(snapshot: WorkspaceSnapshot) -> None:
     """Keep a copy of the settings beside the logs. They can hold passwords, and others may read the store."""
     folder, settings = snapshot.workspace.folder, snapshot.workspace.settings
-    names = [calendar.file for calendar in settings.spec.calendars.values() if calendar.file]
-    texts = {name: read_text(folder.root / name, name) for name in names}
-    texts[folder.settings_file.name] = settings.document.text
-    # They may have been edited since.
-    read_settings(settings.document.text, read_file=texts.__getitem__, profile=folder.profile)
+    texts = {**settings.files, folder.settings_file.name: settings.document.text}
     copy = folder.last_good_settings
     draft = copy.with_suffix(f".{os.getpid()}")
     folder.state.mkdir(parents=True, exist_ok=True)
@@ -132,9 +134,15 @@ def save_last_good_settings(snapshot: WorkspaceSnapshot) -> None:
     draft.replace(copy)
 
 
-def _add_chain(snapshot: WorkspaceSnapshot, store: Store, file: Path) -> None:
+def _add_chain(
+    snapshot: WorkspaceSnapshot, store: Store, file: Path, earlier: WorkspaceSnapshot | None
+) -> None:
     chain = snapshot.workspace.unique_chain(file)
-    proof = cached_verdict(store, chain)
+    known = earlier.readable.get(chain.name) if earlier else None
+    if known and known[0].digest == chain.digest and known[1].verdict is not Verdict.UNDECIDED:
+        proof = known[1]
+    else:
+        proof = cached_verdict(store, chain)
     snapshot.readable[chain.name], snapshot.active[chain.name] = (chain, proof), chain
     if _stalls(chain, proof):
         problem = f"{chain.file} stalls: {proof.problem}"

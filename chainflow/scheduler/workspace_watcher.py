@@ -26,7 +26,7 @@ class WorkspaceWatcher:
 
     def __init__(self, store: Store, folder: Folder) -> None:
         self._store, self._folder = store, folder
-        self._latest = self._read()
+        self._latest = self._read(None)
         self._fingerprint = self._latest.fingerprint
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
@@ -71,16 +71,16 @@ class WorkspaceWatcher:
     def _reread(self) -> None:
         fingerprint = self._folder.fingerprint()
         try:
-            self._latest = self._read()
+            self._latest = self._read(self._latest)
         except InvalidDefinition as error:
             logger.error("the settings cannot be read, so every definition stays as it was:\n%s", error)
         self._fingerprint = fingerprint
 
-    def _read(self) -> WorkspaceSnapshot:
-        snapshot = read_snapshot(self._store, self._folder)
+    def _read(self, earlier: WorkspaceSnapshot | None) -> WorkspaceSnapshot:
+        snapshot = read_snapshot(self._store, self._folder, earlier)
         try:
             if not snapshot.settings_error:
                 save_last_good_settings(snapshot)
-        except (OSError, InvalidDefinition) as error:
+        except OSError as error:
             logger.warning("cannot keep a copy of the settings to fall back on: %s", error)
         return snapshot

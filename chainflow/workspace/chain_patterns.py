@@ -32,13 +32,13 @@ class ChainPatterns:
         return bool(self._regex.fullmatch(label)) and is_chain_file_name(label.rpartition("/")[2])
 
     def find(self, root: Path) -> list[str]:
-        """Return the paths from the root of the files that match, in order."""
+        """Return the paths from the root of the files that match, those of a folder before those below it."""
         found: set[str] = set()
         for pattern in self._patterns:
             start = _start_of(pattern)
             depth = None if "**" in str(pattern) else len(pattern.parts) - start.count("/") - 1
             found.update(filter(self._regex.fullmatch, yaml_files_below(root, start, depth)))
-        return sorted(found)
+        return sorted(found, key=lambda label: (label.count("/"), label))
 
 
 chain_patterns = lru_cache(maxsize=16)(ChainPatterns)

@@ -19,22 +19,30 @@ from chainflow.definitions.loader import read_chain
 from chainflow.definitions.model import Mistake, section
 from chainflow.definitions.references import MAX_NESTING, missing_fallbacks, with_children
 from chainflow.definitions.settings import Settings, read_settings
-from chainflow.protocols.errors import BadInput, InvalidDefinition, Problem, suggest
+from chainflow.protocols.errors import BadInput, InvalidDefinition, Problem, listing, suggest
 from chainflow.protocols.records import Attribution
 from chainflow.workspace.chain_patterns import CHAIN_SUFFIXES, DEFAULT_PATTERNS, ChainPatterns, chain_patterns
 from chainflow.workspace.folder import Folder
 from chainflow.workspace.scripts import is_script, script_chain, scripts_at
-from chainflow.workspace.text import read_text
+from chainflow.workspace.text import files_mentioning, read_text
 
 if TYPE_CHECKING:
     from chainflow.needs.resolver import NeedResolver
+    from chainflow.workspace.reading_cache import ReadingCache
+
+# For "chain" and for "job", by the name in lower case: the files that have one, each with its spelling.
+_Names = dict[str, dict[str, list[tuple[Path, str]]]]
+# Searching every file's text for a name is some ten times as quick as parsing them all.
+_MOST_SEARCHES = 5
 
 
 class Workspace:
     """Loads a workspace's settings and chains. Each file is read once, so make a new Workspace to see edits."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, cache: "ReadingCache | None" = None) -> None:
         self.folder = folder
+        self.cache = cache
+        self._searches: dict[str, _Names] = {}
         self._documents: dict[Path, Document] = {}
         self._chains: dict[Path, Chain] = {}
         self._files_by_name: dict[str, Path] = {}
@@ -79,27 +87,41 @@ class Workspace:
 
     def document(self, file: Path) -> Document:
         if file not in self._documents:
-            label = self.folder.label(file)
-            self._documents[file] = Document(read_text(file, label), label)
+            parse = partial(self._parse, file)
+            self._documents[file] = self.cache.document(file, parse) if self.cache else parse()
         return self._documents[file]
+
+    @property
+    def files_read(self) -> set[Path]:
+        return set(self._documents)
+
+    def _parse(self, file: Path) -> Document:
+        label = self.folder.label(file)
+        return Document(read_text(file, label), label)
 
     def chain(self, file: Path) -> Chain:
         """Load the chain in this file, with its nested chains. Raises InvalidDefinition."""
         if file not in self._chains:
             self._loading.append(file)
             try:
-                chain = read_chain(
-                    self.document(file),
-                    self.settings,
-                    lambda chain: [
-                        *_jobs_that_never_fire(chain, self.zone),
-                        *missing_fallbacks(chain, self.find),
-                    ],
-                )
-                self._chains[file] = with_children(chain, partial(self._nested, file))
+                self._chains[file] = with_children(self._own_chain(file), partial(self._nested, file))
             finally:
                 self._loading.pop()
         return self._chains[file]
+
+    def _own_chain(self, file: Path) -> Chain:
+        """Read a chain without those nested in it, or take it from the cache."""
+
+        def check(chain: Chain) -> list[Problem]:
+            return [*_jobs_that_never_fire(chain, self.zone), *missing_fallbacks(chain, self.find)]
+
+        document = self.document(file)
+        chain = self.cache.chain(file, document, self.settings) if self.cache else None
+        if chain is None or any(missing_fallbacks(chain, self.find)):
+            chain = read_chain(document, self.settings, check)
+        if self.cache:
+            self.cache.keep(file, self.settings, chain)
+        return chain
 
     def chain_or_script(self, target: str | Sequence[str], name: str | None = None) -> Chain:
         """Load a chain by path or name, or from Oracle scripts. This is for commands that run nothing."""
@@ -176,7 +198,11 @@ class Workspace:
 
     def _holders(self, kind: str, name: str) -> list[tuple[Path, str]]:
         """Return the files that have a chain or a job of this name, each with its spelling."""
-        return self._named[kind].get(name.casefold(), [])
+        key = name.casefold()
+        if key not in self._searches and "_named" not in vars(self) and len(self._searches) < _MOST_SEARCHES:
+            labels = files_mentioning(name, self.folder.root, self.chain_labels)
+            self._searches[key] = self._names_of([self.folder.root / label for label in labels])
+        return (self._searches.get(key) or self._named)[kind].get(key, [])
 
     def ignore_settings(self) -> None:
         """Go on without settings that proved invalid, so that the chains' own problems can be found too."""
@@ -216,6 +242,13 @@ class Workspace:
             if wanted.casefold() in (file.stem.casefold(), file.name.casefold()):
                 return file, None
         raise BadInput(self._not_found(wanted))
+
+    def refuse_if_ambiguous(self, wanted: str) -> None:
+        """Raise BadInput if files in several folders bear this chain's name, so that the wrong one is never run."""
+        labels = self._labels_by_stem.get(wanted, [])
+        labels = [label for label in labels if self.name_of(self.folder.root / label) == wanted]
+        if len({os.path.dirname(label) for label in labels}) > 1:
+            raise BadInput(f"several chains are called '{wanted}': {listing(labels)}. Rename all but one.")
 
     def find_job(self, wanted: str) -> tuple[Path, str] | None:
         """Return the job's file and its name as that file spells it, or None."""
@@ -260,10 +293,13 @@ class Workspace:
                 yield Problem(self.document(file).key_position(path), message, "duplicate-name")
 
     @cached_property
-    def _named(self) -> dict[str, dict[str, list[tuple[Path, str]]]]:
-        named: dict[str, dict[str, list[tuple[Path, str]]]] = {"chain": {}, "job": {}}
+    def _named(self) -> _Names:
+        return self._names_of(self.chain_files)
+
+    def _names_of(self, files: list[Path]) -> _Names:
+        named: _Names = {"chain": {}, "job": {}}
         # A file that bears its chain's name comes first, so that a stray copy never displaces it.
-        for file in sorted(self.chain_files, key=lambda file: file.stem != self.name_of(file)):
+        for file in sorted(files, key=lambda file: file.stem != self.name_of(file)):
             for kind, name in self._names_in(file):
                 named[kind].setdefault(name.casefold(), []).append((file, name))
         return named

@@ -1,9 +1,16 @@
-"""Read a file of the workspace as text."""
+"""Read the files of the workspace as text."""
 
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from chainflow.definitions.document import MAX_FILE_BYTES
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem
+
+_SEARCHED_BYTES = 2**17
+_ESCAPE = re.compile(r"\\[xuU\r\n]")
 
 
 def read_text(file: Path, label: str, encoding: str = "utf-8-sig", errors: str = "strict") -> str:
@@ -22,3 +29,16 @@ def read_text(file: Path, label: str, encoding: str = "utf-8-sig", errors: str =
         message = f"byte 0x{error.object[error.start]:02x} is not UTF-8. Save the file as UTF-8."
         problem = Problem(Position(label, len(before), len(before[-1]) + 1), message)
     raise InvalidDefinition([problem])
+
+
+def files_mentioning(name: str, root: Path, labels: list[str]) -> Iterator[str]:
+    """Yield the YAML files whose path or text may hold a name, in any case. An escape could spell any."""
+    key = name.casefold()
+    is_plain = re.fullmatch(r"[\w.-]+", name) is not None
+    for label in labels:
+        text = label
+        with suppress(OSError), open(os.path.join(root, label), "rb", buffering=0) as stream:
+            text += stream.read(_SEARCHED_BYTES).decode(errors="replace")
+        is_cut = len(text) >= _SEARCHED_BYTES // 4
+        if not is_plain or is_cut or key in text.casefold() or _ESCAPE.search(text):
+            yield label

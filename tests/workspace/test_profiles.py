@@ -174,10 +174,15 @@ def test_subfolders_are_loaded_only_when_the_settings_say_so(project):
     assert [job["job_name"] for job in project.json("status")["jobs"]] == ["j"]
     project.write("chains/sales/pay.yaml", project.read("chains/c.yaml"))
     assert "already has a chain 'pay'" in project.cli("validate", code=2).output
+    assert "chains/finance/pay.yaml, chains/sales/pay.yaml" in project.cli("run", "pay", code=2).output
+    project.cli("run", "chains/sales/pay.yaml")
 
 
 def test_owners_and_tags_select_chains(project):
-    project.write("chainflow.yaml", "defaults: {chain: {owner: platform}}")
+    project.write(
+        "chainflow.yaml",
+        "defaults: {chain: {owner: platform, params: {day: {type: date, default: 2026-03-02}}}}",
+    )
     body = "steps: {s: {run: 'true', skip: true}}\nrules: ['TRUE -> START s', 's COMPLETED -> END']\n"
     for name, head in {"a": "owner: Finance\ntags: [daily, pay]", "b": "tags: daily", "c": ""}.items():
         project.chain(f"{head}\n{body}jobs: {{{name}_job: {{schedule: '0 2 * * *'}}}}", name)

@@ -85,6 +85,8 @@ def build_run_request(
     """Build the request to run a chain, or a job with its parameters. A name of both is the job if `is_job`."""
     workspace = context.workspace
     file, job_name = (workspace.find_job(target) if is_job else None) or workspace.find(target)
+    if not job_name:
+        workspace.refuse_if_ambiguous(target)
     chain = workspace.chain(file)
     job = chain.spec.jobs[job_name] if job_name else None
     planned = utc_now().astimezone(workspace.zone(job)).replace(microsecond=0)
