@@ -1,5 +1,7 @@
 # A feed of the example estate, which docs/estate.md walks through. There are no rates at weekends or on holidays.
 description: Fetch a day's exchange rates.
+owner: feeds
+tags: [daily]
 
 params:
   day: {type: date, default: "{{ planned.date() }}"}
@@ -7,7 +9,7 @@ params:
   fail: {type: bool, default: false, identifying: false, description: Make `fetch` fail on purpose.}
 
 steps:
-  fetch: {python: "revenue:fetch_rates", timeout: 10m, rehearse: safe}
+  fetch: {program: estate, python: "revenue:fetch_rates"}
 
 rules: |
   TRUE            -> START fetch
@@ -16,5 +18,4 @@ rules: |
 jobs:
   fx_rates_daily:
     schedule: FREQ=DAILY;BYDAY=MON,TUE,WED,THU,FRI;EXCLUDE=holidays:ECB;BYHOUR=17
-    timezone: Europe/Berlin
     start: 2026-02-26

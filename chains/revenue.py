@@ -4,6 +4,7 @@ The two feeds make their data up, where real ones would ask a shop and a bank.
 """
 
 import csv
+import os
 from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
@@ -12,7 +13,6 @@ from random import Random
 
 from chainflow import StepContext, StepFailed
 
-DATA = Path("data", "estate")
 CENT = Decimal("0.01")
 
 
@@ -37,7 +37,7 @@ def fetch_rates(context: StepContext) -> None:
 def convert(context: StepContext) -> None:
     """Sum the day's orders by currency, at the latest rates up to that day."""
     day = context.params["day"]
-    latest = max((file for file in DATA.glob("rates/*.csv") if file.stem <= str(day)), default=None)
+    latest = max((file for file in data().glob("rates/*.csv") if file.stem <= str(day)), default=None)
     if latest is None:
         raise StepFailed(f"there are no rates up to {day}")
     print(f"using the rates of {latest.stem}")
@@ -57,7 +57,7 @@ def report(context: StepContext) -> None:
 
 def close_month(context: StepContext) -> None:
     month = f"{context.params['day']:%Y-%m}"
-    days = sorted(DATA.glob(f"revenue/{month}-*.csv"))
+    days = sorted(data().glob(f"revenue/{month}-*.csv"))
     euros = sum(total(context, file) for file in days)
     write(context, file_of("ledger", month), [{"month": month, "days": len(days), "euros": euros}])
 
@@ -66,8 +66,12 @@ def total(context: StepContext, file: Path) -> Decimal:
     return sum((Decimal(row["euros"]) for row in read(context, file)), Decimal())
 
 
+def data() -> Path:
+    return Path(os.environ["ESTATE_DATA"])
+
+
 def file_of(kind: str, period: date | str) -> Path:
-    return DATA / kind / f"{period}.csv"
+    return data() / kind / f"{period}.csv"
 
 
 def read(context: StepContext, file: Path) -> list[dict[str, str]]:

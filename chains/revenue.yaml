@@ -1,6 +1,8 @@
 # The transform of the example estate, which docs/estate.md walks through.
 # Try:  write `- fx_rates` for the second need, and see what `chainflow validate` says.
 description: Convert a day's orders into euros.
+owner: finance
+tags: [daily]
 
 params:
   day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
@@ -10,11 +12,11 @@ needs:
   - {chain: fx_rates, date: latest}   # Friday's, on a Sunday
 
 steps:
-  convert: {python: "revenue:convert", timeout: 1h, rehearse: safe}
+  convert: {program: estate, python: "revenue:convert", timeout: 1h}
 
 rules: |
   TRUE              -> START convert
   convert COMPLETED -> END convert.ERROR_CODE
 
 jobs:
-  revenue_daily: {schedule: "FREQ=DAILY;BYHOUR=2", timezone: Europe/Berlin, start: 2026-02-27}
+  revenue_daily: {schedule: "FREQ=DAILY;BYHOUR=2", start: 2026-02-27}

@@ -1,5 +1,7 @@
 # The month-end close of the example estate, which docs/estate.md walks through.
 description: Book a month's revenue, once every day of it is there.
+owner: finance
+tags: [month-end]
 
 params:
   day: {type: date, default: "{{ planned.date() | month_start | add_days(-1) }}", description: The month's last.}
@@ -8,11 +10,11 @@ needs:
   - {chain: revenue, date: month, timeout: 2d}
 
 steps:
-  book: {python: "revenue:close_month", timeout: 10m, rehearse: safe}
+  book: {program: estate, python: "revenue:close_month"}
 
 rules: |
   TRUE           -> START book
   book COMPLETED -> END book.ERROR_CODE
 
 jobs:
-  revenue_close_monthly: {schedule: "FREQ=MONTHLY;BYMONTHDAY=1;BYHOUR=8", timezone: Europe/Berlin, start: 2026-03-01}
+  revenue_close_monthly: {schedule: "FREQ=MONTHLY;BYMONTHDAY=1;BYHOUR=8", start: 2026-03-01}

@@ -1,5 +1,7 @@
 # The report of the example estate, which docs/estate.md walks through.
 description: Report a day's revenue, by six the next morning.
+owner: finance
+tags: [daily]
 
 params:
   day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
@@ -10,7 +12,7 @@ needs: [revenue]
 deadline: {at: "06:00"}
 
 steps:
-  write: {python: "revenue:report", timeout: 10m, rehearse: safe}
+  write: {program: estate, python: "revenue:report"}
 
 rules: |
   TRUE            -> START write
@@ -18,4 +20,4 @@ rules: |
 
 jobs:
   # It has no schedule: it fires as soon as `revenue` has succeeded for a day.
-  revenue_report_daily: {trigger: needs, timezone: Europe/Berlin}
+  revenue_report_daily: {trigger: needs}

@@ -1,15 +1,17 @@
 # A feed of the example estate, which docs/estate.md walks through. The shop sells on every day of the year.
 description: Fetch a day's orders from the shop.
+owner: feeds
+tags: [daily]
 
 params:
   day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
 
 steps:
-  fetch: {python: "revenue:fetch_orders", timeout: 30m, retries: 2, rehearse: safe}
+  fetch: {program: estate, python: "revenue:fetch_orders", timeout: 30m, retries: 2}
 
 rules: |
   TRUE            -> START fetch
   fetch COMPLETED -> END fetch.ERROR_CODE
 
 jobs:
-  shop_orders_daily: {schedule: "FREQ=DAILY;BYHOUR=1", timezone: Europe/Berlin, start: 2026-02-27}
+  shop_orders_daily: {schedule: "FREQ=DAILY;BYHOUR=1", start: 2026-02-27}

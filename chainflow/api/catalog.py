@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.serialize import Hidden, Inline
+from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, suggest
 from chainflow.protocols.states import Verdict
@@ -139,8 +140,12 @@ def load_changed_files(store: Store, folder: Folder) -> str | None:
     with store.read() as tx:
         if not roles.may_define(tx):
             return None
+        stored, found = catalog.fingerprint(tx) or "", folder.fingerprint()
+        # A scheduler keeps the catalog by its own environment, whatever vars would read in ours.
+        if stored != found and stored.split()[:1] == found.split()[:1] and has_scheduler(tx, utc_now()):
+            return None
         # A store may be watched from a folder that has no definitions at all.
-        if catalog.fingerprint(tx) == folder.fingerprint() or not folder.has_chain_folder:
+        if stored == found or not folder.has_chain_folder:
             return None
     from chainflow.scheduler.catalog_sync import refresh_catalog
 

@@ -73,13 +73,14 @@ def with_profile(text: str) -> str:
     return hints_for_profile(text, context.meta.get("chainflow.profile") if context else None)
 
 
-def command_line(*words: object) -> str:
+def command_line(*words: object, profile: str | None = None) -> str:
     """Return a command to type next, pointed at the same workspace, profile and store as this one."""
     from chainflow.connections.secrets import without_password
     from chainflow.protocols.text import shell_word
 
     meta = click.get_current_context().meta
     given = {name: meta.get(f"chainflow.{name}") for name in ("workspace", "profile", "db")}
+    given["profile"] = profile or given["profile"]
     location = [
         word for name, value in given.items() if value for word in (f"--{name}", without_password(value))
     ]

@@ -1,5 +1,6 @@
 """Lay values from elsewhere, such as a profile or defaults, over a document, each keeping its own position."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -77,7 +78,7 @@ class LayeredDocument(Document):
 
 
 def _with_values(data: Any, insertions: list[Insertion], depth: int) -> Any:
-    """Copy only the mappings on the way, since aliases share theirs. Inserted parameters come first, to be seen."""
+    """Copy only the mappings on the way, since aliases share theirs."""
     by_key: dict[str | int, list[Insertion]] = {}
     for each in insertions:
         if len(each.path) == depth:
@@ -87,4 +88,18 @@ def _with_values(data: Any, insertions: list[Insertion], depth: int) -> Any:
         return data
     own = data or {}
     changed = {key: _with_values(own.get(key), below, depth + 1) for key, below in by_key.items()}
-    return changed | own if insertions[0].path[:depth] == ("params",) else own | changed
+    return _in_order_of_use(own, changed) if insertions[0].path[:depth] == ("params",) else own | changed
+
+
+def _in_order_of_use(own: dict[Any, Any], inserted: dict[Any, Any]) -> dict[Any, Any]:
+    """Put each inserted parameter as early as it can be, since a default sees only the parameters above it."""
+    names = list(own)
+    for name, value in inserted.items():
+        words = set(re.findall(r"\w+", str(value.get("default") if isinstance(value, dict) else "")))
+        after = [index for index, other in enumerate(names) if other in words]
+        index = max(after, default=-1) + 1
+        while index < len(names) and names[index] in inserted:
+            index += 1
+        names.insert(index, name)
+    merged = own | inserted
+    return {name: merged[name] for name in names}

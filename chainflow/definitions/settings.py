@@ -161,7 +161,8 @@ def read_settings(
     available = Vars.read(texts, elsewhere)
     # A var without a value is an error only of the chains that use it.
     filler = VarFiller(Vars({**dict.fromkeys(available.missing, "{}"), **available.values}))
-    scope = KnownNames(declared=_declared(document.data), vars=filler)
+    # With no vars at all, a program may mean a parameter of that name.
+    scope = KnownNames(declared=_declared(document.data), vars=filler if texts or elsewhere else None)
     spec, problems = validate_document(SettingsFile, document, scope)
     if spec is None or document.problems:
         raise InvalidDefinition(list(dict.fromkeys(document.problems + problems)))

@@ -116,8 +116,11 @@ class Folder:
         """Return a digest that changes with any definition, file of dates, or variable that a var reads."""
         layout = self.layout
         labels = (self.settings_file.name, *layout.dates_files, *self.chain_patterns.find(self.root))
-        environment = [os.environ.get(name) for name in layout.environment_variables]
-        return hashlib.sha256(repr([self.profile, environment, self.stamps(labels)]).encode()).hexdigest()
+        environment = [self.profile, *map(os.environ.get, layout.environment_variables)]
+        # The files come first, and can be compared alone.
+        return " ".join(
+            hashlib.sha256(ascii(part).encode()).hexdigest() for part in (self.stamps(labels), environment)
+        )
 
     def label(self, file: Path) -> str:
         """Return the name of a file in messages and in the store: relative to the root if it lies inside."""

@@ -18,6 +18,8 @@ SETTINGS = f"""
     lease: {LEASE_SECONDS}s
     connections: {{dwh: "${{DWH}}"}}
     pools: {{single: 1}}
+    profiles:
+      prod: {{vars: {{region: "${{SALES_REGION}}"}}, connections: {{mart: "${{DWH}}"}}}}
 """
 # Steps report to the test, and wait for it, through the folder $GATES.
 GATE = 'echo $$ > "$GATES/$CHAINFLOW_STEP.pid"; until [ -e "$GATES/go" ]; do sleep 0.05; done'

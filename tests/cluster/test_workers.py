@@ -49,6 +49,19 @@ def remote_steps(cluster, condition="true"):
     return [name for (name,) in cluster.sql(f"SELECT step_name FROM placements WHERE {condition}")]
 
 
+def test_a_worker_goes_by_the_runs_profile_and_vars(cluster):
+    """The worker has no profile, and lacks the variable that the var reads."""
+    cluster.client.chain("""
+        steps:
+          say: {shell: 'echo "$CHAINFLOW_PROFILE $REGION" > "$GATES/said"', env: {REGION: "{{ vars.region }}"}}
+          ask: {sql: SELECT 1, connection: mart}
+        rules: ['TRUE -> START say', 'say COMPLETED -> START ask', 'ask COMPLETED -> END ask.ERROR_CODE']
+    """)
+    driver = cluster.start("run", "c", "--profile", "prod", SALES_REGION="north")
+    assert driver.process.wait(60) == 0, driver.log
+    assert cluster.gates.read("said") == "prod north\n"
+
+
 def test_outputs_contexts_and_progress_pass_between_machines(cluster):
     cluster.client.chain("""
         params: {day: {type: date, default: 2026-01-31, identifying: false}}

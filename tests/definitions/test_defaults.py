@@ -102,6 +102,12 @@ def test_chains_and_jobs_take_the_defaults_that_suit_them():
     assert (fed.catch_up, str(fed.timezone)) == (None, "Asia/Tokyo")
 
 
+def test_a_default_parameter_sees_the_chains_own_version_of_another():
+    settings = "defaults: {chain: {params: {day: {default: a}, file: {default: '{{ day }}.csv'}}}}"
+    chain = load(settings, head="params: {day: {default: b}, copy: {default: '{{ file }}.bak'}}")
+    assert list(chain.spec.params) == ["day", "file", "copy"]
+
+
 def test_a_default_that_needs_a_parameter_is_left_out_where_there_is_none():
     chain = load("defaults: {step: {env: {DAY: '{{ day }}', A: b}}}")
     assert chain.steps["s"].env == {"A": "b"}
@@ -189,6 +195,7 @@ def test_a_pinned_chain_needs_no_settings():
 def test_a_parameter_may_still_be_called_vars():
     chain = load("vars: {a: b}", "{run: 'x {{ vars.upper() }}'}", "params: {vars: {default: v}}")
     assert chain.steps["s"].run == ("x", "{{ vars.upper() }}")
+    assert load("programs: {p: {run: 'x {{ vars.year }}'}}", "{program: p}", "params: {vars: {type: date}}")
 
 
 def test_vars_reach_every_kind_of_template():

@@ -1,5 +1,7 @@
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -211,3 +213,37 @@ def test_owners_and_tags_select_chains(project):
     ]
     project.cli("validate", "--owner", "finance")
     project.cli("validate", "--owner", "sales", code=2)
+
+
+def test_the_example_estate_runs_under_two_profiles_from_one_set_of_files(project):
+    source = Path(__file__).parents[2]
+    shutil.copy(source / "chainflow.yaml", project.root)
+    shutil.copytree(source / "chains", project.root / "chains", dirs_exist_ok=True)
+    day, reports = ("-p", "day=2026-03-02"), {}
+    for profile, rate in {"dev": 2, "prod": 1.1}.items():
+        # What has succeeded under one profile meets no need under the other.
+        project.cli("run", "revenue", *day, "--profile", profile, code=4)
+        project.cli("run", "fx_rates", *day, "-p", f"usd={rate}", "--profile", profile)
+        for name in ("shop_orders", "revenue", "revenue_report"):
+            project.cli("run", name, *day, "--profile", profile)
+        reports[profile] = project.read(f"data/{profile}/estate/reports/2026-03-02.csv")
+        jobs = project.json("status", "--owner", "finance", "--profile", profile)["jobs"]
+        wanted = ("Europe/Berlin", str(profile == "prod").upper())
+        assert [(job["timezone"], job["enabled"]) for job in jobs] == [wanted] * 3
+    assert len({"", *reports.values()}) == 3
+    assert not (project.root / "data/estate").exists()
+
+
+def test_an_edit_of_a_default_is_an_edit_of_the_chains_that_take_it(project):
+    rules = "rules: ['TRUE -> START s', 's SUCCEEDED -> END']"
+    project.chain(f"steps: {{s: {{wait: {{event: e}}}}}}\n{rules}\non_stall: wait", "waits")
+    project.chain(
+        f"steps: {{s: {{notify: ops}}}}\n{rules}\non_stall: wait\ndefaults: {{step: {{timeout: 1m}}}}", "own"
+    )
+    verdicts = "SELECT verdict FROM user_scheduler_chains WHERE chain_name = 'waits'"
+    project.cli("db", "publish")
+    assert project.sql(verdicts) == [("stalls_if_stopped",)]
+    project.write("chainflow.yaml", SETTINGS.replace("step: {", "step: {timeout: 1h, "))
+    published = project.json("db", "publish")
+    assert (published["changed"], published["unchanged"]) == (["waits"], ["own"])
+    assert project.sql(verdicts) == [("stalls",)]

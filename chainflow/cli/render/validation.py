@@ -74,7 +74,7 @@ def _lines(report: ValidationReport) -> Iterator[str]:
         yield f"{finding.position}: {coloured(finding.severity)}: {strip_control_codes(finding.message)}{code}"
         yield from finding.position.excerpt()
         yield from _evidence(finding, report)
-        yield from (f"  {line}" for line in _need_lines(finding))
+        yield from (f"  {line}" for line in _need_lines(finding, report.profile))
         yield ""
         if stalls and finding is stalls[-1]:
             yield from _fix_advice(report)
@@ -95,7 +95,7 @@ def _evidence(finding: FindingReport, report: ValidationReport) -> Iterator[str]
             yield f"  Replay it: {strip_control_codes(_simulate_command(run, report))}"
 
 
-def _need_lines(finding: FindingReport) -> Iterator[str]:
+def _need_lines(finding: FindingReport, profile: str | None) -> Iterator[str]:
     """Yield the story of a finding about needs, and its fixes."""
     yield from map(strip_control_codes, finding.story)
     if finding.is_about_needs and finding.fix:
@@ -105,7 +105,7 @@ def _need_lines(finding: FindingReport) -> Iterator[str]:
         for edit, effect in zip(finding.fix, finding.fix_effects, strict=True):
             yield strip_control_codes(f"  {edit:<{width}}   # {effect}")
     if finding.has_safe_fix:
-        command = command_line("validate", "--fix", _path(finding.file))
+        command = command_line("validate", "--fix", _path(finding.file), profile=profile)
         yield f"To set {'the first' if finding.fix[1:] else 'it'}: {strip_control_codes(command)}"
 
 
@@ -128,7 +128,7 @@ def _fix_advice(report: ValidationReport) -> Iterator[str]:
         yield from (f"    {strip_control_codes(call)}" for call in report.fix)
     else:
         yield from _rules(report.fix)
-        yield f"To add them: {command_line('validate', '--fix', _path(report.file))}"
+        yield f"To add them: {command_line('validate', '--fix', _path(report.file), profile=report.profile)}"
         yield "Or, outside Oracle, let the healthy branches finish first, with: OTHERWISE -> END 1"
     yield ""
 
@@ -157,7 +157,7 @@ def _annotations(report: ValidationReport) -> Iterator[str]:
     for finding in report.findings:
         replay = [f"Replay it: {_simulate_command(finding.run, report)}"] if finding.run else []
         fix = ["To fix it, add:", *_rules(finding.fix)] if finding.fix else []
-        fix = list(_need_lines(finding)) if finding.is_about_needs else fix
+        fix = list(_need_lines(finding, report.profile)) if finding.is_about_needs else fix
         yield _annotation(finding, *replay, *fix)
     # The runner obeys any line that begins with two colons, as a chain's name may.
     yield f"chain {one_line(_summary(report), 1000)}"
@@ -189,7 +189,12 @@ def _with_commands(report: ValidationReport) -> ValidationReport:
 
 
 def _simulate_command(run: Replay, report: ValidationReport) -> str:
-    return command_line("simulate", *(report.scripts or [_path(report.file)]), *simulate_arguments(run))
+    return command_line(
+        "simulate",
+        *(report.scripts or [_path(report.file)]),
+        *simulate_arguments(run),
+        profile=report.profile,
+    )
 
 
 def _path(label: str) -> str:
