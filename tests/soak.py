@@ -1,9 +1,10 @@
-"""Kill real drivers at random moments, disturb random loads, and do mixed faults to two schedulers.
+"""Kill real drivers at random moments, disturb random loads, do mixed faults to two schedulers, and play estates.
 
 python -m tests.soak
 """
 
 import argparse
+import logging
 import shutil
 import tempfile
 from collections import Counter
@@ -12,6 +13,7 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
+from tests.engine.needs.estates.play import play_in_process, play_with_real_schedulers
 from tests.fake_clock import running_clock
 from tests.faults.crashes import Trial
 from tests.faults.daemons import Daemons
@@ -22,6 +24,7 @@ from tests.project import Project
 from tests.servers import running_mariadb, running_postgres
 
 KILLS_AN_INSTANCE = 8
+MOVES_AN_ESTATE = 120
 # Long enough for PostgreSQL to cut off a scheduler that is frozen in a transaction.
 LONGEST_FAULT_SECONDS = 12
 SERVERS = {"postgresql": running_postgres, "mariadb": running_mariadb}
@@ -32,17 +35,20 @@ def main():
     parser.add_argument("--kills", type=int, help="kill drivers until there have been this many kills")
     parser.add_argument("--loads", type=int, help="play this many loads; needs PostgreSQL and MariaDB")
     parser.add_argument("--mixed", type=int, help="do this many rounds of mixed faults on each kind of store")
+    parser.add_argument("--estates", type=int, help="play this many random estates; needs PostgreSQL")
     parser.add_argument("--seed", type=int, default=1, help="of the first instance; the others count up")
-    parser.epilog = "With none of --kills, --loads and --mixed, it does 200, 200 and 20."
+    parser.epilog = "With none of --kills, --loads, --mixed and --estates, it does 200, 200, 20 and 200."
     arguments = parser.parse_args()
-    if arguments.kills is None and arguments.loads is None and arguments.mixed is None:
-        arguments.kills, arguments.loads, arguments.mixed = 200, 200, 20
+    if {arguments.kills, arguments.loads, arguments.mixed, arguments.estates} == {None}:
+        arguments.kills, arguments.loads, arguments.mixed, arguments.estates = 200, 200, 20, 200
     if arguments.kills is not None:
         kill_drivers(arguments.seed, arguments.kills)
     if arguments.loads is not None:
         disturb_loads(range(arguments.seed, arguments.seed + arguments.loads))
     if arguments.mixed is not None:
         mix_faults(arguments.seed, arguments.mixed)
+    if arguments.estates is not None:
+        play_estates(range(arguments.seed, arguments.seed + arguments.estates))
 
 
 def kill_drivers(first_seed, wanted):
@@ -80,6 +86,22 @@ def mix_faults(seed, rounds):
             happened = MixedFaults(daemons, clock, server, seed, LONGEST_FAULT_SECONDS).play(rounds)
         counts = ", ".join(f"{n} {what}" for what, n in happened.most_common())
         print(f"{kind}: each step of each healthy run was executed once. {counts}", flush=True)
+
+
+def play_estates(seeds):
+    """Odd seeds are on PostgreSQL, and two in ten have real schedulers."""
+    events = Counter()
+    logging.getLogger("chainflow").addHandler(logging.NullHandler())
+    with running_postgres() as server:
+        for seed in seeds:
+            play_estate = play_with_real_schedulers if seed % 10 >= 8 else play_in_process
+            with project_for(seed) as project:
+                happened = play_estate(
+                    project, seed, MOVES_AN_ESTATE, server.new_database() if seed % 2 else None
+                )
+            events += happened
+            print(f"seed {seed}: the model agrees after {happened['start']} runs", flush=True)
+    print("The model agreed throughout:", ", ".join(f"{n} of {event}" for event, n in events.most_common()))
 
 
 @contextmanager

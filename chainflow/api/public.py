@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from chainflow.api.results import (
     Finding,
     GridDate,
     Instance,
+    InstanceResult,
     RunResult,
     Simulation,
     StepResult,
@@ -25,6 +27,7 @@ from chainflow.protocols.states import StepState
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
+    from chainflow.api.runs.report import RunReport
     from chainflow.engine.launch.open import RunRequest
     from chainflow.protocols.records import StepRecord
 
@@ -125,6 +128,7 @@ def run(
     db: _Path | None = None,
     params: Mapping[str, object] | None = None,
     again: bool = False,
+    downstream: bool = False,
     waive: _Steps = (),
     reason: str | None = None,
 ) -> RunResult:
@@ -138,7 +142,7 @@ def run(
     options = StartOptions(
         params=_checked_params(params), again=again, waive=_step_list(waive), reason=reason
     )
-    return _run_to_end(context, build_run_request(context, _target(chain), options))
+    return _run_to_end(context, build_run_request(context, _target(chain), options), downstream)
 
 
 def restart(
@@ -151,19 +155,28 @@ def restart(
     from_steps: _Steps = (),
     redo: _Steps = (),
     assume: Mapping[str, str] | None = None,
+    again: bool = False,
+    downstream: bool = False,
     waive: _Steps = (),
     reason: str | None = None,
 ) -> RunResult:
-    """Go on from where the run with this id failed, on today's definition, and wait for the end."""
+    """Go on from where the run with this id failed, on today's definition, and wait for the end.
+
+    With `again` it redoes a run that has succeeded: from nothing, or from `from_steps` on.
+    """
     from chainflow.api.runs.start import StartOptions, build_restart_request
     from chainflow.protocols.records import RestartOverrides
 
     context = _context(None, workspace, profile, db)
     overrides = RestartOverrides(_step_list(from_steps), _step_list(redo), dict(assume or {}))
     options = StartOptions(
-        params=_checked_params(params), overrides=overrides, waive=_step_list(waive), reason=reason
+        params=_checked_params(params),
+        overrides=overrides,
+        again=again,
+        waive=_step_list(waive),
+        reason=reason,
     )
-    return _run_to_end(context, build_restart_request(context, run_id, options))
+    return _run_to_end(context, build_restart_request(context, run_id, options), downstream)
 
 
 def grid(
@@ -209,10 +222,24 @@ def instances(
     return tuple(Instance(**row | {flag: row[flag] == "TRUE" for flag in ("stale", "late")}) for row in rows)
 
 
-def _run_to_end(context: Context, request: "RunRequest") -> RunResult:
+def _run_to_end(context: Context, request: "RunRequest", downstream: bool) -> RunResult:
     from chainflow.api.runs.start import ExecutionOptions, start_run
 
-    report = start_run(context, request, ExecutionOptions(warn=logger.warning, on_signal=signal.raise_signal))
+    execution = ExecutionOptions(warn=logger.warning, on_signal=signal.raise_signal)
+    if not downstream:
+        return _run_result(start_run(context, request, execution))
+    from chainflow.api.corrections.downstream import run_downstream
+
+    report, correction = run_downstream(context, request, execution)
+    below = tuple(
+        copy_as(InstanceResult, each) for each in correction.instances if each is not correction.root
+    )
+    if report is None:  # It needed no new run, and its old one has been purged.
+        return RunResult(id=0, state="SUCCEEDED", error_code=0, exit_status=None, steps={}, downstream=below)
+    return replace(_run_result(report), downstream=below)
+
+
+def _run_result(report: "RunReport") -> RunResult:
     return RunResult(
         id=report.run.id,
         state=report.run.state.value,

@@ -1,5 +1,6 @@
 """Define what the Python interface returns. These classes are public, so they hold plain values and no records."""
 
+import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -63,18 +64,34 @@ class StepResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class InstanceResult:
+    """Says what `downstream` did with an instance. `outcome` is its run's state, "left stale" or "refused"."""
+
+    chain: str
+    date: datetime.date
+    params: Mapping[str, str]
+    outcome: str
+    run_id: int | None
+    stale: bool
+    reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """Says how a run ended, or that it stalled."""
+    """Says how a run ended, or that it stalled. `ok` is whether the command would exit with 0."""
 
     id: int
     state: str
     error_code: int | None
     exit_status: str | None
     steps: Mapping[str, StepResult]
+    downstream: tuple[InstanceResult, ...] = ()
 
     @property
     def ok(self) -> bool:
-        return self.state == "SUCCEEDED"
+        return self.state == "SUCCEEDED" and all(
+            each.outcome in ("SUCCEEDED", "left stale") for each in self.downstream
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

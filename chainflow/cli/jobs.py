@@ -8,6 +8,8 @@ import click
 from chainflow.cli.options import (
     api_context,
     combine,
+    detach_option,
+    downstream_option,
     format_option,
     params_option,
     parse_pairs,
@@ -18,6 +20,9 @@ from chainflow.protocols.errors import counted
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
+
+    from chainflow.api.corrections.backfill import BackfillScope
+    from chainflow.api.runs.start import StartOptions
 
 MOST_FIRINGS = 100_000
 
@@ -44,17 +49,26 @@ MOST_FIRINGS = 100_000
     help="How many runs may be live at once. [1]",
 )
 @click.option("--again", is_flag=True, help="Also redo, from nothing, the instances that are complete.")
+@click.option("--stale", is_flag=True, help="Redo only the instances that are stale.")
+@click.option("--upstream", is_flag=True, help="First run whatever they need that has not succeeded.")
+@downstream_option
+@detach_option
 @params_option
 @reason_option
 @format_option()
 @workspace_options
 def backfill(
+    *,
     job: str,
     first: str,
     last: str,
     plan: bool,
     parallel: int,
     again: bool,
+    stale: bool,
+    upstream: bool,
+    downstream: bool,
+    detach: bool,
     params: dict[str, str],
     reason: str | None,
     output: str,
@@ -62,6 +76,7 @@ def backfill(
     """Run a job for each of its past times in a span, oldest first.
 
     Instances that are complete are skipped and those that failed are restarted, so it is safe to repeat.
+    For a job with `trigger: needs`, the span is one of business dates.
     """
     from chainflow.api.jobs import backfill as api
     from chainflow.api.runs.start import StartOptions
@@ -70,6 +85,24 @@ def backfill(
 
     context = api_context()
     options = StartOptions(params=params, again=again, reason=reason)
+    if stale or upstream or downstream:
+        from chainflow.api.corrections.backfill import BackfillScope
+
+        scope = BackfillScope(
+            job=job,
+            first=first,
+            last=last,
+            stale=stale,
+            upstream=upstream,
+            downstream=downstream,
+            parallel=parallel,
+        )
+        _queued_backfill(scope, options, plan, detach, output)
+        return
+    if detach:
+        raise click.UsageError(
+            "--detach goes with --stale, --upstream or --downstream. Add one, or leave it out."
+        )
     backfill = api.plan_backfill(context, job, first, last, options)
     for warning in backfill.warnings:
         text.warn(warning)
@@ -79,6 +112,26 @@ def backfill(
     with progress(backfill) as on_end:
         api.run_backfill(context, backfill, parallel, on_end, text.warn)
     click.get_current_context().exit(print_outcome(backfill, output))
+
+
+def _queued_backfill(
+    scope: "BackfillScope", options: "StartOptions", plan: bool, detach: bool, output: str
+) -> None:
+    from chainflow.api.corrections.backfill import plan_queued_backfill, run_queued_backfill
+    from chainflow.api.runs.start import ExecutionOptions
+    from chainflow.cli.render import correction, text
+
+    if plan:
+        planned = plan_queued_backfill(api_context(), scope, options)
+        for warning in planned.correction.warnings:
+            text.warn(warning)
+        text.print_output(output, planned, *correction.plan_lines(planned.correction))
+        return
+    execution = ExecutionOptions(warn=text.warn, detach=detach)
+    result = run_queued_backfill(api_context(), scope, options, execution, correction.progress)
+    click.get_current_context().exit(
+        correction.print_outcome(result, result.correction, output, is_detached=detach)
+    )
 
 
 _NAME = "[chain|job|program] NAME"

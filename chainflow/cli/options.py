@@ -131,6 +131,12 @@ selection_options = combine(
         "--tag", "tags", metavar="TAG", multiple=True, help="Only chains with this tag. Repeatable."
     ),
 )
+downstream_option = click.option(
+    "--downstream", is_flag=True, help="Also redo every instance that used this one, and so on down."
+)
+detach_option = click.option(
+    "--detach", is_flag=True, help="Hand it to the scheduler, so that it outlives this terminal."
+)
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for the audit trail.")
 
 

@@ -9,6 +9,8 @@ import click
 from chainflow.cli.options import (
     api_context,
     combine,
+    detach_option,
+    downstream_option,
     format_option,
     params_option,
     parse_pairs,
@@ -19,13 +21,12 @@ from chainflow.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from chainflow.api.runs.start import ExecutionOptions, RequestBuilder
+    from chainflow.api.context import Context
+    from chainflow.api.runs.start import ExecutionOptions, RequestBuilder, RunRequest
 
 
 _driving_options = combine(
-    click.option(
-        "--detach", is_flag=True, help="Hand it to the scheduler, so that it outlives this terminal."
-    ),
+    detach_option,
     click.option(
         "--max-parallel", type=click.IntRange(1), metavar="N", help="How many steps may work at once. [8]"
     ),
@@ -52,6 +53,7 @@ _restart_options = combine(
     click.option(
         "--again", is_flag=True, help="Redo it even if it has succeeded: from nothing, or as --from says."
     ),
+    downstream_option,
     waive_option,
 )
 
@@ -122,6 +124,7 @@ def _start(
     redo: tuple[str, ...],
     assume: dict[str, str],
     again: bool,
+    downstream: bool,
     waive: tuple[str, ...],
     start_at: tuple[str, ...],
     detach: bool,
@@ -144,6 +147,9 @@ def _start(
         reason=reason,
     )
     request = build_request(context, target, options)
+    if downstream:
+        _start_with_downstream(context, request, plan, detach, max_parallel, output)
+        return
     if plan:
         print_plan(plan_run(context, request), output)
         return
@@ -153,6 +159,29 @@ def _start(
         print_acknowledgement(report, output)
     else:
         click.get_current_context().exit(print_result(context, report, output))
+
+
+def _start_with_downstream(
+    context: "Context", request: "RunRequest", plan: bool, detach: bool, max_parallel: int | None, output: str
+) -> None:
+    from chainflow.api.corrections.downstream import plan_downstream, run_downstream
+    from chainflow.api.runs.start import ExecutionOptions
+    from chainflow.cli.render import correction, text
+    from chainflow.cli.render.run import plan_lines
+
+    if plan:
+        planned = plan_downstream(context, request)
+        for warning in (*planned.plan.warnings, *planned.correction.warnings):
+            text.warn(warning)
+        text.print_output(
+            output, planned, *plan_lines(planned.plan), *correction.downstream_lines(planned.correction)
+        )
+        return
+    execution = ExecutionOptions(warn=text.warn, max_parallel=max_parallel, detach=detach)
+    result = run_downstream(context, request, execution, correction.progress)
+    click.get_current_context().exit(
+        correction.print_outcome(result, result.correction, output, is_detached=detach)
+    )
 
 
 @contextmanager

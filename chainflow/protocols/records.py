@@ -22,8 +22,9 @@ Turn = Literal["chain", "job"]
 class Staleness(NamedTuple):
     """Why an instance is stale."""
 
-    # The run whose redo began it all.
+    # The run whose redo began it all, and its instance.
     correction: int
+    origin: int
     # The nearest instance further up that has been redone, and the run that did that.
     redone: str
     redone_by: int
@@ -77,6 +78,10 @@ class RunOptions(NamedTuple):
     # The needs that it goes without. `engine/needs/waivers.py` has the format.
     waivers: Sequence[str] = ()
     turn: Turn | None = None
+    # In a correction: how many runs of its job may be live at once.
+    parallel: int | None = None
+    # Its needs have no timeout, since in a correction it is queued long before they can be met.
+    untimed: bool = False
     # As they were when it was opened. Its definition has the vars filled in, so these are only for the record.
     profile: str | None = None
     vars: Mapping[str, str] = {}

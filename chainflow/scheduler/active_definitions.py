@@ -87,6 +87,7 @@ class ActiveDefinitions:
 
     chains: Mapping[str, Chain] = field(default_factory=dict)
     jobs: Mapping[str, LoadedJob] = field(default_factory=dict)
+    resolver: "NeedResolver | None" = field(default=None, compare=False)
 
     def followers(self, job: str) -> list[LoadedJob]:
         """Return the jobs that this job's success triggers."""

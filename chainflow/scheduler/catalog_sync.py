@@ -71,7 +71,7 @@ def sync_catalog(
             tx, {job.name: [n.chain for n in job.chain.spec.needs] for job in triggered}, now
         )
         edits.refresh(tx, resolver, runs.unstarted(tx, also_waiting=True), now)
-    return ActiveDefinitions(snapshot.active, loaded)
+    return ActiveDefinitions(snapshot.active, loaded, resolver)
 
 
 def _sync_definitions(tx: Connection, snapshot: WorkspaceSnapshot) -> None:

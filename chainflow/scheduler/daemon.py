@@ -31,6 +31,7 @@ from chainflow.scheduler.catalog_sync import sync_catalog
 from chainflow.scheduler.overruns import OverrunMonitor
 from chainflow.scheduler.owned_runs import OwnedRuns
 from chainflow.scheduler.restart_delays import move_restarts
+from chainflow.scheduler.stale_reruns import StaleReruns
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.scheduler.timers import JobTimers
 from chainflow.scheduler.triggers import FileTriggers
@@ -74,6 +75,7 @@ class Scheduler:
         self._clock = ClockStepDetector()
         self._clock_step = timedelta()
         self._overruns = OverrunMonitor(self._active)
+        self._stale_reruns: StaleReruns | None = None
         self._polling = Periodic(POLL_INTERVAL)
         self._paused_until = now
         self._errors = ErrorLog(logger)
@@ -184,6 +186,7 @@ class Scheduler:
         self._triggers.lift_holds()
         self._due_jobs.lift_holds()
         self._overruns = OverrunMonitor(active)
+        self._stale_reruns = StaleReruns(snapshot, active.resolver) if active.resolver else None
         self._runs.apply_settings(snapshot.workspace.settings.spec)
         self._runs.outbox.wake()
         self._file_triggers.watch_jobs(active)
@@ -202,7 +205,13 @@ class Scheduler:
         self._runs.due_jobs.clear()
         if self._polling.is_due(now):
             self._polling.mark_done(now)
-            pollers = self._poll_jobs, self._poll_events, self._runs.queue_orphans, self._poll_overruns
+            pollers = (
+                self._poll_jobs,
+                self._poll_events,
+                self._runs.queue_orphans,
+                self._poll_overruns,
+                self._poll_stale,
+            )
             poll_each(self._store, pollers, now, partial(self._errors.write, "cannot read what is due"))
 
     def _poll_jobs(self, tx: Connection, now: datetime) -> None:
@@ -215,6 +224,10 @@ class Scheduler:
 
     def _poll_overruns(self, tx: Connection, now: datetime) -> None:
         self._triggers.add(self._overruns.poll(tx, now), now, _MOST_FOUND)
+
+    def _poll_stale(self, tx: Connection, now: datetime) -> None:
+        if self._stale_reruns:
+            self._triggers.add(self._stale_reruns.poll(tx, now), now)
 
     def _queue_jobs(self, names: Iterable[str], now: datetime) -> None:
         known = (name for name in names if name in self._active.jobs)

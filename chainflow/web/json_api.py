@@ -12,6 +12,7 @@ from flask.typing import ResponseReturnValue
 from chainflow.api.admin.health import get_health
 from chainflow.api.admin.views import HISTORY_ROWS, list_instances
 from chainflow.api.catalog import list_chains
+from chainflow.api.corrections.downstream import plan_downstream
 from chainflow.api.grid.read import get_grid
 from chainflow.api.jobs.detail import list_job_details
 from chainflow.api.runs import background
@@ -125,9 +126,12 @@ def _start(build_request: RequestBuilder, target: str) -> ResponseReturnValue:
     context, asked = api_context(), requests.StartRequest.read(_body())
     run_request = build_request(context, target, asked.as_options())
     if asked.plan:
-        return _json(plan_run(context, run_request))
-    result = background.start(context, run_request)
-    return _json(result), 201, {"Location": url_for(".run", run=str(result.report.run.id))}
+        return _json((plan_downstream if asked.downstream else plan_run)(context, run_request))
+    result = (background.start_with_downstream if asked.downstream else background.start)(
+        context, run_request
+    )
+    location = {"Location": url_for(".run", run=str(result.report.run.id))} if result.report else {}
+    return _json(result), 201, location
 
 
 def _json(result: object) -> Response:

@@ -171,7 +171,10 @@ components:
           schema:
             allOf: [{$ref: "#/components/schemas/Report"}]
             required: [message, warnings]
-            properties: {message: &text {type: string}, warnings: &texts {type: array, items: *text}}
+            properties:
+              message: &text {type: string}
+              warnings: &texts {type: array, items: *text}
+              correction: &correction {$ref: "#/components/schemas/Correction"}
   schemas:
     Run:
       type: object
@@ -221,6 +224,15 @@ components:
             type: object
             properties: {step: *text, plan: {enum: [kept, redone, forgotten, assumed, pending]}, reason: *text}
         refusals: *texts
+        correction: *correction
+    Correction:
+      description: With `downstream`, every instance concerned, each after those that it needs.
+      type: array
+      items:
+        type: object
+        required: [chain, date, params, plan, outcome, run, stale, reason, warnings]
+        properties:
+          plan: {enum: [run, restart, redo, finish, skip, leave stale, refused]}
     Status:
       type: object
       required: [attention, schedulers, running, recent, jobs]

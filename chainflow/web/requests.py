@@ -54,6 +54,9 @@ class StartRequest(ActionRequest, title="Start"):
     assume: dict[str, str] = Field(
         {}, description="A result for a step, unexecuted: SUCCEEDED or FAILED:CODE."
     )
+    downstream: bool = Field(
+        False, description="Also redo every instance that used this one, and so on down."
+    )
     waive: list[str] = Field([], description=_WAIVE)
     plan: bool = Field(False, description="Say what would be kept and redone, and do nothing.")
 

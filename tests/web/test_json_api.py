@@ -148,3 +148,19 @@ def test_the_grid_and_the_instances_are_as_the_commands_give_them(project, call)
     assert [row["run_id"] for row in call("/instances?limit=1")] == [2]
     for query in ("grid?chain=nothing", "grid?from=soon", "instances?limit=0", "instances?chain=nothing"):
         call(f"/{query}", status=400)
+
+
+def test_a_correction_is_planned_and_then_carried_out_without_a_scheduler(site, project, call):
+    write_chain(project, "ingest")
+    write_chain(project, "report", "needs: [ingest]")
+    for arguments in (["ingest"], ["report"], ["ingest", "--again"]):
+        project.cli("run", *arguments, "-p", "day=2020-03-01")
+    assert "chainflow restart 3 --downstream" in site.page("/runs/2")
+    asked = {"again": True, "from_steps": ["s"], "downstream": True}
+    plan = call("/runs/1/restart", asked | {"plan": True})["correction"]
+    assert [(each["chain"], each["plan"], each["run"]) for each in plan] == [
+        ("ingest", "redo", None),
+        ("report", "redo", None),
+    ]
+    assert [each["run"] for each in call("/runs/1/restart", asked, 201)["correction"]] == [4, 5]
+    assert not site.reaches(5, "SUCCEEDED")["stale"]

@@ -16,6 +16,7 @@ from chainflow.api.runs.report import RunSummary, summarise_run
 from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.api.text import local_time
+from chainflow.engine.needs.remedy import mending_command
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER, is_alive
 from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import InvalidDefinition, counted, listing
@@ -124,6 +125,8 @@ class StaleSummary(NamedTuple):
     first_date: date
     last_date: date
     why: str
+    # The words of the command that mends it, after "chainflow".
+    mend: Hidden[tuple[str, ...]]
 
 
 class WorkspaceStatus(NamedTuple):
@@ -181,7 +184,9 @@ def get_status(
                 live_counts=live.counts,
                 deadlines=live.deadlines,
                 stale=[
-                    copy_as(StaleSummary, each, why=str(each.staleness))
+                    copy_as(
+                        StaleSummary, each, why=str(each.staleness), mend=mending_command(tx, each.staleness)
+                    )
                     for each in dated_instances.stale_chains(tx)
                 ],
                 pools=_pools_in_use(

@@ -5,19 +5,17 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime
 from functools import partial
-from itertools import islice, takewhile
 from typing import Annotated
-from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
+from chainflow.api.jobs.past_firings import read_past_firings
 from chainflow.api.runs.needs import explainer
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, StartOptions, foreground_driver
 from chainflow.api.serialize import Hidden, Key
-from chainflow.calendars.model import YEARS
 from chainflow.definitions.params import bind, written
 from chainflow.engine.launch import serial
 from chainflow.engine.launch.identity import identify
@@ -30,17 +28,15 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.tick import Tick, WithFallback
 from chainflow.needs.instances import instance_ref
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, InvalidDefinition, Refused, suggest
-from chainflow.protocols.formats import read_date, read_datetime
+from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import RunRecord
 from chainflow.scheduler.active_definitions import LoadedJob
-from chainflow.scheduler.catalog_sync import load_job, sync_chain
+from chainflow.scheduler.catalog_sync import sync_chain
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.queries import instances, jobs, runs
 from chainflow.workspace.folder import Folder
 
-MOST_FIRINGS = 10_000
 RUN, RESTART, SKIP, REFUSED, NOT_RUN = "run", "restart", "skip", "refused", "not run"
 
 
@@ -58,6 +54,7 @@ class BackfillFiring:
     reason: str | None = None
     # Of rows that its run would insert a second time.
     warnings: Hidden[tuple[str, ...]] = ()
+    has_unmet_needs: Hidden[bool] = False
 
 
 @dataclass(frozen=True)
@@ -76,38 +73,13 @@ class Backfill:
 
 def plan_backfill(context: Context, wanted: str, first: str, last: str, options: StartOptions) -> Backfill:
     """Decide what to do for each past firing from `first` to `last`, as a person typed them. Change nothing."""
-    workspace = context.workspace
-    file, name = workspace.find_job(wanted) or workspace.find(wanted)
-    chain, now = workspace.chain(file), utc_now()
-    if name is None and len(chain.spec.jobs) != 1:
-        raise BadInput(
-            f"'{wanted}' is a chain, and a backfill wants a job. {suggest('', chain.spec.jobs, 'jobs in it')}"
-        )
-    name = name or next(iter(chain.spec.jobs))
-    if problems := workspace.need_problems(chain):
-        raise InvalidDefinition(problems)
+    job, requests, warnings = read_past_firings(context, wanted, first, last, options)
+    seen: dict[str, BackfillFiring] = {}
     with context.read() as tx:
-        record = jobs.get(tx, name)
-        job = load_job(
-            workspace,
-            chain,
-            name,
-            record.anchor if record else now,
-            requirements.stored_resolver(tx, workspace, now),
-        )
-        begin, end = (
-            _parse_bound("--from", first, time.min, job.zone),
-            _parse_bound("--to", last, time.max, job.zone),
-        )
-        seen: dict[str, BackfillFiring] = {}
-        requests = (
-            _request(job, planned, options, context.user) for planned in _past_times(job, begin, end, now)
-        )
+        now = utc_now()
         firings = [_plan_firing(tx, job, request, options.again, seen, now) for request in requests]
-    if chain.spec.needs:
+    if job.chain.spec.needs:
         _refuse_those_with_unmet_needs(context, job, firings, now)
-    ahead = job.timetable.next_after(now) if job.timetable else None
-    warnings = ["times that have not come yet are left out."] if ahead and ahead <= end else []
     warnings += [
         f"{job.format_time(firing.planned)}: {text}" for firing in firings for text in firing.warnings
     ]
@@ -250,46 +222,9 @@ def _refuse_those_with_unmet_needs(
                 n for n in requirements.look_up(tx, needs) if n.is_missing and n.needed not in coming
             ]:
                 firing.plan, firing.reason = REFUSED, f"its needs are not met: {explain(missing)}"
+                firing.has_unmet_needs = True
             else:
                 coming.add(instance)
-
-
-def _parse_bound(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:
-    """Read one end of the span. A day without a time gets the time `of_day`."""
-    try:
-        moment = read_datetime(text)
-    except ValueError as error:
-        raise BadInput(f"{option}: {error}") from None
-    with suppress(ValueError):
-        moment = datetime.combine(read_date(text), of_day)
-    if moment.year not in YEARS:
-        raise BadInput(f"{option}: the year must be from {YEARS.start} to {YEARS.stop - 1}.")
-    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
-
-
-def _past_times(job: LoadedJob, begin: datetime, end: datetime, now: datetime) -> list[datetime]:
-    if job.timetable is None:
-        raise BadInput(f"job {job.name} has a trigger and no schedule, so it has no past times to run.")
-    if end < begin:
-        raise BadInput("--to is before --from. Swap them.")
-    later = job.timetable.after(begin - timedelta(microseconds=1))
-    times = list(islice(takewhile(lambda moment: moment <= min(end, now), later), MOST_FIRINGS + 1))
-    if len(times) > MOST_FIRINGS:
-        raise BadInput(
-            f"that is more than {MOST_FIRINGS:,} firings, the limit of one backfill. Shorten the span."
-        )
-    if not times:
-        start = f" Nothing fires before its 'start', {job.spec.start}." if job.spec.start else ""
-        raise BadInput(
-            f"job {job.name} has no past firing from {job.format_time(begin)} to {job.format_time(end)}.{start}"
-        )
-    return times
-
-
-def _request(job: LoadedJob, planned: datetime, options: StartOptions, user: str) -> RunRequest:
-    request = job.run_request(planned)
-    reason = f"backfill: {options.reason}" if options.reason else "backfill"
-    return replace(request, given={**request.given, **options.params}, user=user, reason=reason)
 
 
 def _plan_firing(

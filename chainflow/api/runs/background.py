@@ -12,6 +12,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from chainflow.api.context import Context
+from chainflow.api.corrections.downstream import run_downstream
+from chainflow.api.corrections.driving import finish_runs
+from chainflow.api.corrections.report import InstanceReport
 from chainflow.api.runs import control
 from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.start import ExecutionOptions, adopt_run, resume_run, start_run
@@ -20,7 +23,7 @@ from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.runtime.ownership import SCHEDULER, has_scheduler
 from chainflow.executors.processes import python_running
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, ChainflowError
+from chainflow.protocols.errors import BadInput, ChainflowError, counted
 from chainflow.protocols.states import RunState
 from chainflow.workspace.folder import PROFILE_VARIABLE, Folder
 
@@ -29,13 +32,22 @@ START_SECONDS = 30
 STOP_SECONDS = 3
 _POLL_SECONDS = 0.05
 _LOG = "background.log"
-_RUN_VARIABLE = "CHAINFLOW_TAKE_UP"
+_RUN_VARIABLE, _CORRECTION_VARIABLE = "CHAINFLOW_TAKE_UP", "CHAINFLOW_TAKE_UP_ALL"
 
 
 class ActionResult(NamedTuple):
     """Holds a run after an action, with a message that says what was done."""
 
     report: Inline[RunReport]
+    message: str
+    warnings: list[str]
+
+
+class CorrectionResult(NamedTuple):
+    """Holds the same for a start with `downstream`. There is no run if the instance needed none, and is purged."""
+
+    report: Inline[RunReport | None]
+    correction: list[InstanceReport]
     message: str
     warnings: list[str]
 
@@ -52,6 +64,21 @@ def start(context: Context, request: RunRequest) -> ActionResult:
         else " is started"
     )
     return ActionResult(report, f"Run {run.id}{origin}. {driver}".strip(), warnings)
+
+
+def start_with_downstream(context: Context, request: RunRequest) -> CorrectionResult:
+    warnings: list[str] = []
+    report, correction = run_downstream(context, request, _detached(warnings))
+    run_ids = [each.run_id or 0 for each in correction.with_runs]
+    with context.read() as tx:
+        is_scheduled = has_scheduler(tx, utc_now())
+    message = f"Queued {counted(len(run_ids), 'run')}."
+    if run_ids and is_scheduled:
+        message += " They are handed to the scheduler."
+    elif run_ids:
+        process = _spawn(context.folder, _CORRECTION_VARIABLE, run_ids)
+        message += f" No scheduler is running, so they got a process of their own ({process.pid})."
+    return CorrectionResult(report, correction.instances, message, warnings)
 
 
 def resume(context: Context, run_id: int, steps: Sequence[str], reason: str | None) -> ActionResult:
@@ -125,7 +152,7 @@ def _hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
             return report, "It is handed to the scheduler."
         if not _needs_a_driver(report):
             return report, ""
-        process, give_up = _spawn(folder, run_id), time.monotonic() + START_SECONDS
+        process, give_up = _spawn(folder, _RUN_VARIABLE, [run_id]), time.monotonic() + START_SECONDS
         while _needs_a_driver(report) and time.monotonic() < give_up:
             time.sleep(_POLL_SECONDS)
             is_gone = process.poll() is not None
@@ -140,14 +167,18 @@ def _hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
 
 
 def main() -> None:
-    """Drive the run that the environment names. This is what a spawned process does."""
-    run_id = int(os.environ.pop(_RUN_VARIABLE))
+    """Drive the run, or the runs of a correction, that the environment names. This is what a spawned process does."""
+    correction = [int(word) for word in os.environ.pop(_CORRECTION_VARIABLE, "").split()]
+    run_id = correction[0] if correction else int(os.environ.pop(_RUN_VARIABLE))
 
     def warn(message: str) -> None:
         print(f"run {run_id}: {message}", file=sys.stderr)
 
     try:
-        adopt_run(Context(Folder.at()), run_id, ExecutionOptions(warn=warn))
+        if correction:
+            finish_runs(Context(Folder.at()), correction, warn)
+        else:
+            adopt_run(Context(Folder.at()), run_id, ExecutionOptions(warn=warn))
     except ChainflowError as error:
         warn(str(error))
 
@@ -158,7 +189,7 @@ def _needs_a_driver(report: RunReport) -> bool:
     )
 
 
-def _spawn(folder: Folder, run_id: int) -> subprocess.Popen[bytes]:
+def _spawn(folder: Folder, variable: str, run_ids: Sequence[int]) -> subprocess.Popen[bytes]:
     location = {
         "CHAINFLOW_WORKSPACE": str(folder.root),
         "CHAINFLOW_DB": folder.store_url or "",
@@ -172,7 +203,7 @@ def _spawn(folder: Folder, run_id: int) -> subprocess.Popen[bytes]:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            env=os.environ | location | {_RUN_VARIABLE: str(run_id)},
+            env=os.environ | location | {variable: " ".join(map(str, run_ids))},
             start_new_session=True,
         )
     threading.Thread(target=process.wait, daemon=True).start()

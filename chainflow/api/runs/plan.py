@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from chainflow.api.context import Context
 from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
 from chainflow.api.runs.warnings import plan_warnings
@@ -11,7 +13,7 @@ from chainflow.api.serialize import Hidden
 from chainflow.api.text import one_line
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.identity import describe
-from chainflow.engine.launch.open import RunRequest, plan_needs, prepare
+from chainflow.engine.launch.open import RunRequest, instance_for, plan_needs, prepare
 from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import listing
@@ -76,6 +78,25 @@ def plan_run(context: Context, request: RunRequest) -> RunPlan:
         params=prepared.params,
         digest=chain.digest,
         has_prior_results=bool(prepared.plan.steps),
+    )
+
+
+def plan_without_run(tx: Connection, request: RunRequest, why: str) -> RunPlan:
+    """Return the plan for an instance that is to get no new run."""
+    chain, (identity, instance) = request.chain, instance_for(tx, request)
+    return RunPlan(
+        chain=chain.name,
+        instance=instance.id if instance else None,
+        restart_of=None,
+        steps=[],
+        refusals=[],
+        needs=[],
+        waits_for=[],
+        warnings=[],
+        headline=f"This would open no run of {one_line(describe(chain.name, identity.values))}: {why}.",
+        params={},
+        digest=chain.digest,
+        has_prior_results=False,
     )
 
 

@@ -13,6 +13,7 @@ from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
 from chainflow.api.serialize import Hidden, Inline, Key, OmitIfEmpty, copy_as
 from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_unmet
+from chainflow.engine.needs.remedy import mending_command
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.engine.state import blame
 from chainflow.protocols.environment import utc_now
@@ -118,6 +119,8 @@ class RunReport:
     # Something that this run used has since been redone, and the instance has not.
     stale: bool
     stale_reason: str | None
+    # The words of the command that mends that, after "chainflow".
+    mend: Hidden[tuple[str, ...]]
     late: bool
     profile: str | None
     vars: dict[str, str]
@@ -241,6 +244,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         late=lateness.is_late(tx, run.id, now),
         profile=run.options.profile,
         vars=dict(run.options.vars),
+        mend=mending_command(tx, instance.stale) if instance.stale and is_stale else (),
         needs=describe_needs(run_needs.of_run(tx, run.id)),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),

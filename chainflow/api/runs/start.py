@@ -16,11 +16,12 @@ from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import bring_up_to_date, refuse_if_waiting
 from chainflow.api.runs.progress import ProgressListener, as_run_listener
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
-from chainflow.api.runs.warnings import start_warnings
+from chainflow.api.runs.warnings import stall_warning, start_warnings
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.launch import hints, serial
-from chainflow.engine.launch.open import RunRequest, open_run, prepare
+from chainflow.engine.launch.open import PreparedRun, open_run, prepare
+from chainflow.engine.launch.open import RunRequest as RunRequest
 from chainflow.engine.launch.verdict_cache import cached_verdict
 from chainflow.engine.runtime import repository
 from chainflow.engine.runtime.command_delivery import read_live_run, send_command
@@ -33,7 +34,7 @@ from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Refused
 from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
-from chainflow.protocols.states import RunState, Verdict
+from chainflow.protocols.states import RunState
 from chainflow.scheduler.catalog_sync import sync_chain
 from chainflow.store.database import Store
 from chainflow.store.queries import definitions, runs
@@ -123,22 +124,14 @@ def start_run(context: Context, request: RunRequest, execution: ExecutionOptions
     chain, request = request.chain, replace(request, options=RunOptions(max_parallel=execution.max_parallel))
     with context.open_store(anywhere=True) as store:
         cached = cached_verdict(store, chain)
-        if cached.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
-            execution.warn(f"{chain.name} may stall: {cached.problem} See: chainflow validate {chain.file}")
+        if may_stall := stall_warning(chain, cached):
+            execution.warn(may_stall)
 
         def open_in(tx: Connection, now: datetime) -> tuple[RunRecord, Iterator[str]]:
             sync_chain(tx, context.workspace, chain, cached, now)
             prepared = prepare(tx, request, now)
             record = open_run(tx, prepared, now)
-            if not execution.detach:
-                refuse_if_waiting(tx, context.folder, record, now, is_new=True)
-            block = serial.find_block(tx, record, now) if chain.spec.serial else None
-            if block and not block.clears_by_itself and not execution.detach:
-                raise Refused(
-                    f"{block.reason}\nTo have this one wait its turn under the scheduler, add --detach"
-                )
-            waits_for = block.reason if block else None
-            return record, start_warnings(tx, prepared, context.folder.root, record, waits_for)
+            return record, check_opened(tx, context, prepared, record, now, detach=execution.detach)
 
         def warn(warnings: Iterator[str]) -> None:
             for warning in warnings:
@@ -156,6 +149,18 @@ def start_run(context: Context, request: RunRequest, execution: ExecutionOptions
             record, warnings = open_in(tx, utc_now())
         warn(warnings)
         return _report_detached(store, context, record, execution)
+
+
+def check_opened(
+    tx: Connection, context: Context, prepared: PreparedRun, run: RunRecord, now: datetime, *, detach: bool
+) -> Iterator[str]:
+    """Refuse a new run that would wait in the foreground. Return its warnings, to be iterated after the commit."""
+    if not detach:
+        refuse_if_waiting(tx, context.folder, run, now, is_new=True)
+    block = serial.find_block(tx, run, now) if prepared.request.chain.spec.serial else None
+    if block and not block.clears_by_itself and not detach:
+        raise Refused(f"{block.reason}\nTo have this one wait its turn under the scheduler, add --detach")
+    return start_warnings(tx, prepared, context.folder.root, run, block.reason if block else None)
 
 
 def resume_run(

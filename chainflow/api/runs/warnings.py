@@ -9,21 +9,29 @@ from sqlalchemy import Connection
 
 from chainflow import templates
 from chainflow.connections.secrets import revealer_for
+from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import describe, timestamps_of_now
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.repeated_rows import again_caveat
 from chainflow.engine.launch.replaced_files import replaced_files
+from chainflow.engine.launch.verdict_cache import CachedVerdict
 from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import Disposition
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import MissingSecret
-from chainflow.protocols.states import RunState, StepState
+from chainflow.protocols.states import RunState, StepState, Verdict
 from chainflow.protocols.text import shell_word
 from chainflow.store.queries import instances, run_needs, runs
 from chainflow.workspace.globs import matching_paths
+
+
+def stall_warning(chain: Chain, cached: CachedVerdict) -> str | None:
+    if cached.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
+        return f"{chain.name} may stall: {cached.problem} See: chainflow validate {chain.file}"
+    return None
 
 
 def plan_warnings(prepared: PreparedRun, root: Path) -> list[str]:

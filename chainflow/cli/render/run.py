@@ -66,10 +66,13 @@ def print_acknowledgement(report: RunReport, output: str) -> None:
 def print_plan(plan: "RunPlan", output: str) -> None:
     for warning in plan.warnings:
         warn(warning)
-    print_output(
-        output,
-        plan,
-        *(plan.headline, "", *table(("STEP", "PLAN", "WHY"), plan.steps)),
+    print_output(output, plan, *plan_lines(plan))
+
+
+def plan_lines(plan: "RunPlan") -> tuple[str, ...]:
+    return (
+        plan.headline,
+        *(["", *table(("STEP", "PLAN", "WHY"), plan.steps)] if plan.steps else []),
         *(
             [heading("It would wait for its needs or, without --detach, be refused:")]
             if plan.waits_for
@@ -235,9 +238,9 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
         yield "See the instance's latest run", "show", report.latest_id
     elif run.waits_for:
         yield from _waiting_suggestions(report)
-    elif report.stale:
-        yield "See what else is stale", "status"
-        yield "Redo it, after those above it", "restart", number, "--again"
+    elif report.mend:
+        yield "See what would mend it, and all that is stale with it", *report.mend, "--plan"
+        yield "Mend them", *report.mend
     elif report.dead:
         yield "Carry on the same run", "resume", number
         yield "Restart from where it died", "restart", number

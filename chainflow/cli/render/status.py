@@ -187,6 +187,11 @@ def _print_stale(status: WorkspaceStatus) -> None:
             for each in status.stale
         ],
     )
+    chains_by_command: dict[tuple[str, ...], list[str]] = {}
+    for each in status.stale:
+        chains_by_command.setdefault(each.mend, []).append(each.chain)
+    for words, chains in chains_by_command.items():
+        echo(f"  To mend {one_line(listing(chains, 3))}: {command_line(*words)}")
 
 
 def _print_pools(status: WorkspaceStatus) -> None:

@@ -64,7 +64,7 @@ def _nested_request(run: LiveRun, step: str) -> RunRequest:
         job=record.job_name,
         parent=ParentRef(record, step, str(run.steps[step].epoch), run.chain, _path(run, step)),
         overrides=run.steps[step].nested_overrides or RestartOverrides(),
-        options=record.options._replace(start_at=(), waivers=(), turn=None),
+        options=record.options._replace(start_at=(), waivers=(), turn=None, parallel=None),
     )
 
 

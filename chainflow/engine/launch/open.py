@@ -60,6 +60,8 @@ class RunRequest:
     instance_id: int | None = None
     parent: ParentRef | None = None
     again: bool = False
+    # A run of the instance that is queued, and has no driver, gives way to this one.
+    replaces_queued: bool = False
     overrides: RestartOverrides = field(default_factory=RestartOverrides)
     start_at: Sequence[str] = ()
     reason: str | None = None
@@ -167,7 +169,7 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
         options=request.options._replace(
             start_at=start_at,
             waivers=needs.waivers,
-            turn=waiting.turn_for(request.chain, request.options.turn),
+            turn=waiting.turn_for(request.chain, request.options),
             profile=request.chain.profile,
             vars=request.parent.run.options.vars if request.parent else request.chain.vars,
         ),
@@ -195,21 +197,27 @@ def plan_needs(tx: Connection, prepared: PreparedRun, now: datetime) -> opening.
         resolver = requirements.stored_resolver(tx, request.workspace, now)
     if chain.date_param and not request.parent:
         requirements.update_dates(tx, resolver, chain)
+    inherited = prepared.last.options.waivers if prepared.previous and prepared.last else ()
     return opening.plan_needs(
         tx,
         resolver,
         chain,
         {name: written(value) for name, value in prepared.params.items()},
-        now,
+        None if request.options.untimed else now,
         waive=request.waive,
         reason=request.reason,
-        earlier_waivers=prepared.last.options.waivers if prepared.previous and prepared.last else (),
+        earlier_waivers=[*request.options.waivers, *inherited],
     )
+
+
+def instance_for(tx: Connection, request: RunRequest) -> tuple[Identity, InstanceRecord | None]:
+    """Return the identity that the request is for, and its instance if there is one yet. Raises BadInput."""
+    return _instance_of(tx, request, bind(request.chain.spec.params, request.given, request.planned))
 
 
 def last_run_for(tx: Connection, request: RunRequest) -> RunRecord | None:
     """Return the latest run of the instance that the request is for, if it has had one. Raises BadInput."""
-    _, instance = _instance_of(tx, request, bind(request.chain.spec.params, request.given, request.planned))
+    _, instance = instance_for(tx, request)
     return next(iter(runs.latest(tx, instance_id=instance.id)), None) if instance else None
 
 
@@ -252,14 +260,8 @@ def _is_restart(
         raise Refused(f"{name} is already running{run}. To watch it: chainflow show {last.id}")
     if last:
         refuse_while_on_workers(tx, last)
-    if last and last.waits_for:
-        # Nothing of it has begun, so it gives way to whoever asks for more than it does.
-        if not (request.instance_id or request.waive or request.again):
-            raise Refused(
-                f"{name} is already queued{run}, and {last.reason}. To see why: chainflow show {last.id}"
-            )
-    elif last and last.state is RunState.QUEUED and not last.driver_id:
-        raise Refused(f"{name} is waiting for a scheduler{run}. To run it here: chainflow resume {last.id}")
+    if last and not request.replaces_queued:
+        _refuse_if_queued(request, last, name)
     has_results = bool(last and last.state is RunState.SUCCEEDED)
     keeps_results = bool(request.overrides.from_steps)
     if instance.outcome and (not request.again or (keeps_results and not has_results)):
@@ -285,6 +287,19 @@ def _check_not_taken_over(request: RunRequest, parent: ParentRef, instance: Inst
         raise Refused(
             f"{request.chain.name} was taken over by {instance.taken_over_by}. To go on without it, restart with"
             f" --assume {parent.path.removesuffix('.')}=SUCCEEDED"
+        )
+
+
+def _refuse_if_queued(request: RunRequest, last: RunRecord, name: str) -> None:
+    if last.waits_for:
+        # Nothing of it has begun, so it gives way to whoever asks for more than it does.
+        if not (request.instance_id or request.waive or request.again):
+            raise Refused(
+                f"{name} is already queued, as run {last.id}, and {last.reason}. To see why: chainflow show {last.id}"
+            )
+    elif last.state is RunState.QUEUED and not last.driver_id:
+        raise Refused(
+            f"{name} is waiting for a scheduler, as run {last.id}. To run it here: chainflow resume {last.id}"
         )
 
 

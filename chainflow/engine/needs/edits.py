@@ -35,13 +35,14 @@ def refresh(tx: Connection, resolver: "NeedResolver", unstarted: Sequence[RunRec
             definitions.pin(tx, chain)
             run.digest, run.options = (
                 chain.digest,
-                run.options._replace(turn=waiting.turn_for(chain, run.options.turn)),
+                run.options._replace(turn=waiting.turn_for(chain, run.options)),
             )
             runs.save_request(tx, run)
         new = []
         if chain.spec.needs:
             instance = instance_ref(chain, run.params)
-            new = requirements.resolve(tx, resolver, chain, instance, run.created_at, run.options.waivers)
+            queued_at = None if run.options.untimed else run.created_at
+            new = requirements.resolve(tx, resolver, chain, instance, queued_at, run.options.waivers)
         if _wanted(new) != _wanted(old):
             run_needs.put(tx, run, requirements.look_up(tx, new))
             names = listing([str(need.needed) for need in new]) or "nothing"

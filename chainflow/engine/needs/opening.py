@@ -37,7 +37,7 @@ def plan_needs(
     resolver: "NeedResolver | None",
     chain: Chain,
     params: Mapping[str, str],
-    now: datetime,
+    queued_at: datetime | None,
     *,
     waive: Sequence[str],
     reason: str | None,
@@ -48,7 +48,7 @@ def plan_needs(
     if chain.spec.needs:
         assert resolver is not None
         records = requirements.look_up(
-            tx, requirements.resolve(tx, resolver, chain, instance_ref(chain, params), now)
+            tx, requirements.resolve(tx, resolver, chain, instance_ref(chain, params), queued_at)
         )
     chains = [need.chain for need in chain.spec.needs]
     new = read_waivers(waive, reason, chains, [record.needed for record in records])
@@ -65,6 +65,7 @@ def on_run_opened(
     if chain.spec.needs:
         run_needs.put(tx, run, needs.records)
         _put_later_dates_behind(tx, run, chain, needs, now)
+    if chain.spec.needs or run.options.turn:
         waiting.settle(tx, run)
     if instance.business_date:
         waiting.follow_instances(tx, chain.name, instance.business_date, now)

@@ -45,14 +45,20 @@ def resolve(
     resolver: "NeedResolver",
     chain: Chain,
     instance: InstanceRef,
-    queued_at: datetime,
+    queued_at: datetime | None,
     waivers: Sequence[str] = (),
+    *,
+    has_earlier: bool = False,
 ) -> list[NeedRecord]:
-    """Return a record for each instance that this one needs, without looking up whether it is met."""
+    """Return a record for each instance that this one needs, without looking up whether it is met.
+
+    Without `queued_at`, no need times out. `has_earlier` says that the chain is about to get an earlier instance.
+    """
     records: dict[tuple[InstanceRef, str | None], NeedRecord] = {}
     for index, need in enumerate(chain.spec.needs):
-        expires_at = queued_at + need.timeout if need.timeout else None
-        for needed, problem in _needed(tx, resolver, chain, index, instance, MAX_INSTANCES - len(records)):
+        expires_at = queued_at + need.timeout if need.timeout and queued_at else None
+        most = MAX_INSTANCES - len(records)
+        for needed, problem in _needed(tx, resolver, chain, index, instance, most, has_earlier):
             new = NeedRecord(needed=needed, problem=problem, waived=is_waived(waivers, needed))
             record = records.setdefault((needed, problem), new)
             record.expires_at = min(filter(None, [record.expires_at, expires_at]), default=None)
@@ -68,12 +74,18 @@ def look_up(tx: Connection, needs: list[NeedRecord]) -> list[NeedRecord]:
 
 
 def _needed(
-    tx: Connection, resolver: "NeedResolver", chain: Chain, index: int, instance: InstanceRef, most: int
+    tx: Connection,
+    resolver: "NeedResolver",
+    chain: Chain,
+    index: int,
+    instance: InstanceRef,
+    most: int,
+    has_earlier: bool,
 ) -> Iterator[tuple[InstanceRef, str | None]]:
     """Yield what one need requires or, if that cannot be told, a stand-in with the reason. The run then waits."""
     try:
         bound = resolver.bind(chain, index)
-        if bound.is_own_previous and not dated_instances.has_earlier(tx, instance):
+        if bound.is_own_previous and not (has_earlier or dated_instances.has_earlier(tx, instance)):
             return
         if len(found := bound.resolve(instance).instances) > most:
             raise BadInput(

@@ -10,6 +10,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
+from chainflow.engine.needs.remedy import mending_command
 from chainflow.needs.instances import InstanceRef, instance_ref
 from chainflow.notify import events
 from chainflow.notify.notice import Notice, command_line
@@ -26,7 +27,7 @@ def record_success(
     """Work out what is stale now that a run has succeeded. Return whether a notification was queued."""
     own = _from_needs(tx, run) if chain.spec.needs else None
     if own != instance.stale:
-        dated_instances.set_stale(tx, {instance.id: own})
+        dated_instances.set_stale(tx, {instance.id: own}, run.id)
     if chain.spec.needs:
         _supersede_others(tx, run, chain)
     affected = _mark_users(tx, run, instance) + ([(instance, own)] if own else [])
@@ -44,7 +45,7 @@ def _from_needs(tx: Connection, run: RunRecord) -> Staleness | None:
     for needed, met_by in used:
         for other in lookup.matching(needed):
             if other.success_run_id is not None and other.success_run_id > met_by:
-                return Staleness(other.success_run_id, str(needed), other.success_run_id)
+                return Staleness(other.success_run_id, other.id, str(needed), other.success_run_id)
             if other.success_run_id == met_by and other.stale:
                 return other.stale._replace(through=str(needed))
     return None
@@ -62,12 +63,14 @@ def _mark_users(
     tx: Connection, run: RunRecord, redone: InstanceRecord
 ) -> list[tuple[InstanceRecord, Staleness]]:
     """Mark all that used an earlier run of an instance, directly or not. Return those to tell of."""
-    correction = redone.stale.correction if redone.stale else run.id
+    correction, origin = redone.stale[:2] if redone.stale else (run.id, redone.id)
     pending = deque(
-        (use.user, Staleness(correction, str(use.needed), run.id))
+        (use.user, Staleness(correction, origin, str(use.needed), run.id))
         for use in run_needs.uses_of(tx, redone)
         if use.met_by < run.id
     )
+    # Their marks are renewed, since one may still say that this instance is stale.
+    direct = {user.id: staleness for user, staleness in pending}
     reached: dict[int, tuple[InstanceRecord, Staleness]] = {}
     chains: set[str] = set()
     while pending:
@@ -82,9 +85,8 @@ def _mark_users(
             for use in run_needs.uses_of(tx, user)
             if use.met_by == user.success_run_id
         )
-    dated_instances.set_stale(
-        tx, {key: staleness for key, (user, staleness) in reached.items() if not user.stale}
-    )
+    new = {key: staleness for key, (user, staleness) in reached.items() if not user.stale}
+    dated_instances.set_stale(tx, new | direct, run.id)
     return list(reached.values())
 
 
@@ -106,7 +108,12 @@ def _report(
         return False
     sections = events.subscriptions(chain, chain.spec.jobs)
     shown = first.success_run_id or run.id
-    body = f"{why}.\n\nStale dates: {listing(dates, 10)}\n\nTo see the run: {command_line('show', shown)}"
+    is_automatic = chain.spec.on_stale == "rerun"
+    body = (
+        f"{why}.\n\nStale dates: {listing(dates, 10)}\n\nTo see the run: {command_line('show', shown)}\n"
+        f"{'Unless the scheduler can redo it' if is_automatic else 'To mend it'}:"
+        f" {command_line(*mending_command(tx, staleness))}"
+    )
     notice = Notice(f"{name} is stale for {listing(dates, 3)}", body, "warning")
     values = {"chain": name, "job": "", "run": shown, "planned": run.planned, "error": why}
     messages = [message for section in sections for message in section.stale]

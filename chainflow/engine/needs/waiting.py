@@ -10,18 +10,18 @@ from datetime import date, datetime
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
-from chainflow.protocols.records import RunRecord, Turn
+from chainflow.protocols.records import RunOptions, RunRecord, Turn
 from chainflow.store.queries import dated_instances, instances, jobs, run_needs, runs
 from chainflow.store.queries.dated_instances import InstanceLookup
 
 _MOST_NAMED = 3
 
 
-def turn_for(chain: Chain, asked: Turn | None) -> Turn | None:
+def turn_for(chain: Chain, asked: RunOptions) -> Turn | None:
     """Return among which runs a run of the chain takes turns. Without needs, `serial` and `overlap` see to that."""
-    if not chain.spec.needs:
-        return None
-    return "chain" if chain.spec.serial else "job" if asked == "job" else None
+    if chain.spec.serial:
+        return "chain" if chain.spec.needs else None
+    return "job" if asked.parallel or (chain.spec.needs and asked.turn == "job") else None
 
 
 def settle(tx: Connection, run: RunRecord) -> list[RunRecord]:
@@ -53,7 +53,8 @@ def run_ahead_of(tx: Connection, run: RunRecord) -> RunRecord | None:
         # An old date that is redone comes first in the order, yet must not cut in on one that is under way.
         return runs.other_under_way(tx, run)
     if run.options.turn == "job" and run.job_name:
-        return next((other for other in jobs.live_runs(tx, run.job_name) if other.id != run.id), None)
+        others = [other for other in jobs.live_runs(tx, run.job_name) if other.id != run.id]
+        return others[0] if len(others) >= (run.options.parallel or 1) else None
     return None
 
 

@@ -1,4 +1,7 @@
-"""A waiver lets one instance go without a need. It is kept as text: `CHAIN:DATE`, or `CHAIN:` for every date."""
+"""A waiver lets one instance go without a need.
+
+It is kept as text: `CHAIN:DATE`, or `CHAIN:` for every date. One that a correction carries over has the parameters too.
+"""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -20,8 +23,15 @@ def read_waivers(
 
 
 def is_waived(waivers: Collection[str], needed: InstanceRef) -> bool:
-    covering = (f"{needed.chain}:".casefold(), f"{needed.chain}:{needed.date}".casefold())
+    covering = [
+        text.casefold() for text in (f"{needed.chain}:", f"{needed.chain}:{needed.date}", waiver_of(needed))
+    ]
     return any(waiver.casefold() in covering for waiver in waivers)
+
+
+def waiver_of(needed: InstanceRef) -> str:
+    """Return the waiver of this one instance."""
+    return " ".join([f"{needed.chain}:{needed.date}", *(f"{name}={text}" for name, text in needed.params)])
 
 
 def audit_entries(

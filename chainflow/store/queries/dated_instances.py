@@ -17,8 +17,9 @@ from chainflow.store.schema.rows import instance_from_row
 
 # Says which parameter a chain's instances have their dates from.
 _MARK = "date of "
+_STALE_MARK = "stale changed by"
 
-_DATE_PARAM = select(marks.c.value).where(marks.c.name == bindparam("mark"))
+_MARK_VALUE = select(marks.c.value).where(marks.c.name == bindparam("mark"))
 _LAST_RUN = select(func.max(runs.c.id)).where(runs.c.instance_id == instances.c.id).scalar_subquery()
 _OF_CHAIN = instances.c.chain_name == bindparam("chain")
 _BETWEEN = select(instances, _LAST_RUN.label("last_run_id")).where(
@@ -102,10 +103,24 @@ def first_unfinished(tx: Connection, chain_name: str) -> InstanceRecord | None:
     return instance_from_row(row, InstanceRecord) if row else None
 
 
-def set_stale(tx: Connection, by_instance: Mapping[int, Staleness | None]) -> None:
+def set_stale(tx: Connection, by_instance: Mapping[int, Staleness | None], run_id: int) -> None:
+    """Set or clear the marks of instances, as the success of this run requires."""
     rows = [{"instance": key, "stale": stale and stale._asdict()} for key, stale in by_instance.items()]
     if rows:
         tx.execute(_UPDATE, rows)
+        tx.execute(delete(marks).where(marks.c.name == _STALE_MARK))
+        tx.execute(insert(marks), {"name": _STALE_MARK, "value": str(run_id)})
+
+
+def last_stale_change(tx: Connection) -> str | None:
+    """Return something that is new each time that a success has changed what is stale."""
+    found: str | None = tx.scalar(_MARK_VALUE, {"mark": _STALE_MARK})
+    return found
+
+
+def stale_of(tx: Connection, chain_name: str) -> list[InstanceRecord]:
+    rows = tx.execute(select(instances).where(_IS_STALE, _OF_CHAIN), {"chain": chain_name})
+    return [instance_from_row(row, InstanceRecord) for row in rows.mappings()]
 
 
 def set_superseded(tx: Connection, instance_id: int) -> None:
@@ -129,7 +144,7 @@ def update_dates(tx: Connection, date_params: Mapping[str, str | None]) -> None:
     """Date anew the instances of those chains whose business date is now in another parameter, or in none."""
     for chain, param in date_params.items():
         mark = _MARK + chain
-        if tx.scalar(_DATE_PARAM, {"mark": mark}) == param or not has_privilege(tx, "UPDATE", "instances"):
+        if tx.scalar(_MARK_VALUE, {"mark": mark}) == param or not has_privilege(tx, "UPDATE", "instances"):
             continue
         outermost = select(instances.c.id, instances.c.identity).where(
             _OF_CHAIN, instances.c.parent_id.is_(None)

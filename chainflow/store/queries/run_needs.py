@@ -1,6 +1,6 @@
 """Store what each run needs, and which runs have met that."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, NamedTuple
@@ -29,6 +29,14 @@ _USES = (
     select(instances, _need.params.label("needed_params"), _need.met_by)
     .join_from(run_needs, instances, instances.c.id == _need.instance_id)
     .where(_ON_DATE, _need.met_by.is_not(None), instances.c.success_run_id == _need.run_id)
+)
+_HAS_STARTED = select(runs.c.started_at.is_not(None)).where(runs.c.id == _need.run_id).scalar_subquery()
+_USERS = (
+    select(instances, _need.params.label("needed_params"))
+    .join_from(run_needs, instances, instances.c.id == _need.instance_id)
+    .where(_ON_DATE, _need.met_by.is_not(None))
+    .where((instances.c.success_run_id == _need.run_id) | (instances.c.outcome.is_(None) & _HAS_STARTED))
+    .order_by(instances.c.id)
 )
 _UPDATE = update(run_needs).filter_by(run_id=bindparam("run"), position=bindparam("at"))
 
@@ -113,6 +121,17 @@ def uses_of(tx: Connection, instance: InstanceRecord) -> list[Use]:
         if needed.matches(instance.identity):
             uses.append(Use(instance_from_row(values, InstanceRecord), needed, met_by))
     return uses
+
+
+def users_of(tx: Connection, chain_name: str, day: date, identity: Mapping[str, str]) -> list[InstanceRecord]:
+    """Return the instances that have used this one: in their last success or, if they are unfinished, in any run."""
+    users = {}
+    for row in tx.execute(_USERS, {"chain": chain_name, "day": day}).mappings():
+        values = dict(row)
+        needed = InstanceRef(chain_name, day, tuple(values.pop("needed_params").items()))
+        if needed.matches(identity) and row["business_date"]:
+            users[row["id"]] = instance_from_row(values, InstanceRecord)
+    return list(users.values())
 
 
 def _records(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[NeedRecord]:

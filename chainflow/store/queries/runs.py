@@ -174,6 +174,13 @@ def ids_queued_or_owned_by(tx: Connection, driver_ids: Collection[str]) -> list[
     return sorted(run_id for query in (_QUEUED_IDS, *owned) for run_id in tx.scalars(query))
 
 
+def live_since(tx: Connection, first_id: int) -> dict[int, bool]:
+    """Return the ids of the runs from this one on that have not ended, each with whether it has `waits_for` set."""
+    # Adding 0 keeps the planner on the index of live runs.
+    query = select(runs.c.id, runs.c.waits_for).where(runs.c.ended_at.is_(None), runs.c.id + 0 >= first_id)
+    return {run_id: waits_for is not None for run_id, waits_for in tx.execute(query)}
+
+
 def other_under_way(tx: Connection, run: RunRecord) -> RunRecord | None:
     """Return the oldest other run of the same chain that has started and not ended."""
     # Joining '' to the name keeps the planner on the index of live runs, and off that of the chain's whole history.

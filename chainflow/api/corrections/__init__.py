@@ -1,0 +1,1 @@
+"""Run or redo a set of instances together: `--downstream`, `--upstream` and `--stale`."""

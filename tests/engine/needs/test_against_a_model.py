@@ -1,0 +1,17 @@
+"""Random estates do what a simple model says, through failures, redos, waivers and kills. `tests.soak` plays more."""
+
+import pytest
+
+from tests.engine.needs.estates.play import play_in_process, play_with_real_schedulers
+
+
+@pytest.mark.parametrize(("store", "seed"), [("sqlite", 11), ("postgres", 52)])
+def test_with_time_passed_in(project, request, store, seed):
+    location = request.getfixturevalue("postgres_url") if store == "postgres" else None
+    happened = play_in_process(project, seed, 60, location)
+    assert all(happened[event] for event in ("failure", "waiver", "kill", "instance corrected")), happened
+
+
+def test_with_real_schedulers_and_real_kills(project):
+    happened = play_with_real_schedulers(project, 5, 8)
+    assert all(happened[event] for event in ("kill", "instance corrected")), happened
