@@ -1,6 +1,5 @@
 """Define what the Python interface returns. These classes are public, so they hold plain values and no records."""
 
-import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -68,7 +67,7 @@ class InstanceResult:
     """Says what `downstream` did with an instance. `outcome` is its run's state, "left stale" or "refused"."""
 
     chain: str
-    date: datetime.date
+    date: date
     params: Mapping[str, str]
     outcome: str
     run_id: int | None

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from itertools import islice
 
 from sqlalchemy import Connection
 
@@ -12,6 +11,7 @@ from chainflow.engine.corrections.plan import Action, Goal
 from chainflow.engine.corrections.survey import Survey
 from chainflow.engine.runtime.clock import Periodic
 from chainflow.needs.resolver import NeedResolver
+from chainflow.protocols.records import InstanceRecord
 from chainflow.scheduler.action_queue import SchedulerAction
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
@@ -19,8 +19,8 @@ from chainflow.store.queries import dated_instances
 
 logger = logging.getLogger("chainflow.scheduler")
 
-# One transaction opens so many, which keeps the scheduler from its other work for a second or two.
-MOST_AT_ONCE = 500
+# One transaction looks at so many, which keeps the scheduler from its other work for a second or so.
+MOST_AT_ONCE = 200
 # What is refused, as while its chain is disabled, is tried again this often.
 RETRY_INTERVAL = timedelta(minutes=1)
 
@@ -35,7 +35,9 @@ class StaleReruns:
             for name, chain in snapshot.active.items()
             if chain.spec.on_stale == "rerun" and not snapshot.obstacle(name)
         ]
+        # The last change that a pass has begun after, and how far that pass has come unless it is over.
         self._seen: str | None = None
+        self._reached: InstanceRecord | None = None
         self._retry = Periodic(RETRY_INTERVAL)
         # The instances that have executed a `once` step, so that there is no point in asking again.
         self._protected: set[int] = set()
@@ -44,14 +46,20 @@ class StaleReruns:
 
     def poll(self, tx: Connection, now: datetime) -> Iterator[SchedulerAction]:
         change = dated_instances.last_stale_change(tx) if self._chains else None
-        if change and (change != self._seen or self._retry.is_due(now)):
-            yield SchedulerAction("the redo of what is stale", self._queue)
+        if self._reached or (change and (change != self._seen or self._retry.is_due(now))):
+            yield SchedulerAction("the redo of what is stale", self._queue_next)
 
-    def _queue(self, tick: SchedulerTick) -> None:
+    def _queue_next(self, tick: SchedulerTick) -> None:
+        """Go on through the stale instances by date. Those that stay stale keep no later one from its turn."""
         tx, now = tick.tx, tick.now
-        survey = Survey(tx, self._resolver, now, is_limited=False)
-        for instance in (each for name in self._chains for each in dated_instances.stale_of(tx, name)):
-            if instance.business_date and instance.id not in self._protected:
+        if self._reached is None:
+            self._seen = dated_instances.last_stale_change(tx)
+            self._retry.mark_done(now)
+        stale = dated_instances.stale_after(tx, self._chains, self._reached, MOST_AT_ONCE)
+        self._reached = stale[-1] if len(stale) == MOST_AT_ONCE else None
+        survey = Survey(tx, self._resolver, now)
+        for instance in stale:
+            if instance.id not in self._protected:
                 survey.add_stored(instance, Goal.REFRESH)
         planner = CorrectionPlanner(
             tx=tx,
@@ -61,14 +69,9 @@ class StaleReruns:
             user="scheduler",
             reason="on_stale: rerun",
         )
-        redone = list(
-            islice(filter(self._is_redone, planner.plan(survey, only_if_mended=True)), MOST_AT_ONCE)
-        )
+        redone = list(filter(self._is_redone, planner.plan(survey, only_if_mended=True)))
         open_runs(tx, redone, now)
         tick.opened += [each.run for each in redone if each.run]
-        # After a round that has opened runs, one more follows. It takes the rest, or all if the commit has failed.
-        self._seen = None if redone else dated_instances.last_stale_change(tx)
-        self._retry.mark_done(now)
         for each in redone:
             self._logged.pop(each.instance_id, None)
             logger.info("%s is stale, and is redone", each.candidate.ref)

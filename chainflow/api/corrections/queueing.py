@@ -1,8 +1,9 @@
 """Work out the correction that somebody has asked for, and show it or queue it."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
@@ -21,11 +22,14 @@ from chainflow.engine.needs import requirements
 from chainflow.needs.instances import instance_ref
 from chainflow.needs.resolver import NeedResolver
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput
+from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import InstanceRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler.catalog_sync import sync_chain
 from chainflow.store.database import Store
+from chainflow.store.queries import runs
+
+_SHARE_OF_LEASE = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,17 +65,33 @@ def queue_correction(
     """Open all the runs in one transaction, or none of them. Raises BadInput or Refused."""
     verdicts = {chain: cached_verdict(store, chain) for chain in _date_instances(context, store, asked)}
     with store.write() as tx:
+        began = time.monotonic()
         planned, named = _plan(tx, context, asked, now := utc_now())
         opening = {each.stored.chain for each in planned if each.decision.action.opens_run}
         for chain in filter(opening.__contains__, verdicts):
             sync_chain(tx, context.workspace, chain, verdicts[chain], now)
-        open_runs(tx, planned, now)
+        lease = context.workspace.settings.spec.lease
+        is_in_the_way = store.is_shared and runs.owners(tx)
+        open_runs(tx, _within_lease(planned, began, lease) if is_in_the_way else planned, now)
         correction = _describe(tx, planned, named)
         if before_commit:
             before_commit(tx, planned, correction, now)
     stalls = (stall_warning(chain, verdict) for chain, verdict in verdicts.items() if chain in opening)
     correction.warnings += filter(None, stalls)
     return correction
+
+
+def _within_lease(
+    planned: list[PlannedInstance], began: float, lease: timedelta
+) -> Iterator[PlannedInstance]:
+    """Give up before others' steps are killed, as they are if their drivers cannot renew their leases meanwhile."""
+    for each in planned:
+        if time.monotonic() - began > _SHARE_OF_LEASE * lease.total_seconds():
+            raise Refused(
+                f"queueing {len(planned):,} instances would lock the store for longer than the lease of the runs"
+                " that are live, so nothing was done. Try again when none is, or correct a shorter span."
+            )
+        yield each
 
 
 def _date_instances(context: Context, store: Store, asked: CorrectionRequest) -> list[Chain]:

@@ -13,6 +13,7 @@ from chainflow.api.context import Context
 from chainflow.api.grid.cells import GridRow, GridState
 from chainflow.api.grid.plans import PlanReader
 from chainflow.api.serialize import Hidden
+from chainflow.engine.needs.remedy import mending_command
 from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.errors import BadInput
 from chainflow.store.queries.dated_instances import InstanceLookup
@@ -82,7 +83,8 @@ class _Advisor:
         if state is GridState.STALE:
             stored = InstanceLookup(self._tx, [first]).current(first)
             assert stored is not None
-            return f"{first} is stale: {stored.stale}", ("restart", str(stored.last_run_id), "--again")
+            assert stored.stale is not None
+            return f"{first} is stale: {stored.stale}", mending_command(self._tx, stored.stale)
         obstacle = self._explainer.of_instance(first)
         remedy = () if obstacle.root.is_expected else obstacle.root.remedy
         if state is GridState.MISSING and instances[1:] and remedy[:1] == ("run",):

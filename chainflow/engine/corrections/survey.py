@@ -47,15 +47,8 @@ class Stored:
 class Survey:
     """Collects the candidates of one correction, within one transaction."""
 
-    def __init__(
-        self, tx: Connection, resolver: NeedResolver, now: datetime, *, is_limited: bool = True
-    ) -> None:
-        self._tx, self._resolver, self._now, self._most = (
-            tx,
-            resolver,
-            now,
-            MAX_INSTANCES if is_limited else None,
-        )
+    def __init__(self, tx: Connection, resolver: NeedResolver, now: datetime) -> None:
+        self._tx, self._resolver, self._now = tx, resolver, now
         self.found: dict[Candidate, Stored] = {}
         self._by_instance: dict[int | InstanceRef, Candidate] = {}
         self._by_date: dict[tuple[str, date], list[Candidate]] = {}
@@ -74,9 +67,9 @@ class Survey:
         """Make an instance a candidate, unless it is one already. Raises BadInput past the limit."""
         if known := self._by_instance.get(instance.id if instance else ref):
             return known
-        if len(self.found) == self._most:
+        if len(self.found) == MAX_INSTANCES:
             raise BadInput(
-                f"this correction reaches more than {self._most:,} instances, which is the limit."
+                f"this correction reaches more than {MAX_INSTANCES:,} instances, which is the limit."
                 " Leave out --downstream and --upstream, and go on chain by chain and span by span:"
                 " chainflow backfill JOB --from DATE --to DATE, with --stale for what has become stale."
             )

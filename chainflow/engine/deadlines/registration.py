@@ -62,7 +62,8 @@ def attach_deadlines(
         ]
     else:
         occasion = f"run {run.id} {run.generation}"
-        taken = taken or _of_failed_firing(tx, chain, run)
+        if not (taken or (last and last.state is RunState.SUCCEEDED)):
+            taken = _of_failed_firing(tx, chain, run)
     for deadline in taken:
         deadline.run_id = run.id
         deadlines.save(tx, deadline)

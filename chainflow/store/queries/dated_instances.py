@@ -118,8 +118,17 @@ def last_stale_change(tx: Connection) -> str | None:
     return found
 
 
-def stale_of(tx: Connection, chain_name: str) -> list[InstanceRecord]:
-    rows = tx.execute(select(instances).where(_IS_STALE, _OF_CHAIN), {"chain": chain_name})
+def stale_after(
+    tx: Connection, chain_names: Collection[str], after: InstanceRecord | None, most: int
+) -> list[InstanceRecord]:
+    """Return the next stale instances of these chains, by date."""
+    order = instances.c.business_date, instances.c.id
+    query = select(instances).where(_IS_STALE, instances.c.chain_name.in_(chain_names), order[0].is_not(None))
+    if after:
+        query = query.where(
+            (order[0] > after.business_date) | ((order[0] == after.business_date) & (order[1] > after.id))
+        )
+    rows = tx.execute(query.order_by(*order).limit(most))
     return [instance_from_row(row, InstanceRecord) for row in rows.mappings()]
 
 

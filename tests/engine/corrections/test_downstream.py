@@ -209,6 +209,18 @@ def test_one_past_the_limit_or_whose_root_must_wait_opens_nothing(diamond, monke
     assert [diamond.runs(name) for name in DIAMOND[1:]] == [[(1, "SUCCEEDED")]] * 3
 
 
+@pytest.mark.parametrize("estate", ["postgres"], indirect=True)
+def test_it_gives_up_rather_than_outlast_the_lease_of_a_live_run(diamond, monkeypatch):
+    monkeypatch.setattr("chainflow.api.corrections.queueing._SHARE_OF_LEASE", 0)
+    diamond.chain("other", step="held")
+    diamond.queue("other", 1)
+    diamond.tick()
+    assert "nothing was done" in diamond.project.cli(*CORRECT, code=4).stderr
+    diamond.finish(1)
+    diamond.project.cli(*CORRECT)
+    assert diamond.runs("report") == TWICE
+
+
 def test_a_chain_without_a_business_date_has_nothing_below_it(project):
     project.one_step({"run": "true"})
     assert "has no business date" in project.cli("run", "c", "--downstream", code=2).stderr
