@@ -54,7 +54,8 @@ def needs_graph(
         except InvalidDefinition:
             invalid.append(workspace.name_of(file))
     by_name |= {around.name.casefold(): around} if around else {}
-    drawn = graph_of_needs(by_name.values(), around and around.name, states)
+    name = around.name if around else None
+    drawn = graph_of_needs(by_name.values(), name, states)
     unread = (
         f"The needs of {listing(invalid)} are not shown. To see why: chainflow validate" if invalid else ""
     )
@@ -65,9 +66,7 @@ def needs_graph(
     shown = [chain for node in drawn.nodes if (chain := by_name.get(node.label.casefold()))]
     if plain or not (error := _first_error(workspace, shown)):
         return replace(drawn, caption=unread)
-    marked = graph_of_needs(
-        by_name.values(), around and around.name, states, {link.id for link in error.links}
-    )
+    marked = graph_of_needs(by_name.values(), name, states, {link.id for link in error.links})
     return replace(marked, caption=f"{error.message} {unread}".strip())
 
 
