@@ -6,13 +6,15 @@ The names in `__all__` are the public Python interface. Every submodule is inter
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from chainflow.api.public import grid, instances, load, restart, run, simulate, validate
+    from chainflow.api.public import grid, instances, load, plan, restart, run, simulate, validate
     from chainflow.api.results import (
         Chain,
         Finding,
         GridDate,
         Instance,
         InstanceResult,
+        Plan,
+        PlannedRun,
         RunResult,
         Simulation,
         StepResult,
@@ -32,6 +34,8 @@ __all__ = [
     "InstanceResult",
     "ItemReader",
     "ItemWriter",
+    "Plan",
+    "PlannedRun",
     "Refused",
     "RunResult",
     "Simulation",
@@ -43,6 +47,7 @@ __all__ = [
     "grid",
     "instances",
     "load",
+    "plan",
     "restart",
     "run",
     "simulate",
@@ -51,13 +56,15 @@ __all__ = [
 
 # Loaded on first use: every step's process imports this package, and most need none of it.
 _EXPORTS_BY_MODULE = {
-    "api.public": ("grid", "instances", "load", "restart", "run", "simulate", "validate"),
+    "api.public": ("grid", "instances", "load", "plan", "restart", "run", "simulate", "validate"),
     "api.results": (
         "Chain",
         "Finding",
         "GridDate",
         "Instance",
         "InstanceResult",
+        "Plan",
+        "PlannedRun",
         "RunResult",
         "Simulation",
         "StepResult",

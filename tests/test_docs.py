@@ -22,12 +22,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Pages whose opening example brings its own files, and those whose example needs the workspace of `init`.
 SELF_CONTAINED = (
     "chain-files chunks concepts corrections csv grid guarantees needs"
-    " oracle profiles rules schedules sql steps table-keys text validate"
+    " oracle plan profiles rules schedules sql steps table-keys text validate"
 )
 # The rehearsal is left out, since it fails a step that a busy machine has slowed down.
 ON_THE_STARTER = "commands exploring python restart store troubleshooting views"
 # What differs from one run to the next: a time, or a duration.
-VARIABLE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?![+\d])( CES?T)?|\b[\d.]+m?s\b")
+VARIABLE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?![+\d])( CES?T| UTC)?|\b[\d.]+m?s\b")
 
 
 def blocks(markdown):

@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from chainflow.api.context import Context
@@ -15,12 +15,14 @@ from chainflow.api.results import (
     GridDate,
     Instance,
     InstanceResult,
+    Plan,
+    PlannedRun,
     RunResult,
     Simulation,
     StepResult,
     Validation,
 )
-from chainflow.api.serialize import copy_as
+from chainflow.api.serialize import copy_as, to_json
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import shown
 from chainflow.protocols.states import StepState
@@ -220,6 +222,26 @@ def instances(
     name = chain.name if isinstance(chain, Chain) else chain
     rows = list_instances(_context(chain, workspace, profile, db), name, from_date, to_date, 0)
     return tuple(Instance(**row | {flag: row[flag] == "TRUE" for flag in ("stale", "late")}) for row in rows)
+
+
+def plan(
+    *,
+    workspace: _Path | None = None,
+    db: _Path | None = None,
+    profile: str | None = None,
+    date: str | date | None = None,
+    delay: Mapping[str, str | timedelta] | None = None,
+) -> Plan:
+    """Predict the runs of one business date or, by default, those that are live or planned within 24 hours.
+
+    `delay` supposes that some chains start, or go on, so much later: `{"ingest": "2h"}`.
+    """
+    from chainflow.api.admin.plan import get_plan
+
+    found = get_plan(_context(None, workspace, profile, db), date, delay)
+    for warning in found.warnings:
+        logger.warning("%s", warning)
+    return Plan(runs=tuple(PlannedRun(**to_json(run)) for run in found.runs))
 
 
 def _run_to_end(context: Context, request: "RunRequest", downstream: bool) -> RunResult:

@@ -130,3 +130,25 @@ class Instance:
     read_count: int | None
     write_count: int | None
     skip_count: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedRun:
+    """Gives the figures of one run in a plan. What is unknown is None, and `basis` then says why."""
+
+    chain: str
+    date: "date | None"
+    start: datetime | None
+    finish: datetime | None
+    latest_start: datetime | None
+    deadline: datetime | None
+    slack_seconds: float | None
+    critical: bool
+    basis: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Holds the runs of a plan, in the order of their starts."""
+
+    runs: tuple[PlannedRun, ...]

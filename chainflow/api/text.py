@@ -2,9 +2,10 @@
 
 import math
 import re
-from datetime import datetime, timedelta
+from collections.abc import Callable
+from datetime import datetime, timedelta, tzinfo
 
-from chainflow.protocols.formats import write_duration
+from chainflow.protocols.formats import write_duration, zoned_time
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.protocols.text import displayable
@@ -28,6 +29,11 @@ def one_line(text: str | None, limit: int = 200) -> str:
 
 def local_time(moment: datetime | None) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def time_writer(zone: tzinfo | None) -> Callable[[datetime | None], str]:
+    """Return what writes the times of one block of text: all in this zone, or else the machine's, and naming it."""
+    return lambda moment: zoned_time(moment.astimezone(zone)) if moment else ""
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str:

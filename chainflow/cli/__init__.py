@@ -16,6 +16,7 @@ from chainflow.cli import (
     notify,
     operate,
     oracle,
+    plan,
     rehearse,
     run,
     simulate,
@@ -42,6 +43,7 @@ _SECTIONS = {
     "Watching": (
         status.status,
         status.grid,
+        plan.plan,
         status.show,
         status.logs,
         status.view,

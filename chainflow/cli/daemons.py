@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from chainflow.cli.options import api_context, split_names, workspace_options
+from chainflow.protocols.environment import SCHEDULER_SLOTS
 from chainflow.protocols.errors import BadInput
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def worker(queues: tuple[str, ...], max_parallel: int | None) -> None:
     "--max-parallel",
     type=click.IntRange(1),
     metavar="N",
-    default=32,
+    default=SCHEDULER_SLOTS,
     show_default=True,
     help="How many steps may work at once, over all runs.",
 )

@@ -14,8 +14,8 @@ from chainflow.deadlines.fitting.patterns import YEAR, years_between
 from chainflow.deadlines.fitting.seasons import RunDate
 from chainflow.deadlines.fitting.trend import LONG_SPAN
 from chainflow.deadlines.projection import Projection
-from chainflow.deadlines.records import WHOLE_RUN
 from chainflow.deadlines.run_estimate import RunEstimate
+from chainflow.planning.network import WHOLE_RUN
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.states import StepState
 

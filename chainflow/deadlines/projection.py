@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.states import StepState, StepStatus
-from chainflow.rules.decide import apply, decide
+from chainflow.rules.decide import Decision, apply, decide, end_code
+from chainflow.rules.explain import evaluate_condition
+from chainflow.rules.polling import could_hold
 from chainflow.rules.snapshot import Snapshot
-from chainflow.rules.syntax import Rule
+from chainflow.rules.syntax import End, Otherwise, OutsideFact, Rule, Stop, literals
 
 DEFAULT_MAX_PARALLEL = 8
 
@@ -44,6 +46,20 @@ class RunPosition:
     waiting: Mapping[str, float] = field(default_factory=dict)
     # The value of each fact, by its text.
     facts: Mapping[str, bool | None] = field(default_factory=dict)
+    # The facts whose value is only what they are expected to become.
+    awaited_facts: frozenset[str] = frozenset()
+    has_started: bool = False
+
+
+class FiredRule(NamedTuple):
+    """This is a rule, as it fired in a projection."""
+
+    rule: Rule
+    # How many steps had ended by then, and the last of them.
+    ended: int
+    last: str | None
+    # It had to wait for a polled fact.
+    is_polled: bool
 
 
 @dataclass
@@ -60,6 +76,11 @@ class Projection:
     rules: dict[str | None, Rule] = field(default_factory=dict)
     # For each step that began, the step whose end let it begin, by a rule or by freeing a slot.
     causes: dict[str, str | None] = field(default_factory=dict)
+    started_by: dict[str, FiredRule] = field(default_factory=dict)
+    stopped_by: dict[str, FiredRule] = field(default_factory=dict)
+    ended_by: FiredRule | None = None
+    # How far it got, whether or not the run succeeds.
+    until: float = 0
 
     def path_to(self, step: str | None) -> list[str]:
         path = []
@@ -94,6 +115,12 @@ class _Projector:
         self._load: Counter[str | None] = Counter()
         for fact in self._snapshot.facts:
             self._snapshot.set_fact(fact, bool(position.facts.get(str(fact))))
+        self._known_facts = {
+            fact: None if str(fact) in position.awaited_facts else truth
+            for fact, truth in self._snapshot.facts.items()
+        }
+        self._polled_rules = set(self._snapshot.polled_rules) if chain.rule_set.polls else set()
+        self._tried: set[Rule] = set()
         for step in sorted(position.working):
             self._begin(step)
         for step, delay in position.waiting.items():
@@ -102,6 +129,9 @@ class _Projector:
     def project(self) -> Projection:
         projection = self._projection
         while not (decision := decide(self._snapshot)).end:
+            if decision.polling and self._end_a_poll():
+                continue
+            self._record(decision)
             apply(decision, self._snapshot)
             for stopping in decision.stops:
                 self._schedule(stopping.step, 0, StepStatus.stopped())
@@ -114,14 +144,45 @@ class _Projector:
             if not self._complete_one():
                 return projection
         projection.end, projection.rules[None] = None if decision.end.code else self._now, decision.end.rule
+        projection.ended_by = self._cause(decision.end.rule)
         return projection
+
+    def _record(self, decision: Decision) -> None:
+        rules = {each.rule for each in decision.starts} | {each.rule for each in decision.stops}
+        causes = {rule: self._cause(rule) for rule in rules}
+        self._projection.started_by |= {each.step: causes[each.rule] for each in decision.starts}
+        self._projection.stopped_by |= {each.step: causes[each.rule] for each in decision.stops}
+
+    def _cause(self, rule: Rule) -> FiredRule:
+        is_polled = (
+            rule in self._polled_rules
+            and not isinstance(rule.condition, Otherwise)
+            and not evaluate_condition(rule.condition, self._snapshot.__getitem__, self._known_facts)
+        )
+        return FiredRule(rule, len(self._projection.ends), self._projection.last, is_polled)
+
+    def _end_a_poll(self) -> bool:
+        """Let the facts come true for the first polling rule that leads on. Return whether there is one."""
+        snapshot = self._snapshot
+        for rule in snapshot.polled_rules:
+            action, condition = rule.action, rule.condition
+            gives_up = isinstance(action, Stop) or (isinstance(action, End) and end_code(action, snapshot))
+            if gives_up or rule in self._tried or isinstance(condition, Otherwise):
+                continue
+            if snapshot.would_act(rule) and could_hold(condition, snapshot):
+                self._tried.add(rule)
+                for fact, wanted in literals(condition):
+                    if isinstance(fact, OutsideFact) and fact.is_polled:
+                        snapshot.set_fact(fact, wanted)
+                return True
+        return False
 
     def _complete_one(self) -> bool:
         while self._events and self._events[0].at < math.inf:
             at, _, step, result = heapq.heappop(self._events)
             if step in self._projection.ends:
                 continue
-            self._now = at
+            self._now = self._projection.until = at
             if result:
                 self._complete(step, result)
                 return True

@@ -6,13 +6,11 @@ from datetime import datetime
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.deadlines import Deadline, Tier
 from chainflow.notify.events import subscriptions
+from chainflow.planning.network import WHOLE_RUN
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 from chainflow.store.queries.run_history import StepSummary
-
-# The step name under which the deadline of a whole run is kept.
-WHOLE_RUN = ""
 
 
 def deadlines_of(chain: Chain, job: str | None) -> dict[str, Deadline]:

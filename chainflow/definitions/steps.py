@@ -87,6 +87,9 @@ class Step(KindOptions, _KindKeys):
     rehearse: Rehearse | None = None
     description: Text | None = None
 
+    takes: Duration | None = Field(
+        None, description="How long it usually takes. It counts until there is a history."
+    )
     timeout: Duration | None = Field(None, description="The longest that one attempt may take.")
     stop_grace: Delay = Field(timedelta(seconds=10), description="From SIGTERM to SIGKILL.")
     retries: int = Field(0, ge=0, le=1000, description="Further attempts after a failure.")

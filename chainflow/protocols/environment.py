@@ -9,6 +9,9 @@ from datetime import UTC, datetime, timedelta
 # The clocks of the machines that share a store may differ by this much before one counts as wrong.
 _CLOCK_TOLERANCE = timedelta(minutes=5)
 
+# How many steps a scheduler lets work at once, unless it is told otherwise.
+SCHEDULER_SLOTS = 32
+
 # A moment that has come by any clock, however it is set.
 AT_ONCE = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -72,6 +72,15 @@ def write_exact_duration(span: timedelta) -> str:
     return "".join(f"{amounts[index]:.10g}{'dhms'[index]}" for index in range(used[0], used[-1] + 1))
 
 
+def write_signed_duration(span: timedelta) -> str:
+    return ("-" if span < timedelta() else "") + write_duration(abs(span))
+
+
+def zoned_time(moment: datetime) -> str:
+    """Format a moment in its own zone, and name that."""
+    return f"{moment:%Y-%m-%d %H:%M:%S %Z}"
+
+
 def read_date(text: str) -> date:
     normalized = " ".join(text.replace(",", " ").split())
     with contextlib.suppress(ValueError):

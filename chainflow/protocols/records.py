@@ -383,6 +383,7 @@ class DriverRecord:
     born: float
     started_at: datetime
     lease_ends_at: datetime
+    capacity: int | None = None
 
 
 @dataclass(kw_only=True)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from chainflow.deadlines.history import ChainHistory
 from chainflow.deadlines.projection import ParallelLimits, Projection, RemainingWork, RunPosition, project
-from chainflow.deadlines.records import WHOLE_RUN
 from chainflow.definitions.chain import Chain
+from chainflow.planning.network import WHOLE_RUN
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.rehearsal.comparison import RunOutcome, StepOutcome
 from chainflow.rehearsal.plan import StepMode, mode_of

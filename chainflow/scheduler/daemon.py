@@ -28,6 +28,7 @@ from chainflow.scheduler import alerts, log_messages, triggers
 from chainflow.scheduler.action_queue import ActionQueue, SchedulerAction
 from chainflow.scheduler.active_definitions import ActiveDefinitions
 from chainflow.scheduler.catalog_sync import sync_catalog
+from chainflow.scheduler.lookahead.watcher import PlanWatcher
 from chainflow.scheduler.overruns import OverrunMonitor
 from chainflow.scheduler.owned_runs import OwnedRuns
 from chainflow.scheduler.restart_delays import move_restarts
@@ -66,6 +67,7 @@ class Scheduler:
             peers = [d for d in drivers.get_all(tx).values() if d.role == SCHEDULER and is_alive(d, now)]
         self._running_since = min([now, *(peer.started_at for peer in peers)])
         self._runs = OwnedRuns(store, folder, self._watcher.latest().workspace.settings.spec, capacity, now)
+        self._plans = PlanWatcher(store, self._runs.driver)
         self._timers = JobTimers(self._runs.wake)
         self._file_triggers = FileTriggers(store, folder.root, self._post)
         # What other threads have posted.
@@ -84,6 +86,7 @@ class Scheduler:
     def serve(self) -> None:
         """Work until a signal comes. Then running steps may finish; a second signal stops them, a third kills them."""
         self._watcher.watch_in_background(self.wake)
+        self._plans.watch_in_background()
         with sweeping(self._store):
             drive(self)
         logger.info("scheduler stopped")
@@ -135,6 +138,7 @@ class Scheduler:
 
     def close(self) -> None:
         self._watcher.close()
+        self._plans.close()
         self._file_triggers.close()
         self._timers.close()
         self._runs.close()
@@ -154,7 +158,13 @@ class Scheduler:
         self._triggers.add(posted, now)
         if now < self._paused_until:
             return
-        for stage in (self._reload_if_changed, self._follow_the_clock, self._find_work, self._do_work):
+        for stage in (
+            self._reload_if_changed,
+            self._follow_the_clock,
+            self._find_work,
+            self._do_work,
+            self._plans.poll,
+        ):
             try:
                 stage(now)
             except Exception as error:
@@ -192,6 +202,7 @@ class Scheduler:
         self._file_triggers.watch_jobs(active)
         self._timers.set({name: job.timetable for name, job in active.jobs.items() if job.timetable}, now)
         log_messages.log_reload(snapshot, before, active, records, chain_overrides, now)
+        self._plans.use(snapshot)
 
     def _follow_the_clock(self, now: datetime) -> None:
         if self._clock_step:
@@ -266,6 +277,7 @@ class Scheduler:
     def _begin_draining(self) -> None:
         self._is_draining = True
         self._watcher.close()
+        self._plans.close()
         self._file_triggers.close()
         self._runs.begin_draining()
         self.advance()

@@ -10,6 +10,7 @@ from flask import Blueprint, Response, jsonify, request, url_for
 from flask.typing import ResponseReturnValue
 
 from chainflow.api.admin.health import get_health
+from chainflow.api.admin.plan import get_plan
 from chainflow.api.admin.views import HISTORY_ROWS, list_instances
 from chainflow.api.catalog import list_chains
 from chainflow.api.corrections.downstream import plan_downstream
@@ -46,6 +47,16 @@ def openapi() -> dict[str, Any]:
 @routes.get("/status")
 def status() -> ResponseReturnValue:
     return _json(get_health(api_context(), most_runs=None))
+
+
+@routes.get("/plan")
+def plan() -> ResponseReturnValue:
+    delays: dict[str, str] = {}
+    for text in request.args.getlist("delay"):
+        chain, equals, span = text.partition("=")
+        if not equals or delays.setdefault(chain, span) != span:
+            raise BadInput(f"'delay' is like ingest=2h, once for each chain, but got {text!r:.80}.")
+    return _json(get_plan(api_context(), request.args.get("date") or None, delays))
 
 
 @routes.get("/runs")

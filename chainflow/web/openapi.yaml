@@ -14,6 +14,17 @@ paths:
           description: As `chainflow status --format json`, and `attention`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
         default: &error {$ref: "#/components/responses/Error"}
+  /plan:
+    get:
+      summary: When each run will start and finish, and how late it can be.
+      parameters:
+        - {name: date, in: query, schema: {type: string}, description: "A business date. By default, the next 24 hours."}
+        - {name: delay, in: query, schema: {type: array, items: {type: string}}, description: Each like `ingest=2h`.}
+      responses:
+        "200":
+          description: As `chainflow plan --format json`. What is unknown is null.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Plan"}}}
+        default: *error
   /runs:
     get:
       summary: Runs, the newest first.
@@ -176,6 +187,25 @@ components:
               warnings: &texts {type: array, items: *text}
               correction: &correction {$ref: "#/components/schemas/Correction"}
   schemas:
+    Plan:
+      type: object
+      required: [runs]
+      properties:
+        runs:
+          type: array
+          items:
+            type: object
+            required: [chain, date, start, finish, latest_start, deadline, slack_seconds, critical, basis]
+            properties:
+              chain: {type: string}
+              date: {type: [string, "null"], format: date}
+              start: &moment_or_unknown {type: [string, "null"], format: date-time}
+              finish: *moment_or_unknown
+              latest_start: *moment_or_unknown
+              deadline: *moment_or_unknown
+              slack_seconds: {type: [number, "null"]}
+              critical: {type: boolean}
+              basis: {type: string}
     Run:
       type: object
       required: [run, instance, chain, job, state, error_code, exit_status, params, planned, started, ended]

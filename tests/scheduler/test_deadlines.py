@@ -7,7 +7,7 @@ from chainflow.api.runs.outlook import Outlooks
 from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
 from chainflow.store.database import Store
-from tests.project import eventually
+from tests.project import GATE, eventually
 from tests.scheduler.conftest import FAILS, WAITS
 
 JOB = "jobs: {j: {schedule: '0 2 * * *', timezone: UTC, deadline: {at: '06:00'}}}"
@@ -43,7 +43,7 @@ def test_a_missed_deadline_stays_in_sight_for_a_day(days, project):
         days.at(*moment)
     with days.store.read() as tx:
         soon, later = (
-            Outlooks(tx, project.folder, (), days.midnight + timedelta(days=d)).open_deadlines()
+            Outlooks(tx, project.folder, days.midnight + timedelta(days=d)).open_deadlines()
             for d in (1.5, 2.5)
         )
     assert ([due.state for due in soon], later) == (["missed"], [])
@@ -55,10 +55,7 @@ def test_a_disabled_job_has_no_deadline(project):
 
 
 def test_status_and_show_give_slack_and_the_critical_path(project):
-    project.one_step({"wait": {"file": "go"}}, "deadline: {within: 2h}")
-    go = project.write("go", "")
-    project.cli("run", "c")
-    go.unlink()
+    project.one_step({"shell": GATE, "takes": "1m"}, "deadline: {within: 2h}")
     project.spawn("run", "c")
     (live,) = eventually(lambda: [run for run in project.json("status")["running"] if run["prediction"]])
     assert (live["critical_path"], live["slack"]) == (["s"], pytest.approx(7200, abs=120))

@@ -17,7 +17,7 @@ from chainflow.deadlines.status import DeadlineState
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.state import blame
 from chainflow.protocols.errors import counted, listing
-from chainflow.protocols.formats import write_duration
+from chainflow.protocols.formats import write_duration, zoned_time
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries import catalog, definitions, run_history, runs
@@ -150,7 +150,8 @@ def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
         for each in status.deadlines
         if not each.has_live_run and each.state in (DeadlineState.MISSED, DeadlineState.MET_LATE)
     }
-    for deadline in [*(each for each in status.deadlines if each.has_live_run), *unattended.values()]:
+    open_ones = (each for each in status.deadlines if each.has_live_run or each.due > status.at)
+    for deadline in [*open_ones, *unattended.values()]:
         margin = write_duration(abs(deadline.slack or timedelta()))
         details = {
             DeadlineState.MISSED: f"It was due {write_duration(abs(status.at - deadline.due))} ago.",
@@ -158,6 +159,12 @@ def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
             DeadlineState.LIKELY_LATE: f"It is likely to finish {margin} late.",
             DeadlineState.AT_RISK: f"It has about {margin} to spare, which a slow run would use up.",
         }
+        if (holdup := deadline.prediction and deadline.prediction.holdup) and deadline.due > status.at:
+            if deadline.state is DeadlineState.AT_RISK and not holdup.is_upstream:
+                continue  # The run's own trouble is listed.
+            by = f" That must go on by {zoned_time(deadline.go_on_by)}." if deadline.go_on_by else ""
+            held = f"It has no finish, since {deadline.why}.{by}"
+            details |= dict.fromkeys((DeadlineState.LIKELY_LATE, DeadlineState.AT_RISK), held)
         if deadline.state in details:
             whose = f"run {deadline.run} of {deadline.chain}" if deadline.run else deadline.chain
             yield HealthIssue(

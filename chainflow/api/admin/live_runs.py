@@ -59,7 +59,7 @@ def read_live_runs(
     picked = live_runs.pick(tx, drivers, most, chains)
     records = [run for run, _ in picked]
     ids = None if most is None and chains is None else [run.id for run in records]
-    progress, outlooks = live_runs.progress(tx, records, ids), Outlooks(tx, folder, drivers.ids, now)
+    progress, outlooks = live_runs.progress(tx, records, ids), Outlooks(tx, folder, now)
     holdups = _Holdups(live_runs.paused(tx), live_runs.steps_without_a_slot(tx, ids))
     explained = _explain_waits(tx, folder, [run for run in records if run.waits_for][:_MOST_EXPLAINED], now)
     listed, profile = [], ["--profile", folder.profile] if folder.profile else []

@@ -10,9 +10,9 @@ from chainflow.deadlines.duration_model import DurationModel
 from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.forecast import BreachPoint, Forecast, StepForecast, Target
 from chainflow.deadlines.history import sample_history
-from chainflow.deadlines.records import WHOLE_RUN
 from chainflow.deadlines.status import parallel_limits
 from chainflow.drawing.growth_chart import DateAxis, GrowthChart, VolumeAxis, as_svg
+from chainflow.planning.network import WHOLE_RUN
 from chainflow.protocols.environment import utc_now
 
 # A huge chain's curve gets fewer points, since each is a projection of all its steps.

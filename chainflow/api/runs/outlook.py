@@ -1,37 +1,26 @@
 """Work out the deadlines, the slack, the predicted finish and the critical path of runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.runs.predictions import Predict, Predictions, not_predicted
 from chainflow.api.serialize import Hidden, Key
-from chainflow.deadlines.history import ChainHistory, read_history
-from chainflow.deadlines.prediction import Prediction
+from chainflow.deadlines.finish import Prediction
 from chainflow.deadlines.records import met_at
-from chainflow.deadlines.status import NOT_PREDICTED, DeadlineState, DeadlineStatus, load_predictor
-from chainflow.definitions.chain import Chain
-from chainflow.engine.runtime.ownership import is_driven
-from chainflow.protocols.errors import InvalidDefinition
+from chainflow.deadlines.status import NOT_PREDICTED, DeadlineState, DeadlineStatus
 from chainflow.protocols.records import RunRecord, StepRecord
-from chainflow.protocols.states import RunState
-from chainflow.store.queries import deadlines, definitions, live_runs, runs
+from chainflow.store.queries import audit_log, deadlines, runs
 from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.store.queries.run_history import StepSummary
-from chainflow.workspace.files import Workspace
 from chainflow.workspace.folder import Folder
 
 _MISS_SHOWN_FOR = timedelta(days=1)
-# With more runs than this that have no step at work, none of those is predicted.
-_MOST_WAITING = 100
 _MET = (DeadlineState.MET, DeadlineState.MET_LATE)
 _WORST_FIRST = list(DeadlineState)
-
-# It predicts the finish of a step or, given none, of the whole run.
-_Predict = Callable[[str | None], Prediction]
 
 
 class DeadlineSummary(NamedTuple):
@@ -47,6 +36,9 @@ class DeadlineSummary(NamedTuple):
     state: Annotated[DeadlineState, Key("standing")]
     slack: timedelta | None
     next_alert: datetime | None
+    # Why there is no finish or no run, and when what holds the work up must go on.
+    why: str | None
+    go_on_by: datetime | None
     prediction: Hidden[Prediction | None]
     has_live_run: Hidden[bool]
 
@@ -75,56 +67,66 @@ class Outlook(NamedTuple):
 
 def outlook_of(tx: Connection, folder: Folder, run: RunRecord, now: datetime) -> Outlook:
     """Return a run's deadlines and prediction. A deadline belongs to the latest run that has tried to meet it."""
-    records, predictor = deadlines.of_run(tx, run.id), None
-    if run.state is RunState.RUNNING and is_driven(tx, run, now):
-        chain = definitions.pinned(tx, run.digest)
-        predictor = load_predictor(tx, run, chain, _pools(folder, chain), now)
+    return _stored_outlook(tx, run, Predictions(tx, folder, now, about=run), now)
+
+
+def _stored_outlook(tx: Connection, run: RunRecord, predictions: Predictions, now: datetime) -> Outlook:
+    records = deadlines.of_run(tx, run.id)
     steps = {step.name: step for step in runs.steps_of(tx, run.id)} if records else {}
-    return _outlook(run, records, steps, predictor.predict if predictor else None, now)
+    can_be_restarted_in_time = any(
+        record.due_at > now and not met_at(record, run, steps) for record in records
+    )
+    predict = predictions.of_run(run) if can_be_restarted_in_time or not run.ended_at else None
+    return _outlook(run, records, steps, predict, now)
 
 
 class Outlooks:
-    """Works out the outlooks of all the live runs, in a few queries however many there are.
+    """Works out the outlooks of all the live runs, in a few queries however many there are."""
 
-    A run at work is always predicted. Runs that wait may be thousands, so they are only while they are few.
-    """
-
-    def __init__(self, tx: Connection, folder: Folder, live_drivers: Collection[str], now: datetime) -> None:
-        self._tx, self._folder, self._live_drivers, self._now = tx, folder, live_drivers, now
-        self._at_work = live_runs.at_work(tx)
-        self._predicts_all = live_runs.count_running(tx) - len(self._at_work) <= _MOST_WAITING
-        self._bases: dict[str, tuple[Chain, Mapping[str, int], ChainHistory]] = {}
+    def __init__(self, tx: Connection, folder: Folder, now: datetime) -> None:
+        self._tx, self._now, self._predictions = tx, now, Predictions(tx, folder, now)
         # These say nothing of a particular run, so that all share them.
-        self._blank: dict[_Predict | None, Outlook] = {}
+        self._blank: dict[Predict | None, Outlook] = {}
         self._with_deadlines = self._of_runs_with_deadlines()
 
     def of(self, run: RunRecord, *, predict: bool) -> Outlook:
         """Return a live run's outlook. Unless `predict`, it has a prediction only if it has a deadline."""
         if known := self._with_deadlines.get(run.id):
             return known
-        predictor = self._predictor(run) if predict else None
-        if predictor not in (None, _not_predicted):
+        predictor = self._predictions.of_run(run) if predict else None
+        if predictor not in (None, not_predicted):
             return _outlook(run, [], {}, predictor, self._now)
         if predictor not in self._blank:
             self._blank[predictor] = _outlook(run, [], {}, predictor, self._now)
         return self._blank[predictor]
 
     def open_deadlines(self) -> list[DeadlineSummary]:
-        """List the deadlines that have a live run or an alert to come, or were just missed, soonest first."""
+        """List the deadlines that are under way, in danger or just missed, soonest first."""
         tx, now, outlooks = self._tx, self._now, dict(self._with_deadlines)
         found = []
         for record in deadlines.pending_without_live_run(tx) + deadlines.missed(
             tx, now - _MISS_SHOWN_FOR, now
         ):
             if record.run_id is None:
-                found.append(_summarise(DeadlineStatus(record, None, None, now), None))
+                found.append(self._without_run(record))
             elif record.run_id not in outlooks and (run := runs.get(tx, record.run_id)):
-                outlooks[run.id] = outlook_of(tx, self._folder, run, now)
+                outlooks[run.id] = _stored_outlook(tx, run, self._predictions, now)
         found += [each for run_id in sorted(outlooks) for each in outlooks[run_id].deadlines]
+        found += [_summarise(status, None) for status in self._predictions.coming_in_danger()]
         return sorted(
             (each for each in found if each.state is not DeadlineState.MET),
             key=lambda each: each.due.timestamp(),
         )
+
+    def _without_run(self, record: DeadlineRecord) -> DeadlineSummary:
+        prediction = self._predictions.of_firing(record) if record.next_alert_at else None
+        summary = _summarise(DeadlineStatus(record, None, prediction, self._now), None)
+        if skipped := audit_log.why_skipped(self._tx, str(record.job_name), record.planned_at):
+            return summary._replace(why=f"its firing was skipped: {skipped}")
+        waits_for = (
+            f"it waits for {prediction.waits_for[-1]}" if prediction and prediction.waits_for else None
+        )
+        return summary._replace(why=summary.why or waits_for or "its job has not started a run for it")
 
     def _of_runs_with_deadlines(self) -> dict[int, Outlook]:
         by_run = defaultdict(list)
@@ -135,40 +137,29 @@ class Outlooks:
         live, steps = deadlines.live_runs_with_deadlines(self._tx), deadlines.steps_with_deadlines(self._tx)
         return {
             run_id: _outlook(
-                live[run_id], records, steps.get(run_id, {}), self._predictor(live[run_id]), self._now
+                live[run_id],
+                records,
+                steps.get(run_id, {}),
+                self._predictions.of_run(live[run_id]),
+                self._now,
             )
             for run_id, records in by_run.items()
         }
-
-    def _predictor(self, run: RunRecord) -> _Predict | None:
-        if run.state is not RunState.RUNNING or run.driver_id not in self._live_drivers:
-            return None
-        if not (self._predicts_all or run.id in self._at_work):
-            return _not_predicted
-        if run.digest not in self._bases:
-            chain = definitions.pinned(self._tx, run.digest)
-            self._bases[run.digest] = chain, _pools(self._folder, chain), read_history(self._tx, chain)
-        chain, pools, history = self._bases[run.digest]
-        return load_predictor(self._tx, run, chain, pools, self._now, history).predict
-
-
-def _not_predicted(step: str | None) -> Prediction:
-    return NOT_PREDICTED
 
 
 def _outlook(
     run: RunRecord,
     records: list[DeadlineRecord],
     steps: Mapping[str, StepRecord | StepSummary],
-    predict: _Predict | None,
+    predict: Predict | None,
     now: datetime,
 ) -> Outlook:
     statuses = [
-        DeadlineStatus(record, met, predict(record.step_name) if predict and not met else None, now)
+        DeadlineStatus(record, met, predict(record) if predict and not met else None, now)
         for record in sorted(records, key=lambda record: (bool(record.step_name), record.due_at))
         for met in [met_at(record, run, steps)]
     ]
-    prediction, summary = predict(None) if predict else None, None
+    prediction, summary = predict(None) if predict and not run.ended_at else None, None
     if prediction:
         earliest, likely, latest = prediction.finish or (None, None, None)
         summary = PredictionSummary(
@@ -188,7 +179,7 @@ def _outlook(
 
 
 def _summarise(deadline: DeadlineStatus, run: RunRecord | None) -> DeadlineSummary:
-    record = deadline.record
+    record, prediction, holdup = deadline.record, deadline.prediction, deadline.holdup
     return DeadlineSummary(
         chain=record.chain_name,
         job=record.job_name,
@@ -201,14 +192,8 @@ def _summarise(deadline: DeadlineStatus, run: RunRecord | None) -> DeadlineSumma
         next_alert=record.local(record.next_alert_at)
         if record.next_alert_at and not deadline.met_at
         else None,
-        prediction=deadline.prediction,
+        why=prediction.caveat if prediction and prediction is not NOT_PREDICTED else None,
+        go_on_by=record.local(holdup.go_on_by) if holdup and holdup.go_on_by and holdup.is_exact else None,
+        prediction=prediction,
         has_live_run=bool(run and not run.ended_at),
     )
-
-
-def _pools(folder: Folder, chain: Chain) -> Mapping[str, int]:
-    # A mistake in the settings must not keep anybody from looking at a run.
-    with suppress(InvalidDefinition):
-        if chain.children or any(step.pool for step in chain.steps.values()):
-            return Workspace(folder).settings.spec.pools
-    return {}

@@ -197,8 +197,15 @@ class RunReport:
 
 def get_run(context: Context, reference: str | int) -> RunReport:
     """Read the report of a run, with its deadlines and its predicted finish."""
-    with context.read() as tx:
-        return with_outlook(tx, context.folder, read_report(tx, find_run(tx, reference).id, utc_now()))
+    with context.open_store() as store:
+        with store.read() as tx:
+            run = find_run(tx, reference)
+        if run.waits_for:  # Its finish depends on the jobs of other chains.
+            from chainflow.api.catalog import load_changed_files
+
+            load_changed_files(store, context.folder)
+        with store.read() as tx:
+            return with_outlook(tx, context.folder, read_report(tx, run.id, utc_now()))
 
 
 def with_outlook(tx: Connection, folder: Folder, report: RunReport) -> RunReport:

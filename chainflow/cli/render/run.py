@@ -19,13 +19,13 @@ from chainflow.cli.render.text import (
     echo,
     elapsed,
     heading,
-    local_time,
     one_line,
     print_json,
     print_output,
     step_row,
     strip_control_codes,
     table,
+    time_writer,
     unmet_rule_lines,
     warn,
 )
@@ -88,7 +88,7 @@ def print_run(context: Context, report: RunReport) -> None:
     """Print everything about a run, for `show`."""
     from chainflow.cli.render.deadlines import outlook_lines
 
-    run = report.run
+    run, write = report.run, time_writer(report.run.planned.tzinfo)
     facts = {
         "job": run.job_name,
         "restarts": run.restart_of and f"run {run.restart_of}",
@@ -96,15 +96,15 @@ def print_run(context: Context, report: RunReport) -> None:
         "params": ", ".join(f"{name}={value}" for name, value in run.params.items()),
         "profile": report.profile,
         "vars": ", ".join(f"{name}={value}" for name, value in report.vars.items()),
-        "planned": run.planned.isoformat(" "),
-        "started": run.started_at and f"{local_time(run.started_at)} by {run.user_name}",
-        "ended": local_time(run.ended_at),
+        "planned": write(run.planned),
+        "started": run.started_at and f"{write(run.started_at)} by {run.user_name}",
+        "ended": write(run.ended_at),
         "process": report.driver and f"{report.driver.pid} on {report.driver.host}",
     }
     echo(
         *_summary(report),
         *(f"  {name:<8} {one_line(str(fact), 2000)}" for name, fact in facts.items() if fact),
-        *outlook_lines(report.outlook),
+        *outlook_lines(report.outlook, write),
         "",
     )
     echo(
@@ -121,7 +121,7 @@ def print_run(context: Context, report: RunReport) -> None:
 
 
 def _summary(report: RunReport) -> Iterator[str]:
-    run = report.run
+    run, write = report.run, time_writer(report.run.planned.tzinfo)
     state = report.summary.state
     code = f" with code {run.error_code}" if run.state is RunState.FAILED else ""
     status = f" ({one_line(run.exit_status)})" if run.exit_status not in (None, "COMPLETED", state) else ""
@@ -130,14 +130,14 @@ def _summary(report: RunReport) -> Iterator[str]:
     if report.dead:
         yield f"  {run.why_dead}"
     elif report.explanation:
-        limit = f", until {local_time(run.wait_until)} at the latest" if run.wait_until else ""
+        limit = f", until {write(run.wait_until)} at the latest" if run.wait_until else ""
         yield f"  it waits for its {run.waits_for}{limit}:"
         yield from (f"    {one_line(line, 500)}" for line in report.explanation.lines())
     elif run.reason and run.state is not RunState.SUCCEEDED and not run.rule_error:
         yield f"  {one_line(run.reason, 500)}"
     for owner, error in report.rule_errors:
         whose = f" of run {owner.id} ({owner.chain_name})" if owner is not run else ""
-        yield f"  {coloured('warning')}: a rule{whose} has been unable to fire since {local_time(error.since)}"
+        yield f"  {coloured('warning')}: a rule{whose} has been unable to fire since {write(error.since)}"
         yield f"    {one_line(error.message, 500)}"
     if report.late:
         yield "  it is late: its deadline has been missed"
@@ -201,7 +201,13 @@ def _audit(report: RunReport) -> Iterator[str]:
     if entries := [entry for entry in report.audit if entry.operation != "CHAIN_START"]:
         yield heading("What people did:")
         rows = (
-            (local_time(entry.at), entry.user_name, entry.operation, entry.step_name, entry.info)
+            (
+                time_writer(report.run.planned.tzinfo)(entry.at),
+                entry.user_name,
+                entry.operation,
+                entry.step_name,
+                entry.info,
+            )
             for entry in entries
         )
         yield from table(("WHEN", "WHO", "WHAT", "STEP", "DETAILS"), rows, indent="  ")

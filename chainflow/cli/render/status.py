@@ -20,12 +20,14 @@ from chainflow.cli.render.text import (
     one_line,
     strip_control_codes,
     table,
+    time_writer,
 )
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.formats import write_duration
 
 MOST_JOBS = 30
 _OVERDUE = timedelta(seconds=5)
+_zoned_time = time_writer(None)
 
 _MAIN_COLUMNS = {
     "running-chains": "run_id job_name chain_name step_name state error_code exit_status start_date duration",
@@ -88,7 +90,7 @@ def print_status(status: WorkspaceStatus, *, in_full: bool) -> None:
 def _print_health(status: WorkspaceStatus) -> None:
     for each in status.schedulers:
         echo(
-            f"A scheduler is running: process {each.pid} on {each.host}, since {local_time(each.started_at)}."
+            f"A scheduler is running: process {each.pid} on {each.host}, since {_zoned_time(each.started_at)}."
         )
     for each in status.stopping_schedulers:
         echo(f"A scheduler is stopping, and only lets its steps finish: process {each.pid} on {each.host}.")
@@ -109,7 +111,7 @@ def _print_health(status: WorkspaceStatus) -> None:
         error = f" {one_line(backlog.error)}" if backlog.error else ""
         echo(
             f"{coloured('warning')}: {counted(backlog.count, 'notification')} for {one_line(backlog.channel)}"
-            f" undelivered since {local_time(backlog.since)}.{error} See: {command_line('notify', 'list')}"
+            f" undelivered since {_zoned_time(backlog.since)}.{error} See: {command_line('notify', 'list')}"
         )
 
 
@@ -119,7 +121,7 @@ def _print_workers(status: WorkspaceStatus) -> None:
             f"{worker.pid}@{worker.host}",
             ", ".join(worker.queues) or "none: it is stopping",
             f"{worker.running} of {worker.capacity}",
-            local_time(worker.started_at),
+            _zoned_time(worker.started_at),
         )
         for worker in status.workers
     ]
@@ -148,7 +150,7 @@ def _print_live_runs(status: WorkspaceStatus) -> None:
             (
                 *(run.id, run.chain_name, run.job_name),
                 run.parent_id and f"run {run.parent_id}, step {run.parent_step}",
-                *(live.run.state, local_time(run.started_at), elapsed(run.started_at, status.at)),
+                *(live.run.state, _zoned_time(run.started_at), elapsed(run.started_at, status.at)),
                 *(f"{live.steps_done}/{live.steps_total}", listing(live.active_steps, 3)),
             )
             for live in status.live
@@ -216,7 +218,7 @@ def _print_latest_runs(status: WorkspaceStatus) -> None:
         [
             (
                 *(run.id, run.chain_name, run.job_name, run.state, run.error_code or None, run.exit_status),
-                *(local_time(run.started_at), elapsed(run.started_at, run.ended_at)),
+                *(_zoned_time(run.started_at), elapsed(run.started_at, run.ended_at)),
                 one_line(" ".join(f"{name}={value}" for name, value in run.params.items()), 60),
             )
             for run in status.recent

@@ -13,6 +13,7 @@ from chainflow.api.text import local_time as local_time
 from chainflow.api.text import one_line as one_line
 from chainflow.api.text import step_note
 from chainflow.api.text import strip_control_codes as strip_control_codes
+from chainflow.api.text import time_writer as time_writer
 from chainflow.api.unmet_rules import UnmetRuleReport
 from chainflow.cli.options import with_profile
 from chainflow.protocols.records import StepRecord

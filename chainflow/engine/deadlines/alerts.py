@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from chainflow.deadlines import messages
-from chainflow.deadlines.prediction import Prediction
+from chainflow.deadlines.finish import Prediction
+from chainflow.deadlines.history import read_history
 from chainflow.deadlines.records import alert_time, met_at
 from chainflow.deadlines.status import DeadlineStatus, load_predictor
 from chainflow.engine.deadlines.fallbacks.notices import describe_takeover
@@ -62,15 +63,24 @@ class Alerter:
         deadlines.save(tick.tx, deadline)
         is_dead = bool(run and run.driver_id and not is_driven(tick.tx, run, tick.now))
         is_predicted = run and run.state is RunState.RUNNING and not (is_dead or is_plain)
-        status = DeadlineStatus(
-            deadline, None, self._predict(deadline, run, tick) if run and is_predicted else None, tick.now
-        )
+        advice = None if is_plain else self._context.advice
+        prediction = advice.prediction_for(deadline, run, tick.now) if advice else None
+        if run and is_predicted and not prediction:
+            prediction = self._predict(deadline, run, tick)
+        status = DeadlineStatus(deadline, None, prediction, tick.now)
         waits_for = [] if is_plain else self._waits_for(deadline, run, tick)
         for alert in alerts:
             fallback = self._fallback_for(deadline, alert, tick, is_plain=is_plain)
             taken_over = describe_takeover(tick.tx, deadline)
             notice = messages.alert_notice(
-                status, alert, run, is_dead, fallback or taken_over, waits_for, can_restart=not taken_over
+                status,
+                alert,
+                run,
+                is_dead,
+                fallback or taken_over,
+                waits_for,
+                can_restart=not taken_over,
+                is_overtaken=alert_time(alert) < alert_time(alerts[-1]),
             )
             _raise_alert(deadline, alert, notice, tick)
 
@@ -105,18 +115,23 @@ class Alerter:
 
     def _predict(self, deadline: DeadlineRecord, run: RunRecord, tick: Tick) -> Prediction:
         chain = self._runs[run.id].chain if run.id in self._runs else definitions.pinned(tick.tx, run.digest)
-        predictor = load_predictor(tick.tx, run, chain, self._context.tasks.settings.pools, tick.now)
-        return predictor.predict(deadline.step_name)
+        pools, slots = self._context.tasks.settings.pools, self._context.slots.capacity
+        predictor = load_predictor(
+            tick.tx, run, chain, pools, tick.now, partial(read_history, tick.tx), slots
+        )
+        return predictor.predict(deadline.step_name, deadline.due_at)
 
 
 def record_success(
     deadline: DeadlineRecord, succeeded_at: datetime, run: RunRecord | None, tick: Tick
 ) -> None:
     """Mark the deadline as met and cancel its alerts, but first raise those of a miss that nobody has heard of."""
-    for alert in deadline.alerts:
-        if deadline.due_at <= alert_time(alert) < succeeded_at:
-            status = DeadlineStatus(deadline, succeeded_at, None, tick.now)
-            _raise_alert(deadline, alert, messages.alert_notice(status, alert, run, False, None), tick)
+    status = DeadlineStatus(deadline, succeeded_at, None, tick.now)
+    unheard = [alert for alert in deadline.alerts if deadline.due_at <= alert_time(alert) < succeeded_at]
+    for alert in unheard:
+        is_overtaken = alert_time(alert) < alert_time(unheard[-1])
+        notice = messages.alert_notice(status, alert, run, False, None, is_overtaken=is_overtaken)
+        _raise_alert(deadline, alert, notice, tick)
     deadline.met_at = succeeded_at
     deadline.set_alerts([])
     deadlines.save(tick.tx, deadline)

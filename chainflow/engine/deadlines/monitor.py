@@ -14,19 +14,22 @@ from sqlalchemy import Connection
 from chainflow.deadlines import messages
 from chainflow.deadlines.history import ChainHistory, read_history
 from chainflow.deadlines.prediction import RunPredictor, SlowStep
-from chainflow.deadlines.records import WHOLE_RUN, deadlines_of, met_at
+from chainflow.deadlines.records import deadlines_of, met_at
 from chainflow.deadlines.status import DeadlineState, DeadlineStatus, parallel_limits
+from chainflow.definitions.chain import Chain
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.notifications import Message
-from chainflow.engine.deadlines.alerts import Alerter, logger, record_success, send_notice
+from chainflow.engine.deadlines.alerts import Alerter, logger, record_success
 from chainflow.engine.deadlines.fallbacks.starter import Adopt, FallbackStarter
+from chainflow.engine.deadlines.warnings import warn
 from chainflow.engine.handlers.base import DriverContext
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
 from chainflow.notify import events
-from chainflow.notify.notice import Notice
+from chainflow.planning.network import WHOLE_RUN
 from chainflow.protocols.environment import AT_ONCE
+from chainflow.protocols.states import RunState
 from chainflow.store.queries import deadlines
 
 # So that the alerts of a long outage do not hold the store's lock all at once.
@@ -46,7 +49,8 @@ class _Monitored:
     deadlines: Mapping[str, Deadline]
     on_slow: list[Message]
     predict_at: datetime = AT_ONCE
-    history: ChainHistory | None = None
+    # Of its chain and of those nested in it, by digest.
+    histories: dict[str, ChainHistory] = field(default_factory=dict)
     slow: set[str] = field(default_factory=set)
 
     @property
@@ -115,6 +119,8 @@ class DeadlineMonitor:
         if self._monitored_for(run).is_watched:
             for action in self._slow_steps(run, self._predictor(tick.tx, run, tick.now)):
                 action(tick)
+        if run.record.state is RunState.FAILED:
+            self.on_run_halted(run, tick)
         unwatched = False
         for deadline in deadlines.of_run(tick.tx, run.id):
             if succeeded_at := met_at(deadline, run.record, run.steps):
@@ -123,6 +129,12 @@ class DeadlineMonitor:
                 unwatched = True
         if unwatched:
             tick.after_commit.append(partial(logger.warning, _UNWATCHED, run.id))
+
+    def on_run_halted(self, run: LiveRun, tick: Tick) -> None:
+        """Warn of the deadlines that a run can no longer meet, now that it has failed or stalled."""
+        if self._monitored_for(run).deadlines:
+            for action in self._predicted_misses(tick.tx, run, self._predictor(tick.tx, run, tick.now)):
+                action(tick)
 
     def _predict_at(self, run: LiveRun, moment: datetime) -> None:
         self._monitored_for(run).predict_at = moment
@@ -147,36 +159,40 @@ class DeadlineMonitor:
         return self._monitored[run]
 
     def _predictor(self, tx: Connection, run: LiveRun, now: datetime) -> RunPredictor:
-        monitored = self._monitored_for(run)
-        monitored.history = monitored.history or read_history(tx, run.chain)
-        limits = parallel_limits(run.chain, run.record, self._context.tasks.settings.pools)
+        histories = self._monitored_for(run).histories
+
+        def history_of(chain: Chain) -> ChainHistory:
+            if chain.digest not in histories:
+                histories[chain.digest] = read_history(tx, chain)
+            return histories[chain.digest]
+
+        pools, slots = self._context.tasks.settings.pools, self._context.slots.capacity
+        limits = parallel_limits(run.chain, run.record, pools, slots)
         nested = {step: self._predictor(tx, child, now) for step, child in run.children.items()}
-        return RunPredictor(run.chain, run.record, run.steps, monitored.history, limits, now, nested)
+        return RunPredictor(
+            run.chain, run.record, run.steps, history_of(run.chain), limits, now, nested, history_of
+        )
 
     def _predicted_misses(
         self, tx: Connection, run: LiveRun, predictor: RunPredictor
     ) -> Iterator[TickAction]:
+        now = predictor.now
         for deadline in deadlines.of_run(tx, run.id):
-            if not (
-                deadline.warned_at
-                or met_at(deadline, run.record, run.steps)
-                or deadline.due_at <= predictor.now
-            ):
-                status = DeadlineStatus(deadline, None, predictor.predict(deadline.step_name), predictor.now)
-                if status.state is DeadlineState.LIKELY_LATE:
-                    yield partial(
-                        self._warn_of_miss,
-                        deadline.id,
-                        run,
-                        messages.predicted_miss_notice(status, run.record),
-                    )
+            if deadline.warned_at or met_at(deadline, run.record, run.steps) or deadline.due_at <= now:
+                continue
+            status = DeadlineStatus(
+                deadline, None, predictor.predict(deadline.step_name, deadline.due_at), now
+            )
+            if status.state is DeadlineState.LIKELY_LATE:
+                yield partial(self._warn_of_miss, status, run)
+            elif (by := status.holdup and status.holdup.go_on_by) and now < by < self._monitored_for(
+                run
+            ).predict_at:
+                self._predict_at(run, by)
 
-    def _warn_of_miss(self, deadline_id: int, run: LiveRun, notice: Notice, tick: Tick) -> None:
-        deadline = deadlines.get(tick.tx, deadline_id)
-        if deadline and not (deadline.warned_at or met_at(deadline, run.record, run.steps)):
-            deadline.warned_at = tick.now
-            deadlines.save(tick.tx, deadline)
-            send_notice(deadline, "predicted", deadline.warn, notice, tick)
+    def _warn_of_miss(self, status: DeadlineStatus, run: LiveRun, tick: Tick) -> None:
+        if not met_at(status.record, run.record, run.steps):
+            warn(status, tick)
 
     def _slow_steps(self, run: LiveRun, predictor: RunPredictor) -> Iterator[TickAction]:
         reported = self._monitored_for(run).slow

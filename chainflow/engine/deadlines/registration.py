@@ -14,7 +14,7 @@ from chainflow.engine.runtime.repository import root_of
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.queries import deadlines, definitions, instances, runs
+from chainflow.store.queries import deadline_warnings, deadlines, definitions, instances, runs
 from chainflow.store.queries.deadlines import DeadlineRecord
 
 _FIRING = "firing "
@@ -76,12 +76,15 @@ def attach_deadlines(
 
 def forget_firing_deadlines(tx: Connection, job: str, times: Collection[datetime]) -> None:
     """Drop the deadlines of firings that never ran and are to come anew."""
-    deadlines.remove_without_run(tx, [_firing_key(job, planned) for planned in times])
+    occasions = [firing_occasion(job, planned) for planned in times]
+    deadlines.remove_without_run(tx, occasions)
+    deadline_warnings.forget(tx, occasions)
 
 
 def rearm_deadline(tx: Connection, spent: DeadlineRecord, today: Chain | None, now: datetime) -> None:
     """Replace a deadline that has raised its alerts early by one that raises them on time, but starts no fallback."""
     deadlines.remove(tx, spent.id)
+    deadline_warnings.forget(tx, [spent.occasion])
     run = runs.get(tx, spent.run_id) if spent.run_id else None
     if not (chain := definitions.pinned(tx, run.digest) if run else today):
         return
@@ -100,14 +103,14 @@ def is_of_a_firing(deadline: DeadlineRecord) -> bool:
     return deadline.occasion.startswith(_FIRING)
 
 
-def _firing_key(job: str, planned: datetime) -> str:
-    return f"{_FIRING}{planned.astimezone(UTC).isoformat()} {job}"
+def firing_occasion(job: str, planned: datetime, business_date: object = None) -> str:
+    """Name a firing. With `trigger: needs` that takes its date, since two can have one planned time."""
+    key = f"{_FIRING}{planned.astimezone(UTC).isoformat()} {job}"
+    return f"{key} {business_date}" if business_date else key
 
 
 def _occasion(chain: Chain, job: str, planned: datetime, business_date: object) -> str:
-    key = _firing_key(job, planned)
-    # With `trigger: needs`, the firings for two dates can have one planned time.
-    return f"{key} {business_date}" if chain.spec.jobs[job].fires_on_needs else key
+    return firing_occasion(job, planned, business_date if chain.spec.jobs[job].fires_on_needs else None)
 
 
 def _was_overdue_at_creation(deadline: DeadlineRecord, root: RunRecord) -> bool:

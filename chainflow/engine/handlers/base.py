@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from chainflow.definitions.steps import Step
 from chainflow.engine.handlers.concurrency import Slots
 from chainflow.engine.handlers.task_builder import TaskBuilder
+from chainflow.engine.runtime.advice import Advice
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.ipc import IoSelector
@@ -31,6 +32,7 @@ class DriverContext:
     selector: IoSelector = field(default_factory=IoSelector)
     # What the next tick is to do before all else.
     inbox: deque[TickAction] = field(default_factory=deque)
+    advice: Advice | None = None
 
     def post(self, action: TickAction) -> None:
         """Wake the driver, and have its next tick do this. It is safe to call from another thread."""

@@ -10,17 +10,8 @@ from sqlalchemy import Connection
 from chainflow.engine.runtime.ownership import is_alive
 from chainflow.engine.state.run import LiveRun
 from chainflow.executors.supervisor_pool import AttemptKey
+from chainflow.planning.slot_queue import SlotGroup
 from chainflow.store.queries import drivers, remote_attempts, runs
-
-
-class SlotGroup(NamedTuple):
-    """The limits that the attempts of many runs may share."""
-
-    # The job, or else the chain, whose fair share the slots come out of.
-    job: str
-    # None for this machine.
-    queue: str | None
-    pool: str | None
 
 
 class SlotRequest(NamedTuple):
@@ -68,8 +59,8 @@ class Slots:
     def busy_runs(self) -> set[LiveRun]:
         return {request.run for request in self._taken.values()}
 
-    def taken_by_job(self, group: SlotGroup) -> int:
-        return self._by_job[group.job]
+    def taken_by_job(self, job: str) -> int:
+        return self._by_job[job]
 
     def is_full(self, queue: str | None) -> bool:
         return self._load[queue] >= self.capacity
@@ -127,3 +118,23 @@ class Slots:
         }
         holders = runs.pool_holders(tx)
         return Counter(h.pool for h in holders if h.driver_id in alive or (h.run_id, h.step) in remote)
+
+
+class FreeSlots(NamedTuple):
+    """Tells which slots are free during one tick."""
+
+    slots: Slots
+    pools: Mapping[str, int]
+    tx: Connection
+    now: datetime
+
+    def has_room(self, queue: str | None, pool: str | None) -> bool:
+        return not self.slots.is_full(queue) and self.slots.has_room_in_pool(
+            self.tx, pool, self.pools, self.now
+        )
+
+    def has_room_in_run(self, request: SlotRequest) -> bool:
+        return self.slots.has_room_in_run(request)
+
+    def taken_by_job(self, job: str) -> int:
+        return self.slots.taken_by_job(job)

@@ -1,6 +1,5 @@
 """Handle the steps that need a process: queue them, and submit each to an executor when a slot is free."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -9,7 +8,7 @@ from sqlalchemy import Connection
 
 from chainflow import templates
 from chainflow.engine.handlers.base import DriverContext, Executor, StepHandler
-from chainflow.engine.handlers.concurrency import SlotRequest
+from chainflow.engine.handlers.concurrency import FreeSlots, SlotRequest
 from chainflow.engine.handlers.ready_steps import ReadySteps
 from chainflow.engine.handlers.task_builder import log_name
 from chainflow.engine.launch import edits
@@ -31,7 +30,7 @@ class ProcessHandler(StepHandler):
     def __init__(self, context: DriverContext, executors: Sequence[Executor]) -> None:
         super().__init__(context)
         self._executors = executors
-        self._ready = ReadySteps()
+        self._ready = ReadySteps(context)
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
         if run.is_partitioned(step):
@@ -77,23 +76,20 @@ class ProcessHandler(StepHandler):
                 cancel_unstarted_attempt(run, step, tick.now)
         recover(run, tick.now, surviving=alive)
 
+    def rank_anew(self) -> None:
+        self._ready.rank_anew()
+
     def dispatch_ready(self, tick: Tick) -> None:
-        """Fill the free slots in turns, led by the job that holds fewest, so that none starves the others."""
-        slots, pools = self._context.slots, self._context.tasks.settings.pools
+        """Fill the free slots, in the order that `planning/slot_queue.py` gives."""
+        slots = self._context.slots
         slots.begin_round()
-        waiting = deque(() if slots.is_full(None) else sorted(self._ready.groups, key=slots.taken_by_job))
-        while waiting and not slots.is_full(None):
-            group = waiting.popleft()
-            request = not slots.is_full(group.queue) and self._ready.first(group, slots.has_room_in_run)
-            if not (request and slots.has_room_in_pool(tick.tx, group.pool, pools, tick.now)):
-                continue
-            step = self._ready.take(request)
+        self._ready.close_round()
+        room = FreeSlots(slots, self._context.tasks.settings.pools, tick.tx, tick.now)
+        while not slots.is_full(None) and (taken := self._ready.take(room)):
+            request, step = taken
             if request.run.is_ready(step) and tick.lock_for_update(request.run):
                 self._submit(request, step, tick)
                 tick.current_run = None
-                waiting.append(group)
-            else:
-                waiting.appendleft(group)
 
     def _submit(self, request: SlotRequest, step: str, tick: Tick) -> None:
         run = request.run

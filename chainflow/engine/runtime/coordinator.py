@@ -56,9 +56,9 @@ class RunCoordinator:
         self._context = context
         self._local = executors.local
         self._on_effects = on_effects
-        self._processes = ProcessHandler(context, executors.every)
+        self.processes = ProcessHandler(context, executors.every)
         self._handlers: dict[str, StepHandler] = {
-            "process": self._processes,
+            "process": self.processes,
             "wait": WaitHandler(context),
             "nested": NestedChainHandler(context, adopt),
             "notify": NotifyHandler(context),
@@ -84,7 +84,7 @@ class RunCoordinator:
         if last_driver:
             if not was_ours:
                 run.record_recovery(tick.now)
-            self._processes.reattach(run, tick, was_ours=was_ours)
+            self.processes.reattach(run, tick, was_ours=was_ours)
         if run.record.started_at is None and run.chain.spec.serial and not run.record.options.turn:
             self._blocked.add(run)
         else:
@@ -99,11 +99,12 @@ class RunCoordinator:
             tick.current_run = None
             while self._on_effects and tick.effects:
                 self._on_effects(tick.effects.pop(0), tick)
-            self._processes.dispatch_ready(tick)
+            self.processes.dispatch_ready(tick)
             if not tick.needs_evaluation:
                 break
         for root in {run.root for run in tick.locked.values()}:
             if root.record.state is RunState.CHAIN_STALLED and not root.record.pending_final_state:
+                self.deadlines.on_run_halted(root, tick)
                 self._release(root, tick)
             elif self.is_draining and root.record.driver_id and root.is_idle and tick.lock_for_update(root):
                 root.hand_back(tick.now)
@@ -128,7 +129,7 @@ class RunCoordinator:
 
     def forget(self, run: LiveRun) -> None:
         """Drop from memory a run that is to be read back, and let its attempts go on."""
-        self._processes.forget(run)
+        self.processes.forget(run)
         self.detach(run)
 
     def close(self) -> None:

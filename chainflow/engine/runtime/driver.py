@@ -16,6 +16,7 @@ from chainflow.engine.handlers.concurrency import Slots
 from chainflow.engine.handlers.local_executor import LocalExecutor
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime.adoption import RunAdopter
+from chainflow.engine.runtime.advice import Advice
 from chainflow.engine.runtime.clock import Periodic, after_waiting
 from chainflow.engine.runtime.command_delivery import apply_as_driver, poll_commands
 from chainflow.engine.runtime.coordinator import Executors, RunCoordinator
@@ -73,7 +74,7 @@ class Driver:
         `on_effects` is called within the tick in which a run's end has released others, so that it can adopt them.
         """
         self._store = store
-        self._lease = DriverLease(store, tasks.settings.lease, role, now)
+        self._lease = DriverLease(store, tasks.settings.lease, role, capacity, now)
         self._context = DriverContext(self.id, store, tasks, Slots(self.id, capacity))
         made = executors(self._context)
         self._executors = made.every
@@ -117,6 +118,11 @@ class Driver:
     def use(self, tasks: TaskBuilder) -> None:
         """Give later attempts today's connections, pools and programs. Runs stay pinned to their chains."""
         self._context.tasks = tasks
+
+    def follow(self, advice: Advice, tick: Tick) -> None:
+        """Go by this advice from now on, in giving out scarce slots and in writing alerts."""
+        self._context.advice = advice
+        self._coordinator.processes.rank_anew()
 
     def adopt(self, record: RunRecord, tick: Tick, chain: Chain | None = None) -> LiveRun | None:
         """Own a run that is queued, stalled or dead. Return None if it has passed to another, or was given up."""

@@ -12,6 +12,8 @@ from chainflow.store.schema.history import log, runs
 
 # The operation by which a job is brought back from the time of a clock that was ahead.
 REWIND = "REWIND"
+# Of one job's entries, so that looking for one costs the same with any history.
+_MOST_SEARCHED = 2000
 
 _ENTRIES = select(*(column for column in log.c if column.name != "id"))
 _ADD = PreparedStatement(insert(log), _ENTRIES.selected_columns.keys())
@@ -33,6 +35,15 @@ def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
         _ENTRIES.where(log.c.job_name == job, log.c.run_id.is_(None)).order_by(log.c.id.desc()).limit(count)
     )
     return [LogEntry(**row) for row in tx.execute(query).mappings()]
+
+
+def why_skipped(tx: Connection, job: str, planned: datetime) -> str | None:
+    """Return why a recent firing was skipped, if it was."""
+    recent = select(log).where(log.c.job_name == job, log.c.run_id.is_(None)).order_by(log.c.id.desc())
+    entries = recent.limit(_MOST_SEARCHED).subquery()
+    query = select(entries.c.info).where(entries.c.operation == "SKIPPED", entries.c.planned_at == planned)
+    info: str | None = tx.scalar(query.limit(1))
+    return info
 
 
 def first_skipped_after(tx: Connection, job: str, moment: datetime) -> datetime | None:

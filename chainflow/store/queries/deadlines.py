@@ -105,6 +105,14 @@ def of_run(tx: Connection, run_id: int) -> list[DeadlineRecord]:
     return _records(tx, _ALL.where(watches.c.run_id == run_id))
 
 
+def of_runs(tx: Connection, run_ids: Collection[int]) -> list[DeadlineRecord]:
+    return _records(tx, _ALL.where(watches.c.run_id.in_(run_ids)))
+
+
+def pending_without_run(tx: Connection) -> list[DeadlineRecord]:
+    return [deadline for deadline in pending_without_live_run(tx) if deadline.run_id is None]
+
+
 def of_live_runs(tx: Connection) -> list[DeadlineRecord]:
     return _records(tx, _ALL.where(watches.c.run_id.in_(LIVE_IDS)))
 

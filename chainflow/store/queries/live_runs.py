@@ -66,8 +66,8 @@ def count(tx: Connection, drivers: LiveDrivers) -> list[RunCount]:
     ]
 
 
-def count_running(tx: Connection) -> int:
-    return tx.execute(select(func.count()).where(_IS_LIVE, runs.c.state == RunState.RUNNING)).scalar_one()
+def count_live(tx: Connection) -> int:
+    return tx.execute(select(func.count()).where(_IS_LIVE)).scalar_one()
 
 
 def pick(

@@ -95,6 +95,11 @@ def missing(tx: Connection, run_id: int, most: int) -> list[NeedRecord]:
     return _records(tx, _FIRST_MISSING, run=run_id, most=most)
 
 
+def missing_of_runs(tx: Connection, run_ids: Collection[int]) -> list[NeedRecord]:
+    query = select(run_needs).where(_need.run_id.in_(run_ids), _need.met_by.is_(None), ~_need.waived)
+    return _records(tx, query.order_by(_need.run_id, _need.position))
+
+
 def of_unstarted_runs(tx: Connection) -> dict[int, list[NeedRecord]]:
     found: dict[int, list[NeedRecord]] = {}
     unstarted = select(runs.c.id).where(IS_UNSTARTED)

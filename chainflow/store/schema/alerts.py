@@ -54,6 +54,18 @@ fallbacks = Table(
     Index(None, "run_id"),
 )
 
+# The warnings that a deadline is in danger. One may go out before the deadline has a row in `watches`.
+warnings = Table(
+    "deadline_warnings",
+    metadata,
+    key("occasion", Text),
+    key("step_name", Text),
+    required("due_at", Instant),
+    # The values of `WarningState`.
+    required("state", Text),
+    Index(None, "due_at"),
+)
+
 outbox = Table(
     "outbox",
     metadata,

@@ -50,6 +50,8 @@ drivers = Table(
     required("born", Float),
     required("started_at", Instant),
     required("lease_ends_at", Instant),
+    # How many steps it lets work at once.
+    Column("capacity", Integer),
 )
 
 instances = Table(

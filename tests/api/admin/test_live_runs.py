@@ -9,7 +9,7 @@ from sqlalchemy import Engine, event
 
 from chainflow.api.admin.health import get_health
 from chainflow.api.context import Context
-from chainflow.api.runs import outlook
+from chainflow.api.runs import predictions
 from chainflow.engine.launch.open import RunRequest, open_run, prepare
 from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
@@ -101,7 +101,7 @@ def take_up(project, scheduler, numbers):
 
 
 def test_more_waiting_runs_take_no_more_queries_and_hide_no_trouble(project, scheduler, monkeypatch):
-    monkeypatch.setattr(outlook, "_MOST_WAITING", 2)
+    monkeypatch.setattr(predictions, "_MOST_WAITING", 2)
     statements = []
 
     def count_queries():

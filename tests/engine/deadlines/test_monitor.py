@@ -146,9 +146,7 @@ def test_a_firing_that_never_starts_alerts_all_the_same(night):
     night.expect()
     assert night.titles_at("2h") == ["c is not done, 3d22h before its deadline: no run has started"]
     with night.store.read() as tx:
-        assert [due.run for due in Outlooks(tx, night.project.folder, (), night.now).open_deadlines()] == [
-            None
-        ]
+        assert [due.run for due in Outlooks(tx, night.project.folder, night.now).open_deadlines()] == [None]
     assert len(night.at("5d")) == 4
 
 
@@ -276,8 +274,17 @@ def test_a_crash_before_the_commit_or_before_the_sending_loses_and_doubles_nothi
     assert (len(night.webhook.posts), len(fallback_runs(night))) == (1, 1)
 
 
+def define_work(night, head, a="run: sleep 60", b="run: sleep 60"):
+    body = (
+        (BODY % ("", ", OTHERWISE -> END 1", ""))
+        .replace("wait: {event: a}", a)
+        .replace("wait: {event: b}", b)
+    )
+    night.chain = Workspace(night.project.folder).chain(night.project.chain(head + body))
+
+
 def test_the_prediction_alerts_before_any_tier_and_once(night):
-    night.define("deadline: {within: 10h, alerts: [{before: 1h, to: ops}]}")
+    define_work(night, "deadline: {within: 10h, alerts: [{before: 1h, to: ops}]}")
     record_past(night, {"a": 3 * 3600, "b": 6 * 3600})
     night.start()
     assert night.at("1h") == []
@@ -287,6 +294,54 @@ def test_the_prediction_alerts_before_any_tier_and_once(night):
     assert "Critical path: a -> b" in night.letters[0].body
     assert night.at("5h") == []
     assert night.outlook(4)["deadlines"][0]["standing"] == "likely late"
+
+
+@pytest.mark.parametrize(
+    ("step", "why"),
+    [("wait: {event: a}", "waits for the event a at a"), ("wait: {file: nothing}", "waits for a file at a")],
+)
+def test_a_wait_has_no_finish_but_a_time_by_which_it_must_end(night, step, why):
+    define_work(night, "deadline: {within: 10h, to: ops}", a=step)
+    record_past(night, {"a": 60, "b": 6 * 3600})
+    night.start()
+    assert night.at("3h59m") == []
+    outlook = night.outlook(4)
+    (deadline,) = outlook["deadlines"]
+    assert (outlook["prediction"]["likely"], deadline["slack"], deadline["standing"]) == (None, None, "open")
+    assert (deadline["go_on_by"] - NOON).total_seconds() == pytest.approx(4 * 3600)
+    assert night.titles_at("4h1m") == [f"c is likely to miss its deadline (run 4): it {why}"]
+    assert "That had to go on by 2026-03-02 16:00:00 UTC." in night.letters[0].body
+    assert night.at("5h") == []
+
+
+def test_a_rule_that_polls_has_no_finish_however_it_went_before(night):
+    rules = "rules: [\"SYSDATE > DATE '2100-01-01' -> START b\", b SUCCEEDED -> END]"
+    head = "evaluation_interval: 1h\ndeadline: {within: 10h, to: ops}\njobs: {j: {schedule: '@daily'}}"
+    file = night.project.chain(f"{head}\nsteps: {{b: {{run: 'true', takes: 6h}}}}\n{rules}")
+    night.chain = Workspace(night.project.folder).chain(file)
+    night.start()
+    assert night.at("3h59m") == []
+    assert night.outlook(1)["prediction"]["caveat"].startswith("it polls until SYSDATE > DATE")
+    assert len(night.at("4h1m")) == 1
+
+
+@pytest.mark.parametrize(("takes", "warnings"), [("6h", 0), ("11h", 1)])
+def test_a_failure_that_leaves_too_little_time_is_told_with_no_scheduler(night, takes, warnings):
+    head = "deadline: {within: 10h, to: ops}"
+    define_work(night, head, a="run: 'echo {{ 1 // 0 }}'", b=f"run: 'true', takes: {takes}")
+    night.start()
+    assert night.titles_at("1s") == ["c is likely to miss its deadline (run 1): it FAILED"][:warnings]
+
+
+def test_overdue_alerts_each_have_a_title_of_their_own(night):
+    night.define()
+    night.expect()
+    missed = "c has missed its deadline: no run has started"
+    times = "02 14:00", "02 18:00", "05 12:00"
+    assert night.titles_at("5d") == [
+        *(f"Overdue alert of 2026-03-{t}:00 UTC: {missed}" for t in times),
+        missed,
+    ]
 
 
 @pytest.mark.parametrize("head", ["notify: {slow: ops}", "deadline: {within: 9d, to: ops}"])

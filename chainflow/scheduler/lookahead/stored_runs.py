@@ -1,0 +1,125 @@
+"""Turn the runs in the store that are live, or that have to be restarted, into expected runs."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+
+from sqlalchemy import Connection
+
+from chainflow.deadlines.prediction import RunPredictor
+from chainflow.deadlines.records import met_at
+from chainflow.engine.runtime.ownership import SCHEDULER
+from chainflow.engine.state import blame
+from chainflow.needs.instances import InstanceRef
+from chainflow.planning.expected import ExpectedRun
+from chainflow.planning.network import Hold, HoldKind
+from chainflow.protocols.records import QUARANTINE, DriverRecord, RunRecord
+from chainflow.protocols.states import RunState
+from chainflow.scheduler.lookahead.networks import Networks
+from chainflow.scheduler.lookahead.timetables import Timetables
+from chainflow.store.queries import live_runs, lookahead
+from chainflow.store.queries.deadlines import DeadlineRecord
+from chainflow.store.queries.run_needs import NeedRecord
+
+_FAILURE_SHOWN_FOR = timedelta(days=1)
+
+
+def runs_to_plan(tx: Connection, most_idle: int, now: datetime) -> tuple[list[RunRecord], Counter[str]]:
+    """Return the live runs and the recent failures, and count by chain the idle runs that are too many.
+
+    Those with the soonest alerts are kept, and then the newest.
+    """
+    at_work, alerts = live_runs.at_work(tx), lookahead.next_alerts(tx)
+    found = lookahead.live_run_chains(tx) | lookahead.failed_run_chains(tx, now - _FAILURE_SHOWN_FOR)
+    idle: Counter[str] = Counter()
+    kept = []
+    for run_id in sorted(found, key=lambda each: (each not in alerts, alerts.get(each, now), -each)):
+        idle[found[run_id]] += run_id not in at_work
+        if run_id in at_work or idle[found[run_id]] <= most_idle:
+            kept.append(run_id)
+    return lookahead.runs_with_ids(tx, kept), idle - Counter(dict.fromkeys(idle, most_idle))
+
+
+class StoredRuns:
+    """Describes runs as they stand in one snapshot of the store."""
+
+    def __init__(
+        self, tx: Connection, timetables: Timetables, networks: Networks, drivers: Mapping[str, DriverRecord]
+    ) -> None:
+        """`drivers` are those that are alive."""
+        self._tx, self._timetables, self._networks, self._drivers = tx, timetables, networks, drivers
+        self._has_scheduler = any(driver.role == SCHEDULER for driver in drivers.values())
+        self._restarts = lookahead.restart_times(tx)
+        self.records: dict[ExpectedRun, RunRecord] = {}
+        self.missing_needs: dict[ExpectedRun, list[NeedRecord]] = {}
+        self.deadlines: dict[tuple[ExpectedRun, str], DeadlineRecord] = {}
+
+    def describe(self, found: Sequence[RunRecord]) -> list[ExpectedRun]:
+        unstarted = [run.id for run in found if not (run.started_at or run.ended_at)]
+        needs, altered = (
+            lookahead.missing_needs(self._tx, unstarted),
+            lookahead.altered_runs(self._tx, unstarted),
+        )
+        deadlines = lookahead.deadlines_of(self._tx, [run.id for run in found])
+        described = [self._describe(run, altered, deadlines.get(run.id, [])) for run in found]
+        self.missing_needs |= {each: needs.get(each.run_id or 0, []) for each in described}
+        return described
+
+    def _describe(
+        self, run: RunRecord, altered: Collection[int], deadlines: list[DeadlineRecord]
+    ) -> ExpectedRun:
+        driver, outline = self._drivers.get(run.driver_id or ""), self._timetables.chain(run.chain_name)
+        expected = ExpectedRun(
+            chain=run.chain_name,
+            instance=self._instance_of(run),
+            job=run.job_name,
+            planned=run.planned_at.timestamp(),
+            zone=run.timezone,
+            params=run.params,
+            state="waiting" if run.waits_for else "DEAD" if run.driver_id and not driver else run.state.value,
+            run_id=run.id,
+            started=run.started_at.timestamp() if run.started_at and not run.ended_at else None,
+            driver=driver.id if driver and driver.role != SCHEDULER else None,
+        )
+        if run.options.turn == "job" and (job := self._timetables.job(run.job_name)) and not run.ended_at:
+            expected.overlap = job.overlap
+        is_from_nothing = not (run.started_at or run.ended_at or run.restart_of or run.id in altered)
+        steps = {}
+        if is_from_nothing and outline and outline.digest == run.digest and not run.options.max_parallel:
+            expected.network = self._networks.of_new_run(run.chain_name, expected.planned, run.timezone)
+        else:
+            steps = dict(self._follow(run, expected).steps)
+        self.records[expected] = run
+        for deadline in deadlines:
+            if not met_at(deadline, run, steps):
+                expected.deadlines[deadline.step_name] = deadline.due_at.timestamp()
+                self.deadlines[expected, deadline.step_name] = deadline
+        return expected
+
+    def _follow(self, run: RunRecord, expected: ExpectedRun) -> RunPredictor:
+        """Fill in what is left of the run, and what keeps it from going on."""
+        predictor = self._networks.predictor_of(run, expected.driver)
+        if expected.state == "DEAD" and (run.driver_id == QUARANTINE or not self._has_scheduler):
+            predictor = replace(predictor, run=replace(run, state=RunState.FAILED))
+            expected.hold = Hold(HoldKind.FAULT, "has lost its process", ("resume", str(run.id)))
+        elif run.id in self._restarts:
+            expected.not_before = self._restarts[run.id].timestamp()
+            expected.state = "restarting"
+        elif hold := predictor.fault:
+            culprits = blame.culprits(run, predictor.steps.values(), lambda: predictor.chain)
+            is_at_a_step = culprits and hold.kind is HoldKind.FAULT
+            expected.hold = hold._replace(text=f"{hold.text} at {culprits[0].name}") if is_at_a_step else hold
+        expected.network = predictor.network
+        return predictor
+
+    def _instance_of(self, run: RunRecord) -> InstanceRef | None:
+        # Its parameters may be those of a definition that has since been edited.
+        with suppress(KeyError, ValueError):
+            if (outline := self._timetables.chain(run.chain_name)) and outline.date_param:
+                further = tuple((name, run.params[name]) for name in outline.further_params)
+                return InstanceRef(
+                    run.chain_name, date.fromisoformat(run.params[outline.date_param]), further
+                )
+        return None
