@@ -41,10 +41,15 @@ def read_layout(file: Path, stamp: tuple[int, ...] | None, profile: str | None, 
         with suppress(OSError, ValueError, KeyError, BadInput):
             text = json.loads(last_good.read_text(encoding="utf-8"))[file.name]
             return _layout(Document(text, file.name), file.parent, profile)
+        text = ""
         with suppress(BadInput):
-            shapes = re.search(r"^ *(vars|defaults):", read_text(file, file.name), re.MULTILINE)
-            return Layout(profile_error=error, shapes_chains=bool(shapes))
-        return Layout(profile_error=error)
+            text = read_text(file, file.name)
+        # A slip in the file must not keep anybody from looking at a run, or stopping it.
+        is_store_known = text and last_good.parent.is_dir() and not re.search(r"\bdb\W?:", text)
+        return Layout(
+            profile_error=None if is_store_known else error,
+            shapes_chains=bool(re.search(r"^ *(vars|defaults):", text, re.MULTILINE)),
+        )
 
 
 def _layout(written: Document, root: Path, profile: str | None) -> Layout:
@@ -52,13 +57,15 @@ def _layout(written: Document, root: Path, profile: str | None) -> Layout:
     if profile is not None and profile not in profiles:
         return Layout(tuple(profiles), BadInput(unknown_profile_message(written, profile)))
     settings = _mapping(with_profile(written, profile).data)
-    chains = settings.get("chains")
+    chains = settings.get("chains") or []
+    patterns = map(str, chains if isinstance(chains, list) else [chains])
     files = (_mapping(each).get("file") for each in _mapping(settings.get("calendars")).values())
     db = _mapping(profiles.get(profile or "")).get("db")
     return Layout(
         profiles=tuple(profiles),
         db=_anchored(db, root) if isinstance(db, str) and db else None,
-        chains=tuple(map(str, chains if isinstance(chains, list) else [chains])) if chains else None,
+        chains=tuple(each for each in patterns if not each.startswith("/") and ".." not in each.split("/"))
+        or None,
         dates_files=tuple(name for name in files if isinstance(name, str)),
         environment_variables=tuple(re.findall(r"\$\{(\w+)", str(settings.get("vars")))),
         shapes_chains=bool(settings.keys() & {"vars", "defaults"}),

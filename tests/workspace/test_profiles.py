@@ -71,6 +71,15 @@ def test_an_unknown_profile_makes_no_store(project):
     assert not (project.root / ".chainflow").exists()
 
 
+def test_a_slip_in_the_settings_hides_no_run_unless_the_store_is_in_doubt(project):
+    project.one_step({"run": "true", "skip": True})
+    project.cli("run", "c", "--profile", "prod")
+    project.write("chainflow.yaml", "profiles: {prod: [")
+    assert project.json("show", 1, "--profile", "prod")["state"] == "SUCCEEDED"
+    project.write("chainflow.yaml", "profiles: {prod: {db: other.db")
+    assert "not valid YAML" in project.cli("show", 1, "--profile", "prod", code=2).output
+
+
 def test_hints_and_messages_name_the_profile(project):
     head = "owner: finance\nparams: {day: {default: '1'}}\nnotify: {failed: ops}"
     project.one_step({"shell": "test -e fixed"}, head)
