@@ -65,8 +65,8 @@ class SqlWait:
     def cancel(self) -> None:
         self._poller.cancel(self._query)
 
-    def timeout_outcome(self) -> Outcome:
-        """Return the step's timeout, with what the query last said."""
+    def time_out(self, tick: Tick) -> None:
+        """End the wait with its timeout. What the query last said moves from the note into the error."""
         outcome = timed_out(self._run.definition(self._step).timeout)
         if error := self._run.attempts[self._step].error:
             cause = f"its query failed: {error}"
@@ -74,7 +74,8 @@ class SqlWait:
             cause = f"its query last gave {self._last.false_value}"
         else:
             cause = "its query had not answered"
-        return outcome._replace(error=f"{outcome.error}; {cause}")
+        self._run.set_note(self._step, None)
+        self._on_end(outcome._replace(error=f"{outcome.error}; {cause}"), tick)
 
     def _on_answer(self, answer: QueryAnswer) -> None:
         self._failures = self._failures + 1 if answer.error else 0

@@ -81,7 +81,7 @@ class WaitHandler(StepHandler):
         if run.steps[step].stopping:
             self._end((run, step), Outcome(StepStatus.stopped()), tick)
         elif polling := self._for_queries.get((run, step)):
-            self._end((run, step), polling.timeout_outcome(), tick)
+            polling.time_out(tick)
         else:
             self._end((run, step), timed_out(run.definition(step).timeout), tick)
 

@@ -160,6 +160,7 @@ def test_validate_offers_it_for_a_polling_rule_and_knows_that_it_fails_only_by_i
         assert "use a step instead: {wait: {sql: QUERY" in project.cli("validate").output
     at_once(project, {"s": wait_for("SELECT 1")}, "s SUCCEEDED OR s STOPPED -> END")
     assert "'s' waits for a query on db with no time limit" in project.cli("validate").output
+    assert "there, a rule polls for a subquery" in project.cli("export", "c", code=2).output
 
 
 @pytest.mark.parametrize(
