@@ -3,9 +3,10 @@
 import calendar
 import re
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import date, timedelta
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import date, time, timedelta
 from functools import cache, lru_cache
+from numbers import Number
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from chainflow.protocols.errors import BadInput, TextError, suggest
@@ -100,6 +101,39 @@ def render(text: str, values: Mapping[str, object]) -> str:
         return _compiled(text).render(values)
     except Exception as error:  # An expression can raise anything.
         raise RenderError(f"cannot render {text!r}: {error}") from None
+
+
+def evaluate(text: str, values: Mapping[str, object]) -> Any:
+    """Render a template. One that is a single `{{ ... }}` gives that value with its type, and not its text."""
+    if (expression := sole_expression(text)) is None:
+        return render(text, values)
+    try:
+        return _plain(_compiled_expression(expression)(values))
+    except Exception as error:  # An expression can raise anything.
+        raise RenderError(f"cannot render {text!r}: {error}") from None
+
+
+@lru_cache(maxsize=4096)
+def sole_expression(text: str) -> str | None:
+    """Return what stands between the braces, if a valid template is one `{{ ... }}` and nothing else."""
+    if not text.startswith("{{"):
+        return None
+    tokens = list(_environment().lex(text.rstrip("\n")))
+    ends = [index for index, token in enumerate(tokens) if token[1] == "variable_end"]
+    return "".join(token[2] for token in tokens[1:-1]) if ends == [len(tokens) - 1] else None
+
+
+def _plain(value: object) -> Any:
+    """Copy a value into types that another process can be given. Iterating over what is undefined raises."""
+    if isinstance(value, str):
+        return str(value)
+    if value is None or isinstance(value, Number | date | time | timedelta):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, Iterable):
+        return [_plain(each) for each in value]
+    raise TypeError("it gives no text, number, date, list or mapping")
 
 
 def with_constants(text: str, name: str, look_up: Callable[[str | None], str | Mapping[str, str]]) -> str:
@@ -221,6 +255,11 @@ def _accepting_text(function: Callable[..., date]) -> Callable[..., date]:
 @lru_cache(maxsize=4096)
 def _compiled(text: str) -> "Template":
     return _environment().from_string(text)
+
+
+@lru_cache(maxsize=4096)
+def _compiled_expression(expression: str) -> Callable[[Mapping[str, object]], Any]:
+    return _environment().compile_expression(expression, undefined_to_none=False)
 
 
 @cache

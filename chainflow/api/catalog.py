@@ -17,6 +17,7 @@ from chainflow.store import views
 from chainflow.store.admin import roles
 from chainflow.store.database import Store
 from chainflow.store.queries import catalog
+from chainflow.workspace.fingerprint import fingerprint_now
 from chainflow.workspace.folder import Folder
 
 JobState = Literal[
@@ -140,7 +141,8 @@ def load_changed_files(store: Store, folder: Folder) -> str | None:
     with store.read() as tx:
         if not roles.may_define(tx):
             return None
-        stored, found = catalog.fingerprint(tx) or "", folder.fingerprint()
+        stored = catalog.fingerprint(tx) or ""
+        found = fingerprint_now(folder, stored)
         # A scheduler keeps the catalog by its own environment, whatever vars would read in ours.
         if stored != found and stored.split()[:1] == found.split()[:1] and has_scheduler(tx, utc_now()):
             return None

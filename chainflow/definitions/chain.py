@@ -95,6 +95,8 @@ class Inherited(NamedTuple):
     vars: Mapping[str, str] = {}
     # Each default that applies, as its path in the chain and its value.
     defaults: Sequence[tuple[Keys, Any]] = ()
+    # The path and the text of each `sql_file`, by the name that its step gives.
+    sql_files: Mapping[str, tuple[str, str]] = {}
 
     def as_json(self) -> dict[str, Any] | None:
         return {name: value for name, value in self._asdict().items() if value} or None

@@ -9,7 +9,7 @@ from typing import Any
 from chainflow.definitions.document import Document
 from chainflow.definitions.layers import Insertion, Keys
 from chainflow.definitions.model import section
-from chainflow.definitions.steps import KINDS, has_kind, repeating_keys, takes_key
+from chainflow.definitions.steps import has_kind, kinds_among, repeating_keys, takes_key
 
 # A default for one of these fills in the entries that are missing. Any other key is taken or left as a whole.
 _MERGED_BY_ENTRY = ("env", "notify", "params")
@@ -46,8 +46,7 @@ def _fill_step(
     program = section(programs, name) if isinstance(name := step.get("program"), str) else {}
     if has_kind(program):
         step = program | step | {"env": section(program, "env") | section(step, "env")}
-    kind = next((key for key in KINDS if key in step), None)
-    if kind in (None, "program"):
+    if (kind := next(iter(kinds_among(step)), None)) is None:
         return
     if program and not has_kind(program):
         # A program is asked for by name, so a clash with it is an error and not a reason to leave a key out.

@@ -1,6 +1,7 @@
 """Parse YAML into plain data in which every scalar is text, and keep the position of every value.
 
 The schema gives scalars their types later, so YAML never gets to guess what `no`, `01:30` or `007` mean.
+Only a step's `args`, which have no schema, get theirs at once.
 """
 
 import re
@@ -13,6 +14,7 @@ from typing import Any
 
 import yaml
 
+from chainflow.definitions.typed_args import type_args
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -69,6 +71,8 @@ class Document:
             if all(earlier.position.line != problem.position.line for earlier in self.problems):
                 self.problems.append(problem)
             raise InvalidDefinition(self.problems) from None
+        if self._root:
+            type_args(self._root)
 
     @property
     def data(self) -> Any:

@@ -20,7 +20,8 @@ from chainflow.definitions.needs import business_date_param
 from chainflow.definitions.params import Param
 from chainflow.definitions.properties import read_properties
 from chainflow.definitions.settings import Settings
-from chainflow.definitions.steps import WORK_KINDS, Program, Step, has_kind, kind_mistakes
+from chainflow.definitions.sql_files import FindSqlFile, SqlFile, SqlFiles
+from chainflow.definitions.steps import WORK_KINDS, Program, Step, has_kind, kind_mistakes, kinds_among
 from chainflow.definitions.variables import VarFiller, Vars
 from chainflow.protocols.errors import InvalidDefinition, Problem
 from chainflow.rules.parsing.parser import RuleParser
@@ -35,6 +36,7 @@ def read_chain(
     document: Document,
     settings: Settings | None = None,
     check: Callable[[Chain], list[Problem]] = lambda _: [],
+    find_sql: FindSqlFile | None = None,
 ) -> Chain:
     """Return the chain that a document defines, with its defaults. Raises InvalidDefinition.
 
@@ -47,7 +49,9 @@ def read_chain(
     while True:
         layered = LayeredDocument(document, defaults)
         try:
-            chain = _read(layered if defaults else document, programs, settings.declared, settings.vars)
+            chain = _read(
+                layered if defaults else document, programs, settings.declared, settings.vars, find_sql
+            )
             if problems := check(chain):
                 raise InvalidDefinition(problems)
         except InvalidDefinition as error:
@@ -73,16 +77,26 @@ def read_pinned_chain(
     if inherited.defaults:
         insertions = [Insertion(tuple(path), value, document, ()) for path, value in inherited.defaults]
         document = LayeredDocument(document, insertions)
-    return replace(_read(document, programs, None, Vars(inherited.vars)), inherited=inherited)
+    files = {name: SqlFile(*file) for name, file in inherited.sql_files.items()}
+    return replace(
+        _read(document, programs, None, Vars(inherited.vars), files.__getitem__), inherited=inherited
+    )
 
 
-def _read(document: Document, programs: Mapping[str, Any], declared: Any, available: Vars) -> Chain:
+def _read(
+    document: Document,
+    programs: Mapping[str, Any],
+    declared: Any,
+    available: Vars,
+    find_sql: FindSqlFile | None,
+) -> Chain:
     names = tuple(section(document.data, "steps"))
     if len(names) > MAX_STEPS:
         message = f"{len(names):,} steps are too many. The limit is {MAX_STEPS:,}; split the chain."
         raise InvalidDefinition([Problem(document.key_position(["steps"]), message)])
     param_names, filler = section(document.data, "params").keys(), VarFiller(available)
-    scope = KnownNames(param_names, declared, None if "vars" in param_names else filler)
+    files = SqlFiles(find_sql or _no_sql_file)
+    scope = KnownNames(param_names, declared, None if "vars" in param_names else filler, files)
     spec, problems = validate_document(ChainFile, document, scope)
     rules = _read_rules(document, names, problems) if names else []
     problems += [
@@ -110,11 +124,21 @@ def _read(document: Document, programs: Mapping[str, Any], declared: Any, availa
     wanted = {step.program for step in steps.values()}
     named = {name: program for name, program in programs.items() if name in wanted}
     chain = Chain(
-        spec, document, rule_set, steps, named, inherited=Inherited(vars=filler.used), vars=available.values
+        spec,
+        document,
+        rule_set,
+        steps,
+        named,
+        inherited=Inherited(vars=filler.used, sql_files=files.used),
+        vars=available.values,
     )
     if problems := list(own_need_problems(chain)):
         raise InvalidDefinition(_sort_and_limit(problems))
     return _with_dates_from_triggers(chain)
+
+
+def _no_sql_file(name: str) -> SqlFile:
+    raise ValueError(f"there is no workspace to read '{name}' from.")
 
 
 def _with_dates_from_triggers(chain: Chain) -> Chain:
@@ -169,7 +193,7 @@ def _read_programs(
         name = keys.get("program") if isinstance(keys, dict) else None
         if not (isinstance(name, str) and name in programs):
             continue
-        kind = next((key for key in keys if key in WORK_KINDS), None)
+        kind = next(iter(kinds_among(keys)), None)
         if bool(kind) == has_kind(programs[name] or ()):
             message = (
                 f"a step does one thing, but this has '{kind}' and the program '{name}'. Remove one."

@@ -19,6 +19,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from chainflow.definitions.document import Document, Path
+from chainflow.definitions.sql_files import SqlFileError, SqlFiles
 from chainflow.definitions.variables import VarFiller
 from chainflow.protocols.errors import Problem, TextError, suggest
 from chainflow.templates import TextErrors
@@ -60,6 +61,11 @@ class Model(BaseModel):
             return {}
         raise ValueError(f"'{info.field_name}' has no value. Give it one, or remove the key.")
 
+    @classmethod
+    def takes_beside(cls, key: str, sibling: str) -> bool:
+        """Tell whether one of the model's keys may stand beside another."""
+        return True
+
 
 @dataclass(frozen=True)
 class KnownNames:
@@ -70,6 +76,8 @@ class KnownNames:
     declared: Mapping[str, Collection[str]] | None = None
     # None if a parameter has taken the name `vars`, or if there are no settings to take them from.
     vars: VarFiller | None = None
+    # None in the settings: a program's file is read with each chain that uses it.
+    sql_files: SqlFiles | None = None
 
     @staticmethod
     def of(info: ValidationInfo) -> "KnownNames":
@@ -113,7 +121,7 @@ def texts_in(data: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str
     """Yield each scalar in a file's data, with its path."""
     if isinstance(data, str):
         yield path, data
-    elif data:
+    elif isinstance(data, dict | list):
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):
             yield from texts_in(value, (*path, key))
 
@@ -142,7 +150,9 @@ def _problems(model: type[Model], errors: list[ErrorDetails], document: Document
             str(path[-1]), unknown.get(path[:-1], [])
         ):
             continue  # The key is there but misspelled, and one message is enough.
-        if isinstance(cause, TextError):
+        if isinstance(cause, SqlFileError):
+            yield from cause.problems
+        elif isinstance(cause, TextError):
             for each in cause.errors if isinstance(cause, TextErrors) else [cause]:
                 position = document.value_position(path, each.offset, each.width)
                 yield Problem(position, str(each), getattr(each, "code", "invalid"))
@@ -204,7 +214,8 @@ def _unknown_key_message(model: type[Model], path: Path, document: Document) -> 
             return f"YAML reads '{path[-1]}' as one key. Put a space after the colon."
         return f"YAML ends a value at a comma inside {{...}}, so '{path[-1]}' became a key. Put the value in quotes."
     key, owner = str(path[-1]), _model_at(model, path[:-1])
-    if len(path) > 1 and key in _fields(_model_at(model, path[:-2])):
+    outer = _model_at(model, path[:-2]) if len(path) > 1 else None
+    if outer and key in _fields(outer) and outer.takes_beside(key, str(path[-2])):
         return f"'{key}' belongs beside '{path[-2]}', not inside it. Move it out one level."
     for sibling, spec in _fields(owner).items():
         if parent and sibling in parent.keys and key in _fields(_model_at(spec.annotation, ())):

@@ -14,6 +14,7 @@ from chainflow.definitions.notifications import Message
 from chainflow.definitions.partitions import Partition
 from chainflow.kinds.base import Handler, KindOptions, StepKind
 from chainflow.kinds.registry import REGISTERED
+from chainflow.kinds.sql import with_file_read
 from chainflow.kinds.wait import Wait
 
 MAX_RETRY_DELAY = timedelta(hours=1)
@@ -145,6 +146,16 @@ class Step(KindOptions, _KindKeys):
         growth = self.retry_backoff ** min(failures - 1, 100)
         return timedelta(seconds=min(self.retry_delay.total_seconds() * growth, longest))
 
+    @classmethod
+    def takes_beside(cls, key: str, sibling: str) -> bool:
+        return sibling not in KINDS or takes_key(sibling, key)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_sql_file(cls, keys: Any, info: ValidationInfo) -> Any:
+        is_from_file = isinstance(keys, dict) and "sql_file" in keys and kinds_among(keys) == ["sql"]
+        return with_file_read(keys, info) if is_from_file else keys
+
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
         for mistake in kind_mistakes(self.model_fields_set):
@@ -169,9 +180,14 @@ def repeating_keys(retries: bool, restart_on_recovery: bool, on_restart: str) ->
     return [key for key, is_set in repeats.items() if is_set]
 
 
+def kinds_among(keys: Collection[str]) -> list[str]:
+    """Return the kinds of work that these keys ask for. A `sql_file` makes a `sql` step."""
+    return [kind for kind in REGISTERED if kind in keys] or (["sql"] if "sql_file" in keys else [])
+
+
 def has_kind(keys: Collection[str]) -> bool:
     """Tell whether these keys say what to do, other than by naming a program."""
-    return any(kind in keys for kind in REGISTERED)
+    return bool(kinds_among(keys))
 
 
 def takes_key(kind: str | None, key: str) -> bool:
@@ -181,7 +197,7 @@ def takes_key(kind: str | None, key: str) -> bool:
 def kind_mistakes(keys: Collection[str]) -> Iterator[Mistake]:
     """Yield what is wrong with a step that has these keys, whatever their values."""
     # Beside a kind, a program only lends its keys.
-    kinds = [kind for kind in (REGISTERED if has_kind(keys) else KINDS) if kind in keys]
+    kinds = kinds_among(keys) or [kind for kind in KINDS if kind in keys]
     if not kinds:
         yield Mistake(f"this step does nothing. Give it one of: {', '.join(KINDS)}.")
     elif len(kinds) > 1:
@@ -225,4 +241,6 @@ class Program(Step):
 
 
 # The keys that are left out say what a step's work is. Any other can have a default, new ones included.
-StepDefaults: Any = optional_keys("StepDefaults", Step, without=(*KINDS, "partition", "params"))
+StepDefaults: Any = optional_keys(
+    "StepDefaults", Step, without=(*KINDS, "partition", "params", "args", "sql_file")
+)

@@ -235,6 +235,7 @@ def _perform(task: Task, context: StepContext, supervised: _HostSupervision) -> 
         # `signal.signal` raises and catches an error for each handler that it replaces, a tenth of a short step.
         _set_handler(signal.SIGTERM, supervised.on_stop)
         try:
+            task.enter_folder()
             output = task.work.perform(context)
         finally:
             _set_handler(signal.SIGTERM, _IGNORE)

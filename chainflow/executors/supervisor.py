@@ -10,7 +10,7 @@ import signal
 import socket
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import chdir, nullcontext, suppress
 from typing import Any
 
 from chainflow.connections.cancellation import MysqlSessionRef, end_sessions
@@ -23,6 +23,7 @@ from chainflow.executors.masking import masked_update, revealed_reply
 from chainflow.executors.messages import Lease, RetireHost, StopSignal
 from chainflow.executors.process_tree import ProcessTree
 from chainflow.protocols.attempts import LEASE_EXPIRED, DriverReply, Outcome, OutputRequest, ProgressUpdate
+from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.states import StepState, StepStatus
 from chainflow.steps.command import Command, failed_exit
 from chainflow.steps.supervision import Commits
@@ -121,13 +122,28 @@ class Supervisor:
             host.connection.send(encoded)
         attempt = SupervisedAttempt(task)
         if isinstance(task.work, Command):
-            try:
-                self._tree.spawn(task.work, attempt.prepare_command())
-            except (OSError, ValueError) as error:
-                attempt.outcome = task.work.failed_to_start(error)
+            attempt.outcome = self._spawn(task.work, attempt)
+            if attempt.outcome:
                 attempt.log.note(str(attempt.outcome.error))
         attempt.timer.start(self._tree.root)
         return attempt
+
+    def _spawn(self, command: Command, attempt: SupervisedAttempt) -> Outcome | None:
+        """Start a command, or return why it cannot be started."""
+        task = attempt.task
+        # `posix_spawn` cannot give a process a folder, so it inherits ours.
+        with nullcontext() if task.cwd is None else chdir(task.root):
+            try:
+                env = attempt.prepare_command()
+                task.enter_folder()
+                env |= {} if task.cwd is None else {"PWD": os.getcwd()}
+                env |= command.activation(task.root, env.get("PATH", os.environ.get("PATH", os.defpath)))
+                self._tree.spawn(command, env)
+            except StepFailed as failure:
+                return Outcome(StepStatus.failed(failure.code), str(failure))
+            except (OSError, ValueError) as error:
+                return command.failed_to_start(error, task.cwd)
+        return None
 
     def _is_over(self, attempt: SupervisedAttempt) -> bool:
         if attempt.outcome is None:

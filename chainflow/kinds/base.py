@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo
 
-from chainflow.definitions.fields import Connection, ExitStatus, Template
+from chainflow.definitions.fields import Connection, ExitStatus, Template, check_template
 from chainflow.definitions.model import Mistake, Model
+from chainflow.protocols.errors import TextError
 
 if TYPE_CHECKING:
     from chainflow.steps.command import Command
@@ -16,6 +17,32 @@ if TYPE_CHECKING:
 Handler = Literal["process", "wait", "nested", "notify"]
 Render = Callable[[str], str]
 _Value = TypeVar("_Value")
+
+
+class Renderer(Protocol):
+    """This fills in the templates of one attempt."""
+
+    def __call__(self, text: str, /) -> str: ...
+
+    def evaluate(self, data: Any) -> Any:
+        """Fill in each text within the data. One that is a single `{{ ... }}` keeps the type of its value."""
+
+
+def _check_templates_in(data: Any, info: ValidationInfo, *path: str | int) -> Any:
+    if isinstance(data, dict):
+        return {key: _check_templates_in(value, info, *path, key) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_check_templates_in(value, info, *path, index) for index, value in enumerate(data)]
+    try:
+        return check_template(data, info) if isinstance(data, str) else data
+    except TextError as error:
+        if not path:
+            raise
+        raise Mistake(str(error), *path, code=getattr(error, "code", "invalid")) from None
+
+
+def _check_argument(value: Any, info: ValidationInfo) -> Any:
+    return _check_templates_in(value, info)
 
 
 def _check_variable_name(name: str) -> str:
@@ -27,9 +54,15 @@ def _check_variable_name(name: str) -> str:
 class KindOptions(Model):
     """These keys stand beside a kind's own, and only the kinds that list them in `takes` accept them."""
 
+    sql_file: str | None = Field(None, description="A file with the statements, in the place of `sql`.")
     connection: Connection | None = None
     transaction: bool = Field(True, description="False lets each SQL statement commit by itself.")
     env: dict[Annotated[str, AfterValidator(_check_variable_name)], Template] = Field(default_factory=dict)
+    cwd: Template | None = Field(None, description="The folder to work in, from the workspace.")
+    venv: Template | None = Field(None, description="A virtual environment to activate, from the workspace.")
+    args: dict[str, Annotated[Any, AfterValidator(_check_argument)]] = Field(
+        default_factory=dict, description="Keyword arguments for the function."
+    )
     params: dict[str, Template] = Field(default_factory=dict, description="For the nested chain.")
     exit_codes: dict[Annotated[int, Field(ge=0, le=255)], ExitStatus] = Field(
         default_factory=dict, description="Codes that mean success, each with its exit status."
@@ -89,7 +122,7 @@ class StepKind(Generic[_Value]):
         """Say what the step does, for a person."""
         return str(self.value).strip()
 
-    def work(self, render: Render) -> "Work | Command":
+    def work(self, render: Renderer) -> "Work | Command":
         """Return what one attempt does. It is pickled, and performed in the step's own process.
 
         Import from `chainflow.steps` in here, so that reading a chain does not load it.

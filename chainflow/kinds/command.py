@@ -8,12 +8,13 @@ from pydantic import AfterValidator, PlainValidator, ValidationInfo
 from chainflow import templates
 from chainflow.definitions.fields import Text, check_template
 from chainflow.definitions.model import KnownNames, Mistake, describe_value
-from chainflow.kinds.base import Access, Render, StepKind
+from chainflow.kinds.base import Access, KindOptions, Render, StepKind
 from chainflow.protocols.errors import TextError
 
 if TYPE_CHECKING:
     from chainflow.steps.command import Command
 
+_TAKES = ("env", "exit_codes", "cwd", "venv")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
 _SHELL_OPERATOR = re.compile(r"(?<!\S)(?:\|\|?|&&|2?>>?|<|2>&1)(?!\S)")
 
@@ -65,20 +66,25 @@ def _check_script(script: str, info: ValidationInfo) -> str:
     return script
 
 
+def _command(arguments: tuple[str, ...], options: KindOptions, render: Render) -> "Command":
+    from chainflow.steps.command import Command
+
+    return Command(arguments, options.exit_codes, None if options.venv is None else render(options.venv))
+
+
 class RunKind(StepKind[tuple[str, ...]]):
     schema = Annotated[
         tuple[str, ...], PlainValidator(_read_arguments, json_schema_input_type=str | bool | list[Text])
     ]
     description = "A program and its arguments. No shell is involved."
-    takes = ("env", "exit_codes")
+    takes = _TAKES
+    advice = {"args": "Remove it, and write the arguments after the program."}
 
     def describe(self) -> str:
         return " ".join(repr(word) if " " in templates.without_tags(word) else word for word in self.value)
 
     def work(self, render: Render) -> "Command":
-        from chainflow.steps.command import Command
-
-        return Command(tuple(map(render, self.value)), self.options.exit_codes)
+        return _command(tuple(map(render, self.value)), self.options, render)
 
     def access(self) -> Access:
         return Access("a command", paths=self.value[:1], text=" ".join(self.value))
@@ -87,12 +93,11 @@ class RunKind(StepKind[tuple[str, ...]]):
 class ShellKind(StepKind[str]):
     schema = Annotated[Text, AfterValidator(_check_script)]
     description = "A script for /bin/sh."
-    takes = ("env", "exit_codes")
+    takes = _TAKES
+    advice = {"args": "Remove it, and pass values through 'env'."}
 
     def work(self, render: Render) -> "Command":
-        from chainflow.steps.command import Command
-
-        return Command(("/bin/sh", "-c", self.value), self.options.exit_codes)
+        return _command(("/bin/sh", "-c", self.value), self.options, render)
 
     def access(self) -> Access:
         return Access("a command", text=self.value)

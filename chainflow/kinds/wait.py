@@ -8,9 +8,8 @@ from pydantic import AfterValidator, ByteSize, Field, ValidationInfo, model_vali
 from chainflow import templates
 from chainflow.definitions.fields import Connection, Delay, Duration, Name, Template
 from chainflow.definitions.model import Mistake, Model
-from chainflow.definitions.sql import parser
+from chainflow.definitions.sql.checks import check_query
 from chainflow.kinds.base import Access, StepKind
-from chainflow.kinds.sql import check_placeholders
 
 _SUBJECTS = ("file", "event", "sql")
 _GOES_WITH = {
@@ -20,21 +19,10 @@ _GOES_WITH = {
     "key": ("event",),
     "connection": ("sql",),
 }
-_OPENS_A_QUERY = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "("})
 
 
 def _check_query(query: str, info: ValidationInfo) -> str:
-    check_placeholders(query, info)
-    if (count := len(parser.statements(query))) > 1:
-        raise ValueError(
-            f"a wait runs one query, but this is {count} statements. Move the others to a 'sql' step."
-        )
-    first_words = (parser.keys(query, dialect)[:1] for dialect in parser.possible_dialects(query))
-    if all(_OPENS_A_QUERY.isdisjoint(words) for words in first_words):
-        raise ValueError(
-            "a wait runs a query, like SELECT count(*) FROM feeds, and commits nothing. This is none."
-        )
-    return query
+    return check_query(query, info, "a wait", "SELECT count(*) FROM feeds")
 
 
 class Wait(Model):

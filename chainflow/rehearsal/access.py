@@ -1,5 +1,6 @@
 """Work out from a step's definition which code, files and databases it can touch."""
 
+import os
 import re
 
 from chainflow.definitions.sql import parser
@@ -37,6 +38,9 @@ def access_of(step: Step) -> Access:
     """Return what the step's kind says that it touches, together with its connection and its partition's needs."""
     access, split = step.traits.access(), step.partition
     ranges = split.ranges if split else None
+    if step.cwd:
+        paths = (step.cwd, *(os.path.join(step.cwd, path) for path in access.paths))
+        access = access._replace(paths=paths)
     return access._replace(
         functions=_plus(access.functions, split.function if split else None),
         connections=_plus(access.connections, step.connection, ranges.connection if ranges else None),

@@ -65,6 +65,13 @@ class Sandbox:
             )
         return self.folder.label(copy_path)
 
+    def to_work_in(self, name: str) -> str:
+        """Return the folder in the sandbox for a step's `cwd`. It is empty if nothing of it was copied."""
+        label = self.to_write(name)
+        if os.path.isdir(self._real_path(name)):
+            (self.folder.root / label).mkdir(parents=True, exist_ok=True)
+        return label
+
     def to_read(self, name: str) -> str:
         """Return the sandbox's file if it has or had one, or else the real one, which reading cannot harm."""
         real, copy_path = self._real_path(name), self._copy_path(name)
@@ -126,7 +133,10 @@ class Sandbox:
             access = access_of(step)
             modules = (name.partition(":")[0].partition(".")[0] for name in access.functions)
             for name in (*modules, *access.paths):
-                if not (templates.is_template(name) or os.path.isabs(name) or ".." in Path(name).parts):
+                if (
+                    not (templates.is_template(name) or os.path.isabs(name) or ".." in Path(name).parts)
+                    and Path(name).parts
+                ):
                     yield from self._matches(name)
 
 

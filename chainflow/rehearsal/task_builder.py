@@ -1,5 +1,6 @@
 """Build a rehearsal's tasks as the engine does, but with every file and variable pointed at the copy."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -60,6 +61,11 @@ class RehearsalTaskBuilder(TaskBuilder):
             work = MeasuredWork(
                 step.traits.redirect_files(work, self._sandbox.to_read, self._sandbox.to_write)
             )
+        elif work.venv:
+            # A virtual environment does not survive being copied.
+            work = work._replace(venv=str(self._sandbox.real.root / os.path.expanduser(work.venv)))
+        if task.cwd:
+            task = task._replace(cwd=self._sandbox.to_work_in(task.cwd))
         clones = {
             key: self.settings.connections[of]
             for key, text in step.env.items()

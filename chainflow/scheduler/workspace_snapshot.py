@@ -17,6 +17,7 @@ from chainflow.store.admin import roles
 from chainflow.store.database import Store
 from chainflow.store.queries import catalog, definitions
 from chainflow.workspace.files import Workspace
+from chainflow.workspace.fingerprint import with_sql_stamps
 from chainflow.workspace.folder import Folder
 from chainflow.workspace.reading_cache import ReadingCache
 
@@ -96,6 +97,7 @@ def read_snapshot(
             _add_chain(snapshot, store, file, earlier)
         except InvalidDefinition as error:
             unreadable[names.get(label) or snapshot.workspace.name_of(file)] = _load_error(label, error)
+    snapshot.fingerprint = with_sql_stamps(snapshot.fingerprint, snapshot.workspace.sql_files.stamps)
     cache.forget_all_but(snapshot.workspace.files_read)
     if not folder.has_chain_folder:
         message = f"the folder {folder.chains} is missing."

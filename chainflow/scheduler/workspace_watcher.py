@@ -8,6 +8,7 @@ from collections.abc import Callable
 from chainflow.protocols.errors import ChainflowError, InvalidDefinition
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot, read_snapshot, save_last_good_settings
 from chainflow.store.database import Store
+from chainflow.workspace.fingerprint import fingerprint_now
 from chainflow.workspace.folder import Folder
 
 logger = logging.getLogger("chainflow.scheduler")
@@ -33,7 +34,7 @@ class WorkspaceWatcher:
 
     def latest(self) -> WorkspaceSnapshot:
         """Return the latest snapshot, which is the same object until something has changed."""
-        if self._thread is None and self._folder.fingerprint() != self._fingerprint:
+        if self._thread is None and self._fingerprint_now() != self._fingerprint:
             self._reread()
         return self._latest
 
@@ -51,7 +52,7 @@ class WorkspaceWatcher:
         edited_at, prove_again_after = time.monotonic(), PROVE_AGAIN_SECONDS
         while not self._closed.wait(pause):
             try:
-                began, seen = time.thread_time(), self._folder.fingerprint()
+                began, seen = time.thread_time(), self._fingerprint_now()
                 pause = max(POLL_SECONDS, (time.thread_time() - began) / CPU_SHARE)
                 if seen != previous:
                     pause, previous = SETTLE_SECONDS, seen
@@ -68,10 +69,14 @@ class WorkspaceWatcher:
                 logger.error("cannot read the workspace, and will try again: %s", error, exc_info=is_bug)
                 pause = 10 * POLL_SECONDS
 
+    def _fingerprint_now(self) -> str:
+        return fingerprint_now(self._folder, self._fingerprint)
+
     def _reread(self) -> None:
-        fingerprint = self._folder.fingerprint()
+        fingerprint = self._fingerprint_now()
         try:
             self._latest = self._read(self._latest)
+            fingerprint = self._latest.fingerprint
         except InvalidDefinition as error:
             logger.error("the settings cannot be read, so every definition stays as it was:\n%s", error)
         self._fingerprint = fingerprint

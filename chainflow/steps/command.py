@@ -4,9 +4,11 @@ import errno
 import os
 import signal
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from chainflow.protocols.attempts import Outcome
+from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.states import CANNOT_EXECUTE, NOT_FOUND, SIGNALLED, StepStatus
 
 
@@ -16,6 +18,17 @@ class Command(NamedTuple):
     arguments: tuple[str, ...]
     # The codes that mean success, each with its exit status.
     exit_codes: Mapping[int, str] = {}
+    venv: str | None = None
+
+    def activation(self, root: Path, search_path: str) -> dict[str, str]:
+        """Return the variables that activate the virtual environment. Raises StepFailed if there is none."""
+        if self.venv is None:
+            return {}
+        folder = root / os.path.expanduser(self.venv)
+        if not (self.venv and os.path.isdir(folder / "bin")):
+            message = f"there is no virtual environment '{self.venv}'. Paths start from the workspace."
+            raise StepFailed(message, NOT_FOUND)
+        return {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}{os.pathsep}{search_path}"}
 
     def program(self, env: Mapping[str, str]) -> str:
         """Return the program to start. Raises FileNotFoundError if it is not on the step's own PATH."""
@@ -28,13 +41,14 @@ class Command(NamedTuple):
             raise FileNotFoundError(errno.ENOENT, "not on the PATH")
         return found
 
-    def failed_to_start(self, error: OSError | ValueError) -> Outcome:
+    def failed_to_start(self, error: OSError | ValueError, cwd: str | None = None) -> Outcome:
         name = self.arguments[0]
         code, reason = CANNOT_EXECUTE, f"{getattr(error, 'strerror', error)}."
         if isinstance(error, FileNotFoundError):
-            code, reason = NOT_FOUND, _why_not_found(name)
+            code, reason = NOT_FOUND, _why_not_found(name, f"'{cwd}'" if cwd else "the workspace")
         elif isinstance(error, PermissionError) and os.path.isfile(name):
-            reason = f"it is not executable. Try: chmod +x '{name}'"
+            path = os.path.normpath(os.path.join(cwd, name)) if cwd else name
+            reason = f"it is not executable. Try: chmod +x '{path}'"
         elif isinstance(error, OSError) and error.errno == errno.ENOEXEC:
             reason = "it is not a program. A script needs a first line like #!/bin/sh"
         return Outcome(StepStatus.failed(code), f"cannot run '{name}': {reason}")
@@ -54,11 +68,11 @@ def failed_exit(returncode: int) -> Outcome:
     )
 
 
-def _why_not_found(name: str) -> str:
+def _why_not_found(name: str, folder: str) -> str:
     if os.sep not in name:
         return "it is not on the PATH." + (
-            f" For the file in the workspace, write ./{name}" if os.path.isfile(name) else ""
+            f" For the file in {folder}, write ./{name}" if os.path.isfile(name) else ""
         )
     if os.path.isfile(name):
         return "its first line names an interpreter that does not exist, or ends with a Windows line break."
-    return "there is no such file. Paths start from the workspace."
+    return f"there is no such file. Paths start from {folder}."

@@ -1,12 +1,15 @@
 """A task is all that one attempt of a step is given."""
 
+import os
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from chainflow.protocols.attempts import DriverReply, OutputRequest, ProgressUpdate
+from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.secrets import Secrets
+from chainflow.protocols.states import CANNOT_EXECUTE
 from chainflow.steps.command import Command
 from chainflow.steps.values import MAX_BYTES
 
@@ -51,6 +54,19 @@ class Task(NamedTuple):
     run_context: Mapping[str, Any] = {}
     # None if the output is not for the store, and so need not be JSON.
     output_limit: int | None = MAX_BYTES
+    # The folder to work in, from the root. None stands for the root.
+    cwd: str | None = None
+
+    def enter_folder(self) -> None:
+        """Make the step's `cwd` that of this process, which is in the root. Raises StepFailed."""
+        if self.cwd is None:
+            return
+        try:
+            os.chdir(os.path.expanduser(self.cwd))
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            message = f"cannot work in '{self.cwd}': {reason}. Paths start from the workspace."
+            raise StepFailed(message, CANNOT_EXECUTE) from None
 
     def beside_log(self, suffix: str) -> str:
         """Return the path of another file of this attempt."""

@@ -24,6 +24,7 @@ from chainflow.protocols.records import Attribution
 from chainflow.workspace.chain_patterns import CHAIN_SUFFIXES, DEFAULT_PATTERNS, ChainPatterns, chain_patterns
 from chainflow.workspace.folder import Folder
 from chainflow.workspace.scripts import is_script, script_chain, scripts_at
+from chainflow.workspace.sql_files import SqlFileFinder
 from chainflow.workspace.text import files_mentioning, read_text
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Workspace:
     def __init__(self, folder: Folder, cache: "ReadingCache | None" = None) -> None:
         self.folder = folder
         self.cache = cache
+        self.sql_files = SqlFileFinder(folder)
         self._searches: dict[str, _Names] = {}
         self._documents: dict[Path, Document] = {}
         self._chains: dict[Path, Chain] = {}
@@ -117,8 +119,8 @@ class Workspace:
 
         document = self.document(file)
         chain = self.cache.chain(file, document, self.settings) if self.cache else None
-        if chain is None or any(missing_fallbacks(chain, self.find)):
-            chain = read_chain(document, self.settings, check)
+        if not (chain and self.sql_files.is_current(file, chain)) or any(missing_fallbacks(chain, self.find)):
+            chain = read_chain(document, self.settings, check, partial(self.sql_files.find, file))
         if self.cache:
             self.cache.keep(file, self.settings, chain)
         return chain

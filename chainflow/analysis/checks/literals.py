@@ -27,8 +27,11 @@ def literal_references(chain: Chain) -> Iterator[ChainFinding]:
             chain.programs.get(step.program or "") if chain.spec.steps[name].kind == "program" else {}
         )
         has_shell = any(PurePath(word).name in _SHELLS for word in step.run or ())
-        for path, text in texts_in((program or {}) | keys, place):
-            blamed = path if path[2] in keys else (*place, "program")
+        for path, text in texts_in(
+            (program or {}) | keys | ({"sql": step.sql} if step.sql_file else {}), place
+        ):
+            own = "sql_file" if step.sql_file and path[2] == "sql" else path[2]
+            blamed = (*place, own, *path[3:]) if own in keys else (*place, "program")
             if path[-1] in ("shell", "sql") and (found := _VAR.search(text)) and found[1] in chain.vars:
                 yield _finding(blamed, _unrendered_var_message(str(path[-1]), found[0]))
             if not ({"env", "shell"} & {*path[2:]} or (has_shell and path[2] == "run")):

@@ -14,9 +14,10 @@ from chainflow.definitions.chain import Chain
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState, Verdict
-from chainflow.store.queries import run_history
+from chainflow.store.queries import catalog, run_history
 from chainflow.store.queries.run_history import StepSummary
 from chainflow.workspace.files import Workspace
+from chainflow.workspace.fingerprint import fingerprint_now
 from chainflow.workspace.folder import Folder
 
 RECENT_RUNS = 25
@@ -72,8 +73,10 @@ class ChainDetail:
 def get_chain_detail(context: Context, name: str) -> ChainDetail:
     summary, folder = find_chain(context, name), context.folder
     file = folder.root / summary.file
+    with context.read() as tx:
+        fingerprint = fingerprint_now(folder, catalog.fingerprint(tx) or "")
     # A chain that was run by its path is not in the fingerprint, and the proof of needs begins with today.
-    version = folder.fingerprint(), file.exists() and file.stat().st_mtime_ns, f"{utc_now():%F %H}"
+    version = fingerprint, file.exists() and file.stat().st_mtime_ns, f"{utc_now():%F %H}"
     validation, chain = _validate_cached(folder, str(file), version)
     runs = list_runs(context, None, RECENT_RUNS, chain=name)[::-1]
     steps = list(chain.steps if chain else ())[:MOST_STEPS]

@@ -37,8 +37,11 @@ def _lines(mapping: dict[str, Any], path: Keys, origins: dict[Keys, str]) -> Ite
     indent = "  " * len(path)
     for key, value in mapping.items():
         here = (*path, key)
-        goes_deeper = isinstance(value, dict) and value and here not in origins
-        first, *rest = _dump({key: {} if goes_deeper else value}, is_flat=_is_flat_list(value))
+        # Only there do quotes tell a number from its text.
+        is_typed = key == "args" and len(path) > 1 and path[0] == "steps" and isinstance(value, dict)
+        goes_deeper = isinstance(value, dict) and value and here not in origins and not is_typed
+        dumper = yaml.SafeDumper if is_typed else _Dumper
+        first, *rest = _dump({key: {} if goes_deeper else value}, dumper, is_flat=_is_flat_list(value))
         if goes_deeper:
             yield indent + first.removesuffix(" {}")
             yield from _lines(value, here, origins)
@@ -51,9 +54,9 @@ def _is_flat_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) and "->" not in item for item in value)
 
 
-def _dump(data: dict[str, Any], *, is_flat: bool) -> list[str]:
+def _dump(data: dict[str, Any], dumper: type[yaml.SafeDumper], *, is_flat: bool) -> list[str]:
     style = None if is_flat else False
     text = yaml.dump(
-        data, Dumper=_Dumper, default_flow_style=style, sort_keys=False, allow_unicode=True, width=10**9
+        data, Dumper=dumper, default_flow_style=style, sort_keys=False, allow_unicode=True, width=10**9
     )
     return text.removesuffix("...\n").removesuffix("\n").split("\n")

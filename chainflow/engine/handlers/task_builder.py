@@ -63,6 +63,14 @@ class _Renderer:
     def __call__(self, text: str) -> str:
         return templates.render(text, self.values) if templates.is_template(text) else text
 
+    def evaluate(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: self.evaluate(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return [self.evaluate(value) for value in data]
+        is_template = isinstance(data, str) and templates.is_template(data)
+        return templates.evaluate(data, self.values) if is_template else data
+
     @cached_property
     def values(self) -> dict[str, Any]:
         return revealed_values(self._run) | self._own_values
@@ -102,6 +110,7 @@ class TaskBuilder:
         }
         key = idempotency_key(run, name)
         work = _planner(to_plan, render) if to_plan else step.traits.work(render)
+        cwd = None if to_plan or step.cwd is None else render(step.cwd)
         step_context = reveal(record.context) if record.context else _EMPTY
         shared = run.run_context | (record.run_context or {})
         run_context = reveal(shared) if shared else _EMPTY
@@ -128,6 +137,7 @@ class TaskBuilder:
             step_context=step_context,
             run_context=run_context,
             output_limit=partition.MAX_PLAN_BYTES if to_plan else MAX_BYTES,
+            cwd=cwd,
         )
 
     def probe(self, run: LiveRun, now: datetime) -> Task:

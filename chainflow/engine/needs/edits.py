@@ -90,6 +90,7 @@ def _work(chain: Chain) -> object:
         [chain.document.data.get(key) for key in ("params", "steps", "rules")],
         chain.programs,
         chain.inherited.vars,
+        {name: text for name, (_, text) in chain.inherited.sql_files.items()},
         children,
     )
 

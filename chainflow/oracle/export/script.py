@@ -37,7 +37,7 @@ _CHAIN_KEYS = (
     *("evaluation_interval", "on_stall", "date_param", "dates", *Checks.model_fields),
 )
 _FLAGS = ("skip", "pause", "pause_before", "restart_on_recovery")
-_STEP_KEYS = ("run", "shell", "sql", "chain", "program", "connection", "description", *_FLAGS)
+_STEP_KEYS = ("run", "shell", "sql", "sql_file", "chain", "program", "connection", "description", *_FLAGS)
 
 
 @dataclass
@@ -90,7 +90,8 @@ def _template() -> Template:
 
 def _other_keys(model: Model, expressible: Collection[str]) -> Iterator[str]:
     for key, spec in type(model).model_fields.items():
-        if key not in expressible and key in model.model_fields_set and getattr(model, key) != spec.default:
+        is_other = key not in expressible and key in model.model_fields_set
+        if is_other and getattr(model, key) != spec.get_default(call_default_factory=True):
             yield key
 
 

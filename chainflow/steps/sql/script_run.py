@@ -38,12 +38,17 @@ class ScriptRun:
     """This runs a script once, and reports what is committed before each statement that could change it."""
 
     def __init__(
-        self, script: str, session: ScriptSession, transaction: bool, bind: Callable[[str], TextClause]
+        self,
+        script: str,
+        session: ScriptSession,
+        transaction: bool,
+        bind: Callable[[str], TextClause],
+        file: str | None = None,
     ) -> None:
         self._session = session
         self._transaction = transaction
         self._bind = bind
-        self._statements = _StatementStream(script, session)
+        self._statements = _StatementStream(script, session, file)
         self._is_oracle = session.dialect.name == "oracle"
         self._supervision = supervision.get()
         self._log = CommitLog()
@@ -80,7 +85,7 @@ class ScriptRun:
         self, number: int, statement: parser.Statement, keys: list[str], effects: Effects
     ) -> None:
         session = self._session
-        self._activity = f"statement {number}"
+        self._activity = f"statement {number}{self._statements.place_of(statement)}"
         self._check_for_stop()
         print(statement.text)
         clause = self._bind(statement.code)
@@ -266,15 +271,28 @@ def failure_of(activity: str, error: BaseException, *, is_oracle: bool) -> StepF
 class _StatementStream:
     """This yields a script's statements, each read by the settings that the session has at its turn."""
 
-    def __init__(self, script: str, session: ScriptSession) -> None:
+    def __init__(self, script: str, session: ScriptSession, file: str | None) -> None:
+        self._script, self._file = script, file
+        # Where the last statement that was placed has ended.
+        self._offset, self._line = 0, 1
         self._session = session
         self._splitter = parser.Splitter(script)
-        self._all = None if parser.can_split(session.dialect) else _split_at_once(script, session)
+        self._all = None if parser.can_split(session.dialect) else _split_at_once(script, session, file)
 
     def __iter__(self) -> Iterator[parser.Statement]:
         if self._all is not None:
             return (parser.Statement(each, each) for each in self._all)
         return iter(lambda: self._splitter.take(self._session.dialect), None)
+
+    def place_of(self, statement: parser.Statement) -> str:
+        """Say where the next statement begins, like " (sql/post.sql:12)", if the script is a file."""
+        if self._file is None:
+            return ""
+        if (start := self._script.find(statement.text, self._offset)) < 0:
+            return f" ({self._file})"
+        line = self._line + self._script.count("\n", self._offset, start)
+        self._offset, self._line = start + len(statement.text), line + statement.text.count("\n")
+        return f" ({self._file}:{line})"
 
     def upcoming(self) -> Iterator[str]:
         splitter = copy.copy(self._splitter)
@@ -282,7 +300,7 @@ class _StatementStream:
             yield statement.code
 
 
-def _split_at_once(script: str, session: ScriptSession) -> list[str]:
+def _split_at_once(script: str, session: ScriptSession, file: str | None) -> list[str]:
     if session.dialect.name != "oracle":
         return parser.statements(script, session.dialect)
     from chainflow.oracle.plsql import sql_steps as oracle
@@ -291,4 +309,4 @@ def _split_at_once(script: str, session: ScriptSession) -> list[str]:
         return oracle.statements(script)
     except TextError as error:
         line = script.count("\n", 0, error.offset) + 1
-        raise StepFailed(f"on line {line} of the SQL, {error}") from None
+        raise StepFailed(f"on line {line} of {file or 'the SQL'}, {error}") from None

@@ -26,6 +26,8 @@ class Statements:
     connection: str
     script: str
     transaction: bool = True
+    # Where the script was read from, for errors.
+    file: str | None = None
 
     def perform(self, context: StepContext) -> Any:
         """Run the script, and return the first row of its last query."""
@@ -46,7 +48,7 @@ class Statements:
             return bound_for(session.dialect, statement, values)
 
         with closing(session):
-            return ScriptRun(self.script, session, self.transaction, bind).run()
+            return ScriptRun(self.script, session, self.transaction, bind, self.file).run()
 
 
 def bound_for(dialect: Dialect, statement: str, values: Mapping[str, Any]) -> "TextClause":

@@ -29,7 +29,7 @@ definitions = Table(
     required("programs", Json),
     # The digest of the chain that each `chain` step runs.
     required("children", Json),
-    # Its profile, vars and defaults, if it has any. It has the fields of `Inherited`.
+    # Its profile, vars, defaults and SQL files, if it has any. It has the fields of `Inherited`.
     Column("inherited", Json),
 )
 

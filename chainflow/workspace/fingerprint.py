@@ -1,0 +1,18 @@
+"""Tell whether anything that was read from a workspace has changed since, its SQL files included."""
+
+import json
+from collections.abc import Mapping
+
+from chainflow.workspace.folder import Folder, Stamp
+
+
+def with_sql_stamps(fingerprint: str, stamps: Mapping[str, Stamp]) -> str:
+    """Add the SQL files to a folder's fingerprint. They are spelled out, since only the chains could name them."""
+    return f"{fingerprint}\n{json.dumps(stamps, sort_keys=True)}" if stamps else fingerprint
+
+
+def fingerprint_now(folder: Folder, earlier: str) -> str:
+    """Return the folder's fingerprint with the SQL files of an earlier one. They are equal if nothing changed."""
+    return with_sql_stamps(
+        folder.fingerprint(), folder.stamps(json.loads(earlier.partition("\n")[2] or "{}"))
+    )
