@@ -2,7 +2,14 @@
 
 import click
 
-from chainflow.cli.options import api_context, format_option, parse_pairs, workspace_options
+from chainflow.cli.options import (
+    api_context,
+    format_option,
+    parse_pairs,
+    selection,
+    selection_options,
+    workspace_options,
+)
 
 
 @click.command()
@@ -15,9 +22,12 @@ from chainflow.cli.options import api_context, format_option, parse_pairs, works
     callback=parse_pairs,
     help="Suppose that it starts, or goes on, this much later. Repeatable.",
 )
+@selection_options
 @format_option("svg")
 @workspace_options
-def plan(day: str | None, delays: dict[str, str], output: str) -> None:
+def plan(
+    day: str | None, delays: dict[str, str], owners: tuple[str, ...], tags: tuple[str, ...], output: str
+) -> None:
     """When each run will start and finish, and how late it can be.
 
     It changes nothing. With --format svg it prints a Gantt chart.
@@ -25,7 +35,7 @@ def plan(day: str | None, delays: dict[str, str], output: str) -> None:
     from chainflow.api.admin.plan import get_plan
     from chainflow.cli.render.text import print_json, warn
 
-    found = get_plan(api_context(), day, delays)
+    found = get_plan(api_context(), day, delays, selection(owners, tags))
     for warning in found.warnings:
         warn(warning)
     if output == "json":

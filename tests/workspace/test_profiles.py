@@ -209,6 +209,7 @@ def test_owners_and_tags_select_chains(project):
             == names
         )
         assert [job["job_action"] for job in status["jobs"]] == names
+        assert sorted({run["chain"] for run in project.json("plan", *options)["runs"]}) == names
         return names
 
     assert selected("--owner", "finance") == ["a"]
@@ -239,6 +240,10 @@ def test_the_example_estate_runs_under_two_profiles_from_one_set_of_files(projec
         jobs = project.json("status", "--owner", "finance", "--profile", profile)["jobs"]
         wanted = ("Europe/Berlin", str(profile == "prod").upper())
         assert [(job["timezone"], job["enabled"]) for job in jobs] == [wanted] * 3
+    plan = ("plan", "--date", "2040-03-06", "--owner", "finance", "--profile", "prod")
+    assert {run["chain"] for run in project.json(*plan)["runs"]} == {"revenue", "revenue_report"}
+    for output in ("text", "svg"):
+        assert "revenue_report" in project.cli(*plan, "--format", output).stdout
     assert len({"", *reports.values()}) == 3
     assert not (project.root / "data/estate").exists()
 

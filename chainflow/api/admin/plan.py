@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from chainflow.api.catalog import load_changed_files
 from chainflow.api.context import Context
 from chainflow.api.lookahead import planner_for
+from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key
 from chainflow.deadlines.finish import as_moment, unknown_steps
 from chainflow.needs.components import strong_components
@@ -64,9 +65,15 @@ class WorkspacePlan(NamedTuple):
 
 
 def get_plan(
-    context: Context, day: str | date | None = None, delays: Mapping[str, str | timedelta] | None = None
+    context: Context,
+    day: str | date | None = None,
+    delays: Mapping[str, str | timedelta] | None = None,
+    selection: Selection = EVERY_CHAIN,
 ) -> WorkspacePlan:
-    """Plan one business date or, by default, all that is live or planned within 24 hours. Raises BadInput."""
+    """Plan one business date or, by default, all that is live or planned within 24 hours. Raises BadInput.
+
+    `selection` limits only what is listed. The other chains still take their slots, and are waited for.
+    """
     wanted, spans = _read_day(day), {name: _read_delay(name, span) for name, span in (delays or {}).items()}
     with context.open_store() as store:
         warning, zone = load_changed_files(store, context.folder), context.workspace.zone()
@@ -76,6 +83,10 @@ def get_plan(
             listed = _listed(found.plan, wanted, zone)
             delayed = _put_off(tx, found.plan, listed, spans)
             done = list(_succeeded(tx, found, zone))
+            if selection:
+                chains = selection.among(catalog.attributions(tx))
+                listed = [run for run in listed if run.chain in chains]
+                done = [each for each in done if each.chain in chains]
     paths = found.plan.critical_paths(listed)
     entries = _Entries(found, zone, {run for path in paths for run in path}, delayed)
     return WorkspacePlan(
