@@ -7,8 +7,10 @@ from chainflow.engine.runtime import run_events
 from chainflow.engine.runtime.notifications import queue_step_message
 from chainflow.engine.state.steps import Changes
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.records import InstanceRecord
 from chainflow.protocols.states import StepStatus
 from chainflow.store.database import Store
+from chainflow.store.queries import instances
 from tests.definitions.texts import read
 from tests.engine.bench import NOON, Bench
 from tests.notify.outbox_helpers import waiting
@@ -20,6 +22,8 @@ STALLS = "['TRUE -> START load', 'load SUCCEEDED -> END']"
 @pytest.fixture
 def store(tmp_path):
     with Store.open(str(tmp_path / "state.db")) as store:
+        with store.write() as tx:
+            instances.add(tx, InstanceRecord(chain_name="c", key="k", identity={}, generation="g"))
         yield store
 
 
