@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -94,7 +95,20 @@ def test_the_opening_example_prints_what_is_shown(project, name):
         project.cli("init", ".")
     markdown = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
     opening = re.match(r".*?```console\n.*?```\n", markdown, re.DOTALL)[0]
-    for line, shown in commands(opening, project):
+    assert_all_shown(opening, project)
+
+
+def test_the_walk_through_the_example_estate(project):
+    shutil.copytree(ROOT / "chains", project.root / "chains", dirs_exist_ok=True)
+    shutil.copy(ROOT / "chainflow.yaml", project.root)
+    assert_all_shown((ROOT / "docs/estate.md").read_text(encoding="utf-8"), project)
+    same_day = project.read("chains/revenue.yaml").replace("- {chain: fx_rates, date: latest}", "- fx_rates")
+    project.write("chains/revenue.yaml", same_day)
+    assert "date: latest" in project.cli("validate", code=1).stdout
+
+
+def assert_all_shown(markdown, project):
+    for line, shown in commands(markdown, project):
         program, *arguments = shlex.split(line, comments=True)
         if program == "chainflow":
             assert_shown(shown, project.cli(*arguments, code=exit_code(line)).output)

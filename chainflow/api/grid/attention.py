@@ -20,6 +20,7 @@ from chainflow.store.queries.dated_instances import InstanceLookup
 
 if TYPE_CHECKING:
     from chainflow.engine.needs.explanation import Explainer
+    from chainflow.needs.planner import JobPlan
 
 MOST_EXPLAINED = 10
 # In the order in which they are listed.
@@ -87,7 +88,8 @@ class _Advisor:
             return f"{first} is stale: {stored.stale}", mending_command(self._tx, stored.stale)
         obstacle = self._explainer.of_instance(first)
         remedy = () if obstacle.root.is_expected else obstacle.root.remedy
-        if state is GridState.MISSING and instances[1:] and remedy[:1] == ("run",):
+        takes_several_runs = instances[1:] or obstacle.root != obstacle.own
+        if state is GridState.MISSING and takes_several_runs and remedy[:1] == ("run",):
             remedy = self._backfill(instances) or remedy
         return str(obstacle), remedy
 
@@ -99,14 +101,22 @@ class _Advisor:
 
     def _backfill(self, instances: Sequence[InstanceRef]) -> _Words:
         """Return the backfill of the job that plans the first instance, for all of them that it plans."""
-        from chainflow.needs.scheduled_dates import ScheduledDates
-
         with suppress(BadInput):
             chain = self._reader.chain(instances[0].chain)
             for plan in self._reader.resolver.planner.job_plans(chain, instances[0].params):
-                if plan.name and isinstance(plan.dates, ScheduledDates) and instances[0].date in plan.dates:
-                    # A backfill goes by the days on which a job fires, which may differ from its business dates.
-                    times = (plan.dates.time_of(each.date, each.params) for each in instances)
-                    if days := [time.date() for time in times if time]:
-                        return "backfill", plan.name, "--from", str(min(days)), "--to", str(max(days))
+                if plan.name and _backfill_days(plan, instances[:1]):
+                    days = _backfill_days(plan, instances)
+                    upstream = ("--upstream",) if chain.spec.needs else ()
+                    return "backfill", plan.name, "--from", str(min(days)), "--to", str(max(days)), *upstream
         return ()
+
+
+def _backfill_days(plan: "JobPlan", instances: Sequence[InstanceRef]) -> list[date]:
+    """Return the days by which a backfill knows these instances: with a schedule, those on which the job fires."""
+    from chainflow.needs.scheduled_dates import ScheduledDates
+
+    if plan.job and plan.job.fires_on_needs:
+        return [each.date for each in instances if plan.dates is None or each.date in plan.dates]
+    if isinstance(plan.dates, ScheduledDates):
+        return [time.date() for each in instances if (time := plan.dates.time_of(each.date, each.params))]
+    return []

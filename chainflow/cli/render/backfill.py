@@ -48,7 +48,10 @@ def print_outcome(backfill: Backfill, output: str) -> ExitCode:
 def progress(backfill: Backfill) -> Iterator[Callable[[BackfillFiring], None]]:
     def describe(firing: BackfillFiring) -> str:
         run = f", run {firing.run_id}" if firing.run_id else ""
-        return f"{backfill.job.format_time(firing.planned)}: {firing.outcome}{run}"
+        # A job may fire on one day for the business date of another.
+        day = firing.params.get(backfill.job.chain.date_param or "")
+        other_day = f", for {day}" if day and day != str(firing.planned.date()) else ""
+        return f"{backfill.job.format_time(firing.planned)}{other_day}: {firing.outcome}{run}"
 
     with progress_lines(len(backfill.pending)) as print_line:
         yield lambda firing: print_line(describe(firing))

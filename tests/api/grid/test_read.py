@@ -274,3 +274,14 @@ def test_awkward_names_and_values_stay_text(estate):
     assert estate.project.json("view", "instances")[0]["params"]["region"] == value
     for command in (("grid", *WEEK), ("view", "instances")):
         assert "\x1b" not in estate.project.cli(*command).stdout
+
+
+def test_the_commands_mend_what_is_missing_further_up_and_what_is_stale(estate):
+    estate.chain("ingest", job=DAILY)
+    estate.chain("report", "needs: [ingest]", "trigger: needs")
+    span = "--from", "2020-03-02", "--to", "2020-03-03"
+    estate.project.cli(*commands(estate, *span)["report", "missing"].split()[1:])
+    estate.run("ingest", 3, "--again")
+    assert states(estate, "report", *span) == "done stale"
+    estate.project.cli(*commands(estate, *span)["report", "stale"].split()[1:])
+    assert commands(estate, *span) == {}
