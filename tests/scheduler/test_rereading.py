@@ -21,7 +21,7 @@ CHAINS = {
     "parent": ("{chain: child}", ""),
     "with_var": ("{run: 'echo {{ vars.used }}'}", ""),
     "with_program": ("{program: p}", ""),
-    "with_sql": ("{sql: SELECT 1}", ""),
+    "with_sql": ("{sql_file: q.sql}", ""),
     "with_calendar": ("{run: 'echo a'}", "jobs: {j: {schedule: open}}"),
     "feed": ("{run: 'echo a'}", DATED),
     "needy": ("{run: 'echo a'}", DATED + "needs: [feed]"),
@@ -49,6 +49,7 @@ def essence(snapshot):
         ("chainflow.yaml", "echo one", "echo two", "with_program", "with_program", ""),
         ("chainflow.yaml", "transaction: true", "transaction: false", "with_sql", "with_sql", ""),
         ("chainflow.yaml", "dwh", "mart", "with_sql", "with_sql", ""),
+        ("q.sql", "1", "2", "with_sql", "with_sql", ""),
         ("closed.txt", "2026-01-01", "2026-01-02", "with_calendar", "", ""),
     ],
 )
@@ -59,6 +60,7 @@ def test_only_what_an_edit_touches_is_read_again(
         "chainflow.engine.launch.verdict_cache._prove", lambda _: CachedVerdict(Verdict.PROVED, None)
     )
     project.write("chainflow.yaml", SETTINGS)
+    project.write("q.sql", "SELECT 1")
     project.write("closed.txt", "2026-01-01\n")
     for name, (step, head) in CHAINS.items():
         rules = "rules: ['TRUE -> START s', 's COMPLETED -> END']"
