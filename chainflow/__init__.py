@@ -6,7 +6,9 @@ The names in `__all__` are the public Python interface. Every submodule is inter
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from chainflow.api.public import grid, instances, load, plan, restart, run, simulate, validate
+    from chainflow.api.public.chains import load, simulate, validate
+    from chainflow.api.public.estate import grid, instances, plan
+    from chainflow.api.public.runs import get_run, restart, run, send_event, start, stop
     from chainflow.api.results import (
         Chain,
         Finding,
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
         PlannedRun,
         RunResult,
         Simulation,
+        StepDefinition,
         StepResult,
         Validation,
     )
@@ -40,23 +43,30 @@ __all__ = [
     "RunResult",
     "Simulation",
     "StepContext",
+    "StepDefinition",
     "StepFailed",
     "StepResult",
     "StoreError",
     "Validation",
+    "get_run",
     "grid",
     "instances",
     "load",
     "plan",
     "restart",
     "run",
+    "send_event",
     "simulate",
+    "start",
+    "stop",
     "validate",
 ]
 
 # Loaded on first use: every step's process imports this package, and most need none of it.
 _EXPORTS_BY_MODULE = {
-    "api.public": ("grid", "instances", "load", "plan", "restart", "run", "simulate", "validate"),
+    "api.public.chains": ("load", "simulate", "validate"),
+    "api.public.estate": ("grid", "instances", "plan"),
+    "api.public.runs": ("get_run", "restart", "run", "send_event", "start", "stop"),
     "api.results": (
         "Chain",
         "Finding",
@@ -67,6 +77,7 @@ _EXPORTS_BY_MODULE = {
         "PlannedRun",
         "RunResult",
         "Simulation",
+        "StepDefinition",
         "StepResult",
         "Validation",
     ),

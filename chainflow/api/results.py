@@ -2,9 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepDefinition:
+    """Describes a step as it finally stands, with its program and the defaults. `kind` is its key, like "sql"."""
+
+    kind: str
+    timeout: timedelta | None
+    retries: int
+    once: bool
+    pool: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +32,7 @@ class Chain:
     job: str | None = None
     # The profile that it was loaded under, which the functions that take it then use.
     profile: str | None = None
+    step_definitions: Mapping[str, StepDefinition] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +89,7 @@ class InstanceResult:
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """Says how a run ended, or that it stalled. `ok` is whether the command would exit with 0."""
+    """Says how a run ended, or how it stands. `ok` is whether the command would exit with 0."""
 
     id: int
     state: str

@@ -49,6 +49,26 @@ class StepContext:
         # What the driver was last told. None until the step touches its counters or progress.
         self._reported: ProgressUpdate | None = None
 
+    @classmethod
+    def for_test(
+        cls,
+        *,
+        params: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        connections: Mapping[str, str] | None = None,
+        planned: datetime | None = None,
+        partition: Any = None,
+        attempt: int = 1,
+        stop_requested: bool = False,
+    ) -> "StepContext":
+        """Make a context with which to call a step's function in a unit test. It needs no workspace and no store."""
+        from chainflow.steps.testing import OfflineLink, offline_task
+
+        task = offline_task(params or {}, connections or {}, planned)
+        return cls(
+            task._replace(partition=partition, attempt=attempt), OfflineLink(outputs or {}, stop_requested)
+        )
+
     @property
     def params(self) -> Mapping[str, Any]:
         """Return the run's parameters, with their declared types."""

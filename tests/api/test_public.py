@@ -3,13 +3,13 @@ import re
 import signal
 import subprocess
 import sys
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
 
 import chainflow
-from tests.project import GATE, is_gone
+from tests.project import GATE, eventually, is_gone
 
 LOAD = """
     params: {day: {type: date, default: "2026-01-31"}}
@@ -196,3 +196,58 @@ def test_a_job_that_was_loaded_keeps_its_parameters(project):
     assert (chainflow.simulate(job).state, chainflow.simulate("c").state) == ("SUCCEEDED", "FAILED")
     assert chainflow.run(job).ok
     assert project.read("ran") == "north\n"
+
+
+def test_a_run_is_started_looked_up_sent_an_event_and_stopped(project):
+    project.chain("""
+        steps: {a: {wait: {event: go, key: "7"}}, b: {wait: {event: never}}}
+        rules: [TRUE -> START a, a COMPLETED -> START b, b COMPLETED -> END]
+    """)
+    started = chainflow.start("c")
+    try:
+        assert (started.state, started.ok, started.error_code) == ("RUNNING", False, None)
+        chainflow.send_event("go", key="7", data={"rows": 3})
+        output = eventually(lambda: chainflow.get_run(started.id).steps["a"].output)
+        assert output["payload"] == {"rows": 3}
+    finally:
+        assert chainflow.stop(started.id, reason="enough").state == "STOPPED"
+    with pytest.raises(chainflow.Refused, match="is over"):
+        chainflow.stop(started.id)
+    with pytest.raises(chainflow.BadInput):
+        chainflow.get_run(99)
+
+
+def test_steps_are_read_with_their_programs_and_defaults(project):
+    project.write(
+        "chainflow.yaml", "programs: {p: {run: 'true', retries: 2}}\ndefaults: {step: {timeout: 1h}}"
+    )
+    project.one_step({"program": "p"})
+    chain = chainflow.load("c")
+    assert chain.step_definitions == {
+        "s": chainflow.StepDefinition(
+            kind="run", timeout=timedelta(hours=1), retries=2, once=False, pool=None
+        )
+    }
+    assert chain in {chainflow.load("c")}
+
+
+def test_a_steps_function_is_called_with_a_context_for_tests(project):
+    def total(context):
+        with context.connection("dwh").connect() as db:
+            context.counters["read"] += db.exec_driver_sql("SELECT 2").scalar()
+        context.step_context["day"] = context.output_of("Extract")["day"]
+        context.progress(1, 1)
+        context.save()
+        return context.params["rate"] * context.attempt
+
+    context = chainflow.StepContext.for_test(
+        params={"rate": 3},
+        outputs={"extract": {"day": date(2026, 1, 31)}},
+        connections={"dwh": "sqlite://"},
+        attempt=2,
+    )
+    assert (total(context), context.step_context, context.counters) == (6, {"day": "2026-01-31"}, {"read": 2})
+    assert not context.stop_requested
+    with pytest.raises(chainflow.StepFailed, match="no output for 'load'"):
+        context.output_of("load")
+    assert not project.folder.state.exists()
