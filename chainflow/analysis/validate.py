@@ -37,6 +37,7 @@ def analyse_chain(
     *,
     is_thorough: bool,
     pools: Mapping[str, int] | None = None,
+    for_oracle: bool = False,
 ) -> AnalysisResult:
     """Return the chain's verdict and its findings: stalls, broken properties and the further checks.
 
@@ -45,7 +46,8 @@ def analyse_chain(
     """
     properties, _ = read_properties(chain.document, chain.rule_set.steps)
     session = AnalysisSession(model_of(chain, time_left), time_left)
-    analysis = with_causes(session, find_verdict(session), is_intended=chain.spec.on_stall == "wait")
+    is_intended = chain.spec.on_stall == "wait"
+    analysis = with_causes(session, find_verdict(session), is_intended=is_intended, for_oracle=for_oracle)
     findings, time_bound = list(analysis.findings), None
     result: ChainFinding | TimeBound | None
     for index, prop in properties.items():
@@ -70,14 +72,14 @@ def analyse_chain(
 
 
 def with_causes(
-    session: AnalysisSession, analysis: AnalysisResult, *, is_intended: bool = False
+    session: AnalysisSession, analysis: AnalysisResult, *, is_intended: bool = False, for_oracle: bool = False
 ) -> AnalysisResult:
     """Return the analysis with a finding for each cause of a stall. All have one fix, for the whole chain."""
     if not analysis.findings or (first := analysis.findings[0].run) is None:
         return analysis
     fix: tuple[str, ...] = ()
     with suppress(OutOfBudget):
-        fix = () if is_intended else tuple(map(str, propose_fix(session)))
+        fix = () if is_intended else tuple(map(str, propose_fix(session, for_oracle=for_oracle)))
     stalls = [replace(stall_finding(session.model, cause), fix=fix) for cause in find_causes(session, first)]
     if is_intended:
         stalls = [replace(finding, severity=Severity.WARNING) for finding in stalls]

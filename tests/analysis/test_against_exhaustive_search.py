@@ -60,7 +60,7 @@ def test_verdicts_agree_and_every_trace_stalls():
 def test_every_cause_stalls_and_every_fix_proves_and_does_no_harm():
     fixed_chains = 0
     for model, session in chains(2, 50, most_steps=3):
-        analysis = with_causes(session, find_verdict(session))
+        analysis = with_causes(session, find_verdict(session), for_oracle=True)
         if analysis.verdict == "proved":
             continue
         assert any(finding.code == "stall" for finding in analysis.findings) == (analysis.verdict == "stalls")

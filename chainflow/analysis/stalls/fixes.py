@@ -1,9 +1,10 @@
 """Propose rules that remove a chain's stalls.
 
-They only add to the chain, and are in Oracle's grammar. A run that ends with code 0 does so with them too,
-and in the same way. None that fails, or in which a step has failed, comes to succeed.
+They only add to the chain. A run that ends with code 0 does so with them too, and in the same way.
+None that fails, or in which a step has failed, comes to succeed.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 from chainflow.analysis.encoding.formula import is_true
@@ -14,15 +15,28 @@ from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.stalls.dead_end import dead_end
 from chainflow.analysis.stalls.unhandled import UnhandledResult
 from chainflow.rules import syntax
-from chainflow.rules.syntax import STATE_WORDS, And, Condition, Constant, End, Or, Rule, Start, StateIn
+from chainflow.rules.syntax import (
+    STATE_WORDS,
+    And,
+    Condition,
+    Constant,
+    End,
+    Or,
+    Otherwise,
+    Rule,
+    Start,
+    StateIn,
+)
 
 _FAILING_END = End(1)
 # Oracle holds a condition in 4,000 bytes.
 _MAX_CONDITION_BYTES = 3_000
 _MAX_ROUNDS = 20
+# A fix that is longer than this gives way to OTHERWISE, which Oracle lacks.
+_MOST_LINES, _LINE_WIDTH = 2, 80
 
 
-def propose_fix(session: AnalysisSession) -> list[Rule]:
+def propose_fix(session: AnalysisSession, *, for_oracle: bool) -> list[Rule]:
     """Return rules with which the chain is proved, or none if none are found. Raises OutOfBudget."""
     added: list[Rule] = []
     for missing in (_missing_start, _missing_success):
@@ -32,7 +46,15 @@ def propose_fix(session: AnalysisSession) -> list[Rule]:
     if added and not _can_stall(session):
         return added
     rules = _end_on_unhandled_results(session) or _end_on_dead_end(session)
+    lines = sum(math.ceil(len(str(rule)) / _LINE_WIDTH) for rule in rules)
+    if not for_oracle and not 0 < lines <= _MOST_LINES:
+        rules = _end_otherwise(session) or rules
     return added + rules if rules else []
+
+
+def _end_otherwise(session: AnalysisSession) -> list[Rule]:
+    rules = [Rule(Otherwise(), _FAILING_END)]
+    return [] if _can_stall(AnalysisSession(session.model.with_rules(rules), session.time_left)) else rules
 
 
 def _missing_start(session: AnalysisSession) -> list[Rule]:

@@ -236,7 +236,7 @@ def _validate_script(imported: "ImportedChain", scripts: list[str], budgets: Bud
         error = InvalidDefinition(imported.problems or imported.unknowns)
         report = invalid_report(imported.name, imported.file, error)
         return report if imported.problems else replace(report, verdict=Verdict.UNDECIDED)
-    report = _analyse(chain, budgets, {})
+    report = _analyse(chain, budgets, {}, for_oracle=True)
     calls = chain.calls_for(report.fix)
     findings = [replace(finding, fix=calls) if finding.fix else finding for finding in report.findings]
     remarks = [
@@ -247,12 +247,19 @@ def _validate_script(imported: "ImportedChain", scripts: list[str], budgets: Bud
     return replace(report, findings=(*remarks, *findings), scripts=tuple(scripts))
 
 
-def _analyse(chain: Chain, budgets: Budgets, pools: Mapping[str, int]) -> ValidationReport:
+def _analyse(
+    chain: Chain, budgets: Budgets, pools: Mapping[str, int], *, for_oracle: bool = False
+) -> ValidationReport:
     """Analyse one chain, and place its findings in its file. Raises InvalidDefinition."""
     steps = len(chain.steps)
     is_thorough = budgets.allows_every_check(steps)
     analysis = analyse_chain(
-        chain, countdown(budgets.proof), budgets.start_checks, is_thorough=is_thorough, pools=pools
+        chain,
+        countdown(budgets.proof),
+        budgets.start_checks,
+        is_thorough=is_thorough,
+        pools=pools,
+        for_oracle=for_oracle,
     )
     findings = tuple(
         finding_report(
