@@ -25,6 +25,12 @@ _DATE_FILTER = re.compile(
 # Outside a tag, these could be taken for part of a template or of a reference to a secret, or be normalised.
 _NOT_PLAIN = re.compile(r"[{}$\r]|^%")
 _MAX_REPEATS = 10_000
+_MAX_WORKDAYS = 10_000
+_LONGEST_BREAK = 366
+# A calendar with more days in a year than this lists the working days, and any other the holidays.
+_MOST_HOLIDAYS = 150
+# For each key, the ordinals of a calendar's days in a year. A key stands for a content, so no entry ever changes.
+_CALENDARS: dict[str, Callable[[int], Collection[int]]] = {}
 
 
 class RenderError(BadInput):
@@ -167,6 +173,43 @@ def with_constants(text: str, name: str, look_up: Callable[[str | None], str | M
     return "".join(pieces)
 
 
+def with_calendars(text: str, key_for: Callable[[str], str]) -> str:
+    """Return the template with a key in the place of each calendar that `add_workdays` names. Raises TextError."""
+    tokens = [[kind, value] for _, kind, value in _environment().lex(text)]
+    solid = [token for token in tokens if token[0] != "whitespace"]
+    for index, token in enumerate(solid):
+        if token == ["name", "add_workdays"] and (argument := _calendar_argument(solid[index + 1 :])):
+            kind, value = argument[0]
+            if len(argument) > 1 or kind not in ("string", "name"):
+                message = (
+                    "add_workdays takes a calendar's name in quotes, or a var: add_workdays(-1, 'holidays')."
+                )
+                raise TextError(message, text.find("add_workdays"), len("add_workdays"))
+            argument[0][1] = _literal(key_for(value if kind == "name" else render(f"{{{{ {value} }}}}", {})))
+    return "".join(value for _, value in tokens)
+
+
+def _calendar_argument(tokens: list[list[str]]) -> list[list[str]]:
+    """Return the tokens of the calendar, given those that follow the filter's name."""
+    arguments: list[list[list[str]]] = [[]]
+    depth = 0
+    for token in tokens if tokens[0] == ["operator", "("] else ():
+        operator = token[1] if token[0] == "operator" else None
+        depth += (operator in ("(", "[", "{")) - (operator in (")", "]", "}"))
+        if not depth:
+            break
+        if depth == 1 and operator == ",":
+            arguments.append([])
+        elif token is not tokens[0]:
+            arguments[-1].append(token)
+    named = {each[0][1]: each[2:] for each in arguments if each[1:2] == [["operator", "="]]}
+    return named.get("calendar", []) if named else [*arguments, []][1]
+
+
+def register_calendar(key: str, days_of: Callable[[int], Collection[int]]) -> None:
+    _CALENDARS[key] = days_of
+
+
 def _literal(value: str | Mapping[str, str]) -> str:
     if not isinstance(value, str):
         return "{" + ", ".join(f"{_literal(key)}: {_literal(each)}" for key, each in value.items()) + "}"
@@ -216,8 +259,30 @@ def previous_workday(day: _Day) -> _Day:
     return day
 
 
+def add_workdays(day: _Day, n: int, calendar: str | None = None) -> _Day:
+    """Go so many working days on or back. With no calendar, those are Monday to Friday."""
+    if not isinstance(n, int) or abs(n) > _MAX_WORKDAYS:
+        raise ValueError(f"add_workdays takes a whole number of up to {_MAX_WORKDAYS:,} days, but got {n!r}")
+    if calendar is not None and calendar not in _CALENDARS:
+        raise ValueError(f"the calendar '{calendar}' cannot be used in this template")
+    days_of, direction = _CALENDARS.get(calendar or "", lambda _: ()), 1 if n > 0 else -1
+    lists_workdays = any(len(days_of(day.year + offset)) > _MOST_HOLIDAYS for offset in (0, -1, 1))
+
+    def is_workday(day: date) -> bool:
+        is_listed = day.toordinal() in days_of(day.year)
+        return is_listed if lists_workdays else day.isoweekday() <= 5 and not is_listed
+
+    for _ in range(abs(n)):
+        following = (add_days(day, direction * days) for days in range(1, _LONGEST_BREAK))
+        if (found := next(filter(is_workday, following), None)) is None:
+            raise ValueError(f"the calendar has no working day within a year of {day}")
+        day = found
+    return day
+
+
 _DATE_FILTERS: dict[str, Callable[..., date]] = {
-    each.__name__: each for each in (add_days, add_months, month_start, month_end, previous_workday)
+    each.__name__: each
+    for each in (add_days, add_months, add_workdays, month_start, month_end, previous_workday)
 }
 
 

@@ -99,6 +99,12 @@ def read_calendars(specs: Mapping[str, CalendarSpec], document: Document, read_f
     return calendars
 
 
+def read_written_calendars(written: Mapping[str, Mapping[str, Any]]) -> Calendars:
+    """Load calendars from the keys that a chain was pinned to. They name no file."""
+    specs = {name: CalendarSpec.model_validate(keys) for name, keys in written.items()}
+    return read_calendars(specs, Document("", "calendars"), str)
+
+
 def _read_calendar(spec: CalendarSpec, name: str, document: Document, read_file: FileReader) -> str | DateSet:
     if spec.schedule is not None:
         return spec.schedule

@@ -23,6 +23,7 @@ from chainflow.definitions.params import Param, ParamName
 from chainflow.definitions.properties import Checks
 from chainflow.definitions.rehearsal import Rehearsal
 from chainflow.definitions.steps import Step, StepDefaults
+from chainflow.definitions.workdays import WrittenCalendars
 from chainflow.protocols.errors import BadInput, Position, Problem
 from chainflow.protocols.records import Attribution
 from chainflow.rules.step_names import StepNames
@@ -95,6 +96,8 @@ class Inherited(NamedTuple):
     vars: Mapping[str, str] = {}
     # Each default that applies, as its path in the chain and its value.
     defaults: Sequence[tuple[Keys, Any]] = ()
+    # Those that its templates name.
+    calendars: Mapping[str, WrittenCalendars] = {}
     # The path and the text of each `sql_file`, by the name that its step gives.
     sql_files: Mapping[str, tuple[str, str]] = {}
 

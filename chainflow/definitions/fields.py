@@ -49,7 +49,10 @@ def read_template(text: str, info: ValidationInfo, visible: Collection[str] | No
     """Check that a template reads only vars and these names, if they are known, and fill the vars in."""
     if not templates.is_template(text):
         return text
-    filler = KnownNames.of(info).vars
+    filler, binder = KnownNames.of(info).vars, KnownNames.of(info).calendars
+    if binder and "add_workdays" in text:
+        templates.names_used(text)
+        text = binder.bind(filler.fill(text) if filler else text)
     if visible is None:
         templates.names_used(text)
     else:

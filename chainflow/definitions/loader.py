@@ -23,6 +23,7 @@ from chainflow.definitions.settings import Settings
 from chainflow.definitions.sql_files import FindSqlFile, SqlFile, SqlFiles
 from chainflow.definitions.steps import WORK_KINDS, Program, Step, has_kind, kind_mistakes, kinds_among
 from chainflow.definitions.variables import VarFiller, Vars
+from chainflow.definitions.workdays import CalendarBinder
 from chainflow.protocols.errors import InvalidDefinition, Problem
 from chainflow.rules.parsing.parser import RuleParser
 from chainflow.rules.step_names import StepNames, fold_case
@@ -48,9 +49,15 @@ def read_chain(
     unsuitable: list[Problem] = []
     while True:
         layered = LayeredDocument(document, defaults)
+        binder = CalendarBinder(settings.calendars, settings.written_calendar) if settings.readable else None
         try:
             chain = _read(
-                layered if defaults else document, programs, settings.declared, settings.vars, find_sql
+                layered if defaults else document,
+                programs,
+                settings.declared,
+                settings.vars,
+                binder,
+                find_sql,
             )
             if problems := check(chain):
                 raise InvalidDefinition(problems)
@@ -79,7 +86,15 @@ def read_pinned_chain(
         document = LayeredDocument(document, insertions)
     files = {name: SqlFile(*file) for name, file in inherited.sql_files.items()}
     return replace(
-        _read(document, programs, None, Vars(inherited.vars), files.__getitem__), inherited=inherited
+        _read(
+            document,
+            programs,
+            None,
+            Vars(inherited.vars),
+            CalendarBinder((), inherited.calendars.get),
+            files.__getitem__,
+        ),
+        inherited=inherited,
     )
 
 
@@ -88,6 +103,7 @@ def _read(
     programs: Mapping[str, Any],
     declared: Any,
     available: Vars,
+    binder: CalendarBinder | None,
     find_sql: FindSqlFile | None,
 ) -> Chain:
     names = tuple(section(document.data, "steps"))
@@ -96,7 +112,7 @@ def _read(
         raise InvalidDefinition([Problem(document.key_position(["steps"]), message)])
     param_names, filler = section(document.data, "params").keys(), VarFiller(available)
     files = SqlFiles(find_sql or _no_sql_file)
-    scope = KnownNames(param_names, declared, None if "vars" in param_names else filler, files)
+    scope = KnownNames(param_names, declared, None if "vars" in param_names else filler, binder, files)
     spec, problems = validate_document(ChainFile, document, scope)
     rules = _read_rules(document, names, problems) if names else []
     problems += [
@@ -129,7 +145,7 @@ def _read(
         rule_set,
         steps,
         named,
-        inherited=Inherited(vars=filler.used, sql_files=files.used),
+        inherited=Inherited(vars=filler.used, calendars=binder.used if binder else {}, sql_files=files.used),
         vars=available.values,
     )
     if problems := list(own_need_problems(chain)):

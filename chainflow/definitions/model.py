@@ -21,6 +21,7 @@ from pydantic_core import ErrorDetails
 from chainflow.definitions.document import Document, Path
 from chainflow.definitions.sql_files import SqlFileError, SqlFiles
 from chainflow.definitions.variables import VarFiller
+from chainflow.definitions.workdays import CalendarBinder
 from chainflow.protocols.errors import Problem, TextError, suggest
 from chainflow.templates import TextErrors
 
@@ -76,6 +77,7 @@ class KnownNames:
     declared: Mapping[str, Collection[str]] | None = None
     # None if a parameter has taken the name `vars`, or if there are no settings to take them from.
     vars: VarFiller | None = None
+    calendars: CalendarBinder | None = None
     # None in the settings: a program's file is read with each chain that uses it.
     sql_files: SqlFiles | None = None
 

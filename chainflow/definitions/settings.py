@@ -13,6 +13,7 @@ from chainflow.calendars.model import Schedule
 from chainflow.calendars.schedule import Calendars, parse_schedule
 from chainflow.definitions.calendars import CalendarField, CalendarName, FileReader, read_calendars
 from chainflow.definitions.chain import ChainDefaults, OwnDefaults
+from chainflow.definitions.dates_file import read_dates
 from chainflow.definitions.document import Document
 from chainflow.definitions.fields import SETTINGS_FILE, AnyCase, Delay, Name, OneOrMany, Text, Zone
 from chainflow.definitions.model import KnownNames, Mistake, Model, section, validate_document
@@ -136,6 +137,24 @@ class Settings:
     @property
     def declared(self) -> Mapping[str, Collection[str]] | None:
         return {**_declared(self.document.data), "calendars": self.calendars} if self.readable else None
+
+    def written_calendar(self, name: str) -> dict[str, Mapping[str, Any]] | None:
+        """Return the keys of a calendar and of those that it uses, with the dates of any file written out."""
+        if name not in self.calendars:
+            return None
+        calendar = self.calendars[name]
+        spec = self.spec.calendars[calendar.name]
+        keys: dict[str, Any] = {key: getattr(spec, key) for key in ("schedule", "dates", "holidays")}
+        keys |= {"categories": spec.categories or None, "start": spec.start and spec.start.isoformat()}
+        if spec.file is not None:
+            keys["dates"] = [str(day) for day in read_dates(self.files[spec.file], spec.file)]
+        own = {key: list(value) if isinstance(value, tuple) else value for key, value in keys.items()}
+        written: dict[str, Mapping[str, Any]] = {
+            name: {k: value for k, value in own.items() if value is not None}
+        }
+        for used in calendar.schedule.uses:
+            written |= self.written_calendar(used.name.casefold()) or {}
+        return written
 
     def resolved(self, schedule: Schedule) -> Schedule:
         """Return a pinned chain's schedule with today's calendars. Raises TextError if one of them is gone."""

@@ -21,7 +21,9 @@ class SettingsChange:
             self.before.spec.timezone != self.after.spec.timezone
             or _offered_to(chain, self.before) != _offered_to(chain, self.after)
             or self._changes_vars_of(chain)
-            or _mentions([chain.document.data, chain.programs], self._changed_names)
+            or _mentions(
+                [chain.document.data, chain.programs, *chain.inherited.calendars], self._changed_names
+            )
         )
 
     @cached_property
