@@ -125,7 +125,8 @@ def test_every_definition_shown_is_valid(page):
             continue
         if "steps" in data and "rules" in data:
             trusted = Inherited(vars=dict.fromkeys(re.findall(r"vars\.(\w+)", text), "x"))
-            read_pinned_chain(text, "shown.yaml", {}, trusted)
+            programs = {name: {} for name in re.findall(r"program: (\w+)", text)}
+            read_pinned_chain(text, "shown.yaml", programs, trusted)
             continue
         for key, value in data.items():
             if key in SettingsFile.model_fields:
