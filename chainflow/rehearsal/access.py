@@ -38,6 +38,12 @@ def access_of(step: Step) -> Access:
     """Return what the step's kind says that it touches, together with its connection and its partition's needs."""
     access, split = step.traits.access(), step.partition
     ranges = split.ranges if split else None
+    if split and split.sql:
+        access = access._replace(
+            sql=f"{split.sql}\n;\n{access.sql}",
+            text=f"{split.sql} {access.text}",
+            connections=_plus(access.connections, split.connection),
+        )
     if step.cwd:
         paths = (step.cwd, *(os.path.join(step.cwd, path) for path in access.paths))
         access = access._replace(paths=paths)

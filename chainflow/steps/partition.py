@@ -1,10 +1,12 @@
 """Work out the parts of a partitioned step. Each planner returns a list of [name, value]."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.errors import StepFailed, listing
 from chainflow.steps.context import StepContext
 from chainflow.steps.python import FunctionCall
 from chainflow.steps.values import storable
@@ -20,6 +22,23 @@ def named(values: Iterable[Any]) -> list[tuple[str, Any]]:
         (str(value) if _is_usable_name(value) else str(number), value)
         for number, value in enumerate(values, 1)
     ]
+
+
+def checked_values(found: Any, source: str) -> list[Any]:
+    """Return what a template or a query gave, as it will be stored. Raises StepFailed unless it can be parts."""
+    if isinstance(found, Mapping):
+        keys = listing([str(key) for key in found]) or "no keys"
+        raise StepFailed(f"{source} gives a mapping ({keys}), not a list. Add the key that holds the list.")
+    if not isinstance(found, list):
+        advice = " To split text at its commas, add .split(',')" if isinstance(found, str) else ""
+        raise StepFailed(f"{source} gives {found!r:.60}, not a list.{advice}")
+    values: list[Any] = storable(found, "the partition", MAX_PLAN_BYTES)
+    if None in values:
+        raise StepFailed(f"{source} gives null as value {values.index(None) + 1}, which no part can have.")
+    counts = Counter(json.dumps(value, sort_keys=True, ensure_ascii=False) for value in values)
+    if twice := [text[:60] for text, count in counts.items() if count > 1]:
+        raise StepFailed(f"{source} gives {listing(twice)} more than once, which would do its work twice.")
+    return values
 
 
 def _is_usable_name(value: Any) -> bool:

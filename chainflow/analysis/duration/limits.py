@@ -109,6 +109,4 @@ def retry_delays(step: Step) -> tuple[Millis, ...]:
 def _most_parts(step: Step) -> float:
     if (split := step.partition) is None:
         return 1
-    if split.values:
-        return len(split.values)
-    return split.ranges.parts if split.ranges else math.inf
+    return split.most_parts or math.inf

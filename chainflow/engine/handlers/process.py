@@ -1,6 +1,6 @@
 """Handle the steps that need a process: queue them, and submit each to an executor when a slot is free."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -19,7 +19,7 @@ from chainflow.engine.state.partitions import starting_over_advice
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import masked_values, revealed_params, revealed_values
 from chainflow.executors.supervisor_pool import AttemptKey
-from chainflow.protocols.errors import BadInput
+from chainflow.protocols.errors import BadInput, StepFailed
 from chainflow.protocols.states import StepState
 from chainflow.steps import partition
 
@@ -38,7 +38,7 @@ class ProcessHandler(StepHandler):
         if step in run.parts:
             run.begin_attempt(step, tick.now)
             run.begin_parts(step, tick.now)
-        elif run.is_partitioned(step) and (parts := _listed_parts(run, step)):
+        elif run.is_partitioned(step) and (parts := _listed_parts(run, step)) is not None:
             run.begin_attempt(step, tick.now)
             run.split(step, parts, tick.now)
         else:
@@ -105,11 +105,18 @@ class ProcessHandler(StepHandler):
 
 
 def _listed_parts(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
-    """Plan the parts of a step that lists their values, which takes no process. Raises BadInput."""
+    """Plan the parts of a step that has `values`, which takes no process. Raises BadInput."""
     splits = run.definition(name).partition
     if splits is None or splits.values is None:
         return None
     values = revealed_values(run)
+    if isinstance(template := splits.values, str):
+        try:
+            plan = partition.named(partition.checked_values(templates.evaluate(template, values), template))
+        except StepFailed as failure:
+            raise BadInput(str(failure)) from None
+        is_secret = _reads_a_secret(run, template, templates.evaluate(template, values), templates.evaluate)
+        return [tuple(run.revealer.revealed.conceal(part)) for part in plan] if is_secret else plan
     plan = partition.named([templates.render(text, values) for text in splits.values])
     return [
         tuple(run.revealer.revealed.conceal(part)) if _reads_a_secret(run, text, part[1]) else part
@@ -117,10 +124,12 @@ def _listed_parts(run: LiveRun, name: str) -> list[tuple[str, Any]] | None:
     ]
 
 
-def _reads_a_secret(run: LiveRun, text: str, rendered: str) -> bool:
+def _reads_a_secret(
+    run: LiveRun, text: str, rendered: object, render: Callable[..., object] = templates.render
+) -> bool:
     """Tell whether a template reads a secret. Other values are never concealed, so that a restart finds them again."""
     try:
-        return bool(run.revealer.revealed) and templates.render(text, masked_values(run)) != rendered
+        return bool(run.revealer.revealed) and render(text, masked_values(run)) != rendered
     except templates.RenderError:
         return True
 

@@ -14,7 +14,7 @@ from chainflow import templates
 from chainflow.connections import secrets
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, written
-from chainflow.definitions.partitions import Partition
+from chainflow.definitions.partitions import MAX_PARTS, Partition
 from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.state.exit_statuses import named_statuses
 from chainflow.engine.state.run import LiveRun
@@ -34,6 +34,7 @@ from chainflow.protocols.text import unfit_for_the_system
 from chainflow.steps import partition
 from chainflow.steps.command import Command
 from chainflow.steps.ranges import ByRanges
+from chainflow.steps.sql.partition_query import ByQuery
 from chainflow.steps.sql.probe import BoundQuery, Probe
 from chainflow.steps.sql.wait_query import WaitQuery
 from chainflow.steps.task import Task, Work
@@ -261,6 +262,8 @@ def _planner(to_plan: Partition, render: Render) -> Work:
         return partition.ByFiles(render(to_plan.files))
     if ranges := to_plan.ranges:
         return ByRanges(ranges.connection, ranges.table, ranges.key, ranges.parts)
+    if to_plan.sql is not None:
+        return ByQuery(str(to_plan.connection), to_plan.sql, MAX_PARTS)
     return partition.ByFunction(str(to_plan.function))
 
 

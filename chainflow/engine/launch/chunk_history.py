@@ -11,13 +11,14 @@ from sqlalchemy import Connection
 from chainflow import templates
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, read_stored, written
-from chainflow.protocols.errors import BadInput
+from chainflow.protocols.errors import BadInput, StepFailed
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import StepState
 from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint, fingerprint
 from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, WORK_NOTE
 from chainflow.steps.chunk.work import ChunkWork, work_for
+from chainflow.steps.partition import checked_values
 from chainflow.store.queries import definitions, runs
 from chainflow.workspace.files import Workspace
 
@@ -46,6 +47,14 @@ class BoundChain:
         try:
             return templates.render(text, values) if names <= values.keys() else None
         except BadInput:
+            return None
+
+    def part_values(self, template: str) -> list[Any] | None:
+        """Return the list that a template gives, or None if only a live run can tell."""
+        try:
+            found = templates.evaluate(template, {**self.params, "planned": self.planned})
+            return checked_values(found, template)
+        except (BadInput, StepFailed):
             return None
 
     def fingerprint(self, step: str, partition: Any = None) -> Fingerprint:

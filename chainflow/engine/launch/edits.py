@@ -169,6 +169,8 @@ def _values(today: BoundChain, name: str) -> list[Any] | None:
         return [None]
     if partition.ranges:
         return [_SOME_RANGE]
+    if isinstance(partition.values, str):
+        return today.part_values(partition.values)
     if partition.values:
         values = [today.render(text) for text in partition.values]
         return None if None in values else values
