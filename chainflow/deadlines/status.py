@@ -98,7 +98,7 @@ def load_predictor(
     """Load all that is needed to predict a run and its live nested runs."""
     children = runs.live_children(tx, run.id) if chain.children else []
     nested = {
-        step: load_predictor(tx, child, chain.children[step], pools, now, history_of, slots)
+        step: load_predictor(tx, child, chain.child(step), pools, now, history_of, slots)
         for child in children
         for step in [str(child.parent_step)]
     }

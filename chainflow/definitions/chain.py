@@ -186,8 +186,26 @@ class Chain:
             raise BadInput(f"in {self.name}, {self.names.unknown_message(name)}")
         return declared
 
+    def chain_step_of(self, name: str) -> str | None:
+        """Return the `chain` step that has this name, or that has a part of this name, like `step[north]`."""
+        if (step := self.names.find(name)) in self.children:
+            return step
+        wholes = (self.names.find(name[:index]) for index, char in enumerate(name) if char == "[")
+        return next(
+            (whole for whole in wholes if whole in self.children and self.steps[whole].partition), None
+        )
+
+    def child(self, name: str) -> "Chain":
+        """Return the chain that a `chain` step runs, or one of its parts."""
+        return self.children[self.chain_step_of(name) or name]
+
     def split_path(self, path: str) -> tuple[str, str | None]:
-        """Return the step that a path begins with and, for `outer.inner`, the rest of the path."""
+        """Return the step that a path begins with and, for `outer.inner` or `outer[part].inner`, the rest of it."""
+        part, _, inner = path.partition("].")
+        if inner and not self.names.find(path) and "[" in part:
+            step, _, label = part.partition("[")
+            if (whole := self.names.find(step)) in self.children and self.steps[whole].partition:
+                return f"{whole}[{label}]", inner
         outer, _, inner = path.partition(".")
         if inner and not self.names.find(path) and self.names.find(outer) in self.children:
             return self.step_named(outer), inner

@@ -57,6 +57,17 @@ def _param_problems(chain: Chain, step: str, child: Chain) -> Iterator[Problem]:
                 declared[name].read(text)
             except ValueError as error:
                 yield Problem(chain.document.value_position(path), str(error))
+    if chain.steps[step].partition and not any(
+        "partition" in templates.names_used(text) for text in given.values()
+    ):
+        example = f'params: {{{next(iter(declared), "part")}: "{{{{ partition }}}}"}}'
+        advice = (
+            f"Pass the part's value, like {example}."
+            if declared
+            else f"Give {child.name} a parameter, and pass it the part's value."
+        )
+        message = f"every part would run {child.name} with the same parameters. {advice}"
+        yield Problem(chain.document.key_position(["steps", step, "partition"]), message)
     for name, param in declared.items():
         if param.default is None and name not in given and name not in chain.spec.params:
             message = f"{child.name} has no default for '{name}', so this step must give it under 'params'."

@@ -31,9 +31,13 @@ KINDS: dict[str, type[StepKind[Any]]] = {**REGISTERED, "program": _ProgramRefere
 WORK_KINDS = tuple(REGISTERED)
 PROCESS_KINDS = tuple(key for key in REGISTERED if KINDS[key].handler == "process")
 # For each key that means nothing to some kinds, the kinds that take it.
-_TAKEN_BY = dict.fromkeys(("partition", "pool", "queue", "stop_grace"), PROCESS_KINDS) | {
-    option: tuple(key for key, kind in KINDS.items() if option in kind.takes)
-    for option in KindOptions.model_fields
+_TAKEN_BY = {
+    "partition": (*PROCESS_KINDS, "chain"),
+    **dict.fromkeys(("pool", "queue", "stop_grace"), PROCESS_KINDS),
+    **{
+        option: tuple(key for key, kind in KINDS.items() if option in kind.takes)
+        for option in KindOptions.model_fields
+    },
 }
 
 if TYPE_CHECKING:

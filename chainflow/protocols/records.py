@@ -182,6 +182,14 @@ class RestartOverrides:
     def paths(self) -> list[str]:
         return [*self.from_steps, *self.redo, *self.assume]
 
+    def under(self, outer: str) -> "RestartOverrides":
+        """Return a nested chain's overrides as its parent spells them."""
+        return RestartOverrides(
+            [f"{outer}.{step}" for step in self.from_steps],
+            [f"{outer}.{step}" for step in self.redo],
+            {f"{outer}.{step}": result for step, result in self.assume.items()},
+        )
+
     def assumed(self, step: str) -> StepStatus:
         return read_result(self.assume[step])
 
@@ -245,7 +253,8 @@ class StepRecord:
     masked_label: str | None = None
     # For a step whose `partition` is to be planned anew: the parts of the outdated plan.
     carried_over_parts: Sequence["StepRecord"] = ()
-    # For a `chain` step: the operator's overrides for the nested run, until that starts.
+    # For a `chain` step: the operator's overrides for the nested run, until that starts. One with parts has them as
+    # its own chain spells them, until it shares them out.
     nested_overrides: RestartOverrides | None = None
 
     # From the definition, unless an operator has altered them.

@@ -32,6 +32,8 @@ class StepOutcome:
     is_single_attempt: bool
     log: str | None
     nested: "RunOutcome | None"
+    # For a partitioned `chain` step, by the name of the part.
+    nested_parts: Mapping[str, "RunOutcome"] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float | None:
@@ -104,7 +106,8 @@ def read_outcome(tx: Connection, run: RunRecord) -> RunOutcome:
         failed = next((part for part in own if part.state is StepState.FAILED), step)
         inner = read_outcome(tx, nested[step.name]) if step.name in nested else None
         is_single_attempt = not is_resumed and all(each.attempts <= 1 for each in (step, *own))
-        return StepOutcome(step, own, is_single_attempt, logs.get(failed.name), inner)
+        of_parts = {part.name: read_outcome(tx, nested[part.name]) for part in own if part.name in nested}
+        return StepOutcome(step, own, is_single_attempt, logs.get(failed.name), inner, of_parts)
 
     return RunOutcome(run, {step.name.casefold(): result(step) for step in parts[None]})
 
@@ -158,6 +161,9 @@ class Measurements:
             if trial.nested:
                 inner = actual.nested if actual else None
                 yield from self.compare(chain.children[name], trial.nested, inner, f"{prefix}{name}.")
+            for part, outcome in trial.nested_parts.items():
+                inner = actual.nested_parts.get(part) if actual else None
+                yield from self.compare(chain.children[name], outcome, inner, f"{prefix}{part}.")
 
     def _output_changes(self, trial: StepRecord, actual: StepRecord) -> list[OutputChange]:
         if not all(each.state is StepState.SUCCEEDED and not each.skip for each in (trial, actual)):

@@ -10,7 +10,14 @@ from chainflow.analysis.budget import OutOfBudget, TimeLeft
 from chainflow.analysis.duration.clock import alarm_of, end_by_the_clock, reads_clock
 from chainflow.analysis.duration.encoding import DurationQuery
 from chainflow.analysis.duration.latest import LatestTimes
-from chainflow.analysis.duration.limits import Millis, StepLimits, limits_of, millis, nested_limits
+from chainflow.analysis.duration.limits import (
+    Millis,
+    StepLimits,
+    limits_of,
+    millis,
+    nested_limits,
+    nested_parts,
+)
 from chainflow.analysis.duration.nesting import known_length
 from chainflow.analysis.duration.paths import LongestPath, branches, longest_path
 from chainflow.analysis.duration.slots import RUN, Demand, Demands, SlotWaits, demand_of
@@ -19,6 +26,7 @@ from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import FactChange
 from chainflow.analysis.verdict import model_of
 from chainflow.definitions.chain import Chain
+from chainflow.definitions.partitions import MAX_PARTS
 from chainflow.protocols.formats import MAX_DURATION
 from chainflow.protocols.states import StepStatus
 from chainflow.rules.syntax import OutsideFact
@@ -63,11 +71,15 @@ class ChainTree:
             for inner in child.steps:
                 for pool, asked in self.demands_of(child, inner).items():
                     total[pool].update(asked)
-        return {
-            pool: Counter({d._replace(attempts=d.attempts * (step.retries + 1)): n for d, n in asked.items()})
+        parts, tries = int(min(nested_parts(step), MAX_PARTS)), step.retries + 1
+        demands = {
+            pool: Counter({d._replace(attempts=d.attempts * tries): n * parts for d, n in asked.items()})
             for pool, asked in self._demands[child].items()
             if pool != RUN
         }
+        if step.partition and not step.partition.values:  # Planning the parts takes a slot.
+            demands[RUN] = Counter([Demand(millis(step.timeout) + millis(step.stop_grace), tries, 1)])
+        return demands
 
 
 class DurationBounds:
@@ -163,7 +175,11 @@ class DurationBounds:
         return self._waits.of(step) if step in self._waits.order.begins else 0
 
     def _child(self, name: str) -> "DurationBounds":
-        outside = {pool: self._waits.competing_with(name, pool) for pool in self._demands[name]}
+        outside = {
+            pool: self._waits.competing_with(name, pool) for pool in self._demands[name] if pool != RUN
+        }
+        if nested_parts(self.chain.steps[name]) > 1:  # The parts compete with one another too.
+            outside = {pool: asked + self._demands[name][pool] for pool, asked in outside.items()}
         is_restarted = self._is_restarted or self.chain.steps[name].retries > 0
         return self._tree.bounds_of(self.chain.children[name], outside, is_restarted=is_restarted)
 
@@ -244,7 +260,12 @@ class DurationBounds:
             result = script.results.get(name, StepStatus.succeeded())
             length = known_length(self.chain.steps[name], child.chain, child.slowest, result)
             limits[name] = StepLimits(
-                length, length, length, stop=child.time_to_stop, pauses=self.limits[name].pauses
+                length,
+                length,
+                length,
+                stop=child.time_to_stop,
+                parts=self.limits[name].parts,
+                pauses=self.limits[name].pauses,
             )
         run = TimedRun(self._setting(self.limits | limits), script, self._tree.time_left)
         end = run.replay.decision.end

@@ -92,7 +92,7 @@ def nested_limits(
     """Return the limits of a `chain` step, given how long its chain can take to succeed, to fail and to stop."""
     cut_off = millis(step.timeout) + stop
     may_be_cut_off = can_be_stopped or success > millis(step.timeout)
-    return StepLimits(
+    one = StepLimits(
         success=min(success, cut_off),
         failure=min(failure, cut_off),
         attempt=min(max(success, failure) if may_be_cut_off else failure, cut_off),
@@ -100,6 +100,31 @@ def nested_limits(
         stop=stop,
         pauses=step.pause or step.pause_before,
     )
+    return _with_parts(step, one) if step.partition else one
+
+
+def _with_parts(step: Step, one: StepLimits) -> StepLimits:
+    """Return the limits of a partitioned `chain` step, as of one attempt that holds all the nested runs."""
+    parts, last = nested_parts(step), max(one.success, one.failure, one.attempt)
+    stop = one.stop if parts < math.inf else max(one.stop, millis(step.stop_grace))
+    length = one.before_last_attempt + last
+    if parts == math.inf:
+        return StepLimits(math.inf, math.inf, math.inf, stop=stop, parts=parts, pauses=one.pauses)
+    if (turns := nested_turns(step)) > 1:
+        # A part gives up its place for each retry, and may then find all the others before it.
+        length *= turns + bool(step.retries)
+    return StepLimits(length, length, length, stop=stop, pauses=one.pauses)
+
+
+def nested_parts(step: Step) -> float:
+    """Return how many nested runs a `chain` step has. Parts that a process must plan count as without limit."""
+    return _most_parts(step) if not step.partition or step.partition.values else math.inf
+
+
+def nested_turns(step: Step) -> int:
+    """Return how many of a `chain` step's nested runs are known to come one after another."""
+    parts, at_once = nested_parts(step), step.partition and step.partition.max_parallel
+    return math.ceil(parts / at_once) if at_once and parts < math.inf else 1
 
 
 def retry_delays(step: Step) -> tuple[Millis, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from chainflow.analysis.duration.limits import Millis, millis, retry_delays
+from chainflow.analysis.duration.limits import Millis, millis, nested_turns, retry_delays
 from chainflow.analysis.duration.timeline import TimedRun
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
@@ -29,7 +29,7 @@ def known_length(step: Step, chain: Chain, slowest: Mapping[bool, TimedRun], res
             lengths.append(first + sum(retry_delays(step)) + sum(repeats))
         elif not succeeds:
             lengths.append(first)
-    return max(lengths, default=0)
+    return max(lengths, default=0) * (1 if step.retries else nested_turns(step))
 
 
 def _can_be_restarted(chain: Chain) -> bool:

@@ -37,9 +37,10 @@ def walk_steps(report: RunReport, path: str = "") -> Iterator[tuple[str, StepRec
     for step in report.steps:
         parts.setdefault(step.part_of, []).append(step)
     for step in parts[None]:
-        yield from ((path + each.name, each, report) for each in [step, *parts.get(step.name, ())])
-        if step.name in report.nested:
-            yield from walk_steps(report.nested[step.name], f"{path}{step.name}.")
+        for each in (step, *parts.get(step.name, ())):
+            yield path + each.name, each, report
+            if each.name in report.nested:
+                yield from walk_steps(report.nested[each.name], f"{path}{each.name}.")
 
 
 def find_failures(report: RunReport, path: str = "") -> list[tuple[str, StepRecord, RunReport]]:
@@ -52,9 +53,13 @@ def find_failures(report: RunReport, path: str = "") -> list[tuple[str, StepReco
             failed_parts.setdefault(part.part_of, []).append(part)
     for step in sorted(report.steps, key=lambda step: rank.get(step.name, len(rank))):
         if step.name in report.nested:
-            found += find_failures(report.nested[step.name], f"{path}{step.name}.")
+            if not step.part_of or step.state is not StepState.FAILED:
+                found += find_failures(report.nested[step.name], f"{path}{step.name}.")
         elif step.name in rank or step.name in failed_parts:
-            found += [(path + each.name, each, report) for each in failed_parts.get(step.name, [step])]
+            for each in failed_parts.get(step.name, [step]):
+                inner = report.nested.get(each.name)
+                inside = find_failures(inner, f"{path}{each.name}.") if inner else []
+                found += inside or [(path + each.name, each, report)]
     return found
 
 

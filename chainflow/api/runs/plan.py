@@ -104,7 +104,10 @@ def _planned_steps(
     chain: Chain, plan: RestartPlan, earlier: Sequence[StepRecord] = (), path: str = ""
 ) -> Iterator[PlannedStep]:
     parts = Counter(step.part_of for step in earlier)
-    done = Counter(step.part_of for step in earlier if step.state is StepState.SUCCEEDED)
+    done = Counter(s.part_of for s in earlier if s.state is StepState.SUCCEEDED and s.name not in plan.nested)
+    nested: dict[str | None, list[str]] = {}
+    for name in (name for name, inner in plan.nested.items() if inner.steps):
+        nested.setdefault(chain.chain_step_of(name), []).append(name)
     for step in chain.steps:
         if entry := plan.steps.get(step):
             reason = entry.reason
@@ -117,5 +120,5 @@ def _planned_steps(
             yield PlannedStep(path + step, entry.disposition, reason)
         else:
             yield PlannedStep(path + step, "pending", "runs if a rule starts it")
-        if step in plan.nested and plan.nested[step].steps:
-            yield from _planned_steps(chain.children[step], plan.nested[step], path=f"{path}{step}.")
+        for name in nested.get(step, ()):
+            yield from _planned_steps(chain.children[step], plan.nested[name], path=f"{path}{name}.")

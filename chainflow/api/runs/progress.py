@@ -42,8 +42,7 @@ def _path(run: LiveRun) -> str:
 
 def _walk(run: LiveRun) -> Iterator[tuple[str, StepRecord]]:
     for name in run.chain.steps:
-        yield _path(run), run.steps[name]
-        if parts := run.parts.get(name):
-            yield from ((_path(run), part) for part in parts.records)
-        if child := run.children.get(name):
-            yield from _walk(child)
+        for each in (run.steps[name], *(run.parts[name].records if name in run.parts else ())):
+            yield _path(run), each
+            if child := run.children.get(each.name):
+                yield from _walk(child)

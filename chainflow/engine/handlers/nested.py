@@ -6,6 +6,7 @@ from chainflow import templates
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.base import DriverContext, StepHandler
 from chainflow.engine.launch.open import ParentRef, RunRequest, open_run, prepare
+from chainflow.engine.restart.overrides import divide, nested_share
 from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.outcomes import finish_parent_step
 from chainflow.engine.state.run import LiveRun
@@ -22,6 +23,10 @@ class NestedChainHandler(StepHandler):
         self._adopt = adopt
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
+        if whole := run.steps[step].part_of:
+            _share_out_overrides(run, whole)
+        if run.hold_if_full(step):
+            return
         request = _nested_request(run, step)
         record = open_run(tick.tx, prepare(tick.tx, request, tick.now), tick.now)
         run.begin_attempt(step, tick.now, limit=run.definition(step).timeout)
@@ -52,9 +57,22 @@ def update_parent_step(child: LiveRun, tick: Tick) -> None:
         parent.request_evaluation()
 
 
+def _share_out_overrides(run: LiveRun, whole: str) -> None:
+    """Pass what the operator said of a partitioned step's nested runs on to its parts, now that they are known."""
+    if overrides := run.steps[whole].nested_overrides:
+        _, inside = divide(overrides, run.chain)
+        for name in run.parts[whole].unfinished:
+            share = nested_share(inside, run.chain, name)
+            run.mark_dirty(name).nested_overrides = share if share.paths else None
+        run.mark_dirty(whole).nested_overrides = None
+
+
 def _nested_request(run: LiveRun, step: str) -> RunRequest:
-    chain, record, values = run.chain.children[step], run.record, revealed_values(run)
-    given = {name: templates.render(text, values) for name, text in run.definition(step).params.items()}
+    chain, record, values = run.chain.child(step), run.record, revealed_values(run)
+    part = {"partition": run.revealer.reveal(run.steps[step].part_value)} if run.steps[step].part_of else {}
+    given = {
+        name: templates.render(text, values | part) for name, text in run.definition(step).params.items()
+    }
     return RunRequest(
         chain=chain,
         given={name: values[name] for name in record.params if name in chain.spec.params} | given,

@@ -1,6 +1,6 @@
 """Plan a run of an instance from the store's history, and refuse one that would break a promise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sqlalchemy import Connection
@@ -9,12 +9,13 @@ from chainflow.analysis.simulation.replay import Completion
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import countdown
 from chainflow.engine.launch.identity import nested_identity
-from chainflow.engine.launch.once import nested_instance
-from chainflow.engine.restart.overrides import divide
+from chainflow.engine.launch.nested_instances import nested_instance, parts_with_instances
+from chainflow.engine.restart.overrides import divide, nested_share
 from chainflow.engine.restart.plan import CanSucceed, PreviousRun, RestartPlan, plan_restart
-from chainflow.protocols.errors import Refused
+from chainflow.engine.state.partitions import nested_epoch
+from chainflow.protocols.errors import BadInput, Refused, suggest
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
-from chainflow.protocols.states import RunState
+from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries import definitions, instances, runs
 
 PROOF_SECONDS = 5
@@ -35,13 +36,15 @@ def plan_run(
 ) -> RestartPlan:
     """Plan the run and those nested in it. With no `previous`, the instance begins from nothing."""
     own, inside = divide(overrides, chain)
-    plan = plan_restart(chain, previous, own, inside.keys(), _prover_for(chain))
+    entered = [chain.chain_step_of(name) or name for name in inside]
+    plan = plan_restart(chain, previous, own, entered, _prover_for(chain))
     nested = {
-        step: plan_run(
-            tx, child, *_nested_history(tx, child, instance, step, plan), inside.get(step, RestartOverrides())
+        name: plan_run(
+            tx, child, *_nested_history(tx, chain, instance, name, epoch), nested_share(inside, chain, name)
         )
         for step, child in chain.children.items()
         if plan.may_execute(step)
+        for name, epoch in _nested_starts(tx, chain, instance, previous, plan, step, inside).items()
     }
     return replace(plan, nested=nested)
 
@@ -58,7 +61,7 @@ def limit_refusals(
         return []
     found = _over_limits(tx, chain, instance, plan, path) if plan.records else []
     for step, child_plan in plan.nested.items():
-        child, child_instance = chain.children[step], nested_instance(tx, chain, instance, step)
+        child, child_instance = chain.child(step), nested_instance(tx, chain, instance, step)
         found += limit_refusals(tx, child, child_instance, child_plan, f"{path}{step}.")
     return found
 
@@ -92,16 +95,49 @@ def _over_limits(
     ]
 
 
+def _nested_starts(
+    tx: Connection,
+    chain: Chain,
+    instance: InstanceRecord | None,
+    previous: PreviousRun | None,
+    plan: RestartPlan,
+    step: str,
+    inside: Mapping[str, RestartOverrides],
+) -> dict[str, str | None]:
+    """Name a `chain` step and those of its parts that may run again, each with the epoch that it goes on from."""
+    whole = plan.records[step] if step in plan.steps and plan.steps[step].resumes else None
+    if not chain.steps[step].partition:
+        return {step: whole.epoch if whole else None}
+    named = [name for name in inside if name != step and chain.chain_step_of(name) == step]
+    known = parts_with_instances(tx, chain, instance, step) if instance else ()
+    if not (whole and previous):
+        return dict.fromkeys([step, *known, *named])
+    records = [*whole.carried_over_parts, *(part for part in previous.steps if part.part_of == whole.name)]
+    parts = {f"{step}[{part.label}]": part for part in records}
+    is_edited = previous.chain.steps[whole.name].partition != chain.steps[step].partition
+    if parts and not is_edited and (unknown := next((name for name in named if name not in parts), None)):
+        raise BadInput(f"there is no part {unknown}. {suggest(unknown, parts, 'parts')}")
+    enters_all = step in inside and bool(inside[step].from_steps or inside[step].redo)
+    starts: dict[str, str | None] = {step: None}
+    for name in (*known, *named):
+        if part := parts.get(name):
+            if enters_all or name in inside or part.state is not StepState.SUCCEEDED:
+                starts[name] = nested_epoch(whole.epoch, part)
+        elif is_edited or not parts:
+            starts[name] = None
+    return starts
+
+
 def _nested_history(
-    tx: Connection, child: Chain, parent: InstanceRecord | None, step: str, plan: RestartPlan
+    tx: Connection, chain: Chain, parent: InstanceRecord | None, step: str, epoch: str | None
 ) -> tuple[InstanceRecord | None, PreviousRun | None]:
-    instance = parent and instances.find(tx, child.name, nested_identity(parent.id, step).key)
-    resumes = step in plan.steps and plan.steps[step].resumes
-    if instance and resumes and instance.generation == plan.records[step].epoch:
+    child = chain.child(step)
+    instance = parent and instances.find(tx, child.name, nested_identity(parent.id, chain, step).key)
+    if instance and instance.generation == epoch:
         if not (found := runs.latest(tx, instance_id=instance.id)):
             raise Refused(
                 f"the results inside {step} have been purged, so none of them can be kept."
-                f" To redo all of it, name {step} itself, and no step inside it."
+                f" To redo all of it, name {chain.chain_step_of(step)} itself, and no step inside it."
             )
         return instance, read_previous_run(tx, found[0], child)
     return instance, None

@@ -36,6 +36,8 @@ class BoundChain:
     workspace: Workspace | None
     # What else templates see, once the run is under way.
     live_values: Mapping[str, Any] = field(default_factory=dict)
+    # Where it is nested, like "outer.inner.", with no part named.
+    step_path: str = ""
     _works: dict[str, ChunkWork] = field(default_factory=dict, init=False)
     _fingerprints: dict[tuple[str, str, str], Fingerprint] = field(default_factory=dict, init=False)
 
@@ -75,7 +77,7 @@ class BoundChain:
         return self._fingerprints[step, read, write]
 
     def nested(self, step: str) -> "BoundChain":
-        child = self.chain.children[step]
+        child, step = self.chain.child(step), self.chain.chain_step_of(step) or step
         given: dict[str, str | None] = {
             n: written(v) for n, v in self.params.items() if n in child.spec.params
         }
@@ -87,7 +89,7 @@ class BoundChain:
             params = bind(known, {name: given[name] for name in known if name in given}, self.planned)
         except BadInput:
             params = {}
-        return BoundChain(child, params, self.planned, self.workspace)
+        return BoundChain(child, params, self.planned, self.workspace, step_path=f"{self.step_path}{step}.")
 
 
 class PastRun(NamedTuple):
@@ -99,15 +101,20 @@ class PastRun(NamedTuple):
     generation: str
     record: RunRecord
     steps: list[StepRecord]
+    # The path with no part named: "outer." for "outer[north].".
+    step_path: str = ""
 
 
 def past_runs(tx: Connection, instance_id: int, workspace: Workspace | None) -> list[PastRun]:
     """Return the runs of an instance and those nested in them, oldest first, with a work note on each chunk step."""
 
-    def with_nested(run: RunRecord, path: str, generation: str) -> Iterator[PastRun]:
-        yield PastRun(path, generation, run, runs.steps_of(tx, run.id))
+    def with_nested(run: RunRecord, path: str, generation: str, step_path: str = "") -> Iterator[PastRun]:
+        steps = runs.steps_of(tx, run.id)
+        yield PastRun(path, generation, run, steps, step_path)
+        wholes = {step.name: step.part_of for step in steps}
         for child in runs.children(tx, run.id):
-            yield from with_nested(child, f"{path}{child.parent_step}.", generation)
+            step = wholes.get(str(child.parent_step)) or child.parent_step
+            yield from with_nested(child, f"{path}{child.parent_step}.", generation, f"{step_path}{step}.")
 
     roots = runs.latest(tx, _MOST_RUNS, instance_id=instance_id)
     found = sorted(

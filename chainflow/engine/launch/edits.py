@@ -50,7 +50,7 @@ def review(
     entries, refused, replanned = dict(plan.steps), {}, set()
     by_name = {record.name: record for record in records}
     for name, entry in plan.steps.items():
-        if not entry.resumes or name in today.chain.children:
+        if not entry.resumes or (name in today.chain.children and not today.chain.steps[name].partition):
             continue
         whole = by_name[plan.records[name].name]
         old_parts = [record for record in records if record.part_of == whole.name] or whole.carried_over_parts

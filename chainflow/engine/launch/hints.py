@@ -56,13 +56,12 @@ def restart_outermost(tx: Connection, nested: RunRecord, overrides: RestartOverr
     root, path = nested, ""
     while root.parent_id and (parent := runs.get(tx, root.parent_id)):
         root, path = parent, f"{root.parent_step}.{path}"
-    inside = RestartOverrides(
-        [path + step for step in overrides.from_steps],
-        [path + step for step in overrides.redo],
-        {path + step: result for step, result in overrides.assume.items()},
-    )
+    inside = overrides.under(path[:-1])
     if instances.get(tx, root.instance_id).outcome == RunState.SUCCEEDED and not inside.from_steps:
-        inside = replace(inside, from_steps=[path[:-1]] if again or not inside.redo else inside.redo)
+        step = runs.get_step(tx, nested.parent_id or 0, str(nested.parent_step))
+        # A part is redone from a step inside it, or else with the other parts.
+        whole = path[:-1].removesuffix(step.name) + (step.part_of or step.name)
+        inside = replace(inside, from_steps=[whole] if again or not inside.redo else inside.redo)
     return f"run {nested.id} is nested in run {root.id}. Restart that: {_restart_command(tx, root, inside, again)}"
 
 

@@ -43,10 +43,11 @@ def identify(
     return Identity(key, {name: written(value) for name, value in identifying.items()})
 
 
-def nested_identity(parent_instance: int, step: str) -> Identity:
-    return Identity(
-        f"{parent_instance}/{step.casefold()}", {"(instance)": str(parent_instance), "(step)": step}
-    )
+def nested_identity(parent_instance: int, parent: Chain, name: str) -> Identity:
+    """Return the identity of what a `chain` step or one of its parts runs. Case matters only in a part's label."""
+    step = parent.chain_step_of(name) or name
+    key = f"{parent_instance}/{step.casefold()}{name[len(step) :]}"
+    return Identity(key, {"(instance)": str(parent_instance), "(step)": name})
 
 
 def timestamps_of_now(chain: Chain, params: Mapping[str, Value], now: datetime) -> list[str]:

@@ -10,8 +10,9 @@ from sqlalchemy import Connection
 from chainflow import templates
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, bind, written
-from chainflow.engine.launch.identity import identify, nested_identity
-from chainflow.engine.restart.overrides import divide
+from chainflow.engine.launch.identity import identify
+from chainflow.engine.launch.nested_instances import nested_instance
+from chainflow.engine.restart.overrides import divide, nested_share
 from chainflow.engine.restart.plan import RestartPlan
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
@@ -87,27 +88,17 @@ def find_repeats(tx: Connection, start: PlannedStart) -> Iterator[Repeat]:
     yield from _repeats(tx, start, past, own.redo)
     for step, plan in start.plan.nested.items():
         nested = PlannedStart(
-            start.chain.children[step],
+            start.chain.child(step),
             start.instance and nested_instance(tx, start.chain, start.instance, step),
             _nested_params(start, step),
             start.planned,
             plan,
-            inside.get(step, RestartOverrides()),
+            nested_share(inside, start.chain, step),
             parent=start.chain,
             path=f"{start.path}{step}.",
             inherited=_runs_inside(tx, past, start, step),
         )
         yield from find_repeats(tx, nested)
-
-
-def nested_instance(tx: Connection, chain: Chain, parent: InstanceRecord, step: str) -> InstanceRecord | None:
-    """Find the instance of a `chain` step. If the step has been renamed, it is still there under the old name."""
-    child = chain.children[step]
-    keys = {nested_identity(parent.id, name).key for name in chain.children}
-    renamed = (
-        i for i in instances.nested_in(tx, parent.id) if i.chain_name == child.name and i.key not in keys
-    )
-    return instances.find(tx, child.name, nested_identity(parent.id, step).key) or next(renamed, None)
 
 
 def _repeats(tx: Connection, start: PlannedStart, past: PastRuns, allowed: Sequence[str]) -> Iterator[Repeat]:
@@ -189,12 +180,13 @@ def _nested_runs(tx: Connection, start: PlannedStart) -> PastRuns:
 
 def _runs_inside(tx: Connection, past: PastRuns, start: PlannedStart, step: str) -> PastRuns:
     """Find what a `chain` step started in the other instances that did its parent's work."""
-    name = start.chain.children[step].name
+    name = start.chain.child(step).name
     nested = [
         child
         for run in past.elsewhere
         for child in runs.children(tx, run.id)
-        if child.chain_name == name and start.chain.names.find(str(child.parent_step)) in (step, None)
+        if child.chain_name == name
+        if child.parent_step == step or start.chain.chain_step_of(str(child.parent_step)) in (step, None)
     ]
     return PastRuns(
         elsewhere=nested, purged_elsewhere=past.purged_elsewhere, taken_over_by=past.taken_over_by
@@ -204,7 +196,8 @@ def _runs_inside(tx: Connection, past: PastRuns, start: PlannedStart, step: str)
 def _nested_params(start: PlannedStart, step: str) -> Mapping[str, Value] | None:
     if start.params is None:
         return None
-    declared, values = start.chain.children[step].spec.params, {**start.params, "planned": start.planned}
+    declared, values = start.chain.child(step).spec.params, {**start.params, "planned": start.planned}
+    step = start.chain.chain_step_of(step) or step
     given = {name: written(value) for name, value in start.params.items() if name in declared}
     try:
         given |= {

@@ -242,7 +242,7 @@ def _instance_of(
         instance = instances.get(tx, request.instance_id)
         return Identity(instance.key, instance.identity), instance
     if request.parent:
-        identity = nested_identity(request.parent.run.instance_id, request.parent.step)
+        identity = nested_identity(request.parent.run.instance_id, request.parent.chain, request.parent.step)
     else:
         firing = (request.job, request.planned) if request.job and request.is_firing else None
         identity = identify(request.chain, params, firing)

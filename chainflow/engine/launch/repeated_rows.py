@@ -10,7 +10,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import written
 from chainflow.engine.launch import edits
 from chainflow.engine.launch.chunk_history import BoundChain, PastRun, past_runs
-from chainflow.engine.restart.overrides import divide
+from chainflow.engine.restart.overrides import divide, nested_share
 from chainflow.engine.restart.plan import PreviousRun, RestartPlan
 from chainflow.engine.state.partitions import has_left_output, starting_over_advice
 from chainflow.protocols.errors import counted, listing
@@ -39,6 +39,8 @@ class _Load(NamedTuple):
     tables: dict[str, Fingerprint]
     # None if the counters may lag.
     rows: int | None
+    # The path with no part named, in lower case.
+    step_path: str
 
 
 def review(
@@ -76,7 +78,7 @@ def again_caveat(tx: Connection, today: BoundChain, instance: InstanceRecord) ->
         return ""
     inserting = set(_chunk_paths(today.chain, only_inserts=True))
     loads = _loads(past_runs(tx, instance.id, today.workspace))
-    tables = sorted({table for load in loads if load.path.casefold() in inserting for table in load.tables})
+    tables = sorted({table for load in loads if load.step_path in inserting for table in load.tables})
     return (
         f" (which inserts the rows of {listing(tables)} a second time, unless you delete them)"
         if tables
@@ -131,40 +133,66 @@ class _Reviewer:
             begins = anew or (plan.may_execute(name) and not (entry and entry.resumes))
             if begins and step.chunk and step.chunk.write.table and not step.chunk.write.upsert_on:
                 fate = f"is {entry.disposition} and " if entry and not anew else ""
-                self._check_inserts(path + name, today.fingerprint(name), fate, anew, name in own.redo)
+                self._check_inserts(
+                    path + name,
+                    (today.step_path + name).casefold(),
+                    today.fingerprint(name),
+                    fate,
+                    anew,
+                    name in own.redo,
+                )
         nested = {}
         for name, inner in plan.nested.items():
-            child, entry = today.nested(name), plan.steps.get(name)
-            resumed = self._nested_run(plan.records[name].epoch) if entry and entry.resumes else None
-            why = anew
+            whole = today.chain.chain_step_of(name) or name
+            child, entry, why = today.nested(name), plan.steps.get(whole), anew
+            old = before.steps.get(plan.records[whole].name) if entry and entry.resumes else None
+            is_split = bool(today.chain.steps[whole].partition)
+            if old and bool(old.partition) != is_split:
+                resumed, why = (
+                    None,
+                    f"{path}{whole} has {'been given a' if is_split else 'lost its'} partition",
+                )
+            elif is_split and name == whole:
+                nested[name] = inner  # It stands for the parts that have written nothing.
+                continue
+            elif is_split:
+                resumed = (
+                    self._nested_run(next(iter(inner.records.values())).run_id) if inner.records else None
+                )
+            else:
+                resumed = self._last_run_of(plan.records[name].epoch) if entry and entry.resumes else None
             if resumed and resumed.record.chain_name != child.chain.name:
                 why = (
                     f"{path}{name} ran the chain {resumed.record.chain_name} and now runs {child.chain.name}"
                 )
             nested[name] = self.review(
-                child, resumed, inner, inside.get(name, RestartOverrides()), f"{path}{name}.", why
+                child, resumed, inner, nested_share(inside, today.chain, name), f"{path}{name}.", why
             )
         return replace(plan, nested=nested)
 
-    def _nested_run(self, epoch: str | None) -> PastRun | None:
+    def _nested_run(self, run_id: int) -> PastRun | None:
+        return next((past for past in self.history if past.record.id == run_id), None)
+
+    def _last_run_of(self, epoch: str | None) -> PastRun | None:
         """Return the last run of a `chain` step, whose epoch is the generation of its runs."""
         return next((past for past in reversed(self.history) if past.record.generation == epoch), None)
 
-    def _check_inserts(self, path: str, work: Fingerprint, fate: str, anew: str, is_allowed: bool) -> None:
+    def _check_inserts(
+        self, path: str, step_path: str, work: Fingerprint, fate: str, anew: str, is_allowed: bool
+    ) -> None:
         """Look for rows that a step which begins from the top would insert again."""
         found = [
             (load, tables)
             for load in self.loads
-            if load.path.casefold() == path.casefold() or load.path.casefold() not in self.todays_paths
+            if path.casefold() in (load.path.casefold(), load.step_path)
+            or load.step_path not in self.todays_paths
             if (tables := [table for table, old in load.tables.items() if _is_same_table(old, work)])
         ]
         if not found:
             return
         load, tables = found[-1]
         is_restart = self.earlier_paths is not None and load.generation == self.generation
-        is_renamed = load.path.casefold() != path.casefold() and path.casefold() not in (
-            self.earlier_paths or ()
-        )
+        is_renamed = load.step_path != step_path and step_path not in (self.earlier_paths or ())
         if is_restart and (anew or is_renamed) and not is_allowed:
             why = anew or f"it may be {load.path} under a new name"
             self.refusals.append(
@@ -195,7 +223,9 @@ def _loads(history: Sequence[PastRun]) -> list[_Load]:
             key = (past.path + whole.name, whole.epoch)
             tables = found[key].tables if key in found else {}
             tables[table] = work
-            found[key] = _Load(key[0], past.generation, tables, rows)
+            found[key] = _Load(
+                key[0], past.generation, tables, rows, (past.step_path + whole.name).casefold()
+            )
     return list(found.values())
 
 

@@ -53,7 +53,7 @@ def _kept_waits(
             for inner, output in _waits_in(chain, step, old.output):
                 yield path + inner, output, old.started_at
     for step, nested in plan.nested.items():
-        yield from _kept_waits(chain.children[step], nested, f"{path}{step}.")
+        yield from _kept_waits(chain.child(step), nested, f"{path}{step}.")
 
 
 def _waits_in(chain: Chain, step: str, output: Any) -> Iterator[tuple[str, Any]]:
@@ -63,11 +63,14 @@ def _waits_in(chain: Chain, step: str, output: Any) -> Iterator[tuple[str, Any]]
         return
     if wait and wait.file:
         yield step, output
-    for inner in child.steps if child else ():
-        yield from (
-            (f"{step}.{path}", each)
-            for path, each in _waits_in(chain.children[step], inner, output.get(inner))
-        )
+    if child:
+        is_split = chain.steps[step].partition
+        by_run = {f"{step}[{label}]": each for label, each in output.items()} if is_split else {step: output}
+        for name, outputs in by_run.items():
+            for inner in child.steps if isinstance(outputs, dict) else ():
+                yield from (
+                    (f"{name}.{path}", each) for path, each in _waits_in(child, inner, outputs.get(inner))
+                )
 
 
 def _differs(file: Path, seen: Mapping[str, Any], waited_from: datetime | None) -> bool:

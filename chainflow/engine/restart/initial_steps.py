@@ -39,6 +39,11 @@ def planned_steps(
             step.resume_from(old)
     for name in chain.children:
         steps[name].context, steps[name].nested_overrides = None, nested.get(name)
+        if chain.steps[name].partition:
+            shares = [
+                share.under(outer) for outer, share in nested.items() if chain.chain_step_of(outer) == name
+            ]
+            steps[name].nested_overrides = sum(shares, RestartOverrides()) if shares else None
     for name in start_at:
         if name in steps and steps[name].pending_result is None:
             steps[name].state = StepState.SCHEDULED
@@ -98,14 +103,17 @@ def _to_plan_anew(chain: Chain, plan: RestartPlan, previous: PreviousRun) -> Ite
 def _parts(
     chain: Chain, plan: RestartPlan, previous: Sequence[StepRecord], steps: Mapping[str, StepRecord]
 ) -> Iterator[StepRecord]:
-    """Yield the parts of the steps that are kept or resume. Only those that had not succeeded will run."""
+    """Yield the parts of the steps that are kept or resume. One that succeeded runs only if it is entered."""
     for old in previous:
         whole = old.part_of and chain.names.find(old.part_of)
         if not (whole and (planned := plan.steps.get(whole)) and chain.steps[whole].partition):
             continue
         name, is_kept = f"{whole}[{old.label}]", planned.disposition is Disposition.KEPT
-        if is_kept or (planned.resumes and old.state is StepState.SUCCEEDED):
-            yield replace(old, name=name, part_of=whole, attempts=0, kept_from=old.kept_from or old.run_id)
+        if is_kept or (planned.resumes and old.state is StepState.SUCCEEDED and name not in plan.nested):
+            kept_from = old.kept_from or old.run_id
+            yield replace(
+                old, name=name, part_of=whole, attempts=0, kept_from=kept_from, nested_overrides=None
+            )
         elif planned.resumes:
             part = steps[whole].new_part(old.label, old.part_value)
             part.masked_label = old.masked_label

@@ -53,6 +53,7 @@ class RestartPlan:
     # By today's names. A step that is missing has not run, and runs if a rule starts it.
     steps: Mapping[str, StepPlan] = field(default_factory=dict)
     records: Mapping[str, StepRecord] = field(default_factory=dict)
+    # By `chain` step, and by each part of one that has had a nested run. The step stands for its other parts.
     nested: Mapping[str, "RestartPlan"] = field(default_factory=dict)
     # The steps that resume, but whose `partition` gives other parts now.
     replanned: Collection[str] = ()

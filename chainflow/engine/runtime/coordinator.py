@@ -185,7 +185,7 @@ class RunCoordinator:
         if run in self._blocked and not run.record.pending_final_state:
             self._begin_if_unblocked(run, tick)
         run.process_completions(tick.now)
-        while run.to_interrupt or run.to_begin:
+        while run.to_interrupt or run.to_begin or run.release_held_part():
             if run.to_interrupt and (step := run.to_interrupt.popleft()) in run.attempts:
                 self._handler(run, step).interrupt(run, step, tick)
             elif run.to_begin and run.is_ready(step := run.to_begin.popleft()):
@@ -217,4 +217,9 @@ class RunCoordinator:
         return catalog.is_enabled(tick.tx, "program", program, default=today is None or today.enabled)
 
     def _handler(self, run: LiveRun, step: str) -> StepHandler:
-        return self._handlers[run.definition(step).handler]
+        # Whatever its kind, a partitioned step itself only plans its parts.
+        return (
+            self._handlers["process"]
+            if run.is_partitioned(step)
+            else self._handlers[run.definition(step).handler]
+        )

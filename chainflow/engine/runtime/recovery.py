@@ -47,7 +47,7 @@ def claim_run_tree(
     for nested in runs.live_children(tx, record.id) if chain.children else ():
         step = str(nested.parent_step)
         if child := claim_run_tree(
-            tx, nested, repository.chain_of(tx, nested, chain.children[step]), owner, revealer
+            tx, nested, repository.chain_of(tx, nested, chain.child(step)), owner, revealer
         ):
             run.attach_child(step, child)
     return run

@@ -93,6 +93,10 @@ def _find_step(run: LiveRun, name: str) -> tuple[LiveRun, str]:
     outer, inner = run.chain.split_path(name)
     if inner is None:
         return run, outer
+    if outer not in run.steps:
+        raise BadInput(f"run {run.id} has no part {outer}. To see its parts: chainflow show {run.id}")
+    if outer in run.parts and (under_way := sorted(run.parts[outer].under_way)):
+        raise BadInput(f"each part of {outer} has a run of its own. Name one, like '{under_way[0]}.{inner}'.")
     if outer not in run.children:
         raise Refused(f"{outer} is {run.steps[outer].state}, so no nested run has a step '{inner}' now.")
     return _find_step(run.children[outer], inner)

@@ -70,10 +70,10 @@ def close_run_tree(root: LiveRun, reason: str, now: datetime, *, failed: bool = 
     ending = (RunState.FAILED, CANNOT_EXECUTE) if failed else (RunState.STOPPED, STOPPED_CODE)
     for run in reversed(tree):
         for name in list(run.attempts):
-            if not run.definition(name).needs_process:
-                run.end_attempt(name, Outcome(StepStatus.stopped()), now)
-            elif name not in run.parts:
+            if run.takes_process(name):
                 mark_interrupted(run, name, now, "cut off with the run" if failed else _BY_A_CRASH)
+            elif name not in run.parts:
+                run.end_attempt(name, Outcome(StepStatus.stopped()), now)
         run.stop(reason, now)
         if failed:
             run.set_reason(reason)

@@ -1,7 +1,8 @@
 """Make the parts of a partitioned step, and add up their results."""
 
+import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ PartList = Sequence[Sequence[Any]]
 
 def make_parts(step: Step, whole: StepRecord, plan: PartList, first_position: int) -> list[StepRecord]:
     """Make a record for each part, carrying over what an outdated plan had done. Raises BadInput."""
-    plan = list(_with_distinct_labels(plan))
+    plan = list(_with_distinct_labels(_without_numbers(plan) if step.chain else plan))
     if len(plan) > MAX_PARTS:
         raise BadInput(f"{len(plan):,} parts are too many. The limit is {MAX_PARTS:,}; make each one larger.")
     parts = [
@@ -50,6 +51,11 @@ def make_parts(step: Step, whole: StepRecord, plan: PartList, first_position: in
         if name != _checkpoint_name(part):
             part.context = (part.context or {}) | {ROW_NOTE: name}
     return parts
+
+
+def nested_epoch(whole_epoch: str | None, part: StepRecord) -> str:
+    """Return the epoch of a `chain` step's part. Each has its own, since it is the generation of an instance."""
+    return f"{whole_epoch}-{_short_hash([part.label, part.part_value])}"
 
 
 def match_by_value(earlier: Sequence[StepRecord], plan: PartList) -> dict[int, StepRecord]:
@@ -115,6 +121,10 @@ class Parts:
         # A part that has come halfway counts for a half.
         self.done = 0.0
         self.unfinished: set[str] = set()
+        # Those of a `chain` step that have a nested run, that have a stalled one, and that wait for `max_parallel`.
+        self.under_way: set[str] = set()
+        self.stalled: set[str] = set()
+        self.held: deque[str] = deque()
         self._counted: dict[str, tuple[dict[str, int], float]] = {}
         for part in records:
             self.recount(part)
@@ -126,6 +136,18 @@ class Parts:
         self.counters.update(new_counters)
         self.done += new_share - share
         (self.unfinished.discard if part.state in COMPLETED else self.unfinished.add)(part.name)
+        self.note_state(part)
+
+    def note_state(self, part: StepRecord) -> None:
+        is_stalled = part.state is StepState.STALLED
+        (self.stalled.add if is_stalled else self.stalled.discard)(part.name)
+        (self.under_way.add if is_stalled or part.state is StepState.RUNNING else self.under_way.discard)(
+            part.name
+        )
+
+    def have_stalled(self, max_parallel: int | None) -> bool:
+        """Tell whether each unfinished part has stalled, or waits for the place of one that has."""
+        return len(self.stalled) >= min(len(self.unfinished), max_parallel or MAX_PARTS) > 0
 
     def outcome(self, sort_key: Callable[[str], str]) -> Outcome:
         """Return the whole step's outcome, once every part has completed."""
@@ -155,6 +177,18 @@ def _with_distinct_labels(plan: PartList) -> Iterator[tuple[str, Any]]:
             label = Masked(f"{label} ({number})", label.pieces)
         taken.add(str(label))
         yield label, value
+
+
+def _without_numbers(plan: PartList) -> PartList:
+    """Name by its value each part that is only numbered, since a nested instance is known by its part's name."""
+    return [
+        (_short_hash(value) if label == str(number) != str(value) else label, value)
+        for number, (label, value) in enumerate(plan, 1)
+    ]
+
+
+def _short_hash(value: Any) -> str:
+    return hashlib.sha256(_comparable(value).encode()).hexdigest()[:12]
 
 
 def _comparable(value: Any) -> str:

@@ -207,6 +207,7 @@ class LiveRun(RunSteps):
 
     def process_completions(self, now: datetime) -> None:
         """Show the rules each completion singly, do as they decide, and finish the run if it is over."""
+        self._follow_stalled_parts()
         while not self.pending_queries:
             if self._evaluation_is_due and self._is_deciding:
                 self._prepare_evaluation(now)
@@ -217,6 +218,21 @@ class LiveRun(RunSteps):
         record = self.record
         if record.pending_final_state and not (self.attempts or self._snapshot.active or record.ended_at):
             self._finish(record.pending_final_state, now)
+
+    def _follow_stalled_parts(self) -> None:
+        """Have a partitioned `chain` step be STALLED for as long as none of its parts can go on."""
+        for name, parts in self.parts.items():
+            if (was := self.steps[name].state) is StepState.STALLED or (
+                parts.stalled and was is StepState.RUNNING
+            ):
+                state = (
+                    StepState.STALLED
+                    if parts.have_stalled(self.most_parts_at_once(name))
+                    else StepState.RUNNING
+                )
+                if state is not was:
+                    self.set_state(name, state)
+                    self._evaluation_is_due = True
 
     @property
     def _is_deciding(self) -> bool:

@@ -10,7 +10,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
 from chainflow.definitions.steps import Step
 from chainflow.engine.state.events import RunEvent
-from chainflow.engine.state.partitions import PartList, Parts, make_parts
+from chainflow.engine.state.partitions import PartList, Parts, make_parts, nested_epoch
 from chainflow.protocols.attempts import DriverReply, Outcome, ProgressUpdate
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord, LogEntry, PendingResult, RunRecord, StepRecord
@@ -78,9 +78,33 @@ class RunSteps:
 
     def steps_in_processes(self) -> list[str]:
         """Return the steps and parts whose open attempts have a process. The others lose nothing in a crash."""
-        return [
-            name for name in self.attempts if self.definition(name).needs_process and name not in self.parts
-        ]
+        return [name for name in self.attempts if self.takes_process(name)]
+
+    def takes_process(self, name: str) -> bool:
+        """Tell whether the step's attempt is one in a process: its work, or the planning of its parts."""
+        return (self.definition(name).needs_process or self.is_partitioned(name)) and name not in self.parts
+
+    def most_parts_at_once(self, name: str) -> int | None:
+        partition = self.definition(name).partition
+        return partition.max_parallel if partition else None
+
+    def hold_if_full(self, name: str) -> bool:
+        """Hold back a part of a `chain` step that would pass `max_parallel`, and return whether it was held."""
+        if is_held := bool((whole := self.steps[name].part_of) and self._is_full(whole)):
+            self.parts[str(whole)].held.append(name)
+        return is_held
+
+    def release_held_part(self) -> bool:
+        """Have a held part begin for which there is room now, and return whether there was one."""
+        for whole, parts in self.parts.items():
+            if parts.held and not self._is_full(whole):
+                self.to_begin.append(parts.held.popleft())
+                return True
+        return False
+
+    def _is_full(self, whole: str) -> bool:
+        most = self.most_parts_at_once(whole)
+        return most is not None and len(self.parts[whole].under_way) >= most
 
     def ensure_epoch(self, name: str) -> None:
         """Begin a new line of work for the step, unless it goes on with an earlier one."""
@@ -280,9 +304,10 @@ class RunSteps:
         self.begin_parts(name, now)
 
     def begin_parts(self, name: str, now: datetime) -> None:
+        epoch = self.steps[name].epoch
         for part in self.parts[name].records:
             if part.state is StepState.NOT_STARTED:
-                part.epoch = self.steps[name].epoch
+                part.epoch = nested_epoch(epoch, part) if name in self.chain.children else epoch
                 self.schedule(part.name, StepState.SCHEDULED)
         self._copy_sums(name, now)
         self._end_if_parts_are_done(name, now)
@@ -290,7 +315,9 @@ class RunSteps:
     def set_state(self, name: str, state: StepState) -> None:
         step = self.mark_dirty(name)
         step.state = state
-        if not step.part_of:
+        if step.part_of:
+            self.parts[step.part_of].note_state(step)
+        else:
             self._snapshot[name] = step.status
 
     def mark_dirty(self, name: str) -> StepRecord:

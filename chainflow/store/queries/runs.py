@@ -281,7 +281,7 @@ def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
             select(definitions.c.children).join_from(runs, definitions).where(runs.c.id == run_id)
         )
         for step in alike:
-            if step.name in children:
+            if (step.part_of or step.name) in children:
                 step.context, step.nested_overrides = None, RestartOverrides(**step.context or {})
     return steps
 
