@@ -36,6 +36,7 @@ SILENCEABLE = (
     "shared-identity",
     "stays-literal",
     "unsuitable-default",
+    "not-found",
     "need-disabled",
     "need-timeout",
     "need-unproved",

@@ -10,6 +10,7 @@ from chainflow.analysis.checks.literals import literal_references
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
+from chainflow.api.chains.missing_code import missing_code
 from chainflow.api.chains.validation_report import (
     FindingReport,
     NeedsSummary,
@@ -206,12 +207,14 @@ def _validate_loaded(
     except InvalidDefinition as error:
         return invalid_report(workspace.name_of(file), workspace.folder.label(file), error)
     return replace(
-        report, findings=(*report.findings, *_value_findings(chain), *_job_findings(workspace, chain))
+        report,
+        findings=(*report.findings, *_value_findings(workspace, chain), *_job_findings(workspace, chain)),
     )
 
 
-def _value_findings(chain: Chain) -> Iterator[FindingReport]:
-    found = [(finding, chain.document.key_position(finding.key)) for finding in literal_references(chain)]
+def _value_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]:
+    by_key = (*literal_references(chain), *missing_code(workspace, chain))
+    found = [(finding, chain.document.key_position(finding.key)) for finding in by_key]
     for problem in dict.fromkeys(chain.unsuitable_defaults):
         message = f"{chain.name} goes without this default: {problem.message}"
         found.append((ChainFinding("unsuitable-default", Severity.WARNING, 0, message), problem.position))
