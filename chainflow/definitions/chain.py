@@ -190,10 +190,14 @@ class Chain:
         """Return the `chain` step that has this name, or that has a part of this name, like `step[north]`."""
         if (step := self.names.find(name)) in self.children:
             return step
-        wholes = (self.names.find(name[:index]) for index, char in enumerate(name) if char == "[")
-        return next(
-            (whole for whole in wholes if whole in self.children and self.steps[whole].partition), None
+        wholes = (
+            self._partitioned_chain_step(name[:index]) for index, char in enumerate(name) if char == "["
         )
+        return next(filter(None, wholes), None)
+
+    def _partitioned_chain_step(self, name: str) -> str | None:
+        step = self.names.find(name)
+        return step if step and step in self.children and self.steps[step].partition else None
 
     def child(self, name: str) -> "Chain":
         """Return the chain that a `chain` step runs, or one of its parts."""
@@ -204,7 +208,7 @@ class Chain:
         part, _, inner = path.partition("].")
         if inner and not self.names.find(path) and "[" in part:
             step, _, label = part.partition("[")
-            if (whole := self.names.find(step)) in self.children and self.steps[whole].partition:
+            if whole := self._partitioned_chain_step(step):
                 return f"{whole}[{label}]", inner
         outer, _, inner = path.partition(".")
         if inner and not self.names.find(path) and self.names.find(outer) in self.children:
