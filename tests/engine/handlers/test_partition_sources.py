@@ -74,3 +74,15 @@ def test_each_row_of_a_query_is_a_part(project, query, seen, error):
     assert project.read("seen").splitlines() == seen
     assert error is None or error in result["error"]
     assert project.sql("SELECT count(*) FROM t", "d.db") == [(3,)]
+
+
+def test_a_query_on_postgresql_gives_parts_to_sql_in_a_file(project, postgres_url):
+    project.write("chainflow.yaml", f"connections: {{d: '{postgres_url}'}}")
+    project.write("a.sql", "SELECT CAST(:partition AS date) + 1 AS next")
+    query = "SELECT CAST(:day AS date) + n FROM generate_series(0, 1) n WHERE 'a%' LIKE 'a%'"
+    keys = {"sql_file": "a.sql", "connection": "d", "partition": {"sql": query, "connection": "d"}}
+    project.one_step(keys, "params: {day: {type: date, default: 2026-01-31}}")
+    assert step(project.json("run", "c"), "s")["output"] == {
+        "2026-01-31": {"next": "2026-02-01"},
+        "2026-02-01": {"next": "2026-02-02"},
+    }
