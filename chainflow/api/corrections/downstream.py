@@ -100,5 +100,5 @@ def _refuse_as_complete(tx: Connection, request: RunRequest, now: datetime) -> N
     try:
         prepare(tx, request, now)
     except Refused as refusal:
-        raise Refused(f"nothing that used it is stale or unfinished, and {refusal}") from None
+        raise Refused(f"there is nothing to go on with below it, and {refusal}") from None
     raise AssertionError("an instance is skipped only if it has succeeded or was abandoned")

@@ -119,6 +119,7 @@ def read_outcomes(
 ) -> None:
     """Set the outcome of each instance, as it stands now."""
     explain, pinned = explainer(tx, folder, now), cache(partial(definitions.pinned, tx))
+    own = {str(report.run_id) for report in reports}
     for report in reports:
         if not report.has_run or (run := runs.get(tx, report.run_id or 0)) is None:
             report.outcome = LEFT_STALE if report.plan == Action.LEAVE_STALE else report.plan
@@ -131,7 +132,14 @@ def read_outcomes(
                 report.reason = f"it is stale: {instance.stale}"
                 report.remedies = [(f"Mend {report.name}", mending_command(tx, instance.stale))]
         elif run.waits_for:
-            report.reason = explain.of_run(run).reason_for(run)
+            explanation = explain.of_run(run)
+            report.reason = explanation.reason_for(run)
+            # The correction's own runs are seen to by the command that finishes it.
+            report.remedies = [
+                (f"To let {report.name} start", words)
+                for words in explanation.remedies
+                if words[-1] not in own
+            ]
         elif run.state is RunState.FAILED:
             culprits = blame.culprits(run, runs.steps_of(tx, run.id), partial(pinned, run.digest))
             report.reason = f"{culprits[0].name} failed: {culprits[0].error}" if culprits else run.reason

@@ -121,6 +121,8 @@ class RunReport:
     stale_reason: str | None
     # The words of the command that mends that, after "chainflow".
     mend: Hidden[tuple[str, ...]]
+    # This run is a redo, and something that used the instance before is stale.
+    has_stale_users: Hidden[bool]
     late: bool
     profile: str | None
     vars: dict[str, str]
@@ -252,6 +254,8 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         profile=run.options.profile,
         vars=dict(run.options.vars),
         mend=mending_command(tx, instance.stale) if instance.stale and is_stale else (),
+        has_stale_users=instance.success_run_id == run.id
+        and any(use.user.is_stale and use.met_by < run.id for use in run_needs.uses_of(tx, instance)),
         needs=describe_needs(run_needs.of_run(tx, run.id)),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),

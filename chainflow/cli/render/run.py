@@ -247,6 +247,9 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
     elif report.mend:
         yield "See what would mend it, and all that is stale with it", *report.mend, "--plan"
         yield "Mend them", *report.mend
+    elif report.has_stale_users:
+        yield "See what this redo has left stale", "restart", number, "--downstream", "--plan"
+        yield "Redo that too", "restart", number, "--downstream"
     elif report.dead:
         yield "Carry on the same run", "resume", number
         yield "Restart from where it died", "restart", number

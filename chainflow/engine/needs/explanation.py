@@ -91,7 +91,10 @@ class Explainer:
         if (ahead := waiting.run_ahead_of(self._tx, run)) is None:
             return Explanation([])
         own, root = self._obstacle(ahead.id)
-        rule = "the chain is serial" if run.options.turn == "chain" else "the job's runs go one at a time"
+        at_once = run.options.parallel if (run.options.parallel or 1) > 1 else "one"
+        rule = (
+            "the chain is serial" if run.options.turn == "chain" else f"the job's runs go {at_once} at a time"
+        )
         worded = own._replace(text=f"{rule}, and {own.text}")
         return Explanation([Obstacle(worded, worded if root == own else root)])
 

@@ -16,5 +16,7 @@ def instance_command(tx: Connection, instance_id: int) -> tuple[str, ...]:
     if found := runs.latest(tx, instance_id=instance_id):
         return "restart", str(found[0].id)
     purged = instances.get(tx, instance_id)
-    params = (word for name, text in purged.identity.items() for word in ("-p", f"{name}={text}"))
+    # A firing's job and planned time can be part of an identity, and are no parameters.
+    given = {name: text for name, text in purged.identity.items() if name not in ("(job)", "planned")}
+    params = (word for name, text in given.items() for word in ("-p", f"{name}={text}"))
     return "run", purged.chain_name, *params

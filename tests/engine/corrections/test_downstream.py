@@ -52,7 +52,7 @@ def test_after_a_failure_the_printed_command_does_the_rest_on_the_mended_files(d
     plans = by_instance(diamond.project.json(*finish), "plan")
     assert plans == {"ingest 1": "skip", "left 1": "restart", "report 1": "restart"}
     assert (diamond.runs("right"), diamond.started("report"), stale(diamond)) == (TWICE, [1, 1], {})
-    assert "nothing that used it is stale or unfinished" in diamond.project.cli(*finish, code=4).stderr
+    assert "nothing to go on with below it" in diamond.project.cli(*finish, code=4).stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -123,10 +123,15 @@ def test_a_once_step_of_the_named_instance_refuses_it_all(diamond):
 @pytest.mark.parametrize("is_purged", [False, True])
 def test_each_stale_message_has_the_command_that_mends_it(diamond, is_purged):
     project = diamond.project
-    diamond.run("ingest", 1, "--again")
+    redone = project.cli("restart", 1, "--again").stdout
     diamond.run("left", 1, "--again")
     assert diamond.show(4)["stale_reason"].startswith("it used left 2020-03-01, which has since been redone")
-    told = [diamond.messages()[0].body, project.cli("show", 4).stdout]
+    told = [
+        redone,
+        diamond.messages()[0].body,
+        project.cli("show", 4).stdout,
+        project.cli("grid", *span(1, 1)).stdout,
+    ]
     assert all("chainflow restart 5 --downstream" in text for text in told)
     if is_purged:
         project.cli("db", "purge", "--older-than", "1ms")
@@ -181,6 +186,15 @@ def test_what_cannot_be_redone_is_refused_with_all_below_it_and_the_rest_is_done
     outcomes = {"ingest 1": "SUCCEEDED", "left 1": "refused", "right 1": "SUCCEEDED", "report 1": "refused"}
     assert by_instance(done, "outcome") == outcomes
     assert why in by_instance(done, "reason")["left 1"]
+
+
+def test_a_run_that_is_in_the_way_is_named_with_the_command_that_moves_it(diamond):
+    diamond.run("ingest", 2)
+    diamond.queue("left_job", 2)
+    said = diamond.project.cli(*CORRECT, code=4).stdout
+    diamond.project.cli(*command_after("To let left 2020-03-01 start", said))
+    diamond.project.cli(*command_after("To go on with the rest", said))
+    assert diamond.runs("report") == TWICE
 
 
 def test_it_warns_once_for_each_chain_of_rows_that_would_be_there_twice(estate, warm_steps):

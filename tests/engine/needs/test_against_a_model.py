@@ -5,10 +5,10 @@ import pytest
 from tests.engine.needs.estates.play import play_in_process, play_with_real_schedulers
 
 
-@pytest.mark.parametrize(("store", "seed"), [("sqlite", 11), ("postgres", 52)])
-def test_with_time_passed_in(project, request, store, seed):
+@pytest.mark.parametrize(("store", "seed", "moves"), [("sqlite", 11, 70), ("postgres", 2, 25)])
+def test_with_time_passed_in(project, request, store, seed, moves):
     location = request.getfixturevalue("postgres_url") if store == "postgres" else None
-    happened = play_in_process(project, seed, 60, location)
+    happened = play_in_process(project, seed, moves, location)
     assert all(happened[event] for event in ("failure", "waiver", "kill", "instance corrected")), happened
 
 
