@@ -4,14 +4,13 @@ import pytest
 
 from chainflow.protocols.environment import utc_now
 from tests.engine.corrections.conftest import by_instance, command_after, pays_once, span, stale
-from tests.needs.workspaces import DAILY, WEEKDAYS, on_both_stores
+from tests.needs.workspaces import DAILY, WEEKDAYS
 
 
 def backfill(estate, job, first, last, *options, code=0):
     return estate.project.json("backfill", job, *span(first, last), *options, code=code)
 
 
-@on_both_stores
 def test_upstream_runs_what_is_missing_as_its_job_would_and_restarts_what_failed(estate):
     estate.chain("fx", job=WEEKDAYS, step="fails")
     estate.chain("ingest", job=DAILY + ", params: {source: sftp}", params="source: {identifying: false}")

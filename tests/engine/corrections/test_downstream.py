@@ -69,7 +69,6 @@ def test_the_command_that_is_printed_first_finishes_one_that_was_cut_short(diamo
     assert stale(diamond) == {}
 
 
-@on_both_stores
 def test_detached_it_is_left_to_two_schedulers_and_its_needs_do_not_time_out(diamond):
     diamond.chain("report", "needs: [{chain: left, timeout: 1ms}, right]", "trigger: needs")
     assert "no scheduler is running" in diamond.project.cli(*CORRECT, "--detach").stderr

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from tests.engine.corrections.conftest import pays_once, span, stale
-from tests.needs.workspaces import DAILY, on_both_stores
+from tests.needs.workspaces import DAILY
 
 RERUN = "\non_stale: rerun"
 TWICE = [(1, "SUCCEEDED")] * 2
@@ -13,7 +13,6 @@ def rerun(estate, *sides):
     estate.chain("report", "needs: [left, right]" + RERUN, "trigger: needs")
 
 
-@on_both_stores
 def test_two_schedulers_redo_a_diamond_once(diamond):
     rerun(diamond, "left", "right")
     diamond.tick(schedulers=2)

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from chainflow.api.context import Context
 from chainflow.api.corrections.backfill import BackfillScope, run_queued_backfill
 from chainflow.api.corrections.downstream import plan_downstream, run_downstream
+from chainflow.api.runs.control import stop_run
 from chainflow.api.runs.needs import waive_needs
 from chainflow.api.runs.start import ExecutionOptions, StartOptions, build_run_request, start_run
 from chainflow.protocols.environment import utc_now
@@ -41,6 +42,7 @@ class Player:
             self._run_by_hand: 3,
             self._restart_a_failure: 3,
             self._waive: 2,
+            self._stop_a_waiting_run: 1,
             self._redo: 3,
             self._correct: 3,
             self._backfill: 3,
@@ -87,16 +89,26 @@ class Player:
         self._start((chain.name, self._random.choice(chain.dates)))
 
     def _restart_a_failure(self):
-        if failed := [each for each, run in self._model.latest.items() if run.state == "FAILED"]:
+        if failed := [each for each, run in self._model.latest.items() if run.state in ("FAILED", "STOPPED")]:
             self._start(self._random.choice(failed))
 
     def _waive(self):
-        if waiting := [
-            run for run in self._model.live("QUEUED") if self._model.missing(run.instance, run.waivers)
-        ]:
+        if waiting := self._waiting_for_needs():
             run = self._random.choice(waiting)
             chain, day = self._random.choice(self._model.missing(run.instance, run.waivers))
             self._waive_need(run, chain, self._random.choice([day, None]))
+
+    def _stop_a_waiting_run(self):
+        if waiting := self._waiting_for_needs():
+            stop_run(
+                self._context,
+                self._random.choice(waiting).id,
+                [],
+                reason=None,
+                warn=DETACHED.warn,
+                wait_seconds=0,
+            )
+            self.happened["stop"] += 1
 
     def _redo(self):
         if instance := self._some_success():
@@ -158,7 +170,9 @@ class Player:
         if not (roots := [each for each in model.success if not model.has_paid(each)]):
             return
         roots = [each for each in roots if not model.missing(each)] or roots
-        root = max(self._random.choices(roots, k=4), key=lambda each: len(model.below(each)))
+        # One with much below it, and if possible something that has paid.
+        below = {each: model.below(each) for each in self._random.choices(roots, k=6)}
+        root = max(below, key=lambda each: len(below[each]) + 5 * any(map(model.has_paid, below[each])))
         if model.missing(root):
             return
         expected, before = model.correction_of(root), Counter(model.successes)
@@ -262,6 +276,9 @@ class Player:
     def _waive_need(self, run, chain, day):
         waive_needs(self._context, run.id, [f"{chain}:{day}" if day else chain], "it is lost")
         self.happened["waiver"] += 1
+
+    def _waiting_for_needs(self):
+        return [run for run in self._model.live("QUEUED") if self._model.missing(run.instance, run.waivers)]
 
     def _some_success(self):
         found = list(filter(self._model.is_met, self._model.success))
