@@ -13,6 +13,7 @@ from chainflow.deadlines.finish import Prediction
 from chainflow.deadlines.records import met_at
 from chainflow.deadlines.status import NOT_PREDICTED, DeadlineState, DeadlineStatus
 from chainflow.protocols.records import RunRecord, StepRecord
+from chainflow.protocols.states import RunState
 from chainflow.store.queries import audit_log, deadlines, runs
 from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.store.queries.run_history import StepSummary
@@ -172,7 +173,9 @@ def _outlook(
         deadlines=summaries,
         prediction_summary=summary,
         slack=urgent.slack if urgent else None,
-        critical_path=prediction.critical_path if prediction else [],
+        critical_path=prediction.critical_path
+        if prediction and run.state is not RunState.CHAIN_STALLED
+        else [],
         prediction=prediction,
         most_urgent=urgent,
     )
