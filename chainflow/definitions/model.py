@@ -224,7 +224,12 @@ def _unknown_key_message(model: type[Model], path: Path, document: Document) -> 
             return (
                 f"'{key}' belongs inside '{sibling}', not beside it. Write it like {sibling}: {{{key}: ...}}."
             )
-    return f"unknown key '{key}'. {suggest(key, _fields(owner), 'keys')}"
+    siblings = [str(sibling) for sibling in parent.keys] if parent else []
+    is_model = isinstance(owner, type) and issubclass(owner, Model)
+    fitting = [
+        name for name in _fields(owner) if not is_model or all(owner.takes_beside(name, s) for s in siblings)
+    ]
+    return f"unknown key '{key}'. {suggest(key, fitting, 'keys')}"
 
 
 def _fields(annotation: Any) -> dict[str, FieldInfo]:
