@@ -7,6 +7,9 @@ connections:
 vars:
   estate_data: data/estate
 defaults:
+  chain:
+    params:
+      day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
   job: {timezone: Europe/Berlin}
 programs:
   estate: {env: {ESTATE_DATA: "{{ vars.estate_data }}"}, timeout: 10m, rehearse: safe}

@@ -4,9 +4,6 @@ description: Convert a day's orders into euros.
 owner: finance
 tags: [daily]
 
-params:
-  day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
-
 needs:
   - shop_orders                       # of the same day
   - {chain: fx_rates, date: latest}   # Friday's, on a Sunday

@@ -3,9 +3,6 @@ description: Report a day's revenue, by six the next morning.
 owner: finance
 tags: [daily]
 
-params:
-  day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
-
 needs: [revenue]
 
 # To be told of a miss, add a channel to chainflow.yaml, and name it here with `to`.

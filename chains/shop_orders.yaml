@@ -3,9 +3,6 @@ description: Fetch a day's orders from the shop.
 owner: feeds
 tags: [daily]
 
-params:
-  day: {type: date, default: "{{ planned.date() | add_days(-1) }}"}
-
 steps:
   fetch: {program: estate, python: "revenue:fetch_orders", timeout: 30m, retries: 2}
 

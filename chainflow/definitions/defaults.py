@@ -3,6 +3,7 @@
 The first to give a key wins: the step, its program, the chain's defaults, the profile's, and the workspace's.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -24,7 +25,8 @@ def find_defaults(document: Document, settings: Document) -> Iterator[Insertion]
     """Yield the values that the chain takes from defaults, and from programs that hold only shared keys."""
     if not isinstance(document.data, dict):
         return
-    yield from _fill((), document.data, _layers("chain", settings))
+    of_chain = _fill((), document.data, _layers("chain", settings))
+    yield from (each for each in of_chain if not _is_second_date(each, document))
     programs, layers = section(settings.data, "programs"), _layers("step", document, settings)
     for name, step in section(document.data, "steps").items():
         if isinstance(step, dict) and (layers or "program" in step):
@@ -33,6 +35,24 @@ def find_defaults(document: Document, settings: Document) -> Iterator[Insertion]
     for name, job in section(document.data, "jobs").items():
         if isinstance(job, dict):
             yield from _fill(("jobs", name), job, layers)
+
+
+def _is_second_date(default: Insertion, document: Document) -> bool:
+    """Tell whether this is a date parameter that the chain never names, beside one of its own."""
+
+    def is_date(param: object) -> bool:
+        return isinstance(param, dict) and str(param.get("type")).strip().lower() == "date"
+
+    if len(default.path) != 2 or default.path[0] != "params" or not is_date(default.value):
+        return False
+    own = section(document.data, "params")
+    return any(map(is_date, own.values())) and not _names(document.data, str(default.path[1]))
+
+
+def _names(data: object, param: str) -> bool:
+    """Tell whether a template, a query or a key such as `date_param` refers to the parameter."""
+    name = re.escape(param)
+    return bool(re.search(rf"\{{[{{%][^}}]*\b{name}\b|:{name}\b|'{name}'", repr(data)))
 
 
 def _layers(subject: str, *documents: Document) -> list[_Layer]:

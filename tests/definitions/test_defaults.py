@@ -4,6 +4,7 @@ from textwrap import dedent
 
 import pytest
 
+import chainflow
 from chainflow.definitions.chain import Inherited
 from chainflow.definitions.document import Document
 from chainflow.definitions.loader import read_chain, read_pinned_chain
@@ -210,3 +211,17 @@ def test_vars_reach_every_kind_of_template():
     assert (spec.needs[0].date, spec.needs[0].params) == ("{{ day | add_days('-1' | int) }}", {"n": "-1"})
     assert spec.notify.missed[0].title == "late -1"
     assert (spec.jobs["j"].trigger.file, spec.jobs["j"].params) == ("2026-03-02/*.csv", {"n": "-1"})
+
+
+@pytest.mark.parametrize(
+    ("own", "run", "wanted"),
+    [
+        ("", "true", ("day",)),
+        ("params: {month: {type: date}}", "echo a day", ("month",)),
+        ("params: {month: {type: date}}", "echo {{ day }}", ("day", "month")),
+    ],
+)
+def test_a_default_date_does_not_become_a_second_business_date(project, own, run, wanted):
+    project.write("chainflow.yaml", "defaults: {chain: {params: {day: {type: date}}}}")
+    project.one_step({"run": run}, own)
+    assert chainflow.load("c").params == wanted
