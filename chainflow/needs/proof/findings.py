@@ -70,13 +70,17 @@ def more_dates(dates: Sequence[date]) -> str:
     return f"{counted(len(dates) - 1, 'more date')} {verb} affected, up to {dates[-1]}."
 
 
+def file_and_line(position: Position) -> str:
+    return f"{position.file}:{position.line}"
+
+
 def hop_lines(hops: Sequence[Hop]) -> Iterator[str]:
     """Yield a numbered line for each hop, but leave out the middle of a long way."""
     kept = _MOST_HOPS_SHOWN // 2
     for number, (link, source, target) in enumerate(hops, 1):
         if len(hops) <= _MOST_HOPS_SHOWN + 1 or not kept < number <= len(hops) - kept:
             verb, why = ("comes after", ", as the chain is serial") if link.is_serial else ("needs", "")
-            place = f"{link.position.file}:{link.position.line}"
+            place = file_and_line(link.position)
             yield f"  {number}. {instance_of(source)} {verb} {instance_of(target)}{why} ({place})"
         elif number == kept + 1:
             yield f"  ... {len(hops) - 2 * kept:,} more"

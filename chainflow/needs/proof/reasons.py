@@ -13,6 +13,7 @@ from chainflow.needs.chain_graph import ChainGraph, Link
 from chainflow.needs.instances import FurtherParams
 from chainflow.needs.job_params import JobParams
 from chainflow.needs.planner import JobPlan
+from chainflow.needs.proof.findings import file_and_line
 from chainflow.needs.scheduled_dates import ScheduledDates
 
 # How far from a business date the firing that would have it is looked for.
@@ -35,7 +36,7 @@ def why_unplanned(graph: ChainGraph, chain: Chain, day: date, params: FurtherPar
     while triggering := _unplanned_trigger(graph, chain, day, params):
         link, params = triggering
         steps.append(
-            f"{chain.name} fires only on the dates of {link.other.name} ({link.chain.file}:{link.position.line})"
+            f"{chain.name} fires only on the dates of {link.other.name} ({file_and_line(link.position)})"
         )
         chain = link.other
     reasons = list(_own_reasons(graph, chain, day, params))[:_MOST_JOBS_NAMED]
@@ -131,4 +132,4 @@ def _in_words(timetable: Timetable) -> str:
 
 
 def _place(chain: Chain, *path: str) -> str:
-    return f"{chain.file}:{chain.document.key_position(path).line}"
+    return file_and_line(chain.document.key_position(path))

@@ -14,6 +14,7 @@ from chainflow.needs.proof.findings import (
     NeedEdit,
     NeedFinding,
     dates_of,
+    file_and_line,
     hop_lines,
     more_dates,
     other_chains_line,
@@ -197,7 +198,7 @@ class _LateRuns:
 def _place(chain: Chain, miss: _Miss) -> str:
     of_run = ["jobs", miss.job] if chain.spec.jobs[miss.job].deadline else []
     owner = ["steps", miss.step] if miss.step else of_run
-    return f"{chain.file}:{chain.document.key_position([*owner, 'deadline']).line}"
+    return file_and_line(chain.document.key_position([*owner, "deadline"]))
 
 
 def _clock(timestamp: float, zone: ZoneInfo) -> str:
