@@ -1,6 +1,6 @@
 """Define what a plan is made from: the runs that are expected, and the slots that they share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal, NamedTuple
@@ -18,6 +18,8 @@ class OverlapPolicy(NamedTuple):
     # A later firing takes its place while it waits.
     is_replaced: bool = False
     most_delay: float | None = None
+    # It waits only while so many are live, as in a correction.
+    most_live: int = 1
 
 
 @dataclass(eq=False, kw_only=True)
@@ -82,6 +84,11 @@ class Capacity:
     def queue_of(self, run: ExpectedRun, use: SlotUse) -> str | None:
         """Return the key of the slots that an activity takes one of."""
         return (use.queue or self.default_queue) if self.default_queue else run.driver
+
+
+def runs_that_trigger(runs: Iterable[ExpectedRun]) -> set[ExpectedRun]:
+    """Return the runs whose success may have one of these fired."""
+    return {needed for run in runs if run.trigger and not run.run_id for needed in run.needs}
 
 
 def _if_unknown(hold: Hold | None) -> Hold | None:

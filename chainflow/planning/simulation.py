@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from chainflow.planning.expected import Capacity, ExpectedRun
+from chainflow.planning.expected import Capacity, ExpectedRun, runs_that_trigger
 from chainflow.planning.latest import LatestTimes
 from chainflow.planning.network import WHOLE_RUN
 from chainflow.planning.slot_queue import SlotGroup, SlotQueue
@@ -107,11 +107,13 @@ class _Simulation:
         self._courses = {run: Course(run, order) for order, run in enumerate(in_order)}
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._numbers = count()
+        self._keeping_slots = runs_that_trigger(latest)
         self._load = _Load(capacity)
         self._queue: SlotQueue[_Request, int] = SlotQueue(self._latest_begin)
-        # What has become ready at this moment, and what has freed a slot.
+        # What has become ready at this moment, what has freed a slot, and what a job has fired in answer.
         self._arrived: list[tuple[int, int, _Request]] = []
         self._freed: list[tuple[Course, int, SlotGroup]] = []
+        self._fired: dict[Course, None] = {}
         self._dependents: defaultdict[Course, list[Course]] = defaultdict(list)
         # How many things each run still waits for: its needs, and its time.
         self._awaited = {course: len(run.needs) + 1 for run, course in self._courses.items()}
@@ -138,6 +140,10 @@ class _Simulation:
                 *_, happen, arguments = heapq.heappop(events)
                 happen(*arguments)
             self._fill_slots()
+            # Followers are fired last, since their leader's job has to be seen to first.
+            for course in [each for each in self._fired if each.run.trigger != "job"] or list(self._fired):
+                del self._fired[course]
+                self._at(self._now, self._begin_activities, course)
         for job, in_line in self._in_line.items():
             for _, course in in_line:
                 course.behind = next(iter(self._live[job]))
@@ -186,14 +192,26 @@ class _Simulation:
         run = course.run
         if course.is_skipped:
             return
-        if run.started is None and run.overlap.policy != "allow" and self._live[run.job]:
+        if run.started is None and run.overlap.policy != "allow" and not self._has_turn(run):
             heapq.heappush(self._in_line[run.job], (course.order, course))
         else:
             self._start(course)
 
+    def _has_turn(self, run: ExpectedRun) -> bool:
+        return len(self._live[run.job]) < run.overlap.most_live
+
     def _start(self, course: Course) -> None:
         course.start = self._now
         self._live[course.run.job][course] = None
+        run, ended = course.run, course.released_by
+        # A job is fired after the slot of the run before it has gone to another, unless that is kept for an urgent one.
+        is_fired = ended and not run.run_id and (run.trigger or ended.run.job == run.job)
+        if ended and is_fired and ended.run not in self._keeping_slots:
+            self._fired[course] = None
+        else:
+            self._begin_activities(course)
+
+    def _begin_activities(self, course: Course) -> None:
         self._unmet[course] = [len(activity.after) for activity in course.activities]
         following = self._next[course] = [[] for _ in course.activities]
         for place, activity in enumerate(course.activities):
@@ -281,7 +299,7 @@ class _Simulation:
         job = ended.run.job
         live, in_line = self._live[job], self._in_line[job]
         del live[ended]
-        while in_line and not live:
+        while in_line and self._has_turn(in_line[0][1].run):
             _, course = heapq.heappop(in_line)
             if not course.is_skipped:
                 course.released_by = ended

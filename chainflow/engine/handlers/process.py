@@ -23,6 +23,9 @@ from chainflow.protocols.errors import BadInput, StepFailed
 from chainflow.protocols.states import StepState
 from chainflow.steps import partition
 
+# After a success, a scheduler takes one pass to find its followers, and another to fire them.
+_TICKS_TO_FIRE = 2
+
 
 class ProcessHandler(StepHandler):
     """Submits to the first of its executors. The others only see through what they were given earlier."""
@@ -31,6 +34,7 @@ class ProcessHandler(StepHandler):
         super().__init__(context)
         self._executors = executors
         self._ready = ReadySteps(context)
+        self._ticks_to_wait = 0
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
         if run.is_partitioned(step):
@@ -79,9 +83,17 @@ class ProcessHandler(StepHandler):
     def rank_anew(self) -> None:
         self._ready.rank_anew()
 
+    def wait_for_firings(self) -> None:
+        """Give out no slot until the scheduler has fired the jobs that this tick triggers, so that they can compete."""
+        self._ticks_to_wait = _TICKS_TO_FIRE
+
     def dispatch_ready(self, tick: Tick) -> None:
         """Fill the free slots, in the order that `planning/slot_queue.py` gives."""
         slots = self._context.slots
+        if self._ticks_to_wait:
+            self._ticks_to_wait -= 1
+            self._context.post(lambda _: None)
+            return
         slots.begin_round()
         self._ready.close_round()
         room = FreeSlots(slots, self._context.tasks.settings.pools, tick.tx, tick.now)

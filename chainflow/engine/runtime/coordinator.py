@@ -99,7 +99,9 @@ class RunCoordinator:
             tick.current_run = None
             while self._on_effects and tick.effects:
                 self._on_effects(tick.effects.pop(0), tick)
-            self.processes.dispatch_ready(tick)
+            # A run that has just been released asks for its slots first, since it may be the most urgent.
+            if not tick.needs_evaluation:
+                self.processes.dispatch_ready(tick)
             if not tick.needs_evaluation:
                 break
         for root in {run.root for run in tick.locked.values()}:
@@ -198,6 +200,9 @@ class RunCoordinator:
             # At once, since what follows in this tick may be another run of its instance.
             tick.save(run)
             self.deadlines.on_run_ended(run, tick)
+            advice = self._context.advice
+            if advice and run.record.state is RunState.SUCCEEDED and advice.triggers_urgent_run(run.record):
+                self.processes.wait_for_firings()
         update_parent_step(run, tick)
 
     def _begin_step(self, run: LiveRun, step: str, tick: Tick) -> None:

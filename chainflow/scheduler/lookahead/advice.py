@@ -1,11 +1,10 @@
 """Answer a driver's questions from a plan, which may have been made before its run was opened."""
 
 import math
-from collections.abc import Hashable
 from datetime import datetime
 
 from chainflow.deadlines.finish import Prediction
-from chainflow.planning.latest import LatestTimes
+from chainflow.planning.expected import ExpectedRun, runs_that_trigger
 from chainflow.protocols.records import RunRecord
 from chainflow.scheduler.lookahead.deadlines import prediction_of
 from chainflow.scheduler.lookahead.planner import Lookahead
@@ -21,15 +20,16 @@ class PlanAdvice:
     def __init__(self, lookahead: Lookahead) -> None:
         self._lookahead = lookahead
         self._by_deadline = {record.id: key for key, record in lookahead.deadlines.items()}
-        self._latest: dict[Hashable, LatestTimes] = {}
-        for run, latest in lookahead.plan.latest.items():
-            self._latest[run.run_id] = self._latest[run.chain, run.job, run.planned] = latest
+        self._by_firing = {(run.chain, run.job, run.planned): run for run in lookahead.plan.runs}
+        self._latest = lookahead.plan.latest
+        self._triggering = runs_that_trigger(self._latest)
 
     def latest_begin(self, run: RunRecord, step: str) -> float:
-        firing = run.chain_name, run.job_name, run.planned_at.timestamp()
-        # Runs that were started together by hand may share a planned time, and yet be in the plan one by one.
-        latest = self._latest.get(run.id if run.id in self._lookahead.by_id else firing)
+        latest = self._latest.get(expected) if (expected := self._find(run)) else None
         return latest.begin_of(step) if latest else math.inf
+
+    def triggers_urgent_run(self, run: RunRecord) -> bool:
+        return not run.parent_id and self._find(run) in self._triggering
 
     def prediction_for(
         self, deadline: DeadlineRecord, run: RunRecord | None, now: datetime
@@ -42,3 +42,7 @@ class PlanAdvice:
         expected, goal = self._by_deadline[deadline.id]
         has_moved_on = expected.run_id != deadline.run_id or (run and run.ended_at and not expected.hold)
         return None if has_moved_on else prediction_of(self._lookahead, expected, goal)
+
+    def _find(self, run: RunRecord) -> ExpectedRun | None:
+        firing = run.chain_name, run.job_name, run.planned_at.timestamp()
+        return self._lookahead.by_id.get(run.id) or self._by_firing.get(firing)

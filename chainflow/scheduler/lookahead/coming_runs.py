@@ -130,8 +130,8 @@ class ComingRuns:
             run.trigger = "needs" if outline.fired_by == "needs" else "job"
         if (job := self._jobs.get(firing.job or "")) and job.is_planned:
             run.deadlines = {step: due for step, due in firing.deadlines.items() if due > self._now}
-        if self._timetables.chain(firing.chain):
-            run.network = self._networks.of_new_run(firing.chain, firing.planned, firing.zone)
+        if chain := self._timetables.chain(firing.chain):
+            run.network = self._networks.of_new_run(firing.chain, chain.digest, firing.planned, firing.zone)
         return run
 
     def _why_not_fired(self, job: JobRecord, firing: FiringOutline) -> Hold | None:

@@ -1,5 +1,6 @@
 """Give each expected run its network, from its chain's history and from how far it has come."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -46,9 +47,10 @@ class Networks:
     ) -> None:
         self._tx, self._find_chain, self._extents, self._capacity = tx, find_chain, extents, capacity
         self._cache, self._earlier, self._now = cache, earlier, now
+        self._pools = zlib.crc32(ascii(sorted(capacity.pools.items())).encode())
         self.loaded = LoadedChains()
 
-    def of_new_run(self, name: str, planned: float | None, zone: str) -> Network:
+    def of_new_run(self, name: str, digest: str, planned: float | None, zone: str) -> Network:
         """Return the network of a run that begins from nothing, on the chain's definition of today."""
         last_success, slots = self._last_success(name), self._slots(None)
         # A history tells the hours of a day apart, but no finer times.
@@ -66,7 +68,7 @@ class Networks:
                 chain, run, unstarted_steps(chain), history, limits, self._now, {}, self._history_of
             ).network
 
-        key = f"{name} {slots} {last_success} {last_success and hour}"
+        key = f"{digest} {self._pools} {slots} {last_success} {last_success and hour}"
         return self._cache.get(self._cache.outlines.networks, key, work_out)
 
     def predictor_of(self, run: RunRecord, driver: str | None) -> RunPredictor:

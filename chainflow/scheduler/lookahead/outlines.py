@@ -3,10 +3,12 @@
 Reading a chain and fitting its history take far longer than planning it, and seldom give anything new.
 """
 
+import math
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -19,6 +21,7 @@ from chainflow.planning.network import Network
 _T = TypeVar("_T")
 # Entries that the last plan did not use are dropped once there are this many for each that it did.
 _MOST_UNUSED = 2
+_SECONDS_BETWEEN_SAVES = 60
 
 
 class JobOutline(NamedTuple):
@@ -64,13 +67,15 @@ class NeedOutline(NamedTuple):
 
 @dataclass
 class Outlines:
-    """Holds outlines, each by a text that names all that it depends on besides the `stamp`."""
+    """Holds outlines, each by a text that names all that it depends on besides the release and the `stamp`."""
 
+    release: int
     stamp: str
     chains: dict[str, ChainOutline | None] = field(default_factory=dict)
     times: dict[str, list[float]] = field(default_factory=dict)
     firings: dict[str, list[FiringOutline]] = field(default_factory=dict)
     needs: dict[str, list[NeedOutline]] = field(default_factory=dict)
+    # These do not depend on the stamp, so that an edit does not have every history read again.
     networks: dict[str, Network] = field(default_factory=dict)
 
 
@@ -80,14 +85,18 @@ _FORMAT = TypeAdapter(Outlines)
 class OutlineCache:
     """Remembers outlines for as long as the stamp of the definitions stays the same."""
 
-    def __init__(self, stamp: str, file: Path | None = None) -> None:
-        self.outlines, self._file = Outlines(stamp), file
+    def __init__(self, stamp: str, file: Path) -> None:
+        # The time of this file stands for the release, since checkouts can share a version number.
+        self.outlines, self._file = Outlines(Path(__file__).stat().st_mtime_ns, stamp), file
         self._used: set[str] = set()
         self._has_grown = False
+        self._saved_at = -math.inf
         # It is only a cache, so whatever is wrong with the file, everything is simply worked out again.
         with suppress(OSError, ValidationError):
-            if file and (saved := _FORMAT.validate_json(file.read_bytes())).stamp == stamp:
-                self.outlines = saved
+            if (saved := _FORMAT.validate_json(file.read_bytes())).release == self.outlines.release:
+                self.outlines = (
+                    saved if saved.stamp == stamp else replace(self.outlines, networks=saved.networks)
+                )
 
     def get(self, table: dict[str, _T], key: str, work_out: Callable[[], _T]) -> _T:
         self._used.add(key)
@@ -97,12 +106,14 @@ class OutlineCache:
 
     def keep(self) -> None:
         """Drop what is no longer used, and save the rest. Call this after a plan of the whole workspace."""
-        tables = [getattr(self.outlines, each.name) for each in fields(Outlines)[1:]]
+        tables = [getattr(self.outlines, each.name) for each in fields(Outlines)[2:]]
         if sum(map(len, tables)) > (1 + _MOST_UNUSED) * len(self._used):
             for table in tables:
                 for key in table.keys() - self._used:
                     del table[key]
-        if self._file and self._has_grown:
+        self._used = set()
+        if self._has_grown and time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self._has_grown, self._saved_at = False, time.monotonic()
             draft = self._file.with_suffix(f".{os.getpid()}.{id(self)}")
             with suppress(OSError, ValueError):
                 try:
@@ -110,4 +121,3 @@ class OutlineCache:
                     draft.replace(self._file)
                 finally:
                     draft.unlink(missing_ok=True)
-        self._used, self._has_grown = set(), False

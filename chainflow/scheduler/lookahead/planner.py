@@ -1,5 +1,7 @@
 """Make the plan of a workspace from a snapshot of the store. `plan`, `show`, `status` and the scheduler ask here."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +23,8 @@ from chainflow.scheduler.lookahead.networks import LoadedChains, Networks
 from chainflow.scheduler.lookahead.outlines import OutlineCache
 from chainflow.scheduler.lookahead.stored_runs import StoredRuns, runs_to_plan
 from chainflow.scheduler.lookahead.timetables import Timetables
-from chainflow.store.queries import deadlines, drivers, jobs, lookahead, workers
+from chainflow.store.admin import roles
+from chainflow.store.queries import catalog, deadlines, drivers, jobs, lookahead, workers
 from chainflow.store.queries.dated_instances import DatedInstance
 from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.workspace.files import Workspace
@@ -64,8 +67,15 @@ class Lookahead:
 class WorkspacePlanner:
     """Plans a workspace for as long as its definitions stay the same, using again what earlier plans have read."""
 
-    def __init__(self, workspace: Workspace, find_chain: Callable[[str], Chain], cache: OutlineCache) -> None:
-        self._workspace, self._find_chain, self._cache = workspace, find_chain, cache
+    def __init__(
+        self, tx: Connection, workspace: Workspace, fingerprint: str, find_chain: Callable[[str], Chain]
+    ) -> None:
+        """`fingerprint` is that of the files that `find_chain` reads."""
+        stored = catalog.fingerprint(tx), catalog.last_good_definitions(tx), roles.published_digests(tx)
+        known = fingerprint, str(workspace.zone()), stored, sorted(jobs.anchors(tx).items())
+        stamp = hashlib.sha256(json.dumps(known, sort_keys=True, default=str).encode()).hexdigest()
+        self._workspace, self._find_chain = workspace, find_chain
+        self._cache = OutlineCache(stamp, workspace.folder.state / "plan-cache.json")
         self._loaded = LoadedChains()
 
     def look_ahead(self, tx: Connection, scope: PlanScope, now: datetime) -> Lookahead:

@@ -13,7 +13,7 @@ from chainflow.deadlines.records import met_at
 from chainflow.engine.runtime.ownership import SCHEDULER
 from chainflow.engine.state import blame
 from chainflow.needs.instances import InstanceRef
-from chainflow.planning.expected import ExpectedRun
+from chainflow.planning.expected import ExpectedRun, OverlapPolicy
 from chainflow.planning.network import Hold, HoldKind
 from chainflow.protocols.records import QUARANTINE, DriverRecord, RunRecord
 from chainflow.protocols.states import RunState
@@ -83,12 +83,14 @@ class StoredRuns:
             started=run.started_at.timestamp() if run.started_at and not run.ended_at else None,
             driver=driver.id if driver and driver.role != SCHEDULER else None,
         )
-        if run.options.turn == "job" and (job := self._timetables.job(run.job_name)) and not run.ended_at:
-            expected.overlap = job.overlap
+        if run.options.turn == "job" and run.job_name and not run.ended_at:
+            expected.overlap = OverlapPolicy("wait", most_live=run.options.parallel or 1)
         is_from_nothing = not (run.started_at or run.ended_at or run.restart_of or run.id in altered)
         steps = {}
         if is_from_nothing and outline and outline.digest == run.digest and not run.options.max_parallel:
-            expected.network = self._networks.of_new_run(run.chain_name, expected.planned, run.timezone)
+            expected.network = self._networks.of_new_run(
+                run.chain_name, run.digest, expected.planned, run.timezone
+            )
         else:
             steps = dict(self._follow(run, expected).steps)
         self.records[expected] = run

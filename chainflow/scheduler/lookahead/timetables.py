@@ -125,7 +125,8 @@ class Timetables:
         if record.name not in chain.spec.jobs:
             raise BadInput(f"{chain.name} no longer has the job {record.name}.")
         job = load_job(self._workspace, chain, record.name, record.anchor)
-        if job.timetable is None:
+        # Only a stored definition lacks its calendars.
+        if job.timetable is None or not job.timetable.schedule.uses:
             return replace(job, resolver=self._resolver)
         try:
             schedule = self._workspace.settings.resolved(job.timetable.schedule)

@@ -24,7 +24,6 @@ from chainflow.planning.expected import ExpectedRun
 from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.lookahead import deadlines
 from chainflow.scheduler.lookahead.advice import PlanAdvice
-from chainflow.scheduler.lookahead.outlines import OutlineCache
 from chainflow.scheduler.lookahead.planner import Lookahead, PlanScope, WorkspacePlanner
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
 from chainflow.store.backends.base import StoreOutage
@@ -54,7 +53,7 @@ class _Planning:
     """This is the planning by one version of the definitions."""
 
     snapshot: WorkspaceSnapshot
-    planner: WorkspacePlanner
+    planner: WorkspacePlanner | None = None
     # The state of the store that the last plan was made from, and for how long it holds if that stays the same.
     stamp: object = None
     valid_from: float = 0
@@ -76,10 +75,7 @@ class PlanWatcher:
     def use(self, snapshot: WorkspaceSnapshot) -> None:
         """Plan by these definitions from now on."""
         if any(map(_has_deadline, snapshot.active.values())):
-            planner = WorkspacePlanner(
-                snapshot.workspace, snapshot.chain_named, OutlineCache(snapshot.fingerprint)
-            )
-            self._planning = _Planning(snapshot, planner)
+            self._planning = _Planning(snapshot)
             self._woken.set()
             if self._thread:
                 self._has_planned.wait(_FIRST_PLAN_SECONDS)
@@ -124,20 +120,25 @@ class PlanWatcher:
             stamp = lookahead.change_stamp(tx)
             if stamp == planning.stamp and planning.valid_from <= now.timestamp() < planning.valid_until:
                 return
-            began = time.thread_time()
+            began, is_first = time.thread_time(), planning.planner is None
             try:
                 with _yielding_promptly():
                     planning.valid_until = self._plan(tx, planning, now)
             finally:
-                self._credit -= time.thread_time() - began
+                # The first plan reads every history. Like loading the files, that is the price of an edit.
+                self._credit -= 0 if is_first else time.thread_time() - began
         planning.stamp, planning.valid_from = stamp, now.timestamp()
 
     def _plan(self, tx: Connection, planning: _Planning, now: datetime) -> float:
         """Make a plan, and hand the driver what follows from it. Return until when it holds."""
+        snapshot = planning.snapshot
+        planning.planner = planning.planner or WorkspacePlanner(
+            tx, snapshot.workspace, snapshot.fingerprint, snapshot.chain_named
+        )
         found = planning.planner.look_ahead(tx, PlanScope(), now)
         news = list(islice(_news(found, deadline_warnings.of_coming_deadlines(tx, now)), _MOST_AT_ONCE))
         for record in (status.record for status in news if not status.record.id):
-            deadline = deadlines_of(planning.snapshot.chain_named(record.chain_name), record.job_name)[
+            deadline = deadlines_of(snapshot.chain_named(record.chain_name), record.job_name)[
                 record.step_name
             ]
             record.warn = list(deadline.prediction_channels)

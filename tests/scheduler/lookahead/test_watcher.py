@@ -104,20 +104,26 @@ def test_the_run_that_a_deadline_waits_for_gets_the_only_slot_first(night):
     for name in ("a", "b", "ingest"):
         night.chain(name, step=step)
     night.chain("c", head="deadline: {at: '23:00'}", step=step)
-    night.chain("report", "30m", "needs: [ingest]\ndeadline: {at: '06:00'}", LATER)
+    night.chain("transform", head="needs: [ingest]", step=step)
+    night.chain("report", "30m", "needs: [transform]", "trigger: needs", step=step)
+    night.chain("mail", "5m", "deadline: {at: '06:00'}", "trigger: {job: report_job}", step=step)
     estate = night.estate
     estate.schedulers.append(Scheduler(estate.store, night.project.folder, 1, estate.now))
     night.at("31m")
-    planned = sorted((finish, chain) for chain, (_, finish) in night.times().items() if chain != "report")
+    planned = sorted((finish, chain) for chain, (_, finish) in night.times().items())
     night.at("1h")
     eventually(
         lambda: (
             estate.schedulers[0].wait(estate.now)
             or estate.tick()
-            or night.project.read("order").count("\n") == 4
+            or night.project.read("order").count("\n") == 7
         )
     )
-    assert night.project.read("order").split() == [chain for _, chain in planned] == ["ingest", "c", "a", "b"]
+    assert (
+        night.project.read("order").split()
+        == [chain for _, chain in planned]
+        == ["ingest", "transform", "report", "mail", "c", "a", "b"]
+    )
 
 
 def test_while_nothing_happens_nothing_is_planned(night, monkeypatch):
