@@ -51,6 +51,8 @@ class Player:
         }
         with self._schedulers.running():
             self._since = utc_now()
+            if self._schedulers.first_day < self._since.date():
+                self._queue_first_dates()
             for deed in self._random.choices(list(deeds), list(deeds.values()), k=moves):
                 with suppress(Refused):
                     deed()
@@ -68,6 +70,15 @@ class Player:
             payments = Counter(row for row in tx.execute(paid) if self._chains[row.chain_name].pays_once)
         assert set(payments.values()) <= {1}
         return self.happened
+
+    def _queue_first_dates(self):
+        """Give schedulers something to do whose jobs have all ended."""
+        for chain in self._chains.values():
+            scope = BackfillScope(
+                job=f"{chain.name}_job", first=str(chain.dates[0]), last=str(chain.dates[0]), upstream=True
+            )
+            run_queued_backfill(self._context, scope, StartOptions(), DETACHED)
+        self._observe()
 
     def _let_time_pass(self):
         self._schedulers.pass_time(timedelta(hours=self._random.randrange(4, 40)))
