@@ -115,7 +115,10 @@ def test_a_live_run_is_not_disturbed_and_a_dead_one_keeps_its_driver(project):
     project.one_step({"shell": GATE})
     driver = project.spawn("run", "c")
     project.pid_of("s")
-    project.sql(f"INSERT INTO drivers VALUES ('idle', 'run', 'far', 'far', 1, 1, {LONG_AGO}, {LONG_AGO})")
+    columns = "id, role, host, machine, pid, born, started_at, lease_ends_at"
+    project.sql(
+        f"INSERT INTO drivers ({columns}) VALUES ('idle', 'run', 'far', 'far', 1, 1, {LONG_AGO}, {LONG_AGO})"
+    )
     project.one_step({"shell": "true"})
     project.cli("run", "c")
     assert purged(project)["rows"]["drivers"] == 1
