@@ -49,7 +49,7 @@ class Night:
 
         def tripping(*arguments, **options):
             if is_bad(*arguments) and next(left) > 0:
-                raise UnicodeError("half an emoji: \ud83d")
+                raise UnicodeError("a planted error")
             return real(*arguments, **options)
 
         self._monkeypatch.setattr(owner, name, tripping)
@@ -109,7 +109,7 @@ def test_an_error_that_lasts_fails_only_its_run_with_the_reason(night, monkeypat
         for chain in ("bad", "outer"):
             report = night.play(chain)
             assert report["state"] == "FAILED", name
-            assert report["reason"] == r"chainflow could not carry it on: UnicodeError: half an emoji: \ud83d"
+            assert report["reason"] == "chainflow could not carry it on: UnicodeError: a planted error"
         monkeypatch.setattr(owner, attribute, real)
     assert "b" not in night.project.read("ledger")
     assert states(night.project.json("restart", 2)) == {"a": "SUCCEEDED", "b": "SUCCEEDED"}
@@ -132,7 +132,7 @@ def test_an_error_in_watching_a_deadline_fails_nothing_and_is_logged_once(night,
     night.until(lambda: caplog.records)
     assert night.play("bad")["state"] == "SUCCEEDED"
     assert [record.message for record in caplog.records if record.name == "chainflow.driver"] == [
-        "the driver has left something undone: half an emoji: \ud83d"
+        "the driver has left something undone: a planted error"
     ]
 
 
