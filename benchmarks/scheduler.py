@@ -1,6 +1,6 @@
 """What a real scheduler with many jobs costs at rest, and how promptly it then fires.
 
-python benchmarks/scheduler.py [--jobs N] [--files N] [--rate N] [--seconds N]
+python benchmarks/scheduler.py [--jobs N] [--files N] [--rate N] [--seconds N] [--deadlines]
 """
 
 import argparse
@@ -27,9 +27,10 @@ jobs:
 WARM_UP_SECONDS = 4
 
 
-def write_chain(root: Path, name: str, jobs: list[str]) -> None:
+def write_chain(root: Path, name: str, jobs: list[str], options: argparse.Namespace) -> None:
+    head = "deadline: {within: 1h}" if options.deadlines else ""
     lines = (f"  {name}_{number}: {{{keys}}}\n" for number, keys in enumerate(jobs))
-    (root / "chains" / f"{name}.yaml").write_text(CHAIN + "".join(lines))
+    (root / "chains" / f"{name}.yaml").write_text(head + CHAIN + "".join(lines))
 
 
 def query(root: Path, sql: str) -> list[tuple[str, ...]]:
@@ -63,7 +64,9 @@ def measure(root: Path, scheduler: subprocess.Popen[str], options: argparse.Name
     time.sleep(2)
     print(f"at rest: {cpu_over(process, seconds) / seconds:.2%} of a core")
 
-    write_chain(root, "busy", ["schedule: FREQ=SECONDLY, catch_up: all, overlap: allow"] * options.rate)
+    write_chain(
+        root, "busy", ["schedule: FREQ=SECONDLY, catch_up: all, overlap: allow"] * options.rate, options
+    )
     await_reload(scheduler, root / "log", 2)
     time.sleep(WARM_UP_SECONDS)
     since = time.time()
@@ -84,6 +87,9 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=100)
     parser.add_argument("--rate", type=int, default=10, help="Firings a second, all at the same instant.")
     parser.add_argument("--seconds", type=int, default=30, help="Of each of the two measurements.")
+    parser.add_argument(
+        "--deadlines", action="store_true", help="Give every job one, so that it plans ahead."
+    )
     options = parser.parse_args()
     month = (time.localtime().tm_mon + 5) % 12 + 1
     with tempfile.TemporaryDirectory() as scratch:
@@ -92,7 +98,10 @@ def main() -> None:
         for file in range(options.files):
             numbers = range(file, options.jobs, options.files)
             write_chain(
-                root, f"c{file}", [f"schedule: '{n % 60} {n % 24} {n % 28 + 1} {month} *'" for n in numbers]
+                root,
+                f"c{file}",
+                [f"schedule: '{n % 60} {n % 24} {n % 28 + 1} {month} *'" for n in numbers],
+                options,
             )
         command = [sys.executable, "-m", "chainflow", "scheduler", "--workspace", scratch]
         with (root / "log").open("w") as log, subprocess.Popen(command, stderr=log, text=True) as scheduler:

@@ -255,6 +255,6 @@ def _warnings(found: Lookahead, listed: list[ExpectedRun]) -> Iterator[str]:
         yield f"no scheduler is running. The plan supposes that one is started now, with {SCHEDULER_SLOTS} slots."
     if found.runs_left_out:
         chains = listing([f"{number:,} of {chain}" for chain, number in found.runs_left_out.items()], 3)
-        yield f"a plan takes {MOST_IDLE_RUNS:,} waiting runs of a chain. It leaves out {chains}."
+        yield f"too many runs wait for all to be planned. The plan leaves out {chains}."
     if found.jobs_cut_short:
         yield f"some jobs fire too often for all their firings to be planned: {listing(sorted(found.jobs_cut_short))}."

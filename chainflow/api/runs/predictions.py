@@ -5,7 +5,6 @@ about, and what they need.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -111,10 +110,8 @@ class Predictions:
         from chainflow.api.lookahead import planner_for
         from chainflow.scheduler.lookahead.planner import PlanScope
 
-        scope = PlanScope(also=[self._about.id] if self._about else [])
-        if not self._is_small:
-            waiting = lookahead.live_run_chains(self._tx) if self._few_wait else ()
-            scope = replace(scope, also={*scope.also, *self._at_work, *waiting}, is_whole=False)
+        live = lookahead.live_run_chains(self._tx) if self._few_wait else self._at_work
+        scope = PlanScope(is_whole=self._is_small, also={*live, *([self._about.id] if self._about else [])})
         return planner_for(self._tx, self._workspace).look_ahead(self._tx, scope, self._now)
 
     @cached_property

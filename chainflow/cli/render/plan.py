@@ -56,6 +56,7 @@ def _time_writer(plan: WorkspacePlan) -> Callable[[datetime], str]:
         day = ""
     else:
         day = "%a " if all(abs((each - plan.at.date()).days) <= 3 for each in days) else "%Y-%m-%d "
+    spans = spans or [abs(moment - plan.at) for moment in moments]
     seconds = ":%S" if max(spans, default=timedelta()) < _SHORT else ""
     # Around a change of the clocks, one time of day can mean two moments.
     zone = " %Z" if len({moment.utcoffset() for moment in moments}) > 1 else ""

@@ -87,7 +87,9 @@ class WorkspacePlanner:
         stored = StoredRuns(tx, timetables, networks, alive)
         coming = ComingRuns(tx, timetables, networks, records, min(since, default=now), now)
         gathering = Gathering(tx, timetables, stored, coming, records, extents, now)
-        found, left_out = runs_to_plan(tx, scope.most_idle, now) if scope.is_whole else ([], Counter())
+        found, left_out = (
+            runs_to_plan(tx, scope.most_idle, extents, now) if scope.is_whole else ([], Counter())
+        )
         gathering.add_stored(found)
         gathering.add_stored(run for run in lookahead.runs_with_ids(tx, scope.also) if not run.parent_id)
         succeeded = []

@@ -21,12 +21,17 @@ from chainflow.scheduler.lookahead.networks import Networks
 from chainflow.scheduler.lookahead.timetables import Timetables
 from chainflow.store.queries import live_runs, lookahead
 from chainflow.store.queries.deadlines import DeadlineRecord
+from chainflow.store.queries.lookahead import ChainExtent
 from chainflow.store.queries.run_needs import NeedRecord
 
 _FAILURE_SHOWN_FOR = timedelta(days=1)
+# A chain with more steps than this has fewer of its idle runs planned, in proportion.
+_USUAL_STEPS, _LEAST_IDLE = 10, 3
 
 
-def runs_to_plan(tx: Connection, most_idle: int, now: datetime) -> tuple[list[RunRecord], Counter[str]]:
+def runs_to_plan(
+    tx: Connection, most_idle: int, extents: Mapping[str, ChainExtent], now: datetime
+) -> tuple[list[RunRecord], Counter[str]]:
     """Return the live runs and the recent failures, and count by chain the idle runs that are too many.
 
     Those with the soonest alerts are kept, and then the newest.
@@ -34,12 +39,17 @@ def runs_to_plan(tx: Connection, most_idle: int, now: datetime) -> tuple[list[Ru
     at_work, alerts = live_runs.at_work(tx), lookahead.next_alerts(tx)
     found = lookahead.live_run_chains(tx) | lookahead.failed_run_chains(tx, now - _FAILURE_SHOWN_FOR)
     idle: Counter[str] = Counter()
+    left_out: Counter[str] = Counter()
     kept = []
     for run_id in sorted(found, key=lambda each: (each not in alerts, alerts.get(each, now), -each)):
-        idle[found[run_id]] += run_id not in at_work
-        if run_id in at_work or idle[found[run_id]] <= most_idle:
+        chain = found[run_id]
+        steps = max(extents[chain].steps if chain in extents else 0, _USUAL_STEPS)
+        idle[chain] += run_id not in at_work
+        if run_id in at_work or idle[chain] <= max(_LEAST_IDLE, most_idle * _USUAL_STEPS // steps):
             kept.append(run_id)
-    return lookahead.runs_with_ids(tx, kept), idle - Counter(dict.fromkeys(idle, most_idle))
+        else:
+            left_out[chain] += 1
+    return lookahead.runs_with_ids(tx, kept), left_out
 
 
 class StoredRuns:

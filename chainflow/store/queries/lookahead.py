@@ -14,7 +14,7 @@ from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.store.queries.firings import Firing
 from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.store.schema.alerts import watches
-from chainflow.store.schema.catalog import chains, endings, firings, jobs
+from chainflow.store.schema.catalog import chain_steps, chains, endings, firings, jobs
 from chainflow.store.schema.history import instances, log, run_steps, runs
 
 # SQLite before 3.32 takes no more than 999 values in a query.
@@ -25,11 +25,12 @@ _MOST_QUEUED_FIRINGS = 2000
 
 
 class ChainExtent(NamedTuple):
-    """Says how far a chain's history reaches."""
+    """Says how far a chain's history reaches, and how large the chain is."""
 
     # The generation of its latest success, which no other success has, in this store or in another.
     last_success: str | None
     last_date: date | None
+    steps: int
 
 
 def chain_extents(tx: Connection) -> dict[str, ChainExtent]:
@@ -40,8 +41,9 @@ def chain_extents(tx: Connection) -> dict[str, ChainExtent]:
     day = instances.c.business_date
     dates = select(func.max(day)).where(instances.c.chain_name == chains.c.name, day.is_not(None))
     last_success = successes.order_by(runs.c.id.desc()).limit(1).scalar_subquery()
-    query = select(chains.c.name, last_success, dates.scalar_subquery()).order_by(chains.c.name)
-    return {name: ChainExtent(success, last_date) for name, success, last_date in tx.execute(query)}
+    steps = select(func.count()).where(chain_steps.c.chain_name == chains.c.name).scalar_subquery()
+    query = select(chains.c.name, last_success, dates.scalar_subquery(), steps).order_by(chains.c.name)
+    return {name: ChainExtent(*extent) for name, *extent in tx.execute(query)}
 
 
 def change_stamp(tx: Connection) -> tuple[int | None, ...]:

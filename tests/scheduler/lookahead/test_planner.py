@@ -185,6 +185,20 @@ def test_mistakes(night, option, message):
     assert message in night.project.cli("plan", *option, code=2).stderr
 
 
+def test_what_is_left_out_is_said(night, monkeypatch):
+    monkeypatch.setattr("chainflow.api.admin.plan.MOST_IDLE_RUNS", 3)
+    night.chain(
+        "c", job="schedule: '* * * * *', params: {at: '{{ planned }}'}", params="at: {type: datetime}"
+    )
+    night.chain("queued", job=None)
+    for day in range(1, 6):
+        night.estate.queue("queued", day)
+    result = night.project.cli("plan", "--format", "json")
+    assert len(json.loads(result.stdout)["runs"]) == 303
+    assert "leaves out 2 of queued" in result.stderr
+    assert "for all their firings to be planned: c_job" in result.stderr
+
+
 def test_a_workspace_with_nothing_planned(night):
     night.project.one_step({"run": "true"})
     assert json.loads(night.project.cli("plan", "--format", "json").stdout) == {"runs": []}

@@ -57,6 +57,17 @@ def test_a_wait_upstream_is_told_only_when_it_has_gone_on_for_too_long(night, st
     assert night.at("5h1m") == []
 
 
+def test_a_stall_upstream_is_told_at_once(night):
+    night.pipeline(LATER, step=FAILS)
+    text = night.project.read("chains/ingest.yaml").replace(
+        "s COMPLETED -> END s.ERROR_CODE", "s SUCCEEDED -> END"
+    )
+    night.project.chain(text, "ingest")
+    night.estate.run("ingest", night.day, code=3)
+    (title,) = night.at("31m")
+    assert title.endswith("(run 1) has stalled at s")
+
+
 def test_a_slow_run_upstream_is_named_with_the_time_by_which_it_would_have_to_finish(night):
     night.pipeline(LATER)
     assert night.at("31m") + night.at("1h") + night.at("2h30m") == []
