@@ -20,6 +20,7 @@ def plain_environment(monkeypatch):
         "CHAINFLOW_WORKSPACE",
         "CHAINFLOW_OWNER",
         "CHAINFLOW_PROFILE",
+        "COLUMNS",
         "PYTHONDONTWRITEBYTECODE",
         "SUDO_USER",
     ):

@@ -64,7 +64,8 @@ def test_an_early_firing_is_skipped_when_its_time_comes_and_the_hint_makes_it_ag
     assert days.started() == days.started("after") == [3, 1, 2, 4]
     assert days.queued_events() == [*before, "missed"]
     hint = re.fullmatch(r"it was made early, as run 1, .*: chainflow (.*)", days.skipped()[3])[1]
-    monkeypatch.setattr("chainflow.api.jobs.backfill.utc_now", lambda: days.midnight + timedelta(days=4))
+    for module in ("backfill", "past_firings"):
+        monkeypatch.setattr(f"chainflow.api.jobs.{module}.utc_now", lambda: days.midnight + timedelta(days=4))
     project.cli(*shlex.split(hint))
     assert days.started()[-1] == 3
 

@@ -103,7 +103,7 @@ def test_a_serial_chain_does_not_pass_over_a_date_that_has_failed_further_up(est
     assert (estate.started("report"), estate.log("SKIPPED")) == ([1, 2], [])
 
 
-@pytest.mark.parametrize(("step", "alerts"), [("fails", 1), ("ok", 0)])
+@pytest.mark.parametrize(("step", "alerts"), [("fails", 2), ("ok", 0)])
 def test_its_deadline_counts_from_the_planned_time_of_its_needs_even_if_it_never_fires(estate, step, alerts):
     estate.chain("ingest", job=DAILY, step=step)
     estate.chain("report", "needs: [ingest]\ndeadline: {at: '06:00', to: ops}", TRIGGER)
@@ -113,8 +113,10 @@ def test_its_deadline_counts_from_the_planned_time_of_its_needs_even_if_it_never
     assert datetime.fromisoformat(job["next_run_date"]) == midnight + timedelta(hours=2)
     for hour in (2.1, 5, 7, 8):
         estate.tick_at(midnight + timedelta(hours=hour))
-    assert len(estate.messages()) == len(estate.log("DEADLINE")) == alerts == 1 - len(estate.runs("report"))
-    for alert in estate.messages():
+    assert len(estate.messages()) == len(estate.log("DEADLINE")) == alerts
+    assert bool(estate.runs("report")) == (step == "ok")
+    # The first is the warning that comes hours ahead.
+    for alert in estate.messages()[1:]:
         assert alert.title == "report has missed its deadline: no run has started"
         assert f"- ingest {midnight.date()} FAILED at s, run 1" in alert.body
 
