@@ -64,5 +64,19 @@ def test_its_successes_meet_the_needs_that_are_added_later(old, is_purged):
     assert old.sql("SELECT business_date FROM instances WHERE id = 1") == [("2026-01-31",)]
     write_chain(old, "after", "needs: [close]")
     (need,) = old.json("run", "after", "-p", "day=2026-01-31")["needs"]
-    assert (need["met"], need["run"]) == (True, None if is_purged else 1)
+    # The first release did not keep the number of a purged run.
+    is_known = not is_purged or "needs" in old.read("reports.json")
+    assert (need["met"], need["run"]) == (True, 1 if is_known else None)
     assert "FAILED at" in old.cli("run", "after", "-p", "day=2026-02-28", code=4).stderr
+
+
+@pytest.mark.parametrize("old", RELEASES[1:], ids=lambda path: path.name, indirect=True)
+def test_its_waiting_run_and_its_half_done_load_go_on(old):
+    assert old.json("show", 6)["stale"] is True
+    old.cli("run", "feed", "-p", "day=2026-04-07")
+    old.cli("resume", 8)
+    assert old.read("digests") == "north 2026-04-02\n"
+    assert old.sql("SELECT count(*) FROM t", "data.db") == [(2,)]
+    old.sql("DROP TRIGGER closed", "data.db")
+    old.cli("restart", 9)
+    assert old.sql("SELECT id FROM t", "data.db") == [(1,), (2,), (3,), (4,), (5,)]

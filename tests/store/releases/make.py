@@ -17,6 +17,8 @@ FILES = {
         channels: {ops: "json://127.0.0.1:${OPS_PORT}"}
         calendars: {bavaria: {holidays: DE-BY}}
         pools: {one: 1}
+        vars: {desk: north}
+        defaults: {step: {stop_grace: 5s}}
         programs: {note: {shell: 'echo "$CHAINFLOW_CHAIN.$CHAINFLOW_STEP" >> ran', pool: one}}
     """,
     "chains/close.yaml": """
@@ -48,9 +50,33 @@ FILES = {
         steps: {sign: {program: note, pause_before: true}}
         rules: [TRUE -> START sign, sign COMPLETED -> END sign.ERROR_CODE]
     """,
+    "chains/feed.yaml": """
+        params: {day: {type: date}}
+        steps: {fetch: {shell: "true"}}
+        rules: [TRUE -> START fetch, fetch COMPLETED -> END fetch.ERROR_CODE]
+    """,
+    "chains/digest.yaml": """
+        params: {day: {type: date}}
+        needs: [feed]
+        steps:
+          write:
+            shell: echo "$TEXT" >> digests
+            env: {TEXT: "{{ vars.desk }} {{ day | add_workdays(-1, 'bavaria') }}"}
+        rules: [TRUE -> START write, write COMPLETED -> END write.ERROR_CODE]
+    """,
+    "chains/load.yaml": """
+        steps:
+          create: {sql_file: create.sql, connection: db}
+          rows: {chunk: {read: {csv: rows.csv, types: {id: int}}, write: {table: t, connection: db}, size: 2}}
+        rules: [TRUE -> START create, create SUCCEEDED -> START rows, rows SUCCEEDED -> END, OTHERWISE -> END 1]
+    """,
+    "chains/create.sql": "CREATE TABLE t (id integer, name text);\n"
+    "CREATE TRIGGER closed BEFORE INSERT ON t WHEN new.id = 4 BEGIN SELECT RAISE(ABORT, 'closed'); END;\n",
+    "rows.csv": "id,name\n1,a\n2,b\n3,c\n4,d\n5,e\n",
 }
 # What a later release must still say of this store. It may add keys.
 REPORTS = [["show", "1"], ["show", "3"], ["show", "4"], ["view", "job-log"], ["view", "job-run-details"]]
+REPORTS += [["show", "6"], ["show", "8"], ["show", "9"]]
 
 
 def main() -> None:
@@ -73,13 +99,18 @@ def main() -> None:
     (root / "fail.south").touch()
     chainflow("run", "close", "-p", "day=2026-02-28", code=1)
     chainflow("run", "review", code=3)
+    # A stale instance, a run that waits for a need, and a load that has failed after its first checkpoint.
+    for words in (["feed"], ["digest"], ["feed", "--again"]):
+        chainflow("run", *words, "-p", "day=2026-04-02")
+    chainflow("run", "digest", "-p", "day=2026-04-07", "--detach")
+    chainflow("run", "load", code=1)
     chainflow("disable", "month_end", "--reason", "year-end freeze")
     reports = {" ".join(words): json.loads(chainflow(*words, "--format", "json")) for words in REPORTS}
     (root / "reports.json").write_text(json.dumps(reports, indent=1) + "\n")
     with closing(sqlite3.connect(root / ".chainflow/state.db")) as store:
         store.execute("VACUUM INTO ?", [str(root / "state.db")])
     shutil.rmtree(root / ".chainflow")
-    for name in ("fail.south", "ran"):
+    for name in ("fail.south", "ran", "digests"):
         (root / name).unlink()
 
 
