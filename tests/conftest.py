@@ -1,14 +1,30 @@
+import gc
+import os
+
 import pytest
 
 from tests.project import Project
 
 pytest_plugins = [
     "tests.servers",
+    "tests.quick_stores",
     "tests.sqlite_syntax",
     "tests.estate",
     "tests.fake_clock",
     "tests.warm_steps",
 ]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests mostly wait for other processes."""
+    return (os.cpu_count() or 1) + 1
+
+
+def pytest_collection_finish():
+    # The modules and the thousands of tests stay to the end, and need not be scanned by every collection.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
