@@ -14,14 +14,14 @@ from chainflow.store.database import Store
 
 
 @pytest.fixture(scope="session")
-def empty_store(tmp_path_factory):
+def bytes_of_a_new_store(tmp_path_factory):
     file = tmp_path_factory.mktemp("empty") / "state.db"
     Store.open(str(file)).close()
     return file.read_bytes()
 
 
 @pytest.fixture(autouse=True)
-def quick_stores(request, empty_store):
+def quick_stores(request, bytes_of_a_new_store):
     create_location = Sqlite.create_location
 
     def create_store(backend):
@@ -30,7 +30,7 @@ def quick_stores(request, empty_store):
             # By a link, so that a process which is making the same store never meets half a file.
             with suppress(OSError), tempfile.TemporaryDirectory(dir=backend.file.parent) as folder:
                 draft = backend.file.parent / folder / "state.db"
-                draft.write_bytes(empty_store)
+                draft.write_bytes(bytes_of_a_new_store)
                 os.link(draft, backend.file)
 
     with pytest.MonkeyPatch.context() as patch:
