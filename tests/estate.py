@@ -1,6 +1,5 @@
 """Chains with a business date, on either store, with schedulers whose time is passed in."""
 
-import shutil
 from datetime import timedelta
 
 import pytest
@@ -102,17 +101,9 @@ class Estate:
             self.schedulers.pop().close()
 
 
-@pytest.fixture(scope="session")
-def empty_store(tmp_path_factory):
-    """Copying it is far quicker than migrating a new one."""
-    folder = tmp_path_factory.mktemp("store")
-    Store.open(str(folder / "state.db")).close()
-    return folder
-
-
 @pytest.fixture
-def estate(project, monkeypatch, request, empty_store):
-    shutil.copytree(empty_store, project.folder.state)
+def estate(project, monkeypatch, request):
+    Store.open(project.folder.store).close()
     if getattr(request, "param", None) == "postgres":
         url = request.getfixturevalue("postgres_url")
         monkeypatch.setenv("CHAINFLOW_DB", url)

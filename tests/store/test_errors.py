@@ -79,7 +79,8 @@ def test_text_too_long_for_sqlite_is_a_refused_value(in_file):
         tx.execute(insert(marks).values(name="a", value="x" * 2000))
 
 
-def test_a_locked_file_is_an_outage(in_file):
+def test_a_locked_file_is_an_outage(in_file, monkeypatch):
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 1 / 20)
     with closing(sqlite3.connect(in_file.file)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(StoreOutage, match="Another program has held it"), in_file.write():
