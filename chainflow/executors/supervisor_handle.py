@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -88,7 +89,8 @@ class SupervisorHandle:
     def resume(self) -> None:
         """Have the supervisor go on, in case somebody has stopped it."""
         if not self.has_exited:
-            os.kill(self._process.pid, signal.SIGCONT)
+            with suppress(ProcessLookupError):  # It may have just ended.
+                os.kill(self._process.pid, signal.SIGCONT)
 
     def disconnect(self) -> None:
         """Tell the supervisor to kill its step, if it has one, and to exit."""
