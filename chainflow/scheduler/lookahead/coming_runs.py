@@ -36,8 +36,6 @@ class ComingRuns:
         self._tx, self._timetables, self._networks, self._jobs = tx, timetables, networks, jobs
         self._running_since, self._now = running_since, now.timestamp()
         self._switches = catalog.overrides(tx, "chain")
-        # The jobs that fire too often for all their firings to be planned.
-        self.cut_short: set[str] = set()
 
     def firings_between(self, after: float, until: float) -> Iterator[FiringOutline]:
         """Yield what the jobs fire in a span. One that begins now includes the firings that are overdue."""
@@ -50,7 +48,7 @@ class ComingRuns:
             if found and self._why_not_fired(job, found[0]):
                 del found[1:]
             if len(found) > most:
-                self.cut_short.add(job.name)
+                self._timetables.cut_short.add(job.name)
             yield from found[:most]
 
     def is_coming(self, firing: FiringOutline) -> bool:

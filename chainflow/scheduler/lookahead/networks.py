@@ -17,7 +17,8 @@ from chainflow.definitions.chain import Chain
 from chainflow.planning.expected import Capacity
 from chainflow.planning.network import Network
 from chainflow.protocols.errors import BadInput
-from chainflow.protocols.records import RunRecord
+from chainflow.protocols.records import RunRecord, StepRecord
+from chainflow.protocols.states import StepState
 from chainflow.scheduler.lookahead.outlines import OutlineCache
 from chainflow.store.queries import definitions
 from chainflow.store.queries.lookahead import ChainExtent
@@ -25,11 +26,13 @@ from chainflow.store.queries.lookahead import ChainExtent
 
 @dataclass
 class LoadedChains:
-    """Holds the definitions and the histories that one plan has read, for the next to use again."""
+    """Holds what one plan has read and worked out, for the next to use again."""
 
     by_digest: dict[str, Chain] = field(default_factory=dict)
     # By a digest, and the last run that succeeded.
     histories: dict[tuple[str, str | None], ChainHistory] = field(default_factory=dict)
+    # For each run that only waits: all that its network was made from, and the network.
+    idle: dict[int, tuple[object, Network]] = field(default_factory=dict)
 
 
 class Networks:
@@ -75,6 +78,18 @@ class Networks:
         chain, slots = self._chain_of(run), self._slots(driver)
         return load_predictor(self._tx, run, chain, self._capacity.pools, self._now, self._history_of, slots)
 
+    def of_run(self, predictor: RunPredictor) -> Network:
+        """Return a stored run's network. That of a run which only waits stays the same until something changes."""
+        run, steps = predictor.run, predictor.steps
+        if predictor.nested or any(_is_timed(predictor.chain, step) for step in steps.values()):
+            return predictor.network
+        source = run, steps, predictor.limits, self._last_success(run.chain_name)
+        earlier = self._earlier.idle.get(run.id)
+        self.loaded.idle[run.id] = (
+            earlier if earlier and earlier[0] == source else (source, predictor.network)
+        )
+        return self.loaded.idle[run.id][1]
+
     def _slots(self, driver: str | None) -> int:
         return self._capacity.slots.get(driver) or max(1, *self._capacity.slots.values())
 
@@ -98,3 +113,10 @@ class Networks:
             history = ChainHistory([]) if is_empty else self._earlier.histories.get(key)
             self.loaded.histories[key] = history or read_history(self._tx, chain)
         return self.loaded.histories[key]
+
+
+def _is_timed(chain: Chain, step: StepRecord) -> bool:
+    """Tell whether what is left of a step changes as time passes."""
+    if step.state is StepState.RUNNING:
+        return not chain.steps[step.part_of or step.name].wait
+    return step.due_at is not None

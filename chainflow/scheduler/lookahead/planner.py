@@ -112,7 +112,7 @@ class WorkspacePlanner:
         self._loaded = networks.loaded
         plan = PlanModel(gathering.runs, capacity, now.timestamp())
         return Lookahead(
-            plan, gathering.by_id, stored.deadlines, succeeded, bool(since), left_out, coming.cut_short
+            plan, gathering.by_id, stored.deadlines, succeeded, bool(since), left_out, timetables.cut_short
         )
 
     def _spans(

@@ -123,7 +123,7 @@ class StoredRuns:
             culprits = blame.culprits(run, predictor.steps.values(), lambda: predictor.chain)
             is_at_a_step = culprits and hold.kind is HoldKind.FAULT
             expected.hold = hold._replace(text=f"{hold.text} at {culprits[0].name}") if is_at_a_step else hold
-        expected.network = predictor.network
+        expected.network = self._networks.of_run(predictor)
         return predictor
 
     def _instance_of(self, run: RunRecord) -> InstanceRef | None:

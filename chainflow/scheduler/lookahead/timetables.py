@@ -30,6 +30,7 @@ from chainflow.workspace.files import Workspace
 
 # A span of time is widened to multiples of this, so that the next plan asks for the same one.
 _ROUNDING = 6 * 3600
+_FEW_FIRINGS = 30
 
 
 class Timetables:
@@ -45,6 +46,8 @@ class Timetables:
     ) -> None:
         self._workspace, self._find_chain, self._jobs, self._now = workspace, find_chain, jobs, now
         self._cache, self._outlines = cache, cache.outlines
+        # The jobs that fire too often for all their firings to be planned.
+        self.cut_short: set[str] = set()
 
     def chain(self, name: str) -> ChainOutline | None:
         return self._cache.get(self._outlines.chains, name, lambda: self._outline(name))
@@ -63,7 +66,11 @@ class Timetables:
             return [each for each in found if after < (each.planned or 0) <= until][:most]
         times = self._cache.get(self._outlines.times, key, lambda: self._times(job, first, last, most + 1))
         if len(times) > most:
-            times = self._times(job, after, until, most)
+            # At its pace so far, it fires too often to be planned to the end, so a few firings will do.
+            is_too_frequent = 2 * (times[-1] - times[0]) < until - after
+            times = self._times(job, after, until, min(most, _FEW_FIRINGS) if is_too_frequent else most)
+            if is_too_frequent and len(times) == min(most, _FEW_FIRINGS):
+                self.cut_short.add(job.name)
         return [self.firing(job, time) for time in times if after < time <= until]
 
     def overdue_firings(

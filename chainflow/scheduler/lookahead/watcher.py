@@ -35,7 +35,7 @@ logger = logging.getLogger("chainflow.scheduler")
 
 POLL_SECONDS = 0.5
 # The share of a core that planning may take, and the seconds of it that may be saved up.
-CPU_SHARE, _MOST_CREDIT = 0.015, 2
+CPU_SHARE, _MOST_CREDIT = 0.015, 0.5
 # While nothing happens the plan changes only as firings come into sight, so it is seldom made anew.
 _LONGEST_PAUSE, _LONGEST_PAUSE_AT_WORK = 600, 30
 # While a step is at work, a plan lasts for this share of the age of the youngest run at work.

@@ -194,7 +194,7 @@ def test_what_is_left_out_is_said(night, monkeypatch):
     for day in range(1, 6):
         night.estate.queue("queued", day)
     result = night.project.cli("plan", "--format", "json")
-    assert len(json.loads(result.stdout)["runs"]) == 303
+    assert len(json.loads(result.stdout)["runs"]) == 33
     assert "leaves out 2 of queued" in result.stderr
     assert "for all their firings to be planned: c_job" in result.stderr
 
