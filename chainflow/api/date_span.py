@@ -13,16 +13,16 @@ _MONTH = re.compile(r"\d{4}-\d\d?")
 _YEARS = range(1900, 3000)
 
 
-class DateSpan(NamedTuple):
+class DateFilter(NamedTuple):
     """A span includes both its ends. Either may be open."""
 
     first: date | None = None
     last: date | None = None
 
 
-def read_span(first: Day | None, last: Day | None) -> DateSpan:
+def read_span(first: Day | None, last: Day | None) -> DateFilter:
     """Read the ends, each a date or a month like 2026-03, which counts in full. Raises BadInput."""
-    span = DateSpan(_read_end("from", first, is_last=False), _read_end("to", last, is_last=True))
+    span = DateFilter(_read_end("from", first, is_last=False), _read_end("to", last, is_last=True))
     if span.first and span.last and span.last < span.first:
         raise BadInput(f"the span from {span.first} to {span.last} ends before it begins. Swap the two.")
     return span

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from chainflow.deadlines.estimates import Estimate
-from chainflow.deadlines.projection import FiredRule, Projection, RunPosition
+from chainflow.deadlines.projection import ProjectedRule, Projection, RunPosition
 from chainflow.definitions.chain import Chain
 from chainflow.planning.network import WHOLE_RUN, Activity, Goal, Hold, HoldKind, Network, SlotUse
 from chainflow.rules.syntax import Otherwise, Start, step_tests
@@ -42,7 +42,7 @@ class NetworkBuilder:
         # The place of the activity that ends each step, and of those that each rule waits for.
         self._last_of: dict[str, int] = {}
         self._stopped: dict[str, int] = {}
-        self._awaited: dict[FiredRule, tuple[int, ...]] = {}
+        self._awaited: dict[ProjectedRule, tuple[int, ...]] = {}
         self._has_started = position.has_started
 
     def build(self, estimates: Mapping[str, Estimate | None], max_parallel: int | None) -> Network:
@@ -103,7 +103,7 @@ class NetworkBuilder:
             )
         return first + goal.activity
 
-    def _after(self, cause: FiredRule | None) -> tuple[int, ...]:
+    def _after(self, cause: ProjectedRule | None) -> tuple[int, ...]:
         if cause is None:
             return ()
         if cause not in self._awaited:

@@ -51,7 +51,7 @@ class RunPosition:
     has_started: bool = False
 
 
-class FiredRule(NamedTuple):
+class ProjectedRule(NamedTuple):
     """This is a rule, as it fired in a projection."""
 
     rule: Rule
@@ -76,9 +76,9 @@ class Projection:
     rules: dict[str | None, Rule] = field(default_factory=dict)
     # For each step that began, the step whose end let it begin, by a rule or by freeing a slot.
     causes: dict[str, str | None] = field(default_factory=dict)
-    started_by: dict[str, FiredRule] = field(default_factory=dict)
-    stopped_by: dict[str, FiredRule] = field(default_factory=dict)
-    ended_by: FiredRule | None = None
+    started_by: dict[str, ProjectedRule] = field(default_factory=dict)
+    stopped_by: dict[str, ProjectedRule] = field(default_factory=dict)
+    ended_by: ProjectedRule | None = None
     # How far it got, whether or not the run succeeds.
     until: float = 0
 
@@ -153,13 +153,13 @@ class _Projector:
         self._projection.started_by |= {each.step: causes[each.rule] for each in decision.starts}
         self._projection.stopped_by |= {each.step: causes[each.rule] for each in decision.stops}
 
-    def _cause(self, rule: Rule) -> FiredRule:
+    def _cause(self, rule: Rule) -> ProjectedRule:
         is_polled = (
             rule in self._polled_rules
             and not isinstance(rule.condition, Otherwise)
             and not evaluate_condition(rule.condition, self._snapshot.__getitem__, self._known_facts)
         )
-        return FiredRule(rule, len(self._projection.ends), self._projection.last, is_polled)
+        return ProjectedRule(rule, len(self._projection.ends), self._projection.last, is_polled)
 
     def _end_a_poll(self) -> bool:
         """Let the facts come true for the first polling rule that leads on. Return whether there is one."""

@@ -25,8 +25,8 @@ class LinkId(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
-    """A link is one reason for a chain to wait: a need, or `serial`."""
+class ChainDependency:
+    """This is one reason for a chain to wait: a need, or `serial`."""
 
     chain: Chain
     other: Chain
@@ -63,11 +63,14 @@ class ChainGraph:
     """Holds some chains and all that they need, directly or not."""
 
     def __init__(
-        self, resolver: NeedResolver, chains: Iterable[Chain], follows: Callable[[Link], bool] | None = None
+        self,
+        resolver: NeedResolver,
+        chains: Iterable[Chain],
+        follows: Callable[[ChainDependency], bool] | None = None,
     ) -> None:
         """With `follows`, only the links that it accepts are kept."""
         self.resolver, self.planner = resolver, resolver.planner
-        self.links: dict[Chain, list[Link]] = {}
+        self.links: dict[Chain, list[ChainDependency]] = {}
         self.broken: list[BrokenLink] = []
 
         def needed_chains(chain: Chain) -> list[Chain]:
@@ -79,14 +82,14 @@ class ChainGraph:
         self.group_of = {chain: group for group in self.groups for chain in group}
 
     @cached_property
-    def links_to(self) -> defaultdict[Chain, list[Link]]:
+    def links_to(self) -> defaultdict[Chain, list[ChainDependency]]:
         links = defaultdict(list)
         for chain in self.group_of:
             for link in self.links[chain]:
                 links[link.other].append(link)
         return links
 
-    def is_inner(self, link: Link) -> bool:
+    def is_inner(self, link: ChainDependency) -> bool:
         """Tell whether the link stays within a group, so that it could be part of a circle."""
         return self.group_of[link.chain] is self.group_of[link.other]
 
@@ -98,14 +101,14 @@ class ChainGraph:
         """Return these chains and all that need them."""
         return reachable(chains, lambda chain: [link.chain for link in self.links_to[chain]])
 
-    def _links_of(self, chain: Chain) -> Iterator[Link]:
+    def _links_of(self, chain: Chain) -> Iterator[ChainDependency]:
         for number in range(len(chain.spec.needs)):
             try:
                 bound = self.resolver.bind(chain, number)
             except BadInput as error:
                 self.broken.append(BrokenLink(chain, number, error))
             else:
-                yield Link(chain, bound.other, bound, LinkId(chain.file, number))
+                yield ChainDependency(chain, bound.other, bound, LinkId(chain.file, number))
         if chain.spec.serial and chain.spec.needs and self.planner.planned_dates(chain):
             order = _SerialOrder(self.planner, chain, Need.model_construct(chain=chain.name, date="previous"))
-            yield Link(chain, chain, order, LinkId(chain.file, None))
+            yield ChainDependency(chain, chain, order, LinkId(chain.file, None))

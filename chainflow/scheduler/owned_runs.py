@@ -16,7 +16,7 @@ from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.needs.timeouts import fail_if_overdue
 from chainflow.engine.runtime.driver import Driver
-from chainflow.engine.runtime.effects import Effects
+from chainflow.engine.runtime.effects import RunEffects
 from chainflow.engine.runtime.faults import ErrorLog
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER
 from chainflow.engine.runtime.recovery import is_orphan
@@ -167,7 +167,7 @@ class OwnedRuns:
         # Alerts may start fallback runs, and a scheduler on its way out must take on nothing new.
         return [] if self._is_draining else self.driver.due_alerts(tx, now)
 
-    def _take_up(self, effects: Effects, tick: Tick) -> None:
+    def _take_up(self, effects: RunEffects, tick: Tick) -> None:
         """Start the runs that this tick has released. A poll finds those that are too many for it."""
         if not self._is_draining:
             tick.after_commit.append(partial(self.due_jobs.extend, effects.due_jobs))

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection
 
 from chainflow.engine.corrections.correction import CorrectionPlanner, PlannedInstance, open_runs
-from chainflow.engine.corrections.plan import Action, Goal
+from chainflow.engine.corrections.plan import Action, CorrectionGoal
 from chainflow.engine.corrections.survey import Survey
 from chainflow.engine.runtime.clock import Periodic
 from chainflow.needs.resolver import NeedResolver
@@ -60,7 +60,7 @@ class StaleReruns:
         survey = Survey(tx, self._resolver, now)
         for instance in stale:
             if instance.id not in self._protected:
-                survey.add_stored(instance, Goal.REFRESH)
+                survey.add_stored(instance, CorrectionGoal.REFRESH)
         planner = CorrectionPlanner(
             tx=tx,
             workspace=self._workspace,

@@ -9,7 +9,7 @@ from functools import cached_property
 from chainflow.analysis.budget import OutOfBudget, TimeLeft
 from chainflow.analysis.duration.clock import alarm_of, end_by_the_clock, reads_clock
 from chainflow.analysis.duration.encoding import DurationQuery
-from chainflow.analysis.duration.latest import LatestTimes
+from chainflow.analysis.duration.latest import LatestStepTimes
 from chainflow.analysis.duration.limits import (
     Millis,
     StepLimits,
@@ -21,7 +21,7 @@ from chainflow.analysis.duration.limits import (
 from chainflow.analysis.duration.nesting import known_length
 from chainflow.analysis.duration.paths import LongestPath, branches, longest_path
 from chainflow.analysis.duration.slots import RUN, Demand, Demands, SlotWaits, demand_of
-from chainflow.analysis.duration.timeline import Script, Setting, TimedRun
+from chainflow.analysis.duration.timeline import Setting, TimedRun, TimedScenario
 from chainflow.analysis.session import AnalysisSession
 from chainflow.analysis.simulation.replay import FactChange
 from chainflow.analysis.verdict import model_of
@@ -168,7 +168,7 @@ class DurationBounds:
         return run.duration if (run := self.slowest.get(succeeds)) else 0
 
     def _waits_among(self, steps: Collection[str]) -> SlotWaits:
-        order = LatestTimes(self.model, lambda *_: 0, steps, {})
+        order = LatestStepTimes(self.model, lambda *_: 0, steps, {})
         return SlotWaits(order, self.limits, self._sizes, self._demands, self._outside)
 
     def _waits_of(self, step: str) -> Millis:
@@ -199,9 +199,9 @@ class DurationBounds:
         cut_off = end_by_the_clock(self.model, self.alarms) + self._interval + self.time_to_stop
         self._tighten(dict.fromkeys(upper, cut_off))
         self._play_along(self._latest)
-        self._play(Script())
+        self._play(TimedScenario())
         if self.model.facts:
-            self._play(Script(facts=dict.fromkeys(self.model.facts, True)))
+            self._play(TimedScenario(facts=dict.fromkeys(self.model.facts, True)))
 
     def _bound_each_branch(self) -> None:
         """Bound the runs apart by which steps start, so that steps which exclude each other do not share the slots."""
@@ -221,7 +221,9 @@ class DurationBounds:
         if (script := query.run_longer_than(time, succeeds, effort)) is None:
             self._tighten({succeeds: time})
             return False
-        self._play(Script(script.results, script.facts, facts_at_completion=script.facts_at_completion))
+        self._play(
+            TimedScenario(script.results, script.facts, facts_at_completion=script.facts_at_completion)
+        )
         self._play(script)
         return True
 
@@ -244,14 +246,16 @@ class DurationBounds:
         }
         return Setting(self.model, limits, self._sizes, self.alarms, self._interval, stops)
 
-    def _play_along(self, latest: LatestTimes) -> None:
+    def _play_along(self, latest: LatestStepTimes) -> None:
         for end in filter(None, latest.ends.values()):
             # Where two premises disagree, the one nearer to the end counts.
             premises = dict(reversed(latest.all_premises(end))).items()
             results = {s: r for s, r in premises if isinstance(s, str) and isinstance(r, StepStatus)}
-            self._play(Script(results, {f: bool(r) for f, r in premises if isinstance(f, OutsideFact)}))
+            self._play(
+                TimedScenario(results, {f: bool(r) for f, r in premises if isinstance(f, OutsideFact)})
+            )
 
-    def _play(self, script: Script) -> None:
+    def _play(self, script: TimedScenario) -> None:
         """Play a run, and keep it if it is the slowest so far."""
         limits = {
             name: limits_of(step) for name, step in self.chain.steps.items() if self.model.stop_rules[name]

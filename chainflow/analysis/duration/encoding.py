@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from chainflow.analysis.budget import TimeLeft
 from chainflow.analysis.duration.clock import Alarm
 from chainflow.analysis.duration.limits import TIMEOUT, Millis, millis
-from chainflow.analysis.duration.timeline import Script, Setting
+from chainflow.analysis.duration.timeline import Setting, TimedScenario
 from chainflow.analysis.encoding.formula import Solution
 from chainflow.analysis.encoding.order import START, Moment
 from chainflow.analysis.encoding.query import SolverQuery
@@ -54,7 +54,7 @@ class DurationQuery:
                 implies(self._outcomes[step].ran, not_(self._is_past(self._states.completions[step], time)))
             )
 
-    def run_longer_than(self, time: Millis, succeeds: bool, effort: int) -> Script | None:
+    def run_longer_than(self, time: Millis, succeeds: bool, effort: int) -> TimedScenario | None:
         """Return a script for a run that succeeds, or fails, after that time or never. None proves there is none."""
         query, completions = self._query, self._states.completions
         end = query.termination
@@ -155,7 +155,7 @@ class DurationQuery:
         if max(self._setting.interval, after) < math.inf:
             self._require(implies(is_set, any_of(in_time)))
 
-    def _script(self, solution: Solution) -> Script:
+    def _script(self, solution: Solution) -> TimedScenario:
         states = self._states
         ran = {step: outcome for step, outcome in self._outcomes.items() if solution[outcome.ran]}
         completions = set(states.completions.values())
@@ -168,7 +168,7 @@ class DurationQuery:
             step: solution[states.completions[step].time] // self._ticks + index / len(ran)
             for index, step in enumerate(in_order)
         }
-        return Script(
+        return TimedScenario(
             results={step: outcome.status(solution) for step, outcome in ran.items()},
             facts=states.facts.values(solution, START),
             completions=times,

@@ -48,7 +48,7 @@ class Latest(NamedTuple):
     premises: tuple[Premise, ...] = ()
 
 
-class LatestTimes:
+class LatestStepTimes:
     """This holds the latest times of the runs in which only the `allowed` steps start.
 
     `length` gives the longest that a step takes to end with a result, once its delay is over, and `stop_times`

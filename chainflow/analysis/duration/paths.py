@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from chainflow.analysis.budget import OutOfBudget, TimeLeft
-from chainflow.analysis.duration.latest import LatestTimes
+from chainflow.analysis.duration.latest import LatestStepTimes
 from chainflow.analysis.duration.limits import Millis, StepLimits
 from chainflow.analysis.duration.slots import SlotWaits
 from chainflow.analysis.encoding.smt import TRUE, all_of, any_of
@@ -20,7 +20,7 @@ _MOST_STEPS_TO_BRANCH = 300
 class LongestPath(NamedTuple):
     """This has the latest times of the steps, and the bounds of the runs that succeed (True) and that fail."""
 
-    latest: LatestTimes
+    latest: LatestStepTimes
     upper: dict[bool, Millis]
 
 
@@ -30,18 +30,18 @@ def longest_path(
     """Bound the runs in which only those steps start that `waits` knows of."""
     stop_times = {step: each.stop for step, each in limits.items()}
 
-    def latest_times(shared: str | None) -> LatestTimes:
+    def latest_times(shared: str | None) -> LatestStepTimes:
         extra = {}
         for step in waits.order.begins:
             extra[step] = waits.of(step, except_for=shared)
             extra[step] -= 0 if shared is None else waits.share_of_step(shared, step)
             if time_left() <= 0:
                 raise OutOfBudget
-        return LatestTimes(
+        return LatestStepTimes(
             model, lambda step, result: limits[step].longest(result) + extra[step], extra, stop_times
         )
 
-    def upper(times: LatestTimes, added: Millis) -> dict[bool, Millis]:
+    def upper(times: LatestStepTimes, added: Millis) -> dict[bool, Millis]:
         return {succeeds: _whole(end.at + added) if end else 0 for succeeds, end in times.ends.items()}
 
     latest = latest_times(None)

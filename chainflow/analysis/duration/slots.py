@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from chainflow.analysis.duration.latest import LatestTimes
+from chainflow.analysis.duration.latest import LatestStepTimes
 from chainflow.analysis.duration.limits import Millis, StepLimits
 from chainflow.definitions.partitions import MAX_PARTS
 
@@ -69,7 +69,7 @@ class SlotWaits:
 
     def __init__(
         self,
-        order: LatestTimes,
+        order: LatestStepTimes,
         limits: Mapping[str, StepLimits],
         sizes: Mapping[str, int],
         demands: Mapping[str, Demands],

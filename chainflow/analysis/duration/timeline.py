@@ -22,8 +22,8 @@ Facts = Mapping[OutsideFact, bool]
 
 
 @dataclass(frozen=True)
-class Script:
-    """A script says how a run goes. By default a step takes as long as it can and succeeds, and a fact is false."""
+class TimedScenario:
+    """This says how a run goes. By default a step takes as long as it can and succeeds, and a fact is false."""
 
     results: Mapping[str, StepStatus] = field(default_factory=dict)
     facts: Facts = field(default_factory=dict)
@@ -88,7 +88,7 @@ class _Worker:
 class TimedRun:
     """A timed run plays its script when it is made. Its `duration` is infinite if it never ends."""
 
-    def __init__(self, setting: Setting, script: Script, time_left: TimeLeft) -> None:
+    def __init__(self, setting: Setting, script: TimedScenario, time_left: TimeLeft) -> None:
         self._setting, self._script, self._limits = setting, script, setting.limits
         self.legs: dict[str, Leg] = {}
         # The step that completed last, and the time of the last evaluation.

@@ -14,7 +14,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.needs import business_date_advice
 from chainflow.definitions.params import bind, written
 from chainflow.engine.corrections.correction import CorrectionPlanner, PlannedInstance, open_runs
-from chainflow.engine.corrections.plan import Action, Candidate, Goal
+from chainflow.engine.corrections.plan import Action, Candidate, CorrectionGoal
 from chainflow.engine.corrections.survey import Survey
 from chainflow.engine.launch.open import RunRequest, instance_for
 from chainflow.engine.launch.verdict_cache import cached_verdict
@@ -147,7 +147,7 @@ def _survey(
             continue
         params = bind(request.chain.spec.params, request.given, request.planned)
         ref = instance_ref(request.chain, {name: written(value) for name, value in params.items()})
-        cause = "it is stale" if goal is Goal.REFRESH else None
+        cause = "it is stale" if goal is CorrectionGoal.REFRESH else None
         named.append(candidate := survey.add(ref, instance, goal, cause, request))
         survey.found[candidate].is_root = asked.is_single
     if asked.upstream:
@@ -157,14 +157,22 @@ def _survey(
     return survey, named
 
 
-def _goal(asked: CorrectionRequest, request: RunRequest, instance: InstanceRecord | None) -> Goal | None:
+def _goal(
+    asked: CorrectionRequest, request: RunRequest, instance: InstanceRecord | None
+) -> CorrectionGoal | None:
     if asked.stale:
         return (
-            Goal.REFRESH if instance and (instance.stale or instance.outcome == RunState.SUCCEEDED) else None
+            CorrectionGoal.REFRESH
+            if instance and (instance.stale or instance.outcome == RunState.SUCCEEDED)
+            else None
         )
     if request.again or (asked.again and instance and instance.outcome):
-        return Goal.REDO
-    return Goal.RESTART if request.overrides.paths or request.start_at or request.waive else Goal.SUCCEED
+        return CorrectionGoal.REDO
+    return (
+        CorrectionGoal.RESTART
+        if request.overrides.paths or request.start_at or request.waive
+        else CorrectionGoal.SUCCEED
+    )
 
 
 def _describe(tx: Connection, planned: list[PlannedInstance], named: list[Candidate | None]) -> Correction:
@@ -172,7 +180,7 @@ def _describe(tx: Connection, planned: list[PlannedInstance], named: list[Candid
     shown = [
         each
         for each in planned
-        if each.candidate.goal is not Goal.FOLLOW or each.decision.action is not Action.SKIP
+        if each.candidate.goal is not CorrectionGoal.FOLLOW or each.decision.action is not Action.SKIP
     ]
     reports = {each.candidate: describe_instance(tx, each) for each in shown}
     # Those of a single named run are among its own.

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.catalog import load_changed_files
 from chainflow.api.context import Context
-from chainflow.api.date_span import DateSpan, Day, read_span
+from chainflow.api.date_span import DateFilter, Day, read_span
 from chainflow.api.grid.attention import GridIssue, find_issues
 from chainflow.api.grid.cells import GridRow
 from chainflow.api.grid.plans import PlanReader, Plans
@@ -75,7 +75,7 @@ def _today(tx: Connection, now: datetime) -> date:
     )
 
 
-def _days(span: DateSpan, today: date) -> list[date]:
+def _days(span: DateFilter, today: date) -> list[date]:
     usual = timedelta(days=USUAL_DAYS - 1)
     last = span.last or (span.first + usual if span.first and span.first > today else today)
     first = span.first or last - usual

@@ -10,8 +10,8 @@ from chainflow.definitions.chain import Chain
 from chainflow.engine.corrections.plan import (
     Action,
     Candidate,
-    Decision,
-    Goal,
+    CorrectionDecision,
+    CorrectionGoal,
     Objection,
     Standing,
     decide_all,
@@ -32,7 +32,7 @@ class PlannedInstance:
 
     candidate: Candidate
     stored: Stored
-    decision: Decision
+    decision: CorrectionDecision
     # Set if a run of it was tried, even one that is refused.
     prepared: PreparedRun | None
     # The run that the correction has opened for it, or sees through.
@@ -89,7 +89,7 @@ class CorrectionPlanner:
         request = replace(
             request,
             again=action is Action.REDO,
-            replaces_queued=candidate.goal not in (Goal.REDO, Goal.RESTART),
+            replaces_queued=candidate.goal not in (CorrectionGoal.REDO, CorrectionGoal.RESTART),
             workspace=self.workspace,
             resolver=self.resolver,
         )

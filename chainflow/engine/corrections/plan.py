@@ -23,7 +23,7 @@ class Standing(Enum):
     ABANDONED = auto()
 
 
-class Goal(Enum):
+class CorrectionGoal(Enum):
     """What was asked for an instance."""
 
     # A new run, however the instance stands: from nothing, or as a restart.
@@ -65,7 +65,7 @@ class Candidate:
 
     ref: InstanceRef
     standing: Standing
-    goal: Goal
+    goal: CorrectionGoal
     # Why it is a candidate, for people.
     cause: str | None = None
     # It is stale, or was so when its unfinished redo began.
@@ -83,9 +83,11 @@ class Candidate:
     @property
     def is_wanted(self) -> bool:
         """Tell whether its goal is still to be reached, whatever becomes of the others."""
-        if self.goal is Goal.SUCCEED:
+        if self.goal is CorrectionGoal.SUCCEED:
             return self.standing not in (Standing.SUCCEEDED, Standing.ABANDONED)
-        return self.goal in (Goal.REDO, Goal.RESTART) or (self.goal is Goal.REFRESH and self.is_stale)
+        return self.goal in (CorrectionGoal.REDO, CorrectionGoal.RESTART) or (
+            self.goal is CorrectionGoal.REFRESH and self.is_stale
+        )
 
 
 class Objection(NamedTuple):
@@ -95,7 +97,7 @@ class Objection(NamedTuple):
     repeats_once_step: bool = False
 
 
-class Decision(NamedTuple):
+class CorrectionDecision(NamedTuple):
     """Says what is done with a candidate, and why."""
 
     action: Action
@@ -110,12 +112,12 @@ Check = Callable[[Candidate, Action], Objection | None]
 
 def decide_all(
     candidates: Sequence[Candidate], check: Check, *, only_if_mended: bool = False
-) -> Iterator[tuple[Candidate, Decision]]:
+) -> Iterator[tuple[Candidate, CorrectionDecision]]:
     """Yield a decision for each candidate, after those for all above it and otherwise by date. Raises Refused.
 
     With `only_if_mended`, an instance that would be stale again after its redo is skipped.
     """
-    decided: dict[Candidate, Decision] = {}
+    decided: dict[Candidate, CorrectionDecision] = {}
     for candidate in _in_order(candidates):
         decision = _wish(candidate, decided)
         if decision.action.opens_run:
@@ -124,12 +126,12 @@ def decide_all(
         yield candidate, decision
 
 
-def _wish(candidate: Candidate, decided: Mapping[Candidate, Decision]) -> Decision:
+def _wish(candidate: Candidate, decided: Mapping[Candidate, CorrectionDecision]) -> CorrectionDecision:
     """Decide as if any run could be opened."""
     standing, cause = candidate.standing, candidate.cause
-    if candidate.goal in (Goal.REDO, Goal.RESTART):
-        again = Action.REDO if candidate.goal is Goal.REDO else Action.RESTART
-        return Decision(Action.RUN if standing is Standing.NEVER_RUN else again, cause)
+    if candidate.goal in (CorrectionGoal.REDO, CorrectionGoal.RESTART):
+        again = Action.REDO if candidate.goal is CorrectionGoal.REDO else Action.RESTART
+        return CorrectionDecision(Action.RUN if standing is Standing.NEVER_RUN else again, cause)
     outdated = next(
         (
             f"it used {each.ref}"
@@ -140,69 +142,81 @@ def _wish(candidate: Candidate, decided: Mapping[Candidate, Decision]) -> Decisi
     )
     match standing:
         case Standing.NEVER_RUN:
-            return Decision(Action.RUN, cause)
+            return CorrectionDecision(Action.RUN, cause)
         case Standing.QUEUED if candidate.is_edited:
-            return Decision(Action.RESTART, "it was queued before its chain was edited")
+            return CorrectionDecision(Action.RESTART, "it was queued before its chain was edited")
         case Standing.STARTED if outdated:
-            return Decision(Action.REFUSED, f"{outdated}, and its run has not ended, so it will be stale")
+            return CorrectionDecision(
+                Action.REFUSED, f"{outdated}, and its run has not ended, so it will be stale"
+            )
         case Standing.QUEUED | Standing.STARTED:
-            return Decision(Action.FINISH, f"it has been {standing.name.lower()} already")
+            return CorrectionDecision(Action.FINISH, f"it has been {standing.name.lower()} already")
         case Standing.FAILED if outdated:  # A restart would keep results that were made from the old input.
-            return Decision(Action.REDO, outdated)
+            return CorrectionDecision(Action.REDO, outdated)
         case Standing.FAILED:
-            return Decision(Action.RESTART, cause or "its last run did not succeed")
+            return CorrectionDecision(Action.RESTART, cause or "its last run did not succeed")
         case Standing.ABANDONED:
-            return Decision(Action.SKIP, "it was abandoned")
+            return CorrectionDecision(Action.SKIP, "it was abandoned")
     if outdated or candidate.is_wanted:
-        return Decision(Action.REDO, outdated or cause)
+        return CorrectionDecision(Action.REDO, outdated or cause)
     if held := _held_back(candidate, decided):
         return held
-    return Decision(
-        Action.SKIP, "it is not stale" if candidate.goal is Goal.REFRESH else "it has already succeeded"
+    return CorrectionDecision(
+        Action.SKIP,
+        "it is not stale" if candidate.goal is CorrectionGoal.REFRESH else "it has already succeeded",
     )
 
 
 def _if_possible(
     candidate: Candidate,
-    wish: Decision,
-    decided: Mapping[Candidate, Decision],
+    wish: CorrectionDecision,
+    decided: Mapping[Candidate, CorrectionDecision],
     check: Check,
     only_if_mended: bool,
-) -> Decision:
-    if candidate.standing is Standing.QUEUED and candidate.goal not in (Goal.REDO, Goal.RESTART):
+) -> CorrectionDecision:
+    if candidate.standing is Standing.QUEUED and candidate.goal not in (
+        CorrectionGoal.REDO,
+        CorrectionGoal.RESTART,
+    ):
         return (
-            Decision(Action.FINISH, "it has been queued already") if check(candidate, wish.action) else wish
+            CorrectionDecision(Action.FINISH, "it has been queued already")
+            if check(candidate, wish.action)
+            else wish
         )
-    mends = wish.action is Action.REDO and candidate.goal is not Goal.REDO
+    mends = wish.action is Action.REDO and candidate.goal is not CorrectionGoal.REDO
     if mends and (held := _held_back(candidate, decided)):
         return held
     stale_need = _stale_need(candidate, decided)
     if stale_need and only_if_mended:
-        return Decision(Action.SKIP, f"it needs {stale_need}, which is stale")
+        return CorrectionDecision(Action.SKIP, f"it needs {stale_need}, which is stale")
     if objection := check(candidate, wish.action):
         is_protected = mends and objection.repeats_once_step and candidate.standing is Standing.SUCCEEDED
-        return Decision(Action.LEAVE_STALE if is_protected else Action.REFUSED, objection.reason)
+        return CorrectionDecision(Action.LEAVE_STALE if is_protected else Action.REFUSED, objection.reason)
     if unmet := _unmet_need(candidate, decided):
-        return Decision(Action.REFUSED, unmet)
+        return CorrectionDecision(Action.REFUSED, unmet)
     return wish._replace(stale_need=stale_need)
 
 
-def _held_back(candidate: Candidate, decided: Mapping[Candidate, Decision]) -> Decision | None:
+def _held_back(
+    candidate: Candidate, decided: Mapping[Candidate, CorrectionDecision]
+) -> CorrectionDecision | None:
     """Decide for an instance below one that ought to be redone and is not. Its own redo would be stale at once."""
     if candidate.standing is not Standing.SUCCEEDED:
         return None
     above = [*candidate.used, *(candidate.needs if candidate.is_wanted else ())]
     if left := next((each for each in above if decided[each].action is Action.LEAVE_STALE), None):
-        return Decision(Action.LEAVE_STALE, f"it used {left.ref}, which is left stale")
+        return CorrectionDecision(Action.LEAVE_STALE, f"it used {left.ref}, which is left stale")
     refused = (
-        each for each in above if decided[each].action is Action.REFUSED and each.goal is not Goal.REDO
+        each
+        for each in above
+        if decided[each].action is Action.REFUSED and each.goal is not CorrectionGoal.REDO
     )
     if first := next(refused, None):
-        return Decision(Action.REFUSED, f"it used {first.ref}, which is refused")
+        return CorrectionDecision(Action.REFUSED, f"it used {first.ref}, which is refused")
     return None
 
 
-def _unmet_need(candidate: Candidate, decided: Mapping[Candidate, Decision]) -> str | None:
+def _unmet_need(candidate: Candidate, decided: Mapping[Candidate, CorrectionDecision]) -> str | None:
     for each in candidate.needs:
         if not decided[each].action.has_run and each.standing is not Standing.SUCCEEDED:
             fate = "was abandoned" if each.standing is Standing.ABANDONED else "is refused"
@@ -210,7 +224,7 @@ def _unmet_need(candidate: Candidate, decided: Mapping[Candidate, Decision]) -> 
     return candidate.unmet_need
 
 
-def _stale_need(candidate: Candidate, decided: Mapping[Candidate, Decision]) -> InstanceRef | None:
+def _stale_need(candidate: Candidate, decided: Mapping[Candidate, CorrectionDecision]) -> InstanceRef | None:
     for each in candidate.needs:
         decision = decided[each]
         if decision.stale_need or (each.is_stale and not decision.action.has_run):

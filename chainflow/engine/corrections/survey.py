@@ -9,7 +9,7 @@ from datetime import date, datetime
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
-from chainflow.engine.corrections.plan import Candidate, Goal, Standing
+from chainflow.engine.corrections.plan import Candidate, CorrectionGoal, Standing
 from chainflow.engine.launch.open import RunRequest
 from chainflow.engine.needs import requirements
 from chainflow.engine.needs.waivers import waiver_of
@@ -60,7 +60,7 @@ class Survey:
         self,
         ref: InstanceRef,
         instance: InstanceRecord | None,
-        goal: Goal,
+        goal: CorrectionGoal,
         cause: str | None = None,
         request: RunRequest | None = None,
     ) -> Candidate:
@@ -96,7 +96,9 @@ class Survey:
             )
         return candidate
 
-    def add_stored(self, instance: InstanceRecord, goal: Goal, cause: str | None = None) -> Candidate:
+    def add_stored(
+        self, instance: InstanceRecord, goal: CorrectionGoal, cause: str | None = None
+    ) -> Candidate:
         assert instance.business_date is not None
         chain = self._find_chain(instance.chain_name)
         names = [name for name in (further_param_names(chain) if chain else ()) if name in instance.identity]
@@ -124,7 +126,7 @@ class Survey:
                 self._tx, above.ref.chain, above.ref.date, self.found[above].identity
             ):
                 is_new = instance.id not in self._by_instance
-                users[user := self.add_stored(instance, Goal.FOLLOW)] = None
+                users[user := self.add_stored(instance, CorrectionGoal.FOLLOW)] = None
                 pending += [user] if is_new else []
         for user in users:
             self._link_used(user)
@@ -132,7 +134,7 @@ class Survey:
     def link_needs(self, explain: Callable[[list[NeedRecord]], object]) -> None:
         """Tell each candidate that may run which others it needs, and how the rest of its needs stand."""
         for candidate, stored in self.found.items():
-            if not (candidate.is_wanted or candidate.used or candidate.goal is Goal.FOLLOW):
+            if not (candidate.is_wanted or candidate.used or candidate.goal is CorrectionGoal.FOLLOW):
                 continue
             needs, missing = self._needs_of(candidate), []
             lookup = InstanceLookup(self._tx, [need.needed for need in needs])
@@ -159,12 +161,12 @@ class Survey:
             current = lookup.current(need.needed)
             if current and current.outcome == RunState.SUCCEEDED:
                 if also_stale and current.stale:
-                    yield self.add_stored(current, Goal.REFRESH, f"it is stale, and {cause}")
+                    yield self.add_stored(current, CorrectionGoal.REFRESH, f"it is stale, and {cause}")
             elif not need.waived:
                 yield (
-                    self.add_stored(current, Goal.SUCCEED, cause)
+                    self.add_stored(current, CorrectionGoal.SUCCEED, cause)
                     if current
-                    else self.add(need.needed, None, Goal.SUCCEED, cause)
+                    else self.add(need.needed, None, CorrectionGoal.SUCCEED, cause)
                 )
 
     def _needs_of(self, candidate: Candidate) -> list[NeedRecord]:

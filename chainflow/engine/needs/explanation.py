@@ -30,7 +30,7 @@ MOST_EXPLAINED = 10
 _MOST_NEVER_RUN = 400
 
 
-class Cause(NamedTuple):
+class WaitCause(NamedTuple):
     """Says how one instance stands."""
 
     text: str
@@ -43,8 +43,8 @@ class Cause(NamedTuple):
 class Obstacle(NamedTuple):
     """This is something that a run waits for, with its root cause, which may be the thing itself."""
 
-    own: Cause
-    root: Cause
+    own: WaitCause
+    root: WaitCause
 
     def __str__(self) -> str:
         return self.own.text if self.root == self.own else f"{self.own.text}, because {self.root.text}"
@@ -73,7 +73,7 @@ class Explanation(NamedTuple):
 
 
 # An instance by its name, a need that could not be resolved, or a run that is ahead in the line.
-_Node = InstanceRef | Cause | int
+_Node = InstanceRef | WaitCause | int
 
 
 class Explainer:
@@ -137,9 +137,9 @@ class Explainer:
             del path[node]
         return self._found[first]
 
-    def _inspect(self, node: _Node) -> tuple[Cause, list[_Node]]:
+    def _inspect(self, node: _Node) -> tuple[WaitCause, list[_Node]]:
         """Return how something stands, and what it waits for in its turn."""
-        if isinstance(node, Cause):
+        if isinstance(node, WaitCause):
             return node, []
         if isinstance(node, int):
             run = runs.get(self._tx, node)
@@ -151,29 +151,29 @@ class Explainer:
             return self._inspect_never_run(node)
         run = runs.get(self._tx, instance.last_run_id) if instance.last_run_id else None
         if instance.outcome == RunState.SUCCEEDED:
-            return Cause(f"{node} succeeded only after the timeout"), []
+            return WaitCause(f"{node} succeeded only after the timeout"), []
         if instance.outcome or run is None:
             again = ("restart", str(run.id), "--again") if run else ()
-            return Cause(f"{node} was abandoned" + (f", run {run.id}" if run else ""), again), []
+            return WaitCause(f"{node} was abandoned" + (f", run {run.id}" if run else ""), again), []
         return self._inspect_run(
             f"{'the redo of ' if instance.success_run_id is not None else ''}{node}", run
         )
 
-    def _inspect_run(self, name: str, run: RunRecord) -> tuple[Cause, list[_Node]]:
+    def _inspect_run(self, name: str, run: RunRecord) -> tuple[WaitCause, list[_Node]]:
         number = str(run.id)
         if run.waits_for:
-            return Cause(f"{name} is waiting, run {number}", is_expected=True), list(self._above(run))
+            return WaitCause(f"{name} is waiting, run {number}", is_expected=True), list(self._above(run))
         if run.ended_at:
             steps = runs.steps_of(self._tx, run.id)
             culprits = blame.culprits(run, steps, lambda: definitions.pinned(self._tx, run.digest))
             where = f" at {culprits[0].name}" if culprits else "" if run.started_at else " before it started"
-            return Cause(f"{name} {run.state}{where}, run {number}", ("restart", number)), []
+            return WaitCause(f"{name} {run.state}{where}, run {number}", ("restart", number)), []
         if run.state is RunState.CHAIN_STALLED:
-            return Cause(f"{name} is {run.state}, run {number}", ("show", number)), []
+            return WaitCause(f"{name} is {run.state}, run {number}", ("show", number)), []
         if run.driver_id and not is_driven(self._tx, run, self._now):
-            return Cause(f"{name} has lost its process, run {number}", ("resume", number)), []
+            return WaitCause(f"{name} has lost its process, run {number}", ("resume", number)), []
         remedy = () if run.driver_id or has_scheduler(self._tx, self._now) else ("resume", number)
-        return Cause(f"{name} is {run.state}, run {number}", remedy, is_expected=not remedy), []
+        return WaitCause(f"{name} is {run.state}, run {number}", remedy, is_expected=not remedy), []
 
     def _above(self, run: RunRecord) -> Iterator[_Node]:
         if run.waits_for == "needs":
@@ -181,7 +181,7 @@ class Explainer:
         elif ahead := waiting.run_ahead_of(self._tx, run):
             yield ahead.id
 
-    def _inspect_never_run(self, instance: InstanceRef) -> tuple[Cause, list[_Node]]:
+    def _inspect_never_run(self, instance: InstanceRef) -> tuple[WaitCause, list[_Node]]:
         self._never_run += 1
         try:
             chain = self._resolver.planner.find_chain(instance.chain)
@@ -189,31 +189,31 @@ class Explainer:
                 return cause, []
             needs = self._needs_of(chain, instance) if self._never_run <= _MOST_NEVER_RUN else []
         except BadInput:  # Its file has a report of its own.
-            return Cause(f"{instance} has not run", ("validate",)), []
+            return WaitCause(f"{instance} has not run", ("validate",)), []
         above = [_node_of(need) for need in needs if need.is_missing][:MOST_EXPLAINED]
         planned, remedy = self._resolver.planned_time(instance), _run_command(chain, instance)
         if planned and planned > self._now:
             if stopped := self._inactive_job(chain, instance):
-                return Cause(f"{instance} is planned, but {stopped}", remedy), above
-            return Cause(
+                return WaitCause(f"{instance} is planned, but {stopped}", remedy), above
+            return WaitCause(
                 f"{instance} is planned for {planned:%Y-%m-%d %H:%M %Z}", remedy, is_expected=True
             ), above
         if planned and not above and (held := self._held_firing(chain, instance, planned)):
-            return Cause(f"{instance} has not started, since {held}", is_expected=True), []
+            return WaitCause(f"{instance} has not started, since {held}", is_expected=True), []
         when = f", though it was planned for {planned:%Y-%m-%d %H:%M %Z}" if planned and not above else ""
         if stopped := self._inactive_job(chain, instance):
             when = f", and {stopped}"
-        return Cause(f"{instance} has not run{when}", remedy), above
+        return WaitCause(f"{instance} has not run{when}", remedy), above
 
-    def _why_it_will_not_run(self, chain: Chain, instance: InstanceRef) -> Cause | None:
+    def _why_it_will_not_run(self, chain: Chain, instance: InstanceRef) -> WaitCause | None:
         planner = self._resolver.planner
         if not catalog.is_enabled(self._tx, "chain", chain.name, default=chain.spec.enabled):
-            return Cause(
+            return WaitCause(
                 f"{instance} has not run, and its chain is disabled", ("enable", "chain", chain.name)
             )
         is_known = planner.planned_dates(chain, instance.params) is not None
         if is_known and not planner.planned_instances(chain, instance.date, instance.params):
-            return Cause(f"{instance} has not run, and no job plans it", _run_command(chain, instance))
+            return WaitCause(f"{instance} has not run, and no job plans it", _run_command(chain, instance))
         return None
 
     def _inactive_job(self, chain: Chain, instance: InstanceRef) -> str | None:
@@ -245,14 +245,14 @@ class Explainer:
 
 def _node_of(need: NeedRecord) -> _Node:
     if need.problem:
-        return Cause(
+        return WaitCause(
             f"its need of {need.needed.chain} cannot be worked out: {need.problem.rstrip('.')}", ("validate",)
         )
     return need.needed
 
 
-def _circle(cause: Cause) -> Cause:
-    return Cause(f"the needs go in a circle, in which {cause.text}", ("validate",))
+def _circle(cause: WaitCause) -> WaitCause:
+    return WaitCause(f"the needs go in a circle, in which {cause.text}", ("validate",))
 
 
 def _run_command(chain: Chain, instance: InstanceRef) -> tuple[str, ...]:

@@ -7,15 +7,15 @@ from sqlalchemy import Connection
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.needs import date_params
 from chainflow.engine.needs import staleness, waiting
-from chainflow.engine.runtime.effects import Effects
+from chainflow.engine.runtime.effects import RunEffects
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.store.queries import instances, job_needs
 
 
-def on_run_ended(tx: Connection, run: RunRecord, chain: Chain, now: datetime) -> Effects:
+def on_run_ended(tx: Connection, run: RunRecord, chain: Chain, now: datetime) -> RunEffects:
     """Call this once the run and its instance's outcome have been saved."""
-    effects = Effects()
+    effects = RunEffects()
     # Not by its own business date, since a `date_param` may have been added after it began.
     if run.parent_id or not date_params(chain.spec.params):
         return effects

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime import recovery, repository, run_events
-from chainflow.engine.runtime.effects import Effects
+from chainflow.engine.runtime.effects import RunEffects
 from chainflow.protocols.errors import listing
 from chainflow.protocols.formats import write_duration
 from chainflow.protocols.records import RunRecord
@@ -13,7 +13,7 @@ from chainflow.protocols.states import TIMED_OUT
 from chainflow.store.queries import run_needs
 
 
-def fail_if_overdue(tx: Connection, record: RunRecord, now: datetime) -> Effects | None:
+def fail_if_overdue(tx: Connection, record: RunRecord, now: datetime) -> RunEffects | None:
     """End the run if its time is up, and return what follows from that."""
     if record.wait_until is None or record.wait_until > now:
         return None

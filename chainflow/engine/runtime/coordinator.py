@@ -17,7 +17,7 @@ from chainflow.engine.handlers.process import ProcessHandler
 from chainflow.engine.handlers.wait import WaitHandler
 from chainflow.engine.launch import serial
 from chainflow.engine.runtime.blocked_runs import BlockedRuns
-from chainflow.engine.runtime.effects import Effects
+from chainflow.engine.runtime.effects import RunEffects
 from chainflow.engine.runtime.polling import Poller
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.runtime.timers import RunTimers
@@ -48,7 +48,7 @@ class RunCoordinator:
         executors: Executors,
         adopt: Callable[[RunRecord, Tick, Chain], LiveRun | None],
         keeps_blocked_serial_runs: bool,
-        on_effects: Callable[[Effects, Tick], None] | None,
+        on_effects: Callable[[RunEffects, Tick], None] | None,
     ) -> None:
         self.runs: dict[int, LiveRun] = {}
         self.timers = RunTimers(self.runs)

@@ -20,7 +20,7 @@ from chainflow.engine.runtime.advice import Advice
 from chainflow.engine.runtime.clock import Periodic, after_waiting
 from chainflow.engine.runtime.command_delivery import apply_as_driver, poll_commands
 from chainflow.engine.runtime.coordinator import Executors, RunCoordinator
-from chainflow.engine.runtime.effects import Effects
+from chainflow.engine.runtime.effects import RunEffects
 from chainflow.engine.runtime.faults import LEFT_UNDONE, ErrorLog
 from chainflow.engine.runtime.lease import DriverLease
 from chainflow.engine.runtime.outage import Outage
@@ -67,7 +67,7 @@ class Driver:
         on_outbox_changed: Callable[[], None] | None = None,
         pollers: Sequence[Poller] = (),
         keeps_blocked_serial_runs: bool = False,
-        on_effects: Callable[[Effects, Tick], None] | None = None,
+        on_effects: Callable[[RunEffects, Tick], None] | None = None,
     ) -> None:
         """Create a driver. Unless it `keeps_blocked_serial_runs`, it releases those that wait for a person.
 

@@ -6,8 +6,8 @@ from chainflow.protocols.records import RunRecord
 
 
 @dataclass
-class Effects:
-    """All of these are in the store too, so a process that leaves them only delays them until a scheduler's poll."""
+class RunEffects:
+    """Holds what follows from a run's events. It is in the store too, so a scheduler's poll finds what is left."""
 
     outbox_changed: bool = False
     # The runs that have waited for their needs or their turn, and now want a driver.

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from chainflow.engine.deadlines.fallbacks.notices import report_fallback_run
 from chainflow.engine.needs.run_end import on_run_ended
 from chainflow.engine.runtime import notifications
-from chainflow.engine.runtime.effects import Effects
+from chainflow.engine.runtime.effects import RunEffects
 from chainflow.engine.state.events import InstanceSucceeded, RuleKeepsFailing, RunEnded, RunEvent, RunStalled
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.records import RunRecord
@@ -17,7 +17,7 @@ from chainflow.store.queries import firings, instance_summaries, instances, jobs
 
 def handle(
     tx: Connection, run: LiveRun, events: Sequence[RunEvent], now: datetime, *, notify: bool = True
-) -> Effects:
+) -> RunEffects:
     """Update the run's instance, its job and the runs that wait for it, and queue its notifications."""
     record, latest = run.record, None
     for event in events:
@@ -33,7 +33,7 @@ def handle(
             latest = event
     if isinstance(latest, RunEnded) and not record.parent_id:
         instance_summaries.record_end(tx, record, run.steps.values(), has_nested=bool(run.chain.children))
-    effects = on_run_ended(tx, record, run.chain, now) if isinstance(latest, RunEnded) else Effects()
+    effects = on_run_ended(tx, record, run.chain, now) if isinstance(latest, RunEnded) else RunEffects()
     if notify and isinstance(latest, RuleKeepsFailing):
         effects.outbox_changed |= notifications.queue_for_rule_error(tx, run, latest, now)
     elif notify and isinstance(latest, RunEnded | RunStalled):

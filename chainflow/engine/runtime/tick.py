@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from chainflow.engine.runtime import repository, run_events
-from chainflow.engine.runtime.effects import Effects
+from chainflow.engine.runtime.effects import RunEffects
 from chainflow.engine.runtime.faults import Faults
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
@@ -42,7 +42,7 @@ class Tick:
     saved: list[tuple[LiveRun, Changes]] = field(default_factory=list)
     outbox_changed: bool = False
     # Those that the driver's user has yet to be offered.
-    effects: list[Effects] = field(default_factory=list)
+    effects: list[RunEffects] = field(default_factory=list)
     after_commit: list[Callable[[], object]] = field(default_factory=list)
 
     def perform(self, action: "TickAction") -> None:
@@ -76,7 +76,7 @@ class Tick:
         self.add_effects(run_events.handle(self.tx, run, changes.events, self.now))
         self.saved.append((run, changes))
 
-    def add_effects(self, effects: Effects) -> None:
+    def add_effects(self, effects: RunEffects) -> None:
         self.outbox_changed |= effects.outbox_changed
         if effects.released or effects.due_jobs:
             self.effects.append(effects)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from chainflow.analysis.findings import Severity
 from chainflow.definitions.chain import Chain
-from chainflow.needs.chain_graph import Link, LinkId
+from chainflow.needs.chain_graph import ChainDependency, LinkId
 from chainflow.needs.proof.instance_graph import Hop, Node, instance_of
 from chainflow.needs.proof.matching import Key
 from chainflow.protocols.errors import Position, counted
@@ -19,7 +19,7 @@ _MOST_HOPS_SHOWN = 12
 class NeedEdit(NamedTuple):
     """An edit sets one key of a need or, for `serial`, of the chain."""
 
-    link: Link
+    link: ChainDependency
     key: str
     value: str
     # What it leads to, in words.
@@ -44,7 +44,7 @@ class NeedFinding:
     # Lines that explain it. Those that belong under a title are indented.
     story: Sequence[str] = ()
     # The links that take part in it.
-    links: Sequence[Link] = ()
+    links: Sequence[ChainDependency] = ()
     # Those of them that are to blame. Two findings with one code and such a link in common are the same.
     blamed: frozenset[LinkId] = frozenset()
     # Edits of which any one cures it, the best first. Until they have been checked, they only might.

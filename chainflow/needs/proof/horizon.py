@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from chainflow.definitions.chain import Chain
-from chainflow.needs.chain_graph import ChainGraph, Link
+from chainflow.needs.chain_graph import ChainDependency, ChainGraph
 from chainflow.needs.instances import InstanceRef
 from chainflow.needs.scheduled_dates import MAX_LAG_MONTHS
 from chainflow.protocols.errors import BadInput
@@ -84,7 +84,7 @@ def first_open_dates(graph: ChainGraph, horizon: Horizon) -> dict[Chain, date]:
             is_still_to_be_met(link, instance) for link in graph.links[chain] if link.other is not chain
         )
 
-    def is_still_to_be_met(link: Link, instance: InstanceRef) -> bool:
+    def is_still_to_be_met(link: ChainDependency, instance: InstanceRef) -> bool:
         needed, is_planned = link.bound.resolve(instance)
         return bool(is_planned and needed) and needed[-1].date >= first.get(link.other, today)
 

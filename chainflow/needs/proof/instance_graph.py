@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from chainflow.definitions.chain import Chain
-from chainflow.needs.chain_graph import ChainGraph, Link
+from chainflow.needs.chain_graph import ChainDependency, ChainGraph
 from chainflow.needs.instances import InstanceRef
 from chainflow.needs.proof.horizon import MAX_YEARS, Horizon, first_open_dates
 from chainflow.needs.proof.matching import Key, Keys, Match, Matcher
@@ -23,7 +23,7 @@ Node = tuple[Chain, Key]
 class Hop(NamedTuple):
     """A hop leads from an instance to one that it waits for."""
 
-    link: Link
+    link: ChainDependency
     source: Node
     target: Node
 
@@ -45,11 +45,11 @@ class InstanceGraph:
         """Each chain of `scope` begins with its planned instances or, if those are unknown, with every date."""
         self.chains, self.planner, self.horizon = chains, chains.planner, horizon
         self.instances: dict[Chain, set[Key]] = {chain: set() for chain in chains.links}
-        self.matches: dict[Link, Match] = {}
+        self.matches: dict[ChainDependency, Match] = {}
         # Where a circle that runs forward was left, with the link that led there.
-        self.endless: dict[Node, Link] = {}
+        self.endless: dict[Node, ChainDependency] = {}
         # The links that could not be followed on every date, with the reason.
-        self.unfollowed: dict[Link, str] = {}
+        self.unfollowed: dict[ChainDependency, str] = {}
         self._matcher, self._first_open = matcher, first_open_dates(chains, horizon)
         self._pending: defaultdict[Chain, list[Keys]] = defaultdict(list)
         self._needed_by: dict[Node, Node] = {}
@@ -58,7 +58,7 @@ class InstanceGraph:
         for group in reversed(chains.groups):
             self._unroll(group)
 
-    def hops_from(self, node: Node, links: Iterable[Link] | None = None) -> Iterator[Hop]:
+    def hops_from(self, node: Node, links: Iterable[ChainDependency] | None = None) -> Iterator[Hop]:
         for link in self.chains.links[node[0]] if links is None else links:
             for target in self.matches[link].targets.get(node[1], ()):
                 yield Hop(link, node, (link.other, target))
@@ -102,7 +102,9 @@ class InstanceGraph:
 
     def _unroll(self, group: Sequence[Chain]) -> None:
         """Match the links of a group for all of its instances, which those links may add to."""
-        parts: dict[Link, list[Match]] = {link: [] for chain in group for link in self.chains.links[chain]}
+        parts: dict[ChainDependency, list[Match]] = {
+            link: [] for chain in group for link in self.chains.links[chain]
+        }
         queue = deque(group)
         while queue:
             chain = queue.popleft()
@@ -120,7 +122,7 @@ class InstanceGraph:
                         queue.append(link.other)
         self.matches |= {link: self._matcher.merged(each) for link, each in parts.items()}
 
-    def _add_targets(self, link: Link, match: Match) -> bool:
+    def _add_targets(self, link: ChainDependency, match: Match) -> bool:
         """Add the instances that are new, and tell whether there are any."""
         if not (new := sorted(match.needed - self.instances[link.other])):
             return False
@@ -134,7 +136,7 @@ class InstanceGraph:
             pending.append(tuple(sorted([*(pending.pop() if pending[1:] else ()), *followed])))
         return True
 
-    def _may_follow(self, link: Link, key: Key) -> bool:
+    def _may_follow(self, link: ChainDependency, key: Key) -> bool:
         beyond = key[0] - self.horizon.last
         if beyond > _ENDLESS and self._has_circled_forward((link.other, key)):
             self.endless[link.other, key] = link

@@ -5,7 +5,7 @@ from functools import cached_property
 from operator import itemgetter
 
 from chainflow.definitions.chain import Chain
-from chainflow.needs.chain_graph import Link
+from chainflow.needs.chain_graph import ChainDependency
 from chainflow.needs.components import strong_components
 from chainflow.needs.proof.instance_graph import InstanceGraph, Node
 from chainflow.needs.proof.matching import Key, Keys
@@ -68,7 +68,7 @@ class GroupOrder:
             for target in self._graph.matches[link].targets.get(key, ()):
                 yield link.other, target
 
-    def pass_on(self, times: Times, targets_of: Callable[[Link], Mapping[Key, Keys]]) -> None:
+    def pass_on(self, times: Times, targets_of: Callable[[ChainDependency], Mapping[Key, Keys]]) -> None:
         """Raise each instance's time to the latest among its targets. Those in other groups must be final."""
         inner = {}
         for chain in self.group:

@@ -9,7 +9,7 @@ from chainflow.calendars.description import describe
 from chainflow.calendars.gaps import Gap, explain_gap
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.timetable import Timetable
-from chainflow.needs.chain_graph import ChainGraph, Link
+from chainflow.needs.chain_graph import ChainDependency, ChainGraph
 from chainflow.needs.instances import FurtherParams
 from chainflow.needs.job_params import JobParams
 from chainflow.needs.planner import JobPlan
@@ -50,7 +50,7 @@ def why_unplanned(graph: ChainGraph, chain: Chain, day: date, params: FurtherPar
 
 def _unplanned_trigger(
     graph: ChainGraph, chain: Chain, day: date, params: FurtherParams
-) -> tuple[Link, FurtherParams] | None:
+) -> tuple[ChainDependency, FurtherParams] | None:
     """If the chain takes its dates from its needs alone, return one that lacks the date, with what it wants."""
     plans = [plan for plan in graph.planner.job_plans(chain, params) if plan.dates]
     if chain.spec.dates or not plans or not all(plan.job and plan.job.fires_on_needs for plan in plans):

@@ -6,7 +6,7 @@ from functools import cache
 from math import inf
 
 from chainflow.definitions.chain import Chain
-from chainflow.needs.chain_graph import Link
+from chainflow.needs.chain_graph import ChainDependency
 from chainflow.needs.instances import FurtherParams
 from chainflow.needs.planner import JobPlan
 from chainflow.needs.proof.instance_graph import InstanceGraph
@@ -48,10 +48,10 @@ class StartTimes:
             if order.group[0] in times:
                 order.pass_on(times, lambda link: self._targets_among(times, link))
 
-    def _targets_among(self, times: Times, link: Link) -> Mapping[Key, Keys]:
+    def _targets_among(self, times: Times, link: ChainDependency) -> Mapping[Key, Keys]:
         return self._graph.matches[link].targets if link.other in times else {}
 
-    def latest_among(self, times: Times, link: Link, key: Key) -> float:
+    def latest_among(self, times: Times, link: ChainDependency, key: Key) -> float:
         """Return the latest time among the instances that one waits for by this link."""
         targets = self._targets_among(times, link).get(key)
         return max(map(times[link.other].__getitem__, targets)) if targets else UNKNOWN
@@ -88,7 +88,7 @@ class StartTimes:
         self.firings[chain], self._triggered[chain] = dict(firings), dict(triggered)
         return times
 
-    def _triggering_targets(self, link: Link) -> Mapping[Key, Keys]:
+    def _triggering_targets(self, link: ChainDependency) -> Mapping[Key, Keys]:
         if link.other is link.chain:
             return {}
         targets = self._graph.matches[link].targets

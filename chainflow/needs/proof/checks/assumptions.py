@@ -9,7 +9,7 @@ from chainflow.calendars.model import Schedule
 from chainflow.calendars.recurrence import Recurrence
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.need_checks import need_position
-from chainflow.needs.chain_graph import ChainGraph, Link
+from chainflow.needs.chain_graph import ChainDependency, ChainGraph
 from chainflow.needs.instances import further_param_names
 from chainflow.needs.planner import DatePlanner
 from chainflow.needs.proof.checks.unplanned import has_all_params
@@ -61,7 +61,7 @@ def _own_dates(graph: InstanceGraph, chain: Chain) -> Iterator[NeedFinding]:
             )
 
 
-def _other_dates(graph: InstanceGraph, link: Link) -> Iterator[NeedFinding]:
+def _other_dates(graph: InstanceGraph, link: ChainDependency) -> Iterator[NeedFinding]:
     match, other = graph.matches[link], link.other
     if reason := graph.unfollowed.get(link):
         yield _note(link.chain, link.position, f"this need is not proved: {reason}")
@@ -77,7 +77,7 @@ def _other_dates(graph: InstanceGraph, link: Link) -> Iterator[NeedFinding]:
         yield _note(link.chain, link.position, message, dates_of(match.targets))
 
 
-def _has_unknown_dates(graph: InstanceGraph, link: Link) -> bool:
+def _has_unknown_dates(graph: InstanceGraph, link: ChainDependency) -> bool:
     wanted = (
         {params for _, params in graph.matches[link].needed} if further_param_names(link.other) else set()
     )

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from chainflow.analysis.findings import Severity
 from chainflow.definitions.chain import Chain
-from chainflow.needs.chain_graph import Link
+from chainflow.needs.chain_graph import ChainDependency
 from chainflow.needs.proof.findings import (
     NeedEdit,
     NeedFinding,
@@ -27,7 +27,7 @@ _MOST_NAMED = 6
 class _Tangle:
     """A tangle is the circles of all dates that have links in common, and so have one cause."""
 
-    links: set[Link]
+    links: set[ChainDependency]
     nodes: set[Node]
 
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from chainflow.analysis.findings import Severity
 from chainflow.definitions.chain import Chain
-from chainflow.needs.chain_graph import Link
+from chainflow.needs.chain_graph import ChainDependency
 from chainflow.needs.proof.due_times import DueTimes
 from chainflow.needs.proof.findings import (
     NeedEdit,
@@ -80,7 +80,7 @@ class _LateRuns:
                     ].append(key)
             yield from (self._too_late(link, keys) for link, keys in late.items())
 
-    def expired_timeout(self, link: Link) -> Iterator[NeedFinding]:
+    def expired_timeout(self, link: ChainDependency) -> Iterator[NeedFinding]:
         """Yield a warning if runs must wait longer than the need's timeout. A run that needs trigger never waits."""
         chain, timeout, times = link.chain, link.bound.need.timeout, self._times
         if timeout is None:
@@ -131,7 +131,7 @@ class _LateRuns:
                         misses[key] = _Miss(due, planned, job, step)
         return misses
 
-    def _too_late(self, link: Link, keys: Sequence[Key]) -> NeedFinding:
+    def _too_late(self, link: ChainDependency, keys: Sequence[Key]) -> NeedFinding:
         chain, earliest, dates = link.chain, self._times.earliest, dates_of(keys)
         node, miss, hops = (chain, keys[0]), self._misses[chain][keys[0]], self._way_to_cause(link, keys[0])
         zone, start = self._zone(chain, miss.job), earliest[chain][keys[0]]
@@ -165,7 +165,7 @@ class _LateRuns:
             else [],
         )
 
-    def _way_to_cause(self, link: Link, key: Key) -> list[Hop]:
+    def _way_to_cause(self, link: ChainDependency, key: Key) -> list[Hop]:
         """Follow a link, and then the runs that hold each one up, to the run that is simply planned so late."""
         planned, earliest = self._times.planned, self._times.earliest
         start = self._times.latest_among(earliest, link, key)

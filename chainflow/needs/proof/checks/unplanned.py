@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 
 from chainflow.analysis.findings import Severity
-from chainflow.needs.chain_graph import Link
+from chainflow.needs.chain_graph import ChainDependency
 from chainflow.needs.instances import FurtherParams, further_param_names
 from chainflow.needs.proof.findings import (
     NeedEdit,
@@ -31,12 +31,12 @@ def unplanned_needs(graph: InstanceGraph) -> Iterator[NeedFinding]:
             yield _unresolved(graph, link, keys, match.errors[keys[0]])
 
 
-def has_all_params(link: Link, key: Key) -> bool:
+def has_all_params(link: ChainDependency, key: Key) -> bool:
     """Tell whether an instance is fully known. It is not if a trigger or a person gives one of its parameters."""
     return len(key[1]) == len(further_param_names(link.chain))
 
 
-def _unplanned(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> NeedFinding:
+def _unplanned(graph: InstanceGraph, link: ChainDependency, keys: Sequence[Key]) -> NeedFinding:
     node, dates, other = (link.chain, keys[0]), dates_of(keys), link.other.name
     first, last, _ = _wanted(graph, link, keys[0])
     reason = _reason(graph, link, keys[0])
@@ -70,7 +70,7 @@ def _unplanned(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> NeedFin
     )
 
 
-def _unresolved(graph: InstanceGraph, link: Link, keys: Sequence[Key], error: str) -> NeedFinding:
+def _unresolved(graph: InstanceGraph, link: ChainDependency, keys: Sequence[Key], error: str) -> NeedFinding:
     dates, name = dates_of(keys), run_name((link.chain, keys[0]))
     return NeedFinding(
         code="bad-need",
@@ -85,14 +85,14 @@ def _unresolved(graph: InstanceGraph, link: Link, keys: Sequence[Key], error: st
     )
 
 
-def _wanted(graph: InstanceGraph, link: Link, key: Key) -> tuple[date, date, FurtherParams]:
+def _wanted(graph: InstanceGraph, link: ChainDependency, key: Key) -> tuple[date, date, FurtherParams]:
     """Return the first and the last date that an instance needs, and with which parameters."""
     instance = instance_of((link.chain, key))
     params = link.bound.wanted_params(instance)
     return *link.bound.date_range(instance, graph.planner.planned_dates(link.other, params)), params
 
 
-def _reason(graph: InstanceGraph, link: Link, key: Key) -> Reason:
+def _reason(graph: InstanceGraph, link: ChainDependency, key: Key) -> Reason:
     first, last, params = _wanted(graph, link, key)
     if first > last:
         clause = "this need's 'from' is after its 'to'"
@@ -100,7 +100,7 @@ def _reason(graph: InstanceGraph, link: Link, key: Key) -> Reason:
     return why_unplanned(graph.chains, link.other, last, params)
 
 
-def _kinds_of_date(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> Iterator[str]:
+def _kinds_of_date(graph: InstanceGraph, link: ChainDependency, keys: Sequence[Key]) -> Iterator[str]:
     """Yield a line for each reason, if the first date's is not the only one."""
     one_a_date = sorted({key[0]: key for key in reversed(keys)}.values())
     kinds = {key[0]: _reason(graph, link, key).such_dates for key in one_a_date}
@@ -113,7 +113,7 @@ def _kinds_of_date(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> Ite
             yield f"  {rest:,} for other reasons"
 
 
-def _waiting_lines(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> Iterator[str]:
+def _waiting_lines(graph: InstanceGraph, link: ChainDependency, keys: Sequence[Key]) -> Iterator[str]:
     chain = link.chain
     for own in (each for each in graph.chains.links[chain] if each.other is chain):
         if later := set(graph.matches[own].waiting_for.get(keys[0], ())).difference(keys):
@@ -124,7 +124,7 @@ def _waiting_lines(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> Ite
     yield from other_chains_line("Waiting behind it", waiting, named=[chain])
 
 
-def _edits(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> Iterator[NeedEdit]:
+def _edits(graph: InstanceGraph, link: ChainDependency, keys: Sequence[Key]) -> Iterator[NeedEdit]:
     """Yield the edits that leave each sound date with the instances that it needs now."""
     day, dates = keys[0][0], graph.planner.planned_dates(link.other, _wanted(graph, link, keys[0])[2])
     word = (
@@ -136,7 +136,7 @@ def _edits(graph: InstanceGraph, link: Link, keys: Sequence[Key]) -> Iterator[Ne
     yield NeedEdit(link, "if_unplanned", "skip", f"it then starts without {link.other.name} on {how_many}")
 
 
-def _is_for_yesterday(graph: InstanceGraph, link: Link) -> bool:
+def _is_for_yesterday(graph: InstanceGraph, link: ChainDependency) -> bool:
     match = graph.matches[link]
     keys = [*match.targets, *match.unplanned]
     return not link.bound.need.uses_planned_dates and all(
