@@ -253,10 +253,7 @@ def month_end(day: _Day) -> _Day:
 
 
 def previous_workday(day: _Day) -> _Day:
-    day = add_days(day, -1)
-    while day.weekday() >= calendar.SATURDAY:
-        day = add_days(day, -1)
-    return day
+    return add_workdays(day, -1)
 
 
 def add_workdays(day: _Day, n: int, calendar: str | None = None) -> _Day:

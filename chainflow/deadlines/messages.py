@@ -8,10 +8,11 @@ from chainflow.deadlines.estimates import Estimate
 from chainflow.deadlines.finish import Holdup, Prediction
 from chainflow.deadlines.prediction import SlowStep
 from chainflow.deadlines.status import DeadlineState, DeadlineStatus
-from chainflow.notify.notice import Notice, command_line, shortened
+from chainflow.notify.notice import Notice, command_line
 from chainflow.protocols.formats import MAX_DURATION, write_duration, zoned_time
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.protocols.text import shortened
 from chainflow.store.queries.deadlines import DeadlineRecord, PendingAlert
 
 _MAX_PATH = 8

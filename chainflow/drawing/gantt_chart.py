@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 from chainflow.drawing.colours import AMBER, BLUE, GREEN, GREY, PATH, RED
 from chainflow.drawing.svg_elements import add, attributes_of
 from chainflow.protocols.formats import write_signed_duration, zoned_time
+from chainflow.protocols.text import shortened
 
 _PLOT_WIDTH, _TOP, _ROW, _BAR, _MARGIN, _SLACK_WIDTH = 760, 100, 24, 14, 16, 96
 # An average, at this size of font.
@@ -104,7 +105,7 @@ class _Plot:
     def draw_row(self, row: GanttRow, y: float) -> None:
         group = add(self._svg, "g", class_="run critical" if row.is_critical else "run")
         add(group, "title", "; ".join(_facts(row)))
-        label = _shortened(row.label, _MAX_LABEL)
+        label = shortened(row.label, _MAX_LABEL)
         add(group, "text", label, x=_MARGIN, y=y + 4, font_weight=700 if row.is_critical else None)
         add(
             group,
@@ -153,7 +154,7 @@ class _Plot:
             _draw_unfinished(group, *taken[-1], y)
         room, x = max((after[0] - before[1], before[1]) for before, after in pairwise(sorted(taken)))
         most, colour = int((room - 20) / (_CHARACTER * 0.9)), RED if row.is_late else GREY
-        note = _shortened(row.note.removeprefix("unknown: "), max(most, 4))
+        note = shortened(row.note.removeprefix("unknown: "), max(most, 4))
         add(group, "text", note, x=x + 10, y=y + 4, font_size=11, font_style="italic", fill=colour)
 
     def _ticks(self) -> Iterator[tuple[datetime, str]]:
@@ -197,10 +198,6 @@ def _facts(row: GanttRow) -> Iterator[str]:
     }
     yield from (f"{name} {zoned_time(moment)}" for name, moment in moments.items() if moment)
     yield row.note
-
-
-def _shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def _draw_unfinished(parent: Element, begin: float, end: float, y: float) -> None:

@@ -13,9 +13,10 @@ import apprise
 
 from chainflow.connections import secrets
 from chainflow.notify.formatting import escaped, with_key
-from chainflow.notify.notice import Notice, shortened
+from chainflow.notify.notice import Notice
 from chainflow.notify.recipients import Recipients
 from chainflow.protocols.secrets import MissingSecret, masker
+from chainflow.protocols.text import shortened
 
 _TYPES = {"error": "failure", "critical": "failure"}
 _TAKES_HEADERS = re.compile(r"(json|form|xml|mailto)s?://", re.IGNORECASE)

@@ -11,8 +11,9 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.notifications import JobEvent, Level, Message, Subscriptions
-from chainflow.notify.notice import Notice, attribution_values, command_line, shortened
+from chainflow.notify.notice import Notice, attribution_values, command_line
 from chainflow.protocols.records import Attribution
+from chainflow.protocols.text import shortened
 from chainflow.store.queries import outbox
 
 _MAX_REASON_LENGTH = 3000

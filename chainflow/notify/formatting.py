@@ -8,7 +8,7 @@ from typing import Any
 from apprise import NotifyFormat
 from apprise.conversion import convert_between
 
-from chainflow.notify.notice import shortened
+from chainflow.protocols.text import shortened
 
 _MENTION = re.compile(r"@(?=(?:everyone|here|channel|all|room)\b)|(?<=<)@")
 # For the markup or the counter that Apprise adds to a title.

@@ -8,7 +8,7 @@ from typing import Self
 from chainflow import templates
 from chainflow.definitions.notifications import Level, Message
 from chainflow.protocols.records import Attribution
-from chainflow.protocols.text import displayable, hints_for_profile, shell_word
+from chainflow.protocols.text import displayable, hints_for_profile, shell_word, shortened
 
 MAX_TITLE_LENGTH = 200
 MAX_BODY_LENGTH = 10_000
@@ -57,10 +57,6 @@ class Notice:
 def attribution_values(about: Attribution) -> dict[str, object]:
     """Return what a message's templates see of it."""
     return {"owner": about.owner or "", "tags": list(about.tags), "profile": about.profile or ""}
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def command_line(*words: object) -> str:

@@ -82,3 +82,7 @@ def hints_for_profile(text: str, profile: str | None) -> str:
         return text
     hint = r"(?:(?<=: )|(?<=\bor )|(?<=use )|(?<=  ))chainflow (?!init\b|[^\n]*--profile)(?=[a-z])"
     return re.sub(hint, lambda _: f"chainflow --profile {profile} ", text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."

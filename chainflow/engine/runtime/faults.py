@@ -12,7 +12,6 @@ from chainflow.protocols.records import RunRecord
 from chainflow.protocols.text import displayable
 
 LEFT_UNDONE = "the driver has left something undone"
-_LONGEST_REASON = 500
 _QUIET_SECONDS = 60
 
 
@@ -106,10 +105,6 @@ class Faults:
         """Have later ticks count on from these errors, now that a try has been committed."""
         for key, fault in self._of_runs.items():
             self._recent.set(key, self._errors[key] if fault.remedy is Remedy.RETRY else 0)
-
-
-def shortened(reason: str) -> str:
-    return reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
 
 
 def _identity(run: RunRecord) -> Hashable:

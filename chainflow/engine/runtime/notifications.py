@@ -11,10 +11,11 @@ from chainflow.engine.state.events import RuleKeepsFailing, RunEnded, RunStalled
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import masked_values
 from chainflow.notify import events
-from chainflow.notify.notice import Notice, attribution_values, command_line, shortened
+from chainflow.notify.notice import Notice, attribution_values, command_line
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import RunState, StepState
+from chainflow.protocols.text import shortened
 from chainflow.rules.explain import recorded_facts, unmet_rules
 
 _EVENTS: dict[RunState, tuple[str, Level]] = {

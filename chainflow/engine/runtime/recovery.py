@@ -8,7 +8,6 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.engine.runtime import repository, run_events
-from chainflow.engine.runtime.faults import shortened
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.state.outcomes import cancel_unstarted_attempt, close_run_tree, record_outcome
 from chainflow.engine.state.run import LiveRun
@@ -18,11 +17,13 @@ from chainflow.protocols.errors import Refused, listing
 from chainflow.protocols.records import QUARANTINE, RunRecord
 from chainflow.protocols.secrets import Revealer
 from chainflow.protocols.states import RunState
+from chainflow.protocols.text import shortened
 from chainflow.store import pg_notify
 from chainflow.store.backends.base import is_postgres
 from chainflow.store.queries import remote_attempts, runs
 
 _KILLS_LAST_SECONDS = 2
+_LONGEST_REASON = 500
 
 
 def is_orphan(tx: Connection, run: RunRecord, now: datetime) -> bool:
@@ -73,7 +74,9 @@ def fail_run_tree(tx: Connection, root: LiveRun, cause: str, now: datetime) -> l
     """End a run that its driver cannot carry on, without the results that may be the cause. Return the whole tree."""
     for member in root.run_tree():
         _revoke_remote_attempts(tx, member, now, keep_results=False)
-    reason = shortened(root.revealer.revealed.mask(f"chainflow could not carry it on: {cause}"))
+    reason = shortened(
+        root.revealer.revealed.mask(f"chainflow could not carry it on: {cause}"), _LONGEST_REASON
+    )
     return close_run_tree(root, reason, now, failed=True)
 
 
