@@ -148,3 +148,16 @@ def test_fix_adds_rules_and_changes_nothing_else(project, before, after, newline
     for _ in range(2):
         assert project.json("validate", "--fix")["chains"][0]["verdict"] == "proved"
         assert file.read_bytes() == saved(after)
+
+
+def test_a_fix_that_would_be_long_is_otherwise(project):
+    names = [f"load_the_table_number_{number}" for number in range(12)]
+    steps = ", ".join(f"{name}: {{run: 'true'}}" for name in names)
+    everyone = ", ".join(names)
+    project.chain(
+        f"steps: {{{steps}}}\nrules: |\n  TRUE -> START {everyone}\n  ALL({everyone}) SUCCEEDED -> END"
+    )
+    assert project.cli("validate", code=1).stdout.count("OTHERWISE -> END 1") == 1
+    project.cli("validate", "--fix")
+    assert project.read("chains/c.yaml").count("->") == 3
+    assert "proved" in project.cli("validate").stdout

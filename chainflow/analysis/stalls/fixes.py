@@ -48,13 +48,8 @@ def propose_fix(session: AnalysisSession, *, for_oracle: bool) -> list[Rule]:
     rules = _end_on_unhandled_results(session) or _end_on_dead_end(session)
     lines = sum(math.ceil(len(str(rule)) / _LINE_WIDTH) for rule in rules)
     if not for_oracle and not 0 < lines <= _MOST_LINES:
-        rules = _end_otherwise(session) or rules
+        rules = [Rule(Otherwise(), _FAILING_END)]  # A chain with this rule cannot stall.
     return added + rules if rules else []
-
-
-def _end_otherwise(session: AnalysisSession) -> list[Rule]:
-    rules = [Rule(Otherwise(), _FAILING_END)]
-    return [] if _can_stall(AnalysisSession(session.model.with_rules(rules), session.time_left)) else rules
 
 
 def _missing_start(session: AnalysisSession) -> list[Rule]:

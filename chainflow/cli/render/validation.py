@@ -129,7 +129,8 @@ def _fix_advice(report: ValidationReport) -> Iterator[str]:
     else:
         yield from _rules(report.fix)
         yield f"To add them: {command_line('validate', '--fix', _path(report.file), profile=report.profile)}"
-        yield "Or, outside Oracle, let the healthy branches finish first, with: OTHERWISE -> END 1"
+        if not report.fix[-1].startswith("OTHERWISE"):
+            yield "Or, outside Oracle, let the healthy branches finish first, with: OTHERWISE -> END 1"
     yield ""
 
 
