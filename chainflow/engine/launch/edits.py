@@ -26,6 +26,7 @@ from chainflow.steps.chunk.checkpoints.fingerprint import (
     WorkChange,
     find_changes,
 )
+from chainflow.steps.chunk.files.input import open_local
 from chainflow.steps.chunk.notes import WORK_NOTE
 from chainflow.steps.chunk.readers.lines import LineBuffer
 from chainflow.workspace.globs import matching_paths
@@ -133,7 +134,7 @@ def _begins_otherwise(
     if not (chunk and path and first and today.workspace):
         return False
     try:
-        with closing(LineBuffer(today.workspace.folder.root, path, chunk.read.encoding)) as lines:
+        with closing(LineBuffer(open_local(today.workspace.folder.root, path), chunk.read.encoding)) as lines:
             lines.fill(first["lines"])
             lines.consume(len(lines.buffered))
             return bool(lines.position()["digest"] != first["digest"])

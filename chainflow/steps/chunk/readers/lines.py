@@ -1,17 +1,15 @@
 """Read a text file in runs of lines, and resume it as long as the lines that were read have not changed."""
 
-import os
-import stat
+import io
 import zlib
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.files.input import InputFile, open_input
 from chainflow.steps.chunk.interfaces import Reader
-from chainflow.steps.context import task_of
 
 MAX_LINE = 16 * 2**20
 
@@ -19,30 +17,17 @@ MAX_LINE = 16 * 2**20
 class LineBuffer:
     """Buffers a file's next lines. `fill` reads ahead, and `consume` moves the position."""
 
-    def __init__(self, root: Path, name: str, encoding: str) -> None:
-        self.name = name
+    def __init__(self, file: InputFile, encoding: str) -> None:
+        self.name, self.size = file.name, file.size
         self.buffered: list[str] = []
         self.consumed = 0
         self._encoding = encoding
         self._offset = self._digest = 0
-        path = root / Path(name).expanduser()
-        try:
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise StepFailed(f"cannot read {name}: it is not a regular file.")
-            # Bytes that do not decode are found by `hold`, which can tell their line.
-            codec = "utf-8-sig" if encoding == "utf-8" else encoding
-            self._file = path.open(encoding=codec, errors="surrogateescape", newline="")
-        except FileNotFoundError:
-            advice = _advice_on_missing_file(path)
-            raise StepFailed(f"cannot read {name}: there is no such file. {advice}") from None
-        except OSError as error:
-            raise StepFailed(f"cannot read {name}: {error.strerror}.") from None
+        self._input, self._stamp = file, file.stamp
+        # Bytes that do not decode are found by `_check`, which can tell their line.
+        codec = "utf-8-sig" if encoding == "utf-8" else encoding
+        self._file = io.TextIOWrapper(file.stream, encoding=codec, errors="surrogateescape", newline="")
         self._lines = partial(iter, partial(self._file.readline, MAX_LINE), "")
-        self._stamp = self._current_stamp()
-
-    @property
-    def size(self) -> int:
-        return self._stamp[0]
 
     @property
     def bytes_consumed(self) -> int:
@@ -67,8 +52,7 @@ class LineBuffer:
 
     def consume(self, count: int) -> list[str]:
         """Return the first `count` buffered lines, move the position past them, and empty the buffer."""
-        if self._current_stamp()[:2] != self._stamp[:2]:
-            raise StepFailed(f"{self.name} changed while it was being read. Restart once it is complete.")
+        self._input.check_unchanged()
         if count < len(self.buffered):
             self._file.seek(self._offset)
             self.buffered = list(islice(self._lines(), count))
@@ -100,11 +84,7 @@ class LineBuffer:
         print(f"{self.name} was touched, but its first {done:,} lines are as they were")
 
     def close(self) -> None:
-        self._file.close()
-
-    def _current_stamp(self) -> list[int]:
-        found = os.fstat(self._file.fileno())
-        return [found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
+        self._input.close()
 
     def _check(self, lines: list[str]) -> None:
         text = "".join(lines)
@@ -129,8 +109,8 @@ class LineReader(Reader):
     """The base of the readers of text files, whose positions are those of a LineBuffer."""
 
     def open(self, position: Any) -> None:
-        root = task_of(self._resources.context).root
-        self._lines = LineBuffer(root, self._source.subject, self._source.encoding)
+        file = open_input(self._resources.context, self._source.subject)
+        self._lines = LineBuffer(file, self._source.encoding)
 
     def close(self) -> None:
         if hasattr(self, "_lines"):
@@ -143,10 +123,3 @@ def _is_text(decoded: str) -> bool:
     except UnicodeEncodeError:
         return False
     return True
-
-
-def _advice_on_missing_file(path: Path) -> str:
-    if "*" in path.name:
-        return 'For several files, use partition: {files: PATTERN} and read "{{ partition }}".'
-    near = suggest(path.name, [other.name for other in islice(path.parent.glob("*"), 1000)], "files")
-    return near if near.endswith("?") else "Paths start from the workspace."

@@ -1,21 +1,18 @@
 """Write CSV and JSON Lines."""
 
 import csv
-import hashlib
 import io
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
-from chainflow.steps.chunk.errors import BadItem, CannotResume
+from chainflow.steps.chunk.errors import BadItem
+from chainflow.steps.chunk.files.output import StagedOutput
 from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.values import spreadsheets
 from chainflow.steps.chunk.values.encoding import to_json
-from chainflow.steps.context import task_of
 
 
 class FileWriter(Writer):
@@ -23,21 +20,11 @@ class FileWriter(Writer):
 
     def __init__(self, target: WriterOptions, resources: StepResources) -> None:
         super().__init__(target, resources)
-        task = task_of(resources.context)
-        if task.part is not None and not target.is_per_part:
-            advice = "Put {{ partition }} in the file's name."
-            raise StepFailed(f"every part would write {target.subject}. {advice}")
-        name = Path(target.subject).expanduser()
-        self._root, self._path = task.root, task.root / name
-        if self._path.is_dir():
-            raise StepFailed(f"cannot write {target.subject}: it is a folder.")
-        work = f"{task.epoch} {resources.checkpoint_row}".encode(errors="surrogatepass")
-        draft_id = hashlib.sha256(work).hexdigest()[:12]
-        self._draft = str(name.with_name(f".{name.name:.100}.{draft_id}.part"))
+        self._output = StagedOutput(target, resources)
         self._byte_order_mark = "".encode(target.encoding)
 
     def begin(self, position: Any) -> None:
-        self._committed: dict[str, Any] = position or {"draft": self._draft, "size": 0}
+        self._committed: dict[str, Any] = position or {"draft": self._output.new_draft, "size": 0}
         self._columns: Sequence[str] = self._committed.get("columns") or self._target.columns
         self._pending: list[bytes] = []
 
@@ -51,24 +38,15 @@ class FileWriter(Writer):
         return {"draft": self._committed["draft"], "size": size, "columns": self._columns}
 
     def flush(self) -> None:
-        draft, size = self._root / self._committed["draft"], self._committed["size"]
-        if size and (not draft.exists() or draft.stat().st_size < size):
-            raise CannotResume(f"{self._committed['draft']} held what was written so far. Put it back.")
-        try:
-            _write_at(draft, size, self._pending_bytes())
-        except OSError as error:
-            raise StepFailed(f"cannot write {self._target.subject}: {error.strerror}.") from None
+        self._output.append(self._committed["draft"], self._committed["size"], self._pending_bytes())
 
     def finish(self, position: Any) -> None:
-        if (draft := self._root / position["draft"]).exists():
-            if not position["size"]:
-                self.begin(position)
-                _write_at(draft, 0, self._preamble())
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(self._path)
-            _sync_folder(self._path.parent)
-        elif not self._path.exists():
-            raise CannotResume(f"{self._target.subject} was written in full, but is gone. Put it back.")
+        self.begin(position)
+        size = position["size"]
+        self._output.publish(position["draft"], size, ending=b"" if size else self._preamble())
+
+    def close(self) -> None:
+        self._output.close()
 
     def _header(self) -> str:
         return ""
@@ -128,23 +106,3 @@ class JsonLinesWriter(FileWriter):
         if columns := self._target.columns:
             items = [dict(zip(columns, self._selected_values(item), strict=True)) for item in items]
         return "".join(f"{to_json(dict(item))}\n" for item in items)
-
-
-def _write_at(path: Path, offset: int, content: bytes) -> None:
-    """Write durably at an offset, and drop whatever lay beyond it, which was never committed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        file.truncate(offset)
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    if not offset:
-        _sync_folder(path.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
