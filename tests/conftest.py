@@ -21,6 +21,11 @@ def pytest_xdist_auto_num_workers():
     return (os.cpu_count() or 1) + 1
 
 
+def pytest_configure():
+    # Every server is on loopback, and PyMySQL would spend a tenth of a second per connection on the system's certificates.
+    os.environ["SSL_CERT_FILE"] = os.devnull
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Also run the tests that are marked slow.")
 

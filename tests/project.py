@@ -21,10 +21,13 @@ GATE = "echo $$ > $CHAINFLOW_STEP.pid; until [ -e go ]; do sleep 0.02; done"
 def eventually(probe, seconds=30):
     """The first true value that `probe` gives. For what other processes do in their own time."""
     give_up = time.monotonic() + seconds
-    while not (value := probe()):
+    while True:
+        began = time.thread_time()
+        if value := probe():
+            return value
         assert time.monotonic() < give_up, "gave up waiting"
-        time.sleep(0.02)
-    return value
+        # A costly probe leaves most of the processor to what it waits for.
+        time.sleep(min(max(0.02, 2 * (time.thread_time() - began)), 0.2))
 
 
 def is_gone(pid):
