@@ -5,7 +5,15 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    WrapValidator,
+    model_validator,
+)
 
 from chainflow import templates
 from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
@@ -224,6 +232,40 @@ class Write(_ReaderOrWriter):
     delimiter: Delimiter = ","
     escape_formulas: bool = Field(True, description="Put ' before text that a spreadsheet would calculate.")
 
+    @property
+    def adds_again(self) -> bool:
+        """Tell whether a second load of the same items may leave its mark in a database twice."""
+        return self.kinds[self.kind].is_transactional and not self.upsert_on
+
+
+def _one_or_more_writers(given: Any, _: Any, info: ValidationInfo) -> Write | tuple[Write, ...]:
+    """Choose by the value's shape, since a union would report the errors of both choices."""
+    if not isinstance(given, list):
+        return Write.model_validate(given, context=info.context)
+    if not given:
+        raise ValueError("this list is empty. Name a writer, like {csv: out.csv}.")
+    writers = TypeAdapter(tuple[Write, ...]).validate_python(given, context=info.context)
+    connection = next((writer.connection for writer in writers if writer.connection), None)
+    for index, writer in enumerate(writers):
+        if writer.connection not in (None, connection):
+            raise Mistake(
+                f"the writers of a step share one transaction, so they cannot use both '{connection}' and"
+                f" '{writer.connection}': a crash between two commits would double or lose rows."
+                " Give each connection a step of its own.",
+                *(index, "connection"),
+            )
+        if not writer.kinds[writer.kind].can_undo and index < len(writers) - 1:
+            raise Mistake(
+                f"a '{writer.kind}' writer cannot take back an item that a later writer refuses."
+                " Have only one, at the end of the list.",
+                *(index, writer.kind),
+            )
+        if any(str(writer) == str(earlier) for earlier in writers[:index]):
+            raise Mistake(
+                "this is in the list twice, and would get each item twice. Remove one.", index, writer.kind
+            )
+    return writers
+
 
 class Chunk(_ModelWithHints):
     hints = {
@@ -233,7 +275,9 @@ class Chunk(_ModelWithHints):
 
     read: Read
     process: Function | None = Field(None, description="module:function. Returning None filters the item.")
-    write: Write
+    write: Annotated[Write | tuple[Write, ...], WrapValidator(_one_or_more_writers)] = Field(
+        description="A writer, or a list of writers that each get every item."
+    )
     size: int = Field(1000, ge=1, le=MAX_SIZE, description="Items to a commit.")
     skip_limit: int = Field(
         0, ge=0, description="How many bad items may be skipped, over parts and restarts."
@@ -244,7 +288,20 @@ class Chunk(_ModelWithHints):
     retry_delay: Delay = Field(timedelta(seconds=1), description="Before the second try. It then doubles.")
 
     def __str__(self) -> str:
-        return " -> ".join(str(stage) for stage in (self.read, self.process, self.write) if stage)
+        stages = (self.read, self.process, " + ".join(map(str, self.writers)))
+        return " -> ".join(str(stage) for stage in stages if stage)
+
+    @property
+    def writers(self) -> tuple[Write, ...]:
+        return self.write if isinstance(self.write, tuple) else (self.write,)
+
+    @property
+    def only_upserts(self) -> bool:
+        return all(writer.upsert_on for writer in self.writers)
+
+    @property
+    def adds_again(self) -> bool:
+        return any(writer.adds_again for writer in self.writers)
 
     @model_validator(mode="after")
     def _can_skip(self) -> Self:

@@ -243,7 +243,10 @@ def _model_at(annotation: Any, path: Path) -> Any:
     if typing.get_origin(annotation) in (dict, list, tuple):
         return _model_at(arguments[-1], path[1:]) if path else annotation
     if arguments:
-        return _model_at(arguments[0], path)
+        # A value may be one model, or a list of them.
+        is_index = bool(path) and isinstance(path[0], int)
+        lists = [each for each in arguments if is_index and typing.get_origin(each) is tuple]
+        return _model_at((lists or arguments)[0], path)
     if not path:
         return annotation
     return _model_at(_fields(annotation)[str(path[0])].annotation, path[1:])

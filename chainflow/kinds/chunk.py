@@ -25,11 +25,13 @@ class ChunkKind(StepKind[Chunk]):
         return work_for(self.value, render)
 
     def access(self) -> Access:
-        read, write = self.value.read, self.value.write
+        read, writers = self.value.read, self.value.writers
         return Access(
-            functions=tuple(filter(None, (read.python, self.value.process, write.python))),
+            functions=tuple(
+                filter(None, (read.python, self.value.process, *(each.python for each in writers)))
+            ),
             sql=read.sql or "",
-            connections=tuple(filter(None, (read.connection, write.connection))),
+            connections=tuple(filter(None, (each.connection for each in (read, *writers)))),
         )
 
     def redirect_files(self, work: "Work", to_read: Render, to_write: Render) -> "Work":
@@ -37,11 +39,13 @@ class ChunkKind(StepKind[Chunk]):
 
         if not isinstance(work, ChunkWork):
             return work  # It only plans the parts.
-        source, target = work.source, work.target
-        if "\0" in source.subject + target.subject:
+        source = work.source
+        if any("\0" in each.subject for each in (source, *work.targets)):
             raise BadInput("a name cannot hold a NUL character.")
         if source.traits.is_file:
             source = replace(source, subject=to_read(source.subject))
-        if target.traits.is_file:
-            target = replace(target, subject=to_write(target.subject))
-        return replace(work, source=source, target=target)
+        targets = tuple(
+            replace(target, subject=to_write(target.subject)) if target.traits.is_file else target
+            for target in work.targets
+        )
+        return replace(work, source=source, targets=targets)

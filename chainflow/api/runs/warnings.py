@@ -143,7 +143,7 @@ def _files_left_out(prepared: PreparedRun, root: Path) -> Iterator[str]:
         except templates.RenderError:
             continue  # It needs what only a live run knows.
         chunk = chain.steps[step].chunk
-        inserts = chunk and chunk.write.table and not chunk.write.upsert_on
+        inserts = chunk and chunk.adds_again
         caveat = (
             " (which inserts the rows loaded so far a second time, unless you delete them)" if inserts else ""
         )

@@ -39,7 +39,7 @@ class BoundChain:
     # Where it is nested, like "outer.inner.", with no part named.
     step_path: str = ""
     _works: dict[str, ChunkWork] = field(default_factory=dict, init=False)
-    _fingerprints: dict[tuple[str, str, str], Fingerprint] = field(default_factory=dict, init=False)
+    _fingerprints: dict[tuple[str, ...], Fingerprint] = field(default_factory=dict, init=False)
 
     def render(self, text: str, partition: Any = None) -> str | None:
         """Render a template, or return None if it needs what only a live run knows."""
@@ -64,17 +64,19 @@ class BoundChain:
             return {}
         if step not in self._works:
             self._works[step] = work_for(chunk, str)
-        source, target = self._works[step].source, self._works[step].target
-        is_query = source.traits.subject == "query"
-        read = source.subject if is_query else self.render(source.subject, partition) or ""
-        write = self.render(target.subject, partition) or ""
-        if (step, read, write) not in self._fingerprints:
+        work = self._works[step]
+        read, *names = (
+            end.subject if end.traits.subject == "query" else self.render(end.subject, partition) or ""
+            for end in (work.source, *work.targets)
+        )
+        if (key := (step, read, *names)) not in self._fingerprints:
             connections = self.workspace.settings.spec.connections if self.workspace else {}
             root = self.workspace.folder.root if self.workspace else Path()
-            self._fingerprints[step, read, write] = fingerprint(
-                replace(source, subject=read), replace(target, subject=write), self.params, connections, root
+            targets = [replace(each, subject=name) for each, name in zip(work.targets, names, strict=True)]
+            self._fingerprints[key] = fingerprint(
+                replace(work.source, subject=read), targets, self.params, connections, root
             )
-        return self._fingerprints[step, read, write]
+        return self._fingerprints[key]
 
     def nested(self, step: str) -> "BoundChain":
         child, step = self.chain.child(step), self.chain.chain_step_of(step) or step

@@ -106,7 +106,7 @@ def _edited_work(today: BoundChain, name: str, records: Sequence[StepRecord]) ->
     ]
     if not changed:
         return None
-    is_redone = bool(step.chunk.write.upsert_on) and all(change.keeps_the_rows for change in changed)
+    is_redone = step.chunk.only_upserts and all(change.keeps_the_rows for change in changed)
     first_of_each = {change.aspect: change for change in reversed(changed)}
     return Edit("; ".join(map(str, reversed(first_of_each.values()))), is_redone or not has_output)
 

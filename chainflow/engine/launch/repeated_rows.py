@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
+from chainflow.definitions.chunk import Chunk
 from chainflow.definitions.params import written
 from chainflow.engine.launch import edits
 from chainflow.engine.launch.chunk_history import BoundChain, PastRun, past_runs
@@ -17,7 +18,7 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.records import InstanceRecord, RestartOverrides
 from chainflow.protocols.states import StepState
-from chainflow.steps.chunk.checkpoints.fingerprint import TARGET_DATABASE, Fingerprint, find_changes
+from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint, database_in, find_changes, writers_in
 from chainflow.steps.chunk.notes import WORK_NOTE, WRITER
 from chainflow.store.queries import definitions
 
@@ -35,12 +36,16 @@ class _Load(NamedTuple):
 
     path: str
     generation: str
-    # The fingerprint of a part for each table.
+    # The fingerprint of the writer for each table.
     tables: dict[str, Fingerprint]
     # None if the counters may lag.
     rows: int | None
     # The path with no part named, in lower case.
     step_path: str
+
+    def shared_with(self, writers: Sequence[Fingerprint]) -> list[str]:
+        """Return the tables that one of these writers writes too."""
+        return [name for name, old in self.tables.items() if any(_is_same_table(old, now) for now in writers)]
 
 
 def review(
@@ -131,12 +136,12 @@ class _Reviewer:
         for name, step in today.chain.steps.items():
             entry = plan.steps.get(name)
             begins = anew or (plan.may_execute(name) and not (entry and entry.resumes))
-            if begins and step.chunk and step.chunk.write.table and not step.chunk.write.upsert_on:
+            if begins and step.chunk and step.chunk.adds_again:
                 fate = f"is {entry.disposition} and " if entry and not anew else ""
                 self._check_inserts(
                     path + name,
                     (today.step_path + name).casefold(),
-                    today.fingerprint(name),
+                    _inserting_writers(step.chunk, today.fingerprint(name)),
                     fate,
                     anew,
                     name in own.redo,
@@ -178,7 +183,7 @@ class _Reviewer:
         return next((past for past in reversed(self.history) if past.record.generation == epoch), None)
 
     def _check_inserts(
-        self, path: str, step_path: str, work: Fingerprint, fate: str, anew: str, is_allowed: bool
+        self, path: str, step_path: str, writers: list[Fingerprint], fate: str, anew: str, is_allowed: bool
     ) -> None:
         """Look for rows that a step which begins from the top would insert again."""
         found = [
@@ -186,7 +191,13 @@ class _Reviewer:
             for load in self.loads
             if path.casefold() in (load.path.casefold(), load.step_path)
             or load.step_path not in self.todays_paths
-            if (tables := [table for table, old in load.tables.items() if _is_same_table(old, work)])
+            if (
+                tables := [
+                    table
+                    for table, old in load.tables.items()
+                    if any(_is_same_table(old, now) for now in writers)
+                ]
+            )
         ]
         if not found:
             return
@@ -214,28 +225,39 @@ def _loads(history: Sequence[PastRun]) -> list[_Load]:
         wholes = {step.name: step for step in past.steps if not step.part_of}
         for record in filter(has_left_output, past.steps):
             work = (record.context or {})[WORK_NOTE]["work"]
-            kind, _, table = work.get(WRITER, ["table its table"])[0].partition(" ")
-            if kind != "table":
+            if not (written_to := _tables_in(work)):
                 continue
             whole = wholes[record.part_of or record.name]
             is_exact = whole.state in (StepState.SUCCEEDED, StepState.FAILED) and not whole.interrupted
             rows = (whole.counters or {}).get("write") if is_exact else None
             key = (past.path + whole.name, whole.epoch)
-            tables = found[key].tables if key in found else {}
-            tables[table] = work
+            tables = (found[key].tables if key in found else {}) | written_to
             found[key] = _Load(
                 key[0], past.generation, tables, rows, (past.step_path + whole.name).casefold()
             )
     return list(found.values())
 
 
+def _tables_in(work: Fingerprint) -> dict[str, Fingerprint]:
+    """Return the writers of a step that wrote to a database, by the names of their tables."""
+    if not (writers := writers_in(work)):
+        return {"its table": database_in(work)}
+    named = ((*writer[WRITER][0].partition(" "), writer) for writer in writers.values())
+    return {table: writer for kind, _, table, writer in named if kind == "table"}
+
+
+def _inserting_writers(chunk: Chunk, work: Fingerprint) -> list[Fingerprint]:
+    known = writers_in(work)
+    return [
+        known.get(number, database_in(work))
+        for number, each in enumerate(chunk.writers, 1)
+        if each.adds_again
+    ]
+
+
 def _is_same_table(before: Fingerprint, now: Fingerprint) -> bool:
     """Tell whether two loads write one table. A connection of the same name counts as the same database."""
-    return not any(
-        change.before.casefold() != change.now.casefold()
-        for change in find_changes(before, now)
-        if change.aspect in (WRITER, TARGET_DATABASE)
-    )
+    return not any(change.before.casefold() != change.now.casefold() for change in find_changes(before, now))
 
 
 def _other_identity(today: BoundChain, past: PastRun, path: str) -> str:
@@ -258,7 +280,7 @@ def _has_chunks_or_parts(*chains: Chain | None) -> bool:
 
 def _chunk_paths(chain: Chain, *, only_inserts: bool = False) -> Iterator[str]:
     for name, step in chain.steps.items():
-        if step.chunk and not (only_inserts and step.chunk.write.upsert_on):
+        if step.chunk and (step.chunk.adds_again or not only_inserts):
             yield name.casefold()
     for name, child in chain.children.items():
         yield from (f"{name.casefold()}.{path}" for path in _chunk_paths(child, only_inserts=only_inserts))

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from chainflow.definitions.chunk_kinds import FILE_KINDS
 from chainflow.definitions.partitions import MAX_PARTS
 from chainflow.definitions.steps import Step
 from chainflow.engine.state.exit_statuses import merged_exit_status
@@ -16,7 +15,14 @@ from chainflow.protocols.masked import Masked, to_json
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
 from chainflow.protocols.text import indexable
-from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, ROW_NOTE, WORK_NOTE, WRITER, is_range
+from chainflow.steps.chunk.notes import (
+    CHECKPOINT_NOTE,
+    ROW_NOTE,
+    WORK_NOTE,
+    WRITER,
+    is_range,
+    names_only_files,
+)
 
 # The label and the value of each part.
 PartList = Sequence[Sequence[Any]]
@@ -72,7 +78,7 @@ def has_left_output(record: StepRecord) -> bool:
     """Tell whether a chunk step or part may have written rows, or has finished a file. A draft does not count."""
     if not (note := (record.context or {}).get(WORK_NOTE)):
         return _has_checkpoint(record)
-    if note["work"].get(WRITER, [""])[0] in FILE_KINDS:
+    if names_only_files(note["work"].get(WRITER, [""])[0]):
         return record.state is StepState.SUCCEEDED
     return bool(note["has_written"])
 
@@ -86,7 +92,7 @@ def orphaned_parts(
     """
     kept = {part.name for part in matches.values()}
     added = [value for index, value in enumerate(values) if index not in matches]
-    upserts, are_ranges = bool(step.chunk and step.chunk.write.upsert_on), all(map(is_range, added))
+    upserts, are_ranges = bool(step.chunk and step.chunk.only_upserts), all(map(is_range, added))
 
     def is_orphaned(part: StepRecord) -> bool:
         if _has_checkpoint(part):

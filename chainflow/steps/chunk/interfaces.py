@@ -55,6 +55,10 @@ class Writer:
         self._target, self._resources = target, resources
         self.column_names = target.columns
 
+    @property
+    def target(self) -> WriterOptions:
+        return self._target
+
     def begin(self, position: Any) -> None:
         """Start a chunk at the last committed position, and forget whatever came after it."""
 

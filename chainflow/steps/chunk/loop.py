@@ -144,7 +144,7 @@ class ChunkLoop:
 
     def _write(self, items: Items, chunk: InputChunk, skips: SkipPolicy, is_last_try: bool) -> int:
         """Write the items and return how many were written. A failed write is halved to isolate bad items."""
-        classifier, can_undo = self.retries.classifier, self.work.target.traits.can_undo
+        classifier, can_undo = self.retries.classifier, self.work.can_undo
         try:
             if can_undo:
                 self.writer.write(items)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from chainflow.definitions.chunk_kinds import FILE_KINDS
+
 # These keys hold the connection that has the checkpoint; the step's fingerprint and whether it may have written
 # rows; and the name that a part's checkpoint is stored under, if that is not the part's own name.
 CHECKPOINT_NOTE = "chainflow_ledger"
@@ -9,6 +11,12 @@ WORK_NOTE = "chainflow_work"
 ROW_NOTE = "chainflow_row"
 # The aspect of a fingerprint that names the writer.
 WRITER = "the writer"
+# What stands between the writers of a list, there and in a checkpoint's route.
+BETWEEN_WRITERS = " + "
+
+
+def names_only_files(writers: str) -> bool:
+    return FILE_KINDS.issuperset(writers.split(BETWEEN_WRITERS))
 
 
 def is_range(part: Any) -> bool:

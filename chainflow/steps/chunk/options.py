@@ -71,6 +71,26 @@ class ChunkOptions:
 
     source: ReaderOptions
     process: str | None
-    target: WriterOptions
+    targets: tuple[WriterOptions, ...]
     size: int
     tolerance: FaultTolerance
+
+    @property
+    def connection(self) -> str | None:
+        """Return the one connection of the writers, which also has the checkpoints."""
+        return next((target.connection for target in self.targets if target.connection), None)
+
+    @property
+    def is_idempotent(self) -> bool:
+        return all(target.is_idempotent for target in self.targets)
+
+    @property
+    def is_transactional(self) -> bool:
+        """Tell whether the rows in a database, and whatever else is written, last only if their checkpoint does."""
+        traits = [target.traits for target in self.targets]
+        return any(each.is_transactional for each in traits) and all(each.can_undo for each in traits)
+
+    @property
+    def can_undo(self) -> bool:
+        """Tell whether some of a failed chunk is undone, so that it must be retried as a whole."""
+        return any(target.traits.can_undo for target in self.targets)

@@ -1,8 +1,10 @@
 """Assemble a chunk step from its options, run it, and report its counters."""
 
 import gc
+import os
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,11 +17,12 @@ from chainflow.steps.chunk.errors import CannotResume, ErrorClassifier, describe
 from chainflow.steps.chunk.interfaces import Reader, StepResources, Writer
 from chainflow.steps.chunk.loop import ChunkLoop
 from chainflow.steps.chunk.notes import ROW_NOTE, WORK_NOTE
-from chainflow.steps.chunk.options import ChunkOptions
+from chainflow.steps.chunk.options import ChunkOptions, WriterOptions
 from chainflow.steps.chunk.policies import RetryInterrupted, RetryPolicy
 from chainflow.steps.chunk.user_code import load_item_function, takes_context
 from chainflow.steps.chunk.values.mapper import ColumnMapper
 from chainflow.steps.chunk.values.parser import ValueParser
+from chainflow.steps.chunk.writers.group import WriterGroup
 from chainflow.steps.context import StepContext, task_of
 
 _COMPLETED_WITH_SKIPS = "COMPLETED_WITH_SKIPS"
@@ -28,7 +31,7 @@ _UPSERT_ADVICE = ". 'upsert_on' must name the columns of the table's primary key
 
 
 def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
-    """Run the step and return its output: the counters, and the name of the file if it wrote one."""
+    """Run the step and return its output: the counters, and the names of the files that it wrote."""
     try:
         with suppress(RetryInterrupted), ExitStack() as cleanup:
             # By default, the collector would search every chunk's rows for cycles, several times over.
@@ -37,7 +40,7 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
             _build_loop(work, context, cleanup).run()
     except CannotResume as error:
         undo = "remove what it has written, which would otherwise be there twice, and "
-        advice = f"{'' if work.target.is_idempotent else undo}start over"
+        advice = f"{'' if work.is_idempotent else undo}start over"
         hint = _for_profile(f"Or {advice}: chainflow restart {context.run_id} --again", context)
         raise StepFailed(f"{error} {hint}") from None
     except Exception as error:
@@ -50,39 +53,65 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
     if counters["skip"]:
         print(_for_profile(f"To see what was skipped: chainflow rejects {context.run_id}", context))
         context.exit_status = context.exit_status or _COMPLETED_WITH_SKIPS
-    return counters | ({"file": work.target.subject} if work.target.traits.is_file else {})
+    files = [target.subject for target in work.targets if target.traits.is_file]
+    return counters | ({"file": files[0]} if files else {}) | ({"files": files} if files[1:] else {})
 
 
 def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) -> ChunkLoop:
-    source, target, task = work.source, work.target, task_of(context)
+    source, task = work.source, task_of(context)
     reader_class: type[Reader] = resolve_name(f"{__package__}.{source.traits.factory}")
-    writer_class: type[Writer] = resolve_name(f"{__package__}.{target.traits.factory}")
+    _check_targets_differ(work, task.root)
     if task.part is not None:
         _check_parts_differ(work, reader_class, context.partition)
     classifier, parser = ErrorClassifier(work.tolerance), ValueParser(source.decimal, source.date_format)
     retries = RetryPolicy(work.tolerance, classifier, context)
     process = load_item_function(work.process, context) if work.process else None
-    engine = checkpoint_engine(target.connection, task.connections, task.root, task.checkpoints)
-    session = cleanup.enter_context(closing(ChunkSession(engine, target.connection or "")))
+    engine = checkpoint_engine(work.connection, task.connections, task.root, task.checkpoints)
+    session = cleanup.enter_context(closing(ChunkSession(engine, work.connection or "")))
     row = context.step_context.get(ROW_NOTE, task.part)
     resources = StepResources(context, parser, classifier, session, row)
     reader = cleanup.enter_context(closing(reader_class(source, resources)))
-    writer = cleanup.enter_context(closing(retries.call(partial(writer_class, target, resources))))
+    writers = [
+        cleanup.enter_context(closing(retries.call(partial(_make_writer, target, resources))))
+        for target in work.targets
+    ]
+    writer = WriterGroup(writers, resources) if writers[1:] else writers[0]
     reader.target_columns = writer.column_names
     checkpoints = CheckpointRepository(session, task, row or "")
     checkpoint = retries.call(partial(resume.claim_checkpoint, work, context, checkpoints))
-    if target.traits.is_transactional:
+    if work.is_transactional:
         had_written = context.step_context[WORK_NOTE]["has_written"]
         cleanup.callback(resume.withdraw_note, context, checkpoints, had_written)
     mapper = ColumnMapper(source, parser)
     return ChunkLoop(work, context, reader, mapper, process, writer, retries, checkpoints, checkpoint)
 
 
+def _make_writer(target: WriterOptions, resources: StepResources) -> Writer:
+    writer: Writer = resolve_name(f"{__package__}.{target.traits.factory}")(target, resources)
+    return writer
+
+
+def _check_targets_differ(work: ChunkOptions, root: Path) -> None:
+    """Fail if two writers turn out to name one file or table, now that their templates are rendered."""
+    seen = set()
+    for target in work.targets:
+        name = target.subject
+        if target.traits.is_file:
+            name = os.path.realpath(root / os.path.expanduser(name))
+        elif target.traits.subject == "table":
+            name = name.casefold()
+        if name in seen:
+            raise StepFailed(
+                f"two writers write {target.subject}, which would get each item twice. Remove one."
+            )
+        seen.add(name)
+
+
 def _check_parts_differ(work: ChunkOptions, reader: type[Reader], partition: Any) -> None:
     """Fail if every part would load the whole input into the same table."""
-    source, target = work.source, work.target
+    source = work.source
     # Only a table is shared for certain: a file must be named by its part, and users' code may do as it likes.
-    if target.traits.subject != "table" or target.is_per_part or source.is_per_part:
+    if source.is_per_part or all(t.is_per_part or not t.traits.is_transactional for t in work.targets):
         return
     if not (reader.keeps_to_its_part(source, partition) or (work.process and takes_context(work.process))):
         raise StepFailed(

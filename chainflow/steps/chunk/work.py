@@ -31,7 +31,7 @@ def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:
         return same | {"subject": render(end.subject), "is_per_part": "partition" in names_used(end.subject)}
 
     source = ReaderOptions(**options(spec.read, ReaderOptions))
-    target = WriterOptions(**options(spec.write, WriterOptions))
+    targets = tuple(WriterOptions(**options(writer, WriterOptions)) for writer in spec.writers)
     delay = spec.retry_delay.total_seconds()
     tolerance = FaultTolerance(spec.skip_limit, spec.skip_on, spec.retry_on, spec.max_attempts, delay)
-    return ChunkWork(source, spec.process, target, spec.size, tolerance)
+    return ChunkWork(source, spec.process, targets, spec.size, tolerance)

@@ -74,7 +74,7 @@ class Bench:
             partition=partition,
             step_context=self._contexts.get(part, {}),
         )
-        self._part, self._connection = part, write.get("connection")
+        self._part, self._connection = part, task.work.connection
         self.context = StepContext(task, self)
         output = task.work.perform(self.context)
         return tuple(output[name] for name in ("read", "write", "filter", "skip"))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from chainflow.definitions.chunk_kinds import FILE_KINDS
 from chainflow.definitions.params import written
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.secrets import Secrets, has_fingerprint, masker
-from chainflow.steps.chunk.notes import WRITER, is_range
+from chainflow.steps.chunk.notes import BETWEEN_WRITERS, WRITER, is_range
 from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
 
 # For each aspect of the work, a text for people and a digest to compare. An aspect that is not known is left out.
@@ -24,6 +24,8 @@ _KEY, _PART = "the key", "the part"
 # Where the input, the output and the checkpoint are. A step that resumes checks whether their content has moved too.
 INPUT_FILE, _OUTPUT_FILE = "the input file", "the output file"
 _LOCATIONS = (INPUT_FILE, _OUTPUT_FILE, TARGET_DATABASE)
+# In a list of writers, each has aspects of its own, which end in its number.
+_ONE_WRITER, _OF_WRITER = "writer ", " of writer "
 
 _SQL_TOKEN = re.compile(
     r"""(?P<quoted>'[^']*'|"[^"]*"|`[^`]*`|\$(?P<tag>\w*)\$.*?\$(?P=tag)\$)"""
@@ -56,12 +58,12 @@ class WorkChange(NamedTuple):
 
     @property
     def may_be_a_move(self) -> bool:
-        return self.aspect in _LOCATIONS
+        return self.aspect.partition(_OF_WRITER)[0] in _LOCATIONS
 
 
 def fingerprint(
     source: ReaderOptions,
-    target: WriterOptions,
+    targets: Sequence[WriterOptions],
     params: Mapping[str, Any],
     connections: Mapping[str, str],
     root: Path,
@@ -77,14 +79,17 @@ def fingerprint(
         if connection and (location := _location(connections.get(connection), root)):
             add(aspect, f"connection '{connection}'", location)
 
+    def add_parameters(query: str) -> None:
+        for name in sorted(_bound_names(query) & params.keys()):
+            add(f"the parameter {name}", repr(written(params[name])))
+
     if source.traits.is_file:
         add("the reader", source.kind)
         if source.subject:
             add(INPUT_FILE, os.path.normpath(source.subject))
     elif source.traits.subject == "query":
         add("the reader", f"{source.kind} `{' '.join(source.subject.split())}`", _tokens(source.subject))
-        for name in sorted(_bound_names(source.subject) & params.keys()):
-            add(f"the parameter {name}", repr(written(params[name])))
+        add_parameters(source.subject)
     elif source.subject:
         query = _tokens(f"SELECT * FROM {source.subject}") if source.traits.subject == "table" else None
         add("the reader", f"{source.kind} {source.subject}", query)
@@ -92,17 +97,38 @@ def fingerprint(
         add(_KEY, ", ".join(source.key), [name.lower() for name in source.key])
     add_database("the database that it reads", source.connection)
 
-    if target.traits.is_file:
-        add(WRITER, target.kind)
-        layout = [target.encoding, target.delimiter, target.columns, target.escape_formulas]
-        add("the output's format", "encoding, delimiter, columns or escape_formulas", layout)
-        if target.subject:
-            add(_OUTPUT_FILE, os.path.normpath(target.subject))
-    elif target.subject:
-        add(WRITER, f"{target.kind} {target.subject}")
-    if target.traits.subject == "table":
-        add_database(TARGET_DATABASE, target.connection)
+    is_list, described = len(targets) > 1, [_describe_writer(target) for target in targets]
+    if is_list and all(described):
+        texts, exact = zip(*filter(None, described), strict=True)
+        add(WRITER, BETWEEN_WRITERS.join(texts), exact)
+    for number, (target, description) in enumerate(zip(targets, described, strict=True), 1):
+        whose = f"{_OF_WRITER}{number}" if is_list else ""
+        if description:
+            add(f"{_ONE_WRITER}{number}" if is_list else WRITER, *description)
+        if target.traits.is_file:
+            layout = [target.encoding, target.delimiter, target.columns, target.escape_formulas]
+            add(f"the output's format{whose}", "encoding, delimiter, columns or escape_formulas", layout)
+            if target.subject:
+                add(_OUTPUT_FILE + whose, os.path.normpath(target.subject))
+        if target.traits.subject == "query":
+            add_parameters(target.subject)
+        if target.traits.is_transactional:
+            add_database(TARGET_DATABASE, target.connection)
     return found
+
+
+def writers_in(work: Fingerprint) -> dict[int, Fingerprint]:
+    """Return the kind, the subject and the database of each writer that is known, by its number from 1."""
+    names = {
+        int(aspect.removeprefix(_ONE_WRITER)): entry
+        for aspect, entry in work.items()
+        if aspect.startswith(_ONE_WRITER)
+    } or ({1: work[WRITER]} if WRITER in work else {})
+    return {number: database_in(work) | {WRITER: entry} for number, entry in names.items()}
+
+
+def database_in(work: Fingerprint) -> Fingerprint:
+    return {aspect: entry for aspect, entry in work.items() if aspect == TARGET_DATABASE}
 
 
 def part_fingerprint(partition: Any, secrets: Secrets | None = None) -> Fingerprint:
@@ -112,11 +138,25 @@ def part_fingerprint(partition: Any, secrets: Secrets | None = None) -> Fingerpr
 
 def find_changes(before: Fingerprint, now: Fingerprint) -> list[WorkChange]:
     """Compare a stored fingerprint with one that was made without `secrets`."""
-    return [
+    changes = [
         WorkChange(aspect, before[aspect][0], text)
         for aspect, (text, digest) in now.items()
         if aspect in before and not _is_same_digest(before[aspect][1], digest)
     ]
+    if any(change.aspect == WRITER for change in changes):
+        # It names the whole list, and a number may now stand for another writer.
+        return [change for change in changes if not re.search(rf"{_ONE_WRITER}\d+$", change.aspect)]
+    return changes
+
+
+def _describe_writer(target: WriterOptions) -> tuple[str, Any] | None:
+    """Return a text for people and a value to compare, or None if the writer's subject is not known yet."""
+    if target.traits.subject == "query":
+        return f"{target.kind} `{' '.join(target.subject.split())}`", _tokens(target.subject)
+    if target.traits.is_file:
+        return target.kind, target.kind
+    text = f"{target.kind} {target.subject}"
+    return (text, text) if target.subject else None
 
 
 def _entry(text: str, exact: Any, secrets: Secrets | None) -> list[str]:

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from chainflow.definitions.chunk_kinds import FILE_KINDS
 from chainflow.steps.chunk.checkpoints import fingerprint as fingerprints
 from chainflow.steps.chunk.checkpoints.fingerprint import TARGET_DATABASE, Fingerprint, WorkChange
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
 from chainflow.steps.chunk.errors import CannotResume
 from chainflow.steps.chunk.items import InputChunk
-from chainflow.steps.chunk.notes import CHECKPOINT_NOTE, WORK_NOTE
-from chainflow.steps.chunk.options import ChunkOptions, WriterOptions
+from chainflow.steps.chunk.notes import BETWEEN_WRITERS, CHECKPOINT_NOTE, WORK_NOTE, names_only_files
+from chainflow.steps.chunk.options import ChunkOptions
 from chainflow.steps.context import StepContext, task_of
 
 
@@ -17,12 +16,14 @@ def claim_checkpoint(
     work: ChunkOptions, context: StepContext, repository: CheckpointRepository
 ) -> Checkpoint:
     """Return the checkpoint to resume from, which no earlier attempt can move any more. Raises CannotResume."""
-    source, target, task = work.source, work.target, task_of(context)
+    source, targets, task = work.source, work.targets, task_of(context)
     # A table and a query share their positions, and so their name in a route.
-    route = f"{'sql' if source.traits.resumes_by == 'key' else source.kind} to {target.kind}"
-    route += f" {target.subject}" if target.traits.subject == "table" else ""
+    route = f"{'sql' if source.traits.resumes_by == 'key' else source.kind} to "
+    route += BETWEEN_WRITERS.join(
+        f"{each.kind} {each.subject}" if each.traits.subject == "table" else each.kind for each in targets
+    )
     current, to_store = (
-        fingerprints.fingerprint(source, target, task.params, task.connections, task.root, secrets)
+        fingerprints.fingerprint(source, targets, task.params, task.connections, task.root, secrets)
         | fingerprints.part_fingerprint(task.partition, secrets)
         for secrets in (None, task.secrets)
     )
@@ -30,14 +31,14 @@ def claim_checkpoint(
     repository.session.close()
     repository.create_tables()
     if CHECKPOINT_NOTE in context.step_context and not repository.has_row():
-        _check_can_do_without_checkpoint(target, context)
+        _check_can_do_without_checkpoint(work, context)
     found = repository.take_over()
     # Early checkpoints have no fingerprint. A restart works it out from the definition that made them.
     if found and (changed := _relevant_changes(found, found.work or note.get("work") or {}, route, current)):
         masked = (each._replace(now=to_store.get(each.aspect, [each.now])[0]) for each in changed)
         what = "; ".join(map(str, masked))
-        is_draft = any(found.route.endswith(f" to {kind}") for kind in FILE_KINDS)
-        is_harmless = target.upsert_on and all(change.keeps_the_rows for change in changed)
+        is_draft = names_only_files(found.route.partition(" to ")[2])
+        is_harmless = all(each.upsert_on for each in targets) and all(each.keeps_the_rows for each in changed)
         if found.write and not (is_draft or is_harmless):
             raise CannotResume(f"the checkpoint was made for other work: {what}. Change that back.")
         print(f"beginning from the top, because {what}")
@@ -46,10 +47,10 @@ def claim_checkpoint(
     if found:
         print(f"resuming after item {found.read:,}")
     # Only for a plain insert does the checkpoint tell of every row that was written.
-    is_exact = target.traits.is_transactional and not target.upsert_on
+    is_exact = work.is_transactional and not any(each.upsert_on for each in targets)
     has_written = bool(found and found.write) or (not is_exact and note.get("has_written", False))
     notes = {
-        CHECKPOINT_NOTE: {"connection": target.connection},
+        CHECKPOINT_NOTE: {"connection": work.connection},
         WORK_NOTE: note | {"work": to_store, "has_written": has_written},
     }
     if any(context.step_context.get(key) != value for key, value in notes.items()):
@@ -83,18 +84,18 @@ def _relevant_changes(found: Checkpoint, old: Fingerprint, route: str, new: Fing
     return changed
 
 
-def _check_can_do_without_checkpoint(target: WriterOptions, context: StepContext) -> None:
+def _check_can_do_without_checkpoint(work: ChunkOptions, context: StepContext) -> None:
     before = context.step_context[CHECKPOINT_NOTE]["connection"]
     if not context.step_context.get(WORK_NOTE, {}).get("has_written", True):
         return
     file = task_of(context).checkpoints
-    if before is None and target.connection is None:
+    if before is None and work.connection is None:
         raise CannotResume(
             f"the checkpoint was kept in a {file} that is not here. Restart where that file is;"
             " to move between hosts, give 'write' a 'connection' to keep checkpoints in."
         )
-    if not target.is_idempotent:
-        was, now = (f"connection '{name}'" if name else file for name in (before, target.connection))
+    if not work.is_idempotent:
+        was, now = (f"connection '{name}'" if name else file for name in (before, work.connection))
         raise CannotResume(
             f"an earlier attempt wrote rows and kept its checkpoint in {was}, but {now} does not have that"
             " checkpoint. Point 'write' at the database that has it."
