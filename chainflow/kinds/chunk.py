@@ -31,7 +31,7 @@ class ChunkKind(StepKind[Chunk]):
                 filter(None, (read.python, self.value.process, *(each.python for each in writers)))
             ),
             sql=read.sql or "",
-            connections=tuple(filter(None, (each.connection for each in (read, *writers)))),
+            connections=tuple(filter(None, (read.connection, *(each.connection for each in writers)))),
         )
 
     def redirect_files(self, work: "Work", to_read: Render, to_write: Render) -> "Work":

@@ -191,13 +191,7 @@ class _Reviewer:
             for load in self.loads
             if path.casefold() in (load.path.casefold(), load.step_path)
             or load.step_path not in self.todays_paths
-            if (
-                tables := [
-                    table
-                    for table, old in load.tables.items()
-                    if any(_is_same_table(old, now) for now in writers)
-                ]
-            )
+            if (tables := load.shared_with(writers))
         ]
         if not found:
             return

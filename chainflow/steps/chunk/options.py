@@ -16,6 +16,10 @@ class _IoOptions:
     connection: str | None = None
     encoding: str = "utf-8"
 
+    @property
+    def traits(self) -> ChunkIoKind:
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class ReaderOptions(_IoOptions):

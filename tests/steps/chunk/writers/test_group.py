@@ -87,5 +87,5 @@ def test_starting_over_warns_of_each_table_that_is_inserted_into(project):
     writers = [SECOND | {"upsert_on": "id"}, CSV, TABLE]
     project.one_step({"chunk": {"read": {"csv": "in.csv"}, "write": writers}})
     project.cli("run", "c")
-    told = " ".join(project.cli("run", "c", "--again", "--plan").output.split())
+    told = " ".join(project.cli("restart", 1, "--again", "--plan").output.split())
     assert "its 3 rows from before will be in t twice" in told
