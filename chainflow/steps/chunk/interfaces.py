@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from chainflow.steps.chunk.errors import ErrorClassifier
 from chainflow.steps.chunk.items import InputChunk, Items
 from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
+from chainflow.steps.chunk.read_ahead import ReadAhead
 from chainflow.steps.context import StepContext
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ class StepResources(NamedTuple):
     session: "ChunkSession"
     # For a part, the name that its checkpoint is stored under. It stays when a new plan renumbers the part.
     checkpoint_row: str | None
+    # A writer starts it as it begins to wait. Otherwise the loop does, before the commit.
+    read_ahead: ReadAhead
 
 
 class Reader:
@@ -28,6 +31,8 @@ class Reader:
 
     # The columns that the writer takes, if it knows them. They are set before `open`.
     target_columns: tuple[str, ...] = ()
+    # Whether `read` may run in another thread while the last chunk is written. It must not run users' code.
+    can_read_ahead = False
 
     def __init__(self, source: ReaderOptions, resources: StepResources) -> None:
         self._source, self._resources = source, resources
@@ -43,6 +48,9 @@ class Reader:
     def read(self, size: int) -> InputChunk:
         """Return `size` items, counting the unreadable ones, or fewer at the end of the input."""
         raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """Try to end a `read` that is running in another thread, and whose chunk is no longer wanted."""
 
     def close(self) -> None:
         """Release the input, which may never have been opened."""

@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from chainflow.steps.chunk.values.encoding import as_mapping, parse_json_text
@@ -22,6 +24,23 @@ class ItemOrigin(NamedTuple):
 
     def __str__(self) -> str:
         return self.source if self.line is None else f"{self.source}:{self.line}"
+
+
+class ColumnarRows(Sequence[Any]):
+    """Rows that are kept as a list for each column, so that code that works by column need not take them apart."""
+
+    def __init__(self, columns: list[list[Any]]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*self.columns, strict=True)
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = [column[index] for column in self.columns]
+        return ColumnarRows(parts) if isinstance(index, slice) else tuple(parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +61,12 @@ class Items:
     def __getitem__(self, part: slice) -> "Items":
         return replace(self, values=self.values[part], numbers=self.numbers[part])
 
+    def by_column(self) -> list[list[Any]]:
+        """Return the values of each of `columns`. The lists may be shared, so they must not be changed."""
+        if isinstance(self.values, ColumnarRows):
+            return self.values.columns
+        return [list(map(itemgetter(index), self.values)) for index in range(len(self.columns or ()))]
+
     def as_objects(self) -> list[Any]:
         """Return copies for users' code to change, so that a retry or a reject still has the original items."""
         if self.has_json:
@@ -55,7 +80,7 @@ class Items:
     def as_mappings(self) -> list[Mapping[str, Any]]:
         if (columns := self.columns) is None:
             return [item if type(item) is dict else as_mapping(item) for item in self.values]
-        return [dict(zip(columns, row)) for row in self.values]  # noqa: B905 - the keyword costs a third more
+        return list(map(dict, map(zip, repeat(columns), self.values)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ from chainflow.steps.chunk.interfaces import Reader, Writer
 from chainflow.steps.chunk.items import InputChunk, Items
 from chainflow.steps.chunk.options import ChunkOptions
 from chainflow.steps.chunk.policies import RetryPolicy, SkipPolicy
+from chainflow.steps.chunk.read_ahead import ReadAhead
 from chainflow.steps.chunk.values.mapper import ColumnMapper
 from chainflow.steps.context import StepContext, task_of
 
@@ -31,6 +32,7 @@ class ChunkLoop:
     retries: RetryPolicy
     checkpoints: CheckpointRepository
     checkpoint: Checkpoint
+    read_ahead: ReadAhead
 
     def run(self) -> None:
         """Load chunks until the input ends or the step is told to stop."""
@@ -61,7 +63,17 @@ class ChunkLoop:
             self._reopen()
             return self.reader.read(self.work.size)
 
-        return self.retries.call(partial(self.reader.read, self.work.size), again)
+        read = partial(self.reader.read, self.work.size)
+        chunk = self.retries.call(partial(self.read_ahead.take, read), again)
+        if self._can_read_ahead and len(chunk.items) + len(chunk.unreadable) >= self.work.size:
+            self.read_ahead.plan(read)
+        return chunk
+
+    @property
+    def _can_read_ahead(self) -> bool:
+        """A query must see what the chunks before it wrote, by whatever view, trigger or second connection."""
+        writes_only_files = all(target.traits.is_file for target in self.work.targets)
+        return self.reader.can_read_ahead and (self.work.source.traits.is_file or writes_only_files)
 
     def _load(self, chunk: InputChunk) -> None:
         limit, mask = self.work.tolerance.skip_limit, masker(task_of(self.context).secrets)
@@ -93,7 +105,7 @@ class ChunkLoop:
             return process(items.object_at(index))
 
         results, numbers, filtered = [], [], 0
-        for index, (number, item) in enumerate(zip(items.numbers, items.as_objects(), strict=True)):
+        for index, number, item in zip(count(), items.numbers, items.as_objects()):
             try:
                 try:
                     result = process(item)
@@ -131,6 +143,7 @@ class ChunkLoop:
                 is_final=read < self.work.size,
             )
             self.checkpoints.advance(checkpoint, skips.rejects)
+            self.read_ahead.start()
             if skips:
                 skips.check_total(self.checkpoints.skipped_in_all_parts())
             self.writer.flush()

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from chainflow.steps.chunk.loop import ChunkLoop
 from chainflow.steps.chunk.notes import ROW_NOTE, WORK_NOTE
 from chainflow.steps.chunk.options import ChunkOptions, WriterOptions
 from chainflow.steps.chunk.policies import RetryInterrupted, RetryPolicy
+from chainflow.steps.chunk.read_ahead import ReadAhead
 from chainflow.steps.chunk.user_code import load_item_function, takes_context
 from chainflow.steps.chunk.values.mapper import ColumnMapper
 from chainflow.steps.chunk.values.parser import ValueParser
@@ -27,6 +29,7 @@ from chainflow.steps.context import StepContext, task_of
 
 _COMPLETED_WITH_SKIPS = "COMPLETED_WITH_SKIPS"
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+_SECONDS_BETWEEN_THREAD_SWITCHES = 0.0005
 _UPSERT_ADVICE = ". 'upsert_on' must name the columns of the table's primary key, or of a unique index."
 
 
@@ -37,6 +40,9 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
             # By default, the collector would search every chunk's rows for cycles, several times over.
             cleanup.callback(gc.set_threshold, *gc.get_threshold())
             gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+            # By default, each answer of a database would wait 5 ms for the thread that reads ahead.
+            cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SECONDS_BETWEEN_THREAD_SWITCHES)
             _build_loop(work, context, cleanup).run()
     except CannotResume as error:
         undo = "remove what it has written, which would otherwise be there twice, and "
@@ -69,8 +75,9 @@ def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) ->
     engine = checkpoint_engine(work.connection, task.connections, task.root, task.checkpoints)
     session = cleanup.enter_context(closing(ChunkSession(engine, work.connection or "")))
     row = context.step_context.get(ROW_NOTE, task.part)
-    resources = StepResources(context, parser, classifier, session, row)
-    reader = cleanup.enter_context(closing(reader_class(source, resources)))
+    resources = StepResources(context, parser, classifier, session, row, ReadAhead())
+    reader = reader_class(source, resources)
+    cleanup.callback(resources.read_ahead.close_reader, reader)
     writers = [
         cleanup.enter_context(closing(retries.call(partial(_make_writer, target, resources))))
         for target in work.targets
@@ -83,7 +90,9 @@ def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) ->
         had_written = context.step_context[WORK_NOTE]["has_written"]
         cleanup.callback(resume.withdraw_note, context, checkpoints, had_written)
     mapper = ColumnMapper(source, parser)
-    return ChunkLoop(work, context, reader, mapper, process, writer, retries, checkpoints, checkpoint)
+    return ChunkLoop(
+        work, context, reader, mapper, process, writer, retries, checkpoints, checkpoint, resources.read_ahead
+    )
 
 
 def _make_writer(target: WriterOptions, resources: StepResources) -> Writer:

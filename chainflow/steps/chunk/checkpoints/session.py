@@ -53,12 +53,12 @@ class ChunkSession:
 
     def execute(self, statement: str, *values: Any) -> Any:
         """Run one of our own statements, in which every ? is a placeholder, and return the cursor."""
-        cursor = self._cursor()
+        cursor = self.cursor()
         cursor.execute(statement.replace("?", self.placeholder), values)
         return cursor
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        self._cursor().executemany(statement, rows)
+        self.cursor().executemany(statement, rows)
 
     def lock(self, subject: str) -> None:
         """Take a named lock until the transaction ends. SQLite needs none, since it has one writer at a time."""
@@ -109,7 +109,8 @@ class ChunkSession:
                 connection.invalidate()
             connection.close()
 
-    def _cursor(self) -> Any:
+    def cursor(self) -> Any:
+        """Return a cursor of the driver, in the transaction."""
         cursor = self._driver.cursor()
         if not self._in_transaction:
             cursor.execute("BEGIN IMMEDIATE" if self.is_sqlite else _POSTGRESQL_BEGIN)

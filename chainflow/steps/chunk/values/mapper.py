@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, listing, suggest
 from chainflow.steps.chunk.errors import AmbiguousValue, BadItem
-from chainflow.steps.chunk.items import Items, normalize_name
+from chainflow.steps.chunk.items import ColumnarRows, Items, normalize_name
 from chainflow.steps.chunk.options import ReaderOptions
 from chainflow.steps.chunk.values.encoding import JsonText, parse_json_text
 from chainflow.steps.chunk.values.parser import ValueParser
@@ -32,13 +31,11 @@ class ColumnMapper:
         if not self._types:
             return replace(items, columns=names)
         try:
-            columns = [
-                self._column(name, list(map(itemgetter(i), items.values)), items.has_json)
-                for i, name in enumerate(names)
-            ]
+            pairs = zip(names, items.by_column(), strict=True)
+            columns = [self._column(name, values, items.has_json) for name, values in pairs]
         except (BadItem, AmbiguousValue):
             return self._one_by_one(items, reject)
-        return Items(list(zip(*columns, strict=True)), items.numbers, names, has_json=items.has_json)
+        return Items(ColumnarRows(columns), items.numbers, names, has_json=items.has_json)
 
     def _one_by_one(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
         values, numbers = [], []

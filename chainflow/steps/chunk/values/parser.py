@@ -75,6 +75,8 @@ class ValueParser:
     def parse_all(self, kind: str, values: Sequence[Any], column: str) -> list[Any]:
         if self.is_plain(kind, values):
             make = _FROM_PLAIN[kind]
+            if all(values):
+                return list(map(make, values))
             return [make(value) if value else None for value in values]
         return [self.parse(kind, value, column) for value in values]
 

@@ -29,9 +29,10 @@ class FileWriter(Writer):
         self._pending: list[bytes] = []
 
     def write(self, items: Items) -> None:
-        mappings = items.as_mappings()
-        self._columns = self._columns or list(mappings[0] if mappings else items.columns or ())
-        self._pending.append(self._encoded(self._lines(mappings)))
+        self._resources.read_ahead.start()
+        if not self._columns:
+            self._columns = list(items[:1].as_mappings()[0] if items else items.columns or ())
+        self._pending.append(self._encoded(self._text(items)))
 
     def position(self) -> Any:
         size = self._committed["size"] + len(self._pending_bytes())
@@ -50,6 +51,9 @@ class FileWriter(Writer):
 
     def _header(self) -> str:
         return ""
+
+    def _text(self, items: Items) -> str:
+        return self._lines(items.as_mappings())
 
     def _lines(self, items: list[Mapping[str, Any]]) -> str:
         raise NotImplementedError
@@ -82,6 +86,30 @@ class CsvWriter(FileWriter):
     def _header(self) -> str:
         return self._csv([self._columns])
 
+    def _text(self, items: Items) -> str:
+        """Format by column if the items have just the file's columns, or at least those that were chosen."""
+        by_name = dict(zip(items.columns or (), items.by_column(), strict=True))
+        wanted = set(self._columns)
+        if not (
+            items
+            and by_name
+            and (wanted <= by_name.keys() if self._target.columns else wanted == by_name.keys())
+        ):
+            return super()._text(items)
+        try:
+            cells = [
+                spreadsheets.to_cells(by_name[name], self._target.escape_formulas) for name in self._columns
+            ]
+        except BadItem:
+            return super()._text(items)  # It names the first bad value of the first bad row.
+        delimiter, count = self._target.delimiter, len(items)
+        text = "\r\n".join(map(delimiter.join, zip(*cells, strict=True))) + "\r\n"
+        # A cell needs quotes if it holds one of these, or is empty and alone in its row.
+        counts = {delimiter: count * (len(cells) - 1), "\r": count, "\n": count, '"': 0}
+        if len(cells) > 1 and all(text.count(character) == counts[character] for character in counts):
+            return text
+        return self._quoted(zip(*cells, strict=True))
+
     def _lines(self, items: list[Mapping[str, Any]]) -> str:
         if self._target.columns:
             return self._csv(map(self._selected_values, items))
@@ -93,9 +121,12 @@ class CsvWriter(FileWriter):
         return self._csv(map(item.get, self._columns) for item in items)
 
     def _csv(self, rows: Iterable[Iterable[Any]]) -> str:
-        text = io.StringIO()
         cell = spreadsheets.escape_formula if self._target.escape_formulas else spreadsheets.to_cell
-        csv.writer(text, delimiter=self._target.delimiter).writerows(map(cell, row) for row in rows)
+        return self._quoted(map(cell, row) for row in rows)
+
+    def _quoted(self, rows: Iterable[Iterable[str]]) -> str:
+        text = io.StringIO()
+        csv.writer(text, delimiter=self._target.delimiter).writerows(rows)
         return text.getvalue()
 
 

@@ -1,10 +1,10 @@
 """Write to a table in SQLite or PostgreSQL."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 from itertools import groupby
-from operator import iadd
+from operator import itemgetter
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
@@ -13,6 +13,7 @@ from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items, normalize_name
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.writers.columns import PostgresqlColumn, SqliteColumn, TargetColumn
+from chainflow.steps.chunk.writers.postgresql.bulk import BulkLoader, BulkRows
 
 # To a statement. SQLite writes many rows in one faster than each in its own.
 _SQLITE_ROWS, _SQLITE_PARAMETERS = 50, 999
@@ -65,15 +66,21 @@ class TableWriter(Writer):
         self.column_names = tuple(column.name for column in self._columns)
         self._key = [self._column(name, "'upsert_on' names") for name in target.upsert_on]
         self._chosen = [self._column(name, "'columns' names") for name in target.columns]
+        self._bulk = None if self._session.is_sqlite else BulkLoader(resources, self._table, self._key)
 
     def write(self, items: Items) -> None:
         if not items:
             return
-        groups = _group_by_columns(items)
-        calls = [call for names, rows in groups for call in self._calls(names, rows, items.all_text)]
+        groups = [
+            self._converted(names, values, items.all_text) for names, values in _group_by_columns(items)
+        ]
         with self._session.atomic():
-            for statement, rows in calls:
-                self._session.execute_many(statement, rows)
+            for insert, values in groups:
+                one_by_one = partial(self._execute, insert)
+                if self._bulk:
+                    self._bulk.write(BulkRows(list(insert.columns.values()), values, insert.tail), one_by_one)
+                else:
+                    one_by_one(values)
             if not self._session.is_sqlite:
                 # A deferred constraint would fail the commit, where no row can be blamed.
                 self._session.execute("SET CONSTRAINTS ALL IMMEDIATE")
@@ -129,23 +136,29 @@ class TableWriter(Writer):
         placeholders = f"({', '.join([self._session.placeholder] * len(quoted))})"
         return _Insert(columns, f"INSERT INTO {self._table} ({', '.join(quoted)}) VALUES", placeholders, tail)
 
-    def _calls(
-        self, names: tuple[str, ...], rows: Sequence[Sequence[Any]], all_text: bool
-    ) -> Iterator[_Call]:
+    def _converted(
+        self, names: tuple[str, ...], values: list[list[Any]], all_text: bool
+    ) -> tuple[_Insert, list[list[Any]]]:
+        """Return the statement for these columns, and the values of each column that it writes."""
         if names not in self._inserts:
             self._inserts[names] = self._build_insert(names)
         insert = self._inserts[names]
-        if (width := len(insert.columns)) < len(names):
-            rows = [[row[index] for index in insert.columns] for row in rows]
-        cells: list[Any] = reduce(iadd, rows, [])
-        for place, column in enumerate(insert.columns.values()):
-            if not (all_text and column.keeps_any_text) or column in self._key:
-                values = cells[place::width]
-                if (converted := self._convert(column, values)) is not values:
-                    cells[place::width] = converted
+        return insert, [
+            values[index]
+            if all_text and column.keeps_any_text and column not in self._key
+            else self._convert(column, values[index])
+            for index, column in insert.columns.items()
+        ]
+
+    def _execute(self, insert: _Insert, values: Sequence[list[Any]]) -> None:
+        width = len(values)
+        cells: list[Any] = [None] * (width * len(values[0]))
+        for place, column in enumerate(values):
+            cells[place::width] = column
         # PostgreSQL refuses a statement that upserts one key twice, and its driver pipelines single rows anyway.
         at_once = min(_SQLITE_ROWS, _SQLITE_PARAMETERS // width or 1) if self._session.is_sqlite else 1
-        return insert.calls(cells, at_once)
+        for statement, rows in insert.calls(cells, at_once):
+            self._session.execute_many(statement, rows)
 
     def _convert(self, column: TargetColumn, values: list[Any]) -> list[Any]:
         values = column.convert(values, self._resources.parser)
@@ -154,9 +167,11 @@ class TableWriter(Writer):
         return values
 
 
-def _group_by_columns(items: Items) -> Iterable[tuple[tuple[str, ...], Sequence[Sequence[Any]]]]:
+def _group_by_columns(items: Items) -> Iterator[tuple[tuple[str, ...], list[list[Any]]]]:
     """Split the items into consecutive runs with the same columns. A missing column is left to the table."""
     if items.columns is not None:
-        return [(items.columns, items.values)]
-    runs = groupby(items.as_mappings(), tuple)
-    return [(names, [tuple(item.values()) for item in run]) for names, run in runs]
+        yield items.columns, items.by_column()
+        return
+    for names, run in groupby(items.as_mappings(), tuple):
+        rows = list(run)
+        yield names, [list(map(itemgetter(name), rows)) for name in names]

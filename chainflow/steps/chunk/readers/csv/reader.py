@@ -1,13 +1,13 @@
 """Read the rows of a CSV file."""
 
 import csv
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import count, repeat
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, counted, listing
 from chainflow.steps.chunk.errors import BadItem, CannotResume
-from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
+from chainflow.steps.chunk.items import ColumnarRows, InputChunk, ItemOrigin, Items
 from chainflow.steps.chunk.readers.csv.layout import SAMPLE_LINES, find_layout
 from chainflow.steps.chunk.readers.csv.quotes import QUOTE_ADVICE, ambiguous_quotes_error, looks_like_rows
 from chainflow.steps.chunk.readers.lines import MAX_LINE, LineReader
@@ -19,6 +19,8 @@ _Unreadable = list[tuple[range, Exception]]
 
 class CsvReader(LineReader):
     """Reads rows of text in the layout that it detects from the file's first lines."""
+
+    can_read_ahead = True
 
     def open(self, position: Any) -> None:
         csv.field_size_limit(MAX_LINE)
@@ -97,11 +99,13 @@ class CsvReader(LineReader):
                 f" with {self._layout_summary}. Under 'read', set header_line and delimiter as they were."
             )
 
-    def _regular_rows(self) -> list[list[str]] | None:
+    def _regular_rows(self) -> Sequence[Sequence[str]] | None:
         """Parse the buffer in one call if each line is one full row, as is usual. Otherwise return None."""
         lines, width = self._lines.buffered, len(self._layout.names)
         if self._layout.is_padded or len(self._kept) < width or any(line in lines for line in self._headers):
             return None
+        if (columnar := _split_unquoted(lines, self._layout.splits_at, width)) is not None:
+            return columnar
         try:
             rows = list(self._layout.parse(lines))
         except csv.Error:
@@ -196,3 +200,16 @@ class CsvReader(LineReader):
     def _describe_miscount(self, found: int) -> str:
         wanted = f"the header on line {self._layout.head}" if self._layout.head else "'names'"
         return f"this row has {counted(found, 'value')}, but {wanted} has {len(self._layout.names)}."
+
+
+def _split_unquoted(lines: list[str], delimiter: str, width: int) -> ColumnarRows | None:
+    """Split lines that have no quote and are each a full row, twice as fast as the csv module. Else return None."""
+    text = "".join(lines)
+    if '"' in text or set(map(str.count, lines, repeat(delimiter))) != {width - 1}:
+        return None
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    cells = text.removesuffix("\n").replace("\n", delimiter).split(delimiter)
+    columns = [cells[index::width] for index in range(width)]
+    is_full = any(all(map(str.strip, column)) for column in columns)
+    return ColumnarRows(columns) if is_full else None

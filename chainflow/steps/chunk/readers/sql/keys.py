@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from itertools import pairwise
+from operator import eq
 from typing import Any
 
 import sqlalchemy as sa
@@ -161,6 +162,8 @@ class KeyChecks:
             )
 
     def check_unique(self, keys: Sequence[Key]) -> None:
+        if not any(map(eq, keys, keys[1:])):
+            return
         for key, following in pairwise(keys):
             if key == following and _times_as_text(key) == _times_as_text(following):
                 raise self._duplicate_error(key)

@@ -32,6 +32,7 @@ _READS_OF_A_CHUNK = 3
 # MariaDB sorts by the first max_sort_length bytes of a value, and a collation may spend 16 on one character.
 _DEFAULT_SORT_BYTES, _MOST_SORT_BYTES, _SORT_BYTES_A_CHARACTER = 2**10, 2**20, 16
 _SORT_BUFFER_IN_KEYS = 32
+_SECONDS_TO_CANCEL = 1
 # The OIDs of json, jsonb and their arrays.
 _POSTGRESQL_JSON = (114, 3802, 199, 3807)
 
@@ -53,6 +54,7 @@ class SqlReader(Reader):
         self._of_part = {"partition": partition, **self._range}
         self._params = {"planned": context.planned, **context.params}
         self._are_types_checked = False
+        self.can_read_ahead = engine.dialect.driver == "psycopg"
 
     @staticmethod
     def keeps_to_its_part(source: ReaderOptions, partition: Any) -> bool:
@@ -64,6 +66,7 @@ class SqlReader(Reader):
             raise CannotResume(f"the checkpoint is by the key {', '.join(position['key'])}. Put that back.")
         with _raising_connection_errors():
             self._connection = self._engine.connect()
+        self._driver: Any = self._connection.connection.driver_connection
         keep_interval_text(self._connection)
         _keep_json_text(self._connection)
         self._sort_bytes = _DEFAULT_SORT_BYTES
@@ -101,6 +104,10 @@ class SqlReader(Reader):
         has_json = self._dialect == "postgresql" and any(code in _POSTGRESQL_JSON for code in self._types)
         items = Items(rows, range(len(rows)), self._columns, has_json=has_json)
         return InputChunk(items, origin, self._position, done, total)
+
+    def interrupt(self) -> None:
+        with suppress(Exception):
+            self._driver.cancel_safe(timeout=_SECONDS_TO_CANCEL)
 
     def close(self) -> None:
         if self._connection:

@@ -1,0 +1,210 @@
+"""COPY, whole columns and reading ahead give the rows, rejects and messages that one value at a time gives."""
+
+import csv
+import io
+import random
+from contextlib import contextmanager
+
+import pytest
+
+from chainflow import StepFailed
+from chainflow.steps.chunk.read_ahead import ReadAhead
+from chainflow.steps.chunk.readers.csv.reader import CsvReader
+from chainflow.steps.chunk.values.parser import ValueParser
+from chainflow.steps.chunk.writers import files
+from chainflow.steps.chunk.writers.postgresql import bulk
+from tests.steps.chunk.bench import TABLE
+
+SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 150))]
+UPSERT = TABLE | {"upsert_on": "id"}
+PLAIN_TEXT = ["", "a", " b ", "\\", "\\.", "\\N", "\\\\n", "NULL", "{x}", "a\tb", "Zoë 日本 🙂", "%s", "\x1c"]
+FORMULAS = ["=1+1", " @x", "-5", "'=x", "\t", "+a"]
+ODD_TEXT = [*PLAIN_TEXT, *FORMULAS, '"', 'a","b', "a,b", "a\nb", "a\r\nb", "\r", "\n\\.\n"]
+# For each column: its type, values that fit, and values that do not or that need a second look.
+COLUMNS = {
+    "name": ("varchar(12)", ODD_TEXT, ["thirteen long", "a\0b"]),
+    "code": ("short", ["ab", "", "abc  "], ["abcd"]),
+    "fixed": ("char(3)", ["ab", "abc"], ["abcd"]),
+    "amount": (
+        "numeric(8, 2) CHECK (amount <> 13)",
+        ["1.5", "-0.01", "", "7"],
+        ["1.005", "13", "1e9", "1,5"],
+    ),
+    "day": ("date", ["2026-01-31", "0099-12-01", ""], ["2026-02-30", "31.01.2026", "01/02/2026", "today"]),
+    "at": ("timestamp(0)", ["2026-01-31 10:00:00", ""], ["2026-01-31 10:00:00.5", "2026-01-31T10:00+02:00"]),
+    "ratio": ("real", ["0.1", "7.038531e-26", "-0.0", ""], ["1e39", "1e-60", "x"]),
+    "wide": ("double precision", ["0.1", "1e300", ""], ["nan"]),
+    "tiny": ("numeric", ["0.00000001", "1e3", ""], ["-"]),
+    "flag": ("boolean", ["true", "0", ""], ["maybe"]),
+    "mood": ("mood", ["sad", "ok"], ["", "OK"]),
+    "tags": ("varchar(3)[]", ["{a,b}", '{"\\"",NULL}', "{}"], ["{abcd}", "a"]),
+    "doc": ("jsonb", ['{"a": "\\n\\\\"}', "null", '"x"', "1.10"], ["{", ""]),
+    "raw": ("bytea", ["\\x5c00", "ab", ""], ["\\q"]),
+    "span": ("interval", ["1 mon", "-00:30:00"], ["soon"]),
+    "months": ("interval month", ["1", "2 mons"], ["soon"]),
+    "clock": ("time(0)", ["10:30:00"], ["10:30:00.5"]),
+    "uid": ("uuid", ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"], ["a0"]),
+}
+TYPES = {
+    "id": "int",
+    "amount": "decimal",
+    "tiny": "decimal",
+    "day": "date",
+    "at": "datetime",
+    "ratio": "float",
+}
+
+
+@pytest.fixture
+def compare(monkeypatch, capsys):
+    """Return a function that runs a load both ways, and gives what came of it if that is the same."""
+    monkeypatch.setattr(bulk, "_FEWEST_ROWS", 2)
+
+    @contextmanager
+    def carefully():
+        with monkeypatch.context() as patch:
+            patch.setattr(bulk, "_FEWEST_ROWS", 10**9)
+            patch.setattr(ReadAhead, "start", lambda _: None)
+            patch.setattr(CsvReader, "_regular_rows", lambda _: None)
+            patch.setattr(ValueParser, "is_plain", lambda *_: False)
+            patch.setattr(files.CsvWriter, "_text", files.FileWriter._text)
+            yield
+
+    def outcome(bench, reset, look, *arguments, **keys):
+        bench.start_over()
+        bench.sql(*reset)
+        capsys.readouterr()
+        try:
+            result = bench.run(*arguments, **keys)
+        except StepFailed as error:
+            result = str(error)
+        log = [line for line in capsys.readouterr().out.split("\n") if "row by row" not in line]
+        return result, look(), bench.rejects(), log
+
+    def compare(bench, *arguments, reset=("DELETE FROM t",), look=None, **keys):
+        look = look or (lambda: sorted(bench.sql("SELECT t::text FROM t")))
+        with carefully():
+            expected = outcome(bench, reset, look, *arguments, **keys)
+        assert outcome(bench, reset, look, *arguments, **keys) == expected
+        return expected
+
+    return compare
+
+
+def create(pg, *tables, names=COLUMNS):
+    columns = ", ".join(f"{name} {COLUMNS[name][0]}" for name in names)
+    pg.sql(
+        "CREATE DOMAIN short AS varchar(3)",
+        "CREATE TYPE mood AS ENUM ('sad', 'ok')",
+        *(f"CREATE TABLE {table} (id int PRIMARY KEY, {columns})" for table in tables),
+    )
+
+
+def some_columns(seed):
+    """Return `name` and others, so that a few seeds cover all."""
+    others = list(COLUMNS)[1:]
+    return ["name", *dict.fromkeys([*others[seed % 5 :: 5], random.Random(seed).choice(others)])]
+
+
+def write_rows(bench, chance, names, bad=0.0, repeated=0.0, count=60):
+    text = io.StringIO()
+    rows = csv.writer(text, lineterminator="\r\n")
+    rows.writerow(["id", *names])
+    for number in range(1, count + 1):
+        key = (
+            chance.choice(["", "0"]) + str(chance.randint(1, number))
+            if chance.random() < repeated
+            else number
+        )
+        rows.writerow([key, *(chance.choice(COLUMNS[name][1 + (chance.random() < bad)]) for name in names)])
+    bench.write("in.csv", text.getvalue())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_import(pg, compare, seed):
+    chance, names = random.Random(seed), some_columns(seed)
+    create(pg, "t", names=names)
+    write_rows(pg, chance, names, bad=0.015, repeated=chance.choice([0.02, 0.15]))
+    types = {name: kind for name, kind in TYPES.items() if name in ("id", *names) and seed % 3 == 0}
+    pg.module("def keep(row): return None if row['name'] == 'a' else row")
+    compare(
+        pg,
+        {"csv": "in.csv", "types": types, "quote": '"'},
+        UPSERT if seed % 2 else TABLE,
+        reset=("DELETE FROM t", "INSERT INTO t VALUES (50, 'old')"),
+        size=chance.choice([12, 25]),
+        skip_limit=chance.choice([2, 60, 60, 60]),
+        **({"process": "own:keep"} if seed % 4 == 3 else {}),
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS[:5] + SEEDS[10:])
+def test_a_table_to_a_table_and_to_a_file(pg, compare, seed):
+    chance, names = random.Random(seed), some_columns(seed)
+    create(pg, "t", "src", names=names)
+    write_rows(pg, chance, names)
+    assert pg.run({"csv": "in.csv", "quote": '"'}, TABLE | {"table": "src"}) == (60, 60, 0, 0)
+    pg.sql(
+        *(f"UPDATE src SET {name} = NULL WHERE id % 7 = {chance.randrange(7)}" for name in names),
+        f"ALTER TABLE t ADD CHECK (id <> {chance.randint(1, 60)})",
+    )
+    source = {"table": "src", "connection": "dwh", "key": "id"}
+    result, rows, *_ = compare(pg, source, UPSERT if seed % 2 else TABLE, size=25, skip_limit=1)
+    assert result == (60, 59, 0, 1)
+    assert set(rows) < set(pg.sql("SELECT src::text FROM src"))
+
+    file = {"csv": "out.csv", "delimiter": chance.choice(",;\t"), "escape_formulas": seed % 5 != 1}
+    file |= [{}, {"columns": ["name"]}, {"columns": ["name", "id"]}, {"encoding": "latin-1"}, {}][seed % 5]
+    result, *_ = compare(
+        pg, source, file, look=lambda: (pg.root / "out.csv").read_bytes(), size=4, skip_limit=60
+    )
+    assert result[0] == 60
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lines_without_quotes(bench, compare, seed):
+    chance = random.Random(seed)
+    lines = [f"{n},{chance.choice(PLAIN_TEXT)},{chance.choice(FORMULAS)}" for n in range(40)]
+    for odd in chance.sample(["", " , ,", ",,", "1,2", "1,2,3,4", "id,a,b", '1,"2",3', ",,x"], 4):
+        lines.insert(chance.randrange(10, 40), odd)
+    ends = chance.choice([["\n"], ["\r\n"], ["\n", "\r", "\r\n"]])
+    bench.write("in.csv", "".join(line + chance.choice(ends) for line in ["id,a,b", *lines]) + "40,a,b")
+    bench.sql("CREATE TABLE t (id INTEGER, a TEXT, b TEXT)")
+    result, *_ = compare(bench, look=lambda: bench.sql("SELECT * FROM t"), size=5, skip_limit=5)
+    assert result[1] > 40
+
+
+PLAIN = "CREATE TABLE t (id int PRIMARY KEY, other int)"
+COUNT = (
+    "CREATE FUNCTION so_far() RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN count(*) FROM t; END'"
+)
+TRIGGER = """
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN UPDATE t SET other = (SELECT count(*) FROM t) WHERE id = NEW.id; RETURN NULL; END';
+    CREATE TRIGGER note AFTER INSERT ON {} FOR EACH ROW EXECUTE FUNCTION note()"""
+PARTS = f"{PLAIN} PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (11)"
+TABLES = {
+    "rule": f"{PLAIN}; CREATE RULE r AS ON INSERT TO t WHERE NEW.id = 7 DO INSTEAD NOTHING",
+    "trigger": f"{PLAIN}; {TRIGGER.format('t')}",
+    "partitions": PARTS,
+    "trigger on a partition": f"{PARTS}; {TRIGGER.format('low')}",
+    "view": "CREATE TABLE u (id int PRIMARY KEY, other int); CREATE VIEW t AS TABLE u",
+    "key to itself": "CREATE TABLE t (id int PRIMARY KEY, other int REFERENCES t)",
+    "deferred key": f"{PLAIN}; CREATE TABLE u AS SELECT generate_series(1, 9) AS id; ALTER TABLE u ADD UNIQUE (id);"
+    " ALTER TABLE t ADD FOREIGN KEY (other) REFERENCES u (id) INITIALLY DEFERRED",
+    "identity": "CREATE TABLE t (id int PRIMARY KEY GENERATED ALWAYS AS IDENTITY, other int)",
+    "generated": "CREATE TABLE t (id int PRIMARY KEY, other int GENERATED ALWAYS AS (id) STORED)",
+    "defaults": f"{PLAIN}; ALTER TABLE t ADD a int DEFAULT 5, ADD b int GENERATED ALWAYS AS (id) STORED",
+    "default that reads": f"{PLAIN}; {COUNT}; ALTER TABLE t ADD n int DEFAULT so_far()",
+    "check that reads": f"{PLAIN}; {COUNT}; ALTER TABLE t ADD CHECK (so_far() < 10)",
+    "no key": "CREATE TABLE t (id int, other int)",
+    "odd names": f'{PLAIN}; ALTER TABLE t RENAME other TO "Other"; ALTER TABLE t ADD "100%" int',
+}
+
+
+@pytest.mark.parametrize("definition", TABLES.values(), ids=TABLES)
+def test_a_table_that_does_more_than_hold_rows(pg, compare, definition):
+    pg.sql(definition)
+    pg.write("in.csv", "id,other\n" + "".join(f"{n},{n + n % 2}\n" for n in range(1, 13)))
+    for write in (TABLE, UPSERT):
+        compare(pg, write=write, size=4, skip_limit=12)
