@@ -20,6 +20,7 @@ from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
 from chainflow.definitions.fields import AnyCase, Connection, Delay, Function, OneOrMany, Template, Text
 from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.sql import parser as sql
+from chainflow.definitions.sql.checks import check_writer, refuse_template
 from chainflow.definitions.sql.range_checks import range_mistakes
 from chainflow.protocols.errors import TextError, suggest
 
@@ -66,9 +67,7 @@ def _error_class(name: str) -> str:
 
 
 def _query(script: str, info: ValidationInfo) -> str:
-    if tag := re.search(r"\{\{\s*([^\W\d]\w*)\s*\}\}", script):
-        message = f"SQL is never rendered; parameters are bound. Write :{tag[1]}, without quotes."
-        raise TextError(message, tag.start(), len(tag[0]))
+    refuse_template(script)
     if len(sql.statements(script)) != 1:
         raise ValueError("a reader takes exactly one query. Put other statements in a 'sql' step before it.")
     params = KnownNames.of(info).params
@@ -210,7 +209,7 @@ class Read(_ReaderOrWriter):
 class Write(_ReaderOrWriter):
     role = "write"
     kinds = WRITERS
-    restricted = ("delimiter", "escape_formulas", "upsert_on", "encoding", "columns")
+    restricted = ("delimiter", "escape_formulas", "upsert_on", "must_match", "encoding", "columns")
     hints = {
         **dict.fromkeys(
             ("mode", "key"), "Rows are inserted. To update them too, write it like upsert_on: [id]."
@@ -219,6 +218,9 @@ class Write(_ReaderOrWriter):
     }
 
     table: Template | None = Field(None, description="NAME or SCHEMA.NAME. It must exist.")
+    sql: Annotated[str, AfterValidator(check_writer)] | None = Field(
+        None, description="One statement, which is run for each item. :name binds a column or a parameter."
+    )
     csv: Template | None = Field(None, description="A path, from the workspace.")
     jsonl: Template | None = Field(None, description="A path, from the workspace.")
     python: Function | None = Field(None, description="module:name of a writer class or a function.")
@@ -227,6 +229,7 @@ class Write(_ReaderOrWriter):
         None, description="Holds the table, the checkpoints and the rejects."
     )
     upsert_on: Columns = Field((), description="A unique key. A row that has it already is updated.")
+    must_match: bool = Field(True, description="An item for which the statement matches no row is bad.")
     columns: Columns = Field((), description="Write only these. Default: all that the items have.")
     encoding: Encoding = "utf-8"
     delimiter: Delimiter = ","

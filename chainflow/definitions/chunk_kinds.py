@@ -41,6 +41,9 @@ WRITERS = {
     "table": ChunkIoKind(
         "writers.table:TableWriter", "table", ("connection",), ("upsert_on", "columns"), is_transactional=True
     ),
+    "sql": ChunkIoKind(
+        "writers.sql:SqlWriter", "query", ("connection",), ("must_match",), is_transactional=True
+    ),
     "csv": ChunkIoKind("writers.files:CsvWriter", "file", takes=_CSV_OUTPUT),
     "jsonl": ChunkIoKind("writers.files:JsonLinesWriter", "file", takes=("encoding", "columns")),
     "python": ChunkIoKind("user_code:PythonWriter", "function", can_undo=False),

@@ -30,7 +30,7 @@ class ChunkKind(StepKind[Chunk]):
             functions=tuple(
                 filter(None, (read.python, self.value.process, *(each.python for each in writers)))
             ),
-            sql=read.sql or "",
+            sql="\n;\n".join(filter(None, (read.sql, *(each.sql for each in writers)))),
             connections=tuple(filter(None, (read.connection, *(each.connection for each in writers)))),
         )
 

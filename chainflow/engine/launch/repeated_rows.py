@@ -22,6 +22,9 @@ from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint, database_
 from chainflow.steps.chunk.notes import WORK_NOTE, WRITER
 from chainflow.store.queries import definitions
 
+# What a `sql` writer changes is not known, so it stands among the tables under this name.
+_STATEMENT = "the target of "
+
 
 class Review(NamedTuple):
     """The plan as it must be carried out, with the reasons to refuse it and to warn of it."""
@@ -43,9 +46,15 @@ class _Load(NamedTuple):
     # The path with no part named, in lower case.
     step_path: str
 
-    def shared_with(self, writers: Sequence[Fingerprint]) -> list[str]:
-        """Return the tables that one of these writers writes too."""
-        return [name for name, old in self.tables.items() if any(_is_same_table(old, now) for now in writers)]
+    def shared_with(self, writers: Sequence[Fingerprint], step_path: str) -> list[str]:
+        """Return the tables that a step with these writers may write too."""
+
+        def is_shared(old: Fingerprint, now: Fingerprint) -> bool:
+            # A statement that was edited, or has taken the place of a table, is likely to write where that did.
+            is_sql = any(each.get(WRITER, [""])[0].startswith("sql ") for each in (old, now))
+            return _is_same_table(database_in(old) if is_sql and step_path == self.step_path else old, now)
+
+        return [name for name, old in self.tables.items() if any(is_shared(old, now) for now in writers)]
 
 
 def review(
@@ -84,6 +93,8 @@ def again_caveat(tx: Connection, today: BoundChain, instance: InstanceRecord) ->
     inserting = set(_chunk_paths(today.chain, only_inserts=True))
     loads = _loads(past_runs(tx, instance.id, today.workspace))
     tables = sorted({table for load in loads if load.step_path in inserting for table in load.tables})
+    if any(table.startswith(_STATEMENT) for table in tables):
+        return " (which writes each item a second time, unless you undo what was written)"
     return (
         f" (which inserts the rows of {listing(tables)} a second time, unless you delete them)"
         if tables
@@ -191,7 +202,7 @@ class _Reviewer:
             for load in self.loads
             if path.casefold() in (load.path.casefold(), load.step_path)
             or load.step_path not in self.todays_paths
-            if (tables := load.shared_with(writers))
+            if (tables := load.shared_with(writers, step_path))
         ]
         if not found:
             return
@@ -207,10 +218,16 @@ class _Reviewer:
             )
             return
         rows = counted(load.rows, "row") if load.rows else "rows"
-        self.warnings.append(
-            f"{path} {fate}inserts from the top, so its {rows} from before will be in {listing(tables)} twice,"
-            " unless deleted. 'upsert_on' prevents that."
-        )
+        if inserted := [table for table in tables if not table.startswith(_STATEMENT)]:
+            self.warnings.append(
+                f"{path} {fate}inserts from the top, so its {rows} from before will be in {listing(inserted)} twice,"
+                " unless deleted. 'upsert_on' prevents that."
+            )
+        if statements := [table.removeprefix(_STATEMENT) for table in tables if table not in inserted]:
+            self.warnings.append(
+                f"{path} {fate}writes from the top, so {listing(statements)} will run twice for its {rows} from"
+                " before. Undo what it did, unless that is harmless."
+            )
 
 
 def _loads(history: Sequence[PastRun]) -> list[_Load]:
@@ -237,7 +254,11 @@ def _tables_in(work: Fingerprint) -> dict[str, Fingerprint]:
     if not (writers := writers_in(work)):
         return {"its table": database_in(work)}
     named = ((*writer[WRITER][0].partition(" "), writer) for writer in writers.values())
-    return {table: writer for kind, _, table, writer in named if kind == "table"}
+    return {
+        subject if kind == "table" else f"{_STATEMENT}{subject}": writer
+        for kind, _, subject, writer in named
+        if kind in ("table", "sql")
+    }
 
 
 def _inserting_writers(chunk: Chunk, work: Fingerprint) -> list[Fingerprint]:

@@ -33,6 +33,10 @@ class BadItem(ValueError):
     """An item fails one of chainflow's own checks."""
 
 
+class TransactionLost(Exception):
+    """An error has undone the whole transaction, as a deadlock does in MySQL. Only the whole chunk can be retried."""
+
+
 class AmbiguousValue(Exception):
     """A value can be read in two ways. It is never skipped, because the whole file's format is in doubt."""
 
@@ -47,7 +51,7 @@ class ErrorClassifier:
     def is_transient(self, error: Exception) -> bool:
         if isinstance(error, StepFailed | AmbiguousValue):
             return False
-        if error in self._retry_on or isinstance(error, ConnectionError | TimeoutError):
+        if error in self._retry_on or isinstance(error, ConnectionError | TimeoutError | TransactionLost):
             return True
         if is_connection_failure(error):
             return True
@@ -58,7 +62,7 @@ class ErrorClassifier:
         return _mysql_code(error) in _MYSQL_CONFLICT_CODES or state.startswith(_CONFLICT_STATES)
 
     def is_skippable(self, error: Exception) -> bool:
-        if isinstance(error, StepFailed | AmbiguousValue) or is_connection_failure(error):
+        if isinstance(error, StepFailed | AmbiguousValue | TransactionLost) or is_connection_failure(error):
             return False
         return _is_item_error(error) if self._skip_on is None else error in self._skip_on
 
@@ -83,8 +87,10 @@ def is_connection_failure(error: Exception) -> bool:
 def describe_error(error: Exception) -> str:
     """Return the error as one line, for a log or a reject."""
     error = _unwrapped(error)
-    text = " ".join(str(error).split())[:_MAX_REASON]
-    if isinstance(error, BadItem | AmbiguousValue | StepFailed) or is_database_error(error):
+    code = _mysql_code(error)
+    message = f"{error.args[-1]} (error {code})" if code else str(error)
+    text = " ".join(message.split())[:_MAX_REASON]
+    if isinstance(error, BadItem | AmbiguousValue | StepFailed | TransactionLost) or is_database_error(error):
         return text
     if isinstance(error, DecimalException):
         text = "a value is not a number, or the arithmetic has no result"
@@ -108,7 +114,7 @@ def _is_item_error(error: Exception) -> bool:
     if is_database_error(error := _unwrapped(error)):
         is_refusal = getattr(error, "sqlstate", None) == _RAISED_BY_A_TRIGGER
         return is_refusal or not _class_names(error).isdisjoint(("IntegrityError", "DataError"))
-    return not isinstance(error, (StepFailed, ChainflowError, *_ENVIRONMENT_ERRORS))
+    return not isinstance(error, (StepFailed, ChainflowError, TransactionLost, *_ENVIRONMENT_ERRORS))
 
 
 def _mysql_code(error: Exception) -> int | None:

@@ -45,6 +45,7 @@ class WriterOptions(_IoOptions):
     """The options under a step's `write`."""
 
     upsert_on: tuple[str, ...] = ()
+    must_match: bool = True
     columns: tuple[str, ...] = ()
     delimiter: str = ","
     escape_formulas: bool = True

@@ -9,12 +9,19 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from chainflow.definitions.sql.parser import placeholders
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.text import hints_for_profile
 from chainflow.steps.chunk.checkpoints import resume
+from chainflow.steps.chunk.checkpoints.dialects import session_for
 from chainflow.steps.chunk.checkpoints.repository import CheckpointRepository, checkpoint_engine
-from chainflow.steps.chunk.checkpoints.session import ChunkSession
-from chainflow.steps.chunk.errors import CannotResume, ErrorClassifier, describe_error, is_database_error
+from chainflow.steps.chunk.errors import (
+    CannotResume,
+    ErrorClassifier,
+    TransactionLost,
+    describe_error,
+    is_database_error,
+)
 from chainflow.steps.chunk.interfaces import Reader, StepResources, Writer
 from chainflow.steps.chunk.loop import ChunkLoop
 from chainflow.steps.chunk.notes import ROW_NOTE, WORK_NOTE
@@ -50,9 +57,10 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
         hint = _for_profile(f"Or {advice}: chainflow restart {context.run_id} --again", context)
         raise StepFailed(f"{error} {hint}") from None
     except Exception as error:
-        if not is_database_error(error):
+        if not (is_database_error(error) or isinstance(error, TransactionLost)):
             raise
-        advice = _UPSERT_ADVICE if "ON CONFLICT" in str(error) else ""
+        upserts = any(target.upsert_on for target in work.targets)
+        advice = _UPSERT_ADVICE if "ON CONFLICT" in str(error) and upserts else ""
         raise StepFailed(f"the database says: {describe_error(error)}{advice}") from None
     counters = {name: context.counters[name] for name in ("read", "write", "filter", "skip")}
     print(", ".join(f"{name} {count:,}" for name, count in counters.items()))
@@ -73,7 +81,8 @@ def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) ->
     retries = RetryPolicy(work.tolerance, classifier, context)
     process = load_item_function(work.process, context) if work.process else None
     engine = checkpoint_engine(work.connection, task.connections, task.root, task.checkpoints)
-    session = cleanup.enter_context(closing(ChunkSession(engine, work.connection or "")))
+    state_folder = (task.root / task.checkpoints).parent
+    session = cleanup.enter_context(closing(session_for(engine, work.connection or "", state_folder)))
     row = context.step_context.get(ROW_NOTE, task.part)
     resources = StepResources(context, parser, classifier, session, row, ReadAhead())
     reader = reader_class(source, resources)
@@ -119,14 +128,20 @@ def _check_targets_differ(work: ChunkOptions, root: Path) -> None:
 def _check_parts_differ(work: ChunkOptions, reader: type[Reader], partition: Any) -> None:
     """Fail if every part would load the whole input into the same table."""
     source = work.source
-    # Only a table is shared for certain: a file must be named by its part, and users' code may do as it likes.
-    if source.is_per_part or all(t.is_per_part or not t.traits.is_transactional for t in work.targets):
+    if source.is_per_part or not any(_is_shared_by_parts(target) for target in work.targets):
         return
     if not (reader.keeps_to_its_part(source, partition) or (work.process and takes_context(work.process))):
         raise StepFailed(
             "every part would load all of the input, so each row would be written many times. Put {{ partition }} in"
             " the file's name, bind :partition in a query, or filter by context.partition in process(item, context)."
         )
+
+
+def _is_shared_by_parts(target: WriterOptions) -> bool:
+    # Only a database is shared for certain: a file must be named by its part, and users' code may do as it likes.
+    if target.traits.subject == "query":
+        return all(name != "partition" for name, _ in placeholders(target.subject))
+    return target.traits.is_transactional and not target.is_per_part
 
 
 def _for_profile(hint: str, context: StepContext) -> str:

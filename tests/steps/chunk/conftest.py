@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from chainflow.steps.chunk.checkpoints.dialects import SERVER_SESSIONS, GenericChunkSession
 from tests.steps.chunk.bench import Bench
 
 
@@ -29,9 +30,31 @@ def pg(tmp_path, shared_database):
     return bench
 
 
+@pytest.fixture
+def maria(tmp_path, mariadb_url):
+    return Bench(tmp_path, mariadb_url)
+
+
+@pytest.fixture
+def generic(pg, monkeypatch):
+    """Return a bench that treats PostgreSQL as it would Oracle or SQL Server."""
+    monkeypatch.setitem(SERVER_SESSIONS, "postgresql", GenericChunkSession)
+    return pg
+
+
+@pytest.fixture(
+    params=["bench", "pg", "maria", "generic"], ids=["sqlite", "postgresql", "mariadb", "generic"]
+)
+def any_db(request):
+    return with_table(request.getfixturevalue(request.param))
+
+
 @pytest.fixture(params=["bench", "pg"], ids=["sqlite", "postgresql"])
 def db(request):
-    """Return a bench on each database, with a table `t` that has no key and refuses negative amounts."""
-    bench = request.getfixturevalue(request.param)
+    return with_table(request.getfixturevalue(request.param))
+
+
+def with_table(bench):
+    """Give the bench a table `t` that has no key and refuses negative amounts."""
     bench.sql("CREATE TABLE t (id INTEGER, amount INTEGER CHECK (amount >= 0))")
     return bench

@@ -8,38 +8,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import Engine, event, text
+from sqlalchemy import Engine, event, select
 
 from chainflow.connections.databases import engine_for
 from chainflow.protocols.errors import StepFailed
-from chainflow.protocols.text import displayable, escape, unescape
+from chainflow.protocols.text import displayable
+from chainflow.steps.chunk.checkpoints import tables
 from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.items import ItemOrigin
 from chainflow.steps.task import Task
 
-_TABLES = {
-    "chainflow_checkpoints": """
-        epoch TEXT NOT NULL, part TEXT NOT NULL, chain TEXT NOT NULL, step TEXT NOT NULL,
-        token TEXT NOT NULL, skipped BIGINT NOT NULL, state TEXT, saved_at TEXT NOT NULL,
-        PRIMARY KEY (epoch, part)""",
-    "chainflow_rejects": """
-        epoch TEXT NOT NULL, part TEXT NOT NULL, number BIGINT NOT NULL, run BIGINT NOT NULL,
-        stage TEXT NOT NULL, reason TEXT NOT NULL,
-        source TEXT NOT NULL, line BIGINT, content TEXT NOT NULL, layout TEXT,
-        PRIMARY KEY (epoch, part, number)""",
-}
-_TAKE_OVER = """
-    INSERT INTO chainflow_checkpoints VALUES (?, ?, ?, ?, ?, 0, NULL, ?)
-    ON CONFLICT (epoch, part) DO UPDATE SET token = excluded.token"""
-_SELECT = "SELECT token, state FROM chainflow_checkpoints WHERE epoch = ? AND part = ?"
+_ROW = "WHERE epoch = ? AND part = ?"
+_INSERT = "INSERT INTO chainflow_checkpoints VALUES (?, ?, ?, ?, ?, 0, NULL, ?)"
+_TAKE_OVER = f"UPDATE chainflow_checkpoints SET token = ? {_ROW}"
+_LOCK = f"UPDATE chainflow_checkpoints SET token = token {_ROW}"
+_SELECT = f"SELECT token, state FROM chainflow_checkpoints {_ROW}"
 _UPDATE = """
     UPDATE chainflow_checkpoints SET token = ?, skipped = ?, state = ?, saved_at = ?
     WHERE epoch = ? AND part = ? AND token = ?"""
 _SKIPPED = "SELECT sum(skipped) FROM chainflow_checkpoints WHERE epoch = ?"
-_REJECTS = """
-    SELECT part, stage, reason, source, line, content, layout FROM chainflow_rejects
-    WHERE epoch = :epoch AND run <= :run ORDER BY part, line, number"""
 
 
 @dataclass(frozen=True)
@@ -78,19 +66,16 @@ class CheckpointRepository:
     def __init__(self, session: ChunkSession, task: Task, part: str) -> None:
         self.session = session
         self._task = task
-        self._row = (task.epoch, escape(part, keep_nul=session.is_sqlite))
+        self._row = (task.epoch, tables.part_key(part, session.engine.dialect.name))
         self._token = self._next_token = ""
         self._is_advancing_rows = False
         self.may_have_committed_rows = False
 
     def create_tables(self) -> None:
-        session = self.session
-        session.lock("tables")
-        for name, columns in _TABLES.items():
-            # PostgreSQL wants the right to create even for IF NOT EXISTS, and a DBA may have made them for us.
-            if session.is_sqlite or not session.execute("SELECT to_regclass(?)", name).fetchone()[0]:
-                session.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
-        session.commit()
+        self.session.lock("tables")
+        for table in (tables.checkpoints, tables.rejects):
+            self.session.create_if_missing(table)
+        self.session.commit()
 
     def has_row(self) -> bool:
         return self.session.execute(_SELECT, *self._row).fetchone() is not None
@@ -98,8 +83,10 @@ class CheckpointRepository:
     def take_over(self) -> Checkpoint | None:
         """Fence off any earlier attempt, and return the checkpoint that it had committed."""
         self._next_token = uuid.uuid4().hex
-        owner = _storable(self._task.chain), self._task.step
-        self.session.execute(_TAKE_OVER, *self._row, *owner, self._next_token, _now())
+        self.session.lock(" ".join(self._row))
+        if not self.session.execute(_TAKE_OVER, self._next_token, *self._row).rowcount:
+            owner = _storable(self._task.chain), self._task.step
+            self.session.execute(_INSERT, *self._row, *owner, self._next_token, _now())
         _, state = self.session.execute(_SELECT, *self._row).fetchone()
         self.commit()
         return Checkpoint(**json.loads(state)) if state else None
@@ -107,7 +94,7 @@ class CheckpointRepository:
     def reset(self) -> None:
         """Forget the checkpoint that was taken over, and its rejects."""
         self._update(0, None)
-        self.session.execute("DELETE FROM chainflow_rejects WHERE epoch = ? AND part = ?", *self._row)
+        self.session.execute(f"DELETE FROM chainflow_rejects {_ROW}", *self._row)
         self.commit()
 
     def advance(self, checkpoint: Checkpoint, rejects: Sequence[Reject]) -> None:
@@ -135,8 +122,8 @@ class CheckpointRepository:
     def recover_commit(self) -> Checkpoint | None:
         """Return the new checkpoint if the last commit went through although its connection was lost."""
         # The lock waits for a commit that the server is still working on.
-        look = _SELECT if self.session.is_sqlite else f"{_SELECT} FOR UPDATE"
-        token, state = self.session.execute(look, *self._row).fetchone() or ("", "")
+        self.session.execute(_LOCK, *self._row)
+        token, state = self.session.execute(_SELECT, *self._row).fetchone() or ("", "")
         self.session.rollback()
         if token == self._token or token != self._next_token:
             return None
@@ -155,7 +142,11 @@ class CheckpointRepository:
 def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Path, file: str) -> Engine:
     """Open the connection or, with none, the workspace's own file of checkpoints."""
     if connection:
-        return engine_for(connection, urls, root)
+        engine = engine_for(connection, urls, root)
+        if engine.dialect.driver == "pymysql":
+            # A narrower character set in the URL would turn what it lacks into question marks.
+            event.listen(engine, "connect", lambda driver, _: driver.set_character_set("utf8mb4"))
+        return engine
     engine = engine_for("", {"": f"sqlite:///{file}"}, root)
     # On macOS a plain sync stops at the disk's cache.
     event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA fullfsync = ON"))
@@ -164,13 +155,14 @@ def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Pat
 
 def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:
     """Yield each reject with the name of its part. This takes no lock that a load would wait long for."""
+    column = tables.rejects.c
+    query = select(column["part", "stage", "reason", "source", "line", "content", "layout"])
+    query = query.where(column.epoch == epoch, column.run <= last_run)
     with engine.connect() as connection:
-        rows = connection.execute(text(_REJECTS), {"epoch": epoch, "run": last_run}).all()
+        rows = connection.execute(query.order_by(column.part, column.line, column.number)).all()
     for part, stage, reason, source, line, content, layout in rows:
-        yield (
-            unescape(part),
-            Reject(ItemOrigin(source, line, content, layout and json.loads(layout)), stage, reason),
-        )
+        origin = ItemOrigin(source or "", line, content or "", layout and json.loads(layout))
+        yield tables.part_name(part, engine.dialect.name), Reject(origin, stage, reason or "")
 
 
 def _now() -> str:

@@ -1,55 +1,57 @@
-"""Hold one connection to the database that has a step's checkpoint, and perhaps its target table."""
+"""Hold one connection to the database that has a step's checkpoint, and perhaps its target tables."""
 
-import logging
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, Table
+from sqlalchemy.schema import CreateTable
 
-from chainflow.protocols.errors import StepFailed
-from chainflow.protocols.sqlite_version import check_sqlite_version
-
-# The count of skips must see what other parts have committed. And an attempt that freezes must let go of its locks.
-_POSTGRESQL_BEGIN = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5min'"
-)
-# psycopg would add this to the step's log for each write that fails, as many do while bad items are isolated.
-logging.getLogger("psycopg").addFilter(lambda record: "pipeline aborted" not in record.getMessage())
+from chainflow.definitions.sql.lexer import Dialect, dialect_named
+from chainflow.steps.chunk.errors import TransactionLost, describe_error, is_connection_failure
 
 
 class ChunkSession:
-    """Runs statements directly on the driver, for speed. A transaction begins with its first statement."""
+    """Runs statements directly on the driver, for speed. A transaction begins with its first statement.
+
+    The subclasses in `dialects` hold what differs between databases.
+    """
+
+    is_sqlite = False
+    placeholder = "%s"
 
     def __init__(self, engine: Engine, name: str) -> None:
-        if engine.dialect.name not in ("sqlite", "postgresql"):
-            raise StepFailed(
-                f"a chunk step writes to SQLite or PostgreSQL, but '{name}' is {engine.dialect.name}."
-            )
         self.name = name
-        self.is_sqlite = engine.dialect.name == "sqlite"
-        if self.is_sqlite:
-            check_sqlite_version("a chunk step")
-        self._engine = engine
+        self.engine = engine
         self._in_transaction = False
+        self._open_savepoints = 0
 
     @cached_property
     def connection(self) -> Connection:
-        return self._engine.connect()
+        return self.engine.connect()
 
     @cached_property
     def _driver(self) -> Any:
         driver: Any = self.connection.connection.driver_connection
+        self._set_up(driver)
         return driver
 
-    def quoted(self, name: str) -> str:
-        return '"' + name.replace('"', '""').replace("%", "%" if self.is_sqlite else "%%") + '"'
-
     @property
-    def placeholder(self) -> str:
-        return "?" if self.is_sqlite else "%s"
+    def dialect(self) -> Dialect:
+        """Return the rules by which the server reads SQL text."""
+        return dialect_named(self.engine.dialect.name)
+
+    def quoted(self, name: str) -> str:
+        return self._escaped('"' + name.replace('"', '""') + '"')
+
+    def cursor(self) -> Any:
+        """Return a cursor of the driver, in the transaction."""
+        cursor = self._driver.cursor()
+        if not self._in_transaction:
+            self._begin(cursor)
+            self._in_transaction = True
+        return cursor
 
     def execute(self, statement: str, *values: Any) -> Any:
         """Run one of our own statements, in which every ? is a placeholder, and return the cursor."""
@@ -60,10 +62,24 @@ class ChunkSession:
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self.cursor().executemany(statement, rows)
 
+    def execute_each(self, pieces: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[int]:
+        """Run a user's statement for each row, with a value between each two pieces of its text.
+
+        Yield how many rows it matched each time, or -1 if that is not known.
+        """
+        raise NotImplementedError
+
+    def check_can_undo(self, statement: str) -> None:
+        """Raise StepFailed if a rollback might not undo a user's statement."""
+
+    def create_if_missing(self, table: Table) -> None:
+        # Servers want the right to create even for IF NOT EXISTS, and a DBA may have made the table for us.
+        if not self._has_table(table.name):
+            self.execute(str(CreateTable(table).compile(self.engine)))
+
     def lock(self, subject: str) -> None:
-        """Take a named lock until the transaction ends. SQLite needs none, since it has one writer at a time."""
-        if not self.is_sqlite:
-            self.execute("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"chainflow {subject}".encode()))
+        """Take a named lock until the transaction ends."""
+        raise NotImplementedError
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
@@ -75,17 +91,26 @@ class ChunkSession:
                 self.rollback()
                 raise
             return
-        self.execute("SAVEPOINT piece")
+        # In MySQL, a savepoint replaces an outer one of the same name.
+        savepoint = f"piece{self._open_savepoints or ''}"
+        self._set_savepoint(savepoint)
+        self._open_savepoints += 1
         try:
             yield
         except Exception as error:
-            if self.is_sqlite and not self._driver.in_transaction:
-                advice = "That ended the transaction: to skip such rows, use ABORT instead of ROLLBACK."
-                raise StepFailed(f"{error}. {advice}") from None
-            self.execute("ROLLBACK TO SAVEPOINT piece")
-            self.execute("RELEASE SAVEPOINT piece")
+            if is_connection_failure(error) or isinstance(error, TransactionLost):
+                raise
+            try:
+                self._roll_back_to(savepoint, error)
+            except self._errors as failure:
+                if is_connection_failure(failure):
+                    raise
+                raise TransactionLost(describe_error(error)) from None
+            self._release(savepoint)
             raise
-        self.execute("RELEASE SAVEPOINT piece")
+        finally:
+            self._open_savepoints -= 1
+        self._release(savepoint)
 
     def commit(self) -> None:
         self._driver.commit()
@@ -96,8 +121,8 @@ class ChunkSession:
         if "_driver" in vars(self):
             self._in_transaction = False
             try:
-                self._driver.rollback()
-            except self._engine.dialect.loaded_dbapi.Error:
+                self._roll_back()
+            except self._errors:
                 self.close()
 
     def close(self) -> None:
@@ -105,14 +130,38 @@ class ChunkSession:
         self._in_transaction = False
         vars(self).pop("_driver", None)
         if connection := vars(self).pop("connection", None):
-            with suppress(self._engine.dialect.loaded_dbapi.Error):
+            with suppress(*self._errors):
                 connection.invalidate()
             connection.close()
 
-    def cursor(self) -> Any:
-        """Return a cursor of the driver, in the transaction."""
-        cursor = self._driver.cursor()
-        if not self._in_transaction:
-            cursor.execute("BEGIN IMMEDIATE" if self.is_sqlite else _POSTGRESQL_BEGIN)
-            self._in_transaction = True
-        return cursor
+    @property
+    def _errors(self) -> tuple[type[Exception], ...]:
+        return (self.engine.dialect.loaded_dbapi.Error,)
+
+    def _escaped(self, text: str) -> str:
+        """Keep the driver from taking any of the text for a placeholder."""
+        return text.replace("%", "%%")
+
+    def _with_placeholders(self, pieces: Sequence[str]) -> str:
+        return f" {self.placeholder} ".join(map(self._escaped, pieces))
+
+    def _set_up(self, driver: Any) -> None:
+        """Prepare a new connection."""
+
+    def _begin(self, cursor: Any) -> None:
+        """Begin a transaction, if the driver does not."""
+
+    def _has_table(self, name: str) -> bool:
+        raise NotImplementedError
+
+    def _roll_back(self) -> None:
+        self._driver.rollback()
+
+    def _set_savepoint(self, name: str) -> None:
+        self.execute(f"SAVEPOINT {name}")
+
+    def _roll_back_to(self, name: str, cause: Exception) -> None:
+        self.execute(f"ROLLBACK TO SAVEPOINT {name}")
+
+    def _release(self, name: str) -> None:
+        self.execute(f"RELEASE SAVEPOINT {name}")
