@@ -22,6 +22,7 @@ from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.sql import parser as sql
 from chainflow.definitions.sql.checks import check_writer, refuse_template
 from chainflow.definitions.sql.range_checks import range_mistakes
+from chainflow.definitions.totals import Expect, SkipLimit, Trailer
 from chainflow.protocols.errors import TextError, suggest
 
 MAX_SIZE = 1_000_000
@@ -158,13 +159,14 @@ class _ReaderOrWriter(_ModelWithHints):
 class Read(_ReaderOrWriter):
     role = "read"
     kinds = READERS
-    restricted = ("connection", "key", "delimiter", "quote", "header_line", "names", "encoding")
+    restricted = ("connection", "key", "delimiter", "quote", "header_line", "names", "encoding", "trailer")
     hints = {
         **dict.fromkeys(("sep", "separator"), 'Write it like delimiter: ";".'),
         **dict.fromkeys(("skip_rows", "skiprows"), "Titles are passed over. If that fails, set header_line."),
         **dict.fromkeys(("quoting", "quotechar"), "If quotes are plain text in the file, write quote: none."),
         "columns": "Use 'types', like {id: int}; 'rename'; or 'names' for a file with no header.",
         "header": "A header is expected. If there is none, list the columns in 'names'.",
+        **dict.fromkeys(("footer", "skipfooter", "skip_footer"), "Say how it begins, like trailer: TOTAL."),
         "query": "Write the query as 'sql'.",
         "order_by": "Rows are read in the order of 'key'.",
     }
@@ -184,6 +186,7 @@ class Read(_ReaderOrWriter):
     )
     header_line: int | None = Field(None, ge=1, le=1000, description="Default: the first below any title.")
     names: Columns = Field((), description="The columns of a file that has no header.")
+    trailer: Trailer | None = Field(None, description="A regular expression for how the last line begins.")
 
     rename: dict[str, Text] = Field({}, description="From a column's name in the input to its new name.")
     types: dict[str, ColumnType] = Field({}, description="By column, after renaming.")
@@ -273,6 +276,7 @@ def _one_or_more_writers(given: Any, _: Any, info: ValidationInfo) -> Write | tu
 class Chunk(_ModelWithHints):
     hints = {
         **dict.fromkeys(("chunk_size", "commit_interval"), "The number of items to a commit is 'size'."),
+        **dict.fromkeys(("totals", "control_totals"), "Write them like expect: {rows: 100}."),
         "retry_limit": "Use 'max_attempts', which counts the first try too.",
     }
 
@@ -282,8 +286,9 @@ class Chunk(_ModelWithHints):
         description="A writer, or a list of writers that each get every item."
     )
     size: int = Field(1000, ge=1, le=MAX_SIZE, description="Items to a commit.")
-    skip_limit: int = Field(
-        0, ge=0, description="How many bad items may be skipped, over parts and restarts."
+    expect: Expect | None = Field(None, description="Control totals. The step fails if the input has others.")
+    skip_limit: SkipLimit = Field(
+        0, description="How many bad items may be skipped, over parts and restarts: a number, or like 1%."
     )
     skip_on: ErrorClasses | None = Field(None, description="Default: any error that is the item's fault.")
     retry_on: ErrorClasses = Field((), description="Besides lost connections, locks and timeouts.")
@@ -305,6 +310,12 @@ class Chunk(_ModelWithHints):
     @property
     def adds_again(self) -> bool:
         return any(writer.adds_again for writer in self.writers)
+
+    @model_validator(mode="after")
+    def _has_the_trailer_that_it_reads(self) -> Self:
+        if self.expect:
+            self.expect.check_against(self.read.trailer)
+        return self
 
     @model_validator(mode="after")
     def _can_skip(self) -> Self:

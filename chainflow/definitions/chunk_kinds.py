@@ -27,12 +27,14 @@ class ChunkIoKind(NamedTuple):
         return self.subject == "file"
 
 
-_CSV_INPUT = ("encoding", "delimiter", "quote", "header_line", "names")
+_CSV_INPUT = ("encoding", "delimiter", "quote", "header_line", "names", "trailer")
 _CSV_OUTPUT = ("encoding", "delimiter", "escape_formulas", "columns")
 
 READERS = {
     "csv": ChunkIoKind("readers.csv.reader:CsvReader", "file", takes=_CSV_INPUT, resumes_by="lines"),
-    "jsonl": ChunkIoKind("readers.jsonl:JsonLinesReader", "file", takes=("encoding",), resumes_by="lines"),
+    "jsonl": ChunkIoKind(
+        "readers.jsonl:JsonLinesReader", "file", takes=("encoding", "trailer"), resumes_by="lines"
+    ),
     "python": ChunkIoKind("user_code:PythonReader", "function"),
     "sql": ChunkIoKind("readers.sql.reader:SqlReader", "query", ("connection", "key"), resumes_by="key"),
     "table": ChunkIoKind("readers.sql.reader:SqlReader", "table", ("connection", "key"), resumes_by="key"),

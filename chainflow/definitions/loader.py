@@ -135,6 +135,11 @@ def _read(
         else step
         for name, step in spec.steps.items()
     }
+    for name, step in steps.items():
+        if (
+            mistake := step.mistake_in_totals()
+        ):  # The totals come from a program, and the parts from the step.
+            raise InvalidDefinition([Problem(document.key_position(["steps", name]), str(mistake))])
     skipped = frozenset(name for name, step in steps.items() if step.skip)
     rule_set = RuleSet(names, tuple(rules), skipped, polls=spec.evaluation_interval is not None)
     wanted = {step.program for step in steps.values()}

@@ -167,6 +167,16 @@ class Step(KindOptions, _KindKeys):
         return self
 
     @model_validator(mode="after")
+    def _check_totals_of_parts(self) -> Self:
+        if mistake := self.mistake_in_totals():
+            raise mistake
+        return self
+
+    def mistake_in_totals(self) -> Mistake | None:
+        expect = self.chunk.expect if self.chunk and self.partition else None
+        return expect.mistake_for_parts() if expect else None
+
+    @model_validator(mode="after")
     def _check_once(self) -> Self:
         for key in repeating_keys(bool(self.retries), bool(self.restart_on_recovery), self.on_restart):
             if self.once:

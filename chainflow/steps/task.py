@@ -50,6 +50,8 @@ class Task(NamedTuple):
     # The name and the value of this part, if the step is partitioned.
     part: str | None = None
     partition: Any = None
+    # For a part, how many the step has.
+    part_count: int = 0
     step_context: Mapping[str, Any] = {}
     run_context: Mapping[str, Any] = {}
     # None if the output is not for the store, and so need not be JSON.

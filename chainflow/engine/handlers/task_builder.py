@@ -135,6 +135,7 @@ class TaskBuilder:
             epoch=record.epoch or "",
             part=record.label if record.part_of else None,
             partition=part,
+            part_count=_part_count(run.steps[record.part_of]) if record.part_of else 0,
             step_context=step_context,
             run_context=run_context,
             output_limit=partition.MAX_PLAN_BYTES if to_plan else MAX_BYTES,
@@ -255,6 +256,11 @@ def _log_file(run: RunView, step: str, attempt: int) -> str:
         # Two names must never share a file, even where the file system ignores case.
         stem = f"{stem[:40]}~{run.steps[step].position}"
     return f"{stem}.{attempt}.log"
+
+
+def _part_count(whole: StepRecord) -> int:
+    """Return the number of a step's parts, which is the total of its progress."""
+    return int((whole.progress and whole.progress.total) or 1)
 
 
 def _planner(to_plan: Partition, render: Render) -> Work:

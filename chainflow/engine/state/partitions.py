@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from chainflow.definitions.partitions import MAX_PARTS
+from chainflow.definitions.skip_share import SkipShare
 from chainflow.definitions.steps import Step
 from chainflow.engine.state.exit_statuses import merged_exit_status
 from chainflow.protocols.attempts import Outcome
@@ -165,6 +166,20 @@ class Parts:
         if len(output) < len(self.records):
             return Outcome(StepStatus.stopped(), output=output)
         return Outcome(StepStatus.succeeded(merged_exit_status(self.records, sort_key)), output=output)
+
+
+def held_to_skip_share(step: Step, outcome: Outcome) -> Outcome:
+    """Fail a chunk step whose parts have all succeeded, if together they have skipped more than its share."""
+    share = step.chunk.skip_limit if step.chunk else None
+    if not isinstance(share, SkipShare) or outcome.status.state is not StepState.SUCCEEDED:
+        return outcome
+    counts = [output for output in outcome.output.values() if output]
+    if not (
+        excess := share.excess(sum(each["skip"] for each in counts), sum(each["read"] for each in counts))
+    ):
+        return outcome
+    advice = "Every part has written its good items. To accept that, raise the limit and restart."
+    return Outcome(StepStatus.failed(), f"in all parts together, {excess} {advice}", outcome.output)
 
 
 def _new_part(whole: StepRecord, label: str, value: Any, position: int) -> StepRecord:

@@ -10,7 +10,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, read_stored
 from chainflow.definitions.steps import Step
 from chainflow.engine.state.events import RunEvent
-from chainflow.engine.state.partitions import PartList, Parts, make_parts, nested_epoch
+from chainflow.engine.state.partitions import PartList, Parts, held_to_skip_share, make_parts, nested_epoch
 from chainflow.protocols.attempts import DriverReply, Outcome, ProgressUpdate
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord, LogEntry, PendingResult, RunRecord, StepRecord
@@ -359,7 +359,8 @@ class RunSteps:
             step.interrupted = any(part.interrupted for part in records)
             shared = {key: value for part in records for key, value in (part.run_context or {}).items()}
             step.run_context = (step.run_context or {}) | shared or None
-            self.end_attempt(name, self.parts[name].outcome(self._sort_key), now)
+            outcome = self.parts[name].outcome(self._sort_key)
+            self.end_attempt(name, held_to_skip_share(self.definition(name), outcome), now)
 
     def _log_step(self, name: str, outcome: Outcome, now: datetime, started_at: datetime) -> None:
         step, (state, code, exit_status) = self.steps[name], outcome.status

@@ -1,5 +1,6 @@
 """Read a chunk, process it, write it and commit it with its checkpoint, until the input ends."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,8 @@ from chainflow.protocols.errors import counted
 from chainflow.protocols.secrets import masker
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
 from chainflow.steps.chunk.checkpoints.resume import note_writing
+from chainflow.steps.chunk.checks.skip_share import SkipShareCheck
+from chainflow.steps.chunk.checks.totals import ControlTotals
 from chainflow.steps.chunk.interfaces import Reader, Writer
 from chainflow.steps.chunk.items import InputChunk, Items
 from chainflow.steps.chunk.options import ChunkOptions
@@ -33,12 +36,18 @@ class ChunkLoop:
     checkpoints: CheckpointRepository
     checkpoint: Checkpoint
     read_ahead: ReadAhead
+    totals: ControlTotals | None = None
+    skip_share: SkipShareCheck | None = None
 
     def run(self) -> None:
         """Load chunks until the input ends or the step is told to stop."""
         self.mapper.parser.assumed_mark = self.checkpoint.assumed_mark
         self._publish_counters()
         if not self.checkpoint.is_final:
+            if self.totals:
+                self.checkpoint = self.retries.call(
+                    partial(self.totals.catch_up, self.reader, self.checkpoint)
+                )
             self.retries.call(self._reopen)
         self.retries.has_connected = True
         while not self.checkpoint.is_final:
@@ -77,10 +86,13 @@ class ChunkLoop:
 
     def _load(self, chunk: InputChunk) -> None:
         limit, mask = self.work.tolerance.skip_limit, masker(task_of(self.context).secrets)
-        skips = SkipPolicy(limit, self.retries.classifier, mask, self.checkpoint.skip)
+        most = limit if isinstance(limit, int) else sys.maxsize
+        skips = SkipPolicy(most, self.retries.classifier, mask, self.checkpoint.skip)
         for origin, error in chunk.unreadable:
             skips.add(origin, "read", error)
         items = self.mapper.apply(chunk.items, lambda n, error: skips.add(chunk.origin(n), "read", error))
+        if self.totals:
+            self.checkpoint = self.totals.count(chunk, self.checkpoint)
         items, filtered = self._process_items(items, chunk, skips)
         if items:
             note_writing(self.work, self.context, chunk)
@@ -144,7 +156,9 @@ class ChunkLoop:
             )
             self.checkpoints.advance(checkpoint, skips.rejects)
             self.read_ahead.start()
-            if skips:
+            if self.skip_share:
+                self.skip_share.check(chunk, skips.rejects, last, checkpoint)
+            elif skips:
                 skips.check_total(self.checkpoints.skipped_in_all_parts())
             self.writer.flush()
             self.checkpoints.commit()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
+from chainflow.definitions.skip_share import SkipShare
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class ReaderOptions(_IoOptions):
     quote: str | None = None
     header_line: int | None = None
     names: tuple[str, ...] = ()
+    trailer: str | None = None
     rename: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
@@ -63,11 +65,24 @@ class WriterOptions(_IoOptions):
 class FaultTolerance(NamedTuple):
     """The options of the skip policy and the retry policy."""
 
-    skip_limit: int
+    skip_limit: int | SkipShare
     skip_on: tuple[str, ...] | None
     retry_on: tuple[str, ...]
     max_attempts: int
     retry_delay: float
+
+
+class ExpectedTotal(NamedTuple):
+    """One of the control totals under a step's `expect`."""
+
+    # The column that is summed, or None for the number of rows.
+    column: str | None
+    # If it reads the trailer, it is still a template.
+    figure: str
+    reads_trailer: bool
+
+    def __str__(self) -> str:
+        return "the number of rows" if self.column is None else f"the sum of {self.column}"
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,7 @@ class ChunkOptions:
     targets: tuple[WriterOptions, ...]
     size: int
     tolerance: FaultTolerance
+    totals: tuple[ExpectedTotal, ...] = ()
 
     @property
     def connection(self) -> str | None:

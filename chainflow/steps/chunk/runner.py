@@ -9,12 +9,15 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from chainflow.definitions.skip_share import SkipShare
 from chainflow.definitions.sql.parser import placeholders
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.text import hints_for_profile
 from chainflow.steps.chunk.checkpoints import resume
 from chainflow.steps.chunk.checkpoints.dialects import session_for
 from chainflow.steps.chunk.checkpoints.repository import CheckpointRepository, checkpoint_engine
+from chainflow.steps.chunk.checks.skip_share import SkipShareCheck
+from chainflow.steps.chunk.checks.totals import ControlTotals
 from chainflow.steps.chunk.errors import (
     CannotResume,
     ErrorClassifier,
@@ -99,9 +102,14 @@ def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) ->
         had_written = context.step_context[WORK_NOTE]["has_written"]
         cleanup.callback(resume.withdraw_note, context, checkpoints, had_written)
     mapper = ColumnMapper(source, parser)
-    return ChunkLoop(
+    loop = ChunkLoop(
         work, context, reader, mapper, process, writer, retries, checkpoints, checkpoint, resources.read_ahead
     )
+    if work.totals:
+        loop.totals = ControlTotals(work, context, parser)
+    if isinstance(share := work.tolerance.skip_limit, SkipShare):
+        loop.skip_share = SkipShareCheck(share, work, checkpoints, task.part_count)
+    return loop
 
 
 def _make_writer(target: WriterOptions, resources: StepResources) -> Writer:

@@ -4,7 +4,13 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from chainflow.steps.chunk.options import ChunkOptions, FaultTolerance, ReaderOptions, WriterOptions
+from chainflow.steps.chunk.options import (
+    ChunkOptions,
+    ExpectedTotal,
+    FaultTolerance,
+    ReaderOptions,
+    WriterOptions,
+)
 from chainflow.steps.context import StepContext
 
 if TYPE_CHECKING:
@@ -30,8 +36,13 @@ def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:
             return same
         return same | {"subject": render(end.subject), "is_per_part": "partition" in names_used(end.subject)}
 
+    def total(column: str | None, figure: str) -> ExpectedTotal:
+        reads_trailer = "trailer" in names_used(figure)
+        return ExpectedTotal(column, figure if reads_trailer else render(figure), reads_trailer)
+
     source = ReaderOptions(**options(spec.read, ReaderOptions))
     targets = tuple(WriterOptions(**options(writer, WriterOptions)) for writer in spec.writers)
     delay = spec.retry_delay.total_seconds()
     tolerance = FaultTolerance(spec.skip_limit, spec.skip_on, spec.retry_on, spec.max_attempts, delay)
-    return ChunkWork(source, spec.process, targets, spec.size, tolerance)
+    totals = tuple(total(*each) for each in spec.expect.figures()) if spec.expect else ()
+    return ChunkWork(source, spec.process, targets, spec.size, tolerance, totals)

@@ -28,6 +28,7 @@ _UPDATE = """
     UPDATE chainflow_checkpoints SET token = ?, skipped = ?, state = ?, saved_at = ?
     WHERE epoch = ? AND part = ? AND token = ?"""
 _SKIPPED = "SELECT sum(skipped) FROM chainflow_checkpoints WHERE epoch = ?"
+_STATES = "SELECT state FROM chainflow_checkpoints WHERE epoch = ? AND state IS NOT NULL"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Checkpoint:
     is_final: bool = False
     # None in a checkpoint of the first release.
     work: Fingerprint | None = None
+    # By column, what control totals have added up.
+    sums: Mapping[str, Sequence[Any]] | None = None
 
     @property
     def counters(self) -> dict[str, int]:
@@ -113,6 +116,10 @@ class CheckpointRepository:
         """Count the skips of all parts, under a lock that keeps two parts from both taking the last one."""
         self.session.lock(self._task.epoch)
         return int(self.session.execute(_SKIPPED, self._task.epoch).fetchone()[0])
+
+    def of_all_parts(self) -> list[Checkpoint]:
+        states = self.session.execute(_STATES, self._task.epoch).fetchall()
+        return [Checkpoint(**json.loads(state)) for (state,) in states]
 
     def commit(self) -> None:
         self.may_have_committed_rows |= self._is_advancing_rows

@@ -110,7 +110,12 @@ class LineReader(Reader):
 
     def open(self, position: Any) -> None:
         file = open_input(self._resources.context, self._source.subject)
-        self._lines = LineBuffer(file, self._source.encoding)
+        if self._source.trailer is None:
+            self._lines = LineBuffer(file, self._source.encoding)
+        else:
+            from chainflow.steps.chunk.readers.trailer import TrailedLines
+
+            self._lines = TrailedLines(file, self._source.encoding, self._source.trailer)
 
     def close(self) -> None:
         if hasattr(self, "_lines"):
