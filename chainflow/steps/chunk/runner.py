@@ -1,8 +1,6 @@
 """Assemble a chunk step from its options, run it, and report its counters."""
 
-import gc
 import os
-import sys
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -38,8 +36,6 @@ from chainflow.steps.chunk.writers.group import WriterGroup
 from chainflow.steps.context import StepContext, task_of
 
 _COMPLETED_WITH_SKIPS = "COMPLETED_WITH_SKIPS"
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
-_SECONDS_BETWEEN_THREAD_SWITCHES = 0.0005
 _UPSERT_ADVICE = ". 'upsert_on' must name the columns of the table's primary key, or of a unique index."
 
 
@@ -47,12 +43,6 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
     """Run the step and return its output: the counters, and the names of the files that it wrote."""
     try:
         with suppress(RetryInterrupted), ExitStack() as cleanup:
-            # By default, the collector would search every chunk's rows for cycles, several times over.
-            cleanup.callback(gc.set_threshold, *gc.get_threshold())
-            gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-            # By default, each answer of a database would wait 5 ms for the thread that reads ahead.
-            cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
-            sys.setswitchinterval(_SECONDS_BETWEEN_THREAD_SWITCHES)
             _build_loop(work, context, cleanup).run()
     except CannotResume as error:
         undo = "remove what it has written, which would otherwise be there twice, and "

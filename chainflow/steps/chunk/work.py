@@ -1,6 +1,9 @@
 """Turn a chunk step's definition into work. The driver imports this module, and only the step's process the rest."""
 
-from collections.abc import Callable
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -16,14 +19,32 @@ from chainflow.steps.context import StepContext
 if TYPE_CHECKING:
     from chainflow.definitions.chunk import Chunk, Read, Write
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_SECONDS_BETWEEN_THREAD_SWITCHES = 0.0005
+
 
 class ChunkWork(ChunkOptions):
     """Performs a chunk step, and loads the code for that only then."""
 
     def perform(self, context: StepContext) -> dict[str, Any]:
-        from chainflow.steps.chunk.runner import run_step
+        with _tuned_interpreter():
+            from chainflow.steps.chunk.runner import run_step
 
-        return run_step(self, context)
+            return run_step(self, context)
+
+
+@contextmanager
+def _tuned_interpreter() -> Iterator[None]:
+    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
+    # By default, the collector would search the imports and every chunk's rows for cycles, several times over.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # By default, each answer of a database would wait 5 ms for the thread that reads ahead.
+    sys.setswitchinterval(_SECONDS_BETWEEN_THREAD_SWITCHES)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(interval)
 
 
 def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:

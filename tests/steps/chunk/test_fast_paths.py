@@ -59,6 +59,7 @@ TYPES = {
 def compare(monkeypatch, capsys):
     """Return a function that runs a load both ways, and gives what came of it if that is the same."""
     monkeypatch.setattr(bulk, "_FEWEST_ROWS", 2)
+    monkeypatch.setattr(bulk, "_FEWEST_ROWS_OF_A_PIECE", 3)
 
     @contextmanager
     def carefully():

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from chainflow.connections.locations import DEFAULT_PORTS, read_url, sqlite_file
 from chainflow.definitions.chunk_kinds import FILE_KINDS
-from chainflow.definitions.params import written
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.secrets import Secrets, has_fingerprint, masker
 from chainflow.steps.chunk.notes import BETWEEN_WRITERS, WRITER, is_range
@@ -81,6 +80,8 @@ def fingerprint(
 
     def add_parameters(query: str) -> None:
         for name in sorted(_bound_names(query) & params.keys()):
+            from chainflow.definitions.params import written  # It brings pydantic, which is slow to import.
+
             add(f"the parameter {name}", repr(written(params[name])))
 
     if source.traits.is_file:

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
+from chainflow.steps.chunk.checkpoints.dialects.postgresql import CHECK_DEFERRED_CONSTRAINTS
 from chainflow.steps.chunk.errors import BadItem
 from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items, normalize_name
@@ -45,6 +46,9 @@ class _Insert:
     placeholders: str
     tail: str
 
+    def bulk_rows(self, values: Sequence[list[Any]]) -> BulkRows:
+        return BulkRows(list(self.columns.values()), values, self.tail)
+
     def calls(self, cells: list[Any], rows_at_once: int) -> Iterator[_Call]:
         """Yield statements and their parameters for rows laid end to end. Leftover rows go one at a time."""
         start = 0
@@ -67,23 +71,31 @@ class TableWriter(Writer):
         self._key = [self._column(name, "'upsert_on' names") for name in target.upsert_on]
         self._chosen = [self._column(name, "'columns' names") for name in target.columns]
         self._bulk = None if self._session.is_sqlite else BulkLoader(resources, self._table, self._key)
+        self._writes_of_chunk = 0
+
+    def begin(self, position: Any) -> None:
+        self._was_last_chunk_clean, self._writes_of_chunk = self._writes_of_chunk <= 1, 0
 
     def write(self, items: Items) -> None:
         if not items:
             return
-        groups = [
-            self._converted(names, values, items.all_text) for names, values in _group_by_columns(items)
-        ]
+        self._writes_of_chunk += 1
+        given = list(_group_by_columns(items))
+        if len(given) == 1 and self._stream(*given[0], items.all_text):
+            return
+        groups = []
+        for names, columns in given:
+            insert = self._insert_for(names)
+            groups.append((insert, self._converted(insert, items.all_text, columns)))
         with self._session.atomic():
             for insert, values in groups:
                 one_by_one = partial(self._execute, insert)
                 if self._bulk:
-                    self._bulk.write(BulkRows(list(insert.columns.values()), values, insert.tail), one_by_one)
+                    self._bulk.write(insert.bulk_rows(values), one_by_one)
                 else:
                     one_by_one(values)
             if not self._session.is_sqlite:
-                # A deferred constraint would fail the commit, where no row can be blamed.
-                self._session.execute("SET CONSTRAINTS ALL IMMEDIATE")
+                self._session.execute(CHECK_DEFERRED_CONSTRAINTS)
 
     def _find_table(self) -> tuple[str, list[TargetColumn]]:
         session, subject = self._session, self._target.subject
@@ -136,19 +148,26 @@ class TableWriter(Writer):
         placeholders = f"({', '.join([self._session.placeholder] * len(quoted))})"
         return _Insert(columns, f"INSERT INTO {self._table} ({', '.join(quoted)}) VALUES", placeholders, tail)
 
-    def _converted(
-        self, names: tuple[str, ...], values: list[list[Any]], all_text: bool
-    ) -> tuple[_Insert, list[list[Any]]]:
-        """Return the statement for these columns, and the values of each column that it writes."""
+    def _insert_for(self, names: tuple[str, ...]) -> _Insert:
         if names not in self._inserts:
             self._inserts[names] = self._build_insert(names)
-        insert = self._inserts[names]
-        return insert, [
+        return self._inserts[names]
+
+    def _converted(self, insert: _Insert, all_text: bool, values: Sequence[list[Any]]) -> list[list[Any]]:
+        """Convert the values of each column that the statement writes."""
+        return [
             values[index]
             if all_text and column.keeps_any_text and column not in self._key
             else self._convert(column, values[index])
             for index, column in insert.columns.items()
         ]
+
+    def _stream(self, names: tuple[str, ...], values: list[list[Any]], all_text: bool) -> bool:
+        # Among bad rows, one COPY after another would be aborted.
+        if not self._bulk or self._writes_of_chunk > 1 or not self._was_last_chunk_clean:
+            return False
+        insert = self._insert_for(names)
+        return self._bulk.stream(insert.bulk_rows(values), partial(self._converted, insert, all_text))
 
     def _execute(self, insert: _Insert, values: Sequence[list[Any]]) -> None:
         width = len(values)

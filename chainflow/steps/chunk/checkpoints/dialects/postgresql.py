@@ -12,6 +12,8 @@ from chainflow.steps.chunk.checkpoints.session import ChunkSession
 _BEGIN = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5min'"
 )
+# A deferred constraint would fail the commit, where no row can be blamed.
+CHECK_DEFERRED_CONSTRAINTS = "SET CONSTRAINTS ALL IMMEDIATE"
 # psycopg would add this to the step's log for each write that fails, as many do while bad items are isolated.
 logging.getLogger("psycopg").addFilter(lambda record: "pipeline aborted" not in record.getMessage())
 
@@ -30,8 +32,7 @@ class PostgresqlChunkSession(ChunkSession):
         yield cursor.rowcount
         while cursor.nextset():
             yield cursor.rowcount
-        # A deferred constraint would fail the commit, where no row can be blamed.
-        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        self.execute(CHECK_DEFERRED_CONSTRAINTS)
 
     def lock(self, subject: str) -> None:
         self.execute("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"chainflow {subject}".encode()))

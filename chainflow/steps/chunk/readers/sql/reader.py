@@ -145,7 +145,7 @@ class SqlReader(Reader):
         floats = [n for n, code in enumerate(self._types) if self._dialect in MYSQL and code == MYSQL_FLOAT]
         doubles = [sa.column(self._columns[n]).op("+")(sa.literal_column("0e0")) for n in floats]
         while True:
-            rows = list(map(tuple, self._fetch(self._queries.page(last, limit).add_columns(*doubles))))
+            rows = self._fetch_tuples(self._queries.page(last, limit).add_columns(*doubles))
             if self._dialect in MYSQL:
                 rows = with_time_text(rows, self._types)
             columns = [list(map(itemgetter(index), rows)) for index in self._key_indexes]
@@ -186,7 +186,7 @@ class SqlReader(Reader):
         """Name the key's column if the driver could not read it, since the driver's own error names none."""
         try:
             yield
-        except sa.exc.DataError:
+        except (sa.exc.DataError, self._engine.dialect.loaded_dbapi.DataError):
             with self._transaction():
                 self._check_types_once()
             raise
@@ -200,6 +200,14 @@ class SqlReader(Reader):
     def _fetch(self, query: Query) -> Sequence[Sequence[Any]]:
         assert self._connection
         return self._connection.execute(query).all()
+
+    def _fetch_tuples(self, query: Query) -> _Rows:
+        if self._engine.dialect.driver != "psycopg":
+            return list(map(tuple, self._fetch(query)))
+        assert self._connection
+        # The driver holds the whole result by now, and SQLAlchemy would only wrap each row.
+        with self._connection.execute(query) as result:
+            return list(result.cursor.fetchall())
 
     def _relation(self) -> tuple[sa.FromClause, bool]:
         """Return what to select from, and whether it already keeps to the part's range."""

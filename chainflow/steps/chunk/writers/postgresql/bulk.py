@@ -1,17 +1,22 @@
 """Insert with COPY, and upsert from arrays. Neither needs a temporary table or any state in the session."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
-from chainflow.steps.chunk.errors import is_connection_failure, is_database_error
+from chainflow.steps.chunk.checkpoints.dialects.postgresql import CHECK_DEFERRED_CONSTRAINTS
+from chainflow.steps.chunk.errors import TransactionLost, is_connection_failure, is_database_error
 from chainflow.steps.chunk.interfaces import StepResources
 from chainflow.steps.chunk.writers.columns import TargetColumn
 from chainflow.steps.chunk.writers.postgresql import literals
 from chainflow.steps.chunk.writers.postgresql.catalog import read_bulk_traits
 from chainflow.steps.chunk.writers.postgresql.literals import ARRAY_SYNTAX, COPY_SYNTAX, NoLiteral
 
+_Values = Sequence[list[Any]]
+
 # Fewer rows are as quick one by one.
 _FEWEST_ROWS = 32
+_PIECES, _FEWEST_ROWS_OF_A_PIECE = 8, 250
 _CANCELLED = "57014"
 # A bad value, a broken constraint, one key twice in an upsert.
 _REFUSALS_OF_A_ROW = ("22", "23", "21000")
@@ -20,19 +25,19 @@ _CONFLICTS = ("40", "55P03")
 
 
 class BulkRows(NamedTuple):
-    """Rows to write, with a list of converted values for each column."""
+    """Rows to write, with a list of values for each column."""
 
     columns: Sequence[TargetColumn]
-    values: Sequence[list[Any]]
+    values: _Values
     on_conflict: str
 
     @property
     def size(self) -> int:
         return len(self.values[0])
 
-    def halves(self) -> Iterator["BulkRows"]:
-        for part in (slice(self.size // 2), slice(self.size // 2, None)):
-            yield self._replace(values=[column[part] for column in self.values])
+    def split(self, size: int) -> Iterator["BulkRows"]:
+        for start in range(0, self.size, size):
+            yield self._replace(values=[column[start : start + size] for column in self.values])
 
 
 class BulkLoader:
@@ -49,8 +54,39 @@ class BulkLoader:
         self._proven_upserts: set[str] = set()
         self._expects_new_rows = True
 
-    def write(self, rows: BulkRows, one_by_one: Callable[[Sequence[list[Any]]], None]) -> None:
-        """Write the rows in their order. After an error, the caller must undo those that came before it."""
+    def stream(self, rows: BulkRows, convert: Callable[[_Values], _Values]) -> bool:
+        """Copy rows that are not yet converted, and convert each piece while the server stores the one before.
+
+        At any trouble, leave all as it was and return False: converting whole columns decides what is wrong.
+        """
+        if not (self._takes(rows) and self._can_copy(rows)):
+            return False
+        parser = self._resources.parser
+        mark = parser.assumed_mark
+
+        def pieces() -> Iterator[BulkRows]:
+            for piece in rows.split(max(rows.size // _PIECES, _FEWEST_ROWS_OF_A_PIECE)):
+                values = convert(piece.values)
+                if parser.assumed_mark != mark:  # Which values are then refused depends on their order.
+                    raise NoLiteral
+                yield piece._replace(values=values)
+
+        def send() -> None:
+            self._copy(rows, pieces())
+            if self._traits.has_foreign_keys:
+                self._session.execute(CHECK_DEFERRED_CONSTRAINTS)
+
+        try:
+            return self._attempt(send)
+        except Exception as error:
+            if is_database_error(error) or isinstance(error, TransactionLost):
+                raise
+            return False
+        finally:
+            parser.assumed_mark = mark
+
+    def write(self, rows: BulkRows, one_by_one: Callable[[_Values], None]) -> None:
+        """Write converted rows in their order. After an error, the caller must undo those that came before it."""
         if not self._takes(rows):
             one_by_one(rows.values)
             return
@@ -60,7 +96,7 @@ class BulkLoader:
             one_by_one(rows.values)
             return
         if not is_written:
-            for half in rows.halves():
+            for half in rows.split((rows.size + 1) // 2):
                 self.write(half, one_by_one)
 
     def _takes(self, rows: BulkRows) -> bool:
@@ -71,24 +107,24 @@ class BulkLoader:
             self._has_told = True
         return not self._obstacle and all(column.name in self._traits.casts for column in rows.columns)
 
+    def _can_copy(self, rows: BulkRows) -> bool:
+        return not self._key or (self._expects_new_rows and rows.on_conflict in self._proven_upserts)
+
     def _write_at_once(self, rows: BulkRows) -> bool:
-        if not self._key:
-            return self._attempt(self._copy, rows)
-        tries_copy = self._expects_new_rows and rows.on_conflict in self._proven_upserts
-        if tries_copy and self._attempt(self._copy, rows):
+        if (tries_copy := self._can_copy(rows)) and self._attempt(lambda: self._copy(rows, [rows])):
             return True
-        if not self._attempt(self._upsert, rows):
+        if not (self._key and self._attempt(lambda: self._upsert(rows))):
             return False
         self._proven_upserts.add(rows.on_conflict)
         if tries_copy:
             self._expects_new_rows = False
         return True
 
-    def _attempt(self, send: Callable[[BulkRows], None], rows: BulkRows) -> bool:
+    def _attempt(self, send: Callable[[], None]) -> bool:
         """Return False if the database refused. Raise an error that one row at a time would have met too."""
         try:
             with self._session.atomic():
-                send(rows)
+                send()
         except Exception as error:
             state = getattr(error, "sqlstate", None) or ""
             if not is_database_error(error) or is_connection_failure(error) or state.startswith(_CONFLICTS):
@@ -103,11 +139,14 @@ class BulkLoader:
             return False
         return True
 
-    def _copy(self, rows: BulkRows) -> None:
-        text = literals.copy_text(_literals(rows, COPY_SYNTAX))
+    def _copy(self, rows: BulkRows, pieces: Iterable[BulkRows]) -> None:
+        texts = (literals.copy_text(_literals(piece, COPY_SYNTAX)) for piece in pieces)
+        # Most values that have no literal show in the first piece, before the server has a COPY to abort.
+        first = next(texts)
         statement = f"COPY {self._target(rows)} FROM STDIN".replace("%%", "%")
         with self._session.cursor().copy(statement) as copy:
-            copy.write(text)
+            for text in chain([first], texts):
+                copy.write(text)
             self._resources.read_ahead.start()
 
     def _upsert(self, rows: BulkRows) -> None:

@@ -1,12 +1,12 @@
 """Find out from PostgreSQL's catalog whether a table can tell one statement of many rows from many of one."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.errors import describe_error, is_connection_failure, is_database_error
 
-# A table and all its partitions. Each column of the result but the last is a reason, or NULL.
+# A table and all its partitions. Each column of the result but the last two is a reason, or NULL.
 _TABLE = """
     WITH tables AS (SELECT to_regclass(?) AS id UNION SELECT relid FROM pg_partition_tree(to_regclass(?))),
     constraints AS (SELECT * FROM pg_constraint WHERE conrelid IN (TABLE tables)),
@@ -28,6 +28,7 @@ _TABLE = """
             FROM pg_depend JOIN expressions USING (classid, objid) JOIN pg_proc ON pg_proc.oid = refobjid
             JOIN pg_language ON pg_language.oid = prolang
             WHERE refclassid = 'pg_proc'::regclass AND lanname NOT IN ('c', 'internal')),
+        EXISTS (SELECT FROM pg_constraint JOIN tables ON id IN (conrelid, confrelid) WHERE contype = 'f'),
         current_setting('statement_timeout') <> '0'"""
 # COPY would fill an identity that INSERT protects, and reads '1' for an `interval year` as a year, not a second.
 # A cast to a domain, unlike an assignment, cuts text that is too long.
@@ -49,20 +50,21 @@ class BulkTraits:
     # Why the table takes its rows one by one, if it does.
     obstacle: str | None
     # For each column that can be written in bulk, the type to cast text to. It has no length, so it cuts nothing.
-    casts: Mapping[str, str]
-    has_statement_timeout: bool
+    casts: Mapping[str, str] = field(default_factory=dict)
+    has_foreign_keys: bool = False
+    has_statement_timeout: bool = False
 
 
 def read_bulk_traits(session: ChunkSession, table: str, upsert_on: Collection[str]) -> BulkTraits:
     """Look the table up, in a transaction of its own."""
     name = table.replace("%%", "%")
     try:
-        *obstacles, has_timeout = session.execute(_TABLE, name, name).fetchone()
+        *obstacles, has_foreign_keys, has_timeout = session.execute(_TABLE, name, name).fetchone()
         columns = session.execute(_COLUMNS, name).fetchall()
     except Exception as error:
         if is_connection_failure(error) or not is_database_error(error):
             raise
-        return BulkTraits(f"the catalog cannot be read: {describe_error(error)}", {}, False)
+        return BulkTraits(f"the catalog cannot be read: {describe_error(error)}")
     finally:
         session.rollback()
     casts = {
@@ -71,4 +73,4 @@ def read_bulk_traits(session: ChunkSession, table: str, upsert_on: Collection[st
         # A foreign key is checked as a statement ends, when another row may have taken over a changed value.
         if is_plain and not (is_referenced and upsert_on and column not in upsert_on)
     }
-    return BulkTraits(next(filter(None, obstacles), None), casts, has_timeout)
+    return BulkTraits(next(filter(None, obstacles), None), casts, has_foreign_keys, has_timeout)
