@@ -2,7 +2,9 @@
 
 import codecs
 import re
+from collections.abc import Callable, Collection
 from datetime import timedelta
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -16,8 +18,10 @@ from pydantic import (
 )
 
 from chainflow import templates
+from chainflow.definitions import fixed as fixed_width
 from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
 from chainflow.definitions.fields import AnyCase, Connection, Delay, Function, OneOrMany, Template, Text
+from chainflow.definitions.fixed import FixedColumns, LineEnding, PositionUnit, RecordLength
 from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.sql import parser as sql
 from chainflow.definitions.sql.checks import check_writer, refuse_template
@@ -101,16 +105,30 @@ ErrorClasses = Annotated[tuple[Annotated[str, AfterValidator(_error_class)], ...
 ColumnType = Annotated[Literal["str", "int", "float", "decimal", "bool", "date", "datetime"], AnyCase]
 
 
+def _names_or_positions(given: Any, _: Any, info: ValidationInfo) -> Any:
+    """Choose by the kind of writer, since a union would report the errors of both choices."""
+    adapter = _adapter(FixedColumns if info.data.get("fixed") is not None else Columns)
+    return adapter.validate_python(given, context=info.context)
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
 class _ModelWithHints(Model):
     """Answers a key from another tool with a hint, where our closest spelling would mean something else."""
 
     hints: ClassVar[dict[str, str]] = {}
 
+    @classmethod
+    def hints_beside(cls, keys: Collection[str]) -> dict[str, str]:
+        return cls.hints
+
     @model_validator(mode="before")
     @classmethod
     def _has_no_foreign_key(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (key := next((key for key in given if key in cls.hints), None)):
-            raise Mistake(f"unknown key '{key}'. {cls.hints[key]}", key)
+        hints = cls.hints_beside(given) if isinstance(given, dict) else {}
+        if hints and (key := next((key for key in given if key in hints), None)):
+            raise Mistake(f"unknown key '{key}'. {hints[key]}", key)
         return given
 
 
@@ -159,7 +177,20 @@ class _ReaderOrWriter(_ModelWithHints):
 class Read(_ReaderOrWriter):
     role = "read"
     kinds = READERS
-    restricted = ("connection", "key", "delimiter", "quote", "header_line", "names", "encoding", "trailer")
+    restricted = (
+        *(
+            "connection",
+            "key",
+            "delimiter",
+            "quote",
+            "header_line",
+            "names",
+            "encoding",
+            "trailer",
+            "trimmed",
+        ),
+        *fixed_width.SHARED_KEYS,
+    )
     hints = {
         **dict.fromkeys(("sep", "separator"), 'Write it like delimiter: ";".'),
         **dict.fromkeys(("skip_rows", "skiprows"), "Titles are passed over. If that fails, set header_line."),
@@ -173,6 +204,8 @@ class Read(_ReaderOrWriter):
 
     csv: Template | None = Field(None, description="A path, from the workspace.")
     jsonl: Template | None = Field(None, description="A path, from the workspace. One JSON object a line.")
+    fixed: Template | None = Field(None, description="A path, from the workspace. Fixed-width records.")
+    parquet: Template | None = Field(None, description="A path, from the workspace.")
     sql: Annotated[str, AfterValidator(_query)] | None = Field(None, description="One query.")
     table: Template | None = None
     python: Function | None = Field(None, description="module:name of a reader class or a generator.")
@@ -187,11 +220,27 @@ class Read(_ReaderOrWriter):
     header_line: int | None = Field(None, ge=1, le=1000, description="Default: the first below any title.")
     names: Columns = Field((), description="The columns of a file that has no header.")
     trailer: Trailer | None = Field(None, description="A regular expression for how the last line begins.")
+    columns: FixedColumns | None = Field(None, description="Each one's positions, like {id: 1-5}.")
+    record_length: RecordLength | None = None
+    line_ending: LineEnding | None = None
+    positions: PositionUnit | None = None
+    trimmed: bool = Field(False, description="Whether any short record only lacks its trailing blanks.")
 
     rename: dict[str, Text] = Field({}, description="From a column's name in the input to its new name.")
     types: dict[str, ColumnType] = Field({}, description="By column, after renaming.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     date_format: Annotated[str, AfterValidator(_date_format)] | None = Field(None, examples=["%d/%m/%Y"])
+
+    @classmethod
+    def hints_beside(cls, keys: Collection[str]) -> dict[str, str]:
+        return fixed_width.READ_HINTS if "fixed" in keys else cls.hints
+
+    @model_validator(mode="after")
+    def _has_a_sound_record(self) -> Self:
+        if self.columns:
+            fixed_width.check_record(self.columns, self.record_length, self.positions, self.encoding)
+            fixed_width.check_countable(self.line_ending, self.positions)
+        return self
 
     @model_validator(mode="after")
     def _has_one_source_of_names(self) -> Self:
@@ -212,7 +261,10 @@ class Read(_ReaderOrWriter):
 class Write(_ReaderOrWriter):
     role = "write"
     kinds = WRITERS
-    restricted = ("delimiter", "escape_formulas", "upsert_on", "must_match", "encoding", "columns")
+    restricted = (
+        *("delimiter", "escape_formulas", "upsert_on", "must_match", "encoding", "columns", "header"),
+        *fixed_width.SHARED_KEYS,
+    )
     hints = {
         **dict.fromkeys(
             ("mode", "key"), "Rows are inserted. To update them too, write it like upsert_on: [id]."
@@ -226,6 +278,8 @@ class Write(_ReaderOrWriter):
     )
     csv: Template | None = Field(None, description="A path, from the workspace.")
     jsonl: Template | None = Field(None, description="A path, from the workspace.")
+    fixed: Template | None = Field(None, description="A path, from the workspace. Fixed-width records.")
+    parquet: Template | None = Field(None, description="A path, from the workspace.")
     python: Function | None = Field(None, description="module:name of a writer class or a function.")
 
     connection: Connection | None = Field(
@@ -233,10 +287,22 @@ class Write(_ReaderOrWriter):
     )
     upsert_on: Columns = Field((), description="A unique key. A row that has it already is updated.")
     must_match: bool = Field(True, description="An item for which the statement matches no row is bad.")
-    columns: Columns = Field((), description="Write only these. Default: all that the items have.")
+    columns: Annotated[FixedColumns | Columns, WrapValidator(_names_or_positions)] = Field(
+        (), description="Write only these. Default: all that the items have. For `fixed`, like {id: 1-5}."
+    )
     encoding: Encoding = "utf-8"
     delimiter: Delimiter = ","
     escape_formulas: bool = Field(True, description="Put ' before text that a spreadsheet would calculate.")
+    header: Template | None = Field(None, description="The text of a header record.")
+    record_length: RecordLength | None = None
+    line_ending: LineEnding | None = None
+    positions: PositionUnit | None = None
+
+    @model_validator(mode="after")
+    def _has_a_sound_record(self) -> Self:
+        if isinstance(self.columns, dict):
+            fixed_width.check_record(self.columns, self.record_length, self.positions, self.encoding)
+        return self
 
     @property
     def adds_again(self) -> bool:

@@ -17,10 +17,12 @@ class ChunkIoKind(NamedTuple):
     needs: tuple[str, ...] = ()
     takes: tuple[str, ...] = ()
     # For a reader: what its position in a checkpoint holds.
-    resumes_by: Literal["lines", "key", "count"] = "count"
+    resumes_by: Literal["lines", "records", "key", "count"] = "count"
     # For a writer: whether a failed chunk leaves no trace, and whether rows commit with the checkpoint.
     can_undo: bool = True
     is_transactional: bool = False
+    # The extra of chainflow that installs its library.
+    extra: str | None = None
 
     @property
     def is_file(self) -> bool:
@@ -29,11 +31,22 @@ class ChunkIoKind(NamedTuple):
 
 _CSV_INPUT = ("encoding", "delimiter", "quote", "header_line", "names", "trailer")
 _CSV_OUTPUT = ("encoding", "delimiter", "escape_formulas", "columns")
+_FIXED = ("encoding", "record_length", "line_ending", "positions")
 
 READERS = {
     "csv": ChunkIoKind("readers.csv.reader:CsvReader", "file", takes=_CSV_INPUT, resumes_by="lines"),
     "jsonl": ChunkIoKind(
         "readers.jsonl:JsonLinesReader", "file", takes=("encoding", "trailer"), resumes_by="lines"
+    ),
+    "fixed": ChunkIoKind(
+        "readers.fixed.reader:FixedWidthReader",
+        "file",
+        ("columns",),
+        (*_FIXED, "header_line", "trailer", "trimmed"),
+        resumes_by="records",
+    ),
+    "parquet": ChunkIoKind(
+        "readers.parquet.reader:ParquetReader", "file", resumes_by="records", extra="parquet"
     ),
     "python": ChunkIoKind("user_code:PythonReader", "function"),
     "sql": ChunkIoKind("readers.sql.reader:SqlReader", "query", ("connection", "key"), resumes_by="key"),
@@ -48,6 +61,10 @@ WRITERS = {
     ),
     "csv": ChunkIoKind("writers.files:CsvWriter", "file", takes=_CSV_OUTPUT),
     "jsonl": ChunkIoKind("writers.files:JsonLinesWriter", "file", takes=("encoding", "columns")),
+    "fixed": ChunkIoKind("writers.fixed:FixedWidthWriter", "file", ("columns",), (*_FIXED, "header")),
+    "parquet": ChunkIoKind(
+        "writers.parquet.writer:ParquetWriter", "file", takes=("columns",), extra="parquet"
+    ),
     "python": ChunkIoKind("user_code:PythonWriter", "function", can_undo=False),
 }
 FILE_KINDS = {name for kinds in (READERS, WRITERS) for name, kind in kinds.items() if kind.is_file}

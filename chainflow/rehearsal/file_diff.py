@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
 from functools import partial
+from importlib.util import find_spec
 from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from chainflow.rehearsal.snapshots import plain_files
 from chainflow.rehearsal.tables import Databases
 
 _BLOCK_BYTES, _NEWLINE = 2**16, ord("\n")
+_PARQUET_MARK = b"PAR1"
 
 
 class FileChange(StrEnum):
@@ -33,6 +35,9 @@ class FileDifference(NamedTuple):
     real_bytes: int | None
     rehearsed_bytes: int | None
     first_different_line: int | None = None
+    # For Parquet, which has no lines.
+    has_other_columns: bool = False
+    first_different_row: int | None = None
 
 
 class FileComparison:
@@ -66,11 +71,31 @@ def _compare(label: Path, real: Path, rehearsed: Path | None) -> FileDifference:
             change = FileChange.ADDED if rehearsed else FileChange.REMOVED
             return FileDifference(label, change, real_bytes, rehearsed_bytes)
         line = _first_different_line(real, rehearsed)
+        if line and _is_parquet(real) and _is_parquet(rehearsed):
+            return _by_rows(
+                FileDifference(label, FileChange.CHANGED, real_bytes, rehearsed_bytes), real, rehearsed
+            )
     except OSError:
         return FileDifference(label, FileChange.UNKNOWN, None, None)
     return FileDifference(
         label, FileChange.CHANGED if line else FileChange.SAME, real_bytes, rehearsed_bytes, line
     )
+
+
+def _is_parquet(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(_PARQUET_MARK)) == _PARQUET_MARK
+
+
+def _by_rows(changed: FileDifference, real: Path, rehearsed: Path) -> FileDifference:
+    """Say more of two Parquet files whose bytes differ, if the extra to read them is installed."""
+    if not find_spec("pyarrow"):
+        return changed
+    from chainflow.rehearsal.parquet_diff import compare_parquet
+
+    if (found := compare_parquet(real, rehearsed)) is None:
+        return changed
+    return changed._replace(**found._asdict()) if any(found) else changed._replace(change=FileChange.SAME)
 
 
 def _first_different_line(first: Path, second: Path) -> int | None:

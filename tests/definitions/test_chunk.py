@@ -6,10 +6,14 @@ FILE = {"csv": "in.csv"}
 QUERY = {"connection": "dwh", "key": "id"}
 
 
+def fixed(**columns):
+    return {"fixed": "file", "columns": columns}
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"read": {}}, "'read' takes exactly one of: csv, jsonl, python, sql, table."),
+        ({"read": {}}, "'read' takes exactly one of: csv, jsonl, fixed, parquet, python, sql, table."),
         ({"read": "in.csv"}, "Write it like {csv: 'in.csv'}."),
         ({"read": {"sql": "SELECT 1", "connection": "dwh"}}, "to read with 'sql', add the key 'key'."),
         ({"read": QUERY | {"sql": "SELECT 1; SELECT 2"}}, "a reader takes exactly one query."),
@@ -45,6 +49,17 @@ QUERY = {"connection": "dwh", "key": "id"}
         ({"read": FILE | {"trailer": True}}, "says what the trailer looks like"),
         ({"read": FILE | {"trailer": "TRL|"}}, "fits an empty line too"),
         ({"read": FILE | {"trailer": "*END"}}, "not a regular expression"),
+        ({"read": {"fixed": "in"}}, "to read with 'fixed', add the key 'columns'."),
+        ({"read": fixed(a="1-5", b="5-9")}, "'b' (5-9) overlaps 'a' (1-5)."),
+        ({"read": fixed(a="6-5")}, "6-5 ends before it begins."),
+        ({"read": fixed(a="0-5")}, "positions count from 1"),
+        ({"read": fixed(a={"at": "1-5", "decimal": 2})}, "Did you mean 'decimals'?"),
+        ({"read": fixed(a="1-5") | {"record_length": 4}}, "'a' ends at position 5"),
+        ({"read": fixed(a="1-5") | {"header": True}}, "Set header_line"),
+        ({"write": fixed(a={"at": "1-5", "signs": "leading"})}, "Did you mean 'sign'?"),
+        ({"write": fixed(a="five")}, "'five' gives no positions."),
+        ({"write": {"fixed": "out", "columns": ["a"]}}, "each column needs its positions."),
+        ({"write": FILE | {"columns": {"a": "1-5"}}}, "'columns' wants a list"),
         ({"size": 0}, "'size' wants a number of at least 1"),
     ],
 )

@@ -111,10 +111,12 @@ def _files(report: RehearsalReport) -> Iterator[str]:
 
 def _file_difference(found: FileDifference) -> str:
     size = counted(found.rehearsed_bytes or 0, "byte")
-    line = found.first_different_line
+    how = "with other columns or types" if found.has_other_columns else "different"
+    for unit, number in (("line", found.first_different_line), ("row", found.first_different_row)):
+        how += f" from {unit} {number} on" if number else ""
     return {
-        FileChange.SAME: f"the same {size}",
-        FileChange.CHANGED: f"{size} (was {found.real_bytes or 0:,}), different from line {line} on",
+        FileChange.SAME: f"the same {size if found.real_bytes == found.rehearsed_bytes else 'rows'}",
+        FileChange.CHANGED: f"{size} (was {found.real_bytes or 0:,}), {how}",
         FileChange.ADDED: f"new, with {size}",
         FileChange.REMOVED: "removed",
         FileChange.UNKNOWN: "cannot be read",

@@ -18,7 +18,7 @@ class ItemOrigin(NamedTuple):
     source: str
     # In a file, the line on which it begins. From a user's reader, its number. A row's key is in `source`.
     line: int | None
-    # A line of CSV if there is a layout, else JSON.
+    # A line of CSV or a fixed-width record if there is a layout, else JSON.
     content: str
     layout: dict[str, Any] | None = None
 

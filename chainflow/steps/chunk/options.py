@@ -8,6 +8,27 @@ from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
 from chainflow.definitions.skip_share import SkipShare
 
 
+class FixedField(NamedTuple):
+    """A column of a fixed-width record. Its positions count from 1, and include the last."""
+
+    name: str
+    first: int
+    last: int
+    decimals: int | None = None
+    sign: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.first}{f'-{self.last}' if self.width > 1 else ''})"
+
+    @property
+    def width(self) -> int:
+        return self.last - self.first + 1
+
+    @property
+    def is_number(self) -> bool:
+        return self.decimals is not None or self.sign is not None
+
+
 @dataclass(frozen=True)
 class _IoOptions:
     kind: str
@@ -16,6 +37,15 @@ class _IoOptions:
     is_per_part: bool = False
     connection: str | None = None
     encoding: str = "utf-8"
+    # For fixed-width records.
+    fields: tuple[FixedField, ...] = ()
+    record_length: int | None = None
+    line_ending: str | None = None
+    positions: str | None = None
+
+    @property
+    def full_length(self) -> int:
+        return self.record_length or max(each.last for each in self.fields)
 
     @property
     def traits(self) -> ChunkIoKind:
@@ -32,6 +62,7 @@ class ReaderOptions(_IoOptions):
     header_line: int | None = None
     names: tuple[str, ...] = ()
     trailer: str | None = None
+    trimmed: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
@@ -51,6 +82,7 @@ class WriterOptions(_IoOptions):
     columns: tuple[str, ...] = ()
     delimiter: str = ","
     escape_formulas: bool = True
+    header: str | None = None
 
     @property
     def traits(self) -> ChunkIoKind:

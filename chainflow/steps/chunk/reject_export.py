@@ -45,6 +45,9 @@ def _item(origin: ItemOrigin) -> dict[str, Any] | list[str]:
             if isinstance(item := json.loads(origin.content), dict):
                 return item
         return [origin.content]
+    if cut := origin.layout.get("cells"):  # A fixed-width record, which its reader has cut already.
+        names = origin.layout["names"]
+        return dict(zip(names, cut, strict=True)) if len(cut) == len(names) else list(cut)
     layout = CsvLayout(**origin.layout)
     cells, names = _cells(origin.content, layout), layout.names
     if layout.is_export:

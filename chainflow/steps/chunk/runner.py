@@ -26,7 +26,7 @@ from chainflow.steps.chunk.errors import (
 from chainflow.steps.chunk.interfaces import Reader, StepResources, Writer
 from chainflow.steps.chunk.loop import ChunkLoop
 from chainflow.steps.chunk.notes import ROW_NOTE, WORK_NOTE
-from chainflow.steps.chunk.options import ChunkOptions, WriterOptions
+from chainflow.steps.chunk.options import ChunkOptions, ReaderOptions, WriterOptions
 from chainflow.steps.chunk.policies import RetryInterrupted, RetryPolicy
 from chainflow.steps.chunk.read_ahead import ReadAhead
 from chainflow.steps.chunk.user_code import load_item_function, takes_context
@@ -66,7 +66,7 @@ def run_step(work: ChunkOptions, context: StepContext) -> dict[str, Any]:
 
 def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) -> ChunkLoop:
     source, task = work.source, task_of(context)
-    reader_class: type[Reader] = resolve_name(f"{__package__}.{source.traits.factory}")
+    reader_class: type[Reader] = _class_of(source)
     _check_targets_differ(work, task.root)
     if task.part is not None:
         _check_parts_differ(work, reader_class, context.partition)
@@ -102,8 +102,20 @@ def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) ->
     return loop
 
 
+def _class_of(end: ReaderOptions | WriterOptions) -> Any:
+    try:
+        return resolve_name(f"{__package__}.{end.traits.factory}")
+    except ModuleNotFoundError as error:
+        if not (extra := end.traits.extra):
+            raise
+        raise StepFailed(
+            f"{end.subject} needs the extra '{extra}', and {error.name} is not installed."
+            f" In chainflow's folder, run: pip install '.[{extra}]'"
+        ) from None
+
+
 def _make_writer(target: WriterOptions, resources: StepResources) -> Writer:
-    writer: Writer = resolve_name(f"{__package__}.{target.traits.factory}")(target, resources)
+    writer: Writer = _class_of(target)(target, resources)
     return writer
 
 

@@ -11,6 +11,7 @@ from chainflow.steps.chunk.options import (
     ChunkOptions,
     ExpectedTotal,
     FaultTolerance,
+    FixedField,
     ReaderOptions,
     WriterOptions,
 )
@@ -53,6 +54,13 @@ def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:
 
     def options(end: "Read | Write", holder: type[ReaderOptions | WriterOptions]) -> dict[str, Any]:
         same = {field.name: getattr(end, field.name) for field in fields(holder) if hasattr(end, field.name)}
+        if isinstance(columns := end.columns, dict):
+            same["fields"] = tuple(
+                FixedField(name, *c.span, c.decimals, c.sign) for name, c in columns.items()
+            )
+            same |= {"columns": tuple(columns)} if "columns" in same else {}
+        if header := same.get("header"):
+            same["header"] = render(header)
         if end.kinds[end.kind].subject == "query":
             return same
         return same | {"subject": render(end.subject), "is_per_part": "partition" in names_used(end.subject)}

@@ -109,6 +109,9 @@ def fingerprint(
         if target.traits.is_file:
             layout = [target.encoding, target.delimiter, target.columns, target.escape_formulas]
             add(f"the output's format{whose}", "encoding, delimiter, columns or escape_formulas", layout)
+            if target.fields:
+                record = [target.fields, target.full_length, target.line_ending, target.positions]
+                add(f"the output's record{whose}", "columns, record_length, line_ending or positions", record)
             if target.subject:
                 add(_OUTPUT_FILE + whose, os.path.normpath(target.subject))
         if target.traits.subject == "query":

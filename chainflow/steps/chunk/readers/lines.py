@@ -2,9 +2,10 @@
 
 import io
 import zlib
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.errors import CannotResume
@@ -12,12 +13,14 @@ from chainflow.steps.chunk.files.input import InputFile, open_input
 from chainflow.steps.chunk.interfaces import Reader
 
 MAX_LINE = 16 * 2**20
+# Reads one line from a file that has no ordinary line breaks.
+NextLine = Callable[[TextIO], str]
 
 
 class LineBuffer:
     """Buffers a file's next lines. `fill` reads ahead, and `consume` moves the position."""
 
-    def __init__(self, file: InputFile, encoding: str) -> None:
+    def __init__(self, file: InputFile, encoding: str, next_line: NextLine | None = None) -> None:
         self.name, self.size = file.name, file.size
         self.buffered: list[str] = []
         self.consumed = 0
@@ -27,7 +30,8 @@ class LineBuffer:
         # Bytes that do not decode are found by `_check`, which can tell their line.
         codec = "utf-8-sig" if encoding == "utf-8" else encoding
         self._file = io.TextIOWrapper(file.stream, encoding=codec, errors="surrogateescape", newline="")
-        self._lines = partial(iter, partial(self._file.readline, MAX_LINE), "")
+        read = partial(next_line, self._file) if next_line else partial(self._file.readline, MAX_LINE)
+        self._lines = partial(iter, read, "")
 
     @property
     def bytes_consumed(self) -> int:
@@ -109,13 +113,14 @@ class LineReader(Reader):
     """The base of the readers of text files, whose positions are those of a LineBuffer."""
 
     def open(self, position: Any) -> None:
-        file = open_input(self._resources.context, self._source.subject)
-        if self._source.trailer is None:
-            self._lines = LineBuffer(file, self._source.encoding)
-        else:
-            from chainflow.steps.chunk.readers.trailer import TrailedLines
+        self._lines = self._line_buffer(open_input(self._resources.context, self._source.subject))
 
-            self._lines = TrailedLines(file, self._source.encoding, self._source.trailer)
+    def _line_buffer(self, file: InputFile, next_line: NextLine | None = None) -> LineBuffer:
+        if self._source.trailer is None:
+            return LineBuffer(file, self._source.encoding, next_line)
+        from chainflow.steps.chunk.readers.trailer import TrailedLines
+
+        return TrailedLines(file, self._source.encoding, next_line, self._source.trailer)
 
     def close(self) -> None:
         if hasattr(self, "_lines"):

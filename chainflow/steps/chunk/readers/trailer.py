@@ -5,7 +5,7 @@ from typing import Any
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.files.input import InputFile
-from chainflow.steps.chunk.readers.lines import LineBuffer
+from chainflow.steps.chunk.readers.lines import LineBuffer, NextLine
 from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS
 
 # What may follow a trailer: blank lines, a spreadsheet's empty rows, DOS's ^Z, and the padding of a block.
@@ -16,8 +16,8 @@ _LINES_AT_ONCE = 1000
 class TrailedLines(LineBuffer):
     """Ends at the line that fits the pattern. No other line may fit it, or a cut-off file could pass for whole."""
 
-    def __init__(self, file: InputFile, encoding: str, pattern: str) -> None:
-        super().__init__(file, encoding)
+    def __init__(self, file: InputFile, encoding: str, next_line: NextLine | None, pattern: str) -> None:
+        super().__init__(file, encoding, next_line)
         self._pattern: re.Pattern[str] | None = re.compile(pattern)
         # The trailer's text, once the file has been read past it.
         self._trailer: str | None = None

@@ -22,8 +22,10 @@ class ColumnMapper:
 
     def apply(self, items: Items, reject: Callable[[int, Exception], None]) -> Items:
         """Return the mapped items. `reject` is called with the number of each item that does not fit."""
-        if not (self._rename or self._types) or not items:
+        if not (self._rename or self._types):
             return items
+        if not items:  # The columns may still go into the header or the schema of an empty file.
+            return replace(items, columns=items.columns and self._renamed(items.columns))
         if items.columns is None:
             return self._one_by_one(items, reject)
         names = self._renamed(items.columns)

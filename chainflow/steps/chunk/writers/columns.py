@@ -14,6 +14,7 @@ from uuid import UUID
 from chainflow.steps.chunk.errors import BadItem
 from chainflow.steps.chunk.values import encoding
 from chainflow.steps.chunk.values.encoding import JsonString, JsonText, LongFloat, to_json, to_text
+from chainflow.steps.chunk.values.nanoseconds import NanoTimestamp
 from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.durations import Duration
 
@@ -64,6 +65,8 @@ class TargetColumn:
         if self.kind and parser.is_plain(self.kind, values) and (plain := self._plain(values)):
             return plain if all(values) else [None if value == "" else value for value in plain]
         types = set(map(type, values))
+        if NanoTimestamp in types:
+            return self.convert([str(v) if type(v) is NanoTimestamp else v for v in values], parser)
         if JsonText in types and not self._takes_json_text():
             return self.convert(encoding.parse_json_text(values), parser)
         if self.kind and (unparsed := types & self._types_to_parse()):

@@ -6,6 +6,7 @@ from tests.steps.chunk.bench import numbered
 
 OUT = {"jsonl": "out.jsonl"}
 FILES = {
+    "fixed": (lambda count: "".join(f"{n + 1:05}\n" for n in range(count)), "T006", "T"),
     "csv": (numbered, "TOTAL,6", "TOTAL"),
     "jsonl": (
         lambda count: "".join(f'{{"id": "{n + 1}"}}\n' for n in range(count)),
@@ -13,6 +14,10 @@ FILES = {
         '{"rows"',
     ),
 }
+
+
+def reader(kind, pattern):
+    return {kind: "in", "trailer": pattern} | ({"columns": {"id": "1-5"}} if kind == "fixed" else {})
 
 
 def ids(bench):
@@ -29,7 +34,7 @@ def test_a_trailer_is_passed_over_wherever_chunks_and_attempts_end(bench, kind, 
         bench.write("in", rows(count) + trailer + ending)
         for reached in range(size, count + size + 1, size):
             bench.should_stop = lambda reached=reached: bench.context.counters["read"] >= reached
-            bench.run({kind: "in", "trailer": pattern}, OUT, size=size)
+            bench.run(reader(kind, pattern), OUT, size=size)
         assert ids(bench) == list(range(1, count + 1))
 
 
@@ -38,7 +43,7 @@ def test_a_trailer_is_passed_over_wherever_chunks_and_attempts_end(bench, kind, 
 def test_a_cut_off_file_fails_and_goes_on_once_it_is_whole(bench, kind, cut):
     rows, trailer, pattern = FILES[kind]
     bench.write("in", rows(200)[: -cut or None])
-    read = {kind: "in", "trailer": pattern}
+    read = reader(kind, pattern)
     assert "in has no trailer: it ends on line 20" in bench.failure(read, OUT, size=50, skip_limit=5)
     bench.write("in", rows(210) + trailer)
     bench.run(read, OUT, size=50)

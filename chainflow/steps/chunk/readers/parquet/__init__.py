@@ -1,0 +1,1 @@
+"""These modules read Parquet files, with the extra `parquet`."""

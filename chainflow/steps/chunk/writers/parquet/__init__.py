@@ -1,0 +1,1 @@
+"""These modules write Parquet files, with the extra `parquet`."""
