@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 class ChunkIoKind(NamedTuple):
     """Describes a reader or a writer to the code that must not import it."""
 
-    # The class, as module:name below `chainflow.steps.chunk`.
+    # The class, or a function that chooses one, as module:name below `chainflow.steps.chunk`.
     factory: str
     # What the value of the kind's key is. A query is never rendered as a template.
     subject: Literal["file", "table", "query", "function"]
@@ -54,7 +54,11 @@ READERS = {
 }
 WRITERS = {
     "table": ChunkIoKind(
-        "writers.table:TableWriter", "table", ("connection",), ("upsert_on", "columns"), is_transactional=True
+        "writers.table_choice:table_writer",
+        "table",
+        ("connection",),
+        ("upsert_on", "columns"),
+        is_transactional=True,
     ),
     "sql": ChunkIoKind(
         "writers.sql:SqlWriter", "query", ("connection",), ("must_match",), is_transactional=True

@@ -59,7 +59,7 @@ class ErrorClassifier:
         if code := getattr(error, "sqlite_errorname", None):
             return bool(code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")))
         state = getattr(error, "sqlstate", None) or ""
-        return _mysql_code(error) in _MYSQL_CONFLICT_CODES or state.startswith(_CONFLICT_STATES)
+        return mysql_code(error) in _MYSQL_CONFLICT_CODES or state.startswith(_CONFLICT_STATES)
 
     def is_skippable(self, error: Exception) -> bool:
         if isinstance(error, StepFailed | AmbiguousValue | TransactionLost) or is_connection_failure(error):
@@ -76,7 +76,7 @@ def is_connection_failure(error: Exception) -> bool:
     if isinstance(error, DBAPIError) and error.connection_invalidated:
         return True
     error = _unwrapped(error)
-    if (code := _mysql_code(error)) is not None:
+    if (code := mysql_code(error)) is not None:
         # PyMySQL answers the use of a closed connection with the code 0.
         return code in _MYSQL_CONNECTION_CODES or (code == 0 and "InterfaceError" in _class_names(error))
     if state := getattr(error, "sqlstate", None):
@@ -87,7 +87,7 @@ def is_connection_failure(error: Exception) -> bool:
 def describe_error(error: Exception) -> str:
     """Return the error as one line, for a log or a reject."""
     error = _unwrapped(error)
-    code = _mysql_code(error)
+    code = mysql_code(error)
     message = f"{error.args[-1]} (error {code})" if code else str(error)
     text = " ".join(message.split())[:_MAX_REASON]
     if isinstance(error, BadItem | AmbiguousValue | StepFailed | TransactionLost) or is_database_error(error):
@@ -117,7 +117,7 @@ def _is_item_error(error: Exception) -> bool:
     return not isinstance(error, (StepFailed, ChainflowError, TransactionLost, *_ENVIRONMENT_ERRORS))
 
 
-def _mysql_code(error: Exception) -> int | None:
+def mysql_code(error: Exception) -> int | None:
     code = error.args[0] if error.args and "MySQLError" in _class_names(error) else None
     return code if isinstance(code, int) else None
 

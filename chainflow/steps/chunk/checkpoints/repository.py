@@ -163,7 +163,7 @@ def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Pat
 def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:
     """Yield each reject with the name of its part. This takes no lock that a load would wait long for."""
     column = tables.rejects.c
-    query = select(column["part", "stage", "reason", "source", "line", "content", "layout"])
+    query = select(*column["part", "stage", "reason", "source", "line", "content", "layout"])
     query = query.where(column.epoch == epoch, column.run <= last_run)
     with engine.connect() as connection:
         rows = connection.execute(query.order_by(column.part, column.line, column.number)).all()

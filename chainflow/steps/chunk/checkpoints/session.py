@@ -118,7 +118,7 @@ class ChunkSession:
 
     def rollback(self) -> None:
         """Undo the transaction. A connection that turns out to be lost is closed, even if it never began one."""
-        if "_driver" in vars(self):
+        if "connection" in vars(self):
             self._in_transaction = False
             try:
                 self._roll_back()

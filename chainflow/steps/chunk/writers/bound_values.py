@@ -53,7 +53,7 @@ def _number(value: float | Decimal, database: str) -> Any:
     # SQLite has no decimals, and sorts text after every number. So it gets text only if a number would be rounded.
     if value.as_tuple().exponent == 0 and abs(value) < _SQLITE_INTEGER_LIMIT:
         return int(value)
-    return float(value) if Decimal(repr(float(value))) == value else to_text(value)
+    return float(value) if Decimal(f"{float(value):.15g}") == value else to_text(value)
 
 
 def _without_zone(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """Run a user's statement once for each item, with the item's columns bound to its names."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from chainflow.definitions.sql import parser
@@ -13,6 +12,7 @@ from chainflow.steps.chunk.items import Items, normalize_name
 from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.writers.bound_values import bindable
+from chainflow.steps.chunk.writers.table_columns import group_by_columns
 from chainflow.steps.context import StepContext
 
 _CHANGES_ROWS = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE"})
@@ -55,7 +55,12 @@ class SqlWriter(Writer):
     def write(self, items: Items) -> None:
         if not items:
             return
-        calls = [(binding.pieces, self._values(binding, rows)) for binding, rows in self._runs(items)]
+        # If all items have the same columns, they all lack one or none does, so skipping is no help.
+        if_missing = BadItem if items.columns is None else StepFailed
+        calls = []
+        for names, values in group_by_columns(items):
+            binding = self._binding(names, if_missing)
+            calls.append((binding.pieces, self._rows(binding, values)))
         with self._session.atomic():
             for pieces, rows in calls:
                 for matched in self._session.execute_each(pieces, rows):
@@ -63,15 +68,6 @@ class SqlWriter(Writer):
                         raise BadItem(
                             "the statement matched no row. If that is no fault, add must_match: false to its writer."
                         )
-
-    def _runs(self, items: Items) -> Iterator[tuple[_Binding, Sequence[Sequence[Any]]]]:
-        """Split the items into consecutive runs with the same columns."""
-        if items.columns is not None:
-            # All items lack a column if one does, so skipping is no help.
-            yield self._binding(items.columns, StepFailed), items.values
-            return
-        for names, run in groupby(items.as_mappings(), tuple):
-            yield self._binding(names, BadItem), [tuple(item.values()) for item in run]
 
     def _binding(self, columns: tuple[str, ...], if_missing: type[Exception]) -> _Binding:
         if columns in self._bindings:
@@ -95,17 +91,20 @@ class SqlWriter(Writer):
         self._bindings[columns] = _Binding([*pieces, self._statement[position:]], sources)
         return self._bindings[columns]
 
-    def _values(self, binding: _Binding, rows: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
-        by_placeholder = []
+    def _rows(self, binding: _Binding, values: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
+        """Return the values of the placeholders for each item, given those of each column."""
+        if not values:
+            raise BadItem("this item has no columns.")
+        count, by_placeholder = len(values[0]), []
         for name, place in binding.sources:
             try:
                 if place is None:
-                    by_placeholder.append([bindable(self._parameters[name], self._database)] * len(rows))
+                    by_placeholder.append([bindable(self._parameters[name], self._database)] * count)
                 else:
-                    by_placeholder.append([bindable(row[place], self._database) for row in rows])
+                    by_placeholder.append([bindable(value, self._database) for value in values[place]])
             except BadItem as error:
                 raise (StepFailed if place is None else BadItem)(f"{name}: {error}") from None
-        return list(zip(*by_placeholder, strict=True)) or [()] * len(rows)
+        return list(zip(*by_placeholder, strict=True)) or [()] * count
 
 
 def _parameters_of(context: StepContext) -> Mapping[str, Any]:

@@ -3,18 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
-from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.steps.chunk.checkpoints.dialects.postgresql import CHECK_DEFERRED_CONSTRAINTS
-from chainflow.steps.chunk.errors import BadItem
 from chainflow.steps.chunk.interfaces import StepResources, Writer
-from chainflow.steps.chunk.items import Items, normalize_name
+from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.writers.columns import PostgresqlColumn, SqliteColumn, TargetColumn
 from chainflow.steps.chunk.writers.postgresql.bulk import BulkLoader, BulkRows
+from chainflow.steps.chunk.writers.table_columns import TableColumns, group_by_columns, missing_table
 
 # To a statement. SQLite writes many rows in one faster than each in its own.
 _SQLITE_ROWS, _SQLITE_PARAMETERS = 50, 999
@@ -66,10 +63,9 @@ class TableWriter(Writer):
         super().__init__(target, resources)
         self._session = resources.session
         self._inserts: dict[tuple[str, ...], _Insert] = {}
-        self._table, self._columns = self._find_table()
-        self.column_names = tuple(column.name for column in self._columns)
-        self._key = [self._column(name, "'upsert_on' names") for name in target.upsert_on]
-        self._chosen = [self._column(name, "'columns' names") for name in target.columns]
+        self._table, columns = self._find_table()
+        self._columns = TableColumns(target, columns, resources.parser)
+        self.column_names, self._key = self._columns.names, self._columns.key
         self._bulk = None if self._session.is_sqlite else BulkLoader(resources, self._table, self._key)
         self._writes_of_chunk = 0
 
@@ -80,13 +76,13 @@ class TableWriter(Writer):
         if not items:
             return
         self._writes_of_chunk += 1
-        given = list(_group_by_columns(items))
+        given = list(group_by_columns(items))
         if len(given) == 1 and self._stream(*given[0], items.all_text):
             return
         groups = []
         for names, columns in given:
             insert = self._insert_for(names)
-            groups.append((insert, self._converted(insert, items.all_text, columns)))
+            groups.append((insert, self._columns.convert(insert.columns, items.all_text, columns)))
         with self._session.atomic():
             for insert, values in groups:
                 one_by_one = partial(self._execute, insert)
@@ -113,33 +109,10 @@ class TableWriter(Writer):
             tables = session.execute(_SQLITE_TABLES if session.is_sqlite else _POSTGRESQL_TABLES).fetchall()
         finally:
             session.rollback()
-        near = suggest(subject, [name for (name,) in tables], "tables")
-        advice = near if near.endswith("?") else "Create it first, in a 'sql' step for example."
-        raise StepFailed(f"'{session.name}' has no table '{subject}'. {advice}")
-
-    def _column(self, name: str, whose: str, advice: str = "") -> TargetColumn:
-        wanted = normalize_name(str(name))
-        alike = [column for column in self._columns if normalize_name(column.name) == wanted]
-        if not alike:
-            near = suggest(str(name), [column.name for column in self._columns], "columns")
-            raise StepFailed(
-                f"{whose} '{name}', but {self._target.subject} has no such column. {near}{advice}"
-            )
-        return next((column for column in alike if column.name == name), alike[0])
+        raise missing_table(session.name, subject, (name for (name,) in tables))
 
     def _build_insert(self, names: tuple[str, ...]) -> _Insert:
-        advice = " Use 'rename' under 'read', or list the ones to write in 'columns' under 'write'."
-        chosen = {normalize_name(column.name) for column in self._chosen}
-        columns = {
-            index: self._column(name, "the items have the column", advice)
-            for index, name in enumerate(names)
-            if not chosen or normalize_name(str(name)) in chosen
-        }
-        for column in (*self._key, *self._chosen):
-            if column not in columns.values():
-                raise BadItem(f"{column.name} is missing. {suggest(column.name, map(str, names), 'columns')}")
-        if not columns or len(set(columns.values())) < len(columns):
-            raise BadItem(f"an item must name each column once, but this has {list(names)}.")
+        columns = self._columns.match(names)
         quoted = [self._session.quoted(column.name) for column in columns.values()]
         tail = ""
         if key := [self._session.quoted(column.name) for column in self._key]:
@@ -153,21 +126,14 @@ class TableWriter(Writer):
             self._inserts[names] = self._build_insert(names)
         return self._inserts[names]
 
-    def _converted(self, insert: _Insert, all_text: bool, values: Sequence[list[Any]]) -> list[list[Any]]:
-        """Convert the values of each column that the statement writes."""
-        return [
-            values[index]
-            if all_text and column.keeps_any_text and column not in self._key
-            else self._convert(column, values[index])
-            for index, column in insert.columns.items()
-        ]
-
     def _stream(self, names: tuple[str, ...], values: list[list[Any]], all_text: bool) -> bool:
         # Among bad rows, one COPY after another would be aborted.
         if not self._bulk or self._writes_of_chunk > 1 or not self._was_last_chunk_clean:
             return False
         insert = self._insert_for(names)
-        return self._bulk.stream(insert.bulk_rows(values), partial(self._converted, insert, all_text))
+        return self._bulk.stream(
+            insert.bulk_rows(values), partial(self._columns.convert, insert.columns, all_text)
+        )
 
     def _execute(self, insert: _Insert, values: Sequence[list[Any]]) -> None:
         width = len(values)
@@ -178,19 +144,3 @@ class TableWriter(Writer):
         at_once = min(_SQLITE_ROWS, _SQLITE_PARAMETERS // width or 1) if self._session.is_sqlite else 1
         for statement, rows in insert.calls(cells, at_once):
             self._session.execute_many(statement, rows)
-
-    def _convert(self, column: TargetColumn, values: list[Any]) -> list[Any]:
-        values = column.convert(values, self._resources.parser)
-        if column in self._key and not all(values) and (None in values or "" in values):
-            raise BadItem(f"{column.name} is empty, but rows are matched on it.")
-        return values
-
-
-def _group_by_columns(items: Items) -> Iterator[tuple[tuple[str, ...], list[list[Any]]]]:
-    """Split the items into consecutive runs with the same columns. A missing column is left to the table."""
-    if items.columns is not None:
-        yield items.columns, items.by_column()
-        return
-    for names, run in groupby(items.as_mappings(), tuple):
-        rows = list(run)
-        yield names, [list(map(itemgetter(name), rows)) for name in names]

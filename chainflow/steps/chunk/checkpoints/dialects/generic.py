@@ -1,9 +1,10 @@
 """Run a chunk step's transactions through SQLAlchemy alone, as for Oracle and SQL Server."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Table, TextClause, inspect, text
+from sqlalchemy import TIMESTAMP, Connection, Table, TextClause, bindparam, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
@@ -14,7 +15,6 @@ class GenericChunkSession(ChunkSession):
 
     def transaction(self) -> Connection:
         """Return the connection, in the transaction."""
-        self._driver  # noqa: B018 - `rollback` looks for it
         self._in_transaction = True
         return self.connection
 
@@ -24,7 +24,14 @@ class GenericChunkSession(ChunkSession):
     def execute_each(self, pieces: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[int]:
         clause = clause_of(pieces)
         for row in rows:
-            with self.transaction().execute(clause, _by_name(row)) as result:
+            values = _by_name(row)
+            # Without a type, Oracle's driver would bind a DATE, which has no fraction of a second.
+            moments = [
+                bindparam(name, type_=TIMESTAMP(timezone=bool(value.tzinfo)))
+                for name, value in values.items()
+                if isinstance(value, datetime)
+            ]
+            with self.transaction().execute(clause.bindparams(*moments), values) as result:
                 yield result.rowcount
 
     def create_if_missing(self, table: Table) -> None:

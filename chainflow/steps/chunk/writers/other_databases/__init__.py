@@ -1,0 +1,1 @@
+"""These modules write tables in MariaDB, MySQL, Oracle and SQL Server."""
