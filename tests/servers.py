@@ -11,11 +11,13 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.project import eventually
@@ -196,3 +198,197 @@ def mariadb_server():
 def mariadb_url(mariadb_server):
     """An empty database of the test's own."""
     return mariadb_server.new_database()
+
+
+def _is_listening(port):
+    with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
+@contextmanager
+def _serving(command, port, log):
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True) as process,
+    ):
+        try:
+            eventually(lambda: process.poll() is not None or _is_listening(port))
+            assert process.poll() is None, log.read_text()
+            yield
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for each in (*psutil.Process(process.pid).children(recursive=True), process):
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
+
+
+class SftpPlace:
+    """An empty folder on the SFTP server. `settings` is its entry under `file_servers`."""
+
+    def __init__(self, server, port):
+        self._server, self.port = server, port
+        self.folder = Path(tempfile.mkdtemp(dir=server.home))
+        self.server = f"sftp://127.0.0.1:{port}"
+        self.url = f"{self.server}{self.folder}"
+        self.settings = {
+            "user": pwd.getpwuid(os.geteuid()).pw_name,
+            "key_file": str(server.home / "user"),
+            "known_hosts": str(server.known_hosts(port)),
+        }
+
+    def through(self, port):
+        """The same folder, by way of another port."""
+        other = SftpPlace(self._server, port)
+        other.folder, other.url = self.folder, f"{other.server}{self.folder}"
+        return other
+
+    def put(self, name, content):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def get(self, name):
+        return (self.folder / name).read_bytes()
+
+    def names(self):
+        return sorted(str(file.relative_to(self.folder)) for file in self.folder.rglob("*") if file.is_file())
+
+
+class OpenSsh:
+    def __init__(self, home):
+        self.home, self.port = home, free_port()
+        # On this port it lacks OpenSSH's own rename, as other makers' servers do.
+        self.plain_port = free_port()
+
+    def known_hosts(self, port, key="host"):
+        file = self.home / f"known-{key}-{port}"
+        file.write_text(f"[127.0.0.1]:{port} {(self.home / f'{key}.pub').read_text()}")
+        return file
+
+    def new_place(self):
+        return SftpPlace(self, self.port)
+
+
+@contextmanager
+def running_sftp():
+    if not (sshd := shutil.which("sshd") or shutil.which("sshd", path="/usr/sbin")):
+        unavailable("OpenSSH's server is not installed: there is no sshd")
+    if not importlib.util.find_spec("paramiko"):
+        unavailable("paramiko is not installed")
+    if os.geteuid() == 0:  # Its service would have made this.
+        Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="chainflow-sftp-") as folder:
+        server = OpenSsh(home := Path(folder))
+        for key in ("host", "user"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", home / key], check=True)
+        (home / "config").write_text(f"""
+            ListenAddress 127.0.0.1:{server.port}
+            ListenAddress 127.0.0.1:{server.plain_port}
+            HostKey {home}/host
+            AuthorizedKeysFile {home}/user.pub
+            PidFile none
+            StrictModes no
+            PasswordAuthentication no
+            KbdInteractiveAuthentication no
+            DisableForwarding yes
+            Subsystem sftp internal-sftp
+            Match LocalPort {server.plain_port}
+            ForceCommand internal-sftp -P posix-rename
+            Match LocalPort {server.port}
+            ForceCommand internal-sftp -d {home}
+        """)
+        with _serving([sshd, "-D", "-e", "-f", home / "config"], server.port, home / "log"):
+            yield server
+
+
+class S3Place:
+    """An empty bucket on the S3 server. `settings` is its entry under `file_servers`."""
+
+    def __init__(self, client, bucket, port):
+        self._client, self._bucket, self.port = client, bucket, port
+        self.server = self.url = f"s3://{bucket}"
+        self.settings = {
+            "endpoint": f"http://127.0.0.1:{port}",
+            "access_key": "test",
+            "secret_key": "${S3_SECRET}",
+        }
+
+    def through(self, port):
+        return S3Place(self._client, self._bucket, port)
+
+    def put(self, name, content):
+        self._client.put_object(Bucket=self._bucket, Key=name, Body=content)
+
+    def get(self, name):
+        return self._client.get_object(Bucket=self._bucket, Key=name)["Body"].read()
+
+    def names(self):
+        return [each["Key"] for each in self._client.list_objects_v2(Bucket=self._bucket).get("Contents", ())]
+
+
+class Moto:
+    def __init__(self, port):
+        import boto3
+
+        self.port, self.endpoint = port, f"http://127.0.0.1:{port}"
+        keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test", "region_name": "us-east-1"}
+        self._client = boto3.client("s3", endpoint_url=self.endpoint, **keys)
+        # With these, nothing can be aimed at Amazon or at a metadata address.
+        self.environment = {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "S3_SECRET": "wJalrXUtnFEMI-made-up",
+        }
+
+    def new_place(self):
+        self._client.create_bucket(Bucket=(bucket := f"test-{secrets.token_hex(6)}"))
+        return S3Place(self._client, bucket, self.port)
+
+
+@contextmanager
+def running_s3():
+    if not (importlib.util.find_spec("moto") and importlib.util.find_spec("s3fs")):
+        unavailable("moto and s3fs are not both installed")
+    with tempfile.TemporaryDirectory(prefix="chainflow-s3-") as folder:
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port := free_port())]
+        with _serving(command, port, Path(folder, "log")):
+            yield Moto(port)
+
+
+@pytest.fixture(scope="session")
+def sftp_server():
+    with running_sftp() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with running_s3() as server:
+        yield server
+
+
+@pytest.fixture
+def own_home(monkeypatch, tmp_path_factory):
+    """An empty home, and none of the keys of whoever runs the tests."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "SSH_AUTH"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("HOME", str(home := tmp_path_factory.mktemp("home")))
+    return home
+
+
+@pytest.fixture
+def sftp(own_home, sftp_server):
+    return sftp_server.new_place()
+
+
+@pytest.fixture
+def s3(own_home, s3_server, monkeypatch):
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server.new_place()
+
+
+@pytest.fixture(params=["sftp", "s3"])
+def remote(request):
+    """An empty place on each kind of file server."""
+    return request.getfixturevalue(request.param)

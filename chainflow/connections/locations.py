@@ -9,9 +9,9 @@ from urllib.parse import unquote, urlsplit
 from sqlalchemy import URL, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from chainflow.connections.secrets import REFERENCE, expand_url, resolve
+from chainflow.connections.secrets import expand_url, resolve
 from chainflow.protocols.errors import BadInput
-from chainflow.protocols.secrets import MissingSecret
+from chainflow.protocols.secrets import REFERENCE, MissingSecret
 
 CONNECT_SECONDS = 10
 DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mariadb": 3306, "mssql": 1433, "oracle": 1521}

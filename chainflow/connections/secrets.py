@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from chainflow.protocols.secrets import MASK, MissingSecret, Revealer, Secret
+from chainflow.protocols.secrets import MASK, REFERENCE, MissingSecret, Revealer, Secret
 
-REFERENCE = re.compile(r"\$\{(?:file:([^}]+)|([A-Za-z_]\w*))\}")
 _NOT_SECRET = frozenset({"PATH", "HOME", "USER", "LOGNAME", "PWD", "TMPDIR", "LANG", "TZ", "PYTHONPATH"})
 _CREDENTIALS = re.compile(r"(?<=://)(?:\$\{[^}]*\}|[^?$]|\$(?!\{))*(?=@)")
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@|[?&;](?:password|passwd|pwd|token|secret)=([^&;]*)", re.IGNORECASE)

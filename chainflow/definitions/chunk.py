@@ -20,7 +20,16 @@ from pydantic import (
 from chainflow import templates
 from chainflow.definitions import fixed as fixed_width
 from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
-from chainflow.definitions.fields import AnyCase, Connection, Delay, Function, OneOrMany, Template, Text
+from chainflow.definitions.fields import (
+    AnyCase,
+    Connection,
+    Delay,
+    FileName,
+    Function,
+    OneOrMany,
+    Template,
+    Text,
+)
 from chainflow.definitions.fixed import FixedColumns, LineEnding, PositionUnit, RecordLength
 from chainflow.definitions.model import KnownNames, Mistake, Model
 from chainflow.definitions.sql import parser as sql
@@ -202,10 +211,14 @@ class Read(_ReaderOrWriter):
         "order_by": "Rows are read in the order of 'key'.",
     }
 
-    csv: Template | None = Field(None, description="A path, from the workspace.")
-    jsonl: Template | None = Field(None, description="A path, from the workspace. One JSON object a line.")
-    fixed: Template | None = Field(None, description="A path, from the workspace. Fixed-width records.")
-    parquet: Template | None = Field(None, description="A path, from the workspace.")
+    csv: FileName | None = Field(None, description="A path from the workspace, or a URL.")
+    jsonl: FileName | None = Field(
+        None, description="A path from the workspace, or a URL. One JSON object a line."
+    )
+    fixed: FileName | None = Field(
+        None, description="A path from the workspace, or a URL. Fixed-width records."
+    )
+    parquet: FileName | None = Field(None, description="A path from the workspace, or a URL.")
     sql: Annotated[str, AfterValidator(_query)] | None = Field(None, description="One query.")
     table: Template | None = None
     python: Function | None = Field(None, description="module:name of a reader class or a generator.")
@@ -276,10 +289,12 @@ class Write(_ReaderOrWriter):
     sql: Annotated[str, AfterValidator(check_writer)] | None = Field(
         None, description="One statement, which is run for each item. :name binds a column or a parameter."
     )
-    csv: Template | None = Field(None, description="A path, from the workspace.")
-    jsonl: Template | None = Field(None, description="A path, from the workspace.")
-    fixed: Template | None = Field(None, description="A path, from the workspace. Fixed-width records.")
-    parquet: Template | None = Field(None, description="A path, from the workspace.")
+    csv: FileName | None = Field(None, description="A path from the workspace, or a URL.")
+    jsonl: FileName | None = Field(None, description="A path from the workspace, or a URL.")
+    fixed: FileName | None = Field(
+        None, description="A path from the workspace, or a URL. Fixed-width records."
+    )
+    parquet: FileName | None = Field(None, description="A path from the workspace, or a URL.")
     python: Function | None = Field(None, description="module:name of a writer class or a function.")
 
     connection: Connection | None = Field(

@@ -16,6 +16,7 @@ import yaml
 
 from chainflow.definitions.typed_args import type_args
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem
+from chainflow.protocols.file_urls import with_password_starred
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 32
@@ -112,7 +113,7 @@ class Document:
 
     def position(self, line: int, column: int = 1, width: int = 1) -> Position:
         source = self.lines[line - 1] if 0 < line <= len(self.lines) else ""
-        return Position(self.file, line, column, source, width)
+        return Position(self.file, line, column, with_password_starred(source), width)
 
     def locate(self, node: YamlNode, offset: int) -> tuple[int, int]:
         """Return the line and column in the file of an offset into a scalar's text."""

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, Validation
 
 from chainflow import templates
 from chainflow.definitions.model import KnownNames, Mistake, describe_value
-from chainflow.protocols.errors import suggest
+from chainflow.protocols.errors import BadInput, suggest
+from chainflow.protocols.file_urls import read_file_url, scheme_of
 from chainflow.protocols.formats import read_datetime, read_duration, read_exit_status
 
 MAX_NAME_LENGTH = 128
@@ -63,6 +64,17 @@ def read_template(text: str, info: ValidationInfo, visible: Collection[str] | No
 def check_template(text: str, info: ValidationInfo) -> str:
     params = KnownNames.of(info).params
     return read_template(text, info, None if params is None else [*params, *BUILT_IN_NAMES])
+
+
+def check_file_name(name: str, info: ValidationInfo) -> str:
+    """Refuse a URL that could never be used. A pinned chain is not checked, since it must always open."""
+    if KnownNames.of(info).declared is not None:
+        check = scheme_of if templates.is_template(name) else read_file_url
+        try:
+            check(name)
+        except BadInput as error:
+            raise ValueError(str(error)) from None
+    return name
 
 
 def read_zone(name: str) -> ZoneInfo:
@@ -128,6 +140,7 @@ Function = Annotated[str, AfterValidator(_check_function_reference)]
 Connection = Annotated[str, declared_in("connections")]
 ExitStatus = Annotated[str, AfterValidator(read_exit_status)]
 Template = Annotated[str, AfterValidator(check_template), AnyScalar]
+FileName = Annotated[Template, AfterValidator(check_file_name)]
 Delay = Annotated[timedelta, from_text(read_duration, "a span of time, like 30m"), AnyScalar]
 Duration = Annotated[Delay, AfterValidator(_check_above_zero)]
 Moment = Annotated[datetime, from_text(read_datetime, "a date and time, like 2026-01-31 18:30")]

@@ -18,6 +18,7 @@ from chainflow.definitions.fields import (
     Name,
     Text,
     Zone,
+    check_file_name,
     from_text,
     read_template,
 )
@@ -90,10 +91,14 @@ _End = Annotated[datetime, from_text(_read_end, "a date, or a date and time like
 
 
 class Trigger(Model):
-    file: _Plain | None = Field(None, description="A path or a pattern. Each new or changed file fires once.")
+    file: Annotated[_Plain, AfterValidator(check_file_name)] | None = Field(
+        None, description="A path or a pattern. Each new or changed file fires once."
+    )
     min_size: int = Field(0, ge=0, description="In bytes. A smaller file has not arrived yet.")
     steady: Delay = Field(timedelta(seconds=5), description="How long a file must have stayed the same.")
-    poll: Duration = Field(timedelta(seconds=1), description="How often to look.")
+    poll: Duration = Field(
+        timedelta(seconds=1), description="How often to look. On a server, the default is 5s."
+    )
     event: Name | None = Field(None, description="Sent by `chainflow event NAME`.")
     key: _Plain | None = Field(None, description="Only an event with this key will do.")
     job: Name | None = Field(None, description="Each success of that job fires this one.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import AfterValidator, Field, ValidationInfo, WrapValidator, model_validator
 
 from chainflow import templates
-from chainflow.definitions.fields import Connection, Function, Template, Text, check_template
+from chainflow.definitions.fields import Connection, FileName, Function, Template, Text, check_template
 from chainflow.definitions.model import Mistake, Model, describe_value
 from chainflow.definitions.sql.checks import check_query
 
@@ -46,7 +46,7 @@ class Ranges(Model):
 
 class Partition(Model):
     values: _Values | None = Field(None, description="A list, or one template that gives a list.")
-    files: Template | None = Field(None, description="A pattern. Each file that matches is a part.")
+    files: FileName | None = Field(None, description="A pattern. Each file that matches is a part.")
     ranges: Ranges | None = None
     function: Function | None = Field(None, description="Returns a list of values, or a mapping by name.")
     sql: Annotated[str, AfterValidator(_check_query)] | None = Field(

@@ -16,6 +16,7 @@ from chainflow.definitions.chain import ChainDefaults, OwnDefaults
 from chainflow.definitions.dates_file import read_dates
 from chainflow.definitions.document import Document
 from chainflow.definitions.fields import SETTINGS_FILE, AnyCase, Delay, Name, OneOrMany, Text, Zone
+from chainflow.definitions.file_servers import FileServersSection
 from chainflow.definitions.model import KnownNames, Mistake, Model, section, validate_document
 from chainflow.definitions.profiles import PROFILE_NAME, profiles_of, unknown_profile_message, with_profile
 from chainflow.definitions.steps import Program
@@ -105,6 +106,10 @@ class SettingsFile(Model):
     ] = Field({}, description="For each environment, the settings that differ, and its store as `db`.")
     timezone: Zone | None = Field(None, description="The zone of jobs that name none.")
     connections: dict[Name, str] = Field({}, description="SQLAlchemy URLs. ${NAME} reads the environment.")
+    file_servers: FileServersSection = Field(
+        {},
+        description="Credentials by server, like s3://bucket or sftp://host. ${NAME} reads the environment.",
+    )
     channels: dict[Name, str] = Field({}, description="Apprise URLs. ${NAME} reads the environment.")
     programs: dict[Name, Program] = {}
     pools: dict[Name, Annotated[int, Field(ge=1)]] = Field(
@@ -195,6 +200,9 @@ def read_settings(
 def _secrets_in_vars(spec: SettingsFile, document: Document) -> Iterator[Problem]:
     urls = [*spec.connections.values(), *spec.channels.values(), spec.broker or ""]
     passwords = {name for url in urls for name in _PASSWORD_REFERENCE.findall(url)}
+    for server in spec.file_servers.values():
+        given = filter(None, (server.secret_key, server.session_token, server.password, server.passphrase))
+        passwords |= {reference[2:-1] for reference in given}
     for name, text in spec.vars.items():
         for found in ENVIRONMENT_REFERENCE.finditer(text):
             if found[1] in passwords:

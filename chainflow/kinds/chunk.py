@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from chainflow.definitions.chunk import Chunk
 from chainflow.kinds.base import Access, Render, StepKind
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.file_urls import checked_file_name
 
 if TYPE_CHECKING:
     from chainflow.steps.task import Work
@@ -22,7 +23,7 @@ class ChunkKind(StepKind[Chunk]):
     def work(self, render: Render) -> "Work":
         from chainflow.steps.chunk.work import work_for
 
-        return work_for(self.value, render)
+        return work_for(self.value, lambda template: checked_file_name(render(template)))
 
     def access(self) -> Access:
         read, writers = self.value.read, self.value.writers

@@ -6,10 +6,11 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, ByteSize, Field, ValidationInfo, model_validator
 
 from chainflow import templates
-from chainflow.definitions.fields import Connection, Delay, Duration, Name, Template
+from chainflow.definitions.fields import Connection, Delay, Duration, FileName, Name, Template
 from chainflow.definitions.model import Mistake, Model
 from chainflow.definitions.sql.checks import check_query
 from chainflow.kinds.base import Access, StepKind
+from chainflow.protocols.file_urls import is_url
 
 _SUBJECTS = ("file", "event", "sql")
 _GOES_WITH = {
@@ -26,14 +27,14 @@ def _check_query(query: str, info: ValidationInfo) -> str:
 
 
 class Wait(Model):
-    file: Template | None = Field(None, description="A path or a pattern, from the workspace.")
+    file: FileName | None = Field(None, description="A path or a pattern, from the workspace or in a URL.")
     min_size: ByteSize = Field(
         ByteSize(0), description="In bytes, or like 10KB. A smaller file has not arrived yet."
     )
     steady: Delay = Field(timedelta(), description="How long the files must have stayed the same.")
     poll: Duration = Field(
         timedelta(seconds=1),
-        description="How often to look. By default a query is run less often as the wait goes on.",
+        description="How often to look. By default every 5s on a server, and for a query ever less often.",
     )
     event: Name | None = Field(None, description="Sent by `chainflow event NAME`.")
     key: Template | None = Field(None, description="Only an event with this key will do.")
@@ -70,7 +71,7 @@ class WaitKind(StepKind[Wait]):
     advice = {"connection": "A wait for a query has it inside 'wait', beside 'sql'."}
 
     def fails_only_by_timeout(self) -> bool:
-        return not templates.is_template(str(self.value))
+        return not (templates.is_template(str(self.value)) or is_url(self.value.file or ""))
 
     def access(self) -> Access:
         if query := self.value.sql:

@@ -12,6 +12,7 @@ from chainflow.protocols.errors import BadInput
 from chainflow.protocols.masked import Masked, SecretRef, has_masked, map_texts
 
 MASK = "***"
+REFERENCE = re.compile(r"\$\{(?:file:([^}]+)|([A-Za-z_]\w*))\}")
 # Masking a shorter text would garble every log, and give it away besides.
 _SHORTEST_SECRET = 4
 _WAY_OUT = (

@@ -9,6 +9,10 @@ from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from chainflow.connections.file_servers.base import FileServerError
+from chainflow.connections.file_servers.lookup import fetch
+from chainflow.connections.file_servers.servers import FileServers
+from chainflow.protocols.file_urls import read_file_url
 from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.rehearsal.snapshots import plain_files
 from chainflow.rehearsal.tables import Databases
@@ -29,7 +33,8 @@ class FileChange(StrEnum):
 class FileDifference(NamedTuple):
     """Says how one file differs from the real one. It shows no content, which could hold a secret."""
 
-    file: Path
+    # Text is the URL of a file on a server.
+    file: Path | str
     change: FileChange
     # None if there is no such file.
     real_bytes: int | None
@@ -43,18 +48,35 @@ class FileDifference(NamedTuple):
 class FileComparison:
     """This compares the files that a rehearsal touches with the real ones."""
 
-    def __init__(self, databases: Databases, sandbox: Sandbox) -> None:
+    def __init__(self, databases: Databases, sandbox: Sandbox, servers: FileServers) -> None:
         """Note how the copies stand now. Those that stay so are never read."""
         self._databases, self._sandbox = databases, sandbox
+        self._real_servers = servers._replace(overlay=None)
         self._before = self._stamps()
 
     def differences(self) -> Iterator[FileDifference]:
         after = self._stamps()
-        for label in sorted(self._before.keys() | after.keys()):
+        for label in sorted(
+            self._before.keys() | after.keys(), key=lambda label: (isinstance(label, str), label)
+        ):
             if (stamp := after.get(label)) != self._before.get(label):
-                yield _compare(label, self._sandbox.real.root / label, stamp[0] if stamp else None)
+                yield self._difference(label, stamp[0] if stamp else None)
 
-    def _stamps(self) -> dict[Path, tuple[Path, int, int, int]]:
+    def _difference(self, label: Path | str, rehearsed: Path | None) -> FileDifference:
+        if isinstance(label, Path) or (url := read_file_url(label)) is None:
+            return _compare(label, self._sandbox.real.root / label, rehearsed)
+        real = self._sandbox.own / "fetched"
+        real.unlink(missing_ok=True)
+        try:
+            with self._real_servers.connect(url, "read") as server:
+                if file := server.stat(url.path):
+                    with real.open("wb") as stream:
+                        fetch(server, file, stream.write)
+        except (FileServerError, OSError):
+            return FileDifference(label, FileChange.UNKNOWN, None, None)
+        return _compare(label, real, rehearsed)
+
+    def _stamps(self) -> dict[Path | str, tuple[Path, int, int, int]]:
         stamps = {}
         for label, file in plain_files(self._databases, self._sandbox):
             with suppress(OSError):
@@ -63,7 +85,7 @@ class FileComparison:
         return stamps
 
 
-def _compare(label: Path, real: Path, rehearsed: Path | None) -> FileDifference:
+def _compare(label: Path | str, real: Path, rehearsed: Path | None) -> FileDifference:
     try:
         sizes = [file.stat().st_size if file and file.is_file() else None for file in (real, rehearsed)]
         real_bytes, rehearsed_bytes = sizes

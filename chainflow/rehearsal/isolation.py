@@ -10,8 +10,8 @@ from sqlalchemy import URL
 
 from chainflow.connections.clone_locks import DatabaseInUse
 from chainflow.connections.locations import is_same_database, read_partial_url, read_url, sqlite_file
-from chainflow.connections.secrets import REFERENCE
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused, listing, suggest
+from chainflow.protocols.secrets import REFERENCE
 from chainflow.rehearsal.access import access_of, external_access_in
 from chainflow.rehearsal.plan import RehearsalPlan
 from chainflow.rehearsal.sandbox import Sandbox

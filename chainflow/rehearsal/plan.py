@@ -9,6 +9,7 @@ from chainflow.connections import secrets
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.rehearsal import Rehearsal, cloned_connection
 from chainflow.definitions.steps import Step
+from chainflow.protocols.secrets import REFERENCE
 from chainflow.rehearsal.access import access_of, external_access_in
 
 _ADVICE = (
@@ -131,7 +132,7 @@ def _rehearsed_step(step: Step, env: Mapping[str, str], root: Path) -> Step:
 
 
 def _with_absolute_secret_paths(text: str, root: Path) -> str:
-    return secrets.REFERENCE.sub(
+    return REFERENCE.sub(
         lambda found: f"${{file:{root / Path(found[1]).expanduser()}}}" if found[1] else found[0], text
     )
 
@@ -145,7 +146,7 @@ def _refusals(step: Step, env: Mapping[str, str]) -> Iterator[str]:
     elif step.rehearse is None and (words := external_access_in(access.sql)):
         yield f"uses {words}, which can reach beyond its database. {_ADVICE}"
     for variable, text in step.env.items():
-        real = [found[0] for found in secrets.REFERENCE.finditer(text) if secrets.is_secret(found)]
+        real = [found[0] for found in REFERENCE.finditer(text) if secrets.is_secret(found)]
         if real and variable not in env:
             yield (
                 f"is given the real secret {real[0]}."

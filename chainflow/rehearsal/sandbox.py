@@ -12,6 +12,7 @@ from chainflow import templates
 from chainflow.connections import sqlite_clones
 from chainflow.connections.clone_locks import LockWait
 from chainflow.protocols.errors import BadInput, Refused
+from chainflow.protocols.file_urls import is_url
 from chainflow.rehearsal.access import access_of
 from chainflow.rehearsal.plan import RehearsalPlan
 from chainflow.workspace.folder import Folder
@@ -28,6 +29,8 @@ class Sandbox:
         self.own = self.home / "own"
         # For copies of what lies outside the workspace, each under its full path.
         self.outside = self.home / "outside"
+        # For what steps write to URLs, each under its scheme and server.
+        self.remote = self.home / "remote"
         self.folder = Folder(self.home / "workspace", str(self.own / "state.db"))
         self.folder.root.mkdir()
         self.own.mkdir()
@@ -58,6 +61,8 @@ class Sandbox:
 
     def to_write(self, name: str) -> str:
         """Return the path in the sandbox for a file that a step writes, wherever it lies. Raises BadInput."""
+        if is_url(name):
+            return name  # The task's servers write only to `remote`.
         copy_path = self._copy_path(name)
         if not _resolve(copy_path).is_relative_to(self.home):
             raise BadInput(
@@ -74,6 +79,8 @@ class Sandbox:
 
     def to_read(self, name: str) -> str:
         """Return the sandbox's file if it has or had one, or else the real one, which reading cannot harm."""
+        if is_url(name):
+            return name
         real, copy_path = self._real_path(name), self._copy_path(name)
         is_ours = copy_path.exists() or _resolve(real) in self._copies or not real.exists()
         return self.folder.label(copy_path) if is_ours else str(real)

@@ -42,14 +42,16 @@ def take_snapshot(databases: Databases, sandbox: Sandbox) -> DataSnapshot:
     return snapshot
 
 
-def plain_files(databases: Databases, sandbox: Sandbox) -> Iterator[tuple[Path, Path]]:
-    """Yield each regular file in the sandbox that is not a connection's, after the path that the real one has."""
+def plain_files(databases: Databases, sandbox: Sandbox) -> Iterator[tuple[Path | str, Path]]:
+    """Yield each regular file in the sandbox that is not a connection's, after the real one's path or URL."""
     urls = (read_url(url, databases.root) for url in databases.urls.values())
     as_tables = {sqlite_file(url, databases.root) for url in urls if url.get_backend_name() == "sqlite"}
     for label, file in _files(sandbox):
         with suppress(OSError):
             if file.is_file() and not (file in as_tables or file.is_symlink() or is_side_file(file)):
                 yield label, file
+    for file in filter(Path.is_file, sandbox.remote.rglob("*")):
+        yield str(file.relative_to(sandbox.remote)).replace("/", "://", 1), file
 
 
 def changes(first: DataSnapshot, second: DataSnapshot) -> Iterator[str]:

@@ -3,9 +3,10 @@
 import os
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from chainflow.connections import secrets
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.definitions.rehearsal import cloned_connection
 from chainflow.definitions.settings import SettingsFile
 from chainflow.engine.handlers.task_builder import TaskBuilder
@@ -13,6 +14,7 @@ from chainflow.engine.state.template_values import RunView
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.executors.supervisor_pool import AttemptKey
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.secrets import REFERENCE
 from chainflow.rehearsal.host_memory import MeasuredWork
 from chainflow.rehearsal.plan import RehearsalPlan, chain_tree
 from chainflow.rehearsal.sandbox import Sandbox
@@ -35,6 +37,9 @@ class RehearsalTaskBuilder(TaskBuilder):
             timezone=real.timezone, programs=real.programs, pools=real.pools, connections=dict(urls)
         )
         super().__init__(sandbox.folder, settings)
+        self.file_servers = FileServers.of(real, sandbox.real.root)._replace(overlay=sandbox.remote)
+        # A step that reads from a server needs these. It cannot write there, and any other step is not given them.
+        self._server_variables = _withheld(text for _, text in self.file_servers.secret_texts())
         self._chains = set(plan.chains)
         self._sandbox = sandbox
         self._env = _withheld_variables(plan, real) | {
@@ -71,7 +76,10 @@ class RehearsalTaskBuilder(TaskBuilder):
             for key, text in step.env.items()
             if (of := cloned_connection(text))
         }
-        env = {**self._env, **task.env, **clones}
+        env = {**self._env, **self._server_variables, **task.env, **clones}
+        if step.chunk or (step.partition and step.partition.files and task.part is None):
+            own = {key: os.environ[key] for key in self._server_variables if key in os.environ}
+            env |= {key: value for key, value in own.items() if key not in task.env}
         task = self.active[AttemptKey(run.record.id, name)] = task._replace(work=work, env=env)
         return task
 
@@ -91,5 +99,9 @@ def _withheld_variables(plan: RehearsalPlan, real: SettingsFile) -> dict[str, st
     steps = (step for chain in chain_tree(plan.real) for step in chain.steps.values())
     texts = [*real.connections.values(), *real.channels.values(), real.broker or ""]
     texts += [text for step in (*steps, *real.programs.values()) for text in step.env.values()]
-    references = (found for text in texts for found in secrets.REFERENCE.finditer(text))
+    return _withheld(texts)
+
+
+def _withheld(texts: Iterable[str]) -> dict[str, str]:
+    references = (found for text in texts for found in REFERENCE.finditer(text))
     return {found[2]: WITHHELD for found in references if found[2] and secrets.is_secret(found)}

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.engine.launch.open import PreparedRun
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.runtime.clock import Periodic, after_waiting
@@ -199,7 +200,9 @@ class Scheduler:
         self._stale_reruns = StaleReruns(snapshot, active.resolver) if active.resolver else None
         self._runs.apply_settings(snapshot.workspace.settings.spec)
         self._runs.outbox.wake()
-        self._file_triggers.watch_jobs(active)
+        self._file_triggers.watch_jobs(
+            active, FileServers.of(snapshot.workspace.settings.spec, snapshot.workspace.folder.root)
+        )
         self._timers.set({name: job.timetable for name, job in active.jobs.items() if job.timetable}, now)
         log_messages.log_reload(snapshot, before, active, records, chain_overrides, now)
         self._plans.use(snapshot)

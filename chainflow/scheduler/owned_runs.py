@@ -28,7 +28,7 @@ from chainflow.engine.state.events import (
     RunRecovered,
     RunStalled,
     RunStarted,
-    WaitQueryFailed,
+    WaitPollFailed,
 )
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
@@ -219,7 +219,7 @@ class OwnedRuns:
                     logger.info("%s handed back: %s", name, reason)
                 case FactUnreadable(reason):
                     logger.warning("%s cannot evaluate a rule: %s", name, reason)
-                case WaitQueryFailed(reason):
+                case WaitPollFailed(reason):
                     logger.warning("%s: %s", name, reason)
                 case RunEnded(reason) | RunStalled(reason):
                     level = logging.INFO if record.state is RunState.SUCCEEDED else logging.ERROR

@@ -11,16 +11,21 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from chainflow.connections.file_servers.base import FileServerError, ServerUnreachable
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.definitions.jobs import Trigger
-from chainflow.engine.handlers.file_watch import FileWatch
+from chainflow.engine.handlers.file_watch import FileWatch, poll_interval, watch_for
+from chainflow.engine.state.run import ERROR_RETRY, FAILURES_TO_REPORT
 from chainflow.protocols.environment import steady_now, utc_now
-from chainflow.protocols.errors import StoreError
+from chainflow.protocols.errors import BadInput, StoreError
+from chainflow.protocols.file_urls import is_url
+from chainflow.protocols.records import LogEntry
 from chainflow.protocols.text import indexable
 from chainflow.scheduler.action_queue import SchedulerAction
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.tick import SchedulerTick
 from chainflow.store.database import Store
-from chainflow.store.queries import events, firings, jobs
+from chainflow.store.queries import audit_log, events, firings, jobs
 from chainflow.store.queries.firings import FileStamp, Firing
 
 logger = logging.getLogger("chainflow.scheduler")
@@ -62,10 +67,15 @@ class FileTriggers:
 
     def __init__(self, store: Store, root: Path, post: Callable[[SchedulerAction], None]) -> None:
         self._store, self._root, self._post = store, root, post
+        self._servers = FileServers()
         self._watchers: dict[tuple[str, Trigger], threading.Event] = {}
 
-    def watch_jobs(self, active: ActiveDefinitions) -> None:
-        """Start and stop threads, so that exactly these jobs' file triggers are watched."""
+    def watch_jobs(self, active: ActiveDefinitions, servers: FileServers) -> None:
+        """Start and stop threads, so that exactly these jobs' file triggers are watched, with these settings."""
+        if servers != self._servers:
+            self._servers = servers
+            for key in [key for key in self._watchers if is_url(key[1].file or "")]:
+                self._watchers.pop(key).set()
         triggers = ((name, job.spec.trigger) for name, job in active.jobs.items())
         wanted = {(name, trigger) for name, trigger in triggers if trigger and trigger.file}
         for key in self._watchers.keys() - wanted:
@@ -75,28 +85,78 @@ class FileTriggers:
             threading.Thread(target=self._watch, args=(*key, stopped), daemon=True).start()
 
     def close(self) -> None:
-        self.watch_jobs(ActiveDefinitions())
+        self.watch_jobs(ActiveDefinitions(), self._servers)
 
     def _watch(self, job: str, trigger: Trigger, stopped: threading.Event) -> None:
-        watch = FileWatch(self._root, trigger.file or "", trigger.min_size, trigger.steady)
+        pattern, failures = trigger.file or "", 0
+        try:
+            watch = watch_for(self._root, self._servers, pattern, trigger.min_size, trigger.steady)
+        except BadInput as error:  # A stored definition was not checked for this.
+            self._post(_server_trouble(job, str(error)))
+            return
         # Only the store says that a file has fired, so one whose transaction failed is offered again.
         fired: set[FileStamp] = set()
         unreadable: set[FileStamp] = set()
         while not stopped.is_set():
-            new = [stamp for stamp in watch.steady_files(steady_now()) if not stamp.is_among(fired)]
-            if new:
-                with suppress(StoreError), self._store.read() as tx:
-                    fired = firings.files_seen(tx, job)
-                    new = [stamp for stamp in new if not stamp.is_among(fired)] if _is_active(tx, job) else []
-            for stamp in sorted(new, key=lambda stamp: (stamp.modified_ns, stamp.path)):
-                try:
-                    if details := watch.describe(stamp):
-                        self._post(_arrival(job, stamp, details, utc_now()))
-                except OSError as error:
-                    if stamp not in unreadable:
-                        logger.error("job %s cannot take the file %a: %s", job, stamp.path, error)
-                    unreadable.add(stamp)
-            stopped.wait(trigger.poll.total_seconds())
+            pause = poll_interval(trigger, pattern)
+            try:
+                self._offer_new_files(job, watch, fired, unreadable)
+            except FileServerError as error:
+                failures += 1
+                if failures == 1:
+                    logger.error("job %s %s It goes on trying.", job, error)
+                if failures == FAILURES_TO_REPORT:
+                    self._post(_server_trouble(job, str(error)))
+                if not isinstance(error, ServerUnreachable):
+                    pause = max(pause, ERROR_RETRY)  # Wrong logins in quick succession lock an account.
+            else:
+                if failures:
+                    logger.info("job %s reaches the server of its files again", job)
+                failures = 0
+            stopped.wait(pause.total_seconds())
+
+    def _offer_new_files(
+        self, job: str, watch: FileWatch, fired: set[FileStamp], unreadable: set[FileStamp]
+    ) -> None:
+        new = [stamp for stamp in watch.steady_files(steady_now()) if not stamp.is_among(fired)]
+        if new:
+            with suppress(StoreError), self._store.read() as tx:
+                seen = firings.files_seen(tx, job)
+                fired.clear()
+                fired.update(seen)
+                new = [stamp for stamp in new if not stamp.is_among(fired)] if _is_active(tx, job) else []
+        for stamp in sorted(new, key=lambda stamp: (stamp.modified_ns // _resolution(stamp), stamp.path)):
+            try:
+                if details := watch.describe(stamp):
+                    self._post(_arrival(job, stamp, details, utc_now()))
+            except ServerUnreachable:
+                raise
+            except (OSError, FileServerError) as error:
+                if stamp not in unreadable:
+                    logger.error("job %s cannot take the file %a: %s", job, stamp.path, error)
+                unreadable.add(stamp)
+
+
+def _resolution(stamp: FileStamp) -> int:
+    """Return the nanoseconds within which files count as equally old. A server knows only seconds."""
+    return 10**9 if is_url(stamp.path) else 1
+
+
+def _server_trouble(name: str, error: str) -> SchedulerAction:
+    def report(tick: SchedulerTick) -> None:
+        if (job := tick.active.jobs.get(name)) and _is_active(tick.tx, name):
+            reason = f"its trigger {error} No file fires the job until that is mended."
+            entry = LogEntry(
+                at=tick.now,
+                operation="EVALUATION_ERROR",
+                chain_name=job.chain.name,
+                job_name=name,
+                info=reason,
+            )
+            audit_log.write(tick.tx, [entry])
+            tick.notify("missed", job, reason, key=f"{name} server {tick.now}")
+
+    return SchedulerAction(f"the server of job {name}", report)
 
 
 def _arrival(name: str, stamp: FileStamp, details: dict[str, Any], at: datetime) -> SchedulerAction:

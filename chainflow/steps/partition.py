@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from chainflow.connections.file_servers.lookup import matching_files
 from chainflow.protocols.errors import StepFailed, listing
-from chainflow.steps.context import StepContext
+from chainflow.protocols.file_urls import read_file_url
+from chainflow.steps.context import StepContext, task_of
 from chainflow.steps.python import FunctionCall
 from chainflow.steps.values import storable
 from chainflow.workspace.globs import matching_paths
@@ -53,8 +55,14 @@ class ByFiles:
     pattern: str
 
     def perform(self, context: StepContext) -> Any:
-        if not (files := matching_paths(self.pattern)):
-            raise StepFailed(f"no file matches '{self.pattern}'. Paths start from the workspace.")
+        if url := read_file_url(self.pattern):
+            with task_of(context).file_servers.connect(url, "list") as server:
+                files = [f"{url.server}/{file.path}" for file in matching_files(server, url.path)]
+        else:
+            files = matching_paths(self.pattern)
+        if not files:
+            advice = "" if url else " Paths start from the workspace."
+            raise StepFailed(f"no file matches '{self.pattern}'.{advice}")
         return named(files)
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.protocols.attempts import DriverReply, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.secrets import Secrets
@@ -58,6 +59,7 @@ class Task(NamedTuple):
     output_limit: int | None = MAX_BYTES
     # The folder to work in, from the root. None stands for the root.
     cwd: str | None = None
+    file_servers: FileServers = FileServers()
 
     def enter_folder(self) -> None:
         """Make the step's `cwd` that of this process, which is in the root. Raises StepFailed."""

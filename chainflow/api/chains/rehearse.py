@@ -193,7 +193,7 @@ def _run_rehearsal(
     folder = sandbox.folder
     databases = Databases(tasks.settings.connections, folder.root, plan.ignored_columns)
     tables = TableComparison(databases, plan.tables, sandbox.own / "rows.db")
-    files = FileComparison(databases, sandbox)
+    files = FileComparison(databases, sandbox, tasks.file_servers)
     # Only with one step at a time can a change be traced to one step.
     limit = 1 if options.twice else options.max_parallel
     request = replace(request, options=request.options._replace(max_parallel=limit))

@@ -11,6 +11,7 @@ from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
 from chainflow.api.chains.missing_code import missing_code
+from chainflow.api.chains.missing_extras import missing_server_extras
 from chainflow.api.chains.validation_report import (
     FindingReport,
     NeedsSummary,
@@ -213,7 +214,11 @@ def _validate_loaded(
 
 
 def _value_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]:
-    by_key = (*literal_references(chain), *missing_code(workspace, chain))
+    by_key = (
+        *literal_references(chain),
+        *missing_code(workspace, chain),
+        *missing_server_extras(workspace, chain),
+    )
     found = [(finding, chain.document.key_position(finding.key)) for finding in by_key]
     for problem in dict.fromkeys(chain.unsuitable_defaults):
         message = f"{chain.name} goes without this default: {problem.message}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from chainflow.engine.runtime.driver import RunListener
-from chainflow.engine.state.events import FactUnreadable, RunStarted, WaitQueryFailed
+from chainflow.engine.state.events import FactUnreadable, RunStarted, WaitPollFailed
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
 from chainflow.protocols.records import StepRecord
@@ -20,7 +20,7 @@ class RunUpdate:
         self.path = _path(run)
         self.has_started = RunStarted() in changes.events
         self.fact_errors = [
-            event.reason for event in changes.events if isinstance(event, FactUnreadable | WaitQueryFailed)
+            event.reason for event in changes.events if isinstance(event, FactUnreadable | WaitPollFailed)
         ]
         self.changed_steps = changes.steps.values()
 

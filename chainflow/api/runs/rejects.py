@@ -10,6 +10,7 @@ from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.serialize import Hidden
 from chainflow.protocols.errors import BadInput, ChainflowError, listing
+from chainflow.protocols.file_urls import is_url
 from chainflow.protocols.records import StepRecord
 from chainflow.rules.step_names import StepNames
 from chainflow.steps.chunk import reject_export as formats
@@ -62,6 +63,9 @@ def list_rejects(context: Context, reference: str, step: str | None = None) -> R
 
 def export_rejects(items: Sequence[RejectedItem], file: Path) -> None:
     """Write the rejects to a new file, if there are any. An existing file may be mended, and is never replaced."""
+    # As a path, a URL has lost one of its slashes.
+    if is_url(str(file).replace(":/", "://", 1)):
+        raise BadInput("rejects are exported to a file on this machine, to be mended there. Give a path.")
     if (encode := _FORMATS.get(file.suffix.lower())) is None:
         raise BadInput(f"cannot tell the format of '{file}'. End the name with {' or '.join(_FORMATS)}.")
     if len(steps := list(dict.fromkeys(item.step for item in items))) > 1:

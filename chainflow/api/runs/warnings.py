@@ -2,24 +2,29 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from chainflow import templates
+from chainflow.connections.file_servers.base import FileServerError
+from chainflow.connections.file_servers.lookup import matching_files
 from chainflow.connections.secrets import revealer_for
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import describe, timestamps_of_now
 from chainflow.engine.launch.open import PreparedRun
+from chainflow.engine.launch.remote_files import look_briefly
 from chainflow.engine.launch.repeated_rows import again_caveat
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.launch.verdict_cache import CachedVerdict
 from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import Disposition
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.protocols.errors import listing
+from chainflow.protocols.errors import BadInput, listing
+from chainflow.protocols.file_urls import read_file_url
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import MissingSecret
 from chainflow.protocols.states import RunState, StepState, Verdict
@@ -36,7 +41,7 @@ def stall_warning(chain: Chain, cached: CachedVerdict) -> str | None:
 
 def plan_warnings(prepared: PreparedRun, root: Path) -> list[str]:
     """List the warnings about a run that has not been opened."""
-    return list(_in_order(prepared, root, _restart_warnings(prepared, root) if prepared.previous else ()))
+    return list(_in_order(prepared, root, _restart_warnings(prepared) if prepared.previous else ()))
 
 
 def start_warnings(
@@ -46,9 +51,7 @@ def start_warnings(
     if waits_for:
         return _in_order(prepared, root, [f"run {run.id} waits: {waits_for}"])
     if prepared.previous:
-        return _in_order(
-            prepared, root, [*_restart_warnings(prepared, root), *_redone_needs(tx, prepared, run)]
-        )
+        return _in_order(prepared, root, [*_restart_warnings(prepared), *_redone_needs(tx, prepared, run)])
     if prepared.request.chain.spec.needs:  # Several of its dates are unfinished whenever one waits.
         return _in_order(prepared, root, ())
     return _in_order(prepared, root, _new_instance_warnings(tx, prepared, run))
@@ -56,7 +59,11 @@ def start_warnings(
 
 def _in_order(prepared: PreparedRun, root: Path, particular: Iterable[str]) -> Iterator[str]:
     return itertools.chain(
-        prepared.warnings, _lost_outputs(prepared), list(particular), replaced_files(prepared, root)
+        prepared.warnings,
+        _lost_outputs(prepared),
+        list(particular),
+        _files_left_out(prepared, root),
+        replaced_files(prepared, root),
     )
 
 
@@ -68,7 +75,7 @@ def _lost_outputs(prepared: PreparedRun) -> Iterator[str]:
         )
 
 
-def _restart_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
+def _restart_warnings(prepared: PreparedRun) -> Iterator[str]:
     chain, last = prepared.request.chain, prepared.last
     is_unchanged = last and last.digest == chain.digest and last.state is RunState.FAILED
     if is_unchanged and {entry.disposition for entry in prepared.plan.steps.values()} == {Disposition.KEPT}:
@@ -83,7 +90,6 @@ def _restart_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
                 map(shell_word, ["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
             )
             yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
-    yield from _files_left_out(prepared, root)
 
 
 def _redone_needs(tx: Connection, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:
@@ -147,14 +153,21 @@ def _files_left_out(prepared: PreparedRun, root: Path) -> Iterator[str]:
         caveat = (
             " (which inserts the rows loaded so far a second time, unless you delete them)" if inserts else ""
         )
-        if files := _new_or_changed(root, pattern, parts):
+        try:
+            files = _new_or_changed(prepared, root, pattern, parts)
+        except (BadInput, FileServerError) as error:
+            yield f"{step} keeps its earlier parts, and whether other files have come is not known: {error}"
+            continue
+        if files:
             yield (
                 f"{step} keeps its earlier parts, and so leaves out what has come or changed since:"
                 f" {listing(files)}. To redo every part from today's files, add --again{caveat}"
             )
 
 
-def _new_or_changed(root: Path, pattern: str, parts: Sequence[StepRecord]) -> list[str]:
+def _new_or_changed(
+    prepared: PreparedRun, root: Path, pattern: str, parts: Sequence[StepRecord]
+) -> list[str]:
     revealer = revealer_for(root)
     try:
         done_at = {
@@ -165,13 +178,18 @@ def _new_or_changed(root: Path, pattern: str, parts: Sequence[StepRecord]) -> li
         return []  # A part that needs the secret will say so.
     return [
         revealer.revealed.mask(file)
-        for file in matching_paths(pattern, root)
-        if file not in done_at or _has_changed(root / file, done_at[file])
+        for file, modified in _modified_times(prepared, root, pattern).items()
+        if file not in done_at or ((since := done_at[file]) and modified > since.timestamp())
     ]
 
 
-def _has_changed(file: Path, since: datetime | None) -> bool:
-    try:
-        return since is not None and file.stat().st_mtime > since.timestamp()
-    except OSError:
-        return False
+def _modified_times(prepared: PreparedRun, root: Path, pattern: str) -> dict[str, float]:
+    """Return when each file that matches was last changed. Raises BadInput or FileServerError."""
+    if url := read_file_url(pattern):
+        files = look_briefly(prepared, url, partial(matching_files, pattern=url.path))
+        return {f"{url.server}/{file.path}": file.modified_ns // 10**9 for file in files}
+    times = dict.fromkeys(matching_paths(pattern, root), 0.0)
+    for name in times:
+        with suppress(OSError):
+            times[name] = (root / name).stat().st_mtime
+    return times

@@ -7,10 +7,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from chainflow.connections.file_servers.base import RemoteFile
+from chainflow.connections.file_servers.lookup import fetch, matching_files
+from chainflow.connections.file_servers.servers import FileServers
+from chainflow.protocols.file_urls import FileUrl, is_url, read_file_url
 from chainflow.store.queries.firings import FileStamp
 from chainflow.workspace.globs import matching_paths
+
+if TYPE_CHECKING:
+    from chainflow.definitions.jobs import Trigger
+    from chainflow.kinds.wait import Wait
+
+_SERVER_POLL = timedelta(seconds=5)
 
 
 class FileWatch:
@@ -47,3 +57,36 @@ class FileWatch:
                 found = (self._root / path).stat()
                 if stat.S_ISREG(found.st_mode) and found.st_size >= self._min_size:
                     yield FileStamp(path, found.st_size, found.st_mtime_ns)
+
+
+class RemoteFileWatch(FileWatch):
+    """Watches files on a server. Each look may raise FileServerError."""
+
+    def __init__(self, servers: FileServers, url: FileUrl, min_size: int, steady: timedelta) -> None:
+        super().__init__(servers.root, url.path, min_size, steady)
+        self._servers, self.url = servers, url
+
+    def describe(self, seen: FileStamp) -> dict[str, Any] | None:
+        url = self.url._replace(path=seen.path.removeprefix(f"{self.url.server}/"))
+        with self._servers.connect(url, "read") as server:
+            digest = fetch(server, RemoteFile(url.path, seen.size, seen.modified_ns))
+        return {"path": seen.path, "size": seen.size, "sha256": digest} if digest else None
+
+    def _matches(self) -> Iterator[FileStamp]:
+        with self._servers.connect(self.url, "look for") as server:
+            files = matching_files(server, self._pattern)
+        for file in files:
+            if file.size >= self._min_size:
+                yield FileStamp(f"{self.url.server}/{file.path}", file.size, file.modified_ns)
+
+
+def watch_for(root: Path, servers: FileServers, pattern: str, min_size: int, steady: timedelta) -> FileWatch:
+    """Make the watch for a path or a URL. Raises BadInput."""
+    if url := read_file_url(pattern):
+        return RemoteFileWatch(servers, url, min_size, steady)
+    return FileWatch(root, pattern, min_size, steady)
+
+
+def poll_interval(spec: "Wait | Trigger", pattern: str) -> timedelta:
+    """Return how often to look. Unless it is told otherwise, a server is asked less often than a disk."""
+    return _SERVER_POLL if is_url(pattern) and "poll" not in spec.model_fields_set else spec.poll

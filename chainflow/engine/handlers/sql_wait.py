@@ -10,7 +10,7 @@ from chainflow.engine.handlers.base import DriverContext
 from chainflow.engine.handlers.query_poller import PolledQuery, QueryPoller
 from chainflow.engine.runtime import notifications
 from chainflow.engine.runtime.tick import Tick
-from chainflow.engine.state.events import WaitQueryFailed
+from chainflow.engine.state.events import WaitPollFailed
 from chainflow.engine.state.run import ERROR_RETRY, FAILURES_TO_REPORT, LiveRun
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.states import StepStatus
@@ -97,7 +97,7 @@ class SqlWait:
         error = answer.error and run.revealer.revealed.mask(answer.error)
         if error and not run.attempts[step].error:
             run.log(tick.now, "EVALUATION_ERROR", step_name=step, info=error)
-            run.changes.events.append(WaitQueryFailed(f"the query that {step} waits for failed: {error}"))
+            run.changes.events.append(WaitPollFailed(f"the query that {step} waits for failed: {error}"))
         run.set_attempt_error(step, error)
         run.set_note(
             step, f"its query fails: {error}" if error else f"{self._note}, which gives {answer.false_value}"

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from chainflow import templates
 from chainflow.connections import secrets
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.params import Value, written
 from chainflow.definitions.partitions import MAX_PARTS, Partition
@@ -28,8 +29,9 @@ from chainflow.engine.state.template_values import (
 from chainflow.executors.broker import BROKER_VARIABLE
 from chainflow.kinds.base import Render
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.file_urls import checked_file_name
 from chainflow.protocols.records import RunRecord, StepRecord
-from chainflow.protocols.secrets import Revealer, Secret, Secrets
+from chainflow.protocols.secrets import REFERENCE, Revealer, Secret, Secrets
 from chainflow.protocols.text import unfit_for_the_system
 from chainflow.steps import partition
 from chainflow.steps.command import Command
@@ -83,6 +85,7 @@ class TaskBuilder:
     def __init__(self, folder: Folder, settings: SettingsFile) -> None:
         self.folder = folder
         self.settings = settings
+        self.file_servers = FileServers.of(settings, folder.root)
         self._base_tasks: WeakKeyDictionary[RunView, Task] = WeakKeyDictionary()
         self._of_other_profiles: dict[str | None, TaskBuilder] = {}
 
@@ -191,6 +194,7 @@ class TaskBuilder:
                 env=_run_env(run, params),
                 connections=own.settings.connections,
                 checkpoints=own.folder.checkpoints,
+                file_servers=own.file_servers,
             )
         return self._base_tasks[run]
 
@@ -212,6 +216,7 @@ class TaskBuilder:
         urls = [
             *((f"the connection {name}", url) for name, url in self.settings.connections.items()),
             *((f"the channel {name}", url) for name, url in self.settings.channels.items()),
+            *self.file_servers.secret_texts(),
             ("the store's URL", self.folder.store_url or ""),
             ("the broker's URL", self.settings.broker or ""),
             ("the broker's URL", os.environ.get(BROKER_VARIABLE, "")),
@@ -226,7 +231,7 @@ class TaskBuilder:
             found.append(secrets.resolve(reference, self.folder.root))
             return f"{{{{ _secrets[{len(found) - 1}] }}}}"
 
-        rendered = templates.render(secrets.REFERENCE.sub(placeholder, text), {**values, "_secrets": found})
+        rendered = templates.render(REFERENCE.sub(placeholder, text), {**values, "_secrets": found})
         if unfit := unfit_for_the_system(rendered):
             raise templates.RenderError(f"{text!r} gives {unfit}, which no variable can hold.")
         return rendered
@@ -265,7 +270,7 @@ def _part_count(whole: StepRecord) -> int:
 
 def _planner(to_plan: Partition, render: Render) -> Work:
     if to_plan.files is not None:
-        return partition.ByFiles(render(to_plan.files))
+        return partition.ByFiles(checked_file_name(render(to_plan.files)))
     if ranges := to_plan.ranges:
         return ByRanges(ranges.connection, ranges.table, ranges.key, ranges.parts)
     if to_plan.sql is not None:

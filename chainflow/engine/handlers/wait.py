@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 
 from chainflow import templates
 from chainflow.engine.handlers.base import DriverContext, StepHandler
-from chainflow.engine.handlers.file_poller import FilePoller, FileWait
-from chainflow.engine.handlers.file_watch import FileWatch
+from chainflow.engine.handlers.file_poller import FilePollers
+from chainflow.engine.handlers.file_wait import AwaitedFiles
 from chainflow.engine.handlers.query_poller import QueryPoller
 from chainflow.engine.handlers.sql_wait import SqlWait
 from chainflow.engine.runtime.tick import MOST_RUNS_WOKEN, Tick, TickAction
@@ -18,6 +18,7 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import revealed_values
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.file_urls import checked_file_name
 from chainflow.protocols.states import StepStatus
 from chainflow.protocols.text import unfit_for_the_system
 from chainflow.store.queries import events
@@ -35,8 +36,8 @@ class WaitHandler(StepHandler):
         self._by_event: dict[_Wanted, dict[_Waiter, None]] = {}
         # Events up to this id have been offered to them all.
         self._offered_until = 0
-        self._for_files: dict[_Waiter, FileWait] = {}
-        self._files = FilePoller()
+        self._for_files: dict[_Waiter, AwaitedFiles] = {}
+        self._files = FilePollers()
         self._for_queries: dict[_Waiter, SqlWait] = {}
         self._queries = QueryPoller(context)
 
@@ -51,6 +52,7 @@ class WaitHandler(StepHandler):
         pattern, key = (text and templates.render(text, values) for text in (wait.file, wait.key))
         if unfit := unfit_for_the_system(pattern or ""):
             raise BadInput(f"{pattern!r} cannot name a file, since it has {unfit}.")
+        checked_file_name(pattern or "")
         if step not in run.attempts:
             run.begin_attempt(step, tick.now, limit=definition.timeout)
         mask = run.revealer.revealed.mask
@@ -64,11 +66,10 @@ class WaitHandler(StepHandler):
             self._by_event.setdefault(wanted, {})[run, step] = None
             self._take_event((run, step), tick)
         else:
-            run.set_note(step, mask(f"waits for {pattern}"))
-            watch = FileWatch(self._context.tasks.folder.root, pattern or "", wait.min_size, wait.steady)
-            files = FileWait(watch, wait.poll, lambda outcome: self._post_end((run, step), files, outcome))
+            files = AwaitedFiles(self._context, run, step, pattern or "", partial(self._end, (run, step)))
+            run.set_note(step, run.attempts[step].error or files.note)
             self._for_files[run, step] = files
-            tick.after_commit.append(partial(self._files.add, files))
+            tick.after_commit.append(partial(self._files.add, files.wait))
 
     def resume(self, run: LiveRun, step: str, tick: Tick) -> None:
         """Go on waiting, within the time limit that the attempt had."""
@@ -80,7 +81,7 @@ class WaitHandler(StepHandler):
     def interrupt(self, run: LiveRun, step: str, tick: Tick) -> None:
         if run.steps[step].stopping:
             self._end((run, step), Outcome(StepStatus.stopped()), tick)
-        elif polling := self._for_queries.get((run, step)):
+        elif polling := self._for_queries.get((run, step)) or self._for_files.get((run, step)):
             polling.time_out(tick)
         else:
             self._end((run, step), timed_out(run.definition(step).timeout), tick)
@@ -129,9 +130,6 @@ class WaitHandler(StepHandler):
             self._end(waiter, Outcome(StepStatus.succeeded(), output=output), tick)
         return waiter not in self._for_events
 
-    def _post_end(self, waiter: _Waiter, files: FileWait, outcome: Outcome) -> None:
-        self._context.post(lambda tick: None if files.is_cancelled else self._end(waiter, outcome, tick))
-
     def _end(self, waiter: _Waiter, outcome: Outcome, tick: Tick) -> None:
         run, step = waiter
         self._drop(waiter)
@@ -148,6 +146,6 @@ class WaitHandler(StepHandler):
             if not self._by_event[wanted]:
                 del self._by_event[wanted]
         if files := self._for_files.pop(waiter, None):
-            files.is_cancelled = True
+            files.wait.is_cancelled = True
         if polling := self._for_queries.pop(waiter, None):
             polling.cancel()

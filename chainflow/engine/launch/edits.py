@@ -17,6 +17,7 @@ from chainflow.engine.state.partitions import (
     orphaned_parts,
 )
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.file_urls import is_url
 from chainflow.protocols.masked import has_masked
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
@@ -27,6 +28,7 @@ from chainflow.steps.chunk.checkpoints.fingerprint import (
     find_changes,
 )
 from chainflow.steps.chunk.files.input import open_local
+from chainflow.steps.chunk.files.packing import packing_of
 from chainflow.steps.chunk.notes import WORK_NOTE
 from chainflow.steps.chunk.readers.lines import LineBuffer
 from chainflow.workspace.globs import matching_paths
@@ -134,6 +136,8 @@ def _begins_otherwise(
     if not (chunk and path and first and today.workspace):
         return False
     try:
+        if is_url(path) or packing_of(path):
+            return False  # The store is locked, so fetching and unpacking are left to the step.
         with closing(LineBuffer(open_local(today.workspace.folder.root, path), chunk.read.encoding)) as lines:
             lines.fill(first["lines"])
             lines.consume(len(lines.buffered))
@@ -177,7 +181,7 @@ def _values(today: BoundChain, name: str) -> list[Any] | None:
         return None if None in values else values
     if partition.files and today.workspace and (pattern := today.render(partition.files)):
         # With no match, the files may be the work of a step that is still to run.
-        return matching_paths(pattern, today.workspace.folder.root) or None
+        return None if is_url(pattern) else matching_paths(pattern, today.workspace.folder.root) or None
     return None
 
 

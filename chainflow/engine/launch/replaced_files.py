@@ -5,20 +5,28 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from chainflow import templates
+from chainflow.connections.file_servers.base import FileServer, FileServerError
+from chainflow.connections.file_servers.lookup import fetch, matching_files
 from chainflow.connections.secrets import revealer_for
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.open import PreparedRun
+from chainflow.engine.launch.remote_files import look_briefly
 from chainflow.engine.restart.plan import Disposition, RestartPlan
-from chainflow.protocols.errors import listing
+from chainflow.protocols.errors import BadInput, listing
+from chainflow.protocols.file_urls import FileUrl, read_file_url
+from chainflow.protocols.records import StepRecord
 from chainflow.protocols.secrets import MissingSecret
 from chainflow.workspace.globs import matching_paths
 
 # File systems round their times, and a share has a clock of its own.
 _CLOCK_MARGIN = timedelta(minutes=5)
+# A larger file on a server is judged by its time, and not fetched.
+_MOST_BYTES_FETCHED = 16 * 2**20
 
 
 def replaced_files(prepared: PreparedRun, root: Path) -> Iterator[str]:
@@ -27,15 +35,29 @@ def replaced_files(prepared: PreparedRun, root: Path) -> Iterator[str]:
         return
     chain, run_id = prepared.request.chain, prepared.previous.run_id
     revealer = revealer_for(root)
-    for path, output, waited_from in _kept_waits(chain, prepared.plan):
+    for path, output, record in _kept_waits(chain, prepared.plan):
         try:
             seen = {revealer.reveal(file["path"]): file for file in output.get("files", ())}
         except MissingSecret:
             continue  # A step that needs the file will say so.
-        changed = [name for name, file in seen.items() if _differs(root / name, file, waited_from)]
-        new = [name for name in _matches_now(prepared, path, root) if name not in seen]
-        if changed or new:
-            names = revealer.revealed.mask(listing(changed + new))
+        pattern, min_size = _pattern_now(prepared, path)
+        try:
+            if url := read_file_url(next(iter(seen), "")):
+                others = look_briefly(
+                    prepared, url, partial(_others_on_server, url, seen, pattern, min_size, record)
+                )
+            else:
+                others = [
+                    name for name, file in seen.items() if _differs(root / name, file, record.started_at)
+                ]
+                others += [name for name in _matches_now(pattern, min_size, root) if name not in seen]
+        except (BadInput, FileServerError) as error:
+            yield revealer.revealed.mask(
+                f"{path} is kept, and whether its files have changed is not known: {error}"
+            )
+            continue
+        if others:
+            names = revealer.revealed.mask(listing(others))
             # With --again it holds whether this run fails or succeeds.
             redo = shlex.join(["chainflow", "restart", str(run_id), "--from", path, "--again"])
             yield (
@@ -44,14 +66,12 @@ def replaced_files(prepared: PreparedRun, root: Path) -> Iterator[str]:
             )
 
 
-def _kept_waits(
-    chain: Chain, plan: RestartPlan, path: str = ""
-) -> Iterator[tuple[str, Any, datetime | None]]:
+def _kept_waits(chain: Chain, plan: RestartPlan, path: str = "") -> Iterator[tuple[str, Any, StepRecord]]:
     for step, planned in plan.steps.items():
         if planned.disposition is Disposition.KEPT:
             old = plan.records[step]
             for inner, output in _waits_in(chain, step, old.output):
-                yield path + inner, output, old.started_at
+                yield path + inner, output, old
     for step, nested in plan.nested.items():
         yield from _kept_waits(chain.child(step), nested, f"{path}{step}.")
 
@@ -85,13 +105,38 @@ def _differs(file: Path, seen: Mapping[str, Any], waited_from: datetime | None) 
     return False
 
 
-def _matches_now(prepared: PreparedRun, path: str, root: Path) -> list[str]:
-    """List the files that a wait would take today. Only a live run can render the pattern of a nested one."""
+def _pattern_now(prepared: PreparedRun, path: str) -> tuple[str, int]:
+    """Return a wait's pattern and least size today. Only a live run can render the pattern of a nested one."""
     step = prepared.request.chain.steps.get(path)
-    if not (step and step.wait and step.wait.file):
-        return []
-    with suppress(templates.RenderError, OSError, ValueError):
-        pattern = templates.render(step.wait.file, {**prepared.params, "planned": prepared.request.planned})
+    if step and step.wait and step.wait.file:
+        with suppress(templates.RenderError, ValueError):
+            values = {**prepared.params, "planned": prepared.request.planned}
+            return templates.render(step.wait.file, values), step.wait.min_size
+    return "", 0
+
+
+def _matches_now(pattern: str, min_size: int, root: Path) -> list[str]:
+    with suppress(OSError, ValueError):
         files = ((name, root / name) for name in matching_paths(pattern, root))
-        return [name for name, file in files if file.is_file() and file.stat().st_size >= step.wait.min_size]
+        return [name for name, file in files if file.is_file() and file.stat().st_size >= min_size]
     return []
+
+
+def _others_on_server(
+    url: FileUrl, seen: Mapping[str, Any], pattern: str, min_size: int, wait: StepRecord, server: FileServer
+) -> list[str]:
+    """List the files that differ from those that the wait saw, and then those that it would take besides."""
+    top, others = f"{url.server}/", []
+    for name, before in seen.items():
+        if (now := server.stat(name.removeprefix(top))) is None:
+            continue
+        if now.size > _MOST_BYTES_FETCHED:
+            is_newer = wait.ended_at is not None and now.modified_ns // 10**9 > wait.ended_at.timestamp()
+            is_same = now.size == before["size"] and not is_newer
+        else:
+            is_same = now.size == before["size"] and fetch(server, now) == before["sha256"]
+        others += [] if is_same else [name]
+    matches = matching_files(server, pattern.removeprefix(top)) if pattern.startswith(top) else []
+    return others + [
+        top + file.path for file in matches if file.size >= min_size and top + file.path not in seen
+    ]

@@ -72,13 +72,18 @@ def queue_for_rule_error(tx: Connection, run: LiveRun, cause: RuleKeepsFailing, 
 
 
 def queue_for_wait_error(tx: Connection, run: LiveRun, step: str, error: str, now: datetime) -> bool:
-    """Tell those who would hear of a stall that a wait's query keeps failing, once for each attempt."""
+    """Tell those who would hear of a stall that a wait's query or server keeps failing, once for each attempt."""
+    wait = run.definition(step).wait
+    if wait and wait.file:
+        subject, trouble = "files on a server that does not answer", "reach the server"
+    else:
+        subject, trouble = "a query that keeps failing", "run the query"
     opening = [
-        f"Step {step} of run {run.id} waits for a query that keeps failing. It goes on trying.",
+        f"Step {step} of run {run.id} waits for {subject}. It goes on trying.",
         shortened(error, _LONGEST_LINE),
     ]
     body = _paragraphs(opening, _run_details(run), [f"To see the run: {command_line('show', run.id)}"])
-    default = Notice(f"{run.chain.name} cannot run the query of {step} (run {run.id})", body, "error")
+    default = Notice(f"{run.chain.name} cannot {trouble} of {step} (run {run.id})", body, "error")
     occasion = f"wait {run.steps[step].position} {run.steps[step].attempts}"
     return _queue_as_stall(tx, run, default, occasion, {"step": step, "error": error}, now)
 

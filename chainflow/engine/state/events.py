@@ -31,8 +31,8 @@ class FactUnreadable:
 
 
 @dataclass(frozen=True)
-class WaitQueryFailed:
-    """The query of a `wait` step has begun to fail. The step goes on waiting."""
+class WaitPollFailed:
+    """The query or the server of a `wait` step has begun to fail. The step goes on waiting."""
 
     reason: str
 
@@ -66,7 +66,7 @@ RunEvent = (
     | RunRecovered
     | RunHandedBack
     | FactUnreadable
-    | WaitQueryFailed
+    | WaitPollFailed
     | RuleKeepsFailing
     | RunStalled
     | RunEnded

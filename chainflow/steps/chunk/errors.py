@@ -6,6 +6,7 @@ from decimal import DecimalException
 
 from sqlalchemy.exc import DBAPIError
 
+from chainflow.connections.file_servers.base import ServerUnreachable
 from chainflow.protocols.errors import ChainflowError, StepFailed, suggest
 from chainflow.steps.chunk.options import FaultTolerance
 from chainflow.steps.python import load_function
@@ -72,7 +73,9 @@ class ErrorClassifier:
 
 
 def is_connection_failure(error: Exception) -> bool:
-    """Tell whether a database connection was lost, or could not be made."""
+    """Tell whether a connection to a database or a file server was lost, or could not be made."""
+    if isinstance(error, ServerUnreachable):
+        return True
     if isinstance(error, DBAPIError) and error.connection_invalidated:
         return True
     error = _unwrapped(error)
@@ -90,7 +93,8 @@ def describe_error(error: Exception) -> str:
     code = mysql_code(error)
     message = f"{error.args[-1]} (error {code})" if code else str(error)
     text = " ".join(message.split())[:_MAX_REASON]
-    if isinstance(error, BadItem | AmbiguousValue | StepFailed | TransactionLost) or is_database_error(error):
+    is_ours = isinstance(error, BadItem | AmbiguousValue | StepFailed | TransactionLost | ServerUnreachable)
+    if is_ours or is_database_error(error):
         return text
     if isinstance(error, DecimalException):
         text = "a value is not a number, or the arithmetic has no result"

@@ -52,6 +52,9 @@ class Reader:
     def interrupt(self) -> None:
         """Try to end a `read` that is running in another thread, and whose chunk is no longer wanted."""
 
+    def check_at_end(self) -> None:
+        """Fail if the input has changed since `open`. This comes before the last commit, and may be repeated."""
+
     def close(self) -> None:
         """Release the input, which may never have been opened."""
 

@@ -54,10 +54,12 @@ class ChunkLoop:
             if self.context.stop_requested:
                 return
             chunk = self._read()
+            if len(chunk.items) + len(chunk.unreadable) < self.work.size:
+                self.retries.call(self.reader.check_at_end)
             self._load(chunk)
             self._publish_counters()
             self.context.progress(chunk.done, chunk.total)
-        self.writer.finish(self.checkpoint.output)
+        self.retries.call(partial(self.writer.finish, self.checkpoint.output))
 
     def _publish_counters(self) -> None:
         for name, value in self.checkpoint.counters.items():

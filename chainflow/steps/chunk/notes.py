@@ -9,6 +9,8 @@ from chainflow.definitions.chunk_kinds import FILE_KINDS
 CHECKPOINT_NOTE = "chainflow_ledger"
 WORK_NOTE = "chainflow_work"
 ROW_NOTE = "chainflow_row"
+# The drafts that have been sent to their servers.
+SENT_NOTE = "chainflow_sent"
 # The aspect of a fingerprint that names the writer.
 WRITER = "the writer"
 # What stands between the writers of a list, there and in a checkpoint's route.

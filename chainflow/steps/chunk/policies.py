@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from chainflow.connections.file_servers.base import ServerUnreachable
 from chainflow.protocols.errors import StepFailed, listing
 from chainflow.steps.chunk.checkpoints.repository import Reject
 from chainflow.steps.chunk.errors import (
@@ -55,11 +56,13 @@ class RetryPolicy:
         for attempt in range(2, most + _RECONNECT_TRIES + 1):
             if not self.classifier.is_transient(error):
                 break
+            self.has_connected |= isinstance(error, ServerUnreachable) and error.has_answered
             if attempt <= most:
                 print(f"try {attempt} of {most}, after: {describe_error(error)}")
                 self._pause(min(delay * 2 ** (attempt - 2), max(delay, _LONGEST_PAUSE)))
             elif most > 1 and self.has_connected and is_connection_failure(error):
-                print(f"waiting for the database to come back, after: {describe_error(error)}")
+                what = "server" if isinstance(error, ServerUnreachable) else "database"
+                print(f"waiting for the {what} to come back, after: {describe_error(error)}")
                 self._pause(delay)
             else:
                 break

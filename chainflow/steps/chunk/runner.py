@@ -10,6 +10,7 @@ from typing import Any
 from chainflow.definitions.skip_share import SkipShare
 from chainflow.definitions.sql.parser import placeholders
 from chainflow.protocols.errors import StepFailed
+from chainflow.protocols.file_urls import is_url
 from chainflow.protocols.text import hints_for_profile
 from chainflow.steps.chunk.checkpoints import resume
 from chainflow.steps.chunk.checkpoints.dialects import session_for
@@ -124,7 +125,7 @@ def _check_targets_differ(work: ChunkOptions, root: Path) -> None:
     seen = set()
     for target in work.targets:
         name = target.subject
-        if target.traits.is_file:
+        if target.traits.is_file and not is_url(name):
             name = os.path.realpath(root / os.path.expanduser(name))
         elif target.traits.subject == "table":
             name = name.casefold()

@@ -11,6 +11,7 @@ from sqlalchemy import text
 
 from chainflow import StepContext, StepFailed, templates
 from chainflow.connections.databases import engine_for
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.definitions.chunk import Chunk
 from chainflow.protocols.attempts import DriverReply
 from chainflow.steps.chunk.checkpoints.repository import checkpoint_engine, read_rejects
@@ -28,6 +29,7 @@ class Bench:
         self.root = root
         self.connections = {"dwh": url}
         self.is_sqlite = url.startswith("sqlite")
+        self.file_servers = {}
         self.should_stop = lambda: False
         self.start_over()
 
@@ -69,6 +71,7 @@ class Bench:
             log=str(self.root / "log"),
             params=params or {},
             connections=self.connections,
+            file_servers=FileServers(self.file_servers, self.root),
             epoch=self.epoch,
             part=part,
             partition=partition,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from chainflow.connections.locations import DEFAULT_PORTS, read_url, sqlite_file
 from chainflow.definitions.chunk_kinds import FILE_KINDS
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.file_urls import is_url
 from chainflow.protocols.secrets import Secrets, has_fingerprint, masker
 from chainflow.steps.chunk.notes import BETWEEN_WRITERS, WRITER, is_range
 from chainflow.steps.chunk.options import ReaderOptions, WriterOptions
@@ -87,7 +88,7 @@ def fingerprint(
     if source.traits.is_file:
         add("the reader", source.kind)
         if source.subject:
-            add(INPUT_FILE, os.path.normpath(source.subject))
+            add(INPUT_FILE, _file_name(source.subject))
     elif source.traits.subject == "query":
         add("the reader", f"{source.kind} `{' '.join(source.subject.split())}`", _tokens(source.subject))
         add_parameters(source.subject)
@@ -113,7 +114,7 @@ def fingerprint(
                 record = [target.fields, target.full_length, target.line_ending, target.positions]
                 add(f"the output's record{whose}", "columns, record_length, line_ending or positions", record)
             if target.subject:
-                add(_OUTPUT_FILE + whose, os.path.normpath(target.subject))
+                add(_OUTPUT_FILE + whose, _file_name(target.subject))
         if target.traits.subject == "query":
             add_parameters(target.subject)
         if target.traits.is_transactional:
@@ -161,6 +162,10 @@ def _describe_writer(target: WriterOptions) -> tuple[str, Any] | None:
         return target.kind, target.kind
     text = f"{target.kind} {target.subject}"
     return (text, text) if target.subject else None
+
+
+def _file_name(name: str) -> str:
+    return name if is_url(name) else os.path.normpath(name)
 
 
 def _entry(text: str, exact: Any, secrets: Secrets | None) -> list[str]:

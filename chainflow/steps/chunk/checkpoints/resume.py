@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from chainflow.protocols.file_urls import is_url
 from chainflow.steps.chunk.checkpoints import fingerprint as fingerprints
 from chainflow.steps.chunk.checkpoints.fingerprint import TARGET_DATABASE, Fingerprint, WorkChange
 from chainflow.steps.chunk.checkpoints.repository import Checkpoint, CheckpointRepository
 from chainflow.steps.chunk.errors import CannotResume
+from chainflow.steps.chunk.files.output import is_draft_elsewhere
 from chainflow.steps.chunk.items import InputChunk
 from chainflow.steps.chunk.notes import BETWEEN_WRITERS, CHECKPOINT_NOTE, WORK_NOTE, names_only_files
 from chainflow.steps.chunk.options import ChunkOptions
@@ -42,6 +44,12 @@ def claim_checkpoint(
         if found.write and not (is_draft or is_harmless):
             raise CannotResume(f"the checkpoint was made for other work: {what}. Change that back.")
         print(f"beginning from the top, because {what}")
+        repository.reset()
+        found = None
+    if found and (name := _begun_elsewhere(work, context, found)):
+        if not work.is_idempotent:
+            raise CannotResume(f"what was written of {name} so far is on another machine. Restart there.")
+        print(f"beginning from the top, because what was written of {name} so far is on another machine")
         repository.reset()
         found = None
     if found:
@@ -84,9 +92,18 @@ def _relevant_changes(found: Checkpoint, old: Fingerprint, route: str, new: Fing
     return changed
 
 
+def _begun_elsewhere(work: ChunkOptions, context: StepContext, found: Checkpoint) -> str | None:
+    """Return the URL of a file whose draft is not on this machine, if there is one."""
+    positions = zip(work.targets, found.output if work.targets[1:] else [found.output], strict=True)
+    return next((target.subject for target, at in positions if is_draft_elsewhere(context, target, at)), None)
+
+
 def _check_can_do_without_checkpoint(work: ChunkOptions, context: StepContext) -> None:
     before = context.step_context[CHECKPOINT_NOTE]["connection"]
     if not context.step_context.get(WORK_NOTE, {}).get("has_written", True):
+        return
+    if all(target.traits.is_file and is_url(target.subject) for target in work.targets):
+        print("beginning from the top, because the checkpoint is on another machine")
         return
     file = task_of(context).checkpoints
     if before is None and work.connection is None:

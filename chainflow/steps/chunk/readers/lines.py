@@ -9,8 +9,7 @@ from typing import Any, TextIO
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.errors import CannotResume
-from chainflow.steps.chunk.files.input import InputFile, open_input
-from chainflow.steps.chunk.interfaces import Reader
+from chainflow.steps.chunk.files.input import FileReader, InputFile
 
 MAX_LINE = 16 * 2**20
 # Reads one line from a file that has no ordinary line breaks.
@@ -105,15 +104,16 @@ class LineBuffer:
     def _encoding_error(self, line: int) -> StepFailed:
         return StepFailed(
             f"{self.name}:{line}: this is not {self._encoding} text. Under 'read', set the file's encoding, such as"
-            " cp1252 (CSV from Excel) or utf-16. A workbook or an archive must first be saved as text."
+            " cp1252 (CSV from Excel) or utf-16. A workbook must first be saved as text, and the name of a"
+            " packed file must end in .gz, .bz2, .xz or .zip."
         )
 
 
-class LineReader(Reader):
+class LineReader(FileReader):
     """The base of the readers of text files, whose positions are those of a LineBuffer."""
 
     def open(self, position: Any) -> None:
-        self._lines = self._line_buffer(open_input(self._resources.context, self._source.subject))
+        self._lines = self._line_buffer(self._open_input())
 
     def _line_buffer(self, file: InputFile, next_line: NextLine | None = None) -> LineBuffer:
         if self._source.trailer is None:
@@ -121,10 +121,6 @@ class LineReader(Reader):
         from chainflow.steps.chunk.readers.trailer import TrailedLines
 
         return TrailedLines(file, self._source.encoding, next_line, self._source.trailer)
-
-    def close(self) -> None:
-        if hasattr(self, "_lines"):
-            self._lines.close()
 
 
 def _is_text(decoded: str) -> bool:

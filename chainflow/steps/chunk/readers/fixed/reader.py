@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.errors import AmbiguousValue, BadItem
-from chainflow.steps.chunk.files.input import InputFile, open_input
+from chainflow.steps.chunk.files.input import InputFile
 from chainflow.steps.chunk.items import ColumnarRows, InputChunk, ItemOrigin, Items, normalize_name
 from chainflow.steps.chunk.readers.csv.reader import CsvReader
 from chainflow.steps.chunk.readers.fixed.records import RecordCutter, without_ending
@@ -26,7 +26,7 @@ class FixedWidthReader(LineReader):
     _export: CsvReader | None = None
 
     def open(self, position: Any) -> None:
-        source, file = self._source, open_input(self._resources.context, self._source.subject)
+        source, file = self._source, self._open_input()
         self._names = tuple(field.name for field in source.fields)
         if _is_export(file):
             file.close()

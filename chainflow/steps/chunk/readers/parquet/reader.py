@@ -12,8 +12,7 @@ import pyarrow.parquet as pq
 
 from chainflow.protocols.errors import StepFailed, counted, listing
 from chainflow.steps.chunk.errors import BadItem, CannotResume
-from chainflow.steps.chunk.files.input import open_input
-from chainflow.steps.chunk.interfaces import Reader
+from chainflow.steps.chunk.files.input import FileReader
 from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
 from chainflow.steps.chunk.readers.parquet.values import int96_to_python, to_python
 from chainflow.steps.chunk.values.encoding import describe_item
@@ -24,11 +23,11 @@ _BUFFER_BYTES = 2**18
 _UNFIT_FOR_PYTHON = (OverflowError, ValueError, KeyError)
 
 
-class ParquetReader(Reader):
+class ParquetReader(FileReader):
     """Reads a few rows at a time. Its position is their number, with a checksum of their values."""
 
     def open(self, position: Any) -> None:
-        self._input = open_input(self._resources.context, self._source.subject)
+        self._open_input()
         self._done, self._has_bad_values = 0, False
         with self._explained():
             self._file = self._open_file("us")
@@ -58,10 +57,6 @@ class ParquetReader(Reader):
         position = {"rows": self._done, "digest": self._digest, "stamp": self._input.stamp}
         unreadable = [(origin(number), error) for number, error in errors.items()]
         return InputChunk(items, origin, position, self._done, self._total, unreadable)
-
-    def close(self) -> None:
-        if hasattr(self, "_input"):
-            self._input.close()
 
     def _open_file(self, int96_unit: str) -> Any:
         return pq.ParquetFile(
