@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from chainflow.cli.options import api_context, command_line, format_option, workspace_options
-from chainflow.protocols.errors import counted
+from chainflow.protocols.errors import counted, listing
 
 if TYPE_CHECKING:
     from chainflow.api.admin.db import PurgeResult
@@ -57,7 +57,7 @@ def db() -> None:
 @format_option()
 @workspace_options
 def purge(age: timedelta, dry_run: bool, output: str) -> None:
-    """Remove old runs and their logs.
+    """Remove old runs, with their logs, checkpoints and rejects.
 
     An instance that has completed is still refused a second start. An unfinished one keeps all its runs.
     """
@@ -74,12 +74,23 @@ def purge(age: timedelta, dry_run: bool, output: str) -> None:
 @format_option()
 @workspace_options
 def backup(file: Path, output: str) -> None:
-    """Copy the store to a new FILE. Runs may go on meanwhile."""
+    """Copy the store to a new FILE.
+
+    The workspace's own checkpoints and rejects go to FILE.chunks. Runs may go on meanwhile.
+    """
     from chainflow.api.admin.db import backup
     from chainflow.cli.render.text import print_output
 
     result = backup(api_context(), file)
-    print_output(output, result, f"Backed up the store to {file} ({_size(result.bytes)}).")
+    lines = [f"Backed up the store to {file} ({_size(result.bytes)})."]
+    if result.checkpoints_file:
+        lines += [f"Backed up checkpoints and rejects to {file.with_name(result.checkpoints_file.name)}."]
+    if result.connections:
+        lines += [
+            f"Unfinished loads have checkpoints in {listing(result.connections)}, beside their rows."
+            " Back those up with the rows, as one database."
+        ]
+    print_output(output, result, *lines)
 
 
 @db.command()
@@ -107,12 +118,21 @@ def _purge_lines(purged: "PurgeResult", before: str) -> list[str]:
         *([counted(purged.runs, "run")] if purged.runs else []),
         *([f"{_size(purged.log_bytes)} of logs"] if purged.log_bytes else []),
         *(counted(purged.rows[table], noun) for table, noun in _NOUNS.items() if purged.rows[table]),
+        *([counted(purged.checkpoints, "checkpoint")] if purged.checkpoints else []),
+        *([counted(purged.rejects, "reject")] if purged.rejects else []),
     ]
     verb = "Would remove" if purged.dry_run else "Removed"
     lines = [
         f"{verb}, from before {before}:" if gone else f"There is nothing to remove from before {before}."
     ]
     lines += [f"  {what}" for what in gone]
+    for connection, profile, steps, reason, will_retry in purged.unreached:
+        place = f"the connection '{connection}'" if connection else "chunks.db"
+        place += f" of the profile {profile}" if profile else ""
+        lines += [
+            f"The checkpoints and rejects of {counted(steps, 'step')} stay in {place}: {reason}",
+            "The next purge will try again." if will_retry else "No later purge will look for them.",
+        ]
     if purged.unfinished_instances:
         lines += [
             f"The old runs of {counted(purged.unfinished_instances, 'unfinished instance')} stay, for a restart.",

@@ -2,12 +2,17 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+from chainflow.api.admin.checkpoints import (
+    CheckpointPurge,
+    UnreachedCheckpoints,
+    connections_with_live_checkpoints,
+)
 from chainflow.api.context import Context
 from chainflow.api.serialize import Key
 from chainflow.engine.runtime.ownership import is_alive
@@ -19,6 +24,7 @@ from chainflow.store.admin import roles
 from chainflow.store.admin.backup import back_up
 from chainflow.store.database import Store
 from chainflow.store.queries import audit_log, drivers
+from chainflow.store.schema import REVISION
 
 
 @dataclass
@@ -32,6 +38,10 @@ class PurgeResult:
     # By table.
     rows: dict[str, int] = field(default_factory=dict)
     unfinished_instances: int = 0
+    # Of chunk steps, in whichever database they are.
+    checkpoints: int = 0
+    rejects: int = 0
+    unreached: list[UnreachedCheckpoints] = field(default_factory=list)
 
 
 class BackupResult(NamedTuple):
@@ -39,6 +49,10 @@ class BackupResult(NamedTuple):
 
     file: Path
     bytes: int
+    # The copy of the workspace's own checkpoints and rejects, if it has any.
+    checkpoints_file: Path | None = None
+    # Those that hold checkpoints of unfinished instances, which only a backup of the same database can keep.
+    connections: Sequence[str] = ()
 
 
 class UpgradeResult(NamedTuple):
@@ -52,7 +66,9 @@ def purge(context: Context, before: datetime, now: datetime, *, dry_run: bool = 
     """Remove the history from before a time. Runs may go on meanwhile, and an interrupted purge can be repeated."""
     purged = PurgeResult(dry_run, before)
     with context.open_store() as store:
+        checkpoints = CheckpointPurge(context, store, dry_run=dry_run)
         for batch in _batches_of_runs(store, before):
+            checkpoints.note(batch)
             # The files go first: once a run is gone, nothing says where they are.
             purged.log_bytes += sum(
                 _remove_logs(context.folder.logs / run.log_folder, dry_run) for run in batch
@@ -62,6 +78,7 @@ def purge(context: Context, before: datetime, now: datetime, *, dry_run: bool = 
             else:
                 with store.write() as tx:
                     purged.runs += purging.delete_runs(tx, batch, before)
+        (purged.checkpoints, purged.rejects), purged.unreached = checkpoints.finish(before)
         with store.read() as tx:
             purged.unfinished_instances = purging.count_kept_instances(tx, before)
             alive = [key for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)]
@@ -76,14 +93,31 @@ def purge(context: Context, before: datetime, now: datetime, *, dry_run: bool = 
 
 
 def backup(context: Context, target: Path) -> BackupResult:
-    """Copy a SQLite store to a new file, as it is: one of an older format is not upgraded first."""
+    """Copy a SQLite store and the workspace's checkpoints to new files. An older store is not upgraded first."""
+    checkpoints = context.folder.root / context.folder.checkpoints
     with context.unopened_store() as store:
         if store.file is None:
-            raise BadInput(f"the store is on PostgreSQL, so back it up with pg_dump -Fc -f {target} DATABASE")
+            also = (
+                f", and then copy {context.folder.checkpoints} with sqlite3's .backup"
+                if checkpoints.exists()
+                else ""
+            )
+            raise BadInput(
+                f"the store is on PostgreSQL, so back it up with pg_dump -Fc -f {target} DATABASE{also}"
+            )
         if not store.file.is_file() or store.revision() is None:
             raise BadInput(f"there is no store at {store.file}, so there is nothing to back up.")
-        back_up(store, target)
-    return BackupResult(target.absolute(), target.stat().st_size)
+        connections = []
+        if store.revision() == REVISION:
+            with store.read() as tx:
+                connections = connections_with_live_checkpoints(tx)
+        checkpoints_copy = back_up(store, target, checkpoints)
+    return BackupResult(
+        target.absolute(),
+        target.stat().st_size,
+        checkpoints_copy and checkpoints_copy.absolute(),
+        connections,
+    )
 
 
 def upgrade(context: Context) -> UpgradeResult:

@@ -1,6 +1,6 @@
 """Find the rows that are old and no longer needed, and delete them a batch at a time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -101,6 +101,30 @@ def delete_runs(tx: Connection, batch: Collection[RunRecord], before: datetime) 
     )
     tx.execute(delete(runs).where(deleted))
     return count
+
+
+def step_contexts(tx: Connection, run_ids: Sequence[int]) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """Yield the run, the epoch and the context of each of these runs' steps that has both."""
+    ids = bindparam("ids", run_ids, expanding=True, literal_execute=True, type_=runs.c.id.type)
+    query = select(run_steps.c.run_id, run_steps.c.epoch, run_steps.c.context).where(
+        run_steps.c.run_id.in_(ids)
+    )
+    return ((run_id, epoch, context) for run_id, epoch, context in tx.execute(query) if epoch and context)
+
+
+def unfinished_step_contexts(tx: Connection) -> Iterator[dict[str, Any]]:
+    """Yield the contexts of the steps in all runs of unfinished instances."""
+    is_unfinished = instances.c.outcome.is_(None) & instances.c.parent_id.is_(None)
+    roots = select(runs.c.id).join_from(runs, instances).where(is_unfinished)
+    return filter(
+        None, tx.scalars(select(run_steps.c.context).where(run_steps.c.run_id.in_(_with_nested(roots))))
+    )
+
+
+def epochs_in_use(tx: Connection, remaining: RunIds, among: Collection[str]) -> set[str]:
+    """Return those of the epochs that a step of a remaining run has. No index has them, so this is one scan."""
+    query = select(run_steps.c.epoch).where(run_steps.c.run_id.in_(remaining), run_steps.c.epoch.is_not(None))
+    return {epoch for epoch in tx.scalars(query.execution_options(yield_per=BATCH)) if epoch in among}
 
 
 def count_kept_instances(tx: Connection, before: datetime) -> int:
