@@ -15,6 +15,8 @@ SEEDS = (122, 759, 1555, 3019, 5741, 6054, 14508, 16485, MORE_RANGES, DROPPED_RE
 LEFT_TO_THE_SOAK = {
     *(("key", name) for name in ("huge int", "collated text", "date", "zoned timestamp", "double")),
     *(("edit", name) for name in ("size", "process", "order")),
+    *(("writer", name) for name in ("jsonl", "fixed")),
+    ("reader", "fixed"),
     ("nesting", 2),
     ("recovery", "again"),
     ("fault", "drop store"),

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from tests.faults.loads import formats
 from tests.faults.loads.columns import REGIONS, columns_for, key_columns
 from tests.faults.loads.scenario import FILE_FORMATS
 
@@ -44,6 +45,10 @@ def _load_step(scenario, load):
     key = ["n"] if load.is_keyed_by_n else key_columns(scenario.key)
     chunk = {"read": _read(scenario, load, key), "write": _write(scenario, load), "size": load.size}
     step = {"chunk": chunk | {"retry_delay": "0.05s"}}
+    if load.reader == "fixed":
+        step["chunk"]["expect"] = formats.FROM_TRAILER
+    elif scenario.has_totals and load.partition == "none":
+        step["chunk"]["expect"] = {"rows": scenario.row_count, "sum": {"n": sum(range(scenario.row_count))}}
     if load.has_process:
         step["chunk"]["process"] = "user_code:hold"
     if load.partition != "none":
@@ -76,7 +81,10 @@ def _read(scenario, load, key):
     if load.reader in FILE_FORMATS:
         path = "{{ partition }}" if load.partition == "files" else f"in/{name}.{load.reader}"
         types = {name: column.option for name, column in columns_for(scenario.key).items() if column.option}
-        return {load.reader: path} | ({"types": types} if scenario.has_types else {})
+        read = {load.reader: path}
+        if load.reader == "fixed":
+            read |= {"columns": formats.positions(columns_for(scenario.key)), **formats.FIXED_INPUT}
+        return read | ({"types": types} if scenario.has_types else {})
     if load.reader == "python":
         return {"python": "user_code:Rows" if scenario.seed % 2 else "user_code:rows"}
     query = "SELECT * FROM products"
@@ -97,6 +105,8 @@ def _write(scenario, load):
     elif load.partition != "none":
         name += "-{{ partition }}"
     write = {scenario.writer: f"out/{name}.{scenario.writer}"}
+    if scenario.writer == "fixed":
+        write["columns"] = formats.positions(columns_for(scenario.key))
     if scenario.writer == "csv":
         write["escape_formulas"] = scenario.escapes_formulas
     return write | ({} if scenario.target == "sqlite" else {"connection": "target"})

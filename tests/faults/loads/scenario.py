@@ -5,7 +5,9 @@ from random import Random
 
 from tests.faults.loads.columns import KEYS, NOTES, TYPES, random_rows
 
-FILE_FORMATS = ("csv", "jsonl")
+# A scenario is chosen with the first of each pair, and may then get the second in its place.
+OTHER_FORMATS = {"csv": "fixed", "jsonl": "parquet"}
+FILE_FORMATS = (*OTHER_FORMATS, *OTHER_FORMATS.values())
 SQL_READERS = ("table", "sql")
 # The partitions that each reader can keep to.
 PARTITIONS = {
@@ -15,7 +17,7 @@ PARTITIONS = {
     "sql": ("none", "values", "ranges", "function"),
     "python": ("none", "values", "function"),
 }
-WRITERS = ("insert", "upsert", *FILE_FORMATS)
+WRITERS = ("insert", "upsert", *OTHER_FORMATS)
 DATABASES = ("sqlite", "postgresql")
 NAMINGS = ("literal", "output", "parameter")
 FAULTS = ("kill driver", "kill step", "stop", "drop connections", "drop store")
@@ -72,6 +74,7 @@ class Scenario:
     has_retries: bool
     has_types: bool
     escapes_formulas: bool
+    has_totals: bool = False
     faults: tuple[Fault, ...] = ()
 
     @property
@@ -90,6 +93,9 @@ class Scenario:
     def rows(self):
         # A CSV file cannot tell NULL from empty text.
         notes = [note for note in NOTES if note is not None or "csv" not in self.readers]
+        if "fixed" in (*self.readers, self.writer):
+            # Nor can a fixed-width record, which also has no room for line breaks or blanks around a value.
+            notes = [note for note in notes if note is not None and note == note.strip() and "\n" not in note]
         return random_rows(Random(self.seed), self.key, self.row_count, notes)
 
     def features(self):
@@ -114,9 +120,9 @@ class Scenario:
 
 def all_features():
     dimensions = {
-        "reader": PARTITIONS,
+        "reader": (*PARTITIONS, *FILE_FORMATS),
         "partition": {partition for fitting in PARTITIONS.values() for partition in fitting},
-        "writer": WRITERS,
+        "writer": (*WRITERS, *FILE_FORMATS),
         "key": TYPES,
         "source": (*DATABASES, "mariadb"),
         "target": DATABASES,
@@ -160,7 +166,26 @@ def choose(seed):
     for faults_to_come in reversed(range(random.randint(1, 3))):
         faults.append(_fault(random, scenario, load, is_last=not faults_to_come))
         load = faults[-1].edited or load
-    return replace(scenario, faults=tuple(faults))
+    return _with_other_formats(replace(scenario, faults=tuple(faults)))
+
+
+def _with_other_formats(scenario):
+    """Draws from a sequence of its own, so that all else that a seed means is independent of it."""
+    random = Random(f"swap {scenario.seed}")
+    readers, writers = (
+        {old: new for old, new in OTHER_FORMATS.items() if random.random() < 0.5} for _ in "rw"
+    )
+
+    def swapped(load):
+        return load and replace(load, reader=readers.get(load.reader, load.reader))
+
+    return replace(
+        scenario,
+        load=swapped(scenario.load),
+        writer=writers.get(scenario.writer, scenario.writer),
+        has_totals=random.random() < 0.5,
+        faults=tuple(replace(fault, edited=swapped(fault.edited)) for fault in scenario.faults),
+    )
 
 
 def _fault(random, scenario, load, is_last):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import yaml
 
-from tests.faults.loads import user_code
+from tests.faults.loads import formats, user_code
 from tests.faults.loads.chains import chains_for
 from tests.faults.loads.columns import REGIONS, TYPES, columns_for, key_columns
 from tests.faults.loads.databases import Database, plain
@@ -98,6 +98,11 @@ class Workspace:
             self.target.create_table(name, self._columns, key)
 
     def _write_files(self, name, rows):
+        (self.project.root / "in").mkdir(exist_ok=True)
+        if "fixed" in self._scenario.readers:
+            formats.write_fixed(self.project.root / f"in/{name}.fixed", rows)
+        if "parquet" in self._scenario.readers:
+            formats.write_parquet(self.project.root / f"in/{name}.parquet", rows)
         rows = [{column: plain(value) for column, value in row.items()} for row in rows]
         self.project.write(
             f"in/{name}.jsonl", "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows)
@@ -115,6 +120,10 @@ class Workspace:
         return [row for name in names for row in self._file_rows(name)]
 
     def _file_rows(self, name):
+        if self._scenario.writer == "fixed":
+            return formats.read_fixed(self.project.root / name, self._columns)
+        if self._scenario.writer == "parquet":
+            return formats.read_parquet(self.project.root / name)
         with (self.project.root / name).open(encoding="utf-8", newline="") as file:
             if self._scenario.writer == "jsonl":
                 return [json.loads(line) for line in file]
