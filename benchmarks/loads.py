@@ -68,13 +68,22 @@ class Loads:
             (root / version / "chainflow.yaml").write_text(f"connections: {{dwh: '{url}'}}")
             (root / version / "helpers.py").write_text(PROCESS)
             (root / version / "sales.csv").symlink_to(root / "sales.csv")
-        with (root / "sales.csv").open("w") as file:
-            file.write("id,name,amount,day\n")
+        (root / "sales.csv").write_text("id,name,amount,day\n")
+        self.sql(f"CREATE TABLE source ({COLUMNS})", f"CREATE TABLE sales ({COLUMNS})")
+
+    def warm_up(self, name: str) -> None:
+        """Run a case on no rows, since only a chain's first run makes the store and proves the rules."""
+        for who in {"chainflow", "earlier"}.intersection(["chainflow", *CASES[name].peers]):
+            if command := self.command(who, name):
+                subprocess.run(command, cwd=self.root / who, capture_output=True, check=True)
+
+    def fill(self) -> None:
+        root = self.root
+        with (root / "sales.csv").open("a") as file:
             file.writelines(
                 f"{n},customer {n * 7919 % 100_000},{n % 9973}.{n % 100:02},2026-{n % 12 + 1:02}-{n % 28 + 1:02}\n"
-                for n in range(options.rows)
+                for n in range(self.options.rows)
             )
-        self.sql(f"CREATE TABLE source ({COLUMNS})", f"CREATE TABLE sales ({COLUMNS})")
         with psycopg.connect(self.url) as db, db.cursor().copy("COPY source FROM STDIN CSV HEADER") as copy:
             copy.write((root / "sales.csv").read_bytes())
         self.sql("VACUUM ANALYZE source")
@@ -169,6 +178,9 @@ def main() -> None:
     options = parser.parse_args()
     with running_postgres(durable=True) as server, tempfile.TemporaryDirectory() as folder:
         loads = Loads(Path(folder), server.new_database(), options)
+        for name in options.names or CASES:
+            loads.warm_up(name)
+        loads.fill()
         for name in options.names or CASES:
             loads.compare(name)
 
