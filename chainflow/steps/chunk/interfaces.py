@@ -70,6 +70,9 @@ class Writer:
     def target(self) -> WriterOptions:
         return self._target
 
+    def prepare(self, items: Items) -> None:
+        """Get ready for items that may be written next. This runs in the thread that reads ahead, and never fails."""
+
     def begin(self, position: Any) -> None:
         """Start a chunk at the last committed position, and forget whatever came after it."""
 

@@ -77,7 +77,13 @@ class ChunkLoop:
         read = partial(self.reader.read, self.work.size)
         chunk = self.retries.call(partial(self.read_ahead.take, read), again)
         if self._can_read_ahead and len(chunk.items) + len(chunk.unreadable) >= self.work.size:
-            self.read_ahead.plan(read)
+            self.read_ahead.plan(self._read_and_prepare)
+        return chunk
+
+    def _read_and_prepare(self) -> InputChunk:
+        chunk = self.reader.read(self.work.size)
+        if not (self.process or self.work.source.types or self.work.source.rename):
+            self.writer.prepare(chunk.items)
         return chunk
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from queue import SimpleQueue
 from threading import Thread
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,9 @@ class ReadAhead:
     def __init__(self) -> None:
         self._planned: Callable[[], InputChunk] | None = None
         self._running: Future[InputChunk] | None = None
+        # One thread does all the reads. Starting one for each would hand it the GIL before the writer has to wait.
+        self._reads: SimpleQueue[tuple[Callable[[], InputChunk], Future[InputChunk]] | None] = SimpleQueue()
+        self._thread = Thread(target=self._serve, name="read-ahead", daemon=True)
 
     def plan(self, read: Callable[[], InputChunk]) -> None:
         """Allow this read to begin early."""
@@ -28,9 +32,10 @@ class ReadAhead:
         """Begin the planned read, if there is one. Any sooner than a wait, it would only compete for the GIL."""
         if read := self._planned:
             self._planned = None
-            future: Future[InputChunk] = Future()
-            Thread(target=_run, args=(read, future), name="read-ahead", daemon=True).start()
-            self._running = future
+            if not self._thread.ident:
+                self._thread.start()
+            self._running = Future()
+            self._reads.put((read, self._running))
 
     def take(self, read: Callable[[], InputChunk]) -> InputChunk:
         """Return the chunk that was read ahead, or raise its error. If no read was begun, call `read`."""
@@ -44,19 +49,20 @@ class ReadAhead:
 
     def close_reader(self, reader: "Reader") -> None:
         """Close the reader once no thread uses it. A read that hangs does not keep the step from ending."""
-        if (future := self._running) is None:
-            reader.close()
-            return
-        for _ in range(_MOST_INTERRUPTS):
-            if wait([future], _SECONDS_BETWEEN_INTERRUPTS).done:
-                reader.close()
-                return
+        self._reads.put(None)
+        for _ in range(_MOST_INTERRUPTS if self._thread.ident else 0):
+            self._thread.join(_SECONDS_BETWEEN_INTERRUPTS)
+            if not self._thread.is_alive():
+                break
             reader.interrupt()
-        future.add_done_callback(lambda _: reader.close())
+        if self._running and self._thread.is_alive():
+            self._running.add_done_callback(lambda _: reader.close())
+        else:
+            reader.close()
 
-
-def _run(read: Callable[[], InputChunk], future: Future[InputChunk]) -> None:
-    try:
-        future.set_result(read())
-    except BaseException as error:
-        future.set_exception(error)
+    def _serve(self) -> None:
+        for read, future in iter(self._reads.get, None):
+            try:
+                future.set_result(read())
+            except BaseException as error:
+                future.set_exception(error)

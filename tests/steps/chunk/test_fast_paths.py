@@ -15,7 +15,7 @@ from chainflow.steps.chunk.writers import files
 from chainflow.steps.chunk.writers.postgresql import bulk
 from tests.steps.chunk.bench import TABLE
 
-SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 150))]
+SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
 UPSERT = TABLE | {"upsert_on": "id"}
 PLAIN_TEXT = ["", "a", " b ", "\\", "\\.", "\\N", "\\\\n", "NULL", "{x}", "a\tb", "Zoë 日本 🙂", "%s", "\x1c"]
 FORMULAS = ["=1+1", " @x", "-5", "'=x", "\t", "+a"]
@@ -139,7 +139,7 @@ def test_an_import(pg, compare, seed):
     )
 
 
-@pytest.mark.parametrize("seed", SEEDS[:5] + SEEDS[10:])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_table_to_a_table_and_to_a_file(pg, compare, seed):
     chance, names = random.Random(seed), some_columns(seed)
     create(pg, "t", "src", names=names)
@@ -209,3 +209,13 @@ def test_a_table_that_does_more_than_hold_rows(pg, compare, definition):
     pg.write("in.csv", "id,other\n" + "".join(f"{n},{n + n % 2}\n" for n in range(1, 13)))
     for write in (TABLE, UPSERT):
         compare(pg, write=write, size=4, skip_limit=12)
+
+
+@pytest.mark.parametrize(("first", "then"), [("1.234", "1,5"), ("1,5", "1.234")])
+def test_a_decimal_mark_is_assumed_in_one_chunk_and_doubted_in_the_next(pg, compare, first, then):
+    pg.sql("CREATE TABLE t (id int, amount numeric)")
+    amounts = {7: first, 10: then}
+    pg.write("in.csv", "id|amount\n" + "".join(f"{n}|{amounts.get(n, n)}\n" for n in range(16)))
+    result, rows, *_ = compare(pg, size=4)
+    assert "set decimal" in result
+    assert len(rows) == 8

@@ -17,6 +17,10 @@ class WriterGroup(Writer):
         self._in_turn = sorted(writers, key=lambda writer: not writer.target.traits.is_transactional)
         self.column_names = tuple(dict.fromkeys(name for each in writers for name in each.column_names))
 
+    def prepare(self, items: Items) -> None:
+        for writer in self._writers:
+            writer.prepare(items)
+
     def begin(self, position: Any) -> None:
         self._committed = dict(zip(self._writers, position or [None] * len(self._writers), strict=True))
         self._accepted: list[Items] = []

@@ -10,7 +10,7 @@ from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.writers.columns import PostgresqlColumn, SqliteColumn, TargetColumn
-from chainflow.steps.chunk.writers.postgresql.bulk import BulkLoader, BulkRows
+from chainflow.steps.chunk.writers.postgresql.bulk import BulkLoader, BulkRows, PreparedCopy
 from chainflow.steps.chunk.writers.table_columns import TableColumns, group_by_columns, missing_table
 
 # To a statement. SQLite writes many rows in one faster than each in its own.
@@ -68,6 +68,12 @@ class TableWriter(Writer):
         self.column_names, self._key = self._columns.names, self._columns.key
         self._bulk = None if self._session.is_sqlite else BulkLoader(resources, self._table, self._key)
         self._writes_of_chunk = 0
+        self._prepared: tuple[Items | None, PreparedCopy | None] = None, None
+
+    def prepare(self, items: Items) -> None:
+        if self._bulk and items.columns and (insert := self._inserts.get(items.columns)):
+            convert = partial(self._columns.convert, insert.columns, items.all_text)
+            self._prepared = items, self._bulk.prepare(insert.bulk_rows(items.by_column()), convert)
 
     def begin(self, position: Any) -> None:
         self._was_last_chunk_clean, self._writes_of_chunk = self._writes_of_chunk <= 1, 0
@@ -77,7 +83,7 @@ class TableWriter(Writer):
             return
         self._writes_of_chunk += 1
         given = list(group_by_columns(items))
-        if len(given) == 1 and self._stream(*given[0], items.all_text):
+        if len(given) == 1 and self._stream(items, *given[0]):
             return
         groups = []
         for names, columns in given:
@@ -126,13 +132,15 @@ class TableWriter(Writer):
             self._inserts[names] = self._build_insert(names)
         return self._inserts[names]
 
-    def _stream(self, names: tuple[str, ...], values: list[list[Any]], all_text: bool) -> bool:
+    def _stream(self, items: Items, names: tuple[str, ...], values: list[list[Any]]) -> bool:
         # Among bad rows, one COPY after another would be aborted.
         if not self._bulk or self._writes_of_chunk > 1 or not self._was_last_chunk_clean:
             return False
         insert = self._insert_for(names)
+        convert = partial(self._columns.convert, insert.columns, items.all_text)
+        prepared_for, prepared = self._prepared
         return self._bulk.stream(
-            insert.bulk_rows(values), partial(self._columns.convert, insert.columns, all_text)
+            insert.bulk_rows(values), convert, prepared if prepared_for is items else None
         )
 
     def _execute(self, insert: _Insert, values: Sequence[list[Any]]) -> None:

@@ -45,13 +45,17 @@ class TableColumns:
         return self._matches[names]
 
     def convert(
-        self, columns: Mapping[int, TargetColumn], all_text: bool, values: Sequence[list[Any]]
+        self,
+        columns: Mapping[int, TargetColumn],
+        all_text: bool,
+        values: Sequence[list[Any]],
+        parser: ValueParser | None = None,
     ) -> list[list[Any]]:
         """Convert the values of each column that was matched. Raises BadItem."""
         return [
             values[index]
             if all_text and column.keeps_any_text and column not in self.key
-            else self._convert(column, values[index])
+            else self._convert(column, values[index], parser or self._parser)
             for index, column in columns.items()
         ]
 
@@ -78,8 +82,8 @@ class TableColumns:
             raise StepFailed(f"{whose} '{name}', but {self._table} has no such column. {near}{advice}")
         return next((column for column in alike if column.name == name), alike[0])
 
-    def _convert(self, column: TargetColumn, values: list[Any]) -> list[Any]:
-        values = column.convert(values, self._parser)
+    def _convert(self, column: TargetColumn, values: list[Any], parser: ValueParser) -> list[Any]:
+        values = column.convert(values, parser)
         if column in self.key and not all(values) and (None in values or "" in values):
             raise BadItem(f"{column.name} is empty, but rows are matched on it.")
         return values

@@ -1,18 +1,21 @@
 """Insert with COPY, and upsert from arrays. Neither needs a temporary table or any state in the session."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import chain
 from typing import Any, NamedTuple
 
 from chainflow.steps.chunk.checkpoints.dialects.postgresql import CHECK_DEFERRED_CONSTRAINTS
 from chainflow.steps.chunk.errors import TransactionLost, is_connection_failure, is_database_error
 from chainflow.steps.chunk.interfaces import StepResources
+from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.chunk.writers.columns import TargetColumn
 from chainflow.steps.chunk.writers.postgresql import literals
 from chainflow.steps.chunk.writers.postgresql.catalog import read_bulk_traits
 from chainflow.steps.chunk.writers.postgresql.literals import ARRAY_SYNTAX, COPY_SYNTAX, NoLiteral
 
 _Values = Sequence[list[Any]]
+_Convert = Callable[[_Values, ValueParser], _Values]
 
 # Fewer rows are as quick one by one.
 _FEWEST_ROWS = 32
@@ -40,6 +43,13 @@ class BulkRows(NamedTuple):
             yield self._replace(values=[column[start : start + size] for column in self.values])
 
 
+class PreparedCopy(NamedTuple):
+    """The data of a COPY, which holds as long as the same decimal mark is assumed."""
+
+    assumed_mark: str | None
+    texts: list[str]
+
+
 class BulkLoader:
     """Writes many rows in one statement. Rows that are refused go one by one, which decides what is wrong."""
 
@@ -54,25 +64,33 @@ class BulkLoader:
         self._proven_upserts: set[str] = set()
         self._expects_new_rows = True
 
-    def stream(self, rows: BulkRows, convert: Callable[[_Values], _Values]) -> bool:
+    def prepare(self, rows: BulkRows, convert: _Convert) -> PreparedCopy | None:
+        """Do the work of `stream` that needs no database. This changes nothing, so any thread may call it."""
+        if self._obstacle or not self._can_copy(rows):
+            return None
+        parser = copy(self._resources.parser)
+        try:
+            return PreparedCopy(parser.assumed_mark, list(_converted_texts([rows], convert, parser)))
+        except Exception:
+            return None
+
+    def stream(self, rows: BulkRows, convert: _Convert, prepared: PreparedCopy | None) -> bool:
         """Copy rows that are not yet converted, and convert each piece while the server stores the one before.
 
         At any trouble, leave all as it was and return False: converting whole columns decides what is wrong.
         """
         if not (self._takes(rows) and self._can_copy(rows)):
             return False
-        parser = self._resources.parser
-        mark = parser.assumed_mark
-
-        def pieces() -> Iterator[BulkRows]:
-            for piece in rows.split(max(rows.size // _PIECES, _FEWEST_ROWS_OF_A_PIECE)):
-                values = convert(piece.values)
-                if parser.assumed_mark != mark:  # Which values are then refused depends on their order.
-                    raise NoLiteral
-                yield piece._replace(values=values)
+        parser = copy(self._resources.parser)
+        if prepared and prepared.assumed_mark == parser.assumed_mark:
+            texts = iter(prepared.texts)
+        else:
+            pieces = rows.split(max(rows.size // _PIECES, _FEWEST_ROWS_OF_A_PIECE))
+            texts = _converted_texts(pieces, convert, parser)
 
         def send() -> None:
-            self._copy(rows, pieces())
+            # Most values that have no literal show in the first piece, before the server has a COPY to abort.
+            self._copy(rows, chain([next(texts)], texts))
             if self._traits.has_foreign_keys:
                 self._session.execute(CHECK_DEFERRED_CONSTRAINTS)
 
@@ -82,8 +100,6 @@ class BulkLoader:
             if is_database_error(error) or isinstance(error, TransactionLost):
                 raise
             return False
-        finally:
-            parser.assumed_mark = mark
 
     def write(self, rows: BulkRows, one_by_one: Callable[[_Values], None]) -> None:
         """Write converted rows in their order. After an error, the caller must undo those that came before it."""
@@ -111,7 +127,9 @@ class BulkLoader:
         return not self._key or (self._expects_new_rows and rows.on_conflict in self._proven_upserts)
 
     def _write_at_once(self, rows: BulkRows) -> bool:
-        if (tries_copy := self._can_copy(rows)) and self._attempt(lambda: self._copy(rows, [rows])):
+        if (tries_copy := self._can_copy(rows)) and self._attempt(
+            lambda: self._copy(rows, [_copy_text(rows)])
+        ):
             return True
         if not (self._key and self._attempt(lambda: self._upsert(rows))):
             return False
@@ -139,14 +157,11 @@ class BulkLoader:
             return False
         return True
 
-    def _copy(self, rows: BulkRows, pieces: Iterable[BulkRows]) -> None:
-        texts = (literals.copy_text(_literals(piece, COPY_SYNTAX)) for piece in pieces)
-        # Most values that have no literal show in the first piece, before the server has a COPY to abort.
-        first = next(texts)
+    def _copy(self, rows: BulkRows, texts: Iterable[str]) -> None:
         statement = f"COPY {self._target(rows)} FROM STDIN".replace("%%", "%")
-        with self._session.cursor().copy(statement) as copy:
-            for text in chain([first], texts):
-                copy.write(text)
+        with self._session.cursor().copy(statement) as stream:
+            for text in texts:
+                stream.write(text)
             self._resources.read_ahead.start()
 
     def _upsert(self, rows: BulkRows) -> None:
@@ -165,6 +180,19 @@ class BulkLoader:
 
     def _target(self, rows: BulkRows) -> str:
         return f"{self._table} ({', '.join(self._session.quoted(column.name) for column in rows.columns)})"
+
+
+def _converted_texts(pieces: Iterable[BulkRows], convert: _Convert, parser: ValueParser) -> Iterator[str]:
+    mark = parser.assumed_mark
+    for piece in pieces:
+        values = convert(piece.values, parser)
+        if parser.assumed_mark != mark:  # Which values are then refused depends on their order.
+            raise NoLiteral
+        yield _copy_text(piece._replace(values=values))
+
+
+def _copy_text(rows: BulkRows) -> str:
+    return literals.copy_text(_literals(rows, COPY_SYNTAX))
 
 
 def _literals(rows: BulkRows, syntax: literals.LiteralSyntax) -> list[list[str]]:
