@@ -17,6 +17,7 @@ LEFT_TO_THE_SOAK = {
     *(("edit", name) for name in ("size", "process", "order")),
     *(("writer", name) for name in ("jsonl", "fixed")),
     ("reader", "fixed"),
+    ("target", "mariadb"),
     ("nesting", 2),
     ("recovery", "again"),
     ("fault", "drop store"),

@@ -1,5 +1,6 @@
 """The chain files of a scenario, as data."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 from tests.faults.loads import formats
@@ -43,7 +44,7 @@ def _in_sequence(steps):
 
 def _load_step(scenario, load):
     key = ["n"] if load.is_keyed_by_n else key_columns(scenario.key)
-    chunk = {"read": _read(scenario, load, key), "write": _write(scenario, load), "size": load.size}
+    chunk = {"read": _read(scenario, load, key), "write": _writers(scenario, load), "size": load.size}
     step = {"chunk": chunk | {"retry_delay": "0.05s"}}
     if load.reader == "fixed":
         step["chunk"]["expect"] = formats.FROM_TRAILER
@@ -93,6 +94,16 @@ def _read(scenario, load, key):
     elif _is_split_by_n(load):
         query += " WHERE (:low IS NULL OR n >= :low) AND (:high IS NULL OR n < :high)"
     return {load.reader: name if load.reader == "table" else query, "connection": "source", "key": key}
+
+
+def _writers(scenario, load):
+    writers = [_write(scenario, load)]
+    if "jsonl" in scenario.also_writes:
+        writers.insert(0, _write(replace(scenario, writer="jsonl"), load))
+    if "sql" in scenario.also_writes:
+        values = ", ".join(f":{name}" for name in columns_for(scenario.key))
+        writers.append({"sql": f"INSERT INTO product_twin VALUES ({values})", "connection": "target"})
+    return writers if writers[1:] else writers[0]
 
 
 def _write(scenario, load):

@@ -19,6 +19,8 @@ PARTITIONS = {
 }
 WRITERS = ("insert", "upsert", *OTHER_FORMATS)
 DATABASES = ("sqlite", "postgresql")
+# What may stand beside an insert in a list of writers: a statement that fills a second table, and a file.
+ALSO_WRITES = ("sql", "jsonl")
 NAMINGS = ("literal", "output", "parameter")
 FAULTS = ("kill driver", "kill step", "stop", "drop connections", "drop store")
 EDITS = ("size", "parts", "partition", "reader", "key", "order", "target", "process")
@@ -76,6 +78,7 @@ class Scenario:
     escapes_formulas: bool
     has_totals: bool = False
     faults: tuple[Fault, ...] = ()
+    also_writes: tuple[str, ...] = ()
 
     @property
     def readers(self):
@@ -108,7 +111,7 @@ class Scenario:
         if load.reader in SQL_READERS:
             found |= {("source", self.source), *(("key", name) for name in KEYS[self.key])}
         if self.writer not in FILE_FORMATS:
-            found.add(("target", self.target))
+            found |= {("target", self.target), *(("also writes", kind) for kind in self.also_writes)}
         for fault in self.faults:
             found |= {("fault", fault.kind), ("recovery", fault.recovery)}
             if fault.recovery in ("restart", "run"):
@@ -125,7 +128,8 @@ def all_features():
         "writer": (*WRITERS, *FILE_FORMATS),
         "key": TYPES,
         "source": (*DATABASES, "mariadb"),
-        "target": DATABASES,
+        "target": (*DATABASES, "mariadb"),
+        "also writes": ALSO_WRITES,
         "store": DATABASES,
         "nesting": (0, 1, 2),
         "naming": NAMINGS,
@@ -162,6 +166,7 @@ def choose(seed):
         has_types=random.random() < 0.5,
         escapes_formulas=random.random() < 0.5,
     )
+    scenario = _with_more_writers(scenario, fits_mariadb)
     load, faults = scenario.load, []
     for faults_to_come in reversed(range(random.randint(1, 3))):
         faults.append(_fault(random, scenario, load, is_last=not faults_to_come))
@@ -186,6 +191,17 @@ def _with_other_formats(scenario):
         has_totals=random.random() < 0.5,
         faults=tuple(replace(fault, edited=swapped(fault.edited)) for fault in scenario.faults),
     )
+
+
+def _with_more_writers(scenario, fits_mariadb):
+    """Draws from a sequence of its own, and keeps a server a server, so that a seed keeps its faults."""
+    random = Random(f"writers {scenario.seed}")
+    has_too_long_a_key = scenario.writer == "upsert" and "text" in KEYS[scenario.key]
+    if random.random() < 0.5 and scenario.target == "postgresql" and fits_mariadb and not has_too_long_a_key:
+        scenario = replace(scenario, target="mariadb")
+    also = tuple(kind for kind in ALSO_WRITES if random.random() < 0.5 and scenario.writer == "insert")
+    # A statement gets text as it is, where a table would take empty text for NULL.
+    return replace(scenario, also_writes=also, has_types=scenario.has_types or "sql" in also)
 
 
 def _fault(random, scenario, load, is_last):

@@ -15,7 +15,7 @@ from tests.faults.loads.columns import REGIONS, TYPES, columns_for, key_columns
 from tests.faults.loads.databases import Database, plain
 from tests.faults.loads.scenario import FILE_FORMATS, SQL_READERS
 
-_TARGETS = ("product_copy", "product_spare")
+_TARGETS = ("product_copy", "product_spare", "product_twin")
 
 
 @contextmanager
@@ -70,8 +70,16 @@ class Workspace:
 
     def check_target(self, load):
         """Fails unless the target holds exactly the source's rows, each as often and with the same values."""
+        self._check_rows(self._target_rows(load))
+        if "sql" in self._scenario.also_writes:
+            self._check_rows(self.target.execute("SELECT * FROM product_twin"))
+        if "jsonl" in self._scenario.also_writes:
+            texts = (self.project.read(name) for name in self._target_files(load))
+            self._check_rows(json.loads(line) for text in texts for line in text.split("\n")[:-1])
+
+    def _check_rows(self, rows):
         wanted = Counter(tuple(map(self._as_written, row.items())) for row in self.rows)
-        found = Counter(map(self._parsed, self._target_rows(load)))
+        found = Counter(map(self._parsed, rows))
         missing, extra = wanted - found, found - wanted
         assert found == wanted, (
             f"the instance succeeded, but of {wanted.total()} rows {missing.total()} are missing and"
@@ -113,11 +121,14 @@ class Workspace:
     def _target_rows(self, load):
         if self._scenario.writer not in FILE_FORMATS:
             return self.target.execute(f"SELECT * FROM {load.target}")
+        return [row for name in self._target_files(load) for row in self._file_rows(name)]
+
+    def _target_files(self, load):
         # The files are those that the load names to the step after it.
         output = json.loads(self.project.read("report.json"))
         names = [part["file"] for part in ([output] if load.partition == "none" else output.values())]
         assert all(name.startswith(f"out/{load.target}") for name in names), f"it wrote {names}"
-        return [row for name in names for row in self._file_rows(name)]
+        return names
 
     def _file_rows(self, name):
         if self._scenario.writer == "fixed":
