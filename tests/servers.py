@@ -209,7 +209,7 @@ def _is_listening(port):
 def _serving(command, port, log):
     with (
         log.open("w") as output,
-        subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True) as process,
+        subprocess.Popen(command, stdout=output, stderr=output, cwd=log.parent) as process,
     ):
         try:
             eventually(lambda: process.poll() is not None or _is_listening(port))

@@ -21,19 +21,19 @@ from tests.faults.loads.scenario import choose
 from tests.faults.loads.trial import play
 from tests.faults.mixed import MixedFaults
 from tests.project import Project
-from tests.servers import running_mariadb, running_postgres
+from tests.servers import running_mariadb, running_postgres, running_s3, running_sftp
 
 KILLS_AN_INSTANCE = 8
 MOVES_AN_ESTATE = 120
 # Long enough for PostgreSQL to cut off a scheduler that is frozen in a transaction.
 LONGEST_FAULT_SECONDS = 12
-SERVERS = {"postgresql": running_postgres, "mariadb": running_mariadb}
+SERVERS = {"postgresql": running_postgres, "mariadb": running_mariadb, "sftp": running_sftp, "s3": running_s3}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, help="kill drivers until there have been this many kills")
-    parser.add_argument("--loads", type=int, help="play this many loads; needs PostgreSQL and MariaDB")
+    parser.add_argument("--loads", type=int, help="play this many loads; needs PostgreSQL, MariaDB and sshd")
     parser.add_argument("--mixed", type=int, help="do this many rounds of mixed faults on each kind of store")
     parser.add_argument("--estates", type=int, help="play this many random estates; needs PostgreSQL")
     parser.add_argument("--seed", type=int, default=1, help="of the first instance; the others count up")

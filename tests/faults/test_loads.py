@@ -7,7 +7,12 @@ import pytest
 from tests.faults.loads.scenario import SQL_READERS, all_features, choose
 from tests.faults.loads.trial import play
 
-SERVERS = {"postgresql": "postgres_server", "mariadb": "mariadb_server"}
+SERVERS = {
+    "postgresql": "postgres_server",
+    "mariadb": "mariadb_server",
+    "sftp": "sftp_server",
+    "s3": "s3_server",
+}
 # A change to `choose` changes what each seed means. The tests below then say what the sample has lost.
 MORE_RANGES, DROPPED_READER = 19801, 16578
 SEEDS = (122, 759, 1555, 3019, 5741, 6054, 14508, 16485, MORE_RANGES, DROPPED_READER)
@@ -18,6 +23,7 @@ LEFT_TO_THE_SOAK = {
     *(("writer", name) for name in ("jsonl", "fixed")),
     ("reader", "fixed"),
     ("target", "mariadb"),
+    *(("packing", suffix) for suffix in (".bz2", ".xz")),
     ("nesting", 2),
     ("recovery", "again"),
     ("fault", "drop store"),

@@ -21,6 +21,8 @@ WRITERS = ("insert", "upsert", *OTHER_FORMATS)
 DATABASES = ("sqlite", "postgresql")
 # What may stand beside an insert in a list of writers: a statement that fills a second table, and a file.
 ALSO_WRITES = ("sql", "jsonl")
+PLACES = ("local", "sftp", "s3")
+PACKINGS = ("", ".gz", ".bz2", ".xz", ".zip")
 NAMINGS = ("literal", "output", "parameter")
 FAULTS = ("kill driver", "kill step", "stop", "drop connections", "drop store")
 EDITS = ("size", "parts", "partition", "reader", "key", "order", "target", "process")
@@ -77,6 +79,9 @@ class Scenario:
     has_types: bool
     escapes_formulas: bool
     has_totals: bool = False
+    # Where its files are, and how they are packed.
+    place: str = "local"
+    packing: str = ""
     faults: tuple[Fault, ...] = ()
     also_writes: tuple[str, ...] = ()
 
@@ -112,6 +117,8 @@ class Scenario:
             found |= {("source", self.source), *(("key", name) for name in KEYS[self.key])}
         if self.writer not in FILE_FORMATS:
             found |= {("target", self.target), *(("also writes", kind) for kind in self.also_writes)}
+        if load.reader in FILE_FORMATS or self.writer in FILE_FORMATS:
+            found |= {("place", self.place), ("packing", self.packing)}
         for fault in self.faults:
             found |= {("fault", fault.kind), ("recovery", fault.recovery)}
             if fault.recovery in ("restart", "run"):
@@ -133,6 +140,8 @@ def all_features():
         "store": DATABASES,
         "nesting": (0, 1, 2),
         "naming": NAMINGS,
+        "place": PLACES,
+        "packing": PACKINGS,
         "secret in": NAMINGS[1:],
         "fault": FAULTS,
         "edit": EDITS,
@@ -171,7 +180,15 @@ def choose(seed):
     for faults_to_come in reversed(range(random.randint(1, 3))):
         faults.append(_fault(random, scenario, load, is_last=not faults_to_come))
         load = faults[-1].edited or load
-    return _with_other_formats(replace(scenario, faults=tuple(faults)))
+    return _with_a_place(_with_other_formats(replace(scenario, faults=tuple(faults))))
+
+
+def _with_a_place(scenario):
+    """Draws from a sequence of its own. A load with no files needs no server for them."""
+    random = Random(f"place {scenario.seed}")
+    if scenario.readers.isdisjoint(FILE_FORMATS) and scenario.writer not in FILE_FORMATS:
+        return scenario
+    return replace(scenario, place=random.choice(["local", *PLACES]), packing=random.choice(["", *PACKINGS]))
 
 
 def _with_other_formats(scenario):

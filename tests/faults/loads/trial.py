@@ -82,7 +82,11 @@ class LoadTrial:
     def _spawn(self, command, **options):
         self.story.append(f"$ chainflow {' '.join(command)}")
         stage = SECRET if self._scenario.has_secret else "acceptance"
-        environment = os.environ | {"STAGE": stage, "CHAINFLOW_DB": self._workspace.store.url}
+        environment = (
+            os.environ
+            | self._workspace.files.environment
+            | {"STAGE": stage, "CHAINFLOW_DB": self._workspace.store.url}
+        )
         return self._project.spawn(*command, env=environment, **options)
 
     def _start(self, command):

@@ -13,6 +13,7 @@ from tests.faults.loads import formats, user_code
 from tests.faults.loads.chains import chains_for
 from tests.faults.loads.columns import REGIONS, TYPES, columns_for, key_columns
 from tests.faults.loads.databases import Database, plain
+from tests.faults.loads.places import FilePlace
 from tests.faults.loads.scenario import FILE_FORMATS, SQL_READERS
 
 _TARGETS = ("product_copy", "product_spare", "product_twin")
@@ -20,7 +21,7 @@ _TARGETS = ("product_copy", "product_spare", "product_twin")
 
 @contextmanager
 def workspace_for(project, scenario, server_for):
-    """`server_for` takes "postgresql" or "mariadb", and returns a running server."""
+    """`server_for` takes "postgresql", "mariadb", "sftp" or "s3", and returns a running server."""
     made = []
 
     def new_database(kind, name):
@@ -30,7 +31,7 @@ def workspace_for(project, scenario, server_for):
         return made[-1]
 
     try:
-        yield Workspace(project, scenario, new_database)
+        yield Workspace(project, scenario, new_database, FilePlace(project, scenario, server_for))
     finally:
         for database in made:
             force = " WITH (FORCE)" if database.kind == "postgresql" else ""
@@ -38,8 +39,8 @@ def workspace_for(project, scenario, server_for):
 
 
 class Workspace:
-    def __init__(self, project, scenario, new_database):
-        self.project = project
+    def __init__(self, project, scenario, new_database, files):
+        self.project, self.files = project, files
         self.rows = scenario.rows()
         self._scenario = scenario
         self._columns = columns_for(scenario.key)
@@ -50,19 +51,22 @@ class Workspace:
         self.store = new_database(scenario.store, "store")
         self._create_tables()
         connections = {"source": self.source.url, "target": self.target.url, "old": "sqlite:///${STAGE}.db"}
-        project.write("chainflow.yaml", yaml.safe_dump({"connections": connections}))
+        project.write(
+            "chainflow.yaml", yaml.safe_dump({"connections": connections, "file_servers": files.settings})
+        )
         shutil.copy(user_code.__file__, project.root)
         (project.root / "rows.pickle").write_bytes(pickle.dumps(self.rows))
 
     def define(self, load):
         for name, chain in chains_for(self._scenario, load).items():
-            self.project.chain(yaml.safe_dump(chain, sort_keys=False), name)
+            self.project.chain(yaml.safe_dump(self.files.moved(chain), sort_keys=False), name)
         if load.is_reversed != self._is_reversed:
             self._is_reversed = load.is_reversed
             rows = self.rows[::-1] if load.is_reversed else self.rows
             self._write_files("products", rows)
             for region in REGIONS:
                 self._write_files(f"product_{region}", [row for row in rows if row["region"] == region])
+            self.files.deliver()
 
     def empty_target(self):
         for name in _TARGETS:
@@ -126,7 +130,10 @@ class Workspace:
     def _target_files(self, load):
         # The files are those that the load names to the step after it.
         output = json.loads(self.project.read("report.json"))
-        names = [part["file"] for part in ([output] if load.partition == "none" else output.values())]
+        names = [
+            self.files.collect(part["file"])
+            for part in ([output] if load.partition == "none" else output.values())
+        ]
         assert all(name.startswith(f"out/{load.target}") for name in names), f"it wrote {names}"
         return names
 
