@@ -7,15 +7,18 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import takewhile, zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from chainflow.connections.file_servers.base import FileServerError
 from chainflow.connections.file_servers.lookup import fetch
 from chainflow.connections.file_servers.servers import FileServers
+from chainflow.protocols.errors import StepFailed
 from chainflow.protocols.file_urls import read_file_url
 from chainflow.rehearsal.sandbox import Sandbox
 from chainflow.rehearsal.snapshots import plain_files
 from chainflow.rehearsal.tables import Databases
+from chainflow.steps.chunk.files.packing import packing_of, unpack
 
 _BLOCK_BYTES, _NEWLINE = 2**16, ord("\n")
 _PARQUET_MARK = b"PAR1"
@@ -93,6 +96,8 @@ def _compare(label: Path | str, real: Path, rehearsed: Path | None) -> FileDiffe
             change = FileChange.ADDED if rehearsed else FileChange.REMOVED
             return FileDifference(label, change, real_bytes, rehearsed_bytes)
         line = _first_different_line(real, rehearsed)
+        if line and (unpacked := _compare_unpacked(label, real, rehearsed)):
+            return unpacked._replace(real_bytes=real_bytes, rehearsed_bytes=rehearsed_bytes)
         if line and _is_parquet(real) and _is_parquet(rehearsed):
             return _by_rows(
                 FileDifference(label, FileChange.CHANGED, real_bytes, rehearsed_bytes), real, rehearsed
@@ -102,6 +107,18 @@ def _compare(label: Path | str, real: Path, rehearsed: Path | None) -> FileDiffe
     return FileDifference(
         label, FileChange.CHANGED if line else FileChange.SAME, real_bytes, rehearsed_bytes, line
     )
+
+
+def _compare_unpacked(label: Path | str, real: Path, rehearsed: Path) -> FileDifference | None:
+    """Compare what two packed files hold. Return None unless both are packed, and sound."""
+    with suppress(StepFailed), TemporaryDirectory() as folder:
+        if packing_of(name := str(label)):
+            plain = Path(folder, "real"), Path(folder, "rehearsed")
+            for source, target in zip((real, rehearsed), plain, strict=True):
+                with source.open("rb") as packed, target.open("wb") as unpacked:
+                    unpack(name, packed, unpacked)
+            return _compare("", *plain)._replace(file=label)
+    return None
 
 
 def _is_parquet(file: Path) -> bool:

@@ -70,6 +70,7 @@ class Scheduler:
         self._runs = OwnedRuns(store, folder, self._watcher.latest().workspace.settings.spec, capacity, now)
         self._plans = PlanWatcher(store, self._runs.driver)
         self._timers = JobTimers(self._runs.wake)
+        self._file_servers = FileServers()
         self._file_triggers = FileTriggers(store, folder.root, self._post)
         # What other threads have posted.
         self._inbox: deque[SchedulerAction] = deque()
@@ -200,9 +201,8 @@ class Scheduler:
         self._stale_reruns = StaleReruns(snapshot, active.resolver) if active.resolver else None
         self._runs.apply_settings(snapshot.workspace.settings.spec)
         self._runs.outbox.wake()
-        self._file_triggers.watch_jobs(
-            active, FileServers.of(snapshot.workspace.settings.spec, snapshot.workspace.folder.root)
-        )
+        self._file_servers = FileServers.of(snapshot.workspace.settings.spec, self._root)
+        self._file_triggers.watch_jobs(active, self._file_servers)
         self._timers.set({name: job.timetable for name, job in active.jobs.items() if job.timetable}, now)
         log_messages.log_reload(snapshot, before, active, records, chain_overrides, now)
         self._plans.use(snapshot)
@@ -270,7 +270,9 @@ class Scheduler:
         if tick.restarts:
             # In a thread, so that no job waits while a large file is hashed.
             threading.Thread(
-                target=_warn_of_replaced_files, args=(tick.restarts, self._root), daemon=True
+                target=_warn_of_replaced_files,
+                args=(tick.restarts, self._root, self._file_servers),
+                daemon=True,
             ).start()
         self._queue_jobs(tick.pending, now)
         if tick.outbox_changed:
@@ -288,7 +290,7 @@ class Scheduler:
             logger.info("waiting for %s at work; signal again to stop them", counted(len(working), "run"))
 
 
-def _warn_of_replaced_files(restarts: dict[int, PreparedRun], root: Path) -> None:
+def _warn_of_replaced_files(restarts: dict[int, PreparedRun], root: Path, servers: FileServers) -> None:
     for run_id, prepared in restarts.items():
-        for warning in replaced_files(prepared, root):
+        for warning in replaced_files(prepared, root, servers):
             logger.warning("run %d of %s: %s", run_id, prepared.request.chain.name, warning)

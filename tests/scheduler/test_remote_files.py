@@ -1,6 +1,8 @@
 import json
 
+from tests.project import eventually
 from tests.relay import Relay
+from tests.scheduler.test_replaced_files import CHAIN
 
 
 def configure(project, *places):
@@ -69,3 +71,14 @@ def test_a_dead_server_delays_no_other_wait_and_is_reported_until_it_is_back(day
         sftp.put("a", "")
         days.until(1, lambda: states()["down"] == "SUCCEEDED")
         assert states()["silent"] == "RUNNING"
+
+
+def test_an_automatic_restart_looks_at_the_server_with_its_settings(days, project, sftp, caplog):
+    configure(project, sftp)
+    project.chain(CHAIN.replace("sales.csv", f"'{sftp.url}/sales.csv'"))
+    sftp.put("sales.csv", "old")
+    days.at(0)
+    days.until(1, lambda: days.log("CHAIN_RUN"))
+    sftp.put("sales.csv", "new")
+    days.at(1, seconds=7200)
+    eventually(lambda: f"arrive is kept, but {sftp.url}/sales.csv changed" in caplog.text)

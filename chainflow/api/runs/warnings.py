@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from chainflow import templates
 from chainflow.connections.file_servers.base import FileServerError
 from chainflow.connections.file_servers.lookup import matching_files
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.connections.secrets import revealer_for
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.chunk_history import BoundChain
@@ -58,12 +59,15 @@ def start_warnings(
 
 
 def _in_order(prepared: PreparedRun, root: Path, particular: Iterable[str]) -> Iterator[str]:
+    workspace = prepared.request.workspace
+    assert workspace is not None
+    servers = FileServers.of(workspace.settings.spec, root)
     return itertools.chain(
         prepared.warnings,
         _lost_outputs(prepared),
         list(particular),
-        _files_left_out(prepared, root),
-        replaced_files(prepared, root),
+        _files_left_out(prepared, root, servers),
+        replaced_files(prepared, root, servers),
     )
 
 
@@ -131,7 +135,7 @@ def _new_instance_warnings(tx: Connection, prepared: PreparedRun, run: RunRecord
         )
 
 
-def _files_left_out(prepared: PreparedRun, root: Path) -> Iterator[str]:
+def _files_left_out(prepared: PreparedRun, root: Path, servers: FileServers) -> Iterator[str]:
     """Yield a warning for each step that keeps its list of files, although others have come or changed."""
     chain, earlier = prepared.request.chain, prepared.previous
     for step, entry in prepared.plan.steps.items():
@@ -154,7 +158,7 @@ def _files_left_out(prepared: PreparedRun, root: Path) -> Iterator[str]:
             " (which inserts the rows loaded so far a second time, unless you delete them)" if inserts else ""
         )
         try:
-            files = _new_or_changed(prepared, root, pattern, parts)
+            files = _new_or_changed(root, servers, pattern, parts)
         except (BadInput, FileServerError) as error:
             yield f"{step} keeps its earlier parts, and whether other files have come is not known: {error}"
             continue
@@ -165,9 +169,7 @@ def _files_left_out(prepared: PreparedRun, root: Path) -> Iterator[str]:
             )
 
 
-def _new_or_changed(
-    prepared: PreparedRun, root: Path, pattern: str, parts: Sequence[StepRecord]
-) -> list[str]:
+def _new_or_changed(root: Path, servers: FileServers, pattern: str, parts: Sequence[StepRecord]) -> list[str]:
     revealer = revealer_for(root)
     try:
         done_at = {
@@ -178,15 +180,15 @@ def _new_or_changed(
         return []  # A part that needs the secret will say so.
     return [
         revealer.revealed.mask(file)
-        for file, modified in _modified_times(prepared, root, pattern).items()
+        for file, modified in _modified_times(root, servers, pattern).items()
         if file not in done_at or ((since := done_at[file]) and modified > since.timestamp())
     ]
 
 
-def _modified_times(prepared: PreparedRun, root: Path, pattern: str) -> dict[str, float]:
+def _modified_times(root: Path, servers: FileServers, pattern: str) -> dict[str, float]:
     """Return when each file that matches was last changed. Raises BadInput or FileServerError."""
     if url := read_file_url(pattern):
-        files = look_briefly(prepared, url, partial(matching_files, pattern=url.path))
+        files = look_briefly(servers, url, partial(matching_files, pattern=url.path))
         return {f"{url.server}/{file.path}": file.modified_ns // 10**9 for file in files}
     times = dict.fromkeys(matching_paths(pattern, root), 0.0)
     for name in times:

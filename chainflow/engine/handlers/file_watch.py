@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chainflow.connections.file_servers.base import RemoteFile
 from chainflow.connections.file_servers.lookup import fetch, matching_files
 from chainflow.connections.file_servers.servers import FileServers
 from chainflow.protocols.file_urls import FileUrl, is_url, read_file_url
@@ -69,7 +68,11 @@ class RemoteFileWatch(FileWatch):
     def describe(self, seen: FileStamp) -> dict[str, Any] | None:
         url = self.url._replace(path=seen.path.removeprefix(f"{self.url.server}/"))
         with self._servers.connect(url, "read") as server:
-            digest = fetch(server, RemoteFile(url.path, seen.size, seen.modified_ns))
+            # A server may describe a file in a listing, and by itself, in ways that differ below the second.
+            now = server.stat(url.path)
+            if now is None or (now.size, now.modified_ns // 10**9) != (seen.size, seen.modified_ns // 10**9):
+                return None
+            digest = fetch(server, now)
         return {"path": seen.path, "size": seen.size, "sha256": digest} if digest else None
 
     def _matches(self) -> Iterator[FileStamp]:

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from chainflow.connections.file_servers.base import FileServer, FileServerError
 from chainflow.connections.file_servers.servers import FileServers
-from chainflow.engine.launch.open import PreparedRun
 from chainflow.protocols.file_urls import FileUrl
 
 PATIENCE_SECONDS = 5
@@ -15,10 +14,9 @@ PATIENCE_SECONDS = 5
 _T = TypeVar("_T")
 
 
-def look_briefly(prepared: PreparedRun, url: FileUrl, look: Callable[[FileServer], _T]) -> _T:
+def look_briefly(servers: FileServers, url: FileUrl, look: Callable[[FileServer], _T]) -> _T:
     """Return what `look` finds on the URL's server. Raises FileServerError, also if that takes too long."""
-    workspace, result = prepared.request.workspace, Future[_T]()
-    servers = FileServers.of(workspace.settings.spec, workspace.folder.root) if workspace else FileServers()
+    result = Future[_T]()
 
     def work() -> None:
         try:

@@ -12,6 +12,7 @@ from typing import Any
 from chainflow import templates
 from chainflow.connections.file_servers.base import FileServer, FileServerError
 from chainflow.connections.file_servers.lookup import fetch, matching_files
+from chainflow.connections.file_servers.servers import FileServers
 from chainflow.connections.secrets import revealer_for
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.open import PreparedRun
@@ -29,7 +30,7 @@ _CLOCK_MARGIN = timedelta(minutes=5)
 _MOST_BYTES_FETCHED = 16 * 2**20
 
 
-def replaced_files(prepared: PreparedRun, root: Path) -> Iterator[str]:
+def replaced_files(prepared: PreparedRun, root: Path, servers: FileServers) -> Iterator[str]:
     """Yield a warning for each kept wait whose files have changed. It may have to hash them."""
     if prepared.previous is None:
         return
@@ -44,7 +45,7 @@ def replaced_files(prepared: PreparedRun, root: Path) -> Iterator[str]:
         try:
             if url := read_file_url(next(iter(seen), "")):
                 others = look_briefly(
-                    prepared, url, partial(_others_on_server, url, seen, pattern, min_size, record)
+                    servers, url, partial(_others_on_server, url, seen, pattern, min_size, record)
                 )
             else:
                 others = [

@@ -1,7 +1,9 @@
 """Files on servers in whole chains: waits, parts, restarts, rehearsals and `validate`."""
 
+import gzip
 import hashlib
 import json
+import re
 from itertools import pairwise
 
 import pytest
@@ -86,18 +88,18 @@ def test_a_timeout_names_the_server_that_was_missing(project, sftp, state, cause
 def test_a_rehearsal_reads_the_server_and_writes_only_its_own_copy(project, s3):
     configure(project, s3)
     s3.put("in.csv", "id\n1\n2\n")
-    s3.put("out/a.csv", "id\r\n1\r\n")
+    s3.put("out/a.csv.gz", real := gzip.compress(b"id\r\n1\r\n"))
     sequence(
         project,
-        first=copy(f"{s3.url}/in.csv", f"{s3.url}/out/a.csv"),
-        second=copy(f"{s3.url}/out/a.csv", f"{s3.url}/out/b.csv"),
+        first=copy(f"{s3.url}/in.csv", f"{s3.url}/out/a.csv.gz"),
+        second=copy(f"{s3.url}/out/a.csv.gz", f"{s3.url}/out/b.csv"),
         arrive={"wait": {"file": f"{s3.url}/out/b*"}},
         own={"shell": 'test "$S3_SECRET" = withheld-in-a-rehearsal', "rehearse": "safe"},
     )
     said = project.cli("rehearse", "c").output
-    assert f"{s3.url}/out/a.csv: 10 bytes (was 7), different from line 3 on" in said
+    assert re.search(rf"{s3.url}/out/a.csv.gz: \d+ bytes \(was {len(real)}\), different from line 3 on", said)
     assert f"{s3.url}/out/b.csv: new, with 10 bytes" in said
-    assert (s3.names(), s3.get("out/a.csv")) == (["in.csv", "out/a.csv"], b"id\r\n1\r\n")
+    assert (s3.names(), s3.get("out/a.csv.gz")) == (["in.csv", "out/a.csv.gz"], real)
 
 
 def test_a_server_s_secret_is_masked_like_a_connection_s(project, monkeypatch):
