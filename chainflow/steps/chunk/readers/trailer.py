@@ -32,7 +32,7 @@ class TrailedLines(LineBuffer):
             self._pattern = None  # An export of rejects has no trailer.
         if self._pattern is None:
             return is_full
-        for index, found in enumerate(map(self._pattern.match, map(_bare, lines[start:])), start):
+        for index, found in enumerate(map(self._match, lines[start:]), start):
             if found:
                 self._check_nothing_follows(index)
                 self._trailer = found.string
@@ -60,6 +60,12 @@ class TrailedLines(LineBuffer):
         if position["stamp"] == super().position()["stamp"]:
             self._trailer = trailer
 
+    def _match(self, line: str) -> re.Match[str] | None:
+        assert self._pattern
+        found = self._pattern.match(text := _bare(line))
+        # A spreadsheet may have quoted every value.
+        return found if found or not text.startswith('"') else self._pattern.match(text.replace('"', ""))
+
     def _check_nothing_follows(self, index: int) -> None:
         """Read the file to its end, and leave the lines above the trailer in the buffer."""
         trailer, has_more = self.buffered[index], True
@@ -76,9 +82,12 @@ class TrailedLines(LineBuffer):
 
     def _missing_trailer(self) -> StepFailed:
         last = next((_bare(line) for line in reversed(self.buffered) if line.strip(_FILLER)), None)
-        ending = f", with {last[:80]!r}" if last else ""
+        count = self.consumed + len(self.buffered)
+        ending = (f"ends on line {count:,}" if count else "is empty") + (
+            f", with {last[:80]!r}" if last else ""
+        )
         return StepFailed(
-            f"{self.name} has no trailer: it ends on line {self.consumed + len(self.buffered):,}{ending}."
+            f"{self.name} has no trailer: it {ending}."
             " If it was cut off, have it sent again and restart. If not, correct or remove 'trailer' under 'read'."
         )
 

@@ -87,11 +87,19 @@ def test_the_figures_may_be_the_trailers_and_an_export_of_rejects_needs_none(db)
     db.write("in.csv", numbered(25, bad=[3]) + "TOTAL,000025,320\n")
     keys = {"size": 5, "skip_limit": 1, "expect": FROM_TRAILER}
     assert "the sum of amount is 319 but the trailer says 320" in db.failure(TRAILED, **keys)
-    db.write("in.csv", numbered(25, bad=[3]) + "TOTAL,000025,319\n")
+    db.write("in.csv", numbered(25, bad=[3]) + '"TOTAL","000025","319"\n')
     assert db.run(TRAILED, **keys) == (25, 24, 0, 1)
     db.write("in.csv", as_csv(db.rejects()).replace(b"-3", b"3"))
     db.start_over()
     assert db.run(TRAILED, **keys) == (1, 1, 0, 0)
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_a_figure_may_be_worked_out_from_the_trailer(bench, mark):
+    bench.write("in.csv", f"id;amount\n1;12{mark}50\nT003;0001250\n")
+    read = {"csv": "in.csv", "decimal": mark, "trailer": r"T(?P<lines>\d+);(?P<cents>\d+)"}
+    expect = {"rows": "{{ trailer.lines | int - 2 }}", "sum": {"amount": "{{ trailer.cents }}e-2"}}
+    assert bench.run(read, OUT, expect=expect) == (1, 1, 0, 0)
 
 
 def test_a_restart_takes_a_mended_parameter_beside_an_earlier_steps_figure(project):

@@ -25,6 +25,7 @@ def failure(bench, content, columns=NAMES, skip_limit=0, **options):
         ("001Jörg  \n002      \n003Al B. \n", {}),
         ("\ufeff001Jörg  \r\n\r\n002      \r\n003Al B. \x1a", {}),
         ("001Jörg\n002\n003Al B.\n", {}),
+        ("001Jo\u0308rg  \n002      \n003Al B. \n", {}),
         ("001Jörg  \n002\n003Al B.", {"trimmed": True}),
         ("001Jörg     \n002         \n003Al B.    \n", {}),
         ("001Jörg  xx\n002      xx\n003Al B. xx\n", {"record_length": 11}),
@@ -56,7 +57,7 @@ def test_each_way_to_store_the_records_gives_the_same_items(bench, content, opti
         ("001Al\n002\tBo\n003Cy\n", NAMES, "in:2: this record is short, and has a tab at position 4."),
         ("001Al    \n0002Bo    \n003Cy    \n", NAMES, "in:2: this record has 10 characters, not 9."),
         ("001Al    \n002Bartholomew\n003Cy    \n", NAMES, "in:2: this record has 14 characters, not 9: 'lomew' is left over."),
-        ("ID NAME  \n001Al    \n002Bo    \n", NAMES, "in:1: this has words where the other records have numbers."),
+        ("ID NAME  \n001Al    \n002Bo    \n", NAMES, "in:1: id (1-3): 'ID' stands where the other records have numbers."),
     ],
 )  # fmt: skip
 def test_a_misshapen_record_is_named_by_file_line_and_column(bench, content, columns, message):
@@ -77,6 +78,13 @@ def test_a_misshapen_record_is_named_by_file_line_and_column(bench, content, col
 )
 def test_a_wrong_layout_is_never_skipped(bench, content, options, advice):
     assert advice in failure(bench, content, skip_limit=10, **options)
+
+
+def test_a_trimmed_record_is_in_doubt_only_if_its_bytes_give_other_values(bench):
+    columns = {"name": "1-6", "city": "7-15"}
+    assert items(bench, "Jörg  Ulm\n", columns) == [{"name": "Jörg", "city": "Ulm"}]
+    assert "set positions: bytes" in failure(bench, "Jörg Ulm\n", columns)
+    assert items(bench, "Jörg Ulm\n", columns, positions="bytes") == [{"name": "Jörg", "city": "Ulm"}]
 
 
 def test_numbers_have_signs_and_implied_points(bench):

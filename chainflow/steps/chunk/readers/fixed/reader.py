@@ -16,7 +16,9 @@ from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS
 
 _SAMPLE_LINES = 100
 _NEL = "\x85"
-_HEADER_ADVICE = "If this line is a header, set header_line under 'read' to the last line above the records."
+_HEADER_ADVICE = (
+    "Under 'read', set header_line if this is a header, or the type str if the column may hold words."
+)
 
 
 class FixedWidthReader(LineReader):
@@ -43,7 +45,7 @@ class FixedWidthReader(LineReader):
         }
         self._cutter = RecordCutter(source, list(sample.values()))
         self._check_layout(sample)
-        self._unstated_header = min(sample) if sample and self._cutter.begins_with_a_header() else None
+        self._first_line, self._sign_of_header = min(sample, default=0), self._cutter.sign_of_a_header()
         lines.consume(0)
         if position is not None:
             lines.resume(position)
@@ -53,7 +55,7 @@ class FixedWidthReader(LineReader):
             return self._with_own_names(self._export.read(size))
         lines, before = self._lines, self._lines.consumed
         lines.fill(size)
-        has_header = before < (self._unstated_header or 0)
+        has_header = self._sign_of_header and before < self._first_line
         errors: list[tuple[int, Exception]] = []
         if not has_header and (columns := self._cutter.regular_columns(lines.buffered)):
             items = Items(ColumnarRows(columns), range(len(lines.buffered)))
@@ -84,10 +86,8 @@ class FixedWidthReader(LineReader):
             has_more = lines.fill(start + wanted)
             for index, line in enumerate(lines.buffered[start:], start):
                 try:
-                    if lines.consumed + index + 1 == self._unstated_header:
-                        raise BadItem(
-                            f"this has words where the other records have numbers. {_HEADER_ADVICE}"
-                        )
+                    if self._sign_of_header and lines.consumed + index + 1 == self._first_line:
+                        raise BadItem(f"{self._sign_of_header} {_HEADER_ADVICE}")
                     if _has_text(line):
                         rows.append(self._cutter.row(line))
                         numbers.append(index)

@@ -1,6 +1,7 @@
 """Cut fixed-width records into values, and tell one whose blanks were trimmed from one that is cut off or shifted."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,7 @@ class RecordCutter:
         self._usual_length = Counter(map(len, records)).most_common(1)[0][0] if records else self._length
         is_mostly_short = sum(len(record) < self._length for record in records) * 2 > len(records)
         self._looks_trimmed = is_mostly_short and not any(record.endswith(" ") for record in records)
+        self._may_be_trimmed = self._looks_trimmed or source.trimmed
         self._numeric = [field for field in self._fields if self._holds_numbers(field)]
 
     def regular_columns(self, lines: Sequence[str]) -> list[list[Any]] | None:
@@ -57,6 +59,8 @@ class RecordCutter:
     def cells(self, line: str) -> list[str]:
         """Return a line's values as text, if it has the shape of a record."""
         text = without_ending(line)
+        if len(text) != self._length and not self._in_bytes:
+            text = unicodedata.normalize("NFC", text)  # macOS may store an accent apart from its letter.
         record = self._by_position(text)
         if len(record) != self._length:
             self._check_counts_characters(text)
@@ -78,10 +82,15 @@ class RecordCutter:
         pairs, mark = zip(cells, self._fields, strict=True), self._source.decimal or "."
         return [spell_out(cell, field, mark) if field.is_number else cell for cell, field in pairs] + extra
 
-    def begins_with_a_header(self) -> bool:
-        """Tell whether the first line has words, and no number, in the columns where the others have numbers."""
-        cells = [self._sample[0][field.first - 1 : field.last].strip() for field in self._numeric]
-        return len(self._sample) > 1 and any(cells) and not any(map(_NUMBER_OR_DATE.match, cells))
+    def sign_of_a_header(self) -> str | None:
+        """Say so if the first line has words, and no number, in the columns where the others have numbers."""
+        if len(self._sample) < 2:
+            return None
+        cells = {field: self._sample[0][field.first - 1 : field.last].strip() for field in self._numeric}
+        field = next((field for field, cell in cells.items() if cell), None)
+        if field is None or any(map(_NUMBER_OR_DATE.match, cells.values())):
+            return None
+        return f"{field}: {cells[field]!r} stands where the other records have numbers."
 
     def _by_position(self, text: str) -> str:
         """Return text that has one character for each position."""
@@ -108,12 +117,20 @@ class RecordCutter:
         return sum(bool(_NUMBER_OR_DATE.fullmatch(value)) for value in values) * 2 > len(values)
 
     def _check_counts_characters(self, text: str) -> None:
-        size = len(text.encode(self._encoding))
+        """Raise AmbiguousValue if the line may be a record by its bytes, with other values than by its characters."""
+        if self._source.positions or self._encoding.startswith(("utf-16", "utf-32")):
+            return
+        encoded = text.encode(self._encoding).decode("latin-1")
+        size = len(encoded)
         is_whole = size == self._length or size == self._usual_length > self._length
-        if is_whole and len(text) < size and not (self._source.positions or text.isascii()):
+        if size == len(text) or not (is_whole or (size < self._length and self._may_be_trimmed)):
+            return
+        by_bytes = [self._cell(encoded, field, True, "replace") for field in self._fields]
+        by_characters = [self._cell(text, field, False, "strict") for field in self._fields]
+        if by_bytes != by_characters or not self._may_be_trimmed:
             raise AmbiguousValue(
-                f"this record has {len(text):,} characters but {size:,} bytes, which is a whole record's length."
-                " Under 'read', set positions: bytes if they count those, or else positions: characters."
+                f"this record has {len(text):,} characters but {size:,} bytes, and could be cut by either."
+                " Under 'read', set positions: bytes or positions: characters."
             )
 
     def _check_long(self, record: str) -> None:
