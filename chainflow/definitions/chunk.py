@@ -1,15 +1,12 @@
 """Define a `chunk` step: what it reads, how it processes each item, and where it writes."""
 
-import codecs
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from datetime import timedelta
-from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     TypeAdapter,
     ValidationInfo,
@@ -17,110 +14,33 @@ from pydantic import (
     model_validator,
 )
 
-from chainflow import templates
 from chainflow.definitions import fixed as fixed_width
+from chainflow.definitions.chunk_fields import (
+    Columns,
+    ColumnType,
+    DateFormat,
+    Delimiter,
+    Encoding,
+    ErrorClasses,
+    Query,
+    Quote,
+    WrittenColumns,
+)
 from chainflow.definitions.chunk_kinds import READERS, WRITERS, ChunkIoKind
 from chainflow.definitions.fields import (
-    AnyCase,
     Connection,
     Delay,
     FileName,
     Function,
-    OneOrMany,
     Template,
     Text,
 )
 from chainflow.definitions.fixed import FixedColumns, LineEnding, PositionUnit, RecordLength
-from chainflow.definitions.model import KnownNames, Mistake, Model
-from chainflow.definitions.sql import parser as sql
-from chainflow.definitions.sql.checks import check_writer, refuse_template
-from chainflow.definitions.sql.range_checks import range_mistakes
+from chainflow.definitions.model import Mistake, Model
+from chainflow.definitions.sql.checks import check_writer
 from chainflow.definitions.totals import Expect, SkipLimit, Trailer
-from chainflow.protocols.errors import TextError, suggest
 
 MAX_SIZE = 1_000_000
-# What a reader's query can bind besides the parameters.
-_BOUND = ("planned", "partition", "low", "high")
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except (LookupError, ValueError):
-        raise ValueError(f"'{name}' is not an encoding. Name one like utf-8, cp1252 or utf-16.") from None
-    return codecs.lookup(name).name
-
-
-def _delimiter(text: str) -> str:
-    delimiter = "\t" if text.lower() in ("tab", r"\t") else text
-    if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise ValueError(f'{text!r} cannot separate values. Give one character, like ";", or the word tab.')
-    return delimiter
-
-
-def _quote(given: Any) -> str:
-    if not isinstance(given, str) or given.lower() not in ("none", '"'):
-        raise ValueError(
-            """write quote: none if quotes are plain text, or quote: '"' if they enclose values."""
-        )
-    return given.lower()
-
-
-def _date_format(pattern: str) -> str:
-    if not all(re.search(part, pattern) for part in ("%[Yy]", "%[mbBj]", "%[dj]")):
-        raise ValueError(f"'{pattern}' needs a year, a month and a day. Write it like \"%d/%m/%Y\".")
-    return pattern
-
-
-def _error_class(name: str) -> str:
-    if not all(part.isidentifier() for part in name.replace(":", ".", 1).split(".")):
-        raise ValueError(
-            f"'{name}' does not name an error class. Write it like ValueError or sales:BadPrice."
-        )
-    return name
-
-
-def _query(script: str, info: ValidationInfo) -> str:
-    refuse_template(script)
-    if len(sql.statements(script)) != 1:
-        raise ValueError("a reader takes exactly one query. Put other statements in a 'sql' step before it.")
-    params = KnownNames.of(info).params
-    if params is None:
-        return script
-    known = [*params, *_BOUND]
-    mistakes = [
-        TextError(f"there is no parameter '{name}'. {suggest(name, known, 'parameters')}", at, len(name) + 1)
-        for name, at in sql.placeholders(script)
-        if name not in known
-    ] or range_mistakes(script, params)
-    if mistakes:
-        raise templates.TextErrors(mistakes)
-    return script
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if not names:
-        raise ValueError("this list is empty. Name a column, or remove the key.")
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"'{repeated[0]}' is named twice. Remove one.")
-    return names
-
-
-Encoding = Annotated[str, AfterValidator(_encoding)]
-Delimiter = Annotated[str, AfterValidator(_delimiter)]
-Quote = Annotated[Literal["none", '"'], BeforeValidator(_quote)]
-Columns = Annotated[tuple[Text, ...], OneOrMany, AfterValidator(_distinct)]
-ErrorClasses = Annotated[tuple[Annotated[str, AfterValidator(_error_class)], ...], OneOrMany]
-ColumnType = Annotated[Literal["str", "int", "float", "decimal", "bool", "date", "datetime"], AnyCase]
-
-
-def _names_or_positions(given: Any, _: Any, info: ValidationInfo) -> Any:
-    """Choose by the kind of writer, since a union would report the errors of both choices."""
-    adapter = _adapter(FixedColumns if info.data.get("fixed") is not None else Columns)
-    return adapter.validate_python(given, context=info.context)
-
-
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class _ModelWithHints(Model):
@@ -219,7 +139,7 @@ class Read(_ReaderOrWriter):
         None, description="A path from the workspace, or a URL. Fixed-width records."
     )
     parquet: FileName | None = Field(None, description="A path from the workspace, or a URL.")
-    sql: Annotated[str, AfterValidator(_query)] | None = Field(None, description="One query.")
+    sql: Query | None = Field(None, description="One query.")
     table: Template | None = None
     python: Function | None = Field(None, description="module:name of a reader class or a generator.")
 
@@ -242,7 +162,7 @@ class Read(_ReaderOrWriter):
     rename: dict[str, Text] = Field({}, description="From a column's name in the input to its new name.")
     types: dict[str, ColumnType] = Field({}, description="By column, after renaming.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
-    date_format: Annotated[str, AfterValidator(_date_format)] | None = Field(None, examples=["%d/%m/%Y"])
+    date_format: DateFormat | None = Field(None, examples=["%d/%m/%Y"])
 
     @classmethod
     def hints_beside(cls, keys: Collection[str]) -> dict[str, str]:
@@ -302,7 +222,7 @@ class Write(_ReaderOrWriter):
     )
     upsert_on: Columns = Field((), description="A unique key. A row that has it already is updated.")
     must_match: bool = Field(True, description="An item for which the statement matches no row is bad.")
-    columns: Annotated[FixedColumns | Columns, WrapValidator(_names_or_positions)] = Field(
+    columns: WrittenColumns = Field(
         (), description="Write only these. Default: all that the items have. For `fixed`, like {id: 1-5}."
     )
     encoding: Encoding = "utf-8"
