@@ -173,9 +173,11 @@ def held_to_skip_share(step: Step, outcome: Outcome) -> Outcome:
     share = step.chunk.skip_limit if step.chunk else None
     if not isinstance(share, SkipShare) or outcome.status.state is not StepState.SUCCEEDED:
         return outcome
-    counts = [output for output in outcome.output.values() if output]
+    counts = [output for output in outcome.output.values() if isinstance(output, dict)]
     if not (
-        excess := share.excess(sum(each["skip"] for each in counts), sum(each["read"] for each in counts))
+        excess := share.excess(
+            sum(each.get("skip", 0) for each in counts), sum(each.get("read", 0) for each in counts)
+        )
     ):
         return outcome
     advice = "Every part has written its good items. To accept that, raise the limit and restart."
