@@ -12,6 +12,13 @@ from chainflow.connections.secrets import expand_url
 from chainflow.protocols.errors import BadInput, suggest
 
 SQLITE_BUSY_SECONDS = 300
+_DRIVER_ADVICE = {
+    "pymysql": "Install chainflow's extra 'mysql'.",
+    **dict.fromkeys(
+        ("MySQLdb", "mariadb"),
+        "Or install chainflow's extra 'mysql', and begin the URL with mysql+pymysql://",
+    ),
+}
 
 
 def engine_for(name: str, urls: Mapping[str, str], root: Path) -> Engine:
@@ -25,9 +32,8 @@ def engine_for(name: str, urls: Mapping[str, str], root: Path) -> Engine:
     except (ArgumentError, ValueError) as error:
         raise BadInput(f"connection '{name}' is not a URL like postgresql://user@host/db: {error}") from None
     except ImportError as error:
-        raise BadInput(
-            f"connection '{name}' needs the driver '{error.name}'. Install it beside chainflow."
-        ) from None
+        advice = _DRIVER_ADVICE.get(str(error.name), "Install it beside chainflow.")
+        raise BadInput(f"connection '{name}' needs the driver '{error.name}'. {advice}") from None
     if url.database and url.database != ":memory:" and "uri" not in url.query:
         file = root / url.database
         file.parent.mkdir(parents=True, exist_ok=True)

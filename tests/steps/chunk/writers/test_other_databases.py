@@ -1,5 +1,6 @@
 """Tables in MariaDB, and the path through SQLAlchemy that Oracle and SQL Server take."""
 
+import copy
 import threading
 from datetime import date, datetime
 from decimal import Decimal
@@ -11,6 +12,7 @@ from sqlalchemy.schema import CreateTable
 
 from chainflow.connections.databases import engine_for
 from chainflow.steps.chunk.checkpoints import tables
+from chainflow.steps.chunk.checkpoints.dialects import mysql
 from chainflow.steps.chunk.checkpoints.dialects.generic import clause_of
 from chainflow.steps.chunk.checkpoints.dialects.mysql import MysqlChunkSession
 from chainflow.steps.chunk.checkpoints.repository import read_rejects
@@ -50,6 +52,20 @@ def test_parts_whose_names_a_collation_would_confuse_have_their_own_checkpoints(
     assert maria.sql("SELECT count(*) FROM t") == [(7,)]
     found = dict(read_rejects(engine_for("dwh", maria.connections, maria.root), maria.epoch, 1))
     assert {found[part].origin.content for part in parts} == {"2,🦆"}
+
+
+def test_no_named_lock_outlasts_its_transaction(maria, monkeypatch):
+    monkeypatch.setattr(mysql, "_LOCK_SECONDS", 1)
+    with_table(maria).write("in.csv", numbered(2, bad={1}))
+    read, second = {"csv": "in.csv{{ partition[:0] }}"}, copy.copy(maria)
+
+    def run_another_part_between_chunks():
+        if maria.context.counters["skip"] and not maria.context.counters["write"]:
+            second.run(read, part="b", partition="b", skip_limit=2)
+
+    maria.should_stop = run_another_part_between_chunks
+    maria.run(read, part="a", partition="a", skip_limit=2, size=1)
+    assert maria.sql(IDS) == [(2,), (2,)]
 
 
 VALUES = [

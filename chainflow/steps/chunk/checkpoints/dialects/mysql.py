@@ -95,9 +95,9 @@ class MysqlChunkSession(ChunkSession):
         name = (
             "chainflow " + hashlib.sha256(f"{self.engine.url.database} {subject}".encode()).hexdigest()[:32]
         )
-        self._locks.append(name)
         if not self.execute("SELECT GET_LOCK(?, ?)", name, _LOCK_SECONDS).fetchone()[0]:
             raise TimeoutError(f"another attempt has held a lock in '{self.name}' for too long")
+        self._locks.append(name)
 
     def commit(self) -> None:
         super().commit()
