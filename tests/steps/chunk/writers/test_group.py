@@ -48,6 +48,18 @@ def test_an_item_that_one_file_cannot_hold_is_in_neither(bench):
     assert bench.read("out.csv").split() == ["id,name", "2,b"]
 
 
+@pytest.mark.parametrize("kind", ["parquet", "fixed"])
+def test_a_file_of_any_format_takes_back_what_a_later_one_refuses(bench, kind):
+    if kind == "parquet":
+        pytest.importorskip("pyarrow")
+    file = {kind: "first"} | ({"columns": {"id": "1-2", "name": "3-4"}} if kind == "fixed" else {})
+    bench.write("in.csv", "id,name\n1,ő\n2,b\n3,c\n4,ő\n5,e\n")
+    assert bench.run(write=[file, CSV | {"encoding": "ascii"}], size=2, skip_limit=2) == (5, 3, 0, 2)
+    bench.start_over()
+    bench.run(file, CSV)
+    assert csv_ids(bench) == [(2,), (3,), (5,)]
+
+
 def test_a_list_of_one_resumes_a_single_writer_and_a_longer_one_does_not(db):
     db.write("in.csv", numbered(30))
     stop_after(db, 10, size=10)
