@@ -219,3 +219,13 @@ def test_a_decimal_mark_is_assumed_in_one_chunk_and_doubted_in_the_next(pg, comp
     result, rows, *_ = compare(pg, size=4)
     assert "set decimal" in result
     assert len(rows) == 8
+
+
+def test_an_upsert_of_odd_text_and_repeated_keys_needs_no_second_try(pg, compare, monkeypatch):
+    chance = random.Random(0)
+    create(pg, "t", names=["name"])
+    with (pg.root / "in.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["id", "name"], *([chance.randrange(60), text] for text in ODD_TEXT * 4)])
+    monkeypatch.setattr(bulk.BulkRows, "split", lambda *_: pytest.fail("the database refused the arrays"))
+    result, *_ = compare(pg, {"csv": "in.csv", "quote": '"'}, UPSERT)
+    assert result[1] == len(ODD_TEXT) * 4
