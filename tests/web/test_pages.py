@@ -179,7 +179,7 @@ def test_a_job_has_its_schedule_in_words_and_its_coming_and_missed_firings(site,
 
 
 def test_runs_come_a_page_at_a_time(site, project, monkeypatch):
-    monkeypatch.setattr(pages, "RUNS_PER_PAGE", 2)
+    monkeypatch.setattr(pages.runs, "RUNS_PER_PAGE", 2)
     project.one_step({"run": "true", "skip": True})
     for _ in range(3):
         project.cli("run", "c")

@@ -1,0 +1,46 @@
+"""Serve the list of chains, and a chain with its proof and its forecast."""
+
+from flask import g, render_template
+from markupsafe import Markup
+
+from chainflow.api.chains.detail import ChainDetail, get_chain_detail, recent_runs_by_chain
+from chainflow.api.chains.forecast import forecast_chain, forecast_chart
+from chainflow.deadlines.forecast_summary import forecast_summary
+from chainflow.drawing.graph import graph_of, graph_of_stall
+from chainflow.protocols.errors import ChainflowError
+from chainflow.web.access import api_context
+from chainflow.web.http_errors import int_argument, or_not_found
+from chainflow.web.pages.blueprint import routes
+
+RUNS_PER_ROW = 12
+
+
+@routes.get("/chains")
+def chains() -> str:
+    return render_template("chains.html", chains=recent_runs_by_chain(api_context(), RUNS_PER_ROW))
+
+
+@routes.get("/chains/<name:name>")
+def chain(name: str) -> str:
+    """Show a chain. `finding` says whose counterexample is drawn, counted from 1; by default the first stall's."""
+    with or_not_found():
+        detail = get_chain_detail(api_context(), name)
+    findings = {n: finding for n, finding in enumerate(detail.validation.findings, 1) if finding.run}
+    drawn = int_argument("finding")
+    if drawn is None:
+        drawn = next((n for n, finding in findings.items() if finding.code.startswith("stall")), 0)
+    graph = detail.chain and graph_of(name, detail.chain.rule_set)
+    if (finding := findings.get(drawn)) and finding.run:
+        graph = graph_of_stall(name, finding.run, "")
+    return render_template(
+        "chain.html", detail=detail, graph=graph, drawn=drawn if finding else 0, growth=_growth(detail)
+    )
+
+
+def _growth(detail: ChainDetail) -> tuple[list[str], Markup | None]:
+    """Return the forecast's sentences and chart, or just why there is no forecast."""
+    try:
+        forecast = forecast_chain(api_context(), str(g.site.folder.root / detail.summary.file))
+    except ChainflowError as error:
+        return [str(error)], None
+    return list(forecast_summary(forecast)), Markup(forecast_chart(forecast, embedded=True))
