@@ -66,7 +66,7 @@ def read_live_runs(
     for run, trouble in picked:
         reason, remedy = explained.get(run.id) or holdups.explain(tx, run, trouble)
         summary = LiveRunSummary(
-            summarise_run(run, dead=bool(run.driver_id and run.driver_id not in drivers.ids)),
+            summarise_run(run, drivers),
             *progress[run.id],
             blocked_reason=reason,
             next_command=shlex.join(["chainflow", *remedy, *profile]) if remedy else None,

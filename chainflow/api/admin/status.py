@@ -172,9 +172,8 @@ def get_status(
             alive = {key: driver for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == SCHEDULER]
             chains = selection.among(catalog.attributions(tx)) if selection else None
-            live = read_live_runs(
-                tx, context.folder, LiveDrivers(set(alive), bool(schedulers)), most_runs, now, chains
-            )
+            owners = LiveDrivers(set(alive), bool(schedulers))
+            live = read_live_runs(tx, context.folder, owners, most_runs, now, chains)
             status = WorkspaceStatus(
                 schedulers=[copy_as(DaemonSummary, scheduler) for scheduler in schedulers],
                 stopping_schedulers=[
@@ -194,7 +193,7 @@ def get_status(
                 ),
                 undelivered=outbox.backlogs(tx),
                 recent=[
-                    summarise_run(run, dead=False) for run in run_history.last_ended(tx, RECENT_RUNS, chains)
+                    summarise_run(run, owners) for run in run_history.last_ended(tx, RECENT_RUNS, chains)
                 ],
                 jobs=list(_jobs(tx)),
                 unsound_chains=list(_unsound_chains(tx)),

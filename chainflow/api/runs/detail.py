@@ -10,14 +10,15 @@ from chainflow.api.context import Context
 from chainflow.api.runs.failures import FailureExcerpt, failure_excerpts
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.lookup import find_run
-from chainflow.api.runs.report import RunReport, RunSummary, is_dead, read_report, summarise_run, with_outlook
+from chainflow.api.runs.report import RunReport, RunSummary, read_report, summarise_run, with_outlook
+from chainflow.api.runs.state import live_drivers
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, suggest
 from chainflow.protocols.records import AttemptRecord, StepRecord
-from chainflow.store.queries import definitions, drivers, run_history
+from chainflow.store.queries import definitions, run_history
 
 if TYPE_CHECKING:
     from chainflow.api.runs.rejects import RejectedItem
@@ -119,9 +120,9 @@ def list_runs(
 ) -> list[RunSummary]:
     """List up to `count` runs with numbers below `before`, the newest first."""
     with context.read() as tx:
-        runs, known = run_history.runs_before(tx, before, count, chain=chain, job=job), drivers.get_all(tx)
-    now = utc_now()
-    return [summarise_run(run, dead=is_dead(run, known.get(run.driver_id or ""), now)) for run in runs]
+        runs = run_history.runs_before(tx, before, count, chain=chain, job=job)
+        alive = live_drivers(tx, utc_now())
+    return [summarise_run(run, alive) for run in runs]
 
 
 def critical_path(steps: Iterable[StepRecord], last: str | None = None) -> set[str]:

@@ -13,14 +13,14 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
-from chainflow.api.runs.report import is_dead
+from chainflow.api.runs.state import live_drivers, shown_state
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import AttemptRecord
 from chainflow.protocols.states import COMPLETED, RunState
 from chainflow.rules.step_names import StepNames
 from chainflow.store.database import Store
-from chainflow.store.queries import drivers, remote_attempts, runs
+from chainflow.store.queries import remote_attempts, runs
 from chainflow.workspace.folder import Folder
 
 FOLLOW_SECONDS = 0.2
@@ -115,7 +115,7 @@ def _is_over(tx: Connection, run_id: int, step: str | None) -> bool:
     run = find_run(tx, run_id)
     if run.state not in (RunState.QUEUED, RunState.RUNNING):
         return True
-    dead = is_dead(run, drivers.get_all(tx).get(run.driver_id or ""), utc_now())
+    dead = shown_state(run, live_drivers(tx, utc_now())) == "DEAD"
     # Attempts on workers go on without their driver.
     is_quiet = dead and not remote_attempts.of_run(tx, run_id)
     return is_quiet or bool(step and runs.state_of(tx, run_id, step) in COMPLETED)

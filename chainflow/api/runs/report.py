@@ -4,17 +4,17 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
+from chainflow.api.runs.state import ShownState, live_drivers, shown_state
 from chainflow.api.serialize import Hidden, Inline, Key, OmitIfEmpty, copy_as
 from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_unmet
 from chainflow.engine.needs.remedy import mending_command
-from chainflow.engine.runtime.ownership import is_alive
 from chainflow.engine.state import blame
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import (
@@ -27,6 +27,7 @@ from chainflow.protocols.records import (
 )
 from chainflow.protocols.states import RunState, StepState, StepStatus
 from chainflow.store.queries import audit_log, definitions, drivers, instances, lateness, run_needs, runs
+from chainflow.store.queries.live_runs import LiveDrivers
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class RunSummary(NamedTuple):
     restart_of: int | None
     parent_id: Annotated[int | None, Key("parent")]
     parent_step: Hidden[str | None]
-    state: RunState | Literal["DEAD"]
+    state: ShownState
     error_code: int | None
     exit_status: str | None
     reason: str | None
@@ -244,7 +245,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
     is_stale = instance.is_stale and instance.success_run_id == run.id
     return RunReport(
         run=run,
-        summary=summarise_run(run, dead=is_dead(run, driver, now)),
+        summary=summarise_run(run, live_drivers(tx, now)),
         identity=instance.identity,
         instance_outcome=instance.outcome,
         business_date=instance.business_date,
@@ -269,14 +270,9 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
     )
 
 
-def is_dead(run: RunRecord, driver: DriverRecord | None, now: datetime) -> bool:
-    """Return whether the run should be running, although its driver's process is gone."""
-    return run.driver_id is not None and not is_alive(driver, now)
-
-
-def summarise_run(run: RunRecord, *, dead: bool) -> RunSummary:
+def summarise_run(run: RunRecord, alive: LiveDrivers) -> RunSummary:
     error_code = run.error_code if run.ended_at else None
-    return copy_as(RunSummary, run, state="DEAD" if dead else run.state, error_code=error_code)
+    return copy_as(RunSummary, run, state=shown_state(run, alive), error_code=error_code)
 
 
 def all_counters(step: StepRecord) -> dict[str, int]:

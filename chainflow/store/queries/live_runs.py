@@ -56,9 +56,20 @@ class StepProgress(NamedTuple):
     under_way: list[str]
 
 
+def shown_state(drivers: LiveDrivers) -> ColumnElement[str]:
+    """Select the state in which a run is shown: the one that is stored, or DEAD."""
+    return case((_is_dead(drivers), "DEAD"), else_=cast(runs.c.state, Text))
+
+
+def is_shown_as(state: str, drivers: LiveDrivers) -> ColumnElement[bool]:
+    """Select the runs that are shown in a state. Those that have not ended are found by their index."""
+    if state in (RunState.SUCCEEDED, RunState.FAILED, RunState.STOPPED):
+        return runs.c.state == state
+    return runs.c.id.in_(LIVE_IDS) & (shown_state(drivers) == state)
+
+
 def count(tx: Connection, drivers: LiveDrivers) -> list[RunCount]:
-    state = case((_is_dead(drivers), "DEAD"), else_=cast(runs.c.state, Text))
-    each = select(runs.c.chain_name, state.label("state"), _trouble(drivers).label("trouble"))
+    each = select(runs.c.chain_name, shown_state(drivers).label("state"), _trouble(drivers).label("trouble"))
     live = each.where(runs.c.id.in_(LIVE_IDS)).subquery()
     rows = tx.execute(select(*live.c, func.count().label("runs")).group_by(*live.c))
     return [
