@@ -11,7 +11,7 @@ VALUES = [1.0, float("nan"), 3.0]
 @pytest.mark.parametrize(
     ("columns", "said"),
     [
-        ({"n": VALUES}, "the same rows"),
+        ({"n": VALUES}, "the same content"),
         ({"n": [*VALUES[:2], 4.0]}, "different from row 3 on"),
         ({"n": [*VALUES, 4.0]}, "different from row 4 on"),
         ({"m": VALUES}, "with other columns or types"),

@@ -115,7 +115,7 @@ def _file_difference(found: FileDifference) -> str:
     for unit, number in (("line", found.first_different_line), ("row", found.first_different_row)):
         how += f" from {unit} {number} on" if number else ""
     return {
-        FileChange.SAME: f"the same {size if found.real_bytes == found.rehearsed_bytes else 'rows'}",
+        FileChange.SAME: f"the same {size if found.real_bytes == found.rehearsed_bytes else 'content'}",
         FileChange.CHANGED: f"{size} (was {found.real_bytes or 0:,}), {how}",
         FileChange.ADDED: f"new, with {size}",
         FileChange.REMOVED: "removed",

@@ -83,6 +83,8 @@ class WriterOptions(_IoOptions):
     delimiter: str = ","
     escape_formulas: bool = True
     header: str | None = None
+    # The reader's `types`, for a file whose schema needs a type even for a column without values.
+    input_types: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def traits(self) -> ChunkIoKind:

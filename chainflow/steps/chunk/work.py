@@ -70,7 +70,9 @@ def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:
         return ExpectedTotal(column, figure if reads_trailer else render(figure), reads_trailer)
 
     source = ReaderOptions(**options(spec.read, ReaderOptions))
-    targets = tuple(WriterOptions(**options(writer, WriterOptions)) for writer in spec.writers)
+    targets = tuple(
+        WriterOptions(**options(writer, WriterOptions), input_types=source.types) for writer in spec.writers
+    )
     delay = spec.retry_delay.total_seconds()
     tolerance = FaultTolerance(spec.skip_limit, spec.skip_on, spec.retry_on, spec.max_attempts, delay)
     totals = tuple(total(*each) for each in spec.expect.figures()) if spec.expect else ()

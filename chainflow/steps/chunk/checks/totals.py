@@ -151,11 +151,7 @@ class ControlTotals:
     def _advice(self, committed: Checkpoint) -> str:
         if not committed.read:
             return "Mend the input or the figure under 'expect', and restart."
-        return (
-            "If the figure is wrong, correct it under 'expect' (or with -p, if it is a parameter that is not"
-            " identifying) and restart this run, which writes no row twice. If the input is wrong below its first"
-            f" {counted(committed.read, 'item')}, mend it and restart."
-        )
+        return f"Mend the figure under 'expect', or the input after item {committed.read:,}, and restart this run."
 
 
 def _number(total: ExpectedTotal, figure: Any, parser: ValueParser) -> Decimal:

@@ -2,7 +2,6 @@
 
 import re
 from decimal import Decimal
-from fractions import Fraction
 
 from chainflow.steps.chunk.errors import BadItem
 from chainflow.steps.chunk.options import FixedField
@@ -41,15 +40,15 @@ def spell_out(text: str, field: FixedField, mark: str) -> str:
 
 def write_number(number: Decimal, field: FixedField) -> str:
     """Return the number with leading zeros up to the field's width. It may be wider, but is never rounded."""
-    if field.decimals is None:
-        digits = f"{number.copy_abs():f}"
-    elif (scaled := abs(Fraction(number)) * 10**field.decimals).denominator == 1:
-        digits = str(scaled.numerator)
-    else:
-        raise BadItem(
-            f"{field}: {number:f} would be rounded to {field.decimals} decimal places."
-            " Round it in the query or in 'process'."
-        )
+    digits = f"{number.copy_abs():f}"
+    if field.decimals is not None:
+        whole, _, fraction = digits.partition(".")
+        if len(fraction := fraction.rstrip("0")) > field.decimals:
+            raise BadItem(
+                f"{field}: {number:f} would be rounded to {field.decimals} decimal places."
+                " Round it in the query or in 'process'."
+            )
+        digits = (whole + fraction.ljust(field.decimals, "0")).lstrip("0") or "0"
     if field.sign == "overpunch":
         return (
             digits[:-1].rjust(field.width - 1, "0")

@@ -18,6 +18,7 @@ _ENDINGS = {"lf": "\n", "crlf": "\r\n", "nel": "\x85", "none": ""}
 # To some reader, each of these ends a line or the file.
 _BREAK = re.compile("[\r\n\x85\x1a]")
 _ISO_DATE_WIDTH = 10
+_NUMBERS = (int, float, Decimal)
 
 
 class FixedWidthWriter(FileWriter):
@@ -49,13 +50,14 @@ class FixedWidthWriter(FileWriter):
 
     def _cell(self, value: Any, field: FixedField) -> str:
         if field.is_number:
-            number = self._resources.parser.parse("decimal", value, field.name)
+            is_exact = type(value) is Decimal and value.is_finite()
+            number = value if is_exact else self._resources.parser.parse("decimal", value, field.name)
             text = "" if number is None else write_number(number, field)
         elif type(value) is date and field.width < _ISO_DATE_WIDTH:
             text = value.isoformat().replace("-", "")
         else:
             text = to_cell(value).rstrip(" ")
-        is_number = isinstance(value, int | float | Decimal) and type(value) is not bool
+        is_number = isinstance(value, _NUMBERS) and type(value) is not bool
         return self._padded(text, field.width, field, is_number)
 
     def _padded(self, text: str, width: int, subject: object, is_right_aligned: bool) -> str:

@@ -38,9 +38,15 @@ def int96_to_python(in_microseconds: Any, in_nanoseconds: Any) -> list[Any]:
         *(array.cast(pa.int64()).to_pylist() for array in (in_microseconds, in_nanoseconds)), strict=True
     )
     return [
-        None if coarse is None else from_nanoseconds(coarse * 1000 + (fine - coarse * 1000) % 2**64, None)
-        for coarse, fine in pairs
+        None if coarse is None else from_nanoseconds(_joined(coarse, fine), None) for coarse, fine in pairs
     ]
+
+
+def _joined(microseconds: int, wrapped: int) -> int:
+    rest = (wrapped - microseconds * 1000) % 2**64
+    joined = microseconds * 1000 + rest
+    # Older releases of Arrow stored a time before 1970 in a way that makes the coarse reading the one that wraps.
+    return wrapped if rest and wrapped < 0 and joined == wrapped + 2**64 else joined
 
 
 @cache

@@ -8,11 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chainflow.steps.chunk.items import Items, normalize_name
-from chainflow.steps.chunk.options import ChunkOptions
 from chainflow.steps.chunk.writers.files import FileWriter
 from chainflow.steps.chunk.writers.parquet.arrays import arrow_type, to_array, widened
 from chainflow.steps.chunk.writers.parquet.shapes import Shape, by_field, merged, shape_of_struct
-from chainflow.steps.context import task_of
 
 _LENGTH_BYTES = 8
 # A row group is built in memory, so it ends at whichever of these comes first.
@@ -57,9 +55,7 @@ class ParquetWriter(FileWriter):
 
     def _with_stated_types(self, shape: Shape) -> Shape:
         """Give each column that had no value the type that the reader's `types` states for it."""
-        work = task_of(self._resources.context).work
-        assert isinstance(work, ChunkOptions)
-        stated = {normalize_name(name): kind for name, kind in work.source.types.items()}
+        stated = {normalize_name(name): kind for name, kind in self._target.input_types.items()}
         fields = {
             name: Shape(stated.get(normalize_name(name), "null")) if field.kind == "null" else field
             for name, field in shape.fields.items()
