@@ -13,7 +13,8 @@ from chainflow.steps.chunk.interfaces import Reader, Writer
 @pytest.mark.parametrize(("model", "base"), [(Read, Reader), (Write, Writer)])
 def test_each_kind_has_its_class_and_its_keys(model, base):
     for name, kind in model.kinds.items():
-        assert issubclass(resolve_name(f"chainflow.steps.chunk.{kind.factory}"), base)
+        factory = resolve_name(f"chainflow.steps.chunk.{kind.factory}")
+        assert issubclass(factory if isinstance(factory, type) else factory.__annotations__["return"], base)
         assert {name, *kind.needs, *kind.takes} <= model.model_fields.keys()
         assert set(kind.takes) <= set(model.restricted)
 
