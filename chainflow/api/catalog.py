@@ -1,7 +1,8 @@
 """List the chains and jobs of a workspace as the store knows them, after loading any files that have changed."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
@@ -80,22 +81,27 @@ def list_jobs(context: Context) -> list[JobSummary]:
 
 def find_chain(context: Context, name: str) -> ChainSummary:
     """Find a chain by its name alone, since a path could lead out of the workspace."""
-    return _find("chain", name, list_chains(context))
+    return _find(context, "chain", name, read_chains)
 
 
 def find_job(context: Context, name: str) -> JobSummary:
-    return _find("job", name, list_jobs(context))
+    return _find(context, "job", name, read_jobs)
 
 
-def _find(kind: str, name: str, summaries: Iterable[_Summary]) -> _Summary:
-    by_name = {summary.name: summary for summary in summaries}
-    if name not in by_name:
-        raise BadInput(f"there is no {kind} '{name}'. {suggest(name, by_name, f'{kind}s')}")
-    return by_name[name]
+def _find(
+    context: Context, kind: str, name: str, read: Callable[[Connection, list[str] | None], list[_Summary]]
+) -> _Summary:
+    with context.open_store() as store:
+        load_changed_files(store, context.folder)
+        with store.read() as tx:
+            if found := read(tx, [name]):
+                return found[0]
+            names = [summary.name for summary in read(tx, None)]
+    raise BadInput(f"there is no {kind} '{name}'. {suggest(name, names, f'{kind}s')}")
 
 
-def read_chains(tx: Connection) -> list[ChainSummary]:
-    rows: list[dict[str, Any]] = views.rows(tx, "chains")
+def read_chains(tx: Connection, names: Collection[str] | None = None) -> list[ChainSummary]:
+    rows: list[dict[str, Any]] = views.rows(tx, "chains", named=names)
     return [
         ChainSummary(
             view_row=row,
@@ -111,8 +117,8 @@ def read_chains(tx: Connection) -> list[ChainSummary]:
     ]
 
 
-def read_jobs(tx: Connection) -> list[JobSummary]:
-    rows: list[dict[str, Any]] = views.rows(tx, "jobs")
+def read_jobs(tx: Connection, names: Collection[str] | None = None) -> list[JobSummary]:
+    rows: list[dict[str, Any]] = views.rows(tx, "jobs", named=names)
     return [
         JobSummary(
             view_row=row,
@@ -149,6 +155,29 @@ def load_changed_files(store: Store, folder: Folder) -> str | None:
         # A store may be watched from a folder that has no definitions at all.
         if stored == found or not folder.has_chain_folder:
             return None
+    loads = folder.cached("catalog loads", _Loads)
+    with loads.lock:
+        if (state := _catalog_state(store)) not in loads.warnings:
+            warning = _load_files(store, folder)
+            loads.warnings = {(state := _catalog_state(store)): warning}
+        return loads.warnings[state]
+
+
+@dataclass
+class _Loads:
+    """Keeps a server from loading one version of the files twice, even if the catalog does not take it."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    # By the state in which the last load left the catalog.
+    warnings: dict[tuple[str | None, bool], str | None] = field(default_factory=dict)
+
+
+def _catalog_state(store: Store) -> tuple[str | None, bool]:
+    with store.read() as tx:
+        return catalog.fingerprint(tx), has_scheduler(tx, utc_now())
+
+
+def _load_files(store: Store, folder: Folder) -> str | None:
     from chainflow.scheduler.catalog_sync import refresh_catalog
 
     try:

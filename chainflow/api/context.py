@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 class Context:
     """Says in which workspace and store a use case works, and who is asking. It serves one command or request."""
 
-    def __init__(self, folder: Folder, user: str | None = None) -> None:
+    def __init__(self, folder: Folder, user: str | None = None, *, store: "Store | None" = None) -> None:
         self.folder = folder
         # The name for the audit trail.
         self.user = user or user_name()
+        # One that a server keeps between requests.
+        self._store = store
 
     @cached_property
     def workspace(self) -> "Workspace":
@@ -34,14 +36,14 @@ class Context:
         """Return the store as it is, without creating or upgrading it."""
         from chainflow.store.database import Store
 
-        return Store(self.folder.store)
+        return self._store or Store(self.folder.store)
 
     def open_store(self, *, anywhere: bool = False) -> "Store":
         """Open the store, upgrading it if need be. Unless `anywhere`, none is created outside a workspace."""
         folder, store = self.folder, self.unopened_store()
         if not (anywhere or store.exists() or folder.settings_file.exists() or folder.chain_files()):
             raise BadInput(folder.no_chains_advice)
-        return store.open(folder.store)
+        return store.prepare()
 
     @contextmanager
     def read(self) -> Iterator["Connection"]:

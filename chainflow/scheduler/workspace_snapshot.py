@@ -78,7 +78,9 @@ def read_snapshot(
 
     What has not changed since an `earlier` snapshot is taken from that.
     """
-    cache = (earlier.workspace.cache if earlier else None) or ReadingCache()
+    kept = earlier.workspace.cache if earlier else folder.cache and folder.cache.readings
+    # A server's list of the files may be a moment old, and the catalog must not lose a new chain by it.
+    folder, cache = replace(folder, cache=None), kept or ReadingCache()
     snapshot = WorkspaceSnapshot(Workspace(folder, cache), folder.fingerprint())
     try:
         snapshot.workspace.settings  # noqa: B018

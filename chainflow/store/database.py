@@ -35,15 +35,18 @@ class Store:
     @classmethod
     def open(cls, location: str) -> Self:
         """Return the store, after creating or migrating it if need be."""
-        store = cls(location)
-        store._backend.create_location()
+        return cls(location).prepare()
+
+    def prepare(self) -> Self:
+        """Create or migrate the store if need be, and return it."""
+        self._backend.create_location()
         try:
-            if store.revision() != REVISION:
-                store.upgrade()
+            if self.revision() != REVISION:
+                self.upgrade()
         except BaseException:
-            store.close()
+            self.close()
             raise
-        return store
+        return self
 
     @property
     def is_shared(self) -> bool:

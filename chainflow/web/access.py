@@ -82,7 +82,13 @@ def is_api_request() -> bool:
 
 def api_context() -> Context:
     """Return the context for a use case: this server's workspace, and the role that the request has."""
-    return Context(g.site.folder, f"{'web-api' if is_api_request() else 'web'}:{g.role}")
+    user = f"{'web-api' if is_api_request() else 'web'}:{g.role}"
+    if request.method == "POST":
+        return Context(g.site.folder, user)
+    if "context" not in g:
+        g.context = g.server.context(user)
+    context: Context = g.context
+    return context
 
 
 def require_operator() -> None:

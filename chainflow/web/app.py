@@ -1,5 +1,6 @@
 """Assemble the Flask application, and turn errors into responses."""
 
+import weakref
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -11,6 +12,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.routing import BaseConverter
 
+from chainflow.api.server_state import ServerState
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.text import SHOW_ESCAPES, escape, unescape
@@ -69,6 +71,9 @@ def create_app(site: Site) -> Flask:
         SESSION_COOKIE_SECURE=site.address.is_encrypted,
     )
     template_helpers.configure_environment(app.jinja_env, url_for)
+    server = ServerState(site.folder)
+    app.teardown_request(lambda _: server.end_request())
+    weakref.finalize(app, server.close)
 
     @app.url_defaults
     def escape_names(_: str, values: dict[str, Any]) -> None:
@@ -76,7 +81,7 @@ def create_app(site: Site) -> Flask:
 
     @app.before_request
     def begin() -> None:
-        g.site, g.role, g.now = site, None, utc_now()
+        g.site, g.server, g.role, g.now = site, server, None, utc_now()
 
     @app.context_processor
     def shared() -> dict[str, Any]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from zoneinfo import ZoneInfo
 
 from chainflow.calendars.expression import NEUTRAL_ORIGIN
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 _Names = dict[str, dict[str, list[tuple[Path, str]]]]
 # Searching every file's text for a name is some ten times as quick as parsing them all.
 _MOST_SEARCHES = 5
+_T = TypeVar("_T")
 
 
 class Workspace:
@@ -42,7 +43,7 @@ class Workspace:
 
     def __init__(self, folder: Folder, cache: "ReadingCache | None" = None) -> None:
         self.folder = folder
-        self.cache = cache
+        self.cache = cache or (folder.cache.readings if folder.cache else None)
         self.sql_files = SqlFileFinder(folder)
         self._searches: dict[str, _Names] = {}
         self._documents: dict[Path, Document] = {}
@@ -52,6 +53,9 @@ class Workspace:
 
     @cached_property
     def settings(self) -> Settings:
+        return self.folder.cached("settings", self._read_settings)
+
+    def _read_settings(self) -> Settings:
         file = self.folder.settings_file
         if not (file.exists() or self.folder.profile):
             return Settings()
@@ -72,11 +76,15 @@ class Workspace:
     @cached_property
     def chain_labels(self) -> list[str]:
         """Return the path of each chain file, from the root."""
-        return self.chain_patterns.find(self.folder.root)
+        return self._of_all_files("labels", partial(self.chain_patterns.find, self.folder.root))
 
     @cached_property
     def chain_files(self) -> list[Path]:
-        return [self.folder.root / label for label in self.chain_labels]
+        return self._of_all_files("files", lambda: [self.folder.root / label for label in self.chain_labels])
+
+    def _of_all_files(self, what: str, compute: Callable[[], _T]) -> _T:
+        """Work out something that takes a look at every chain file, unless the folder's cache has it."""
+        return self.folder.cached((what, self.chain_patterns), compute)
 
     def holds(self, file: Path) -> bool:
         """Tell whether a file is one of the workspace's chains, rather than one that is only run by its path."""
@@ -193,15 +201,13 @@ class Workspace:
 
     @cached_property
     def _labels_by_stem(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for label in self.chain_labels:
-            found.setdefault(label.rpartition("/")[2].rpartition(".")[0], []).append(label)
-        return found
+        return self._of_all_files("stems", lambda: _by_stem(self.chain_labels))
 
     def _holders(self, kind: str, name: str) -> list[tuple[Path, str]]:
         """Return the files that have a chain or a job of this name, each with its spelling."""
         key = name.casefold()
-        if key not in self._searches and "_named" not in vars(self) and len(self._searches) < _MOST_SEARCHES:
+        has_index = self.folder.cache or "_named" in vars(self)
+        if key not in self._searches and not has_index and len(self._searches) < _MOST_SEARCHES:
             labels = files_mentioning(name, self.folder.root, self.chain_labels)
             self._searches[key] = self._names_of([self.folder.root / label for label in labels])
         return (self._searches.get(key) or self._named)[kind].get(key, [])
@@ -296,7 +302,7 @@ class Workspace:
 
     @cached_property
     def _named(self) -> _Names:
-        return self._names_of(self.chain_files)
+        return self._of_all_files("names", lambda: self._names_of(self.chain_files))
 
     def _names_of(self, files: list[Path]) -> _Names:
         named: _Names = {"chain": {}, "job": {}}
@@ -320,6 +326,13 @@ class Workspace:
         if not names:
             return f"there is no chain '{wanted}'. {self.folder.no_chains_advice}"
         return f"there is no chain or job '{wanted}'. {suggest(wanted, names, 'chains and jobs')}"
+
+
+def _by_stem(labels: list[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for label in labels:
+        found.setdefault(label.rpartition("/")[2].rpartition(".")[0], []).append(label)
+    return found
 
 
 def _jobs_that_never_fire(chain: Chain, zone_of: Callable[[Job], ZoneInfo]) -> Iterator[Problem]:

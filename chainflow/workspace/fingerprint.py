@@ -13,6 +13,9 @@ def with_sql_stamps(fingerprint: str, stamps: Mapping[str, Stamp]) -> str:
 
 def fingerprint_now(folder: Folder, earlier: str) -> str:
     """Return the folder's fingerprint with the SQL files of an earlier one. They are equal if nothing changed."""
-    return with_sql_stamps(
-        folder.fingerprint(), folder.stamps(json.loads(earlier.partition("\n")[2] or "{}"))
+    sql_files = earlier.partition("\n")[2] or "{}"
+    stamps = folder.cache.watch if folder.cache else folder.stamps
+    return folder.cached(
+        ("fingerprint", sql_files),
+        lambda: with_sql_stamps(folder.fingerprint(), stamps(json.loads(sql_files))),
     )

@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from chainflow.protocols.errors import BadInput
 from chainflow.workspace.chain_patterns import (
@@ -16,11 +16,13 @@ from chainflow.workspace.chain_patterns import (
 )
 
 if TYPE_CHECKING:
+    from chainflow.workspace.folder_cache import FolderCache
     from chainflow.workspace.layout import Layout
 
 PROFILE_VARIABLE = "CHAINFLOW_PROFILE"
 # It changes whenever a file does, and is None if there is none.
 Stamp = tuple[int, ...] | None
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Folder:
     root: Path
     store_url: str | None = None
     profile: str | None = None
+    # Only a server has one.
+    cache: "FolderCache | None" = field(default=None, compare=False, repr=False)
 
     @classmethod
     def at(
@@ -112,8 +116,15 @@ class Folder:
         """Return the stamp of each of these files, by its path from the root."""
         return {label: stamp(os.path.join(self.root, label)) for label in labels}
 
+    def cached(self, key: Hashable, compute: Callable[[], _T]) -> _T:
+        """Work out a value that depends only on the files and the key. A server keeps it until a file changes."""
+        # A copy of the folder under another profile has the cache too, but no use for it.
+        return self.cache.get(key, compute) if self.cache and self.cache.folder == self else compute()
+
     def fingerprint(self) -> str:
         """Return a digest that changes with any definition, file of dates, or variable that a var reads."""
+        if self.cache and self.cache.folder == self:
+            return self.cache.fingerprint
         layout = self.layout
         labels = (self.settings_file.name, *layout.dates_files, *self.chain_patterns.find(self.root))
         environment = [self.profile, *map(os.environ.get, layout.environment_variables)]

@@ -24,6 +24,7 @@ from chainflow.protocols.records import AttemptRecord, RestartOverrides, RunReco
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.backends.prepared import PreparedStatement
+from chainflow.store.schema.columns import is_among
 from chainflow.store.schema.history import attempts, definitions, run_steps, runs
 from chainflow.store.schema.rows import (
     STEP_COLUMNS,
@@ -322,7 +323,5 @@ def _as_dicts(result: Result[*tuple[Any, ...]]) -> Iterator[dict[str, Any]]:
 
 
 def is_of_chains(names: Collection[str] | None) -> ColumnElement[bool]:
-    """Select the runs of these chains or, with None, of any. There may be more than SQLite would bind."""
-    if names is None:
-        return true()
-    return runs.c.chain_name.in_(bindparam(None, sorted(names), expanding=True, literal_execute=True))
+    """Select the runs of these chains or, with None, of any."""
+    return true() if names is None else is_among(runs.c.chain_name, names)

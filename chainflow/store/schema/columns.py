@@ -1,5 +1,6 @@
 """The tables share these column types and helpers."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -82,6 +83,11 @@ def state_of(states: type[RunState | StepState]) -> sa.Enum:
 def by_key(table: sa.Table) -> list[sa.Label[Any]]:
     """Return the table's columns, each labelled with its key, which is the name that the code knows it by."""
     return [column.label(column.key) for column in table.c]
+
+
+def is_among(column: sa.ColumnElement[str], names: Collection[str]) -> sa.ColumnElement[bool]:
+    """Select the rows that have one of these names. There may be more than SQLite would bind."""
+    return column.in_(sa.bindparam(None, sorted(names), expanding=True, literal_execute=len(names) > 500))
 
 
 def required(name: str, kind: Any, *more: Any, key: str | None = None) -> sa.Column[Any]:

@@ -3,13 +3,15 @@
 They are dropped before a migration and created again after it, so a change here needs a new revision.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date, datetime, time
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Date, Text, cast, func, select, sql
+from sqlalchemy import ColumnElement, Connection, Date, Select, Text, cast, func, select, sql
 
 from chainflow.store.backends.base import has_privilege
+from chainflow.store.schema.columns import is_among
 from chainflow.store.schema.history import instances
 from chainflow.store.views import catalog, history
 
@@ -37,6 +39,12 @@ QUERIES = {
 }
 
 
+@cache
+def query_of(name: str) -> Select[*tuple[Any, ...]]:
+    """Return a view's query, which takes longer to build than to run for a few rows."""
+    return QUERIES[name]()
+
+
 def sql_name(name: str) -> str:
     return PREFIX + name.replace("-", "_")
 
@@ -62,16 +70,20 @@ def rows(
     where: Mapping[str, str] | None = None,
     newest: int | None = None,
     days: tuple[date | None, date | None] = (None, None),
+    named: Collection[str] | None = None,
 ) -> list[dict[str, Any]]:
     """Return a view's rows in order. `where` compares as text, ignoring case; `newest` limits how many.
 
-    `days` gives the first and the last date of a history's rows, in local time.
+    `days` gives the first and the last date of a history's rows, in local time. `named` lists the values to look
+    for in the first column.
     """
-    query = QUERIES[name]()
+    query = query_of(name)
     if is_viewer := not has_privilege(tx, "SELECT", "runs"):
         query = select(
             sql.table(sql_name(name), *(sql.column(c.name, c.type) for c in query.selected_columns))
         )
+    if named is not None:
+        query = query.where(is_among(query.selected_columns[0], named))
     for key, value in (where or {}).items():
         found = query.selected_columns[key]
         is_id = key.endswith("_id") and value.isdecimal() and len(value) < 19

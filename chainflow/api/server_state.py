@@ -1,0 +1,55 @@
+"""Keep a workspace and its store between the requests of a server, so that a page costs only what it shows."""
+
+import threading
+from typing import Self
+
+from chainflow.api.context import Context
+from chainflow.store.database import Store
+from chainflow.workspace.folder import Folder
+from chainflow.workspace.folder_cache import FolderWatcher
+
+
+class _ThreadStore(Store):
+    """Serves the requests of one thread in turn, and keeps its compiled statements for the next."""
+
+    _is_prepared = False
+
+    def prepare(self) -> Self:
+        if not self._is_prepared:
+            super().prepare()
+            self._is_prepared = True
+        return self
+
+    def close(self) -> None:
+        """Stay open, since the request may have more use cases to call."""
+
+    def end_request(self) -> None:
+        self._is_prepared = False
+        # An open file would hide from us that it was deleted, or that a backup has taken its place.
+        if self.file:
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        super().close()
+
+
+class ServerState:
+    """Makes the contexts of requests that only read. One that acts takes a plain `Context`, which keeps nothing."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._watcher = FolderWatcher(folder)
+        self._stores: dict[int, _ThreadStore] = {}
+
+    def context(self, user: str) -> Context:
+        if (thread := threading.get_ident()) not in self._stores:
+            self._stores[thread] = _ThreadStore(self._folder.store)
+        return Context(self._watcher.current(), user, store=self._stores[thread])
+
+    def end_request(self) -> None:
+        if store := self._stores.get(threading.get_ident()):
+            store.end_request()
+
+    def close(self) -> None:
+        while self._stores:
+            self._stores.popitem()[1].disconnect()
