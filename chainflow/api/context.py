@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from chainflow.protocols.environment import user_name
+from chainflow.protocols.environment import user_name, utc_now
 from chainflow.protocols.errors import BadInput
 from chainflow.workspace.folder import Folder
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from chainflow.store.database import Store
+    from chainflow.store.queries.request_keys import Receipt, RequestKey
     from chainflow.workspace.files import Workspace
 
 
@@ -25,6 +26,8 @@ class Context:
         self.user = user or user_name()
         # One that a server keeps between requests.
         self._store = store
+        # Set by `idempotency.py`, while it carries out a request that may be sent twice.
+        self.request_key: RequestKey | None = None
 
     @cached_property
     def workspace(self) -> "Workspace":
@@ -56,3 +59,16 @@ class Context:
         """Open the store for one transaction that writes."""
         with self.open_store() as store, store.write() as tx:
             yield tx
+
+    def record_work(self, tx: "Connection", receipt: "Receipt", details: object = None) -> None:
+        """Store the request's key, if it has one, in the transaction that does its work. Raises Refused if it is used.
+
+        `details` is a result whose keys belong in the answer.
+        """
+        if self.request_key:
+            from chainflow.api.serialize import to_json
+            from chainflow.store.queries import request_keys
+
+            request_keys.use(
+                tx, self.request_key, receipt._replace(details=to_json(details or {})), utc_now()
+            )

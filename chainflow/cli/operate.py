@@ -105,10 +105,9 @@ def event(name: str, key: str, data: dict[str, str], output: str) -> None:
 
     `chainflow view events` lists those that have not been taken.
     """
-    from chainflow.api.runs.control import send_event
+    from chainflow.api.runs.events import send_event
     from chainflow.cli.render.text import one_line, print_output, warn
 
     sent = send_event(api_context(), name, key, data)
-    what = one_line(f"Sent {name}" + (f" with key {key}" if key else ""))
-    print_output(output, sent, f"{what}. It is kept until it is taken.")
+    print_output(output, sent, one_line(sent.message, 1000))
     warn(one_line(sent.warning, 1000))

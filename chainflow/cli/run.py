@@ -171,7 +171,7 @@ def _start_with_downstream(
 
     if plan:
         planned = plan_downstream(context, request)
-        for warning in (*planned.plan.warnings, *planned.correction.warnings):
+        for warning in planned.plan.warnings:
             text.warn(warning)
         text.print_output(
             output, planned, *plan_lines(planned.plan), *correction.downstream_lines(planned.correction)

@@ -14,6 +14,9 @@ from chainflow.protocols import formats
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.text import unfit_for_the_system
+from chainflow.protocols.wording import (
+    by_surface,
+)
 
 Value = str | int | float | bool | date | datetime
 _Type = Literal["str", "int", "float", "bool", "date", "datetime"]
@@ -118,7 +121,12 @@ def bind(declared: Mapping[str, Param], given: Mapping[str, object], planned: da
                 values[name] = param.read(given[name], planned)
             elif param.default is None:
                 errors.append(
-                    f"parameter '{name}' has no default. Give it with -p {name}={param.type.upper()}"
+                    f"parameter '{name}' has no default. "
+                    + by_surface(
+                        command_line=f"Give it with -p {name}={param.type.upper()}",
+                        page="Fill it in.",
+                        http_api="Give it under 'params'.",
+                    )
                 )
             elif not errors:
                 default = templates.render(param.default, {**values, "planned": planned})

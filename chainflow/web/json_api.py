@@ -1,9 +1,9 @@
 """Serve the JSON API, which `openapi.yaml` describes."""
 
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 from flask import Blueprint, Response, jsonify, request, url_for
@@ -13,17 +13,13 @@ from chainflow.api.admin.health import get_health
 from chainflow.api.admin.plan import get_plan
 from chainflow.api.admin.views import HISTORY_ROWS, list_instances
 from chainflow.api.catalog import list_chains
-from chainflow.api.corrections.downstream import plan_downstream
 from chainflow.api.grid.read import get_grid
 from chainflow.api.jobs.detail import list_job_details
-from chainflow.api.runs import background
 from chainflow.api.runs.detail import get_step_detail, list_runs
-from chainflow.api.runs.plan import plan_run
 from chainflow.api.runs.report import get_run
-from chainflow.api.runs.start import RequestBuilder, build_restart_request, build_run_request
 from chainflow.api.serialize import to_json
 from chainflow.protocols.errors import BadInput
-from chainflow.web import access, requests
+from chainflow.web import json_actions
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
 
@@ -31,12 +27,7 @@ DEFAULT_RUNS, MOST_RUNS = 50, 1000
 MOST_INSTANCES = 100_000
 
 routes = Blueprint("api", __name__, url_prefix="/api/v1")
-
-
-@routes.before_request
-def only_operators_post() -> None:
-    if request.method == "POST":
-        access.require_operator()
+routes.register_blueprint(json_actions.routes)
 
 
 @routes.get("/openapi.json")
@@ -111,40 +102,6 @@ def jobs() -> ResponseReturnValue:
     return _json(list_job_details(api_context()))
 
 
-@routes.post("/<any(chain, job):kind>s/<name:name>/run")
-def start(kind: str, name: str) -> ResponseReturnValue:
-    target = requests.find_target(kind, name)
-    return _start(partial(build_run_request, is_job=kind == "job"), target)
-
-
-@routes.post("/runs/<name:run>/restart")
-def restart(run: str) -> ResponseReturnValue:
-    return _start(build_restart_request, str(_number_of(run)))
-
-
-@routes.post("/runs/<name:run>/<any(stop, resume, alter, abandon):verb>")
-def act_on_run(run: str, verb: str) -> ResponseReturnValue:
-    return _json(requests.act_on_run(_number_of(run), verb, _body()))
-
-
-@routes.post("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>")
-def set_enabled(kind: Literal["chain", "job"], name: str, verb: str) -> dict[str, Any]:
-    requests.find_target(kind, name)
-    return {"message": requests.enable_or_disable(kind, name, verb, _body())}
-
-
-def _start(build_request: RequestBuilder, target: str) -> ResponseReturnValue:
-    context, asked = api_context(), requests.StartRequest.read(_body())
-    run_request = build_request(context, target, asked.as_options())
-    if asked.plan:
-        return _json((plan_downstream if asked.downstream else plan_run)(context, run_request))
-    result = (background.start_with_downstream if asked.downstream else background.start)(
-        context, run_request
-    )
-    location = {"Location": url_for(".run", run=str(result.report.run.id))} if result.report else {}
-    return _json(result), 201, location
-
-
 def _json(result: object) -> Response:
     return jsonify(to_json(result))
 
@@ -153,21 +110,12 @@ def _span() -> tuple[str | None, str | None]:
     return request.args.get("from") or None, request.args.get("to") or None
 
 
-def _body() -> bytes:
-    return request.get_data() or b"{}"
-
-
-def _number_of(run: str) -> int:
-    with or_not_found():
-        return get_run(api_context(), run).run.id
-
-
 @cache
 def _description() -> dict[str, Any]:
     """Return the OpenAPI document. The bodies of requests are described by the models that read them."""
     described: dict[str, Any] = yaml.safe_load((files(__package__) / "openapi.yaml").read_bytes())
     described["info"]["version"] = version("chainflow")
-    for model in requests.REQUEST_TYPES:
+    for model in json_actions.REQUEST_TYPES:
         schema = model.model_json_schema()
         body = {"content": {"application/json": {"schema": schema}}}
         described["components"].setdefault("requestBodies", {})[schema["title"]] = body

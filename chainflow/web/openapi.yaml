@@ -103,12 +103,13 @@ paths:
     parameters: [&name {$ref: "#/components/parameters/name"}]
     post: &start
       summary: Start a run of a chain. It answers once the run is handed over.
+      parameters: &once [{$ref: "#/components/parameters/key"}]
       requestBody: {$ref: "#/components/requestBodies/Start"}
       responses:
         "200":
           description: With `plan`, what would be done.
-          content: {application/json: {schema: {$ref: "#/components/schemas/Plan"}}}
-        "201": &done {$ref: "#/components/responses/Done"}
+          content: {application/json: {schema: {$ref: "#/components/schemas/RunPlan"}}}
+        "201": {$ref: "#/components/responses/Done"}
         default: *error
   /jobs/{name}/run:
     parameters: [*name]
@@ -120,35 +121,82 @@ paths:
     parameters: [*run]
     post:
       summary: Stop a run, or some of its steps.
+      parameters: *once
       requestBody: {$ref: "#/components/requestBodies/Stop"}
-      responses: &acted {"200": *done, default: *error}
+      responses: &acted {"200": {$ref: "#/components/responses/Acted"}, default: *error}
   /runs/{run}/alter:
     parameters: [*run]
     post:
       summary: Change steps of a live run.
+      parameters: *once
       requestBody: {$ref: "#/components/requestBodies/Alter", description: It must name steps.}
       responses: *acted
   /runs/{run}/resume:
     parameters: [*run]
     post:
       summary: Carry on the same run after a stall, a pause or a crash.
+      parameters: *once
       requestBody: {$ref: "#/components/requestBodies/Resume"}
       responses: *acted
   /runs/{run}/abandon:
     parameters: [*run]
     post:
       summary: Give up a run's instance.
-      requestBody: &reason {$ref: "#/components/requestBodies/Order"}
+      parameters: *once
+      requestBody: {$ref: "#/components/requestBodies/Order"}
       responses: *acted
+  /runs/{run}/waive:
+    parameters: [*run]
+    post:
+      summary: Let a waiting run go without some of its needs.
+      parameters: *once
+      requestBody: {$ref: "#/components/requestBodies/Waive"}
+      responses: *acted
+  /jobs/{name}/backfill:
+    parameters: [*name]
+    post: &backfill
+      summary: Queue a run for each of a job's past times in a span.
+      parameters: *once
+      requestBody: {$ref: "#/components/requestBodies/Backfill"}
+      responses:
+        "200":
+          description: With `plan`, what would be done.
+          content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Backfill"}], required: [new_runs, guard]}}}
+        "201":
+          description: What was queued. `message` says who drives it.
+          content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Backfill"}], required: [message]}}}
+        default: *error
+  /chains/{name}/backfill:
+    parameters: [*name]
+    post: {<<: *backfill, summary: Backfill a chain's only job.}
+  /events:
+    post:
+      summary: Send an event. It is kept until a wait or a job takes it.
+      parameters: *once
+      requestBody: {$ref: "#/components/requestBodies/Event"}
+      responses:
+        "200":
+          description: With `plan`, the steps that wait for it, and the keys with which it has been sent and not taken.
+          content: {application/json: {schema: {type: object, required: [waiting, untaken_keys, warnings, guard]}}}
+        "201":
+          description: The event's number.
+          content: {application/json: {schema: {type: object, required: [event, name, key, message, warnings]}}}
+        default: *error
   /chains/{name}/enable:
     parameters: [*name]
     post: &switch
       summary: Enable a chain.
-      requestBody: *reason
+      parameters: *once
+      requestBody: {$ref: "#/components/requestBodies/Switch"}
       responses:
         "200":
-          description: What follows from it.
-          content: {application/json: {schema: {type: object, required: [message], properties: {message: {type: string}}}}}
+          description: What follows from it or, with `plan`, whether it is enabled now.
+          content:
+            application/json:
+              schema:
+                type: object
+                oneOf: [{required: [message]}, {required: [enabled, guard]}]
+                properties: {message: {type: string}, enabled: {type: boolean}, guard: {type: string}}
         default: *error
   /chains/{name}/disable:
     parameters: [*name]
@@ -171,7 +219,19 @@ components:
       description: A run's number, the name of a chain or a job for its latest run, or `last`.
       schema: {type: string}
     name: {name: name, in: path, required: true, schema: {type: string}}
+    key:
+      name: Idempotency-Key
+      in: header
+      description: For 7 days, the same request with the same key gets the first answer, and does nothing more.
+      schema: {type: string, minLength: 1, maxLength: 255}
   responses:
+    Acted:
+      description: The run as it now stands, with a `message` or, for a `plan`, a `guard`.
+      content:
+        application/json:
+          schema:
+            allOf: [{$ref: "#/components/schemas/Report"}]
+            oneOf: [{required: [message, warnings]}, {required: [guard]}]
     Error:
       description: 400 bad input; 401 no valid token; 403 a viewer's token; 404 no such thing; 409 refused; 503 the store fails.
       content: {application/json: {schema: {type: object, required: [error], properties: {error: {type: string}}}}}
@@ -242,9 +302,9 @@ components:
               counters: {type: object, additionalProperties: {type: number}}
         unmet_rules: {type: array, items: {type: object, required: [line, rule, unmet]}}
         audit: {type: array, items: {type: object, required: [at, user, operation, step, info]}}
-    Plan:
+    RunPlan:
       type: object
-      required: [chain, restart_of, steps, refusals]
+      required: [chain, restart_of, steps, refusals, warnings, guard]
       properties:
         chain: *text
         restart_of: *optional_number
@@ -254,7 +314,17 @@ components:
             type: object
             properties: {step: *text, plan: {enum: [kept, redone, forgotten, assumed, pending]}, reason: *text}
         refusals: *texts
+        warnings: *texts
+        guard: *text
         correction: *correction
+    Backfill:
+      type: object
+      required: [job, firings, correction, warnings]
+      properties:
+        job: *text
+        firings: {type: array, items: {type: object, required: [planned, params, plan, outcome, run, reason]}}
+        correction: *correction
+        warnings: *texts
     Correction:
       description: With `downstream`, every instance concerned, each after those that it needs.
       type: array

@@ -62,6 +62,7 @@ def configure_environment(environment: Environment, url_for: Callable[..., str] 
         elapsed=text.elapsed,
         step_note=text.step_note,
         walk_steps=failures.walk_steps,
+        awaited_events=failures.awaited_events,
         repairable_steps=failures.repairable_steps,
         unmet_rules_by_relevance=failures.unmet_rules_by_relevance,
         timeline=timeline,

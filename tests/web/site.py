@@ -80,7 +80,7 @@ def bearer(role):
 
 
 def hidden_fields(page):
-    return dict(re.findall(r'name="(csrf|confirm)" value="([^"]*)"', page))
+    return dict(re.findall(r'name="(csrf|confirm|form_key)" value="([^"]*)"', page))
 
 
 def words(page):

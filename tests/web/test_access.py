@@ -46,7 +46,7 @@ def test_a_viewer_is_refused_every_action(site, stalled):
     client = site.signed_in("viewer")
     form = hidden_fields(client.get("/").text)
     actions = [path for path in every_route(site, "POST") if not path.startswith("/sign-")]
-    assert len(actions) == 16
+    assert len(actions) == 22
     for path in actions:
         response = client.post(path, data=form, headers=bearer("viewer"))
         assert (response.status_code, "can look, but not act" in response.text) == (403, True), path

@@ -26,7 +26,7 @@ def test_a_run_starts_only_once_its_very_plan_is_confirmed(site, project):
     assert "No scheduler is running, so it got a process of its own" in page
     audit = site.reaches(1, "SUCCEEDED")["audit"][0]
     assert (audit["user"], audit["info"], project.read("got")) == ("web:operator", "asked for", text + "\n")
-    assert "has already succeeded" in client.post("/chains/c/run", data=form).text
+    assert "has already succeeded" in client.post("/chains/c/run", data=form | {"form_key": "another"}).text
 
 
 def test_a_job_that_bears_its_chains_name_keeps_its_parameters(site, project):
@@ -57,7 +57,7 @@ def test_a_restart_shows_its_plan_and_can_be_steered(site, project):
     assert "extract ✓ KEPT it succeeded" in words(site.page("/runs/1/restart"))
     steering = {"step.extract": "from", "step.load": "SUCCEEDED"}
     plan = site.submit("/runs/1/restart", steering, status=200)
-    assert "extract ↻ REDONE --from" in words(plan)
+    assert "extract ↻ REDONE you redo from here" in words(plan)
     site.submit("/runs/1/restart", steering | {"confirm": hidden_fields(plan)["confirm"]})
     site.reaches(2, "SUCCEEDED")
     assert project.read("executed").split() == ["extract", "load", "extract", "report"]

@@ -1,18 +1,24 @@
 """Backfill a job as one correction: with what its dates need, with what used them, or only where it is stale."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, NamedTuple
+
+from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.corrections.driving import Progress, finish_correction
 from chainflow.api.corrections.queueing import CorrectionRequest, plan_correction, queue_correction
-from chainflow.api.corrections.report import SKIP, Correction, InstanceReport
+from chainflow.api.corrections.report import SKIP, Correction, InstanceReport, queued_receipt
 from chainflow.api.jobs.backfill import BackfillFiring
 from chainflow.api.jobs.past_firings import PastFirings, read_past_firings
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, ExecutionOptions, StartOptions
 from chainflow.api.serialize import Hidden, Key
 from chainflow.definitions.params import bind, written
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.wording import (
+    Control,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +65,15 @@ def run_queued_backfill(
     """Queue all the runs and, unless they are detached, drive them until none can go on."""
     past, asked = _read(context, scope, options)
     capacity = scope.parallel * (past.job.chain.spec.max_parallel or DEFAULT_MAX_PARALLEL)
-    with context.open_store() as store:
-        correction = queue_correction(context, store, asked)
+
+    def before_commit(tx: Connection, _: object, correction: Correction, now: datetime) -> None:
         correction.warnings[:0] = past.warnings
+        context.record_work(
+            tx, queued_receipt(correction.run_ids), _with_firings(past, correction, is_plan=True)
+        )
+
+    with context.open_store() as store:
+        correction = queue_correction(context, store, asked, before_commit)
         correction.finish_command = _finish_command(past.job.name, scope, options)
         finish_correction(
             context, store, correction, execution, progress, parallel=scope.parallel, capacity=capacity
@@ -73,7 +85,9 @@ def _read(
     context: Context, scope: BackfillScope, options: StartOptions
 ) -> tuple[PastFirings, CorrectionRequest]:
     if scope.stale and options.again:
-        raise BadInput("--stale redoes the stale instances only, and --again redoes them all. Choose one.")
+        raise BadInput(
+            f"{Control.STALE} redoes the stale instances only, and {Control.AGAIN} redoes them all. Choose one."
+        )
     past = read_past_firings(context, scope.job, scope.first, scope.last, options, upstream=scope.upstream)
     return past, CorrectionRequest(
         requests=past.requests,
@@ -83,6 +97,7 @@ def _read(
         upstream=scope.upstream,
         downstream=scope.downstream,
         parallel=scope.parallel,
+        guard=options.guard,
     )
 
 

@@ -10,10 +10,11 @@ from sqlalchemy import Connection
 from chainflow.api.context import Context
 from chainflow.api.corrections.driving import Progress, finish_correction
 from chainflow.api.corrections.queueing import CorrectionRequest, plan_correction, queue_correction
-from chainflow.api.corrections.report import Correction, InstanceReport
+from chainflow.api.corrections.report import Correction, InstanceReport, queued_receipt
 from chainflow.api.runs.plan import RunPlan, plan_run, plan_without_run
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
 from chainflow.api.runs.start import DEFAULT_MAX_PARALLEL, ExecutionOptions, check_opened
+from chainflow.api.runs.warnings import check_files_unchanged
 from chainflow.api.serialize import Hidden, Inline, Key
 from chainflow.engine.corrections.correction import PlannedInstance
 from chainflow.engine.corrections.plan import Action
@@ -21,6 +22,7 @@ from chainflow.engine.launch.open import RunRequest, prepare
 from chainflow.engine.needs.remedy import instance_command
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import Refused
+from chainflow.protocols.guards import guard_of
 from chainflow.protocols.records import RunOptions
 
 
@@ -54,9 +56,16 @@ def plan_downstream(context: Context, request: RunRequest) -> DownstreamPlan:
             with store.read() as tx:
                 if root.plan == Action.SKIP and not correction.instances[1:]:
                     _refuse_as_complete(tx, request, utc_now())
-                return DownstreamPlan(plan_without_run(tx, request, str(root.reason)), correction)
+                return _joined(plan_without_run(tx, request, str(root.reason)), correction)
     own = plan_run(context, replace(request, replaces_queued=root.plan == Action.RESTART))
-    return DownstreamPlan(own, correction)
+    return _joined(own, correction)
+
+
+def _joined(own: RunPlan, correction: Correction) -> DownstreamPlan:
+    """Give the plan the warnings and the guard of the whole correction."""
+    warnings = [*(each for each in own.warnings if each not in correction.warnings), *correction.warnings]
+    guard = guard_of(filter(None, [own.guard, correction.guard]))
+    return DownstreamPlan(own._replace(warnings=warnings, guard=guard), correction)
 
 
 def run_downstream(
@@ -78,8 +87,11 @@ def run_downstream(
         if root.prepared and root.run and root.decision.action.opens_run:
             own_warnings = check_opened(tx, context, root.prepared, root.run, now, detach=execution.detach)
         correction.finish_command = (*instance_command(tx, root.instance_id), "--downstream")
+        details = {"correction": correction.instances, "warnings": correction.warnings}
+        context.record_work(tx, queued_receipt(correction.run_ids, correction.root.run_id), details)
 
     with context.open_store(anywhere=True) as store:
+        check_files_unchanged(store, context.folder.root, request)
         correction = queue_correction(context, store, _correction_request(request), check_root)
         correction.warnings[:0] = own_warnings
         capacity = execution.max_parallel or max(DEFAULT_MAX_PARALLEL, request.chain.spec.max_parallel or 0)
@@ -92,7 +104,9 @@ def run_downstream(
 
 
 def _correction_request(request: RunRequest) -> CorrectionRequest:
-    return CorrectionRequest(requests=[request], reason=request.reason, is_single=True, downstream=True)
+    return CorrectionRequest(
+        requests=[request], reason=request.reason, is_single=True, downstream=True, guard=request.guard
+    )
 
 
 def _refuse_as_complete(tx: Connection, request: RunRequest, now: datetime) -> NoReturn:

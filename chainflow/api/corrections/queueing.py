@@ -1,8 +1,8 @@
 """Work out the correction that somebody has asked for, and show it or queue it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
@@ -16,13 +16,15 @@ from chainflow.definitions.params import bind, written
 from chainflow.engine.corrections.correction import CorrectionPlanner, PlannedInstance, open_runs
 from chainflow.engine.corrections.plan import Action, Candidate, CorrectionGoal
 from chainflow.engine.corrections.survey import Survey
+from chainflow.engine.launch.guards import start_mark
 from chainflow.engine.launch.open import RunRequest, instance_for
-from chainflow.engine.launch.verdict_cache import cached_verdict
+from chainflow.engine.launch.verdict_cache import CachedVerdict, cached_verdict
 from chainflow.engine.needs import requirements
 from chainflow.needs.instances import instance_ref
 from chainflow.needs.resolver import NeedResolver
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, Refused
+from chainflow.protocols.guards import check_guard, mark
 from chainflow.protocols.records import InstanceRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler.catalog_sync import sync_chain
@@ -46,6 +48,7 @@ class CorrectionRequest:
     downstream: bool = False
     # How many runs of the named job may be live at once.
     parallel: int = 1
+    guard: str | None = None
 
 
 # It sees the instances once their runs are open, and may still refuse the whole correction.
@@ -54,9 +57,10 @@ BeforeCommit = Callable[[Connection, list[PlannedInstance], Correction, datetime
 
 def plan_correction(context: Context, store: Store, asked: CorrectionRequest) -> Correction:
     """Work out what `queue_correction` would do, and open no run. Raises BadInput or Refused."""
-    _date_instances(context, store, asked)
+    verdicts = {chain: cached_verdict(store, chain) for chain in _date_instances(context, store, asked)}
     with store.read() as tx:
-        return _describe(tx, *_plan(tx, context, asked, utc_now()))
+        planned, named = _plan(tx, context, asked, utc_now())
+        return replace(_describe(tx, planned, named, verdicts), guard=_mark_of(tx, planned))
 
 
 def queue_correction(
@@ -67,18 +71,30 @@ def queue_correction(
     with store.write() as tx:
         began = time.monotonic()
         planned, named = _plan(tx, context, asked, now := utc_now())
-        opening = {each.stored.chain for each in planned if each.decision.action.opens_run}
-        for chain in filter(opening.__contains__, verdicts):
+        if asked.guard is not None:
+            check_guard(asked.guard, [_mark_of(tx, planned)], "the plan")
+        for chain in _chains_to_run(planned, verdicts):
             sync_chain(tx, context.workspace, chain, verdicts[chain], now)
         lease = context.workspace.settings.spec.lease
         is_in_the_way = store.is_shared and runs.owners(tx)
         open_runs(tx, _within_lease(planned, began, lease) if is_in_the_way else planned, now)
-        correction = _describe(tx, planned, named)
+        correction = _describe(tx, planned, named, verdicts)
         if before_commit:
             before_commit(tx, planned, correction, now)
-    stalls = (stall_warning(chain, verdict) for chain, verdict in verdicts.items() if chain in opening)
-    correction.warnings += filter(None, stalls)
     return correction
+
+
+def _chains_to_run(planned: list[PlannedInstance], chains: Iterable[Chain]) -> list[Chain]:
+    opening = {each.stored.chain for each in planned if each.decision.action.opens_run}
+    return [chain for chain in chains if chain in opening]
+
+
+def _mark_of(tx: Connection, planned: list[PlannedInstance]) -> str:
+    """Mark the runs that would be opened. One that is only seen through may get on meanwhile."""
+    opening = (each for each in planned if each.decision.action.opens_run)
+    return mark(
+        sorted((str(each.candidate.ref), start_mark(tx, each.prepared)) for each in opening if each.prepared)
+    )
 
 
 def _within_lease(
@@ -175,7 +191,12 @@ def _goal(
     )
 
 
-def _describe(tx: Connection, planned: list[PlannedInstance], named: list[Candidate | None]) -> Correction:
+def _describe(
+    tx: Connection,
+    planned: list[PlannedInstance],
+    named: list[Candidate | None],
+    verdicts: Mapping[Chain, CachedVerdict],
+) -> Correction:
     """Describe the instances, leaving out those that were only passed through on the way down."""
     shown = [
         each
@@ -185,6 +206,9 @@ def _describe(tx: Connection, planned: list[PlannedInstance], named: list[Candid
     reports = {each.candidate: describe_instance(tx, each) for each in shown}
     # Those of a single named run are among its own.
     warnings = grouped_warnings(reports[each.candidate] for each in shown if not each.stored.is_root)
+    stalls = (stall_warning(chain, verdicts[chain]) for chain in _chains_to_run(planned, verdicts))
     return Correction(
-        list(reports.values()), [reports[each] if each else None for each in named], warnings=list(warnings)
+        list(reports.values()),
+        [reports[each] if each else None for each in named],
+        warnings=[*warnings, *filter(None, stalls)],
     )

@@ -18,6 +18,7 @@ from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.errors import counted
 from chainflow.protocols.states import RunState
 from chainflow.store.queries import definitions, instances, runs
+from chainflow.store.queries.request_keys import Receipt
 from chainflow.workspace.folder import Folder
 
 SKIP, REFUSED, LEFT_STALE = Action.SKIP.value, Action.REFUSED.value, "left stale"
@@ -55,6 +56,10 @@ class InstanceReport:
         return Action(self.plan).has_run
 
     @property
+    def opens_run(self) -> bool:
+        return Action(self.plan).opens_run
+
+    @property
     def is_done(self) -> bool:
         """Tell whether the correction has nothing more to do for it."""
         return self.outcome in (RunState.SUCCEEDED, SKIP, LEFT_STALE)
@@ -70,15 +75,25 @@ class Correction:
     # It goes on with whatever is left undone, and repeats nothing.
     finish_command: Command = ()
     warnings: list[str] = field(default_factory=list)
+    # Of a plan. With it, the correction is refused if the runs that it would open have changed by then.
+    guard: str = ""
 
     @property
     def with_runs(self) -> list[InstanceReport]:
         return [each for each in self.instances if each.run_id and each.has_run]
 
     @property
+    def run_ids(self) -> list[int]:
+        return [each.run_id or 0 for each in self.with_runs]
+
+    @property
     def root(self) -> InstanceReport:
         """Return the instance that `run` or `restart` has named."""
         return next(filter(None, self.named))
+
+
+def queued_receipt(run_ids: Sequence[int], root_id: int | None = None) -> Receipt:
+    return Receipt(f"Queued {counted(len(run_ids), 'run')}.", root_id, run_ids)
 
 
 def describe_instance(tx: Connection, planned: PlannedInstance) -> InstanceReport:

@@ -11,6 +11,9 @@ from chainflow.engine.deadlines.registration import rearm_deadline
 from chainflow.protocols.environment import is_ahead, latest_plausible, utc_now
 from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.states import RunState
+from chainflow.protocols.wording import (
+    run_action,
+)
 from chainflow.scheduler.active_definitions import LoadedJob
 from chainflow.scheduler.catalog_sync import refresh_catalog, stored_job
 from chainflow.scheduler.rewind import EarlyFiring, rewind
@@ -106,7 +109,7 @@ def _describe_early(tx: Connection, job: LoadedJob, early: list[EarlyFiring]) ->
     unfinished = [each.run for each in early if not instances.get(tx, each.run.instance_id).outcome]
     live = [run for run in unfinished if run.state in (RunState.QUEUED, RunState.RUNNING)]
     for run in live[:_MOST_NAMED]:
-        yield f"Run {run.id} has not ended, and may hold the job back. To stop it: chainflow stop {run.id}"
+        yield f"Run {run.id} has not ended, and may hold the job back. To stop it: {run_action('stop', run.id)}"
     holding = (run for run in unfinished if run not in live and (job.chain.spec.serial or not run.ended_at))
     for run in list(holding)[:_MOST_NAMED]:
-        yield f"Run {run.id} is {run.state}, and holds the job back. To give it up: chainflow abandon {run.id}"
+        yield f"Run {run.id} is {run.state}, and holds the job back. To give it up: {run_action('abandon', run.id)}"

@@ -11,12 +11,18 @@ from chainflow.api.jobs import clock_jump
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import AT_ONCE, utc_now
 from chainflow.protocols.errors import BadInput, counted, listing, suggest
+from chainflow.protocols.guards import check_guard, mark
 from chainflow.protocols.records import LogEntry
+from chainflow.protocols.wording import (
+    enable_chain,
+    run_action,
+)
 from chainflow.scheduler.catalog_sync import plan_from_now, refresh_catalog, stored_job
 from chainflow.scheduler.workspace_snapshot import WorkspaceSnapshot
 from chainflow.store.queries import audit_log, catalog, jobs
 from chainflow.store.queries.catalog import OverrideKind
 from chainflow.store.queries.jobs import JobRecord
+from chainflow.store.queries.request_keys import Receipt
 
 KINDS: tuple[OverrideKind, ...] = get_args(OverrideKind)
 
@@ -31,9 +37,46 @@ class EnableResult(NamedTuple):
     # What follows from it.
     notes: list[str]
 
+    @property
+    def message(self) -> str:
+        return " ".join(
+            [f"The {self.kind} {self.name} is {'enabled' if self.enabled else 'disabled'}.", *self.notes]
+        )
+
+
+class SwitchPreview(NamedTuple):
+    """Says whether a chain or a job is enabled, with the guard that refuses a switch once that has changed."""
+
+    enabled: bool
+    guard: str
+
+
+def preview_switch(context: Context, kind: OverrideKind, wanted: str) -> SwitchPreview:
+    with context.open_store() as store:
+        snapshot = refresh_catalog(store, context.folder, utc_now())
+        with store.read() as tx:
+            in_files = _enabled_in_files(tx, snapshot)
+            _, name = _resolve_name(in_files, kind, wanted)
+            return _read_switch(tx, kind, name, in_files[kind][name])
+
+
+def _read_switch(tx: Connection, kind: OverrideKind, name: str, default: bool) -> SwitchPreview:
+    record = jobs.get(tx, name) if kind == "job" else None
+    is_enabled = not record.inactive_state if record else catalog.is_enabled(tx, kind, name, default=default)
+    # Somebody may have switched it and switched it back, for a reason of their own.
+    last_switch = audit_log.last_switch(tx, name if kind == "job" else None, name)
+    return SwitchPreview(
+        is_enabled, mark(kind, name, is_enabled, bool(record and record.broken), last_switch)
+    )
+
 
 def set_enabled(
-    context: Context, kind: OverrideKind | None, wanted: str, enabled: bool | None, reason: str | None
+    context: Context,
+    kind: OverrideKind | None,
+    wanted: str,
+    enabled: bool | None,
+    reason: str | None,
+    guard: str | None = None,
 ) -> EnableResult:
     """Enable or disable by name. With no `kind`, the name must be unique; `enabled=None` lets the file decide."""
     with context.open_store() as store:
@@ -42,9 +85,8 @@ def set_enabled(
             now, in_files = utc_now(), _enabled_in_files(tx, snapshot)
             kind, name = _resolve_name(in_files, kind, wanted)
             default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
-            was_enabled = (
-                not record.inactive_state if record else catalog.is_enabled(tx, kind, name, default=default)
-            )
+            was_enabled, current = _read_switch(tx, kind, name, default)
+            check_guard(guard, [current], f"the {kind} {name}")
             is_enabled = default if enabled is None else enabled
             catalog.set_override(tx, kind, name, enabled)
             is_revived = False
@@ -72,7 +114,9 @@ def set_enabled(
                 + (f"; {reason}" if reason else ""),
             )
             audit_log.write(tx, [entry])
-    return EnableResult(kind, name, is_enabled, is_enabled != was_enabled or is_revived, notes)
+            result = EnableResult(kind, name, is_enabled, is_enabled != was_enabled or is_revived, notes)
+            context.record_work(tx, Receipt(result.message))
+    return result
 
 
 def _enabled_in_files(tx: Connection, snapshot: WorkspaceSnapshot) -> dict[OverrideKind, dict[str, bool]]:
@@ -141,13 +185,13 @@ def _update_job(
     jobs.save(tx, [record])
     if not is_enabled:
         yield from (
-            f"Run {run.id} goes on. To stop it: chainflow stop {run.id}"
+            f"Run {run.id} goes on. To stop it: {run_action('stop', run.id)}"
             for run in jobs.live_runs(tx, name)[:3]
         )
     elif record.obstacle or not job:
         yield f"But it will not run: {record.obstacle or 'its file no longer has it.'}"
     elif not catalog.is_enabled(tx, "chain", job.chain.name, default=job.chain.spec.enabled):
-        yield f"But its chain is disabled. To enable that too: chainflow enable chain {job.chain.name}"
+        yield f"But its chain is disabled. To enable that too: {enable_chain(job.chain.name)}"
     elif job.timetable and record.next_planned_at is None:
         yield "But no firing lies ahead. Change its 'end' or its 'schedule'."
     else:

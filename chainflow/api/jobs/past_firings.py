@@ -17,6 +17,9 @@ from chainflow.engine.needs import requirements
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, suggest
 from chainflow.protocols.formats import read_date, read_datetime
+from chainflow.protocols.wording import (
+    Control,
+)
 from chainflow.scheduler.active_definitions import LoadedJob
 from chainflow.scheduler.catalog_sync import load_job
 from chainflow.store.queries import dated_instances, jobs
@@ -52,11 +55,11 @@ def read_past_firings(
         record, resolver = jobs.get(tx, name), requirements.stored_resolver(tx, workspace, now)
         job = load_job(workspace, chain, name, record.anchor if record else now, resolver)
         begin, end = (
-            _parse_bound("--from", first, time.min, job.zone),
-            _parse_bound("--to", last, time.max, job.zone),
+            _parse_bound(Control.FIRST, first, time.min, job.zone),
+            _parse_bound(Control.LAST, last, time.max, job.zone),
         )
         if end < begin:
-            raise BadInput("--to is before --from. Swap them.")
+            raise BadInput(f"{Control.LAST} is before {Control.FIRST}. Swap them.")
         if job.spec.fires_on_needs:
             times = _times_of_dates(tx, job, begin, end, now, upstream)
             requests = [job.run_request(planned, {"date": day.isoformat()}) for day, planned in times.items()]
@@ -75,7 +78,7 @@ def read_past_firings(
     )
 
 
-def _parse_bound(option: str, text: str, of_day: time, zone: ZoneInfo) -> datetime:
+def _parse_bound(option: Control, text: str, of_day: time, zone: ZoneInfo) -> datetime:
     """Read one end of the span. A day without a time gets the time `of_day`."""
     try:
         moment = read_datetime(text)

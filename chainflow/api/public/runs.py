@@ -148,9 +148,9 @@ def send_event(
     data: object = None,
 ) -> None:
     """Send an event, which is kept until a `wait` step or a job takes it."""
-    from chainflow.api.runs import control
+    from chainflow.api.runs import events
 
-    sent = control.send_event(context_for(None, workspace, profile, db), name, str(key), data)
+    sent = events.send_event(context_for(None, workspace, profile, db), name, str(key), data)
     if sent.warning:
         logger.warning("%s", sent.warning)
 

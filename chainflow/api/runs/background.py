@@ -3,36 +3,31 @@
 A run that is started or resumed goes to the scheduler or, if there is none, to a process of its own.
 """
 
-import os
-import subprocess
-import sys
-import threading
-import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from chainflow.api.context import Context
 from chainflow.api.corrections.downstream import run_downstream
-from chainflow.api.corrections.driving import finish_runs
-from chainflow.api.corrections.report import InstanceReport
-from chainflow.api.runs import control
+from chainflow.api.corrections.report import InstanceReport, queued_receipt
+from chainflow.api.runs import control, events
+from chainflow.api.runs.hand_over import detached, hand_over, hand_over_all
+from chainflow.api.runs.needs import waive_needs, waived_message
 from chainflow.api.runs.report import RunReport, read_report
-from chainflow.api.runs.start import ExecutionOptions, adopt_run, resume_run, start_run
+from chainflow.api.runs.start import resume_run, start_run, started_message
 from chainflow.api.serialize import Inline
 from chainflow.engine.launch.open import RunRequest
-from chainflow.engine.runtime.ownership import SCHEDULER, has_scheduler
-from chainflow.executors.processes import python_running
+from chainflow.engine.runtime import repository
+from chainflow.engine.runtime.ownership import has_scheduler
+from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, ChainflowError, counted
-from chainflow.protocols.states import RunState
-from chainflow.workspace.folder import PROFILE_VARIABLE, Folder
+from chainflow.protocols.errors import BadInput
+from chainflow.protocols.wording import run_action
+from chainflow.store.queries import runs
+from chainflow.store.queries.request_keys import Receipt
 
-START_SECONDS = 30
 # Long enough for most steps to be gone by the time that the answer comes.
 STOP_SECONDS = 3
-_POLL_SECONDS = 0.05
-_LOG = "background.log"
-_RUN_VARIABLE, _CORRECTION_VARIABLE = "CHAINFLOW_TAKE_UP", "CHAINFLOW_TAKE_UP_ALL"
 
 
 class ActionResult(NamedTuple):
@@ -52,48 +47,51 @@ class CorrectionResult(NamedTuple):
     warnings: list[str]
 
 
+class EventResult(NamedTuple):
+    """Holds an event that has been sent, with a message that says what becomes of it."""
+
+    sent: Inline[events.SentEvent]
+    message: str
+    warnings: list[str]
+
+
+class RecoveredResult(NamedTuple):
+    """Holds what can be said of any action from its receipt."""
+
+    report: Inline[RunReport | None]
+    message: str
+    warnings: list[str]
+
+
 def start(context: Context, request: RunRequest) -> ActionResult:
     warnings: list[str] = []
-    run = start_run(context, request, _detached(warnings)).run
-    report, driver = _hand_over(context, run.id)
-    origin = (
-        f" restarts run {run.restart_of}"
-        if run.restart_of
-        else " is queued"
-        if run.waits_for
-        else " is started"
-    )
-    return ActionResult(report, f"Run {run.id}{origin}. {driver}".strip(), warnings)
+    run = start_run(context, request, detached(warnings)).run
+    return _handed_over(context, run.id, started_message(run), warnings)
 
 
 def start_with_downstream(context: Context, request: RunRequest) -> CorrectionResult:
     warnings: list[str] = []
-    report, correction = run_downstream(context, request, _detached(warnings))
-    run_ids = [each.run_id or 0 for each in correction.with_runs]
-    with context.read() as tx:
-        is_scheduled = has_scheduler(tx, utc_now())
-    message = f"Queued {counted(len(run_ids), 'run')}."
-    if run_ids and is_scheduled:
-        message += " They are handed to the scheduler."
-    elif run_ids:
-        process = _spawn(context.folder, _CORRECTION_VARIABLE, run_ids)
-        message += f" No scheduler is running, so they got a process of their own ({process.pid})."
-    return CorrectionResult(report, correction.instances, message, warnings)
+    report, correction = run_downstream(context, request, detached(warnings))
+    message = f"{queued_receipt(correction.run_ids).message} {hand_over_all(context, correction.run_ids)}"
+    return CorrectionResult(report, correction.instances, message.strip(), warnings)
 
 
-def resume(context: Context, run_id: int, steps: Sequence[str], reason: str | None) -> ActionResult:
+def resume(
+    context: Context, run_id: int, steps: Sequence[str], reason: str | None, guard: str | None
+) -> ActionResult:
     warnings: list[str] = []
-    root = resume_run(context, run_id, steps, reason, _detached(warnings)).report.run
-    report, driver = _hand_over(context, root.id)
-    return ActionResult(report, f"Run {root.id} is resumed. {driver}".strip(), warnings)
+    root = resume_run(context, run_id, steps, reason, detached(warnings), guard).report.run
+    summary = OperatorCommand(verb="resume", user=context.user).summary(run_id, root.id)
+    return _handed_over(context, root.id, summary, warnings)
 
 
-def stop(context: Context, run_id: int, steps: Sequence[str], reason: str | None) -> ActionResult:
+def stop(
+    context: Context, run_id: int, steps: Sequence[str], reason: str | None, guard: str | None
+) -> ActionResult:
     warnings: list[str] = []
-    report = control.stop_run(
-        context, run_id, steps, reason=reason, warn=warnings.append, wait_seconds=STOP_SECONDS
-    )
-    return ActionResult(report, f"Told {', '.join(steps) or f'run {run_id}'} to stop.", warnings)
+    command = OperatorCommand(verb="stop", user=context.user, reason=reason, steps=steps, guard=guard)
+    report = control.apply_command(context, run_id, command, warnings.append, STOP_SECONDS)
+    return ActionResult(report, command.summary(run_id, run_id), warnings)
 
 
 def alter(
@@ -104,107 +102,72 @@ def alter(
     flags: Mapping[str, bool],
     *,
     redo: bool,
-    waive: Sequence[str] = (),
     then_resume: bool,
+    keep_paused: bool,
     reason: str | None,
+    guard: str | None,
 ) -> ActionResult:
-    if not (state or flags or waive):
+    """Alter steps. To resume is part of the same command, so that neither is done without the other."""
+    if not (state or flags):
         raise BadInput("say what to change: the state, or one of skip, pause and pause_before.")
-    if (state or flags) and not steps:
+    if not steps:
         raise BadInput("name the steps to change, under 'steps'.")
     warnings: list[str] = []
-    report = control.alter_run(
-        context, run_id, steps, state, flags, redo=redo, waive=waive, reason=reason, warn=warnings.append
-    )
-    if waive:
-        report, driver = _hand_over(context, run_id)
-        return ActionResult(report, f"Waived {', '.join(waive)}. {driver}".strip(), warnings)
-    message = f"Altered {', '.join(steps)}."
-    if not then_resume or report.run.ended_at:
-        return ActionResult(report, message, warnings)
-    resumed = resume(context, run_id, [], reason)
-    return ActionResult(resumed.report, f"{message} {resumed.message}", warnings + resumed.warnings)
+    command = alteration(context.user, steps, state, flags, redo=redo, reason=reason)
+    command = replace(command, then_resume=then_resume, keep_paused=keep_paused, guard=guard)
+    report = control.apply_command(context, run_id, command, warnings.append)
+    with context.read() as tx:
+        root = repository.root_of(tx, report.run)
+    if not then_resume or root.ended_at:
+        return ActionResult(report, command.summary(run_id, root.id), warnings)
+    return _handed_over(context, root.id, command.summary(run_id, root.id), warnings)
 
 
-def abandon(context: Context, run_id: int, reason: str | None) -> ActionResult:
+def waive(
+    context: Context, run_id: int, needs: Sequence[str], reason: str | None, guard: str | None
+) -> ActionResult:
+    if not needs:
+        raise BadInput("name at least one need to go without.")
+    waive_needs(context, run_id, needs, reason, guard)
+    return _handed_over(context, run_id, waived_message(needs), [])
+
+
+def abandon(context: Context, run_id: int, reason: str | None, guard: str | None) -> ActionResult:
     return ActionResult(
-        control.abandon_run(context, run_id, reason), f"Abandoned the instance of run {run_id}.", []
+        control.abandon_run(context, run_id, reason, guard), control.abandoned_message(run_id), []
     )
 
 
-def _detached(warnings: list[str]) -> ExecutionOptions:
-    return ExecutionOptions(warn=warnings.append, detach=True, will_hand_over=True)
-
-
-def _hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
-    """See that the run gets a driver, and return it with a sentence that says who that is."""
-    folder = context.folder
-    with context.open_store() as store:
-        with store.read() as tx:
-            report = read_report(tx, run_id, utc_now())
-            is_scheduled = has_scheduler(tx, report.at)
-        if report.run.waits_for:
-            lack = "" if is_scheduled else " No scheduler is running to start it then."
-            return report, f"It {report.run.reason}.{lack}"
-        if report.driver and not report.dead and report.driver.role != SCHEDULER:
-            return report, f"Process {report.driver.pid} on {report.driver.host} drives it."
-        if is_scheduled:
-            return report, "It is handed to the scheduler."
-        if not _needs_a_driver(report):
-            return report, ""
-        process, give_up = _spawn(folder, _RUN_VARIABLE, [run_id]), time.monotonic() + START_SECONDS
-        while _needs_a_driver(report) and time.monotonic() < give_up:
-            time.sleep(_POLL_SECONDS)
-            is_gone = process.poll() is not None
-            with store.read() as tx:
-                report = read_report(tx, run_id, utc_now())
-            if is_gone:
-                break
-    if _needs_a_driver(report):
-        why = report.run.reason or f"see {folder.label(folder.state / _LOG)}"
-        return report, f"But no scheduler is running, and no process has taken it up: {why}"
-    return report, f"No scheduler is running, so it got a process of its own ({process.pid})."
-
-
-def main() -> None:
-    """Drive the run, or the runs of a correction, that the environment names. This is what a spawned process does."""
-    correction = [int(word) for word in os.environ.pop(_CORRECTION_VARIABLE, "").split()]
-    run_id = correction[0] if correction else int(os.environ.pop(_RUN_VARIABLE))
-
-    def warn(message: str) -> None:
-        print(f"run {run_id}: {message}", file=sys.stderr)
-
-    try:
-        if correction:
-            finish_runs(Context(Folder.at()), correction, warn)
-        else:
-            adopt_run(Context(Folder.at()), run_id, ExecutionOptions(warn=warn))
-    except ChainflowError as error:
-        warn(str(error))
-
-
-def _needs_a_driver(report: RunReport) -> bool:
-    return not report.run.ended_at and (
-        report.dead or (report.run.state is RunState.QUEUED and not report.run.driver_id)
-    )
-
-
-def _spawn(folder: Folder, variable: str, run_ids: Sequence[int]) -> subprocess.Popen[bytes]:
-    location = {
-        "CHAINFLOW_WORKSPACE": str(folder.root),
-        "CHAINFLOW_DB": folder.store_url or "",
-        PROFILE_VARIABLE: folder.profile or "",
-    }
-    folder.state.mkdir(parents=True, exist_ok=True)
-    # In a session of its own and with no share in the terminal, so that it notices nothing of the caller's end.
-    with (folder.state / _LOG).open("ab") as log:
-        process = subprocess.Popen(
-            python_running(__name__),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            env=os.environ | location | {variable: " ".join(map(str, run_ids))},
-            start_new_session=True,
+def send_event(
+    context: Context, name: str, key: str, payload: object, reason: str | None, guard: str | None
+) -> EventResult:
+    """Send an event, and warn if nothing is there to take it."""
+    waiting = [each for each in events.preview_event(context, name).waiting if each.key in (key, None)]
+    sent = events.send_event(context, name, key, payload, guard=guard, reason=reason)
+    with context.read() as tx:
+        is_attended = has_scheduler(tx, utc_now()) or any(each.has_driver for each in waiting)
+    warning = sent.warning
+    if not (warning or is_attended):
+        warning = (
+            f"run {waiting[0].run} waits for it, but has no process. To go on: {run_action('resume', waiting[0].run)}"
+            if waiting
+            else "no step waits for it now, and no scheduler is running to fire a job."
         )
-    threading.Thread(target=process.wait, daemon=True).start()
-    return process
+    return EventResult(sent, sent.message, [warning] if warning else [])
+
+
+def finish_from_receipt(context: Context, receipt: Receipt) -> RecoveredResult:
+    """Do what was left of a request whose work is committed, and whose server did not get to answer."""
+    with context.read() as tx:
+        run = runs.get(tx, receipt.run_id) if receipt.run_id else None
+        report = read_report(tx, run.id, utc_now()) if run else None
+    if run and list(receipt.to_drive) == [run.id]:
+        return RecoveredResult(*_handed_over(context, run.id, receipt.message, []))
+    return RecoveredResult(
+        report, f"{receipt.message} {hand_over_all(context, receipt.to_drive)}".strip(), []
+    )
+
+
+def _handed_over(context: Context, run_id: int, message: str, warnings: list[str]) -> ActionResult:
+    report, driver = hand_over(context, run_id)
+    return ActionResult(report, f"{message} {driver}".strip(), warnings)

@@ -1,15 +1,14 @@
-"""Act on runs from outside: stop or alter a live run, abandon an instance, or send an event."""
+"""Act on runs from outside: stop or alter a live run, or abandon an instance."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from dataclasses import replace
 
 from chainflow.api.context import Context
-from chainflow.api.runs.event_names import unawaited_warning
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import waive_needs
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
-from chainflow.api.serialize import Hidden, Key
+from chainflow.engine.launch.guards import last_run_mark
 from chainflow.engine.launch.identity import describe
 from chainflow.engine.needs.waiting import pass_turn
 from chainflow.engine.runtime import recovery, repository
@@ -18,25 +17,18 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.state.operator_commands import OperatorCommand, alteration
 from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, Refused, StepFailed
-from chainflow.protocols.records import LogEntry
+from chainflow.protocols.errors import BadInput, Refused
+from chainflow.protocols.guards import check_guard
 from chainflow.protocols.states import COMPLETED, RunState
-from chainflow.protocols.text import MAX_KEY_BYTES
-from chainflow.steps.values import storable
-from chainflow.store.backends.base import ValueRefused
-from chainflow.store.queries import audit_log, events, instances, runs
+from chainflow.protocols.wording import (
+    Control,
+    run_action,
+)
+from chainflow.store.queries import audit_log, instances, runs
+from chainflow.store.queries.request_keys import Receipt
 
 DELIVERY_SECONDS = 10
 _POLL_SECONDS = 0.1
-
-
-class SentEvent(NamedTuple):
-    """Identifies an event that has been stored."""
-
-    id: Annotated[int, Key("event")]
-    name: str
-    key: str
-    warning: Hidden[str | None]
 
 
 def stop_run(
@@ -50,7 +42,7 @@ def stop_run(
 ) -> RunReport:
     """Stop these steps, or with none the whole run, and wait up to `wait_seconds` for them to end."""
     command = OperatorCommand(verb="stop", user=context.user, reason=reason, steps=steps)
-    return _send(context, reference, command, warn, wait_seconds)
+    return apply_command(context, reference, command, warn, wait_seconds)
 
 
 def alter_run(
@@ -71,13 +63,17 @@ def alter_run(
         with context.read() as tx:
             return with_explanation(tx, context.folder, read_report(tx, run_id, utc_now()))
     if waive:
-        raise BadInput("a need belongs to the whole run, so --waive goes without steps. Alter those first.")
-    return _send(
+        raise BadInput(
+            f"a need belongs to the whole run, so {Control.WAIVE} goes without steps. Alter those first."
+        )
+    return apply_command(
         context, reference, alteration(context.user, steps, state, flags, redo=redo, reason=reason), warn
     )
 
 
-def abandon_run(context: Context, reference: str | int, reason: str | None) -> RunReport:
+def abandon_run(
+    context: Context, reference: str | int, reason: str | None, guard: str | None = None
+) -> RunReport:
     """Give up the instance of a run, so that it is never restarted and holds no other back."""
     with context.write() as tx:
         named, now = find_run(tx, reference), utc_now()
@@ -91,34 +87,23 @@ def abandon_run(context: Context, reference: str | int, reason: str | None) -> R
                 "has already succeeded" if instance.outcome == RunState.SUCCEEDED else "is already abandoned"
             )
             raise Refused(f"{name} {past}.")
+        if guard is not None:
+            check_guard(guard, [last_run_mark(tx, last)], f"{name}, whose latest run is {last.id},")
         if is_driven(tx, last, now):
-            raise Refused(f"{name} is running, as run {last.id}. Stop it first: chainflow stop {last.id}")
+            raise Refused(
+                f"{name} is running, as run {last.id}. Stop it first: {run_action('stop', last.id)}"
+            )
         if not last.ended_at:
             recovery.close_unowned(tx, last, f"abandoned by {context.user}", now)
         instances.finish(tx, instance.id, instances.ABANDONED)
         pass_turn(tx, last)
         audit_log.write(tx, [last.entry(now, "ABANDON", user_name=context.user, info=reason)])
+        context.record_work(tx, Receipt(abandoned_message(named.id), last.id))
         return read_report(tx, last.id, now)
 
 
-def send_event(context: Context, name: str, key: str, payload: Any) -> SentEvent:
-    """Store an event, which is kept until a wait or a job takes it."""
-    try:
-        storable([name, key, payload], "the event")
-        with context.open_store() as store:
-            # Beforehand, since the run that takes it may be over a moment later.
-            with store.read() as tx:
-                warning = unawaited_warning(tx, context, name)
-            with store.write() as tx:
-                now, info = utc_now(), name + (f" with key {key}" if key else "")
-                audit_log.write(tx, [LogEntry(at=now, operation="EVENT", user_name=context.user, info=info)])
-                return SentEvent(events.send(tx, name, key, payload, context.user, now), name, key, warning)
-    except StepFailed as error:
-        raise BadInput(str(error)) from None
-    except ValueRefused as error:
-        raise BadInput(
-            f"{error} Keep an event's name and key to {MAX_KEY_BYTES:,} bytes together, and put the rest in --data."
-        ) from None
+def abandoned_message(run_id: int) -> str:
+    return f"Abandoned the instance of run {run_id}."
 
 
 def deliver_outbox(sender: OutboxSender, warn: Callable[[str], None]) -> None:
@@ -130,17 +115,19 @@ def deliver_outbox(sender: OutboxSender, warn: Callable[[str], None]) -> None:
         )
 
 
-def _send(
+def apply_command(
     context: Context,
     reference: str | int,
     command: OperatorCommand,
     warn: Callable[[str], None],
     wait_seconds: float = 0,
 ) -> RunReport:
+    """Have a command carried out, and wait up to `wait_seconds` for what it stops to end."""
+    command = replace(command, request_key=context.request_key)
     with context.open_store() as store:
         with store.read() as tx:
             run_id = find_run(tx, reference).id
-        if send_command(store, run_id, command):
+        if send_command(store, run_id, command, requeue=command.then_resume):
             deliver_outbox(
                 OutboxSender(store, context.folder, context.workspace.settings.spec.channels), warn
             )

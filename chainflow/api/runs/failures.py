@@ -7,6 +7,7 @@ from chainflow.api.context import Context
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.report import RunReport
 from chainflow.api.unmet_rules import UnmetRuleReport
+from chainflow.protocols.event_waits import AwaitedEvent
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
 
@@ -71,6 +72,11 @@ def repairable_steps(report: RunReport) -> list[tuple[str, StepRecord, RunReport
         if step.state in (StepState.FAILED, StepState.STOPPED) and not step.part_of
         if owner is report or not owner.run.ended_at
     ]
+
+
+def awaited_events(report: RunReport) -> list[tuple[str, AwaitedEvent]]:
+    """List the steps that wait for an event, each by its path."""
+    return [(path, event) for path, step, _ in walk_steps(report) if (event := AwaitedEvent.of_step(step))]
 
 
 def run_ended_by_missing_rule(report: RunReport) -> RunReport | None:

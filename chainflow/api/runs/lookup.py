@@ -2,9 +2,15 @@
 
 from sqlalchemy import Connection
 
+from chainflow.api.context import Context
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import RunRecord
 from chainflow.store.queries import catalog, runs
+
+
+def find_run_id(context: Context, reference: str | int) -> int:
+    with context.read() as tx:
+        return find_run(tx, reference).id
 
 
 def find_run(tx: Connection, reference: str | int) -> RunRecord:

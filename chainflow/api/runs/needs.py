@@ -12,8 +12,15 @@ from chainflow.api.runs.lookup import find_run
 from chainflow.api.serialize import Hidden, OmitIfEmpty
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import Refused
+from chainflow.protocols.guards import check_guard, mark
 from chainflow.protocols.records import RunRecord
+from chainflow.protocols.wording import (
+    Surface,
+    current_surface,
+    run_action,
+)
 from chainflow.store.queries import audit_log, run_needs, runs
+from chainflow.store.queries.request_keys import Receipt
 from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.workspace.folder import Folder
 
@@ -62,6 +69,10 @@ def refuse_if_waiting(tx: Connection, folder: Folder, run: RunRecord, now: datet
     explanation = explainer(tx, folder, now).of_run(run)
     name = f"this run of {run.chain_name}" if is_new else f"run {run.id}"
     lines = [f"{name} cannot start yet:", *(f"  {line}" for line in explanation.lines())]
+    if current_surface() is not Surface.COMMAND_LINE:  # There, a new run always may wait.
+        if run.waits_for == "needs":
+            lines.append(f"To go without a need: {run_action('waive', run.id)}")
+        raise Refused("\n".join(lines))
     if remedies := explanation.remedies:
         lines += ["To meet that:", *(f"  {shlex.join(['chainflow', *words])}" for words in remedies)]
     if is_new:
@@ -94,7 +105,9 @@ def bring_up_to_date(tx: Connection, context: Context, run: RunRecord, now: date
     return runs.get(tx, run.id) or run
 
 
-def waive_needs(context: Context, reference: str | int, texts: Sequence[str], reason: str | None) -> int:
+def waive_needs(
+    context: Context, reference: str | int, texts: Sequence[str], reason: str | None, guard: str | None = None
+) -> int:
     """Let a run that has not started go without some needs, each `CHAIN` or `CHAIN:DATE`. Return its id."""
     from chainflow.engine.needs import waiting, waivers
     from chainflow.engine.runtime.command_delivery import read_live_run
@@ -106,6 +119,8 @@ def waive_needs(context: Context, reference: str | int, texts: Sequence[str], re
         needs = run_needs.of_run(tx, run.id)
         needed = [need.needed for need in needs]
         new = waivers.read_waivers(texts, reason, {each.chain: None for each in needed}, needed)
+        covered = (need_mark(need) for need in needs if waivers.is_waived(new, need.needed))
+        check_guard(guard, covered, f"what run {run.id} waits for")
         run.options = run.options._replace(waivers=list(dict.fromkeys([*run.options.waivers, *new])))
         for need in needs:
             need.waived = waivers.is_waived(run.options.waivers, need.needed)
@@ -113,4 +128,14 @@ def waive_needs(context: Context, reference: str | int, texts: Sequence[str], re
         run_needs.save(tx, needs)
         audit_log.write(tx, waivers.audit_entries(run, new, context.user, reason, now))
         waiting.settle(tx, run)
+        context.record_work(tx, Receipt(waived_message(texts), run.id, [run.id]))
     return run.id
+
+
+def waived_message(texts: Sequence[str]) -> str:
+    return f"Waived {', '.join(texts)}."
+
+
+def need_mark(need: NeedRecord) -> str:
+    """Mark a need, so that a waiver is refused once the need is met or waived."""
+    return mark("need", need.run_id, str(need.needed), need.is_missing)

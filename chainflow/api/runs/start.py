@@ -1,5 +1,6 @@
 """Start, restart or resume a run: in this process, or by handing it to a scheduler."""
 
+import itertools
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,10 +17,11 @@ from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import bring_up_to_date, refuse_if_waiting
 from chainflow.api.runs.progress import ProgressListener, as_run_listener
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
-from chainflow.api.runs.warnings import stall_warning, start_warnings
+from chainflow.api.runs.warnings import check_files_unchanged, file_warnings, run_warnings, stall_warning
 from chainflow.definitions.chain import Chain
 from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.launch import hints, serial
+from chainflow.engine.launch.guards import start_mark
 from chainflow.engine.launch.open import PreparedRun, open_run, prepare
 from chainflow.engine.launch.open import RunRequest as RunRequest
 from chainflow.engine.launch.verdict_cache import cached_verdict
@@ -33,11 +35,17 @@ from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Refused
+from chainflow.protocols.guards import check_guard
 from chainflow.protocols.records import RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.protocols.wording import (
+    run_action,
+    start_chain,
+)
 from chainflow.scheduler.catalog_sync import sync_chain
 from chainflow.store.database import Store
-from chainflow.store.queries import definitions, runs
+from chainflow.store.queries import definitions, run_needs, runs
+from chainflow.store.queries.request_keys import Receipt
 
 DEFAULT_MAX_PARALLEL = 8
 
@@ -53,6 +61,8 @@ class StartOptions:
     # The needs to go without, each CHAIN or CHAIN:DATE.
     waive: Sequence[str] = ()
     reason: str | None = None
+    # That of a plan. The start is refused if the plan has changed since.
+    guard: str | None = None
 
 
 # Either `build_run_request` or `build_restart_request`.
@@ -112,7 +122,7 @@ def build_restart_request(context: Context, reference: str | int, options: Start
         if param.identifying and not _are_equal(param.read, given, earlier[name], last.planned):
             raise BadInput(
                 f"'{name}' identifies the instance, so a restart keeps it at {earlier[name]}."
-                f" For another value: chainflow run {chain.name} -p {name}=..."
+                f" For another value: {start_chain(chain.name, {name: '...'})}"
             )
     job = last.job_name if last.job_name in chain.spec.jobs else None
     request = _run_request(context, chain, earlier | dict(options.params), last.planned, job, options)
@@ -126,11 +136,16 @@ def start_run(context: Context, request: RunRequest, execution: ExecutionOptions
         cached = cached_verdict(store, chain)
         if may_stall := stall_warning(chain, cached):
             execution.warn(may_stall)
+        check_files_unchanged(store, context.folder.root, request)
 
         def open_in(tx: Connection, now: datetime) -> tuple[RunRecord, Iterator[str]]:
             sync_chain(tx, context.workspace, chain, cached, now)
             prepared = prepare(tx, request, now)
+            if request.guard is not None:
+                check_guard(request.guard, [start_mark(tx, prepared)], "the plan")
             record = open_run(tx, prepared, now)
+            receipt = Receipt(started_message(record), record.id, [record.id])
+            context.record_work(tx, receipt, {"warnings": prepared.warnings})
             return record, check_opened(tx, context, prepared, record, now, detach=execution.detach)
 
         def warn(warnings: Iterator[str]) -> None:
@@ -151,16 +166,23 @@ def start_run(context: Context, request: RunRequest, execution: ExecutionOptions
         return _report_detached(store, context, record, execution)
 
 
+def started_message(run: RunRecord) -> str:
+    if run.restart_of:
+        return f"Run {run.id} restarts run {run.restart_of}."
+    return f"Run {run.id} is {'queued' if run.waits_for else 'started'}."
+
+
 def check_opened(
     tx: Connection, context: Context, prepared: PreparedRun, run: RunRecord, now: datetime, *, detach: bool
 ) -> Iterator[str]:
     """Refuse a new run that would wait in the foreground. Return its warnings, to be iterated after the commit."""
     if not detach:
         refuse_if_waiting(tx, context.folder, run, now, is_new=True)
-    block = serial.find_block(tx, run, now) if prepared.request.chain.spec.serial else None
-    if block and not block.clears_by_itself and not detach:
+    block = serial.find_block(tx, run, now) if prepared.request.chain.spec.serial and not detach else None
+    if block and not block.clears_by_itself:
         raise Refused(f"{block.reason}\nTo have this one wait its turn under the scheduler, add --detach")
-    return start_warnings(tx, prepared, context.folder.root, run, block.reason if block else None)
+    stored = run_warnings(tx, prepared, run, run_needs.of_run(tx, run.id))
+    return itertools.chain(stored, file_warnings(prepared, context.folder.root))
 
 
 def resume_run(
@@ -169,9 +191,17 @@ def resume_run(
     steps: Sequence[str],
     reason: str | None,
     execution: ExecutionOptions,
+    guard: str | None = None,
 ) -> ResumeResult:
     """Lift the pause of these steps, or of all, and drive the run here unless it is detached or has a driver."""
-    command = OperatorCommand(verb="resume", user=context.user, reason=reason, steps=steps)
+    command = OperatorCommand(
+        verb="resume",
+        user=context.user,
+        reason=reason,
+        steps=steps,
+        guard=guard,
+        request_key=context.request_key,
+    )
     with context.open_store() as store:
         with store.read() as tx:
             record = read_live_run(tx, find_run(tx, reference).id)
@@ -234,9 +264,9 @@ def foreground_driver(
 def _adopt(run_id: int, chain: Chain, driver: Driver, tick: Tick) -> RunRecord:
     record = read_live_run(tick.tx, run_id)
     if record.waits_for:
-        raise Refused(f"run {run_id} now {record.reason}. See: chainflow show {run_id}")
+        raise Refused(f"run {run_id} now {record.reason}. See: {run_action('show', run_id)}")
     if is_driven(tick.tx, record, tick.now) or not driver.adopt(record, tick, chain):
-        raise Refused(f"another process has just taken up run {run_id}. See: chainflow show {run_id}")
+        raise Refused(f"another process has just taken up run {run_id}. See: {run_action('show', run_id)}")
     return record
 
 
@@ -262,6 +292,7 @@ def _run_request(
         start_at=[chain.step_named(step) for step in options.start_at],
         reason=options.reason,
         waive=options.waive,
+        guard=options.guard,
         workspace=context.workspace,
     )
 

@@ -1,8 +1,9 @@
 """Assemble the warnings about a run that is planned or started. None of them is a reason to refuse it."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -14,61 +15,104 @@ from chainflow.connections.file_servers.lookup import matching_files
 from chainflow.connections.file_servers.servers import FileServers
 from chainflow.connections.secrets import revealer_for
 from chainflow.definitions.chain import Chain
+from chainflow.engine.launch import serial
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import describe, timestamps_of_now
-from chainflow.engine.launch.open import PreparedRun
+from chainflow.engine.launch.open import PreparedRun, RunRequest, prepare
 from chainflow.engine.launch.remote_files import look_briefly
 from chainflow.engine.launch.repeated_rows import again_caveat
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.launch.verdict_cache import CachedVerdict
+from chainflow.engine.needs import waiting
 from chainflow.engine.restart.overrides import divide
 from chainflow.engine.restart.plan import Disposition
 from chainflow.engine.runtime.ownership import is_driven
-from chainflow.protocols.errors import BadInput, listing
+from chainflow.protocols.environment import utc_now
+from chainflow.protocols.errors import BadInput, Refused, listing
 from chainflow.protocols.file_urls import read_file_url
+from chainflow.protocols.guards import check_guard, mark
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.secrets import MissingSecret
 from chainflow.protocols.states import RunState, StepState, Verdict
 from chainflow.protocols.text import shell_word
+from chainflow.protocols.wording import (
+    Control,
+    add,
+    by_surface,
+    run_action,
+)
+from chainflow.store.database import Store
 from chainflow.store.queries import instances, run_needs, runs
+from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.workspace.globs import matching_paths
+
+_AFTER_EVERY_ID = 2**62
 
 
 def stall_warning(chain: Chain, cached: CachedVerdict) -> str | None:
     if cached.verdict in (Verdict.STALLS, Verdict.UNDECIDED) and chain.spec.on_stall != "wait":
-        return f"{chain.name} may stall: {cached.problem} See: chainflow validate {chain.file}"
+        where = by_surface(
+            command_line=f"chainflow validate {chain.file}",
+            page=f"the page of the chain {chain.name}",
+            http_api="GET /chains",
+        )
+        return f"{chain.name} may stall: {cached.problem} See: {where}"
     return None
 
 
-def plan_warnings(prepared: PreparedRun, root: Path) -> list[str]:
-    """List the warnings about a run that has not been opened."""
-    return list(_in_order(prepared, root, _restart_warnings(prepared) if prepared.previous else ()))
-
-
-def start_warnings(
-    tx: Connection, prepared: PreparedRun, root: Path, run: RunRecord, waits_for: str | None
-) -> Iterator[str]:
-    """Return the warnings about a run that `tx` has opened. Iterate after the commit, since that hashes files."""
-    if waits_for:
-        return _in_order(prepared, root, [f"run {run.id} waits: {waits_for}"])
+def run_warnings(
+    tx: Connection, prepared: PreparedRun, run: RunRecord, needs: Sequence[NeedRecord]
+) -> list[str]:
+    """List the warnings that the store gives about a run, whether `tx` has opened it or it is only a `draft_run`."""
+    chain, found = prepared.request.chain, [*prepared.warnings, *_lost_outputs(prepared)]
+    if block := serial.find_block(tx, run, run.created_at) if chain.spec.serial else None:
+        found.append(f"the run has to wait: {block.reason}")
     if prepared.previous:
-        return _in_order(prepared, root, [*_restart_warnings(prepared), *_redone_needs(tx, prepared, run)])
-    if prepared.request.chain.spec.needs:  # Several of its dates are unfinished whenever one waits.
-        return _in_order(prepared, root, ())
-    return _in_order(prepared, root, _new_instance_warnings(tx, prepared, run))
+        found += [*_restart_warnings(prepared), *_redone_needs(tx, prepared, needs)]
+    # Of a chain that is held back, or has needs, other instances are unfinished as a matter of course.
+    elif not (block or chain.spec.needs):
+        found += _new_instance_warnings(tx, prepared, run)
+    return found
 
 
-def _in_order(prepared: PreparedRun, root: Path, particular: Iterable[str]) -> Iterator[str]:
+def draft_run(prepared: PreparedRun, now: datetime) -> RunRecord:
+    """Stand in for the run that a plan would open: in the place of its instance's last, or after every instance."""
+    request = prepared.request
+    return RunRecord(
+        id=prepared.last.id if prepared.last else 0,
+        instance_id=prepared.instance.id if prepared.instance else _AFTER_EVERY_ID,
+        generation="",
+        chain_name=request.chain.name,
+        job_name=request.job,
+        digest=request.chain.digest,
+        params={},
+        planned_at=request.planned,
+        timezone=str(request.planned.tzinfo),
+        options=request.options._replace(turn=waiting.turn_for(request.chain, request.options)),
+        user_name=request.user,
+        created_at=now,
+    )
+
+
+def file_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
+    """Yield the warnings about files that have changed under a restart. It hashes them, so hold no lock."""
     workspace = prepared.request.workspace
     assert workspace is not None
     servers = FileServers.of(workspace.settings.spec, root)
-    return itertools.chain(
-        prepared.warnings,
-        _lost_outputs(prepared),
-        list(particular),
-        _files_left_out(prepared, root, servers),
-        replaced_files(prepared, root, servers),
-    )
+    yield from _files_left_out(prepared, root, servers)
+    yield from replaced_files(prepared, root, servers)
+
+
+def check_files_unchanged(store: Store, root: Path, request: RunRequest) -> None:
+    """Refuse a guarded start if files now give a warning that its plan lacked. No lock would hold those still."""
+    if request.guard is None:
+        return
+    try:
+        with store.read() as tx:
+            prepared = prepare(tx, request, utc_now())
+    except Refused:
+        return  # Whether that stands is for the transaction to say.
+    check_guard(request.guard, map(mark, file_warnings(prepared, root)), "the plan")
 
 
 def _lost_outputs(prepared: PreparedRun) -> Iterator[str]:
@@ -83,33 +127,38 @@ def _restart_warnings(prepared: PreparedRun) -> Iterator[str]:
     chain, last = prepared.request.chain, prepared.last
     is_unchanged = last and last.digest == chain.digest and last.state is RunState.FAILED
     if is_unchanged and {entry.disposition for entry in prepared.plan.steps.values()} == {Disposition.KEPT}:
-        yield "every earlier result is kept, so this may end as before. To redo a step, add --from STEP"
+        redo = add(Control.FROM_STEP("STEP"))
+        yield f"every earlier result is kept, so this may end as before. To redo a step, {redo}"
     for step in divide(prepared.request.overrides, chain)[0].from_steps if prepared.is_redo_from_step else ():
         if step not in prepared.plan.steps:
-            yield f"{step} did not run before, so --from redoes nothing there. It runs only if a rule starts it."
+            yield (
+                f"{step} did not run before, so {Control.FROM_STEP} redoes nothing there."
+                " It runs only if a rule starts it."
+            )
     for step, entry in prepared.plan.steps.items():
         wait, old = chain.steps[step].wait, prepared.plan.records.get(step)
         if wait and wait.event and old and old.output and prepared.plan.may_execute(step):
-            resend = " ".join(
-                map(shell_word, ["chainflow", "event", wait.event, "--key", old.output.get("key", "")])
+            key = old.output.get("key", "")
+            resend = by_surface(
+                command_line=" ".join(map(shell_word, ["chainflow", "event", wait.event, "--key", key])),
+                page="press “Send the event” on the page of the new run",
+                http_api=f"POST /events with {json.dumps({'name': wait.event, 'key': key})}",
             )
             yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
 
 
-def _redone_needs(tx: Connection, prepared: PreparedRun, run: RunRecord) -> Iterator[str]:
+def _redone_needs(tx: Connection, prepared: PreparedRun, needs: Sequence[NeedRecord]) -> Iterator[str]:
     """Yield a warning if a restart keeps results that were made from what has since been redone."""
     kept = [step for step, entry in prepared.plan.steps.items() if entry.disposition is Disposition.KEPT]
-    if not (kept and run.restart_of and prepared.request.chain.spec.needs):
+    if not (kept and prepared.previous and needs):
         return
-    before = {
-        need.needed: need.met_by for need in run_needs.of_run(tx, run.restart_of) if need.met_by is not None
-    }
-    if redone := [
-        str(n.needed) for n in run_needs.of_run(tx, run.id) if before.get(n.needed, n.met_by) != n.met_by
-    ]:
+    earlier = prepared.previous.run_id
+    before = {need.needed: need.met_by for need in run_needs.of_run(tx, earlier) if need.met_by is not None}
+    if redone := [str(n.needed) for n in needs if before.get(n.needed, n.met_by) != n.met_by]:
+        redo = run_action("restart", earlier, Control.AGAIN(), Control.FROM_STEP("STEP"))
         yield (
-            f"{listing(redone)} has been redone since run {run.restart_of}, but its results of {listing(kept)} are"
-            f" kept. If they used that, redo them: chainflow restart {run.id} --again --from STEP"
+            f"{listing(redone)} has been redone since run {earlier}, but its results of {listing(kept)} are"
+            f" kept. If they used that, redo them: {redo}"
         )
 
 
@@ -125,7 +174,7 @@ def _new_instance_warnings(tx: Connection, prepared: PreparedRun, run: RunRecord
         earlier := instances.unfinished(tx, chain.name, run.instance_id, newest=True)
     ):
         (last,) = runs.latest(tx, instance_id=earlier.id)
-        advice = f" To go on with it: chainflow restart {last.id}; to give it up: chainflow abandon {last.id}"
+        advice = f" To go on with it: {run_action('restart', last.id)}; to give it up: {run_action('abandon', last.id)}"
         # With nothing to tell the two apart, they are probably for the same rows.
         today = BoundChain(chain, prepared.params, run.planned, prepared.request.workspace)
         caveat = "" if earlier.identity else again_caveat(tx, today, earlier)
@@ -165,7 +214,7 @@ def _files_left_out(prepared: PreparedRun, root: Path, servers: FileServers) -> 
         if files:
             yield (
                 f"{step} keeps its earlier parts, and so leaves out what has come or changed since:"
-                f" {listing(files)}. To redo every part from today's files, add --again{caveat}"
+                f" {listing(files)}. To redo every part from today's files, {add(Control.AGAIN())}{caveat}"
             )
 
 

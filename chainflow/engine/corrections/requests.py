@@ -7,8 +7,10 @@ from chainflow.engine.corrections.survey import Stored
 from chainflow.engine.launch.open import RunRequest
 from chainflow.needs.instances import InstanceRef
 from chainflow.needs.resolver import NeedResolver
-from chainflow.notify.notice import command_line
 from chainflow.protocols.errors import Refused
+from chainflow.protocols.wording import (
+    start_chain,
+)
 from chainflow.workspace.files import Workspace
 
 
@@ -55,7 +57,7 @@ def _refuse_unless_due(
         chain, ref.date, ref.params
     ):
         values = [(chain.date_param, ref.date), *ref.params]
-        by_hand = command_line("run", chain.name, *(word for n, v in values for word in ("-p", f"{n}={v}")))
+        by_hand = start_chain(chain.name, {str(name): str(value) for name, value in values})
         raise Refused(f"no job plans it. To run it all the same: {by_hand}")
     if planned > now:
         raise Refused(f"it is not planned until {planned:%Y-%m-%d %H:%M %Z}")

@@ -19,6 +19,10 @@ from chainflow.needs.resolver import NeedResolver
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import InstanceRecord, RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.protocols.wording import (
+    Control,
+    by_surface,
+)
 from chainflow.store.queries import instances, run_needs, runs
 from chainflow.store.queries.dated_instances import InstanceLookup
 from chainflow.store.queries.run_needs import NeedRecord
@@ -68,10 +72,15 @@ class Survey:
         if known := self._by_instance.get(instance.id if instance else ref):
             return known
         if len(self.found) == MAX_INSTANCES:
+            backfill = by_surface(
+                command_line="chainflow backfill JOB --from DATE --to DATE",
+                page="backfill each from its page",
+                http_api="POST /jobs/JOB/backfill",
+            )
             raise BadInput(
                 f"this correction reaches more than {MAX_INSTANCES:,} instances, which is the limit."
-                " Leave out --downstream and --upstream, and go on chain by chain and span by span:"
-                " chainflow backfill JOB --from DATE --to DATE, with --stale for what has become stale."
+                f" Leave out {Control.DOWNSTREAM} and {Control.UPSTREAM}, and go on chain by chain and span by span:"
+                f" {backfill}, with {Control.STALE} for what has become stale."
             )
         last = next(iter(runs.latest(self._tx, instance_id=instance.id)), None) if instance else None
         chain = request.chain if request else self._find_chain(ref.chain)

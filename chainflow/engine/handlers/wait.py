@@ -18,6 +18,7 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import revealed_values
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.event_waits import AwaitedEvent
 from chainflow.protocols.file_urls import checked_file_name
 from chainflow.protocols.states import StepStatus
 from chainflow.protocols.text import unfit_for_the_system
@@ -57,9 +58,7 @@ class WaitHandler(StepHandler):
             run.begin_attempt(step, tick.now, limit=definition.timeout)
         mask = run.revealer.revealed.mask
         if wait.event:
-            run.set_note(
-                step, f"waits for the event {wait.event}" + (f" with key {mask(key)}" if key else "")
-            )
+            run.set_note(step, AwaitedEvent(wait.event, key and mask(key)).note)
             if not self._for_events:
                 self._offered_until = events.last_id(tick.tx)
             wanted = self._for_events[run, step] = wait.event.casefold(), key

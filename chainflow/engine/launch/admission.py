@@ -14,6 +14,10 @@ from chainflow.engine.runtime.recovery import refuse_while_on_workers
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import InstanceRecord, RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.protocols.wording import (
+    Control,
+    run_action,
+)
 from chainflow.store.queries import instances
 
 if TYPE_CHECKING:
@@ -29,7 +33,7 @@ def is_restart(
         return instance.generation == request.parent.epoch
     name, run = describe(instance.chain_name, instance.identity), f", as run {last.id}" if last else ""
     if last and is_driven(tx, last, now):
-        raise Refused(f"{name} is already running{run}. To watch it: chainflow show {last.id}")
+        raise Refused(f"{name} is already running{run}. To watch it: {run_action('show', last.id)}")
     if last:
         refuse_while_on_workers(tx, last)
     if last and not request.replaces_queued:
@@ -67,11 +71,12 @@ def _refuse_if_queued(request: "RunRequest", last: RunRecord, name: str) -> None
         # Nothing of it has begun, so it gives way to whoever asks for more than it does.
         if not (request.instance_id or request.waive or request.again):
             raise Refused(
-                f"{name} is already queued, as run {last.id}, and {last.reason}. To see why: chainflow show {last.id}"
+                f"{name} is already queued, as run {last.id}, and {last.reason}."
+                f" To see why: {run_action('show', last.id)}"
             )
     elif last.state is RunState.QUEUED and not last.driver_id:
         raise Refused(
-            f"{name} is waiting for a scheduler, as run {last.id}. To run it here: chainflow resume {last.id}"
+            f"{name} is waiting for a scheduler, as run {last.id}. To run it here: {run_action('resume', last.id)}"
         )
 
 
@@ -86,4 +91,6 @@ def check_overrides(tx: Connection, request: "RunRequest", previous: PreviousRun
         )
     if request.overrides.from_steps and not previous and not request.parent:
         way_out = hints.from_step_of_new_instance(tx, request.chain, request.overrides)
-        raise BadInput(f"--from keeps the results of an earlier run, and this is a new instance. {way_out}")
+        raise BadInput(
+            f"{Control.FROM_STEP} keeps the results of an earlier run, and this is a new instance. {way_out}"
+        )

@@ -12,15 +12,23 @@ from chainflow.notify.notice import command_line
 from chainflow.protocols.errors import listing
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.protocols.wording import (
+    Control,
+    Surface,
+    add,
+    by_surface,
+    current_surface,
+    run_action,
+)
 from chainflow.store.queries import instances, runs
 
 
 def redo_from_step(overrides: RestartOverrides, start_at: Sequence[str]) -> str:
     """Say how to redo a part of an instance that has succeeded, for somebody who has named a step."""
     steps = overrides.from_steps or overrides.redo or start_at
-    flags = " ".join(["--again", *([] if overrides.from_steps else RestartOverrides(steps).as_flags())])
+    settings = add(Control.AGAIN(), *map(Control.FROM_STEP, () if overrides.from_steps else steps))
     instead = ", and leave out --start-at" if start_at else ""
-    return f"To redo it from {listing(steps)} on, keeping the earlier results, add {flags}{instead}"
+    return f"To redo it from {listing(steps)} on, keeping the earlier results, {settings}{instead}"
 
 
 def redo_from_nothing(
@@ -38,13 +46,18 @@ def redo_from_nothing(
 def past_a_limit(
     tx: Connection, today: BoundChain, instance: InstanceRecord, overrides: RestartOverrides, again: bool
 ) -> str:
-    give_up = "" if instance.outcome else "; to give it up, use chainflow abandon"
+    abandon = by_surface(
+        command_line="chainflow abandon", page="“Abandon”", http_api="POST /runs/RUN/abandon"
+    )
+    give_up = "" if instance.outcome else f"; to give it up, use {abandon}"
     return f"To begin from nothing, {_from_nothing(tx, today, instance, overrides, again)}{give_up}."
 
 
 def from_step_of_new_instance(tx: Connection, chain: Chain, overrides: RestartOverrides) -> str:
     """Say what may have been meant by --from on a start that has no earlier run."""
     start_at = "To begin at a step, with no earlier results, use --start-at."
+    if current_surface() is not Surface.COMMAND_LINE:  # No other has that option.
+        start_at = f"To run this one, leave out {Control.FROM_STEP}."
     if not (found := runs.latest(tx, chain_name=chain.name, parent_id=None)):
         return start_at
     command = _restart_command(tx, found[0], overrides, again=False)
@@ -69,6 +82,9 @@ def _restart_command(tx: Connection, run: RunRecord, overrides: RestartOverrides
     outcome = instances.get(tx, run.instance_id).outcome
     if outcome == instances.ABANDONED:
         overrides = replace(overrides, from_steps=())
+    if current_surface() is not Surface.COMMAND_LINE:
+        settings = [*map(Control.FROM_STEP, overrides.from_steps), *map(Control.REDO_STEP, overrides.redo)]
+        return run_action("restart", run.id, *([Control.AGAIN()] if again or outcome else []), *settings)
     words = (word for flag in overrides.as_flags() for word in flag.split(" ", 1))
     return command_line("restart", run.id, *(["--again"] if again or outcome else []), *words)
 
@@ -76,6 +92,6 @@ def _restart_command(tx: Connection, run: RunRecord, overrides: RestartOverrides
 def _from_nothing(
     tx: Connection, today: BoundChain, instance: InstanceRecord, overrides: RestartOverrides, again: bool
 ) -> str:
-    changes = ["leave out --from"] if overrides.from_steps else []
-    changes += [] if again else ["add --again"]
+    changes = [f"leave out {Control.FROM_STEP}"] if overrides.from_steps else []
+    changes += [] if again else [add(Control.AGAIN())]
     return " and ".join(changes) + again_caveat(tx, today, instance)

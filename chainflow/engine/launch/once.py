@@ -17,6 +17,11 @@ from chainflow.engine.restart.plan import RestartPlan
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import InstanceRecord, RestartOverrides, RunRecord
 from chainflow.protocols.secrets import may_stand_for
+from chainflow.protocols.wording import (
+    Control,
+    add,
+    by_surface,
+)
 from chainflow.store.queries import definitions, instances, runs
 
 
@@ -33,9 +38,10 @@ class Repeat(NamedTuple):
 
     @property
     def refusal(self) -> str:
+        failed = by_surface(command_line="=FAILED", page=str(Control.ASSUME_FAILED), http_api='"FAILED"')
         return (
-            f"{self}. Find out whether it took effect. To go on without it, add --assume {self.step}=SUCCEEDED"
-            f" (or =FAILED); to execute it, add --redo {self.step}"
+            f"{self}. Find out whether it took effect. To go on without it, {add(Control.ASSUME_SUCCEEDED(self.step))}"
+            f" (or {failed}); to execute it, {add(Control.REDO_STEP(self.step))}"
         )
 
 

@@ -22,6 +22,11 @@ from chainflow.engine.runtime.recovery import close_unowned
 from chainflow.protocols.errors import Refused
 from chainflow.protocols.records import InstanceRecord, LogEntry, RestartOverrides, RunOptions, RunRecord
 from chainflow.protocols.secrets import MissingSecret, Revealer
+from chainflow.protocols.wording import (
+    Surface,
+    current_surface,
+    enable_chain,
+)
 from chainflow.store.admin import roles
 from chainflow.store.queries import audit_log, catalog, dated_instances, definitions, instances, runs
 from chainflow.workspace.files import Workspace
@@ -70,6 +75,8 @@ class RunRequest:
     workspace: Workspace | None = None
     # The needs to go without, as a person typed them.
     waive: Sequence[str] = ()
+    # It is refused unless its plan still has these marks.
+    guard: str | None = None
     # For a chain with needs. By default, one is made from the workspace.
     resolver: "NeedResolver | None" = field(default=None, compare=False)
 
@@ -108,9 +115,11 @@ def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
     identity, instance = _instance_of(tx, request, params)
     last = next(iter(runs.latest(tx, instance_id=instance.id)), None) if instance else None
     if last and not request.parent and last.options.profile not in (None, chain.profile):
+        flag = f"--profile {last.options.profile}"
+        profile = flag if current_surface() is Surface.COMMAND_LINE else "a server that has that profile"
         raise Refused(
             f"run {last.id} of this instance has the profile {last.options.profile}, and profiles that share a"
-            f" store share its instances. Use --profile {last.options.profile}, or a store for each profile."
+            f" store share its instances. Use {profile}, or a store for each profile."
         )
     previous = None
     same = {name: value for name, value in params.items() if chain.spec.params[name].identifying}
@@ -228,9 +237,7 @@ def _differs(request: RunRequest, stored: str | None, value: Value) -> bool:
 
 def _check_enabled(tx: Connection, chain: Chain) -> None:
     if not catalog.is_enabled(tx, "chain", chain.name, default=chain.spec.enabled):
-        raise Refused(
-            f"the chain {chain.name} is disabled. To enable it: chainflow enable chain {chain.name}"
-        )
+        raise Refused(f"the chain {chain.name} is disabled. To enable it: {enable_chain(chain.name)}")
 
 
 def _instance_of(

@@ -18,6 +18,10 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.masked import Masked
 from chainflow.protocols.records import InstanceRecord, RestartOverrides
 from chainflow.protocols.states import StepState
+from chainflow.protocols.wording import (
+    Control,
+    add,
+)
 from chainflow.steps.chunk.checkpoints.fingerprint import Fingerprint, database_in, find_changes, writers_in
 from chainflow.steps.chunk.notes import WORK_NOTE, WRITER
 from chainflow.store.queries import definitions
@@ -134,7 +138,7 @@ class _Reviewer:
         if past and not anew:
             self.refusals += [
                 f"{path}{step} may be {old} under a new name, and would repeat the parts of that which have committed."
-                f" Change that back. Or undo what they did, and add --redo {path}{step}"
+                f" Change that back. Or undo what they did, and {add(Control.REDO_STEP(path + step))}"
                 for step, old in edits.renamed_sql_steps(today.chain, before, past.steps)
                 if plan.may_execute(step) and step not in own.redo
             ]
@@ -214,7 +218,7 @@ class _Reviewer:
             self.refusals.append(
                 f"{path} would insert from the top into {listing(tables)}, which has rows of this instance already:"
                 f" {why}. Change that back. Or remove those rows, which would otherwise be there twice,"
-                f" and add --redo {path}"
+                f" and {add(Control.REDO_STEP(path))}"
             )
             return
         rows = counted(load.rows, "row") if load.rows else "rows"

@@ -1,7 +1,6 @@
 """Warn when a restart keeps the result of a file wait, although other files are there now."""
 
 import hashlib
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -22,6 +21,10 @@ from chainflow.protocols.errors import BadInput, listing
 from chainflow.protocols.file_urls import FileUrl, read_file_url
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.secrets import MissingSecret
+from chainflow.protocols.wording import (
+    Control,
+    run_action,
+)
 from chainflow.workspace.globs import matching_paths
 
 # File systems round their times, and a share has a clock of its own.
@@ -60,7 +63,7 @@ def replaced_files(prepared: PreparedRun, root: Path, servers: FileServers) -> I
         if others:
             names = revealer.revealed.mask(listing(others))
             # With --again it holds whether this run fails or succeeds.
-            redo = shlex.join(["chainflow", "restart", str(run_id), "--from", path, "--again"])
+            redo = run_action("restart", run_id, Control.FROM_STEP(path), Control.AGAIN())
             yield (
                 f"{path} is kept, but {names} changed or came after that wait had ended, so steps"
                 f" that are kept have used the old files. To redo the wait and all after it: {redo}"

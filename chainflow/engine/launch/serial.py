@@ -10,6 +10,9 @@ from chainflow.engine.runtime.ownership import is_driven
 from chainflow.engine.runtime.repository import root_of
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
+from chainflow.protocols.wording import (
+    run_action,
+)
 from chainflow.store.queries import instances, runs
 
 
@@ -41,7 +44,7 @@ def find_block(tx: Connection, run: RunRecord, now: datetime) -> SerialBlock | N
         )
     state = "DEAD" if last.driver_id and last.state is not RunState.CHAIN_STALLED else last.state
     verb, root = "resume" if last.state is RunState.QUEUED else "restart", root_of(tx, last).id
-    ways = f"chainflow {verb} {root}, or chainflow abandon {root}"
+    ways = f"{run_action(verb, root)}, or {run_action('abandon', root)}"
     return SerialBlock(
         f"the chain is serial, and run {last.id} of {name} is {state}. First: {ways}", clears_by_itself=False
     )

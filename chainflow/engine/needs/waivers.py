@@ -10,6 +10,10 @@ from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.protocols.formats import read_date
 from chainflow.protocols.records import LogEntry, RunRecord
+from chainflow.protocols.wording import (
+    Control,
+    add,
+)
 
 
 def read_waivers(
@@ -18,7 +22,7 @@ def read_waivers(
     """Check what an operator typed against the chains that a run needs, and their instances. Raises BadInput."""
     waivers = [_read_waiver(text.strip(), chains, needed) for text in texts]
     if waivers and not (reason and reason.strip()):
-        raise BadInput("a waiver goes into the audit trail, so say why: add --reason TEXT")
+        raise BadInput(f"a waiver goes into the audit trail, so say why: {add(Control.REASON('TEXT'))}")
     return list(dict.fromkeys(waivers))
 
 
@@ -48,16 +52,16 @@ def _read_waiver(text: str, chains: Collection[str], needed: Collection[Instance
     name, _, day = (text, "", "") if text.casefold() in known or ":" not in text else text.rpartition(":")
     if (chain := known.get(name.casefold())) is None:
         raise BadInput(
-            f"--waive: this run has no need of '{name}'. {suggest(name, chains, 'chains that it needs')}"
+            f"{Control.WAIVE}: this run has no need of '{name}'. {suggest(name, chains, 'chains that it needs')}"
         )
     if not day:
         return f"{chain}:"
     try:
         wanted = read_date(day)
     except ValueError as error:
-        raise BadInput(f"--waive: {error}") from None
+        raise BadInput(f"{Control.WAIVE}: {error}") from None
     dates = sorted({each.date for each in needed if each.chain.casefold() == chain.casefold()})
     if wanted not in dates:
         actual = f"It needs {listing(list(map(str, dates)))}." if dates else "It needs none of its dates."
-        raise BadInput(f"--waive: this run does not need {chain} {wanted}. {actual}")
+        raise BadInput(f"{Control.WAIVE}: this run does not need {chain} {wanted}. {actual}")
     return f"{chain}:{wanted}"

@@ -10,6 +10,10 @@ from chainflow.definitions.chain import Chain
 from chainflow.engine.restart.causality import CausalityGraph
 from chainflow.protocols.records import RestartOverrides, StepRecord
 from chainflow.protocols.states import StepState, StepStatus
+from chainflow.protocols.wording import (
+    Surface,
+    current_surface,
+)
 from chainflow.rules.decide import apply, decide
 from chainflow.rules.snapshot import Snapshot
 from chainflow.rules.syntax import Start, Stop, outside_facts
@@ -73,18 +77,24 @@ def plan_restart(
     can_succeed: CanSucceed,
 ) -> RestartPlan:
     """Decide what becomes of each step. `entered` are the `chain` steps inside which something is to be redone."""
+    has_flags = current_surface() is Surface.COMMAND_LINE
     assumed = {
-        step: StepPlan(Disposition.ASSUMED, f"--assume {result}") for step, result in overrides.assume.items()
+        step: StepPlan(Disposition.ASSUMED, f"--assume {result}" if has_flags else f"you assume {result}")
+        for step, result in overrides.assume.items()
     }
     if previous is None:
         return RestartPlan(assumed)
     before = _PreviousSteps(chain, previous)
     redone = {
-        name: StepPlan(Disposition.REDONE, "--from", before.is_unfinished(name))
+        name: StepPlan(
+            Disposition.REDONE, "--from" if has_flags else "you redo from here", before.is_unfinished(name)
+        )
         for name in before.among(overrides.from_steps)
     }
     redone |= {
-        name: StepPlan(Disposition.REDONE, "--redo", before.is_unfinished(name))
+        name: StepPlan(
+            Disposition.REDONE, "--redo" if has_flags else "you redo it", before.is_unfinished(name)
+        )
         for name in before.among(overrides.redo)
     }
     for name in before.among(entered):

@@ -18,6 +18,9 @@ from chainflow.protocols.records import QUARANTINE, RunRecord
 from chainflow.protocols.secrets import Revealer
 from chainflow.protocols.states import RunState
 from chainflow.protocols.text import shortened
+from chainflow.protocols.wording import (
+    run_action,
+)
 from chainflow.store import pg_notify
 from chainflow.store.backends.base import is_postgres
 from chainflow.store.queries import remote_attempts, runs
@@ -60,7 +63,7 @@ def claim_unowned(tx: Connection, record: RunRecord, now: datetime) -> LiveRun:
         for member in run.run_tree():
             _revoke_remote_attempts(tx, member, now)
         return run
-    raise Refused(f"another process has just taken up run {record.id}. See: chainflow show {record.id}")
+    raise Refused(f"another process has just taken up run {record.id}. See: {run_action('show', record.id)}")
 
 
 def close_unowned(tx: Connection, record: RunRecord, reason: str, now: datetime) -> None:
@@ -95,7 +98,7 @@ def refuse_while_on_workers(tx: Connection, run: RunRecord) -> None:
     if is_postgres(tx) and not run.ended_at and (steps := _remote_steps(tx, run)):
         raise Refused(
             f"run {run.id} has lost its process, but had handed {listing(steps)} to the workers."
-            f" To go on with it: chainflow resume {run.id}; to end it first: chainflow stop {run.id}"
+            f" To go on with it: {run_action('resume', run.id)}; to end it first: {run_action('stop', run.id)}"
         )
 
 

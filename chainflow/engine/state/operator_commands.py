@@ -11,7 +11,13 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.errors import BadInput, Refused
 from chainflow.protocols.records import StepRecord
-from chainflow.protocols.states import ACTIVE, COMPLETED, StepState, StepStatus, read_result
+from chainflow.protocols.states import ACTIVE, COMPLETED, RunState, StepState, StepStatus, read_result
+from chainflow.protocols.wording import (
+    Control,
+    add,
+    current_surface,
+    run_action,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +34,30 @@ class OperatorCommand:
     # Any of skip, pause and pause_before.
     flags: Mapping[str, bool] = field(default_factory=dict)
     redo: bool = False
+    # After an alteration the run carries on, and its paused steps too unless they are to be kept so.
+    then_resume: bool = False
+    keep_paused: bool = False
+    # It is refused unless the run still has these marks.
+    guard: str | None = None
+    # The fields of the `RequestKey` to store with its effect.
+    request_key: Sequence[str] | None = None
+    # Where its refusal will be read.
+    surface: str = field(default_factory=current_surface)
+
+    @property
+    def resumes(self) -> bool:
+        return self.verb == "resume" or self.then_resume
+
+    @property
+    def lifts_all_pauses(self) -> bool:
+        return not self.steps if self.verb == "resume" else self.then_resume and not self.keep_paused
+
+    def summary(self, run_id: int, root_id: int) -> str:
+        """Say what has been done, once it has."""
+        steps, resumed = ", ".join(self.steps), f"Run {root_id} is resumed."
+        if self.verb == "alter":
+            return f"Altered {steps}. {resumed}" if self.then_resume else f"Altered {steps}."
+        return resumed if self.verb == "resume" else f"Told {steps or f'run {run_id}'} to stop."
 
     def by_whom(self, done: str) -> str:
         return f"{done} by {self.user}" + (f": {self.reason}" if self.reason else "")
@@ -67,7 +97,7 @@ def alteration(
 
 def apply(command: OperatorCommand, run: LiveRun, now: datetime) -> None:
     """Carry the command out, and write it to the audit log. Raises Refused or BadInput, having changed nothing."""
-    targets = list(dict.fromkeys(_find_step(run, name) for name in command.steps))
+    targets = list(dict.fromkeys(find_step(run, name) for name in command.steps))
     if run.record.pending_final_state and targets:
         raise Refused(f"run {run.id} is already ending: {run.record.reason}")
     for owner, name in targets:
@@ -81,25 +111,30 @@ def apply(command: OperatorCommand, run: LiveRun, now: datetime) -> None:
         targets = [
             (r, s.name) for r in run.run_tree() for s in r.steps.values() if s.state is StepState.PAUSED
         ]
+    is_stalled = run.record.state is RunState.CHAIN_STALLED
     for owner, name in targets:
         info = "; ".join(filter(None, [*_describe_changes(command, owner.steps[name]), command.reason]))
         owner.log(now, command.verb.upper(), step_name=name, user_name=command.user, info=info or None)
         {"stop": _stop, "alter": _alter, "resume": _resume}[command.verb](command, owner, name, now)
+    if command.then_resume and not command.keep_paused:
+        apply(OperatorCommand(verb="resume", user=command.user, reason=command.reason), run, now)
+    elif command.then_resume and is_stalled:
+        run.log(now, "RESUME", user_name=command.user, info=command.reason)
 
 
-def _find_step(run: LiveRun, name: str) -> tuple[LiveRun, str]:
+def find_step(run: LiveRun, name: str) -> tuple[LiveRun, str]:
     if name in run.steps:
         return run, name
     outer, inner = run.chain.split_path(name)
     if inner is None:
         return run, outer
     if outer not in run.steps:
-        raise BadInput(f"run {run.id} has no part {outer}. To see its parts: chainflow show {run.id}")
+        raise BadInput(f"run {run.id} has no part {outer}. To see its parts: {run_action('show', run.id)}")
     if outer in run.parts and (under_way := sorted(run.parts[outer].under_way)):
         raise BadInput(f"each part of {outer} has a run of its own. Name one, like '{under_way[0]}.{inner}'.")
     if outer not in run.children:
         raise Refused(f"{outer} is {run.steps[outer].state}, so no nested run has a step '{inner}' now.")
-    return _find_step(run.children[outer], inner)
+    return find_step(run.children[outer], inner)
 
 
 def _refusal(command: OperatorCommand, run: LiveRun, name: str) -> str | None:
@@ -112,10 +147,11 @@ def _refusal(command: OperatorCommand, run: LiveRun, name: str) -> str | None:
     if command.verb == "resume":
         return None if step.state is StepState.PAUSED else f"{name} is {step.state}, not PAUSED."
     if command.state and (step.state in ACTIVE or name in run.attempts):
-        return f"{name} is {step.state}. Stop it first: chainflow stop {run.id} {name}"
+        return f"{name} is {step.state}. Stop it first: {run_action('stop', run.id, step=name)}"
     is_reset = command.state == StepState.NOT_STARTED and (step.pending_result or step.state in COMPLETED)
     if is_reset and run.definition(name).once and not command.redo:
-        return f"{name} is marked 'once', and this would execute it again. If you mean that, add --redo."
+        allow = add(Control.REDO_ONCE())
+        return f"{name} is marked 'once', and this would execute it again. If you mean that, {allow}."
     return None
 
 

@@ -29,6 +29,7 @@ from chainflow.store.schema.history import (
     events,
     instances,
     log,
+    request_keys,
     run_steps,
     runs,
     verdicts,
@@ -141,11 +142,12 @@ def remaining_runs(before: datetime, *, dry_run: bool) -> RunIds:
 
 
 def old_history(before: datetime, remaining: RunIds) -> tuple[RowSet, ...]:
-    """Return the old log entries, firings, events and deadlines. Nothing can make such a row needed again."""
+    """Return the old log entries, firings, events, keys and deadlines. Nothing can make such a row needed again."""
     return (
         RowSet(log, (log.c.at < before) & ~remaining.where(runs.c.id == log.c.run_id).exists()),
         _old_firings(before, remaining),
         RowSet(events, events.c.taken_at < before),
+        RowSet(request_keys, request_keys.c.expires_at < before),
         # The deadlines of firings that never ran. The others go with their runs.
         RowSet(
             watches,

@@ -12,6 +12,8 @@ from chainflow.store.schema.history import log, runs
 
 # The operation by which a job is brought back from the time of a clock that was ahead.
 REWIND = "REWIND"
+# The operations by which a person changes a run that is there already.
+INTERVENTIONS = ("STOP", "ALTER", "RESUME", "WAIVE", "ABANDON")
 # Of one job's entries, so that looking for one costs the same with any history.
 _MOST_SEARCHED = 2000
 
@@ -27,6 +29,28 @@ def operator_actions(tx: Connection, run_id: int) -> list[LogEntry]:
     """Return the entries on what people did to a run, in order."""
     query = _ENTRIES.where(log.c.run_id == run_id, log.c.user_name.is_not(None)).order_by(log.c.id)
     return [LogEntry(**row) for row in tx.execute(query).mappings()]
+
+
+def targets_of_operators(tx: Connection, run_id: int) -> list[tuple[int, str | None]]:
+    """Return the run and the step of each thing that people did to a run, or to one nested in it."""
+    tree, nested = select(runs.c.id).where(runs.c.id == run_id).cte(recursive=True), runs.alias()
+    tree = tree.union_all(select(nested.c.id).where(nested.c.parent_id == tree.c.id))
+    query = select(log.c.run_id, log.c.step_name).where(
+        log.c.run_id.in_(select(tree.c.id)),
+        log.c.user_name.is_not(None),
+        log.c.operation.in_(INTERVENTIONS),
+    )
+    return [(run, step) for run, step in tx.execute(query)]
+
+
+def last_switch(tx: Connection, job: str | None, chain: str | None) -> int | None:
+    """Return the id of the latest entry that enabled or disabled the job or, with no job, the chain."""
+    query = select(log.c.id).where(
+        log.c.job_name == job, log.c.run_id.is_(None), log.c.operation.in_(["ENABLE", "DISABLE"])
+    )
+    query = query if job else query.where(log.c.chain_name == chain)
+    found: int | None = tx.scalar(query.order_by(log.c.id.desc()).limit(1))
+    return found
 
 
 def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:

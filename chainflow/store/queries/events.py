@@ -37,6 +37,13 @@ def sent_after(tx: Connection, event_id: int, most: int) -> list[EventRecord]:
     return [EventRecord(*row) for row in tx.execute(query.order_by(events.c.id).limit(most))]
 
 
+def sender_after(tx: Connection, event_id: int, name: str, key: str) -> str | None:
+    """Return who has sent this name and key after that event, if anybody has."""
+    query = select(events.c.user_name).where(events.c.id > event_id).filter_by(name=name.casefold(), key=key)
+    found: str | None = tx.scalar(query.limit(1))
+    return found
+
+
 def oldest_unconsumed(tx: Connection, name: str, key: str | None) -> EventRecord | None:
     """Return the oldest unconsumed event with this name. `key=None` matches any key."""
     query = select(*events.c[EventRecord._fields])

@@ -287,6 +287,16 @@ def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
     return steps
 
 
+def running_steps_noted(tx: Connection, prefix: str) -> list[tuple[int, str, str]]:
+    """Return the run, the name and the note of each running step whose note begins so."""
+    query = select(run_steps.c.run_id, run_steps.c.name, run_steps.c.note).where(
+        run_steps.c.run_id.in_(select(runs.c.id).where(runs.c.ended_at.is_(None))),
+        run_steps.c.state == StepState.RUNNING,
+        run_steps.c.note.startswith(prefix),
+    )
+    return [(run, name, note) for run, name, note in tx.execute(query.order_by(run_steps.c.run_id))]
+
+
 def get_step(tx: Connection, run_id: int, name: str) -> StepRecord:
     return step_from_row(tx.execute(_STEP, {"run": run_id, "step": name}).mappings().one())
 

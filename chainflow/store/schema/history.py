@@ -248,6 +248,21 @@ requests = Table(
     sqlite_autoincrement=True,
 )
 
+# The keys of requests that may be sent twice. `queries/request_keys.py` has the formats.
+request_keys = Table(
+    "request_keys",
+    metadata,
+    key("sender", Text),
+    key("key", Text),
+    # The digest of what was asked for.
+    required("request", Text),
+    required("expires_at", Instant),
+    Column("receipt", Text),
+    Column("answer", Text),
+    Column("refusal", Text),
+    Index(None, "expires_at"),
+)
+
 events = Table(
     "events",
     metadata,

@@ -1,4 +1,5 @@
 // Pages work without this. It keeps them current, and makes a large graph easy to move around in.
+import "./forms.js";
 import { graphIn } from "./graph.js";
 
 const main = document.querySelector("main");
@@ -64,22 +65,6 @@ function morph(old, fresh) {
 
 function toEnd(region) {
   for (const log of region.querySelectorAll(".tail")) log.scrollTop = log.scrollHeight;
-}
-
-for (const form of main.querySelectorAll("form")) {
-  // A double click must not start two runs.
-  form.addEventListener("submit", (event) => {
-    if (form.ariaBusy) event.preventDefault();
-    form.ariaBusy = "true";
-  });
-  addEventListener("pageshow", () => (form.ariaBusy = null));
-  // The plan on the page is for other values now, so it cannot be confirmed.
-  form.addEventListener("input", (event) => {
-    if (event.target.name === "reason") return;
-    form.querySelector("[name=confirm]")?.remove();
-    form.querySelector("[data-review]")?.classList.add("primary");
-    form.querySelector(".plan")?.classList.add("stale");
-  });
 }
 
 // On a narrow screen, a grid opens at its newest run.

@@ -1,0 +1,106 @@
+"""Carry out a request once, however often it comes with the same key, and give each repeat the first answer.
+
+The transaction that does the work also stores the key, with a receipt. So of two that race, one fails and is undone,
+and a crash leaves either nothing or a receipt from which a repeat can finish the request.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from chainflow.api.context import Context
+from chainflow.api.runs.background import finish_from_receipt
+from chainflow.api.serialize import to_json
+from chainflow.protocols.environment import utc_now
+from chainflow.protocols.errors import BadInput, ChainflowError, Refused
+from chainflow.protocols.wording import Surface, current_surface
+from chainflow.store.queries import request_keys
+from chainflow.store.queries.request_keys import RequestKey, UsedKey
+
+LONGEST_KEY = 255
+# How long a repeat waits for the first answer, before it takes that request's server for dead.
+ANSWER_SECONDS = 10
+_POLL_SECONDS = 0.05
+
+
+class Answer(NamedTuple):
+    """Holds the JSON of an action's result, and says whether an earlier request did the work."""
+
+    body: dict[str, Any]
+    is_repeat: bool
+
+
+def act_once(
+    context: Context, key: str | None, request: object, act: Callable[[], object], *, keeps_refusal: bool
+) -> Answer:
+    """Call `act`, a use case with this context, unless its user has sent the key before. `request` is JSON.
+
+    With `keeps_refusal`, a refusal is repeated too. Otherwise it leaves the key unused, as bad input does.
+    """
+    if key is None:
+        return Answer(to_json(act()), is_repeat=False)
+    if not (0 < len(key) <= LONGEST_KEY and key.isascii() and key.isprintable()):
+        raise BadInput(
+            f"an idempotency key is 1 to {LONGEST_KEY} printable ASCII characters, such as a UUID."
+        )
+    sent = RequestKey(
+        context.user, key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
+    )
+    if (used := _find(context, sent)) is None:
+        context.request_key = sent
+        try:
+            result = act()
+        except ChainflowError as error:
+            # The error may be only that a request with the same key was quicker.
+            if (used := _find_after_error(context, sent, error, keeps_refusal)) is None:
+                raise
+        else:
+            return Answer(_save_answer(context, sent, to_json(result)), is_repeat=False)
+        finally:
+            context.request_key = None
+    return Answer(_first_answer(context, sent, used), is_repeat=True)
+
+
+def _find(context: Context, sent: RequestKey) -> UsedKey | None:
+    with context.read() as tx:
+        return request_keys.find(tx, sent, utc_now())
+
+
+def _find_after_error(
+    context: Context, sent: RequestKey, error: ChainflowError, keeps_refusal: bool
+) -> UsedKey | None:
+    if not (keeps_refusal and isinstance(error, Refused)):
+        return _find(context, sent)
+    with context.write() as tx:
+        if (used := request_keys.find(tx, sent, now := utc_now())) is None:
+            request_keys.use(tx, sent, error, now)
+        return used
+
+
+def _first_answer(context: Context, sent: RequestKey, used: UsedKey) -> dict[str, Any]:
+    if used.request != sent.request:
+        outcome = f"That was answered: {used.receipt.message}" if used.receipt else "That was refused."
+        is_form = current_surface() is Surface.PAGE
+        was_sent = (
+            "this form was sent with other values" if is_form else "this key came with a different request"
+        )
+        raise Refused(f"{was_sent} before, so nothing was done now. {outcome}")
+    if used.receipt is None:
+        raise Refused(used.refusal)
+    answer, give_up = used.answer, time.monotonic() + ANSWER_SECONDS
+    with context.open_store() as store:
+        while answer is None and time.monotonic() < give_up:
+            time.sleep(_POLL_SECONDS)
+            with store.read() as tx:
+                answer = (request_keys.find(tx, sent, utc_now()) or used).answer
+    if answer is None:
+        result = finish_from_receipt(context, used.receipt)
+        answer = _save_answer(context, sent, to_json(result) | dict(used.receipt.details))
+    return answer
+
+
+def _save_answer(context: Context, sent: RequestKey, answer: dict[str, Any]) -> dict[str, Any]:
+    with context.write() as tx:
+        return request_keys.save_answer(tx, sent, answer)
