@@ -28,6 +28,13 @@ def read_span(first: Day | None, last: Day | None) -> DateFilter:
     return span
 
 
+def read_day(given: Day) -> date:
+    """Read one date. A month stands for its first day. Raises BadInput."""
+    day = _read_end("date", given, is_last=False)
+    assert day is not None
+    return day
+
+
 def _read_end(name: str, given: Day | None, *, is_last: bool) -> date | None:
     if given is None:
         return None

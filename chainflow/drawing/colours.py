@@ -16,9 +16,9 @@ _NODE_COLOURS: dict[object, str] = {
     **dict.fromkeys(ACTIVE, BLUE),
     # The states of a chain on one date.
     "done": GREEN,
-    **dict.fromkeys(("failed", "late", "invalid"), RED),
-    **dict.fromkeys(("stale", "waiting"), AMBER),
-    "running": BLUE,
+    **dict.fromkeys(("failed", "missing", "invalid"), RED),
+    **dict.fromkeys(("stale", "late", "abandoned"), AMBER),
+    **dict.fromkeys(("running", "waiting"), BLUE),
 }
 
 

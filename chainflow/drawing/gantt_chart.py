@@ -1,13 +1,13 @@
 """Draw a plan as a Gantt chart in SVG: a row for each run, with its bar, its slack and its deadline."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, time, timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 from chainflow.drawing.colours import AMBER, BLUE, GREEN, GREY, PATH, RED
 from chainflow.drawing.svg_elements import add, attributes_of
+from chainflow.drawing.time_scale import GanttRow, TimeScale
 from chainflow.protocols.formats import write_signed_duration, zoned_time
 from chainflow.protocols.text import shortened
 
@@ -15,23 +15,6 @@ _PLOT_WIDTH, _TOP, _ROW, _BAR, _MARGIN, _SLACK_WIDTH = 760, 100, 24, 14, 16, 96
 # An average, at this size of font.
 _CHARACTER = 6.8
 _MAX_LABEL, _MAX_TICKS = 44, 10
-_NEAR = 6 * 3600
-_TICKS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
-
-
-class GanttRow(NamedTuple):
-    """This is one run. With no finish it has a note in place of a bar."""
-
-    label: str
-    start: datetime | None
-    finish: datetime | None
-    latest_start: datetime | None
-    deadline: datetime | None
-    slack: timedelta | None
-    note: str
-    is_critical: bool = False
-    is_late: bool = False
-    is_done: bool = False
 
 
 def as_svg(title: str, rows: Sequence[GanttRow], now: datetime) -> str:
@@ -59,22 +42,11 @@ def as_svg(title: str, rows: Sequence[GanttRow], now: datetime) -> str:
 class _Plot:
     def __init__(self, svg: Element, rows: Sequence[GanttRow], now: datetime, left: float) -> None:
         self._svg, self._now, self._left, self._bottom = svg, now, left, _TOP + _ROW * max(len(rows), 1)
-        work = [each.timestamp() for row in rows for each in (row.start, row.finish) if each]
-        limits = [each.timestamp() for row in rows for each in (row.latest_start, row.deadline) if each]
-        work = work or limits or [now.timestamp()]
-        is_held = any(row.finish is None and (row.start is None or row.start <= now) for row in rows)
-        if is_held and min(work) - _NEAR < now.timestamp() < max(work) + _NEAR:
-            work.append(now.timestamp())
-        first, last = min(work), max(work)
-        # A deadline that is far beyond the work is cut off, lest it squeeze everything else.
-        reach = max(3 * (last - first), 600 if 0 < last - first < 600 else 2 * _NEAR)
-        near = [each for each in limits if first - reach <= each <= last + reach]
-        first, last = min([first, *near]), max([last, *near, first + 1])
-        self._first, self._last = first - (last - first) / 50, last + (last - first) / 50
+        self._scale = TimeScale(rows, now)
 
     def draw_axis(self) -> None:
         svg, day = self._svg, None
-        for moment, text in self._ticks():
+        for moment, text in self._scale.ticks(_MAX_TICKS):
             x = self._x(moment)
             add(svg, "line", x1=x, x2=x, y1=_TOP - 4, y2=self._bottom, stroke=GREY, opacity=0.25)
             add(svg, "text", text, x=x, y=_TOP - 9, text_anchor="middle")
@@ -88,7 +60,7 @@ class _Plot:
             y=_TOP - 9,
             text_anchor="end",
         )
-        if self._is_shown(self._now):
+        if self._scale.has(self._now):
             x = self._x(self._now)
             add(
                 svg,
@@ -104,7 +76,7 @@ class _Plot:
 
     def draw_row(self, row: GanttRow, y: float) -> None:
         group = add(self._svg, "g", class_="run critical" if row.is_critical else "run")
-        add(group, "title", "; ".join(_facts(row)))
+        add(group, "title", "; ".join(row_facts(row)))
         label = shortened(row.label, _MAX_LABEL)
         add(group, "text", label, x=_MARGIN, y=y + 4, font_weight=700 if row.is_critical else None)
         add(
@@ -121,10 +93,10 @@ class _Plot:
             self._draw_bar(group, row, self._x(row.start), self._x(row.finish), y)
         else:
             self._draw_note(group, row, y)
-        if row.latest_start and self._is_shown(row.latest_start) and not row.is_done:
-            _draw_latest_start(group, self._x(row.latest_start), y)
-        if row.deadline and self._is_shown(row.deadline):
-            _draw_deadline(group, self._x(row.deadline), y)
+        if row.latest_start and self._scale.has(row.latest_start) and not row.is_done:
+            draw_latest_start(group, self._x(row.latest_start), y)
+        if row.deadline and self._scale.has(row.deadline):
+            draw_deadline(group, self._x(row.deadline), y)
         if text := _slack_text(row):
             x = self._left + _PLOT_WIDTH + _SLACK_WIDTH - _MARGIN
             add(group, "text", text, x=x, y=y + 4, text_anchor="end", fill=RED if row.is_late else None)
@@ -132,7 +104,6 @@ class _Plot:
     def _draw_bar(self, group: Element, row: GanttRow, begin: float, end: float, y: float) -> None:
         if row.finish and row.slack and row.slack > timedelta() and not row.is_done:
             add(group, "line", x1=end, x2=self._x(row.finish + row.slack), y1=y, y2=y, stroke=GREY)
-        colour = RED if row.is_late else GREEN if row.is_done else PATH if row.is_critical else BLUE
         add(
             group,
             "rect",
@@ -141,45 +112,28 @@ class _Plot:
             width=max(end - begin, 2.0),
             height=_BAR,
             rx=2,
-            fill=colour,
+            fill=bar_colour(row),
         )
 
     def _draw_note(self, group: Element, row: GanttRow, y: float) -> None:
         """Mark how far the run has come, and write the note into the widest gap between the marks."""
-        marks = (self._x(each) for each in (row.latest_start, row.deadline) if each and self._is_shown(each))
+        marks = (self._x(each) for each in (row.latest_start, row.deadline) if each and self._scale.has(each))
         taken = [(x, x) for x in (self._left, self._left + _PLOT_WIDTH, *marks)]
         if row.start:
             begin = self._x(row.start)
             taken.append((begin, max(self._x(self._now), begin + 12)))
-            _draw_unfinished(group, *taken[-1], y)
+            draw_unfinished(group, *taken[-1], y)
         room, x = max((after[0] - before[1], before[1]) for before, after in pairwise(sorted(taken)))
         most, colour = int((room - 20) / (_CHARACTER * 0.9)), RED if row.is_late else GREY
         note = shortened(row.note.removeprefix("unknown: "), max(most, 4))
         add(group, "text", note, x=x + 10, y=y + 4, font_size=11, font_style="italic", fill=colour)
 
-    def _ticks(self) -> Iterator[tuple[datetime, str]]:
-        least = (self._last - self._first) / _MAX_TICKS
-        step = next(
-            (seconds for seconds in _TICKS if seconds >= least), 86_400 * (int(least * 1.2 / 86_400) + 1)
-        )
-        zone = self._now.tzinfo
-        first = datetime.fromtimestamp(self._first, zone)
-        moment = datetime.combine(first.date(), time(), zone)
-        moment += timedelta(seconds=step) * ((first - moment) // timedelta(seconds=step))
-        while moment.timestamp() <= self._last:
-            if self._is_shown(moment):
-                yield (
-                    moment,
-                    f"{moment:{'%Y-%m-%d' if step >= 86_400 else '%H:%M' if step >= 60 else '%H:%M:%S'}}",
-                )
-            moment += timedelta(seconds=step)
-
-    def _is_shown(self, moment: datetime) -> bool:
-        return self._first <= moment.timestamp() <= self._last
-
     def _x(self, moment: datetime) -> float:
-        share = (moment.timestamp() - self._first) / (self._last - self._first)
-        return self._left + _PLOT_WIDTH * min(max(share, 0.0), 1.0)
+        return self._left + _PLOT_WIDTH * self._scale.share(moment)
+
+
+def bar_colour(row: GanttRow) -> str:
+    return RED if row.is_late else GREEN if row.is_done else PATH if row.is_critical else BLUE
 
 
 def _slack_text(row: GanttRow) -> str:
@@ -188,7 +142,7 @@ def _slack_text(row: GanttRow) -> str:
     return write_signed_duration(row.slack)
 
 
-def _facts(row: GanttRow) -> Iterator[str]:
+def row_facts(row: GanttRow) -> Iterator[str]:
     yield row.label
     moments = {
         "start": row.start,
@@ -200,17 +154,17 @@ def _facts(row: GanttRow) -> Iterator[str]:
     yield row.note
 
 
-def _draw_unfinished(parent: Element, begin: float, end: float, y: float) -> None:
-    size = attributes_of(x=begin, y=y - _BAR / 2, width=end - begin, height=_BAR, rx=2)
-    add(parent, "rect", fill="none", stroke=AMBER, stroke_dasharray="3 2").attrib |= size
+def draw_unfinished(parent: Element, begin: float, end: float, y: float) -> Element:
+    style = {"rx": 2, "fill": "none", "stroke": AMBER, "stroke_dasharray": "3 2"}
+    return add(parent, "rect", None, x=begin, y=y - _BAR / 2, width=end - begin, height=_BAR, **style)
 
 
-def _draw_latest_start(parent: Element, x: float, y: float) -> None:
+def draw_latest_start(parent: Element, x: float, y: float) -> None:
     points = f"{x - 4:.1f},{y - 5} {x + 4:.1f},{y} {x - 4:.1f},{y + 5}"
     add(parent, "polygon", points=points, fill="#ffffff", stroke="currentColor")
 
 
-def _draw_deadline(parent: Element, x: float, y: float) -> None:
+def draw_deadline(parent: Element, x: float, y: float) -> None:
     points = f"{x:.1f},{y - 7} {x + 6:.1f},{y} {x:.1f},{y + 7} {x - 6:.1f},{y}"
     add(parent, "polygon", points=points, stroke="#ffffff")
 
@@ -228,10 +182,10 @@ def _draw_legend(svg: Element) -> None:
         add(svg, "rect", x=x, y=y - height / 2, width=18, height=height, fill=colour)
         add(svg, "text", text, x=x + 24, y=y + 4)
         x += 42 + _CHARACTER * len(text)
-    _draw_unfinished(svg, x, x + 18, y)
+    draw_unfinished(svg, x, x + 18, y)
     add(svg, "text", "no finish", x=x + 24, y=y + 4)
     x += 100
-    for text, draw in (("latest start", _draw_latest_start), ("deadline", _draw_deadline)):
+    for text, draw in (("latest start", draw_latest_start), ("deadline", draw_deadline)):
         draw(svg, x + 6, y)
         add(svg, "text", text, x=x + 18, y=y + 4)
         x += 30 + _CHARACTER * len(text)

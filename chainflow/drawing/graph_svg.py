@@ -20,11 +20,11 @@ from chainflow.protocols.states import StepState
 MAX_NODES, MAX_EDGES = 1000, 2000
 
 _MARGIN = 12
-_FONT, _SMALL_FONT = 13, 10
+_FONT, _SMALL_FONT = 13, 11
 # Of a monospace font, whose widths are known without measuring.
 _LETTER_WIDTH = 0.61
 _MAX_NAME_LENGTH = 40
-_SMALL_LINE = 12
+_SMALL_LINE = 13
 _ARROW = 7
 _DASHES = {EdgeKind.FAILURE: "6 4", EdgeKind.STOP: "2 4", EdgeKind.OPTIONAL: "6 4"}
 # These have a page to link to.

@@ -4,21 +4,34 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 from chainflow.drawing.colours import BLUE, GREY, RED
 from chainflow.drawing.svg_elements import add, attributes_of
 from chainflow.protocols.formats import write_duration
+from chainflow.protocols.text import shortened
 
-_WIDTH, _HEIGHT = 720, 400
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 696, 68, 348
-# A label that is centred further right would be cut off.
-_LAST_LABEL = _WIDTH - 38
+_LEFT, _TOP = 64, 68
 _MAX_TICKS = 6
 _YEAR = 365.25 * 86_400
 _ROUND_SECONDS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
 
 _Pair = tuple[float, float]
+
+
+class ChartSize(NamedTuple):
+    """A chart is drawn anew for a narrow screen, since shrinking it would shrink its text."""
+
+    width: int
+    height: int
+    # On the axis across.
+    most_ticks: int
+    # Where the title and the legend begin.
+    indent: int
+
+
+WIDE, NARROW = ChartSize(720, 400, 6, _LEFT), ChartSize(320, 320, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -61,10 +74,10 @@ class GrowthChart:
     deadline: float | None = None
 
 
-def as_svg(chart: GrowthChart, *, embedded: bool = False) -> str:
+def as_svg(chart: GrowthChart, *, embedded: bool = False, size: ChartSize = WIDE) -> str:
     """Return the chart as SVG. Unless `embedded` in a page, it brings its own background."""
     frame = attributes_of(xmlns="http://www.w3.org/2000/svg", class_="growth-chart", role="img")
-    frame |= attributes_of(viewBox=f"0 0 {_WIDTH} {_HEIGHT}", width=_WIDTH, height=_HEIGHT)
+    frame |= attributes_of(viewBox=f"0 0 {size.width} {size.height}", width=size.width, height=size.height)
     svg = Element(
         "svg", frame | attributes_of(font_family="system-ui, sans-serif", font_size=12, fill="currentColor")
     )
@@ -72,18 +85,21 @@ def as_svg(chart: GrowthChart, *, embedded: bool = False) -> str:
     if not embedded:
         svg.set("color", "#1f2328")
         add(svg, "rect", width="100%", height="100%", fill="#ffffff")
-    add(svg, "text", chart.title, x=_LEFT, y=24, font_size=15, font_weight=600)
-    plot = _Plot(svg, chart)
+    # The end of a title says what the chart is of, and a page has the chain's name already.
+    title = chart.title if size is WIDE else chart.title.rpartition(": ")[2].capitalize()
+    add(svg, "text", title, x=size.indent, y=24, font_size=15, font_weight=600)
+    plot = _Plot(svg, chart, size)
     plot.draw_axes()
     plot.draw_curve()
     plot.draw_marks()
-    _draw_legend(svg)
+    _draw_legend(svg, size.indent)
     return tostring(svg, encoding="unicode")
 
 
 class _Plot:
-    def __init__(self, svg: Element, chart: GrowthChart) -> None:
-        self._svg, self._chart = svg, chart
+    def __init__(self, svg: Element, chart: GrowthChart, size: ChartSize) -> None:
+        self._svg, self._chart, self._size = svg, chart, size
+        self._right, self._bottom = size.width - 24, size.height - 52
         self._max_place = chart.curve[-1][0]
         longest = max(chart.curve[-1][2], *(seconds for _, seconds in chart.runs), 0.01)
         # A range or a deadline that is far above the curve is cut off, lest it flatten everything else.
@@ -99,21 +115,30 @@ class _Plot:
             step = _round_step(least) if least <= 10 else _round_step(least / 86_400) * 86_400
         for seconds in _multiples(step, self._max_seconds):
             y = self._y(seconds)
-            add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke=GREY, opacity=0.3 if seconds else 1)
+            add(svg, "line", x1=_LEFT, x2=self._right, y1=y, y2=y, stroke=GREY, opacity=0.3 if seconds else 1)
             add(svg, "text", _format_seconds(seconds), x=_LEFT - 8, y=y + 4, text_anchor="end")
-        for place in _multiples(max(1, _round_step(self._max_place / _MAX_TICKS)), self._max_place):
+        for place in _multiples(
+            max(1, _round_step(self._max_place / self._size.most_ticks)), self._max_place
+        ):
             x = self._x(place)
-            add(svg, "line", x1=x, x2=x, y1=_BOTTOM, y2=_BOTTOM + 4, stroke=GREY)
+            add(svg, "line", x1=x, x2=x, y1=self._bottom, y2=self._bottom + 4, stroke=GREY)
             add(
                 svg,
                 "text",
                 self._chart.axis.tick(place),
-                x=min(x, _LAST_LABEL),
-                y=_BOTTOM + 18,
+                x=min(x, self._size.width - 38),  # Further right, it would be cut off.
+                y=self._bottom + 18,
                 text_anchor="middle",
             )
-        middle = (_LEFT + _RIGHT) / 2
-        add(svg, "text", self._chart.axis.label, x=middle, y=_HEIGHT - 12, text_anchor="middle")
+        width, height = self._size[:2]
+        add(
+            svg,
+            "text",
+            shortened(self._chart.axis.label, width // 7),
+            x=width / 2,
+            y=height - 12,
+            text_anchor="middle",
+        )
 
     def draw_curve(self) -> None:
         low, likely, high = ([(row[0], row[bound]) for row in self._chart.curve] for bound in (1, 2, 3))
@@ -126,7 +151,7 @@ class _Plot:
             y, is_shown = self._y(chart.deadline), chart.deadline <= self._max_seconds
             label = f"deadline {_format_seconds(chart.deadline)}{'' if is_shown else ', far above'}"
             if is_shown:
-                add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke=RED, stroke_dasharray="6 4")
+                add(svg, "line", x1=_LEFT, x2=self._right, y1=y, y2=y, stroke=RED, stroke_dasharray="6 4")
             add(svg, "text", label, x=_LEFT + 6, y=y - 5, fill=RED, font_weight=600)
         for place, seconds in chart.runs:
             dot = add(svg, "circle", class_="run", cx=self._x(place), cy=self._y(seconds), r=3.5)
@@ -134,28 +159,30 @@ class _Plot:
         place, seconds = chart.target
         x, y = self._x(place), self._y(seconds)
         add(svg, "circle", cx=x, cy=y, r=6, fill="none", stroke=BLUE, stroke_width=2)
-        side = "end" if x > _LEFT + 150 else "start"
-        add(svg, "text", self._label(*chart.target), x=x - 6, y=y - 12, text_anchor=side, font_weight=600)
+        # It ends beside its point, unless it would then reach into the axis.
+        end = max(x - 6, _LEFT + 6 + 7.5 * len(label := self._label(place, seconds)))
+        is_covered = chart.deadline and abs(y - 7 - self._y(chart.deadline)) < 16
+        add(svg, "text", label, x=end, y=y + 22 if is_covered else y - 12, text_anchor="end", font_weight=600)
 
     def _label(self, place: float, seconds: float) -> str:
         return f"{_format_seconds(seconds)} {self._chart.axis.describe(place)}"
 
     def _x(self, place: float) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * place / self._max_place
+        return _LEFT + (self._right - _LEFT) * place / self._max_place
 
     def _y(self, seconds: float) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * min(1, seconds / self._max_seconds)
+        return self._bottom - (self._bottom - _TOP) * min(1, seconds / self._max_seconds)
 
     def _points(self, pairs: Sequence[_Pair]) -> str:
         return " ".join(f"{self._x(place):.1f},{self._y(seconds):.1f}" for place, seconds in pairs)
 
 
-def _draw_legend(svg: Element) -> None:
-    add(svg, "circle", cx=_LEFT + 4, cy=41, r=3.5)
-    add(svg, "rect", x=_LEFT + 130, y=40, width=18, height=2, fill=BLUE)
-    add(svg, "rect", x=_LEFT + 215, y=35, width=18, height=12, fill=BLUE, opacity=0.2)
+def _draw_legend(svg: Element, left: int) -> None:
+    add(svg, "circle", cx=left + 4, cy=41, r=3.5)
+    add(svg, "rect", x=left + 130, y=40, width=18, height=2, fill=BLUE)
+    add(svg, "rect", x=left + 215, y=35, width=18, height=12, fill=BLUE, opacity=0.2)
     for offset, text in ((14, "successful runs"), (154, "likely"), (239, "range")):
-        add(svg, "text", text, x=_LEFT + offset, y=45)
+        add(svg, "text", text, x=left + offset, y=45)
 
 
 def _round_step(least: float) -> float:

@@ -19,15 +19,17 @@ def graph_of_needs(
     around: str | None = None,
     states: Mapping[str, str] | None = None,
     marked: Collection[LinkId] = (),
+    *,
+    only: Collection[str] | None = None,
 ) -> Graph:
     """Return the chains that have needs or are needed, with an edge from each needed chain to the one that waits.
 
     With `around`, there is only that chain, all that it needs and all that need it. `states` colours chains by name,
-    and the `marked` needs are drawn as a path.
+    and the `marked` needs are drawn as a path. `only` names the chains to draw instead, in lower case.
     """
     by_name = {chain.name.casefold(): chain for chain in chains}
     needs = {name: chain.spec.needs for name, chain in by_name.items()}
-    names = _in_order(_shown(needs, around), needs)
+    names = upstream_first(_shown(needs, around) if only is None else only, needs)
     ids = {name: f"n{number}" for number, name in enumerate(names)}
     edges = [
         _edge(by_name[name], number, ids, marked)
@@ -39,7 +41,7 @@ def graph_of_needs(
     as_written = {need.chain.casefold(): need.chain for each in needs.values() for need in each}
 
     def node(name: str) -> GraphNode:
-        label = by_name[name].name if name in by_name else as_written[name]
+        label = by_name[name].name if name in by_name else as_written.get(name, name)
         state = (states or {}).get(label) if name in by_name else INVALID
         return GraphNode(ids[name], NodeKind.CHAIN, label, state, on_path=ids[name] in on_path)
 
@@ -59,7 +61,7 @@ def _shown(needs: Mapping[str, Iterable[Need]], around: str | None) -> set[str]:
     )
 
 
-def _in_order(names: Collection[str], needs: Mapping[str, Iterable[Need]]) -> list[str]:
+def upstream_first(names: Collection[str], needs: Mapping[str, Iterable[Need]]) -> list[str]:
     """Put each chain after those that it needs, so that an edge for a previous date is the one that leads back."""
 
     def needed(name: str) -> list[str]:
@@ -75,13 +77,13 @@ def _edge(chain: Chain, number: int, ids: Mapping[str, str], marked: Collection[
         source=ids[need.chain.casefold()],
         target=ids[chain.name.casefold()],
         kind=EdgeKind.OPTIONAL if need.if_unplanned == "skip" else EdgeKind.NORMAL,
-        label=_label(need),
+        label=need_label(need),
         line=need_position(chain, number).line,
         on_path=LinkId(chain.file, number) in marked,
     )
 
 
-def _label(need: Need) -> str:
+def need_label(need: Need) -> str:
     """Return the need's date and parameters. The usual date, `same`, is left out."""
     when = need.date
     dates = f"{_bare(when.first)} to {_bare(when.last)}" if isinstance(when, DateRange) else _bare(when)

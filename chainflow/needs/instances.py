@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 # The identifying parameters besides the business date, as text, sorted by name.
 FurtherParams = tuple[tuple[str, str], ...]
+# A firing's job and planned time can be part of an identity, and are no parameters.
+FIRING_KEYS = ("(job)", "planned")
 
 
 class InstanceRef(NamedTuple):

@@ -1,6 +1,6 @@
 """Turn our errors into HTTP statuses, and read the arguments of a request that may cause them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from flask import abort, request
@@ -31,3 +31,13 @@ def int_argument(name: str) -> int | None:
     if text and not (text.isdecimal() and len(text) < 19):
         raise BadInput(f"'{name}' is a whole number, not '{text[:60]}'.")
     return int(text) if text else None
+
+
+def read_delays(texts: Iterable[str]) -> dict[str, str]:
+    """Read the delays that a plan is to suppose, by the name of their chain."""
+    delays: dict[str, str] = {}
+    for text in texts:
+        chain, equals, span = text.partition("=")
+        if not equals or delays.setdefault(chain, span) != span:
+            raise BadInput(f"'delay' is like ingest=2h, once for each chain, but got {text!r:.80}.")
+    return delays

@@ -21,7 +21,7 @@ from chainflow.api.serialize import to_json
 from chainflow.protocols.errors import BadInput
 from chainflow.web import json_actions
 from chainflow.web.access import api_context
-from chainflow.web.http_errors import int_argument, or_not_found
+from chainflow.web.http_errors import int_argument, or_not_found, read_delays
 
 DEFAULT_RUNS, MOST_RUNS = 50, 1000
 MOST_INSTANCES = 100_000
@@ -42,11 +42,7 @@ def status() -> ResponseReturnValue:
 
 @routes.get("/plan")
 def plan() -> ResponseReturnValue:
-    delays: dict[str, str] = {}
-    for text in request.args.getlist("delay"):
-        chain, equals, span = text.partition("=")
-        if not equals or delays.setdefault(chain, span) != span:
-            raise BadInput(f"'delay' is like ingest=2h, once for each chain, but got {text!r:.80}.")
+    delays = read_delays(request.args.getlist("delay"))
     return _json(get_plan(api_context(), request.args.get("date") or None, delays))
 
 

@@ -34,6 +34,15 @@ _STATE_STYLES = {
         ("busy", "↻", "RETRY_SCHEDULED REDONE FORGOTTEN"),
         ("busy", "…", "SCHEDULED QUEUED"),
         ("idle", "–", "DISABLED ABANDONED"),  # noqa: RUF001
+        # The states of a business date, and of a run in a plan.
+        ("good", "✓", "DONE"),
+        ("bad", "∅", "MISSING"),
+        ("warn", "↻", "STALE"),
+        ("warn", "!", "LATE"),
+        ("busy", "…", "WAITING DEFERRED"),
+        ("busy", "↻", "RESTARTING"),
+        ("idle", "○", "UPCOMING PLANNED"),
+        ("idle", "?", "UNKNOWN"),
     ]
     for state in states.split()
 }

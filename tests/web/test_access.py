@@ -7,7 +7,14 @@ from chainflow.web.access import Role, Tokens
 from chainflow.web.address import Address, read_url
 from tests.web.site import FAILING, STALLING, TOKENS, Site, bearer, hidden_fields
 
-SAMPLES = {"run": "1", "name": "c", "step": "load", "kind": "chain", "filename": "style.css"}
+SAMPLES = {
+    "run": "1",
+    "name": "c",
+    "step": "load",
+    "kind": "chain",
+    "day": "2026-01-31",
+    "filename": "style.css",
+}
 
 
 def every_route(site, method):

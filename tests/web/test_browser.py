@@ -4,12 +4,14 @@ import json
 import re
 import shutil
 from itertools import combinations
+from pathlib import Path
 
 import pytest
 
 from tests.project import GATE
 from tests.servers import unavailable
 from tests.web.site import FAILING, MARKUP, STALLING
+from tests.web.troubled import build_trouble
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PATIENCE_MS = 30_000
@@ -189,3 +191,27 @@ def test_200_steps_stay_readable_and_no_page_outgrows_a_phone(project, visit):
     ):
         assert page.goto(home + path).ok
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_on_a_phone_nothing_overflows_or_overlaps_and_labels_can_be_read(project, visit):
+    paths, page = build_trouble(project), visit("operator")
+    home, find_faults = page.url, Path(__file__).with_name("layout_faults.js").read_text()
+    page.set_viewport_size({"width": 390, "height": 800})
+    faults = {}
+    for path in paths:
+        assert page.goto(home + path).ok, path
+        faults[path] = page.evaluate(find_faults)
+    assert {path: found for path, found in faults.items() if found} == {}
+
+    # The check can fail: a chart for a wide screen is too small here.
+    page.goto(home + "chains/orders")
+    page.locator(".growth-chart").first.evaluate("chart => chart.style.display = 'block'")
+    assert any("px high" in fault for fault in page.evaluate(find_faults))
+
+    page.goto(home + "grid")
+    page.get_by_title(re.compile("^fx_rates .*: failed")).focus()
+    for key in ("ArrowDown", "ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    shows(page.locator("#state"), "STALE")
+    press(page, "Redo what is stale")
+    shows(page.locator("h1"), "fx_rates")

@@ -136,6 +136,8 @@ def test_any_name_stays_text_and_every_link_leads_somewhere(site, project, name)
             assert not re.search("<script>doc|<img src=x", response.text), path
             assert "chainflow forecast &lt;" not in response.text, "a command to paste must quote the name"
             links = {html.unescape(link) for link in re.findall(r'href="(/[^"#]*)', response.text)}
+            # There is always a day before and a day after.
+            links = {link for link in links if not re.search(r"\d{4}-\d\d-\d\d", link)}
             waiting += links - seen
             seen |= links
     assert len(seen) > 20

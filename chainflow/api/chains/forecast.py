@@ -92,10 +92,14 @@ def report_forecast(forecast: Forecast) -> ForecastReport:
     )
 
 
-def forecast_chart(forecast: Forecast, *, embedded: bool = False) -> str:
-    """Draw a forecast as SVG: by volume or, if that has no known effect, by date."""
-    chart = _chart_by_date(forecast) if forecast.model.why_not_by_volume else _chart_by_volume(forecast)
-    return as_svg(chart, embedded=embedded)
+def forecast_chart(forecast: Forecast) -> str:
+    """Draw a forecast as SVG."""
+    return as_svg(growth_chart_of(forecast))
+
+
+def growth_chart_of(forecast: Forecast) -> GrowthChart:
+    """Chart a forecast by volume or, if that has no known effect, by date."""
+    return _chart_by_date(forecast) if forecast.model.why_not_by_volume else _chart_by_volume(forecast)
 
 
 def _chart_by_volume(forecast: Forecast) -> GrowthChart:

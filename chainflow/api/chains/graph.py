@@ -10,7 +10,7 @@ from chainflow.definitions.chain import Chain
 from chainflow.drawing.graph import Graph, graph_of, graph_of_stall
 from chainflow.engine.launch.budget import countdown
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, InvalidDefinition, listing
+from chainflow.protocols.errors import BadInput
 from chainflow.workspace.files import Workspace
 
 if TYPE_CHECKING:
@@ -42,35 +42,28 @@ def needs_graph(
 
     Unless `plain`, the needs that lead to the earliest error of `validate` are marked, if there is one.
     """
+    from chainflow.api.chains.need_index import get_need_index
     from chainflow.drawing.needs_graph import graph_of_needs
 
-    workspace = context.workspace
-    workspace.settings  # noqa: B018 (if they are invalid, so is every chain)
+    workspace, index = context.workspace, get_need_index(context)
     around = workspace.chain(workspace.find(target)[0]) if target is not None else None
-    by_name, invalid = {}, []
-    for file in context.folder.chain_files():
-        try:
-            by_name[workspace.name_of(file).casefold()] = workspace.chain_named(workspace.name_of(file))
-        except InvalidDefinition:
-            invalid.append(workspace.name_of(file))
-    by_name |= {around.name.casefold(): around} if around else {}
+    by_name = index.chains | ({around.name.casefold(): around} if around else {})
     name = around.name if around else None
     drawn = graph_of_needs(by_name.values(), name, states)
-    unread = (
-        f"The needs of {listing(invalid)} are not shown. To see why: chainflow validate" if invalid else ""
-    )
+    unread = index.unread
     if not drawn.nodes:
         raise BadInput(
             unread or "no chain has needs, so there is nothing to draw. Give one, like needs: [CHAIN]."
         )
     shown = [chain for node in drawn.nodes if (chain := by_name.get(node.label.casefold()))]
-    if plain or not (error := _first_error(workspace, shown)):
+    if plain or not (error := first_need_error(workspace, shown)):
         return replace(drawn, caption=unread)
     marked = graph_of_needs(by_name.values(), name, states, {link.id for link in error.links})
     return replace(marked, caption=f"{error.message} {unread}".strip())
 
 
-def _first_error(workspace: Workspace, chains: Sequence[Chain]) -> "NeedFinding | None":
+def first_need_error(workspace: Workspace, chains: Sequence[Chain]) -> "NeedFinding | None":
+    """Return the earliest error that `validate` finds in the needs of these chains."""
     from chainflow.api.chains.need_proof import resolver_of_valid_chains
     from chainflow.needs.proof.horizon import read_horizon
     from chainflow.needs.proof.matching import Matcher

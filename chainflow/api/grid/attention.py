@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
@@ -26,7 +27,7 @@ MOST_EXPLAINED = 10
 # In the order in which they are listed.
 AMISS = (GridState.FAILED, GridState.MISSING, GridState.STALE, GridState.WAITING, GridState.LATE)
 
-_Words = tuple[str, ...]
+Words = tuple[str, ...]
 
 
 class GridIssue(NamedTuple):
@@ -38,7 +39,15 @@ class GridIssue(NamedTuple):
     why: str | None = None
     next_command: str | None = None
     # The words of `next_command`, after "chainflow".
-    remedy: Hidden[_Words] = ()
+    remedy: Hidden[Words] = ()
+
+    def stretches(self, row: GridRow) -> Iterator[tuple[date, date]]:
+        """Yield the first and the last of each series of its dates between which the chain has no other instance."""
+        dates = set(self.dates)
+        for is_ours, same in groupby((cell.date for cell in row.cells if cell.instances), dates.__contains__):
+            days = list(same)
+            if is_ours:
+                yield days[0], days[-1]
 
 
 def find_issues(
@@ -48,13 +57,17 @@ def find_issues(
     groups = sorted(
         (group for row in rows for group in _groups(row)), key=lambda group: AMISS.index(group[0])
     )
-    advisor, issues = _Advisor(tx, context, reader, now), []
+    advisor, issues = Advisor(tx, context, reader, now), []
     for number, (state, instances) in enumerate(groups):
         why, remedy = advisor.explain(state, instances) if number < MOST_EXPLAINED else (None, ())
         dates = list(dict.fromkeys(each.date for each in instances))
         command = shlex.join(["chainflow", *remedy]) if remedy else None
         issues.append(GridIssue(instances[0].chain, state, dates, why, command, remedy))
     return issues
+
+
+def is_amiss(row: GridRow) -> bool:
+    return bool(row.problem or any(_groups(row)))
 
 
 def _groups(row: GridRow) -> Iterator[tuple[GridState, list[InstanceRef]]]:
@@ -68,13 +81,13 @@ def _groups(row: GridRow) -> Iterator[tuple[GridState, list[InstanceRef]]]:
     yield from found.items()
 
 
-class _Advisor:
+class Advisor:
     """Says why some instances of one chain are in a state, and what to type."""
 
     def __init__(self, tx: Connection, context: Context, reader: PlanReader, now: datetime) -> None:
         self._tx, self._context, self._reader, self._now = tx, context, reader, now
 
-    def explain(self, state: GridState, instances: Sequence[InstanceRef]) -> tuple[str | None, _Words]:
+    def explain(self, state: GridState, instances: Sequence[InstanceRef]) -> tuple[str | None, Words]:
         first, last = instances[0], instances[-1]
         if state is GridState.LATE:
             if not any(map(InstanceLookup(self._tx, instances).current, instances)):
@@ -86,20 +99,20 @@ class _Advisor:
             assert stored is not None
             assert stored.stale is not None
             return f"{first} is stale: {stored.stale}", mending_command(self._tx, stored.stale)
-        obstacle = self._explainer.of_instance(first)
+        obstacle = self.explainer.of_instance(first)
         remedy = () if obstacle.root.is_expected else obstacle.root.remedy
         takes_several_runs = instances[1:] or obstacle.root != obstacle.own
         if state is GridState.MISSING and takes_several_runs and remedy[:1] == ("run",):
-            remedy = self._backfill(instances) or remedy
+            remedy = self.backfill(instances) or remedy
         return str(obstacle), remedy
 
     @cached_property
-    def _explainer(self) -> "Explainer":
+    def explainer(self) -> "Explainer":
         from chainflow.engine.needs.explanation import Explainer
 
         return Explainer(self._tx, self._context.workspace, self._now)
 
-    def _backfill(self, instances: Sequence[InstanceRef]) -> _Words:
+    def backfill(self, instances: Sequence[InstanceRef]) -> Words:
         """Return the backfill of the job that plans the first instance, for all of them that it plans."""
         with suppress(BadInput):
             chain = self._reader.chain(instances[0].chain)

@@ -68,6 +68,18 @@ def cell_of(day: date, planned: bool | None, instances: list[GridInstance]) -> G
     return GridCell(day, state, planned, instances)
 
 
+def rank_of(state: GridState) -> int:
+    """Return a number that is the lower, the more a state calls for a look."""
+    return _RANKS[state]
+
+
+def state_in(cell: GridCell, wanted: InstanceRef) -> GridState:
+    """Return the state of those instances of a cell that have these parameters."""
+    return cell_of(
+        cell.date, cell.planned, [each for each in cell.instances if wanted.matches(each.params)]
+    ).state
+
+
 def stored_instances(
     rows: Sequence[InstanceRow], further: Sequence[str], live_drivers: Collection[str]
 ) -> list[GridInstance]:

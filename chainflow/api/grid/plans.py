@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from chainflow.api.context import Context
 from chainflow.needs.month_plan import MonthPlan, plan_month
 from chainflow.protocols.errors import BadInput, InvalidDefinition
 from chainflow.store.queries import definitions, jobs
+from chainflow.workspace.folder import Stamp, stamp
 
 if TYPE_CHECKING:
     from chainflow.definitions.chain import Chain
@@ -56,7 +57,7 @@ class PlanReader:
 
     def plans(self, names: Collection[str], month: int) -> Plans:
         file = self._context.folder.state / "planned" / f"{month // 12}-{month % 12 + 1:02}.json"
-        kept = self._load(file)
+        kept = _load(file, stamp(str(file)), self._key)
         new = {name: self._work_out(name, month) for name in names if name not in kept}
         if sound := {name: plan for name, plan in new.items() if not (plan and plan.problem)}:
             self._save(file, kept | sound)
@@ -70,13 +71,6 @@ class PlanReader:
             first = error.problems[0] if isinstance(error, InvalidDefinition) else None
             return MonthPlan(problem=f"{first.position}: {first.message}" if first else str(error))
 
-    def _load(self, file: Path) -> Plans:
-        with suppress(OSError, ValueError, TypeError):
-            key, plans = json.loads(file.read_bytes())
-            if key == self._key:
-                return {name: plan and MonthPlan(*plan) for name, plan in plans.items()}
-        return {}
-
     def _save(self, file: Path, plans: Plans) -> None:
         """Replace the file at one stroke. Whoever may not write there goes without."""
         if not self._context.folder.has_chain_folder:
@@ -89,6 +83,16 @@ class PlanReader:
                 draft.replace(file)
             finally:
                 draft.unlink(missing_ok=True)
+
+
+@lru_cache(maxsize=4)
+def _load(file: Path, _stamp: Stamp, wanted_key: str) -> Plans:
+    """Read a month's file. A server is asked for the same few months again and again."""
+    with suppress(OSError, ValueError, TypeError):
+        key, plans = json.loads(file.read_bytes())
+        if key == wanted_key:
+            return {name: plan and MonthPlan(*plan) for name, plan in plans.items()}
+    return {}
 
 
 @cache

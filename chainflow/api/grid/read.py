@@ -1,6 +1,7 @@
 """Read the grid: how each chain stands on each business date of a span."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 from fnmatch import fnmatchcase
 from itertools import groupby
@@ -13,15 +14,16 @@ from chainflow.api.catalog import load_changed_files
 from chainflow.api.context import Context
 from chainflow.api.date_span import DateFilter, Day, read_span
 from chainflow.api.grid.attention import GridIssue, find_issues
-from chainflow.api.grid.cells import GridRow
+from chainflow.api.grid.cells import GridRow, GridState, state_in
 from chainflow.api.grid.plans import PlanReader, Plans
 from chainflow.api.grid.rows import Month, RowBuilder
 from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key
 from chainflow.needs.components import strong_components
+from chainflow.needs.instances import InstanceRef
 from chainflow.needs.planned_dates import month_of
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, counted, suggest
+from chainflow.protocols.errors import BadInput, counted, listing, suggest
 from chainflow.store.queries import catalog, jobs
 
 USUAL_DAYS = 31
@@ -48,31 +50,74 @@ def get_grid(
 ) -> DateGrid:
     """Read the grid of these chains, each a name or a pattern, or else of all that have a business date."""
     span = read_span(first, last)
+    with open_grid(context) as source:
+        days = source.days(span)
+        return source.grid(source.rows(source.chains(chains, selection, days[0]), days), days)
+
+
+@contextmanager
+def open_grid(context: Context) -> Iterator["GridSource"]:
     with context.open_store() as store:
         warning = load_changed_files(store, context.folder)
         with store.read() as tx:
-            now = utc_now()
-            days = _days(span, _today(tx, now))
-            reader, selected = PlanReader(tx, context, now), _select(tx, chains, selection)
-            months = [(month, list(dates)) for month, dates in groupby(days, month_of)]
-            plans = reader.plans(selected, months[0][0])
-            names = _in_order_of_needs(_with_business_dates(reader, selected, plans), plans)
-            if len(names) * len(days) > MAX_CELLS:
-                raise BadInput(
-                    f"{counted(len(names), 'chain')} by {counted(len(days), 'date')} are too many for one grid."
-                    f" The limit is {MAX_CELLS:,} cells: name some chains, or shorten the span."
-                )
-            later = (Month(dates, reader.plans(names, month)) for month, dates in months[1:])
-            builder = RowBuilder(tx, reader, names, [Month(months[0][1], plans), *later], now)
-            rows = [builder.build(name) for name in names]
-            return DateGrid(days[0], days[-1], rows, find_issues(tx, context, reader, rows, now), warning)
+            yield GridSource(tx, context, utc_now(), warning)
 
 
-def _today(tx: Connection, now: datetime) -> date:
-    """Return the date in whichever job's zone is furthest ahead, or else here."""
-    return max(
-        (now.astimezone(ZoneInfo(zone)).date() for zone in jobs.zones(tx)), default=now.astimezone().date()
-    )
+class GridSource:
+    """Reads any part of the grid from one snapshot of the store."""
+
+    def __init__(self, tx: Connection, context: Context, now: datetime, warning: str | None) -> None:
+        self.tx, self._context, self.now, self.warning = tx, context, now, warning
+        self.plans = PlanReader(tx, context, now)
+        # In whichever job's zone is furthest ahead, or else here.
+        self.today = max(
+            (now.astimezone(ZoneInfo(zone)).date() for zone in jobs.zones(tx)),
+            default=now.astimezone().date(),
+        )
+
+    def days(self, span: DateFilter) -> list[date]:
+        return _days(span, self.today)
+
+    def selected(self, wanted: Sequence[str], selection: Selection) -> dict[str, bool]:
+        return _select(self.tx, wanted, selection)
+
+    def chains(self, wanted: Sequence[str], selection: Selection, day: date) -> list[str]:
+        """Return the selected chains that have a business date, each after those that it needs."""
+        selected = self.selected(wanted, selection)
+        plans = self.plans.plans(selected, month_of(day))
+        return _in_order_of_needs(_with_business_dates(self.plans, selected, plans), plans)
+
+    def chain_named(self, wanted: str, day: date) -> str:
+        """Return the name of the one chain that is meant. Raises BadInput unless it has a business date."""
+        names = [wanted] if catalog.file_of(self.tx, wanted) else list(self.selected([wanted], EVERY_CHAIN))
+        if names[1:]:
+            raise BadInput(f"'{wanted[:200]}' stands for {listing(names)}. Name one of them.")
+        return _with_business_dates(self.plans, {names[0]: True}, self.plans.plans(names, month_of(day)))[0]
+
+    def rows(self, names: Sequence[str], days: Sequence[date]) -> list[GridRow]:
+        """Build the rows of these chains for these dates, which are in order."""
+        if len(names) * len(days) > MAX_CELLS:
+            raise BadInput(
+                f"{counted(len(names), 'chain')} by {counted(len(days), 'date')} are too many for one grid."
+                f" The limit is {MAX_CELLS:,} cells: name some chains, or shorten the span."
+            )
+        months = [
+            Month(list(dates), self.plans.plans(names, month)) for month, dates in groupby(days, month_of)
+        ]
+        builder = RowBuilder(self.tx, self.plans, names, months, self.now)
+        return [builder.build(name) for name in names]
+
+    def grid(self, rows: list[GridRow], days: Sequence[date]) -> DateGrid:
+        issues = find_issues(self.tx, self._context, self.plans, rows, self.now)
+        return DateGrid(days[0], days[-1], rows, issues, self.warning)
+
+    def states(self, wanted: Sequence[InstanceRef]) -> dict[InstanceRef, GridState]:
+        """Return the state of each of a few instances, or that of its date if the grid does not have it."""
+        if not wanted:
+            return {}
+        rows = self.rows(sorted({each.chain for each in wanted}), sorted({each.date for each in wanted}))
+        cells = {(row.chain, cell.date): cell for row in rows for cell in row.cells}
+        return {each: state_in(cells[each.chain, each.date], each) for each in wanted}
 
 
 def _days(span: DateFilter, today: date) -> list[date]:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import click
 
-from chainflow.api.grid.attention import MOST_EXPLAINED, GridIssue
+from chainflow.api.grid.attention import MOST_EXPLAINED
 from chainflow.api.grid.cells import GridRow, GridState
 from chainflow.api.grid.read import DateGrid
 from chainflow.cli.options import command_line
@@ -114,7 +114,8 @@ def _issues(grid: DateGrid, width: int) -> Iterator[str]:
     yield heading("Needs attention")
     by_chain = {row.chain: row for row in grid.rows}
     for issue in grid.issues[:MOST_EXPLAINED]:
-        dates = listing(list(_stretches(issue, by_chain[issue.chain])))
+        stretches = issue.stretches(by_chain[issue.chain])
+        dates = listing([str(first) if first == last else f"{first} to {last}" for first, last in stretches])
         count = f"{counted(len(issue.dates), 'date')}: " if issue.dates[1:] else ""
         yield from _wrap(f"{one_line(issue.chain)}, {issue.state}: {count}{dates}", width, "  ")
         yield from _wrap(one_line(issue.why, 500), width, "    ")
@@ -123,15 +124,6 @@ def _issues(grid: DateGrid, width: int) -> Iterator[str]:
     if rest := grid.issues[MOST_EXPLAINED:]:
         command = command_line("grid", rest[0].chain, "--from", grid.first, "--to", grid.last)
         yield f"  and {len(rest):,} more. For one chain: {command}"
-
-
-def _stretches(issue: GridIssue, row: GridRow) -> Iterator[str]:
-    """Name the dates, and join those between which the chain has no other instance."""
-    dates = set(issue.dates)
-    for is_amiss, same in groupby((cell.date for cell in row.cells if cell.instances), dates.__contains__):
-        first, *rest = same
-        if is_amiss:
-            yield f"{first} to {rest[-1]}" if rest else str(first)
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:

@@ -38,6 +38,9 @@ class WaitCause(NamedTuple):
     remedy: tuple[str, ...] = ()
     # It will succeed, or at least be tried, without anybody's help.
     is_expected: bool = False
+    # What it is about, for a page to link to.
+    instance: InstanceRef | None = None
+    run: int | None = None
 
 
 class Obstacle(NamedTuple):
@@ -114,7 +117,7 @@ class Explainer:
         # Its parameters may be missing, or those of a definition that has since been edited.
         with suppress(BadInput, KeyError, ValueError):
             if (chain := self._workspace.chain_named(chain_name)).spec.needs:
-                return self.of_needs(self._needs_of(chain, instance_ref(chain, params)))
+                return self.of_needs(self.needs_of(chain, instance_ref(chain, params)))
         return Explanation([])
 
     @cached_property
@@ -144,9 +147,15 @@ class Explainer:
         if isinstance(node, int):
             run = runs.get(self._tx, node)
             assert run is not None
-            return self._inspect_run(
-                f"{run.chain_name} {instances.get(self._tx, run.instance_id).business_date}", run
-            )
+            day = instances.get(self._tx, run.instance_id).business_date
+            cause, above = self._inspect_run(f"{run.chain_name} {day}", run)
+            return cause._replace(
+                instance=InstanceRef(run.chain_name, day) if day else None, run=run.id
+            ), above
+        cause, above = self._inspect_instance(node)
+        return cause._replace(instance=node), above
+
+    def _inspect_instance(self, node: InstanceRef) -> tuple[WaitCause, list[_Node]]:
         if (instance := InstanceLookup(self._tx, [node]).current(node)) is None:
             return self._inspect_never_run(node)
         run = runs.get(self._tx, instance.last_run_id) if instance.last_run_id else None
@@ -155,9 +164,9 @@ class Explainer:
         if instance.outcome or run is None:
             again = ("restart", str(run.id), "--again") if run else ()
             return WaitCause(f"{node} was abandoned" + (f", run {run.id}" if run else ""), again), []
-        return self._inspect_run(
-            f"{'the redo of ' if instance.success_run_id is not None else ''}{node}", run
-        )
+        name = f"{'the redo of ' if instance.success_run_id is not None else ''}{node}"
+        cause, above = self._inspect_run(name, run)
+        return cause._replace(run=run.id), above
 
     def _inspect_run(self, name: str, run: RunRecord) -> tuple[WaitCause, list[_Node]]:
         number = str(run.id)
@@ -187,7 +196,7 @@ class Explainer:
             chain = self._resolver.planner.find_chain(instance.chain)
             if cause := self._why_it_will_not_run(chain, instance):
                 return cause, []
-            needs = self._needs_of(chain, instance) if self._never_run <= _MOST_NEVER_RUN else []
+            needs = self.needs_of(chain, instance) if self._never_run <= _MOST_NEVER_RUN else []
         except BadInput:  # Its file has a report of its own.
             return WaitCause(f"{instance} has not run", ("validate",)), []
         above = [_node_of(need) for need in needs if need.is_missing][:MOST_EXPLAINED]
@@ -237,7 +246,8 @@ class Explainer:
                 return f"its job {record.name} has {record.waiting or 'yet to open its run'}"
         return None
 
-    def _needs_of(self, chain: Chain, instance: InstanceRef) -> list[NeedRecord]:
+    def needs_of(self, chain: Chain, instance: InstanceRef) -> list[NeedRecord]:
+        """Return the needs that a run of an instance would have now. Raises BadInput."""
         return requirements.look_up(
             self._tx, requirements.resolve(self._tx, self._resolver, chain, instance, self._now)
         )

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from chainflow.needs.instances import FIRING_KEYS
 from chainflow.protocols.records import Staleness
 from chainflow.store.queries import instances, runs
 
@@ -16,7 +17,6 @@ def instance_command(tx: Connection, instance_id: int) -> tuple[str, ...]:
     if found := runs.latest(tx, instance_id=instance_id):
         return "restart", str(found[0].id)
     purged = instances.get(tx, instance_id)
-    # A firing's job and planned time can be part of an identity, and are no parameters.
-    given = {name: text for name, text in purged.identity.items() if name not in ("(job)", "planned")}
+    given = {name: text for name, text in purged.identity.items() if name not in FIRING_KEYS}
     params = (word for name, text in given.items() for word in ("-p", f"{name}={text}"))
     return "run", purged.chain_name, *params

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, delete, insert, select, update
 
-from chainflow.needs.instances import InstanceRef
+from chainflow.needs.instances import FIRING_KEYS, InstanceRef
 from chainflow.protocols.records import InstanceRecord, RunRecord
 from chainflow.store.queries.runs import IS_UNSTARTED
 from chainflow.store.schema.history import instances, runs
@@ -37,6 +37,13 @@ _USERS = (
     .where(_ON_DATE, _need.met_by.is_not(None))
     .where((instances.c.success_run_id == _need.run_id) | (instances.c.outcome.is_(None) & _HAS_STARTED))
     .order_by(instances.c.id)
+)
+_NEEDING = (
+    select(run_needs, instances.c.identity)
+    .add_columns(instances.c.chain_name.label("own_chain"), instances.c.business_date.label("own_date"))
+    .join_from(run_needs, instances, instances.c.id == _need.instance_id)
+    .where(_ON_DATE, _need.problem.is_(None), instances.c.business_date.is_not(None))
+    .order_by(_need.run_id)
 )
 _UPDATE = update(run_needs).filter_by(run_id=bindparam("run"), position=bindparam("at"))
 
@@ -139,16 +146,27 @@ def users_of(tx: Connection, chain_name: str, day: date, identity: Mapping[str, 
     return list(users.values())
 
 
+def needing(tx: Connection, chain_name: str, day: date) -> list[tuple[InstanceRef, NeedRecord]]:
+    """Return the needs for this chain and date, each with the instance that has it, the oldest run first."""
+    found = []
+    for row in tx.execute(_NEEDING, {"chain": chain_name, "day": day}):
+        further = sorted(pair for pair in row.identity.items() if pair[1] != str(row.own_date))
+        params = tuple(pair for pair in further if pair[0] not in FIRING_KEYS)
+        found.append((InstanceRef(row.own_chain, row.own_date, params), _record(row)))
+    return found
+
+
 def _records(tx: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[NeedRecord]:
-    return [
-        NeedRecord(
-            run_id=row.run_id,
-            position=row.position,
-            needed=InstanceRef(row.chain_name, row.business_date, tuple(sorted(row.params.items()))),
-            met_by=row.met_by,
-            waived=row.waived,
-            expires_at=row.expires_at,
-            problem=row.problem,
-        )
-        for row in tx.execute(query, values)
-    ]
+    return [_record(row) for row in tx.execute(query, values)]
+
+
+def _record(row: Row[*tuple[Any, ...]]) -> NeedRecord:
+    return NeedRecord(
+        run_id=row.run_id,
+        position=row.position,
+        needed=InstanceRef(row.chain_name, row.business_date, tuple(sorted(row.params.items()))),
+        met_by=row.met_by,
+        waived=row.waived,
+        expires_at=row.expires_at,
+        problem=row.problem,
+    )

@@ -4,8 +4,10 @@ from flask import g, render_template
 from markupsafe import Markup
 
 from chainflow.api.chains.detail import ChainDetail, get_chain_detail, recent_runs_by_chain
-from chainflow.api.chains.forecast import forecast_chain, forecast_chart
+from chainflow.api.chains.forecast import forecast_chain, growth_chart_of
+from chainflow.api.chains.need_index import get_chain_relations
 from chainflow.deadlines.forecast_summary import forecast_summary
+from chainflow.drawing import growth_chart
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web.access import api_context
@@ -33,14 +35,21 @@ def chain(name: str) -> str:
     if (finding := findings.get(drawn)) and finding.run:
         graph = graph_of_stall(name, finding.run, "")
     return render_template(
-        "chain.html", detail=detail, graph=graph, drawn=drawn if finding else 0, growth=_growth(detail)
+        "chain.html",
+        detail=detail,
+        graph=graph,
+        drawn=drawn if finding else 0,
+        growth=_growth(detail),
+        relations=get_chain_relations(api_context(), name),
     )
 
 
 def _growth(detail: ChainDetail) -> tuple[list[str], Markup | None]:
-    """Return the forecast's sentences and chart, or just why there is no forecast."""
+    """Return the forecast's sentences and its chart in two sizes, or just why there is no forecast."""
     try:
         forecast = forecast_chain(api_context(), str(g.site.folder.root / detail.summary.file))
     except ChainflowError as error:
         return [str(error)], None
-    return list(forecast_summary(forecast)), Markup(forecast_chart(forecast, embedded=True))
+    chart, sizes = growth_chart_of(forecast), (growth_chart.WIDE, growth_chart.NARROW)
+    drawn = "".join(growth_chart.as_svg(chart, embedded=True, size=size) for size in sizes)
+    return list(forecast_summary(forecast)), Markup(drawn)

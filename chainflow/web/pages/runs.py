@@ -4,6 +4,7 @@ from flask import Response, render_template, request
 
 from chainflow.api.runs.detail import get_run_detail, get_step_detail, list_runs, sample_rejects
 from chainflow.api.runs.logs import read_logs
+from chainflow.api.runs.related import get_run_relations
 from chainflow.api.runs.report import get_run
 from chainflow.protocols.text import displayable, unescape
 from chainflow.web.access import api_context
@@ -26,7 +27,10 @@ def runs() -> str:
 def run(run: str) -> str:
     with or_not_found():
         detail = get_run_detail(api_context(), run)
-    return render_template("run.html", detail=detail, rejects=sample_rejects(api_context(), detail.report))
+    relations = get_run_relations(api_context(), detail.report)
+    return render_template(
+        "run.html", detail=detail, rejects=sample_rejects(api_context(), detail.report), relations=relations
+    )
 
 
 @routes.get("/runs/<name:run>/steps/<name:name>")

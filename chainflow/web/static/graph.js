@@ -1,6 +1,6 @@
-// Zoom, drag and search in a chain's graph. It opens at a size that can be read, on the step that matters most.
-const SMALLEST_READABLE = 0.9;
-const FIRST_TO_SEE = [".state-failed", ".state-stopped", ".state-stalled", ".state-paused", ".state-running", ".start"];
+// Zoom, drag and search in a graph of steps or of chains. It opens at its full size, on the node that matters most.
+const STATES = ["failed", "stopped", "stalled", "paused", "missing", "running", "stale", "waiting"];
+const FIRST_TO_SEE = [...STATES.map((state) => `.state-${state}`), ".start", ".chain"];
 
 export function graphIn(frame) {
   if (!frame) return null;
@@ -9,14 +9,14 @@ export function graphIn(frame) {
   const natural = () => picture().viewBox.baseVal;
   const fitting = () => Math.min(1, (box.clientWidth - 2) / natural().width);
   const whole = () => Math.min(fitting(), (parseFloat(getComputedStyle(box).maxHeight) - 2) / natural().height);
-  let scale = Math.max(fitting(), SMALLEST_READABLE);
+  let scale = 1;
 
   function redrawn() {
     picture().setAttribute("width", natural().width * scale);
     picture().setAttribute("height", natural().height * scale);
     const wanted = search.value.trim().toLowerCase();
-    for (const node of box.querySelectorAll("[data-step]")) {
-      node.classList.toggle("found", wanted !== "" && node.dataset.step.toLowerCase().includes(wanted));
+    for (const node of box.querySelectorAll("[data-step], [data-chain]")) {
+      node.classList.toggle("found", wanted !== "" && (node.dataset.step ?? node.dataset.chain).toLowerCase().includes(wanted));
     }
   }
 
@@ -39,7 +39,7 @@ export function graphIn(frame) {
     button.addEventListener("click", () => zoom(scales[button.dataset.zoom]()));
   }
   search.addEventListener("input", () => {
-    zoom(Math.max(scale, SMALLEST_READABLE));
+    zoom(Math.max(scale, 1));
     centre(box.querySelector(".found"));
   });
   box.addEventListener("pointermove", (event) => {

@@ -1,4 +1,5 @@
 // Pages work without this. It keeps them current, and makes a large graph easy to move around in.
+import "./dates.js";
 import "./forms.js";
 import { graphIn } from "./graph.js";
 

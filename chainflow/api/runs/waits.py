@@ -1,0 +1,41 @@
+"""Find the steps of a run that wait for something outside: an event, a file or a query."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from chainflow.protocols.states import StepState
+from chainflow.store.queries import definitions, runs
+
+MOST_WAITS = 10
+
+
+class StepWait(NamedTuple):
+    """This is a `wait` step that is running."""
+
+    run: int
+    step: str
+    text: str
+    # The words of the command that sends its event, if it waits for one.
+    remedy: tuple[str, ...]
+
+
+def waits_of(tx: Connection, run_id: int) -> list[StepWait]:
+    """Return the first waits of a live run, and of the runs nested in it."""
+    if (run := runs.get(tx, run_id)) is None or run.ended_at or not run.started_at:
+        return []
+    found = []
+    if running := [
+        step for step in runs.steps_of(tx, run.id) if step.state is StepState.RUNNING and step.note
+    ]:
+        chain = definitions.pinned(tx, run.digest)
+        for step in running:
+            if wait := chain.steps[step.part_of or step.name].wait:
+                # The key is a template that only the driver renders, and the note is where it puts that.
+                key = str(step.note).partition(" with key ")[2]
+                remedy = ("event", wait.event, *(("--key", key) if key else ())) if wait.event else ()
+                found.append(StepWait(run.id, step.name, str(step.note), remedy))
+    for child in runs.children(tx, run.id):
+        if not child.ended_at and len(found) < MOST_WAITS:
+            found += waits_of(tx, child.id)
+    return found[:MOST_WAITS]
