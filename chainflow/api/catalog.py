@@ -3,27 +3,38 @@
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
+from chainflow.api.runs.state import live_drivers
 from chainflow.api.serialize import Hidden, Inline
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, suggest
-from chainflow.protocols.states import Verdict
+from chainflow.protocols.states import RunState, Verdict
 from chainflow.store import views
 from chainflow.store.admin import roles
 from chainflow.store.database import Store
-from chainflow.store.queries import catalog
+from chainflow.store.queries import catalog, live_runs
 from chainflow.workspace.fingerprint import fingerprint_now
 from chainflow.workspace.folder import Folder
 
 JobState = Literal[
-    "SCHEDULED", "RUNNING", "CHAIN_STALLED", "RETRY SCHEDULED", "BLOCKED", "BROKEN", "DISABLED", "COMPLETED"
+    "SCHEDULED",
+    "RUNNING",
+    "CHAIN_STALLED",
+    "DEAD",
+    "RETRY SCHEDULED",
+    "BLOCKED",
+    "BROKEN",
+    "DISABLED",
+    "COMPLETED",
 ]
+# A scheduler that is at work fires a job within moments of its time.
+_OVERDUE_AFTER = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -39,10 +50,20 @@ class ChainSummary:
     verdict: Hidden[Verdict]
     problem: Hidden[str | None]
 
+    @property
+    def stalls_on_purpose(self) -> bool:
+        """Tell whether a run can stall, as its `on_stall: wait` intends."""
+        return self.verdict in (Verdict.STALLS, Verdict.STALLS_IF_STOPPED) and self.problem is None
+
+    @property
+    def is_unsound(self) -> bool:
+        """Tell whether a scheduler refuses its file."""
+        return self.verdict in (Verdict.INVALID, Verdict.STALLS) and not self.stalls_on_purpose
+
 
 @dataclass(frozen=True)
 class JobSummary:
-    """Describes a job. Its JSON is its row in the view `jobs`."""
+    """Describes a job. Its JSON is its row in the view `jobs`, with DEAD where its last run is."""
 
     view_row: Inline[dict[str, Any]]
     name: Hidden[str]
@@ -60,6 +81,9 @@ class JobSummary:
     last_status: Hidden[str | None]
     run_count: Hidden[int]
     failure_count: Hidden[int]
+
+    def is_overdue(self, now: datetime) -> bool:
+        return self.next_run_at is not None and now - self.next_run_at > _OVERDUE_AFTER
 
 
 _Summary = TypeVar("_Summary", ChainSummary, JobSummary)
@@ -119,6 +143,7 @@ def read_chains(tx: Connection, names: Collection[str] | None = None) -> list[Ch
 
 def read_jobs(tx: Connection, names: Collection[str] | None = None) -> list[JobSummary]:
     rows: list[dict[str, Any]] = views.rows(tx, "jobs", named=names)
+    _mark_dead_runs(tx, rows)
     return [
         JobSummary(
             view_row=row,
@@ -140,6 +165,23 @@ def read_jobs(tx: Connection, names: Collection[str] | None = None) -> list[JobS
         )
         for row in rows
     ]
+
+
+def _mark_dead_runs(tx: Connection, job_rows: list[dict[str, Any]]) -> None:
+    """Correct what a view cannot know: whether the process of a job's last run is still there."""
+    states = RunState.QUEUED, RunState.RUNNING, RunState.CHAIN_STALLED
+    if live := {row["last_run_id"]: row for row in job_rows if row["last_status"] in states}:
+        for run_id in live_runs.dead_among(tx, live_drivers(tx, utc_now()), live):
+            live[run_id].update(state="DEAD", last_status="DEAD")
+
+
+def settings_error(context: Context) -> str | None:
+    """Return the first mistake in `chainflow.yaml`, if it has one."""
+    try:
+        context.workspace.settings  # noqa: B018
+    except InvalidDefinition as error:
+        return f"{error.problems[0].position}: {error.problems[0].message}"
+    return None
 
 
 def load_changed_files(store: Store, folder: Folder) -> str | None:

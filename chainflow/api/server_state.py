@@ -3,6 +3,7 @@
 import threading
 from typing import Self
 
+from chainflow.api.admin.store_watch import StoreWatch
 from chainflow.api.context import Context
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
@@ -37,6 +38,7 @@ class ServerState:
     """Makes the contexts of requests that only read. One that acts takes a plain `Context`, which keeps nothing."""
 
     def __init__(self, folder: Folder) -> None:
+        self.store_watch = StoreWatch(folder)
         self._folder = folder
         self._watcher = FolderWatcher(folder)
         self._stores: dict[int, _ThreadStore] = {}
@@ -47,6 +49,7 @@ class ServerState:
         return Context(self._watcher.current(), user, store=self._stores[thread])
 
     def end_request(self) -> None:
+        self.store_watch.look()
         if store := self._stores.get(threading.get_ident()):
             store.end_request()
 

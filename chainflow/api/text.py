@@ -41,8 +41,8 @@ def elapsed(start: datetime | None, end: datetime | None) -> str:
     return write_duration(end - start) if start and end and start <= end else ""
 
 
-def step_note(step: StepRecord, now: datetime, *, with_counters: bool = True) -> str:
-    """Describe what a step is doing or has done, for the note beside its state."""
+def step_note(step: StepRecord, now: datetime | None, *, with_counters: bool = True) -> str:
+    """Describe what a step is doing or has done, for the note beside its state. With no `now`, it is doing nothing."""
     if step.state is StepState.NOT_STARTED:
         return ", ".join(
             flag.replace("_", " ") for flag in ("skip", "pause", "pause_before") if getattr(step, flag)
@@ -56,7 +56,9 @@ def step_note(step: StepRecord, now: datetime, *, with_counters: bool = True) ->
     return "; ".join(filter(None, notes))
 
 
-def _activity(step: StepRecord, now: datetime) -> str:
+def _activity(step: StepRecord, now: datetime | None) -> str:
+    if now is None:
+        return "its run has lost its process"
     left = elapsed(now, max(now, step.due_at)) if step.due_at else None
     match step.state:
         case _ if step.stopping:

@@ -17,6 +17,7 @@ class UnmetCondition(NamedTuple):
     wanted: str
     actual: str | None
     step_state: Hidden[StepState | None]
+    step: Hidden[str | None] = None
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def describe_unmet(
     def condition(wanted: object, step: str | None) -> UnmetCondition:
         if not step:
             return UnmetCondition(str(wanted), None, None)
-        return UnmetCondition(str(wanted), describe_status(step, status := status_of(step)), status.state)
+        return UnmetCondition(
+            str(wanted), describe_status(step, status := status_of(step)), status.state, step
+        )
 
     return [
         UnmetRuleReport(rule.line, str(rule), [condition(*part) for part in parts]) for rule, parts in rules

@@ -21,24 +21,25 @@ MOST_INDENTED = 200
 
 @click.command()
 @click.option(
-    "--all", "in_full", is_flag=True, help="List every live run, deadline and job, as JSON always does."
+    "--all", "in_full", is_flag=True, help="List all that it would otherwise count, as JSON always does."
 )
 @selection_options
 @format_option()
 @workspace_options
 def status(in_full: bool, owners: tuple[str, ...], tags: tuple[str, ...], output: str) -> None:
-    """What is running, what ran last, and what fires next."""
-    from chainflow.api.admin.status import MOST_LIVE_RUNS, get_status
+    """What needs attention, what is running, what ran last, and what fires next."""
+    from chainflow.api.admin.health import get_health
+    from chainflow.api.admin.status import MOST_LIVE_RUNS
     from chainflow.cli.render import text
     from chainflow.cli.render.status import print_status
 
-    found = get_status(
+    found = get_health(
         api_context(), None if in_full or output == "json" else MOST_LIVE_RUNS, selection(owners, tags)
     )
-    text.warn(found.warning)
+    text.warn(found.status.warning)
     if output == "json":
         # Python indents JSON at a fraction of its speed, and nobody reads so long a list by eye.
-        text.print_json(found, indent=len(found.live) <= MOST_INDENTED)
+        text.print_json(found, indent=len(found.status.live) <= MOST_INDENTED)
     else:
         print_status(found, in_full=in_full)
 

@@ -11,7 +11,7 @@ _NODE_COLOURS: dict[object, str] = {
     NodeKind.END: GREEN,
     NodeKind.FAILED_END: RED,
     StepState.SUCCEEDED: GREEN,
-    StepState.FAILED: RED,
+    **dict.fromkeys((StepState.FAILED, "DEAD"), RED),
     **dict.fromkeys((StepState.STOPPED, StepState.PAUSED, StepState.STALLED), AMBER),
     **dict.fromkeys(ACTIVE, BLUE),
     # The states of a chain on one date.

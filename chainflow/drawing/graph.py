@@ -9,7 +9,7 @@ from typing import Any
 
 from chainflow.analysis.simulation.replay import Replay
 from chainflow.protocols.formats import write_duration
-from chainflow.protocols.states import StepState, StepStatus
+from chainflow.protocols.states import StepStatus
 from chainflow.rules import syntax
 from chainflow.rules.explain import evaluate_condition
 from chainflow.rules.syntax import And, Condition, Constant, End, Not, Or, Otherwise, Rule, RuleSet, Start
@@ -74,7 +74,7 @@ class Graph:
     caption: str = ""
 
 
-def graph_of(name: str, rule_set: RuleSet, states: Mapping[str, StepState] | None = None) -> Graph:
+def graph_of(name: str, rule_set: RuleSet, states: Mapping[str, str] | None = None) -> Graph:
     """Return the chain's graph. `states` colours the steps of a run."""
     return _GraphBuilder(rule_set, states or {}, None).build(name)
 
@@ -87,7 +87,7 @@ def graph_of_stall(name: str, run: Replay, caption: str) -> Graph:
 
 
 class _GraphBuilder:
-    def __init__(self, rule_set: RuleSet, states: Mapping[str, StepState], run: Replay | None) -> None:
+    def __init__(self, rule_set: RuleSet, states: Mapping[str, str], run: Replay | None) -> None:
         self._rules, self._run = rule_set.rules, run
         self._nodes: dict[object, GraphNode] = {}
         self._edges: list[GraphEdge] = []

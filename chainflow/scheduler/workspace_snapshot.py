@@ -126,6 +126,14 @@ def restrict_to_published(tx: Connection, snapshot: WorkspaceSnapshot) -> Worksp
     return replace(snapshot, readable={}, errors={}, active=chains, published=digests)
 
 
+def settings_in_force(workspace: Workspace) -> Settings | None:
+    """Return the settings that a scheduler goes by: those of the file or, while it is wrong, the last good ones."""
+    try:
+        return workspace.settings
+    except InvalidDefinition:
+        return _last_good_settings(workspace.folder)
+
+
 def save_last_good_settings(snapshot: WorkspaceSnapshot) -> None:
     """Keep a copy of the settings beside the logs. They can hold passwords, and others may read the store."""
     folder, settings = snapshot.workspace.folder, snapshot.workspace.settings

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from flask import Blueprint, Response
+from flask import Blueprint, Response, g, request
 from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from chainflow.api.admin.health import Health, get_health
 from chainflow.api.chains.detail import recent_runs_by_chain
+from chainflow.api.runs.report import RunSummary
 from chainflow.protocols.errors import ChainflowError
-from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.protocols.text import displayable
 from chainflow.web.access import api_context
@@ -23,11 +23,17 @@ RUNS_PER_CHAIN = 20
 routes = Blueprint("monitoring", __name__)
 
 
+@routes.before_app_request
+def refuse_without_store() -> None:
+    if request.endpoint not in ("static", "monitoring.healthz") and g.role:
+        g.server.store_watch.check_exists()
+
+
 @routes.get("/healthz")
 def healthz() -> ResponseReturnValue:
     """Say whether the store answers, and no more, since this needs no token."""
     try:
-        api_context().open_store().close()
+        g.server.store_watch.check_answers(api_context())
     except ChainflowError:
         return {"status": "the store does not answer"}, 503
     return {"status": "ok"}
@@ -44,7 +50,7 @@ def metrics() -> Response:
 class _WorkspaceCollector(Collector):
     health: Health
     # The latest runs of each chain, the oldest first.
-    chains: dict[str, list[RunRecord]]
+    chains: dict[str, list[RunSummary]]
 
     def collect(self) -> Iterator[Metric]:
         yield _metric("schedulers", "Schedulers that are alive.", [({}, len(self.health.status.schedulers))])
@@ -66,7 +72,8 @@ class _WorkspaceCollector(Collector):
             "Runs that have not ended.",
             [
                 ({"chain": chain, "state": state}, live[chain, state])
-                for chain in self.chains
+                # A run outlives its chain's file.
+                for chain in dict.fromkeys([*self.chains, *(chain for chain, _ in live)])
                 for state in states
             ],
         )

@@ -11,7 +11,7 @@ paths:
       summary: What needs attention, what is running, and the jobs.
       responses:
         "200":
-          description: As `chainflow status --format json`, and `attention`.
+          description: As `chainflow status --format json`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
         default: &error {$ref: "#/components/responses/Error"}
   /plan:
@@ -95,7 +95,7 @@ paths:
       summary: The jobs, with their coming and missed firings.
       responses:
         "200":
-          description: As `chainflow view jobs --format json`, and more.
+          description: As `chainflow view jobs --format json`, and more. A job whose last run is DEAD has that state.
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Job"}}}}
         default: *error
 
@@ -300,6 +300,7 @@ components:
               error_code: *optional_number
               exit_status: *optional_text
               counters: {type: object, additionalProperties: {type: number}}
+              dead: {const: true, description: "Only for a step that is recorded as RUNNING, but has died with its run."}
         unmet_rules: {type: array, items: {type: object, required: [line, rule, unmet]}}
         audit: {type: array, items: {type: object, required: [at, user, operation, step, info]}}
     RunPlan:
@@ -429,5 +430,5 @@ components:
         enabled: *flag
         state: *text
         words: {type: string, description: Its schedule in plain words.}
-        coming: {type: array, items: *time}
-        missed: {type: array, items: {type: object, properties: {planned: *time, reason: *optional_text}}}
+        coming: {type: array, items: *time, description: Up to eight. A job that cannot fire has none.}
+        missed: {type: array, description: "The newest first, also those that no scheduler has come to.", items: {type: object, properties: {planned: *time, reason: *optional_text}}}

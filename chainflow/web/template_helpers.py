@@ -27,9 +27,10 @@ _STATE_STYLES = {
         ("bad", "!", "STALLS BLOCKED UNDECIDED LIKELY_LATE NO_SCHEDULER NO_WORKER RULE_ERROR CLOCK_JUMP"),
         ("bad", "!", "WAIT_ERROR"),
         ("warn", "!", "CHAIN_STALLED STALLED STALLS_IF_STOPPED WARNING AT_RISK MET_LATE UNDELIVERED"),
-        ("warn", "!", "ASSUMED OVERDUE SKIPPED"),
+        ("warn", "!", "ASSUMED OVERDUE SKIPPED STALE WAITING"),
         ("warn", "■", "STOPPED"),
         ("warn", "‖", "PAUSED"),
+        ("idle", "‖", "STALLS_ON_PURPOSE"),
         ("busy", "▸", "RUNNING"),
         ("busy", "↻", "RETRY_SCHEDULED REDONE FORGOTTEN"),
         ("busy", "…", "SCHEDULED QUEUED"),
@@ -69,7 +70,8 @@ def configure_environment(environment: Environment, url_for: Callable[..., str] 
     environment.globals.update(
         url_for=url_for,
         elapsed=text.elapsed,
-        step_note=text.step_note,
+        find_failures=failures.find_failures,
+        runs_with_unmet_rules=failures.runs_with_unmet_rules,
         walk_steps=failures.walk_steps,
         awaited_events=failures.awaited_events,
         repairable_steps=failures.repairable_steps,
@@ -97,7 +99,7 @@ def _span(span: float | timedelta) -> str:
 
 
 def _graph_of_run(detail: RunDetail) -> Graph:
-    states = {step.name: step.state for step in detail.report.steps}
+    states = {step.name: detail.report.state_of(step) for step in detail.report.steps}
     return graph_of(detail.chain.name, detail.chain.rule_set, states)
 
 

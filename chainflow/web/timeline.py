@@ -23,7 +23,7 @@ class TimelineBar(NamedTuple):
 
     left: float
     width: float
-    state: StepState
+    state: str
 
 
 class TimelineRow(NamedTuple):
@@ -31,6 +31,8 @@ class TimelineRow(NamedTuple):
 
     path: str
     step: StepRecord
+    # The run that it is a step of.
+    owner: RunReport
     # It is a part, or a step of a nested run.
     is_inner: bool
     is_critical: bool
@@ -53,16 +55,25 @@ def timeline(report: RunReport) -> RunTimeline:
         for attempt in owner.attempts:
             attempts[attempt.run_id, attempt.step_name].append(attempt)
 
-    def intervals(step: StepRecord) -> Iterator[tuple[datetime, datetime, StepState]]:
+    # The bar of a step that died ends with the last that is known of the run.
+    recorded = (each.ended_at or each.started_at for each in report.attempts)
+    last_known = max(filter(None, recorded), default=None)
+
+    def intervals(step: StepRecord, owner: RunReport) -> Iterator[tuple[datetime, datetime, str]]:
         for each in [] if step.kept_from else attempts[step.run_id, step.name] or [step]:
             if each.started_at and (each.ended_at or each.state in ACTIVE):
-                yield each.started_at, each.ended_at or now, each.state
+                if each.ended_at or not owner.is_halted(step):
+                    yield each.started_at, each.ended_at or now, each.state
+                else:
+                    yield each.started_at, max(each.started_at, last_known or each.started_at), "DEAD"
 
-    moments = [moment for _, step, _ in steps for interval in intervals(step) for moment in interval[:2]]
+    moments = [
+        moment for _, step, owner in steps for interval in intervals(step, owner) for moment in interval[:2]
+    ]
     start, end = min(moments, default=now), max(moments, default=now)
     percent = max(end - start, timedelta(milliseconds=1)) / 100
 
-    def bar(started: datetime, ended: datetime, state: StepState) -> TimelineBar:
+    def bar(started: datetime, ended: datetime, state: str) -> TimelineBar:
         left = min((started - start) / percent, 100 - _THINNEST)
         return TimelineBar(round(left, 2), round(max((ended - started) / percent, _THINNEST), 2), state)
 
@@ -71,9 +82,10 @@ def timeline(report: RunReport) -> RunTimeline:
         TimelineRow(
             path,
             step,
+            owner,
             bool(step.part_of) or owner is not report,
             owner is report and step.name in critical,
-            [bar(*interval) for interval in intervals(step)],
+            [bar(*interval) for interval in intervals(step, owner)],
         )
         for path, step, owner in _visible_steps(steps)
     ]

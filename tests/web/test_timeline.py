@@ -19,11 +19,13 @@ def step(name, begun, ended, sequence=None, started_after=None, **fields):
     )
 
 
-def timeline_of(*steps, now=3600):
+def timeline_of(*steps, now=3600, is_dead=False):
     at = START + timedelta(seconds=now)
-    return timeline(
-        SimpleNamespace(run=SimpleNamespace(id=1), steps=steps, attempts=[], nested={}, outlook=None, at=at)
+    report = SimpleNamespace(
+        run=SimpleNamespace(id=1), steps=steps, attempts=[], nested={}, outlook=None, at=at
     )
+    report.is_halted = lambda _: is_dead
+    return timeline(report)
 
 
 def test_the_critical_path_follows_what_started_what_and_the_axis_ends_with_the_work():
@@ -50,3 +52,8 @@ def test_of_many_parts_the_failed_one_is_never_left_out():
     parts = [step(f"s[{n}]", 0, 1, part_of="s") for n in range(50)]
     found = timeline_of(step("s", 0, 1), *parts, step("s[bad]", 0, 1, part_of="s", state=StepState.FAILED))
     assert (found.rows[-1].path, len(found.rows), found.hidden) == ("s[bad]", 1 + MOST_PARTS, 51 - MOST_PARTS)
+
+
+def test_the_axis_of_a_dead_run_stands_still():
+    steps = step("done", 0, 10, 1, 0), step("cut off", 10, None, None, 1)
+    assert timeline_of(*steps, is_dead=True).length == timedelta(seconds=10)

@@ -1,45 +1,20 @@
 """List what needs an operator's attention now, the most urgent first."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Annotated, NamedTuple
 
-from sqlalchemy import Connection
-
-from chainflow.api.admin.live_runs import Trouble
+from chainflow.api.admin.health_issue import HealthIssue, first_few, summaries
+from chainflow.api.admin.run_issues import RECENT_FAILURE_AGE, failed_runs, hopeless_waits, stuck_runs
 from chainflow.api.admin.status import MOST_LIVE_RUNS, JobStatus, WorkspaceStatus, get_status
 from chainflow.api.context import Context
-from chainflow.api.serialize import Hidden, Inline, Key
+from chainflow.api.selection import EVERY_CHAIN, Selection
+from chainflow.api.serialize import Inline, Key
 from chainflow.deadlines.status import DeadlineState
-from chainflow.engine.launch.identity import describe
-from chainflow.engine.state import blame
-from chainflow.protocols.errors import counted, listing
+from chainflow.protocols.errors import counted
 from chainflow.protocols.formats import write_duration, zoned_time
-from chainflow.protocols.records import RunRecord
-from chainflow.protocols.states import RunState, StepState
-from chainflow.store.queries import catalog, definitions, run_history, runs
-
-FAILURES_PER_CHAIN = 3
-# An older failure is listed only while it is its chain's latest run.
-RECENT_FAILURE_AGE = timedelta(days=7)
-
-
-@dataclass(frozen=True, kw_only=True)
-class HealthIssue:
-    """Describes one thing that needs attention, and names the run, chain or job that it is about."""
-
-    state: str
-    subject: str
-    detail: str
-    since: datetime | None = None
-    run: int | None = None
-    chain: str | None = None
-    job: str | None = None
-    # How many things it stands for, if it sums up those that a long list leaves out.
-    count: Hidden[int] = 1
+from chainflow.store.queries import run_history
 
 
 class Health(NamedTuple):
@@ -50,41 +25,64 @@ class Health(NamedTuple):
 
     @property
     def issue_count(self) -> int:
-        return sum(issue.count for issue in self.issues)
+        return sum(issue.left_out or 1 for issue in self.issues)
+
+    @property
+    def headline(self) -> str:
+        if not (count := self.issue_count):
+            return "Nothing needs attention"
+        return f"{counted(count, 'thing')} {'needs' if count == 1 else 'need'} attention"
 
 
-def get_health(context: Context, most_runs: int | None = MOST_LIVE_RUNS) -> Health:
-    """Read what needs attention. Past `most_runs` live runs or deadlines, one entry stands for the rest."""
-    status = get_status(context, most_runs)
+def get_health(
+    context: Context, most_runs: int | None = MOST_LIVE_RUNS, selection: Selection = EVERY_CHAIN
+) -> Health:
+    """Read what needs attention. Past `most_runs` things of a kind, one entry stands for the rest."""
+    status = get_status(context, most_runs, selection)
     with context.read() as tx:
-        issues = [
-            *_no_scheduler(status),
-            *_no_worker(status),
-            *_clock_jump(status),
-            *_stuck_runs(tx, status),
-            *_unlisted_runs(status),
-            *_first_few(list(_late_deadlines(status)), most_runs),
-            *_failed_runs(tx, status),
-            *_jobs_not_firing(status),
-            *_undelivered_messages(status),
-            *_unsound_definitions(status),
-        ]
+        failures = run_history.unmended_failures(tx, status.at - RECENT_FAILURE_AGE, status.chains)
+        stuck, failed = list(stuck_runs(tx, status)), list(failed_runs(tx, failures, most_runs))
+    issues = [
+        *_no_scheduler(status),
+        *_no_worker(status),
+        *_clock_jump(status),
+        *stuck,
+        *summaries(
+            "run", [(each.trouble, each.chain, each.runs) for each in status.unlisted if each.trouble]
+        ),
+        *first_few(_late_deadlines(status), most_runs, "deadline"),
+        *failed,
+        *hopeless_waits(status, failures),
+        *first_few(_stale_instances(status), most_runs, "chain"),
+        *first_few(_jobs_not_firing(status), most_runs, "job"),
+        *_undelivered_messages(status),
+        *_unsound_settings(status),
+        *first_few(_unsound_chains(status), most_runs, "chain"),
+    ]
     return Health(status, issues)
 
 
 def upcoming_jobs(status: WorkspaceStatus) -> list[JobStatus]:
     """List the jobs that are going to fire, the soonest first."""
-    planned = (job for job in status.jobs if job.next_run_at and job.state != "BLOCKED")
-    return sorted(planned, key=lambda job: job.next_run_at or status.at)
+    return sorted(
+        (job for job in status.jobs if job.next_run_at), key=lambda job: job.next_run_at or status.at
+    )
 
 
 def _no_scheduler(status: WorkspaceStatus) -> Iterator[HealthIssue]:
     due = sum(job.enabled and job.state != "COMPLETED" for job in status.jobs)
     if due and not status.schedulers:
+        overdue = [job.next_run_at for job in status.jobs if job.next_run_at and job.is_overdue(status.at)]
+        missed = (
+            f", and {len(overdue):,} {'has' if len(overdue) == 1 else 'have'} missed firings"
+            if overdue
+            else ""
+        )
         yield HealthIssue(
             state="NO_SCHEDULER",
             subject="No scheduler is running",
-            detail=f"{counted(due, 'job')} will not fire. To start one: chainflow scheduler",
+            detail=f"{counted(due, 'job')} will not fire{missed}. To start one: chainflow scheduler",
+            since=min(overdue, default=None),
         )
 
 
@@ -108,39 +106,6 @@ def _clock_jump(status: WorkspaceStatus) -> Iterator[HealthIssue]:
             detail=f"{jump.effects}. If it is right now: chainflow enable --after-clock-jump",
             job=jump.jobs[0] if len(jump.jobs) == 1 else None,
         )
-
-
-def _stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue]:
-    for live in status.live:
-        run = live.record
-        match live.trouble:
-            case Trouble.RULE_ERROR if error := run.rule_error:
-                yield _run_issue(run, live.trouble, f"A rule cannot fire: {error.message}", error.since)
-            case Trouble.WAIT_ERROR if why := live.blocked_reason:
-                yield _run_issue(run, live.trouble, f"{why[0].upper()}{why[1:]}", None)
-            case Trouble.DEAD:
-                yield _run_issue(run, live.trouble, f"{run.why_dead[0].upper()}{run.why_dead[1:]}.", None)
-            case Trouble.STALLED:
-                steps = runs.steps_of(tx, run.id)
-                since = max((step.ended_at for step in steps if step.ended_at), default=run.started_at)
-                yield _run_issue(run, live.trouble, _describe_cause(tx, run), since)
-            case Trouble.NO_SCHEDULER:
-                yield _run_issue(run, live.trouble, run.reason or "It waits for a scheduler.", run.created_at)
-
-
-def _unlisted_runs(status: WorkspaceStatus) -> Iterator[HealthIssue]:
-    for trouble in Trouble:
-        if groups := [each for each in status.unlisted if each.trouble is trouble]:
-            number, chains = sum(each.runs for each in groups), [each.chain for each in groups]
-            detail = f"Of {listing(chains)}. To list them: chainflow status --all"
-            yield HealthIssue(state=trouble, subject=counted(number, "more run"), detail=detail, count=number)
-
-
-def _first_few(late: list[HealthIssue], most: int | None) -> Iterator[HealthIssue]:
-    yield from late[:most]
-    for state, number in Counter(issue.state for issue in late[most or len(late) :]).items():
-        subject, detail = counted(number, "more deadline"), "To list them: chainflow status --all"
-        yield HealthIssue(state=state, subject=subject, detail=detail, count=number)
 
 
 def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
@@ -177,23 +142,22 @@ def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
             )
 
 
-def _failed_runs(tx: Connection, status: WorkspaceStatus) -> list[HealthIssue]:
-    issues = []
-    for chain in {*catalog.chain_files(tx), *(run.chain_name for run in status.recent)}:
-        unfinished = run_history.last_runs_of_unfinished(tx, chain, FAILURES_PER_CHAIN)
-        latest = run_history.runs_before(tx, None, 1, chain=chain) if unfinished else []
-        for run, identity in unfinished:
-            if run.parent_id or not run.ended_at:
-                continue
-            # With no identity, any later run has done the same work.
-            if run.id == latest[0].id or (identity and status.at - run.ended_at < RECENT_FAILURE_AGE):
-                issues.append(_run_issue(run, run.state, _describe_cause(tx, run), run.ended_at, identity))
-    return sorted(issues, key=lambda issue: -(issue.run or 0))
+def _stale_instances(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+    for each in status.stale:
+        yield HealthIssue(
+            state="STALE",
+            subject=f"{counted(each.instances, 'instance')} of {each.chain}",
+            detail=f"On {each.first_date} {each.why}. To mend: {shlex.join(['chainflow', *each.mend])}",
+            chain=each.chain,
+        )
 
 
-def _unsound_definitions(status: WorkspaceStatus) -> Iterator[HealthIssue]:
+def _unsound_settings(status: WorkspaceStatus) -> Iterator[HealthIssue]:
     if status.warning:
         yield HealthIssue(state="INVALID", subject="chainflow.yaml", detail=status.warning)
+
+
+def _unsound_chains(status: WorkspaceStatus) -> Iterator[HealthIssue]:
     for chain in status.unsound_chains:
         detail = (
             f"{chain.problem}{' Its last good version stays in force.' if chain.last_good_in_force else ''}"
@@ -212,9 +176,13 @@ def _jobs_not_firing(status: WorkspaceStatus) -> Iterator[HealthIssue]:
             state, detail = "BLOCKED", str(job.problem)
         elif job.last_skip:
             state, detail = "SKIPPED", f"Its last firing did not run: {job.last_skip}"
+        elif status.schedulers and job.is_overdue(status.at) and not job.problem:
+            state, detail = "OVERDUE", "Its time has passed, and the scheduler has not come to it."
         else:
             continue
-        yield HealthIssue(state=state, subject=f"The job {job.name}", detail=detail, job=job.name)
+        yield HealthIssue(
+            state=state, subject=f"The job {job.name}", detail=detail, chain=job.chain, job=job.name
+        )
 
 
 def _undelivered_messages(status: WorkspaceStatus) -> Iterator[HealthIssue]:
@@ -226,35 +194,3 @@ def _undelivered_messages(status: WorkspaceStatus) -> Iterator[HealthIssue]:
                 detail=f"{backlog.error} See: chainflow notify list",
                 since=backlog.since,
             )
-
-
-def _run_issue(
-    run: RunRecord, state: str, detail: str, since: datetime | None, identity: dict[str, str] | None = None
-) -> HealthIssue:
-    subject = f"Run {run.id} of {describe(run.chain_name, identity or {})}"
-    return HealthIssue(
-        state=state,
-        subject=subject,
-        detail=detail,
-        since=since,
-        run=run.id,
-        chain=run.chain_name,
-        job=run.job_name,
-    )
-
-
-def _describe_cause(tx: Connection, run: RunRecord) -> str:
-    """Name the steps that hold the run up or are to blame for it, or else give the run's own reason."""
-    steps = runs.steps_of(tx, run.id)
-    stuck = [
-        step for step in steps if step.state in (StepState.PAUSED, StepState.STALLED) and not step.kept_from
-    ]
-    blamed = stuck + blame.culprits(run, steps, lambda: definitions.pinned(tx, run.digest))
-    if not blamed or run.state is RunState.STOPPED:
-        return run.reason or "No rule can fire."
-    first, others = blamed[0], [step.name for step in blamed[1:]]
-    return (
-        f"{first.name} {first.state}"
-        + (f" (also {listing(others, 3)})" if others else "")
-        + (f": {first.error}" if first.error else "")
-    )

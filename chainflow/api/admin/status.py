@@ -20,7 +20,6 @@ from chainflow.engine.needs.remedy import mending_command
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER, is_alive
 from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import InvalidDefinition, counted, listing
-from chainflow.protocols.states import Verdict
 from chainflow.store.queries import (
     audit_log,
     catalog,
@@ -93,7 +92,7 @@ class JobStatus(JobSummary):
 
 @dataclass(frozen=True)
 class UnsoundChain(ChainSummary):
-    """Describes a chain that is invalid or can stall."""
+    """Describes a chain that is invalid, or can stall and is not meant to."""
 
     last_good_in_force: bool
 
@@ -149,6 +148,8 @@ class WorkspaceStatus(NamedTuple):
     queues: list[QueueSummary]
     clock_jump: ClockJump | None
     warning: Hidden[str | None]
+    # The chains that were selected, or None for all.
+    chains: Hidden[set[str] | None]
     at: Hidden[datetime]
 
     @property
@@ -203,6 +204,7 @@ def get_status(
                 queues=[copy_as(QueueSummary, queue) for queue in remote.queues.values()],
                 clock_jump=_clock_jump(tx, now),
                 warning=warning,
+                chains=chains,
                 at=now,
             )
     return status if chains is None else _only_of(status, chains)
@@ -247,8 +249,7 @@ def _jobs(tx: Connection) -> Iterator[JobStatus]:
 
 
 def _unsound_chains(tx: Connection) -> Iterator[UnsoundChain]:
-    last_good, files_with_errors = catalog.last_good_definitions(tx), catalog.reported_errors(tx)
+    last_good = catalog.last_good_definitions(tx)
     for chain in read_chains(tx):
-        if chain.verdict in (Verdict.INVALID, Verdict.STALLS):
-            is_broken = chain.verdict is Verdict.INVALID or chain.file in files_with_errors
-            yield copy_as(UnsoundChain, chain, last_good_in_force=chain.name in last_good and is_broken)
+        if chain.is_unsound:
+            yield copy_as(UnsoundChain, chain, last_good_in_force=chain.name in last_good)

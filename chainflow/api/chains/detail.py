@@ -1,19 +1,22 @@
 """Read a chain as it stands today, with the outcomes and durations of its recent runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from statistics import median
 
-from chainflow.api.catalog import ChainSummary, find_chain, list_chains
-from chainflow.api.chains.validate import validate
+from chainflow.api.catalog import ChainSummary, find_chain, list_chains, settings_error
+from chainflow.api.chains.validate import validate_in
 from chainflow.api.chains.validation_report import ValidationReport
 from chainflow.api.context import Context
 from chainflow.api.runs.detail import list_runs
-from chainflow.api.runs.report import RunSummary
+from chainflow.api.runs.report import RunSummary, summarise_run
+from chainflow.api.runs.state import live_drivers
 from chainflow.definitions.chain import Chain
+from chainflow.engine.launch.budget import Budgets
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import StepState, Verdict
+from chainflow.scheduler.workspace_snapshot import settings_in_force
 from chainflow.store.queries import catalog, run_history
 from chainflow.store.queries.run_history import StepSummary
 from chainflow.workspace.files import Workspace
@@ -53,6 +56,7 @@ class StepHistory:
 class ChainDetail:
     """Holds what the page of a chain shows."""
 
+    # It has the verdict, as every list of chains does.
     summary: ChainSummary
     validation: ValidationReport
     # None if it is invalid.
@@ -60,6 +64,15 @@ class ChainDetail:
     # The oldest first.
     runs: list[RunSummary]
     steps: list[StepHistory]
+    last_good_in_force: bool
+    settings_error: str | None
+
+    @property
+    def meaning(self) -> str | None:
+        """Put the verdict into words, unless the file cannot be read."""
+        if self.chain is None or self.summary.verdict is Verdict.INVALID:
+            return None
+        return replace(self.validation, verdict=self.summary.verdict).meaning
 
     @property
     def seconds(self) -> list[float]:
@@ -77,29 +90,34 @@ def get_chain_detail(context: Context, name: str) -> ChainDetail:
         fingerprint = fingerprint_now(folder, catalog.fingerprint(tx) or "")
     # A chain that was run by its path is not in the fingerprint, and the proof of needs begins with today.
     version = fingerprint, file.exists() and file.stat().st_mtime_ns, f"{utc_now():%F %H}"
-    validation, chain = _validate_cached(folder, str(file), version)
+    validation, chain = _validate_cached(folder, file, version)
     runs = list_runs(context, None, RECENT_RUNS, chain=name)[::-1]
     steps = list(chain.steps if chain else ())[:MOST_STEPS]
     with context.read() as tx:
         cells = run_history.step_summaries(tx, [run.id for run in runs], steps)
+        has_last_good = summary.is_unsound and name in catalog.last_good_definitions(tx)
     histories = [StepHistory(step, [cells.get((run.id, step)) for run in runs]) for step in steps]
-    return ChainDetail(summary, validation, chain, runs, histories)
+    return ChainDetail(summary, validation, chain, runs, histories, has_last_good, settings_error(context))
 
 
-def recent_runs_by_chain(context: Context, count: int) -> list[tuple[ChainSummary, list[RunRecord]]]:
+def recent_runs_by_chain(context: Context, count: int) -> list[tuple[ChainSummary, list[RunSummary]]]:
     """List every chain with its latest `count` runs, the oldest of them first."""
     chains = list_chains(context)
     with context.read() as tx:
-        return [(chain, run_history.runs_before(tx, None, count, chain=chain.name)[::-1]) for chain in chains]
+        alive = live_drivers(tx, utc_now())
+        latest = ((chain, run_history.runs_before(tx, None, count, chain=chain.name)) for chain in chains)
+        return [(chain, [summarise_run(run, alive) for run in reversed(runs)]) for chain, runs in latest]
 
 
 @lru_cache(maxsize=32)
-def _validate_cached(folder: Folder, file: str, _version: object) -> tuple[ValidationReport, Chain | None]:
-    # Where the settings are wrong, that comes first, and is the cause.
-    validation = next(
-        validate(Context(folder), [file], proof_seconds=PROOF_SECONDS, check_seconds=CHECK_SECONDS)
-    )
-    if validation.verdict is Verdict.INVALID:
-        return validation, None
+def _validate_cached(folder: Folder, file: Path, _version: object) -> tuple[ValidationReport, Chain | None]:
+    """Validate a chain under the settings in force, since a mistake in those is not the chain's."""
     workspace = Workspace(folder)
-    return validation, workspace.chain(workspace.find(file)[0])
+    if settings := settings_in_force(workspace):
+        workspace.settings = settings
+    elif folder.layout.shapes_chains:  # Without its vars and defaults, it would seem to have mistakes.
+        return ValidationReport(file.stem, folder.label(file), Verdict.INVALID, ()), None
+    else:
+        workspace.ignore_settings()
+    (validation,) = validate_in(workspace, [file], Budgets(PROOF_SECONDS, CHECK_SECONDS))
+    return validation, None if validation.verdict is Verdict.INVALID else workspace.chain(file)

@@ -102,6 +102,14 @@ def _validate_files(
     added = _fix_files(folder, files, budgets) if fix else {}
     if added or changed:
         workspace = Workspace(folder)
+    for file, report in zip(files, validate_in(workspace, files, budgets, horizon), strict=True):
+        yield replace(report, added=added.get(file, ()), changed=changed.get(file, ()))
+
+
+def validate_in(
+    workspace: Workspace, files: list[Path], budgets: Budgets, horizon: "Horizon | None" = None
+) -> Iterator[ValidationReport]:
+    """Validate each of these chain files under the settings that the workspace has been given."""
     loaded = {file: _load(workspace, file) for file in files}
     proof = _prove_needs(workspace, loaded, horizon)
     for file, chain in loaded.items():
@@ -111,7 +119,7 @@ def _validate_files(
             report = replace(
                 report, findings=findings, needs=NeedsSummary(proof.until, chain in proof.proved)
             )
-        yield replace(report, added=added.get(file, ()), changed=changed.get(file, ()))
+        yield report
 
 
 def _selected(workspace: Workspace, files: list[Path], selection: Selection) -> list[Path]:

@@ -1,71 +1,46 @@
 """Read jobs with when they fire, in words and in dates, and with the firings that did not run."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
-from itertools import islice
-from typing import Annotated, NamedTuple
-from zoneinfo import ZoneInfo
+from typing import Annotated
 
-from chainflow.api.catalog import JobSummary, find_job, list_jobs
+from chainflow.api.catalog import JobSummary, find_job, list_jobs, read_chains, settings_error
 from chainflow.api.context import Context
+from chainflow.api.jobs.in_force import JobFirings, MissedFiring
 from chainflow.api.serialize import Hidden, Key, copy_as
-from chainflow.calendars.description import describe
-from chainflow.definitions.timetable import Timetable
+from chainflow.calendars.schedule import Calendars
+from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import latest_plausible, utc_now
-from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import LogEntry
-from chainflow.scheduler.catalog_sync import load_job
-from chainflow.store.queries import audit_log, clock_jumps, jobs
-from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
+from chainflow.scheduler.workspace_snapshot import settings_in_force
+from chainflow.store.queries import audit_log, catalog, clock_jumps, jobs
 
 COMING_FIRINGS = 8
 MOST_LOG_ENTRIES = 30
-
-
-class MissedFiring(NamedTuple):
-    """Says which firing was skipped, when that was logged, and why."""
-
-    planned: datetime | None
-    reason: str | None
-    logged_at: Hidden[datetime]
 
 
 @dataclass(frozen=True)
 class JobDetail(JobSummary):
     """Describes a job with its schedule in words, its next firings and those that it missed."""
 
-    # None if a trigger fires it, or its file cannot be read.
-    timetable: Hidden[Timetable | None]
+    firings: Hidden[JobFirings]
     # What the log says of it outside any run, the newest first.
     log: Hidden[list[LogEntry]]
     # The time that it waits for, if a clock that was ahead has left it so.
     ahead_until: Hidden[datetime | None]
-
-    @property
-    def zone(self) -> ZoneInfo:
-        return ZoneInfo(self.timezone)
+    has_scheduler: Hidden[bool]
 
     @property
     def words(self) -> Annotated[str, Key("words")]:
-        if self.timetable:
-            return describe(self.timetable.schedule, self.timetable.origin)
-        return self.schedule or f"on each {self.trigger}"
+        return self.firings.words
 
     @property
     def next_firings(self) -> Annotated[list[datetime], Key("coming")]:
-        if self.next_run_at is None:
-            return []
-        if self.timetable is None:
-            return [] if self.schedule else [self.next_run_at.astimezone(self.zone)]
-        times = islice(self.timetable.after(utc_now()), COMING_FIRINGS)
-        return [time.astimezone(self.zone) for time in times]
+        return self.firings.coming(COMING_FIRINGS)
 
     @property
     def missed(self) -> Annotated[list[MissedFiring], Key("missed")]:
-        found, rewound_at = [], None
+        found, rewound_at = self.firings.overdue(has_scheduler=self.has_scheduler), None
         for each in self.log:
             if each.operation == audit_log.REWIND:
                 rewound_at = each.at
@@ -75,39 +50,52 @@ class JobDetail(JobSummary):
         return found
 
 
+@dataclass(frozen=True)
+class JobPage(JobDetail):
+    """Adds what only the page of one job shows."""
+
+    # How many entries `log` leaves out.
+    older_entries: Hidden[int]
+    # Why its chain's file is refused, if the job goes by the last good one.
+    refused_edit: Hidden[str | None]
+    # Why `chainflow.yaml` is refused, if the job goes by the last good one.
+    settings_error: Hidden[str | None]
+
+
 def list_job_details(context: Context) -> list[JobDetail]:
-    return _job_details(context, list_jobs(context))
+    return job_details(context, list_jobs(context))
 
 
-def get_job_detail(context: Context, name: str) -> JobDetail:
-    return _job_details(context, [find_job(context, name)])[0]
-
-
-def _job_details(context: Context, summaries: list[JobSummary]) -> list[JobDetail]:
+def get_job_detail(context: Context, name: str) -> JobPage:
+    (job,) = job_details(context, [find_job(context, name)])
     with context.read() as tx:
-        anchors = tuple((name, job.anchor) for name, job in jobs.get_all(tx).items())
-        logs = {job.name: audit_log.of_job(tx, job.name, MOST_LOG_ENTRIES) for job in summaries}
-        ahead = clock_jumps.jobs_ahead(tx, latest_plausible(utc_now()))
-    timetables = _timetables(context.folder, context.folder.fingerprint(), anchors)
-    return [
-        copy_as(
-            JobDetail,
-            job,
-            timetable=timetables.get(job.name),
-            log=logs[job.name],
-            ahead_until=ahead.get(job.name),
-        )
-        for job in summaries
-    ]
+        entries = audit_log.count_of_job(tx, name) if len(job.log) == MOST_LOG_ENTRIES else len(job.log)
+        (chain,) = read_chains(tx, [job.chain])
+        is_refused = chain.is_unsound and chain.name in catalog.last_good_definitions(tx)
+    return copy_as(
+        JobPage,
+        job,
+        older_entries=entries - len(job.log),
+        refused_edit=chain.problem if is_refused else None,
+        settings_error=settings_error(context) if settings_in_force(context.workspace) else None,
+    )
 
 
-@lru_cache(maxsize=4)
-def _timetables(
-    folder: Folder, _fingerprint: str, anchors: tuple[tuple[str, datetime], ...]
-) -> dict[str, Timetable | None]:
-    workspace, timetables = Workspace(folder), {}
-    for name, anchor in anchors:
-        with suppress(BadInput):
-            if found := workspace.find_job(name):
-                timetables[name] = load_job(workspace, workspace.chain(found[0]), found[1], anchor).timetable
-    return timetables
+def job_details(context: Context, summaries: list[JobSummary]) -> list[JobDetail]:
+    """Add the details to these jobs. One that has just been removed is left out."""
+    now, settings = utc_now(), settings_in_force(context.workspace)
+    calendars = settings.calendars if settings else Calendars()
+    with context.read() as tx:
+        ahead, is_scheduled = clock_jumps.jobs_ahead(tx, latest_plausible(now)), has_scheduler(tx, now)
+        return [
+            copy_as(
+                JobDetail,
+                job,
+                firings=JobFirings(job, record, calendars, now),
+                log=audit_log.of_job(tx, job.name, MOST_LOG_ENTRIES),
+                ahead_until=ahead.get(job.name),
+                has_scheduler=is_scheduled,
+            )
+            for job in summaries
+            if (record := jobs.get(tx, job.name))
+        ]

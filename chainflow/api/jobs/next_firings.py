@@ -1,6 +1,7 @@
 """Work out the next firings of a job or of a schedule, and put the schedule in plain words."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
@@ -27,6 +28,7 @@ from chainflow.protocols.errors import (
 from chainflow.workspace.files import Workspace
 
 if TYPE_CHECKING:
+    from chainflow.api.jobs.detail import JobPage
     from chainflow.store.queries.jobs import JobRecord
 
 
@@ -55,6 +57,9 @@ def next_firings(
 ) -> NextFirings:
     """List the firings of a job, by name, or of a schedule. `start`, `zone` and `calendars` override the files."""
     workspace, now = Workspace(context.folder), utc_now()
+    stored = _stored_detail(context, wanted)
+    if stored and not (start or zone or calendars) and (found := _despite_bad_edit(stored, count, after)):
+        return found
     if calendars:
         workspace.settings = replace(workspace.settings, calendars=_with_calendars(workspace, calendars))
     name, job = _find_job(workspace, wanted) or (None, None)
@@ -73,18 +78,54 @@ def next_firings(
     if start and not ever_fires(schedule, origin):
         raise BadInput(f"this schedule can never fire from the start {start}. Change one of them.")
     timetable = Timetable(schedule, origin, in_zone(job.end, zone) if job else None)
-    firings = [firing.astimezone(zone) for firing in islice(timetable.after(moment), count)]
+    most = _runs_left(job, record, count)
+    firings = [firing.astimezone(zone) for firing in islice(timetable.after(moment), most)]
     inactive_state = record.inactive_state if record else "DISABLED" if job and not job.enabled else None
     warnings = (
         [f"job {name} is {inactive_state.lower()}, so it will not fire until: chainflow enable {name}"]
         if inactive_state
         else []
     )
+    if stored and stored.state == "BLOCKED":
+        warnings.append(f"job {name} is blocked, so it will not fire: {stored.problem}")
     if len(firings) < count:
         warnings.append("nothing fires after that." if firings else "no firing lies ahead.")
     return NextFirings(
         name, describe(schedule, origin), describe_calendars(schedule, origin), zone, firings, warnings
     )
+
+
+def _stored_detail(context: Context, wanted: str) -> "JobPage | None":
+    """Return the job of that name, or the only job of the chain of that name, if the store has one."""
+    if "=" in wanted or "*" in wanted or not context.unopened_store().exists():
+        return None
+    from chainflow.api.jobs.detail import get_job_detail
+    from chainflow.store.queries import jobs
+
+    with context.read() as tx:
+        records = jobs.get_all(tx).values()
+    names = [job.name for job in records if job.name.casefold() == wanted.casefold()]
+    names = names or [job.name for job in records if job.chain_name.casefold() == wanted.casefold()]
+    with suppress(BadInput):  # It has been removed from its file since.
+        return get_job_detail(context, names[0]) if len(names) == 1 else None
+    return None
+
+
+def _despite_bad_edit(job: "JobPage", count: int, after: datetime | None) -> NextFirings | None:
+    """List the firings of the last good schedule, if that is in force in place of the files'."""
+    firings, problem = job.firings, job.refused_edit or job.settings_error
+    if not (problem and firings.timetable and job.next_run_at):
+        return None
+    times = replace(firings, now=in_zone(after, firings.zone) or firings.now).coming(count)
+    warning = f"this is the last good schedule, which stays in force: {problem}"
+    return NextFirings(job.name, firings.words, firings.calendar_words, firings.zone, times, [warning])
+
+
+def _runs_left(job: Job | None, record: "JobRecord | None", count: int) -> int:
+    """Apply `max_runs`. A job that has reached it counts from zero once it is enabled."""
+    if record and not record.is_completed:
+        return record.runs_left(count)
+    return min(count, job.max_runs) if job and job.max_runs else count
 
 
 def _expected_firings(

@@ -1,13 +1,21 @@
 """Read a run or one of its steps, with all that a web page shows beside the report."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
-from chainflow.api.runs.failures import FailureExcerpt, failure_excerpts
+from chainflow.api.runs.failures import (
+    FailureExcerpt,
+    failure_excerpts,
+    find_causes,
+    unmet_rules_by_relevance,
+    walk_steps,
+)
 from chainflow.api.runs.logs import log_tail
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.report import RunReport, RunSummary, read_report, summarise_run, with_outlook
@@ -18,6 +26,7 @@ from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, suggest
 from chainflow.protocols.records import AttemptRecord, StepRecord
+from chainflow.protocols.states import COMPLETED, RunState
 from chainflow.store.queries import definitions, run_history
 
 if TYPE_CHECKING:
@@ -49,6 +58,32 @@ class RunDetail:
     chain: Chain
     failures: list[FailureExcerpt]
     has_scheduler: bool
+
+    @property
+    def tally(self) -> list[tuple[str, int]]:
+        """Count the whole steps in each state."""
+        report = self.report
+        return sorted(
+            Counter(report.state_of(step) for step in report.steps if not step.part_of).items(), reverse=True
+        )
+
+    @property
+    def focus(self) -> str | None:
+        """Name the step at which a large graph opens: where the trouble is, or where the rules led no further."""
+        report = self.report
+        if report.summary.state in (RunState.FAILED, RunState.CHAIN_STALLED):
+            if causes := find_causes(report):
+                # The steps inside a step follow it, so the last whole step on the way there holds the cause.
+                before = takewhile(lambda each: each[1] is not causes[0][1], walk_steps(report))
+                whole = [
+                    step for _, step, owner in (*before, causes[0]) if owner is report and not step.part_of
+                ]
+                return whole[-1].name
+            parts = (part for rule in unmet_rules_by_relevance(report) for part in rule.parts)
+            if step := next((part.step for part in parts if part.step_state in COMPLETED), None):
+                return step
+            return max(report.steps, key=lambda step: step.sequence or 0).name
+        return None
 
 
 @dataclass(frozen=True)

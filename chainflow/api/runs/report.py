@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -13,6 +13,7 @@ from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
 from chainflow.api.runs.state import ShownState, live_drivers, shown_state
 from chainflow.api.serialize import Hidden, Inline, Key, OmitIfEmpty, copy_as
+from chainflow.api.text import elapsed, step_note
 from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_unmet
 from chainflow.engine.needs.remedy import mending_command
 from chainflow.engine.state import blame
@@ -26,7 +27,16 @@ from chainflow.protocols.records import (
     StepRecord,
 )
 from chainflow.protocols.states import RunState, StepState, StepStatus
-from chainflow.store.queries import audit_log, definitions, drivers, instances, lateness, run_needs, runs
+from chainflow.store.queries import (
+    audit_log,
+    definitions,
+    drivers,
+    instances,
+    lateness,
+    remote_attempts,
+    run_needs,
+    runs,
+)
 from chainflow.store.queries.live_runs import LiveDrivers
 from chainflow.workspace.folder import Folder
 
@@ -52,8 +62,13 @@ class RunSummary(NamedTuple):
     reason: str | None
     params: dict[str, str]
     planned: datetime
+    created_at: Hidden[datetime]
     started_at: Annotated[datetime | None, Key("started")]
     ended_at: Annotated[datetime | None, Key("ended")]
+
+    def took(self, now: datetime) -> str:
+        """Write how long it took, or has taken so far. Nobody knows when a dead run died."""
+        return "" if self.state == "DEAD" else elapsed(self.started_at, self.ended_at or now)
 
 
 class ProgressSummary(NamedTuple):
@@ -81,6 +96,8 @@ class StepReport(NamedTuple):
     ended_at: Annotated[datetime | None, Key("ended")]
     attempts: int
     logs: list[str]
+    # It is recorded as RUNNING, but has died with the process of its run.
+    dead: OmitIfEmpty[bool]
     parts: OmitIfEmpty[list["PartReport"]]
     nested: OmitIfEmpty["RunReport | None"]
 
@@ -138,7 +155,9 @@ class RunReport:
     # The latest nested run of each `chain` step.
     nested: Hidden[dict[str, "RunReport"]]
     # The newest run of the instance, which may be this one.
-    latest_id: Hidden[int]
+    latest: Hidden[RunSummary]
+    # The steps of a dead run that go on without it, on workers.
+    steps_on_workers: Hidden[set[str]]
     at: Hidden[datetime]
     # Worked out only for somebody who looks at the run.
     outlook: Inline["Outlook | None"] = None
@@ -147,6 +166,29 @@ class RunReport:
     @property
     def dead(self) -> bool:
         return self.summary.state == "DEAD"
+
+    @property
+    def latest_id(self) -> int:
+        return self.latest.id
+
+    def is_halted(self, step: StepRecord) -> bool:
+        """Tell whether nothing carries an unfinished step forward, so that its clock must not go on."""
+        return self.dead and not step.ended_at and step.name not in self.steps_on_workers
+
+    def state_of(self, step: StepRecord, attempt: AttemptRecord | None = None) -> StepState | Literal["DEAD"]:
+        """Return the state in which one of this run's steps, or an attempt at it, is shown."""
+        state = (attempt or step).state
+        return "DEAD" if state is StepState.RUNNING and self.is_halted(step) else state
+
+    def took(self, step: StepRecord, attempt: AttemptRecord | None = None) -> str:
+        """Write how long one of this run's steps, or an attempt at it, took or has taken so far."""
+        timed = attempt or step
+        if timed.state is StepState.NOT_STARTED:
+            return ""
+        return elapsed(timed.started_at, timed.ended_at or (None if self.is_halted(step) else self.at))
+
+    def note_on(self, step: StepRecord, *, with_counters: bool = True) -> str:
+        return step_note(step, None if self.is_halted(step) else self.at, with_counters=with_counters)
 
     @property
     def is_abandoned(self) -> bool:
@@ -183,6 +225,7 @@ class RunReport:
                 kept_from=step.kept_from if step.state is not StepState.NOT_STARTED else None,
                 attempts=len(attempts[step.name]),
                 logs=[attempt.log for attempt in attempts[step.name] if attempt.log],
+                dead=self.state_of(step) == "DEAD",
                 parts=[PartReport(describe(part), part.part_value) for part in by_parent.get(step.name, ())],
                 nested=self.nested.get(step.name),
             )
@@ -243,9 +286,11 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
     load_chain = cache(lambda: chain or definitions.pinned(tx, run.digest))
     instance = instances.get(tx, run.instance_id)
     is_stale = instance.is_stale and instance.success_run_id == run.id
+    summary = summarise_run(run, alive := live_drivers(tx, now))
+    remote = remote_attempts.of_run(tx, run.id) if summary.state == "DEAD" else []
     return RunReport(
         run=run,
-        summary=summarise_run(run, live_drivers(tx, now)),
+        summary=summary,
         identity=instance.identity,
         instance_outcome=instance.outcome,
         business_date=instance.business_date,
@@ -265,7 +310,8 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         unmet=_unmet_rules(load_chain(), run, steps) if is_deciding or is_blameless else [],
         culprits=blame.culprits(run, steps, load_chain),
         nested={step: read_report(tx, child, now) for step, child in nested.items()},
-        latest_id=runs.latest(tx, instance_id=run.instance_id)[0].id,
+        latest=summarise_run(runs.latest(tx, instance_id=run.instance_id)[0], alive),
+        steps_on_workers={attempt.step_name for attempt in remote},
         at=now,
     )
 

@@ -9,6 +9,7 @@ from chainflow.api.runs.failures import (
     find_failures,
     latest_log,
     run_ended_by_missing_rule,
+    runs_with_unmet_rules,
     walk_steps,
 )
 from chainflow.api.runs.report import RunReport
@@ -22,7 +23,6 @@ from chainflow.cli.render.text import (
     one_line,
     print_json,
     print_output,
-    step_row,
     strip_control_codes,
     table,
     time_writer,
@@ -156,7 +156,17 @@ def _steps(report: RunReport, limit: int | None) -> list[str]:
         shown = [each for each in every if each[1].state not in (StepState.SUCCEEDED, StepState.NOT_STARTED)][
             :limit
         ]
-    rows = [(path, *step_row(step, report.at)[1:]) for path, step, _ in shown]
+    rows = [
+        (
+            path,
+            owner.state_of(step),
+            step.error_code or "",
+            step.exit_status,
+            owner.took(step),
+            owner.note_on(step),
+        )
+        for path, step, owner in shown
+    ]
     lines = table(STEP_COLUMNS, rows) if rows else []
     if hidden := len(every) - len(shown):
         lines.append(f"{counted(hidden, 'step')} not shown. For all: {command_line('show', report.run.id)}")
@@ -186,7 +196,8 @@ def _needs(report: RunReport) -> Iterator[str]:
 
 def _failures(context: Context, report: RunReport) -> Iterator[str]:
     folder = context.folder
-    for path, step, log, lines in failure_excerpts(context, report):
+    excerpts = failure_excerpts(context, report)
+    for path, step, log, lines in excerpts:
         # The table of steps cuts a long error short, so an empty log must not stand in for it.
         if not lines and (not log or one_line(step.error).endswith("...")):
             log, lines = None, strip_control_codes(step.error or "").splitlines()
@@ -195,6 +206,8 @@ def _failures(context: Context, report: RunReport) -> Iterator[str]:
             where = f". The end of {folder.label(file) if file.is_file() else 'its log'}:" if log else ":"
             yield heading(f"{one_line(path)} failed{where}")
             yield from (f"  | {strip_control_codes(line)[:500]}" for line in lines)
+    if more := len(find_failures(report)) - len(excerpts):
+        yield f"\n{counted(more, 'more step')} failed. For any log: {command_line('logs', report.run.id, 'STEP')}"
 
 
 def _audit(report: RunReport) -> Iterator[str]:
@@ -214,12 +227,10 @@ def _audit(report: RunReport) -> Iterator[str]:
 
 
 def _unmet_rules(report: RunReport) -> Iterator[str]:
-    for nested in report.nested.values():
-        yield from _unmet_rules(nested) if nested.run.state is not RunState.RUNNING else ()
-    if report.unmet:
-        whose = f" of {report.run.chain_name}" if report.run.parent_id or report.nested else ""
+    for owner in runs_with_unmet_rules(report):
+        whose = f" of {owner.run.chain_name}" if owner.run.parent_id or owner.nested else ""
         yield heading(f"Rules{whose} that have not fired:")
-    yield from unmet_rule_lines(report.unmet)
+        yield from unmet_rule_lines(owner.unmet)
 
 
 def _next_commands(report: RunReport, *, after_command: bool = False) -> list[str]:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from chainflow.api.admin.health import Health
 from chainflow.api.admin.live_runs import Trouble
 from chainflow.api.admin.status import WorkspaceStatus
 from chainflow.api.admin.views import ViewRows
@@ -26,7 +27,7 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.formats import write_duration
 
 MOST_JOBS = 30
-_OVERDUE = timedelta(seconds=5)
+_EXPLAINED_HERE = ("FAILED", "STOPPED", "CHAIN_STALLED")
 _zoned_time = time_writer(None)
 
 _MAIN_COLUMNS = {
@@ -74,8 +75,10 @@ def _cell(column: str, value: Any) -> object:
     )
 
 
-def print_status(status: WorkspaceStatus, *, in_full: bool) -> None:
+def print_status(health: Health, *, in_full: bool) -> None:
+    status = health.status
     _print_health(status)
+    _print_attention(health)
     _print_live_runs(status)
     if lines := deadlines_section(status.deadlines, None if in_full else MOST_DEADLINES):
         echo(*lines)
@@ -115,6 +118,21 @@ def _print_health(status: WorkspaceStatus) -> None:
         )
 
 
+def _print_attention(health: Health) -> None:
+    """List what needs attention. Why is said here only if no other section says it."""
+    rows = [
+        (
+            issue.state,
+            issue.subject,
+            one_line(issue.detail) if issue.left_out or issue.state in _EXPLAINED_HERE else "",
+        )
+        for issue in health.issues
+    ]
+    echo(heading(health.headline), *(table(("STATE", "WHAT", "WHY"), rows, indent="  ") if rows else ()))
+    if any(issue.left_out for issue in health.issues):
+        echo(f"  To list them all: {command_line('status', '--all')}")
+
+
 def _print_workers(status: WorkspaceStatus) -> None:
     workers = [
         (
@@ -150,7 +168,7 @@ def _print_live_runs(status: WorkspaceStatus) -> None:
             (
                 *(run.id, run.chain_name, run.job_name),
                 run.parent_id and f"run {run.parent_id}, step {run.parent_step}",
-                *(live.run.state, _zoned_time(run.started_at), elapsed(run.started_at, status.at)),
+                *(live.run.state, _zoned_time(run.started_at), run.took(status.at)),
                 *(f"{live.steps_done}/{live.steps_total}", listing(live.active_steps, 3)),
             )
             for live in status.live
@@ -264,7 +282,7 @@ def _print_jobs(status: WorkspaceStatus, most: int) -> None:
 def _next_firing(job: JobSummary, now: datetime) -> str:
     if (next_time := job.next_run_at) is None:
         return ""
-    overdue = " (overdue)" if now - next_time > _OVERDUE else ""
+    overdue = " (overdue)" if job.is_overdue(now) else ""
     return f"{next_time.astimezone(ZoneInfo(job.timezone)):%Y-%m-%d %H:%M:%S %Z}{overdue}"
 
 

@@ -150,7 +150,8 @@ def _summary(report: ValidationReport) -> str:
     if not report.steps:
         return f"{report.name}: {coloured(report.verdict)}: its steps and rules cannot all be known from the text"
     size = f"{counted(report.steps, 'step')}, {counted(report.rules, 'rule')}"
-    return f"{report.name}: {coloured(report.verdict)}: {report.meaning} ({size})"
+    is_intended = report.may_stall and report.verdict in (Verdict.STALLS, Verdict.STALLS_IF_STOPPED)
+    return f"{report.name}: {report.verdict if is_intended else coloured(report.verdict)}: {report.meaning} ({size})"
 
 
 def _annotations(report: ValidationReport) -> Iterator[str]:

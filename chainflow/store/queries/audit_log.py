@@ -61,6 +61,10 @@ def of_job(tx: Connection, job: str, count: int) -> list[LogEntry]:
     return [LogEntry(**row) for row in tx.execute(query).mappings()]
 
 
+def count_of_job(tx: Connection, job: str) -> int:
+    return tx.execute(select(func.count()).where(log.c.job_name == job, log.c.run_id.is_(None))).scalar_one()
+
+
 def why_skipped(tx: Connection, job: str, planned: datetime) -> str | None:
     """Return why a recent firing was skipped, if it was."""
     recent = select(log).where(log.c.job_name == job, log.c.run_id.is_(None)).order_by(log.c.id.desc())

@@ -85,7 +85,9 @@ def attributions(tx: Connection, name: str | None = None) -> dict[str, Attributi
 
 
 def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | None) -> None:
-    """Add or replace a chain with its steps and rules, unless it is unchanged."""
+    """Add or replace a chain with its steps and rules, unless it is unchanged. A stall on purpose is no problem."""
+    if chain.spec.on_stall == "wait" and verdict in (Verdict.STALLS, Verdict.STALLS_IF_STOPPED):
+        problem = None
     this = chains.c.name == chain.name
     stored = tx.execute(select(chains.c.digest, chains.c.verdict, chains.c.problem).where(this)).first()
     if stored and tuple(stored) == (chain.digest, verdict, problem):

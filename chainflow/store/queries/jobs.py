@@ -78,6 +78,10 @@ class JobRecord:
     def is_completed(self) -> bool:
         return self.max_runs is not None and self.firings_run >= self.max_runs
 
+    def runs_left(self, most: int) -> int:
+        """Return how many more firings `max_runs` allows, up to `most`."""
+        return most if self.max_runs is None else min(most, max(0, self.max_runs - self.firings_run))
+
     @property
     def is_planned(self) -> bool:
         """Return whether firings are planned for it. They are for a BROKEN job, whose deadlines still count."""

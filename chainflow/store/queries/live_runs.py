@@ -77,6 +77,10 @@ def count(tx: Connection, drivers: LiveDrivers) -> list[RunCount]:
     ]
 
 
+def dead_among(tx: Connection, drivers: LiveDrivers, run_ids: Collection[int]) -> set[int]:
+    return set(tx.scalars(LIVE_IDS.where(_is_dead(drivers)))).intersection(run_ids)
+
+
 def count_live(tx: Connection) -> int:
     return tx.execute(select(func.count()).where(_IS_LIVE)).scalar_one()
 

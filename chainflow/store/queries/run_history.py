@@ -6,10 +6,10 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, exists, func, select
+from sqlalchemy import Connection, Text, bindparam, cast, exists, func, select
 
 from chainflow.protocols.records import RunRecord
-from chainflow.protocols.states import StepState
+from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries.runs import is_of_chains
 from chainflow.store.schema.history import instances, run_steps, runs
 from chainflow.store.schema.rows import run_from_row
@@ -42,6 +42,15 @@ class StepTiming(NamedTuple):
     started_at: datetime
     ended_at: datetime | None
     counters: dict[str, int] | None
+
+
+class UnmendedFailure(NamedTuple):
+    """This names the last run of an instance that still has to be restarted or abandoned."""
+
+    run_id: int
+    chain: str
+    state: RunState
+    identity: dict[str, str]
 
 
 def runs_before(
@@ -97,21 +106,32 @@ def last_ended(tx: Connection, count: int, chains: Collection[str] | None = None
     return [run_from_row(row) for row in tx.execute(query.order_by(runs.c.id.desc()).limit(count)).mappings()]
 
 
-def last_runs_of_unfinished(tx: Connection, chain: str, count: int) -> list[tuple[RunRecord, dict[str, str]]]:
-    """Return the last run and the identity of each of the chain's newest unfinished instances with no live run."""
-    last_run = select(func.max(runs.c.id)).where(runs.c.instance_id == instances.c.id).scalar_subquery()
-    is_live = exists().where(runs.c.instance_id == instances.c.id, runs.c.ended_at.is_(None))
-    unfinished = (
-        select(last_run, instances.c.identity)
-        .where(instances.c.chain_name == chain, instances.c.outcome.is_(None), ~is_live)
-        .order_by(instances.c.id.desc())
-        .limit(count)
+def unmended_failures(
+    tx: Connection, since: datetime, chains: Collection[str] | None
+) -> list[UnmendedFailure]:
+    """Return the runs that failed or were stopped, and have been neither restarted nor abandoned, newest first.
+
+    Once a later run of its chain has ended, a run counts only if it has an identity and ended `since` then. With no
+    identity, any later run has done the same work.
+    """
+    own, later = runs.alias(), runs.alias()
+    last_run = select(func.max(own.c.id)).where(own.c.instance_id == instances.c.id).correlate(instances)
+    is_followed = exists().where(
+        later.c.chain_name == runs.c.chain_name, later.c.id > runs.c.id, later.c.ended_at.is_not(None)
     )
-    identities = dict(tx.execute(unfinished).all())
-    if not identities:
-        return []
-    query = select(runs).where(runs.c.id.in_(identities)).order_by(runs.c.id.desc())
-    return [(run_from_row(row), identities[row["id"]]) for row in tx.execute(query).mappings()]
+    has_identity = cast(instances.c.identity, Text) != "{}"
+    # In two steps, so that the planner starts from the index of unfinished instances.
+    unfinished = (
+        select(last_run.scalar_subquery()).select_from(instances).where(instances.c.outcome.is_(None))
+    )
+    query = (
+        select(runs.c.id, runs.c.chain_name, runs.c.state, instances.c.identity)
+        .join_from(runs, instances, instances.c.id == runs.c.instance_id)
+        .where(runs.c.id.in_(unfinished.correlate(None)), runs.c.ended_at.is_not(None))
+        .where(instances.c.parent_id.is_(None), (has_identity & (runs.c.ended_at > since)) | ~is_followed)
+    )
+    found = (UnmendedFailure(*row) for row in tx.execute(query))
+    return sorted((each for each in found if chains is None or each.chain in chains), reverse=True)
 
 
 def step_summaries(

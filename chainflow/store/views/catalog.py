@@ -114,7 +114,12 @@ def jobs_view() -> Select[*tuple[Any, ...]]:
             last_run_duration=case(
                 (last.c.ended_at.is_not(None), Seconds(last.c.started_at, last.c.ended_at))
             ),
-            next_run_date=case((job.broken.is_(None), func.coalesce(job.restart_at, job.next_planned_at))),
+            next_run_date=case(
+                (
+                    job.broken.is_(None) & blocked_reason.is_(None),
+                    func.coalesce(job.restart_at, job.next_planned_at),
+                )
+            ),
             schedule_limit=job.schedule_limit,
             max_run_duration=job.max_run_duration,
             comments=job.comments,

@@ -1,5 +1,5 @@
 // Zoom, drag and search in a graph of steps or of chains. It opens at its full size, on the node that matters most.
-const STATES = ["failed", "stopped", "stalled", "paused", "missing", "running", "stale", "waiting"];
+const STATES = ["dead", "failed", "stopped", "stalled", "paused", "missing", "running", "stale", "waiting"];
 const FIRST_TO_SEE = [...STATES.map((state) => `.state-${state}`), ".start", ".chain"];
 
 export function graphIn(frame) {
@@ -48,6 +48,7 @@ export function graphIn(frame) {
 
   redrawn();
   frame.classList.toggle("large", box.scrollWidth > box.clientWidth || box.scrollHeight > box.clientHeight);
-  centre(FIRST_TO_SEE.map((kind) => box.querySelector(`.node${kind}`)).find(Boolean));
+  const focus = [...box.querySelectorAll("[data-step]")].find((node) => node.dataset.step === box.dataset.focus);
+  centre(focus ?? FIRST_TO_SEE.map((kind) => box.querySelector(`.node${kind}`)).find(Boolean));
   return { redrawn };
 }
