@@ -146,6 +146,7 @@ class Walk:
         assert_all_say("DEAD", seen.run_state(self.running))
         assert_all_say(("DEAD", False), seen.step_state(self.running, "s"))
         assert_all_say("DEAD", seen.job_state("busy_job"))
+        assert f"DEAD: run {self.running}." in self.project.cli("view", "jobs").stderr
         assert_all_say("SUCCEEDED", seen.run_state(restarted))
         assert f"Followed by run {restarted} ✓ SUCCEEDED" in words(seen.page(f"/runs/{self.failed}"))
 

@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+from sqlalchemy import Connection
+
 from chainflow.api.catalog import find_chain, load_changed_files
 from chainflow.api.context import Context
 from chainflow.api.date_span import Day, read_span
+from chainflow.api.runs.state import live_drivers
+from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, listing, suggest
 from chainflow.store import views
+from chainflow.store.backends.base import has_privilege
+from chainflow.store.queries import live_runs
 
 HISTORY_ROWS = 1000
 
@@ -51,10 +57,21 @@ def read_view(
         warning = load_changed_files(store, context.folder) if needs_files else None
         with store.read() as tx:
             rows = views.rows(tx, wanted, where, limit and limit + 1, span)
+            warning = "\n".join(filter(None, [warning, _dead_runs_warning(tx, wanted, rows)])) or None
     shown = rows if not limit else rows[-limit:] if is_history else rows[:limit]
     if wanted == "instances":
         shown.sort(key=lambda row: (row["business_date"] or date.min, row["run_id"] or 0))
     return ViewRows(wanted, columns, shown, len(shown) < len(rows), warning)
+
+
+def _dead_runs_warning(tx: Connection, view: str, rows: list[dict[str, Any]]) -> str | None:
+    """Name the runs that a view shows as live although their processes are gone, if its reader may know."""
+    column = {"running-chains": "run_id", "instances": "run_id", "jobs": "last_run_id"}.get(view)
+    if not (column and rows and has_privilege(tx, "SELECT", "runs")):
+        return None
+    dead = live_runs.dead_among(tx, live_drivers(tx, utc_now()), [row[column] for row in rows])
+    names = listing([f"run {run}" for run in sorted(dead)])
+    return f"a view has the state that was last recorded, but these are DEAD: {names}." if dead else None
 
 
 def list_instances(
