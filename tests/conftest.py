@@ -7,6 +7,7 @@ from tests.project import Project
 
 pytest_plugins = [
     "tests.servers",
+    "tests.browser",
     "tests.quick_stores",
     "tests.sqlite_syntax",
     "tests.estate",

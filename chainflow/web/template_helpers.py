@@ -27,7 +27,7 @@ _STATE_STYLES = {
         ("bad", "!", "STALLS BLOCKED UNDECIDED LIKELY_LATE NO_SCHEDULER NO_WORKER RULE_ERROR CLOCK_JUMP"),
         ("bad", "!", "WAIT_ERROR"),
         ("warn", "!", "CHAIN_STALLED STALLED STALLS_IF_STOPPED WARNING AT_RISK MET_LATE UNDELIVERED"),
-        ("warn", "!", "ASSUMED OVERDUE SKIPPED STALE WAITING"),
+        ("warn", "!", "ASSUMED OVERDUE SKIPPED UNMET_NEED"),
         ("warn", "■", "STOPPED"),
         ("warn", "‖", "PAUSED"),
         ("idle", "‖", "STALLS_ON_PURPOSE"),

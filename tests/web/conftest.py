@@ -1,6 +1,7 @@
 import pytest
 from jinja2 import FileSystemBytecodeCache
 
+from tests.browser import visiting
 from tests.web.site import Site
 
 
@@ -15,3 +16,9 @@ def site(project, compiled_templates):
     site.app.jinja_env.bytecode_cache = compiled_templates
     yield site
     site.stop_runs()
+
+
+@pytest.fixture
+def visit(browser, project, site):
+    with visiting(browser, project) as visit:
+        yield visit

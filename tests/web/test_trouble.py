@@ -39,7 +39,7 @@ def test_an_old_failure_needs_attention_while_no_later_run_has_ended_or_one_wait
     run_days(project, "after", [1], "--detach")
     assert site.health_issues()[3:] == [("FAILED", "Run 1 of c for day=2020-03-01")]
     project.cli("stop", 2)
-    assert site.health_issues()[3:] == [("WAITING", "Run 5 of after")]
+    assert site.health_issues()[3:] == [("UNMET_NEED", "Run 5 of after")]
     assert "Next: chainflow restart 1" in site.page("/")
 
 

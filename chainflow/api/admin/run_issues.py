@@ -66,7 +66,7 @@ def hopeless_waits(status: WorkspaceStatus, failures: list[UnmendedFailure]) -> 
             first.setdefault(live.remedy, live)
     for live in (live for remedy, live in first.items() if remedy not in listed):
         detail = f"This will not pass by itself: {live.blocked_reason}. Next: {live.next_command}"
-        yield _run_issue(live.record, "WAITING", detail, live.record.created_at)
+        yield _run_issue(live.record, "UNMET_NEED", detail, live.record.created_at)
 
 
 def _run_issue(
