@@ -3,6 +3,7 @@
 Places are in per cent and sizes in pixels, so that a strip fits any width, and its text and marks never shrink.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from xml.etree.ElementTree import Element, tostring
 
@@ -20,6 +21,13 @@ from chainflow.drawing.time_scale import GanttRow, TimeScale
 _HEIGHT, _BAR, _AXIS_HEIGHT = 24, 14, 32
 # As many as have room on a phone.
 _MAX_TICKS = 6
+_ONE_NIGHT = timedelta(hours=30)
+
+
+def scale_for(rows: Sequence[GanttRow], now: datetime) -> TimeScale:
+    """Cover the rows that start within about a day of the nearest, lest a month's close squeeze tonight into a line."""
+    nearest = min((row.start for row in rows if row.start), key=lambda start: abs(start - now), default=now)
+    return TimeScale([row for row in rows if not row.start or abs(row.start - nearest) <= _ONE_NIGHT], now)
 
 
 def axis_strip(scale: TimeScale) -> str:
@@ -40,7 +48,11 @@ def row_strip(scale: TimeScale, row: GanttRow) -> str:
         _draw_upright(svg, _place(scale, moment), stroke=GREY, opacity=0.25)
     if scale.has(scale.now):
         _draw_upright(svg, _place(scale, scale.now), stroke="currentColor", stroke_dasharray="2 3")
-    if row.start:
+    if row.start and _is_outside(scale, row.start, row.finish or max(row.start, scale.now)):
+        is_later = scale.share(row.start) > 0
+        text, x, side = ("later →", "100%", "end") if is_later else ("← earlier", "0", "start")
+        add(svg, "text", text, x=x, y=middle + 4, text_anchor=side, font_size=12, fill="currentColor")
+    elif row.start:
         _draw_bar(svg, scale, row, row.start)
     marks = (None if row.is_done else row.latest_start, draw_latest_start), (row.deadline, draw_deadline)
     for marked, draw in marks:
@@ -60,6 +72,10 @@ def _draw_bar(svg: Element, scale: TimeScale, row: GanttRow, start: datetime) ->
         bar = draw_unfinished(svg, 0, 0, middle)
     width = max(scale.share(row.finish or scale.now) - begin, 0.006 if row.finish else 0.03)
     bar.attrib |= attributes_of(class_="bar", x=f"{begin:.2%}", width=f"{width:.2%}")
+
+
+def _is_outside(scale: TimeScale, start: datetime, end: datetime) -> bool:
+    return not scale.has(start) and scale.share(start) == scale.share(end)
 
 
 def _strip(height: int) -> Element:

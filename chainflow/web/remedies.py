@@ -1,14 +1,12 @@
 """Turn the command that a use case recommends into a link to the form that does the same."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from flask import url_for
-from werkzeug.routing import BuildError
 
-from chainflow.api.catalog import find_chain
+from chainflow.api.catalog import find_chain, find_job
 from chainflow.protocols.errors import BadInput
 from chainflow.web.access import api_context
 
@@ -22,12 +20,6 @@ class RemedyLink(NamedTuple):
 
 
 def remedy_link(words: Sequence[str]) -> RemedyLink | None:
-    with suppress(BuildError):
-        return _link(words)
-    return None
-
-
-def _link(words: Sequence[str]) -> RemedyLink | None:
     """Return the link for the words after "chainflow", or None if no page does what they do."""
     options: dict[str, Any] = {
         flag: "on" for flag in ("again", "downstream", "upstream") if f"--{flag}" in words
@@ -49,10 +41,7 @@ def _link(words: Sequence[str]) -> RemedyLink | None:
         case ["run", target, *rest]:
             return _start_link(target, [text for flag, text in pairwise(rest) if flag == "-p"], options)
         case ["backfill", job, "--from", first, "--to", last, *_]:
-            span: dict[str, Any] = {"from": first, "to": last}
-            url = url_for("forms.backfill", kind="job", name=job, **span, **options)
-            needs = ", and first whatever those need" if "upstream" in options else ""
-            return RemedyLink(f"Backfill {job}", f"Runs the job for a span of dates{needs}.", url)
+            return _backfill_link(job, {"from": first, "to": last} | options)
         case ["alter", run, "--waive", *_]:
             meaning = f"Lets run {run} go without it. You give a reason."
             return RemedyLink("Waive a need", meaning, url_for("forms.waive", run=int(run)))
@@ -75,6 +64,16 @@ def _start_link(target: str, params: Sequence[str], options: dict[str, Any]) -> 
     if "downstream" in options:
         return RemedyLink("Redo what is stale", f"Redoes all that is stale since {target} was redone.", url)
     return RemedyLink(f"Run {target}", f"Starts it with {', '.join(params)}.", url)
+
+
+def _backfill_link(job: str, options: dict[str, Any]) -> RemedyLink | None:
+    try:
+        chain = find_job(api_context(), job).chain
+    except BadInput:  # The job is new in a file that has not been loaded.
+        return None
+    needs = ", and first whatever those need" if "upstream" in options else ""
+    url = url_for("forms.backfill", name=chain, job=job, **options)
+    return RemedyLink("Backfill", f"Runs the job {job} for a span of dates{needs}.", url)
 
 
 def _kind_of(target: str) -> str:

@@ -2,12 +2,14 @@
 
 import html
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from chainflow.api.admin import plan_page
 from chainflow.api.grid import live_graph, page
+from chainflow.drawing.gantt_strips import row_strip, scale_for
+from chainflow.drawing.time_scale import GanttRow
 from tests.needs.workspaces import DAILY, write_chain
 from tests.web.site import MARKUP, Site, words
 
@@ -68,12 +70,14 @@ def test_a_cell_leads_to_the_root_cause_and_its_remedy(trouble, site):
     assert "The root cause is at fx 2020-03-04" in words(waiting)
     stale, done = site.page("/grid/report/2020-03-03"), site.page("/grid/fx/2020-03-02")
     assert "which is stale since fx 2020-03-03 was redone as run 7" in stale
-    assert "Needed by 1 convert 2020-03-02 ✓ DONE run 2 used run 1" in words(done)
+    assert "Needed by 1 convert 2020-03-02 ✓ DONE for run 2 , met by run 1" in words(done)
     offered = buttons(waiting) | buttons(stale) | buttons(done) | buttons(site.page("/grid/fx/2020-03-05"))
     assert offered == {
         "Restart run 8": "/runs/8/restart",
         "Redo what is stale": "/runs/7/restart?downstream=on",
         "Correct it": "/chains/fx/run?p.day=2020-03-02&again=on&downstream=on",
+        "Waive a need": "/runs/10/waive",
+        "Backfill": "/chains/fx/backfill?job=fx_job&from=2020-03-05&to=2020-03-05",
         "Run fx": "/chains/fx/run?p.day=2020-03-05",
     }
     for url in offered.values():
@@ -94,6 +98,7 @@ def test_a_late_cell_names_what_it_waited_for(estate):
     site = Site(estate.project)
     waiting = site.page("/grid/close/2020-03-02")
     assert "The step s of run 1 waits for the event go with key 2020-03-02" in words(waiting)
+    assert 'value="2020-03-02"' in site.page(buttons(waiting)["Send the event go"])
     estate.finish(2)
     late = words(site.page("/grid/close/2020-03-02"))
     assert re.search(r"but late It missed its deadline of .* started 2h\w* later", late)
@@ -142,6 +147,26 @@ def test_the_plan_has_the_figures_of_the_command_line(site, project, monkeypatch
     late = site.page("/plan?date=2100-01-04&delay=ingest%3D1h&only=late")
     assert all(part in words(late) for part in ("1 late.", "-30m", "Left out: 1 run", "Runs 1 to 1 of 2"))
     assert link(late, "Next") == "/plan?date=2100-01-04&only=late&delay=ingest%3D1h&page=2"
+
+
+def test_a_run_that_is_weeks_away_does_not_squeeze_the_night():
+    now = datetime(2026, 3, 1, tzinfo=UTC)
+    starts = now + timedelta(hours=1), now + timedelta(days=30)
+    tonight, close = (GanttRow("c", at, at + timedelta(hours=1), None, None, None, "") for at in starts)
+    scale = scale_for([tonight, close], now)
+    assert float(re.search(r'<rect [^>]*width="([\d.]+)%', row_strip(scale, tonight))[1]) > 90
+    assert "later →" in row_strip(scale, close)
+
+
+def test_a_large_plan_is_shown_again_only_for_a_short_time(site, project, monkeypatch):
+    monkeypatch.setattr(plan_page, "LARGE_PLAN", 0)
+    write_chain(project, "ingest", job=DAILY)
+    project.cli("status")
+    assert "PLANNED" in site.page("/plan?date=2100-01-04")
+    project.cli("run", "ingest", "-p", "day=2100-01-04")
+    assert "SUCCEEDED" not in site.page("/plan?date=2100-01-04")
+    monkeypatch.setattr(plan_page, "utc_now", lambda: datetime.now(UTC) + plan_page.KEPT_FOR)
+    assert "SUCCEEDED" in site.page("/plan?date=2100-01-04")
 
 
 def test_a_wrong_choice_keeps_the_form_and_says_why(site, project):

@@ -18,8 +18,7 @@ from chainflow.api.grid.page import get_grid_page
 from chainflow.api.selection import Selection
 from chainflow.deadlines.messages import format_path
 from chainflow.drawing import graph_svg
-from chainflow.drawing.gantt_strips import axis_strip, row_strip
-from chainflow.drawing.time_scale import TimeScale
+from chainflow.drawing.gantt_strips import axis_strip, row_strip, scale_for
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.text import unescape
 from chainflow.web.access import api_context
@@ -85,7 +84,7 @@ def plan() -> ResponseReturnValue:
         )
         whole = found.whole.plan
         rows = [gantt_row(whole, run) for run in found.runs]
-        scale = TimeScale(rows, whole.at)
+        scale = scale_for(rows, whole.at)
         return {
             "found": found,
             "axis": Markup(axis_strip(scale)),
