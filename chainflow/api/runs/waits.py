@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.protocols.event_waits import AwaitedEvent
 from chainflow.protocols.states import StepState
 from chainflow.store.queries import definitions, runs
 
@@ -31,11 +32,13 @@ def waits_of(tx: Connection, run_id: int) -> list[StepWait]:
         chain = definitions.pinned(tx, run.digest)
         for step in running:
             if wait := chain.steps[step.part_of or step.name].wait:
-                # The key is a template that only the driver renders, and the note is where it puts that.
-                key = str(step.note).partition(" with key ")[2]
-                remedy = ("event", wait.event, *(("--key", key) if key else ())) if wait.event else ()
+                remedy = _sending_command(AwaitedEvent.from_note(str(step.note))) if wait.event else ()
                 found.append(StepWait(run.id, step.name, str(step.note), remedy))
     for child in runs.children(tx, run.id):
         if not child.ended_at and len(found) < MOST_WAITS:
             found += waits_of(tx, child.id)
     return found[:MOST_WAITS]
+
+
+def _sending_command(event: AwaitedEvent) -> tuple[str, ...]:
+    return "event", event.name, *(("--key", event.key) if event.key else ())
