@@ -1,7 +1,8 @@
 """Define the commands that drive a run: `run`, `restart` and `resume`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,6 +24,7 @@ from chainflow.cli.options import (
 if TYPE_CHECKING:
     from chainflow.api.context import Context
     from chainflow.api.runs.start import ExecutionOptions, RequestBuilder, RunRequest
+    from chainflow.executors.head_start import HeadStart
 
 
 _driving_options = combine(
@@ -71,9 +73,13 @@ def run(target: str, **options: Any) -> None:
     CHAIN is a chain's name or a file's path. If the last run with these parameters did not succeed, this restarts it.
     Ctrl-C stops the steps; a second Ctrl-C kills them.
     """
-    from chainflow.api.runs.start import build_run_request
+    from chainflow.api.runs.head_start import head_start_for
 
-    _start(build_run_request, target, **options)
+    context, is_plain = api_context(), not any(options[name] for name in ("plan", "detach", "downstream"))
+    with head_start_for(context, target) if is_plain else nullcontext() as head_start:
+        from chainflow.api.runs.start import build_run_request
+
+        _start(context, build_run_request, target, head_start, **options)
 
 
 @click.command()
@@ -88,7 +94,7 @@ def restart(run: str, **options: Any) -> None:
     """
     from chainflow.api.runs.start import build_restart_request
 
-    _start(build_restart_request, run, start_at=(), **options)
+    _start(api_context(), build_restart_request, run, None, start_at=(), **options)
 
 
 @click.command()
@@ -115,8 +121,10 @@ def resume(
 
 
 def _start(
+    context: "Context",
     build_request: "RequestBuilder",
     target: str,
+    head_start: "HeadStart | None",
     *,
     params: dict[str, str],
     plan: bool,
@@ -137,7 +145,7 @@ def _start(
     from chainflow.cli.render.run import print_acknowledgement, print_plan, print_result
     from chainflow.protocols.records import RestartOverrides
 
-    context, overrides = api_context(), RestartOverrides(split_names(from_steps), split_names(redo), assume)
+    overrides = RestartOverrides(split_names(from_steps), split_names(redo), assume)
     options = StartOptions(
         params=params,
         overrides=overrides,
@@ -154,7 +162,7 @@ def _start(
         print_plan(plan_run(context, request), output)
         return
     with _execution_options(detach, max_parallel) as execution:
-        report = start_run(context, request, execution)
+        report = start_run(context, request, replace(execution, head_start=head_start))
     if detach:
         print_acknowledgement(report, output)
     else:

@@ -1,5 +1,6 @@
 """A host is the process in which Python and SQL steps run. It serves the steps of one run, one after another."""
 
+import gc
 import io
 import os
 import signal
@@ -9,8 +10,9 @@ import threading
 import traceback
 from _signal import SIG_IGN as _IGNORE  # type: ignore[import-not-found]
 from _signal import signal as _set_handler
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import NamedTuple
@@ -19,6 +21,7 @@ from chainflow.connections.cancellation import MysqlSessionRef, open_connections
 from chainflow.executors import processes
 from chainflow.executors.codec import TaskDecoder, encode_outcome
 from chainflow.executors.ipc import BlockingConnection, IpcConnection
+from chainflow.executors.messages import PreloadHost
 from chainflow.executors.reporter import Reporter
 from chainflow.protocols.attempts import DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import ChainflowError, StepFailed
@@ -43,10 +46,11 @@ class Host(NamedTuple):
 
     pid: int
     connection: IpcConnection
-    run_id: int
+    # None until a host that was forked ahead of time gets its first task.
+    run_id: int | None
 
 
-def fork_host(run_id: int, output: int, private: Collection[int]) -> Host | BlockingConnection:
+def fork_host(run_id: int | None, output: int, private: Collection[int]) -> Host | BlockingConnection:
     """Fork a host, and return in both processes. No user code has run in a supervisor, so the host starts clean.
 
     The host is returned its end of the connection. It has a process group of its own, prints to `output`, and has
@@ -197,7 +201,10 @@ def serve_steps(supervisor: BlockingConnection, tasks: TaskDecoder) -> None:
     pid, environment, search_path = os.getpid(), _Environment(), list(sys.path)
     with suppress(EOFError, ConnectionError):
         while True:
-            task = tasks.decode(supervisor.recv())
+            if isinstance(message := supervisor.recv(), PreloadHost):
+                _preload(message.modules)
+                continue
+            task = tasks.decode(message)
             sys.path[:] = [str(task.root), str(task.chain_folder), *search_path]
             os.chdir(task.root)
             environment.set(task.env)
@@ -207,6 +214,16 @@ def serve_steps(supervisor: BlockingConnection, tasks: TaskDecoder) -> None:
                 os._exit(min(outcome.status.error_code or 0, 255))
             left_something = not can_print or threading.active_count() > 1 or processes.reap({})
             supervisor.send((encode_outcome(outcome), left_something))
+
+
+def _preload(modules: Iterable[str]) -> None:
+    """Import the modules. One that fails to is left to the step, which then explains."""
+    gc.disable()
+    for name in modules:
+        with suppress(Exception):
+            import_module(name)
+    gc.freeze()
+    gc.enable()
 
 
 def _stream(fd: int) -> io.TextIOWrapper:

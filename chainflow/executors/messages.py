@@ -1,6 +1,7 @@
 """A driver or a worker sends a supervisor these messages, besides tasks and replies."""
 
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -11,6 +12,12 @@ class StopSignal(StrEnum):
 
     STOP = auto()
     KILL = auto()
+
+
+class PreloadHost(NamedTuple):
+    """A new supervisor is to fork a host now, which imports these modules while it waits for its first task."""
+
+    modules: Sequence[str]
 
 
 class RetireHost(NamedTuple):

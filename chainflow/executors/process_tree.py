@@ -49,7 +49,7 @@ class ProcessTree:
         program, environment = command.program(env), {**self._environment, **env}
         self._take_root(processes.spawn(program, command.arguments, environment, self._output_writer))
 
-    def fork_host(self, run_id: int) -> BlockingConnection | None:
+    def fork_host(self, run_id: int | None) -> BlockingConnection | None:
         """Fork a host for the run. This also returns in that host, with its connection."""
         private = [self.output, self.signals, self._signals_writer, *self._kill_switch.descriptors]
         forked = fork_host(run_id, self._output_writer, private)
@@ -86,8 +86,9 @@ class ProcessTree:
         """Let the host exit in its own time, which flushes the files that a step left open."""
         if not self.host:
             return
+        seconds = 0 if self.host.run_id is None else HOST_EXIT_SECONDS
         self.disconnect_host()
-        give_up = min(time.monotonic() + HOST_EXIT_SECONDS, at_the_latest)
+        give_up = min(time.monotonic() + seconds, at_the_latest)
         while self.reap() and self.exit_code is None and (left := give_up - time.monotonic()) > 0:
             if self.signals in select.select([self.signals, self.output], [], [], left)[0]:
                 self.on_signal()

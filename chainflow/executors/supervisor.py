@@ -20,7 +20,7 @@ from chainflow.executors.host import Host, serve_steps
 from chainflow.executors.ipc import BlockingConnection, IpcConnection
 from chainflow.executors.kill_switches import KillTimer
 from chainflow.executors.masking import masked_update, revealed_reply
-from chainflow.executors.messages import Lease, RetireHost, StopSignal
+from chainflow.executors.messages import Lease, PreloadHost, RetireHost, StopSignal
 from chainflow.executors.process_tree import ProcessTree
 from chainflow.protocols.attempts import LEASE_EXPIRED, DriverReply, Outcome, OutputRequest, ProgressUpdate
 from chainflow.protocols.errors import StepFailed
@@ -71,6 +71,12 @@ class Supervisor:
                         self._driver.close()
                         return connection
                     self._send_to_driver(encode_outcome(self._run_attempt(task, message)))
+                elif isinstance(message, PreloadHost):
+                    if connection := self._tree.fork_host(None):
+                        self._driver.close()
+                        return connection
+                    assert self._tree.host
+                    self._tree.host.connection.send(message)
                 elif isinstance(message, Lease):
                     self._lease = message
                 elif isinstance(message, RetireHost):
@@ -90,6 +96,8 @@ class Supervisor:
         """Fork, keep or retire the host, as the task needs. In a new host, return its connection."""
         tree, is_python = self._tree, not isinstance(task.work, Command)
         tree.reap()
+        if tree.host and tree.host.run_id is None and is_python:
+            tree.host = tree.host._replace(run_id=task.run_id)
         if tree.host and (not is_python or tree.host.run_id != task.run_id or tree.exit_code is not None):
             tree.retire_host()
         return tree.fork_host(task.run_id) if is_python and not tree.host else None

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from chainflow.executors import processes
 from chainflow.executors.codec import TaskEncoder, decode_outcome
@@ -24,31 +25,42 @@ SupervisorMessage = Outcome | ProgressUpdate | OutputRequest
 _NO_LEASE = Lease(math.inf)
 
 
+class SupervisorProcess(NamedTuple):
+    """This is a supervisor that has been started, with our end of its connection."""
+
+    process: "subprocess.Popen[bytes]"
+    connection: IpcConnection
+    mark: str
+
+
+def spawn_supervisor(root: Path, mark: str) -> SupervisorProcess:
+    """Start a supervisor, which exits when its connection is closed. Raises OSError."""
+    ours, its = socket.socketpair()
+    with ours, its:
+        # In a session of its own, so that Ctrl-C reaches only the driver, which then decides.
+        process = subprocess.Popen(
+            processes.python_running("chainflow.executors.supervisor"),
+            stdin=its.fileno(),
+            stdout=subprocess.DEVNULL,
+            cwd=root,
+            env=os.environ | {processes.OWNER_VARIABLE: mark, "PWD": str(root)},
+            start_new_session=True,
+        )
+        return SupervisorProcess(process, IpcConnection(socket.socket(fileno=ours.detach())), mark)
+
+
 class SupervisorHandle:
     """A handle passes messages to and from a supervisor, and knows by when that must have ended its attempt."""
 
     def __init__(
         self,
-        root: Path,
-        mark: str,
+        supervisor: SupervisorProcess,
         selector: IoSelector,
         on_message: Callable[["SupervisorHandle", SupervisorMessage], None],
     ) -> None:
-        """Start a supervisor. If it dies, `on_message` is given an outcome that says so. Raises OSError."""
-        ours, its = socket.socketpair()
-        with ours, its:
-            # In a session of its own, so that Ctrl-C reaches only the driver, which then decides.
-            self._process = subprocess.Popen(
-                processes.python_running("chainflow.executors.supervisor"),
-                stdin=its.fileno(),
-                stdout=subprocess.DEVNULL,
-                cwd=root,
-                env=os.environ | {processes.OWNER_VARIABLE: mark, "PWD": str(root)},
-                start_new_session=True,
-            )
-            self._connection = IpcConnection(socket.socket(fileno=ours.detach()))
+        """If the supervisor dies, `on_message` is given an outcome that says so."""
+        self._process, self._connection, self._mark = supervisor
         self.is_connected = True
-        self._mark = mark
         self._selector = selector
         self._on_message = on_message
         self._tasks = TaskEncoder()

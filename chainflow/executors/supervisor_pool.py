@@ -7,9 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from chainflow.executors.head_start import HeadStart
 from chainflow.executors.ipc import IoSelector
 from chainflow.executors.messages import Lease, RetireHost, StopSignal
-from chainflow.executors.supervisor_handle import SupervisorHandle, SupervisorMessage
+from chainflow.executors.supervisor_handle import (
+    SupervisorHandle,
+    SupervisorMessage,
+    SupervisorProcess,
+    spawn_supervisor,
+)
 from chainflow.protocols.attempts import Outcome
 from chainflow.protocols.states import CANNOT_EXECUTE, StepState, StepStatus
 from chainflow.steps.command import Command
@@ -63,6 +69,7 @@ class SupervisorPool:
         capacity: int,
         selector: IoSelector,
         on_event: Callable[[AttemptEvent], None],
+        head_start: HeadStart | None = None,
     ) -> None:
         """Every process under the pool will carry `mark`. `capacity` is how many attempts usually run at once."""
         self._selector = selector
@@ -77,6 +84,10 @@ class SupervisorPool:
         self._exiting: list[SupervisorHandle] = []
         self._lease: Lease | None = None
         self._is_checking = False
+        self._head_start = head_start
+        if head_start:
+            # It is for a step that starts before the first wait, since a run that waits must hold no process.
+            selector.call_later(0, self._dismiss_head_start)
 
     @property
     def busy(self) -> KeysView[AttemptKey]:
@@ -90,7 +101,7 @@ class SupervisorPool:
             self._let_go(stray)
         is_in_host = not isinstance(task.work, Command)
         try:
-            supervisor = self._take_idle(task.run_id if is_in_host else None) or self._spawn()
+            supervisor = self._take_idle(task.run_id if is_in_host else None) or self._new_supervisor(task)
         except OSError as error:
             outcome = Outcome(StepStatus.failed(CANNOT_EXECUTE), f"cannot start a process: {error.strerror}.")
             self._on_event(AttemptEvent(key, outcome))
@@ -163,10 +174,19 @@ class SupervisorPool:
         oldest, rest = next(iter(self._idle.items()))
         return oldest if time.monotonic() - rest.since > _ABANDONED_SECONDS else next(reversed(self._idle))
 
-    def _spawn(self) -> SupervisorHandle:
+    def _new_supervisor(self, task: Task) -> SupervisorHandle:
+        head_start = self._head_start
+        if head_start and head_start.suits(task, self._mark) and (early := head_start.take()):
+            return self._handle_for(early)
+        return self._handle_for(spawn_supervisor(self._root, f"{self._mark}/{next(_SUPERVISOR_NUMBERS)}/"))
+
+    def _dismiss_head_start(self) -> None:
+        if self._head_start and (unused := self._head_start.take()):
+            self._let_go(self._handle_for(unused))
+
+    def _handle_for(self, supervisor: SupervisorProcess) -> SupervisorHandle:
         self._check_later()
-        mark = f"{self._mark}/{next(_SUPERVISOR_NUMBERS)}/"
-        return SupervisorHandle(self._root, mark, self._selector, self._receive)
+        return SupervisorHandle(supervisor, self._selector, self._receive)
 
     def _receive(self, supervisor: SupervisorHandle, message: SupervisorMessage) -> None:
         assignment = self._assignments.get(supervisor)

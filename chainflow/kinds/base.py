@@ -1,7 +1,7 @@
 """The interface that every kind of step implements."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationInfo
@@ -128,6 +128,10 @@ class StepKind(Generic[_Value]):
         Import from `chainflow.steps` in here, so that reading a chain does not load it.
         """
         raise NotImplementedError
+
+    def modules(self, connections: Mapping[str, str]) -> tuple[str, ...]:
+        """Return slow imports that the step's process may do ahead: the module of its work, and no user's code."""
+        return ()
 
     def fails_only_by_timeout(self) -> bool:
         """Return whether the proof may rule out every other failure."""

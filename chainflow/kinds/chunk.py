@@ -1,5 +1,6 @@
 """A `chunk` step reads, processes and writes items, with a commit and a checkpoint for each chunk."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ from chainflow.protocols.file_urls import checked_file_name
 
 if TYPE_CHECKING:
     from chainflow.steps.task import Work
+
+_POSTGRESQL_MODULES = ("sqlalchemy.dialects.postgresql", "psycopg")
 
 
 class ChunkKind(StepKind[Chunk]):
@@ -24,6 +27,14 @@ class ChunkKind(StepKind[Chunk]):
         from chainflow.steps.chunk.work import work_for
 
         return work_for(self.value, lambda template: checked_file_name(render(template)))
+
+    def modules(self, connections: Mapping[str, str]) -> tuple[str, ...]:
+        ends = [end.kinds[end.kind] for end in (self.value.read, *self.value.writers)]
+        own = ["work", "runner", *(end.factory.partition(":")[0] for end in ends if not end.extra)]
+        urls = [connections.get(name, "") for name in self.access().connections]
+        # A URL that is a reference is most likely one of PostgreSQL.
+        driver = _POSTGRESQL_MODULES if any(url.startswith(("postgres", "$")) for url in urls) else ()
+        return (*(f"chainflow.steps.chunk.{name}" for name in own), *driver)
 
     def access(self) -> Access:
         read, writers = self.value.read, self.value.writers

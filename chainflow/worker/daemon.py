@@ -61,7 +61,7 @@ class Worker:
         )
         self._name = f"{self._record.pid}@{self._record.host}"
         self._selector = IoSelector()
-        mark = leftovers.owner_mark(self._record.id, store)
+        mark = leftovers.owner_mark(self._record.id, store.identity)
         self._supervisors = SupervisorPool(folder.root, mark, capacity, self._selector, self._receive)
         self._consumer = QueueConsumer(self._broker, queues, capacity, self._selector.wake)
         self._spool = TemporaryDirectory(prefix="chainflow-worker-")

@@ -32,6 +32,7 @@ from chainflow.engine.runtime.loop import Foreground, drive
 from chainflow.engine.runtime.ownership import has_scheduler, is_driven
 from chainflow.engine.runtime.tick import Tick
 from chainflow.engine.state.operator_commands import OperatorCommand
+from chainflow.executors.head_start import HeadStart
 from chainflow.notify.sender import OutboxSender
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, InvalidDefinition, Refused
@@ -81,6 +82,7 @@ class ExecutionOptions:
     will_hand_over: bool = False
     # Called afterwards with the signal that stopped the run, if one did.
     on_signal: Callable[[signal.Signals], None] | None = None
+    head_start: HeadStart | None = None
 
 
 class ResumeResult(NamedTuple):
@@ -242,6 +244,7 @@ def foreground_driver(
     capacity: int,
     warn: Callable[[str], None],
     listener: ProgressListener | None = None,
+    head_start: HeadStart | None = None,
 ) -> Iterator[Driver]:
     """Yield a driver whose notifications are sent from its first commit on, and for a short while after it closes."""
     folder, settings = context.folder, context.workspace.settings.spec
@@ -254,6 +257,7 @@ def foreground_driver(
         now=utc_now(),
         listener=as_run_listener(listener),
         on_outbox_changed=sender.wake,
+        head_start=head_start,
     ) as driver:
         if settings.channels:
             driver.post(lambda tick: tick.after_commit.append(sender.start))
@@ -326,7 +330,9 @@ def _drive_in_foreground(
 ) -> RunReport:
     capacity = execution.max_parallel or chain.spec.max_parallel or DEFAULT_MAX_PARALLEL
     started = []
-    with foreground_driver(store, context, capacity, execution.warn, execution.listener) as driver:
+    with foreground_driver(
+        store, context, capacity, execution.warn, execution.listener, execution.head_start
+    ) as driver:
         received = drive(Foreground(driver, lambda tick: started.append(begin(driver, tick))))
     if received and execution.on_signal:
         execution.on_signal(received[0])

@@ -14,6 +14,7 @@ from chainflow.engine.handlers.task_builder import TaskBuilder
 from chainflow.engine.runtime.advice import Advice
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.run import LiveRun
+from chainflow.executors.head_start import HeadStart
 from chainflow.executors.ipc import IoSelector
 from chainflow.executors.messages import Lease
 from chainflow.executors.supervisor_pool import AttemptKey
@@ -29,6 +30,7 @@ class DriverContext:
     # It has today's settings, and is replaced when they change.
     tasks: TaskBuilder
     slots: Slots
+    head_start: HeadStart | None = None
     selector: IoSelector = field(default_factory=IoSelector)
     # What the next tick is to do before all else.
     inbox: deque[TickAction] = field(default_factory=deque)

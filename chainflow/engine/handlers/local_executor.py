@@ -26,8 +26,10 @@ class LocalExecutor(Executor):
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
-        root, mark = context.tasks.folder.root, owner_mark(context.driver_id, context.store)
-        self._pool = SupervisorPool(root, mark, context.slots.capacity, context.selector, self._receive)
+        root, mark = context.tasks.folder.root, owner_mark(context.driver_id, context.store.identity)
+        self._pool = SupervisorPool(
+            root, mark, context.slots.capacity, context.selector, self._receive, context.head_start
+        )
         self._attempts: dict[AttemptKey, LiveRun] = {}
         self._queries: dict[AttemptKey, LiveRun] = {}
         # Those of them that wait for their turn, the earliest first.

@@ -42,7 +42,7 @@ class QueryPoller:
 
     def __init__(self, context: DriverContext) -> None:
         self._selector = context.selector
-        root, mark = context.tasks.folder.root, owner_mark(context.driver_id, context.store)
+        root, mark = context.tasks.folder.root, owner_mark(context.driver_id, context.store.identity)
         self._pool = SupervisorPool(root, mark, _MOST_OF_A_CONNECTION, context.selector, self._receive)
         self._numbers = itertools.count()
         self._coming: list[tuple[float, int, PolledQuery]] = []

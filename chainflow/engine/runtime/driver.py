@@ -31,6 +31,7 @@ from chainflow.engine.state import operator_commands
 from chainflow.engine.state.operator_commands import OperatorCommand
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
+from chainflow.executors.head_start import HeadStart
 from chainflow.protocols.clock_steps import ClockStepDetector
 from chainflow.protocols.errors import StoreError
 from chainflow.protocols.records import RunRecord
@@ -68,14 +69,16 @@ class Driver:
         pollers: Sequence[Poller] = (),
         keeps_blocked_serial_runs: bool = False,
         on_effects: Callable[[RunEffects, Tick], None] | None = None,
+        head_start: HeadStart | None = None,
     ) -> None:
         """Create a driver. Unless it `keeps_blocked_serial_runs`, it releases those that wait for a person.
 
         `on_effects` is called within the tick in which a run's end has released others, so that it can adopt them.
         """
         self._store = store
-        self._lease = DriverLease(store, tasks.settings.lease, role, capacity, now)
-        self._context = DriverContext(self.id, store, tasks, Slots(self.id, capacity))
+        chosen_id = head_start.driver_id if head_start else None
+        self._lease = DriverLease(store, tasks.settings.lease, role, capacity, now, chosen_id)
+        self._context = DriverContext(self.id, store, tasks, Slots(self.id, capacity), head_start)
         made = executors(self._context)
         self._executors = made.every
         self._coordinator = RunCoordinator(

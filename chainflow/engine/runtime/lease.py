@@ -23,10 +23,13 @@ _MOST_STORED_CAPACITY = 2**31 - 1
 class DriverLease:
     """Holds a driver's row in the store. Its ticks renew it, several times within its length."""
 
-    def __init__(self, store: Store, length: timedelta, role: str, capacity: int, now: datetime) -> None:
+    def __init__(
+        self, store: Store, length: timedelta, role: str, capacity: int, now: datetime, driver_id: str | None
+    ) -> None:
         self._store = store
         self._length = length
         self._record = ownership.this_process(role, now)
+        self._record.id = driver_id or self._record.id
         self._record.capacity = min(capacity, _MOST_STORED_CAPACITY)
         self.renewal = Periodic(ownership.renewal_interval(length))
         store.hold_seconds = ownership.longest_lock_hold(length).total_seconds()

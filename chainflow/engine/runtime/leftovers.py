@@ -10,27 +10,30 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import psutil
 
-from chainflow.engine.runtime.ownership import this_machine
+from chainflow.engine.runtime.machine import this_machine
 from chainflow.executors import processes
-from chainflow.store.database import Store
+
+if TYPE_CHECKING:
+    from chainflow.store.database import Store
 
 logger = logging.getLogger("chainflow.leftovers")
 
 SWEEP_SECONDS = 30
 
 
-def owner_mark(owner_id: str, store: Store) -> str:
+def owner_mark(owner_id: str, store_identity: str) -> str:
     """Return the mark for the steps of this process, which is the driver or the worker with that id."""
-    return f"{owner_id}/{_scope(store)}/{os.getpid()}"
+    return f"{owner_id}/{_scope(store_identity)}/{os.getpid()}"
 
 
 @contextmanager
-def sweeping(store: Store) -> Iterator[None]:
+def sweeping(store: "Store") -> Iterator[None]:
     """Sweep at once and then now and again, on a thread of its own, until the block ends."""
-    scope, has_ended = _scope(store), threading.Event()
+    scope, has_ended = _scope(store.identity), threading.Event()
 
     def keep_sweeping() -> None:
         while not has_ended.is_set():
@@ -65,6 +68,6 @@ def _has_outlived(pid: int, owner_pid: int) -> bool:
     return False
 
 
-def _scope(store: Store) -> str:
+def _scope(store_identity: str) -> str:
     """Name the store together with the machine, or the container, within which a process id means something."""
-    return hashlib.sha256(os.fsencode(f"{store.identity} {this_machine()}")).hexdigest()[:16]
+    return hashlib.sha256(os.fsencode(f"{store_identity} {this_machine()}")).hexdigest()[:16]

@@ -3,14 +3,12 @@
 import os
 import socket
 import uuid
-from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cache
-from pathlib import Path
 
 import psutil
 from sqlalchemy import Connection
 
+from chainflow.engine.runtime.machine import this_machine
 from chainflow.protocols.records import DriverRecord, RunRecord
 from chainflow.store.queries import drivers
 
@@ -61,17 +59,6 @@ def is_driven(tx: Connection, run: RunRecord, now: datetime) -> bool:
 
 def has_scheduler(tx: Connection, now: datetime) -> bool:
     return any(driver.role == SCHEDULER and is_alive(driver, now) for driver in drivers.get_all(tx).values())
-
-
-@cache
-def this_machine() -> str:
-    parts = [socket.gethostname()]
-    with suppress(OSError):
-        parts += [
-            Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
-            os.readlink("/proc/self/ns/pid"),
-        ]
-    return " ".join(parts)
 
 
 def _born(pid: int) -> float:
