@@ -4,7 +4,8 @@ import jsonschema
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.needs.workspaces import write_chain
+from chainflow.api.runs import hand_over
+from tests.needs.workspaces import DAILY, write_chain
 from tests.web.site import FAILING, STALLING, bearer
 
 
@@ -164,3 +165,20 @@ def test_a_correction_is_planned_and_then_carried_out_without_a_scheduler(site, 
     ]
     assert [each["run"] for each in call("/runs/1/restart", asked, 201)["correction"]] == [4, 5]
     assert not site.reaches(5, "SUCCEEDED")["stale"]
+
+
+def test_the_other_actions_and_their_plans_are_as_described(project, call, monkeypatch):
+    monkeypatch.setattr(hand_over, "has_scheduler", lambda *_: True)
+    write_chain(project, "ingest", job=DAILY)
+    write_chain(project, "report", "needs: [ingest]")
+    for path, body, status in [
+        ("/chains/report/run", {"params": {"day": "2020-02-01"}}, 201),
+        ("/runs/1/waive", {"waive": ["ingest"], "reason": "a holiday"}, 200),
+        ("/runs/1/alter", {"steps": ["s"], "flags": {"pause": True}}, 200),
+        ("/runs/1/stop", {}, 200),
+        ("/runs/1/abandon", {}, 200),
+        ("/jobs/ingest_job/backfill", {"from": "2020-03-01", "to": "2020-03-02"}, 201),
+        ("/events", {"name": "go", "data": {"rows": 3}}, 201),
+        ("/chains/ingest/disable", {}, 200),
+    ]:
+        assert call(path, body | {"guard": call(path, body | {"plan": True})["guard"]}, status)["message"]
