@@ -11,11 +11,13 @@ from chainflow.api.context import Context
 from chainflow.api.corrections.driving import finish_runs
 from chainflow.api.runs.report import RunReport, read_report
 from chainflow.api.runs.start import ExecutionOptions, adopt_run
+from chainflow.engine.launch import serial
 from chainflow.engine.runtime.ownership import SCHEDULER, has_scheduler
 from chainflow.executors.processes import python_running
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.states import RunState
+from chainflow.store.queries import definitions
 from chainflow.workspace.folder import PROFILE_VARIABLE, Folder
 
 START_SECONDS = 30
@@ -54,7 +56,7 @@ def hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
             if is_gone:
                 break
     if _needs_a_driver(report):
-        why = report.run.reason or f"see {folder.label(folder.state / _LOG)}"
+        why = _why_held_back(context, report) or f"see {folder.label(folder.state / _LOG)}"
         return report, f"But no scheduler is running, and no process has taken it up: {why}"
     return report, f"No scheduler is running, so it got a process of its own ({process.pid})."
 
@@ -85,6 +87,14 @@ def main() -> None:
             adopt_run(Context(Folder.at()), run_id, ExecutionOptions(warn=warn))
     except ChainflowError as error:
         warn(str(error))
+
+
+def _why_held_back(context: Context, report: RunReport) -> str | None:
+    """Return why a run has not begun. The reason that its driver has stored is worded for a terminal."""
+    with context.read() as tx:
+        is_serial = definitions.pinned(tx, report.run.digest).spec.serial and not report.run.started_at
+        block = serial.find_block(tx, report.run, utc_now()) if is_serial else None
+    return block.reason if block else report.run.reason
 
 
 def _needs_a_driver(report: RunReport) -> bool:

@@ -18,6 +18,8 @@ def on_run_ended(tx: Connection, run: RunRecord, chain: Chain, now: datetime) ->
     effects = RunEffects()
     # Not by its own business date, since a `date_param` may have been added after it began.
     if run.parent_id or not date_params(chain.spec.params):
+        # Nothing needs it, but the runs of a backfill take turns in their job.
+        effects.released += [] if run.parent_id else waiting.pass_turn_in_job(tx, run)
         return effects
     instance = instances.get(tx, run.instance_id) if run.state is RunState.SUCCEEDED else None
     effects.released += waiting.pass_turn(tx, run)

@@ -64,9 +64,12 @@ def pass_turn(tx: Connection, run: RunRecord) -> list[RunRecord]:
     first = dated_instances.first_unfinished(tx, run.chain_name)
     if first and (waiting := runs.waiting_for_turn(tx, first.id)) and waiting.options.turn == "chain":
         released += settle(tx, waiting)
-    if run.job_name and (waiting := runs.next_in_turn(tx, run.job_name)):
-        released += settle(tx, waiting)
-    return released
+    return released + pass_turn_in_job(tx, run)
+
+
+def pass_turn_in_job(tx: Connection, run: RunRecord) -> list[RunRecord]:
+    waiting = runs.next_in_turn(tx, run.job_name) if run.job_name else None
+    return settle(tx, waiting) if waiting else []
 
 
 def follow_instances(tx: Connection, chain_name: str, day: date, now: datetime) -> list[RunRecord]:

@@ -9,6 +9,7 @@ import pytest
 from chainflow.api import idempotency
 from chainflow.api.context import Context
 from chainflow.api.runs import background
+from chainflow.workspace.folder import Folder
 from tests.web.actions.open_form import OpenForm
 from tests.web.site import Site, bearer
 
@@ -27,7 +28,8 @@ def test_requests_that_race_through_two_servers_get_one_answer(
     project, undriven, store, request, monkeypatch
 ):
     if store == "postgres":
-        project.write("chainflow.yaml", f"store: {request.getfixturevalue('postgres_url')}")
+        monkeypatch.setenv("CHAINFLOW_DB", request.getfixturevalue("postgres_url"))
+        project.folder = Folder.at()
     project.one_step(SKIPPED)
     servers, together = [Site(project), Site(project)], Barrier(4)
     assert servers[0].call("/runs") == []
@@ -48,7 +50,8 @@ def test_requests_that_race_through_two_servers_get_one_answer(
         assert answers[0].status_code in (200, 201)
         assert sum("Idempotent-Replayed" in each.headers for each in answers) == 4
     assert len(servers[0].call("/runs")) == 1
-    assert post(servers[0], "/events", {"name": "go"}, "new").json["event"] == 2
+    assert len(project.json("view", "events")) == 1
+    assert (project.root / ".chainflow/state.db").exists() == (store == "sqlite")
 
 
 def test_a_crash_after_the_work_is_finished_by_the_repeat(site, project, monkeypatch):

@@ -21,7 +21,7 @@ def test_rows_that_would_be_doubled_are_in_every_plan(site, project):
     project.chain(ROWS)
     project.cli("run", "c")
     (warning,) = site.call("/runs/1/restart", {"again": True, "plan": True})["warnings"]
-    assert "3 rows will be in t twice" in warning
+    assert "3 rows from before will be in t twice" in warning
     assert warning in OpenForm(site, "/runs/1/restart?again=on").words
     assert project.json("restart", 1, "--again", "--plan")["warnings"] == [warning]
     assert site.call("/runs/1/restart", {"again": True}, status=201)["warnings"] == [warning]

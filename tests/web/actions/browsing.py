@@ -1,0 +1,63 @@
+"""What two operators do in real browsers. It is the same on one machine and on a cluster."""
+
+from contextlib import contextmanager
+
+from tests.browser import press, shows
+
+
+def flaky_chain(folder):
+    """`b` fails until the folder has a file `mended`, and the run then waits for an event."""
+    return f"""
+        params: {{region: {{default: north}}}}
+        steps:
+          b: {{shell: 'echo b >> "{folder}/executed"; test -e "{folder}/mended"', once: true}}
+          approval: {{wait: {{event: approved, key: "{{{{ region }}}}"}}}}
+        rules: ["TRUE -> START b", "b SUCCEEDED -> START approval", "approval SUCCEEDED -> END"]
+    """
+
+
+@contextmanager
+def two_operators(browser, project):
+    server = project.spawn("web", "--port", 0)
+    link = dict(server.stdout.readline().split() for _ in range(2))["operator:"]
+    with browser.new_context() as one, browser.new_context() as other:
+        pages, faults = [one.new_page(), other.new_page()], []
+        for page in pages:
+            page.on("pageerror", faults.append)
+            page.goto(link)
+        yield link.split("?")[0], *pages
+    server.kill()
+    assert faults == []
+
+
+def start_retry_and_approve(home, first, second, files):
+    first.goto(f"{home}chains/flaky/run")
+    first.get_by_label("region").fill("south ")
+    press(first, "Update the plan")
+
+    # The server acts, but its answer is lost, and the browser stays on the form as after a cancelled load.
+    first.route("**/run", lambda route: (route.fetch(max_redirects=0), route.fulfill(status=204)), times=1)
+    with first.expect_response("**/run"):
+        first.get_by_role("button", name="Start the run").click(no_wait_after=True)
+    press(first, "Start the run")
+    shows(first.locator("main"), "nothing was done twice")
+    shows(first.locator("#state"), "STALLED")
+
+    run_page = first.url
+    second.goto(run_page)
+    for page in (first, second):
+        press(page, "Retry b")
+        page.get_by_label("Even if it is marked once").check()
+    files.write("mended", "")
+    press(first, "Alter the step")
+    shows(first.locator("main"), "approval waits for the event approved with key south")
+    press(second, "Alter the step")
+    shows(second.get_by_role("alert").filter(visible=True), "the step b has changed since you saw it")
+    shows(second.locator("[name=step]"), "b (SUCCEEDED)")
+
+    press(first, "Send the event")
+    first.wait_for_url("**/events/send?*")
+    press(first, "Send the event")
+    shows(first.locator("#state"), "SUCCEEDED")
+    assert first.url == run_page
+    assert files.read("executed").split() == ["b", "b"]
