@@ -25,14 +25,14 @@ _STATE_STYLES = {
         ("good", "✓", "SUCCEEDED PROVED MET ON_TIME KEPT"),
         ("bad", "✕", "FAILED DEAD BROKEN INVALID ERROR MISSED"),
         ("bad", "!", "STALLS BLOCKED UNDECIDED LIKELY_LATE NO_SCHEDULER NO_WORKER RULE_ERROR CLOCK_JUMP"),
-        ("bad", "!", "WAIT_ERROR"),
+        ("bad", "!", "REFUSED WAIT_ERROR"),
         ("warn", "!", "CHAIN_STALLED STALLED STALLS_IF_STOPPED WARNING AT_RISK MET_LATE UNDELIVERED"),
-        ("warn", "!", "ASSUMED OVERDUE SKIPPED UNMET_NEED"),
+        ("warn", "!", "ASSUMED LEAVE_STALE OVERDUE SKIPPED UNMET_NEED"),
         ("warn", "■", "STOPPED"),
         ("warn", "‖", "PAUSED"),
         ("idle", "‖", "STALLS_ON_PURPOSE"),
-        ("busy", "▸", "RUNNING"),
-        ("busy", "↻", "RETRY_SCHEDULED REDONE FORGOTTEN"),
+        ("busy", "▸", "RUNNING RUN FINISH"),
+        ("busy", "↻", "RETRY_SCHEDULED REDONE FORGOTTEN REDO RESTART"),
         ("busy", "…", "SCHEDULED QUEUED"),
         ("idle", "–", "DISABLED ABANDONED"),  # noqa: RUF001
         # The states of a business date, and of a run in a plan.

@@ -47,6 +47,8 @@ from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.workspace.globs import matching_paths
 
 _AFTER_EVERY_ID = 2**62
+# The generation of a run that is only planned.
+_DRAFT = "draft"
 
 
 def stall_warning(chain: Chain, cached: CachedVerdict) -> str | None:
@@ -66,7 +68,8 @@ def run_warnings(
     """List the warnings that the store gives about a run, whether `tx` has opened it or it is only a `draft_run`."""
     chain, found = prepared.request.chain, [*prepared.warnings, *_lost_outputs(prepared)]
     if block := serial.find_block(tx, run, run.created_at) if chain.spec.serial else None:
-        found.append(f"the run has to wait: {block.reason}")
+        waits = "the run would wait" if run.generation == _DRAFT else f"run {run.id} waits"
+        found.append(f"{waits}: {block.reason}")
     if prepared.previous:
         found += [*_restart_warnings(prepared), *_redone_needs(tx, prepared, needs)]
     # Of a chain that is held back, or has needs, other instances are unfinished as a matter of course.
@@ -81,7 +84,7 @@ def draft_run(prepared: PreparedRun, now: datetime) -> RunRecord:
     return RunRecord(
         id=prepared.last.id if prepared.last else 0,
         instance_id=prepared.instance.id if prepared.instance else _AFTER_EVERY_ID,
-        generation="",
+        generation=_DRAFT,
         chain_name=request.chain.name,
         job_name=request.job,
         digest=request.chain.digest,

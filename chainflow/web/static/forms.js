@@ -10,9 +10,9 @@ for (const form of document.querySelectorAll("main form.form")) {
   addEventListener("pageshow", () => (form.ariaBusy = null));
 
   form.addEventListener("input", (event) => {
-    if (event.target.name === "reason") return;
+    if (event.target.name === "reason" || !form.querySelector("[data-review]")) return;
     form.querySelector("button[name=confirm]")?.remove();
-    form.querySelector("[data-review]")?.classList.add("primary");
+    form.querySelector("[data-review]").classList.add("primary");
     form.querySelector(".plan")?.classList.add("stale");
   });
 }

@@ -30,15 +30,21 @@ def two_operators(browser, project):
     assert faults == []
 
 
+def press_and_lose_the_answer(page, button):
+    """The server acts, but the browser stays on the form, as it does after a cancelled load."""
+    address = page.url.split("?")[0]
+    page.route(address, lambda route: (route.fetch(max_redirects=0), route.fulfill(status=204)), times=1)
+    with page.expect_response(lambda response: response.status == 204):
+        page.get_by_role("button", name=button).click(no_wait_after=True)
+
+
 def start_retry_and_approve(home, first, second, files):
     first.goto(f"{home}chains/flaky/run")
     first.get_by_label("region").fill("south ")
     press(first, "Update the plan")
+    first.wait_for_load_state()
 
-    # The server acts, but its answer is lost, and the browser stays on the form as after a cancelled load.
-    first.route("**/run", lambda route: (route.fetch(max_redirects=0), route.fulfill(status=204)), times=1)
-    with first.expect_response("**/run"):
-        first.get_by_role("button", name="Start the run").click(no_wait_after=True)
+    press_and_lose_the_answer(first, "Start the run")
     press(first, "Start the run")
     shows(first.locator("main"), "nothing was done twice")
     shows(first.locator("#state"), "STALLED")

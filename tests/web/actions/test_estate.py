@@ -23,7 +23,7 @@ def test_a_correction_is_refused_once_more_has_used_its_instance(site, project, 
     form = OpenForm(site, "/chains/ingest/run?p.day=2020-03-01&again=on&downstream=on")
     project.cli("run", "report", "-p", "day=2020-03-01")
     assert CHANGED in form.send(asked, 409)
-    assert "report 2020-03-01 · REDO" in form.words.replace("↻", "·")
+    assert "report 2020-03-01 ↻ REDO" in form.words
     assert "Queued 2 runs" in form.send(asked)
     assert "Queued 2 runs" in form.send(asked)
     assert len(site.call("/runs")) == 4

@@ -18,7 +18,7 @@ rules: ["TRUE -> START a, b, last", "a SUCCEEDED AND b SUCCEEDED AND last SUCCEE
 """
 
 
-@pytest.mark.parametrize("is_mended", [True, False])
+@pytest.mark.parametrize("is_mended", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_step_that_another_has_retried_is_not_retried_again(site, project, is_mended):
     project.chain(TWO_FAIL)
     project.cli("run", "c", code=3)

@@ -23,7 +23,7 @@ def post(site, path, body, key="k"):
     return site.app.test_client().post(f"/api/v1{path}", json=body, headers=headers)
 
 
-@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+@pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def test_requests_that_race_through_two_servers_get_one_answer(
     project, undriven, store, request, monkeypatch
 ):

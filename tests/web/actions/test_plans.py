@@ -29,7 +29,7 @@ def test_rows_that_would_be_doubled_are_in_every_plan(site, project):
 
 @pytest.mark.parametrize(
     ("chain", "code", "expected"),
-    [(STALLING, 3, ["may stall", "is unfinished"]), (FAILING + "serial: true", 1, ["has to wait"])],
+    [(STALLING, 3, ["may stall", "is unfinished"]), (FAILING + "serial: true", 1, ["would wait"])],
 )
 def test_a_plan_has_the_warnings_of_its_start(site, project, chain, code, expected):
     project.chain(chain)
@@ -43,7 +43,8 @@ def test_a_plan_has_the_warnings_of_its_start(site, project, chain, code, expect
     assert "chainflow restart 1" in printed
     assert "POST /runs/1/restart" in planned[-1]
     assert "press “Restart” on the page of run 1" in page
-    assert site.call("/chains/c/run", asked, status=201)["warnings"] == planned
+    started = site.call("/chains/c/run", asked, status=201)["warnings"]
+    assert started == [each.replace("the run would wait", "run 2 waits") for each in planned]
 
 
 def test_a_nested_once_step_behind_a_redone_step_can_be_decided_on(site, project):
