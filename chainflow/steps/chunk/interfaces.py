@@ -31,6 +31,8 @@ class Reader:
 
     # The columns that the writer takes, if it knows them. They are set before `open`.
     target_columns: tuple[str, ...] = ()
+    # Whether the items only become lines of CSV, so that a value may be given as its cell. Also set before `open`.
+    may_give_cells = False
     # Whether `read` may run in another thread while the last chunk is written. It must not run users' code.
     can_read_ahead = False
 

@@ -54,6 +54,8 @@ class Items:
     all_text: bool = False
     # Whether some values are JsonText, which writers take as it is and users' code gets parsed.
     has_json: bool = False
+    # The places of the columns whose numbers or dates are already the cells of a CSV file.
+    formatted: frozenset[int] = frozenset()
 
     def __len__(self) -> int:
         return len(self.values)

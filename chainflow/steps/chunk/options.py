@@ -1,5 +1,6 @@
 """Hold a chunk step's options as plain values, with templates rendered. `definitions.chunk` explains each."""
 
+import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -144,6 +145,15 @@ class ChunkOptions:
         """Tell whether the rows in a database, and whatever else is written, last only if their checkpoint does."""
         traits = [target.traits for target in self.targets]
         return any(each.is_transactional for each in traits) and all(each.can_undo for each in traits)
+
+    @property
+    def only_copies_to_csv(self) -> bool:
+        """Tell whether the values go straight to CSV files that can hold any, and nothing else looks at them."""
+        has_sums = any(total.column is not None for total in self.totals)
+        return not (self.process or self.source.types or has_sums) and all(
+            target.kind == "csv" and codecs.lookup(target.encoding).name.startswith("utf")
+            for target in self.targets
+        )
 
     @property
     def can_undo(self) -> bool:

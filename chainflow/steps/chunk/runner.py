@@ -86,7 +86,7 @@ def _build_loop(work: ChunkOptions, context: StepContext, cleanup: ExitStack) ->
         for target in work.targets
     ]
     writer = WriterGroup(writers, resources) if writers[1:] else writers[0]
-    reader.target_columns = writer.column_names
+    reader.target_columns, reader.may_give_cells = writer.column_names, work.only_copies_to_csv
     checkpoints = CheckpointRepository(session, task, row or "")
     checkpoint = retries.call(partial(resume.claim_checkpoint, work, context, checkpoints))
     if work.is_transactional:

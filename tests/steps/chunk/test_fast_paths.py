@@ -10,6 +10,7 @@ import pytest
 from chainflow import StepFailed
 from chainflow.steps.chunk.read_ahead import ReadAhead
 from chainflow.steps.chunk.readers.csv.reader import CsvReader
+from chainflow.steps.chunk.readers.sql.text_pages import TextPages
 from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.chunk.writers import files
 from chainflow.steps.chunk.writers.postgresql import bulk
@@ -69,6 +70,7 @@ def compare(monkeypatch, capsys):
             patch.setattr(CsvReader, "_regular_rows", lambda _: None)
             patch.setattr(ValueParser, "is_plain", lambda *_: False)
             patch.setattr(files.CsvWriter, "_text", files.FileWriter._text)
+            patch.setattr(TextPages, "read", lambda *_: None)
             yield
 
     def outcome(bench, reset, look, *arguments, **keys):
@@ -160,6 +162,101 @@ def test_a_table_to_a_table_and_to_a_file(pg, compare, seed):
         pg, source, file, look=lambda: (pg.root / "out.csv").read_bytes(), size=4, skip_limit=60
     )
     assert result[0] == 60
+
+
+# For each type: values that the server's text does for, and values that need a second look.
+EXPORTED = {
+    "text": (ODD_TEXT, ["a\x1fb"]),
+    "char(4)": (["ab", "", "-1", "=a"], []),
+    "bigint": (["0", "-9223372036854775808"], []),
+    "numeric": (["-1.50", "0.00000001", "1e30", "0.000", "NaN", "Infinity"], ["-Infinity"]),
+    "date": (["2026-01-31", "0099-12-01"], ["-infinity", "0044-03-15 BC", "10000-01-01"]),
+    "uuid": (["A0EEBC99-9c0b-4ef8-bb6d-6bb9bd380a11"], []),
+    "boolean": (["true", "false"], []),
+    "real": (["-0.1", "1e30", "-0.0", "16777216"], ["-Infinity"]),
+    "time": (["10:30", "10:30:00.5"], ["24:00"]),
+    "timestamp": (["2026-01-31 10:00", "2026-01-31 10:00:00.12"], ["infinity"]),
+    "timestamptz": (["2026-07-31 10:00Z", "1900-01-31 10:00:00.5Z"], ["0044-03-15 10:00Z BC"]),
+}
+SOURCE = {"table": "src", "connection": "dwh", "key": "id"}
+
+
+@pytest.fixture
+def export(pg, compare, monkeypatch):
+    """Return a function that exports both ways, and gives the result, the file and the number of pages of text."""
+    pages, read = [], TextPages.read
+    monkeypatch.setattr(TextPages, "read", lambda *given: pages.append(read(*given)) or pages[-1])
+
+    def written():
+        """Take the file or, after a failure, its draft."""
+        files = sorted(pg.root.glob("*out.csv*"))
+        return [(file.read_bytes(), file.unlink())[0] for file in files]
+
+    def export(source=SOURCE, file=(), **keys):
+        pages.clear()
+        result, content, *_ = compare(
+            pg, source, {"csv": "out.csv", **dict(file)}, reset=("SELECT 1",), look=written, size=4, **keys
+        )
+        return result, b"".join(content), sum(map(bool, pages))
+
+    return export
+
+
+def fill_source(pg, columns):
+    """Make the table `src`, with a column for each type and its list of values."""
+    cells = [[f"CAST({literal(value)} AS {kind})" for value in values] for kind, values in columns.items()]
+    rows = (f"({n - 5}, {', '.join(row)})" for n, row in enumerate(zip(*cells, strict=True)))
+    names = ", ".join(f'"C%{n}"' for n in range(len(columns)))
+    pg.sql("DROP TABLE IF EXISTS src", f"CREATE TABLE src (id, {names}) AS VALUES {', '.join(rows)}")
+
+
+def literal(value):
+    return "NULL" if value is None else "'{}'".format(value.replace("'", "''").replace(":", "\\:"))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_export_of_plain_types(pg, export, seed):
+    chance = random.Random(seed)
+    fill_source(pg, {kind: chance.choices([*usual, None], k=22) for kind, (usual, _) in EXPORTED.items()})
+    file = {"delimiter": chance.choice(",;\t-."), "escape_formulas": seed % 5 != 1}
+    file |= [{}, {"columns": ["C%0"]}, {"columns": ["C%3", "id"]}, {"encoding": "utf-16"}][seed % 4]
+    query = {"sql": 'SELECT * FROM src WHERE "C%2" IS NOT NULL', "connection": "dwh", "key": ["C%2", "id"]}
+    result, _, pages = export(query if seed % 3 == 2 else SOURCE, file)
+    assert pages == -(-result[0] // 4) > 1
+
+
+@pytest.mark.parametrize(("kind", "value"), [(kind, each) for kind in EXPORTED for each in EXPORTED[kind][1]])
+def test_an_export_of_a_value_that_needs_a_second_look(pg, export, kind, value):
+    fill_source(pg, {kind: [EXPORTED[kind][0][0]] * 6 + [value, None]})
+    *_, pages = export()
+    assert pages >= 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind"),
+    [
+        ("-cDateStyle=German", "date"),
+        ("-cDateStyle=SQL,DMY", "timestamp"),
+        ("-cTimeZone=Europe/Amsterdam", "timestamptz"),
+    ],
+)
+def test_an_export_under_other_settings(pg, export, monkeypatch, settings, kind):
+    monkeypatch.setenv("PGOPTIONS", settings)
+    fill_source(pg, {kind: EXPORTED[kind][0] * 3})
+    assert export()[0] == (6, 6, 0, 0)
+
+
+def test_an_export_that_fails_or_skips(pg, export):
+    fill_source(pg, {"numeric": ["1.234", None, "-2"] * 3, "text": ["é", None, "日"] * 3})
+    assert export(file={"encoding": "latin-1"}, skip_limit=9)[0] == (9, 6, 0, 3)
+    assert export(file={"columns": ["lacking"]}, skip_limit=9)[0] == (9, 0, 0, 9)
+    assert export(SOURCE | {"decimal": ","}, expect={"sum": {"C%0": "-2.298"}})[0] == (9, 9, 0, 0)
+    query = {"sql": "SELECT id, 1 / (id - 2) AS part FROM src", "connection": "dwh", "key": "id"}
+    assert "division by zero" in export(query)[0]
+    for repeated in (-1, 0):  # Across the end of a chunk, and within one.
+        fill_source(pg, {"text": ["a"] * 9})
+        pg.sql(f"UPDATE src SET id = {repeated - 1} WHERE id = {repeated}")
+        assert f"two rows have the key id = {repeated - 1}" in export()[0]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from chainflow.protocols.errors import StepFailed, suggest
@@ -96,9 +97,11 @@ class CsvWriter(FileWriter):
             and (wanted <= by_name.keys() if self._target.columns else wanted == by_name.keys())
         ):
             return super()._text(items)
+        formatted = {name for index, name in enumerate(by_name) if index in items.formatted}
+        to_cells = partial(spreadsheets.to_cells, escapes_formulas=self._target.escape_formulas)
         try:
             cells = [
-                spreadsheets.to_cells(by_name[name], self._target.escape_formulas) for name in self._columns
+                by_name[name] if name in formatted else to_cells(by_name[name]) for name in self._columns
             ]
         except BadItem:
             return super()._text(items)  # It names the first bad value of the first bad row.

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 import sqlalchemy as sa
@@ -17,7 +17,7 @@ from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.protocols.sqlite_version import check_sqlite_version
 from chainflow.steps.chunk.errors import CannotResume
 from chainflow.steps.chunk.interfaces import Reader, StepResources
-from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
+from chainflow.steps.chunk.items import ColumnarRows, InputChunk, ItemOrigin, Items
 from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.chunk.options import ReaderOptions
 from chainflow.steps.chunk.readers.sql.keys import MYSQL_FLOAT, Key, KeyChecks, KeyQueries, Query
@@ -25,6 +25,9 @@ from chainflow.steps.chunk.values.encoding import JsonText, describe_item
 from chainflow.steps.durations import keep_interval_text, with_time_text
 from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
 from chainflow.steps.sql.statements import bound
+
+if TYPE_CHECKING:
+    from chainflow.steps.chunk.readers.sql.text_pages import TextPages
 
 _Rows = list[tuple[Any, ...]]
 # Without a snapshot, a row that changes between a chunk and its check looks like a fault of the key.
@@ -84,9 +87,15 @@ class SqlReader(Reader):
             self._checks = KeyChecks(self._queries, self._fetch)
             self._checks.check_range()
             self._position = position or self._first_position()
+        self._text_pages = self._choose_text_pages()
 
     def read(self, size: int) -> InputChunk:
-        rows = self._checked_rows(size)
+        last = [_decode_key(*value) for value in self._position["after"] or ()] or None
+        rows: Sequence[tuple[Any, ...]]
+        if self._text_pages and (cells := self._cells(self._text_pages, last, size)):
+            rows, formatted = cells, self._text_pages.formatted
+        else:
+            rows, formatted = self._checked_rows(last, size), frozenset()
         if rows:
             after = [_encode_key(rows[-1][index]) for index in self._key_indexes]
             self._position = self._position | {"after": after, "done": self._position["done"] + len(rows)}
@@ -102,7 +111,7 @@ class SqlReader(Reader):
         elif done > total:  # Rows have come since they were counted, and more may follow.
             total = None
         has_json = self._dialect == "postgresql" and any(code in _POSTGRESQL_JSON for code in self._types)
-        items = Items(rows, range(len(rows)), self._columns, has_json=has_json)
+        items = Items(rows, range(len(rows)), self._columns, has_json=has_json, formatted=formatted)
         return InputChunk(items, origin, self._position, done, total)
 
     def interrupt(self) -> None:
@@ -121,9 +130,23 @@ class SqlReader(Reader):
         total = int(self._fetch(self._queries.select(sa.func.count()))[0][0])
         return {"key": list(self._source.key), "after": None, "done": 0, "total": total}
 
-    def _checked_rows(self, size: int) -> _Rows:
+    def _choose_text_pages(self) -> "TextPages | None":
+        # An item that lacks a writer's column is rejected, and a reject must show its values.
+        wanted = set(self.target_columns)
+        may_lack_columns = wanted and (self._source.rename or not wanted.issubset(self._columns))
+        if not self.may_give_cells or may_lack_columns or self._engine.dialect.driver != "psycopg":
+            return None
+        from chainflow.steps.chunk.readers.sql.text_pages import text_pages_for
+
+        return text_pages_for(self._driver, self._columns, self._types, self._key_indexes)
+
+    def _cells(self, pages: "TextPages", last: Key | None, size: int) -> ColumnarRows | None:
+        with self._transaction():
+            rows = pages.read(self._queries.page(last, size + 1), self._fetch)
+        return rows and rows[:size]
+
+    def _checked_rows(self, last: Key | None, size: int) -> _Rows:
         """Read the next chunk, and make sure that the one after it can start from its last key."""
-        last = [_decode_key(*value) for value in self._position["after"] or ()] or None
         for _ in range(_READS_OF_A_CHUNK):
             # One row more, to see a key that repeats across the end of the chunk.
             with self._explaining_unreadable_keys(), self._transaction():
