@@ -96,3 +96,13 @@ def test_an_event_is_sent_once_to_the_run_that_waits(site, project):
     assert f"what waits for closed {CHANGED}" in closing.send({"name": "closed"}, 409)
     assert "no step waits for it now" in closing.send({"name": "closed"})
     assert "Did you mean 'closed'" in site.call("/events", {"name": "closd"}, status=201)["warnings"][0]
+
+
+@pytest.mark.slow
+def test_a_scheduler_takes_an_undated_backfill_in_turn(site, project):
+    write_chain(project, "ingest", job=DAILY, day="")
+    project.spawn("scheduler")
+    eventually(lambda: site.call("/status")["schedulers"])
+    assert "handed to the scheduler" in site.call("/jobs/ingest_job/backfill", SPAN, status=201)["message"]
+    first, second, third = (site.reaches(run, "SUCCEEDED") for run in (1, 2, 3))
+    assert first["ended"] <= second["started"] <= second["ended"] <= third["started"]

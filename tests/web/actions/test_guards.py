@@ -132,3 +132,18 @@ def test_a_form_without_its_guard_does_nothing(site, project):
     form = OpenForm(site, "/chains/c/disable")
     del form.hidden["confirm"]
     assert CHANGED in form.send(status=409)
+
+
+@pytest.mark.slow
+def test_a_nested_step_is_guarded_from_either_page(site, project):
+    project.chain(TWO_FAIL, "inner")
+    project.one_step({"chain": "inner"})
+    project.cli("run", "c", code=3)
+    outer, inner = OpenForm(site, "/runs/1/alter"), OpenForm(site, "/runs/2/alter")
+    assert "Run 1 is resumed" in inner.send(RETRY | {"step": "a"})
+    start.adopt_run(*_driving(project))
+    assert CHANGED in outer.send(RETRY | {"step": "s.a"}, 409)
+    outer.send(RETRY | {"step": "s.a", "lift_pauses": "on"})
+    nested = start.adopt_run(*_driving(project)).nested["s"]
+    assert project.read("executed").split().count("a") == 3
+    assert [step.state for step in nested.steps] == ["FAILED", "FAILED", "SUCCEEDED"]

@@ -10,6 +10,7 @@ from chainflow.api import idempotency
 from chainflow.api.context import Context
 from chainflow.api.runs import background
 from chainflow.workspace.folder import Folder
+from tests.needs.workspaces import DAILY, write_chain
 from tests.web.actions.open_form import OpenForm
 from tests.web.site import Site, bearer
 
@@ -138,3 +139,31 @@ def test_what_is_pasted_into_a_form_is_trimmed(site, project):
     for pasted in ("north ", "\u00a0north\r\n", "north\u200b"):
         refusal = OpenForm(site, "/chains/c/run").send({"p.region": pasted}, 409)
         assert "has already succeeded, as run 1. To redo it from nothing, tick “Redo it”" in refusal
+
+
+@pytest.mark.slow
+def test_every_action_is_answered_from_its_receipt(site, project, undriven, monkeypatch):
+    write_chain(project, "ingest", job=DAILY)
+    write_chain(project, "report", "needs: [ingest]")
+    monkeypatch.setattr(idempotency, "ANSWER_SECONDS", 0)
+    for path, body, keys in [
+        ("/chains/report/run", {"params": {"day": "2020-02-01"}}, {"run"}),
+        ("/runs/1/waive", {"waive": ["ingest"], "reason": "a holiday"}, {"run"}),
+        ("/runs/1/alter", {"steps": ["s"], "flags": {"pause": True}, "resume": True}, {"run"}),
+        ("/runs/1/resume", {}, {"run"}),
+        ("/runs/1/stop", {}, {"run"}),
+        ("/runs/1/abandon", {}, {"run"}),
+        ("/chains/ingest/run", {"params": {"day": "2020-01-01"}, "downstream": True}, {"run", "correction"}),
+        ("/jobs/ingest_job/backfill", {"from": "2020-03-01", "to": "2020-03-02"}, {"firings", "correction"}),
+        ("/events", {"name": "go"}, {"event"}),
+        ("/chains/ingest/disable", {}, set()),
+    ]:
+        with monkeypatch.context() as patch:
+            patch.setattr(idempotency, "_save_answer", lambda *_: 1 / 0)
+            assert post(site, path, body, path).status_code == 500, path
+        logged = project.sql("SELECT count(*) FROM log")
+        again = post(site, path, body, path)
+        assert again.status_code in (200, 201), again.text
+        assert keys | {"message"} <= again.json.keys()
+        assert project.sql("SELECT count(*) FROM log") == logged
+    assert len(site.call("/runs")) == 4
