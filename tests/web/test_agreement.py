@@ -133,6 +133,7 @@ class Walk:
         assert_all_say("RUNNING", seen.job_state("busy_job"))
         assert_all_say("stalls", seen.verdict("stalls"))
         assert "STALLS ON PURPOSE" in seen.page("/chains/stalls")
+        assert "Counterexample" not in seen.page("/chains/stalls")
 
     def a_kill_and_a_restart(self):
         self.driver.kill()

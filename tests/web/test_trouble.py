@@ -82,7 +82,7 @@ def test_a_job_shows_planned_times_and_sums_up_the_firings_of_a_long_outage(site
     assert re.fullmatch("no scheduler is running; all from .* on were missed", job["missed"][0]["reason"])
     assert "1 has missed firings" in site.page("/")
     planned = site.call("/runs/1")["planned"][:16].replace("T", " ")
-    assert re.search(f"Planned .* SUCCEEDED {planned} CES?T", words(site.page("/jobs/c_job")))
+    assert re.search(f"Planned .* SUCCEEDED for {planned} CES?T", words(site.page("/jobs/c_job")))
 
 
 def test_a_deleted_store_is_an_error_and_no_empty_one_is_made(site, project):

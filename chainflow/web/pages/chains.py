@@ -24,12 +24,14 @@ def chains() -> str:
 
 @routes.get("/chains/<name:name>")
 def chain(name: str) -> str:
-    """Show a chain. `finding` says whose counterexample is drawn, counted from 1; by default the first stall's."""
+    """Show a chain. `finding` says whose counterexample is drawn, counted from 1; by default an unintended stall's."""
     with or_not_found():
         detail = get_chain_detail(api_context(), name)
     findings = {n: finding for n, finding in enumerate(detail.validation.findings, 1) if finding.run}
     drawn = int_argument("finding")
-    if drawn is None:
+    if drawn is None and detail.summary.stalls_on_purpose:
+        drawn = 0
+    elif drawn is None:
         drawn = next((n for n, finding in findings.items() if finding.code.startswith("stall")), 0)
     graph = detail.chain and graph_of(name, detail.chain.rule_set)
     if (finding := findings.get(drawn)) and finding.run:
@@ -46,6 +48,8 @@ def chain(name: str) -> str:
 
 def _growth(detail: ChainDetail) -> tuple[list[str], Markup | None]:
     """Return the forecast's sentences and its chart in two sizes, or just why there is no forecast."""
+    if detail.settings_error:
+        return ["There is none until the settings can be read."], None
     try:
         forecast = forecast_chain(api_context(), str(g.site.folder.root / detail.summary.file))
     except ChainflowError as error:
