@@ -35,6 +35,11 @@ _STATE_STYLES = {
         ("busy", "↻", "RETRY_SCHEDULED REDONE FORGOTTEN REDO RESTART"),
         ("busy", "…", "SCHEDULED QUEUED"),
         ("idle", "–", "DISABLED ABANDONED"),  # noqa: RUF001
+        # What a correction or a backfill plans for an instance.
+        ("busy", "↻", "REDO RESTART"),
+        ("busy", "▸", "RUN FINISH"),
+        ("warn", "!", "LEAVE_STALE"),
+        ("bad", "✕", "REFUSED"),
         # The states of a business date, and of a run in a plan.
         ("good", "✓", "DONE"),
         ("bad", "∅", "MISSING"),

@@ -138,15 +138,16 @@ def test_200_steps_stay_readable_and_no_page_outgrows_a_phone(project, visit):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
-def test_on_a_phone_nothing_overflows_or_overlaps_and_labels_can_be_read(project, visit):
+def test_on_a_phone_or_a_desk_nothing_overflows_or_overlaps_and_labels_can_be_read(project, visit):
     paths, page = build_trouble(project), visit("operator")
     home, find_faults = page.url, Path(__file__).with_name("layout_faults.js").read_text()
-    page.set_viewport_size({"width": 390, "height": 800})
     faults = {}
     for path in paths:
         assert page.goto(home + path).ok, path
-        faults[path] = page.evaluate(find_faults)
-    assert {path: found for path, found in faults.items() if found} == {}
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            faults[path, width] = page.evaluate(find_faults)
+    assert {where: found for where, found in faults.items() if found} == {}
 
     # The check can fail: a chart for a wide screen is too small here.
     page.goto(home + "chains/orders")

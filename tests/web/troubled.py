@@ -51,4 +51,5 @@ def build_trouble(project, days=3):
         *(f"grid/{LONG}/{day}" for day in dates[-2:]),
         *(f"runs/{number}" for number in (stale, failed, waiting)),
         *(f"runs/{failed}/steps/s", f"runs/{failed}/restart", f"chains/{LONG}/run?p.day={dates[-1]}"),
+        *(f"runs/{waiting}/waive", f"chains/{LONG}/backfill?from={dates[0]}&to={dates[-1]}&upstream=on"),
     ]
