@@ -5,6 +5,8 @@ import re
 from itertools import combinations
 from pathlib import Path
 
+import pytest
+
 from tests.browser import press, shows
 from tests.project import GATE
 from tests.web.site import FAILING, MARKUP, STALLING
@@ -138,13 +140,23 @@ def test_200_steps_stay_readable_and_no_page_outgrows_a_phone(project, visit):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
-def test_on_a_phone_or_a_desk_nothing_overflows_or_overlaps_and_labels_can_be_read(project, visit):
-    paths, page = build_trouble(project), visit("operator")
-    home, find_faults = page.url, Path(__file__).with_name("layout_faults.js").read_text()
+@pytest.mark.parametrize(
+    ("pages", "widths"),
+    [
+        pytest.param(r"chains$|chains/orders|grid$|needs|plan", [390], id="lists and charts on a phone"),
+        pytest.param("", [1280, 390], id="every page", marks=pytest.mark.slow),
+    ],
+)
+def test_nothing_overflows_or_overlaps_and_labels_can_be_read(project, visit, pages, widths):
+    paths, page = build_trouble(project), visit("operator", "chains")
+    home, find_faults = (
+        page.url.removesuffix("chains"),
+        Path(__file__).with_name("layout_faults.js").read_text(),
+    )
     faults = {}
-    for path in paths:
+    for path in filter(re.compile(pages).match, paths):
         assert page.goto(home + path).ok, path
-        for width in (1280, 390):
+        for width in widths:
             page.set_viewport_size({"width": width, "height": 800})
             faults[path, width] = page.evaluate(find_faults)
     assert {where: found for where, found in faults.items() if found} == {}
