@@ -1,7 +1,8 @@
 """List the chains and jobs of a workspace as the store knows them, after loading any files that have changed."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeVar
@@ -89,18 +90,18 @@ class JobSummary:
 _Summary = TypeVar("_Summary", ChainSummary, JobSummary)
 
 
+@contextmanager
+def current_catalog(context: Context) -> Iterator[Connection]:
+    """Open a transaction that reads, once the catalog is up to date with the files."""
+    with context.open_store() as store:
+        load_changed_files(store, context.folder)
+        with store.read() as tx:
+            yield tx
+
+
 def list_chains(context: Context) -> list[ChainSummary]:
-    with context.open_store() as store:
-        load_changed_files(store, context.folder)
-        with store.read() as tx:
-            return read_chains(tx)
-
-
-def list_jobs(context: Context) -> list[JobSummary]:
-    with context.open_store() as store:
-        load_changed_files(store, context.folder)
-        with store.read() as tx:
-            return read_jobs(tx)
+    with current_catalog(context) as tx:
+        return read_chains(tx)
 
 
 def find_chain(context: Context, name: str) -> ChainSummary:
@@ -115,12 +116,10 @@ def find_job(context: Context, name: str) -> JobSummary:
 def _find(
     context: Context, kind: str, name: str, read: Callable[[Connection, list[str] | None], list[_Summary]]
 ) -> _Summary:
-    with context.open_store() as store:
-        load_changed_files(store, context.folder)
-        with store.read() as tx:
-            if found := read(tx, [name]):
-                return found[0]
-            names = [summary.name for summary in read(tx, None)]
+    with current_catalog(context) as tx:
+        if found := read(tx, [name]):
+            return found[0]
+        names = [summary.name for summary in read(tx, None)]
     raise BadInput(f"there is no {kind} '{name}'. {suggest(name, names, f'{kind}s')}")
 
 

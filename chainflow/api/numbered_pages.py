@@ -16,10 +16,13 @@ class PagePosition(NamedTuple):
     total: int
 
 
-def take_page(items: Sequence[_T], number: int, size: int) -> tuple[list[_T], PagePosition]:
-    """Return a page, or the nearest that exists, since a list can shrink while somebody looks at its end."""
-    pages = max(1, -(-len(items) // size))
+def locate_page(total: int, number: int, size: int) -> PagePosition:
+    """Find a page, or the nearest that exists, since a list can shrink while somebody looks at its end."""
+    pages = max(1, -(-total // size))
     number = min(max(number, 1), pages)
-    start = (number - 1) * size
-    shown = list(items[start : start + size])
-    return shown, PagePosition(number, pages, start + 1, start + len(shown), len(items))
+    return PagePosition(number, pages, (number - 1) * size + 1, min(number * size, total), total)
+
+
+def take_page(items: Sequence[_T], number: int, size: int) -> tuple[list[_T], PagePosition]:
+    position = locate_page(len(items), number, size)
+    return list(items[position.first - 1 : position.last]), position

@@ -180,9 +180,9 @@ def rejects(run: str, step: str | None, file: Path | None, output: str) -> None:
     from chainflow.api.runs import rejects as api
     from chainflow.cli.render import text
 
-    run_id, found = result = api.list_rejects(api_context(), run, step)
-    if file:
-        api.export_rejects(found, file)
+    context = api_context()
+    result = api.export_rejects(context, run, step, file) if file else api.list_rejects(context, run, step)
+    run_id, found, steps = result
     if output == "json":
         text.print_json(result)
     elif not found:
@@ -197,5 +197,9 @@ def rejects(run: str, step: str | None, file: Path | None, output: str) -> None:
             for each in found
         ]
         text.echo(*text.table(("STEP", "PART", "WHERE", "STAGE", "REASON", "CONTENT"), rows))
-        command = command_line("rejects", run_id, found[0].step, "--export", "rejects.csv")
-        text.echo(f"{counted(len(found), 'reject')}. To mend them: {command}", err=True)
+        for each in steps:
+            # What was asked for may be just one part of the step.
+            name = step if step and len(steps) == 1 else each.step
+            command = command_line("rejects", run_id, name, "--export", each.file_name)
+            whose = f" of {each.step}" if len(steps) > 1 else ""
+            text.echo(f"{counted(each.rejects, 'reject')}{whose}. To mend them: {command}", err=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 # The only key of a stored JSON value that has Masked text in it, or needs wrapping for another reason.
-_WRAPPER = "$masked"
+WRAPPER = "$masked"
 
 
 class SecretRef(NamedTuple):
@@ -83,15 +83,15 @@ def to_json(value: Any) -> Any:
     """Return the value as the store keeps it. It is wrapped only if it would not read back otherwise."""
     # SQLite turns JSON that is just a number into a number of its own, so 2.0 into 2, and a long one into a float.
     is_inexact = type(value) is float or (type(value) is int and value.bit_length() > 63)
-    return {_WRAPPER: _encoded(value)} if is_inexact or _is_wrapped(value) or has_masked(value) else value
+    return {WRAPPER: _encoded(value)} if is_inexact or _is_wrapped(value) or has_masked(value) else value
 
 
 def from_json(stored: Any) -> Any:
-    return _decoded(stored[_WRAPPER]) if _is_wrapped(stored) else stored
+    return _decoded(stored[WRAPPER]) if _is_wrapped(stored) else stored
 
 
 def _is_wrapped(value: Any) -> bool:
-    return isinstance(value, dict) and len(value) == 1 and _WRAPPER in value
+    return isinstance(value, dict) and len(value) == 1 and WRAPPER in value
 
 
 def _encoded(value: Any) -> Any:

@@ -16,7 +16,7 @@ from chainflow.api.server_state import ServerState
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.text import SHOW_ESCAPES, escape, unescape
-from chainflow.web import access, forms, json_api, monitoring, pages, template_helpers
+from chainflow.web import access, forms, json_api, lists, monitoring, pages, template_helpers
 from chainflow.web.address import Address
 from chainflow.web.http_errors import http_status
 from chainflow.workspace.folder import Folder
@@ -71,6 +71,7 @@ def create_app(site: Site) -> Flask:
         SESSION_COOKIE_SECURE=site.address.is_encrypted,
     )
     template_helpers.configure_environment(app.jinja_env, url_for)
+    lists.configure_environment(app.jinja_env)
     server = ServerState(site.folder)
     app.teardown_request(lambda _: server.end_request())
     weakref.finalize(app, server.close)

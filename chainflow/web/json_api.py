@@ -12,18 +12,20 @@ from flask.typing import ResponseReturnValue
 from chainflow.api.admin.health import get_health
 from chainflow.api.admin.plan import get_plan
 from chainflow.api.admin.views import HISTORY_ROWS, list_instances
-from chainflow.api.catalog import list_chains
 from chainflow.api.grid.read import get_grid
-from chainflow.api.jobs.detail import list_job_details
-from chainflow.api.runs.detail import get_step_detail, list_runs
+from chainflow.api.lists.catalog import ChainFilter, JobFilter, search_chains, search_jobs
+from chainflow.api.lists.runs import RunFilter, RunPaging, search_runs
+from chainflow.api.lists.steps import StepFilter, search_steps
+from chainflow.api.runs.detail import get_step_detail
 from chainflow.api.runs.report import get_run
 from chainflow.api.serialize import to_json
 from chainflow.protocols.errors import BadInput
 from chainflow.web import json_actions
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found, read_delays
+from chainflow.web.lists import json_list, json_page, list_query
+from chainflow.web.rejects import FILES, read_page, send_file
 
-DEFAULT_RUNS, MOST_RUNS = 50, 1000
 MOST_INSTANCES = 100_000
 
 routes = Blueprint("api", __name__, url_prefix="/api/v1")
@@ -48,14 +50,9 @@ def plan() -> ResponseReturnValue:
 
 @routes.get("/runs")
 def runs() -> ResponseReturnValue:
-    if (limit := int_argument("limit")) is None:
-        limit = DEFAULT_RUNS
-    if not 1 <= limit <= MOST_RUNS:
-        raise BadInput(
-            f"'limit' is at least 1 and at most {MOST_RUNS}. For older runs, ask again with 'before'."
-        )
-    chain, job = request.args.get("chain"), request.args.get("job")
-    return _json(list_runs(api_context(), int_argument("before"), limit, chain=chain, job=job))
+    query = list_query()
+    page = search_runs(api_context(), RunFilter.read(query), RunPaging.read(query))
+    return json_list(page.runs, before=page.older)
 
 
 @routes.get("/runs/<name:run>")
@@ -64,12 +61,32 @@ def run(run: str) -> ResponseReturnValue:
         return _json(get_run(api_context(), run))
 
 
+@routes.get("/runs/<name:run>/steps")
+def steps(run: str) -> ResponseReturnValue:
+    paging = (query := list_query()).paging(None)
+    with or_not_found():
+        report = get_run(api_context(), run)
+    page = search_steps(report, StepFilter.read(query), paging)
+    return json_page(page.rows, page.position, paging.page)
+
+
 @routes.get("/runs/<name:run>/steps/<name:step>/log")
 def log(run: str, step: str) -> dict[str, Any]:
     attempt = int_argument("attempt")
     with or_not_found():
         detail = get_step_detail(api_context(), run, step, attempt)
     return {"step": step, "attempt": detail.attempt and detail.attempt.number, "lines": detail.tail}
+
+
+@routes.get("/runs/<name:run>/rejects")
+def rejects(run: str) -> ResponseReturnValue:
+    page = read_page(run)
+    return json_page(page.rows, page.position, list_query().paging(None).page)
+
+
+@routes.get(f"/runs/<name:run>/rejects/{FILES}")
+def reject_file(run: str, file: str) -> ResponseReturnValue:
+    return send_file(run, file)
 
 
 @routes.get("/grid")
@@ -90,12 +107,16 @@ def instances() -> ResponseReturnValue:
 
 @routes.get("/chains")
 def chains() -> ResponseReturnValue:
-    return _json(list_chains(api_context()))
+    paging = (query := list_query()).paging(None)
+    page = search_chains(api_context(), ChainFilter.read(query), paging)
+    return json_page(page.rows, page.position, paging.page)
 
 
 @routes.get("/jobs")
 def jobs() -> ResponseReturnValue:
-    return _json(list_job_details(api_context()))
+    paging = (query := list_query()).paging(None)
+    page = search_jobs(api_context(), JobFilter.read(query), paging)
+    return json_page(page.rows, page.position, paging.page)
 
 
 def _json(result: object) -> Response:

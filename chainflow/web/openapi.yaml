@@ -27,8 +27,15 @@ paths:
         default: *error
   /runs:
     get:
-      summary: Runs, the newest first.
+      summary: Runs, the newest first. A run must meet every key that is given, and one of the values of each.
       parameters:
+        - &q {name: q, in: query, schema: {type: string}, description: "Words that must all be found, in any letter case."}
+        - &state {name: state, in: query, schema: &several {type: array, items: {type: string}}, description: In any letter case.}
+        - &owner {name: owner, in: query, schema: *several}
+        - &tag {name: tag, in: query, schema: *several}
+        - {name: from, in: query, schema: {type: string}, description: "The day or month of its start, in the server's zone."}
+        - {name: to, in: query, schema: {type: string}, description: The last such day or month.}
+        - {name: param, in: query, schema: *several, description: Each like `day=2026-01-31`. A masked value matches nothing.}
         - {name: chain, in: query, schema: {type: string}}
         - {name: job, in: query, schema: {type: string}, description: Goes before `chain`.}
         - {name: before, in: query, schema: {type: integer}, description: Only runs with a lower number.}
@@ -36,6 +43,7 @@ paths:
       responses:
         "200":
           description: Without their steps.
+          headers: &paged {Link: {schema: {type: string}, description: 'The next page, as `rel="next"`, if there is one.'}}
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Run"}}}}
         default: *error
   /runs/{run}:
@@ -47,6 +55,56 @@ paths:
           description: As `chainflow show --format json`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
         default: *error
+  /runs/{run}/steps:
+    parameters: [*run]
+    get:
+      summary: The steps of a run, with their parts and the steps of nested runs.
+      parameters:
+        - *q
+        - *state
+        - &page {name: page, in: query, schema: {type: integer, default: 1, minimum: 1}}
+        - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000}, description: "By default, all."}
+      responses:
+        "200":
+          description: In the order of the chain. `q` looks at `path`.
+          headers: *paged
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {type: object, required: [path, run, step, state, error_code, exit_status, error, counters, started, ended]}
+        default: *error
+  /runs/{run}/rejects:
+    parameters: [*run]
+    get:
+      summary: The items that chunk steps skipped, those of nested runs included.
+      parameters:
+        - &of_step {name: step, in: query, schema: {type: string}, description: "Like `load`, `load[north]` or `outer.inner`."}
+        - *page
+        - {name: limit, in: query, schema: {type: integer, default: 50, minimum: 1, maximum: 1000}}
+      responses:
+        "200":
+          description: As `rejects` in `chainflow rejects --format json`.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {type: object, required: [step, part, source, line, stage, reason, content]}}
+        default: *error
+  /runs/{run}/rejects/rejects.csv:
+    parameters: [*run, *of_step]
+    get:
+      summary: All of that list, for a spreadsheet.
+      responses: &csv_file {"200": {description: A file., content: {text/csv: {}}}, default: *error}
+  /runs/{run}/rejects/export.csv:
+    parameters: [*run, *of_step]
+    get:
+      summary: One step's rejects, as `chainflow rejects --export` writes them.
+      responses: *csv_file
+  /runs/{run}/rejects/export.jsonl:
+    parameters: [*run, *of_step]
+    get:
+      summary: The same, as JSON Lines.
+      responses: {"200": {description: A file., content: {application/jsonl: {}}}, default: *error}
   /runs/{run}/steps/{step}/log:
     parameters: [*run, {name: step, in: path, required: true, schema: {type: string}}]
     get:
@@ -84,18 +142,22 @@ paths:
         default: *error
   /chains:
     get:
-      summary: The chains and their verdicts.
+      summary: The chains and their verdicts. A `state` is a verdict, DISABLED, or the state of the last run.
+      parameters: [*q, *state, *owner, *tag, *page, *limit]
       responses:
         "200":
+          headers: *paged
           description: As `chainflow view chains --format json`.
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Chain"}}}}
         default: *error
   /jobs:
     get:
-      summary: The jobs, with their coming and missed firings.
+      summary: The jobs, with their coming and missed firings. A `state` is the job's, or the result of its last run.
+      parameters: [*q, *state, *owner, *tag, {name: chain, in: query, schema: {type: string}}, *page, *limit]
       responses:
         "200":
           description: As `chainflow view jobs --format json`, and more. A job whose last run is DEAD has that state.
+          headers: *paged
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Job"}}}}
         default: *error
 

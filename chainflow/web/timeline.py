@@ -47,8 +47,11 @@ class RunTimeline(NamedTuple):
     length: timedelta
 
 
-def timeline(report: RunReport) -> RunTimeline:
-    """Lay out a run. The axis ends with the last work, so that a night spent stalled does not squeeze the bars."""
+def timeline(report: RunReport, shown: list[tuple[str, StepRecord, RunReport]] | None = None) -> RunTimeline:
+    """Lay out a run, with rows for the steps in `shown` or else for those that matter most.
+
+    The axis ends with the last work, so that a night spent stalled does not squeeze the bars.
+    """
     steps, now = list(failures.walk_steps(report)), report.at
     attempts: defaultdict[tuple[int, str], list[AttemptRecord | StepRecord]] = defaultdict(list)
     for owner in {owner.run.id: owner for _, _, owner in steps}.values():
@@ -87,7 +90,7 @@ def timeline(report: RunReport) -> RunTimeline:
             owner is report and step.name in critical,
             [bar(*interval) for interval in intervals(step, owner)],
         )
-        for path, step, owner in _visible_steps(steps)
+        for path, step, owner in (_visible_steps(steps) if shown is None else shown)
     ]
     return RunTimeline(rows, len(steps) - len(rows), end - start)
 

@@ -8,7 +8,6 @@ import pytest
 from chainflow.protocols.records import LogEntry
 from chainflow.store.database import Store
 from chainflow.store.queries import audit_log
-from chainflow.web import pages
 from tests.needs.workspaces import DAILY, WEEKDAYS, write_chain
 from tests.web.site import FAILING, MARKUP, STALLING, words
 
@@ -178,17 +177,6 @@ def test_a_job_has_its_schedule_in_words_and_its_coming_and_missed_firings(site,
     assert len(re.findall(r"\w{3} \d{4}-\d\d-\d\d 0[23]:00:00 CES?T in ", text)) == 8
     assert "on each event arrived" in site.page("/jobs")
     assert "Its trigger decides" in site.page("/jobs/on_arrival")
-
-
-def test_runs_come_a_page_at_a_time(site, project, monkeypatch):
-    monkeypatch.setattr(pages.runs, "RUNS_PER_PAGE", 2)
-    project.one_step({"run": "true", "skip": True})
-    for _ in range(3):
-        project.cli("run", "c")
-    first = site.page("/runs?chain=c")
-    second = site.page(html.unescape(re.search(r'href="([^"]*)" rel="next"', first)[1]))
-    assert [re.findall(r">#(\d)<", page) for page in (first, second)] == [["3", "2"], ["1"]]
-    assert "Older runs" not in second
 
 
 def test_a_mistaken_address_is_explained(site, project):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
-from chainflow.api.catalog import JobSummary, find_job, list_jobs, read_chains, settings_error
+from chainflow.api.catalog import JobSummary, find_job, read_chains, settings_error
 from chainflow.api.context import Context
 from chainflow.api.jobs.in_force import JobFirings, MissedFiring
 from chainflow.api.serialize import Hidden, Key, copy_as
@@ -60,10 +60,6 @@ class JobPage(JobDetail):
     refused_edit: Hidden[str | None]
     # Why `chainflow.yaml` is refused, if the job goes by the last good one.
     settings_error: Hidden[str | None]
-
-
-def list_job_details(context: Context) -> list[JobDetail]:
-    return job_details(context, list_jobs(context))
 
 
 def get_job_detail(context: Context, name: str) -> JobPage:

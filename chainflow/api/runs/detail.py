@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -24,29 +23,16 @@ from chainflow.definitions.chain import Chain
 from chainflow.definitions.steps import Step
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, ChainflowError, suggest
+from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import AttemptRecord, StepRecord
 from chainflow.protocols.states import COMPLETED, RunState
 from chainflow.store.queries import definitions, run_history
 
-if TYPE_CHECKING:
-    from chainflow.api.runs.rejects import RejectedItem
-
-MOST_REJECTS = 50
 TAIL_LINES = 500
 CACHED_CHAINS = 32
 
 # By digest, so never stale. A page that follows a run asks for its chain every few seconds.
 _chains_by_digest: dict[str, Chain] = {}
-
-
-class RejectSample(NamedTuple):
-    """Holds the number of items that were skipped, and the first of them."""
-
-    total: int
-    first: "list[RejectedItem]"
-    # Why they cannot be read.
-    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -127,27 +113,6 @@ def get_step_detail(context: Context, reference: str | int, name: str, attempt: 
         attempt=shown,
         tail=log_tail(context, shown.log if shown else None, TAIL_LINES),
     )
-
-
-def sample_rejects(context: Context, report: RunReport, step: StepRecord | None = None) -> RejectSample:
-    """Read the first rejects of a run or a step. Their database is asked only if the counters show some."""
-    count = sum(
-        (each.counters or {}).get("skip", 0)
-        for each in report.steps
-        if each is step or not (step or each.part_of)
-    )
-    if not count:
-        return RejectSample(0, [])
-    from chainflow.api.runs.rejects import list_rejects
-
-    try:
-        _, items = list_rejects(context, str(report.run.id), (step.part_of or step.name) if step else None)
-    except ChainflowError as error:
-        return RejectSample(count, [], str(error))
-    items = [
-        item for item in items if not (step and step.part_of) or f"{item.step}[{item.part}]" == step.name
-    ]
-    return RejectSample(len(items), items[:MOST_REJECTS])
 
 
 def list_runs(

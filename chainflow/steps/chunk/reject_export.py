@@ -1,10 +1,12 @@
 """Export rejects as a file that a person can correct, and that a reader can then load."""
 
+import codecs
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 from chainflow.steps.chunk.checkpoints.repository import Reject
@@ -14,28 +16,50 @@ from chainflow.steps.chunk.readers.lines import MAX_LINE
 from chainflow.steps.chunk.values.encoding import describe_item
 from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS, escape_reversibly, unescape
 
+_ROWS_AT_ONCE = 500
+# It reads the same rejects each time that it is called.
+ReadRejects = Callable[[], Iterable[Reject]]
 
-def as_csv(rejects: Sequence[Reject]) -> bytes:
-    """Return the rejects as CSV with the input's delimiter and encoding, so that the same `read` options fit."""
-    layout = next((reject.origin.layout for reject in rejects if reject.origin.layout), {})
-    items = [_item(reject.origin) for reject in rejects]
+
+def csv_pieces(read: ReadRejects) -> Iterator[bytes]:
+    """Yield the rejects as CSV with the input's delimiter and encoding, so that the same `read` options fit."""
+    layout: Mapping[str, Any] = {}
+    found: dict[str, None] = {}
+    for origin, _, _ in read():
+        layout = layout or origin.layout or {}
+        if isinstance(item := _item(origin), dict):
+            found |= dict.fromkeys(item)
     named = [name for name in layout.get("names", ()) if name and name not in NOTE_COLUMNS]
-    found = [name for item in items if isinstance(item, dict) for name in item]
-    columns = list(dict.fromkeys(named + found))
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=layout.get("delimiter", ","))
-    writer.writerow(map(escape_reversibly, [*NOTE_COLUMNS, *columns]))
-    for reject, item in zip(rejects, items, strict=True):
-        cells = map(item.get, columns) if isinstance(item, dict) else item
-        writer.writerow(map(escape_reversibly, [str(reject.origin), reject.reason, *cells]))
-    encoding = layout.get("encoding", "utf-8")
+    columns = list(dict.fromkeys([*named, *found]))
+
+    def row(reject: Reject) -> list[Any]:
+        item = _item(reject.origin)
+        return [
+            str(reject.origin),
+            reject.reason,
+            *(map(item.get, columns) if isinstance(item, dict) else item),
+        ]
+
+    header, delimiter = [*NOTE_COLUMNS, *columns], layout.get("delimiter", ",")
+    yield from table_pieces(header, map(row, read()), delimiter, layout.get("encoding", "utf-8"))
+
+
+def json_lines_pieces(read: ReadRejects) -> Iterator[bytes]:
+    for origin, _, _ in read():
+        yield f"{describe_item(_item(origin)) if origin.layout else origin.content}\n".encode()
+
+
+def table_pieces(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str = ",", encoding: str = "utf-8"
+) -> Iterator[bytes]:
+    """Yield a CSV file in which a spreadsheet takes no text for a formula."""
     # Without the mark, Excel takes UTF-8 for something else.
-    return text.getvalue().encode("utf-8-sig" if encoding == "utf-8" else encoding, "replace")
-
-
-def as_json_lines(rejects: Sequence[Reject]) -> bytes:
-    origins = (reject.origin for reject in rejects)
-    return "".join(f"{describe_item(_item(o)) if o.layout else o.content}\n" for o in origins).encode()
+    encoder = codecs.getincrementalencoder("utf-8-sig" if encoding == "utf-8" else encoding)("replace")
+    rest = chain([header], rows)
+    while some := list(islice(rest, _ROWS_AT_ONCE)):
+        text = io.StringIO()
+        csv.writer(text, delimiter=delimiter).writerows(map(escape_reversibly, row) for row in some)
+        yield encoder.encode(text.getvalue())
 
 
 def _item(origin: ItemOrigin) -> dict[str, Any] | list[str]:

@@ -100,6 +100,10 @@ _OVERDUE_IDS = select(runs.c.id).where(runs.c.wait_until <= bindparam("now")).or
 _HAND_OVER = _THE_RUN.where(
     runs.c.ended_at.is_(None), runs.c.driver_id.is_not_distinct_from(bindparam("owner"))
 )
+_RUNS_SO_FAR = select(runs.c.id).where(
+    runs.c.instance_id == bindparam("instance"), runs.c.id <= bindparam("run")
+)
+_CHILDREN_SO_FAR = select(runs).where(runs.c.parent_id.in_(_RUNS_SO_FAR.correlate(None))).order_by(runs.c.id)
 _STEPS = select(run_steps).where(run_steps.c.run_id == bindparam("run")).order_by(run_steps.c.position)
 _STEP = select(run_steps).filter_by(run_id=bindparam("run"), name=bindparam("step"))
 _ATTEMPTS = (
@@ -230,6 +234,11 @@ def live_children(tx: Connection, run_id: int) -> list[RunRecord]:
 
 def children(tx: Connection, run_id: int) -> list[RunRecord]:
     return _runs(tx, select(runs).where(runs.c.parent_id == run_id).order_by(runs.c.id))
+
+
+def children_so_far(tx: Connection, run: RunRecord) -> list[RunRecord]:
+    """Return the runs nested in this run and in the earlier runs of its instance, the oldest first."""
+    return _runs(tx, _CHILDREN_SO_FAR, instance=run.instance_id, run=run.id)
 
 
 def of_instance(tx: Connection, instance_id: int) -> list[RunRecord]:

@@ -7,7 +7,7 @@ from chainflow.store.schema.columns import metadata
 
 __all__ = ["REVISION", "alerts", "catalog", "history", "metadata", "needs", "revision_of", "workers"]
 
-REVISION = "0013"
+REVISION = "0014"
 
 
 def revision_of(tx: Connection) -> str | None:

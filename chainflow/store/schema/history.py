@@ -103,6 +103,8 @@ instance_summaries = Table(
     required("late", Boolean),
 )
 
+IS_UNSUCCESSFUL = "ended_at IS NOT NULL AND state <> 'SUCCEEDED'"
+
 runs = Table(
     "runs",
     metadata,
@@ -145,6 +147,9 @@ runs = Table(
     partial_index("ix_runs_live_by_driver", "waits_for", "driver_id", "state", where="ended_at IS NULL"),
     partial_index("ix_runs_waiting", "job_name", "waits_for", "planned_at", where="waits_for IS NOT NULL"),
     partial_index("ix_runs_timing_out", "wait_until", where="wait_until IS NOT NULL"),
+    # For searches. A run enters these once, when it ends.
+    partial_index("ix_runs_unsuccessful", "state", "id", "started_at", where=IS_UNSUCCESSFUL),
+    partial_index("ix_runs_ended_by_start", "started_at", "ended_at", where="ended_at IS NOT NULL"),
     Index(None, "instance_id", "id"),
     Index(None, "chain_name", "id"),
     Index(None, "job_name", "id"),

@@ -8,7 +8,7 @@ from datetime import date, datetime, time
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Date, Select, Text, cast, func, select, sql
+from sqlalchemy import ColumnElement, Connection, Date, FromClause, Select, Text, cast, func, select, sql
 
 from chainflow.store.backends.base import has_privilege
 from chainflow.store.schema.columns import is_among
@@ -40,9 +40,28 @@ QUERIES = {
 
 
 @cache
-def query_of(name: str) -> Select[*tuple[Any, ...]]:
+def _query_of(name: str) -> Select[*tuple[Any, ...]]:
     """Return a view's query, which takes longer to build than to run for a few rows."""
     return QUERIES[name]()
+
+
+@cache
+def _stored_view(name: str) -> FromClause:
+    return sql.table(sql_name(name), *(sql.column(c.name, c.type) for c in _query_of(name).selected_columns))
+
+
+@cache
+def _subquery_of(name: str) -> FromClause:
+    return _query_of(name).order_by(None).subquery()
+
+
+def _is_viewer(tx: Connection) -> bool:
+    return not has_privilege(tx, "SELECT", "runs")
+
+
+def source(tx: Connection, name: str) -> FromClause:
+    """Return a view to select from: the stored one for a user who may read no tables, and else its query."""
+    return _stored_view(name) if _is_viewer(tx) else _subquery_of(name)
 
 
 def sql_name(name: str) -> str:
@@ -77,11 +96,8 @@ def rows(
     `days` gives the first and the last date of a history's rows, in local time. `named` lists the values to look
     for in the first column.
     """
-    query = query_of(name)
-    if is_viewer := not has_privilege(tx, "SELECT", "runs"):
-        query = select(
-            sql.table(sql_name(name), *(sql.column(c.name, c.type) for c in query.selected_columns))
-        )
+    is_viewer = _is_viewer(tx)
+    query = select(_stored_view(name)) if is_viewer else _query_of(name)
     if named is not None:
         query = query.where(is_among(query.selected_columns[0], named))
     for key, value in (where or {}).items():

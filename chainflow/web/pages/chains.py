@@ -1,25 +1,45 @@
 """Serve the list of chains, and a chain with its proof and its forecast."""
 
+from collections.abc import Mapping
+
 from flask import g, render_template
+from flask.typing import ResponseReturnValue
 from markupsafe import Markup
 
-from chainflow.api.chains.detail import ChainDetail, get_chain_detail, recent_runs_by_chain
+from chainflow.api.catalog import ChainSummary
+from chainflow.api.chains.detail import ChainDetail, get_chain_detail
 from chainflow.api.chains.forecast import forecast_chain, growth_chart_of
 from chainflow.api.chains.need_index import get_chain_relations
+from chainflow.api.lists.catalog import (
+    CHAIN_STATES,
+    ROWS_PER_PAGE,
+    CatalogPage,
+    ChainFilter,
+    recent_runs,
+    search_chains,
+)
+from chainflow.api.lists.scope import filter_choices
 from chainflow.deadlines.forecast_summary import forecast_summary
 from chainflow.drawing import growth_chart
 from chainflow.drawing.graph import graph_of, graph_of_stall
 from chainflow.protocols.errors import ChainflowError
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
+from chainflow.web.lists import list_query, render_list
 from chainflow.web.pages.blueprint import routes
 
 RUNS_PER_ROW = 12
 
 
 @routes.get("/chains")
-def chains() -> str:
-    return render_template("chains.html", chains=recent_runs_by_chain(api_context(), RUNS_PER_ROW))
+def chains() -> ResponseReturnValue:
+    context, query = api_context(), list_query()
+
+    def read() -> tuple[CatalogPage[ChainSummary], Mapping[str, object]]:
+        page = search_chains(context, ChainFilter.read(query), query.paging(ROWS_PER_PAGE))
+        return page, recent_runs(context, page.rows, RUNS_PER_ROW)
+
+    return render_list("chains.html", read, choices=filter_choices(context), states=CHAIN_STATES)
 
 
 @routes.get("/chains/<name:name>")

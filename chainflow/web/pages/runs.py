@@ -1,35 +1,53 @@
 """Serve the list of runs, a run with its steps, and what can be downloaded of it."""
 
-from flask import Response, render_template, request
+from flask import Response, render_template
+from flask.typing import ResponseReturnValue
 
-from chainflow.api.runs.detail import get_run_detail, get_step_detail, list_runs, sample_rejects
+from chainflow.api.lists.runs import RUN_STATES, RunFilter, RunPaging, search_runs
+from chainflow.api.lists.scope import filter_choices
+from chainflow.api.lists.steps import STEP_STATES, StepFilter, StepPage, search_steps
+from chainflow.api.runs.detail import get_run_detail, get_step_detail
 from chainflow.api.runs.logs import read_logs
+from chainflow.api.runs.rejects import sample_rejects
 from chainflow.api.runs.related import get_run_relations
 from chainflow.api.runs.report import get_run
-from chainflow.protocols.text import displayable, unescape
+from chainflow.protocols.text import displayable
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found
+from chainflow.web.lists import list_query, render_list
 from chainflow.web.pages.blueprint import routes
+from chainflow.web.rejects import FILES, read_page, send_file
 from chainflow.web.report import render_report
-
-RUNS_PER_PAGE = 50
+from chainflow.web.timeline import MOST_ROWS
 
 
 @routes.get("/runs")
-def runs() -> str:
-    only = {key: unescape(value) for key in ("chain", "job") if (value := request.args.get(key))}
-    runs = list_runs(api_context(), int_argument("before"), RUNS_PER_PAGE + 1, **only)
-    older = runs[-2].id if len(runs) > RUNS_PER_PAGE else None
-    return render_template("runs.html", runs=runs[:RUNS_PER_PAGE], only=only, older=older)
+def runs() -> ResponseReturnValue:
+    context, query = api_context(), list_query()
+    only = {key: name for key in ("job", "chain") if (name := query.name(key))}
+    return render_list(
+        "runs.html",
+        lambda: search_runs(context, RunFilter.read(query), RunPaging.read(query)),
+        only=next(iter(only.items()), None),
+        choices=filter_choices(context),
+        states=RUN_STATES,
+    )
 
 
 @routes.get("/runs/<name:run>")
-def run(run: str) -> str:
+def run(run: str) -> ResponseReturnValue:
     with or_not_found():
         detail = get_run_detail(api_context(), run)
     relations = get_run_relations(api_context(), detail.report)
-    return render_template(
-        "run.html", detail=detail, rejects=sample_rejects(api_context(), detail.report), relations=relations
+    query, rejects = list_query(), sample_rejects(api_context(), detail.report.run.id)
+
+    def read_steps() -> StepPage | None:
+        wanted, paging = StepFilter.read(query), query.paging(MOST_ROWS)
+        is_asked = wanted.search or wanted.states or query.text("page") or query.text("limit")
+        return search_steps(detail.report, wanted, paging) if is_asked else None
+
+    return render_list(
+        "run.html", read_steps, detail=detail, rejects=rejects, relations=relations, states=STEP_STATES
     )
 
 
@@ -37,7 +55,7 @@ def run(run: str) -> str:
 def step(run: str, name: str) -> str:
     with or_not_found():
         detail = get_step_detail(api_context(), run, name, int_argument("attempt"))
-    rejects = sample_rejects(api_context(), detail.report, detail.step)
+    rejects = sample_rejects(api_context(), detail.report.run.id, detail.step.name)
     return render_template("step.html", detail=detail, rejects=rejects)
 
 
@@ -55,6 +73,16 @@ def log(run: str, name: str) -> Response:
         mimetype="text/plain",
         headers={"Content-Disposition": f"attachment; filename=run-{number}.log"},
     )
+
+
+@routes.get("/runs/<name:run>/rejects", endpoint="rejects")
+def rejects_of_run(run: str) -> str:
+    return render_template("rejects.html", rejects=read_page(run))
+
+
+@routes.get(f"/runs/<name:run>/rejects/{FILES}")
+def reject_file(run: str, file: str) -> Response:
+    return send_file(run, file)
 
 
 @routes.get("/runs/<name:run>/report")

@@ -15,6 +15,7 @@ from chainflow.connections.file_servers.servers import FileServers
 from chainflow.definitions.chunk import Chunk
 from chainflow.protocols.attempts import DriverReply
 from chainflow.steps.chunk.checkpoints.repository import checkpoint_engine, read_rejects
+from chainflow.steps.chunk.reject_export import csv_pieces, json_lines_pieces
 from chainflow.steps.chunk.work import work_for
 from chainflow.steps.task import Task
 from chainflow.workspace.folder import Folder
@@ -122,3 +123,11 @@ class Bench:
 def numbered(count, bad=()):
     """Return CSV of `id,amount`, in which an id is on line id + 1. A bad row has a negative amount."""
     return "id,amount\n" + "".join(f"{n},{-n if n in bad else n}\n" for n in range(1, count + 1))
+
+
+def as_csv(rejects):
+    return b"".join(csv_pieces(lambda: rejects))
+
+
+def as_json_lines(rejects):
+    return b"".join(json_lines_pieces(lambda: rejects))

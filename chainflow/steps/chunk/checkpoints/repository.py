@@ -5,10 +5,12 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
 
-from sqlalchemy import Engine, event, select
+from sqlalchemy import ColumnElement, Connection, Engine, event, func, select
 
 from chainflow.connections.databases import engine_for
 from chainflow.protocols.errors import StepFailed
@@ -19,6 +21,7 @@ from chainflow.steps.chunk.checkpoints.session import ChunkSession
 from chainflow.steps.chunk.items import ItemOrigin
 from chainflow.steps.task import Task
 
+_ROWS_AT_ONCE, _SPOOLED_BYTES = 500, 2**20
 _ROW = "WHERE epoch = ? AND part = ?"
 _INSERT = "INSERT INTO chainflow_checkpoints VALUES (?, ?, ?, ?, ?, 0, NULL, ?)"
 _TAKE_OVER = f"UPDATE chainflow_checkpoints SET token = ? {_ROW}"
@@ -160,16 +163,43 @@ def checkpoint_engine(connection: str | None, urls: Mapping[str, str], root: Pat
     return engine
 
 
-def read_rejects(engine: Engine, epoch: str, last_run: int) -> Iterator[tuple[str, Reject]]:
-    """Yield each reject with the name of its part. This takes no lock that a load would wait long for."""
+def count_rejects(connection: Connection, epoch: str, last_run: int, part: str | None = None) -> int:
+    query = select(func.count()).where(*_of_step(connection, epoch, last_run, part))
+    return connection.execute(query).scalar_one()
+
+
+def read_rejects(
+    engine: Engine,
+    epoch: str,
+    last_run: int,
+    part: str | None = None,
+    offset: int = 0,
+    limit: int | None = None,
+) -> Iterator[tuple[str, Reject]]:
+    """Yield each reject with the name of its part.
+
+    They go by way of a temporary file, so that memory does not limit them, and a slow caller holds up no load.
+    """
     column = tables.rejects.c
     query = select(*column["part", "stage", "reason", "source", "line", "content", "layout"])
-    query = query.where(column.epoch == epoch, column.run <= last_run)
-    with engine.connect() as connection:
-        rows = connection.execute(query.order_by(column.part, column.line, column.number)).all()
-    for part, stage, reason, source, line, content, layout in rows:
-        origin = ItemOrigin(source or "", line, content or "", layout and json.loads(layout))
-        yield tables.part_name(part, engine.dialect.name), Reject(origin, stage, reason or "")
+    query = query.order_by(column.part, column.line, column.number).offset(offset or None).limit(limit)
+    with SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
+        with engine.connect() as connection:
+            query = query.where(*_of_step(connection, epoch, last_run, part))
+            for rows in connection.execution_options(yield_per=_ROWS_AT_ONCE).execute(query).partitions():
+                spool.write(json.dumps(list(map(tuple, rows))).encode() + b"\n")
+        spool.seek(0)
+        for key, stage, reason, source, line, content, layout in chain.from_iterable(map(json.loads, spool)):
+            origin = ItemOrigin(source or "", line, content or "", layout and json.loads(layout))
+            yield tables.part_name(key, engine.dialect.name), Reject(origin, stage, reason or "")
+
+
+def _of_step(
+    connection: Connection, epoch: str, last_run: int, part: str | None
+) -> list[ColumnElement[bool]]:
+    column = tables.rejects.c
+    of_part = [] if part is None else [column.part == tables.part_key(part, connection.dialect.name)]
+    return [column.epoch == epoch, column.run <= last_run, *of_part]
 
 
 def _now() -> str:

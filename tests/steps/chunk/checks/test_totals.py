@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from chainflow.steps.chunk.reject_export import as_csv
 from tests.project import step
-from tests.steps.chunk.bench import numbered
+from tests.steps.chunk.bench import as_csv, numbered
 
 OUT = {"csv": "out.csv"}
 TRAILED = {"csv": "in.csv", "trailer": r"TOTAL,(?P<rows>\d+),(?P<amount>.+)"}

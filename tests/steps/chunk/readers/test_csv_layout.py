@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from chainflow import StepFailed
-from chainflow.steps.chunk.reject_export import as_csv, as_json_lines
+from tests.steps.chunk.bench import as_csv, as_json_lines
 
 CASES = Path(__file__).resolve().parents[5] / "shared" / "cases" / "faults"
 COPY = {"csv": "out.csv"}

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from chainflow.steps.chunk.reject_export import as_csv, as_json_lines
+from tests.steps.chunk.bench import as_csv, as_json_lines
 
 OUT = {"jsonl": "out.jsonl"}
 NAMES = {"id": "1-3", "name": "4-9"}

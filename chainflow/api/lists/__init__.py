@@ -1,0 +1,1 @@
+"""Search, filter and page the lists of chains, jobs, runs and steps."""

@@ -1,0 +1,65 @@
+"""Read a list's filter from the address, and make the addresses of its other pages."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlencode
+
+from flask import Response, jsonify, render_template, request
+from flask.typing import ResponseReturnValue
+from jinja2 import Environment
+
+from chainflow.api.lists.query import ListQuery, state_label
+from chainflow.api.numbered_pages import PagePosition
+from chainflow.api.serialize import to_json
+from chainflow.protocols.errors import BadInput, InvalidDefinition
+from chainflow.protocols.text import unescape
+
+
+def configure_environment(environment: Environment) -> None:
+    """Add what `filters.html` calls."""
+    environment.globals.update(address_with=address_with, is_filtered=is_filtered)
+    environment.filters["state_label"] = state_label
+    environment.tests["iso_date"] = re.compile(r"\d{4}-\d\d-\d\d").fullmatch
+
+
+def is_filtered() -> bool:
+    return any(
+        value for key, value in request.args.items(multi=True) if key not in ("page", "limit", "before")
+    )
+
+
+def list_query() -> ListQuery:
+    return ListQuery({key: list(map(unescape, values)) for key, values in request.args.lists()})
+
+
+def address_with(**changed: object) -> str:
+    """Return the address of this page with other values for some keys. None leaves a key out."""
+    kept = [(key, value) for key, value in request.args.items(multi=True) if value and key not in changed]
+    query = urlencode([*kept, *((key, value) for key, value in changed.items() if value is not None)])
+    return request.base_url.removeprefix(request.host_url.rstrip("/")) + (f"?{query}" if query else "")
+
+
+def render_list(template: str, read: Callable[[], object], **values: Any) -> ResponseReturnValue:
+    """Render a list as `found`. A wrong filter is shown beside its form, so that it can be corrected."""
+    try:
+        found, mistake = read(), None
+    except InvalidDefinition:
+        raise
+    except BadInput as error:
+        found, mistake = None, str(error)
+    return render_template(template, found=found, mistake=mistake, **values), 400 if mistake else 200
+
+
+def json_page(rows: list[Any], position: PagePosition, asked: int) -> Response:
+    """Answer with one numbered page. Past the end it is empty, so that a program's loop ends."""
+    has_more = asked < position.pages
+    return json_list(rows if asked <= position.pages else [], page=asked + 1 if has_more else None)
+
+
+def json_list(rows: list[Any], **following: int | None) -> Response:
+    """Answer with a list. If there is more, a header has the address of the next page."""
+    response = jsonify(to_json(rows))
+    if any(following.values()):
+        response.headers["Link"] = f'<{address_with(**following)}>; rel="next"'
+    return response
