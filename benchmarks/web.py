@@ -124,8 +124,16 @@ def add_history(folder: Folder, chains: int, runs: int) -> None:
             copy_rows(db, table, "run_id", **times)
         copy_rows(db, "log", "run_id", **earlier("at"), **times, **names)
         copy_rows(
-            db, "watches", "run_id", occasion="n", ring_at="NULL", **earlier("due_at"), **times, **names
+            db,
+            "watches",
+            "run_id",
+            occasion="n",
+            ring_at="NULL",
+            **earlier("due_at", "met_at"),
+            **times,
+            **names,
         )
+        db.execute("DELETE FROM watches WHERE run_id > 2 AND met_at IS NULL")
         assert db.execute("SELECT count(*) FROM runs").fetchone() == (runs,)
 
 

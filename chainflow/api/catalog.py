@@ -35,7 +35,7 @@ JobState = Literal[
     "COMPLETED",
 ]
 # A scheduler that is at work fires a job within moments of its time.
-_OVERDUE_AFTER = timedelta(seconds=30)
+OVERDUE_AFTER = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class JobSummary:
     failure_count: Hidden[int]
 
     def is_overdue(self, now: datetime) -> bool:
-        return self.next_run_at is not None and now - self.next_run_at > _OVERDUE_AFTER
+        return self.next_run_at is not None and now - self.next_run_at > OVERDUE_AFTER
 
 
 _Summary = TypeVar("_Summary", ChainSummary, JobSummary)

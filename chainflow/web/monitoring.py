@@ -10,15 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from chainflow.api.admin.health import Health, get_health
-from chainflow.api.chains.detail import recent_runs_by_chain
-from chainflow.api.runs.report import RunSummary
+from chainflow.api.chains.detail import LatestResult, latest_results
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.states import RunState
 from chainflow.protocols.text import displayable
 from chainflow.web.access import api_context
-
-# How far back to look for a chain's last success.
-RUNS_PER_CHAIN = 20
 
 routes = Blueprint("monitoring", __name__)
 
@@ -41,7 +37,7 @@ def healthz() -> ResponseReturnValue:
 
 @routes.get("/metrics")
 def metrics() -> Response:
-    chains = {chain.name: runs for chain, runs in recent_runs_by_chain(api_context(), RUNS_PER_CHAIN)}
+    chains = {result.chain: result for result in latest_results(api_context())}
     collector = _WorkspaceCollector(get_health(api_context()), chains)
     return Response(generate_latest(collector), content_type=CONTENT_TYPE_LATEST)
 
@@ -49,8 +45,7 @@ def metrics() -> Response:
 @dataclass
 class _WorkspaceCollector(Collector):
     health: Health
-    # The latest runs of each chain, the oldest first.
-    chains: dict[str, list[RunSummary]]
+    chains: dict[str, LatestResult]
 
     def collect(self) -> Iterator[Metric]:
         yield _metric("schedulers", "Schedulers that are alive.", [({}, len(self.health.status.schedulers))])
@@ -77,17 +72,16 @@ class _WorkspaceCollector(Collector):
                 for state in states
             ],
         )
-        ended = [run for runs in self.chains.values() for run in runs if run.ended_at]
-        last = {run.chain_name: run for run in ended}
+        last = {chain: result for chain, result in self.chains.items() if result.state}
         yield _metric(
             "last_run_succeeded",
             "1 if the chain's latest finished run succeeded.",
             [({"chain": chain}, run.state is RunState.SUCCEEDED) for chain, run in last.items()],
         )
         successes = {
-            run.chain_name: (run.started_at.timestamp(), run.ended_at.timestamp())
-            for run in ended
-            if run.state is RunState.SUCCEEDED and run.started_at and run.ended_at
+            chain: (start.timestamp(), end.timestamp())
+            for chain, _, start, end in last.values()
+            if start and end
         }
         yield _metric(
             "last_success_timestamp_seconds",

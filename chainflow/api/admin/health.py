@@ -35,10 +35,14 @@ class Health(NamedTuple):
 
 
 def get_health(
-    context: Context, most_runs: int | None = MOST_LIVE_RUNS, selection: Selection = EVERY_CHAIN
+    context: Context,
+    most_runs: int | None = MOST_LIVE_RUNS,
+    selection: Selection = EVERY_CHAIN,
+    *,
+    next_jobs: int | None = None,
 ) -> Health:
     """Read what needs attention. Past `most_runs` things of a kind, one entry stands for the rest."""
-    status = get_status(context, most_runs, selection)
+    status = get_status(context, most_runs, selection, next_jobs=next_jobs)
     with context.read() as tx:
         failures = run_history.unmended_failures(tx, status.at - RECENT_FAILURE_AGE, status.chains)
         stuck, failed = list(stuck_runs(tx, status)), list(failed_runs(tx, failures, most_runs))
@@ -70,19 +74,14 @@ def upcoming_jobs(status: WorkspaceStatus) -> list[JobStatus]:
 
 
 def _no_scheduler(status: WorkspaceStatus) -> Iterator[HealthIssue]:
-    due = sum(job.enabled and job.state != "COMPLETED" for job in status.jobs)
+    due, _, overdue, overdue_since = status.job_counts
     if due and not status.schedulers:
-        overdue = [job.next_run_at for job in status.jobs if job.next_run_at and job.is_overdue(status.at)]
-        missed = (
-            f", and {len(overdue):,} {'has' if len(overdue) == 1 else 'have'} missed firings"
-            if overdue
-            else ""
-        )
+        missed = f", and {overdue:,} {'has' if overdue == 1 else 'have'} missed firings" if overdue else ""
         yield HealthIssue(
             state="NO_SCHEDULER",
             subject="No scheduler is running",
             detail=f"{counted(due, 'job')} will not fire{missed}. To start one: chainflow scheduler",
-            since=min(overdue, default=None),
+            since=overdue_since,
         )
 
 

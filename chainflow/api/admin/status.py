@@ -4,12 +4,20 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cache
 from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
 from chainflow.api.admin.live_runs import LiveRunSummary, read_live_runs
-from chainflow.api.catalog import ChainSummary, JobSummary, load_changed_files, read_chains, read_jobs
+from chainflow.api.catalog import (
+    OVERDUE_AFTER,
+    ChainSummary,
+    JobSummary,
+    load_changed_files,
+    read_chains,
+    read_jobs,
+)
 from chainflow.api.context import Context
 from chainflow.api.runs.outlook import DeadlineSummary
 from chainflow.api.runs.report import RunSummary, summarise_run
@@ -20,6 +28,7 @@ from chainflow.engine.needs.remedy import mending_command
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER, is_alive
 from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import InvalidDefinition, counted, listing
+from chainflow.protocols.states import Verdict
 from chainflow.store.queries import (
     audit_log,
     catalog,
@@ -27,11 +36,13 @@ from chainflow.store.queries import (
     dated_instances,
     deadlines,
     drivers,
+    job_outlook,
     outbox,
     run_history,
     runs,
     workers,
 )
+from chainflow.store.queries.job_outlook import JobCounts
 from chainflow.store.queries.live_runs import LiveDrivers, RunCount
 from chainflow.store.queries.outbox import ChannelBacklog
 from chainflow.store.queries.runs import PoolHolder
@@ -143,6 +154,8 @@ class WorkspaceStatus(NamedTuple):
     undelivered: list[ChannelBacklog]
     recent: list[RunSummary]
     jobs: list[JobStatus]
+    # Of all the jobs, whether or not they are listed.
+    job_counts: Hidden[JobCounts]
     unsound_chains: list[UnsoundChain]
     workers: list[WorkerSummary]
     queues: list[QueueSummary]
@@ -163,9 +176,16 @@ class WorkspaceStatus(NamedTuple):
 
 
 def get_status(
-    context: Context, most_runs: int | None = MOST_LIVE_RUNS, selection: Selection = EVERY_CHAIN
+    context: Context,
+    most_runs: int | None = MOST_LIVE_RUNS,
+    selection: Selection = EVERY_CHAIN,
+    *,
+    next_jobs: int | None = None,
 ) -> WorkspaceStatus:
-    """Read the status of the workspace from one snapshot of the store, listing `most_runs` live runs or all."""
+    """Read the status of the workspace from one snapshot of the store, listing `most_runs` live runs or all.
+
+    With `next_jobs`, it lists only so many of the jobs that fire next, and those that may be in trouble.
+    """
     with context.open_store() as store:
         warning = load_changed_files(store, context.folder)
         with store.read() as tx:
@@ -173,7 +193,7 @@ def get_status(
             alive = {key: driver for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == SCHEDULER]
             chains = selection.among(catalog.attributions(tx)) if selection else None
-            owners = LiveDrivers(set(alive), bool(schedulers))
+            owners, overdue_before = LiveDrivers(set(alive), bool(schedulers)), now - OVERDUE_AFTER
             live = read_live_runs(tx, context.folder, owners, most_runs, now, chains)
             status = WorkspaceStatus(
                 schedulers=[copy_as(DaemonSummary, scheduler) for scheduler in schedulers],
@@ -196,7 +216,8 @@ def get_status(
                 recent=[
                     summarise_run(run, owners) for run in run_history.last_ended(tx, RECENT_RUNS, chains)
                 ],
-                jobs=list(_jobs(tx)),
+                jobs=list(_jobs(tx, next_jobs, chains, overdue_before if schedulers else None)),
+                job_counts=job_outlook.count(tx, chains, overdue_before),
                 unsound_chains=list(_unsound_chains(tx)),
                 workers=[
                     copy_as(WorkerSummary, each, running=remote.busy[each.id]) for each in remote.workers
@@ -240,16 +261,20 @@ def _clock_jump(tx: Connection, now: datetime) -> ClockJump | None:
     return ClockJump(list(ahead), max(ahead.values(), default=None), len(silent)) if ahead or silent else None
 
 
-def _jobs(tx: Connection) -> Iterator[JobStatus]:
-    skips = audit_log.last_skips(tx)
-    for job in read_jobs(tx):
+def _jobs(
+    tx: Connection, soonest: int | None, chains: set[str] | None, overdue_before: datetime | None
+) -> Iterator[JobStatus]:
+    skips, names = audit_log.last_skips(tx), None
+    if soonest is not None:
+        names = {*skips, *job_outlook.soonest(tx, chains, soonest), *job_outlook.held_up(tx, overdue_before)}
+    for job in read_jobs(tx, names):
         skip = skips.get(job.name)
         is_current = skip and job.state == "SCHEDULED"
         yield copy_as(JobStatus, job, last_skip=skip.info if skip and is_current else None)
 
 
 def _unsound_chains(tx: Connection) -> Iterator[UnsoundChain]:
-    last_good = catalog.last_good_definitions(tx)
-    for chain in read_chains(tx):
+    last_good = cache(lambda: catalog.last_good_definitions(tx))
+    for chain in read_chains(tx, catalog.chains_with_verdicts(tx, [Verdict.INVALID, Verdict.STALLS])):
         if chain.is_unsound:
-            yield copy_as(UnsoundChain, chain, last_good_in_force=chain.name in last_good)
+            yield copy_as(UnsoundChain, chain, last_good_in_force=chain.name in last_good())

@@ -5,19 +5,19 @@ from functools import lru_cache
 from pathlib import Path
 from statistics import median
 
-from chainflow.api.catalog import ChainSummary, find_chain, list_chains, settings_error
+from chainflow.api.catalog import ChainSummary, current_catalog, find_chain, settings_error
 from chainflow.api.chains.validate import validate_in
 from chainflow.api.chains.validation_report import ValidationReport
 from chainflow.api.context import Context
 from chainflow.api.runs.detail import list_runs
-from chainflow.api.runs.report import RunSummary, summarise_run
-from chainflow.api.runs.state import live_drivers
+from chainflow.api.runs.report import RunSummary
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.budget import Budgets
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.states import StepState, Verdict
 from chainflow.scheduler.workspace_snapshot import settings_in_force
 from chainflow.store.queries import catalog, run_history
+from chainflow.store.queries.run_history import LatestResult as LatestResult
 from chainflow.store.queries.run_history import StepSummary
 from chainflow.workspace.files import Workspace
 from chainflow.workspace.fingerprint import fingerprint_now
@@ -100,13 +100,9 @@ def get_chain_detail(context: Context, name: str) -> ChainDetail:
     return ChainDetail(summary, validation, chain, runs, histories, has_last_good, settings_error(context))
 
 
-def recent_runs_by_chain(context: Context, count: int) -> list[tuple[ChainSummary, list[RunSummary]]]:
-    """List every chain with its latest `count` runs, the oldest of them first."""
-    chains = list_chains(context)
-    with context.read() as tx:
-        alive = live_drivers(tx, utc_now())
-        latest = ((chain, run_history.runs_before(tx, None, count, chain=chain.name)) for chain in chains)
-        return [(chain, [summarise_run(run, alive) for run in reversed(runs)]) for chain, runs in latest]
+def latest_results(context: Context) -> list[LatestResult]:
+    with current_catalog(context) as tx:
+        return run_history.latest_results(tx)
 
 
 @lru_cache(maxsize=32)

@@ -3,10 +3,10 @@
 import hashlib
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,8 @@ from sqlalchemy import Connection
 from chainflow.api.context import Context
 from chainflow.needs.month_plan import MonthPlan, plan_month
 from chainflow.protocols.errors import BadInput, InvalidDefinition
-from chainflow.store.queries import definitions, jobs
+from chainflow.store.queries import definitions, jobs, lookahead
+from chainflow.store.queries.lazy_rows import LazyRows
 from chainflow.workspace.folder import Stamp, stamp
 
 if TYPE_CHECKING:
@@ -33,11 +34,17 @@ class PlanReader:
 
     def __init__(self, tx: Connection, context: Context, now: datetime) -> None:
         self._tx, self._context, self._now = tx, context, now
-        self.anchors = jobs.anchors(tx)
         self._chains: dict[str, Chain] = {}
         # All that a plan depends on.
-        inputs = context.folder.fingerprint(), sorted(self.anchors.items()), time.tzname, _releases()
+        inputs = context.folder.fingerprint(), lookahead.jobs_stamp(tx), time.tzname, _releases()
         self._key = hashlib.sha256(ascii(inputs).encode()).hexdigest()
+
+    @cached_property
+    def anchors(self) -> Mapping[str, datetime]:
+        return LazyRows(self._anchor_of, partial(jobs.anchors, self._tx))
+
+    def _anchor_of(self, job: str) -> datetime | None:
+        return record.anchor if (record := jobs.get(self._tx, job)) else None
 
     @cached_property
     def resolver(self) -> "NeedResolver":

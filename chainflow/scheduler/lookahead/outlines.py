@@ -8,7 +8,8 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -17,6 +18,8 @@ from pydantic import TypeAdapter, ValidationError
 from chainflow.needs.instances import InstanceRef
 from chainflow.planning.expected import OverlapPolicy
 from chainflow.planning.network import Network
+from chainflow.workspace.folder import Stamp
+from chainflow.workspace.folder import stamp as file_stamp
 
 _T = TypeVar("_T")
 # Entries that the last plan did not use are dropped once there are this many for each that it did.
@@ -80,6 +83,15 @@ class Outlines:
 
 
 _FORMAT = TypeAdapter(Outlines)
+_TABLES = [each.name for each in fields(Outlines)[2:]]
+
+
+@lru_cache(maxsize=1)
+def _read(file: Path, _stamp: Stamp) -> Outlines | None:
+    # It is only a cache, so whatever is wrong with the file, everything is simply worked out again.
+    with suppress(OSError, ValidationError):
+        return _FORMAT.validate_json(file.read_bytes())
+    return None
 
 
 class OutlineCache:
@@ -91,12 +103,10 @@ class OutlineCache:
         self._used: set[str] = set()
         self._has_grown = False
         self._saved_at = -math.inf
-        # It is only a cache, so whatever is wrong with the file, everything is simply worked out again.
-        with suppress(OSError, ValidationError):
-            if (saved := _FORMAT.validate_json(file.read_bytes())).release == self.outlines.release:
-                self.outlines = (
-                    saved if saved.stamp == stamp else replace(self.outlines, networks=saved.networks)
-                )
+        if (saved := _read(file, file_stamp(file))) and saved.release == self.outlines.release:
+            # Copied, since a server's threads share what was read.
+            for table in _TABLES if saved.stamp == stamp else ["networks"]:
+                getattr(self.outlines, table).update(getattr(saved, table))
 
     def get(self, table: dict[str, _T], key: str, work_out: Callable[[], _T]) -> _T:
         self._used.add(key)
@@ -106,7 +116,7 @@ class OutlineCache:
 
     def keep(self) -> None:
         """Drop what is no longer used, and save the rest. Call this after a plan of the whole workspace."""
-        tables = [getattr(self.outlines, each.name) for each in fields(Outlines)[2:]]
+        tables = [getattr(self.outlines, name) for name in _TABLES]
         if sum(map(len, tables)) > (1 + _MOST_UNUSED) * len(self._used):
             for table in tables:
                 for key in table.keys() - self._used:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
@@ -23,10 +24,10 @@ from chainflow.scheduler.lookahead.networks import LoadedChains, Networks
 from chainflow.scheduler.lookahead.outlines import OutlineCache
 from chainflow.scheduler.lookahead.stored_runs import StoredRuns, runs_to_plan
 from chainflow.scheduler.lookahead.timetables import Timetables
-from chainflow.store.admin import roles
 from chainflow.store.queries import catalog, deadlines, drivers, jobs, lookahead, workers
 from chainflow.store.queries.dated_instances import DatedInstance
 from chainflow.store.queries.deadlines import DeadlineRecord
+from chainflow.store.queries.lazy_rows import LazyRows
 from chainflow.workspace.files import Workspace
 
 HORIZON = timedelta(hours=24)
@@ -71,8 +72,7 @@ class WorkspacePlanner:
         self, tx: Connection, workspace: Workspace, fingerprint: str, find_chain: Callable[[str], Chain]
     ) -> None:
         """`fingerprint` is that of the files that `find_chain` reads."""
-        stored = catalog.fingerprint(tx), catalog.last_good_definitions(tx), roles.published_digests(tx)
-        known = fingerprint, str(workspace.zone()), stored, sorted(jobs.anchors(tx).items())
+        known = fingerprint, str(workspace.zone()), catalog.fingerprint(tx), lookahead.definitions_stamp(tx)
         stamp = hashlib.sha256(json.dumps(known, sort_keys=True, default=str).encode()).hexdigest()
         self._workspace, self._find_chain = workspace, find_chain
         self._cache = OutlineCache(stamp, workspace.folder.state / "plan-cache.json")
@@ -81,7 +81,10 @@ class WorkspacePlanner:
     def look_ahead(self, tx: Connection, scope: PlanScope, now: datetime) -> Lookahead:
         alive = {key: driver for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
         since = [driver.started_at for driver in alive.values() if driver.role == SCHEDULER]
-        capacity, records, extents = self._capacity(tx, alive), jobs.get_all(tx), lookahead.chain_extents(tx)
+        capacity = self._capacity(tx, alive)
+        # The plan of a few runs needs only a few of these.
+        records = LazyRows(partial(jobs.get, tx), partial(jobs.get_all, tx))
+        extents = LazyRows(partial(lookahead.chain_extent, tx), partial(lookahead.chain_extents, tx))
         timetables = Timetables(self._workspace, self._find_chain, records, self._cache, now)
         networks = Networks(tx, self._find_chain, extents, capacity, self._cache, self._loaded, now)
         stored = StoredRuns(tx, timetables, networks, alive)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, exists, func, insert, select
 
 from chainflow.protocols.records import LogEntry
 from chainflow.store.backends.prepared import PreparedStatement
@@ -100,7 +100,8 @@ def last_skips(tx: Connection) -> dict[str, LogEntry]:
         .order_by(skip.c.id.desc())
         .limit(1)
     )
-    ids = select(latest.scalar_subquery()).select_from(jobs)
+    has_entries = exists().where(skip.c.job_name == jobs.c.name, skip.c.run_id.is_(None)).correlate(jobs)
+    ids = select(latest.scalar_subquery()).select_from(jobs).where(has_entries)
     query = _ENTRIES.where(log.c.id.in_(ids), log.c.operation == "SKIPPED")
     return {row["job_name"]: LogEntry(**row) for row in tx.execute(query).mappings()}
 

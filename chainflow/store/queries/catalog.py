@@ -1,6 +1,6 @@
 """The catalog is a copy of the chains and programs for the views to read, with what operators enabled or disabled."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
@@ -72,6 +72,10 @@ def file_of(tx: Connection, name: str) -> str | None:
 def chain_files(tx: Connection) -> dict[str, str]:
     """Return the file of each chain, by its name."""
     return {row.name: row.file for row in tx.execute(select(chains.c.name, chains.c.file))}
+
+
+def chains_with_verdicts(tx: Connection, verdicts: Collection[Verdict]) -> list[str]:
+    return list(tx.scalars(select(chains.c.name).where(chains.c.verdict.in_(verdicts))))
 
 
 def attributions(tx: Connection, name: str | None = None) -> dict[str, Attribution]:

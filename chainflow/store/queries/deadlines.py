@@ -6,13 +6,13 @@ from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, Select, bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, delete, exists, func, insert, select, text, update
 
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.store.queries.lateness import deadline_is_missed
 from chainflow.store.queries.live_runs import LIVE_IDS
 from chainflow.store.queries.run_history import StepSummary
-from chainflow.store.schema.alerts import watches
+from chainflow.store.schema.alerts import IS_SPENT_UNMET, watches
 from chainflow.store.schema.columns import by_key
 from chainflow.store.schema.history import run_steps, runs
 from chainflow.store.schema.rows import run_from_row
@@ -22,12 +22,11 @@ _IS_PENDING = watches.c.next_alert_at.is_not(None)
 _MUTABLE_FIELDS = ("run_id", "alerts", "next_alert_at", "warned_at", "met_at")
 # So that looking back costs the same with any history.
 _MOST_SEARCHED = 20_000
-# The recent deadlines that have no alert left, and those of them that are unmet.
-_SILENT = _ALL.where(
-    watches.c.id > select(func.max(watches.c.id) - _MOST_SEARCHED).correlate(None).scalar_subquery(),
-    ~_IS_PENDING,
-)
-_SPENT = _SILENT.where(watches.c.met_at.is_(None))
+_OLDEST_SEARCHED = select(func.max(watches.c.id) - _MOST_SEARCHED).correlate(None).scalar_subquery()
+# The recent deadlines that are unmet, and have no alert left.
+_SPENT = _ALL.where(watches.c.id > _OLDEST_SEARCHED, ~_IS_PENDING, watches.c.met_at.is_(None))
+# Those too that were met late. With a bound on `due_at`, adding 0 keeps the planner on the index of just these.
+_NOT_MET_IN_TIME = _ALL.where(watches.c.id + 0 > _OLDEST_SEARCHED, text(IS_SPENT_UNMET))
 
 
 class PendingAlert(TypedDict):
@@ -148,7 +147,9 @@ def pending(tx: Connection) -> list[DeadlineRecord]:
 
 def missed(tx: Connection, since: datetime, now: datetime) -> list[DeadlineRecord]:
     """Return the latest deadline of each chain, job and step that was missed, or met late, since then."""
-    query = _SILENT.where(deadline_is_missed(now), func.coalesce(watches.c.met_at, watches.c.due_at) >= since)
+    query = _NOT_MET_IN_TIME.where(
+        deadline_is_missed(now), func.coalesce(watches.c.met_at, watches.c.due_at) >= since
+    )
     found = _records(tx, query.order_by(watches.c.due_at))
     return list(
         {
@@ -164,7 +165,12 @@ def spent_without_run(tx: Connection, chain_name: str) -> list[DeadlineRecord]:
 
 def alerted_early(tx: Connection, limit: datetime) -> list[DeadlineRecord]:
     """Return the deadlines of work planned up to `limit` that have no alert left, although they are due after it."""
-    return _records(tx, _SPENT.where(watches.c.planned_at <= limit, watches.c.due_at > limit))
+    return _records(
+        tx,
+        _NOT_MET_IN_TIME.where(
+            watches.c.met_at.is_(None), watches.c.planned_at <= limit, watches.c.due_at > limit
+        ),
+    )
 
 
 def remove(tx: Connection, deadline_id: int) -> None:

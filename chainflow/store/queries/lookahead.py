@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from datetime import date, datetime
+from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Column, Connection, Select, Text, cast, exists, func, select
 
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState
@@ -14,8 +15,9 @@ from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.store.queries.firings import Firing
 from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.store.schema.alerts import watches
-from chainflow.store.schema.catalog import chain_steps, chains, endings, firings, jobs
+from chainflow.store.schema.catalog import chain_steps, chains, endings, firings, jobs, last_good
 from chainflow.store.schema.history import instances, log, run_steps, runs
+from chainflow.store.schema.workers import published
 
 # SQLite before 3.32 takes no more than 999 values in a query.
 _IDS_AT_ONCE = 500
@@ -35,6 +37,33 @@ class ChainExtent(NamedTuple):
 
 def chain_extents(tx: Connection) -> dict[str, ChainExtent]:
     """Return the extent of each chain in the catalog."""
+    return {name: ChainExtent(*extent) for name, *extent in tx.execute(_extents())}
+
+
+def chain_extent(tx: Connection, name: str) -> ChainExtent | None:
+    row = tx.execute(_extents().where(chains.c.name == name)).first()
+    return ChainExtent(*row[1:]) if row else None
+
+
+def definitions_stamp(tx: Connection) -> list[str | None]:
+    """Return text that changes with the last good and the published definitions, and with the anchors of jobs."""
+    digests = (_joined(tx, table.c.chain_name, table.c.digest) for table in (last_good, published))
+    return [*digests, jobs_stamp(tx)]
+
+
+def jobs_stamp(tx: Connection) -> str | None:
+    """Return text that changes with the set of jobs, and with when each was first seen."""
+    return _joined(tx, jobs.c.name, jobs.c.anchor)
+
+
+def _joined(tx: Connection, key: Column[str], value: Column[Any]) -> str | None:
+    pairs = select((key + " " + cast(value, Text)).label("pair")).order_by(key).subquery()
+    joined: str | None = tx.scalar(select(func.aggregate_strings(pairs.c.pair, "\n")))
+    return joined
+
+
+@cache
+def _extents() -> Select[*tuple[Any, ...]]:
     successes = select(runs.c.generation).where(
         runs.c.chain_name == chains.c.name, runs.c.state == RunState.SUCCEEDED
     )
@@ -42,8 +71,7 @@ def chain_extents(tx: Connection) -> dict[str, ChainExtent]:
     dates = select(func.max(day)).where(instances.c.chain_name == chains.c.name, day.is_not(None))
     last_success = successes.order_by(runs.c.id.desc()).limit(1).scalar_subquery()
     steps = select(func.count()).where(chain_steps.c.chain_name == chains.c.name).scalar_subquery()
-    query = select(chains.c.name, last_success, dates.scalar_subquery(), steps).order_by(chains.c.name)
-    return {name: ChainExtent(*extent) for name, *extent in tx.execute(query)}
+    return select(chains.c.name, last_success, dates.scalar_subquery(), steps).order_by(chains.c.name)
 
 
 def change_stamp(tx: Connection) -> tuple[int | None, ...]:

@@ -4,13 +4,25 @@ import heapq
 import random
 from collections.abc import Collection
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Text, bindparam, cast, exists, func, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    ScalarSelect,
+    Text,
+    bindparam,
+    cast,
+    exists,
+    func,
+    select,
+)
 
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.store.queries.runs import is_of_chains
+from chainflow.store.schema.catalog import chains
 from chainflow.store.schema.history import instances, run_steps, runs
 from chainflow.store.schema.rows import run_from_row
 
@@ -51,6 +63,30 @@ class UnmendedFailure(NamedTuple):
     chain: str
     state: RunState
     identity: dict[str, str]
+
+
+class LatestResult(NamedTuple):
+    """A result says how a chain's latest finished run ended, and when its latest success began and ended."""
+
+    chain: str
+    state: RunState | None
+    success_started_at: datetime | None
+    success_ended_at: datetime | None
+
+
+def latest_results(tx: Connection) -> list[LatestResult]:
+    """Return a result for each chain in the catalog."""
+
+    def newest(column: Column[Any], condition: ColumnElement[bool]) -> ScalarSelect[Any]:
+        of_chain = select(column).where(runs.c.chain_name == chains.c.name, condition)
+        return of_chain.order_by(runs.c.id.desc()).limit(1).scalar_subquery()
+
+    has_succeeded = runs.c.state == RunState.SUCCEEDED
+    state = newest(runs.c.state, runs.c.ended_at.is_not(None))
+    query = select(
+        chains.c.name, state, newest(runs.c.started_at, has_succeeded), newest(runs.c.ended_at, has_succeeded)
+    )
+    return [LatestResult(*row) for row in tx.execute(query.order_by(chains.c.name))]
 
 
 def runs_before(

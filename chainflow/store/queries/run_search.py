@@ -4,6 +4,7 @@ An OR would keep the database off its indexes. So each alternative is a query of
 """
 
 import json
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -75,15 +76,17 @@ class RecentRun(NamedTuple):
 
 def newest(tx: Connection, criteria: RunCriteria, drivers: LiveDrivers, count: int) -> list[RunRecord]:
     """Return up to `count` runs, the newest first."""
-    query = select(runs.c.id).where(*_required(tx, criteria)).limit(count)
+    matching = select(runs.c.id).where(*_required(tx, criteria))
     is_narrowed = criteria.scope or criteria.chain or criteria.job or criteria.named
-    is_only_by_time = (
-        (criteria.since or criteria.until) and not is_narrowed and {*criteria.states} <= {"SUCCEEDED"}
-    )
-    # Adding 0 keeps SQLite on the index of times, where it would else walk back through all the runs.
-    query = query.order_by((runs.c.id + 0 if is_only_by_time and not is_postgres(tx) else runs.c.id).desc())
-    choices = _by_name(criteria.named), _by_state(criteria.states, drivers), _by_time(criteria)
-    ids = {found for chosen in product(*choices) for found in tx.scalars(query.where(*chosen))}
+    if (criteria.since or criteria.until) and not (is_narrowed or {*criteria.states} - {"SUCCEEDED"}):
+        # SQLite would walk back through all the runs. A limit keeps it on the index of times, from the end.
+        matching = (
+            matching if is_postgres(tx) else matching.order_by(runs.c.started_at.desc()).limit(sys.maxsize)
+        )
+    ids: set[int] = set()
+    for chosen in product(_by_name(criteria.named), _by_state(criteria.states, drivers), _by_time(criteria)):
+        found = matching.where(*chosen).subquery()
+        ids.update(tx.scalars(select(found.c.id).order_by(found.c.id.desc()).limit(count)))
     rows = tx.execute(select(runs).where(runs.c.id.in_(sorted(ids)[-count:])).order_by(runs.c.id.desc()))
     return [run_from_row(row) for row in rows.mappings()]
 

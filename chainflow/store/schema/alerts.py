@@ -4,6 +4,8 @@ from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, 
 
 from chainflow.store.schema.columns import Id, Instant, Json, key, metadata, partial_index, required
 
+IS_SPENT_UNMET = "ring_at IS NULL AND (met_at IS NULL OR met_at > due_at)"
+
 watches = Table(
     "watches",
     metadata,
@@ -31,6 +33,7 @@ watches = Table(
     UniqueConstraint("occasion", "step_name"),
     Index(None, "run_id"),
     partial_index("ix_watches_pending", "next_alert_at", where="ring_at IS NOT NULL"),
+    partial_index("ix_watches_not_met_in_time", "due_at", where=IS_SPENT_UNMET),
     sqlite_autoincrement=True,
 )
 

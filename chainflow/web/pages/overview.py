@@ -3,6 +3,7 @@
 from flask import render_template, request
 
 from chainflow.api.admin.health import get_health, upcoming_jobs
+from chainflow.api.admin.status import MOST_LIVE_RUNS
 from chainflow.web.access import api_context
 from chainflow.web.pages.blueprint import routes
 
@@ -12,8 +13,8 @@ NEXT_FIRINGS = 8
 @routes.get("/")
 def overview() -> str:
     """Show the overview or, with `all`, one that lists everything that it would otherwise count."""
-    health = get_health(api_context(), None) if request.args.get("all") else get_health(api_context())
-    coming = upcoming_jobs(health.status)
-    return render_template(
-        "overview.html", health=health, coming=coming[:NEXT_FIRINGS], more_coming=len(coming[NEXT_FIRINGS:])
-    )
+    most_runs = None if request.args.get("all") else MOST_LIVE_RUNS
+    health = get_health(api_context(), most_runs, next_jobs=NEXT_FIRINGS)
+    coming = upcoming_jobs(health.status)[:NEXT_FIRINGS]
+    more_coming = health.status.job_counts.coming - len(coming)
+    return render_template("overview.html", health=health, coming=coming, more_coming=more_coming)
