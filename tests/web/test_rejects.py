@@ -8,39 +8,9 @@ import shlex
 
 import pytest
 
+from tests.browser import press, shows
+from tests.web.nested_rejects import find_and_download, write_nested_loads
 from tests.web.site import bearer, words
-
-LOAD = """
-params: {region: {type: str}}
-steps:
-  load:
-    chunk:
-      read: {csv: "{{ region }}.csv", header_line: 1}
-      write: {jsonl: "{{ region }}.jsonl"}
-      skip_limit: 100
-rules: [TRUE -> START load, load COMPLETED -> END load.ERROR_CODE]
-"""
-REGIONS = """
-steps:
-  each: {chain: region, partition: {values: [north, south]}, params: {region: "{{ partition }}"}}
-rules: [TRUE -> START each, each COMPLETED -> END each.ERROR_CODE]
-"""
-OUTER = """
-steps:
-  own:
-    chunk: {read: {csv: own.csv}, write: {jsonl: own.jsonl}, skip_limit: 5}
-  all: {chain: regions}
-  last: {shell: test -e mended}
-rules: [TRUE -> START own, own COMPLETED -> START all, all COMPLETED -> START last, last COMPLETED -> END last.ERROR_CODE]
-"""
-
-
-def write_nested_loads(write):
-    """`c` skips 1 item itself, and 60 and 2 two levels down. It fails at the end until the file `mended` is there."""
-    for name, text in {"region": LOAD, "regions": REGIONS, "c": OUTER}.items():
-        write(f"chains/{name}.yaml", text)
-    for name, count in {"own": 1, "north": 60, "south": 2}.items():
-        write(f"{name}.csv", "n,m\n1,2\n" + "".join(f"={name}({i}),2,extra\n" for i in range(count)))
 
 
 def download(site, path):
@@ -115,3 +85,18 @@ def test_a_redone_nested_step_has_only_its_new_rejects(project, restarted):
     project.write("north.csv", "n,m\n1,2\n")
     run = project.json("restart", 5, "--again", "--from", "all")["run"]
     assert [len(project.json("rejects", each)["rejects"]) for each in (1, 5, run)] == [63, 63, 3]
+
+
+@pytest.mark.slow
+def test_rejects_and_filters_in_a_browser(project, restarted, visit):
+    page = visit("viewer")
+    find_and_download(page)
+    press(page, "Runs")
+    page.get_by_label("Search").fill("REG")
+    page.get_by_label("State").select_option("SUCCEEDED")
+    page.get_by_label("Parameter").fill("region=south")
+    press(page, "Filter")
+    shows(page.locator("#runs tbody"), re.compile(r"^\s*#4 region[^#]*#2[^#]*$"))
+    assert page.get_by_label("Search").input_value() == "REG"
+    press(page, "Clear")
+    shows(page.locator("#runs tbody"), "#5 c")
