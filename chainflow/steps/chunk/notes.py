@@ -9,8 +9,8 @@ from chainflow.definitions.chunk_kinds import FILE_KINDS
 CHECKPOINT_NOTE = "chainflow_ledger"
 WORK_NOTE = "chainflow_work"
 ROW_NOTE = "chainflow_row"
-# The drafts that have been sent to their servers.
-SENT_NOTE = "chainflow_sent"
+# The drafts that have been published, among those that are converted, packed or sent to a server.
+PUBLISHED_NOTE = "chainflow_published"
 # The aspect of a fingerprint that names the writer.
 WRITER = "the writer"
 # What stands between the writers of a list, there and in a checkpoint's route.

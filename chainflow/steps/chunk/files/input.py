@@ -100,6 +100,7 @@ def _open(context: StepContext, name: str) -> InputFile:
     file = _fetch(task.file_servers, url) if url else open_local(task.root, name)
     if not packing:
         return file
+    print(f"unpacking {name}")
     try:
         with _temporary_file(name) as stream:
             unpack(name, file.stream, stream)
@@ -126,6 +127,7 @@ def open_local(root: Path, name: str) -> InputFile:
 
 def _fetch(servers: FileServers, url: FileUrl) -> InputFile:
     name = str(url)
+    print(f"fetching {name}")
     with _temporary_file(name) as stream, servers.connect(url, "read") as server:
 
         def keep(block: bytes) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +14,7 @@ from chainflow.protocols.file_urls import FileUrl, is_url, read_file_url
 from chainflow.steps.chunk.errors import CannotResume
 from chainflow.steps.chunk.files.packing import pack, packing_of
 from chainflow.steps.chunk.interfaces import StepResources
-from chainflow.steps.chunk.notes import SENT_NOTE
+from chainflow.steps.chunk.notes import PUBLISHED_NOTE
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.context import StepContext, task_of
 
@@ -48,6 +48,7 @@ class StagedOutput:
             # After a start from the top on another machine, the draft that was left here must not pass for the new one.
             unique = f"{self._work_id}.{secrets.token_hex(4)}.part"
             self.new_draft = str(Path(task.checkpoints).with_name("drafts") / unique)
+            print(f"connecting to {self._url.server}")
             with task.file_servers.connect(self._url, "write"):
                 pass  # A wrong login shows now, and not after all the work.
 
@@ -55,14 +56,17 @@ class StagedOutput:
         """Write durably after the draft's first `size` bytes, and drop whatever lay there uncommitted."""
         path = self._root / draft
         if not _holds(path, size):
-            raise CannotResume(f"{draft} held what was written so far. Put it back.")
+            raise _draft_is_gone(draft)
         with self._writing():
             _write_at(path, size, content)
 
     def publish(self, draft: str, size: int, ending: bytes = b"", convert: Conversion | None = None) -> None:
         """Give the file its name, whole: the draft's `size` bytes and `ending`, converted. This may be repeated."""
         path = self._root / draft
-        if self._url and _was_sent(self._context, draft):
+        is_noted = _is_published(self._context, draft)
+        # Converting takes long and can fail, and whoever then clears up the draft may have left an older file.
+        needs_note = bool(convert or self._is_packed)
+        if self._url and is_noted:
             self._remove_drafts(path)
         elif self._url or path.exists():
             self.append(draft, size, ending)
@@ -71,10 +75,14 @@ class StagedOutput:
                 finished, ".packed", partial(pack, self._name) if self._is_packed else None
             )
             if self._url:
-                self._send(finished, self._url, draft)
+                self._send(finished, self._url)
             else:
                 self._move(finished)
+            if self._url or needs_note:
+                self._note_published(draft)
             self._remove_drafts(path)
+        elif needs_note and not is_noted:
+            raise _draft_is_gone(draft)
         elif not self._path.exists():
             raise CannotResume(f"{self._name} was written in full, but is gone. Put it back.")
 
@@ -84,11 +92,14 @@ class StagedOutput:
     def _converted(self, path: Path, suffix: str, convert: Conversion | None) -> Path:
         if convert is None:
             return path
-        with self._writing():
-            with path.open("rb") as source, path.with_suffix(suffix).open("wb") as result:
+        converted = path.with_suffix(suffix)
+        with self._writing(), ExitStack() as on_failure:
+            on_failure.callback(converted.unlink, missing_ok=True)
+            with path.open("rb") as source, converted.open("wb") as result:
                 convert(source, result)
-            _sync(path.with_suffix(suffix))
-        return path.with_suffix(suffix)
+            _sync(converted)
+            on_failure.pop_all()
+        return converted
 
     def _move(self, finished: Path) -> None:
         with self._writing():
@@ -96,14 +107,15 @@ class StagedOutput:
             finished.replace(self._path)
             _sync(self._path.parent)
 
-    def _send(self, finished: Path, url: FileUrl, draft: str) -> None:
+    def _send(self, finished: Path, url: FileUrl) -> None:
+        print(f"sending {url}")
         with task_of(self._context).file_servers.connect(url, "write") as server:
             server.upload(finished, url.path, self._work_id)
+
+    def _note_published(self, draft: str) -> None:
         # The file's being there would prove nothing: it may be yesterday's, or have been taken away already.
-        self._context.step_context[SENT_NOTE] = [
-            *self._context.step_context.get(SENT_NOTE, ()),
-            Path(draft).name,
-        ]
+        notes = self._context.step_context
+        notes[PUBLISHED_NOTE] = [*notes.get(PUBLISHED_NOTE, ()), Path(draft).name]
         self._context.save()
 
     def _remove_drafts(self, draft: Path) -> None:
@@ -124,11 +136,15 @@ def is_draft_elsewhere(context: StepContext, target: WriterOptions, position: di
     if not (target.traits.is_file and is_url(target.subject)):
         return False
     draft, size = str(position["draft"]), int(position["size"])
-    return not (_was_sent(context, draft) or _holds(task_of(context).root / draft, size))
+    return not (_is_published(context, draft) or _holds(task_of(context).root / draft, size))
 
 
-def _was_sent(context: StepContext, draft: str) -> bool:
-    return Path(draft).name in context.step_context.get(SENT_NOTE, ())
+def _is_published(context: StepContext, draft: str) -> bool:
+    return Path(draft).name in context.step_context.get(PUBLISHED_NOTE, ())
+
+
+def _draft_is_gone(draft: str) -> CannotResume:
+    return CannotResume(f"{draft} held what was written so far. Put it back.")
 
 
 def _holds(draft: Path, size: int) -> bool:

@@ -54,7 +54,8 @@ def pack(name: str, plain: IO[bytes], packed: IO[bytes]) -> None:
     """Pack as the name says. No time is recorded, so the same content always gives the same file."""
     suffix, inner_name = packing_of(name), PurePosixPath(name).stem
     if suffix == ".zip":
-        member = zipfile.ZipInfo(inner_name)
+        # A name on disk may have bytes that the locale does not decode, but one in a zip must be text.
+        member = zipfile.ZipInfo(inner_name.encode(errors="surrogateescape").decode(errors="replace"))
         member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
         # From the size, zipfile tells whether it needs the format for large files.
         member.file_size = plain.seek(0, 2)

@@ -1,4 +1,5 @@
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -10,6 +11,7 @@ import pytest
 
 from chainflow import StepFailed
 from chainflow.steps.chunk.files import input as input_module
+from chainflow.steps.chunk.files import output as output_module
 from chainflow.steps.chunk.files import packing
 from tests.steps.chunk.bench import numbered
 
@@ -165,3 +167,36 @@ def test_a_writer_packs_its_file_after_a_restart_too(bench, suffix):
 def test_plain_text_is_never_written_under_the_name_of_another_archive(bench, name):
     bench.write("in.csv", ROWS)
     assert "neither reads nor writes" in bench.failure(write={"csv": name})
+
+
+def test_a_zip_is_written_under_a_name_that_the_locale_does_not_decode():
+    packing.pack("J\udcc3\udcb6rg \udcff.csv.zip", io.BytesIO(ROWS), packed := io.BytesIO())
+    assert zipfile.ZipFile(packed).read("Jörg \ufffd.csv") == ROWS
+
+
+def test_an_older_file_does_not_pass_for_one_that_could_not_be_packed(bench, monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write = {"csv": "out.csv.gz"}
+    bench.write("in.csv", ROWS)
+    for _ in range(2):  # As when the step is killed just before it ends.
+        assert bench.run(write=write) == (300, 300, 0, 0)
+
+    bench.start_over()
+    monkeypatch.setattr(output_module, "pack", fill_the_disk)
+    assert bench.failure(write=write) == "cannot write out.csv.gz: No space left on device."
+    (draft,) = bench.root.glob(".out*")
+    draft.unlink()
+    assert "held what was written so far" in bench.failure(write=write)
+
+
+def test_a_file_that_has_no_room_to_unpack_loads_nothing(bench, table, monkeypatch):
+    class FullDisk(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(input_module.tempfile, "TemporaryFile", FullDisk)
+    bench.write("in.csv.gz", gzip.compress(ROWS))
+    assert "No space left on device. Start chainflow with TMPDIR set" in bench.failure({"csv": "in.csv.gz"})
+    assert table() == []
