@@ -1,5 +1,6 @@
 """Define what the chunk loop needs from a reader and from a writer."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chainflow.steps.chunk.errors import ErrorClassifier
@@ -81,6 +82,10 @@ class Writer:
     def write(self, items: Items) -> None:
         """Write all of the items or, on an error, none. The sequence may be empty."""
         raise NotImplementedError
+
+    def atomic(self) -> AbstractContextManager[None]:
+        """Take back the writes of a block that raises. The session does that for those to a database."""
+        return nullcontext()
 
     def position(self) -> Any:
         """Return where the output will stand once it is flushed, as JSON."""

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,16 @@ class FileWriter(Writer):
         if not self._columns:
             self._columns = list(items[:1].as_mappings()[0] if items else items.columns or ())
         self._pending.append(self._encoded(self._text(items)))
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        columns, count = self._columns, len(self._pending)
+        try:
+            yield
+        except Exception:
+            self._columns = columns
+            del self._pending[count:]
+            raise
 
     def position(self) -> Any:
         size = self._committed["size"] + len(self._pending_bytes())

@@ -101,3 +101,15 @@ def test_starting_over_warns_of_each_table_that_is_inserted_into(project):
     project.cli("run", "c")
     told = " ".join(project.cli("restart", 1, "--again", "--plan").output.split())
     assert "its 3 rows from before will be in t twice" in told
+
+
+def test_an_item_that_is_taken_back_does_not_decide_the_type_of_a_column(bench):
+    bench.write("in.jsonl", '{"n": "none"}\n{"n": 1}\n{"n": 3}\n')
+    strict = {"fixed": "out.txt", "columns": {"n": {"at": "1-3", "decimals": 0}}}
+    assert bench.run({"jsonl": "in.jsonl"}, [{"parquet": "out.parquet"}, strict], skip_limit=3) == (
+        3,
+        2,
+        0,
+        1,
+    )
+    assert bench.read("out.txt").split() == ["001", "003"]

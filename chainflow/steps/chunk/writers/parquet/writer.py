@@ -1,6 +1,7 @@
 """Write a Parquet file."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -37,6 +38,16 @@ class ParquetWriter(FileWriter):
             rows = pa.StructArray.from_arrays(arrays, list(columns)) if arrays else pa.nulls(len(items))
             self._pending.append(_block(rows))
         self._shape = whole
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        shape = self._shape
+        try:
+            with super().atomic():
+                yield
+        except Exception:
+            self._shape = shape
+            raise
 
     def position(self) -> Any:
         return super().position() | {"shape": self._shape}
