@@ -173,15 +173,18 @@ def held_to_skip_share(step: Step, outcome: Outcome) -> Outcome:
     share = step.chunk.skip_limit if step.chunk else None
     if not isinstance(share, SkipShare) or outcome.status.state is not StepState.SUCCEEDED:
         return outcome
-    counts = [output for output in outcome.output.values() if isinstance(output, dict)]
-    if not (
-        excess := share.excess(
-            sum(each.get("skip", 0) for each in counts), sum(each.get("read", 0) for each in counts)
-        )
-    ):
+    outputs = {label: output for label, output in outcome.output.items() if isinstance(output, dict)}
+    skips = Counter({label: output.get("skip", 0) for label, output in outputs.items()})
+    excess = share.excess(skips.total(), sum(output.get("read", 0) for output in outputs.values()))
+    if not excess:
         return outcome
-    advice = "Every part has written its good items. To accept that, raise the limit and restart."
-    return Outcome(StepStatus.failed(), f"in all parts together, {excess} {advice}", outcome.output)
+    ((worst, most),) = skips.most_common(1)
+    published = ", and published its file" if "file" in outputs[worst] else ""
+    error = (
+        f"in all parts together, {excess} The part {worst} has {most:,} of them. Every part has written its good"
+        f" items{published}. To accept that, raise the limit and restart."
+    )
+    return Outcome(StepStatus.failed(), error, outcome.output)
 
 
 def _new_part(whole: StepRecord, label: str, value: Any, position: int) -> StepRecord:

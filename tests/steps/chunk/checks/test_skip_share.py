@@ -34,7 +34,7 @@ def test_a_long_run_of_bad_items_is_borne_if_the_file_is_large_enough(bench):
     assert bench.run(READ, OUT, skip_limit="10%") == (15_000, 13_500, 0, 1500)
 
 
-def test_the_share_is_that_of_all_parts_together(project):
+def test_the_share_is_that_of_all_parts_together(project, warm_steps):
     project.write("a.csv", lines(3, bad=2))
     project.write("b.csv", lines(97, bad=0))
 
@@ -45,7 +45,12 @@ def test_the_share_is_that_of_all_parts_together(project):
 
     define("1.9%")
     for command in ("run", "restart"):
-        assert "2 of 100 items are bad" in step(project.json(command, "c", code=1), "s")["error"]
+        error = step(project.json(command, "c", code=1), "s")["error"]
+        assert "2 of 100 items are bad" in error
+        assert (
+            "The part a has 2 of them. Every part has written its good items, and published its file."
+            in error
+        )
     define("2%")
     done = step(project.json("restart", "c"), "s")
     assert (done["exit_status"], done["counters"]["write"]) == ("COMPLETED_WITH_SKIPS", 98)
