@@ -34,6 +34,7 @@ SILENCEABLE = (
     "endless-wait",
     "disabled-program",
     "shared-identity",
+    "identifying-total",
     "stays-literal",
     "unsuitable-default",
     "not-found",

@@ -79,6 +79,9 @@ class Expect(Model):
             yield None, self.rows
         yield from self.sum.items()
 
+    def names_used(self) -> set[str]:
+        return {name for _, figure in self.figures() for name in templates.names_used(figure)}
+
     def check_against(self, trailer: str | None) -> None:
         """Raise a Mistake for a figure that reads what the reader's `trailer` does not give."""
         for column, figure in self.figures():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chainflow.analysis.checks.literals import literal_references
+from chainflow.analysis.checks.totals import identifying_totals
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
@@ -224,6 +225,7 @@ def _validate_loaded(
 def _value_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingReport]:
     by_key = (
         *literal_references(chain),
+        *identifying_totals(chain),
         *missing_code(workspace, chain),
         *missing_server_extras(workspace, chain),
     )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.analysis.checks.totals import steps_by_total_param
 from chainflow.api.context import Context
 from chainflow.api.runs.control import deliver_outbox
 from chainflow.api.runs.lookup import find_run
@@ -122,9 +123,14 @@ def build_restart_request(context: Context, reference: str | int, options: Start
     for name in options.params.keys() & earlier.keys():
         param, given = chain.spec.params[name], options.params[name]
         if param.identifying and not _are_equal(param.read, given, earlier[name], last.planned):
+            advice = f"For another value: {start_chain(chain.name, {name: '...'})}"
+            if step := steps_by_total_param(chain).get(name):
+                advice = (
+                    f"To correct the control total, write the figure under 'expect' of {step}, and restart."
+                    " A new run would write its rows a second time."
+                )
             raise BadInput(
-                f"'{name}' identifies the instance, so a restart keeps it at {earlier[name]}."
-                f" For another value: {start_chain(chain.name, {name: '...'})}"
+                f"'{name}' identifies the instance, so a restart keeps it at {earlier[name]}. {advice}"
             )
     job = last.job_name if last.job_name in chain.spec.jobs else None
     request = _run_request(context, chain, earlier | dict(options.params), last.planned, job, options)

@@ -115,6 +115,8 @@ class ExpectedTotal(NamedTuple):
     # If it reads the trailer, it is still a template.
     figure: str
     reads_trailer: bool
+    # Whether it came from a parameter or another step.
+    is_rendered: bool = False
 
     def __str__(self) -> str:
         return "the number of rows" if self.column is None else f"the sum of {self.column}"

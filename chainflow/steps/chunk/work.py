@@ -66,8 +66,9 @@ def work_for(spec: "Chunk", render: Callable[[str], str]) -> ChunkWork:
         return same | {"subject": render(end.subject), "is_per_part": "partition" in names_used(end.subject)}
 
     def total(column: str | None, figure: str) -> ExpectedTotal:
-        reads_trailer = "trailer" in names_used(figure)
-        return ExpectedTotal(column, figure if reads_trailer else render(figure), reads_trailer)
+        if "trailer" in (names := names_used(figure)):
+            return ExpectedTotal(column, figure, reads_trailer=True)
+        return ExpectedTotal(column, render(figure), reads_trailer=False, is_rendered=bool(names))
 
     source = ReaderOptions(**options(spec.read, ReaderOptions))
     targets = tuple(

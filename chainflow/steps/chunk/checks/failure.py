@@ -19,4 +19,4 @@ def _contents(target: WriterOptions, written: int) -> str:
     place = places.get(target.traits.subject, target.subject)
     if not written:
         return f"No row is committed to {place}."
-    return f"It has committed {counted(written, 'row')} to {place}, but not its last chunk."
+    return f"It has committed {counted(written, 'row')} to {place}."

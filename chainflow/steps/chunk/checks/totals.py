@@ -151,7 +151,14 @@ class ControlTotals:
     def _advice(self, committed: Checkpoint) -> str:
         if not committed.read:
             return "Mend the input or the figure under 'expect', and restart."
-        return f"Mend the figure under 'expect', or the input after item {committed.read:,}, and restart this run."
+        advice = f"Mend the figure under 'expect', or the input after item {committed.read:,}, and restart this run."
+        is_rendered = any(total.is_rendered for total in self._work.totals)
+        if is_rendered and committed.write and not self._work.is_idempotent:
+            advice += (
+                " Do not get the figure from a new run, or by redoing an earlier step:"
+                " either would write those rows a second time."
+            )
+        return advice
 
 
 def _number(total: ExpectedTotal, figure: Any, parser: ValueParser) -> Decimal:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.project import step
-from tests.steps.chunk.bench import as_csv, numbered
+from tests.steps.chunk.bench import TABLE, as_csv, numbered
 
 OUT = {"csv": "out.csv"}
 TRAILED = {"csv": "in.csv", "trailer": r"TOTAL,(?P<rows>\d+),(?P<amount>.+)"}
@@ -101,7 +101,7 @@ def test_a_figure_may_be_worked_out_from_the_trailer(bench, mark):
     assert bench.run(read, OUT, expect=expect) == (1, 1, 0, 0)
 
 
-def test_a_restart_takes_a_mended_parameter_beside_an_earlier_steps_figure(project):
+def test_a_restart_takes_a_mended_parameter_beside_an_earlier_steps_figure(project, warm_steps):
     project.write("in.csv", numbered(5))
     project.write("own.py", "def count(): return {'rows': 5}")
     expect = {"rows": "{{ steps.count.output.rows }}", "sum": {"amount": "{{ total }}"}}
@@ -128,3 +128,22 @@ def test_parts_cannot_share_one_figure(project, is_program):
         project.write("chainflow.yaml", json.dumps({"programs": {"load": work}}))
     project.one_step({"partition": {"files": "*.csv"}} | ({"program": "load"} if is_program else work))
     assert "each part checks its own totals" in project.cli("validate", code=2).output
+
+
+def test_every_way_to_correct_an_identifying_figure_says_that_it_would_double_rows(project, warm_steps):
+    def said(*arguments, code):
+        return " ".join(project.cli(*arguments, code=code).output.split())
+
+    project.write("chainflow.yaml", "connections: {dwh: 'sqlite:///dwh.db'}")
+    project.sql("CREATE TABLE t (id INTEGER, amount INTEGER)", "dwh.db")
+    project.write("in.csv", numbered(5))
+    chunk = {"read": {"csv": "in.csv"}, "write": TABLE, "size": 2, "expect": {"rows": "{{ rows }}"}}
+    project.one_step({"chunk": chunk}, "params: {day: {default: monday}, rows: {}}")
+    assert "'rows' is a control total of 's'" in said("validate", code=0)
+    assert "Do not get the figure from a new run" in said("run", "c", "-p", "rows=6", code=1)
+    assert "write the figure under 'expect' of s" in said("restart", "c", "-p", "rows=5", code=2)
+    twice = "inserts the rows of t a second time"
+    assert twice in said("run", "c", "-p", "rows=7", code=1)
+    assert twice not in said("run", "c", "-p", "rows=5", "-p", "day=tuesday", code=0)
+    project.one_step({"chunk": chunk}, "params: {rows: {identifying: false}}")
+    assert "control total" not in said("validate", code=0)
