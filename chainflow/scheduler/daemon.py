@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 
 from chainflow.connections.file_servers.servers import FileServers
 from chainflow.engine.launch.open import PreparedRun
+from chainflow.engine.launch.remote_files import BriefLooks
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.runtime.clock import Periodic, after_waiting
 from chainflow.engine.runtime.faults import ErrorLog
@@ -292,5 +293,5 @@ class Scheduler:
 
 def _warn_of_replaced_files(restarts: dict[int, PreparedRun], root: Path, servers: FileServers) -> None:
     for run_id, prepared in restarts.items():
-        for warning in replaced_files(prepared, root, servers):
+        for warning in replaced_files(prepared, root, BriefLooks(servers)):
             logger.warning("run %d of %s: %s", run_id, prepared.request.chain.name, warning)

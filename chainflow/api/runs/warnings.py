@@ -10,6 +10,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from chainflow import templates
+from chainflow.analysis.checks.totals import steps_by_total_param
 from chainflow.connections.file_servers.base import FileServerError
 from chainflow.connections.file_servers.lookup import matching_files
 from chainflow.connections.file_servers.servers import FileServers
@@ -19,7 +20,7 @@ from chainflow.engine.launch import serial
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import describe, timestamps_of_now
 from chainflow.engine.launch.open import PreparedRun, RunRequest, prepare
-from chainflow.engine.launch.remote_files import look_briefly
+from chainflow.engine.launch.remote_files import BriefLooks
 from chainflow.engine.launch.repeated_rows import again_caveat
 from chainflow.engine.launch.replaced_files import replaced_files
 from chainflow.engine.launch.verdict_cache import CachedVerdict
@@ -101,9 +102,9 @@ def file_warnings(prepared: PreparedRun, root: Path) -> Iterator[str]:
     """Yield the warnings about files that have changed under a restart. It hashes them, so hold no lock."""
     workspace = prepared.request.workspace
     assert workspace is not None
-    servers = FileServers.of(workspace.settings.spec, root)
-    yield from _files_left_out(prepared, root, servers)
-    yield from replaced_files(prepared, root, servers)
+    looks = BriefLooks(FileServers.of(workspace.settings.spec, root))
+    yield from _files_left_out(prepared, root, looks)
+    yield from replaced_files(prepared, root, looks)
 
 
 def check_files_unchanged(store: Store, root: Path, request: RunRequest) -> None:
@@ -178,16 +179,20 @@ def _new_instance_warnings(tx: Connection, prepared: PreparedRun, run: RunRecord
     ):
         (last,) = runs.latest(tx, instance_id=earlier.id)
         advice = f" To go on with it: {run_action('restart', last.id)}; to give it up: {run_action('abandon', last.id)}"
-        # With nothing to tell the two apart, they are probably for the same rows.
+        # With nothing but control totals to tell the two apart, they are probably for the same rows.
+        totals, now = steps_by_total_param(chain), prepared.identity.values
+        is_other_work = any(
+            name not in totals and now.get(name) != was for name, was in earlier.identity.items()
+        )
         today = BoundChain(chain, prepared.params, run.planned, prepared.request.workspace)
-        caveat = "" if earlier.identity else again_caveat(tx, today, earlier)
+        caveat = "" if is_other_work else again_caveat(tx, today, earlier)
         yield (
             f"this is a new instance{caveat}, and {describe(chain.name, earlier.identity)} is unfinished:"
             f" run {last.id} is {last.state}." + ("" if is_driven(tx, last, run.created_at) else advice)
         )
 
 
-def _files_left_out(prepared: PreparedRun, root: Path, servers: FileServers) -> Iterator[str]:
+def _files_left_out(prepared: PreparedRun, root: Path, looks: BriefLooks) -> Iterator[str]:
     """Yield a warning for each step that keeps its list of files, although others have come or changed."""
     chain, earlier = prepared.request.chain, prepared.previous
     for step, entry in prepared.plan.steps.items():
@@ -210,7 +215,7 @@ def _files_left_out(prepared: PreparedRun, root: Path, servers: FileServers) -> 
             " (which inserts the rows loaded so far a second time, unless you delete them)" if inserts else ""
         )
         try:
-            files = _new_or_changed(root, servers, pattern, parts)
+            files = _new_or_changed(root, looks, pattern, parts)
         except (BadInput, FileServerError) as error:
             yield f"{step} keeps its earlier parts, and whether other files have come is not known: {error}"
             continue
@@ -221,7 +226,7 @@ def _files_left_out(prepared: PreparedRun, root: Path, servers: FileServers) -> 
             )
 
 
-def _new_or_changed(root: Path, servers: FileServers, pattern: str, parts: Sequence[StepRecord]) -> list[str]:
+def _new_or_changed(root: Path, looks: BriefLooks, pattern: str, parts: Sequence[StepRecord]) -> list[str]:
     revealer = revealer_for(root)
     try:
         done_at = {
@@ -232,15 +237,15 @@ def _new_or_changed(root: Path, servers: FileServers, pattern: str, parts: Seque
         return []  # A part that needs the secret will say so.
     return [
         revealer.revealed.mask(file)
-        for file, modified in _modified_times(root, servers, pattern).items()
+        for file, modified in _modified_times(root, looks, pattern).items()
         if file not in done_at or ((since := done_at[file]) and modified > since.timestamp())
     ]
 
 
-def _modified_times(root: Path, servers: FileServers, pattern: str) -> dict[str, float]:
+def _modified_times(root: Path, looks: BriefLooks, pattern: str) -> dict[str, float]:
     """Return when each file that matches was last changed. Raises BadInput or FileServerError."""
     if url := read_file_url(pattern):
-        files = look_briefly(servers, url, partial(matching_files, pattern=url.path))
+        files = looks.take(url, partial(matching_files, pattern=url.path))
         return {f"{url.server}/{file.path}": file.modified_ns // 10**9 for file in files}
     times = dict.fromkeys(matching_paths(pattern, root), 0.0)
     for name in times:

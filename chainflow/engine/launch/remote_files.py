@@ -1,6 +1,7 @@
 """Look at files on servers for the warnings of a restart, which no slow server may hold up for long."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
@@ -14,19 +15,32 @@ PATIENCE_SECONDS = 5
 _T = TypeVar("_T")
 
 
-def look_briefly(servers: FileServers, url: FileUrl, look: Callable[[FileServer], _T]) -> _T:
-    """Return what `look` finds on the URL's server. Raises FileServerError, also if that takes too long."""
-    result = Future[_T]()
+class BriefLooks:
+    """The looks of one restart. They share one time limit, since its driver waits for them."""
 
-    def work() -> None:
-        try:
-            with servers.connect(url, "look at") as server:
-                found = look(server)
-            result.set_result(found)
-        except Exception as error:
-            result.set_exception(error)
+    def __init__(self, servers: FileServers) -> None:
+        self._servers = servers
+        self._seconds_left: float = PATIENCE_SECONDS
 
-    threading.Thread(target=work, name="file-check", daemon=True).start()
-    if not wait([result], PATIENCE_SECONDS).done:
-        raise FileServerError(f"cannot look at {url}: that takes more than {PATIENCE_SECONDS}s.")
-    return result.result()
+    def take(self, url: FileUrl, look: Callable[[FileServer], _T]) -> _T:
+        """Return what `look` finds on the URL's server. Raises FileServerError, also if the time is up."""
+        result = Future[_T]()
+
+        def work() -> None:
+            try:
+                with self._servers.connect(url, "look at") as server:
+                    found = look(server)
+                result.set_result(found)
+            except Exception as error:
+                result.set_exception(error)
+
+        if self._seconds_left > 0:
+            began = time.monotonic()
+            threading.Thread(target=work, name="file-check", daemon=True).start()
+            wait([result], self._seconds_left)
+            self._seconds_left -= time.monotonic() - began
+        if not result.done():
+            raise FileServerError(
+                f"cannot look at {url}: a restart waits only {PATIENCE_SECONDS}s for servers."
+            )
+        return result.result()

@@ -11,11 +11,10 @@ from typing import Any
 from chainflow import templates
 from chainflow.connections.file_servers.base import FileServer, FileServerError
 from chainflow.connections.file_servers.lookup import fetch, matching_files
-from chainflow.connections.file_servers.servers import FileServers
 from chainflow.connections.secrets import revealer_for
 from chainflow.definitions.chain import Chain
 from chainflow.engine.launch.open import PreparedRun
-from chainflow.engine.launch.remote_files import look_briefly
+from chainflow.engine.launch.remote_files import BriefLooks
 from chainflow.engine.restart.plan import Disposition, RestartPlan
 from chainflow.protocols.errors import BadInput, listing
 from chainflow.protocols.file_urls import FileUrl, read_file_url
@@ -33,7 +32,7 @@ _CLOCK_MARGIN = timedelta(minutes=5)
 _MOST_BYTES_FETCHED = 16 * 2**20
 
 
-def replaced_files(prepared: PreparedRun, root: Path, servers: FileServers) -> Iterator[str]:
+def replaced_files(prepared: PreparedRun, root: Path, looks: BriefLooks) -> Iterator[str]:
     """Yield a warning for each kept wait whose files have changed. It may have to hash them."""
     if prepared.previous is None:
         return
@@ -47,9 +46,7 @@ def replaced_files(prepared: PreparedRun, root: Path, servers: FileServers) -> I
         pattern, min_size = _pattern_now(prepared, path)
         try:
             if url := read_file_url(next(iter(seen), "")):
-                others = look_briefly(
-                    servers, url, partial(_others_on_server, url, seen, pattern, min_size, record)
-                )
+                others = looks.take(url, partial(_others_on_server, url, seen, pattern, min_size, record))
             else:
                 others = [
                     name for name, file in seen.items() if _differs(root / name, file, record.started_at)
