@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from chainflow.definitions.chunk import Read, Write
+from chainflow.definitions.chunk_io import Read, Write
 from chainflow.steps.chunk.interfaces import Reader, Writer
 
 

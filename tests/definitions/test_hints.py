@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from chainflow.definitions.chunk import Chunk, Read, Write
+from chainflow.definitions.chunk import Chunk
+from chainflow.definitions.chunk_io import Read, Write
 from chainflow.definitions.loader import read_pinned_chain
 from chainflow.definitions.steps import Step
 from chainflow.protocols.errors import InvalidDefinition

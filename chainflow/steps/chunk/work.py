@@ -18,7 +18,8 @@ from chainflow.steps.chunk.options import (
 from chainflow.steps.context import StepContext
 
 if TYPE_CHECKING:
-    from chainflow.definitions.chunk import Chunk, Read, Write
+    from chainflow.definitions.chunk import Chunk
+    from chainflow.definitions.chunk_io import Read, Write
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _SECONDS_BETWEEN_THREAD_SWITCHES = 0.0005

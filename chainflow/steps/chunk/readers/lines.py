@@ -123,6 +123,10 @@ class LineReader(FileReader):
         return TrailedLines(file, self._source.encoding, next_line, self._source.trailer)
 
 
+def without_ending(line: str) -> str:
+    return line.rstrip("\r\n\x1a")
+
+
 def _is_text(decoded: str) -> bool:
     try:
         decoded.encode()

@@ -5,7 +5,7 @@ from typing import Any
 
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.files.input import InputFile
-from chainflow.steps.chunk.readers.lines import LineBuffer, NextLine
+from chainflow.steps.chunk.readers.lines import LineBuffer, NextLine, without_ending
 from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS
 
 # What may follow a trailer: blank lines, a spreadsheet's empty rows, DOS's ^Z, and the padding of a block.
@@ -53,16 +53,15 @@ class TrailedLines(LineBuffer):
     def resume(self, position: dict[str, Any]) -> None:
         trailer = position.get("trailer")
         if trailer is not None and not (self._pattern and self._pattern.match(trailer)):
-            position = position | {
-                "stamp": None
-            }  # The offset lies below a line that is no longer the trailer.
+            # The offset lies below a line that is no longer the trailer.
+            position = position | {"stamp": None}
         super().resume(position)
         if position["stamp"] == super().position()["stamp"]:
             self._trailer = trailer
 
     def _match(self, line: str) -> re.Match[str] | None:
         assert self._pattern
-        found = self._pattern.match(text := _bare(line))
+        found = self._pattern.match(text := without_ending(line))
         # A spreadsheet may have quoted every value.
         return found if found or not text.startswith('"') else self._pattern.match(text.replace('"', ""))
 
@@ -74,14 +73,14 @@ class TrailedLines(LineBuffer):
             if any(line.strip(_FILLER) for line in self.buffered[index + 1 :]):
                 raise StepFailed(
                     f"{self.name}:{self.consumed + index + 1}: this fits 'trailer', but more lines follow it:"
-                    f" {_bare(trailer)[:80]!r}. If it is a row, make the pattern under 'read' more exact."
+                    f" {without_ending(trailer)[:80]!r}. If it is a row, make the pattern under 'read' more exact."
                     " If files were joined, load them one by one."
                 )
             del self.buffered[index + 1 :]
         del self.buffered[index]
 
     def _missing_trailer(self) -> StepFailed:
-        last = next((_bare(line) for line in reversed(self.buffered) if line.strip(_FILLER)), None)
+        last = next((without_ending(line) for line in reversed(self.buffered) if line.strip(_FILLER)), None)
         count = self.consumed + len(self.buffered)
         ending = (f"ends on line {count:,}" if count else "is empty") + (
             f", with {last[:80]!r}" if last else ""
@@ -90,7 +89,3 @@ class TrailedLines(LineBuffer):
             f"{self.name} has no trailer: it {ending}."
             " If it was cut off, have it sent again and restart. If not, correct or remove 'trailer' under 'read'."
         )
-
-
-def _bare(line: str) -> str:
-    return line.rstrip("\r\n\x1a")

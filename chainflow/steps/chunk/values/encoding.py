@@ -11,7 +11,7 @@ from typing import Any
 from chainflow.protocols.errors import StepFailed
 from chainflow.steps.chunk.errors import BadItem
 
-_DIGITS_OF_A_FLOAT = 15
+DIGITS_OF_A_FLOAT = 15
 
 
 class Verbatim:
@@ -44,7 +44,7 @@ class JsonString(str):
 
 def parse_float(text: str) -> float:
     number = float(text)
-    if len(text) <= _DIGITS_OF_A_FLOAT and "e" not in text and "E" not in text:
+    if len(text) <= DIGITS_OF_A_FLOAT and "e" not in text and "E" not in text:
         return number
     return number if repr(number) == text or Decimal(repr(number)) == Decimal(text) else LongFloat(text)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from chainflow.steps.chunk.errors import BadItem
 from chainflow.steps.chunk.values.encoding import JsonText, LongFloat, parse_json_text, to_json, to_text
+from chainflow.steps.chunk.writers.columns.sqlite import SQLITE_INTEGER_LIMIT
 from chainflow.steps.durations import Duration
 
 _BOUND_AS_THEY_ARE = (str, int, bool, bytes, type(None))
-_SQLITE_INTEGER_LIMIT = 2**63
 
 
 def bindable(value: Any, database: str) -> Any:
@@ -51,7 +51,7 @@ def _number(value: float | Decimal, database: str) -> Any:
     if database != "sqlite":
         return value
     # SQLite has no decimals, and sorts text after every number. So it gets text only if a number would be rounded.
-    if value.as_tuple().exponent == 0 and abs(value) < _SQLITE_INTEGER_LIMIT:
+    if value.as_tuple().exponent == 0 and abs(value) < SQLITE_INTEGER_LIMIT:
         return int(value)
     return float(value) if Decimal(f"{float(value):.15g}") == value else to_text(value)
 

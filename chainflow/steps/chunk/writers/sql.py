@@ -12,7 +12,7 @@ from chainflow.steps.chunk.items import Items, normalize_name
 from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.writers.bound_values import bindable
-from chainflow.steps.chunk.writers.table_columns import group_by_columns
+from chainflow.steps.chunk.writers.columns.matching import group_by_columns
 from chainflow.steps.context import StepContext
 
 _CHANGES_ROWS = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE"})

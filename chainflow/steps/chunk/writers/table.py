@@ -9,9 +9,11 @@ from chainflow.steps.chunk.checkpoints.dialects.postgresql import CHECK_DEFERRED
 from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
-from chainflow.steps.chunk.writers.columns import PostgresqlColumn, SqliteColumn, TargetColumn
+from chainflow.steps.chunk.writers.columns.base import TargetColumn
+from chainflow.steps.chunk.writers.columns.matching import TableColumns, group_by_columns, missing_table
+from chainflow.steps.chunk.writers.columns.postgresql import PostgresqlColumn
+from chainflow.steps.chunk.writers.columns.sqlite import SqliteColumn
 from chainflow.steps.chunk.writers.postgresql.bulk import BulkLoader, BulkRows, PreparedCopy
-from chainflow.steps.chunk.writers.table_columns import TableColumns, group_by_columns, missing_table
 
 # To a statement. SQLite writes many rows in one faster than each in its own.
 _SQLITE_ROWS, _SQLITE_PARAMETERS = 50, 999

@@ -10,8 +10,8 @@ from chainflow.steps.chunk.errors import AmbiguousValue, BadItem
 from chainflow.steps.chunk.files.input import InputFile
 from chainflow.steps.chunk.items import ColumnarRows, InputChunk, ItemOrigin, Items, normalize_name
 from chainflow.steps.chunk.readers.csv.reader import CsvReader
-from chainflow.steps.chunk.readers.fixed.records import RecordCutter, without_ending
-from chainflow.steps.chunk.readers.lines import LineReader
+from chainflow.steps.chunk.readers.fixed.records import RecordCutter
+from chainflow.steps.chunk.readers.lines import LineReader, without_ending
 from chainflow.steps.chunk.values.spreadsheets import NOTE_COLUMNS
 
 _SAMPLE_LINES = 100

@@ -9,14 +9,11 @@ from typing import Any
 from chainflow.steps.chunk.errors import AmbiguousValue, BadItem
 from chainflow.steps.chunk.items import normalize_name
 from chainflow.steps.chunk.options import FixedField, ReaderOptions
+from chainflow.steps.chunk.readers.lines import without_ending
 from chainflow.steps.chunk.values.fixed_numbers import read_number, spell_out
 
 _NUMBER_OR_DATE = re.compile(r"[-+( ]*\d[\d.,:/ -]*[+)]?")
 _TRIMMED_ADVICE = "If only blanks are missing, set trimmed: true under 'read'."
-
-
-def without_ending(line: str) -> str:
-    return line.rstrip("\r\n\x1a")
 
 
 class RecordCutter:

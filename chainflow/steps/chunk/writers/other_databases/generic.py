@@ -12,8 +12,8 @@ from chainflow.steps.chunk.checkpoints.dialects.generic import GenericChunkSessi
 from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
-from chainflow.steps.chunk.writers.other_databases.columns import StandardColumn
-from chainflow.steps.chunk.writers.table_columns import TableColumns, missing_table
+from chainflow.steps.chunk.writers.columns.matching import TableColumns, missing_table
+from chainflow.steps.chunk.writers.columns.standard import StandardColumn
 
 # The first that fits counts.
 _STANDARD_TYPES: dict[type[TypeEngine[Any]], str] = {

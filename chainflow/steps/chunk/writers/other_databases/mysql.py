@@ -11,8 +11,8 @@ from chainflow.steps.chunk.errors import mysql_code
 from chainflow.steps.chunk.interfaces import StepResources, Writer
 from chainflow.steps.chunk.items import Items
 from chainflow.steps.chunk.options import WriterOptions
-from chainflow.steps.chunk.writers.other_databases.columns import FLAG, LOCAL_TIMESTAMP, StandardColumn
-from chainflow.steps.chunk.writers.table_columns import TableColumns, TableRows, missing_table
+from chainflow.steps.chunk.writers.columns.matching import TableColumns, TableRows, missing_table
+from chainflow.steps.chunk.writers.columns.standard import FLAG, LOCAL_TIMESTAMP, StandardColumn
 
 # Well below the smallest `max_allowed_packet` that is a default, at four bytes for a character.
 _STATEMENT_LENGTH = 250_000

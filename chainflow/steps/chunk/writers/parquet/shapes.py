@@ -7,12 +7,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from chainflow.steps.chunk.errors import BadItem
-from chainflow.steps.chunk.values.encoding import LongFloat
+from chainflow.steps.chunk.values.encoding import DIGITS_OF_A_FLOAT, LongFloat
 from chainflow.steps.chunk.values.nanoseconds import NanoTimestamp
 
 NANOSECONDS = 9
 _MOST_DIGITS = 76
-_DIGITS_OF_A_FLOAT = 15
 _MOST_FIELDS = 2000
 _YEARS_WITH_NANOSECONDS = range(1678, 2262)
 # A subclass comes before its base. Any other value is written as text, as it would be in CSV.
@@ -85,7 +84,7 @@ def merged(before: Shape, new: Shape, column: str = "") -> Shape:
         max(before.scale, new.scale),
         before.is_far or new.is_far,
     )
-    if kinds == {"int", "decimal"} or (kinds == {"int", "float"} and digits <= _DIGITS_OF_A_FLOAT):
+    if kinds == {"int", "decimal"} or (kinds == {"int", "float"} and digits <= DIGITS_OF_A_FLOAT):
         kinds.remove("int")
     if len(kinds) > 1:
         raise BadItem(

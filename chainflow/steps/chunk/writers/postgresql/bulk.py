@@ -9,7 +9,7 @@ from chainflow.steps.chunk.checkpoints.dialects.postgresql import CHECK_DEFERRED
 from chainflow.steps.chunk.errors import TransactionLost, is_connection_failure, is_database_error
 from chainflow.steps.chunk.interfaces import StepResources
 from chainflow.steps.chunk.values.parser import ValueParser
-from chainflow.steps.chunk.writers.columns import TargetColumn
+from chainflow.steps.chunk.writers.columns.base import TargetColumn
 from chainflow.steps.chunk.writers.postgresql import literals
 from chainflow.steps.chunk.writers.postgresql.catalog import read_bulk_traits
 from chainflow.steps.chunk.writers.postgresql.literals import ARRAY_SYNTAX, COPY_SYNTAX, NoLiteral

@@ -10,19 +10,19 @@ from typing import Any
 from uuid import UUID
 
 from chainflow.steps.chunk.values.by_column import convert_by_type, texts_of
+from chainflow.steps.chunk.writers.columns.postgresql import TEXT_TYPES
 
-_TEXT = ("text", "character varying", "character")
 _NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 # For each type, the columns in which the text of a value gives what a cast of the value itself would.
 _TAKES_TEXT_OF: dict[type, tuple[str, ...]] = {
-    int: (*_NUMBERS, *_TEXT),
+    int: (*_NUMBERS, *TEXT_TYPES),
     float: ("double precision", "real"),
     Decimal: ("numeric",),
     bool: ("boolean",),
     date: ("date", "timestamp without time zone"),
     datetime: ("timestamp without time zone", "timestamp with time zone"),
     time: ("time without time zone",),
-    UUID: ("uuid", *_TEXT),
+    UUID: ("uuid", *TEXT_TYPES),
     bytes: ("bytea",),
 }
 

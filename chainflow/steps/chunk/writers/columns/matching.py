@@ -10,7 +10,7 @@ from chainflow.steps.chunk.errors import BadItem
 from chainflow.steps.chunk.items import Items, normalize_name
 from chainflow.steps.chunk.options import WriterOptions
 from chainflow.steps.chunk.values.parser import ValueParser
-from chainflow.steps.chunk.writers.columns import TargetColumn
+from chainflow.steps.chunk.writers.columns.base import TargetColumn
 
 
 class TableRows(NamedTuple):

@@ -10,7 +10,7 @@ from chainflow.steps.chunk.errors import BadItem
 from chainflow.steps.chunk.values.encoding import to_json, to_text
 from chainflow.steps.chunk.values.parser import ValueParser
 from chainflow.steps.chunk.writers.bound_values import bindable
-from chainflow.steps.chunk.writers.columns import PostgresqlColumn
+from chainflow.steps.chunk.writers.columns.postgresql import PostgresqlColumn
 
 # MySQL's BOOLEAN, which holds small numbers too.
 FLAG = "tinyint(1)"
