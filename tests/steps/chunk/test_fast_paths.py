@@ -16,7 +16,8 @@ from chainflow.steps.chunk.writers import files
 from chainflow.steps.chunk.writers.postgresql import bulk
 from tests.steps.chunk.bench import TABLE
 
-SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
+# Five in a row have every column.
+SEEDS = [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 60))]
 UPSERT = TABLE | {"upsert_on": "id"}
 PLAIN_TEXT = ["", "a", " b ", "\\", "\\.", "\\N", "\\\\n", "NULL", "{x}", "a\tb", "Zoë 日本 🙂", "%s", "\x1c"]
 FORMULAS = ["=1+1", " @x", "-5", "'=x", "\t", "+a"]
@@ -300,12 +301,22 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize("definition", TABLES.values(), ids=TABLES)
-def test_a_table_that_does_more_than_hold_rows(pg, compare, definition):
-    pg.sql(definition)
+# In the other tables, an upsert goes row by row for the same reason as an insert.
+UPSERTED = ("partitions", "deferred key", "defaults", "no key", "odd names")
+
+
+@pytest.mark.parametrize(
+    ("table", "upserts"),
+    [
+        pytest.param(table, upserts, marks=[pytest.mark.slow] * (upserts and table not in UPSERTED))
+        for table in TABLES
+        for upserts in (False, True)
+    ],
+)
+def test_a_table_that_does_more_than_hold_rows(pg, compare, table, upserts):
+    pg.sql(TABLES[table])
     pg.write("in.csv", "id,other\n" + "".join(f"{n},{n + n % 2}\n" for n in range(1, 13)))
-    for write in (TABLE, UPSERT):
-        compare(pg, write=write, size=4, skip_limit=12)
+    compare(pg, write=UPSERT if upserts else TABLE, size=4, skip_limit=12)
 
 
 @pytest.mark.parametrize(("first", "then"), [("1.234", "1,5"), ("1,5", "1.234")])

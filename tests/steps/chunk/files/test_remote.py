@@ -56,7 +56,7 @@ def test_every_format_goes_to_a_server_and_back(bench, on, sftp, kind, name, key
     bench.write("in.csv", numbered(25))
     bench.run(write=file, size=10)
     bench.start_over()
-    bench.run(file, size=10)
+    bench.run(file, size=10, expect={"sum": {"id": "325"}})
     assert (ids(bench), sftp.names()) == (list(range(1, 26)), [name])
 
 
@@ -160,13 +160,3 @@ def test_a_server_that_has_answered_is_waited_for_and_one_that_never_has_is_not(
         bench.run(write=write, process="own:process", retry_delay="0.01s")
     assert "waiting for the server to come back" in capsys.readouterr().out
     assert sftp.get("out.csv").decode().split() == numbered(5).split()
-
-
-def test_parquet_and_fixed_width_files_are_packed_and_sent_like_any(bench, on, remote):
-    url = on(remote)
-    parquet, fixed = {"parquet": f"{url}/a.parquet"}, {"fixed": f"{url}/a.gz", "columns": {"id": "1-3"}}
-    bench.write("in.csv", numbered(25))
-    for read, write in (({"csv": "in.csv"}, parquet), (parquet, fixed), (fixed, TABLE)):
-        bench.start_over()
-        bench.run(read, write, size=10, expect={"sum": {"id": "325"}})
-    assert ids(bench) == list(range(1, 26))
