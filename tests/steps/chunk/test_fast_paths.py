@@ -6,8 +6,10 @@ import random
 from contextlib import contextmanager
 
 import pytest
+from sqlalchemy import create_engine
 
 from chainflow import StepFailed
+from chainflow.steps.chunk.checkpoints.repository import checkpoint_engine
 from chainflow.steps.chunk.read_ahead import ReadAhead
 from chainflow.steps.chunk.readers.csv.reader import CsvReader
 from chainflow.steps.chunk.readers.sql.text_pages import TextPages
@@ -55,6 +57,19 @@ TYPES = {
     "at": "datetime",
     "ratio": "float",
 }
+
+
+@pytest.fixture
+def pg(pg, monkeypatch):
+    """Prepare and inspect each load on one connection, since connecting would take most of the time."""
+    engine = create_engine(pg.connections["dwh"], connect_args={"prepare_threshold": None})
+    monkeypatch.setattr("tests.steps.chunk.bench.engine_for", lambda *_: engine)
+    monkeypatch.setattr(
+        "tests.steps.chunk.bench.checkpoint_engine",
+        lambda connection, *others: engine if connection else checkpoint_engine(connection, *others),
+    )
+    yield pg
+    engine.dispose()
 
 
 @pytest.fixture
@@ -160,7 +175,7 @@ def test_a_table_to_a_table_and_to_a_file(pg, compare, seed):
     file = {"csv": "out.csv", "delimiter": chance.choice(",;\t"), "escape_formulas": seed % 5 != 1}
     file |= [{}, {"columns": ["name"]}, {"columns": ["name", "id"]}, {"encoding": "latin-1"}, {}][seed % 5]
     result, *_ = compare(
-        pg, source, file, look=lambda: (pg.root / "out.csv").read_bytes(), size=4, skip_limit=60
+        pg, source, file, look=lambda: (pg.root / "out.csv").read_bytes(), size=9, skip_limit=60
     )
     assert result[0] == 60
 

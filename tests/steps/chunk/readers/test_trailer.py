@@ -24,8 +24,14 @@ def ids(bench):
     return [int(json.loads(line)["id"]) for line in bench.read("out.jsonl").splitlines()]
 
 
-@pytest.mark.parametrize("kind", FILES)
-@pytest.mark.parametrize("ending", ["", "\r\n\r\n  \n", "\x1a", "\r\n\x1a"])
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    [
+        pytest.param(kind, ending, marks=[pytest.mark.slow] * (kind != "csv" and "\x1a" not in ending[1:]))
+        for kind in FILES
+        for ending in ("", "\r\n\r\n  \n", "\x1a", "\r\n\x1a")
+    ],
+)
 def test_a_trailer_is_passed_over_wherever_chunks_and_attempts_end(bench, kind, ending):
     rows, trailer, pattern = FILES[kind]
     for count, size in ((0, 3), (5, 3), (6, 3), (1, 1)):
