@@ -21,8 +21,9 @@ class ChunkIoKind(NamedTuple):
     # For a writer: whether a failed chunk leaves no trace, and whether rows commit with the checkpoint.
     can_undo: bool = True
     is_transactional: bool = False
-    # The extra of chainflow that installs its library.
+    # The extra of chainflow that installs its library, and that library's module.
     extra: str | None = None
+    library: str | None = None
 
     @property
     def is_file(self) -> bool:
@@ -46,7 +47,11 @@ READERS = {
         resumes_by="records",
     ),
     "parquet": ChunkIoKind(
-        "readers.parquet.reader:ParquetReader", "file", resumes_by="records", extra="parquet"
+        "readers.parquet.reader:ParquetReader",
+        "file",
+        resumes_by="records",
+        extra="parquet",
+        library="pyarrow",
     ),
     "python": ChunkIoKind("user_code:PythonReader", "function"),
     "sql": ChunkIoKind("readers.sql.reader:SqlReader", "query", ("connection", "key"), resumes_by="key"),
@@ -67,7 +72,7 @@ WRITERS = {
     "jsonl": ChunkIoKind("writers.files:JsonLinesWriter", "file", takes=("encoding", "columns")),
     "fixed": ChunkIoKind("writers.fixed:FixedWidthWriter", "file", ("columns",), (*_FIXED, "header")),
     "parquet": ChunkIoKind(
-        "writers.parquet.writer:ParquetWriter", "file", takes=("columns",), extra="parquet"
+        "writers.parquet.writer:ParquetWriter", "file", takes=("columns",), extra="parquet", library="pyarrow"
     ),
     "python": ChunkIoKind("user_code:PythonWriter", "function", can_undo=False),
 }

@@ -107,3 +107,7 @@ def listing(names: Sequence[str], most: int = 5) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def needs_extra(subject: str, extra: str) -> str:
+    return f"{subject} needs the extra '{extra}'. In chainflow's folder, run: pip install '.[{extra}]'"

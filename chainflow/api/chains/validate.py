@@ -12,7 +12,7 @@ from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
 from chainflow.api.chains.missing_code import missing_code
-from chainflow.api.chains.missing_extras import missing_server_extras
+from chainflow.api.chains.missing_extras import missing_extras
 from chainflow.api.chains.validation_report import (
     FindingReport,
     NeedsSummary,
@@ -227,7 +227,7 @@ def _value_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingRepor
         *literal_references(chain),
         *identifying_totals(chain),
         *missing_code(workspace, chain),
-        *missing_server_extras(workspace, chain),
+        *missing_extras(workspace, chain),
     )
     found = [(finding, chain.document.key_position(finding.key)) for finding in by_key]
     for problem in dict.fromkeys(chain.unsuitable_defaults):

@@ -12,7 +12,7 @@ from chainflow.connections import secrets
 from chainflow.connections.file_servers import pool
 from chainflow.connections.file_servers.base import FileServer, FileServerError, ServerUnreachable
 from chainflow.connections.file_servers.overlay import OverlaidServer
-from chainflow.protocols.errors import BadInput
+from chainflow.protocols.errors import BadInput, needs_extra
 from chainflow.protocols.file_urls import FileUrl, read_file_url
 from chainflow.protocols.secrets import REFERENCE, masker
 
@@ -28,7 +28,7 @@ def missing_extra(scheme: str) -> str | None:
     """Say what to install for a scheme, if anything is missing. Nothing is imported to find out."""
     if all(map(find_spec, _KINDS[scheme][1])):
         return None
-    return f"{scheme}:// needs the extra '{scheme}'. In chainflow's folder, run: pip install '.[{scheme}]'"
+    return needs_extra(f"{scheme}://", scheme)
 
 
 class FileServers(NamedTuple):

@@ -108,3 +108,10 @@ def test_the_file_appears_only_when_it_is_whole(bench, monkeypatch):
     assert not (bench.root / "out.parquet").exists()
     bench.run(ROWS, OUT, size=2)
     assert written(bench)["n"].to_pylist() == [Decimal(n) / 4 for n in range(10)]
+
+
+def test_validate_finds_that_the_extra_is_missing(project, monkeypatch):
+    project.one_step({"chunk": {"read": {"csv": "in.csv"}, "write": {"parquet": "out.parquet"}}})
+    project.cli("validate")
+    monkeypatch.setattr("chainflow.api.chains.missing_extras.find_spec", lambda name: None)
+    assert "pip install '.[parquet]'" in " ".join(project.cli("validate", code=1).output.split())
