@@ -1,6 +1,6 @@
 """What two operators do in real browsers. It is the same on one machine and on a cluster."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from tests.browser import press, shows
 
@@ -20,13 +20,13 @@ def flaky_chain(folder):
 def two_operators(browser, project):
     server = project.spawn("web", "--port", 0)
     link = dict(server.stdout.readline().split() for _ in range(2))["operator:"]
-    with browser.new_context() as one, browser.new_context() as other:
+    with ExitStack() as stack, browser.new_context() as one, browser.new_context() as other:
+        stack.callback(server.kill)
         pages, faults = [one.new_page(), other.new_page()], []
         for page in pages:
             page.on("pageerror", faults.append)
             page.goto(link)
         yield link.split("?")[0], *pages
-    server.kill()
     assert faults == []
 
 
