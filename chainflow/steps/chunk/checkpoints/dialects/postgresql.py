@@ -9,9 +9,7 @@ from chainflow.definitions.sql.lexer import Dialect
 from chainflow.steps.chunk.checkpoints.session import ChunkSession
 
 # The count of skips must see what other parts have committed. And an attempt that freezes must let go of its locks.
-_BEGIN = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5min'"
-)
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5min'"
 # A deferred constraint would fail the commit, where no row can be blamed.
 CHECK_DEFERRED_CONSTRAINTS = "SET CONSTRAINTS ALL IMMEDIATE"
 # psycopg would add this to the step's log for each write that fails, as many do while bad items are isolated.
@@ -36,6 +34,9 @@ class PostgresqlChunkSession(ChunkSession):
 
     def lock(self, subject: str) -> None:
         self.execute("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"chainflow {subject}".encode()))
+
+    def _set_up(self, driver: Any) -> None:
+        driver.autocommit = True  # Its own BEGIN would cost each chunk a round trip.
 
     def _begin(self, cursor: Any) -> None:
         cursor.execute(_BEGIN)
