@@ -17,7 +17,7 @@ from chainflow.protocols.errors import StepFailed, suggest
 from chainflow.protocols.sqlite_version import check_sqlite_version
 from chainflow.steps.chunk.errors import CannotResume
 from chainflow.steps.chunk.interfaces import Reader, StepResources
-from chainflow.steps.chunk.items import ColumnarRows, InputChunk, ItemOrigin, Items
+from chainflow.steps.chunk.items import InputChunk, ItemOrigin, Items
 from chainflow.steps.chunk.notes import is_range
 from chainflow.steps.chunk.options import ReaderOptions
 from chainflow.steps.chunk.readers.sql.keys import MYSQL_FLOAT, Key, KeyChecks, KeyQueries, Query
@@ -27,7 +27,7 @@ from chainflow.steps.keyset import MYSQL, untyped, with_snapshots
 from chainflow.steps.sql.statements import bound
 
 if TYPE_CHECKING:
-    from chainflow.steps.chunk.readers.sql.text_pages import TextPages
+    from chainflow.steps.chunk.readers.sql.text_pages import TextPage, TextPages
 
 _Rows = list[tuple[Any, ...]]
 # Without a snapshot, a row that changes between a chunk and its check looks like a fault of the key.
@@ -92,12 +92,14 @@ class SqlReader(Reader):
     def read(self, size: int) -> InputChunk:
         last = [_decode_key(*value) for value in self._position["after"] or ()] or None
         rows: Sequence[tuple[Any, ...]]
-        if self._text_pages and (cells := self._cells(self._text_pages, last, size)):
-            rows, formatted = cells, self._text_pages.formatted
+        if self._text_pages and (page := self._text_page(self._text_pages, last, size)):
+            rows, formatted = page, self._text_pages.formatted
+            end = page.last_key
         else:
             rows, formatted = self._checked_rows(last, size), frozenset()
+            end = [rows[-1][index] for index in self._key_indexes] if rows else []
         if rows:
-            after = [_encode_key(rows[-1][index]) for index in self._key_indexes]
+            after = list(map(_encode_key, end))
             self._position = self._position | {"after": after, "done": self._position["done"] + len(rows)}
 
         def origin(number: int) -> ItemOrigin:
@@ -140,10 +142,9 @@ class SqlReader(Reader):
 
         return text_pages_for(self._driver, self._columns, self._types, self._key_indexes)
 
-    def _cells(self, pages: "TextPages", last: Key | None, size: int) -> ColumnarRows | None:
+    def _text_page(self, pages: "TextPages", last: Key | None, size: int) -> "TextPage | None":
         with self._transaction():
-            rows = pages.read(self._queries.page(last, size + 1), self._fetch)
-        return rows and rows[:size]
+            return pages.read(self._queries.page(last, size + 1), size, self._fetch)
 
     def _checked_rows(self, last: Key | None, size: int) -> _Rows:
         """Read the next chunk, and make sure that the one after it can start from its last key."""

@@ -6,6 +6,8 @@ left to the caller, who reads it row by row.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
 from operator import lt
 from typing import Any
 
@@ -16,7 +18,7 @@ from psycopg.pq import Format
 from psycopg.types import TypeInfo
 
 from chainflow.steps.chunk.items import ColumnarRows
-from chainflow.steps.chunk.readers.sql.keys import Query
+from chainflow.steps.chunk.readers.sql.keys import Key, Query
 
 _SEPARATOR = "\x1f"
 _INTEGERS = ("int2", "int4", "int8")
@@ -27,7 +29,26 @@ _TEXT = ("text", "varchar", "bpchar", "name")
 _PARSED = ("bool", "float4", "float8", "time", "timestamp", "timestamptz")
 # A bad value, which must get its usual message; a text of over 1 GB.
 _REFUSALS_OF_A_PAGE = ("22", "54")
-_LENGTHS_OF_A_DATE = {0, len("2026-01-31")}
+
+
+class TextPage(ColumnarRows):
+    """Rows in which an empty text may stand for NULL.
+
+    Its texts are split when they are first used, so that the server can meanwhile be working on the next page.
+    """
+
+    def __init__(self, columns: Sequence[str | list[Any]], size: int, last_key: Key) -> None:
+        self._unsplit, self._size, self.last_key = columns, size, last_key
+
+    @cached_property
+    def columns(self) -> list[list[Any]]:  # type: ignore[override]
+        columns = [each.split(_SEPARATOR) if isinstance(each, str) else each for each in self._unsplit]
+        for column in columns:
+            del column[self._size :]
+        return columns
+
+    def __len__(self) -> int:
+        return self._size
 
 
 @dataclass(frozen=True)
@@ -43,12 +64,12 @@ class TextPages:
     @property
     def formatted(self) -> frozenset[int]:
         """Return the places of the columns that stay as the server has written their numbers or dates."""
-        return frozenset(
-            n for n, each in enumerate(self.types) if each.name in _FORMATTED and n not in self.key
-        )
+        return frozenset(index for index, kind in enumerate(self.types) if kind.name in _FORMATTED)
 
-    def read(self, page: Query, fetch: Callable[[Query], Sequence[Sequence[Any]]]) -> ColumnarRows | None:
-        """Return the page's rows, in which an empty text may stand for NULL, or None to have it read row by row."""
+    def read(
+        self, page: Query, size: int, fetch: Callable[[Query], Sequence[Sequence[Any]]]
+    ) -> TextPage | None:
+        """Check all the rows of a page and return the first `size`, or None to have it read row by row."""
         # Unlike a cast, concat gives the text that the server would send, and an empty one for NULL.
         joined = (sa.func.string_agg(sa.func.concat(sa.column(name)), _SEPARATOR) for name in self.columns)
         try:
@@ -57,29 +78,34 @@ class TextPages:
             if (getattr(error.orig, "sqlstate", None) or "").startswith(_REFUSALS_OF_A_PAGE):
                 return None
             raise
+        if not (count and all(map(self._is_plain, self.types, texts, repeat(count)))):
+            return None
         try:
-            columns = [self._column(index, text or "", count) for index, text in enumerate(texts)]
+            columns = list(map(self._column, range(len(texts)), texts))
+            key = [list(map(int, columns[index])) for index in self.key]
         except (ValueError, NotImplementedError, psycopg.Error):
             return None
-        key = [columns[index] for index in self.key]
         keys = list(zip(*key, strict=True)) if key[1:] else key[0]
         # This finds a repeated key, and also proves the order, which SQL does not promise for an aggregate.
-        return ColumnarRows(columns) if all(map(lt, keys, keys[1:])) else None
+        if not all(map(lt, keys, keys[1:])):
+            return None
+        size = min(size, count)
+        return TextPage(columns, size, [column[size - 1] for column in key])
 
-    def _column(self, index: int, text: str, count: int) -> list[Any]:
-        cells, kind = text.split(_SEPARATOR), self.types[index]
-        if len(cells) != count:
-            raise ValueError("a value holds the separator, or there is no row")
-        if kind.name == "numeric" and "-Infinity" in text:
-            raise ValueError("as text, this would be taken for a formula")
-        if kind.name == "date" and not (self._has_iso_dates and set(map(len, cells)) <= _LENGTHS_OF_A_DATE):
-            raise ValueError("a date is in another style, infinite, BC or after the year 9999")
-        if index in self.key:
-            return list(map(int, cells))
-        if kind.name in _PARSED:
+    def _is_plain(self, kind: TypeInfo, text: str, count: int) -> bool:
+        if text.count(_SEPARATOR) != count - 1:
+            return False
+        if kind.name == "date":
+            # A date has five characters to each dash, or more if it is infinite, BC or after the year 9999.
+            return self._has_iso_dates and len(text) - (count - 1) == 5 * text.count("-")
+        # As text, this one number could be taken for a formula.
+        return kind.name != "numeric" or "-Infinity" not in text
+
+    def _column(self, index: int, text: str) -> str | list[Any]:
+        if (kind := self.types[index]).name in _PARSED:
             load = Transformer(self.driver).get_loader(kind.oid, Format.TEXT).load
-            return [load(cell.encode()) if cell else None for cell in cells]
-        return cells
+            return [load(cell.encode()) if cell else None for cell in text.split(_SEPARATOR)]
+        return text.split(_SEPARATOR) if index in self.key else text
 
     @property
     def _has_iso_dates(self) -> bool:
