@@ -34,7 +34,7 @@ class ChunkKind(StepKind[Chunk]):
         urls = [connections.get(name, "") for name in self.access().connections]
         # A URL that is a reference is most likely one of PostgreSQL.
         driver = _POSTGRESQL_MODULES if any(url.startswith(("postgres", "$")) for url in urls) else ()
-        return (*(f"chainflow.steps.chunk.{name}" for name in own), *driver)
+        return (*(f"chainflow.steps.chunk.{name}" for name in own), *driver, "sqlalchemy.dialects.sqlite")
 
     def access(self) -> Access:
         read, writers = self.value.read, self.value.writers
