@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from chainflow.protocols.environment import user_name, utc_now
 from chainflow.protocols.errors import BadInput
+from chainflow.protocols.people import Person
 from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
@@ -20,14 +21,36 @@ if TYPE_CHECKING:
 class Context:
     """Says in which workspace and store a use case works, and who is asking. It serves one command or request."""
 
-    def __init__(self, folder: Folder, user: str | None = None, *, store: "Store | None" = None) -> None:
+    def __init__(
+        self, folder: Folder, user: Person | str | None = None, *, store: "Store | None" = None
+    ) -> None:
+        """`user` is a person, or the name of something that is none. By default it is this process's account."""
         self.folder = folder
-        # The name for the audit trail.
-        self.user = user or user_name()
+        self._asker = user
         # One that a server keeps between requests.
         self._store = store
         # Set by `idempotency.py`, while it carries out a request that may be sent twice.
         self.request_key: RequestKey | None = None
+
+    @property
+    def user(self) -> str:
+        """Return the name for the audit trail."""
+        return self._identity[0]
+
+    @property
+    def person(self) -> Person | None:
+        """Return who is asking, or None for a shared token and for an account that `people` does not list."""
+        return self._identity[1]
+
+    @cached_property
+    def _identity(self) -> tuple[str, Person | None]:
+        if isinstance(self._asker, Person):
+            return self._asker.name, self._asker
+        if self._asker:
+            return self._asker, None
+        from chainflow.workspace.people import identify_account
+
+        return identify_account(self.folder, user_name())
 
     @cached_property
     def workspace(self) -> "Workspace":

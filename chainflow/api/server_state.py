@@ -5,6 +5,7 @@ from typing import Self
 
 from chainflow.api.admin.store_watch import StoreWatch
 from chainflow.api.context import Context
+from chainflow.protocols.people import Person
 from chainflow.store.database import Store
 from chainflow.workspace.folder import Folder
 from chainflow.workspace.folder_cache import FolderWatcher
@@ -43,7 +44,7 @@ class ServerState:
         self._watcher = FolderWatcher(folder)
         self._stores: dict[int, _ThreadStore] = {}
 
-    def context(self, user: str) -> Context:
+    def context(self, user: Person | str) -> Context:
         if (thread := threading.get_ident()) not in self._stores:
             self._stores[thread] = _ThreadStore(self._folder.store)
         return Context(self._watcher.current(), user, store=self._stores[thread])

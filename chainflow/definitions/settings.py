@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -18,6 +18,7 @@ from chainflow.definitions.document import Document
 from chainflow.definitions.fields import SETTINGS_FILE, AnyCase, Delay, Name, OneOrMany, Text, Zone
 from chainflow.definitions.file_servers import FileServersSection
 from chainflow.definitions.model import KnownNames, Mistake, Model, section, validate_document
+from chainflow.definitions.people import PeopleSection
 from chainflow.definitions.profiles import PROFILE_NAME, profiles_of, unknown_profile_message, with_profile
 from chainflow.definitions.steps import Program
 from chainflow.definitions.variables import ENVIRONMENT_REFERENCE, VarFiller, Vars
@@ -124,6 +125,7 @@ class SettingsFile(Model):
         default_factory=lambda: timedelta(seconds=30),
         description="How long a silent scheduler or worker keeps its work. The default is 30s.",
     )
+    people: PeopleSection = Field({}, description="Who may use the web, each with a role and groups.")
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,18 @@ def read_settings(
     text: str, file: str = SETTINGS_FILE, read_file: FileReader = _no_files, profile: str | None = None
 ) -> Settings:
     """Return the settings as they stand under a profile. Raises InvalidDefinition."""
+    settings = read_settings_without_calendars(text, file, profile)
+    files: dict[str, str] = {}
+    calendars = read_calendars(
+        settings.spec.calendars, settings.document, lambda name: files.setdefault(name, read_file(name))
+    )
+    return replace(settings, calendars=calendars, files=files)
+
+
+def read_settings_without_calendars(
+    text: str, file: str = SETTINGS_FILE, profile: str | None = None
+) -> Settings:
+    """Return the settings as far as their own text gives them. Raises InvalidDefinition."""
     written = Document(text, file)
     if profile is not None and profile not in profiles_of(written):
         raise InvalidDefinition([Problem(Position(file), unknown_profile_message(written, profile))])
@@ -192,9 +206,7 @@ def read_settings(
         raise InvalidDefinition(list(dict.fromkeys(document.problems + problems)))
     if problems := list(_secrets_in_vars(spec, document)):
         raise InvalidDefinition(problems)
-    files: dict[str, str] = {}
-    calendars = read_calendars(spec.calendars, document, lambda name: files.setdefault(name, read_file(name)))
-    return Settings(spec, document, calendars, profile=profile, vars=available, files=files)
+    return Settings(spec, document, profile=profile, vars=available)
 
 
 def _secrets_in_vars(spec: SettingsFile, document: Document) -> Iterator[Problem]:

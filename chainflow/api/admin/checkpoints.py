@@ -101,7 +101,9 @@ class CheckpointPurge:
         return PurgedRows(*map(sum, zip(*purged, strict=True))), unreached
 
     def _context_of(self, profile: str | None) -> Context:
-        return Context(replace(self._context.folder, profile=profile), self._context.user)
+        return Context(
+            replace(self._context.folder, profile=profile), self._context.person or self._context.user
+        )
 
     def _purge(self, profile: str | None, connection: str | None, epochs: Sequence[str]) -> PurgedRows:
         context = self._context_of(profile)
