@@ -133,7 +133,8 @@ def add_history(folder: Folder, chains: int, runs: int) -> None:
             **times,
             **names,
         )
-        db.execute("DELETE FROM watches WHERE run_id > 2 AND met_at IS NULL")
+        # With a deadline in danger, only the small workspace would be planned whole, which would flatter the ratio.
+        db.execute("DELETE FROM watches WHERE met_at IS NULL")
         assert db.execute("SELECT count(*) FROM runs").fetchone() == (runs,)
 
 
