@@ -96,3 +96,16 @@ def test_a_deleted_store_is_an_error_and_no_empty_one_is_made(site, project):
     assert not (project.root / ".chainflow").exists()
     shutil.move(project.root / "moved", project.root / ".chainflow")
     assert client.get("/healthz").status_code == 200
+
+
+def test_needs_plans_and_corrections_blame_the_inner_step(site, project):
+    write_chain(project, "inner")
+    write_chain(project, "outer", "dates: FREQ=DAILY", step="{chain: inner}")
+    write_chain(project, "after", "needs: [outer]")
+    run_days(project, "outer", [1])
+    run_days(project, "after", [1])
+    write_chain(project, "inner", step=FAILS)
+    corrected = project.cli("run", "outer", "-p", "day=2020-03-01", "--again", "--downstream", code=1)
+    assert "s.s failed: " in corrected.output
+    for path in ("/runs/after", "/grid/after/2020-03-01", "/plan"):
+        assert "FAILED at s.s" in site.page(path), path

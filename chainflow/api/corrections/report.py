@@ -13,7 +13,7 @@ from chainflow.api.serialize import Hidden, Key
 from chainflow.engine.corrections.correction import PlannedInstance
 from chainflow.engine.corrections.plan import Action
 from chainflow.engine.needs.remedy import instance_command, mending_command
-from chainflow.engine.state import blame
+from chainflow.engine.runtime.causes import read_causes
 from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.errors import counted
 from chainflow.protocols.states import RunState
@@ -155,9 +155,9 @@ def read_outcomes(
                 for words in explanation.remedies
                 if words[-1] not in own
             ]
-        elif run.state is RunState.FAILED:
-            culprits = blame.culprits(run, runs.steps_of(tx, run.id), partial(pinned, run.digest))
-            report.reason = f"{culprits[0].name} failed: {culprits[0].error}" if culprits else run.reason
+        elif run.state is RunState.FAILED and (causes := read_causes(tx, run, pinned)):
+            path, step = causes[0]
+            report.reason = f"{path} failed: {step.error}"
         else:
             report.reason = run.reason
 

@@ -10,13 +10,13 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.engine.needs import requirements, waiting
+from chainflow.engine.runtime.causes import read_causes
 from chainflow.engine.runtime.ownership import has_scheduler, is_driven
-from chainflow.engine.state import blame
 from chainflow.needs.instances import InstanceRef, instance_ref
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
-from chainflow.store.queries import catalog, definitions, firings, instances, jobs, run_needs, runs
+from chainflow.store.queries import catalog, firings, instances, jobs, run_needs, runs
 from chainflow.store.queries.dated_instances import InstanceLookup
 from chainflow.store.queries.run_needs import NeedRecord
 from chainflow.workspace.files import Workspace
@@ -173,9 +173,8 @@ class Explainer:
         if run.waits_for:
             return WaitCause(f"{name} is waiting, run {number}", is_expected=True), list(self._above(run))
         if run.ended_at:
-            steps = runs.steps_of(self._tx, run.id)
-            culprits = blame.culprits(run, steps, lambda: definitions.pinned(self._tx, run.digest))
-            where = f" at {culprits[0].name}" if culprits else "" if run.started_at else " before it started"
+            causes = read_causes(self._tx, run)
+            where = f" at {causes[0][0]}" if causes else "" if run.started_at else " before it started"
             return WaitCause(f"{name} {run.state}{where}, run {number}", ("restart", number)), []
         if run.state is RunState.CHAIN_STALLED:
             return WaitCause(f"{name} is {run.state}, run {number}", ("show", number)), []

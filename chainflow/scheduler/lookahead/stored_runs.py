@@ -5,13 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from functools import cache, partial
 
 from sqlalchemy import Connection
 
 from chainflow.deadlines.prediction import RunPredictor
 from chainflow.deadlines.records import met_at
+from chainflow.engine.runtime.causes import read_causes
 from chainflow.engine.runtime.ownership import SCHEDULER
-from chainflow.engine.state import blame
 from chainflow.needs.instances import InstanceRef
 from chainflow.planning.expected import ExpectedRun, OverlapPolicy
 from chainflow.planning.network import Hold, HoldKind
@@ -19,7 +20,7 @@ from chainflow.protocols.records import QUARANTINE, DriverRecord, RunRecord
 from chainflow.protocols.states import RunState
 from chainflow.scheduler.lookahead.networks import Networks
 from chainflow.scheduler.lookahead.timetables import Timetables
-from chainflow.store.queries import live_runs, lookahead
+from chainflow.store.queries import definitions, live_runs, lookahead
 from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.store.queries.lookahead import ChainExtent
 from chainflow.store.queries.run_needs import NeedRecord
@@ -62,6 +63,7 @@ class StoredRuns:
         self._tx, self._timetables, self._networks, self._drivers = tx, timetables, networks, drivers
         self._has_scheduler = any(driver.role == SCHEDULER for driver in drivers.values())
         self._restarts = lookahead.restart_times(tx)
+        self._pinned = cache(partial(definitions.pinned, tx))
         self.records: dict[ExpectedRun, RunRecord] = {}
         self.missing_needs: dict[ExpectedRun, list[NeedRecord]] = {}
         self.deadlines: dict[tuple[ExpectedRun, str], DeadlineRecord] = {}
@@ -120,9 +122,8 @@ class StoredRuns:
             expected.not_before = self._restarts[run.id].timestamp()
             expected.state = "restarting"
         elif hold := predictor.fault:
-            culprits = blame.culprits(run, predictor.steps.values(), lambda: predictor.chain)
-            is_at_a_step = culprits and hold.kind is HoldKind.FAULT
-            expected.hold = hold._replace(text=f"{hold.text} at {culprits[0].name}") if is_at_a_step else hold
+            causes = read_causes(self._tx, run, self._pinned) if hold.kind is HoldKind.FAULT else []
+            expected.hold = hold._replace(text=f"{hold.text} at {causes[0][0]}") if causes else hold
         expected.network = self._networks.of_run(predictor)
         return predictor
 
