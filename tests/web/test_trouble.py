@@ -7,8 +7,8 @@ import shutil
 from datetime import timedelta
 
 from chainflow.protocols.environment import utc_now
-from tests.needs.workspaces import write_chain
-from tests.web.site import words
+from tests.needs.workspaces import on_both_stores, write_chain
+from tests.web.site import Site, words
 from tests.web.test_agreement import FAILS, SUCCEEDS, schedule_at
 
 
@@ -109,3 +109,17 @@ def test_needs_plans_and_corrections_blame_the_inner_step(site, project):
     assert "s.s failed: " in corrected.output
     for path in ("/runs/after", "/grid/after/2020-03-01", "/plan"):
         assert "FAILED at s.s" in site.page(path), path
+
+
+@on_both_stores
+def test_a_hopeless_wait_is_found_behind_any_number_of_others(estate, monkeypatch):
+    monkeypatch.setattr("chainflow.web.pages.overview.MOST_LIVE_RUNS", 2)
+    monkeypatch.setattr("chainflow.api.admin.run_issues._MOST_WAITS_EXPLAINED", 2)
+    estate.chain("feed"), estate.chain("patient", "needs: [feed]")
+    estate.chain("off", "enabled: false"), estate.chain("stuck", "needs: [off]")
+    for day in (1, 2, 3):
+        estate.queue("patient", day)
+    estate.queue("stuck", 1), estate.queue("stuck", 2)
+    site = Site(estate.project)
+    assert site.health_issues() == [("UNMET_NEED", "Run 4 of stuck")]
+    assert re.search("1 thing needs attention .* UNMET NEED Run 4 of stuck", words(site.page("/")))

@@ -46,6 +46,7 @@ def get_health(
     with context.read() as tx:
         failures = run_history.unmended_failures(tx, status.at - RECENT_FAILURE_AGE, status.chains)
         stuck, failed = list(stuck_runs(tx, status)), list(failed_runs(tx, failures, most_runs))
+        waits = list(hopeless_waits(tx, context.folder, status, failures))
     issues = [
         *_no_scheduler(status),
         *_no_worker(status),
@@ -56,7 +57,7 @@ def get_health(
         ),
         *first_few(_late_deadlines(status), most_runs, "deadline"),
         *failed,
-        *hopeless_waits(status, failures),
+        *first_few(waits, most_runs, "run"),
         *first_few(_stale_instances(status), most_runs, "chain"),
         *first_few(_jobs_not_firing(status), most_runs, "job"),
         *_undelivered_messages(status),
@@ -148,6 +149,7 @@ def _stale_instances(status: WorkspaceStatus) -> Iterator[HealthIssue]:
             subject=f"{counted(each.instances, 'instance')} of {each.chain}",
             detail=f"On {each.first_date} {each.why}. To mend: {shlex.join(['chainflow', *each.mend])}",
             chain=each.chain,
+            remedy=each.mend,
         )
 
 

@@ -21,6 +21,8 @@ class HealthIssue:
     run: int | None = None
     chain: str | None = None
     job: str | None = None
+    # The words, after "chainflow", of the command that its detail recommends, if a page may offer that.
+    remedy: Hidden[tuple[str, ...]] = ()
     # How many things it stands for, if it sums up those that a long list leaves out.
     left_out: Hidden[int] = 0
 

@@ -1,25 +1,30 @@
 """Find the runs that need attention: those that are stuck, have failed, or wait in vain."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
 from chainflow.api.admin.health_issue import HealthIssue, summaries
-from chainflow.api.admin.live_runs import LiveRunSummary, Trouble
+from chainflow.api.admin.live_runs import Trouble
 from chainflow.api.admin.status import WorkspaceStatus
 from chainflow.api.runs.failures import describe_cause
+from chainflow.api.runs.needs import explainer
 from chainflow.engine.launch.identity import describe
 from chainflow.protocols.records import RunRecord
-from chainflow.store.queries import runs
+from chainflow.store.queries import run_needs, runs
 from chainflow.store.queries.run_history import UnmendedFailure
+from chainflow.workspace.folder import Folder
 
 FAILURES_PER_CHAIN = 3
 # An older failure is listed only until a later run of its chain has ended.
 RECENT_FAILURE_AGE = timedelta(days=7)
 # A stalled or dead run and an invalid file have entries of their own, and a run may be started from outside.
 _UNREMARKABLE_REMEDIES = ("show", "resume", "validate", "run")
+_MOST_WAITS_EXPLAINED = 100
 
 
 def stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue]:
@@ -57,16 +62,39 @@ def failed_runs(tx: Connection, failures: list[UnmendedFailure], most: int | Non
     yield from summaries("run", rest)
 
 
-def hopeless_waits(status: WorkspaceStatus, failures: list[UnmendedFailure]) -> Iterator[HealthIssue]:
+def hopeless_waits(
+    tx: Connection, folder: Folder, status: WorkspaceStatus, failures: list[UnmendedFailure]
+) -> Iterator[HealthIssue]:
     """Yield the first run that waits for each thing that a person must do, unless that is listed itself."""
-    listed = {("restart", str(failure.run_id)) for failure in failures}
-    first: dict[tuple[str, ...], LiveRunSummary] = {}
-    for live in status.live:
-        if live.record.waits_for and live.remedy and live.remedy[0] not in _UNREMARKABLE_REMEDIES:
-            first.setdefault(live.remedy, live)
-    for live in (live for remedy, live in first.items() if remedy not in listed):
-        detail = f"This will not pass by itself: {live.blocked_reason}. Next: {live.next_command}"
-        yield _run_issue(live.record, "UNMET_NEED", detail, live.record.created_at)
+    if not (waiters := _telling_waiters(tx, status.chains)):
+        return
+    explain, profile = (
+        explainer(tx, folder, status.at).of_run,
+        ["--profile", folder.profile] if folder.profile else [],
+    )
+    seen: set[tuple[str, ...]] = {("restart", str(failure.run_id)) for failure in failures}
+    for run in waiters:
+        explanation = explain(run)
+        remedies = [each.root.remedy for each in explanation.obstacles if not each.root.is_expected]
+        new = [
+            each for each in remedies if each and each[0] not in _UNREMARKABLE_REMEDIES and each not in seen
+        ]
+        if new:
+            seen.add(new[0])
+            command = shlex.join(["chainflow", *new[0], *profile])
+            detail = f"This will not pass by itself: {explanation.reason_for(run)}. Next: {command}"
+            yield replace(_run_issue(run, "UNMET_NEED", detail, run.created_at), remedy=new[0])
+
+
+def _telling_waiters(tx: Connection, chains: Collection[str] | None) -> list[RunRecord]:
+    """Pick waiting runs to explain. The chains waited for take turns, so that a long backfill hides no other."""
+    turns: Counter[str] = Counter()
+    ranked = []
+    for chain, run_id in run_needs.first_waiters(tx, chains):
+        turns[chain] += 1
+        ranked.append((turns[chain], run_id))
+    picked = sorted({run_id for _, run_id in sorted(ranked)[:_MOST_WAITS_EXPLAINED]})
+    return [run for run_id in picked if (run := runs.get(tx, run_id))]
 
 
 def _run_issue(

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, case, delete, func, insert, select, update
 
 from chainflow.needs.instances import FIRING_KEYS, InstanceRef
 from chainflow.protocols.records import InstanceRecord, RunRecord
-from chainflow.store.queries.runs import IS_UNSTARTED
+from chainflow.protocols.states import RunState
+from chainflow.store.queries.runs import IS_UNSTARTED, is_of_chains
 from chainflow.store.schema.history import instances, runs
 from chainflow.store.schema.needs import run_needs
 from chainflow.store.schema.rows import instance_from_row
@@ -105,6 +106,42 @@ def missing(tx: Connection, run_id: int, most: int) -> list[NeedRecord]:
 def missing_of_runs(tx: Connection, run_ids: Collection[int]) -> list[NeedRecord]:
     query = select(run_needs).where(_need.run_id.in_(run_ids), _need.met_by.is_(None), ~_need.waived)
     return _records(tx, query.order_by(_need.run_id, _need.position))
+
+
+def first_waiters(tx: Connection, chains: Collection[str] | None) -> list[tuple[str, int]]:
+    """Return the first run that waits for each chain and date that no live run is at, with the chain waited for.
+
+    Of each serial chain or job, the first run that waits for its turn is there too. `chains` limits the runs.
+    """
+    is_waiting = runs.c.ended_at.is_(None) & is_of_chains(chains)
+    first = func.min(_need.run_id).label("run")
+    missing = (
+        select(_need.chain_name, _need.business_date, first)
+        .where(_need.run_id.in_(select(runs.c.id).where(is_waiting, runs.c.waits_for == "needs")))
+        .where(_need.met_by.is_(None), ~_need.waived)
+        .group_by(_need.chain_name, _need.business_date)
+        .subquery()
+    )
+    is_live = (
+        select(runs.c.id).where(runs.c.instance_id == instances.c.id, runs.c.ended_at.is_(None)).exists()
+    )
+    # With no instance this is NULL. With several, as for further parameters, each must have a live run.
+    all_live = select(func.min(case((is_live, 1), else_=0))).where(
+        instances.c.chain_name == missing.c.chain_name,
+        instances.c.business_date == missing.c.business_date,
+        func.coalesce(instances.c.outcome, "") != RunState.SUCCEEDED.value,
+    )
+    for_needs = select(missing.c.chain_name, missing.c.run).where(
+        func.coalesce(all_live.scalar_subquery(), 0) == 0
+    )
+    for_turn = (
+        select(runs.c.chain_name, func.min(runs.c.id))
+        .where(is_waiting, runs.c.waits_for == "turn")
+        .group_by(runs.c.chain_name)
+    )
+    return sorted(
+        ((chain, run) for chain, run in tx.execute(for_needs.union(for_turn))), key=lambda row: row[1]
+    )
 
 
 def of_unstarted_runs(tx: Connection) -> dict[int, list[NeedRecord]]:
