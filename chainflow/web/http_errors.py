@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from flask import abort, request
 
 from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
+from chainflow.protocols.wording import Surface, worded_for
 
 
 def http_status(error: ChainflowError) -> int:
@@ -18,7 +19,8 @@ def http_status(error: ChainflowError) -> int:
 def or_not_found() -> Iterator[None]:
     """Answer 404 to bad input. Use it around the look-up of what the address names."""
     try:
-        yield
+        with worded_for(Surface.HTTP_API if "api" in request.blueprints else Surface.PAGE):
+            yield
     except InvalidDefinition:
         raise
     except BadInput as error:

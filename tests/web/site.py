@@ -1,5 +1,6 @@
 """The application on a throwaway workspace, and chains that the tests share."""
 
+import html
 import re
 
 from chainflow.web import app
@@ -81,6 +82,11 @@ def bearer(role):
 
 def hidden_fields(page):
     return dict(re.findall(r'name="(csrf|confirm|form_key)" value="([^"]*)"', page))
+
+
+def buttons(text):
+    found = re.findall(r'<a class="button[^"]*" href="([^"]*)"[^>]*>([^<]*)', text)
+    return {label: html.unescape(url) for url, label in found}
 
 
 def words(page):

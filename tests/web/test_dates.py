@@ -11,7 +11,7 @@ from chainflow.api.grid import live_graph, page
 from chainflow.drawing.gantt_strips import row_strip, scale_for
 from chainflow.drawing.time_scale import GanttRow
 from tests.needs.workspaces import DAILY, write_chain
-from tests.web.site import MARKUP, Site, words
+from tests.web.site import MARKUP, Site, buttons, words
 
 WEEK = "from=2020-03-02&to=2020-03-08"
 
@@ -22,11 +22,6 @@ def cells(text):
 
 def nodes(text):
     return {name: state for state, name in re.findall(r'state-(\w+)[^>]*data-chain="(\w+)"', text)}
-
-
-def buttons(text):
-    found = re.findall(r'<a class="button[^"]*" href="([^"]*)"[^>]*>([^<]*)', text)
-    return {label: html.unescape(url) for url, label in found}
 
 
 def link(text, label):

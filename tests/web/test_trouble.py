@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from chainflow.protocols.environment import utc_now
 from tests.needs.workspaces import on_both_stores, write_chain
-from tests.web.site import Site, words
+from tests.web.site import Site, buttons, words
 from tests.web.test_agreement import FAILS, SUCCEEDS, schedule_at
 
 
@@ -40,7 +40,9 @@ def test_an_old_failure_needs_attention_while_no_later_run_has_ended_or_one_wait
     assert site.health_issues()[3:] == [("FAILED", "Run 1 of c for day=2020-03-01")]
     project.cli("stop", 2)
     assert site.health_issues()[3:] == [("UNMET_NEED", "Run 5 of after")]
-    assert "Next: chainflow restart 1" in site.page("/")
+    assert "Next: chainflow restart 1" in site.page("/", "viewer")
+    for path in ("/", "/runs/5"):
+        assert buttons(site.page(path))["Restart run 1"] == "/runs/1/restart"
 
 
 def test_a_run_that_no_rule_led_on_names_the_rules_however_deep(site, project):
@@ -123,3 +125,22 @@ def test_a_hopeless_wait_is_found_behind_any_number_of_others(estate, monkeypatc
     site = Site(estate.project)
     assert site.health_issues() == [("UNMET_NEED", "Run 4 of stuck")]
     assert re.search("1 thing needs attention .* UNMET NEED Run 4 of stuck", words(site.page("/")))
+
+
+def test_a_run_that_is_not_there_is_explained_in_the_askers_terms(site, project):
+    write_chain(project, "c", job="trigger: {event: never}")
+    site.page("/")
+    assert "c_job has not run yet. Start it from the list of jobs" in site.page("/runs/c_job", status=404)
+    assert "chainflow run" not in site.page("/runs/1", status=404)
+    assert site.call("/runs/c", status=404)["error"].endswith("with: POST /chains/c/run")
+    assert "Start it with: chainflow run c_job" in project.cli("show", "c_job", code=2).stderr
+
+
+def test_advice_to_start_over_has_its_control(site, project, warm_steps):
+    project.write("in.csv", "n\n1\n2\n3,too many\n")
+    project.one_step({"chunk": {"read": {"csv": "in.csv"}, "write": {"jsonl": "out.jsonl"}, "size": 1}})
+    project.cli("run", "c", code=1)
+    assert "Start over" not in buttons(site.page("/runs/1"))
+    project.write("in.csv", "n\n7\n2\n3\n")
+    project.cli("restart", 1, code=1)
+    assert "Start the run" in site.page(buttons(site.page("/runs/2"))["Start over"])

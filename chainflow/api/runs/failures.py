@@ -16,6 +16,7 @@ from chainflow.protocols.errors import listing
 from chainflow.protocols.event_waits import AwaitedEvent
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
+from chainflow.protocols.wording import Control
 
 MOST_FAILURES = 3
 FAILURE_LINES = 12
@@ -28,6 +29,11 @@ class FailureExcerpt(NamedTuple):
     step: StepRecord
     log: str | None
     last_lines: list[str]
+
+    @property
+    def advises_starting_over(self) -> bool:
+        """Tell whether its error does. A step cannot know who will read that, so it names the option."""
+        return Control.AGAIN.flag in (self.step.error or "")
 
 
 def failure_excerpts(context: Context, report: RunReport) -> list[FailureExcerpt]:

@@ -5,7 +5,8 @@ from sqlalchemy import Connection
 from chainflow.api.context import Context
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import RunRecord
-from chainflow.store.queries import catalog, runs
+from chainflow.protocols.wording import by_surface
+from chainflow.store.queries import catalog, jobs, runs
 
 
 def find_run_id(context: Context, reference: str | int) -> int:
@@ -22,15 +23,24 @@ def find_run(tx: Connection, reference: str | int) -> RunRecord:
     named = runs.latest(tx, chain_name=text) or runs.latest(tx, job_name=text, parent_id=None)
     if found := named or (newest if text == "last" else []):
         return found[0]
+    chains, job_names = catalog.chain_files(tx), jobs.names(tx)
+    if text in chains or text in job_names:
+        how = _how_to_start("chain" if text in chains else "job", text)
+        raise BadInput(f"{text} has not run yet. Start it {how}")
     if not newest:
-        raise BadInput("nothing has run here yet. Start with: chainflow run CHAIN")
+        raise BadInput(f"nothing has run here yet. Start {_how_to_start('chain', 'CHAIN')}")
     if text.isdecimal():
         is_past = len(text) < 19 and 0 < int(text) < newest[0].id
         purged = " It may have been purged." if is_past else ""
         raise BadInput(f"there is no run {text}.{purged} The latest is {newest[0].id}.")
-    chains = catalog.chain_files(tx)
-    if text in chains:
-        raise BadInput(f"{text} has not run yet. Start it with: chainflow run {text}")
     raise BadInput(
         f"'{text}' is not the number of a run, nor a chain that has run. {suggest(text, chains, 'chains')}"
+    )
+
+
+def _how_to_start(kind: str, name: str) -> str:
+    return by_surface(
+        command_line=f"with: chainflow run {name}",
+        page=f"from the list of {kind}s, under “{kind.capitalize()}s” above.",
+        http_api=f"with: POST /{kind}s/{name}/run",
     )

@@ -16,6 +16,7 @@ from chainflow.protocols.masked import Masked, to_json
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import COMPLETED, StepState, StepStatus
 from chainflow.protocols.text import indexable
+from chainflow.protocols.wording import Control, add, by_surface
 from chainflow.steps.chunk.notes import (
     CHECKPOINT_NOTE,
     ROW_NOTE,
@@ -113,10 +114,9 @@ def describe_orphans(parts: Sequence[StepRecord]) -> str:
 
 
 def starting_over_advice(run: int | str) -> str:
-    return (
-        "Or remove what the step has written, which would otherwise be there twice, and start over:"
-        f" chainflow restart {run} --again"
-    )
+    again = add(Control.AGAIN())
+    how = by_surface(command_line=f"chainflow restart {run} --again", page=again, http_api=again)
+    return f"Or remove what the step has written, which would otherwise be there twice, and start over: {how}"
 
 
 class Parts:

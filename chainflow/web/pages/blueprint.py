@@ -2,4 +2,7 @@
 
 from flask import Blueprint
 
+from chainflow.web.remedies import remedy_link
+
 routes = Blueprint("pages", __name__)
+routes.add_app_template_global(remedy_link)

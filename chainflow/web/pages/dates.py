@@ -24,7 +24,6 @@ from chainflow.protocols.text import unescape
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import http_status, int_argument, or_not_found, read_delays
 from chainflow.web.pages.blueprint import routes
-from chainflow.web.remedies import remedy_link
 
 # The keys of an address that a link to another page of the same list keeps.
 _CHOICES = ("chain", "owner", "tag", "from", "to", "date", "amiss", "only", "delay")
@@ -105,7 +104,6 @@ def _render(template: str, read: Callable[[], dict[str, Any]]) -> ResponseReturn
         chosen={key: ", ".join(_texts(key)) for key in _CHOICES},
         here=_here,
         cell_url=_cell_url,
-        remedy_link=remedy_link,
         one_day=timedelta(days=1),
     )
     try:
