@@ -41,14 +41,19 @@ def address_with(**changed: object) -> str:
 
 
 def render_list(template: str, read: Callable[[], object], **values: Any) -> ResponseReturnValue:
-    """Render a list as `found`. A wrong filter is shown beside its form, so that it can be corrected."""
+    """Render what `read` returns as `found`."""
+    return render_filtered(template, lambda: {"found": read()}, **values)
+
+
+def render_filtered(template: str, read: Callable[[], dict[str, Any]], **values: Any) -> ResponseReturnValue:
+    """Render the variables that `read` returns. A wrong filter is shown beside its form, to be corrected."""
     try:
         found, mistake = read(), None
     except InvalidDefinition:
         raise
     except BadInput as error:
-        found, mistake = None, str(error)
-    return render_template(template, found=found, mistake=mistake, **values), 400 if mistake else 200
+        found, mistake = {"found": None}, str(error)
+    return render_template(template, mistake=mistake, **found, **values), 400 if mistake else 200
 
 
 def json_page(rows: list[Any], position: PagePosition, asked: int) -> Response:

@@ -25,7 +25,7 @@ def nodes(text):
 
 
 def link(text, label):
-    return html.unescape(re.search(rf'href="([^"]*)">{label}<', text)[1])
+    return html.unescape(re.search(rf'href="([^"]*)"[^>]*>{label}<', text)[1])
 
 
 @pytest.fixture
@@ -141,7 +141,7 @@ def test_the_plan_has_the_figures_of_the_command_line(site, project, monkeypatch
     monkeypatch.setattr(plan_page, "RUNS_PER_PAGE", 1)
     late = site.page("/plan?date=2100-01-04&delay=ingest%3D1h&only=late")
     assert all(part in words(late) for part in ("1 late.", "-30m", "Left out: 1 run", "Runs 1 to 1 of 2"))
-    assert link(late, "Next") == "/plan?date=2100-01-04&only=late&delay=ingest%3D1h&page=2"
+    assert link(late, "Next") == "/plan?date=2100-01-04&delay=ingest%3D1h&only=late&page=2"
 
 
 def test_a_run_that_is_weeks_away_does_not_squeeze_the_night():
@@ -175,9 +175,12 @@ def test_a_wrong_choice_keeps_the_form_and_says_why(site, project):
         "/needs?chain=c": "c has no business date",
         "/plan?delay=c": "is like ingest=2h",
         "/plan?only=lat": "late",
+        "/runs?state=fialed": "is no state of a run",
     }.items():
         text = site.page(path, status=400)
         assert why in text
-        assert 'class="choices"' in text
+        assert 'class="filters"' in text
+        # Its refreshes would fail, and it would say that the server is gone.
+        assert 'data-refresh=""' in text
     for path in ("/grid/c/2020-03-02", "/grid/nothing/2020-03-02", "/grid/c/soon"):
         site.page(path, status=404)

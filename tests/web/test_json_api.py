@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from chainflow.api.runs import hand_over
 from tests.needs.workspaces import DAILY, write_chain
-from tests.web.site import FAILING, STALLING, bearer
+from tests.web.site import FAILING, STALLING, bearer, buttons
 
 
 @pytest.fixture
@@ -156,7 +156,8 @@ def test_a_correction_is_planned_and_then_carried_out_without_a_scheduler(site, 
     write_chain(project, "report", "needs: [ingest]")
     for arguments in (["ingest"], ["report"], ["ingest", "--again"]):
         project.cli("run", *arguments, "-p", "day=2020-03-01")
-    assert "chainflow restart 3 --downstream" in site.page("/runs/2")
+    assert "chainflow restart 3 --downstream" in site.page("/runs/2", "viewer")
+    assert buttons(site.page("/runs/2"))["Redo what is stale"] == "/runs/3/restart?downstream=on"
     asked = {"again": True, "from_steps": ["s"], "downstream": True}
     plan = call("/runs/1/restart", asked | {"plan": True})["correction"]
     assert [(each["chain"], each["plan"], each["run"]) for each in plan] == [

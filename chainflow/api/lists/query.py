@@ -49,6 +49,10 @@ class ListQuery:
             raise BadInput(f"'{key}' takes up to {MOST_VALUES} values of up to {LONGEST_VALUE:,} characters.")
         return values
 
+    def words(self, key: str) -> list[str]:
+        """Read a key that may be repeated, or hold several values with commas between."""
+        return [word for value in self.values(key) for each in value.split(",") if (word := each.strip())]
+
     def text(self, key: str) -> str | None:
         return next(iter(self.values(key)), None)
 
@@ -83,7 +87,7 @@ class ListQuery:
     def states(self, known: Iterable[str], noun: str) -> frozenset[str]:
         """Read states, given singly or joined by commas, as the API or as a page spells them."""
         by_label = {state_label(state): state for state in known}
-        given = [word.strip() for value in self.values("state") for word in value.split(",") if word.strip()]
+        given = self.words("state")
         for word in given:
             if state_label(word) not in by_label:
                 choices = listing(list(by_label), most=len(by_label))
