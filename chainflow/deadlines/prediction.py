@@ -203,7 +203,7 @@ class RunPredictor:
         is_ahead = step.state is StepState.NOT_STARTED
         if _waits(self.chain, name) and definition.takes and is_ahead:
             return _Left(self._declared(name) or _ZERO, (TAKES,))
-        if definition.wait:
+        if definition.only_waits:
             # How long it took before says nothing of when the file will come tonight.
             return _Left(hold=wait_hold(name, definition, is_ahead=is_ahead))
         if name in self.chain.children:
@@ -293,7 +293,7 @@ class RunPredictor:
 def _waits(chain: Chain, step: str) -> bool:
     """Return whether the step's time is not its own, since it is a wait or runs a chain that has one."""
     inner = chain.children.get(step)
-    return any(_waits(inner, name) for name in inner.steps) if inner else chain.steps[step].handler == "wait"
+    return any(_waits(inner, name) for name in inner.steps) if inner else chain.steps[step].only_waits
 
 
 def _is_at_a_checkpoint(records: Sequence[StepRecord]) -> bool:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
+from chainflow.definitions.approval_guards import ApprovalGuards
 from chainflow.definitions.calendars import ScheduleField
 from chainflow.definitions.deadlines import Deadline
 from chainflow.definitions.document import Document
@@ -20,7 +21,7 @@ from chainflow.definitions.model import Model, optional_keys
 from chainflow.definitions.needs import Needs, business_date_param
 from chainflow.definitions.notifications import Subscriptions
 from chainflow.definitions.params import Param, ParamName
-from chainflow.definitions.properties import Checks
+from chainflow.definitions.properties import Checks, read_properties
 from chainflow.definitions.rehearsal import Rehearsal
 from chainflow.definitions.steps import Step, StepDefaults
 from chainflow.definitions.workdays import WrittenCalendars
@@ -158,6 +159,26 @@ class Chain:
     @cached_property
     def names(self) -> StepNames:
         return StepNames(self.steps)
+
+    @cached_property
+    def approvals(self) -> tuple[str, ...]:
+        """Return the `approve` steps, and the `chain` steps that have one anywhere inside."""
+        return tuple(
+            name
+            for name, step in self.steps.items()
+            if step.approve or (name in self.children and self.children[name].approvals)
+        )
+
+    @cached_property
+    def guards(self) -> ApprovalGuards:
+        properties, _ = read_properties(self.document, self.rule_set.steps)
+        return ApprovalGuards(self.rule_set, self.approvals, properties.values())
+
+    def describe_approval(self, step: str) -> str | None:
+        """Say that the step is an approval or holds one, if that is so."""
+        if step not in self.approvals:
+            return None
+        return f"{step} {'holds' if step in self.children else 'is'} an approval"
 
     def deadlines(self, job: str | None) -> dict[str | None, Deadline]:
         """Return the deadlines of a job's runs by step, with None for the whole run. A job's replaces its chain's."""

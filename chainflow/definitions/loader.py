@@ -21,7 +21,7 @@ from chainflow.definitions.params import Param
 from chainflow.definitions.properties import read_properties
 from chainflow.definitions.settings import Settings
 from chainflow.definitions.sql_files import FindSqlFile, SqlFile, SqlFiles
-from chainflow.definitions.steps import WORK_KINDS, Program, Step, has_kind, kind_mistakes, kinds_among
+from chainflow.definitions.steps import WORK_KINDS, Program, Step, has_kind, kind_mistakes, kinds_among, refused_keys
 from chainflow.definitions.variables import VarFiller, Vars
 from chainflow.definitions.workdays import CalendarBinder
 from chainflow.protocols.errors import InvalidDefinition, Problem
@@ -136,9 +136,8 @@ def _read(
         for name, step in spec.steps.items()
     }
     for name, step in steps.items():
-        if (
-            mistake := step.mistake_in_totals()
-        ):  # The totals come from a program, and the parts from the step.
+        # Some of its keys may come from a program, and clash with its own.
+        if mistake := step.mistake_in_totals() or next(refused_keys(step.kind, step.model_fields_set), None):
             raise InvalidDefinition([Problem(document.key_position(["steps", name]), str(mistake))])
     skipped = frozenset(name for name, step in steps.items() if step.skip)
     rule_set = RuleSet(names, tuple(rules), skipped, polls=spec.evaluation_interval is not None)

@@ -71,6 +71,7 @@ class Message(Model):
     level: SpelledLevel | None = None
 
     _is_about_a_run: ClassVar[bool] = True
+    _own_variables: ClassVar[tuple[str, ...]] = ()
 
     def __str__(self) -> str:
         text = self.title or self.message
@@ -87,7 +88,7 @@ class Message(Model):
     @classmethod
     def _check_template(cls, text: str, info: ValidationInfo) -> str:
         params = KnownNames.of(info).params
-        of_a_run = (*(params or ()), *_RUN_VARIABLES) if cls._is_about_a_run else ()
+        of_a_run = (*(params or ()), *_RUN_VARIABLES, *cls._own_variables) if cls._is_about_a_run else ()
         return read_template(text, info, None if params is None else [*of_a_run, *_MESSAGE_VARIABLES])
 
 
@@ -95,6 +96,12 @@ class JobMessage(Message):
     """The same, for an event that has no steps and no parameters to tell of."""
 
     _is_about_a_run: ClassVar[bool] = False
+
+
+class ApprovalMessage(Message):
+    """The same, for a request for approval, which has a text and the link to its page."""
+
+    _own_variables: ClassVar[tuple[str, ...]] = ("text", "link")
 
 
 MessageField = Annotated[Message, BeforeValidator(_expand_short_form, json_schema_input_type=str | Message)]
@@ -109,6 +116,13 @@ _JobMessages = Annotated[
     tuple[_JobMessageField, ...],
     BeforeValidator(_as_list, json_schema_input_type=_JobMessageField | list[_JobMessageField]),
 ]
+_ApprovalMessageField = Annotated[
+    ApprovalMessage, BeforeValidator(_expand_short_form, json_schema_input_type=str | ApprovalMessage)
+]
+_ApprovalMessages = Annotated[
+    tuple[_ApprovalMessageField, ...],
+    BeforeValidator(_as_list, json_schema_input_type=_ApprovalMessageField | list[_ApprovalMessageField]),
+]
 
 
 class Subscriptions(Model):
@@ -118,6 +132,7 @@ class Subscriptions(Model):
     stalled: _RunMessages = ()
     stopped: _RunMessages = Field((), description="An operator or a signal stopped the run.")
     succeeded: _RunMessages = ()
+    approval: _ApprovalMessages = Field((), description="A step waits for people to approve.")
     exit_status: Annotated[dict[ExitStatus, _RunMessages], BeforeValidator(_check_is_mapping)] = Field(
         {}, description="The run ended, and it or one of its steps has this exit status."
     )

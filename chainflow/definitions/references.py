@@ -30,6 +30,11 @@ def with_children(chain: Chain, find: Callable[[str], Chain]) -> Chain:
                     f" or remove this step and write needs: [{children[name].name}].",
                     code="nested-needs",
                 )
+            if step.skip and children[name].approvals:
+                raise Mistake(
+                    f"{children[name].name} holds an approval, which only people can pass, so this step cannot"
+                    " be skipped. Give it 'skip: false'."
+                )
             problems += _param_problems(chain, name, children[name])
         except Mistake as mistake:
             problems.append(Problem(position, str(mistake), mistake.code))

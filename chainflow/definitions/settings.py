@@ -36,6 +36,12 @@ def _check_lease(span: timedelta) -> timedelta:
     return span
 
 
+def _check_web_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
+        raise ValueError("this is not the address of a site. Write it like https://ops.example.com/chainflow")
+    return url
+
+
 def _check_var_name(name: str) -> str:
     if not name.isidentifier():
         raise ValueError(
@@ -121,6 +127,9 @@ class SettingsFile(Model):
         "local", description="Where steps run: beside whatever drives the run, or on workers."
     )
     broker: str | None = Field(None, description="The workers' Redis URL. ${NAME} reads the environment.")
+    web_url: Annotated[str, AfterValidator(_check_web_url)] = Field(
+        "http://127.0.0.1:8080", description="Where people reach `chainflow web`, for the links in messages."
+    )
     lease: Annotated[Delay, AfterValidator(_check_lease)] = Field(
         default_factory=lambda: timedelta(seconds=30),
         description="How long a silent scheduler or worker keeps its work. The default is 30s.",

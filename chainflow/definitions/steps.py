@@ -12,6 +12,7 @@ from chainflow.definitions.fields import AnyCase, Delay, Duration, Name, Text, d
 from chainflow.definitions.model import Mistake, Model, describe_value, optional_keys
 from chainflow.definitions.notifications import Message
 from chainflow.definitions.partitions import Partition
+from chainflow.kinds.approve import Approve
 from chainflow.kinds.base import Handler, KindOptions, StepKind
 from chainflow.kinds.registry import REGISTERED
 from chainflow.kinds.sql import with_file_read
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
         chain: str | None = None
         wait: Wait | None = None
         notify: Message | None = None
+        approve: Approve | None = None
         program: str | None = None
 
 else:
@@ -134,6 +136,11 @@ class Step(KindOptions, _KindKeys):
         return self.kind in PROCESS_KINDS
 
     @property
+    def only_waits(self) -> bool:
+        """Tell whether the step waits for something outside, for a time that its history says nothing of."""
+        return self.handler in ("wait", "approval")
+
+    @property
     def action(self) -> str:
         """Say what the step does, for a person."""
         return self.traits.describe()
@@ -205,7 +212,8 @@ def has_kind(keys: Collection[str]) -> bool:
 
 
 def takes_key(kind: str | None, key: str) -> bool:
-    return key not in _TAKEN_BY or kind in _TAKEN_BY[key]
+    is_refused = kind in KINDS and key in KINDS[kind].refuses
+    return not is_refused and (key not in _TAKEN_BY or kind in _TAKEN_BY[key])
 
 
 def kind_mistakes(keys: Collection[str]) -> Iterator[Mistake]:
@@ -223,7 +231,14 @@ def kind_mistakes(keys: Collection[str]) -> Iterator[Mistake]:
             if name not in (takers := _TAKEN_BY[key]):
                 advice = KINDS[name].advice.get(key, "Remove it.")
                 yield Mistake(f"'{key}' is for {', '.join(takers)} steps, not '{name}'. {advice}", key)
+        yield from refused_keys(name, keys)
         yield from KINDS[name].check_keys(keys)
+
+
+def refused_keys(kind: str, keys: Collection[str]) -> Iterator[Mistake]:
+    for key, advice in KINDS[kind].refuses.items():
+        if key in keys:
+            yield Mistake(f"'{key}' is not for '{kind}' steps. {advice}", key)
 
 
 class Program(Step):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from chainflow.steps.command import Command
     from chainflow.steps.task import Work
 
-Handler = Literal["process", "wait", "nested", "notify"]
+Handler = Literal["process", "wait", "nested", "notify", "approval"]
 Render = Callable[[str], str]
 _Value = TypeVar("_Value")
 
@@ -102,6 +102,8 @@ class StepKind(Generic[_Value]):
     takes: ClassVar[Collection[str]] = ()
     # What to say of an option that it does not take, if there is better advice than to remove it.
     advice: ClassVar[dict[str, str]] = {}
+    # The keys that other steps share and that it cannot have, each with what to do instead.
+    refuses: ClassVar[dict[str, str]] = {}
     # The part of the engine that carries the step out.
     handler: ClassVar[Handler] = "process"
     # It goes on from a checkpoint, so by default it runs again after a crash.
@@ -133,9 +135,9 @@ class StepKind(Generic[_Value]):
         """Return slow imports that the step's process may do ahead: the module of its work, and no user's code."""
         return ()
 
-    def fails_only_by_timeout(self) -> bool:
-        """Return whether the proof may rule out every other failure."""
-        return False
+    def failure_codes(self) -> tuple[int, ...] | None:
+        """Return the only codes that it can fail with, besides that of its timeout. None stands for any."""
+        return None
 
     def access(self) -> Access:
         """Return what the step can touch. By default that is anything, so a rehearsal needs the author's consent."""

@@ -12,5 +12,6 @@ from chainflow.kinds.chunk import ChunkKind as chunk
 from chainflow.kinds.nested import NestedChainKind as chain
 from chainflow.kinds.wait import WaitKind as wait
 from chainflow.kinds.notify import NotifyKind as notify
+from chainflow.kinds.approve import ApproveKind as approve
 
 REGISTERED = {key: kind for key, kind in globals().items() if isinstance(kind, type)}

@@ -70,8 +70,8 @@ class WaitKind(StepKind[Wait]):
     handler = "wait"
     advice = {"connection": "A wait for a query has it inside 'wait', beside 'sql'."}
 
-    def fails_only_by_timeout(self) -> bool:
-        return not (templates.is_template(str(self.value)) or is_url(self.value.file or ""))
+    def failure_codes(self) -> tuple[int, ...] | None:
+        return None if templates.is_template(str(self.value)) or is_url(self.value.file or "") else ()
 
     def access(self) -> Access:
         if query := self.value.sql:

@@ -338,7 +338,7 @@ class StepRecord:
         """Go on with the work that an earlier run left unfinished."""
         self._copy(old, _Survives.RESUME)
 
-    def keep_from(self, old: "StepRecord", order: int) -> None:
+    def keep_from(self, old: "StepRecord", order: int | None) -> None:
         """Take an earlier run's result, for the rules to see again. A pause that nobody has lifted still holds."""
         assert old.result is not None
         self._copy(old, _Survives.RESUME, _Survives.KEEP)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from chainflow.protocols.errors import BadInput
 
 TIMED_OUT = 124
+REJECTED = 125
 CANNOT_EXECUTE = 126
 NOT_FOUND = 127
 SIGNALLED = 128

@@ -70,7 +70,7 @@ class Timing:
             return 0
         if outcome.nested:
             return self._project(chain.children[name], outcome.nested).end or outcome.seconds or 0
-        if mode_of(step) is StepMode.ITSELF and step.handler != "wait":
+        if mode_of(step) is StepMode.ITSELF and not step.only_waits:
             if self.was_serial and outcome.parts and step.partition:
                 limits = self.limits_of(chain)
                 slots = (limits.max_parallel, step.partition.max_parallel, limits.pools.get(step.pool or ""))
@@ -79,7 +79,7 @@ class Timing:
         history = self.histories.get(chain.name)
         if usual := history and history.expected(name, rehearsed.run.planned, rehearsed.volumes):
             return usual.likely
-        return 0 if step.handler == "wait" else outcome.seconds or 0
+        return 0 if step.only_waits else outcome.seconds or 0
 
 
 def _side_by_side(outcome: StepOutcome, slots: int) -> float:

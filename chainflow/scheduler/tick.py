@@ -14,7 +14,7 @@ from chainflow.notify.notice import command_line
 from chainflow.protocols.environment import AT_ONCE
 from chainflow.protocols.errors import BadInput, Refused, counted
 from chainflow.protocols.records import LogEntry, RunOptions, RunRecord
-from chainflow.protocols.states import RunState
+from chainflow.protocols.states import REJECTED, RunState
 from chainflow.scheduler import followers, skip_policy
 from chainflow.scheduler.active_definitions import ActiveDefinitions, LoadedJob
 from chainflow.scheduler.catalog_sync import timing_of
@@ -113,8 +113,9 @@ class _JobProcessor:
         elif run.state is RunState.FAILED and (firing := firings.of_run(self._tx, name, run.id)):
             may_restart = firing.restarts < self._job.spec.restarts
             steps = runs.steps_of(self._tx, run.id) if may_restart else []
-            if unsafe := [step.name for step in steps if step.unsafe_to_repeat and not step.kept_from]:
-                self._add_log("NOT_RESTARTED", f"{unsafe[0]} may have committed a part of its work", firing)
+            if unsafe := next((s for s in steps if s.unsafe_to_repeat and not s.kept_from), None):
+                why = "was rejected" if unsafe.error_code == REJECTED and unsafe.name in self._job.chain.approvals else "may have committed a part of its work"
+                self._add_log("NOT_RESTARTED", f"{unsafe.name} {why}", firing)
                 may_restart = False
             if may_restart:
                 firing.restarts += 1

@@ -21,9 +21,9 @@ def check_steps(chain: Chain, model: ChainModel) -> Iterator[ChainFinding]:
     """Report waits with no time limit, disabled programs, and nested chains that stall behind OTHERWISE."""
     steps = {name: step for name, step in chain.steps.items() if not step.skip}
     endless = {
-        name: f"'{name}' waits for {step.wait} with no time limit, perhaps for ever. Give it a 'timeout'."
+        name: f"'{name}' waits for {step.action} with no time limit, perhaps for ever. Give it a 'timeout'."
         for name, step in steps.items()
-        if step.wait and not step.timeout and not model.stop_rules[name]
+        if step.only_waits and not step.timeout and not model.stop_rules[name]
     }
     disabled = {
         name: f"'{name}' will fail with code {PROGRAM_DISABLED}, since its program '{step.program}' is disabled."

@@ -60,9 +60,11 @@ def _check_not_taken_over(request: "RunRequest", parent: "ParentRef", instance: 
         instance.generation != parent.epoch and not parent.run.restart_of
     )
     if instance.taken_over_by and instance.outcome == instances.ABANDONED and not is_asked_for:
+        taken_over = f"{request.chain.name} was taken over by {instance.taken_over_by}."
+        if request.chain.approvals:
+            raise Refused(f"{taken_over} It holds an approval, so its parent cannot go on without it.")
         raise Refused(
-            f"{request.chain.name} was taken over by {instance.taken_over_by}. To go on without it, restart with"
-            f" --assume {parent.path.removesuffix('.')}=SUCCEEDED"
+            f"{taken_over} To go on without it, restart with --assume {parent.path.removesuffix('.')}=SUCCEEDED"
         )
 
 

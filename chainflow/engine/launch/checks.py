@@ -24,7 +24,8 @@ PROOF_SECONDS = 5
 def read_previous_run(tx: Connection, run: RunRecord, chain: Chain) -> PreviousRun:
     pinned = chain if run.digest == chain.digest else definitions.pinned(tx, run.digest)
     has_succeeded = run.state is RunState.SUCCEEDED
-    return PreviousRun(run.id, pinned, runs.steps_of(tx, run.id), run.options.start_at, has_succeeded)
+    steps = runs.steps_of(tx, run.id)
+    return PreviousRun(run.id, pinned, steps, run.options.start_at, has_succeeded, bool(run.parent_id))
 
 
 def plan_run(
@@ -117,7 +118,8 @@ def _nested_starts(
     is_edited = previous.chain.steps[whole.name].partition != chain.steps[step].partition
     if parts and not is_edited and (unknown := next((name for name in named if name not in parts), None)):
         raise BadInput(f"there is no part {unknown}. {suggest(unknown, parts, 'parts')}")
-    enters_all = step in inside and bool(inside[step].from_steps or inside[step].redo)
+    is_entered = step in inside and bool(inside[step].from_steps or inside[step].redo)
+    enters_all = is_entered or plan.steps[step].rechecks
     starts: dict[str, str | None] = {step: None}
     for name in (*known, *named):
         if part := parts.get(name):

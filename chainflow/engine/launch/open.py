@@ -15,6 +15,7 @@ from chainflow.engine.launch import admission, checks, hints, once, repeated_row
 from chainflow.engine.launch.chunk_history import BoundChain
 from chainflow.engine.launch.identity import Identity, identify, nested_identity
 from chainflow.engine.needs import opening, requirements, waiting, waivers
+from chainflow.engine.restart.approvals import refuse_ways_round
 from chainflow.engine.restart.initial_steps import keep_once_outputs, planned_steps
 from chainflow.engine.restart.overrides import with_unused
 from chainflow.engine.restart.plan import Disposition, PreviousRun, RestartPlan
@@ -111,6 +112,7 @@ def prepare(tx: Connection, request: RunRequest, now: datetime) -> PreparedRun:
     _check_enabled(tx, chain)
     if not request.parent:
         roles.check_published(tx, chain)
+    refuse_ways_round(chain, request.overrides, request.start_at)
     params = bind(chain.spec.params, request.given, request.planned)
     identity, instance = _instance_of(tx, request, params)
     last = next(iter(runs.latest(tx, instance_id=instance.id)), None) if instance else None

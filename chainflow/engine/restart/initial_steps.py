@@ -28,8 +28,10 @@ def planned_steps(
     own, nested = divide(overrides, chain)
     steps = {step.name: step for step in fresh_steps(chain)}
     kept = [name for name, planned in plan.steps.items() if planned.disposition is Disposition.KEPT]
+    # The rules see such a result only once they start its step, so that nothing after it overtakes the approval.
+    held_back = chain.guards.held_back(filter(plan.keeps_success, chain.approvals)) if chain.approvals else ()
     for order, name in enumerate(sorted(kept, key=lambda name: completion_order(plan.records[name])), 1):
-        steps[name].keep_from(plan.records[name], order)
+        steps[name].keep_from(plan.records[name], None if name in held_back else order)
     for name, planned in plan.steps.items():
         step, old = steps[name], plan.records.get(name)
         if planned.disposition is Disposition.ASSUMED:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from chainflow.definitions.chain import Chain
+from chainflow.engine.restart.approvals import approval_at
 from chainflow.engine.restart.plan import PreviousRun
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.records import RestartOverrides
@@ -66,5 +67,5 @@ def with_unused(overrides: RestartOverrides, previous: PreviousRun, chain: Chain
         except BadInput:
             return False  # An edit has taken the step out.
 
-    assume = {path: result for path, result in assume.items() if still_applies(path)}
+    assume = {path: result for path, result in assume.items() if still_applies(path) and not approval_at(chain, path)}
     return RestartOverrides(list(filter(still_applies, from_steps)), assume=assume) + overrides

@@ -1,12 +1,13 @@
 """Sort the results of the previous run into kept and redone. `--plan` prints the very plan that a restart follows."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from chainflow.analysis.simulation.replay import Completion
 from chainflow.definitions.chain import Chain
+from chainflow.engine.restart.approvals import needs_recheck
 from chainflow.engine.restart.causality import CausalityGraph
 from chainflow.protocols.records import RestartOverrides, StepRecord
 from chainflow.protocols.states import StepState, StepStatus
@@ -37,6 +38,8 @@ class StepPlan(NamedTuple):
     reason: str
     # A redone step goes on from its saved context.
     resumes: bool = False
+    # It is or holds an approval that has passed, and passes again if nothing has changed.
+    rechecks: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class PreviousRun:
     steps: Sequence[StepRecord]
     start_at: Sequence[str] = ()
     has_succeeded: bool = False
+    is_nested: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,10 @@ class RestartPlan:
             Disposition.FORGOTTEN,
         )
 
+    def keeps_success(self, step: str) -> bool:
+        is_kept = step in self.steps and self.steps[step].disposition is Disposition.KEPT
+        return bool(is_kept and (result := self.records[step].result) and result.state is StepState.SUCCEEDED)
+
 
 def plan_restart(
     chain: Chain,
@@ -85,6 +93,11 @@ def plan_restart(
     if previous is None:
         return RestartPlan(assumed)
     before = _PreviousSteps(chain, previous)
+    records = {today: before.steps[name] for name, today in before.today.items()}
+    if chain.approvals and previous.is_nested and previous.has_succeeded and not (overrides.paths or entered):
+        # Its parent has entered it only for its approvals.
+        kept = {n: StepPlan(Disposition.KEPT, "it is done") for n, record in records.items() if record.result}
+        return _with_rechecks(chain, previous, RestartPlan(kept, records))
     redone = {
         name: StepPlan(
             Disposition.REDONE, "--from" if has_flags else "you redo from here", before.is_unfinished(name)
@@ -123,7 +136,7 @@ def plan_restart(
         name: StepPlan(Disposition.KEPT, handled.get(name) or before.why_kept(name))
         for name in before.results
     } | redone
-    for name, origin in before.causality.consequences([*redone, *overruled]).items():
+    for name, origin in before.forgotten_after([*redone, *overruled]).items():
         verb = "assumed" if origin in overruled else "redone"
         planned[name] = StepPlan(Disposition.FORGOTTEN, f"it followed from {origin}, which is {verb}")
     planned = {before.today[name]: step_plan for name, step_plan in planned.items() if name in before.today}
@@ -134,12 +147,25 @@ def plan_restart(
             or before.names[name] in overruled
         ):
             planned[name] = step_plan
-    records = {today: before.steps[name] for name, today in before.today.items()}
     for name in _unreached(chain, planned, records, previous.start_at):
         planned[name] = StepPlan(
             Disposition.FORGOTTEN, "today's rules do not start it from the results that are kept"
         )
-    return RestartPlan({name: planned[name] for name in chain.steps if name in planned}, records)
+    plan = RestartPlan({name: planned[name] for name in chain.steps if name in planned}, records)
+    return _with_rechecks(chain, previous, plan)
+
+
+def _with_rechecks(chain: Chain, previous: PreviousRun, plan: RestartPlan) -> RestartPlan:
+    """Have the approvals that must be checked again start again. What has followed from them is kept all the same."""
+    steps, is_for_parent = dict(plan.steps), previous.is_nested and previous.has_succeeded
+    for name in chain.approvals:
+        if name in steps and needs_recheck(chain, name, previous.chain, plan.may_execute, is_for_parent=is_for_parent):
+            if plan.keeps_success(name):
+                reason = "its approvals stand if the text, the files and the people are still the same"
+                steps[name] = StepPlan(Disposition.REDONE, reason, name in chain.children, rechecks=True)
+            elif steps[name].resumes:  # Some of its parts may have passed.
+                steps[name] = steps[name]._replace(rechecks=True)
+    return replace(plan, steps=steps)
 
 
 class _PreviousSteps:
@@ -157,10 +183,26 @@ class _PreviousSteps:
         }
         started_after = {name: step.started_after for name, step in self.steps.items()}
         self._rules = previous.chain.rule_set.rules
+        self._approvals = previous.chain.approvals
+        # They were done before that run, which kept their results behind an approval that did not pass again.
+        self._held_back = {
+            name
+            for name, step in self.steps.items()
+            if step.kept_from and step.pending_result and not (step.pending_result.order or step.started_after)
+        }
         self.causality = CausalityGraph(previous.chain.rule_set, self.results, started_after)
 
     def among(self, todays_names: Iterable[str]) -> list[str]:
         return [self.names[name] for name in todays_names if name in self.names]
+
+    def forgotten_after(self, redone: Sequence[str]) -> dict[str, str]:
+        """Return what followed from these steps. Nothing that was done is done again only because an approval is."""
+        found = self.causality.consequences(redone)
+        if not self._held_back:
+            return found
+        others = [name for name in redone if name not in self._approvals or self.has_succeeded(name)]
+        by_others = self.causality.consequences(others)
+        return {name: origin for name, origin in found.items() if name not in self._held_back} | by_others
 
     def status(self, name: str) -> StepStatus | None:
         return self.results[name][1] if name in self.results else None
@@ -206,7 +248,7 @@ class _PreviousSteps:
             if status.state is StepState.FAILED
             else self.causality.started_unless_succeeded
         )
-        return next(filter(self.has_succeeded, started(name)), None)
+        return next((s for s in started(name) if self.has_succeeded(s) and s not in self._held_back), None)
 
 
 def completion_order(step: StepRecord) -> int:

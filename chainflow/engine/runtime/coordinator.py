@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
 from chainflow.engine.deadlines.monitor import DeadlineMonitor
+from chainflow.engine.handlers.approval import ApprovalHandler
 from chainflow.engine.handlers.base import DriverContext, Executor, StepHandler
 from chainflow.engine.handlers.local_executor import LocalExecutor
 from chainflow.engine.handlers.nested import NestedChainHandler, update_parent_step
@@ -62,6 +63,7 @@ class RunCoordinator:
             "wait": WaitHandler(context),
             "nested": NestedChainHandler(context, adopt),
             "notify": NotifyHandler(context),
+            "approval": ApprovalHandler(context),
         }
         self._keeps_blocked_serial_runs = keeps_blocked_serial_runs
         self.is_draining = False
@@ -209,6 +211,9 @@ class RunCoordinator:
         run.ensure_epoch(step)
         program = None if run.steps[step].part_of else run.definition(step).program
         try:
+            # Every attempt begins here, whoever or whatever has started its step.
+            if approval := run.approval_awaited_by(step):
+                raise Refused(f"it must not begin, since the approval at {approval} has not passed.")
             if program and not self._is_enabled(program, tick):
                 disabled = Outcome(StepStatus.failed(PROGRAM_DISABLED), f"the program {program} is disabled")
                 run.finish_without_attempt(step, disabled, tick.now)

@@ -1,6 +1,6 @@
 """Queue the notifications that a run's events and its `notify` steps call for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -66,7 +66,7 @@ def queue_for_rule_error(tx: Connection, run: LiveRun, cause: RuleKeepsFailing, 
         f"To see the run: {command_line('show', run.id)}",
         f"Once the cause is mended, to try the rule at once: {command_line('resume', run.root.id)}",
     ]
-    body = _paragraphs(opening, _run_details(run), commands)
+    body = paragraphs(opening, run_details(run), commands)
     default = Notice(f"{run.chain.name} cannot evaluate a rule (run {run.id})", body, "error")
     return _queue_as_stall(tx, run, default, f"rule {cause.since.timestamp()}", {"error": cause.reason}, now)
 
@@ -82,7 +82,7 @@ def queue_for_wait_error(tx: Connection, run: LiveRun, step: str, error: str, no
         f"Step {step} of run {run.id} waits for {subject}. It goes on trying.",
         shortened(error, _LONGEST_LINE),
     ]
-    body = _paragraphs(opening, _run_details(run), [f"To see the run: {command_line('show', run.id)}"])
+    body = paragraphs(opening, run_details(run), [f"To see the run: {command_line('show', run.id)}"])
     default = Notice(f"{run.chain.name} cannot {trouble} of {step} (run {run.id})", body, "error")
     occasion = f"wait {run.steps[step].position} {run.steps[step].attempts}"
     return _queue_as_stall(tx, run, default, occasion, {"step": step, "error": error}, now)
@@ -92,9 +92,36 @@ def _queue_as_stall(
     tx: Connection, run: LiveRun, default: Notice, occasion: str, facts: dict[str, str], now: datetime
 ) -> bool:
     """Queue a notice for the subscribers to `stalled` of this run, and of each run that it is nested in."""
+    return _queue_up_the_tree(tx, run, "stalled", lambda section: section.stalled, default, occasion, facts, now)
+
+
+def queue_for_approval(
+    tx: Connection, run: LiveRun, default: Notice, occasion: str, facts: dict[str, str], now: datetime
+) -> bool:
+    """Queue a request for the subscribers to `approval` or, if it has none, for the channels of `stalled`."""
+    is_subscribed = any(section.approval for each in run.with_parents() for section in _subscriptions(each))
+
+    def pick(section: Subscriptions) -> Iterable[Message]:
+        if is_subscribed:
+            return section.approval
+        return (Message.model_construct(to=message.to) for message in section.stalled)
+
+    return _queue_up_the_tree(tx, run, "approval", pick, default, occasion, facts, now)
+
+
+def _queue_up_the_tree(
+    tx: Connection,
+    run: LiveRun,
+    event: str,
+    pick: Callable[[Subscriptions], Iterable[Message]],
+    default: Notice,
+    occasion: str,
+    facts: dict[str, str],
+    now: datetime,
+) -> bool:
     key, queued = f"{run.record.generation} {run.id} {occasion}", False
     for each in reversed(run.with_parents()):
-        if messages := [message for section in _subscriptions(each) for message in section.stalled]:
+        if messages := [message for section in _subscriptions(each) for message in pick(section)]:
             values = _message_values(each) | facts | masked_values(each)
             queued |= events.publish(
                 tx,
@@ -102,7 +129,7 @@ def _queue_as_stall(
                 default,
                 values,
                 about=each.chain.attribution,
-                event="stalled",
+                event=event,
                 key=key,
                 now=now,
                 run_id=run.id,
@@ -114,8 +141,8 @@ def queue_step_message(tx: Connection, run: LiveRun, step_name: str, key: str, n
     """Queue a `notify` step's message, once for this key. Raises BadInput if a template fails."""
     message = run.chain.steps[step_name].notify
     assert message is not None
-    body = _paragraphs(
-        [f"Run {run.id} has reached the step {step_name}.", *_describe_failures(run)], _run_details(run)
+    body = paragraphs(
+        [f"Run {run.id} has reached the step {step_name}.", *_describe_failures(run)], run_details(run)
     )
     default = Notice(f"{run.chain.name}: {step_name} (run {run.id})", body, "info")
     about = run.chain.attribution
@@ -154,7 +181,7 @@ def _subscribed_events(
             if steps or status.upper() == str(run.record.exit_status).upper():
                 opening = [f"{listing(steps)} reported {status}."] if steps else []
                 title = f"{run.chain.name} ended with {status} (run {run.id})"
-                default = Notice(title, _paragraphs(opening, [describe_run(run)]), "warning")
+                default = Notice(title, paragraphs(opening, [describe_run(run)]), "warning")
                 facts = {"exit_status": status} | ({"step": steps[0]} if steps else {})
                 yield f"exit status {status.upper()}", list(subscribed), default, facts
 
@@ -190,8 +217,8 @@ def describe_run(run: LiveRun) -> str:
         if record.state is RunState.CHAIN_STALLED and not _is_paused(run)
         else []
     )
-    return _paragraphs(
-        [*_describe_failures(run), outcome, *unmet], _run_details(run), list(_next_commands(run))
+    return paragraphs(
+        [*_describe_failures(run), outcome, *unmet], run_details(run), list(_next_commands(run))
     )
 
 
@@ -213,7 +240,7 @@ def _describe_unmet_rules(run: LiveRun) -> Iterator[str]:
         yield shortened(f"The rule on line {rule.line} needs {needs}.", _LONGEST_LINE)
 
 
-def _run_details(run: LiveRun) -> list[str]:
+def run_details(run: LiveRun) -> list[str]:
     record = run.record
     facts = {
         "Job": record.job_name,
@@ -243,5 +270,5 @@ def _is_paused(run: LiveRun) -> bool:
     return not run.record.ended_at and any(step.state is StepState.PAUSED for step in run.steps.values())
 
 
-def _paragraphs(*groups: list[str]) -> str:
+def paragraphs(*groups: list[str]) -> str:
     return "\n\n".join("\n".join(lines) for lines in groups if lines)

@@ -146,6 +146,11 @@ def _refusal(command: OperatorCommand, run: LiveRun, name: str) -> str | None:
         return f"{name} is only a part. Name the whole step, {step.part_of}."
     if command.verb == "resume":
         return None if step.state is StepState.PAUSED else f"{name} is {step.state}, not PAUSED."
+    sets_a_result = command.state not in (None, StepState.NOT_STARTED)
+    if (sets_a_result or command.flags.get("skip")) and (what := run.chain.describe_approval(name)):
+        return f"{what}, so it cannot be {'given a result' if sets_a_result else 'skipped'}. Only people can pass it."
+    if sets_a_result and (approval := run.approval_awaited_by(name)):
+        return f"{name} must wait for the approval at {approval}, so it cannot be given a result yet."
     if command.state and (step.state in ACTIVE or name in run.attempts):
         return f"{name} is {step.state}. Stop it first: {run_action('stop', run.id, step=name)}"
     is_reset = command.state == StepState.NOT_STARTED and (step.pending_result or step.state in COMPLETED)

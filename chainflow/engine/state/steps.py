@@ -137,6 +137,13 @@ class RunSteps:
         waiting = step.state in (StepState.SCHEDULED, StepState.RETRY_SCHEDULED)
         return waiting and step.due_at is None and step.pending_result is None
 
+    def approval_awaited_by(self, name: str) -> str | None:
+        """Return an approval that has not passed, and without which the step or part must not begin."""
+        if not (approvals := self.chain.approvals):
+            return None
+        passed = {step for step in approvals if self.steps[step].state is StepState.SUCCEEDED}
+        return self.chain.guards.awaited_by(self.steps[name].part_of or name, passed)
+
     def is_overdue(self, name: str, now: datetime) -> bool:
         due_at = self.steps[name].due_at
         return due_at is not None and due_at <= now

@@ -118,5 +118,5 @@ class Networks:
 def _is_timed(chain: Chain, step: StepRecord) -> bool:
     """Tell whether what is left of a step changes as time passes."""
     if step.state is StepState.RUNNING:
-        return not chain.steps[step.part_of or step.name].wait
+        return not chain.steps[step.part_of or step.name].only_waits
     return step.due_at is not None

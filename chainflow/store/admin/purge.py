@@ -17,6 +17,7 @@ from sqlalchemy import (
     update,
 )
 
+from chainflow.protocols.approvals import APPROVE, REJECT, VOID
 from chainflow.protocols.records import RunRecord
 from chainflow.store.queries.instance_summaries import keep_lateness
 from chainflow.store.queries.instances import ABANDONED
@@ -143,8 +144,9 @@ def remaining_runs(before: datetime, *, dry_run: bool) -> RunIds:
 
 def old_history(before: datetime, remaining: RunIds) -> tuple[RowSet, ...]:
     """Return the old log entries, firings, events, keys and deadlines. Nothing can make such a row needed again."""
+    is_decision = log.c.operation.in_([APPROVE, REJECT, VOID])
     return (
-        RowSet(log, (log.c.at < before) & ~remaining.where(runs.c.id == log.c.run_id).exists()),
+        RowSet(log, (log.c.at < before) & ~is_decision & ~remaining.where(runs.c.id == log.c.run_id).exists()),
         _old_firings(before, remaining),
         RowSet(events, events.c.taken_at < before),
         RowSet(request_keys, request_keys.c.expires_at < before),

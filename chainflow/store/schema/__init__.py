@@ -2,12 +2,12 @@
 
 from sqlalchemy import Connection, inspect, text
 
-from chainflow.store.schema import alerts, catalog, history, needs, workers
+from chainflow.store.schema import alerts, approvals, catalog, history, needs, workers
 from chainflow.store.schema.columns import metadata
 
-__all__ = ["REVISION", "alerts", "catalog", "history", "metadata", "needs", "revision_of", "workers"]
+__all__ = ["REVISION", "alerts", "approvals", "catalog", "history", "metadata", "needs", "revision_of", "workers"]
 
-REVISION = "0014"
+REVISION = "0015"
 
 
 def revision_of(tx: Connection) -> str | None:

@@ -22,6 +22,7 @@ HISTORIES = {
     "job-log": ("log_id", "log_date"),
     "instances": ("run_id", "business_date"),
     "events": ("event_id", "sent_date"),
+    "approvals": ("decision_id", "decision_date"),
 }
 
 
@@ -36,6 +37,7 @@ QUERIES = {
     "job-log": history.job_log_view,
     "instances": history.instances_view,
     "events": history.events_view,
+    "approvals": history.approvals_view,
 }
 
 

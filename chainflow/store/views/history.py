@@ -14,6 +14,7 @@ from sqlalchemy import (
 
 from chainflow.protocols.states import COMPLETED, RunState
 from chainflow.store.queries import lateness
+from chainflow.store.schema.approvals import approval_decisions, approval_requests
 from chainflow.store.schema.history import events, instance_summaries, instances, log, run_steps, runs
 from chainflow.store.views.expressions import Seconds, flag, labelled
 
@@ -145,3 +146,27 @@ def events_view() -> Select[*tuple[Any, ...]]:
     # Through the index of pending events, however many have been taken.
     pending = select(event.id).where(event.taken_at.is_(None)).correlate(None)
     return query.where(event.id.in_(pending)).order_by(event.id)
+
+
+def approvals_view() -> Select[*tuple[Any, ...]]:
+    request, decision = approval_requests.c, approval_decisions.c
+    query = labelled(
+        decision_id=decision.id,
+        decision_date=decision.decided_at,
+        chain_name=request.chain_name,
+        step_name=request.step_name,
+        run_id=request.run_id,
+        user_name=decision.person,
+        decision=func.upper(decision.decision),
+        reason=decision.reason,
+        void=flag(decision.voided_at.is_not(None)),
+        void_date=decision.voided_at,
+        void_reason=decision.void_reason,
+        params=request.params,
+        group_name=request.group_name,
+        approvals_needed=request.needed,
+        shown_text=request.text,
+        files=request.files,
+        fingerprint=request.fingerprint,
+    )
+    return query.join_from(approval_decisions, approval_requests).order_by(decision.id)

@@ -1,0 +1,1 @@
+"""Ask people for approval, and keep the count of what they decide."""
