@@ -55,12 +55,9 @@ def model_of(chain: Chain, time_left: TimeLeft) -> ChainModel:
 
 
 def _step_model(step: Step) -> StepModel:
-    failure_codes = None if step.program or step.start_limit else step.traits.failure_codes()
-    if failure_codes is not None and step.timeout:
-        failure_codes += (TIMED_OUT,)
     return StepModel(
         success=StepStatus.succeeded(step.exit_codes.get(0)),
-        failure_codes=failure_codes,
+        failure_codes=step.failure_codes,
         # chainflow itself can fail a step with 1, and with the codes from 124 on.
         success_codes=tuple(code for code in step.exit_codes if 1 < code < TIMED_OUT),
         waits=step.only_waits,

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from chainflow.cli import (
+    approve,
     daemons,
     db,
     forecast,
@@ -52,7 +53,7 @@ _SECTIONS = {
         daemons.web,
     ),
     "Stepping in": (
-        *(operate.stop, run.restart, operate.alter, run.resume, operate.abandon),
+        *(operate.stop, run.restart, operate.alter, run.resume, operate.abandon, approve.approve),
         *(jobs.enable, jobs.disable, notify.notify, db.db),
     ),
 }

@@ -146,7 +146,7 @@ def view(
     """Print one of the views, which are also SQL views named user_scheduler_*.
 
     \b
-    NAME is one of: running-chains, job-run-details, job-log, instances, events,
+    NAME is one of: running-chains, job-run-details, job-log, instances, events, approvals,
     chains, chain-steps, chain-rules, jobs, programs
 
     \b

@@ -15,7 +15,13 @@ def unknown_duration(step: str) -> Hold:
 
 def wait_hold(step: str, definition: Step, *, is_ahead: bool) -> Hold:
     wait = definition.wait
-    subject = f"the event {wait.event}" if wait and wait.event else "a file" if wait and wait.file else definition.action
+    subject = (
+        f"the event {wait.event}"
+        if wait and wait.event
+        else "a file"
+        if wait and wait.file
+        else definition.action
+    )
     return Hold(HoldKind.OUTSIDE, f"{'is going to wait' if is_ahead else 'waits'} for {subject} at {step}")
 
 

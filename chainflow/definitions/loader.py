@@ -21,7 +21,15 @@ from chainflow.definitions.params import Param
 from chainflow.definitions.properties import read_properties
 from chainflow.definitions.settings import Settings
 from chainflow.definitions.sql_files import FindSqlFile, SqlFile, SqlFiles
-from chainflow.definitions.steps import WORK_KINDS, Program, Step, has_kind, kind_mistakes, kinds_among, refused_keys
+from chainflow.definitions.steps import (
+    WORK_KINDS,
+    Program,
+    Step,
+    has_kind,
+    kind_mistakes,
+    kinds_among,
+    refused_keys,
+)
 from chainflow.definitions.variables import VarFiller, Vars
 from chainflow.definitions.workdays import CalendarBinder
 from chainflow.protocols.errors import InvalidDefinition, Problem

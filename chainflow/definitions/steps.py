@@ -17,6 +17,7 @@ from chainflow.kinds.base import Handler, KindOptions, StepKind
 from chainflow.kinds.registry import REGISTERED
 from chainflow.kinds.sql import with_file_read
 from chainflow.kinds.wait import Wait
+from chainflow.protocols.states import TIMED_OUT
 
 MAX_RETRY_DELAY = timedelta(hours=1)
 
@@ -139,6 +140,12 @@ class Step(KindOptions, _KindKeys):
     def only_waits(self) -> bool:
         """Tell whether the step waits for something outside, for a time that its history says nothing of."""
         return self.handler in ("wait", "approval")
+
+    @property
+    def failure_codes(self) -> tuple[int, ...] | None:
+        """Return the only codes that the step can fail with, the most ordinary first. None stands for any."""
+        codes = None if self.program or self.start_limit else self.traits.failure_codes()
+        return (*codes, TIMED_OUT) if codes is not None and self.timeout else codes
 
     @property
     def action(self) -> str:

@@ -57,6 +57,3 @@ class ApproveKind(StepKind[Approve]):
 
     def access(self) -> Access:
         return Access()
-
-    def rehearsal_value(self) -> None:
-        return None

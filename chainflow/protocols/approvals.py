@@ -5,13 +5,18 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 from typing import NamedTuple
 
 from chainflow.protocols.people import name_key
 
 # The operations in the audit trail. No purge removes their entries.
 APPROVE, REJECT, VOID = "APPROVE", "REJECT", "VOID_APPROVAL"
-APPROVED, REJECTED = "approved", "rejected"
+
+
+class DecisionKind(StrEnum):
+    APPROVED = "approved"
+    REJECTED = "rejected"
 
 
 def people_of(group: str, count: int) -> str:
@@ -71,7 +76,7 @@ class DecisionRecord:
     person: str
     # `people` had an entry for them, as opposed to the provider's claims vouching for them.
     was_listed: bool
-    decision: str
+    decision: DecisionKind
     reason: str | None
     decided_at: datetime
     void_reason: str | None = None

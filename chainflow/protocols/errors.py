@@ -18,6 +18,10 @@ class Refused(ChainflowError):
     """The request is well formed, but the state of things forbids it."""
 
 
+class Forbidden(Refused):
+    """Whoever asks may not do this, although somebody else might."""
+
+
 class StoreError(ChainflowError):
     """The store cannot be read or written."""
 

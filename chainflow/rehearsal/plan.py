@@ -18,14 +18,17 @@ _ADVICE = (
 
 
 class StepMode(StrEnum):
-    """A rehearsal runs a step itself, skips it, or runs its stand-in."""
+    """A rehearsal runs a step itself, skips it, runs its stand-in, or passes an approval."""
 
     ITSELF = "itself"
     SKIPPED = "skipped"
     STAND_IN = "stand-in"
+    PASSED = "passed without approval"
 
 
 def mode_of(step: Step) -> StepMode:
+    if step.approve:
+        return StepMode.PASSED
     stand_in = _stand_in(step)
     if step.skip or step.rehearse == "skip" or (stand_in or step).traits.rehearsal_value() is None:
         return StepMode.SKIPPED
@@ -115,7 +118,7 @@ def _stand_in(step: Step) -> Step | None:
 
 
 def _rehearsed_step(step: Step, env: Mapping[str, str], root: Path) -> Step:
-    if mode_of(step) is StepMode.SKIPPED:
+    if mode_of(step) in (StepMode.SKIPPED, StepMode.PASSED):
         # Nothing of the real work is left, should anything ever undo the skip.
         return Step.model_construct(run=("true",), skip=True)
     rehearsed = _stand_in(step) or step

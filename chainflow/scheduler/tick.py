@@ -114,7 +114,11 @@ class _JobProcessor:
             may_restart = firing.restarts < self._job.spec.restarts
             steps = runs.steps_of(self._tx, run.id) if may_restart else []
             if unsafe := next((s for s in steps if s.unsafe_to_repeat and not s.kept_from), None):
-                why = "was rejected" if unsafe.error_code == REJECTED and unsafe.name in self._job.chain.approvals else "may have committed a part of its work"
+                why = (
+                    "was rejected"
+                    if unsafe.error_code == REJECTED and unsafe.name in self._job.chain.approvals
+                    else "may have committed a part of its work"
+                )
                 self._add_log("NOT_RESTARTED", f"{unsafe.name} {why}", firing)
                 may_restart = False
             if may_restart:

@@ -16,7 +16,7 @@ from chainflow.api.server_state import ServerState
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import ChainflowError
 from chainflow.protocols.text import SHOW_ESCAPES, escape, unescape
-from chainflow.web import access, forms, json_api, lists, monitoring, pages, template_helpers
+from chainflow.web import access, approvals, forms, json_api, lists, monitoring, pages, template_helpers
 from chainflow.web.address import Address
 from chainflow.web.http_errors import http_status
 from chainflow.workspace.folder import Folder
@@ -88,7 +88,7 @@ def create_app(site: Site) -> Flask:
     def shared() -> dict[str, Any]:
         return {"now": g.now, "may_act": g.role is access.Role.OPERATOR}
 
-    for part in (access, pages, forms, json_api, monitoring):
+    for part in (access, pages, forms, approvals, json_api, monitoring):
         app.register_blueprint(part.routes)
     app.register_error_handler(HTTPException, lambda error: _error_response(error.code, error.description))
     app.register_error_handler(MethodNotAllowed, _wrong_method)

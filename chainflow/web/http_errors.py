@@ -5,11 +5,13 @@ from contextlib import contextmanager
 
 from flask import abort, request
 
-from chainflow.protocols.errors import BadInput, ChainflowError, InvalidDefinition, Refused
 from chainflow.protocols.wording import Surface, worded_for
+from chainflow.protocols.errors import BadInput, ChainflowError, Forbidden, InvalidDefinition, Refused
 
 
 def http_status(error: ChainflowError) -> int:
+    if isinstance(error, Forbidden):
+        return 403
     if isinstance(error, Refused | InvalidDefinition):
         return 409
     return 400 if isinstance(error, BadInput) else 503

@@ -15,6 +15,7 @@ from chainflow.api.serialize import to_json
 from chainflow.protocols.wording import Surface
 from chainflow.web import access
 from chainflow.web.http_errors import or_not_found
+from chainflow.web.requests.approvals import DecisionRequest
 from chainflow.web.requests.base import ActionRequest, acting, find_target
 from chainflow.web.requests.others import EventRequest, Kind, SwitchRequest
 from chainflow.web.requests.runs import RUN_ACTIONS
@@ -26,6 +27,7 @@ REQUEST_TYPES: tuple[type[ActionRequest], ...] = (
     *RUN_ACTIONS.values(),
     SwitchRequest,
     EventRequest,
+    DecisionRequest,
 )
 
 routes = Blueprint("actions", __name__)
@@ -51,7 +53,7 @@ def backfill(kind: Kind, name: str) -> ResponseReturnValue:
         asked, job = BackfillRequest.read(_body()), partial(find_target, context, kind, name)
         if asked.plan:
             return jsonify(to_json(asked.preview(context, job())))
-        return _answer(context, asked, lambda: asked.apply(context, job()), 201)
+        return answer(context, asked, lambda: asked.apply(context, job()), 201)
 
 
 @routes.post("/runs/<name:run>/<any(stop, resume, alter, abandon, waive):verb>")
@@ -60,7 +62,7 @@ def act_on_run(run: str, verb: str) -> ResponseReturnValue:
         asked = RUN_ACTIONS[verb].read(_body())
         if asked.plan:
             return jsonify(to_json(asked.preview(context, _number_of(context, run))))
-        return _answer(context, asked, lambda: asked.apply(context, _number_of(context, run)))
+        return answer(context, asked, lambda: asked.apply(context, _number_of(context, run)))
 
 
 @routes.post("/<any(chain, job):kind>s/<name:name>/<any(enable, disable):verb>")
@@ -70,7 +72,7 @@ def set_enabled(kind: Kind, name: str, verb: str) -> ResponseReturnValue:
         find_target(context, kind, name)
         if asked.plan:
             return jsonify(to_json(asked.preview(context, kind, name)))
-        return _answer(context, asked, lambda: asked.apply(context, kind, name, verb))
+        return answer(context, asked, lambda: asked.apply(context, kind, name, verb))
 
 
 @routes.post("/events")
@@ -79,7 +81,7 @@ def event() -> ResponseReturnValue:
         asked = EventRequest.read(_body())
         if asked.plan:
             return jsonify(to_json(asked.preview(context)))
-        return _answer(context, asked, lambda: asked.apply(context), 201)
+        return answer(context, asked, lambda: asked.apply(context), 201)
 
 
 def _start(context: Context, build: RequestBuilder, target: Callable[[], str]) -> ResponseReturnValue:
@@ -88,10 +90,10 @@ def _start(context: Context, build: RequestBuilder, target: Callable[[], str]) -
         planned = asked.preview(context, build, target())
         own = planned.plan if isinstance(planned, DownstreamPlan) else planned
         return jsonify(to_json(planned) | {"guard": own.guard})
-    return _answer(context, asked, lambda: asked.apply(context, build, target()), 201)
+    return answer(context, asked, lambda: asked.apply(context, build, target()), 201)
 
 
-def _answer(
+def answer(
     context: Context, asked: ActionRequest, act: Callable[[], object], status: int = 200
 ) -> ResponseReturnValue:
     """Act, unless this is a repeat. It is `act` that looks a run up, since `last` may have moved on."""

@@ -115,6 +115,52 @@ paths:
           description: With no attempt, there are no lines.
           content: {application/json: {schema: {$ref: "#/components/schemas/Log"}}}
         default: *error
+  /approvals:
+    get:
+      summary: The approvals that wait for a decision which the token's person can give.
+      responses:
+        "200":
+          description: The oldest first. A shared token has none.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Approval"}}}}
+        default: *error
+  /runs/{run}/steps/{step}/approval:
+    parameters: &of_approval [*run, &approval_step {name: step, in: path, required: true, schema: {type: string}}]
+    get:
+      summary: What a step asks people to approve, and who has decided.
+      responses:
+        "200":
+          description: With why the token's person cannot approve or reject it, or null where they can.
+          content:
+            application/json:
+              schema: {allOf: [{$ref: "#/components/schemas/Approval"}], required: [cannot_approve, cannot_reject]}
+        default: *error
+  /runs/{run}/steps/{step}/approval/files/{number}:
+    parameters: [*run, *approval_step, {name: number, in: path, required: true, schema: {type: integer, minimum: 1}}]
+    get:
+      summary: One of an approval's files, for the people of its group.
+      responses:
+        "200":
+          description: Exactly the bytes whose hash is shown. If the file has changed, the answer is 409.
+          content: {application/octet-stream: {}}
+        default: *error
+  /runs/{run}/steps/{step}/approve:
+    parameters: *of_approval
+    post:
+      summary: Approve a step that waits. It takes a person of the step's group, with either role.
+      parameters: &decision_key [{$ref: "#/components/parameters/key"}]
+      requestBody: {$ref: "#/components/requestBodies/Decision"}
+      responses: &decided
+        "200":
+          description: The approval as it now stands, with a `message` or, for a `plan`, a `guard`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}
+        default: *error
+  /runs/{run}/steps/{step}/reject:
+    parameters: *of_approval
+    post:
+      summary: Reject a step that waits, which fails it with code 125. It wants a reason.
+      parameters: *decision_key
+      requestBody: {$ref: "#/components/requestBodies/Decision"}
+      responses: *decided
   /grid:
     get:
       summary: Chains by business dates, and what is amiss. By default, the 31 days up to today.
@@ -365,6 +411,16 @@ components:
               dead: {const: true, description: "Only for a step that is recorded as RUNNING, but has died with its run."}
         unmet_rules: {type: array, items: {type: object, required: [line, rule, unmet]}}
         audit: {type: array, items: {type: object, required: [at, user, operation, step, info]}}
+    Approval:
+      type: object
+      required: [run, chain, params, step, by, count, text, files, fingerprint, asked, times_out, approved_by, missing, decisions, pending]
+      properties:
+        files: {type: array, items: {type: object, required: [path, size, sha256]}}
+        fingerprint: *text
+        approved_by: *texts
+        missing: {type: integer}
+        decisions: {type: array, items: {type: object, required: [person, decision, reason, at, run, fingerprint, void]}}
+        pending: {type: boolean}
     RunPlan:
       type: object
       required: [chain, restart_of, steps, refusals, warnings, guard]

@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple
 from sqlalchemy import Connection
 
 from chainflow.api.admin.live_runs import LiveRunSummary, read_live_runs
+from chainflow.api.approvals.report import ApprovalReport, pending_approvals
 from chainflow.api.catalog import (
     OVERDUE_AFTER,
     ChainSummary,
@@ -149,6 +150,7 @@ class WorkspaceStatus(NamedTuple):
     # Of all the live runs, whether or not they are listed.
     live_counts: Hidden[list[RunCount]]
     deadlines: list[DeadlineSummary]
+    approvals: list[ApprovalReport]
     stale: list[StaleSummary]
     pools: list[PoolUsage]
     undelivered: list[ChannelBacklog]
@@ -203,6 +205,7 @@ def get_status(
                 live=live.listed,
                 live_counts=live.counts,
                 deadlines=live.deadlines,
+                approvals=pending_approvals(tx, now, chains),
                 stale=[
                     copy_as(
                         StaleSummary, each, why=str(each.staleness), mend=mending_command(tx, each.staleness)

@@ -15,8 +15,8 @@ from chainflow.api.unmet_rules import UnmetRuleReport, describe_status, describe
 from chainflow.definitions.chain import Chain
 from chainflow.definitions.jobs import Job
 from chainflow.definitions.params import bind
-from chainflow.protocols.errors import BadInput
-from chainflow.protocols.states import RunState, StepStatus
+from chainflow.protocols.errors import BadInput, listing
+from chainflow.protocols.states import REJECTED, RunState, StepState, StepStatus
 from chainflow.rules.decide import Decision
 from chainflow.rules.facts import FactContext, FactError, evaluate_fact
 from chainflow.rules.syntax import OutsideFact, Rule, facts_of
@@ -85,6 +85,8 @@ def simulate(
     for step in scenario.stalls:
         if chain.steps[step].handler != "nested":
             raise BadInput(f"only a nested chain can stall, and '{step}' is a {chain.steps[step].kind} step.")
+    outcomes = {step: _as_it_can_be(chain, step, status) for step, status in scenario.outcomes.items()}
+    scenario = replace(scenario, outcomes=outcomes)
     left_open = [
         fact for fact in facts_of(chain.rule_set) if reads_only_params(fact) and fact not in scenario.facts
     ]
@@ -110,6 +112,16 @@ def simulate(
         unmet=describe_unmet(run.unmet, run.steps.__getitem__),
         started=run.started,
     )
+
+
+def _as_it_can_be(chain: Chain, step: str, status: StepStatus) -> StepStatus:
+    """Take an approval's plain failure for a rejection, and refuse a code that it never has."""
+    codes = chain.steps[step].failure_codes if chain.steps[step].approve else None
+    if codes is None or status.state is not StepState.FAILED or status.error_code in codes:
+        return status
+    if status.error_code != 1:
+        raise BadInput(f"the approval '{step}' can fail only with: {listing(list(map(str, sorted(codes))))}.")
+    return status._replace(error_code=REJECTED)
 
 
 def _job_named(workspace: Workspace, target: str | Sequence[str]) -> Job | None:

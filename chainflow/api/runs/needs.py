@@ -109,7 +109,7 @@ def waive_needs(
     context: Context, reference: str | int, texts: Sequence[str], reason: str | None, guard: str | None = None
 ) -> int:
     """Let a run that has not started go without some needs, each `CHAIN` or `CHAIN:DATE`. Return its id."""
-    from chainflow.engine.needs import waiting, waivers
+    from chainflow.engine.needs import requirements, waiting, waivers
     from chainflow.engine.runtime.command_delivery import read_live_run
 
     with context.write() as tx:
@@ -118,7 +118,8 @@ def waive_needs(
             raise Refused(f"run {run.id} has started, so it waits for no need.")
         needs = run_needs.of_run(tx, run.id)
         needed = [need.needed for need in needs]
-        new = waivers.read_waivers(texts, reason, {each.chain: None for each in needed}, needed)
+        find_chain = requirements.stored_resolver(tx, context.workspace, now).planner.find_chain
+        new = waivers.read_waivers(texts, reason, {each.chain: None for each in needed}, needed, find_chain)
         covered = (need_mark(need) for need in needs if waivers.is_waived(new, need.needed))
         check_guard(guard, covered, f"what run {run.id} waits for")
         run.options = run.options._replace(waivers=list(dict.fromkeys([*run.options.waivers, *new])))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.approvals.report import ApprovalReport, approvals_of
 from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
@@ -145,6 +146,7 @@ class RunReport:
     profile: str | None
     vars: dict[str, str]
     needs: list[NeedReport]
+    approvals: OmitIfEmpty[list[ApprovalReport]]
     run: Hidden[RunRecord]
     steps: Hidden[list[StepRecord]]
     attempts: Hidden[list[AttemptRecord]]
@@ -199,6 +201,11 @@ class RunReport:
         """List this run and those nested in it that cannot evaluate a rule."""
         own = [(self.run, self.run.rule_error)] if self.run.rule_error else []
         return own + [pair for nested in self.nested.values() for pair in nested.rule_errors]
+
+    @property
+    def all_approvals(self) -> list[ApprovalReport]:
+        """List the approvals that this run and those nested in it have asked for."""
+        return self.approvals + [each for nested in self.nested.values() for each in nested.all_approvals]
 
     @property
     def wait_errors(self) -> list[tuple[str, str]]:
@@ -303,6 +310,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         has_stale_users=instance.success_run_id == run.id
         and any(use.user.is_stale and use.met_by < run.id for use in run_needs.uses_of(tx, instance)),
         needs=describe_needs(run_needs.of_run(tx, run.id)),
+        approvals=approvals_of(tx, run.id, now),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),
         operator_actions=audit_log.operator_actions(tx, run.id),

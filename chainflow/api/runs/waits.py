@@ -1,4 +1,4 @@
-"""Find the steps of a run that wait for something outside: an event, a file or a query."""
+"""Find the steps of a run that wait for something outside: an event, a file, a query or an approval."""
 
 from typing import NamedTuple
 
@@ -12,12 +12,12 @@ MOST_WAITS = 10
 
 
 class StepWait(NamedTuple):
-    """This is a `wait` step that is running."""
+    """This is a `wait` or `approve` step that is running."""
 
     run: int
     step: str
     text: str
-    # The words of the command that sends its event, if it waits for one.
+    # The words of the command that sends its event, or shows its approval.
     remedy: tuple[str, ...]
 
 
@@ -34,6 +34,8 @@ def waits_of(tx: Connection, run_id: int) -> list[StepWait]:
             if wait := chain.steps[step.part_of or step.name].wait:
                 remedy = _sending_command(AwaitedEvent.from_note(str(step.note))) if wait.event else ()
                 found.append(StepWait(run.id, step.name, str(step.note), remedy))
+            elif chain.steps[step.part_of or step.name].approve:
+                found.append(StepWait(run.id, step.name, str(step.note), ("approve", str(run.id), step.name)))
     for child in runs.children(tx, run.id):
         if not child.ended_at and len(found) < MOST_WAITS:
             found += waits_of(tx, child.id)

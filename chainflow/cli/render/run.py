@@ -14,6 +14,7 @@ from chainflow.api.runs.failures import (
 )
 from chainflow.api.runs.report import RunReport
 from chainflow.cli.options import ExitCode, command_line
+from chainflow.cli.render.approvals import approvals_section
 from chainflow.cli.render.text import (
     STEP_COLUMNS,
     coloured,
@@ -111,6 +112,8 @@ def print_run(context: Context, report: RunReport) -> None:
         *_steps(report, None),
         *_needs(report),
     )
+    if report.all_approvals:
+        echo(*approvals_section(report.all_approvals), verbatim=True)
     if failures := list(_failures(context, report)):
         echo(*failures, verbatim=True)
     echo(
@@ -236,6 +239,8 @@ def _unmet_rules(report: RunReport) -> Iterator[str]:
 def _next_commands(report: RunReport, *, after_command: bool = False) -> list[str]:
     """Format the commands to try next. The one that is most likely wanted comes last."""
     suggestions = list(_suggestions(report, after_command))
+    if any(approval.is_pending for approval in report.all_approvals):
+        suggestions.append(("See what is to be approved", "approve", report.run.id))
     for _, step, owner in [] if after_command else find_failures(report)[:1]:
         if latest_log(step, owner):
             suggestions.insert(0, ("Read the whole log", "logs", owner.run.id, step.name))

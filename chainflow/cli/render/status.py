@@ -11,6 +11,7 @@ from chainflow.api.admin.status import WorkspaceStatus
 from chainflow.api.admin.views import ViewRows
 from chainflow.api.catalog import JobSummary
 from chainflow.cli.options import command_line
+from chainflow.cli.render.approvals import pending_table
 from chainflow.cli.render.deadlines import MOST_DEADLINES, deadlines_section
 from chainflow.cli.render.text import (
     coloured,
@@ -27,6 +28,7 @@ from chainflow.protocols.errors import counted, listing
 from chainflow.protocols.formats import write_duration
 
 MOST_JOBS = 30
+MOST_APPROVALS = 10
 _EXPLAINED_HERE = ("FAILED", "STOPPED", "CHAIN_STALLED")
 _zoned_time = time_writer(None)
 
@@ -35,6 +37,7 @@ _MAIN_COLUMNS = {
     "job-run-details": "run_id job_name job_subname status error# exit_status actual_start_date run_duration"
     " late errors",
     "job-log": "log_date run_id job_name job_subname operation status exit_status user_name additional_info",
+    "approvals": "decision_date chain_name run_id step_name user_name decision reason void_reason shown_text",
     "chain-steps": "chain_name step_name kind program_name timeout retries action",
     "jobs": "job_name job_action enabled state repeat_interval fired_by timezone next_run_date last_status"
     " last_exit_status run_count failure_count problem",
@@ -82,6 +85,8 @@ def print_status(health: Health, *, in_full: bool) -> None:
     _print_live_runs(status)
     if lines := deadlines_section(status.deadlines, None if in_full else MOST_DEADLINES):
         echo(*lines)
+    if status.approvals:
+        _print_approvals(status, None if in_full else MOST_APPROVALS)
     if status.stale:
         _print_stale(status)
     if status.pools:
@@ -196,6 +201,14 @@ def _print_unlisted_runs(status: WorkspaceStatus) -> None:
 
 def _condition(state: str, trouble: Trouble | None) -> str:
     return f"{state}, but needs attention" if trouble in (Trouble.RULE_ERROR, Trouble.WAIT_ERROR) else state
+
+
+def _print_approvals(status: WorkspaceStatus, most: int | None) -> None:
+    shown = status.approvals[:most]
+    echo(heading("Waiting for approval:"), *pending_table(shown, "  "), verbatim=True)
+    if more := len(status.approvals) - len(shown):
+        echo(f"  and {more:,} more")
+    echo(f"  To see those that you can decide: {command_line('approve')}")
 
 
 def _print_stale(status: WorkspaceStatus) -> None:

@@ -12,11 +12,10 @@ from sqlalchemy import Connection
 from chainflow.definitions.people import PersonEntry, listed_name, name_of_account
 from chainflow.protocols.approvals import (
     APPROVE,
-    APPROVED,
     REJECT,
-    REJECTED,
     VOID,
     ApprovalRequest,
+    DecisionKind,
     DecisionRecord,
     people_of,
 )
@@ -40,7 +39,9 @@ class Tally:
 
     @property
     def approvals(self) -> list[DecisionRecord]:
-        return [each for each in self.decisions if each.decision == APPROVED and not each.void_reason]
+        return [
+            each for each in self.decisions if each.decision is DecisionKind.APPROVED and not each.void_reason
+        ]
 
     @property
     def approvers(self) -> list[str]:
@@ -53,7 +54,7 @@ class Tally:
     @property
     def rejection(self) -> DecisionRecord | None:
         on_this = (each for each in self.decisions if each.request.id == self.request.id)
-        return next((each for each in on_this if each.decision == REJECTED), None)
+        return next((each for each in on_this if each.decision is DecisionKind.REJECTED), None)
 
     @property
     def summary(self) -> str:
@@ -94,25 +95,27 @@ def ask(tx: Connection, request: ApprovalRequest) -> Tally:
 def review(tx: Connection, request: ApprovalRequest, people: People | None, now: datetime) -> Tally:
     """Void the approvals that no longer count. Without `people`, nobody's group is looked at."""
     tally = read(tx, request)
-    for approval, why in outdated(tally, people):
-        _void(tx, request, approval, why, now)
+    for approval in tally.approvals:
+        if why := _why_void(tally, approval, people):
+            _void(tx, request, approval, why, now)
     return read(tx, request)
 
 
-def outdated(tally: Tally, people: People | None) -> list[tuple[DecisionRecord, str]]:
-    """Return the approvals that are to be voided, each with the reason."""
-    return [(each, why) for each in tally.approvals if (why := _why_void(tally, each, people))]
-
-
-def record(tx: Connection, tally: Tally, decision: DecisionRecord) -> Tally:
+def record(tx: Connection, tally: Tally, decision: DecisionRecord) -> None:
     """Store a decision. After a rejection everybody must approve anew, should the step ever ask again."""
     request, now = tally.request, decision.decided_at
     approvals.add_decision(tx, decision)
     info = "; ".join(filter(None, [decision.reason, f"fingerprint {request.terms.fingerprint}"]))
-    _log(tx, request, APPROVE if decision.decision == APPROVED else REJECT, decision.person, info, now)
-    for approval in tally.approvals if decision.decision == REJECTED else ():
+    _log(
+        tx,
+        request,
+        APPROVE if decision.decision is DecisionKind.APPROVED else REJECT,
+        decision.person,
+        info,
+        now,
+    )
+    for approval in tally.approvals if decision.decision is DecisionKind.REJECTED else ():
         _void(tx, request, approval, f"{decision.person} has rejected it", now)
-    return read(tx, request)
 
 
 def _why_void(tally: Tally, approval: DecisionRecord, people: People | None) -> str | None:
@@ -130,12 +133,16 @@ def _why_void(tally: Tally, approval: DecisionRecord, people: People | None) -> 
     return None if is_member else f"{name} is no longer in the group {terms.by}"
 
 
-def _void(tx: Connection, request: ApprovalRequest, approval: DecisionRecord, why: str, now: datetime) -> None:
+def _void(
+    tx: Connection, request: ApprovalRequest, approval: DecisionRecord, why: str, now: datetime
+) -> None:
     approvals.void(tx, approval.id, why, now)
     _log(tx, request, VOID, _VOIDED_BY, f"the approval of {approval.person} is void: {why}", now)
 
 
-def _log(tx: Connection, request: ApprovalRequest, operation: str, user: str, info: str, now: datetime) -> None:
+def _log(
+    tx: Connection, request: ApprovalRequest, operation: str, user: str, info: str, now: datetime
+) -> None:
     run = runs.get(tx, request.run_id)
     assert run is not None
     entry = run.entry(now, operation, step_name=request.step_name, user_name=user, info=info)

@@ -96,7 +96,9 @@ class ApprovalHandler(StepHandler):
         run.set_note(step, counted.summary)
         if counted.rejection:
             # Neither its own retries nor those of its parent or its job ask again.
-            self._end(run, counted, Outcome(StepStatus.failed(REJECTED), counted.summary, may_retry=False), tick)
+            self._end(
+                run, counted, Outcome(StepStatus.failed(REJECTED), counted.summary, may_retry=False), tick
+            )
         elif not counted.missing:
             under_way = self._inspections.get((run.id, step))
             if not (under_way and under_way.request_id == counted.request.id):
@@ -107,7 +109,9 @@ class ApprovalHandler(StepHandler):
             web_url = self._context.tasks.for_profile(run.chain.profile).settings.web_url
             tick.outbox_changed |= notices.queue_request(tick.tx, run, counted, web_url, tick.now)
 
-    def _inspect(self, run: LiveRun, step: str, inspection: _Inspection, tick: Tick, delay: float = 0) -> None:
+    def _inspect(
+        self, run: LiveRun, step: str, inspection: _Inspection, tick: Tick, delay: float = 0
+    ) -> None:
         folder = replace(self._context.tasks.folder, profile=run.chain.profile)
         self._inspections[run.id, step] = inspection
 
@@ -216,7 +220,9 @@ def _paths(run: LiveRun, step: str) -> list[str]:
     assert approve is not None
     paths = list(dict.fromkeys(templates.render(path, values) for path in approve.files))
     if any(map(is_url, paths)):
-        raise BadInput("a file on a server cannot be approved. Fetch it with an earlier step, and name the copy.")
+        raise BadInput(
+            "a file on a server cannot be approved. Fetch it with an earlier step, and name the copy."
+        )
     return paths
 
 

@@ -51,7 +51,13 @@ def plan_needs(
             tx, requirements.resolve(tx, resolver, chain, instance_ref(chain, params), queued_at)
         )
     chains = [need.chain for need in chain.spec.needs]
-    new = read_waivers(waive, reason, chains, [record.needed for record in records])
+    new = read_waivers(
+        waive,
+        reason,
+        chains,
+        [record.needed for record in records],
+        resolver.planner.find_chain if resolver else None,
+    )
     waivers = list(dict.fromkeys([*earlier_waivers, *new]))
     for record in records:
         record.waived = is_waived(waivers, record.needed)

@@ -3,11 +3,13 @@
 It is kept as text: `CHAIN:DATE`, or `CHAIN:` for every date. One that a correction carries over has the parameters too.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
 
+from chainflow.definitions.chain import Chain
 from chainflow.needs.instances import InstanceRef
-from chainflow.protocols.errors import BadInput, listing, suggest
+from chainflow.protocols.errors import BadInput, Refused, listing, suggest
 from chainflow.protocols.formats import read_date
 from chainflow.protocols.records import LogEntry, RunRecord
 from chainflow.protocols.wording import (
@@ -17,10 +19,20 @@ from chainflow.protocols.wording import (
 
 
 def read_waivers(
-    texts: Sequence[str], reason: str | None, chains: Collection[str], needed: Collection[InstanceRef]
+    texts: Sequence[str],
+    reason: str | None,
+    chains: Collection[str],
+    needed: Collection[InstanceRef],
+    find_chain: Callable[[str], Chain] | None,
 ) -> list[str]:
-    """Check what an operator typed against the chains that a run needs, and their instances. Raises BadInput."""
+    """Check what an operator typed against the chains that a run needs, and their instances. Raises BadInput or Refused."""
     waivers = [_read_waiver(text.strip(), chains, needed) for text in texts]
+    for name in (waiver.rpartition(":")[0] for waiver in waivers):
+        with suppress(BadInput):  # The chain may be gone, which is a reason to go without it.
+            if find_chain and find_chain(name).approvals:
+                raise Refused(
+                    f"{name} holds an approval, so the need of it cannot be waived. Only people can pass it."
+                )
     if waivers and not (reason and reason.strip()):
         raise BadInput(f"a waiver goes into the audit trail, so say why: {add(Control.REASON('TEXT'))}")
     return list(dict.fromkeys(waivers))

@@ -67,5 +67,9 @@ def with_unused(overrides: RestartOverrides, previous: PreviousRun, chain: Chain
         except BadInput:
             return False  # An edit has taken the step out.
 
-    assume = {path: result for path, result in assume.items() if still_applies(path) and not approval_at(chain, path)}
+    assume = {
+        path: result
+        for path, result in assume.items()
+        if still_applies(path) and not approval_at(chain, path)
+    }
     return RestartOverrides(list(filter(still_applies, from_steps)), assume=assume) + overrides

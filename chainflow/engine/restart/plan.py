@@ -159,7 +159,9 @@ def _with_rechecks(chain: Chain, previous: PreviousRun, plan: RestartPlan) -> Re
     """Have the approvals that must be checked again start again. What has followed from them is kept all the same."""
     steps, is_for_parent = dict(plan.steps), previous.is_nested and previous.has_succeeded
     for name in chain.approvals:
-        if name in steps and needs_recheck(chain, name, previous.chain, plan.may_execute, is_for_parent=is_for_parent):
+        if name in steps and needs_recheck(
+            chain, name, previous.chain, plan.may_execute, is_for_parent=is_for_parent
+        ):
             if plan.keeps_success(name):
                 reason = "its approvals stand if the text, the files and the people are still the same"
                 steps[name] = StepPlan(Disposition.REDONE, reason, name in chain.children, rechecks=True)
@@ -188,7 +190,9 @@ class _PreviousSteps:
         self._held_back = {
             name
             for name, step in self.steps.items()
-            if step.kept_from and step.pending_result and not (step.pending_result.order or step.started_after)
+            if step.kept_from
+            and step.pending_result
+            and not (step.pending_result.order or step.started_after)
         }
         self.causality = CausalityGraph(previous.chain.rule_set, self.results, started_after)
 

@@ -92,7 +92,9 @@ def _queue_as_stall(
     tx: Connection, run: LiveRun, default: Notice, occasion: str, facts: dict[str, str], now: datetime
 ) -> bool:
     """Queue a notice for the subscribers to `stalled` of this run, and of each run that it is nested in."""
-    return _queue_up_the_tree(tx, run, "stalled", lambda section: section.stalled, default, occasion, facts, now)
+    return _queue_up_the_tree(
+        tx, run, "stalled", lambda section: section.stalled, default, occasion, facts, now
+    )
 
 
 def queue_for_approval(

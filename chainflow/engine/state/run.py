@@ -347,7 +347,9 @@ class LiveRun(RunSteps):
         step.started_after = self._sequence
         self.ensure_epoch(name)
         is_approval = name in self.chain.approvals
-        if is_approval and not step.kept_from:  # An edit may have made it one after it was assumed or skipped.
+        if (
+            is_approval and not step.kept_from
+        ):  # An edit may have made it one after it was assumed or skipped.
             step.pending_result, step.skip = None, False
         if step.pending_result:
             self.set_state(name, StepState.RUNNING)

@@ -138,6 +138,8 @@ class _ScriptBuilder:
         restarts = all(getattr(step, key) == value for key, value in RESTART_ON_FAILURE.items())
         for key in _other_keys(step, (*_STEP_KEYS, *(RESTART_ON_FAILURE if restarts else ()))):
             advice = " (it has only 'retries: 6, retry_backoff: 10')" if key == "retries" else ""
+            if key == "approve":
+                advice = " (nothing there would keep an operator from passing it)"
             if key == "wait" and step.wait and step.wait.sql:
                 advice = " (there, a rule polls for a subquery at the chain's 'evaluation_interval')"
             self._refuse(chain, [*path, key], f"'{key}' of step {name}{advice}")

@@ -146,7 +146,9 @@ def old_history(before: datetime, remaining: RunIds) -> tuple[RowSet, ...]:
     """Return the old log entries, firings, events, keys and deadlines. Nothing can make such a row needed again."""
     is_decision = log.c.operation.in_([APPROVE, REJECT, VOID])
     return (
-        RowSet(log, (log.c.at < before) & ~is_decision & ~remaining.where(runs.c.id == log.c.run_id).exists()),
+        RowSet(
+            log, (log.c.at < before) & ~is_decision & ~remaining.where(runs.c.id == log.c.run_id).exists()
+        ),
         _old_firings(before, remaining),
         RowSet(events, events.c.taken_at < before),
         RowSet(request_keys, request_keys.c.expires_at < before),

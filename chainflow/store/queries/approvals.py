@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, RowMapping, Select, func, insert, select, update
 
-from chainflow.protocols.approvals import ApprovalRequest, ApprovalTerms, DecisionRecord, HashedFile
+from chainflow.protocols.approvals import (
+    ApprovalRequest,
+    ApprovalTerms,
+    DecisionKind,
+    DecisionRecord,
+    HashedFile,
+)
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.schema.approvals import approval_decisions as decisions
 from chainflow.store.schema.approvals import approval_requests as requests
@@ -16,7 +22,7 @@ _COPIED = (
     *("step_key", "root_instance_id", "run_id", "chain_name", "params"),
     *("step_name", "attempt", "asked_at"),
 )
-_DECIDED = ("person", "was_listed", "decision", "reason", "decided_at", "void_reason")
+_DECIDED = ("person", "was_listed", "reason", "decided_at", "void_reason")
 _LAST_IDS = select(*(select(func.max(table.c.id)).scalar_subquery() for table in (requests, decisions)))
 
 
@@ -41,7 +47,9 @@ def add_request(tx: Connection, request: ApprovalRequest) -> ApprovalRequest:
 
 def add_decision(tx: Connection, decision: DecisionRecord) -> None:
     row = {name: getattr(decision, name) for name in _DECIDED}
-    tx.execute(insert(decisions), row | {"request_id": decision.request.id})
+    tx.execute(
+        insert(decisions), row | {"request_id": decision.request.id, "decision": decision.decision.value}
+    )
 
 
 def void(tx: Connection, decision_id: int, reason: str, now: datetime) -> None:
@@ -69,10 +77,17 @@ def open_requests(tx: Connection) -> list[ApprovalRequest]:
 
 def decisions_on(tx: Connection, step_key: str) -> list[DecisionRecord]:
     """Return every decision on a step, in all the runs that share its key, the oldest first."""
-    query = select(requests, decisions.c.id.label("decision_id"), *decisions.c[_DECIDED])
+    query = select(
+        requests, decisions.c.id.label("decision_id"), decisions.c.decision, *decisions.c[_DECIDED]
+    )
     query = query.join_from(requests, decisions).where(requests.c.step_key == step_key)
     return [
-        DecisionRecord(id=row["decision_id"], request=_request(row), **{name: row[name] for name in _DECIDED})
+        DecisionRecord(
+            id=row["decision_id"],
+            request=_request(row),
+            decision=DecisionKind(row["decision"]),
+            **{name: row[name] for name in _DECIDED},
+        )
         for row in tx.execute(query.order_by(decisions.c.id)).mappings()
     ]
 

@@ -5,7 +5,17 @@ from sqlalchemy import Connection, inspect, text
 from chainflow.store.schema import alerts, approvals, catalog, history, needs, workers
 from chainflow.store.schema.columns import metadata
 
-__all__ = ["REVISION", "alerts", "approvals", "catalog", "history", "metadata", "needs", "revision_of", "workers"]
+__all__ = [
+    "REVISION",
+    "alerts",
+    "approvals",
+    "catalog",
+    "history",
+    "metadata",
+    "needs",
+    "revision_of",
+    "workers",
+]
 
 REVISION = "0015"
 

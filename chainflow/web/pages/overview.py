@@ -4,6 +4,7 @@ from flask import render_template, request
 
 from chainflow.api.admin.health import get_health, upcoming_jobs
 from chainflow.api.admin.status import MOST_LIVE_RUNS
+from chainflow.api.approvals.decide import decidable
 from chainflow.web.access import api_context
 from chainflow.web.pages.blueprint import routes
 
@@ -17,4 +18,7 @@ def overview() -> str:
     health = get_health(api_context(), most_runs, next_jobs=NEXT_FIRINGS)
     coming = upcoming_jobs(health.status)[:NEXT_FIRINGS]
     more_coming = health.status.job_counts.coming - len(coming)
-    return render_template("overview.html", health=health, coming=coming, more_coming=more_coming)
+    approvals = decidable(api_context(), health.status.approvals)
+    return render_template(
+        "overview.html", health=health, approvals=approvals, coming=coming, more_coming=more_coming
+    )

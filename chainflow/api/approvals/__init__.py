@@ -1,0 +1,1 @@
+"""Show the requests for approval, and decide on them."""
