@@ -48,6 +48,9 @@ def remedy_link(words: Sequence[str]) -> RemedyLink | None:
         case ["event", name, *rest]:
             url = url_for("forms.event", name=name, key=rest[1] if rest else None)
             return RemedyLink(f"Send the event {name}", "Lets the step that waits for it go on.", url)
+        case ["approve", run, step]:
+            url = url_for("approvals.page", run=run, step=step)
+            return RemedyLink("Open the approval", "Shows what is asked, and who has decided.", url)
         case ["enable", kind, name]:
             url = url_for("forms.set_enabled", kind=kind, name=name, verb="enable")
             return RemedyLink(f"Enable {name}", f"The {kind} is disabled.", url)

@@ -25,7 +25,7 @@ def read_waivers(
     needed: Collection[InstanceRef],
     find_chain: Callable[[str], Chain] | None,
 ) -> list[str]:
-    """Check what an operator typed against the chains that a run needs, and their instances. Raises BadInput or Refused."""
+    """Check what an operator typed against the instances that a run needs. Raises BadInput or Refused."""
     waivers = [_read_waiver(text.strip(), chains, needed) for text in texts]
     for name in (waiver.rpartition(":")[0] for waiver in waivers):
         with suppress(BadInput):  # The chain may be gone, which is a reason to go without it.
