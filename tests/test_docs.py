@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Pages whose opening example brings its own files, and those whose example needs the workspace of `init`.
 SELF_CONTAINED = (
-    "chain-files chunks concepts control-totals corrections csv files formats grid guarantees needs"
+    "approvals chain-files chunks concepts control-totals corrections csv files formats grid guarantees needs"
     " oracle plan profiles rules schedules sql steps table-keys text validate writers"
 )
 # The rehearsal is left out, since it fails a step that a busy machine has slowed down.

@@ -32,6 +32,7 @@ SILENCEABLE = (
     "no-interval",
     "endless-poll",
     "endless-wait",
+    "too-few-approvers",
     "disabled-program",
     "shared-identity",
     "identifying-total",

@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from tests.approvals.office import Office
+from tests.notify.receivers import Webhook
 
 
 @pytest.fixture
@@ -8,3 +11,11 @@ def office(project, monkeypatch):
     office = Office(project, monkeypatch)
     yield office
     office.go_home()
+
+
+@pytest.fixture
+def webhook(office, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with closing(Webhook().come_up()) as webhook:
+        yield webhook
+        office.go_home()

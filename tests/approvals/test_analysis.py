@@ -4,9 +4,7 @@ import pytest
 
 
 def findings(project, code=0):
-    return [
-        (each["code"], each["message"]) for each in project.json("validate", "c", code=code)[0]["findings"]
-    ]
+    return [(each["code"], each["message"]) for each in project.json("validate", "c", code=code)["findings"]]
 
 
 def test_the_proof_knows_its_codes(office, project):

@@ -51,7 +51,7 @@ def test_two_people_pass_it_and_every_record_keeps_that_through_a_purge(office, 
     project.sql("UPDATE log SET at = '2020-01-01 00:00:00.000000'")
     office.cli("oncall", "db", "purge", "--older-than", "1d")
     assert project.sql("SELECT count(*) FROM runs") == [(0,)]
-    assert project.sql("SELECT operation, user_name FROM log") == [
+    assert project.sql("SELECT operation, user_name FROM log WHERE run_id = 1") == [
         ("APPROVE", "first"),
         ("APPROVE", "second"),
     ]
@@ -209,18 +209,18 @@ def test_two_approvals_at_the_same_instant(office, project, request, monkeypatch
         ("{stalled: {to: desk, message: it has stalled}}", "Pay 100 EUR\n\nTo approve or reject: "),
     ],
 )
-def test_it_notifies_once_for_each_request_with_a_link(office, project, monkeypatch, section, body):
-    monkeypatch.setattr("chainflow.notify.sender.OutboxSender.start", lambda _: None)
-    channels = "channels: {desk: 'json://127.0.0.1:1', ops: 'json://127.0.0.1:1'}"
+def test_it_notifies_once_for_each_request_with_a_link(office, project, webhook, section, body):
+    channels = f"channels: {{desk: '{webhook.url}', ops: '{webhook.url}/ops'}}"
     project.write("chainflow.yaml", f"{PEOPLE}{channels}\nweb_url: https://ops.example.com/cf/")
     office.edit("steps:", f"notify: {section}\nsteps:")
     office.start()
     office.go_home()
     office.approve("first")
     office.until(lambda: "approved by first" in office.step("check").note)
-    ((channel, sent),) = project.sql("SELECT channel, body FROM outbox")
-    assert channel == "desk"
-    assert sent.startswith(f"{body}https://ops.example.com/cf/runs/1/steps/check/approval")
+    assert project.sql("SELECT channel FROM outbox") == [("desk",)]
+    assert office.until(lambda: webhook.posts)[0]["message"].startswith(
+        f"{body}https://ops.example.com/cf/runs/1/steps/check/approval"
+    )
     project.write("sepa.xml", "more")
     office.view()
     office.until(lambda: project.sql("SELECT count(*) FROM outbox") == [(2,)])

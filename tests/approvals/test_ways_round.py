@@ -31,8 +31,10 @@ def test_no_start_goes_round_it(office, project, arguments, why):
 
 
 def test_nor_does_one_from_python(office):
+    office.start()
+    office.stop()
     with pytest.raises(chainflow.Refused, match="is an approval"):
-        chainflow.run("c", assume={"check": "SUCCEEDED"})
+        chainflow.restart(1, assume={"check": "SUCCEEDED"})
 
 
 def test_no_alteration_restart_or_event_goes_round_it(office, project):
@@ -97,7 +99,9 @@ def test_a_need_of_it_cannot_be_waived_and_whoever_backfills_cannot_decide(offic
     assert "cannot be waived" in office.cli("oncall", "run", "after", *waiver, code=4)
     office.cli("oncall", "run", "after", "--detach")
     assert "cannot be waived" in office.cli("oncall", "alter", 1, *waiver, code=4)
-    office.cli("first", "backfill", "daily", "--from", "2026-01-05", "--to", "2026-01-05", "--detach")
+    office.cli(
+        "first", "backfill", "daily", "--from", "2026-01-05", "--to", "2026-01-05", "--upstream", "--detach"
+    )
     office.until(lambda: office.step("check", 2).state == "RUNNING")
     with pytest.raises(Forbidden, match="has started"):
         office.approve("first", run=2)
@@ -107,7 +111,7 @@ def test_a_fallback_stops_it_and_does_not_pass_it(office, project):
     project.chain(
         "steps: {s: {wait: {file: total}}}\nrules: ['TRUE -> START s', 's COMPLETED -> END']", "spare"
     )
-    office.edit("steps:", "deadline: {within: 1h, alerts: [{start: spare}]}\nsteps:")
+    office.edit("steps:", "deadline: {within: 1h, alerts: [{start: spare, stop: true}]}\nsteps:")
     office.start()
     office.pass_time(hours=2)
     assert office.ends(2) == 0
@@ -128,7 +132,7 @@ def test_a_fallback_stops_it_and_does_not_pass_it(office, project):
         ("a SUCCEEDED OR b SUCCEEDED", "b", False),
         ("a SUCCEEDED AND b SUCCEEDED", "b", True),
         ("between FAILED", "b", True),
-        ("between NOT_STARTED", "", False),
+        (":between.state = 'NOT_STARTED'", "", False),
     ],
 )
 def test_which_steps_an_approval_guards(condition, passed, is_held):

@@ -11,6 +11,7 @@ from chainflow.analysis.checks.totals import identifying_totals
 from chainflow.analysis.findings import ChainFinding, Severity
 from chainflow.analysis.validate import analyse_chain
 from chainflow.api.chains.fix import add_rules
+from chainflow.api.chains.missing_approvers import missing_approvers
 from chainflow.api.chains.missing_code import missing_code
 from chainflow.api.chains.missing_extras import missing_extras
 from chainflow.api.chains.validation_report import (
@@ -227,6 +228,7 @@ def _value_findings(workspace: Workspace, chain: Chain) -> Iterator[FindingRepor
         *literal_references(chain),
         *identifying_totals(chain),
         *missing_code(workspace, chain),
+        *missing_approvers(workspace.settings, chain),
         *missing_extras(workspace, chain),
     )
     found = [(finding, chain.document.key_position(finding.key)) for finding in by_key]

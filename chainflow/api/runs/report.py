@@ -147,6 +147,8 @@ class RunReport:
     vars: dict[str, str]
     needs: list[NeedReport]
     approvals: OmitIfEmpty[list[ApprovalReport]]
+    # While its rules are evaluated, the steps that only people can pass.
+    approval_steps: Hidden[tuple[str, ...]]
     run: Hidden[RunRecord]
     steps: Hidden[list[StepRecord]]
     attempts: Hidden[list[AttemptRecord]]
@@ -310,6 +312,7 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         has_stale_users=instance.success_run_id == run.id
         and any(use.user.is_stale and use.met_by < run.id for use in run_needs.uses_of(tx, instance)),
         needs=describe_needs(run_needs.of_run(tx, run.id)),
+        approval_steps=load_chain().approvals if is_deciding else (),
         approvals=approvals_of(tx, run.id, now),
         steps=steps,
         attempts=runs.attempts_of(tx, run.id),

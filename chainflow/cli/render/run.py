@@ -316,8 +316,13 @@ def _stall_suggestions(report: RunReport, after_command: bool) -> Iterator[tuple
     if after_command or any(step.state is StepState.PAUSED for _, step, _ in steps):
         yield "Go on", "resume", number
         return
-    unsuccessful = (path for path, step, _ in steps if step.state in (StepState.FAILED, StepState.STOPPED))
+    unsuccessful = (
+        (path, "NOT_STARTED" if step.name in owner.approval_steps else "SUCCEEDED")
+        for path, step, owner in steps
+        if step.state in (StepState.FAILED, StepState.STOPPED)
+    )
+    path, state = next(unsuccessful, ("STEP", "SUCCEEDED"))
     yield "End it", "stop", number
-    yield "Give a step another state", "alter", number, next(unsuccessful, "STEP"), "--state", "SUCCEEDED"
+    yield "Give a step another state", "alter", number, path, "--state", state
     yield "Then go on", "resume", number
     yield "Or restart, on today's definition", "restart", number
