@@ -4,7 +4,10 @@ import pytest
 
 
 def findings(project, code=0):
-    return [(each["code"], each["message"]) for each in project.json("validate", "c", code=code)["findings"]]
+    return [
+        (each["code"], each["message"])
+        for each in project.json("validate", "c", code=code)["chains"][0]["findings"]
+    ]
 
 
 def test_the_proof_knows_its_codes(office, project):

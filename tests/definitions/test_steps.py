@@ -41,7 +41,7 @@ def test_retries_back_off_up_to_an_hour():
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ("", "2:3 this step does nothing. Give it one of: run, shell, python, sql, chunk, chain, wait, notify, program."),
+        ("", "2:3 this step does nothing. Give it one of: run, shell, python, sql, chunk, chain, wait, notify, approve, program."),
         ("echo hi", '2:6 a step says what kind of work it is. Write it like {run: "echo hi"}.'),
         ("run:echo", "2:6 YAML reads 'run:' as part of a text. Put a space after the colon."),
         ("{run:echo}", "2:7 YAML reads 'run:echo' as one key. Put a space after the colon."),

@@ -119,7 +119,7 @@ def _nested_starts(
     if parts and not is_edited and (unknown := next((name for name in named if name not in parts), None)):
         raise BadInput(f"there is no part {unknown}. {suggest(unknown, parts, 'parts')}")
     is_entered = step in inside and bool(inside[step].from_steps or inside[step].redo)
-    enters_all = is_entered or plan.steps[step].rechecks
+    enters_all = is_entered or step in plan.rechecked
     starts: dict[str, str | None] = {step: None}
     for name in (*known, *named):
         if part := parts.get(name):

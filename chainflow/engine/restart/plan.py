@@ -38,8 +38,6 @@ class StepPlan(NamedTuple):
     reason: str
     # A redone step goes on from its saved context.
     resumes: bool = False
-    # It is or holds an approval that has passed, and passes again if nothing has changed.
-    rechecks: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +63,8 @@ class RestartPlan:
     nested: Mapping[str, "RestartPlan"] = field(default_factory=dict)
     # The steps that resume, but whose `partition` gives other parts now.
     replanned: Collection[str] = ()
+    # The steps in which each approval that has passed is checked again.
+    rechecked: Collection[str] = ()
 
     def may_execute(self, step: str) -> bool:
         return step not in self.steps or self.steps[step].disposition in (
@@ -157,17 +157,19 @@ def plan_restart(
 
 def _with_rechecks(chain: Chain, previous: PreviousRun, plan: RestartPlan) -> RestartPlan:
     """Have the approvals that must be checked again start again. What has followed from them is kept all the same."""
-    steps, is_for_parent = dict(plan.steps), previous.is_nested and previous.has_succeeded
-    for name in chain.approvals:
-        if name in steps and needs_recheck(
-            chain, name, previous.chain, plan.may_execute, is_for_parent=is_for_parent
-        ):
-            if plan.keeps_success(name):
-                reason = "its approvals stand if the text, the files and the people are still the same"
-                steps[name] = StepPlan(Disposition.REDONE, reason, name in chain.children, rechecks=True)
-            elif steps[name].resumes:  # Some of its parts may have passed.
-                steps[name] = steps[name]._replace(rechecks=True)
-    return replace(plan, steps=steps)
+    is_for_parent = previous.is_nested and previous.has_succeeded
+    rechecked = [
+        name
+        for name in chain.approvals
+        if name in plan.steps
+        and needs_recheck(chain, name, previous.chain, plan.may_execute, is_for_parent=is_for_parent)
+    ]
+    reason = "its approvals stand if the text, the files and the people are still the same"
+    redone = {
+        name: StepPlan(Disposition.REDONE, reason, resumes=name in chain.children)
+        for name in filter(plan.keeps_success, rechecked)
+    }
+    return replace(plan, steps={**plan.steps, **redone}, rechecked=rechecked)
 
 
 class _PreviousSteps:
