@@ -11,6 +11,7 @@ from chainflow.api.approvals.decide import (
     get_approval,
     list_approvals,
     open_approved_file,
+    require_person,
 )
 from chainflow.api.context import Context
 from chainflow.api.serialize import to_json
@@ -25,6 +26,8 @@ from chainflow.web.requests.approvals import DecisionRequest
 from chainflow.web.requests.base import acting
 
 routes = Blueprint("approvals", __name__)
+# Those of the JSON API.
+api_routes = Blueprint("approvals", __name__)
 _STEP = "/runs/<name:run>/steps/<name:step>"
 
 
@@ -37,6 +40,8 @@ def pending() -> str:
 @routes.route(f"{_STEP}/approval", methods=["GET", "POST"])
 def page(run: str, step: str) -> ResponseReturnValue:
     with acting(Surface.PAGE) as context:
+        if request.method == "POST":
+            require_person(context)
 
         def send() -> object:
             form = given()
@@ -53,7 +58,7 @@ def page(run: str, step: str) -> ResponseReturnValue:
 
 
 @routes.get(f"{_STEP}/approval/files/<int:number>")
-@routes.get(f"/api/v1{_STEP}/approval/files/<int:number>", endpoint="api_file")
+@api_routes.get(f"{_STEP}/approval/files/<int:number>")
 def file(run: str, step: str, number: int) -> Response:
     with or_not_found():
         path, copy = open_approved_file(api_context(), run, step, number)
@@ -61,20 +66,21 @@ def file(run: str, step: str, number: int) -> Response:
     return send_file(copy, "application/octet-stream", as_attachment=True, download_name=name)
 
 
-@routes.get("/api/v1/approvals")
-def api_pending() -> Response:
+@api_routes.get("/approvals", endpoint="pending")
+def pending_as_json() -> Response:
     return jsonify(to_json(list_approvals(api_context())))
 
 
-@routes.get(f"/api/v1{_STEP}/approval")
-def api_approval(run: str, step: str) -> Response:
+@api_routes.get(f"{_STEP}/approval")
+def approval(run: str, step: str) -> Response:
     with acting(Surface.HTTP_API) as context:
         return jsonify(to_json(_view(context, run, step)))
 
 
-@routes.post(f"/api/v1{_STEP}/<any(approve, reject):verb>")
-def api_decide(run: str, step: str, verb: str) -> ResponseReturnValue:
+@api_routes.post(f"{_STEP}/<any(approve, reject):verb>")
+def decide(run: str, step: str, verb: str) -> ResponseReturnValue:
     with acting(Surface.HTTP_API) as context:
+        require_person(context)
         asked = DecisionRequest.read(request.get_data() or b"{}")
         if asked.plan:
             view = _view(context, run, step)

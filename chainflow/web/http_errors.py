@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from flask import abort, request
 
-from chainflow.protocols.wording import Surface, worded_for
 from chainflow.protocols.errors import BadInput, ChainflowError, Forbidden, InvalidDefinition, Refused
+from chainflow.protocols.wording import Surface, worded_for
 
 
 def http_status(error: ChainflowError) -> int:

@@ -20,7 +20,7 @@ from chainflow.api.runs.detail import get_step_detail
 from chainflow.api.runs.report import get_run
 from chainflow.api.serialize import to_json
 from chainflow.protocols.errors import BadInput
-from chainflow.web import json_actions
+from chainflow.web import approvals, json_actions
 from chainflow.web.access import api_context
 from chainflow.web.http_errors import int_argument, or_not_found, read_delays
 from chainflow.web.lists import json_list, json_page, list_query
@@ -30,6 +30,7 @@ MOST_INSTANCES = 100_000
 
 routes = Blueprint("api", __name__, url_prefix="/api/v1")
 routes.register_blueprint(json_actions.routes)
+routes.register_blueprint(approvals.api_routes)
 
 
 @routes.get("/openapi.json")

@@ -20,6 +20,7 @@ from chainflow.engine.runtime.ownership import has_scheduler, is_driven
 from chainflow.protocols.approvals import ApprovalRequest, DecisionKind, DecisionRecord
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, Forbidden, Refused
+from chainflow.protocols.people import Person
 from chainflow.protocols.wording import Control, add, by_surface, run_action
 from chainflow.store.queries import approvals, runs
 from chainflow.store.queries.request_keys import Receipt
@@ -80,6 +81,12 @@ def get_approval(context: Context, reference: str | int, step: str) -> ApprovalV
     return _with_current_view(context, reference, step, lambda tx, view, people, now: view)
 
 
+def require_person(context: Context) -> Person:
+    if context.person is None:
+        raise Forbidden(_not_a_person(context))
+    return context.person
+
+
 def check_is_approval(context: Context, reference: str | int, step: str) -> None:
     """Raise BadInput if there is no such run or step, or Refused if the step has not asked."""
     with context.read() as tx:
@@ -98,9 +105,7 @@ def decide(
     reason = (reason or "").strip() or None
     if reason and len(reason) > LONGEST_REASON:
         raise BadInput(f"a reason has at most {LONGEST_REASON:,} characters, and this has {len(reason):,}.")
-    person, warnings = context.person, []
-    if person is None:
-        raise Forbidden(_not_a_person(context))
+    person, warnings = require_person(context), []
 
     def record(tx: Connection, view: ApprovalView, people: People, now: datetime) -> ApprovalView | Exception:
         report, request = view.approval, view.approval.tally.request
