@@ -1,4 +1,4 @@
-"""A real headless Chromium, and the real server for it to visit."""
+"""A real headless Chromium."""
 
 import shutil
 from contextlib import contextmanager
@@ -25,26 +25,16 @@ def browser():
 
 
 @contextmanager
-def visiting(browser, project):
-    """Give what starts the server and opens its link. No page may raise, break the policy, or reach elsewhere."""
+def watched_page(browser, home, **options):
+    """Give a page of a new profile. None of its pages may raise, break the policy, or reach elsewhere."""
     faults = []
-    with browser.new_context() as context:
-
-        def visit(role, path=""):
-            server = visit.server = project.spawn("web", "--port", 0)
-            links = dict(server.stdout.readline().split() for _ in range(2))
-            home, token = links[f"{role}:"].split("?")
-            page = context.new_page()
-            page.on("pageerror", faults.append)
-            page.on(
-                "console", lambda line: "Content Security Policy" in line.text and faults.append(line.text)
-            )
-            page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
-            page.goto(f"{home}{path}?{token}")
-            assert page.url == home + path
-            return page
-
-        yield visit
+    with browser.new_context(**options) as context:
+        context.on("weberror", lambda error: faults.append(error.error))
+        context.on(
+            "console", lambda line: "Content Security Policy" in line.text and faults.append(line.text)
+        )
+        context.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
+        yield context.new_page()
     assert faults == []
 
 

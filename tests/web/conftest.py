@@ -1,7 +1,7 @@
 import pytest
 from jinja2 import FileSystemBytecodeCache
 
-from tests.browser import visiting
+from tests.web.serving import Visits
 from tests.web.site import Site
 
 
@@ -19,6 +19,6 @@ def site(project, compiled_templates):
 
 
 @pytest.fixture
-def visit(browser, project, site):
-    with visiting(browser, project) as visit:
+def visit(browser, project, site, compiled_templates):
+    with Visits(browser, project, compiled_templates) as visit:
         yield visit

@@ -38,7 +38,7 @@ def write_nested_loads(write, target='{jsonl: "{{ region }}.jsonl"}'):
         write(f"{name}.csv", "n,m\n1,2\n" + "".join(f"={name}({i}),2,extra\n" for i in range(count)))
 
 
-def find_and_download(page):
+def find_and_download(page, run=1):
     """Go from the overview to the failed run of `c`, through the pages of its rejects, and to an export."""
     press(page, "Runs")
     press(page, "Failed")
@@ -50,6 +50,6 @@ def find_and_download(page):
     shows(page.locator("#rejects tbody"), "all.each[south].load")
     with page.expect_download() as started:
         press(page, "export as CSV")
-    assert started.value.suggested_filename == "rejects-1-all-each-load-export.csv"
+    assert started.value.suggested_filename == f"rejects-{run}-all-each-load-export.csv"
     lines = Path(started.value.path()).read_text(encoding="utf-8-sig").splitlines()
     assert (len(lines), lines[-1].endswith("'=south(1),2,extra")) == (63, True)

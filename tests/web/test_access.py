@@ -13,6 +13,7 @@ SAMPLES = {
     "step": "load",
     "kind": "chain",
     "day": "2026-01-31",
+    "file": "rejects.csv",
     "filename": "style.css",
 }
 

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.browser import press, shows
+from tests.needs.workspaces import write_chain
 from tests.project import GATE
+from tests.web.actions.browsing import press_and_lose_the_answer
 from tests.web.site import FAILING, MARKUP, STALLING
+from tests.web.test_agreement import FAILS
 from tests.web.troubled import build_trouble
 
 
@@ -39,6 +42,35 @@ def test_from_a_stalled_run_to_its_repair_and_success(project, visit):
         page.locator("#audit"), re.compile(r"web:operator\s*ALTER\s*load\s*FAILED -> NOT_STARTED; made room")
     )
     assert project.read("executed").split() == ["extract", "load", "load", "report"]
+
+
+def test_a_form_lives_after_a_cancelled_load_and_acts_once(project, visit):
+    project.one_step({"wait": {"event": "go"}})
+    page = visit("operator", "events/send")
+    page.get_by_label("Name", exact=True).fill("go")
+    press_and_lose_the_answer(page, "Send the event")
+    press(page, "Send the event")
+    shows(page.locator("main"), "nothing was done twice")
+    assert len(project.json("view", "events")) == 1
+
+
+def test_a_run_is_found_and_repaired_with_no_javascript(project, visit):
+    write_chain(project, "c", "owner: finance", step=FAILS)
+    project.cli("run", "c", code=1)
+    page = visit("operator", "runs", java_script_enabled=False)
+    page.get_by_label("Owner").select_option("finance")
+    page.get_by_label("State").select_option("FAILED")
+    press(page, "Filter")
+    page.wait_for_url("**state=FAILED*")
+    press(page, "#1 c")
+    assert page.locator("[data-step=s]").is_visible()
+    press(page, "Restart")
+    page.get_by_label("Instead, for s").select_option("assume it succeeded")
+    # No script has taken this button away, so it is the server that must not start another plan than it showed.
+    press(page, "Restart the run")
+    shows(page.locator("main"), "Nothing has started yet")
+    press(page, "Restart the run")
+    shows(page.locator("h1"), "run 2")
 
 
 def test_a_viewer_cannot_act(project, visit):
@@ -73,6 +105,7 @@ def test_a_changed_restart_is_planned_again_and_a_lost_server_is_noticed(project
     project.cli("run", "c", code=1)
     page = visit("operator", "runs/1")
     press(page, "Restart")
+    page.wait_for_url("**/restart")
     page.get_by_label("Instead, for load").select_option("assume it succeeded")
     assert page.get_by_role("button", name="Restart the run").count() == 0
     press(page, "Update the plan")
@@ -81,7 +114,7 @@ def test_a_changed_restart_is_planned_again_and_a_lost_server_is_noticed(project
     shows(page.locator("#state"), "SUCCEEDED")
     press(page, "Overview")
     shows(page.locator("h1"), "attention")
-    visit.server.kill()
+    visit.stop_server()
     shows(page.get_by_role("alert"), "out of date")
 
 

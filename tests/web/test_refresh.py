@@ -46,6 +46,28 @@ def test_a_page_learns_of_a_restart_and_says_when_a_selection_holds_it(project, 
     assert held.is_hidden()
 
 
+def test_the_grid_the_needs_and_the_plan_follow_a_run(estate, visit):
+    estate.chain("feed"), estate.chain("report", "needs: [feed]")
+    estate.queue("report", 2)
+    page = visit("viewer")
+    page.clock.install()
+    grid, needs, plan = page, page.context.new_page(), page.context.new_page()
+    grid.goto(f"{visit.home}grid?from=2020-03-02&to=2020-03-02")
+    needs.goto(f"{visit.home}needs?date=2020-03-02")
+    plan.goto(f"{visit.home}plan?date=2020-03-02")
+    assert grid.get_by_title("feed 2020-03-02: missing").is_visible()
+    assert needs.locator(".state-missing[data-chain=feed]").is_visible()
+    assert "SUCCEEDED" not in plan.locator("#plan").inner_text()
+    plan.get_by_label("Suppose a delay").fill("half typed")
+
+    estate.run("feed", 2)
+    page.clock.fast_forward(16_000)
+    grid.get_by_title("feed 2020-03-02: done").wait_for()
+    needs.locator(".state-done[data-chain=feed]").wait_for()
+    shows(plan.locator("#plan"), "SUCCEEDED")
+    assert plan.get_by_label("Suppose a delay").input_value() == "half typed"
+
+
 @pytest.mark.slow
 def test_a_large_graph_opens_where_no_rule_led_on(project, visit):
     rules = [f"s{n} {'FAILED' if n == 40 else 'SUCCEEDED'} -> START s{n + 1}" for n in range(59)]

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, contextmanager
 
-from tests.browser import press, shows
+from tests.browser import press, shows, watched_page
 
 
 def flaky_chain(folder):
@@ -20,14 +20,12 @@ def flaky_chain(folder):
 def two_operators(browser, project):
     server = project.spawn("web", "--port", 0)
     link = dict(server.stdout.readline().split() for _ in range(2))["operator:"]
-    with ExitStack() as stack, browser.new_context() as one, browser.new_context() as other:
+    home = link.split("?")[0]
+    with ExitStack() as stack, watched_page(browser, home) as one, watched_page(browser, home) as other:
         stack.callback(server.kill)
-        pages, faults = [one.new_page(), other.new_page()], []
-        for page in pages:
-            page.on("pageerror", faults.append)
+        for page in (one, other):
             page.goto(link)
-        yield link.split("?")[0], *pages
-    assert faults == []
+        yield home, one, other
 
 
 def press_and_lose_the_answer(page, button):
