@@ -45,9 +45,16 @@ class ServerState:
         self._stores: dict[int, _ThreadStore] = {}
 
     def context(self, user: Person | str) -> Context:
+        return Context(self._watcher.current(), user, store=self._store())
+
+    def store_context(self) -> Context:
+        """Return the context in which to find out who is asking. It keeps the store, and nothing of the files."""
+        return Context(self._folder, "web", store=self._store())
+
+    def _store(self) -> Store:
         if (thread := threading.get_ident()) not in self._stores:
             self._stores[thread] = _ThreadStore(self._folder.store)
-        return Context(self._watcher.current(), user, store=self._stores[thread])
+        return self._stores[thread]
 
     def end_request(self) -> None:
         self.store_watch.look()

@@ -22,6 +22,7 @@ from chainflow.cli import (
     run,
     simulate,
     status,
+    token,
     validate,
 )
 from chainflow.cli.options import ExitCode, with_profile, workspace_options
@@ -54,7 +55,7 @@ _SECTIONS = {
     ),
     "Stepping in": (
         *(operate.stop, run.restart, operate.alter, run.resume, operate.abandon, approve.approve),
-        *(jobs.enable, jobs.disable, notify.notify, db.db),
+        *(jobs.enable, jobs.disable, notify.notify, token.token, db.db),
     ),
 }
 _ERROR_EXITS = {

@@ -72,14 +72,18 @@ def scheduler(max_parallel: int) -> None:
 )
 @click.option("--host", metavar="ADDRESS", help=f"Where to listen. [{LOOPBACK}]")
 @click.option("--url", metavar="URL", help="The address that people type, behind a proxy or by another name.")
+@click.option("--no-shared-tokens", is_flag=True, help="Let in only named people.")
 @workspace_options
-def web(port: int, host: str | None, url: str | None) -> None:
+def web(port: int, host: str | None, url: str | None, no_shared_tokens: bool) -> None:
     """Watch and repair runs in a browser.
 
     It prints two links: the operator's can act, and the viewer's can only look. Their tokens are new at each start,
-    unless CHAINFLOW_WEB_OPERATOR_TOKEN and CHAINFLOW_WEB_VIEWER_TOKEN give them.
+    unless CHAINFLOW_WEB_OPERATOR_TOKEN and CHAINFLOW_WEB_VIEWER_TOKEN give them. People can also sign in by name:
+    see `chainflow token`.
     """
-    if missing := [name for name in ("flask", "waitress", "prometheus_client") if not find_spec(name)]:
+    if missing := [
+        name for name in ("flask", "waitress", "prometheus_client", "authlib") if not find_spec(name)
+    ]:
         raise BadInput(
             f"the web pages need the extra 'web', and {missing[0]} is not installed."
             " In chainflow's folder, run: pip install '.[web]'"
@@ -87,14 +91,20 @@ def web(port: int, host: str | None, url: str | None) -> None:
     from chainflow.web.address import Address, read_url
     from chainflow.web.server import serve
 
-    serve(api_context().folder, Address(host or LOOPBACK, port, read_url(url) if url else None), _print_links)
+    address = Address(host or LOOPBACK, port, read_url(url) if url else None)
+    serve(api_context().folder, address, _print_links, shared_tokens=not no_shared_tokens)
 
 
 def _print_links(site: "Site") -> None:
     from chainflow.cli.render.text import echo, warn
 
     address, tokens = site.address, site.tokens
-    echo(f"Serving {site.folder.root} until Ctrl-C. Open one of these:", err=True)
+    echo(
+        f"Serving {site.folder.root} until Ctrl-C. Open {'one of these' if tokens.by_role else 'this'}:",
+        err=True,
+    )
+    if not tokens.by_role:
+        echo(f"  {address.url}")
     for role, token in reversed(tokens.by_role.items()):
         key = f" with the token in {role.variable}" if role in tokens.given else f"?token={token}"
         echo(f"  {role + ':':<9} {address.url}{key}")

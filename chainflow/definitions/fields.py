@@ -12,6 +12,7 @@ from chainflow.definitions.model import KnownNames, Mistake, describe_value
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.file_urls import read_file_url, scheme_of
 from chainflow.protocols.formats import read_datetime, read_duration, read_exit_status
+from chainflow.protocols.secrets import REFERENCE
 
 MAX_NAME_LENGTH = 128
 SETTINGS_FILE = "chainflow.yaml"
@@ -120,6 +121,12 @@ def _check_tag(tag: str) -> str:
     return tag
 
 
+def _check_reference(text: str) -> str:
+    if not REFERENCE.fullmatch(text):
+        raise ValueError("a secret is given by reference. Write ${NAME} for a variable, or ${file:PATH}.")
+    return text
+
+
 def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -137,6 +144,7 @@ Name = Annotated[str, AfterValidator(_check_name)]
 Tags = Annotated[tuple[Annotated[Name, AfterValidator(_check_tag)], ...], OneOrMany]
 Text = Annotated[str, AnyScalar]
 Function = Annotated[str, AfterValidator(_check_function_reference)]
+SecretReference = Annotated[str, AfterValidator(_check_reference)]
 Connection = Annotated[str, declared_in("connections")]
 ExitStatus = Annotated[str, AfterValidator(read_exit_status)]
 Template = Annotated[str, AfterValidator(check_template), AnyScalar]

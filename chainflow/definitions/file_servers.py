@@ -4,21 +4,15 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from chainflow.definitions.fields import SecretReference
 from chainflow.definitions.model import Mistake, Model
 from chainflow.protocols.errors import BadInput
 from chainflow.protocols.file_urls import read_file_url
-from chainflow.protocols.secrets import REFERENCE
 
 _KEYS = {
     "s3": ("endpoint", "region", "access_key", "secret_key", "session_token"),
     "sftp": ("user", "password", "key_file", "passphrase", "known_hosts"),
 }
-
-
-def _check_reference(text: str) -> str:
-    if not REFERENCE.fullmatch(text):
-        raise ValueError("a secret is given by reference. Write ${NAME} for a variable, or ${file:PATH}.")
-    return text
 
 
 def _check_endpoint(text: str) -> str:
@@ -27,24 +21,23 @@ def _check_endpoint(text: str) -> str:
     return text
 
 
-_Secret = Annotated[str, AfterValidator(_check_reference)]
-
-
 class FileServerSettings(Model):
     endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = Field(
         None, description="S3: the URL of a service other than Amazon's."
     )
     region: str | None = Field(None, description="S3: the bucket's region.")
     access_key: str | None = Field(None, description="S3: the id of the access key.")
-    secret_key: _Secret | None = Field(None, description="S3: ${NAME} or ${file:PATH}.")
-    session_token: _Secret | None = Field(
+    secret_key: SecretReference | None = Field(None, description="S3: ${NAME} or ${file:PATH}.")
+    session_token: SecretReference | None = Field(
         None, description="S3, for temporary keys: ${NAME} or ${file:PATH}."
     )
 
     user: str | None = Field(None, description="SFTP: who logs in, if the URL does not say.")
-    password: _Secret | None = Field(None, description="SFTP: ${NAME} or ${file:PATH}.")
+    password: SecretReference | None = Field(None, description="SFTP: ${NAME} or ${file:PATH}.")
     key_file: str | None = Field(None, description="SFTP: the path of a private key, from the workspace.")
-    passphrase: _Secret | None = Field(None, description="SFTP, for the key: ${NAME} or ${file:PATH}.")
+    passphrase: SecretReference | None = Field(
+        None, description="SFTP, for the key: ${NAME} or ${file:PATH}."
+    )
     known_hosts: str | None = Field(None, description="SFTP: the path of the file with the host's key.")
 
 

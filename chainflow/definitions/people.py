@@ -35,7 +35,7 @@ class PersonEntry(Grant):
     login: Name | None = Field(None, description="Their account on the machine, if it is not their name.")
 
 
-def check_person_name(name: str) -> str:
+def _check_person_name(name: str) -> str:
     if name_key(name).startswith(_RESERVED_PREFIXES):
         raise ValueError(f"'{name}' would look like a shared token in the audit trail. Choose another name.")
     return name
@@ -54,15 +54,20 @@ def _check_distinct(people: dict[str, PersonEntry]) -> dict[str, PersonEntry]:
     return people
 
 
-PeopleSection = Annotated[
-    dict[Annotated[Name, AfterValidator(check_person_name)], PersonEntry], AfterValidator(_check_distinct)
-]
+PersonName = Annotated[Name, AfterValidator(_check_person_name)]
+PeopleSection = Annotated[dict[PersonName, PersonEntry], AfterValidator(_check_distinct)]
 
 
 def listed_name(people: Mapping[str, PersonEntry], name: str) -> str | None:
     """Return a name as `people` spells it, or None if it is not there."""
     key = name_key(name)
     return next((listed for listed in people if name_key(listed) == key), None)
+
+
+def listed_person(people: Mapping[str, PersonEntry], name: str) -> Person | None:
+    """Return the person of this name, or None if `people` lacks them or locks them out."""
+    listed = listed_name(people, name)
+    return people[listed].person(listed) if listed else None
 
 
 def name_of_account(people: Mapping[str, PersonEntry], account: str) -> str | None:

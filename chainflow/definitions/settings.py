@@ -20,6 +20,7 @@ from chainflow.definitions.file_servers import FileServersSection
 from chainflow.definitions.model import KnownNames, Mistake, Model, section, validate_document
 from chainflow.definitions.people import PeopleSection
 from chainflow.definitions.profiles import PROFILE_NAME, profiles_of, unknown_profile_message, with_profile
+from chainflow.definitions.sign_in import SignIn
 from chainflow.definitions.steps import Program
 from chainflow.definitions.variables import ENVIRONMENT_REFERENCE, VarFiller, Vars
 from chainflow.protocols.errors import InvalidDefinition, Position, Problem, suggest
@@ -135,6 +136,7 @@ class SettingsFile(Model):
         description="How long a silent scheduler or worker keeps its work. The default is 30s.",
     )
     people: PeopleSection = Field({}, description="Who may use the web, each with a role and groups.")
+    sign_in: SignIn | None = Field(None, description="The OpenID provider through which people sign in.")
 
 
 @dataclass(frozen=True)
@@ -224,6 +226,8 @@ def _secrets_in_vars(spec: SettingsFile, document: Document) -> Iterator[Problem
     for server in spec.file_servers.values():
         given = filter(None, (server.secret_key, server.session_token, server.password, server.passphrase))
         passwords |= {reference[2:-1] for reference in given}
+    if spec.sign_in:
+        passwords.add(spec.sign_in.client_secret[2:-1])
     for name, text in spec.vars.items():
         for found in ENVIRONMENT_REFERENCE.finditer(text):
             if found[1] in passwords:

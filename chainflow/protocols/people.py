@@ -10,6 +10,11 @@ class Role(StrEnum):
     VIEWER = "viewer"
     OPERATOR = "operator"
 
+    @property
+    def variable(self) -> str:
+        """Return the environment variable that can give this role's shared token."""
+        return f"CHAINFLOW_WEB_{self.name}_TOKEN"
+
 
 @dataclass(frozen=True)
 class ChainLimits:

@@ -52,7 +52,7 @@ class Address:
 def read_url(text: str) -> SplitResult:
     with suppress(ValueError):
         url = urlsplit(text.strip())
-        if url.scheme in ("http", "https") and url.hostname:
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
             return url
     raise BadInput(f"--url: '{text}' is not an address. Write it like https://ops.example.com/chainflow")
 

@@ -1,5 +1,6 @@
 """Assemble the Flask application, and turn errors into responses."""
 
+import secrets
 import weakref
 from dataclasses import dataclass
 from datetime import date
@@ -63,7 +64,8 @@ def create_app(site: Site) -> Flask:
     app.json = _JsonProvider(app)
     app.url_map.converters["name"] = _NameConverter
     app.config.update(
-        SECRET_KEY=site.tokens.signing_key,
+        # Flask's own cookie carries the messages after an action, and lets nobody in.
+        SECRET_KEY=site.tokens.key or secrets.token_hex(),
         # Browsers share cookies between the ports of a host.
         SESSION_COOKIE_NAME=f"chainflow-{site.address.port}",
         SESSION_COOKIE_PATH=site.address.prefix or "/",
@@ -82,7 +84,8 @@ def create_app(site: Site) -> Flask:
 
     @app.before_request
     def begin() -> None:
-        g.site, g.server, g.role, g.now = site, server, None, utc_now()
+        g.site, g.server, g.now = site, server, utc_now()
+        g.role = g.person = None
 
     @app.context_processor
     def shared() -> dict[str, Any]:

@@ -20,10 +20,19 @@ THREADS = 8
 LARGEST_REQUEST = 2**20
 
 
-def serve(folder: Folder, address: Address, announce: Callable[[Site], None]) -> None:
+def serve(
+    folder: Folder, address: Address, announce: Callable[[Site], None], *, shared_tokens: bool = True
+) -> None:
     """Serve until Ctrl-C or SIGTERM. `announce` is called once the port is ours."""
     tokens = Tokens.pop_from(os.environ)
-    Context(folder).open_store().close()
+    context = Context(folder)
+    context.open_store().close()
+    if not shared_tokens:
+        tokens, settings = Tokens({}), context.workspace.settings.spec
+        if not (settings.people or settings.sign_in):
+            raise BadInput(
+                "without the shared tokens nobody could sign in. Add 'people' or 'sign_in' to chainflow.yaml first."
+            )
     with _listen(address) as listener:
         site = Site(folder, replace(address, port=listener.getsockname()[1]), tokens)
         server = waitress.create_server(

@@ -32,9 +32,9 @@ FAILING = (
 
 
 class Site:
-    def __init__(self, project, address=None):
+    def __init__(self, project, address=None, tokens=TOKENS):
         self.project = project
-        tokens = Tokens({Role(role): token for role, token in TOKENS.items()})
+        tokens = Tokens({Role(role): token for role, token in tokens.items()})
         self.app = app.create_app(app.Site(project.folder, address or Address("127.0.0.1", 8080), tokens))
 
     def signed_in(self, role="operator"):

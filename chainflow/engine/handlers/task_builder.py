@@ -220,6 +220,7 @@ class TaskBuilder:
             ("the store's URL", self.folder.store_url or ""),
             ("the broker's URL", self.settings.broker or ""),
             ("the broker's URL", os.environ.get(BROKER_VARIABLE, "")),
+            ("the client's secret", self.settings.sign_in.client_secret if self.settings.sign_in else ""),
         ]
         return secrets.find_secrets(urls, self.folder.root)
 

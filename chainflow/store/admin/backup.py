@@ -27,6 +27,7 @@ def back_up(store: Store, target: Path, checkpoints: Path) -> Path | None:
             originals = {target: Path(str(store.file))}
             with store.autocommit() as connection:
                 _copy(connection.connection.driver_connection, Path(scratch, target.name))
+            _drop_sessions(Path(scratch, target.name))
             # These come second: a step resumes from a checkpoint that is newer than the store, but needs one.
             if checkpoints.is_file():
                 originals[beside] = checkpoints
@@ -48,6 +49,13 @@ def back_up(store: Store, target: Path, checkpoints: Path) -> Path | None:
 
 def _already_exists(file: Path) -> BadInput:
     return BadInput(f"{file} already exists, and a backup overwrites nothing. Name a new file.")
+
+
+def _drop_sessions(file: Path) -> None:
+    """Keep a restore from reviving the cookie of someone who has signed out since. An old store has no such table."""
+    with closing(sqlite3.connect(file)) as copy, copy:
+        if copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'web_sessions'").fetchall():
+            copy.execute("DELETE FROM web_sessions")
 
 
 def _copy(source: object, file: Path) -> None:

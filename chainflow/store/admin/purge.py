@@ -37,6 +37,7 @@ from chainflow.store.schema.history import (
 )
 from chainflow.store.schema.needs import run_needs
 from chainflow.store.schema.rows import run_from_row
+from chainflow.store.schema.sign_in import personal_tokens, web_sessions
 
 # A transaction deletes about this many steps or other rows, so that a live run never waits long for the store.
 BATCH = 2000
@@ -143,7 +144,7 @@ def remaining_runs(before: datetime, *, dry_run: bool) -> RunIds:
 
 
 def old_history(before: datetime, remaining: RunIds) -> tuple[RowSet, ...]:
-    """Return the old log entries, firings, events, keys and deadlines. Nothing can make such a row needed again."""
+    """Return the old log entries, firings, events, keys, tokens and deadlines. None can be needed again."""
     is_decision = log.c.operation.in_([APPROVE, REJECT, VOID])
     return (
         RowSet(
@@ -151,7 +152,10 @@ def old_history(before: datetime, remaining: RunIds) -> tuple[RowSet, ...]:
         ),
         _old_firings(before, remaining),
         RowSet(events, events.c.taken_at < before),
-        RowSet(request_keys, request_keys.c.expires_at < before),
+        *(
+            RowSet(table, table.c.expires_at < before)
+            for table in (request_keys, personal_tokens, web_sessions)
+        ),
         # The deadlines of firings that never ran. The others go with their runs.
         RowSet(
             watches,

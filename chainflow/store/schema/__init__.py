@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, inspect, text
 
-from chainflow.store.schema import alerts, approvals, catalog, history, needs, workers
+from chainflow.store.schema import alerts, approvals, catalog, history, needs, sign_in, workers
 from chainflow.store.schema.columns import metadata
 
 __all__ = [
@@ -14,10 +14,11 @@ __all__ = [
     "metadata",
     "needs",
     "revision_of",
+    "sign_in",
     "workers",
 ]
 
-REVISION = "0015"
+REVISION = "0016"
 
 
 def revision_of(tx: Connection) -> str | None:

@@ -46,6 +46,9 @@ def test_without_a_token_only_health_and_styles_are_served(site, stalled):
     assert len(answers) > 40
     assert {key for key, status in answers.items() if status != 401} == {
         ("GET", "/healthz"),
+        # These answer 404, since the workspace names no provider.
+        ("GET", "/sign-in/provider"),
+        ("GET", "/sign-in/callback"),
         ("GET", "/static/style.css"),
     }
 
