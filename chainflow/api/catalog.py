@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection
@@ -101,25 +102,29 @@ def current_catalog(context: Context) -> Iterator[Connection]:
 
 def list_chains(context: Context) -> list[ChainSummary]:
     with current_catalog(context) as tx:
-        return read_chains(tx)
+        return read_chains(tx, context.permissions.chains)
 
 
 def find_chain(context: Context, name: str) -> ChainSummary:
     """Find a chain by its name alone, since a path could lead out of the workspace."""
-    return _find(context, "chain", name, read_chains)
+    return _find(context, "chain", name, read_chains, context.permissions.chains)
 
 
 def find_job(context: Context, name: str) -> JobSummary:
-    return _find(context, "job", name, read_jobs)
+    return _find(context, "job", name, partial(read_jobs, context=context), context.permissions.jobs)
 
 
 def _find(
-    context: Context, kind: str, name: str, read: Callable[[Connection, list[str] | None], list[_Summary]]
+    context: Context,
+    kind: str,
+    name: str,
+    read: Callable[[Connection, Collection[str] | None], list[_Summary]],
+    allowed: Collection[str] | None,
 ) -> _Summary:
     with current_catalog(context) as tx:
-        if found := read(tx, [name]):
+        if (allowed is None or name in allowed) and (found := read(tx, [name])):
             return found[0]
-        names = [summary.name for summary in read(tx, None)]
+        names = [summary.name for summary in read(tx, allowed)]
     raise BadInput(f"there is no {kind} '{name}'. {suggest(name, names, f'{kind}s')}")
 
 
@@ -140,9 +145,13 @@ def read_chains(tx: Connection, names: Collection[str] | None = None) -> list[Ch
     ]
 
 
-def read_jobs(tx: Connection, names: Collection[str] | None = None) -> list[JobSummary]:
+def read_jobs(tx: Connection, names: Collection[str] | None = None, *, context: Context) -> list[JobSummary]:
     rows: list[dict[str, Any]] = views.rows(tx, "jobs", named=names)
     _mark_dead_runs(tx, rows)
+    for row in rows if context.permissions.is_limited else ():
+        # The problem of a trigger lists the jobs that it could name.
+        if row["state"] == "BLOCKED" and (row["fired_by"] or "").startswith("success of"):
+            row["problem"] = "it cannot fire. For the reason: chainflow validate"
     return [
         JobSummary(
             view_row=row,

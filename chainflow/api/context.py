@@ -13,6 +13,7 @@ from chainflow.workspace.folder import Folder
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from chainflow.api.permissions import Permissions
     from chainflow.store.database import Store
     from chainflow.store.queries.request_keys import Receipt, RequestKey
     from chainflow.workspace.files import Workspace
@@ -53,6 +54,17 @@ class Context:
         return identify_account(self.folder, user_name())
 
     @cached_property
+    def permissions(self) -> "Permissions":
+        """Return what the asker may do. An account on the machine can read the store itself, and so has no limits."""
+        from chainflow.api.permissions import Permissions
+
+        person = self._asker if isinstance(self._asker, Person) else None
+        if not (person and person.limits):
+            return Permissions.unlimited(person)
+        with self._prepared_store(anywhere=False) as store:
+            return Permissions.limited(person, store, self.folder)
+
+    @cached_property
     def workspace(self) -> "Workspace":
         from chainflow.workspace.files import Workspace
 
@@ -66,6 +78,12 @@ class Context:
 
     def open_store(self, *, anywhere: bool = False) -> "Store":
         """Open the store, upgrading it if need be. Unless `anywhere`, none is created outside a workspace."""
+        if isinstance(self._asker, Person):
+            # Now, since it takes transactions of its own, and a use case may ask in the middle of one.
+            self.permissions  # noqa: B018
+        return self._prepared_store(anywhere=anywhere)
+
+    def _prepared_store(self, *, anywhere: bool) -> "Store":
         folder, store = self.folder, self.unopened_store()
         if not (anywhere or store.exists() or folder.settings_file.exists() or folder.chain_files()):
             raise BadInput(folder.no_chains_advice)

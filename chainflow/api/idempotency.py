@@ -16,8 +16,8 @@ from chainflow.api.serialize import to_json
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import BadInput, ChainflowError, Refused
 from chainflow.protocols.wording import Surface, current_surface
-from chainflow.store.queries import request_keys
-from chainflow.store.queries.request_keys import RequestKey, UsedKey
+from chainflow.store.queries import request_keys, runs
+from chainflow.store.queries.request_keys import Receipt, RequestKey, UsedKey
 
 LONGEST_KEY = 255
 # How long a repeat waits for the first answer, before it takes that request's server for dead.
@@ -80,6 +80,8 @@ def _find_after_error(
 
 
 def _first_answer(context: Context, sent: RequestKey, used: UsedKey) -> dict[str, Any]:
+    if used.receipt:
+        _check_still_allowed(context, used.receipt)
     if used.request != sent.request:
         outcome = f"That was answered: {used.receipt.message}" if used.receipt else "That was refused."
         is_form = current_surface() is Surface.PAGE
@@ -99,6 +101,16 @@ def _first_answer(context: Context, sent: RequestKey, used: UsedKey) -> dict[str
         result = finish_from_receipt(context, used.receipt)
         answer = _save_answer(context, sent, to_json(result) | dict(used.receipt.details))
     return answer
+
+
+def _check_still_allowed(context: Context, receipt: Receipt) -> None:
+    """Refuse to repeat an answer about runs that the asker may no longer act on."""
+    context.permissions.check_action()
+    if context.permissions.is_limited:
+        with context.read() as tx:
+            for run_id in filter(None, {receipt.run_id, *receipt.to_drive}):
+                if run := runs.get(tx, run_id):
+                    context.permissions.check_run(tx, run)
 
 
 def _save_answer(context: Context, sent: RequestKey, answer: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,52 @@
 """Make a planner for a command or a request, which goes by the definitions that a scheduler would."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from datetime import datetime
 from functools import cached_property, partial
 
 from sqlalchemy import Connection
 
+from chainflow.api.permissions import Permissions
 from chainflow.definitions.chain import Chain
+from chainflow.planning.expected import ExpectedRun
 from chainflow.protocols.errors import BadInput
-from chainflow.scheduler.lookahead.planner import WorkspacePlanner
+from chainflow.scheduler.lookahead.planner import Lookahead, PlanScope, WorkspacePlanner
 from chainflow.store.admin import roles
 from chainflow.store.queries import catalog, definitions
 from chainflow.store.queries.lazy_rows import LazyRows
 from chainflow.workspace.files import Workspace
+
+
+def look_ahead(
+    tx: Connection, permissions: Permissions, workspace: Workspace, scope: PlanScope, now: datetime
+) -> Lookahead:
+    """Plan the runs of every chain, since they share slots and needs, but name only those that the asker may see."""
+    found = planner_for(tx, workspace).look_ahead(tx, scope, now)
+    if not permissions.is_limited:
+        return found
+    nesting = catalog.nesting_steps(tx)
+    for run in found.plan.runs:
+        if permissions.sees(run.chain):
+            _hide_other_chains(run, nesting.get(run.chain, ()))
+        else:
+            run.hide()
+    return replace(
+        found,
+        succeeded=[each for each in found.succeeded if permissions.sees(each.chain_name)],
+        runs_left_out=Counter(permissions.seen(found.runs_left_out)),
+        jobs_cut_short=list(filter(permissions.sees_job, found.jobs_cut_short)),
+    )
+
+
+def _hide_other_chains(run: ExpectedRun, nesting: Collection[str]) -> None:
+    """What holds a run up may quote a step of a nested chain, or a mistake in the file of one that it needs."""
+    run.hide_steps(nesting.__contains__)
+    if run.hold and run.hold.remedy == ("validate",):
+        run.hold = run.hold._replace(text="is held up by a mistake in a file")
+    elif run.hold and nesting:
+        run.hold = run.hold._replace(text=run.hold.text.partition(" at ")[0])
 
 
 def planner_for(tx: Connection, workspace: Workspace) -> WorkspacePlanner:

@@ -1,6 +1,6 @@
 """Define what a plan is made from: the runs that are expected, and the slots that they share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal, NamedTuple
@@ -20,6 +20,9 @@ class OverlapPolicy(NamedTuple):
     most_delay: float | None = None
     # It waits only while so many are live, as in a correction.
     most_live: int = 1
+
+
+_NO_FINISH = "has no known finish"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -51,13 +54,33 @@ class ExpectedRun:
     deadlines: dict[str, float] = field(default_factory=dict)
     # It starts this much later than it could.
     delay: float = 0
+    # Whoever asked for the plan may not see its chain.
+    is_hidden: bool = False
 
     def __str__(self) -> str:
+        if self.is_hidden:
+            return "a run of another chain"
         return f"{self.instance or self.chain}" + (f" (run {self.run_id})" if self.run_id else "")
 
     @property
     def date(self) -> date | None:
         return self.instance.date if self.instance else None
+
+    def hide(self) -> None:
+        """Keep its times, on which others depend, but not its name or what holds it up."""
+        self.is_hidden = True
+        self.hold = self.hold and self.hold._replace(text=_NO_FINISH, remedy=())
+        self.hide_steps(lambda _step: True)
+
+    def hide_steps(self, is_hidden: Callable[[str], bool]) -> None:
+        """Leave out what holds some of its steps up, but not that something does."""
+        activities = tuple(
+            each._replace(hold=each.hold._replace(text=_NO_FINISH, remedy=()))
+            if each.hold and is_hidden(each.step)
+            else each
+            for each in self.network.activities
+        )
+        self.network = self.network._replace(activities=activities)
 
     def put_off(self, seconds: float) -> None:
         """Suppose that the run starts or goes on this much later, and that whatever holds it up is over by then."""

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from chainflow.api.context import Context
 from chainflow.api.runs.outlook import Outlooks
 from chainflow.protocols.environment import utc_now
 from chainflow.scheduler.daemon import Scheduler
@@ -43,7 +44,7 @@ def test_a_missed_deadline_stays_in_sight_for_a_day(days, project):
         days.at(*moment)
     with days.store.read() as tx:
         soon, later = (
-            Outlooks(tx, project.folder, days.midnight + timedelta(days=d)).open_deadlines()
+            Outlooks(tx, Context(project.folder), days.midnight + timedelta(days=d)).open_deadlines()
             for d in (1.5, 2.5)
         )
     assert ([due.state for due in soon], later) == (["missed"], [])

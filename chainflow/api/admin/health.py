@@ -45,8 +45,9 @@ def get_health(
     status = get_status(context, most_runs, selection, next_jobs=next_jobs)
     with context.read() as tx:
         failures = run_history.unmended_failures(tx, status.at - RECENT_FAILURE_AGE, status.chains)
-        stuck, failed = list(stuck_runs(tx, status)), list(failed_runs(tx, failures, most_runs))
-        waits = list(hopeless_waits(tx, context.folder, status, failures))
+        stuck = list(stuck_runs(tx, context, status))
+        failed = list(failed_runs(tx, context, failures, most_runs))
+        waits = list(hopeless_waits(tx, context, status, failures))
     issues = [
         *_no_scheduler(status),
         *_no_worker(status),
@@ -144,10 +145,11 @@ def _late_deadlines(status: WorkspaceStatus) -> Iterator[HealthIssue]:
 
 def _stale_instances(status: WorkspaceStatus) -> Iterator[HealthIssue]:
     for each in status.stale:
+        mend = f" To mend: {shlex.join(['chainflow', *each.mend])}" if each.mend else ""
         yield HealthIssue(
             state="STALE",
             subject=f"{counted(each.instances, 'instance')} of {each.chain}",
-            detail=f"On {each.first_date} {each.why}. To mend: {shlex.join(['chainflow', *each.mend])}",
+            detail=f"On {each.first_date} {each.why}.{mend}",
             chain=each.chain,
             remedy=each.mend,
         )

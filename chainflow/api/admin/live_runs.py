@@ -7,8 +7,10 @@ from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.context import Context
 from chainflow.api.runs.needs import explainer
 from chainflow.api.runs.outlook import DeadlineSummary, Outlook, Outlooks
+from chainflow.api.runs.redaction import redacted_run
 from chainflow.api.runs.report import RunSummary, summarise_run
 from chainflow.api.serialize import Hidden, Inline, Key
 from chainflow.protocols.errors import listing
@@ -17,7 +19,6 @@ from chainflow.protocols.states import RunState
 from chainflow.store.queries import live_runs
 from chainflow.store.queries.live_runs import LiveDrivers, RunCount
 from chainflow.store.queries.live_runs import Trouble as Trouble
-from chainflow.workspace.folder import Folder
 
 # The other runs that wait for their needs name those, but not the root cause.
 _MOST_EXPLAINED = 100
@@ -49,7 +50,7 @@ class LiveRuns(NamedTuple):
 
 def read_live_runs(
     tx: Connection,
-    folder: Folder,
+    context: Context,
     drivers: LiveDrivers,
     most: int | None,
     now: datetime,
@@ -59,14 +60,15 @@ def read_live_runs(
     picked = live_runs.pick(tx, drivers, most, chains)
     records = [run for run, _ in picked]
     ids = None if most is None and chains is None else [run.id for run in records]
-    progress, outlooks = live_runs.progress(tx, records, ids), Outlooks(tx, folder, now)
+    progress, outlooks = live_runs.progress(tx, records, ids), Outlooks(tx, context, now)
     holdups = _Holdups(live_runs.paused(tx), live_runs.steps_without_a_slot(tx, ids))
-    explained = _explain_waits(tx, folder, [run for run in records if run.waits_for][:_MOST_EXPLAINED], now)
-    listed, profile = [], ["--profile", folder.profile] if folder.profile else []
+    explained = _explain_waits(tx, context, [run for run in records if run.waits_for][:_MOST_EXPLAINED], now)
+    listed, profile = [], ["--profile", name] if (name := context.folder.profile) else []
     for run, trouble in picked:
-        reason, remedy = explained.get(run.id) or holdups.explain(tx, run, trouble)
+        shown = redacted_run(tx, context.permissions, run)
+        reason, remedy = explained.get(run.id) or holdups.explain(tx, shown, trouble)
         summary = LiveRunSummary(
-            summarise_run(run, drivers),
+            summarise_run(tx, context, run, drivers),
             *progress[run.id],
             blocked_reason=reason,
             next_command=shlex.join(["chainflow", *remedy, *profile]) if remedy else None,
@@ -74,19 +76,19 @@ def read_live_runs(
             outlook=outlooks.of(run, predict=most is None),
             remedy=remedy,
             trouble=trouble,
-            record=run,
+            record=shown,
         )
         listed.append(summary)
     return LiveRuns(listed, live_runs.count(tx, drivers), outlooks.open_deadlines())
 
 
 def _explain_waits(
-    tx: Connection, folder: Folder, waiting: list[RunRecord], now: datetime
+    tx: Connection, context: Context, waiting: list[RunRecord], now: datetime
 ) -> dict[int, tuple[str, tuple[str, ...]]]:
     """Return why each run waits, and the words of a command that helps if waiting will not."""
     if not waiting:
         return {}
-    explain, found = explainer(tx, folder, now).of_run, {}
+    explain, found = explainer(tx, context, now).of_run, {}
     for run in waiting:
         explanation = explain(run)
         roots = (obstacle.root for obstacle in explanation.obstacles)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.catalog import load_changed_files
 from chainflow.api.context import Context
-from chainflow.api.lookahead import planner_for
+from chainflow.api.lookahead import look_ahead
 from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key
 from chainflow.deadlines.finish import as_moment, unknown_steps
@@ -79,15 +79,15 @@ def get_plan(
         warning, zone = load_changed_files(store, context.folder), context.workspace.zone()
         with store.read() as tx:
             now, scope = utc_now(), PlanScope(day=wanted, most_idle=MOST_IDLE_RUNS)
-            found = planner_for(tx, context.workspace).look_ahead(tx, scope, now)
-            listed = _listed(found.plan, wanted, zone)
-            delayed = _put_off(tx, found.plan, listed, spans)
+            found = look_ahead(tx, context.permissions, context.workspace, scope, now)
+            listed = [run for run in _listed(found.plan, wanted, zone) if not run.is_hidden]
+            delayed = _put_off(tx, context, found.plan, listed, spans)
             done = list(_succeeded(tx, found, zone))
             if selection:
-                chains = selection.among(catalog.attributions(tx))
+                chains = selection.among(context.permissions.seen(catalog.attributions(tx)))
                 listed = [run for run in listed if run.chain in chains]
                 done = [each for each in done if each.chain in chains]
-    paths = found.plan.critical_paths(listed)
+    paths = [[run for run in path if not run.is_hidden] for path in found.plan.critical_paths(listed)]
     entries = _Entries(found, zone, {run for path in paths for run in path}, delayed)
     return WorkspacePlan(
         runs=sorted([*done, *map(entries.of, listed)], key=lambda each: _order(each, now)),
@@ -134,15 +134,16 @@ def _listed(plan: PlanModel, day: date | None, zone: ZoneInfo) -> list[ExpectedR
 
 
 def _put_off(
-    tx: Connection, plan: PlanModel, listed: list[ExpectedRun], spans: Mapping[str, float]
+    tx: Connection, context: Context, plan: PlanModel, listed: list[ExpectedRun], spans: Mapping[str, float]
 ) -> dict[ExpectedRun, float]:
     delayed: dict[ExpectedRun, float] = {}
+    others = [run for run in plan.runs if not run.is_hidden]
     for name, seconds in spans.items():
         found = [run for run in listed if run.chain.casefold() == name.strip().casefold()]
-        if not (
-            found := found or [run for run in plan.runs if run.chain.casefold() == name.strip().casefold()]
-        ):
-            if name.strip().casefold() in map(str.casefold, catalog.chain_files(tx)):
+        if not (found := found or [run for run in others if run.chain.casefold() == name.strip().casefold()]):
+            if name.strip().casefold() in map(
+                str.casefold, context.permissions.seen(catalog.chain_files(tx))
+            ):
                 raise BadInput(
                     f"{name} has no run in this plan that is still to finish, so there is none to delay."
                 )

@@ -65,7 +65,8 @@ def _recent_plan(
     context: Context, day: str | None, delays: Mapping[str, str], selection: Selection
 ) -> PlanSummary:
     kept: dict[Hashable, PlanSummary] = context.folder.cached("large plans", dict)
-    key, now = (day, tuple(delays.items()), tuple(selection.owners), tuple(selection.tags)), utc_now()
+    asked = day, tuple(delays.items()), tuple(selection.owners), tuple(selection.tags)
+    key, now = (asked, context.permissions.chains), utc_now()
     for old, summary in kept.copy().items():
         if abs(now - summary.plan.at) > KEPT_FOR:
             kept.pop(old, None)

@@ -11,13 +11,14 @@ from sqlalchemy import Connection
 from chainflow.api.admin.health_issue import HealthIssue, summaries
 from chainflow.api.admin.live_runs import Trouble
 from chainflow.api.admin.status import WorkspaceStatus
+from chainflow.api.context import Context
 from chainflow.api.runs.failures import describe_cause
 from chainflow.api.runs.needs import explainer
+from chainflow.api.runs.redaction import redacted_run
 from chainflow.engine.launch.identity import describe
 from chainflow.protocols.records import RunRecord
 from chainflow.store.queries import run_needs, runs
 from chainflow.store.queries.run_history import UnmendedFailure
-from chainflow.workspace.folder import Folder
 
 FAILURES_PER_CHAIN = 3
 # An older failure is listed only until a later run of its chain has ended.
@@ -27,7 +28,7 @@ _UNREMARKABLE_REMEDIES = ("show", "resume", "validate", "run")
 _MOST_WAITS_EXPLAINED = 100
 
 
-def stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue]:
+def stuck_runs(tx: Connection, context: Context, status: WorkspaceStatus) -> Iterator[HealthIssue]:
     for live in status.live:
         run = live.record
         match live.trouble:
@@ -40,12 +41,14 @@ def stuck_runs(tx: Connection, status: WorkspaceStatus) -> Iterator[HealthIssue]
             case Trouble.STALLED:
                 steps = runs.steps_of(tx, run.id)
                 since = max((step.ended_at for step in steps if step.ended_at), default=run.started_at)
-                yield _run_issue(run, live.trouble, describe_cause(tx, run), since)
+                yield _run_issue(run, live.trouble, describe_cause(tx, context, run), since)
             case Trouble.NO_SCHEDULER:
                 yield _run_issue(run, live.trouble, run.reason or "It waits for a scheduler.", run.created_at)
 
 
-def failed_runs(tx: Connection, failures: list[UnmendedFailure], most: int | None) -> Iterator[HealthIssue]:
+def failed_runs(
+    tx: Connection, context: Context, failures: list[UnmendedFailure], most: int | None
+) -> Iterator[HealthIssue]:
     """Yield the newest few failures of each chain, so that none crowds the others out, and count the rest."""
     listed: dict[int, dict[str, str]] = {}
     rest = []
@@ -57,21 +60,20 @@ def failed_runs(tx: Connection, failures: list[UnmendedFailure], most: int | Non
         else:
             rest.append((failure.state, failure.chain, 1))
     for run_id, identity in listed.items():
-        if run := runs.get(tx, run_id):
-            yield _run_issue(run, run.state, describe_cause(tx, run), run.ended_at, identity)
+        if stored := runs.get(tx, run_id):
+            run = redacted_run(tx, context.permissions, stored)
+            yield _run_issue(run, run.state, describe_cause(tx, context, run), run.ended_at, identity)
     yield from summaries("run", rest)
 
 
 def hopeless_waits(
-    tx: Connection, folder: Folder, status: WorkspaceStatus, failures: list[UnmendedFailure]
+    tx: Connection, context: Context, status: WorkspaceStatus, failures: list[UnmendedFailure]
 ) -> Iterator[HealthIssue]:
     """Yield the first run that waits for each thing that a person must do, unless that is listed itself."""
     if not (waiters := _telling_waiters(tx, status.chains)):
         return
-    explain, profile = (
-        explainer(tx, folder, status.at).of_run,
-        ["--profile", folder.profile] if folder.profile else [],
-    )
+    explain = explainer(tx, context, status.at).of_run
+    profile = ["--profile", context.folder.profile] if context.folder.profile else []
     seen: set[tuple[str, ...]] = {("restart", str(failure.run_id)) for failure in failures}
     for run in waiters:
         explanation = explain(run)
@@ -83,7 +85,8 @@ def hopeless_waits(
             seen.add(new[0])
             command = shlex.join(["chainflow", *new[0], *profile])
             detail = f"This will not pass by itself: {explanation.reason_for(run)}. Next: {command}"
-            yield replace(_run_issue(run, "UNMET_NEED", detail, run.created_at), remedy=new[0])
+            shown = redacted_run(tx, context.permissions, run)
+            yield replace(_run_issue(shown, "UNMET_NEED", detail, run.created_at), remedy=new[0])
 
 
 def _telling_waiters(tx: Connection, chains: Collection[str] | None) -> list[RunRecord]:

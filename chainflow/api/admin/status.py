@@ -21,11 +21,11 @@ from chainflow.api.catalog import (
 )
 from chainflow.api.context import Context
 from chainflow.api.runs.outlook import DeadlineSummary
+from chainflow.api.runs.redaction import explain_staleness
 from chainflow.api.runs.report import RunSummary, summarise_run
 from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key, copy_as
 from chainflow.api.text import local_time
-from chainflow.engine.needs.remedy import mending_command
 from chainflow.engine.runtime.ownership import SCHEDULER, STOPPING_SCHEDULER, is_alive
 from chainflow.protocols.environment import latest_plausible, utc_now
 from chainflow.protocols.errors import InvalidDefinition, counted, listing
@@ -194,9 +194,9 @@ def get_status(
             now, remote = utc_now(), workers.overview(tx)
             alive = {key: driver for key, driver in drivers.get_all(tx).items() if is_alive(driver, now)}
             schedulers = [driver for driver in alive.values() if driver.role == SCHEDULER]
-            chains = selection.among(catalog.attributions(tx)) if selection else None
+            chains = _chains_in_view(tx, context, selection)
             owners, overdue_before = LiveDrivers(set(alive), bool(schedulers)), now - OVERDUE_AFTER
-            live = read_live_runs(tx, context.folder, owners, most_runs, now, chains)
+            live = read_live_runs(tx, context, owners, most_runs, now, chains)
             status = WorkspaceStatus(
                 schedulers=[copy_as(DaemonSummary, scheduler) for scheduler in schedulers],
                 stopping_schedulers=[
@@ -206,20 +206,16 @@ def get_status(
                 live_counts=live.counts,
                 deadlines=live.deadlines,
                 approvals=pending_approvals(tx, now, chains),
-                stale=[
-                    copy_as(
-                        StaleSummary, each, why=str(each.staleness), mend=mending_command(tx, each.staleness)
-                    )
-                    for each in dated_instances.stale_chains(tx)
-                ],
+                stale=list(_stale(tx, context)),
                 pools=_pools_in_use(
-                    context, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
+                    tx, context, [held for held in runs.pool_holders(tx) if held.driver_id in alive]
                 ),
                 undelivered=outbox.backlogs(tx),
                 recent=[
-                    summarise_run(run, owners) for run in run_history.last_ended(tx, RECENT_RUNS, chains)
+                    summarise_run(tx, context, run, owners)
+                    for run in run_history.last_ended(tx, RECENT_RUNS, chains)
                 ],
-                jobs=list(_jobs(tx, next_jobs, chains, overdue_before if schedulers else None)),
+                jobs=list(_jobs(tx, context, next_jobs, chains, overdue_before if schedulers else None)),
                 job_counts=job_outlook.count(tx, chains, overdue_before),
                 unsound_chains=list(_unsound_chains(tx)),
                 workers=[
@@ -231,7 +227,23 @@ def get_status(
                 chains=chains,
                 at=now,
             )
+    if context.permissions.is_limited:
+        # These count and quote the work of every chain.
+        status = status._replace(undelivered=[], workers=[], queues=[], clock_jump=None)
     return status if chains is None else _only_of(status, chains)
+
+
+def _chains_in_view(tx: Connection, context: Context, selection: Selection) -> set[str] | None:
+    permissions = context.permissions
+    if selection:
+        return selection.among(permissions.seen(catalog.attributions(tx)))
+    return None if permissions.chains is None else set(permissions.chains)
+
+
+def _stale(tx: Connection, context: Context) -> Iterator[StaleSummary]:
+    for each in dated_instances.stale_chains(tx):
+        why, mend = explain_staleness(tx, context.permissions, each.staleness)
+        yield copy_as(StaleSummary, each, why=why, mend=mend)
 
 
 def _only_of(status: WorkspaceStatus, chains: set[str]) -> WorkspaceStatus:
@@ -245,7 +257,11 @@ def _only_of(status: WorkspaceStatus, chains: set[str]) -> WorkspaceStatus:
     )
 
 
-def _pools_in_use(context: Context, holders: list[PoolHolder]) -> list[PoolUsage]:
+def _pools_in_use(tx: Connection, context: Context, holders: list[PoolHolder]) -> list[PoolUsage]:
+    if context.permissions.is_limited:
+        holding = run_history.with_ids(tx, {held.run_id for held in holders})
+        seen = {run.id for run in holding if context.permissions.sees(run.chain_name)}
+        holders = [held for held in holders if held.run_id in seen]
     try:
         sizes = context.workspace.settings.spec.pools if holders else {}
     except InvalidDefinition:
@@ -265,12 +281,16 @@ def _clock_jump(tx: Connection, now: datetime) -> ClockJump | None:
 
 
 def _jobs(
-    tx: Connection, soonest: int | None, chains: set[str] | None, overdue_before: datetime | None
+    tx: Connection,
+    context: Context,
+    soonest: int | None,
+    chains: set[str] | None,
+    overdue_before: datetime | None,
 ) -> Iterator[JobStatus]:
     skips, names = audit_log.last_skips(tx), None
     if soonest is not None:
         names = {*skips, *job_outlook.soonest(tx, chains, soonest), *job_outlook.held_up(tx, overdue_before)}
-    for job in read_jobs(tx, names):
+    for job in read_jobs(tx, names, context=context):
         skip = skips.get(job.name)
         is_current = skip and job.state == "SCHEDULED"
         yield copy_as(JobStatus, job, last_skip=skip.info if skip and is_current else None)

@@ -50,13 +50,15 @@ def read_view(
     is_history, span = wanted in views.HISTORIES, read_span(first, last)
     if any(span) and not is_history:
         raise BadInput(f"{wanted} has no dates. --from and --to go with: {listing(list(views.HISTORIES))}.")
+    if wanted != "instances":  # Only the rows of this one are known to be of one chain each.
+        context.permissions.check_unlimited()
     limit = HISTORY_ROWS if limit is None and is_history else limit
     with context.open_store() as store:
         # The files also say which parameter of an instance is its business date.
         needs_files = wanted == "instances" or not is_history
         warning = load_changed_files(store, context.folder) if needs_files else None
         with store.read() as tx:
-            rows = views.rows(tx, wanted, where, limit and limit + 1, span)
+            rows = views.rows(tx, wanted, where, limit and limit + 1, span, context.permissions.chains)
             warning = "\n".join(filter(None, [warning, _dead_runs_warning(tx, wanted, rows)])) or None
     shown = rows if not limit else rows[-limit:] if is_history else rows[:limit]
     if wanted == "instances":

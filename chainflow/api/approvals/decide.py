@@ -51,7 +51,7 @@ def list_approvals(context: Context) -> list[ApprovalReport]:
     if context.person is None:
         return []
     with context.read() as tx:
-        return decidable(context, pending_approvals(tx, utc_now()))
+        return decidable(context, pending_approvals(tx, utc_now(), context.permissions.chains))
 
 
 def decidable(context: Context, pending: list[ApprovalReport]) -> list[ApprovalReport]:
@@ -69,9 +69,13 @@ def decidable(context: Context, pending: list[ApprovalReport]) -> list[ApprovalR
 def approvals_in_run(context: Context, reference: str | int) -> list[ApprovalView]:
     """Show the approvals that wait in a run, and in those nested in it."""
     with context.read() as tx:
-        tree = [find_run(tx, reference).id]
+        tree = [find_run(tx, context, reference).id]
         for run_id in tree:
-            tree += [child.id for child in runs.live_children(tx, run_id)]
+            tree += [
+                child.id
+                for child in runs.live_children(tx, run_id)
+                if context.permissions.sees(child.chain_name)
+            ]
         waiting = [each for each in approvals.open_requests(tx) if each.run_id in tree]
     return [get_approval(context, each.run_id, each.step_name) for each in waiting]
 
@@ -90,7 +94,7 @@ def require_person(context: Context) -> Person:
 def check_is_approval(context: Context, reference: str | int, step: str) -> None:
     """Raise BadInput if there is no such run or step, or Refused if the step has not asked."""
     with context.read() as tx:
-        _find_request(tx, reference, step)
+        _find_request(tx, context, reference, step)
 
 
 def decide(
@@ -131,7 +135,7 @@ def decide(
         )
         after = describe(tx, request, now)
         context.record_work(tx, Receipt(_message(after, decision), after.run))
-        warnings.extend([] if after.is_pending else _unattended(tx, after.run, now))
+        warnings.extend([] if after.is_pending else _unattended(tx, context, after.run, now))
         return view._replace(approval=after)
 
     after = _with_current_view(context, reference, step, record).approval
@@ -143,7 +147,7 @@ def open_approved_file(
 ) -> tuple[str, IO[bytes]]:
     """Return the path of one of an approval's files, counted from 1, and a copy that has the hash which was shown."""
     with context.read() as tx:
-        terms = _find_request(tx, reference, step).terms
+        terms = _find_request(tx, context, reference, step).terms
     if not (context.person and context.person.is_in(terms.by)):
         raise Forbidden(f"only the people of the group {terms.by} can download the files of this approval.")
     if not 1 <= number <= len(terms.files):
@@ -172,7 +176,7 @@ def _with_current_view(
     people = current_settings(context.folder).people
     with context.open_store() as store:
         with store.read() as tx:
-            request = _find_request(tx, reference, step)
+            request = _find_request(tx, context, reference, step)
             view = _view(context, describe(tx, request, utc_now()), people)
             result = act(tx, view, people, utc_now()) if view.cannot_reject else None
         if result is None:
@@ -182,7 +186,7 @@ def _with_current_view(
             except BadInput as error:
                 unreadable = str(error)
             with store.write() as tx:
-                now, latest = utc_now(), _find_request(tx, request.run_id, request.step_name)
+                now, latest = utc_now(), _find_request(tx, context, request.run_id, request.step_name)
                 if not describe(tx, latest, now).closed:
                     # If another has asked anew meanwhile, its hashes may be later than ours.
                     if latest.id == request.id and terms.fingerprint != request.terms.fingerprint:
@@ -214,15 +218,16 @@ def _view(
     return ApprovalView(report, cannot_approve, cannot_decide, bool(person and person.is_in(report.by)))
 
 
-def _find_request(tx: Connection, reference: str | int, step: str) -> ApprovalRequest:
+def _find_request(tx: Connection, context: Context, reference: str | int, step: str) -> ApprovalRequest:
     """Find a step's latest request. `outer.inner` names a step of a nested chain."""
-    run = find_run(tx, reference)
+    run = find_run(tx, context, reference)
     if found := approvals.requests_of(tx, run.id, step):
         return found[-1]
     chain = repository.chain_of(tx, run)
     name, inner = chain.split_path(step)
-    if inner and (nested := [child for child in runs.children(tx, run.id) if child.parent_step == name]):
-        return _find_request(tx, nested[-1].id, inner)
+    children = (child for child in runs.children(tx, run.id) if context.permissions.sees(child.chain_name))
+    if inner and (nested := [child for child in children if child.parent_step == name]):
+        return _find_request(tx, context, nested[-1].id, inner)
     if not (inner or chain.steps[name].approve):
         raise BadInput(f"{name} is a {chain.steps[name].kind} step, and not an approval.")
     if found := approvals.requests_of(tx, run.id, name):
@@ -261,10 +266,12 @@ def _message(after: ApprovalReport, decision: DecisionKind) -> str:
     return f"{done} That is enough." if decision is DecisionKind.APPROVED else done
 
 
-def _unattended(tx: Connection, run_id: int, now: datetime) -> list[str]:
-    root = repository.root_of(tx, find_run(tx, run_id))
+def _unattended(tx: Connection, context: Context, run_id: int, now: datetime) -> list[str]:
+    root = repository.root_of(tx, find_run(tx, context, run_id))
     if is_driven(tx, root, now) or has_scheduler(tx, now):
         return []
+    if not context.permissions.sees(root.chain_name):
+        return ["the decision counts, but the run has no process. Ask an operator to resume it."]
     return [
         f"the decision counts, but run {root.id} has no process. To go on: {run_action('resume', root.id)}"
     ]

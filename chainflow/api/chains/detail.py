@@ -6,8 +6,9 @@ from pathlib import Path
 from statistics import median
 
 from chainflow.api.catalog import ChainSummary, current_catalog, find_chain, settings_error
+from chainflow.api.chains.need_index import get_need_index
 from chainflow.api.chains.validate import validate_in
-from chainflow.api.chains.validation_report import ValidationReport
+from chainflow.api.chains.validation_report import FindingReport, ValidationReport
 from chainflow.api.context import Context
 from chainflow.api.runs.detail import list_runs
 from chainflow.api.runs.report import RunSummary
@@ -91,6 +92,8 @@ def get_chain_detail(context: Context, name: str) -> ChainDetail:
     # A chain that was run by its path is not in the fingerprint, and the proof of needs begins with today.
     version = fingerprint, file.exists() and file.stat().st_mtime_ns, f"{utc_now():%F %H}"
     validation, chain = _validate_cached(folder, file, version)
+    if context.permissions.is_limited:
+        validation = _redacted(context, validation)
     runs = list_runs(context, None, RECENT_RUNS, chain=name)[::-1]
     steps = list(chain.steps if chain else ())[:MOST_STEPS]
     with context.read() as tx:
@@ -102,7 +105,23 @@ def get_chain_detail(context: Context, name: str) -> ChainDetail:
 
 def latest_results(context: Context) -> list[LatestResult]:
     with current_catalog(context) as tx:
-        return run_history.latest_results(tx)
+        return [each for each in run_history.latest_results(tx) if context.permissions.sees(each.chain)]
+
+
+def _redacted(context: Context, validation: ValidationReport) -> ValidationReport:
+    """Leave out the details of the findings that may quote other chains."""
+    sees_needs = get_need_index(context).has_all_above(validation.name)
+
+    def redacted(finding: FindingReport) -> FindingReport:
+        if finding.code == "bad-trigger" or (finding.is_about_needs and not sees_needs):
+            message = "this has a problem that involves other chains. For the details: chainflow validate"
+            return replace(finding, message=message, story=(), fix=(), fix_effects=())
+        return finding
+
+    return replace(
+        validation,
+        findings=tuple(redacted(each) for each in validation.findings if each.file == validation.file),
+    )
 
 
 @lru_cache(maxsize=32)

@@ -1,7 +1,7 @@
 """Index the needs between all of a workspace's chains. A server keeps the index until a file changes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
@@ -31,10 +31,13 @@ class ChainRelations(NamedTuple):
 class NeedIndex:
     """Knows for each chain, by its name in lower case, what it needs and what needs it."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, only: Collection[str] | None = None) -> None:
+        """With `only`, it knows of other chains just what the files of these say."""
         self.chains: dict[str, Chain] = {}
         self.invalid: list[str] = []
         for name in map(workspace.name_of, workspace.chain_files):
+            if only is not None and name not in only:
+                continue
             try:
                 self.chains[name.casefold()] = workspace.chain_named(name)
             except InvalidDefinition:
@@ -64,6 +67,10 @@ class NeedIndex:
         families = strong_components(keys, lambda key: [*_keys(self._above, key), *_keys(self._below, key)])
         return [key for family in families for key in sorted(family, key=places.__getitem__)]
 
+    def has_all_above(self, name: str) -> bool:
+        """Tell whether it has every chain that this one needs, directly or not."""
+        return all(key in self.chains for ring in _rings(self._above, name.casefold()) for key in ring)
+
     def around(self, name: str) -> list[str]:
         """List a chain with all that it needs and all that need it, directly or not, the nearest first."""
         start = name.casefold()
@@ -76,7 +83,8 @@ class NeedIndex:
 def get_need_index(context: Context) -> NeedIndex:
     """Raises InvalidDefinition if the settings are wrong, since every chain is then."""
     context.workspace.settings  # noqa: B018
-    return context.folder.cached("need index", lambda: NeedIndex(context.workspace))
+    only = context.permissions.chains
+    return context.folder.cached(("need index", only), lambda: NeedIndex(context.workspace, only))
 
 
 def get_chain_relations(context: Context, name: str) -> ChainRelations:

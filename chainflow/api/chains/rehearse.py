@@ -148,7 +148,7 @@ def _read_baseline(context: Context, chain: Chain, against: str | None) -> _Base
         return _Baseline()
     with context.read() as tx:
         successes = runs.latest(tx, chain_name=chain.name, state=RunState.SUCCEEDED)
-        run = find_run(tx, against) if against else next(iter(successes), None)
+        run = find_run(tx, context, against) if against else next(iter(successes), None)
         if run and run.chain_name != chain.name:
             raise BadInput(f"run {run.id} is of {run.chain_name}. Name a run of {chain.name}.")
         histories = {each.name: sample_history(tx, each) for each in chain_tree(chain)}
@@ -203,7 +203,10 @@ def _run_rehearsal(
         runner = RehearsalRunner(store, tasks, capacity, as_run_listener(options.listener), state)
         run_id = runner.run(request)
         with store.read() as tx:
-            rehearsed, held_back = read_outcome(tx, find_run(tx, run_id)), outbox.undelivered(tx)
+            rehearsed, held_back = (
+                read_outcome(tx, find_run(tx, Context(folder), run_id)),
+                outbox.undelivered(tx),
+            )
     real_folders = {str(folder.root): str(sandbox.real.root), str(sandbox.outside): ""}
     measurements = Measurements(
         baseline.histories, runner.memory.peaks, runner.repeats, options.twice, real_folders

@@ -99,8 +99,10 @@ def run_downstream(
             context, store, correction, execution, progress, parallel=capacity, capacity=capacity
         )
         with store.read() as tx:
-            report = read_report(tx, run_id, utc_now()) if (run_id := correction.root.run_id) else None
-            return DownstreamResult(report and with_explanation(tx, context.folder, report), correction)
+            report = (
+                read_report(tx, context, run_id, utc_now()) if (run_id := correction.root.run_id) else None
+            )
+            return DownstreamResult(report and with_explanation(tx, context, report), correction)
 
 
 def _correction_request(request: RunRequest) -> CorrectionRequest:

@@ -58,7 +58,7 @@ def finish_correction(
         if received and execution.on_signal:
             execution.on_signal(received[0])
     with store.read() as tx:
-        read_outcomes(tx, context.folder, correction.instances, now := utc_now())
+        read_outcomes(tx, context, correction.instances, now := utc_now())
         is_attended = not (by_run and execution.detach) or execution.will_hand_over or has_scheduler(tx, now)
     if not is_attended:
         execution.warn("no scheduler is running, so the runs wait. Start one: chainflow scheduler")

@@ -122,7 +122,7 @@ def _date_instances(context: Context, store: Store, asked: CorrectionRequest) ->
         resolver = requirements.stored_resolver(tx, context.workspace, utc_now())
         requirements.update_dates(tx, resolver, chain)
     with store.read() as tx:
-        survey, _ = _survey(tx, resolver, asked, utc_now())
+        survey, _ = _survey(tx, context, resolver, asked, utc_now())
     chains = list(dict.fromkeys(stored.chain for stored in survey.found.values() if stored.chain))
     with store.write() as tx:
         for each in chains:
@@ -134,7 +134,7 @@ def _plan(
     tx: Connection, context: Context, asked: CorrectionRequest, now: datetime
 ) -> tuple[list[PlannedInstance], list[Candidate | None]]:
     resolver = requirements.stored_resolver(tx, context.workspace, now)
-    survey, named = _survey(tx, resolver, asked, now)
+    survey, named = _survey(tx, context, resolver, asked, now)
     cause = (
         f"correction of {named[0].ref}"
         if asked.is_single and named[0]
@@ -148,12 +148,13 @@ def _plan(
         user=context.user,
         reason=": ".join(filter(None, [cause, asked.reason])),
         parallel=asked.parallel,
+        may_show=context.permissions.sees,
     )
     return list(planner.plan(survey)), named
 
 
 def _survey(
-    tx: Connection, resolver: NeedResolver, asked: CorrectionRequest, now: datetime
+    tx: Connection, context: Context, resolver: NeedResolver, asked: CorrectionRequest, now: datetime
 ) -> tuple[Survey, list[Candidate | None]]:
     survey, named = Survey(tx, resolver, now), list[Candidate | None]()
     for request in asked.requests:
@@ -170,6 +171,9 @@ def _survey(
         survey.add_upstream(also_stale=asked.stale)
     if asked.downstream:
         survey.add_downstream()
+    context.permissions.check_action(candidate.ref.chain for candidate in survey.found)
+    for chain in {stored.chain for stored in survey.found.values() if stored.chain}:
+        context.permissions.check_start(chain)
     return survey, named
 
 

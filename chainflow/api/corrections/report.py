@@ -8,18 +8,19 @@ from typing import Annotated
 
 from sqlalchemy import Connection
 
+from chainflow.api.context import Context
 from chainflow.api.runs.needs import explainer
+from chainflow.api.runs.redaction import explain_staleness
 from chainflow.api.serialize import Hidden, Key
 from chainflow.engine.corrections.correction import PlannedInstance
 from chainflow.engine.corrections.plan import Action
-from chainflow.engine.needs.remedy import instance_command, mending_command
+from chainflow.engine.needs.remedy import instance_command
 from chainflow.engine.runtime.causes import read_causes
 from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.errors import counted
 from chainflow.protocols.states import RunState
 from chainflow.store.queries import definitions, instances, runs
 from chainflow.store.queries.request_keys import Receipt
-from chainflow.workspace.folder import Folder
 
 SKIP, REFUSED, LEFT_STALE = Action.SKIP.value, Action.REFUSED.value, "left stale"
 # The words of a command, after "chainflow".
@@ -130,10 +131,10 @@ def grouped_warnings(reports: Iterable[InstanceReport]) -> Iterator[str]:
 
 
 def read_outcomes(
-    tx: Connection, folder: Folder, reports: Sequence[InstanceReport], now: datetime.datetime
+    tx: Connection, context: Context, reports: Sequence[InstanceReport], now: datetime.datetime
 ) -> None:
     """Set the outcome of each instance, as it stands now."""
-    explain, pinned = explainer(tx, folder, now), cache(partial(definitions.pinned, tx))
+    explain, pinned = explainer(tx, context, now), cache(partial(definitions.pinned, tx))
     own = {str(report.run_id) for report in reports}
     for report in reports:
         if not report.has_run or (run := runs.get(tx, report.run_id or 0)) is None:
@@ -144,8 +145,8 @@ def read_outcomes(
         if run.state is RunState.SUCCEEDED:
             report.stale, report.reason = instance.is_stale, None
             if instance.stale and instance.is_stale:
-                report.reason = f"it is stale: {instance.stale}"
-                report.remedies = [(f"Mend {report.name}", mending_command(tx, instance.stale))]
+                why, mend = explain_staleness(tx, context.permissions, instance.stale)
+                report.reason, report.remedies = f"it is stale: {why}", [(f"Mend {report.name}", mend)]
         elif run.waits_for:
             explanation = explain.of_run(run)
             report.reason = explanation.reason_for(run)

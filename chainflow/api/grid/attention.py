@@ -13,8 +13,8 @@ from sqlalchemy import Connection
 from chainflow.api.context import Context
 from chainflow.api.grid.cells import GridRow, GridState
 from chainflow.api.grid.plans import PlanReader
+from chainflow.api.runs.redaction import explain_staleness
 from chainflow.api.serialize import Hidden
-from chainflow.engine.needs.remedy import mending_command
 from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.errors import BadInput
 from chainflow.store.queries.dated_instances import InstanceLookup
@@ -98,7 +98,8 @@ class Advisor:
             stored = InstanceLookup(self._tx, [first]).current(first)
             assert stored is not None
             assert stored.stale is not None
-            return f"{first} is stale: {stored.stale}", mending_command(self._tx, stored.stale)
+            why, mend = explain_staleness(self._tx, self._context.permissions, stored.stale)
+            return f"{first} is stale: {why}", mend
         obstacle = self.explainer.of_instance(first)
         remedy = () if obstacle.root.is_expected else obstacle.root.remedy
         takes_several_runs = instances[1:] or obstacle.root != obstacle.own
@@ -110,7 +111,7 @@ class Advisor:
     def explainer(self) -> "Explainer":
         from chainflow.engine.needs.explanation import Explainer
 
-        return Explainer(self._tx, self._context.workspace, self._now)
+        return Explainer(self._tx, self._context.workspace, self._now, self._context.permissions.sees)
 
     def backfill(self, instances: Sequence[InstanceRef]) -> Words:
         """Return the backfill of the job that plans the first instance, for all of them that it plans."""

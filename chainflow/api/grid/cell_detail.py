@@ -81,6 +81,7 @@ def get_cell(context: Context, chain_name: str, day: Day, page: int = 1) -> Cell
 class _CellReader:
     def __init__(self, source: GridSource, context: Context, name: str, day: date) -> None:
         self._source, self._tx, self._name, self._day = source, source.tx, name, day
+        self._context = context
         self._advisor = Advisor(source.tx, context, source.plans, source.now)
         self._alive = live_drivers(source.tx, source.now)
         self._chain: Chain | None = None
@@ -89,7 +90,7 @@ class _CellReader:
 
     def describe(self, standing: GridInstance) -> InstanceDetail:
         tx, instance = self._tx, InstanceRef(self._name, self._day, tuple(standing.params.items()))
-        lookup = InstanceLookup(tx, [instance])
+        context, lookup = self._context, InstanceLookup(tx, [instance])
         stored = lookup.current(instance)
         every_run = (run for each in lookup.matching(instance) for run in runs.of_instance(tx, each.id))
         history = sorted(every_run, key=lambda run: run.id)
@@ -97,7 +98,7 @@ class _CellReader:
         why, remedy = (str(obstacle) if obstacle else None), Words()
         if standing.state in AMISS and standing.state is not GridState.LATE:
             why, remedy = self._advisor.explain(standing.state, [instance])
-        waits = waits_of(tx, obstacle.root.run) if obstacle and obstacle.root.run else []
+        waits = waits_of(tx, context, obstacle.root.run) if obstacle and obstacle.root.run else []
         needs = self._needs(instance, stored)
         remedies = [remedy, *(wait.remedy for wait in waits)]
         remedies += self._further_remedies(instance, standing.state, obstacle, history, needs)
@@ -107,12 +108,12 @@ class _CellReader:
             why=why,
             root=self._root(instance, stored, obstacle),
             waits=waits,
-            delay=trace_delay(tx, instance, history) if standing.late else None,
+            delay=trace_delay(tx, context, instance, history) if standing.late else None,
             remedies=list(dict.fromkeys(filter(None, remedies))),
-            runs=[summarise_run(run, self._alive) for run in history[::-1][:MOST_RUNS]],
+            runs=[summarise_run(tx, context, run, self._alive) for run in history[::-1][:MOST_RUNS]],
             run_count=len(history),
-            needs=self._explained(self._with_states(needs_among(needs))),
-            dependents=self._with_states(dependents_of(tx, self._name, self._day, standing.params)),
+            needs=self._explained(self._with_states(needs_among(context, needs))),
+            dependents=self._with_states(dependents_of(tx, context, self._name, self._day, standing.params)),
         )
 
     def run_command(self, params: dict[str, str]) -> Words:
@@ -139,7 +140,7 @@ class _CellReader:
         if stored and stored.stale and stored.is_stale:
             origin = instances.get(self._tx, stored.stale.origin)
             root = InstanceRef(origin.chain_name, origin.business_date) if origin.business_date else None
-        return None if root == instance else root
+        return root if root and root != instance and self._context.permissions.sees(root.chain) else None
 
     def _further_remedies(
         self,
@@ -159,7 +160,8 @@ class _CellReader:
         yield obstacle.own.remedy
         if last is None and state is not GridState.UPCOMING:
             yield self._advisor.backfill([instance])
-        if last and last.waits_for and (missing := next((need for need in needs if need.is_missing), None)):
+        waivable = (n for n in needs if n.is_missing and self._context.permissions.sees(n.needed.chain))
+        if last and last.waits_for and (missing := next(waivable, None)):
             yield "alter", str(last.id), "--waive", missing.needed.chain, "--reason", "TEXT"
 
     def _with_states(self, related: RelatedInstances) -> RelatedInstances:

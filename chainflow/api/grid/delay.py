@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.context import Context
 from chainflow.needs.instances import InstanceRef
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.states import RunState
@@ -34,7 +35,7 @@ class Delay(NamedTuple):
     links: list[DelayLink]
 
 
-def trace_delay(tx: Connection, instance: InstanceRef, history: list[RunRecord]) -> Delay:
+def trace_delay(tx: Connection, context: Context, instance: InstanceRef, history: list[RunRecord]) -> Delay:
     """Explain a late instance from its runs, the oldest first. What has been purged is left out."""
     whole = (each for each in deadlines.of_runs(tx, [run.id for run in history]) if not each.step_name)
     due, links = min((each.due_at for each in whole), default=None), list[DelayLink]()
@@ -45,7 +46,7 @@ def trace_delay(tx: Connection, instance: InstanceRef, history: list[RunRecord])
         failures = sum(bool(run.ended_at) for run in history if run.id <= last.id and run is not success)
         ended = success.ended_at if success else None
         links.append(DelayLink(instance, last.id, first.planned_at, first.started_at, ended, failures))
-        if (awaited := _awaited_longest(tx, first)) is None:
+        if (awaited := _awaited_longest(tx, first)) is None or not context.permissions.sees(awaited[0].chain):
             break
         instance, history = awaited
     return Delay(due, links)

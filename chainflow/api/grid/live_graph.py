@@ -45,14 +45,14 @@ def get_live_graph(
         index, wanted = get_need_index(context), given or source.today
         around = source.chain_named(around, wanted) if around else None
         keys = index.around(around) if around else index.linked
-        if selection:
+        if selection or context.permissions.is_limited:
             allowed = {name.casefold() for name in source.selected([], selection)}
             keys = [key for key in keys if key in allowed]
         shown, position = take_page(keys, page, CHAINS_PER_PAGE)
         chains = [index.chains[key] for key in shown if key in index.chains]
         rows = source.rows([chain.name for chain in chains if chain.date_param], [wanted])
         grid = source.grid(rows, [wanted])
-    is_whole = position.pages == 1 and not selection
+    is_whole = position.pages == 1 and not (selection or context.permissions.is_limited)
     error, marked = _first_error(context, index, tuple(shown), source.today) if is_whole else ("", set())
     states = {row.chain: row.cells[0].state.value for row in rows}
     graph = replace(graph_of_needs(chains, around, states, marked, only=shown), caption=error)

@@ -17,6 +17,7 @@ from chainflow.api.grid.attention import GridIssue, find_issues
 from chainflow.api.grid.cells import GridRow, GridState, state_in
 from chainflow.api.grid.plans import PlanReader, Plans
 from chainflow.api.grid.rows import Month, RowBuilder
+from chainflow.api.permissions import Permissions
 from chainflow.api.selection import EVERY_CHAIN, Selection
 from chainflow.api.serialize import Hidden, Key
 from chainflow.needs.components import strong_components
@@ -79,7 +80,7 @@ class GridSource:
         return _days(span, self.today)
 
     def selected(self, wanted: Sequence[str], selection: Selection) -> dict[str, bool]:
-        return _select(self.tx, wanted, selection)
+        return _select(self.tx, self._context.permissions, wanted, selection)
 
     def chains(self, wanted: Sequence[str], selection: Selection, day: date) -> list[str]:
         """Return the selected chains that have a business date, each after those that it needs."""
@@ -89,7 +90,8 @@ class GridSource:
 
     def chain_named(self, wanted: str, day: date) -> str:
         """Return the name of the one chain that is meant. Raises BadInput unless it has a business date."""
-        names = [wanted] if catalog.file_of(self.tx, wanted) else list(self.selected([wanted], EVERY_CHAIN))
+        is_exact = self._context.permissions.sees(wanted) and catalog.file_of(self.tx, wanted)
+        names = [wanted] if is_exact else list(self.selected([wanted], EVERY_CHAIN))
         if names[1:]:
             raise BadInput(f"'{wanted[:200]}' stands for {listing(names)}. Name one of them.")
         return _with_business_dates(self.plans, {names[0]: True}, self.plans.plans(names, month_of(day)))[0]
@@ -105,7 +107,10 @@ class GridSource:
             Month(list(dates), self.plans.plans(names, month)) for month, dates in groupby(days, month_of)
         ]
         builder = RowBuilder(self.tx, self.plans, names, months, self.now)
-        return [builder.build(name) for name in names]
+        rows = [builder.build(name) for name in names]
+        if self._context.permissions.is_limited:  # Their own files are valid, so the mistake is in another.
+            rows = [row._replace(problem=row.problem and "another file has a mistake") for row in rows]
+        return rows
 
     def grid(self, rows: list[GridRow], days: Sequence[date]) -> DateGrid:
         issues = find_issues(self.tx, self._context, self.plans, rows, self.now)
@@ -113,6 +118,7 @@ class GridSource:
 
     def states(self, wanted: Sequence[InstanceRef]) -> dict[InstanceRef, GridState]:
         """Return the state of each of a few instances, or that of its date if the grid does not have it."""
+        wanted = [each for each in wanted if self._context.permissions.sees(each.chain)]
         if not wanted:
             return {}
         rows = self.rows(sorted({each.chain for each in wanted}), sorted({each.date for each in wanted}))
@@ -129,18 +135,23 @@ def _days(span: DateFilter, today: date) -> list[date]:
     return [first + timedelta(days=number) for number in range(count)]
 
 
-def _select(tx: Connection, wanted: Sequence[str], selection: Selection) -> dict[str, bool]:
+def _select(
+    tx: Connection, permissions: Permissions, wanted: Sequence[str], selection: Selection
+) -> dict[str, bool]:
     """Return the chains that are meant, each with whether it was named outright. A job stands for its chain."""
-    chains = {name.casefold(): name for name in sorted(catalog.chain_files(tx), key=str.casefold)}
+    chains = {
+        name.casefold(): name for name in sorted(permissions.seen(catalog.chain_files(tx)), key=str.casefold)
+    }
     selected = {} if wanted else dict.fromkeys(chains.values(), False)
     for text in wanted:
-        if name := chains.get(text.casefold()) or ((job := jobs.get(tx, text)) and job.chain_name):
+        job = jobs.get(tx, text) if permissions.sees_job(text) else None
+        if name := chains.get(text.casefold()) or (job and job.chain_name):
             selected[name] = True
         elif matches := [name for key, name in chains.items() if fnmatchcase(key, text.casefold())]:
             selected |= {name: selected.get(name, False) for name in matches}
         else:
             raise BadInput(f"there is no chain '{text[:200]}'. {suggest(text, chains.values(), 'chains')}")
-    allowed = selection.among(catalog.attributions(tx)) if selection else selected
+    allowed = selection.among(permissions.seen(catalog.attributions(tx))) if selection else selected
     return {name: is_named for name, is_named in selected.items() if name in allowed}
 
 

@@ -35,7 +35,6 @@ from chainflow.scheduler.catalog_sync import sync_chain
 from chainflow.store.backends.base import StoreOutage
 from chainflow.store.database import Store
 from chainflow.store.queries import instances, jobs, runs
-from chainflow.workspace.folder import Folder
 
 RUN, RESTART, SKIP, REFUSED, NOT_RUN = "run", "restart", "skip", "refused", "not run"
 
@@ -106,7 +105,7 @@ def run_backfill(
         with store.write() as tx:
             sync_chain(tx, context.workspace, chain, verdict, utc_now())
         with foreground_driver(store, context, capacity, warn) as driver:
-            drive(_BackfillWorkload(driver, store, context.folder, backfill, parallel, on_end))
+            drive(_BackfillWorkload(driver, store, context, backfill, parallel, on_end))
     for firing in backfill.firings:
         firing.outcome = firing.outcome or (NOT_RUN if firing.plan in (RUN, RESTART) else firing.plan)
 
@@ -118,14 +117,14 @@ class _BackfillWorkload(Foreground):
         self,
         driver: Driver,
         store: Store,
-        folder: Folder,
+        context: Context,
         backfill: Backfill,
         parallel: int,
         on_end: Callable[[BackfillFiring], None],
     ) -> None:
         super().__init__(driver)
         self._store, self._job, self._parallel, self._on_end = store, backfill.job, parallel, on_end
-        self._folder = folder
+        self._context = context
         self._waiting = deque(backfill.pending)
         self._started: list[BackfillFiring] = []
         self._has_just_started = False
@@ -179,7 +178,7 @@ class _BackfillWorkload(Foreground):
             with tx.begin_nested():
                 run = open_run(tx, prepare(tx, self._waiting[0].request, tick.now), tick.now)
                 if run.waits_for:
-                    raise Refused(explainer(tx, self._folder, tick.now).of_run(run).reason_for(run))
+                    raise Refused(explainer(tx, self._context, tick.now).of_run(run).reason_for(run))
                 block = serial.find_block(tx, run, tick.now) if job.chain.spec.serial else None
                 if block and not block.clears_by_itself:
                     raise Refused(block.reason)
@@ -211,7 +210,7 @@ def _refuse_those_with_unmet_needs(
     with context.write() as tx:
         requirements.update_dates(tx, resolver, chain)
     with context.read() as tx:
-        explain = explainer(tx, context.folder, now).of_needs
+        explain = explainer(tx, context, now).of_needs
         for firing in (each for each in firings if each.plan in (RUN, RESTART)):
             instance = instance_ref(chain, firing.params)
             last = last_run_for(tx, firing.request) if firing.plan == RESTART else None

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.jobs import clock_jump
+from chainflow.api.permissions import Permissions, with_nested
 from chainflow.engine.runtime.ownership import has_scheduler
 from chainflow.protocols.environment import AT_ONCE, utc_now
 from chainflow.protocols.errors import BadInput, counted, listing, suggest
@@ -56,7 +57,8 @@ def preview_switch(context: Context, kind: OverrideKind, wanted: str) -> SwitchP
         snapshot = refresh_catalog(store, context.folder, utc_now())
         with store.read() as tx:
             in_files = _enabled_in_files(tx, snapshot)
-            _, name = _resolve_name(in_files, kind, wanted)
+            _, name = _resolve_name(_seen(context.permissions, in_files), kind, wanted)
+            _check_switch(tx, context.permissions, snapshot, kind, name)
             return _read_switch(tx, kind, name, in_files[kind][name])
 
 
@@ -83,7 +85,8 @@ def set_enabled(
         snapshot = refresh_catalog(store, context.folder, utc_now())
         with store.write() as tx:
             now, in_files = utc_now(), _enabled_in_files(tx, snapshot)
-            kind, name = _resolve_name(in_files, kind, wanted)
+            kind, name = _resolve_name(_seen(context.permissions, in_files), kind, wanted)
+            _check_switch(tx, context.permissions, snapshot, kind, name)
             default, record = in_files[kind][name], jobs.get(tx, name) if kind == "job" else None
             was_enabled, current = _read_switch(tx, kind, name, default)
             check_guard(guard, [current], f"the {kind} {name}")
@@ -128,6 +131,32 @@ def _enabled_in_files(tx: Connection, snapshot: WorkspaceSnapshot) -> dict[Overr
         | {name: job.enabled for chain in chains for name, job in chain.spec.jobs.items()},
         "program": {name: each.enabled for name, each in snapshot.workspace.settings.spec.programs.items()},
     }
+
+
+def _seen(
+    permissions: Permissions, in_files: Mapping[OverrideKind, Mapping[str, bool]]
+) -> dict[OverrideKind, Mapping[str, bool]]:
+    return {
+        "chain": permissions.seen(in_files["chain"]),
+        "job": {name: each for name, each in in_files["job"].items() if permissions.sees_job(name)},
+        # Any chain may use one.
+        "program": {} if permissions.is_limited else in_files["program"],
+    }
+
+
+def _check_switch(
+    tx: Connection, permissions: Permissions, snapshot: WorkspaceSnapshot, kind: OverrideKind, name: str
+) -> None:
+    """Check a switch. It decides whether the chains nested in this one run, and whether those that nest it can."""
+    permissions.check_action()
+    if not permissions.is_limited:
+        return
+    own = record.chain_name if kind == "job" and (record := jobs.get(tx, name)) else name
+    for chain in snapshot.active.values():
+        if chain.name == own:
+            permissions.check_start(chain)
+        elif kind == "chain" and any(each.name == own for each in with_nested(chain)):
+            permissions.check_action([chain.name])
 
 
 def _resolve_name(

@@ -44,6 +44,7 @@ def read_past_firings(
     workspace, now = context.workspace, utc_now()
     file, name = workspace.find_job(wanted) or workspace.find(wanted)
     chain = workspace.chain(file)
+    context.permissions.check_start(chain)
     if name is None and len(chain.spec.jobs) != 1:
         raise BadInput(
             f"'{wanted}' is a chain, and a backfill wants a job. {suggest('', chain.spec.jobs, 'jobs in it')}"

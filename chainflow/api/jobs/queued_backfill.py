@@ -64,6 +64,7 @@ class BackfillResult(NamedTuple):
 def backfill_choices(context: Context, chain_file: str, wanted: str | None) -> BackfillChoices:
     """List the jobs of a chain that have past times, and pick the one that is wanted or else the first."""
     chain = context.workspace.chain(context.workspace.find(chain_file)[0])
+    context.permissions.check_start(chain)
     jobs = {name: job for name, job in chain.spec.jobs.items() if job.schedule or job.fires_on_needs}
     if wanted and wanted not in jobs:
         raise BadInput(f"{chain.name} has no job '{wanted}' to backfill. {suggest(wanted, jobs, 'jobs')}")

@@ -75,7 +75,7 @@ def search_jobs(context: Context, wanted: JobFilter, paging: Paging) -> CatalogP
         scope = chain_scope(tx, context, wanted.selection)
         query = catalog_search.jobs(tx, scope, _state_condition(tx, wanted.states), wanted.chain)
         names, position = _page_of_names(tx, query, wanted.search, paging)
-        summaries = read_jobs(tx, names)
+        summaries = read_jobs(tx, names, context=context)
     return CatalogPage(job_details(context, summaries), position)
 
 

@@ -78,6 +78,9 @@ class RunPage(NamedTuple):
 
 
 def search_runs(context: Context, wanted: RunFilter, paging: RunPaging) -> RunPage:
+    # A nested run has the job of its outermost one, which may be hidden.
+    if wanted.job and not context.permissions.sees_job(wanted.job):
+        return RunPage([], None)
     first, last = wanted.days
     # Only owners and tags come from the files.
     with current_catalog(context) if wanted.selection else context.read() as tx:
@@ -85,7 +88,7 @@ def search_runs(context: Context, wanted: RunFilter, paging: RunPaging) -> RunPa
             scope=chain_scope(tx, context, wanted.selection),
             chain=wanted.chain,
             job=wanted.job,
-            named=_matching_names(tx, wanted.search) if wanted.search else None,
+            named=_matching_names(tx, context, wanted.search) if wanted.search else None,
             states=sorted(wanted.states),
             since=_midnight(first) if first else None,
             until=_midnight(last + timedelta(days=1)) if last else None,
@@ -94,12 +97,13 @@ def search_runs(context: Context, wanted: RunFilter, paging: RunPaging) -> RunPa
         )
         alive = live_drivers(tx, utc_now())
         found = run_search.newest(tx, criteria, alive, paging.limit + 1)
-    runs = [summarise_run(run, alive) for run in found[: paging.limit]]
+        runs = [summarise_run(tx, context, run, alive) for run in found[: paging.limit]]
     return RunPage(runs, runs[-1].id if len(found) > len(runs) else None)
 
 
-def _matching_names(tx: Connection, search: Search) -> RunNames:
-    return RunNames(*(list(filter(search.matches, names)) for names in run_search.names(tx)))
+def _matching_names(tx: Connection, context: Context, search: Search) -> RunNames:
+    chains, jobs = (filter(search.matches, names) for names in run_search.names(tx))
+    return RunNames(list(chains), list(filter(context.permissions.sees_job, jobs)))
 
 
 def _midnight(day: date) -> datetime:

@@ -1,4 +1,4 @@
-"""Narrow the set of chains that a list is about. Every list asks here, so a limit on that set belongs here too."""
+"""Narrow the set of chains that a list is about. Every list asks here, so none shows more than its asker may see."""
 
 from typing import NamedTuple
 
@@ -20,17 +20,19 @@ class FilterChoices(NamedTuple):
 
 def chain_scope(tx: Connection, context: Context, selection: Selection) -> ChainScope | None:
     """Return the chains that the asker wants, or None for all. Raises BadInput for an unknown owner or tag."""
+    allowed = context.permissions.chains
     if not selection:
-        return None
-    chosen = selection.among(catalog_search.distinct_attributions(tx))
+        return None if allowed is None else ChainScope(None, None, allowed)
+    chosen = selection.among(catalog_search.distinct_attributions(tx, allowed))
     return ChainScope(
         owners={owner for owner, _ in chosen} if selection.owners else None,
         tag_lists={tags for _, tags in chosen} if selection.tags else None,
+        names=allowed,
     )
 
 
 def filter_choices(context: Context) -> FilterChoices:
     with current_catalog(context) as tx:
-        known = catalog_search.distinct_attributions(tx).values()
+        known = catalog_search.distinct_attributions(tx, context.permissions.chains).values()
     owners, tags = {each.owner for each in known if each.owner}, {tag for each in known for tag in each.tags}
     return FilterChoices(sorted(owners, key=str.casefold), sorted(tags, key=str.casefold))

@@ -119,8 +119,9 @@ def get_run(
     from chainflow.api.runs.lookup import find_run
     from chainflow.api.runs.report import read_report
 
-    with context_for(None, workspace, profile, db).read() as tx:
-        return _run_result(read_report(tx, find_run(tx, run_id).id, utc_now()))
+    context = context_for(None, workspace, profile, db)
+    with context.read() as tx:
+        return _run_result(read_report(tx, context, find_run(tx, context, run_id).id, utc_now()))
 
 
 def stop(

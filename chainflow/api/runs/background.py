@@ -160,7 +160,7 @@ def finish_from_receipt(context: Context, receipt: Receipt) -> RecoveredResult:
     """Do what was left of a request whose work is committed, and whose server did not get to answer."""
     with context.read() as tx:
         run = runs.get(tx, receipt.run_id) if receipt.run_id else None
-        report = read_report(tx, run.id, utc_now()) if run else None
+        report = read_report(tx, context, run.id, utc_now()) if run else None
     if run and list(receipt.to_drive) == [run.id]:
         return RecoveredResult(*_handed_over(context, run.id, receipt.message, []))
     return RecoveredResult(

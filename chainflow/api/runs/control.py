@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from chainflow.api.context import Context
-from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.lookup import find_run_to_act_on
 from chainflow.api.runs.needs import waive_needs
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
 from chainflow.engine.launch.guards import last_run_mark
@@ -61,7 +61,7 @@ def alter_run(
     if waive and not steps:
         run_id = waive_needs(context, reference, waive, reason)
         with context.read() as tx:
-            return with_explanation(tx, context.folder, read_report(tx, run_id, utc_now()))
+            return with_explanation(tx, context, read_report(tx, context, run_id, utc_now()))
     if waive:
         raise BadInput(
             f"a need belongs to the whole run, so {Control.WAIVE} goes without steps. Alter those first."
@@ -76,7 +76,7 @@ def abandon_run(
 ) -> RunReport:
     """Give up the instance of a run, so that it is never restarted and holds no other back."""
     with context.write() as tx:
-        named, now = find_run(tx, reference), utc_now()
+        named, now = find_run_to_act_on(tx, context, reference), utc_now()
         instance = instances.get(tx, named.instance_id)
         (last,) = runs.latest(tx, instance_id=instance.id)
         name = describe(instance.chain_name, instance.identity)
@@ -99,7 +99,7 @@ def abandon_run(
         pass_turn(tx, last)
         audit_log.write(tx, [last.entry(now, "ABANDON", user_name=context.user, info=reason)])
         context.record_work(tx, Receipt(abandoned_message(named.id), last.id))
-        return read_report(tx, last.id, now)
+        return read_report(tx, context, last.id, now)
 
 
 def abandoned_message(run_id: int) -> str:
@@ -126,7 +126,7 @@ def apply_command(
     command = replace(command, request_key=context.request_key)
     with context.open_store() as store:
         with store.read() as tx:
-            run_id = find_run(tx, reference).id
+            run_id = find_run_to_act_on(tx, context, reference).id
         if send_command(store, run_id, command, requeue=command.then_resume):
             deliver_outbox(
                 OutboxSender(store, context.folder, context.workspace.settings.spec.channels), warn
@@ -134,7 +134,7 @@ def apply_command(
         give_up = time.monotonic() + wait_seconds
         while True:
             with store.read() as tx:
-                report = read_report(tx, run_id, utc_now())
+                report = read_report(tx, context, run_id, utc_now())
             if time.monotonic() >= give_up or report.dead or not _is_stopping(report):
                 return report
             time.sleep(_POLL_SECONDS)

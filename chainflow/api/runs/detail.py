@@ -88,15 +88,15 @@ class StepDetail:
 
 def get_run_detail(context: Context, reference: str | int) -> RunDetail:
     with context.read() as tx:
-        report, chain = _report_and_chain(tx, reference)
-        report, is_scheduled = with_outlook(tx, context.folder, report), has_scheduler(tx, report.at)
+        report, chain = _report_and_chain(tx, context, reference)
+        report, is_scheduled = with_outlook(tx, context, report), has_scheduler(tx, report.at)
     return RunDetail(report, chain, failure_excerpts(context, report), is_scheduled)
 
 
 def get_step_detail(context: Context, reference: str | int, name: str, attempt: int | None) -> StepDetail:
     """Read a step with the end of one attempt's log, which is the latest attempt's by default."""
     with context.read() as tx:
-        report, chain = _report_and_chain(tx, reference)
+        report, chain = _report_and_chain(tx, context, reference)
     steps = {step.name: step for step in report.steps}
     if (step := steps.get(name)) is None:
         raise BadInput(f"run {report.run.id} has no step '{name}'. {suggest(name, steps, 'steps')}")
@@ -122,7 +122,9 @@ def list_runs(
     with context.read() as tx:
         runs = run_history.runs_before(tx, before, count, chain=chain, job=job)
         alive = live_drivers(tx, utc_now())
-    return [summarise_run(run, alive) for run in runs]
+        return [
+            summarise_run(tx, context, run, alive) for run in runs if context.permissions.sees(run.chain_name)
+        ]
 
 
 def critical_path(steps: Iterable[StepRecord], last: str | None = None) -> set[str]:
@@ -138,10 +140,10 @@ def critical_path(steps: Iterable[StepRecord], last: str | None = None) -> set[s
     return path
 
 
-def _report_and_chain(tx: Connection, reference: str | int) -> tuple[RunReport, Chain]:
-    run = find_run(tx, reference)
+def _report_and_chain(tx: Connection, context: Context, reference: str | int) -> tuple[RunReport, Chain]:
+    run = find_run(tx, context, reference)
     if (chain := _chains_by_digest.get(run.digest)) is None:
         if len(_chains_by_digest) >= CACHED_CHAINS:
             _chains_by_digest.clear()
         chain = _chains_by_digest[run.digest] = definitions.pinned(tx, run.digest)
-    return read_report(tx, run.id, utc_now(), chain), chain
+    return read_report(tx, context, run.id, utc_now(), chain), chain

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
+from chainflow.api.permissions import with_nested
 from chainflow.definitions.chain import Chain
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.store.queries import definitions
@@ -30,6 +31,20 @@ def unawaited_warning(tx: Connection, context: Context, name: str) -> str | None
         return None
     advice = suggest(name, sorted(known.values()), "events that something waits for")
     return f"no wait step or trigger names the event '{name}', so nothing will take it. {advice}"
+
+
+def check_event(tx: Connection, context: Context, name: str) -> None:
+    """Raise Forbidden unless the asker may act on every chain that could take the event."""
+    permissions, wanted = context.permissions, name.casefold()
+    permissions.check_action()
+    if not permissions.is_limited:
+        return
+    chains = list(_chains(tx, context, wanted))
+    takers = [chain for chain in chains if chain and wanted in map(str.casefold, _event_names(chain))]
+    # It is kept until it is taken, so one that no chain is known to take may be for any.
+    if None in chains or not takers:
+        permissions.check_unlimited()
+    permissions.check_action(each.name for chain in takers for each in with_nested(chain))
 
 
 def _chains(tx: Connection, context: Context, wanted: str) -> Iterator[Chain | None]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
-from chainflow.api.runs.event_names import unawaited_warning
+from chainflow.api.runs.event_names import check_event, unawaited_warning
 from chainflow.api.serialize import Hidden, Key
 from chainflow.engine.runtime.ownership import is_driven
 from chainflow.protocols.environment import utc_now
@@ -57,7 +57,10 @@ class EventPreview(NamedTuple):
 
 def preview_event(context: Context, name: str) -> EventPreview:
     with context.read() as tx:
-        waiting = _waiters(tx, name, utc_now())
+        context.permissions.check_action()
+        if name:
+            check_event(tx, context, name)
+        waiting = [each for each in _waiters(tx, name, utc_now()) if context.permissions.sees(each.chain)]
         untaken = [key for each, key in events.unconsumed_names_and_keys(tx) if each == name.casefold()]
         warning = unawaited_warning(tx, context, name) if name else None
         # It begins with the latest event, so that any name and key can be checked against those that came later.
@@ -82,6 +85,7 @@ def send_event(
         with context.open_store() as store:
             # Beforehand, since the run that takes it may be over a moment later.
             with store.read() as tx:
+                check_event(tx, context, name)
                 warning = unawaited_warning(tx, context, name)
             with store.write() as tx:
                 now, info = (

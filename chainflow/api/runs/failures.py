@@ -1,11 +1,13 @@
 """Find the steps and rules that explain a failure or a stall, in a run and the runs nested in it."""
 
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.runs.logs import log_tail
+from chainflow.api.runs.redaction import redacted_steps, steps_nesting_hidden
 from chainflow.api.runs.report import RunReport
 from chainflow.api.unmet_rules import UnmetRuleReport
 from chainflow.engine.runtime.causes import find_causes as find_causes
@@ -17,6 +19,7 @@ from chainflow.protocols.event_waits import AwaitedEvent
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.protocols.states import RunState, StepState
 from chainflow.protocols.wording import Control
+from chainflow.store.queries import definitions, runs
 
 MOST_FAILURES = 3
 FAILURE_LINES = 12
@@ -44,12 +47,16 @@ def failure_excerpts(context: Context, report: RunReport) -> list[FailureExcerpt
     ]
 
 
-def describe_cause(tx: Connection, run: RunRecord) -> str:
+def describe_cause(tx: Connection, context: Context, run: RunRecord) -> str:
     """Say in a line why a run has stalled or has not succeeded."""
-    causes = [] if run.state is RunState.STOPPED else read_causes(tx, run)
+    permissions = context.permissions
+    causes = [] if run.state is RunState.STOPPED else read_causes(tx, run, may_show=permissions.sees)
     if not causes:
         return run.reason or "No rule can fire."
     (path, step), others = causes[0], [path for path, _ in causes[1:]]
+    if permissions.is_limited and (owner := runs.get(tx, step.run_id)):
+        nesting = steps_nesting_hidden(permissions, partial(definitions.pinned, tx, owner.digest))
+        (step,) = redacted_steps([step], nesting)
     also = f" (also {listing(others, 3)})" if others else ""
     return f"{path} {step.state}{also}" + (f": {step.error}" if step.error else "")
 

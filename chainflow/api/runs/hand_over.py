@@ -36,7 +36,7 @@ def hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
     folder = context.folder
     with context.open_store() as store:
         with store.read() as tx:
-            report = read_report(tx, run_id, utc_now())
+            report = read_report(tx, context, run_id, utc_now())
             is_scheduled = has_scheduler(tx, report.at)
         if report.run.waits_for:
             lack = "" if is_scheduled else " No scheduler is running to start it then."
@@ -52,7 +52,7 @@ def hand_over(context: Context, run_id: int) -> tuple[RunReport, str]:
             time.sleep(_POLL_SECONDS)
             is_gone = process.poll() is not None
             with store.read() as tx:
-                report = read_report(tx, run_id, utc_now())
+                report = read_report(tx, context, run_id, utc_now())
             if is_gone:
                 break
     if _needs_a_driver(report):

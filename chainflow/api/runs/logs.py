@@ -55,14 +55,14 @@ def read_logs(
     finished: set[tuple[str, int]] = set()
     with context.open_store() as store:
         with store.read() as tx:
-            run_id = find_run(tx, reference).id
+            run_id = find_run(tx, context, reference).id
             name = step and _declared_name(
                 step, [record.name for record in runs.steps_of(tx, run_id)], run_id
             )
         while True:
             with store.read() as tx:
                 attempts = [a for a in runs.attempts_of(tx, run_id) if name is None or _belongs_to(a, name)]
-                over = _is_over(tx, run_id, name)
+                over = _is_over(tx, context, run_id, name)
             for attempt in attempts:
                 if (key := (attempt.step_name, attempt.number)) not in finished and attempt.log:
                     with _open_or_empty(store, context.folder, attempt.log) as stream:
@@ -111,8 +111,8 @@ def _belongs_to(attempt: AttemptRecord, step: str) -> bool:
     return attempt.step_name == step or attempt.step_name.startswith(f"{step}[")
 
 
-def _is_over(tx: Connection, run_id: int, step: str | None) -> bool:
-    run = find_run(tx, run_id)
+def _is_over(tx: Connection, context: Context, run_id: int, step: str | None) -> bool:
+    run = find_run(tx, context, run_id)
     if run.state not in (RunState.QUEUED, RunState.RUNNING):
         return True
     dead = shown_state(run, live_drivers(tx, utc_now())) == "DEAD"

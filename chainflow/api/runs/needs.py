@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from sqlalchemy import Connection
 
 from chainflow.api.context import Context
-from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.lookup import find_run_to_act_on
+from chainflow.api.runs.redaction import redacted_needs
 from chainflow.api.serialize import Hidden, OmitIfEmpty
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import Refused
@@ -22,7 +23,6 @@ from chainflow.protocols.wording import (
 from chainflow.store.queries import audit_log, run_needs, runs
 from chainflow.store.queries.request_keys import Receipt
 from chainflow.store.queries.run_needs import NeedRecord
-from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
     from chainflow.engine.needs.explanation import Explainer
@@ -40,7 +40,7 @@ class NeedReport(NamedTuple):
     expires_at: Hidden[datetime | None]
 
 
-def describe_needs(needs: Sequence[NeedRecord]) -> list[NeedReport]:
+def describe_needs(context: Context, needs: Sequence[NeedRecord]) -> list[NeedReport]:
     return [
         NeedReport(
             chain=need.needed.chain,
@@ -51,22 +51,24 @@ def describe_needs(needs: Sequence[NeedRecord]) -> list[NeedReport]:
             waived=need.waived,
             expires_at=need.expires_at,
         )
-        for need in needs
+        for need in redacted_needs(context.permissions, needs)
     ]
 
 
-def explainer(tx: Connection, folder: Folder, now: datetime) -> "Explainer":
+def explainer(tx: Connection, context: Context, now: datetime) -> "Explainer":
     from chainflow.engine.needs.explanation import Explainer
     from chainflow.workspace.files import Workspace
 
-    return Explainer(tx, Workspace(folder), now)
+    return Explainer(tx, Workspace(context.folder), now, context.permissions.sees)
 
 
-def refuse_if_waiting(tx: Connection, folder: Folder, run: RunRecord, now: datetime, *, is_new: bool) -> None:
+def refuse_if_waiting(
+    tx: Connection, context: Context, run: RunRecord, now: datetime, *, is_new: bool
+) -> None:
     """Raise Refused if the run has to wait, with what it waits for and the commands that would help."""
     if not run.waits_for:
         return
-    explanation = explainer(tx, folder, now).of_run(run)
+    explanation = explainer(tx, context, now).of_run(run)
     name = f"this run of {run.chain_name}" if is_new else f"run {run.id}"
     lines = [f"{name} cannot start yet:", *(f"  {line}" for line in explanation.lines())]
     if current_surface() is not Surface.COMMAND_LINE:  # There, a new run always may wait.
@@ -113,7 +115,8 @@ def waive_needs(
     from chainflow.engine.runtime.command_delivery import read_live_run
 
     with context.write() as tx:
-        run, now = read_live_run(tx, find_run(tx, reference).id), utc_now()
+        run, now = read_live_run(tx, find_run_to_act_on(tx, context, reference).id), utc_now()
+        context.permissions.check_waivers(texts)
         if run.started_at or run.driver_id:
             raise Refused(f"run {run.id} has started, so it waits for no need.")
         needs = run_needs.of_run(tx, run.id)

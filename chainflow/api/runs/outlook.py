@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.context import Context
 from chainflow.api.runs.predictions import Predict, Predictions, not_predicted
 from chainflow.api.serialize import Hidden, Key
 from chainflow.deadlines.finish import Prediction
@@ -17,7 +18,6 @@ from chainflow.protocols.states import RunState
 from chainflow.store.queries import audit_log, deadlines, runs
 from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.store.queries.run_history import StepSummary
-from chainflow.workspace.folder import Folder
 
 _MISS_SHOWN_FOR = timedelta(days=1)
 _MET = (DeadlineState.MET, DeadlineState.MET_LATE)
@@ -66,9 +66,19 @@ class Outlook(NamedTuple):
     most_urgent: Hidden[DeadlineSummary | None]
 
 
-def outlook_of(tx: Connection, folder: Folder, run: RunRecord, now: datetime) -> Outlook:
+def outlook_of(tx: Connection, context: Context, run: RunRecord, now: datetime) -> Outlook:
     """Return a run's deadlines and prediction. A deadline belongs to the latest run that has tried to meet it."""
-    return _stored_outlook(tx, run, Predictions(tx, folder, now, about=run), now)
+    return _redacted(context, _stored_outlook(tx, run, Predictions(tx, context, now, about=run), now))
+
+
+def _redacted(context: Context, outlook: Outlook) -> Outlook:
+    return outlook._replace(deadlines=_seen(context, outlook.deadlines))
+
+
+def _seen(context: Context, summaries: list[DeadlineSummary]) -> list[DeadlineSummary]:
+    """Keep the deadlines that the asker may see. That of a nested run has the job of its outermost one."""
+    sees, sees_job = context.permissions.sees, context.permissions.sees_job
+    return [each if sees_job(each.job) else each._replace(job=None) for each in summaries if sees(each.chain)]
 
 
 def _stored_outlook(tx: Connection, run: RunRecord, predictions: Predictions, now: datetime) -> Outlook:
@@ -84,8 +94,9 @@ def _stored_outlook(tx: Connection, run: RunRecord, predictions: Predictions, no
 class Outlooks:
     """Works out the outlooks of all the live runs, in a few queries however many there are."""
 
-    def __init__(self, tx: Connection, folder: Folder, now: datetime) -> None:
-        self._tx, self._now, self._predictions = tx, now, Predictions(tx, folder, now)
+    def __init__(self, tx: Connection, context: Context, now: datetime) -> None:
+        self._tx, self._now, self._predictions = tx, now, Predictions(tx, context, now)
+        self._context = context
         # These say nothing of a particular run, so that all share them.
         self._blank: dict[Predict | None, Outlook] = {}
         self._with_deadlines = self._of_runs_with_deadlines()
@@ -93,7 +104,7 @@ class Outlooks:
     def of(self, run: RunRecord, *, predict: bool) -> Outlook:
         """Return a live run's outlook. Unless `predict`, it has a prediction only if it has a deadline."""
         if known := self._with_deadlines.get(run.id):
-            return known
+            return _redacted(self._context, known)
         predictor = self._predictions.of_run(run) if predict else None
         if predictor not in (None, not_predicted):
             return _outlook(run, [], {}, predictor, self._now)
@@ -115,7 +126,7 @@ class Outlooks:
         found += [each for run_id in sorted(outlooks) for each in outlooks[run_id].deadlines]
         found += [_summarise(status, None) for status in self._predictions.coming_in_danger()]
         return sorted(
-            (each for each in found if each.state is not DeadlineState.MET),
+            (each for each in _seen(self._context, found) if each.state is not DeadlineState.MET),
             key=lambda each: each.due.timestamp(),
         )
 

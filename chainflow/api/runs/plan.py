@@ -65,10 +65,10 @@ def plan_run(context: Context, request: RunRequest) -> RunPlan:
             with store.write() as tx:
                 needs = plan_needs(tx, prepared, now).records
             with store.read() as tx:
-                waits_for = explainer(tx, context.folder, now).of_needs(needs).lines()
+                waits_for = explainer(tx, context, now).of_needs(needs).lines()
         may_stall = stall_warning(request.chain, cached_verdict(store, request.chain))
         with store.read() as tx:
-            warnings = run_warnings(tx, prepared, draft_run(prepared, now), needs)
+            warnings = run_warnings(tx, context, prepared, draft_run(prepared, now), needs)
     of_files = list(file_warnings(prepared, context.folder.root))
     chain, previous = request.chain, prepared.previous
     name = one_line(describe(chain.name, prepared.identity.values))
@@ -85,7 +85,7 @@ def plan_run(context: Context, request: RunRequest) -> RunPlan:
             )
         ),
         refusals=prepared.refusal_reasons,
-        needs=describe_needs(needs),
+        needs=describe_needs(context, needs),
         waits_for=waits_for,
         warnings=[*([may_stall] if may_stall else []), *warnings, *of_files],
         headline=f"This would {action}.",

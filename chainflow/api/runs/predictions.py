@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
+from chainflow.api.context import Context
 from chainflow.deadlines.finish import Prediction
 from chainflow.deadlines.history import read_history
 from chainflow.deadlines.status import NOT_PREDICTED, DeadlineStatus, load_predictor
@@ -21,7 +22,6 @@ from chainflow.protocols.records import RunRecord
 from chainflow.store.queries import deadline_warnings, definitions, live_runs, lookahead
 from chainflow.store.queries.deadlines import DeadlineRecord
 from chainflow.workspace.files import Workspace
-from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
     from chainflow.planning.expected import ExpectedRun
@@ -41,8 +41,10 @@ def not_predicted(deadline: DeadlineRecord | None) -> Prediction:
 class Predictions:
     """Serves one transaction. The plan is made when it is first needed."""
 
-    def __init__(self, tx: Connection, folder: Folder, now: datetime, about: RunRecord | None = None) -> None:
-        self._tx, self._folder, self._now, self._about = tx, folder, now, about
+    def __init__(
+        self, tx: Connection, context: Context, now: datetime, about: RunRecord | None = None
+    ) -> None:
+        self._tx, self._context, self._now, self._about = tx, context, now, about
 
     def of_run(self, run: RunRecord) -> Predict | None:
         """Return what predicts a run that has yet to succeed."""
@@ -97,7 +99,7 @@ class Predictions:
 
     @cached_property
     def _workspace(self) -> Workspace:
-        workspace = Workspace(self._folder)
+        workspace = Workspace(self._context.folder)
         try:
             workspace.settings  # noqa: B018
         except InvalidDefinition:
@@ -107,12 +109,12 @@ class Predictions:
 
     @cached_property
     def _lookahead(self) -> "Lookahead":
-        from chainflow.api.lookahead import planner_for
+        from chainflow.api.lookahead import look_ahead
         from chainflow.scheduler.lookahead.planner import PlanScope
 
         live = lookahead.live_run_chains(self._tx) if self._few_wait else self._at_work
         scope = PlanScope(is_whole=self._is_small, also={*live, *([self._about.id] if self._about else [])})
-        return planner_for(self._tx, self._workspace).look_ahead(self._tx, scope, self._now)
+        return look_ahead(self._tx, self._context.permissions, self._workspace, scope, self._now)
 
     @cached_property
     def _by_deadline(self) -> dict[int, tuple["ExpectedRun", str]]:
@@ -120,6 +122,8 @@ class Predictions:
 
     def _alone(self, run: RunRecord) -> Predict:
         chain, pools = definitions.pinned(self._tx, run.digest), self._workspace.settings.spec.pools
+        if not self._context.permissions.sees_all_of(chain):
+            return not_predicted
         predictor = load_predictor(self._tx, run, chain, pools, self._now, partial(read_history, self._tx))
         return lambda deadline: (
             predictor.predict(deadline.step_name, deadline.due_at) if deadline else predictor.predict()

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from chainflow.api.context import Context
 from chainflow.api.runs.failures import walk_steps
-from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.lookup import find_run_to_act_on
 from chainflow.api.runs.needs import need_mark
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
 from chainflow.api.serialize import Hidden, Inline
@@ -35,10 +35,10 @@ def preview_action(
     The guard of an `alter` that names no step serves for any of them.
     """
     with context.read() as tx:
-        run = find_run(tx, reference)
+        run = find_run_to_act_on(tx, context, reference)
         if verb == "abandon":
             (run,) = runs.latest(tx, instance_id=run.instance_id)
-        report = with_explanation(tx, context.folder, read_report(tx, run.id, utc_now()))
+        report = with_explanation(tx, context, read_report(tx, context, run.id, utc_now()))
         if verb == "abandon":
             guard = last_run_mark(tx, run)
         elif verb == "waive":

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.permissions import Permissions
 from chainflow.protocols.errors import BadInput, suggest
 from chainflow.protocols.records import RunRecord, StepRecord
 from chainflow.rules.step_names import fold_case
@@ -45,10 +46,12 @@ class RejectSource(NamedTuple):
     only_part: str | None = None
 
 
-def find_sources(tx: Connection, run: RunRecord, step: str | None = None) -> list[RejectSource]:
+def find_sources(
+    tx: Connection, permissions: Permissions, run: RunRecord, step: str | None = None
+) -> list[RejectSource]:
     """List the sources of a run, or of one step with all that is inside it. Raises BadInput for an unknown step."""
     paths: set[str] = set()
-    sources = list(_walk(tx, run, StepPath(), paths))
+    sources = list(_walk(tx, permissions, run, StepPath(), paths))
     if step is None:
         return sources
     # The labels of two parts may differ only in case.
@@ -67,13 +70,19 @@ def find_sources(tx: Connection, run: RunRecord, step: str | None = None) -> lis
     ]
 
 
-def _walk(tx: Connection, run: RunRecord, outer: StepPath, paths: set[str]) -> Iterator[RejectSource]:
+def _walk(
+    tx: Connection, permissions: Permissions, run: RunRecord, outer: StepPath, paths: set[str]
+) -> Iterator[RejectSource]:
     """Yield the sources in the order of the steps, and add the names of all steps to `paths`."""
     with_parts: defaultdict[str, list[StepRecord]] = defaultdict(list)
     for step in runs.steps_of(tx, run.id):
         with_parts[step.part_of or step.name].append(step)
     # A step that a restart has kept still has its epoch, and so finds the nested run of an earlier parent.
-    nested = {child.generation: child for child in runs.children_so_far(tx, run)}
+    nested = {
+        child.generation: child
+        for child in runs.children_so_far(tx, run)
+        if permissions.sees(child.chain_name)
+    }
     for whole, *parts in with_parts.values():
         records = [whole, *parts, *whole.carried_over_parts]
         yield from _of_chunk_step(outer.to(whole), records, run.id)
@@ -81,7 +90,7 @@ def _walk(tx: Connection, run: RunRecord, outer: StepPath, paths: set[str]) -> I
             path = outer.to(record)
             paths |= path.names
             if child := nested.pop(record.epoch or "", None):
-                yield from _walk(tx, child, path, paths)
+                yield from _walk(tx, permissions, child, path, paths)
 
 
 def _of_chunk_step(path: StepPath, records: Sequence[StepRecord], run_id: int) -> Iterator[RejectSource]:

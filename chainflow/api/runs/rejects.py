@@ -187,8 +187,8 @@ class _Counted:
 
 def _find(context: Context, reference: str, step: str | None) -> tuple["RunRecord", list[RejectSource]]:
     with context.read() as tx:
-        run = find_run(tx, reference)
-        return run, find_sources(tx, run, step)
+        run = find_run(tx, context, reference)
+        return run, find_sources(tx, context.permissions, run, step)
 
 
 def _count(context: Context, sources: Iterable[RejectSource]) -> _Counted:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from chainflow.api.context import Context
 from chainflow.api.grid.cells import GridState
+from chainflow.api.runs.redaction import redacted_needs
 from chainflow.api.runs.report import RunReport
 from chainflow.needs.instances import InstanceRef
 from chainflow.store.queries import run_needs
@@ -51,25 +52,26 @@ def get_run_relations(context: Context, report: RunReport) -> RunRelations:
         return RunRelations(_first([]), _first([]))
     with context.read() as tx:
         return RunRelations(
-            needs_among(run_needs.of_run(tx, report.run.id)),
-            dependents_of(tx, report.run.chain_name, report.business_date, report.identity),
+            needs_among(context, run_needs.of_run(tx, report.run.id)),
+            dependents_of(tx, context, report.run.chain_name, report.business_date, report.identity),
         )
 
 
-def needs_among(needs: Sequence[NeedRecord]) -> RelatedInstances:
+def needs_among(context: Context, needs: Sequence[NeedRecord]) -> RelatedInstances:
+    needs = redacted_needs(context.permissions, needs)
     return _first(
         [RelatedInstance(need.needed, need.met_by, need.waived, why=need.problem) for need in needs]
     )
 
 
 def dependents_of(
-    tx: Connection, chain_name: str, day: date, identity: Mapping[str, str]
+    tx: Connection, context: Context, chain_name: str, day: date, identity: Mapping[str, str]
 ) -> RelatedInstances:
     """Return the instances that have had a run which needed this one."""
     found = (
         RelatedInstance(dependent, need.met_by, need.waived, need.run_id)
         for dependent, need in run_needs.needing(tx, chain_name, day)
-        if need.needed.matches(identity)
+        if need.needed.matches(identity) and context.permissions.sees(dependent.chain)
     )
     return _first(list({each.instance: each for each in found}.values()))
 

@@ -12,11 +12,18 @@ from chainflow.api.approvals.report import ApprovalReport, approvals_of
 from chainflow.api.context import Context
 from chainflow.api.runs.lookup import find_run
 from chainflow.api.runs.needs import NeedReport, describe_needs, explainer
+from chainflow.api.runs.redaction import (
+    explain_staleness,
+    redacted_attempts,
+    redacted_audit,
+    redacted_run,
+    redacted_steps,
+    steps_nesting_hidden,
+)
 from chainflow.api.runs.state import ShownState, live_drivers, shown_state
 from chainflow.api.serialize import Hidden, Inline, Key, OmitIfEmpty, copy_as
 from chainflow.api.text import elapsed, step_note
 from chainflow.api.unmet_rules import UnmetCondition, UnmetRuleReport, describe_unmet
-from chainflow.engine.needs.remedy import mending_command
 from chainflow.engine.state import blame
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.records import (
@@ -39,7 +46,6 @@ from chainflow.store.queries import (
     runs,
 )
 from chainflow.store.queries.live_runs import LiveDrivers
-from chainflow.workspace.folder import Folder
 
 if TYPE_CHECKING:
     from chainflow.api.runs.outlook import Outlook
@@ -254,48 +260,56 @@ def get_run(context: Context, reference: str | int) -> RunReport:
     """Read the report of a run, with its deadlines and its predicted finish."""
     with context.open_store() as store:
         with store.read() as tx:
-            run = find_run(tx, reference)
+            run = find_run(tx, context, reference)
         if run.waits_for:  # Its finish depends on the jobs of other chains.
             from chainflow.api.catalog import load_changed_files
 
             load_changed_files(store, context.folder)
         with store.read() as tx:
-            return with_outlook(tx, context.folder, read_report(tx, run.id, utc_now()))
+            return with_outlook(tx, context, read_report(tx, context, run.id, utc_now()))
 
 
-def with_outlook(tx: Connection, folder: Folder, report: RunReport) -> RunReport:
+def with_outlook(tx: Connection, context: Context, report: RunReport) -> RunReport:
     from chainflow.api.runs.outlook import outlook_of
 
     return replace(
-        with_explanation(tx, folder, report), outlook=outlook_of(tx, folder, report.run, report.at)
+        with_explanation(tx, context, report), outlook=outlook_of(tx, context, report.run, report.at)
     )
 
 
-def with_explanation(tx: Connection, folder: Folder, report: RunReport) -> RunReport:
+def with_explanation(tx: Connection, context: Context, report: RunReport) -> RunReport:
     """Add to the report of a run that waits for its needs or its turn why it does."""
     if not report.run.waits_for:
         return report
-    explanation = explainer(tx, folder, report.at).of_run(report.run)
+    explanation = explainer(tx, context, report.at).of_run(report.run)
     summary = report.summary._replace(reason=explanation.reason_for(report.run))
     return replace(report, summary=summary, explanation=explanation)
 
 
-def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None" = None) -> RunReport:
+def read_report(
+    tx: Connection, context: Context, run_id: int, now: datetime, chain: "Chain | None" = None
+) -> RunReport:
     """Read the report of a run, without its outlook. Passing the run's `chain` saves loading it."""
     run = runs.get(tx, run_id)
     assert run is not None
-    steps, driver = runs.steps_of(tx, run.id), drivers.get_all(tx).get(run.driver_id or "")
-    nested = {str(child.parent_step): child.id for child in runs.children(tx, run.id)}
+    permissions, digest = context.permissions, run.digest
+    load_chain = cache(lambda: chain or definitions.pinned(tx, digest))
+    run, nesting = redacted_run(tx, permissions, run), steps_nesting_hidden(permissions, load_chain)
+    steps = redacted_steps(runs.steps_of(tx, run.id), nesting)
+    driver = drivers.get_all(tx).get(run.driver_id or "")
+    nested = {str(c.parent_step): c.id for c in runs.children(tx, run.id) if permissions.sees(c.chain_name)}
     is_deciding = run.state in (RunState.RUNNING, RunState.CHAIN_STALLED) and not run.pending_final_state
     is_blameless = (
         run.started_at
         and run.state in (RunState.FAILED, RunState.STOPPED)
         and all(step.state in (StepState.SUCCEEDED, StepState.NOT_STARTED) for step in steps)
     )
-    load_chain = cache(lambda: chain or definitions.pinned(tx, run.digest))
     instance = instances.get(tx, run.instance_id)
     is_stale = instance.is_stale and instance.success_run_id == run.id
-    summary = summarise_run(run, alive := live_drivers(tx, now))
+    why_stale, mend = (
+        explain_staleness(tx, permissions, instance.stale) if instance.stale and is_stale else (None, ())
+    )
+    summary = summarise_run(tx, context, run, alive := live_drivers(tx, now))
     remote = remote_attempts.of_run(tx, run.id) if summary.state == "DEAD" else []
     return RunReport(
         run=run,
@@ -304,30 +318,31 @@ def read_report(tx: Connection, run_id: int, now: datetime, chain: "Chain | None
         instance_outcome=instance.outcome,
         business_date=instance.business_date,
         stale=is_stale,
-        stale_reason=str(instance.stale) if is_stale else None,
+        stale_reason=why_stale,
         late=lateness.is_late(tx, run.id, now),
         profile=run.options.profile,
         vars=dict(run.options.vars),
-        mend=mending_command(tx, instance.stale) if instance.stale and is_stale else (),
+        mend=mend,
         has_stale_users=instance.success_run_id == run.id
         and any(use.user.is_stale and use.met_by < run.id for use in run_needs.uses_of(tx, instance)),
-        needs=describe_needs(run_needs.of_run(tx, run.id)),
+        needs=describe_needs(context, run_needs.of_run(tx, run.id)),
         approval_steps=load_chain().approvals if is_deciding else (),
         approvals=approvals_of(tx, run.id, now),
         steps=steps,
-        attempts=runs.attempts_of(tx, run.id),
-        operator_actions=audit_log.operator_actions(tx, run.id),
+        attempts=redacted_attempts(runs.attempts_of(tx, run.id), steps, nesting),
+        operator_actions=redacted_audit(permissions, run, audit_log.operator_actions(tx, run.id), nesting),
         driver=driver,
         unmet=_unmet_rules(load_chain(), run, steps) if is_deciding or is_blameless else [],
         culprits=blame.culprits(run, steps, load_chain),
-        nested={step: read_report(tx, child, now) for step, child in nested.items()},
-        latest=summarise_run(runs.latest(tx, instance_id=run.instance_id)[0], alive),
+        nested={step: read_report(tx, context, child, now) for step, child in nested.items()},
+        latest=summarise_run(tx, context, runs.latest(tx, instance_id=run.instance_id)[0], alive),
         steps_on_workers={attempt.step_name for attempt in remote},
         at=now,
     )
 
 
-def summarise_run(run: RunRecord, alive: LiveDrivers) -> RunSummary:
+def summarise_run(tx: Connection, context: Context, run: RunRecord, alive: LiveDrivers) -> RunSummary:
+    run = redacted_run(tx, context.permissions, run)
     error_code = run.error_code if run.ended_at else None
     return copy_as(RunSummary, run, state=shown_state(run, alive), error_code=error_code)
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from chainflow.analysis.checks.totals import steps_by_total_param
 from chainflow.api.context import Context
 from chainflow.api.runs.control import deliver_outbox
-from chainflow.api.runs.lookup import find_run
+from chainflow.api.runs.lookup import find_run_to_act_on
 from chainflow.api.runs.needs import bring_up_to_date, refuse_if_waiting
 from chainflow.api.runs.progress import ProgressListener, as_run_listener
 from chainflow.api.runs.report import RunReport, read_report, with_explanation
@@ -112,7 +112,7 @@ def build_restart_request(context: Context, reference: str | int, options: Start
     """Build the request to restart the instance of an earlier run, on today's definition."""
     workspace = context.workspace
     with context.read() as tx:
-        named = find_run(tx, reference)
+        named = find_run_to_act_on(tx, context, reference)
         if named.parent_id:
             raise Refused(hints.restart_outermost(tx, named, options.overrides, options.again))
         (last,) = runs.latest(tx, instance_id=named.instance_id)
@@ -185,11 +185,11 @@ def check_opened(
 ) -> Iterator[str]:
     """Refuse a new run that would wait in the foreground. Return its warnings, to be iterated after the commit."""
     if not detach:
-        refuse_if_waiting(tx, context.folder, run, now, is_new=True)
+        refuse_if_waiting(tx, context, run, now, is_new=True)
     block = serial.find_block(tx, run, now) if prepared.request.chain.spec.serial and not detach else None
     if block and not block.clears_by_itself:
         raise Refused(f"{block.reason}\nTo have this one wait its turn under the scheduler, add --detach")
-    stored = run_warnings(tx, prepared, run, run_needs.of_run(tx, run.id))
+    stored = run_warnings(tx, context, prepared, run, run_needs.of_run(tx, run.id))
     return itertools.chain(stored, file_warnings(prepared, context.folder.root))
 
 
@@ -212,14 +212,14 @@ def resume_run(
     )
     with context.open_store() as store:
         with store.read() as tx:
-            record = read_live_run(tx, find_run(tx, reference).id)
+            record = read_live_run(tx, find_run_to_act_on(tx, context, reference).id)
             is_left_to_us = not (record.started_at or has_scheduler(tx, utc_now()))
         if is_left_to_us:
             with store.write() as tx:
                 bring_up_to_date(tx, context, read_live_run(tx, record.id), utc_now())
         with store.read() as tx:
             record = read_live_run(tx, record.id)
-            refuse_if_waiting(tx, context.folder, record, utc_now(), is_new=False)
+            refuse_if_waiting(tx, context, record, utc_now(), is_new=False)
             root = repository.root_of(tx, record)
             is_elsewhere, chain = is_driven(tx, root, utc_now()), definitions.pinned(tx, root.digest)
         if is_elsewhere or execution.detach:
@@ -238,7 +238,7 @@ def adopt_run(context: Context, run_id: int, execution: ExecutionOptions) -> Run
     """Drive a queued or dead run here, as a scheduler would."""
     with context.open_store() as store:
         with store.read() as tx:
-            root = repository.root_of(tx, read_live_run(tx, find_run(tx, run_id).id))
+            root = repository.root_of(tx, read_live_run(tx, find_run_to_act_on(tx, context, run_id).id))
             chain = definitions.pinned(tx, root.digest)
         return _drive_in_foreground(store, context, chain, execution, partial(_adopt, root.id, chain))
 
@@ -288,6 +288,8 @@ def _run_request(
     job: str | None,
     options: StartOptions,
 ) -> RunRequest:
+    context.permissions.check_start(chain)
+    context.permissions.check_waivers(options.waive)
     # A waived need may name a chain that is gone.
     if not options.waive and (problems := context.workspace.need_problems(chain)):
         raise InvalidDefinition(problems)
@@ -320,7 +322,7 @@ def _report_detached(
     store: Store, context: Context, record: RunRecord, execution: ExecutionOptions
 ) -> RunReport:
     with store.read() as tx:
-        report = with_explanation(tx, context.folder, read_report(tx, record.id, utc_now()))
+        report = with_explanation(tx, context, read_report(tx, context, record.id, utc_now()))
         will_be_driven = execution.will_hand_over or has_scheduler(tx, report.at)
     if report.run.state is RunState.QUEUED and not will_be_driven:
         execution.warn(f"no scheduler is running, so run {record.id} waits. Start one: chainflow scheduler")
@@ -343,4 +345,4 @@ def _drive_in_foreground(
     if received and execution.on_signal:
         execution.on_signal(received[0])
     with store.read() as tx:
-        return read_report(tx, started[0].id, utc_now(), chain)
+        return read_report(tx, context, started[0].id, utc_now(), chain)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from chainflow.api.context import Context
 from chainflow.protocols.event_waits import AwaitedEvent
 from chainflow.protocols.states import StepState
 from chainflow.store.queries import definitions, runs
@@ -21,9 +22,11 @@ class StepWait(NamedTuple):
     remedy: tuple[str, ...]
 
 
-def waits_of(tx: Connection, run_id: int) -> list[StepWait]:
+def waits_of(tx: Connection, context: Context, run_id: int) -> list[StepWait]:
     """Return the first waits of a live run, and of the runs nested in it."""
     if (run := runs.get(tx, run_id)) is None or run.ended_at or not run.started_at:
+        return []
+    if not context.permissions.sees(run.chain_name):
         return []
     found = []
     if running := [
@@ -38,7 +41,7 @@ def waits_of(tx: Connection, run_id: int) -> list[StepWait]:
                 found.append(StepWait(run.id, step.name, str(step.note), ("approve", str(run.id), step.name)))
     for child in runs.children(tx, run.id):
         if not child.ended_at and len(found) < MOST_WAITS:
-            found += waits_of(tx, child.id)
+            found += waits_of(tx, context, child.id)
     return found[:MOST_WAITS]
 
 

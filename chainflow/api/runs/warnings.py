@@ -11,6 +11,8 @@ from sqlalchemy import Connection
 
 from chainflow import templates
 from chainflow.analysis.checks.totals import steps_by_total_param
+from chainflow.api.context import Context
+from chainflow.api.runs.redaction import redacted_needs
 from chainflow.connections.file_servers.base import FileServerError
 from chainflow.connections.file_servers.lookup import matching_files
 from chainflow.connections.file_servers.servers import FileServers
@@ -64,7 +66,7 @@ def stall_warning(chain: Chain, cached: CachedVerdict) -> str | None:
 
 
 def run_warnings(
-    tx: Connection, prepared: PreparedRun, run: RunRecord, needs: Sequence[NeedRecord]
+    tx: Connection, context: Context, prepared: PreparedRun, run: RunRecord, needs: Sequence[NeedRecord]
 ) -> list[str]:
     """List the warnings that the store gives about a run, whether `tx` has opened it or it is only a `draft_run`."""
     chain, found = prepared.request.chain, [*prepared.warnings, *_lost_outputs(prepared)]
@@ -72,7 +74,7 @@ def run_warnings(
         waits = "the run would wait" if run.generation == _DRAFT else f"run {run.id} waits"
         found.append(f"{waits}: {block.reason}")
     if prepared.previous:
-        found += [*_restart_warnings(prepared), *_redone_needs(tx, prepared, needs)]
+        found += [*_restart_warnings(prepared), *_redone_needs(tx, context, prepared, needs)]
     # Of a chain that is held back, or has needs, other instances are unfinished as a matter of course.
     elif not (block or chain.spec.needs):
         found += _new_instance_warnings(tx, prepared, run)
@@ -151,14 +153,17 @@ def _restart_warnings(prepared: PreparedRun) -> Iterator[str]:
             yield f"{step} is {entry.disposition}, and its event is used up. To send another: {resend}"
 
 
-def _redone_needs(tx: Connection, prepared: PreparedRun, needs: Sequence[NeedRecord]) -> Iterator[str]:
+def _redone_needs(
+    tx: Connection, context: Context, prepared: PreparedRun, needs: Sequence[NeedRecord]
+) -> Iterator[str]:
     """Yield a warning if a restart keeps results that were made from what has since been redone."""
     kept = [step for step, entry in prepared.plan.steps.items() if entry.disposition is Disposition.KEPT]
     if not (kept and prepared.previous and needs):
         return
     earlier = prepared.previous.run_id
     before = {need.needed: need.met_by for need in run_needs.of_run(tx, earlier) if need.met_by is not None}
-    if redone := [str(n.needed) for n in needs if before.get(n.needed, n.met_by) != n.met_by]:
+    changed = [need for need in needs if before.get(need.needed, need.met_by) != need.met_by]
+    if redone := [str(need.needed) for need in redacted_needs(context.permissions, changed)]:
         redo = run_action("restart", earlier, Control.AGAIN(), Control.FROM_STEP("STEP"))
         yield (
             f"{listing(redone)} has been redone since run {earlier}, but its results of {listing(kept)} are"

@@ -1,6 +1,6 @@
 """Plan a correction from the store, and open its runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -57,6 +57,8 @@ class CorrectionPlanner:
     reason: str
     # How many runs of a named job may be live at once.
     parallel: int = 1
+    # Tells whether the reasons may say how a chain stands.
+    may_show: Callable[[str], bool] = lambda _chain: True
 
     def plan(self, survey: Survey, *, only_if_mended: bool = False) -> Iterator[PlannedInstance]:
         """Yield the instances, each after those that it needs. This changes nothing."""
@@ -75,7 +77,7 @@ class CorrectionPlanner:
                 return Objection(str(found.repeats[0]), repeats_once_step=True)
             return Objection(found.refusal_reasons[0]) if found.refusal_reasons else None
 
-        survey.link_needs(Explainer(self.tx, self.workspace, self.now).of_needs)
+        survey.link_needs(Explainer(self.tx, self.workspace, self.now, self.may_show).of_needs)
         for candidate, decision in decide_all(list(survey.found), check, only_if_mended=only_if_mended):
             stored = survey.found[candidate]
             run = stored.last if decision.action is Action.FINISH else None

@@ -1,6 +1,6 @@
 """Say what a run waits for: each instance that is missing, how it stands, and the root cause further up."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -82,8 +82,15 @@ _Node = InstanceRef | WaitCause | int
 class Explainer:
     """Explains waiting runs. It remembers what it has found, so it serves one transaction."""
 
-    def __init__(self, tx: Connection, workspace: Workspace, now: datetime) -> None:
-        self._tx, self._workspace, self._now = tx, workspace, now
+    def __init__(
+        self,
+        tx: Connection,
+        workspace: Workspace,
+        now: datetime,
+        may_show: Callable[[str], bool] = lambda _chain: True,
+    ) -> None:
+        """A need of a chain that fails `may_show` is only named, and not followed."""
+        self._tx, self._workspace, self._now, self._may_show = tx, workspace, now, may_show
         self._found: dict[_Node, Obstacle] = {}
         self._never_run = 0
 
@@ -102,15 +109,15 @@ class Explainer:
         return Explanation([Obstacle(worded, worded if root == own else root)])
 
     def of_needs(self, needs: Sequence[NeedRecord]) -> Explanation:
-        missing = [need for need in needs if need.is_missing]
-        obstacles = [self._obstacle(_node_of(need)) for need in missing[:MOST_EXPLAINED]]
+        missing = self._nodes_of(need for need in needs if need.is_missing)
+        obstacles = list(map(self._obstacle, missing[:MOST_EXPLAINED]))
         return Explanation(
             sorted(obstacles, key=lambda each: each.root.is_expected), len(missing[MOST_EXPLAINED:])
         )
 
     def of_instance(self, instance: InstanceRef) -> Obstacle:
         """Explain an instance that has not succeeded."""
-        return self._obstacle(instance)
+        return self._obstacle(instance if self._may_show(instance.chain) else _only_named(instance))
 
     def of_firing(self, chain_name: str, params: Mapping[str, str]) -> Explanation:
         """Explain what a firing that has no run would wait for."""
@@ -173,7 +180,7 @@ class Explainer:
         if run.waits_for:
             return WaitCause(f"{name} is waiting, run {number}", is_expected=True), list(self._above(run))
         if run.ended_at:
-            causes = read_causes(self._tx, run)
+            causes = read_causes(self._tx, run, may_show=self._may_show)
             where = f" at {causes[0][0]}" if causes else "" if run.started_at else " before it started"
             return WaitCause(f"{name} {run.state}{where}, run {number}", ("restart", number)), []
         if run.state is RunState.CHAIN_STALLED:
@@ -183,9 +190,13 @@ class Explainer:
         remedy = () if run.driver_id or has_scheduler(self._tx, self._now) else ("resume", number)
         return WaitCause(f"{name} is {run.state}, run {number}", remedy, is_expected=not remedy), []
 
+    def _nodes_of(self, needs: Iterable[NeedRecord]) -> list[_Node]:
+        nodes = (_node_of(n) if self._may_show(n.needed.chain) else _only_named(n.needed) for n in needs)
+        return list(dict.fromkeys(nodes))
+
     def _above(self, run: RunRecord) -> Iterator[_Node]:
         if run.waits_for == "needs":
-            yield from map(_node_of, run_needs.missing(self._tx, run.id, MOST_EXPLAINED))
+            yield from self._nodes_of(run_needs.missing(self._tx, run.id, MOST_EXPLAINED))
         elif ahead := waiting.run_ahead_of(self._tx, run):
             yield ahead.id
 
@@ -198,7 +209,7 @@ class Explainer:
             needs = self.needs_of(chain, instance) if self._never_run <= _MOST_NEVER_RUN else []
         except BadInput:  # Its file has a report of its own.
             return WaitCause(f"{instance} has not run", ("validate",)), []
-        above = [_node_of(need) for need in needs if need.is_missing][:MOST_EXPLAINED]
+        above = self._nodes_of(need for need in needs if need.is_missing)[:MOST_EXPLAINED]
         planned, remedy = self._resolver.planned_time(instance), _run_command(chain, instance)
         if planned and planned > self._now:
             if stopped := self._inactive_job(chain, instance):
@@ -258,6 +269,10 @@ def _node_of(need: NeedRecord) -> _Node:
             f"its need of {need.needed.chain} cannot be worked out: {need.problem.rstrip('.')}", ("validate",)
         )
     return need.needed
+
+
+def _only_named(needed: InstanceRef) -> WaitCause:
+    return WaitCause(f"its need of {needed.chain} {needed.date} is not met", is_expected=True)
 
 
 def _circle(cause: WaitCause) -> WaitCause:

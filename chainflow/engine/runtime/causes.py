@@ -37,18 +37,28 @@ class RunOutline:
     nested: "dict[str, RunOutline]"
 
     @classmethod
-    def read(cls, tx: Connection, run: RunRecord, pinned: Callable[[str], Chain]) -> "RunOutline":
+    def read(
+        cls, tx: Connection, run: RunRecord, pinned: Callable[[str], Chain], may_show: Callable[[str], bool]
+    ) -> "RunOutline":
         steps = runs.steps_of(tx, run.id)
-        latest = {str(each.parent_step): each for each in runs.children(tx, run.id)}
-        nested = {step: cls.read(tx, child, pinned) for step, child in latest.items()}
+        latest = {
+            str(each.parent_step): each for each in runs.children(tx, run.id) if may_show(each.chain_name)
+        }
+        nested = {step: cls.read(tx, child, pinned, may_show) for step, child in latest.items()}
         return cls(steps, blame.culprits(run, steps, partial(pinned, run.digest)), nested)
 
 
 def read_causes(
-    tx: Connection, run: RunRecord, pinned: Callable[[str], Chain] | None = None
+    tx: Connection,
+    run: RunRecord,
+    pinned: Callable[[str], Chain] | None = None,
+    may_show: Callable[[str], bool] = lambda _chain: True,
 ) -> list[tuple[str, StepRecord]]:
-    """Return `find_causes` for a stored run. `pinned` gives a definition by its digest, for a caller with a cache."""
-    outline = RunOutline.read(tx, run, pinned or partial(definitions.pinned, tx))
+    """Return `find_causes` for a stored run. `pinned` gives a definition by its digest, for a caller with a cache.
+
+    The blame is not followed into a chain that fails `may_show`.
+    """
+    outline = RunOutline.read(tx, run, pinned or partial(definitions.pinned, tx), may_show)
     return [(path, step) for path, step, _ in find_causes(outline)]
 
 

@@ -12,6 +12,7 @@ from chainflow.store.schema.catalog import (
     chain_rules,
     chain_steps,
     chains,
+    jobs,
     last_good,
     marks,
     programs,
@@ -78,14 +79,31 @@ def chains_with_verdicts(tx: Connection, verdicts: Collection[Verdict]) -> list[
     return list(tx.scalars(select(chains.c.name).where(chains.c.verdict.in_(verdicts))))
 
 
-def attributions(tx: Connection, name: str | None = None) -> dict[str, Attribution]:
+def attributions(
+    tx: Connection, name: str | None = None, *, only_valid: bool = False
+) -> dict[str, Attribution]:
     """Return the owner, the tags and the profile of each chain, or of one, by its name."""
     query = select(chains.c.name, chains.c.owner, chains.c.tags, chains.c.profile)
+    if only_valid:
+        query = query.where(chains.c.verdict != Verdict.INVALID)
     rows = tx.execute(query if name is None else query.where(chains.c.name == name))
     return {
         name: Attribution(owner, tags.split(",") if tags else (), profile)
         for name, owner, tags, profile in rows
     }
+
+
+def chains_of_jobs(tx: Connection) -> dict[str, str]:
+    return dict(tx.execute(select(jobs.c.name, jobs.c.chain_name)).all())
+
+
+def nesting_steps(tx: Connection) -> dict[str, set[str]]:
+    """Return the names of the `chain` steps, by their chain."""
+    query = select(chain_steps.c.chain_name, chain_steps.c.name).where(chain_steps.c.kind == "chain")
+    found: dict[str, set[str]] = {}
+    for chain, step in tx.execute(query):
+        found.setdefault(chain, set()).add(step)
+    return found
 
 
 def put_chain(tx: Connection, chain: "Chain", verdict: Verdict, problem: str | None) -> None:

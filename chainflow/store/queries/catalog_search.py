@@ -23,10 +23,12 @@ class ChainScope(NamedTuple):
 
     owners: Collection[str] | None
     tag_lists: Collection[str] | None
+    # They must also have one of these names.
+    names: Collection[str] | None = None
 
-    def holds(self, columns: Any) -> ColumnElement[bool]:
-        """Select the rows in the scope, of a table or a view that has `owner` and `tags`."""
-        asked = (columns.owner, self.owners), (columns.tags, self.tag_lists)
+    def holds(self, columns: Any, name: ColumnElement[str]) -> ColumnElement[bool]:
+        """Select the rows in the scope, of a table or a view that has `owner`, `tags` and a chain's `name`."""
+        asked = (columns.owner, self.owners), (columns.tags, self.tag_lists), (name, self.names)
         return and_(true(), *(is_among(column, values) for column, values in asked if values is not None))
 
 
@@ -37,10 +39,13 @@ class StateCondition(NamedTuple):
     drivers: LiveDrivers
 
 
-def distinct_attributions(tx: Connection) -> dict[tuple[str, str], Attribution]:
-    """Return each pairing of an owner and tags that some chain has, by its two stored values."""
+def distinct_attributions(
+    tx: Connection, names: Collection[str] | None = None
+) -> dict[tuple[str, str], Attribution]:
+    """Return each pairing of an owner and tags that some chain has, or one of these, by its two stored values."""
     view = views.source(tx, "chains").c
-    rows = tx.execute(select(view.owner, view.tags).distinct())
+    query = select(view.owner, view.tags).distinct()
+    rows = tx.execute(query if names is None else query.where(is_among(view.chain_name, names)))
     return {
         (owner or "", tags or ""): Attribution(owner, tags.split(",") if tags else ()) for owner, tags in rows
     }
@@ -65,7 +70,7 @@ def chains(
         if {*RunState, "DEAD"}.intersection(state.states):
             either.append(last_run_matches)
         query = query.where(or_(*either))
-    return query.where(scope.holds(view)) if scope else query
+    return query.where(scope.holds(view, view.chain_name)) if scope else query
 
 
 def jobs(
@@ -86,4 +91,4 @@ def jobs(
         if results := [each for each in state.states if each in RESULTS]:
             either.append(view.last_status.in_(results))
         query = query.where(or_(*either))
-    return query.where(scope.holds(view)) if scope else query
+    return query.where(scope.holds(view, view.job_action)) if scope else query

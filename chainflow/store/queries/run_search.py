@@ -123,7 +123,9 @@ def _required(tx: Connection, criteria: RunCriteria) -> Iterable[ColumnElement[b
     if criteria.job:
         yield runs.c.job_name == criteria.job
     if criteria.scope:
-        yield runs.c.chain_name.in_(select(chains.c.name).where(criteria.scope.holds(chains.c)))
+        yield runs.c.chain_name.in_(
+            select(chains.c.name).where(criteria.scope.holds(chains.c, chains.c.name))
+        )
     for name, values in criteria.params.items():
         yield _has_param(tx, name, values)
 

@@ -283,6 +283,11 @@ def latest(tx: Connection, count: int = 1, **equal: object) -> list[RunRecord]:
     return _runs(tx, select(runs).filter_by(**equal).order_by(runs.c.id.desc()).limit(count))
 
 
+def last_outermost(tx: Connection, chains: Collection[str] | None) -> RunRecord | None:
+    query = select(runs).where(runs.c.parent_id.is_(None), is_of_chains(chains))
+    return next(iter(_runs(tx, query.order_by(runs.c.id.desc()).limit(1))), None)
+
+
 def steps_of(tx: Connection, run_id: int) -> list[StepRecord]:
     steps = [step_from_row(row) for row in _as_dicts(tx.execute(_STEPS, {"run": run_id}))]
     # A `chain` step keeps its overrides in the column `context`, and only the definition says which steps those are.

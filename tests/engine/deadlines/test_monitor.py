@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from chainflow.api.context import Context
 from chainflow.api.runs.outlook import Outlooks, outlook_of
 from chainflow.api.serialize import to_json
 from chainflow.engine.deadlines import alerts
@@ -106,7 +107,7 @@ class Night:
 
     def outlook(self, run_id):
         with self.store.read() as tx:
-            return to_json(outlook_of(tx, self.project.folder, runs.get(tx, run_id), self.now))
+            return to_json(outlook_of(tx, Context(self.project.folder), runs.get(tx, run_id), self.now))
 
 
 @pytest.fixture
@@ -146,7 +147,9 @@ def test_a_firing_that_never_starts_alerts_all_the_same(night):
     night.expect()
     assert night.titles_at("2h") == ["c is not done, 3d22h before its deadline: no run has started"]
     with night.store.read() as tx:
-        assert [due.run for due in Outlooks(tx, night.project.folder, night.now).open_deadlines()] == [None]
+        assert [
+            due.run for due in Outlooks(tx, Context(night.project.folder), night.now).open_deadlines()
+        ] == [None]
     assert len(night.at("5d")) == 4
 
 
