@@ -14,7 +14,7 @@ from chainflow.api.context import Context
 from chainflow.api.runs.background import finish_from_receipt
 from chainflow.api.serialize import to_json
 from chainflow.protocols.environment import utc_now
-from chainflow.protocols.errors import BadInput, ChainflowError, Refused
+from chainflow.protocols.errors import BadInput, ChainflowError, Forbidden, Refused
 from chainflow.protocols.wording import Surface, current_surface
 from chainflow.store.queries import request_keys, runs
 from chainflow.store.queries.request_keys import Receipt, RequestKey, UsedKey
@@ -71,7 +71,7 @@ def _find(context: Context, sent: RequestKey) -> UsedKey | None:
 def _find_after_error(
     context: Context, sent: RequestKey, error: ChainflowError, keeps_refusal: bool
 ) -> UsedKey | None:
-    if not (keeps_refusal and isinstance(error, Refused)):
+    if isinstance(error, Forbidden) or not (keeps_refusal and isinstance(error, Refused)):
         return _find(context, sent)
     with context.write() as tx:
         if (used := request_keys.find(tx, sent, now := utc_now())) is None:
@@ -104,13 +104,11 @@ def _first_answer(context: Context, sent: RequestKey, used: UsedKey) -> dict[str
 
 
 def _check_still_allowed(context: Context, receipt: Receipt) -> None:
-    """Refuse to repeat an answer about runs that the asker may no longer act on."""
-    context.permissions.check_action()
+    """Refuse to repeat an answer about runs that the asker may no longer see."""
     if context.permissions.is_limited:
         with context.read() as tx:
-            for run_id in filter(None, {receipt.run_id, *receipt.to_drive}):
-                if run := runs.get(tx, run_id):
-                    context.permissions.check_run(tx, run)
+            found = (runs.get(tx, run_id) for run_id in {receipt.run_id, *receipt.to_drive} if run_id)
+            context.permissions.check_within(run.chain_name for run in found if run)
 
 
 def _save_answer(context: Context, sent: RequestKey, answer: dict[str, Any]) -> dict[str, Any]:

@@ -81,7 +81,11 @@ class Permissions:
         """Raise Forbidden unless the asker may act, and on each of these chains."""
         if not self.may_act:
             raise Forbidden("a viewer can look, but not act. This needs an operator.")
-        if self.is_limited and not all(map(self.sees, touched)):
+        self.check_within(touched)
+
+    def check_within(self, chains: Iterable[str]) -> None:
+        """Raise Forbidden unless each of these chains is within the limits, whatever the role."""
+        if self.is_limited and not all(map(self.sees, chains)):
             raise Forbidden(_OUTSIDE)
 
     def check_unlimited(self) -> None:
