@@ -113,8 +113,8 @@ def _why_closed(tx: Connection, run: RunRecord, step: StepRecord, now: datetime)
         return f"{step.name} has been stopped"
     if step.due_at and step.due_at <= now:
         return f"{step.name} has timed out"
-    if parent := runs.get(tx, run.parent_id) if run.parent_id else None:
+    parent = runs.get(tx, run.parent_id) if run.parent_id else None
+    if parent and _why_closed(tx, parent, runs.get_step(tx, parent.id, str(run.parent_step)), now):
         # It names no step there, since that chain may be hidden from the asker.
-        if _why_closed(tx, parent, runs.get_step(tx, parent.id, str(run.parent_step)), now):
-            return "the step that it is nested in has been stopped or has timed out"
+        return "the step that it is nested in has been stopped or has timed out"
     return None
