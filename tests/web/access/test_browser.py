@@ -1,39 +1,57 @@
 """A real browser signs in to the real server, through a provider that is not of our making."""
 
-from operator import attrgetter
+import json
+import shutil
+import socket
+import subprocess
 
-from authlib.oauth2.rfc6749 import OAuth2Request
-from oidc_provider_mock import User, run_server_in_thread
+import pytest
 
 from tests.browser import press, shows
+from tests.project import eventually
+from tests.servers import free_port, unavailable
 from tests.web.site import FAILING
 
 SETTINGS = """
 sign_in:
-  issuer: http://localhost:PORT
+  issuer: ISSUER
   client_id: chainflow
   client_secret: ${file:secret}
   claims: {groups: {batch: {role: operator}}}
 """
 USERS = [
-    User(sub=name, claims={"email": f"{name}@example.com", "email_verified": True, "groups": [group]})
+    {"sub": name, "email": f"{name}@example.com", "email_verified": True, "groups": [group]}
     for name, group in (("checker", "batch"), ("guest", "visitors"))
 ]
 
 
-def test_a_browser_signs_in_through_a_provider_and_out_again(browser, project, monkeypatch):
-    # The provider's last release for Python 3.11 reads these where Authlib had them before 1.10.
-    for name in ("redirect_uri", "data"):
-        monkeypatch.setattr(OAuth2Request, name, property(attrgetter(f"payload.{name}")), raising=False)
-    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
-    with run_server_in_thread(user_claims=USERS) as provider, browser.new_context() as context:
-        project.chain(FAILING)
-        project.write("secret", "the-secret-of-the-client")
-        project.write("chainflow.yaml", SETTINGS.replace("PORT", str(provider.server_port)))
-        # Only the provider is to have that leave.
-        with monkeypatch.context() as plain:
-            plain.delenv("AUTHLIB_INSECURE_TRANSPORT")
-            home = project.spawn("web", "--port", 0, "--no-shared-tokens").stdout.readline().strip()
+@pytest.fixture
+def issuer():
+    if not (program := shutil.which("oidc-provider-mock")):
+        unavailable("there is no oidc-provider-mock on the PATH. `.ci/run` shows how to install it")
+    port, users = free_port(), [f"--user-claims={json.dumps(user)}" for user in USERS]
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(
+        [program, "--host=127.0.0.1", f"--port={port}", "--require-nonce=true", *users]
+    ) as process:
+        try:
+            eventually(is_listening)
+            # To a browser this is another site than the server's 127.0.0.1, as a provider is.
+            yield f"http://localhost:{port}"
+        finally:
+            process.kill()
+
+
+def test_a_browser_signs_in_through_a_provider_and_out_again(browser, project, issuer):
+    project.chain(FAILING)
+    project.write("secret", "the-secret-of-the-client")
+    project.write("chainflow.yaml", SETTINGS.replace("ISSUER", issuer))
+    home = project.spawn("web", "--port", 0, "--no-shared-tokens").stdout.readline().strip()
+    with browser.new_context() as context:
         # The provider's page would fetch its styles from the internet.
         context.route("https://**", lambda route: route.abort())
         page = context.new_page()
