@@ -52,6 +52,7 @@ def plain_environment(monkeypatch):
         "CHAINFLOW_WORKSPACE",
         "CHAINFLOW_OWNER",
         "CHAINFLOW_PROFILE",
+        "CHAINFLOW_TOKEN",
         "COLUMNS",
         "PYTHONDONTWRITEBYTECODE",
         "SUDO_USER",

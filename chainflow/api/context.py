@@ -1,12 +1,13 @@
 """Define the context that every use case takes. It loads the files and the store only when one asks for them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from chainflow.protocols.environment import user_name, utc_now
-from chainflow.protocols.errors import BadInput
+from chainflow.protocols.environment import TOKEN_VARIABLE, user_name, utc_now
+from chainflow.protocols.errors import BadInput, Forbidden
 from chainflow.protocols.people import Person
 from chainflow.workspace.folder import Folder
 
@@ -25,7 +26,10 @@ class Context:
     def __init__(
         self, folder: Folder, user: Person | str | None = None, *, store: "Store | None" = None
     ) -> None:
-        """`user` is a person, or the name of something that is none. By default it is this process's account."""
+        """`user` is a person, or the name of something that is none.
+
+        By default it is the person of this process's personal token, or else its account.
+        """
         self.folder = folder
         self._asker = user
         # One that a server keeps between requests.
@@ -49,9 +53,22 @@ class Context:
             return self._asker.name, self._asker
         if self._asker:
             return self._asker, None
+        if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+            person = self._person_of(token)
+            return person.name, person
         from chainflow.workspace.people import identify_account
 
         return identify_account(self.folder, user_name())
+
+    def _person_of(self, token: str) -> Person:
+        from chainflow.api.people.sessions import person_of_token
+
+        if person := person_of_token(Context(self.folder, user_name()), token, utc_now()):
+            return person
+        raise Forbidden(
+            f"the token in {TOKEN_VARIABLE} is unknown, has expired or was revoked, or its person has no role"
+            " any more. Give a personal token that is valid, or unset it."
+        )
 
     @cached_property
     def permissions(self) -> "Permissions":

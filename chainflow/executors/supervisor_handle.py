@@ -17,6 +17,7 @@ from chainflow.executors.codec import TaskEncoder, decode_outcome
 from chainflow.executors.ipc import IoSelector, IpcConnection
 from chainflow.executors.messages import Lease, StopSignal
 from chainflow.protocols.attempts import LEASE_EXPIRED, Outcome, OutputRequest, ProgressUpdate, timed_out
+from chainflow.protocols.environment import TOKEN_VARIABLE
 from chainflow.protocols.states import StepStatus
 from chainflow.steps.command import failed_exit
 from chainflow.steps.task import Task
@@ -36,6 +37,8 @@ class SupervisorProcess(NamedTuple):
 def spawn_supervisor(root: Path, mark: str) -> SupervisorProcess:
     """Start a supervisor, which exits when its connection is closed. Raises OSError."""
     ours, its = socket.socketpair()
+    # With it, a step could approve in the name of whoever drives its run.
+    inherited = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
     with ours, its:
         # In a session of its own, so that Ctrl-C reaches only the driver, which then decides.
         process = subprocess.Popen(
@@ -43,7 +46,7 @@ def spawn_supervisor(root: Path, mark: str) -> SupervisorProcess:
             stdin=its.fileno(),
             stdout=subprocess.DEVNULL,
             cwd=root,
-            env=os.environ | {processes.OWNER_VARIABLE: mark, "PWD": str(root)},
+            env=inherited | {processes.OWNER_VARIABLE: mark, "PWD": str(root)},
             start_new_session=True,
         )
         return SupervisorProcess(process, IpcConnection(socket.socket(fileno=ours.detach())), mark)

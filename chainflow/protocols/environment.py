@@ -9,6 +9,9 @@ from datetime import UTC, datetime, timedelta
 # The clocks of the machines that share a store may differ by this much before one counts as wrong.
 _CLOCK_TOLERANCE = timedelta(minutes=5)
 
+# It holds the personal token of whoever uses the command line or Python. No step inherits it.
+TOKEN_VARIABLE = "CHAINFLOW_TOKEN"
+
 # How many steps a scheduler lets work at once, unless it is told otherwise.
 SCHEDULER_SLOTS = 32
 

@@ -31,6 +31,10 @@ def test_validate_warns_of_an_endless_wait_and_of_too_few_people(office, project
     found = dict(findings(project))
     assert "waits for approval by 5 people of finance with no time limit" in found["endless-wait"]
     assert "needs 5 people of finance, and 'people' has 4" in found["too-few-approvers"]
+    provider = "issuer: 'https://login.example.com', client_id: c, client_secret: '${SECRET}'"
+    claims = "claims: {groups: {payroll: {role: viewer, groups: finance}}}"
+    office.edit("people:", f"sign_in: {{{provider}, {claims}}}\npeople:", "chainflow.yaml")
+    assert "too-few-approvers" not in dict(findings(project))
 
 
 @pytest.mark.parametrize(("name", "why"), [("'out/*.xml'", "Name each file"), ("'s3://b/x'", "on a server")])
@@ -50,3 +54,9 @@ def test_a_rehearsal_passes_it_and_says_so(office, project):
 
 def test_oracle_cannot_have_it(office, project):
     assert "Oracle cannot express 'approve'" in project.cli("export", "c", code=2).output
+
+
+def test_a_deadline_knows_that_it_has_no_predictable_end(office, project):
+    office.edit("steps:", "deadline: {within: 3h}\nsteps:")
+    office.start()
+    assert "waits for approval by 2 people of finance at check" in project.cli("show", 1).output

@@ -139,3 +139,14 @@ def test_which_steps_an_approval_guards(condition, passed, is_held):
     rules = f"TRUE -> START a, b\na SUCCEEDED -> START between\n{condition} -> START pay"
     guards = ApprovalGuards(chain_of("a b between pay", rules).rule_set, ["a", "b"], [])
     assert ("pay" in guards.held_back(passed.split())) == is_held
+
+
+def test_each_part_asks_for_itself(office, project):
+    parts = "chain: c, partition: {values: [1, 2]}, params: {amount: '{{ partition }}'}"
+    project.chain(OUTER.replace("chain: c", parts), "outer")
+    office.cli("oncall", "run", "outer", "--assume", "inner[1].check=SUCCEEDED", code=4)
+    office.cli("oncall", "run", "outer", "--detach")
+    office.until(lambda: project.sql("SELECT count(*) FROM approval_requests") == [(2,)])
+    office.approve("first", "second", step="inner[1].check")
+    assert office.ends(2) == 0
+    assert (office.view(run=3).missing, office.executions("pay")) == (2, 1)

@@ -18,7 +18,7 @@ from chainflow.engine.approvals.tally import People
 from chainflow.engine.runtime import repository
 from chainflow.engine.runtime.ownership import has_scheduler, is_driven
 from chainflow.protocols.approvals import ApprovalRequest, DecisionKind, DecisionRecord
-from chainflow.protocols.environment import utc_now
+from chainflow.protocols.environment import TOKEN_VARIABLE, utc_now
 from chainflow.protocols.errors import BadInput, Forbidden, Refused
 from chainflow.protocols.people import Person
 from chainflow.protocols.wording import Control, add, by_surface, run_action
@@ -253,7 +253,7 @@ def _why_not_as_shown(tx: Connection, request: ApprovalRequest, fingerprint: str
 def _not_a_person(context: Context) -> str:
     return by_surface(
         command_line=f"only a named person can decide, and 'people' in chainflow.yaml gives the account"
-        f" {context.user} no role.",
+        f" {context.user} no role. If you have a personal token, put it in {TOKEN_VARIABLE}.",
         page="only a named person can decide, and never a shared token. Sign in as yourself.",
         http_api="only a named person can decide, and never a shared token. Send a personal token.",
     )

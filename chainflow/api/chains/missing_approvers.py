@@ -14,9 +14,13 @@ def missing_approvers(settings: Settings, chain: Chain) -> Iterator[ChainFinding
     if not (approvals and settings.readable):
         return
     people = list(filter(None, (entry.person(name) for name, entry in settings.spec.people.items())))
+    claims = settings.spec.sign_in.claims if settings.spec.sign_in else {}
+    grants = (grant for by_value in claims.values() for grant in by_value.values())
+    # Any number of people may have such a claim.
+    by_claims = list(filter(None, (grant.person("") for grant in grants)))
     for name, approve in approvals.items():
         members = sum(person.is_in(approve.by) for person in people)
-        if members < approve.count:
+        if members < approve.count and not any(each.is_in(approve.by) for each in by_claims):
             groups = [group for person in people for group in person.groups]
             advice = (
                 suggest(approve.by, groups, "groups")

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from chainflow.definitions.people import PersonEntry, listed_name, name_of_account
+from chainflow.definitions.people import PersonEntry, listed_name, listed_person, name_of_account
 from chainflow.protocols.approvals import (
     APPROVE,
     REJECT,
@@ -126,8 +126,8 @@ def _why_void(tally: Tally, approval: DecisionRecord, people: People | None) -> 
         return f"{name} has since restarted the instance"
     if people is None:
         return None
-    if listed := listed_name(people, name):
-        is_member = bool((person := people[listed].person(listed)) and person.is_in(terms.by))
+    if listed_name(people, name):
+        is_member = bool((person := listed_person(people, name)) and person.is_in(terms.by))
     else:
         is_member = not approval.was_listed
     return None if is_member else f"{name} is no longer in the group {terms.by}"

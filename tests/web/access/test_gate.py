@@ -12,6 +12,7 @@ SAMPLES = {
     "name": "c",
     "step": "load",
     "kind": "chain",
+    "number": 1,
     "day": "2026-01-31",
     "file": "rejects.csv",
     "filename": "style.css",
@@ -57,10 +58,11 @@ def test_a_viewer_is_refused_every_action(site, stalled):
     client = site.signed_in("viewer")
     form = hidden_fields(client.get("/").text)
     actions = [path for path in every_route(site, "POST") if not path.startswith("/sign-")]
-    assert len(actions) == 22
+    assert len(actions) == 25
     for path in actions:
         response = client.post(path, data=form, headers=bearer("viewer"))
-        assert (response.status_code, "can look, but not act" in response.text) == (403, True), path
+        why = "never a shared token" if "/steps/" in path else "can look, but not act"
+        assert (response.status_code, why in response.text) == (403, True), path
 
 
 def test_an_action_needs_the_forms_own_secret_and_origin(site, stalled):
