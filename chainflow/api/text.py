@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta, tzinfo
 
+from chainflow.protocols.approvals import HASHING_NOTE
 from chainflow.protocols.formats import write_duration, zoned_time
 from chainflow.protocols.records import StepRecord
 from chainflow.protocols.states import StepState
@@ -57,7 +58,7 @@ def step_note(step: StepRecord, now: datetime | None, *, with_counters: bool = T
 
 
 def _activity(step: StepRecord, now: datetime | None) -> str:
-    if now is None:
+    if now is None or step.note == HASHING_NOTE:
         return "its run has lost its process"
     left = elapsed(now, max(now, step.due_at)) if step.due_at else None
     match step.state:

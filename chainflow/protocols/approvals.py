@@ -12,6 +12,8 @@ from chainflow.protocols.people import name_key
 
 # The operations in the audit trail. No purge removes their entries.
 APPROVE, REJECT, VOID = "APPROVE", "REJECT", "VOID_APPROVAL"
+# The note of a step that is SCHEDULED for this reason, and not for want of a slot.
+HASHING_NOTE = "hashing its files"
 
 
 class DecisionKind(StrEnum):

@@ -33,7 +33,7 @@ def test_two_people_pass_it_and_every_record_keeps_that_through_a_purge(office, 
     assert psutil.Process().children() == children
     assert "Pay 100 EUR" in office.cli("first", "approve")
     assert "Nothing waits" in office.cli("oncall", "approve")
-    assert "waits for approval by 2 people of finance" in office.cli("outsider", "status")
+    assert "Pay 100 EUR  0 of 2    finance" in office.cli("outsider", "status")
     printed = office.cli("first", "approve", 1, "CHECK", "--reason", "matches the ledger")
     assert hashlib.sha256(b"sepa.xml").hexdigest() in printed
     assert "approved by first; waits for 1 more of finance" in office.cli("oncall", "show", 1)

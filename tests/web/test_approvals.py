@@ -96,7 +96,7 @@ def test_in_a_browser_on_a_phone(office, tokens, visit):  # noqa: F811
     press(page, "Sign out")
     page.locator("[name=token]").fill(tokens["second"])
     page.keyboard.press("Enter")
-    page.get_by_role("link", name="Pay ").click()
+    page.get_by_role("link", name="Pay <").click()
     shows(page.locator("#text"), MARKUP)
     assert page.evaluate(Path(__file__).with_name("layout_faults.js").read_text()) == []
     with page.expect_download() as download:

@@ -55,12 +55,13 @@ def pending_table(pending: Sequence[ApprovalReport], indent: str = "") -> list[s
             each.chain,
             each.step,
             one_line(each.text, 60),
-            each.summary,
+            f"{len(each.approved_by)} of {each.needed}",
+            each.by,
             _zoned_time(each.times_out_at),
         )
         for each in pending
     )
-    return table(("RUN", "CHAIN", "STEP", "TEXT", "STANDING", "TIMES OUT"), rows, indent=indent)
+    return table(("RUN", "CHAIN", "STEP", "TEXT", "APPROVED", "GROUP", "TIMES OUT"), rows, indent=indent)
 
 
 def request_lines(approval: ApprovalReport) -> Iterator[str]:

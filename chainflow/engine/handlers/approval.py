@@ -19,7 +19,7 @@ from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import cannot_execute
 from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.template_values import idempotency_key, masked_values
-from chainflow.protocols.approvals import ApprovalRequest, ApprovalTerms, HashedFile
+from chainflow.protocols.approvals import HASHING_NOTE, ApprovalRequest, ApprovalTerms, HashedFile
 from chainflow.protocols.attempts import Outcome, timed_out
 from chainflow.protocols.errors import BadInput, InvalidDefinition
 from chainflow.protocols.file_urls import is_url
@@ -59,7 +59,12 @@ class ApprovalHandler(StepHandler):
         self._readers = threading.Semaphore(_FILES_READ_AT_ONCE)
 
     def begin(self, run: LiveRun, step: str, tick: Tick) -> None:
-        self._inspect(run, step, _Inspection(_paths(run, step), None), tick)
+        inspection = _Inspection(_paths(run, step), None)
+        if inspection.paths:
+            run.set_note(step, HASHING_NOTE)
+            self._inspect(run, step, inspection, tick)
+        else:
+            self._ask_first(run, step, inspection, tick)
 
     def resume(self, run: LiveRun, step: str, tick: Tick) -> None:
         if not self._waiting:
@@ -144,6 +149,7 @@ class ApprovalHandler(StepHandler):
         try:
             terms = _terms(run, step, inspection)
         except BadInput as error:
+            run.set_note(step, None)
             run.finish_without_attempt(step, cannot_execute(str(error)), tick.now)
             return
         run.begin_attempt(step, tick.now, limit=run.definition(step).timeout)
