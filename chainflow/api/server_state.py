@@ -14,12 +14,15 @@ from chainflow.workspace.folder_cache import FolderWatcher
 class _ThreadStore(Store):
     """Serves the requests of one thread in turn, and keeps its compiled statements for the next."""
 
-    _is_prepared = False
+    def __init__(self, folder: Folder, watch: StoreWatch) -> None:
+        super().__init__(folder.store)
+        self._watch, self._is_prepared = watch, False
 
     def prepare(self) -> Self:
         if not self._is_prepared:
+            self._watch.check_has_tables(self)
             super().prepare()
-            self._is_prepared = True
+            self._is_prepared = self._watch.has_had_tables = True
         return self
 
     def close(self) -> None:
@@ -53,8 +56,14 @@ class ServerState:
 
     def _store(self) -> Store:
         if (thread := threading.get_ident()) not in self._stores:
-            self._stores[thread] = _ThreadStore(self._folder.store)
+            self._stores[thread] = _ThreadStore(self._folder, self.store_watch)
         return self._stores[thread]
+
+    def check_store(self, *, will_act: bool) -> None:
+        """Raise StoreError if the store is gone. An action has a store of its own, which would make it anew."""
+        self.store_watch.check_exists()
+        if will_act:
+            self.store_watch.check_has_tables(self._store())
 
     def end_request(self) -> None:
         self.store_watch.look()

@@ -22,7 +22,7 @@ routes = Blueprint("monitoring", __name__)
 @routes.before_app_request
 def refuse_without_store() -> None:
     if request.endpoint not in ("static", "monitoring.healthz") and g.role:
-        g.server.store_watch.check_exists()
+        g.server.check_store(will_act=request.method == "POST")
 
 
 @routes.get("/healthz")

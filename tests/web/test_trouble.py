@@ -99,6 +99,13 @@ def test_a_deleted_store_is_an_error_and_no_empty_one_is_made(site, project):
     shutil.move(project.root / "moved", project.root / ".chainflow")
     assert client.get("/healthz").status_code == 200
 
+    for file in project.root.glob(".chainflow/state.db*"):
+        file.write_bytes(b"")
+    assert client.get("/").status_code == 503
+    assert "has lost its tables" in site.call("/status", status=503)["error"]
+    site.call("/chains/c/run", {}, status=503)
+    assert client.get("/healthz").status_code == 503
+
 
 def test_needs_plans_and_corrections_blame_the_inner_step(site, project):
     write_chain(project, "inner")
