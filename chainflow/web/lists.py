@@ -12,8 +12,9 @@ from jinja2 import Environment
 from chainflow.api.lists.query import ListQuery, state_label
 from chainflow.api.numbered_pages import PagePosition
 from chainflow.api.serialize import to_json
-from chainflow.protocols.errors import BadInput, InvalidDefinition
+from chainflow.protocols.errors import BadInput
 from chainflow.protocols.text import unescape
+from chainflow.web.http_errors import http_status
 
 
 def configure_environment(environment: Environment) -> None:
@@ -48,12 +49,10 @@ def render_list(template: str, read: Callable[[], object], **values: Any) -> Res
 def render_filtered(template: str, read: Callable[[], dict[str, Any]], **values: Any) -> ResponseReturnValue:
     """Render the variables that `read` returns. A wrong filter is shown beside its form, to be corrected."""
     try:
-        found, mistake = read(), None
-    except InvalidDefinition:
-        raise
+        found, mistake, status = read(), None, 200
     except BadInput as error:
-        found, mistake = {"found": None}, str(error)
-    return render_template(template, mistake=mistake, **found, **values), 400 if mistake else 200
+        found, mistake, status = {"found": None}, str(error), http_status(error)
+    return render_template(template, mistake=mistake, **found, **values), status
 
 
 def json_page(rows: list[Any], position: PagePosition, asked: int) -> Response:

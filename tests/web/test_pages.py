@@ -149,6 +149,18 @@ def test_a_nested_failure_is_found_from_the_outer_run(site, project):
     assert '<a href="/runs/2/steps/load">s.load</a> failed with code 3' in site.page("/runs/1")
     assert "Part of run 1" in words(site.page("/runs/2"))
     assert "Ways out" not in site.page("/runs/2")
+    assert "a part of run 1 , which is where to restart" in words(site.page("/runs/2"))
+    outer_step = site.page("/runs/1/steps/s")
+    assert 'What failed in it: <a href="/runs/2/steps/load">s.load</a>' in outer_step
+    assert 'id="output" data-live hidden' in outer_step
+    assert re.search("is the step s of run 1 .*It has ended, so", words(site.page("/runs/2/stop")))
+
+
+def test_a_job_lists_its_own_runs_and_not_those_inside_them(site, project):
+    write_chain(project, "inner")
+    write_chain(project, "c", job=DAILY, step="{chain: inner}")
+    project.cli("run", "c_job")
+    assert re.findall(r'class="id">#(\d+)', site.page("/jobs/c_job")) == ["1"]
 
 
 def test_a_step_shows_the_end_of_each_attempts_log_and_offers_the_whole(site, project):
@@ -199,5 +211,5 @@ def test_every_page_survives_broken_settings(site, project):
     project.write("chainflow.yaml", "timezone: Mars/Olympus")
     for path in ("/runs/1", "/runs/1/steps/load", "/chains", "/jobs", "/jobs/nightly"):
         site.page(path)
-    for path, status in (("/", 200), ("/chains/c", 200), ("/runs/1/restart", 409)):
+    for path, status in (("/", 200), ("/chains/c", 200), ("/runs/1/restart", 409), ("/plan", 409)):
         assert "Mars/Olympus" in site.page(path, status=status)

@@ -92,12 +92,12 @@ def latest_results(tx: Connection) -> list[LatestResult]:
 def runs_before(
     tx: Connection, before: int | None, count: int, *, chain: str | None = None, job: str | None = None
 ) -> list[RunRecord]:
-    """Return the newest runs before this id, newest first: those of the job, of the chain, or else of all."""
+    """Return the newest runs before this id, newest first: the job's own, the chain's, or else all."""
     query = select(runs).order_by(runs.c.id.desc()).limit(count)
     if before is not None:
         query = query.where(runs.c.id < before)
     if job:
-        query = query.where(runs.c.job_name == job)
+        query = query.where(runs.c.job_name == job, runs.c.parent_step.is_(None))
     elif chain:
         query = query.where(runs.c.chain_name == chain)
     return [run_from_row(row) for row in tx.execute(query).mappings()]
