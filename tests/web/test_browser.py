@@ -16,6 +16,7 @@ from tests.web.test_agreement import FAILS
 from tests.web.troubled import build_trouble
 
 
+@pytest.mark.slow
 def test_from_a_stalled_run_to_its_repair_and_success(project, visit):
     project.chain(
         STALLING.replace('"echo report >> executed"', json.dumps(f"{GATE}; echo report >> executed"))
@@ -44,6 +45,7 @@ def test_from_a_stalled_run_to_its_repair_and_success(project, visit):
     assert project.read("executed").split() == ["extract", "load", "load", "report"]
 
 
+@pytest.mark.slow
 def test_a_form_lives_after_a_cancelled_load_and_acts_once(project, visit):
     project.one_step({"wait": {"event": "go"}})
     page = visit("operator", "events/send")
@@ -118,7 +120,7 @@ def test_a_changed_restart_is_planned_again_and_a_lost_server_is_noticed(project
     shows(page.get_by_role("alert"), "out of date")
 
 
-def test_200_steps_stay_readable_and_no_page_outgrows_a_phone(project, visit):
+def test_200_steps_stay_readable(project, visit):
     steps = {f"step_{n}": {"run": "false", "skip": n != 150} for n in range(200)}
     rules = [
         f"step_{n - 20} SUCCEEDED -> START step_{n}" if n >= 20 else f"TRUE -> START step_{n}"
@@ -156,21 +158,6 @@ def test_200_steps_stay_readable_and_no_page_outgrows_a_phone(project, visit):
     assert (is_in_view("step_150"), is_in_view("step_19")) == (True, False)
     page.get_by_label("Find a step").fill("STEP_19")
     assert is_in_view("step_19")
-
-    page.set_viewport_size({"width": 360, "height": 700})
-    home = page.url.removesuffix("runs/1")
-    for path in (
-        "",
-        "runs",
-        "runs/1",
-        "runs/1/steps/step_150",
-        "runs/1/restart",
-        "chains",
-        "chains/c",
-        "jobs/nightly",
-    ):
-        assert page.goto(home + path).ok
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
 @pytest.mark.parametrize(

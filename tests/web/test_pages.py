@@ -8,6 +8,7 @@ import pytest
 from chainflow.protocols.records import LogEntry
 from chainflow.store.database import Store
 from chainflow.store.queries import audit_log
+from tests.deadlines.histories import record
 from tests.needs.workspaces import DAILY, WEEKDAYS, write_chain
 from tests.web.site import FAILING, MARKUP, STALLING, words
 
@@ -89,16 +90,14 @@ def test_a_chain_tells_why_a_date_would_wait_for_ever(site, project):
 
 
 def test_a_chain_with_a_history_has_a_forecast(site, project):
-    project.write("work.py", "def count(context):\n    context.counters['read'] = context.params['n']\n")
-    project.one_step({"python": "work:count"}, "params: {n: {type: int}}\ndeadline: {within: 1m}")
-    for volume in range(1, 6):
-        project.cli("run", "c", "-p", f"n={volume * 1000}")
+    project.one_step({"run": "true"}, "deadline: {within: 1m}")
+    record(project, *({"s": (5 * n, 1000 * n)} for n in range(1, 6)), until=datetime.now(UTC))
     page = site.page("/chains/c")
     assert "c: duration by volume" in page
     assert "The deadline, 1m after the planned time" in page
 
 
-def test_partitions_counters_and_rejects_are_shown_as_text(site, project):
+def test_partitions_counters_and_rejects_are_shown_as_text(site, project, warm_steps):
     for part in "ab":
         project.write(f"{part}.csv", f"n\n1\n{part}{MARKUP},extra\n")
     chunk = {
@@ -116,7 +115,7 @@ def test_partitions_counters_and_rejects_are_shown_as_text(site, project):
     assert "<script>doc" not in run + whole + part
 
 
-@pytest.mark.parametrize("name", ["<img src=x> a/b %2F?#é", ".."])
+@pytest.mark.parametrize("name", ["<img src=x> a/b %2F?#é", pytest.param("..", marks=pytest.mark.slow)])
 def test_any_name_stays_text_and_every_link_leads_somewhere(site, project, name):
     chain = {
         "chain": name,

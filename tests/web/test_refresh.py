@@ -11,6 +11,7 @@ from tests.web.live_log import CHATTY, read_while_it_grows
 from tests.web.test_agreement import FAILS
 
 
+@pytest.mark.slow
 def test_a_live_log_stands_still_while_it_is_read(project, visit, monkeypatch):
     monkeypatch.setenv("GATES", str(project.root))
     project.chain(CHATTY)

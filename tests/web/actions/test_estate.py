@@ -29,7 +29,9 @@ def test_a_correction_is_refused_once_more_has_used_its_instance(site, project, 
     assert len(site.call("/runs")) == 4
 
 
-@pytest.mark.parametrize("day", [{}, {"day": ""}], ids=["dated", "undated"])
+@pytest.mark.parametrize(
+    "day", [{}, pytest.param({"day": ""}, marks=pytest.mark.slow)], ids=["dated", "undated"]
+)
 def test_a_backfill_is_planned_guarded_and_driven_without_a_scheduler(site, project, day):
     write_chain(project, "ingest", job=DAILY, **day)
     form = OpenForm(site, "/chains/ingest/backfill?from=2020-03-01&to=2020-03-03")
