@@ -34,7 +34,7 @@ _STEP = "/runs/<name:run>/steps/<name:step>"
 @routes.get("/approvals")
 def pending() -> str:
     context = api_context()
-    return render_template("approvals.html", approvals=list_approvals(context), person=context.person)
+    return render_template("approvals/list.html", approvals=list_approvals(context), person=context.person)
 
 
 @routes.route(f"{_STEP}/approval", methods=["GET", "POST"])
@@ -52,7 +52,7 @@ def page(run: str, step: str) -> ResponseReturnValue:
             return DecisionRequest.read(fields).apply(context, run, step, verb)
 
         def show(error: ChainflowError | None) -> ResponseReturnValue:
-            return render_form("approval.html", error, view=_view(context, run, step))
+            return render_form("approvals/approval.html", error, view=_view(context, run, step))
 
         return confirm(context, send, show, url_for("approvals.pending"))
 

@@ -16,7 +16,7 @@ def render_report(context: Context, reference: str) -> str:
     detail = get_run_detail(context, reference)
     environment = Environment(loader=PackageLoader("chainflow.web"))
     template_helpers.configure_environment(environment, None)
-    page = environment.get_template("report.html").render(
+    page = environment.get_template("runs/report.html").render(
         detail=detail,
         rejects=sample_rejects(context, detail.report.run.id),
         now=detail.report.at,

@@ -44,7 +44,7 @@ def backfill(name: str) -> ResponseReturnValue:
         except ChainflowError as caught:
             error = error or caught
         return render_form(
-            "backfill.html", error, name=name, choices=choices, plan=plan, guard=guard, back=back
+            "forms/backfill.html", error, name=name, choices=choices, plan=plan, guard=guard, back=back
         )
 
 

@@ -21,7 +21,7 @@ def set_enabled(kind: Kind, name: str, verb: str) -> ResponseReturnValue:
         def show(error: ChainflowError | None) -> ResponseReturnValue:
             preview = preview_switch(context, kind, name)
             return render_form(
-                "enable.html", error, preview=preview, kind=kind, name=name, verb=verb, back=back
+                "forms/enable.html", error, preview=preview, kind=kind, name=name, verb=verb, back=back
             )
 
         return confirm(
@@ -47,7 +47,7 @@ def event() -> ResponseReturnValue:
 
         def show(error: ChainflowError | None) -> ResponseReturnValue:
             return render_form(
-                "event.html", error, preview=preview_event(context, form.get("name", "")), back=back
+                "forms/event.html", error, preview=preview_event(context, form.get("name", "")), back=back
             )
 
         return confirm(context, send, show, back)

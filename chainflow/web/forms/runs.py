@@ -25,7 +25,7 @@ def act_on_run(run: int, verb: str) -> ResponseReturnValue:
             with or_not_found():
                 # On the form of an alteration, another step can be chosen.
                 preview = preview_action(context, run, cast(RunVerb, verb), () if verb == "alter" else steps)
-            return render_form(f"{verb}.html", error, preview=preview, steps=steps, back=back)
+            return render_form(f"forms/{verb}.html", error, preview=preview, steps=steps, back=back)
 
         return confirm(
             context, lambda: RUN_ACTIONS[verb].read(_fields(verb, steps)).apply(context, run), show, back

@@ -67,7 +67,7 @@ def _start_page(
     # A parameter with no default is not a mistake before anybody has had the chance to give it.
     is_early = request.method == "GET" and not prefixed("p.") and not request.args.get("downstream")
     return render_form(
-        "start.html",
+        "forms/start.html",
         None if is_early and type(error) is BadInput else error,
         defaults=build(context, target, StartOptions()),
         plan=plan,

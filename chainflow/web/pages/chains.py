@@ -39,7 +39,7 @@ def chains() -> ResponseReturnValue:
         page = search_chains(context, ChainFilter.read(query), query.paging(ROWS_PER_PAGE))
         return page, recent_runs(context, page.rows, RUNS_PER_ROW)
 
-    return render_list("chains.html", read, choices=filter_choices(context), states=CHAIN_STATES)
+    return render_list("chains/list.html", read, choices=filter_choices(context), states=CHAIN_STATES)
 
 
 @routes.get("/chains/<name:name>")
@@ -57,7 +57,7 @@ def chain(name: str) -> str:
     if (finding := findings.get(drawn)) and finding.run:
         graph = graph_of_stall(name, finding.run, "")
     return render_template(
-        "chain.html",
+        "chains/chain.html",
         detail=detail,
         graph=graph,
         drawn=drawn if finding else 0,

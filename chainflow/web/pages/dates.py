@@ -42,7 +42,7 @@ def grid() -> ResponseReturnValue:
         )
         return {"found": found, "length": found.grid.last - found.grid.first + _DAY}
 
-    return _render("grid.html", read)
+    return _render("dates/grid.html", read)
 
 
 @routes.get("/grid/<name:name>/<day>")
@@ -50,7 +50,7 @@ def cell(name: str, day: str) -> ResponseReturnValue:
     page = list_query().paging(None).page
     with or_not_found():
         found = get_cell(api_context(), name, day, page)
-    return render_template("cell.html", found=found, cell_url=_cell_url, one_day=_DAY)
+    return render_template("dates/cell.html", found=found, cell_url=_cell_url, one_day=_DAY)
 
 
 @routes.get("/needs")
@@ -67,7 +67,7 @@ def needs() -> ResponseReturnValue:
         drawn = graph_svg.as_svg(found.graph, embedded=True, link=link) if found.graph.nodes else ""
         return {"found": found, "drawn": Markup(drawn), "node_url": link}
 
-    return _render("needs.html", read)
+    return _render("dates/needs.html", read)
 
 
 @routes.get("/plan")
@@ -94,7 +94,7 @@ def plan() -> ResponseReturnValue:
             "format_path": format_path,
         }
 
-    return _render("plan.html", read)
+    return _render("dates/plan.html", read)
 
 
 def _cell_url(chain: str, day: date | str) -> str:

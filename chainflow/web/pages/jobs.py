@@ -19,7 +19,7 @@ RECENT_RUNS = 12
 def jobs() -> ResponseReturnValue:
     context, query = api_context(), list_query()
     return render_list(
-        "jobs.html",
+        "jobs/list.html",
         lambda: search_jobs(context, JobFilter.read(query), query.paging(ROWS_PER_PAGE)),
         choices=filter_choices(context),
         states=JOB_STATES,
@@ -31,4 +31,4 @@ def job(name: str) -> str:
     with or_not_found():
         detail = get_job_detail(api_context(), name)
     runs = list_runs(api_context(), None, RECENT_RUNS, job=name)
-    return render_template("job.html", job=detail, runs=runs)
+    return render_template("jobs/job.html", job=detail, runs=runs)

@@ -26,7 +26,7 @@ def runs() -> ResponseReturnValue:
     context, query = api_context(), list_query()
     only = {key: name for key in ("job", "chain") if (name := query.name(key))}
     return render_list(
-        "runs.html",
+        "runs/list.html",
         lambda: search_runs(context, RunFilter.read(query), RunPaging.read(query)),
         only=next(iter(only.items()), None),
         choices=filter_choices(context),
@@ -47,7 +47,7 @@ def run(run: str) -> ResponseReturnValue:
         return search_steps(detail.report, wanted, paging) if is_asked else None
 
     return render_list(
-        "run.html", read_steps, detail=detail, rejects=rejects, relations=relations, states=STEP_STATES
+        "runs/run.html", read_steps, detail=detail, rejects=rejects, relations=relations, states=STEP_STATES
     )
 
 
@@ -56,7 +56,7 @@ def step(run: str, name: str) -> str:
     with or_not_found():
         detail = get_step_detail(api_context(), run, name, int_argument("attempt"))
     rejects = sample_rejects(api_context(), detail.report.run.id, detail.step.name)
-    return render_template("step.html", detail=detail, rejects=rejects)
+    return render_template("runs/step.html", detail=detail, rejects=rejects)
 
 
 @routes.get("/runs/<name:run>/steps/<name:name>/log")
@@ -77,7 +77,7 @@ def log(run: str, name: str) -> Response:
 
 @routes.get("/runs/<name:run>/rejects", endpoint="rejects")
 def rejects_of_run(run: str) -> str:
-    return render_template("rejects.html", rejects=read_page(run))
+    return render_template("runs/rejects.html", rejects=read_page(run))
 
 
 @routes.get(f"/runs/<name:run>/rejects/{FILES}")
