@@ -58,7 +58,7 @@ def step_note(step: StepRecord, now: datetime | None, *, with_counters: bool = T
 
 
 def _activity(step: StepRecord, now: datetime | None) -> str:
-    if now is None or step.note == HASHING_NOTE:
+    if now is None:
         return "its run has lost its process"
     left = elapsed(now, max(now, step.due_at)) if step.due_at else None
     match step.state:
@@ -66,6 +66,8 @@ def _activity(step: StepRecord, now: datetime | None) -> str:
             return "stopping"
         case StepState.PAUSED:
             return "its result is held back" if step.pending_result else "it has not begun"
+        case _ if step.note == HASHING_NOTE:
+            return ""
         case StepState.SCHEDULED:
             return f"starts in {left}" if left else "waiting for a slot"
         case StepState.RETRY_SCHEDULED:

@@ -10,6 +10,8 @@ import pytest
 
 from chainflow.api.approvals import decide as deciding
 from chainflow.api.context import Context
+from chainflow.api.text import step_note
+from chainflow.engine.handlers import approval
 from chainflow.protocols.approvals import DecisionKind
 from chainflow.protocols.environment import utc_now
 from chainflow.protocols.errors import Forbidden, Refused
@@ -163,6 +165,19 @@ def test_a_changed_file_voids_the_approvals_and_asks_anew(office, project):
         *["sepa.xml has changed"] * 3,
         *[None] * 2,
     ]
+
+
+def test_with_no_files_it_asks_at_once_and_while_it_hashes_some_it_says_so(office, monkeypatch):
+    may_hash, hash_files = threading.Event(), approval.hash_files
+    monkeypatch.setattr(approval, "hash_files", lambda *given: may_hash.wait(20) and hash_files(*given))
+    office.edit("TRUE -> START total", "TRUE -> START total, plain")
+    office.edit("steps:", "steps:\n  plain: {approve: {by: finance}}")
+    office.start(step="plain")
+    office.until(lambda: office.step("check").state == "SCHEDULED")
+    assert step_note(office.step("check"), utc_now()) == "hashing its files"
+    may_hash.set()
+    office.approve("first", step="plain")
+    office.until(lambda: (office.step("plain").state, office.step("check").state) == ("SUCCEEDED", "RUNNING"))
 
 
 def test_a_missing_file_fails_the_step_and_cannot_be_approved(office, project):
