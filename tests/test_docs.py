@@ -23,7 +23,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Pages whose opening example brings its own files, and those whose example needs the workspace of `init`.
 SELF_CONTAINED = (
     "approvals chain-files chunks concepts control-totals corrections csv files formats grid guarantees needs"
-    " oracle plan profiles rules schedules sql steps table-keys text validate writers"
+    " oracle people plan profiles rules schedules sql steps table-keys text validate writers"
 )
 # The rehearsal is left out, since it fails a step that a busy machine has slowed down.
 ON_THE_STARTER = "commands exploring python restart store troubleshooting views"

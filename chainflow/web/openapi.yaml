@@ -2,7 +2,7 @@
 openapi: 3.1.0
 info:
   title: chainflow
-  description: Either token may GET. Only the operator's may POST. An answer may hold more keys than are listed here.
+  description: Any token, shared or personal, may GET. Only an operator's may POST. An answer may hold more keys than are listed here.
 security: [{token: []}]
 
 paths:
