@@ -11,6 +11,8 @@ def office(project, monkeypatch):
     office = Office(project, monkeypatch)
     yield office
     office.go_home()
+    if "store" in vars(office):
+        office.store.close()
 
 
 @pytest.fixture

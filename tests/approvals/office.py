@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 from datetime import timedelta
+from functools import cached_property
 
 from chainflow.api.approvals.decide import decide, get_approval
 from chainflow.api.context import Context
@@ -49,6 +50,11 @@ class Office:
         for name in ("total", "pay", "report", "sepa.xml"):
             project.write(name, name)
 
+    @cached_property
+    def store(self):
+        """One for the whole test, since each compiles its statements anew."""
+        return Store.open(self.project.folder.store)
+
     def cli(self, account, *arguments, code=0):
         self._monkeypatch.setenv("LOGNAME", account)
         return self.project.cli(*arguments, code=code).output
@@ -80,7 +86,7 @@ class Office:
         return get_approval(self.context(name), run, "check").approval
 
     def step(self, name, run=1):
-        with Context(self.project.folder).read() as tx:
+        with self.store.read() as tx:
             return next((step for step in runs.steps_of(tx, run) if step.name == name), None)
 
     def ends(self, run=1):
@@ -97,8 +103,7 @@ class Office:
 
     def until(self, probe):
         if self._scheduler is None:
-            store = self._open.enter_context(Store.open(self.project.folder.store))
-            scheduler = Scheduler(store, self.project.folder, 2, utc_now() + self._ahead)
+            scheduler = Scheduler(self.store, self.project.folder, 2, utc_now() + self._ahead)
             self._scheduler = self._open.enter_context(closing(scheduler))
 
         def tick_and_probe():

@@ -20,7 +20,7 @@ from chainflow.store.database import Store
 from chainflow.store.queries import approvals, audit_log
 from chainflow.workspace.folder import Folder
 from tests.approvals.office import PEOPLE
-from tests.project import step
+from tests.project import eventually, step
 
 
 def approve_as(office, person):
@@ -192,7 +192,10 @@ def test_a_missing_file_fails_the_step_and_cannot_be_approved(office, project):
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-@pytest.mark.parametrize(("names", "counted"), [(["first", "second"], 2), (["first", "first"], 1)])
+@pytest.mark.parametrize(
+    ("names", "counted"),
+    [(["first", "second"], 2), pytest.param(["first", "first"], 1, marks=pytest.mark.slow)],
+)
 def test_two_approvals_at_the_same_instant(office, project, request, monkeypatch, database, names, counted):
     if database == "postgres":
         monkeypatch.setenv("CHAINFLOW_DB", url := request.getfixturevalue("postgres_url"))
@@ -220,7 +223,11 @@ def test_two_approvals_at_the_same_instant(office, project, request, monkeypatch
 @pytest.mark.parametrize(
     ("section", "body"),
     [
-        ("{approval: {to: desk, message: '{{ text }} at {{ link }}'}, stalled: ops}", "Pay 100 EUR at "),
+        pytest.param(
+            "{approval: {to: desk, message: '{{ text }} at {{ link }}'}, stalled: ops}",
+            "Pay 100 EUR at ",
+            marks=pytest.mark.slow,
+        ),
         ("{stalled: {to: desk, message: it has stalled}}", "Pay 100 EUR\n\nTo approve or reject: "),
     ],
 )
@@ -239,3 +246,17 @@ def test_it_notifies_once_for_each_request_with_a_link(office, project, webhook,
     project.write("sepa.xml", "more")
     office.view()
     office.until(lambda: project.sql("SELECT count(*) FROM outbox") == [(2,)])
+
+
+@pytest.mark.slow
+def test_it_outlives_a_kill_and_one_of_two_schedulers_takes_it_over(office, project):
+    runner = project.spawn("run", "c")
+    eventually(lambda: "waits for approval" in runner.stderr.readline())
+    office.approve("first")
+    runner.kill()
+    runner.wait()
+    assert "has no process" in office.approve("second").warnings[0]
+    for _ in range(2):
+        project.spawn("scheduler")
+    eventually(lambda: project.sql("SELECT state FROM runs") == [("SUCCEEDED",)], seconds=60)
+    assert (office.executions("check"), office.executions("pay")) == (1, 1)

@@ -34,9 +34,9 @@ def test_the_same_text_and_files_pass_again_without_asking(office):
     ("arguments", "edit", "why"),
     [
         ([], ("sepa.xml", "other", "sepa.xml"), "sepa.xml has changed"),
-        (["-p", "amount=999"], None, "the text has changed"),
+        pytest.param(["-p", "amount=999"], None, "the text has changed", marks=pytest.mark.slow),
         ([], ("count: 2", "count: 1"), "the step's 'by', 'count' or 'files' has changed"),
-        (["--again"], None, None),
+        pytest.param(["--again"], None, None, marks=pytest.mark.slow),
     ],
 )
 def test_anything_else_asks_anew(office, arguments, edit, why):
