@@ -61,5 +61,9 @@ class _WarmSupervisor:
 
 @pytest.fixture
 def warm_steps(monkeypatch):
+    keep_steps_warm(monkeypatch)
+
+
+def keep_steps_warm(monkeypatch):
     _FORK_SERVER.set_forkserver_preload(_PRELOADED)
     monkeypatch.setattr(supervisor_handle, "subprocess", SimpleNamespace(Popen=_WarmSupervisor, DEVNULL=None))
