@@ -9,7 +9,14 @@ from sqlalchemy import Connection
 
 from chainflow.api.permissions import Permissions
 from chainflow.engine.needs.remedy import mending_command
-from chainflow.protocols.records import AttemptRecord, LogEntry, RunRecord, Staleness, StepRecord
+from chainflow.protocols.records import (
+    AttemptRecord,
+    InstanceRecord,
+    LogEntry,
+    RunRecord,
+    Staleness,
+    StepRecord,
+)
 from chainflow.protocols.states import TIMED_OUT, RunState
 from chainflow.store.queries import instances, run_needs, runs
 from chainflow.store.queries.run_needs import NeedRecord
@@ -40,6 +47,13 @@ def redacted_run(tx: Connection, permissions: Permissions, run: RunRecord) -> Ru
         if not all(map(permissions.sees, needed)):
             shown.reason = "timed out waiting for its needs" if has_timed_out else "waits for its needs"
     return shown
+
+
+def redacted_identity(run: RunRecord, instance: InstanceRecord) -> dict[str, str]:
+    """A nested instance is also known by its outer instance and step. `run` has been redacted."""
+    if instance.parent_id and not run.parent_id:
+        return {name: text for name, text in instance.identity.items() if name in run.params}
+    return instance.identity
 
 
 def redacted_needs(permissions: Permissions, needs: Sequence[NeedRecord]) -> list[NeedRecord]:

@@ -16,6 +16,7 @@ from chainflow.api.runs.redaction import (
     explain_staleness,
     redacted_attempts,
     redacted_audit,
+    redacted_identity,
     redacted_run,
     redacted_steps,
     steps_nesting_hidden,
@@ -314,7 +315,7 @@ def read_report(
     return RunReport(
         run=run,
         summary=summary,
-        identity=instance.identity,
+        identity=redacted_identity(run, instance),
         instance_outcome=instance.outcome,
         business_date=instance.business_date,
         stale=is_stale,

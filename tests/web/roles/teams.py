@@ -50,7 +50,7 @@ rules:
 """
 _NESTS = "steps: {STEP: {chain: INNER}}\nrules: [TRUE -> START STEP, STEP COMPLETED -> END STEP.ERROR_CODE]\n"
 _OF_EACH_SIDE = {
-    "SIDE_load": "params: {day: {type: date, default: '{{ planned.date() }}'}, note: {default: SIDE note}}\n"
+    "SIDE_load": "params: {day: {type: date, default: '{{ planned.date() }}'}, note: {default: SIDE note, identifying: false}}\n"
     f"tags: [SIDE_tag]\njobs: {{SIDE_job: {{{_YEARLY}}}}}"
     + _FAILS.replace("STEP", "load").replace("LAST", "say"),
     "SIDE_gate": _WAITS.replace("STEP", "check"),
@@ -79,20 +79,20 @@ _THEIRS = {
     + f"jobs: {{SIDE_outer_job: {{{_YEARLY}}}}}",
     "SIDE_listener": _NO_WORK + "jobs: {SIDE_on_both: {trigger: {event: both_go}}}",
 }
-_HISTORY = [
+_SUCCEEDING = [
     *(
-        f"run {chain} -p day={DAY}"
+        f"{chain} -p day={DAY}"
         for chain in ("SIDE_source", "neighbour", "ours_after", "ours_feed", "SIDE_user")
     ),
     # So `ours_after` has a run that a hidden correction has opened, and is stale for a hidden reason.
-    f"run SIDE_source -p day={DAY} --again --downstream",
-    f"run SIDE_source -p day={DAY} --again",
-    *(f"run {side}_{chain} -p day={DAY} --detach" for side in ("ours", "SIDE") for chain in ("load", "next")),
-    *(f"run {chain} -p day={NEXT_DAY} --detach" for chain in ("neighbour", "ours_after")),
-    *(
-        f"run {target} --detach"
-        for target in ("ours_gate", "SIDE_gate", "ours_outer", "ours_outer_gate", "SIDE_outer_job")
-    ),
+    f"SIDE_source -p day={DAY} --again --downstream",
+    f"SIDE_source -p day={DAY} --again",
+]
+_FAILING = [f"ours_load -p day={DAY}", f"SIDE_load -p day={DAY}", "ours_outer"]
+_WAITING = [
+    *(f"{side}_next -p day={DAY}" for side in ("ours", "SIDE")),
+    *(f"{chain} -p day={NEXT_DAY}" for chain in ("neighbour", "ours_after")),
+    *("ours_gate", "SIDE_gate", "ours_outer_gate", "SIDE_outer_job"),
 ]
 
 
@@ -116,7 +116,7 @@ class Teams:
         return self._saved.execute("SELECT max(id) FROM runs WHERE chain_name = ?", [chain]).fetchone()[0]
 
     def runs(self, *, ours):
-        rows = self._saved.execute("SELECT id, chain_name FROM runs")
+        rows = self._saved.execute("SELECT id, chain_name FROM runs ORDER BY id")
         return [run for run, chain in rows if chain.startswith("ours") == ours]
 
     def undo_changes(self):
@@ -146,17 +146,17 @@ class Teams:
         self.project.write("chainflow.yaml", "people:\n" + "".join(entries))
 
     def _make_history(self):
-        for command in _HISTORY:
-            self.project.cli(*command.replace("SIDE", MARKER).split())
+        for targets, options, code in (_SUCCEEDING, "", 0), (_FAILING, "", 1), (_WAITING, "--detach", 0):
+            for target in targets:
+                self.project.cli("run", *f"{target} {options}".replace("SIDE", MARKER).split(), code=code)
         sql, folder = self.project.sql, self.project.folder
         with Store.open(folder.store) as store, closing(Scheduler(store, folder, 4, utc_now())) as scheduler:
 
             def is_settled():
                 scheduler.tick(utc_now())
-                failed = sql("SELECT id FROM runs WHERE state = 'FAILED'")
-                return len(failed) == 4 and len(sql("SELECT 1 FROM attempts WHERE ended_at IS NULL")) == 9
+                return len(sql("SELECT 1 FROM attempts WHERE ended_at IS NULL")) == 9
 
-            eventually(is_settled, seconds=90)
+            eventually(is_settled)
 
     def _token_of(self, name):
         if name in PEOPLE:

@@ -14,7 +14,7 @@ CHAIN = "steps: {s: {shell: 'true', skip: true}}\nrules: [TRUE -> START s, s COM
 # A name in braces is the latest run of that chain.
 BORDERS = [
     *("/runs/{ours_outer}", "/runs/{ours_outer}/steps/within", "/runs/{ours_outer}/report"),
-    *("/runs/{ours_outer}/rejects/rejects.csv", "/api/v1/runs/{ours_outer}/rejects?step=within.nothing"),
+    *("/runs/{ours_outer}/rejects/rejects.csv", "/api/v1/runs/{ours_outer}/rejects?step=xyz"),
     *("/api/v1/runs/{ours_outer}", "/api/v1/runs/{ours_outer}/steps", "/api/v1/runs/{ours_outer_gate}"),
     *("/runs/{ours_outer_gate}", "/runs/{ours_inner}", "/api/v1/runs/{ours_inner}", "/api/v1/runs/last"),
     *("/runs/{ours_after}", "/api/v1/runs/{ours_after}", "/runs/{stale}", "/api/v1/runs/{stale}"),

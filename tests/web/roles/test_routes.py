@@ -86,7 +86,7 @@ RULES = [
     call("/jobs/{side}_job/backfill", {"from": "2025-01-31", "to": "2025-01-31"}, 201),
     call("/runs/{live}/stop"),
     call("/runs/{live}/resume"),
-    call("/runs/{live}/alter", {"steps": ["later"], "flags": {"pause": True}}),
+    call("/runs/{waiting}/alter", {"steps": ["s"], "flags": {"pause": True}}),
     call("/runs/{failed}/abandon"),
     call("/runs/{waiting}/waive", {"waive": ["{side}_load"], "reason": "why"}),
     call("/chains/{side}_load/disable"),
@@ -144,7 +144,8 @@ def test_each_role_gets_what_its_rule_says(teams, rule):
                 assert not leaks(visitor.get("/approvals")), name
         does_work = name in rule.allowed and rule.fields is not None
         changes = teams.undo_changes()
-        assert bool(changes) == does_work, (name, changes)
+        # A person's signing out is in the audit trail.
+        assert bool(changes) == does_work or rule.path == "/sign-out", (name, changes)
 
 
 @pytest.mark.parametrize(
