@@ -24,9 +24,3 @@ def shared_teams(tmp_path_factory, compiled_templates):
 def teams(shared_teams):
     yield shared_teams
     shared_teams.undo_changes()
-
-
-@pytest.fixture
-def unlimited(teams, request):
-    """With --slow, somebody who shows that it is only the limit that keeps an answer back. That doubles the time."""
-    return teams.visitors["named operator"] if request.config.getoption("--slow") else None

@@ -75,21 +75,21 @@ def limited(project, role=Role.OPERATOR, **limits):
 
 
 @pytest.mark.parametrize("path", BORDERS)
-def test_nothing_of_a_hidden_chain_shows_through(teams, unlimited, path):
+def test_nothing_of_a_hidden_chain_shows_through(teams, path):
     path = filled(teams, path)
-    assert not unlimited or leaks(unlimited.get(path))
+    assert leaks(teams.visitors["named operator"].get(path))
     response = teams.visitors["limited operator"].get(path)
     assert (response.status_code < 500, leaks(response)) == (True, [])
 
 
 @pytest.mark.parametrize(("path", "body"), SPREADING.values(), ids=SPREADING)
-def test_an_action_that_would_spread_is_refused_whole(teams, unlimited, path, body):
+def test_an_action_that_would_spread_is_refused_whole(teams, path, body):
     path = "/api/v1" + filled(teams, path)
     for asked in (body, body | {"plan": True}):
         response = teams.visitors["limited operator"].send("POST", path, asked, {"Idempotency-Key": "k"})
         assert (response.status_code, leaks(response)) == (403, []), response.text
         assert not teams.undo_changes()
-    assert not unlimited or unlimited.send("POST", path, body | {"plan": True}).status_code == 200
+    assert teams.visitors["named operator"].send("POST", path, body | {"plan": True}).status_code == 200
 
 
 def test_a_hidden_need_is_named_as_the_file_names_it_and_cannot_be_waived(teams):

@@ -153,9 +153,9 @@ def test_each_role_gets_what_its_rule_says(teams, rule):
     [rule for rule in RULES if "{" in f"{rule.path}{list((rule.fields or {}).values())}"],
     ids=lambda rule: f"{rule.method} {rule.path}",
 )
-def test_what_is_outside_the_limit_is_answered_as_if_it_did_not_exist(teams, unlimited, rule):
+def test_what_is_outside_the_limit_is_answered_as_if_it_did_not_exist(teams, rule):
     hidden, absent = request_of(teams, rule, MARKER), request_of(teams, rule, "zzz")
-    assert not unlimited or unlimited.send(*hidden).status_code == rule.status
+    assert teams.visitors["named operator"].send(*hidden).status_code == rule.status
     teams.undo_changes()
     numbers = [teams.run_of(f"{MARKER}_{chain}") for chain in ("load", "gate", "next")]
     for name in ("limited viewer", "limited operator"):
