@@ -1,6 +1,7 @@
 """Start steps' supervisors from a fork server that has the libraries loaded.
 
-The steps still run in processes of their own, but most of a short step's time would otherwise go on imports.
+The steps still run in processes of their own, but most of a short step's time would otherwise go on imports. Tests that
+are marked `cold_steps`, and every other process, start supervisors as the product does.
 """
 
 import gc
@@ -27,6 +28,10 @@ _PRELOADED = [
     ),
     "chainflow.steps.sql.statements",
     "sqlalchemy.dialects.sqlite",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.dialects.mysql",
+    "psycopg",
+    "pymysql",
 ]
 
 
@@ -59,9 +64,12 @@ class _WarmSupervisor:
         return self._process.exitcode
 
 
-@pytest.fixture
-def warm_steps(monkeypatch):
-    keep_steps_warm(monkeypatch)
+@pytest.fixture(autouse=True)
+def warm_steps(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("cold_steps"):
+            keep_steps_warm(patch)
+        yield
 
 
 def keep_steps_warm(monkeypatch):

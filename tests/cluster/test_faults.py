@@ -121,6 +121,7 @@ def test_postgres_is_restarted(cluster, load):
     assert [machine.process.poll() for machine in everyone] == [None] * 4
 
 
+@pytest.mark.slow
 def test_redis_is_flushed(cluster, load):
     assert cluster.redis.client.llen(QUEUE) >= 2
     cluster.redis.client.flushall()
@@ -145,7 +146,7 @@ def test_every_waiting_message_is_delivered_twice(cluster, load):
     eventually(lambda: cluster.redis.client.llen(QUEUE) == 0)
 
 
-@pytest.mark.parametrize("with_its_steps", [False, True])
+@pytest.mark.parametrize("with_its_steps", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_worker_is_frozen_past_its_lease_and_then_woken(cluster, load, with_its_steps):
     worker, first_processes = cluster.alive("worker")[0], load.step_processes()
     fenced_before = worker.log.count("is no longer this worker's")

@@ -14,6 +14,8 @@ from chainflow.protocols.attempts import DriverReply, LeaseExpired, OutputReques
 from chainflow.protocols.states import TIMED_OUT, StepState
 from tests.project import GATE, eventually, is_gone
 
+pytestmark = pytest.mark.cold_steps
+
 LARGE = "x" * 3_000_000
 WORK = """
     import os, signal, threading, time

@@ -15,7 +15,7 @@ WORK = """
 
 
 @pytest.fixture(autouse=True)
-def work(project, warm_steps):
+def work(project):
     project.write("work.py", WORK)
 
 

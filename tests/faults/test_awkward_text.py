@@ -285,7 +285,7 @@ def test_an_event_key_too_long_for_postgres_is_refused_with_the_limit(project, p
         ({"python": "code_:odd_code"}, r"no such file: M\xfcller"),
     ],
 )
-def test_what_cannot_work_fails_its_step_with_the_reason(project, warm_steps, definition, reason):
+def test_what_cannot_work_fails_its_step_with_the_reason(project, definition, reason):
     project.write(
         "code_.py",
         r"""

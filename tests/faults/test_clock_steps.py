@@ -53,7 +53,11 @@ PATIENCE = 25
 
 
 @pytest.mark.parametrize(
-    ("store", "back"), [("sqlite", timedelta(minutes=10)), ("postgresql", timedelta(seconds=30))]
+    ("store", "back"),
+    [
+        ("sqlite", timedelta(minutes=10)),
+        pytest.param("postgresql", timedelta(seconds=30), marks=pytest.mark.slow),
+    ],
 )
 def test_a_step_of_the_clock_has_no_effect(project, fake_clock, daemons_on, store, back):
     for name, text in {

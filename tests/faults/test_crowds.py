@@ -1,6 +1,8 @@
 import json
 from itertools import accumulate
 
+import pytest
+
 from tests.faults.crowd import run_together, start_together
 from tests.project import GATE, eventually, is_gone
 
@@ -21,6 +23,7 @@ def test_twenty_simultaneous_starts_of_one_instance_run_it_once(project):
     assert project.sql("SELECT count(*) FROM runs") == [(1,)]
 
 
+@pytest.mark.slow
 def test_twenty_simultaneous_runs_on_a_new_store_all_succeed_and_share_a_pool(project):
     project.write("chainflow.yaml", "pools: {narrow: 3}")
     work = 'echo "1 $CHAINFLOW_PARAM_DAY" >> ledger; sleep 0.2; echo "-1 $CHAINFLOW_PARAM_DAY" >> ledger'

@@ -7,7 +7,10 @@ import pytest
 
 from tests.project import eventually, is_gone
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can do it")
+pytestmark = [
+    pytest.mark.cold_steps,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux can do it"),
+]
 
 FAMILY = """
     import os, subprocess, time

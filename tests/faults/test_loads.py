@@ -15,23 +15,15 @@ SERVERS = {
 }
 # A change to `choose` changes what each seed means. The tests below then say what the sample has lost.
 MORE_RANGES, DROPPED_READER = 19801, 16578
-SEEDS = (122, 759, 1555, 3019, 5741, 6054, 14508, 16485, MORE_RANGES, DROPPED_READER)
-# A load takes several seconds, so the sample may leave these to the soak.
-LEFT_TO_THE_SOAK = {
-    *(("key", name) for name in ("huge int", "collated text", "date", "zoned timestamp", "double")),
-    *(("edit", name) for name in ("size", "process", "order")),
-    *(("writer", name) for name in ("jsonl", "fixed")),
-    ("reader", "fixed"),
-    ("target", "mariadb"),
-    *(("packing", suffix) for suffix in (".bz2", ".xz")),
-    ("nesting", 2),
-    ("recovery", "again"),
-    ("fault", "drop store"),
-}
+SEEDS = (1, 515, 723, 1068, 1505, 3176, MORE_RANGES, DROPPED_READER)
+# A load takes several seconds, so these only add the rarer keys, edits and remedies.
+SLOW_SEEDS = (2, 6, 7, 16, 20, 60, 692, 2764)
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [*SEEDS, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW_SEEDS)]
+)
 def test_a_disturbed_load_ends_with_exactly_the_rows_of_its_source(project, request, seed):
     scenario = choose(seed)
     events = play(project, scenario, lambda kind: request.getfixturevalue(SERVERS[kind]))
@@ -40,8 +32,14 @@ def test_a_disturbed_load_ends_with_exactly_the_rows_of_its_source(project, requ
 
 
 def test_the_sample_covers_every_dimension():
-    covered = set().union(*(choose(seed).features() for seed in SEEDS))
-    assert all_features() - covered <= LEFT_TO_THE_SOAK
+    left = all_features().difference(*(choose(seed).features() for seed in SEEDS))
+    assert {dimension for dimension, _ in left} <= {"key", "edit", "remedy"}
+    assert not left.difference(*(choose(seed).features() for seed in SLOW_SEEDS))
+
+
+def test_the_sample_loads_a_file_by_copy():
+    by_copy = {("reader", "csv"), ("writer", "insert"), ("target", "postgresql")}
+    assert any(by_copy <= choose(seed).features() for seed in SEEDS)
 
 
 def test_the_sample_splits_a_half_done_insert_into_more_ranges():

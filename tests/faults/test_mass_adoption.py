@@ -1,6 +1,8 @@
 import signal
 from collections import Counter
 
+import pytest
+
 from tests.project import GATE, eventually, is_gone
 
 RUNS = 50
@@ -13,6 +15,7 @@ ORDER = """
 RECOVERED = "SELECT at FROM log WHERE operation = 'RECOVER'"
 
 
+@pytest.mark.slow
 def test_the_survivor_adopts_waiting_runs_in_small_batches_and_keeps_renewing_its_lease(project, daemons_on):
     project.write("chainflow.yaml", "lease: 6s")
     project.chain(ORDER, "order")

@@ -1,5 +1,7 @@
 from contextlib import closing
 
+import pytest
+
 from tests.faults.daemons import Daemons
 from tests.faults.mixed import MixedFaults
 from tests.servers import running_postgres
@@ -11,6 +13,7 @@ def test_two_schedulers_on_sqlite_carry_every_healthy_run_through_mixed_faults(f
     )
 
 
+@pytest.mark.slow
 def test_two_schedulers_on_postgresql_carry_every_healthy_run_through_mixed_faults(project, fake_clock):
     # A server of its own, since it is restarted.
     with (

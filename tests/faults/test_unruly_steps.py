@@ -1,8 +1,12 @@
 import tracemalloc
 
+import pytest
+
 from chainflow.executors.logfile import LOG_LIMIT
 from tests.faults.crashes import processes_in
 from tests.project import step
+
+pytestmark = pytest.mark.cold_steps
 
 UNRULY = """
     import os, signal, sys, time

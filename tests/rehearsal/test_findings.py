@@ -177,6 +177,7 @@ def test_the_end_of_a_failed_steps_log_outlives_the_copy(stage):
     assert "| no rate for CHF" in stage.cli("rehearse", "c", code=1).stderr
 
 
+@pytest.mark.cold_steps
 def test_peak_memory_is_each_steps_own_even_in_a_shared_process(stage):
     hog = "import time; kept = b'x' * 150 * 2**20; time.sleep(2)"
     stage.write(

@@ -97,7 +97,7 @@ def test_a_chain_with_a_history_has_a_forecast(site, project):
     assert "The deadline, 1m after the planned time" in page
 
 
-def test_partitions_counters_and_rejects_are_shown_as_text(site, project, warm_steps):
+def test_partitions_counters_and_rejects_are_shown_as_text(site, project):
     for part in "ab":
         project.write(f"{part}.csv", f"n\n1\n{part}{MARKUP},extra\n")
     chunk = {

@@ -20,7 +20,7 @@ def download(site, path):
 
 
 @pytest.fixture
-def restarted(project, warm_steps):
+def restarted(project):
     """Run 1 fails, with runs 2 to 4 inside. Run 5 restarts it, and keeps those."""
     write_nested_loads(project.write)
     project.cli("run", "c", code=1)

@@ -143,7 +143,7 @@ def test_a_run_that_is_not_there_is_explained_in_the_askers_terms(site, project)
     assert "Start it with: chainflow run c_job" in project.cli("show", "c_job", code=2).stderr
 
 
-def test_advice_to_start_over_has_its_control(site, project, warm_steps):
+def test_advice_to_start_over_has_its_control(site, project):
     project.write("in.csv", "n\n1\n2\n3,too many\n")
     project.one_step({"chunk": {"read": {"csv": "in.csv"}, "write": {"jsonl": "out.jsonl"}, "size": 1}})
     project.cli("run", "c", code=1)

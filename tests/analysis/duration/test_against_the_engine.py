@@ -102,7 +102,7 @@ def hold_against_the_engine(seed, runs):
     return lower, upper, slowest
 
 
-@pytest.mark.parametrize("first", [0, 20])
+@pytest.mark.parametrize("first", [0, pytest.param(20, marks=pytest.mark.slow)])
 def test_no_run_outlasts_the_bound_and_many_reach_it(first):
     results = [hold_against_the_engine(seed, runs=25) for seed in range(first, first + 20)]
     finite = [each for each in results if each and each[1] < math.inf]

@@ -16,7 +16,7 @@ GOOD, BAD = "id\n1\nx\n3\n4\n", "id\n1\nx\n3\ny\n"
 
 
 @pytest.fixture
-def loads(project, warm_steps):
+def loads(project):
     """A chain that loads a file and a table side by side. BAD fails both after three items."""
     project.write("chainflow.yaml", "connections: {dwh: 'sqlite:///dwh.db'}")
     project.sql("CREATE TABLE t (id INTEGER)", DWH)

@@ -12,6 +12,7 @@ from chainflow.executors import head_start, processes
 from chainflow.workspace.folder import Folder
 from tests.project import eventually, is_gone
 
+pytestmark = pytest.mark.cold_steps
 CHUNK = {"chunk": {"read": {"csv": "in.csv"}, "process": "own:note", "write": {"csv": "out.csv"}}}
 NOTE = """
     import os

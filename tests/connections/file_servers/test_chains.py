@@ -14,8 +14,6 @@ from chainflow.engine.launch import remote_files
 from tests.project import step
 from tests.relay import Relay
 
-pytestmark = pytest.mark.usefixtures("warm_steps")
-
 
 def configure(project, *places, **settings):
     project.write(

@@ -196,7 +196,7 @@ def test_a_run_that_is_in_the_way_is_named_with_the_command_that_moves_it(diamon
     assert diamond.runs("report") == TWICE
 
 
-def test_it_warns_once_for_each_chain_of_rows_that_would_be_there_twice(estate, warm_steps):
+def test_it_warns_once_for_each_chain_of_rows_that_would_be_there_twice(estate):
     project = estate.project
     project.write("chainflow.yaml", "timezone: UTC\nconnections: {db: 'sqlite:///d.db'}")
     project.sql("CREATE TABLE t (id INTEGER)", "d.db")

@@ -13,8 +13,6 @@ from tests.notify.receivers import Webhook
 from tests.project import eventually, step
 from tests.web.site import Site, words
 
-pytestmark = pytest.mark.usefixtures("warm_steps")
-
 
 @pytest.fixture
 def project(project):

@@ -8,8 +8,6 @@ import pytest
 
 from tests.project import step
 
-pytestmark = pytest.mark.usefixtures("warm_steps")
-
 DAY = ("-p", "day=2020-03-01")
 CODE = """
     import os

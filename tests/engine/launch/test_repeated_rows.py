@@ -7,8 +7,6 @@ import pytest
 from chainflow.cli.options import ExitCode
 from tests.project import step
 
-pytestmark = pytest.mark.usefixtures("warm_steps")
-
 ROWS = list(range(1, 41))
 RANGES = {"table": "src", "key": "id", "connection": "db", "parts": 2}
 READ = {"table": "src", "key": "id", "connection": "db"}

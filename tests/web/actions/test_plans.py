@@ -14,7 +14,7 @@ rules: ['TRUE -> START load', 'load COMPLETED -> END load.ERROR_CODE']
 """
 
 
-def test_rows_that_would_be_doubled_are_in_every_plan(site, project, warm_steps):
+def test_rows_that_would_be_doubled_are_in_every_plan(site, project):
     project.write("chainflow.yaml", "connections: {db: 'sqlite:///db.sqlite'}")
     project.sql("CREATE TABLE t (n)", "db.sqlite")
     project.write("in.csv", "n\n1\n2\n3\n")

@@ -34,7 +34,7 @@ def test_a_long_run_of_bad_items_is_borne_if_the_file_is_large_enough(bench):
     assert bench.run(READ, OUT, skip_limit="10%") == (15_000, 13_500, 0, 1500)
 
 
-def test_the_share_is_that_of_all_parts_together(project, warm_steps):
+def test_the_share_is_that_of_all_parts_together(project):
     project.write("a.csv", lines(3, bad=2))
     project.write("b.csv", lines(97, bad=0))
 

@@ -101,7 +101,7 @@ def test_a_figure_may_be_worked_out_from_the_trailer(bench, mark):
     assert bench.run(read, OUT, expect=expect) == (1, 1, 0, 0)
 
 
-def test_a_restart_takes_a_mended_parameter_beside_an_earlier_steps_figure(project, warm_steps):
+def test_a_restart_takes_a_mended_parameter_beside_an_earlier_steps_figure(project):
     project.write("in.csv", numbered(5))
     project.write("own.py", "def count(): return {'rows': 5}")
     expect = {"rows": "{{ steps.count.output.rows }}", "sum": {"amount": "{{ total }}"}}
@@ -130,7 +130,7 @@ def test_parts_cannot_share_one_figure(project, is_program):
     assert "each part checks its own totals" in project.cli("validate", code=2).output
 
 
-def test_every_way_to_correct_an_identifying_figure_says_that_it_would_double_rows(project, warm_steps):
+def test_every_way_to_correct_an_identifying_figure_says_that_it_would_double_rows(project):
     def said(*arguments, code):
         return " ".join(project.cli(*arguments, code=code).output.split())
 

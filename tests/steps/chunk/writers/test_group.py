@@ -91,7 +91,7 @@ def test_a_mistake_in_a_list_is_shown_with_advice(project):
     assert "unknown key 'colums'. Did you mean 'columns'?" in project.cli("validate", code=2).output
 
 
-def test_starting_over_warns_of_each_table_that_is_inserted_into(project, warm_steps):
+def test_starting_over_warns_of_each_table_that_is_inserted_into(project):
     project.write("chainflow.yaml", "connections: {dwh: 'sqlite:///dwh.db'}")
     project.sql("CREATE TABLE t (id INTEGER, amount INTEGER)", "dwh.db")
     project.sql("CREATE TABLE u (id INTEGER PRIMARY KEY)", "dwh.db")

@@ -110,7 +110,7 @@ def test_validation_refuses_a_statement_that_cannot_be_a_writer(statement, told)
         Chunk.model_validate({"read": {"csv": "in.csv"}, "write": sql(statement)})
 
 
-def test_a_rehearsal_runs_it_on_a_copy_and_starting_over_warns(project, warm_steps):
+def test_a_rehearsal_runs_it_on_a_copy_and_starting_over_warns(project):
     project.write("chainflow.yaml", "connections: {dwh: 'sqlite:///dwh.db'}")
     project.sql("CREATE TABLE t AS SELECT 1 AS id, 0 AS amount", "dwh.db")
     project.write("in.csv", numbered(1))
