@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.needs.workspaces import write_chain
+from tests.project import eventually
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/state.db"))
 # These depend on when one looks.
@@ -80,3 +81,22 @@ def test_its_waiting_run_and_its_half_done_load_go_on(old):
     old.sql("DROP TRIGGER closed", "data.db")
     old.cli("restart", 9)
     assert old.sql("SELECT id FROM t", "data.db") == [(1,), (2,), (3,), (4,), (5,)]
+
+
+@pytest.mark.parametrize("old", RELEASES[2:], ids=lambda path: path.name, indirect=True)
+def test_its_load_with_two_writers_keeps_its_totals(old):
+    old.sql("DROP TRIGGER shut", "data.db")
+    old.cli("restart", 10)
+    assert old.sql("SELECT count(*), sum(amount) FROM payments", "data.db") == [(5, 17.5)]
+    assert old.sql("SELECT payments FROM balance", "data.db") == [(5,)]
+
+
+@pytest.mark.parametrize("old", RELEASES[2:], ids=lambda path: path.name, indirect=True)
+def test_its_first_approval_still_counts(old, monkeypatch):
+    assert "second_checker" in old.cli("token", "list").output
+    restart = old.spawn("restart", 11)
+    monkeypatch.setenv("LOGNAME", "second_checker")
+    eventually(lambda: "Pay 17.50 EUR" in old.cli("approve").output)
+    old.cli("approve", 12, "check")
+    assert restart.wait() == 0
+    assert old.read("ran").split() == ["payroll.pay"]

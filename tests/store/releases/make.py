@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 from textwrap import dedent
@@ -19,6 +20,9 @@ FILES = {
         pools: {one: 1}
         vars: {desk: north}
         defaults: {step: {stop_grace: 5s}}
+        people:
+          first_checker: {role: viewer, groups: [finance]}
+          second_checker: {role: viewer, groups: [finance]}
         programs: {note: {shell: 'echo "$CHAINFLOW_CHAIN.$CHAINFLOW_STEP" >> ran', pool: one}}
     """,
     "chains/close.yaml": """
@@ -73,20 +77,43 @@ FILES = {
     "chains/create.sql": "CREATE TABLE t (id integer, name text);\n"
     "CREATE TRIGGER closed BEFORE INSERT ON t WHEN new.id = 4 BEGIN SELECT RAISE(ABORT, 'closed'); END;\n",
     "rows.csv": "id,name\n1,a\n2,b\n3,c\n4,d\n5,e\n",
+    "chains/bank.yaml": """
+        steps:
+          create: {sql_file: bank.sql, connection: db}
+          rows:
+            chunk:
+              read: {fixed: bank.txt, columns: {id: 1-2, amount: 3-7}, trailer: 'T(?P<total>.+)'}
+              write:
+                - {table: payments, connection: db}
+                - {sql: "UPDATE balance SET payments = payments + 1 WHERE :id > ''", connection: db}
+              expect: {rows: 5, sum: {amount: "{{ trailer.total }}"}}
+              size: 2
+        rules: [TRUE -> START create, create SUCCEEDED -> START rows, rows SUCCEEDED -> END, OTHERWISE -> END 1]
+    """,
+    "chains/bank.sql": "CREATE TABLE payments (id integer, amount numeric);\n"
+    "CREATE TABLE balance AS SELECT 0 AS payments;\n"
+    "CREATE TRIGGER shut BEFORE INSERT ON payments WHEN new.id = 4 BEGIN SELECT RAISE(ABORT, 'shut'); END;\n",
+    "bank.txt": "0101.50\n0202.50\n0303.50\n0404.50\n0505.50\nT17.50\n",
+    "chains/payroll.yaml": """
+        steps:
+          check: {approve: {by: finance, count: 2, show: Pay 17.50 EUR, files: [bank.txt]}, timeout: 3650d}
+          pay: {program: note, once: true}
+        rules: [TRUE -> START check, check SUCCEEDED -> START pay, pay SUCCEEDED -> END, OTHERWISE -> END 1]
+    """,
 }
 # What a later release must still say of this store. It may add keys.
 REPORTS = [["show", "1"], ["show", "3"], ["show", "4"], ["view", "job-log"], ["view", "job-run-details"]]
-REPORTS += [["show", "6"], ["show", "8"], ["show", "9"]]
+REPORTS += [["show", "6"], ["show", "8"], ["show", "9"], ["show", "10"], ["view", "approvals"]]
 
 
 def main() -> None:
     root = Path(__file__).parent / sys.argv[1]
     env = {"PATH": os.environ["PATH"], "PYTHONPATH": os.environ.get("PYTHONPATH", ""), "LOGNAME": "oncall"}
 
-    def chainflow(*words, code=0):
-        done = subprocess.run(
-            [sys.executable, "-m", "chainflow", *words], cwd=root, env=env, capture_output=True
-        )
+    command = [sys.executable, "-m", "chainflow"]
+
+    def chainflow(*words, code=0, user="oncall"):
+        done = subprocess.run([*command, *words], cwd=root, env=env | {"LOGNAME": user}, capture_output=True)
         assert done.returncode == code, done.stderr.decode()
         return done.stdout
 
@@ -104,6 +131,14 @@ def main() -> None:
         chainflow("run", *words, "-p", "day=2026-04-02")
     chainflow("run", "digest", "-p", "day=2026-04-07", "--detach")
     chainflow("run", "load", code=1)
+    # A load with two writers and totals that is half done, and a stopped run with one of its two approvals.
+    chainflow("run", "bank", code=1)
+    with subprocess.Popen([*command, "run", "payroll"], cwd=root, env=env, stderr=subprocess.DEVNULL):
+        while b"Pay" not in chainflow("approve", user="first_checker"):
+            time.sleep(0.1)
+        chainflow("approve", "11", "check", user="first_checker")
+        chainflow("stop", "11")
+    chainflow("token", "create", "second_checker")
     chainflow("disable", "month_end", "--reason", "year-end freeze")
     reports = {" ".join(words): json.loads(chainflow(*words, "--format", "json")) for words in REPORTS}
     (root / "reports.json").write_text(json.dumps(reports, indent=1) + "\n")
