@@ -133,7 +133,7 @@ def main() -> None:
     chainflow("run", "load", code=1)
     # A load with two writers and totals that is half done, and a stopped run with one of its two approvals.
     chainflow("run", "bank", code=1)
-    with subprocess.Popen([*command, "run", "payroll"], cwd=root, env=env, stderr=subprocess.DEVNULL):
+    with subprocess.Popen([*command, "run", "payroll"], cwd=root, env=env, stdout=subprocess.DEVNULL):
         while b"Pay" not in chainflow("approve", user="first_checker"):
             time.sleep(0.1)
         chainflow("approve", "11", "check", user="first_checker")

@@ -1,0 +1,2 @@
+steps: {post: {program: note}}
+rules: [TRUE -> START post, post COMPLETED -> END post.ERROR_CODE]

@@ -1,0 +1,3 @@
+params: {day: {type: date}}
+steps: {fetch: {shell: "true"}}
+rules: [TRUE -> START fetch, fetch COMPLETED -> END fetch.ERROR_CODE]
