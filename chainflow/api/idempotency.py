@@ -45,9 +45,7 @@ def act_once(
         raise BadInput(
             f"an idempotency key is 1 to {LONGEST_KEY} printable ASCII characters, such as a UUID."
         )
-    sent = RequestKey(
-        context.user, key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
-    )
+    sent = RequestKey(context.user, key, _digest(request) + _grant_mark(context))
     if (used := _find(context, sent)) is None:
         context.request_key = sent
         try:
@@ -61,6 +59,18 @@ def act_once(
         finally:
             context.request_key = None
     return Answer(_first_answer(context, sent, used), is_repeat=True)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _grant_mark(context: Context) -> str:
+    """Mark what a person may do, since an answer that was fit for them then need not be so after a change."""
+    if (person := context.person) is None:
+        return ""
+    limits = person.limits
+    return f" {_digest([person.role, *map(sorted, (person.groups, limits.owners, limits.tags))])}"
 
 
 def _find(context: Context, sent: RequestKey) -> UsedKey | None:
@@ -80,6 +90,11 @@ def _find_after_error(
 
 
 def _first_answer(context: Context, sent: RequestKey, used: UsedKey) -> dict[str, Any]:
+    if not used.request.endswith(_grant_mark(context)):
+        raise Forbidden(
+            "this was sent before your role, groups or limits were changed, so its answer is not repeated,"
+            " and nothing was done now."
+        )
     if used.receipt:
         _check_still_allowed(context, used.receipt)
     if used.request != sent.request:
