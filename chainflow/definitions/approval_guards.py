@@ -55,8 +55,26 @@ class ApprovalGuards:
         if step not in self.held_back(passed):
             return None
         unpassed = [name for name in self._in_order if name not in passed and name != step]
-        needed = (name for name in unpassed if step in self.held_back(self._approvals - {name}))
+        needed = (name for name in unpassed if step in self.behind(name))
         return next(needed, unpassed[0] if unpassed else step)
+
+    def behind(self, approval: str) -> frozenset[str]:
+        """Return the steps that must wait for this approval, even if all others have passed."""
+        return self.held_back(self._approvals - {approval})
+
+    def released_by(self, approval: str) -> frozenset[str]:
+        """Return the steps that an approval is for: those that a property names, or else the first behind it."""
+        first = (step for rule in self._rules_testing[approval] for step in self._starts[rule])
+        return self.named_for(approval) or self.behind(approval).intersection(first)
+
+    def leading_to(self, approval: str) -> set[str]:
+        """Return the steps that the rules look at on their way to an approval."""
+        found, new = {approval}, {approval}
+        while new:
+            rules = (rule for rule, steps in self._starts.items() if not new.isdisjoint(steps))
+            new = {test.step for rule in rules for test in step_tests(rule.condition)} - found
+            found |= new
+        return found - {approval} - self.behind(approval)
 
     def named_for(self, approval: str) -> frozenset[str]:
         """Return the steps that a `never_start` property puts behind this approval."""

@@ -21,7 +21,7 @@ from chainflow.scheduler.catalog_sync import timing_of
 from chainflow.scheduler.needs_trigger import NeedsTrigger
 from chainflow.scheduler.rewind import keep_only_made
 from chainflow.scheduler.skip_policy import Defer, Overlap, Skip, decide_restart, decide_start
-from chainflow.store.queries import audit_log, catalog, firings, instances, jobs, runs
+from chainflow.store.queries import approvals, audit_log, catalog, firings, instances, jobs, runs
 from chainflow.store.queries.firings import Firing
 from chainflow.store.queries.jobs import JobRecord
 
@@ -282,6 +282,8 @@ class _JobProcessor:
             else:
                 self._leave_to_other_run(firing)
             return None
+        if sender := (firing.details or {}).get("sent_by"):
+            approvals.add_starter(self._tx, run.instance_id, sender)
         if firing.run_id is None:
             self._record.firings_run += 1
             if self._record.is_completed:

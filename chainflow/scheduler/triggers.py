@@ -50,7 +50,10 @@ def _consume_events(name: str, key: str, tick: SchedulerTick) -> None:
         at, cause = event.sent_at, indexable(f"event {event.id}, {name} {key}".rstrip())
         details = {"event": name, "key": key, "payload": event.payload}
         for job in listeners:
-            firing = Firing(job_name=job.name, planned_at=at, cause=cause, details=details, due_at=at)
+            sender = {"sent_by": event.user_name} if job.chain.approvals else {}
+            firing = Firing(
+                job_name=job.name, planned_at=at, cause=cause, details=details | sender, due_at=at
+            )
             tick.queue_firing(job, firing)
 
 

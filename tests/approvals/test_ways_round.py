@@ -97,7 +97,9 @@ def test_a_need_of_it_cannot_be_waived_and_whoever_backfills_cannot_decide(offic
     project.chain(f"{DATED}}}\n{after}", "after")
     waiver = ("--waive", "c", "--reason", "in a hurry")
     assert "cannot be waived" in office.cli("oncall", "run", "after", *waiver, code=4)
+    assert "--waive" not in office.cli("oncall", "run", "after", code=4)
     office.cli("oncall", "run", "after", "--detach")
+    assert "--waive" not in project.cli("show", 1).output
     assert "cannot be waived" in office.cli("oncall", "alter", 1, *waiver, code=4)
     office.cli(
         "first", "backfill", "daily", "--from", "2026-01-05", "--to", "2026-01-05", "--upstream", "--detach"

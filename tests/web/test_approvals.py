@@ -1,10 +1,12 @@
 """Approvals on the pages and by the API."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.approvals.conftest import office  # noqa: F401
+from tests.approvals.test_starters import assert_barred
 from tests.browser import press, shows
 from tests.web.site import MARKUP, TOKENS, hidden_fields, words
 
@@ -59,6 +61,25 @@ def test_by_the_api(office, project, tokens, call):  # noqa: F811
     now = call("first", f"{STEP}/approval")
     call("first", f"{STEP}/reject", {"fingerprint": now["fingerprint"], "reason": "it has changed"})
     assert office.ends() == 125
+
+
+def test_a_key_is_one_persons_and_is_not_answered_once_their_access_has_changed(office, call):  # noqa: F811
+    send = partial(call, path=f"{STEP}/approve", body={}, **{"Idempotency-Key": "k"})
+    assert send("first")["approved_by"] == ["first"]
+    assert send("second")["approved_by"] == ["first", "second"]
+    office.edit("viewer, groups: [Finance]", "viewer", "chainflow.yaml")
+    assert "is not repeated" in send("second", status=403)["error"]
+    assert send("first")["approved_by"] == ["first"]
+    office.edit("first: {role: operator", "first: {role: none", "chainflow.yaml")
+    send("first", status=401)
+
+
+def test_whoever_runs_its_job_under_a_scheduler_cannot_decide(office, project, site):  # noqa: F811
+    office.edit("steps:", "jobs: {yearly: {schedule: '@yearly'}}\nsteps:")
+    office.until(lambda: project.sql("SELECT name FROM jobs"))
+    headers = {"Authorization": f"Bearer {project.json('token', 'create', 'first')['token']}"}
+    assert site.app.test_client().post("/api/v1/jobs/yearly/run", headers=headers).status_code == 201
+    assert_barred(office, "first")
 
 
 def test_on_the_page(project, site, tokens):

@@ -160,9 +160,8 @@ class _CellReader:
         yield obstacle.own.remedy
         if last is None and state is not GridState.UPCOMING:
             yield self._advisor.backfill([instance])
-        waivable = (n for n in needs if n.is_missing and self._context.permissions.sees(n.needed.chain))
-        if last and last.waits_for and (missing := next(waivable, None)):
-            yield "alter", str(last.id), "--waive", missing.needed.chain, "--reason", "TEXT"
+        if last and last.waits_for and (waivable := self._advisor.explainer.waivable(needs)):
+            yield "alter", str(last.id), "--waive", waivable[0], "--reason", "TEXT"
 
     def _with_states(self, related: RelatedInstances) -> RelatedInstances:
         states = self._source.states([each.instance for each in related.shown])

@@ -20,7 +20,7 @@ from chainflow.protocols.wording import (
     current_surface,
     run_action,
 )
-from chainflow.store.queries import audit_log, run_needs, runs
+from chainflow.store.queries import approvals, audit_log, run_needs, runs
 from chainflow.store.queries.request_keys import Receipt
 from chainflow.store.queries.run_needs import NeedRecord
 
@@ -68,19 +68,20 @@ def refuse_if_waiting(
     """Raise Refused if the run has to wait, with what it waits for and the commands that would help."""
     if not run.waits_for:
         return
-    explanation = explainer(tx, context, now).of_run(run)
+    explaining = explainer(tx, context, now)
+    explanation, waivable = explaining.of_run(run), explaining.waivable(run_needs.of_run(tx, run.id))
     name = f"this run of {run.chain_name}" if is_new else f"run {run.id}"
     lines = [f"{name} cannot start yet:", *(f"  {line}" for line in explanation.lines())]
     if current_surface() is not Surface.COMMAND_LINE:  # There, a new run always may wait.
-        if run.waits_for == "needs":
+        if waivable:
             lines.append(f"To go without a need: {run_action('waive', run.id)}")
         raise Refused("\n".join(lines))
     if remedies := explanation.remedies:
         lines += ["To meet that:", *(f"  {shlex.join(['chainflow', *words])}" for words in remedies)]
     if is_new:
         lines.append("To have it wait under the scheduler, add --detach")
-    if missing := run_needs.missing(tx, run.id, 1):
-        waiver = shlex.join(["--waive", missing[0].needed.chain, "--reason", "TEXT"])
+    if waivable:
+        waiver = shlex.join(["--waive", waivable[0], "--reason", "TEXT"])
         lines.append(
             f"To go without a need, add {waiver}"
             if is_new
@@ -131,6 +132,7 @@ def waive_needs(
         runs.save_request(tx, run)
         run_needs.save(tx, needs)
         audit_log.write(tx, waivers.audit_entries(run, new, context.user, reason, now))
+        approvals.add_starter(tx, run.instance_id, context.user)
         waiting.settle(tx, run)
         context.record_work(tx, Receipt(waived_message(texts), run.id, [run.id]))
     return run.id

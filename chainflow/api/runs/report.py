@@ -173,6 +173,8 @@ class RunReport:
     # Worked out only for somebody who looks at the run.
     outlook: Inline["Outlook | None"] = None
     explanation: Hidden["Explanation | None"] = None
+    # The chains that it waits for, and could go without.
+    waivable: Hidden[tuple[str, ...]] = ()
 
     @property
     def dead(self) -> bool:
@@ -282,9 +284,13 @@ def with_explanation(tx: Connection, context: Context, report: RunReport) -> Run
     """Add to the report of a run that waits for its needs or its turn why it does."""
     if not report.run.waits_for:
         return report
-    explanation = explainer(tx, context, report.at).of_run(report.run)
+    explaining = explainer(tx, context, report.at)
+    explanation, waivable = (
+        explaining.of_run(report.run),
+        explaining.waivable(run_needs.of_run(tx, report.run.id)),
+    )
     summary = report.summary._replace(reason=explanation.reason_for(report.run))
-    return replace(report, summary=summary, explanation=explanation)
+    return replace(report, summary=summary, explanation=explanation, waivable=tuple(waivable))
 
 
 def read_report(

@@ -293,8 +293,8 @@ def _suggestions(report: RunReport, after_command: bool) -> Iterator[tuple[objec
 
 
 def _waiting_suggestions(report: RunReport) -> Iterator[tuple[object, ...]]:
-    if missing := next((need for need in report.needs if not (need.met or need.waived)), None):
-        yield "Go without a need", "alter", report.run.id, "--waive", missing.chain, "--reason", "TEXT"
+    for chain in report.waivable[:1]:
+        yield "Go without a need", "alter", report.run.id, "--waive", chain, "--reason", "TEXT"
     for words in report.explanation.remedies[:3] if report.explanation else ():
         yield "Meet a need", *words
 

@@ -14,6 +14,7 @@ from chainflow import templates
 from chainflow.engine.approvals import notices, tally
 from chainflow.engine.approvals.files import hash_files
 from chainflow.engine.approvals.tally import People, Tally
+from chainflow.engine.approvals.text import shown_text
 from chainflow.engine.handlers.base import DriverContext, StepHandler
 from chainflow.engine.runtime.tick import Tick, TickAction
 from chainflow.engine.state.outcomes import cannot_execute
@@ -238,8 +239,7 @@ def _terms(run: LiveRun, step: str, inspection: _Inspection) -> ApprovalTerms:
     assert approve is not None
     if inspection.error:
         raise BadInput(inspection.error)
-    text = run.revealer.revealed.mask(templates.render(approve.show, masked_values(run)).strip())
-    return ApprovalTerms(approve.by, approve.count, str(text), inspection.files)
+    return ApprovalTerms(approve.by, approve.count, shown_text(run, step), inspection.files)
 
 
 def _output(counted: Tally) -> dict[str, Any]:

@@ -29,7 +29,15 @@ from chainflow.protocols.wording import (
     enable_chain,
 )
 from chainflow.store.admin import roles
-from chainflow.store.queries import audit_log, catalog, dated_instances, definitions, instances, runs
+from chainflow.store.queries import (
+    approvals,
+    audit_log,
+    catalog,
+    dated_instances,
+    definitions,
+    instances,
+    runs,
+)
 from chainflow.workspace.files import Workspace
 
 if TYPE_CHECKING:
@@ -192,6 +200,8 @@ def open_run(tx: Connection, prepared: PreparedRun, now: datetime) -> RunRecord:
     if last and not previous and request.overrides.assume:
         keep_once_outputs(request.chain, steps, runs.steps_of(tx, last.id))
     runs.add(tx, run, steps)
+    if request.chain.approvals and not request.parent:
+        approvals.add_starter(tx, instance.id, request.user)
     waived = waivers.audit_entries(run, needs.new_waivers, request.user, request.reason, now)
     audit_log.write(tx, [*_audit(prepared, run), *waived])
     opening.on_run_opened(tx, run, request.chain, instance, needs, now)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
-from chainflow.engine.needs import requirements, waiting
+from chainflow.engine.needs import requirements, waiting, waivers
 from chainflow.engine.runtime.causes import read_causes
 from chainflow.engine.runtime.ownership import has_scheduler, is_driven
 from chainflow.needs.instances import InstanceRef, instance_ref
@@ -126,6 +126,15 @@ class Explainer:
             if (chain := self._workspace.chain_named(chain_name)).spec.needs:
                 return self.of_needs(self.needs_of(chain, instance_ref(chain, params)))
         return Explanation([])
+
+    def waivable(self, needs: Iterable[NeedRecord]) -> list[str]:
+        """Return the chains of the missing needs that the asker could go without."""
+        missing = dict.fromkeys(need.needed.chain for need in needs if need.is_missing)
+        return [
+            name
+            for name in filter(self._may_show, missing)
+            if not waivers.holds_approval(name, self._resolver.planner.find_chain)
+        ]
 
     @cached_property
     def _resolver(self) -> "NeedResolver":

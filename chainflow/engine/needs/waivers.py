@@ -4,7 +4,6 @@ It is kept as text: `CHAIN:DATE`, or `CHAIN:` for every date. One that a correct
 """
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from datetime import datetime
 
 from chainflow.definitions.chain import Chain
@@ -28,14 +27,20 @@ def read_waivers(
     """Check what an operator typed against the instances that a run needs. Raises BadInput or Refused."""
     waivers = [_read_waiver(text.strip(), chains, needed) for text in texts]
     for name in (waiver.rpartition(":")[0] for waiver in waivers):
-        with suppress(BadInput):  # The chain may be gone, which is a reason to go without it.
-            if find_chain and find_chain(name).approvals:
-                raise Refused(
-                    f"{name} holds an approval, so the need of it cannot be waived. Only people can pass it."
-                )
+        if find_chain and holds_approval(name, find_chain):
+            raise Refused(
+                f"{name} holds an approval, so the need of it cannot be waived. Only people can pass it."
+            )
     if waivers and not (reason and reason.strip()):
         raise BadInput(f"a waiver goes into the audit trail, so say why: {add(Control.REASON('TEXT'))}")
     return list(dict.fromkeys(waivers))
+
+
+def holds_approval(name: str, find_chain: Callable[[str], Chain]) -> bool:
+    try:
+        return bool(find_chain(name).approvals)
+    except BadInput:  # The chain may be gone, which is a reason to go without it.
+        return False
 
 
 def is_waived(waivers: Collection[str], needed: InstanceRef) -> bool:

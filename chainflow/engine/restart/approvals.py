@@ -34,14 +34,14 @@ def needs_recheck(
     """
     named = chain.guards.named_for(step)
     if step in chain.children:
-        return any(map(may_execute, named)) if named else _guards_nothing_inside(chain.children[step])
+        return any(map(may_execute, named)) if named else guards_nothing_inside(chain.children[step])
     old = before.names.find(step)
     is_edited = old is None or before.steps[old].approve != chain.steps[step].approve
     return is_edited or is_for_parent or not named or any(map(may_execute, named))
 
 
-def _guards_nothing_inside(chain: Chain) -> bool:
+def guards_nothing_inside(chain: Chain) -> bool:
     """Tell whether a nested chain only asks, so that its approval is for what follows in its parent."""
     return not chain.guards.held_back().difference(chain.approvals) and any(
-        name not in chain.children or _guards_nothing_inside(chain.children[name]) for name in chain.approvals
+        name not in chain.children or guards_nothing_inside(chain.children[name]) for name in chain.approvals
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from chainflow.definitions.chain import Chain
+from chainflow.engine.approvals.recheck import Rechecks
 from chainflow.engine.deadlines.monitor import DeadlineMonitor
 from chainflow.engine.handlers.approval import ApprovalHandler
 from chainflow.engine.handlers.base import DriverContext, Executor, StepHandler
@@ -65,6 +66,7 @@ class RunCoordinator:
             "notify": NotifyHandler(context),
             "approval": ApprovalHandler(context),
         }
+        self._rechecks = Rechecks(context, partial(self._begin_step, is_rechecked=True))
         self._keeps_blocked_serial_runs = keeps_blocked_serial_runs
         self.is_draining = False
         # The runs of serial chains that wait for an earlier instance.
@@ -126,6 +128,7 @@ class RunCoordinator:
         """Drop from memory a run that is no longer this driver's."""
         for handler in self._handlers.values():
             handler.detach(run)
+        self._rechecks.detach(run)
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
             self._blocked.on_run_gone(run)
@@ -207,7 +210,7 @@ class RunCoordinator:
                 self.processes.wait_for_firings()
         update_parent_step(run, tick)
 
-    def _begin_step(self, run: LiveRun, step: str, tick: Tick) -> None:
+    def _begin_step(self, run: LiveRun, step: str, tick: Tick, *, is_rechecked: bool = False) -> None:
         run.ensure_epoch(step)
         program = None if run.steps[step].part_of else run.definition(step).program
         try:
@@ -217,7 +220,7 @@ class RunCoordinator:
             if program and not self._is_enabled(program, tick):
                 disabled = Outcome(StepStatus.failed(PROGRAM_DISABLED), f"the program {program} is disabled")
                 run.finish_without_attempt(step, disabled, tick.now)
-            else:
+            elif is_rechecked or not self._rechecks.take_over(run, step, tick):
                 self._handler(run, step).begin(run, step, tick)
         except (BadInput, Refused) as refusal:
             run.finish_without_attempt(step, cannot_execute(str(refusal)), tick.now)

@@ -7,7 +7,7 @@ from chainflow.engine.state.run import LiveRun
 from chainflow.engine.state.steps import Changes
 from chainflow.protocols.records import RunRecord
 from chainflow.protocols.secrets import Revealer
-from chainflow.store.queries import audit_log, definitions, remote_attempts, runs
+from chainflow.store.queries import approvals, audit_log, definitions, remote_attempts, runs
 
 
 def root_of(tx: Connection, run: RunRecord) -> RunRecord:
@@ -35,6 +35,8 @@ def save(tx: Connection, run: LiveRun) -> Changes:
         remote_attempts.delete_attempt_record(tx, run.id, attempt.step_name, attempt.number)
     runs.save_attempts(tx, changes.ended, changes.begun.values())
     audit_log.write(tx, changes.log)
+    for user in changes.starters:
+        approvals.add_starter(tx, run.root.record.instance_id, user)
     if changes.run:
         runs.save(tx, run.record)
     return changes

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from chainflow.engine.state import approvals
 from chainflow.engine.state.partitions import Parts
 from chainflow.engine.state.run import LiveRun
 from chainflow.protocols.attempts import Outcome
@@ -103,6 +104,9 @@ def apply(command: OperatorCommand, run: LiveRun, now: datetime) -> None:
     for owner, name in targets:
         if refusal := _refusal(command, owner, name):
             raise Refused(refusal)
+    for owner, name in targets if command.state == StepState.NOT_STARTED else ():
+        if refusal := approvals.why_not_again(owner, name, [step for of, step in targets if of is owner]):
+            raise Refused(refusal)
     if not targets:
         run.log(now, command.verb.upper(), user_name=command.user, info=command.reason)
     if not targets and command.verb == "stop":
@@ -116,6 +120,8 @@ def apply(command: OperatorCommand, run: LiveRun, now: datetime) -> None:
         info = "; ".join(filter(None, [*_describe_changes(command, owner.steps[name]), command.reason]))
         owner.log(now, command.verb.upper(), step_name=name, user_name=command.user, info=info or None)
         {"stop": _stop, "alter": _alter, "resume": _resume}[command.verb](command, owner, name, now)
+    if _counts_as_restart(command, run.root):
+        run.changes.starters.add(command.user)
     if command.then_resume and not command.keep_paused:
         apply(OperatorCommand(verb="resume", user=command.user, reason=command.reason), run, now)
     elif command.then_resume and is_stalled:
@@ -158,6 +164,16 @@ def _refusal(command: OperatorCommand, run: LiveRun, name: str) -> str | None:
         allow = add(Control.REDO_ONCE())
         return f"{name} is marked 'once', and this would execute it again. If you mean that, {allow}."
     return None
+
+
+def _counts_as_restart(command: OperatorCommand, root: LiveRun) -> bool:
+    """Tell whether a command that has been carried out has a hand in what people are yet to approve."""
+    if not approvals.has_approval_ahead(root):
+        return False
+    if command.state or "skip" in command.flags:
+        return True
+    # A checker may carry on a run that has lost its process while it waits for them.
+    return (command.resumes or not all(command.flags.values())) and not approvals.waits_for_people(root)
 
 
 def _describe_changes(command: OperatorCommand, step: StepRecord) -> list[str]:

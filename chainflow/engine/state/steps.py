@@ -33,6 +33,8 @@ class Changes:
     erased: list[AttemptRecord] = field(default_factory=list)
     log: list[LogEntry] = field(default_factory=list)
     events: list[RunEvent] = field(default_factory=list)
+    # Those who have set it going again, and so cannot approve it.
+    starters: set[str] = field(default_factory=set)
 
 
 class RunSteps:

@@ -16,6 +16,7 @@ from chainflow.protocols.approvals import (
 from chainflow.store.backends.base import insert_and_get_id
 from chainflow.store.schema.approvals import approval_decisions as decisions
 from chainflow.store.schema.approvals import approval_requests as requests
+from chainflow.store.schema.approvals import starters as starter_rows
 from chainflow.store.schema.history import attempts, runs
 
 _COPIED = (
@@ -94,7 +95,15 @@ def decisions_on(tx: Connection, step_key: str) -> list[DecisionRecord]:
 
 def starters(tx: Connection, instance_id: int) -> set[str]:
     """Return the names of all who have started or restarted an instance."""
-    return set(tx.scalars(select(runs.c.user_name).filter_by(instance_id=instance_id)))
+    # An edit may have given the chain its approval after some of its runs.
+    of_runs = select(runs.c.user_name).filter_by(instance_id=instance_id)
+    return set(tx.scalars(of_runs.union(select(starter_rows.c.user_name).filter_by(instance_id=instance_id))))
+
+
+def add_starter(tx: Connection, instance_id: int, user: str) -> None:
+    row = {"instance_id": instance_id, "user_name": user}
+    if tx.execute(select(starter_rows).filter_by(**row)).first() is None:
+        tx.execute(insert(starter_rows), row)
 
 
 def last_ids(tx: Connection) -> LastIds:

@@ -20,6 +20,7 @@ class EventRecord(NamedTuple):
     key: str
     payload: Any
     sent_at: datetime
+    user_name: str
 
 
 def send(tx: Connection, name: str, key: str, payload: Any, user: str, now: datetime) -> int:

@@ -18,7 +18,7 @@ __all__ = [
     "workers",
 ]
 
-REVISION = "0016"
+REVISION = "0017"
 
 
 def revision_of(tx: Connection) -> str | None:

@@ -43,3 +43,6 @@ approval_decisions = Table(
     Index(None, "request_id"),
     sqlite_autoincrement=True,
 )
+
+# Who has set an outermost instance going, and so cannot approve it. A purge forgets its runs, but not these.
+starters = Table("starters", metadata, key("instance_id", Id), key("user_name", Text))
