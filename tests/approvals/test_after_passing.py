@@ -1,5 +1,7 @@
 """What was approved is what the guarded step gets, however long it has been held up."""
 
+import pytest
+
 from tests.approvals.test_restart import asks_anew
 
 
@@ -19,6 +21,7 @@ def test_a_file_that_changes_while_the_payment_is_paused_is_not_paid(office, pro
     assert asks_anew(office).missing == 2
 
 
+@pytest.mark.slow
 def test_nor_is_one_that_a_nested_chain_has_asked_about(office, project):
     ask = "steps: {check: {approve: {by: finance, count: 2, files: sepa.xml}}}"
     project.chain(f"{ask}\nrules: ['TRUE -> START check', 'check COMPLETED -> END check.ERROR_CODE']", "ask")
@@ -29,6 +32,19 @@ def test_nor_is_one_that_a_nested_chain_has_asked_about(office, project):
     project.write("sepa.xml", "other")
     office.cli("oncall", "resume", 1, "--detach")
     assert (office.ends(), office.executions("pay")) == (1, 0)
+
+
+@pytest.mark.slow
+def test_nor_by_a_step_that_is_nested_in_the_payment(office, project):
+    send = "steps: {s: {wait: {file: pay}, pause_before: true}}"
+    project.chain(f"{send}\nrules: ['TRUE -> START s', 's COMPLETED -> END s.ERROR_CODE']", "send")
+    office.edit("{wait: {file: pay, poll: 0.01s}, timeout: 1h}", "{chain: send}")
+    office.start()
+    office.approve("first", "second")
+    office.until(lambda: office.step("pay").state == "STALLED")
+    project.write("sepa.xml", "other")
+    office.cli("oncall", "resume", 1, "--detach")
+    assert (office.ends(2), office.executions("s")) == (126, 0)
 
 
 def test_nor_is_another_text(office):

@@ -20,6 +20,7 @@ def test_by_sending_the_event_that_triggers_its_job(office):
     assert_barred(office, "first")
 
 
+@pytest.mark.slow
 def test_by_a_correction_that_reaches_it(office, project):
     project.chain(f"{DATED}}}\n{NO_WORK}", "feed")
     office.edit("params: {", f"needs: [feed]\n{DATED}")

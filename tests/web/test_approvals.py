@@ -74,6 +74,11 @@ def test_a_key_is_one_persons_and_is_not_answered_once_their_access_has_changed(
     send("first", status=401)
 
 
+def test_a_rejection_by_the_api_counts_without_a_reason(call):
+    assert call("first", f"{STEP}/reject", {})["summary"] == "rejected by first: no reason given"
+
+
+@pytest.mark.slow
 def test_whoever_runs_its_job_under_a_scheduler_cannot_decide(office, project, site):  # noqa: F811
     office.edit("steps:", "jobs: {yearly: {schedule: '@yearly'}}\nsteps:")
     office.until(lambda: project.sql("SELECT name FROM jobs"))

@@ -21,7 +21,7 @@ from chainflow.protocols.approvals import ApprovalRequest, DecisionKind, Decisio
 from chainflow.protocols.environment import TOKEN_VARIABLE, utc_now
 from chainflow.protocols.errors import BadInput, Forbidden, Refused
 from chainflow.protocols.people import Person
-from chainflow.protocols.wording import Control, add, by_surface, run_action
+from chainflow.protocols.wording import Control, Surface, add, by_surface, current_surface, run_action
 from chainflow.store.queries import approvals, runs
 from chainflow.store.queries.request_keys import Receipt
 from chainflow.workspace.people import current_settings
@@ -119,7 +119,8 @@ def decide(
             return Refused(refusal)
         if refusal := _why_not_as_shown(tx, request, fingerprint):
             return Refused(refusal)
-        if decision is DecisionKind.REJECTED and not reason:
+        # A script may not notice that it was turned away, which would leave the payment open to approval.
+        if decision is DecisionKind.REJECTED and not reason and current_surface() is not Surface.HTTP_API:
             return BadInput(f"a rejection fails the step, so say why: {add(Control.REASON('TEXT'))}")
         tally.record(
             tx,

@@ -73,7 +73,11 @@ class Rechecks:
 
 
 def _approved_for(tx: Connection, run: LiveRun, step: str) -> Iterator[_ApprovedFile]:
+    """Yield the files that were approved for a step, or for a `chain` step that it is nested in."""
     chain = run.chain
+    if run.parent and not run.steps[step].part_of:
+        outer = run.parent.steps[str(run.record.parent_step)]
+        yield from _approved_for(tx, run.parent, outer.part_of or outer.name)
     for name in chain.approvals:
         record = run.steps[name]
         if record.state is not StepState.SUCCEEDED or step not in chain.guards.released_by(name):

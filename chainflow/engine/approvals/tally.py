@@ -61,7 +61,7 @@ class Tally:
         """Say who has decided, and what is missing."""
         terms, approved = self.request.terms, f"approved by {listing(self.approvers)}"
         if rejection := self.rejection:
-            return f"rejected by {rejection.person}: {rejection.reason}"
+            return f"rejected by {rejection.person}: {rejection.reason or 'no reason given'}"
         if not self.missing:
             return approved
         if self.approvers:
