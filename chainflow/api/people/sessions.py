@@ -1,4 +1,4 @@
-"""Tell who is behind a personal token or a cookie, and begin and end sessions.
+"""Tell who is behind a personal token or a cookie, and begin and end people's sessions.
 
 The store only says who has signed in, and how. What they may do is read from the settings each time, so that an edit
 holds from the next request on, on every server.
@@ -18,7 +18,7 @@ from chainflow.definitions.people import PersonName, listed_name, listed_person
 from chainflow.definitions.settings import SettingsFile
 from chainflow.definitions.sign_in import SignIn
 from chainflow.protocols.errors import ChainflowError, InvalidDefinition, Refused
-from chainflow.protocols.people import Person, Role
+from chainflow.protocols.people import Person
 from chainflow.protocols.records import LogEntry
 from chainflow.store.queries import audit_log, personal_tokens, web_sessions
 from chainflow.store.queries.personal_tokens import TokenRecord
@@ -27,8 +27,6 @@ from chainflow.workspace.people import current_settings
 
 # A provider's claims are as old as the session, so it lasts little more than a shift.
 PERSONAL_SESSION = timedelta(hours=12)
-# Long enough for a screen on the wall.
-SHARED_SESSION = timedelta(days=30)
 
 
 class PeopleUnknown(ChainflowError):
@@ -51,30 +49,17 @@ def person_of_token(context: Context, token: str, now: datetime) -> Person | Non
     return listed_person(sign_in_settings(context).people, record.person) if record else None
 
 
-def holder_of_session(
-    context: Context, cookie: str, shared_key: str | None, now: datetime
-) -> Person | Role | None:
-    """Return the person, or the role of a shared token. `shared_key` is None if those are switched off."""
+def person_of_session(context: Context, cookie: str, now: datetime) -> Person | None:
     with context.read() as tx:
-        session = web_sessions.find(tx, _digests(cookie, shared_key), now)
-    if session is None:
+        session = web_sessions.find(tx, digest_of(cookie), now)
+    if session is None or session.person is None:
         return None
-    if session.person is None:
-        return Role(str(session.shared_role))
     settings = sign_in_settings(context)
     if session.token_id:
         return listed_person(settings.people, session.person)
     if settings.sign_in and settings.sign_in.source_of_names == session.provider:
         return settings.sign_in.person(session.person, session.claims, settings.people)
     return None
-
-
-def begin_shared_session(context: Context, role: Role, shared_key: str, now: datetime) -> str:
-    """Return the cookie of a new session, which holds only on a server with the same `shared_key`."""
-    cookie, session = _new_cookie(), SessionRecord(now + SHARED_SESSION, shared_role=role.value)
-    with context.open_store(anywhere=True) as store, store.write() as tx:
-        web_sessions.add(tx, _shared_digest(cookie, shared_key), session, now)
-    return cookie
 
 
 def begin_token_session(context: Context, token: str, now: datetime) -> str | None:
@@ -109,21 +94,19 @@ def begin_provider_session(
         return _begin(tx, session, f"through {provider.issuer}", now)
 
 
-def end_session(context: Context, cookie: str, shared_key: str | None, now: datetime) -> None:
-    digests = _digests(cookie, shared_key)
+def end_session(context: Context, cookie: str, now: datetime) -> None:
     with context.open_store() as store:
         with store.read() as tx:
-            session = web_sessions.find(tx, digests, now)
-        if session is None:
+            session = web_sessions.find(tx, digest_of(cookie), now)
+        if session is None or session.person is None:
             return
         with store.write() as tx:
-            web_sessions.remove(tx, digests)
-            if session.person:
-                audit_log.write(tx, [LogEntry(at=now, operation="SIGN_OUT", user_name=session.person)])
+            web_sessions.remove(tx, [digest_of(cookie)])
+            audit_log.write(tx, [LogEntry(at=now, operation="SIGN_OUT", user_name=session.person)])
 
 
 def _begin(tx: Connection, session: SessionRecord, how: str, now: datetime) -> str:
-    cookie = _new_cookie()
+    cookie = secrets.token_urlsafe(32)
     web_sessions.add(tx, digest_of(cookie), session, now)
     audit_log.write(tx, [LogEntry(at=now, operation="SIGN_IN", user_name=session.person, info=how)])
     return cookie
@@ -149,16 +132,3 @@ def _name_in(claims: Mapping[str, Any], claim: str) -> str:
             " Verify it there, and sign in again."
         )
     return name
-
-
-def _new_cookie() -> str:
-    return secrets.token_urlsafe(32)
-
-
-def _shared_digest(cookie: str, shared_key: str) -> str:
-    # The word keeps a made-up cookie from having this as its plain digest.
-    return f"shared {digest_of(cookie + shared_key)}"
-
-
-def _digests(cookie: str, shared_key: str | None) -> list[str]:
-    return [digest_of(cookie), *([_shared_digest(cookie, shared_key)] if shared_key else [])]

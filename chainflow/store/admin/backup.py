@@ -52,10 +52,10 @@ def _already_exists(file: Path) -> BadInput:
 
 
 def _drop_sessions(file: Path) -> None:
-    """Keep a restore from reviving the cookie of someone who has signed out since. An old store has no such table."""
+    """Keep a restore from reviving the cookie of a person who has signed out since. An old store has no such table."""
     with closing(sqlite3.connect(file)) as copy, copy:
         if copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'web_sessions'").fetchall():
-            copy.execute("DELETE FROM web_sessions")
+            copy.execute("DELETE FROM web_sessions WHERE person IS NOT NULL")
 
 
 def _copy(source: object, file: Path) -> None:

@@ -1,4 +1,4 @@
-"""Keep the sessions of those who have signed in, each under the digest of its cookie."""
+"""Keep the live sessions of people and the ended ones of shared tokens, each under the digest of its cookie."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -31,10 +31,10 @@ def add(tx: Connection, digest: str, session: SessionRecord, now: datetime) -> N
     )
 
 
-def find(tx: Connection, digests: Collection[str], now: datetime) -> SessionRecord | None:
-    """Return the session that has one of these digests, unless it has expired."""
+def find(tx: Connection, digest: str, now: datetime) -> SessionRecord | None:
+    """Return the session that has this digest, unless it has expired."""
     query = select(*(web_sessions.c[name] for name in SessionRecord._fields))
-    row = tx.execute(query.where(web_sessions.c.digest.in_(digests), web_sessions.c.expires_at > now)).first()
+    row = tx.execute(query.where(web_sessions.c.digest == digest, web_sessions.c.expires_at > now)).first()
     return SessionRecord(*row)._replace(claims=json.loads(row.claims)) if row else None
 
 

@@ -24,7 +24,7 @@ web_sessions = Table(
     metadata,
     key("digest", Text),
     required("expires_at", Instant),
-    # A session is that of a shared token, or of a person.
+    # A row is a shared token's session that has signed out, or a person's that has not.
     Column("shared_role", Text),
     Column("person", Text),
     # A person has come with a token, or from a provider.

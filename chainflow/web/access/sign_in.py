@@ -20,11 +20,11 @@ from flask import (
 from flask.typing import ResponseReturnValue
 
 from chainflow.api.context import Context
-from chainflow.api.people import sessions
+from chainflow.api.people import sessions, shared_sessions
 from chainflow.api.people.sessions import PeopleUnknown
 from chainflow.api.people.tokens import TOKEN_PREFIX
 from chainflow.definitions.sign_in import SignIn
-from chainflow.protocols.errors import Refused, StoreError
+from chainflow.protocols.errors import ChainflowError, Refused, StoreError
 from chainflow.protocols.people import Person, Role
 from chainflow.web.access import cookies
 
@@ -79,8 +79,11 @@ def from_provider() -> ResponseReturnValue:
 
 @routes.post("/sign-out")
 def sign_out() -> ResponseReturnValue:
-    _end_session()
-    response = make_response(redirect(url_for("access.sign_in"), 303))
+    if _end_session():
+        response = make_response(redirect(url_for("access.sign_in"), 303))
+    else:
+        notice = "Signed out here. The store could not record that, so a copy of the cookie would still work."
+        response = make_response(sign_in_page("", notice, 503))
     cookies.write(response, "session", None)
     return response
 
@@ -90,7 +93,8 @@ def current_holder() -> Person | Role | None:
     if not (cookie := cookies.read("session")):
         return None
     with store_context() as context:
-        return sessions.holder_of_session(context, cookie, g.site.tokens.key, g.now)
+        role = shared_sessions.role_of(context, cookie, g.site.tokens.key, g.now)
+        return role or sessions.person_of_session(context, cookie, g.now)
 
 
 def sign_in_with_token(token: str, page: str) -> ResponseReturnValue:
@@ -102,7 +106,7 @@ def sign_in_with_token(token: str, page: str) -> ResponseReturnValue:
         with suppress(PeopleUnknown):
             if current_holder() is role:
                 return _redirect_inside(page)
-        return _enter(sessions.begin_shared_session(g.server.store_context(), role, tokens.key, g.now), page)
+        return _enter(shared_sessions.begin(role, tokens.key, g.now), page)
     if not token.startswith(TOKEN_PREFIX):
         why = "It may have been restarted since." if tokens.by_role else "It takes only personal ones."
         return sign_in_page(page, f"That is not a token of this server. {why}")
@@ -167,11 +171,18 @@ def _enter(cookie: str, page: str) -> Response:
     return response
 
 
-def _end_session() -> None:
-    if cookie := cookies.read("session"):
-        with store_context() as context:
-            sessions.end_session(context, cookie, g.site.tokens.key, g.now)
+def _end_session() -> bool:
+    """End the request's session, if it has one. Return False if the store could not be told."""
     session.clear()
+    try:
+        if cookie := cookies.read("session"):
+            with store_context() as context:
+                shared_sessions.end(context, cookie, g.site.tokens.key, g.now)
+                sessions.end_session(context, cookie, g.now)
+    except ChainflowError as error:
+        logger.warning("cannot record that a session has ended: %s", error)
+        return False
+    return True
 
 
 def _redirect_inside(page: str) -> Response:

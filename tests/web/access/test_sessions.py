@@ -1,6 +1,8 @@
 """Personal tokens and sessions, and each way in which access ends at once."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -131,7 +133,8 @@ def test_sessions_and_tokens_expire_and_are_purged(site, project, token, monkeyp
     ]:
         move_clock(monkeypatch, **span)
         assert [statuses(client, each) for each, client in clients.items()] == expected
-    signed_in(site, TOKENS["viewer"])
+    client = signed_in(site, TOKENS["viewer"])
+    client.post("/sign-out", data=hidden_fields(client.get("/jobs").text))
     assert project.sql("SELECT count(*) FROM web_sessions") == [(1,)]
     for table in ("personal_tokens", "web_sessions"):
         project.sql(f"UPDATE {table} SET expires_at = '2020-01-01 00:00:00.000000'")
@@ -151,6 +154,26 @@ def test_the_shared_tokens_can_be_changed_or_switched_off(site, project, token):
     assert "only personal ones" in words(other.app.test_client().get(f"/?token={TOKENS['operator']}").text)
     project.write("chainflow.yaml", "")
     assert "nobody could sign in" in project.cli("web", "--no-shared-tokens", code=2).output
+
+
+def test_a_shared_token_signs_in_while_the_store_cannot_be_written(site, project, token, monkeypatch):
+    assert site.call("/jobs")
+    monkeypatch.setattr("chainflow.store.backends.sqlite.BUSY_SECONDS", 0.05)
+    site = Site(project)
+    with closing(sqlite3.connect(project.root / ".chainflow/state.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        client = signed_in(site, TOKENS["viewer"])
+        response = client.post("/sign-out", data=hidden_fields(client.get("/runs").text))
+        assert "a copy of the cookie would still work" in words(response.text)
+        assert client.get("/runs").status_code == 401
+
+
+@pytest.mark.parametrize("change", [("viewer.", "operator."), (".1", ".9"), (".", ".é")])
+def test_a_shared_cookie_cannot_be_changed(site, token, change):
+    client = signed_in(site, TOKENS["viewer"])
+    cookie = client.get_cookie("chainflow-session-8080")
+    client.set_cookie(cookie.key, cookie.value.replace(*change, 1))
+    assert client.get("/jobs").status_code == 401
 
 
 def test_opening_a_shared_link_again_keeps_the_session(site, token):
