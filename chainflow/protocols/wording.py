@@ -65,14 +65,14 @@ class Control(Enum):
     def __str__(self) -> str:
         return by_surface(command_line=self.flag, page=f"“{self.label}”", http_api=f"'{self.key}'")
 
-    def __call__(self, value: str | None = None) -> "Setting":
-        return Setting(self, value)
+    def __call__(self, value: str | None = None) -> "ControlValue":
+        return ControlValue(self, value)
 
 
 _ASSUMED_RESULTS = {Control.ASSUME_SUCCEEDED: "SUCCEEDED", Control.ASSUME_FAILED: "FAILED"}
 
 
-class Setting(NamedTuple):
+class ControlValue(NamedTuple):
     """A setting is a control with its value: a step, some text, or none for a switch."""
 
     control: Control
@@ -100,7 +100,7 @@ class Setting(NamedTuple):
         return True if self.value is None else self.value if self.control.verb == "fill in" else [self.value]
 
 
-def add(*settings: Setting) -> str:
+def add(*settings: ControlValue) -> str:
     """Tell the reader to repeat the request with these settings, like "add --again"."""
     return by_surface(
         command_line="add " + " ".join(map(str, settings)),
@@ -109,7 +109,7 @@ def add(*settings: Setting) -> str:
     )
 
 
-def run_action(verb: str, run_id: int, *settings: Setting, step: str | None = None) -> str:
+def run_action(verb: str, run_id: int, *settings: ControlValue, step: str | None = None) -> str:
     """Say how to show a run or act on it, like "chainflow stop 7"."""
     words = [
         verb,
