@@ -105,7 +105,7 @@ class Estate:
 def estate(project, monkeypatch, request):
     Store.open(project.folder.store).close()
     if getattr(request, "param", None) == "postgres":
-        url = request.getfixturevalue("postgres_url")
+        url = request.getfixturevalue("postgres_store")
         monkeypatch.setenv("CHAINFLOW_DB", url)
         project.folder = Folder(project.root, url)
     # Messages stay in the outbox, where the tests read them.

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import psutil
@@ -61,11 +61,25 @@ class Postgres:
             self.execute("SELECT 1")
             return True
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         """The SQLAlchemy URL of an empty database."""
         name = f"test_{secrets.token_hex(6)}"
-        self.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"postgresql+psycopg://{self._address}/{name}"
+
+    def new_store(self):
+        """The URL of a copy of an empty store, which is quicker to make than by the migrations."""
+        return self.new_database(self._empty_store)
+
+    def drop(self, url):
+        self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    @cached_property
+    def _empty_store(self):
+        from chainflow.store.database import Store
+
+        Store.open(url := self.new_database()).close()
+        return url.rpartition("/")[2]
 
 
 def _postgres_programs():
@@ -125,7 +139,15 @@ def postgres_url(postgres_server):
     url = postgres_server.new_database()
     yield url
     # At once, while its files are still in memory: all of them together take long to delete from the disk.
-    postgres_server.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+    postgres_server.drop(url)
+
+
+@pytest.fixture
+def postgres_store(postgres_server):
+    """An empty store of the test's own."""
+    url = postgres_server.new_store()
+    yield url
+    postgres_server.drop(url)
 
 
 class MariaDB:

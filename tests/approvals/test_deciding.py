@@ -198,7 +198,7 @@ def test_a_missing_file_fails_the_step_and_cannot_be_approved(office, project):
 )
 def test_two_approvals_at_the_same_instant(office, project, request, monkeypatch, database, names, counted):
     if database == "postgres":
-        monkeypatch.setenv("CHAINFLOW_DB", url := request.getfixturevalue("postgres_url"))
+        monkeypatch.setenv("CHAINFLOW_DB", url := request.getfixturevalue("postgres_store"))
         project.folder = Folder(project.root, url)
     office.start()
     both, hash_files = threading.Barrier(2, timeout=20), deciding.hash_files

@@ -69,7 +69,7 @@ class Deployment:
     def __init__(self, root, postgres, redis):
         self.postgres, self.redis = postgres, redis
         self.client, self.gates = Project(root / "client"), Project(root / "gates")
-        self.store, self.warehouse = postgres.new_database(), postgres.new_database()
+        self.store, self.warehouse = postgres.new_store(), postgres.new_database()
         self.environment = {
             "CHAINFLOW_DB": self.store,
             "CHAINFLOW_BROKER": redis.url,
@@ -104,12 +104,16 @@ class Deployment:
         for _ in range(workers - len(self.alive("worker"))):
             self.start("worker", "--max-parallel", 2, **environment)
         wanted = {machine.pid for machine in (*self.alive("scheduler"), *self.alive("worker"))}
-        Store.open(self.store).close()
         present = "SELECT pid FROM drivers WHERE lease_ends_at > now() UNION SELECT pid FROM workers"
         eventually(lambda: wanted <= {pid for (pid,) in self.sql(present)}, 60)
 
     def sql(self, statement):
-        return query(self.store, statement)
+        """Ask the store, by the driver alone, since tests poll this."""
+        import psycopg
+
+        with psycopg.connect(self.store.replace("+psycopg", ""), autocommit=True) as db:
+            cursor = db.execute(statement)
+            return cursor.fetchall() if cursor.description else None
 
     def driver_of(self, run):
         found = self.sql(f"SELECT pid FROM drivers JOIN runs ON driver_id = drivers.id WHERE runs.id = {run}")

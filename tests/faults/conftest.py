@@ -11,7 +11,7 @@ def daemons_on(request, project, monkeypatch):
     with ExitStack() as stack:
 
         def make(kind, environment=None):
-            location = request.getfixturevalue("postgres_url") if kind == "postgresql" else None
+            location = request.getfixturevalue("postgres_store") if kind == "postgresql" else None
             daemons = Daemons(project, location, environment)
             monkeypatch.setenv("CHAINFLOW_DB", daemons.location)
             stack.callback(lambda: [print(daemons.said(process)) for process in daemons.started])

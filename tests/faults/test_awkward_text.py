@@ -129,7 +129,7 @@ class Deployment:
 @pytest.fixture(params=["sqlite", "postgres"])
 def store_location(request, project, monkeypatch):
     if request.param == "postgres":
-        monkeypatch.setenv("CHAINFLOW_DB", url := request.getfixturevalue("postgres_url"))
+        monkeypatch.setenv("CHAINFLOW_DB", url := request.getfixturevalue("postgres_store"))
         project.folder = Folder(project.root, url)
 
 
@@ -262,8 +262,8 @@ def test_a_parameter_is_its_own_instance_or_is_refused_before_anything_is_stored
     site.call("/chains/c/run", {"params": {"p": "\ud83d"}}, status=400)
 
 
-def test_an_event_key_too_long_for_postgres_is_refused_with_the_limit(project, postgres_url):
-    refused = project.cli("event", "e", "--key", long_text(1), "--db", postgres_url, code=2)
+def test_an_event_key_too_long_for_postgres_is_refused_with_the_limit(project, postgres_store):
+    refused = project.cli("event", "e", "--key", long_text(1), "--db", postgres_store, code=2)
     assert "2,000 bytes together" in refused.stderr
 
 

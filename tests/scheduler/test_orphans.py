@@ -14,11 +14,13 @@ from tests.project import eventually
 LEASE = timedelta(seconds=30)
 
 
-def test_a_lease_that_a_step_of_the_stores_clock_has_ended_lasts_its_time(project, postgres_url, monkeypatch):
+def test_a_lease_that_a_step_of_the_stores_clock_has_ended_lasts_its_time(
+    project, postgres_store, monkeypatch
+):
     project.one_step({"wait": {"event": "go"}})
-    project.cli("run", "c", "--detach", "--db", postgres_url)
+    project.cli("run", "c", "--detach", "--db", postgres_store)
     peer, finder = replace(this_process("scheduler", utc_now()), machine="another"), OrphanFinder("me", LEASE)
-    with Store.open(postgres_url) as store, store.write() as tx:
+    with Store.open(postgres_store) as store, store.write() as tx:
         runs.change_owner(tx, runs.get(tx, 1), peer.id)
         drivers.renew(tx, peer, utc_now() + LEASE)
         assert finder.find(tx, utc_now()) == []
@@ -31,12 +33,12 @@ def test_a_lease_that_a_step_of_the_stores_clock_has_ended_lasts_its_time(projec
 
 
 def test_a_run_that_another_took_and_handed_back_during_a_freeze_is_adopted_again(
-    project, postgres_url, monkeypatch
+    project, postgres_store, monkeypatch
 ):
-    monkeypatch.setenv("CHAINFLOW_DB", postgres_url)
+    monkeypatch.setenv("CHAINFLOW_DB", postgres_store)
     project.one_step({"wait": {"event": "go"}})
     project.cli("run", "c", "--detach")
-    with Store.open(postgres_url) as store, closing(Scheduler(store, project.folder, 1, utc_now())) as it:
+    with Store.open(postgres_store) as store, closing(Scheduler(store, project.folder, 1, utc_now())) as it:
         it.tick(utc_now())
         with store.write() as tx:
             assert runs.get(tx, 1).driver_id

@@ -11,7 +11,7 @@ def store_on_postgres(request, monkeypatch):
     if "project" not in request.fixturenames:
         return
     request.getfixturevalue("plain_environment")
-    project, url = request.getfixturevalue("project"), request.getfixturevalue("postgres_url")
+    project, url = request.getfixturevalue("project"), request.getfixturevalue("postgres_store")
     monkeypatch.setenv("CHAINFLOW_DB", url)
     project.folder, in_sqlite = Folder(project.root, url), project.sql
 

@@ -46,7 +46,7 @@ def test_every_view_has_its_rows(project, failed):
     project.cli("event", "ready")
     project.cli("run", "inner", "--detach")
     rows = {name: project.json("view", name) for name in views.QUERIES}
-    assert [name for name, found in rows.items() if not found] == []
+    assert [name for name, found in rows.items() if not found] == ["approvals"]  # See tests/approvals.
     assert [(job["job_name"], job["state"]) for job in rows["jobs"]] == [("nightly", "DISABLED")]
     (whole,) = (row for row in rows["job-run-details"] if row["error#"] == 7)
     assert (whole["status"], whole["run_id"]) == ("FAILED", failed)

@@ -11,10 +11,10 @@ LEASE, NO_TIME = timedelta(minutes=1), timedelta()
 
 
 @pytest.fixture
-def store(project, postgres_url):
+def store(project, postgres_store):
     project.one_step({"run": "true"})
-    run = project.json("run", "c", "--detach", "--db", postgres_url)["run"]
-    with Store(postgres_url) as store:
+    run = project.json("run", "c", "--detach", "--db", postgres_store)["run"]
+    with Store(postgres_store) as store:
         with store.write() as tx:
             where = {"queue": "default", "queued_at": datetime.now(UTC), "driver_id": "driver"}
             remote_attempts.add(tx, RemoteAttempt(id="p", run_id=run, step_name="s", **where))

@@ -3,6 +3,8 @@
 import html
 import re
 
+from jinja2 import BytecodeCache
+
 from chainflow.web import app
 from chainflow.web.access import Role, Tokens
 from chainflow.web.address import Address
@@ -31,11 +33,28 @@ FAILING = (
 )
 
 
+class _CompiledTemplates(BytecodeCache):
+    """Keeps each test's application from compiling the templates anew."""
+
+    def __init__(self):
+        self._code = {}
+
+    def load_bytecode(self, bucket):
+        bucket.code = self._code.get((bucket.key, bucket.checksum))
+
+    def dump_bytecode(self, bucket):
+        self._code[bucket.key, bucket.checksum] = bucket.code
+
+
+_COMPILED_TEMPLATES = _CompiledTemplates()
+
+
 class Site:
     def __init__(self, project, address=None, tokens=TOKENS):
         self.project = project
         tokens = Tokens({Role(role): token for role, token in tokens.items()})
         self.app = app.create_app(app.Site(project.folder, address or Address("127.0.0.1", 8080), tokens))
+        self.app.jinja_env.bytecode_cache = _COMPILED_TEMPLATES
 
     def signed_in(self, role="operator"):
         client = self.app.test_client()

@@ -50,7 +50,7 @@ RUNS = [
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def site(request, tmp_path_factory, compiled_templates):
     project = Project(tmp_path_factory.mktemp("lists"))
-    url = request.getfixturevalue("postgres_server").new_database() if request.param == "postgres" else None
+    url = request.getfixturevalue("postgres_server").new_store() if request.param == "postgres" else None
     project.folder = Folder(project.root, url)
     for name, (job, head) in HEADS.items():
         project.chain(CHAIN.format(head=head, job=job), name)

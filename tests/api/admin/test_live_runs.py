@@ -43,9 +43,11 @@ def states_of_live_runs(project):
     return [run["state"] for run in project.json("status")["running"]]
 
 
-def test_runs_in_trouble_and_at_work_are_listed_and_the_rest_are_counted(project, postgres_url, monkeypatch):
-    monkeypatch.setenv("CHAINFLOW_DB", postgres_url)
-    project.folder = Folder(project.root, postgres_url)
+def test_runs_in_trouble_and_at_work_are_listed_and_the_rest_are_counted(
+    project, postgres_store, monkeypatch
+):
+    monkeypatch.setenv("CHAINFLOW_DB", postgres_store)
+    project.folder = Folder(project.root, postgres_store)
     project.chain(ORDER, "order")
     queue_orders(project, range(1, WAITING + 1))
     project.one_step({"shell": GATE})

@@ -54,8 +54,8 @@ def test_what_was_paid_alone_is_paid_nested_only_on_request(close):
     assert close.read("paid").split() == ["jan", "jan"]
 
 
-def test_it_holds_on_postgresql(close, postgres_url, monkeypatch):
-    monkeypatch.setenv("CHAINFLOW_DB", postgres_url)
+def test_it_holds_on_postgresql(close, postgres_store, monkeypatch):
+    monkeypatch.setenv("CHAINFLOW_DB", postgres_store)
     run(close, "close")
     run(close, "post", code=4)
     run(close, "post", month="feb")

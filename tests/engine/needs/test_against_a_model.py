@@ -9,7 +9,7 @@ from tests.engine.needs.estates.play import play_in_process, play_with_real_sche
     ("store", "seed", "moves"), [("sqlite", 11, 70), pytest.param("postgres", 2, 25, marks=pytest.mark.slow)]
 )
 def test_with_time_passed_in(project, request, store, seed, moves):
-    location = request.getfixturevalue("postgres_url") if store == "postgres" else None
+    location = request.getfixturevalue("postgres_store") if store == "postgres" else None
     happened = play_in_process(project, seed, moves, location)
     assert all(happened[event] for event in ("failure", "waiver", "kill", "instance corrected")), happened
 

@@ -69,7 +69,9 @@ class Night:
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def night(request, project, monkeypatch):
-    location = project.folder.store if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+    location = (
+        project.folder.store if request.param == "sqlite" else request.getfixturevalue("postgres_store")
+    )
     monkeypatch.setenv("CHAINFLOW_DB", location)
     project.one_step({"shell": GATE, "once": True}, "deadline: {within: 1h, alerts: []}")
     project.chain(BAD, "bad")

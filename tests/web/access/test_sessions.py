@@ -78,7 +78,7 @@ def test_a_copied_cookie_is_dead_after_sign_out_on_every_server(site, project, t
 @pytest.mark.parametrize("store", ["sqlite", "postgresql"])
 def test_revoking_a_token_ends_it_and_its_sessions_and_no_others(project, request, monkeypatch, store):
     if store == "postgresql":
-        monkeypatch.setenv("CHAINFLOW_DB", url := request.getfixturevalue("postgres_url"))
+        monkeypatch.setenv("CHAINFLOW_DB", url := request.getfixturevalue("postgres_store"))
         project.folder = Folder(project.root, url)
     token, site = request.getfixturevalue("token"), Site(project)
     second, third = (project.json("token", "create", NAME) for _ in range(2))

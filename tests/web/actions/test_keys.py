@@ -29,7 +29,7 @@ def test_requests_that_race_through_two_servers_get_one_answer(
     project, undriven, store, request, monkeypatch
 ):
     if store == "postgres":
-        monkeypatch.setenv("CHAINFLOW_DB", request.getfixturevalue("postgres_url"))
+        monkeypatch.setenv("CHAINFLOW_DB", request.getfixturevalue("postgres_store"))
         project.folder = Folder.at()
     project.one_step(SKIPPED)
     servers, together = [Site(project), Site(project)], Barrier(4)
