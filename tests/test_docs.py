@@ -77,7 +77,7 @@ def assert_shown(shown, printed):
     assert re.fullmatch(pattern, actual), f"The manual shows:\n{shown}\nThe command prints:\n{printed}"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/tutorial.md", marks=pytest.mark.slow)])
 def test_the_commands_run_as_written(project, page):
     """Installing is left to `.ci/run`."""
     ran = 0
@@ -98,6 +98,7 @@ def test_the_opening_example_prints_what_is_shown(project, name):
     assert_all_shown(opening, project)
 
 
+@pytest.mark.slow
 def test_the_walk_through_the_example_estate(project):
     shutil.copytree(ROOT / "chains", project.root / "chains", dirs_exist_ok=True)
     shutil.copy(ROOT / "chainflow.yaml", project.root)

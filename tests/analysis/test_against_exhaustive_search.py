@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import combinations, product
 
+import pytest
+
 from chainflow.analysis.checks import assumptions, end_rules
 from chainflow.analysis.checks.can_succeed import can_succeed
 from chainflow.analysis.checks.properties import check_property
@@ -84,6 +86,7 @@ def test_every_cause_stalls_and_every_fix_proves_and_does_no_harm():
     assert fixed_chains >= 15
 
 
+@pytest.mark.slow
 def test_steps_that_never_start_and_rules_that_never_fire():
     counts = Counter()
     for model, session in chains(3, 50, most_steps=3):

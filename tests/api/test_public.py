@@ -149,6 +149,7 @@ def test_a_wrong_parameter_is_refused(project, load, params):
         chainflow.run("load", params=params)
 
 
+@pytest.mark.slow
 def test_threads_of_a_script_with_no_main_guard_run_chains_on_new_stores(project, load):
     project.write("funds", "")
     text = """

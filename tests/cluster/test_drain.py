@@ -1,3 +1,5 @@
+import pytest
+
 from tests.cluster.deployment import GATE
 from tests.project import eventually, states
 
@@ -13,6 +15,7 @@ CHAIN = f"""
 """
 
 
+@pytest.mark.slow
 def test_a_drain_waits_for_what_a_worker_has_begun_and_takes_back_what_is_only_queued(cluster):
     cluster.client.chain(CHAIN)
     cluster.ensure_running(schedulers=1, workers=1)

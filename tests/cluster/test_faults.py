@@ -100,6 +100,7 @@ def test_a_scheduler_is_killed(cluster, load):
     assert load.finish() == len(PARTS)
 
 
+@pytest.mark.slow
 def test_a_scheduler_is_frozen_past_its_lease_and_then_woken(cluster, load):
     first = cluster.driver_of(load.run)
     with first.frozen():
@@ -128,6 +129,7 @@ def test_redis_is_flushed(cluster, load):
     assert load.finish() == len(PARTS)
 
 
+@pytest.mark.slow
 def test_redis_is_restarted(cluster, load):
     cluster.redis.crash()
     try:
@@ -159,6 +161,7 @@ def test_a_worker_is_frozen_past_its_lease_and_then_woken(cluster, load, with_it
     eventually(lambda: worker.log.count("is no longer this worker's") == fenced_before + 2)
 
 
+@pytest.mark.slow
 def test_steps_outlast_the_visibility_timeout(cluster, load):
     # It equals the lease. Redis hands out again only what has not been acknowledged.
     assert cluster.redis.client.hlen("chainflow:unacked") == 0

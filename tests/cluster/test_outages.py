@@ -77,6 +77,7 @@ def test_a_foreground_run_executes_each_step_once(cluster, monkeypatch, executor
     assert {tuple(states) for states in cluster.attempts(report["run"]).values()} == {("SUCCEEDED",)}
 
 
+@pytest.mark.slow
 def test_a_frozen_drivers_own_steps_die_with_its_lease_and_are_recovered(cluster):
     cluster.client.one_step({"shell": GATE, "restart_on_recovery": True})
     driver = cluster.start("run", "c", CHAINFLOW_EXECUTOR="local")

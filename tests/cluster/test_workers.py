@@ -49,6 +49,7 @@ def remote_steps(cluster, condition="true"):
     return [name for (name,) in cluster.sql(f"SELECT step_name FROM placements WHERE {condition}")]
 
 
+@pytest.mark.slow
 def test_a_worker_goes_by_the_runs_profile_and_vars(cluster):
     """The worker has no profile, and lacks the variable that the var reads."""
     cluster.client.chain("""
@@ -128,6 +129,7 @@ def test_a_nested_step_keeps_its_idempotency_key_through_a_restart_on_either_exe
     assert there == here
 
 
+@pytest.mark.slow
 def test_a_queue_with_no_worker_is_reported_and_holds_up_no_other(cluster):
     cluster.client.chain("""
         steps:
@@ -165,6 +167,7 @@ def test_a_queue_with_no_worker_is_reported_and_holds_up_no_other(cluster):
     assert bank.process.wait() == 0
 
 
+@pytest.mark.slow
 def test_a_step_outlives_its_driver_and_keeps_its_place_in_a_pool(cluster):
     cluster.client.one_step(
         {"shell": f'echo paid >> "$GATES/ledger"; {GATE}', "once": True, "pool": "single"}
@@ -210,6 +213,7 @@ def test_a_signal_lets_a_workers_step_go_on_and_a_second_cuts_it_off_for_good_if
     assert "--redo" in cluster.client.cli("restart", run, code=4).stderr
 
 
+@pytest.mark.slow
 def test_a_value_with_a_secret_that_only_workers_have_passes_between_them(cluster):
     cluster.client.chain("""
         steps:
@@ -227,6 +231,7 @@ def test_a_value_with_a_secret_that_only_workers_have_passes_between_them(cluste
     assert cluster.sql("SELECT name FROM run_steps s WHERE strpos(s::text, 'hush') > 0") == []
 
 
+@pytest.mark.slow
 def test_the_lease_holds_when_a_worker_is_frozen_under_a_step_that_reports_a_large_context(cluster):
     report = 'printf "step_context.big=%060000d\\nrun_context.big=%060000d\\n" $((n += 1)) 0 > "$GATES/new"'
     publish = 'cat "$GATES/new" > "$CHAINFLOW_OUTPUT"'

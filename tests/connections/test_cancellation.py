@@ -26,6 +26,7 @@ def go(context):
 
 
 @pytest.mark.parametrize("first", ["pass", "context.stop_requested"])
+@pytest.mark.slow
 def test_a_stop_cancels_a_query_on_oracle(project, first):
     project.write("work.py", WORK.format(first=first))
     project.one_step({"python": "work:go", "stop_grace": "3s"})

@@ -163,6 +163,7 @@ def browse(project, run):
     return seen
 
 
+@pytest.mark.slow
 def test_no_text_harms_its_own_run_or_another(deployment, monkeypatch):
     project, names = deployment.project, texts(SEED, 2, FOR_THE_SYSTEM)
     labels = [*texts(SEED, 2), long_text(SEED) + "\0", long_text(SEED) + "\ud83d"]

@@ -56,9 +56,10 @@ PATIENCE = 25
     ("store", "back"),
     [
         ("sqlite", timedelta(minutes=10)),
-        pytest.param("postgresql", timedelta(seconds=30), marks=pytest.mark.slow),
+        ("postgresql", timedelta(seconds=30)),
     ],
 )
+@pytest.mark.slow
 def test_a_step_of_the_clock_has_no_effect(project, fake_clock, daemons_on, store, back):
     for name, text in {
         "long": LONG,

@@ -9,6 +9,7 @@ from tests.project import GATE, eventually, is_gone
 DAY = "params: {day: {default: one}}"
 
 
+@pytest.mark.slow
 def test_twenty_simultaneous_starts_of_one_instance_run_it_once(project):
     project.one_step({"shell": f"echo ran >> ledger; {GATE}"}, DAY)
     project.cli("status")  # Makes the store and the verdict, over which the next test has them race.
@@ -38,6 +39,7 @@ def test_twenty_simultaneous_runs_on_a_new_store_all_succeed_and_share_a_pool(pr
     assert max(accumulate(changes)) <= 3
 
 
+@pytest.mark.slow
 def test_a_killed_driver_gives_up_its_place_in_a_pool(project):
     project.write("chainflow.yaml", "pools: {narrow: 1}")
     work = f'echo "$CHAINFLOW_PARAM_DAY" >> ledger; [ "$CHAINFLOW_PARAM_DAY" = two ] || {{ {GATE}; }}'

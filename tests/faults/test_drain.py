@@ -30,6 +30,7 @@ def one_step(name, step):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="its steps read /proc")
+@pytest.mark.slow
 def test_a_draining_scheduler_starts_nothing_more_says_so_and_another_carries_on(project, daemons_on):
     project.chain(LINE.format("line", note=NOTE, gate=GATE), "line")
     project.chain(LINE.format("inner", note=NOTE, gate=GATE), "inner")

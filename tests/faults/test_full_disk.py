@@ -64,6 +64,7 @@ MOUNT = "mount -t tmpfs -o size=2m small .chainflow"
         ("a limit on file size", "run c"),
     ],
 )
+@pytest.mark.slow
 def test_steps_go_on_while_the_disk_is_full_and_are_recorded_once_there_is_room(project, disk, driver):
     project.chain(CHAIN)
     project.write("disk.py", FILL)

@@ -53,6 +53,7 @@ def start(project):
             family.daemon.kill()
 
 
+@pytest.mark.slow
 def test_steps_die_with_their_children_and_a_scheduler_sweeps_up_after_dead_drivers_of_its_store(
     project, start
 ):

@@ -20,6 +20,7 @@ def count(project, query):
     return project.sql(f"SELECT count(*) FROM {query}")[0][0]
 
 
+@pytest.mark.slow
 def test_two_schedulers_killed_at_random_start_each_firing_once(project):
     step = {"shell": 'echo "$AT" >> effects', "env": {"AT": "{{ planned }}"}}
     project.one_step(step, "jobs: {j: {schedule: FREQ=SECONDLY, catch_up: all, overlap: allow}}")

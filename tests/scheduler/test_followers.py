@@ -82,6 +82,7 @@ def test_a_failed_firing_that_is_redone_by_hand_from_nothing_is_followed(line, p
     assert line.started("second") == [1]
 
 
+@pytest.mark.slow
 def test_with_two_schedulers_a_run_that_is_at_work_then_fails_and_is_restarted_is_followed_once(project):
     same_work = "params: {year: {type: int, default: '{{ planned.year }}'}}"
     job = "jobs: {j: {schedule: FREQ=SECONDLY, timezone: UTC, restarts: 3, restart_delay: 0s}}"

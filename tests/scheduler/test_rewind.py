@@ -14,6 +14,7 @@ from tests.web.site import Site, words
 YEAR = timedelta(days=365)
 
 
+@pytest.mark.slow
 def test_a_real_scheduler_whose_clock_was_a_year_ahead_fires_again_after_the_command(project, fake_clock):
     project.one_step({"run": "true", "skip": True}, "jobs: {j: {schedule: FREQ=SECONDLY}}")
 

@@ -102,6 +102,7 @@ def test_a_log_is_followed_and_its_markup_is_only_text(project, visit):
     assert log.evaluate("log => log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 2")
 
 
+@pytest.mark.slow
 def test_a_changed_restart_is_planned_again_and_a_lost_server_is_noticed(project, visit):
     project.chain(FAILING)
     project.cli("run", "c", code=1)

@@ -43,6 +43,7 @@ def states_of_live_runs(project):
     return [run["state"] for run in project.json("status")["running"]]
 
 
+@pytest.mark.slow
 def test_runs_in_trouble_and_at_work_are_listed_and_the_rest_are_counted(
     project, postgres_store, monkeypatch
 ):

@@ -60,6 +60,7 @@ def test_a_restart_after_a_timeout_waits_anew(project):
     assert step(project.json("restart", 1), "s")["output"] == {"ready": "Y"}
 
 
+@pytest.mark.slow
 def test_a_failing_query_in_a_nested_run_is_shown_and_told_once_and_hides_its_secret(project, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("STAGE", "hunter2")

@@ -150,6 +150,7 @@ def test_a_serial_chain_holds_later_instances(project):
     assert ran(project) == "abccabc"
 
 
+@pytest.mark.slow
 def test_a_foreground_run_of_a_serial_chain_waits_for_one_that_is_under_way(project):
     project.one_step({"shell": GATE}, "serial: true")
     first = project.spawn("run", "c")

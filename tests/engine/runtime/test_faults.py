@@ -97,6 +97,7 @@ STAGES = {
 }
 
 
+@pytest.mark.slow
 def test_an_error_that_passes_costs_nothing(night):
     for stage in STAGES.values():
         night.trip(*stage, times=1)

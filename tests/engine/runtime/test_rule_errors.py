@@ -43,6 +43,7 @@ def attention(site):
     return next(line for line in metrics.splitlines() if line.startswith("chainflow_attention"))
 
 
+@pytest.mark.slow
 def test_a_missing_table_in_a_nested_run_is_told_once_through_a_takeover_and_then_clears(project, webhook):
     project.write(
         "chainflow.yaml", f"connections: {{db: 'sqlite:///d.db'}}\nchannels: {{ops: '{webhook.url}'}}"
@@ -78,6 +79,7 @@ def test_a_missing_table_in_a_nested_run_is_told_once_through_a_takeover_and_the
     ("url", "cause"),
     [("postgresql://me@DEAD/d", "refused"), ("sqlite:///${UNSET}.db", "UNSET")],
 )
+@pytest.mark.slow
 def test_a_connection_that_cannot_be_made_is_told_too(project, webhook, url, cause, dead_address):
     url = url.replace("DEAD", dead_address)
     project.write("chainflow.yaml", f"connections: {{db: '{url}'}}\nchannels: {{ops: '{webhook.url}'}}")

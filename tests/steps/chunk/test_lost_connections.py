@@ -60,6 +60,7 @@ def before_each_query():
         event.remove(Engine, "before_cursor_execute", listener)
 
 
+@pytest.mark.slow
 def test_postgresql_ends_both_sessions_at_every_statement(
     pg, postgres_server, monkeypatch, before_each_query
 ):

@@ -250,6 +250,7 @@ def test_a_stop_cancels_the_query_of_a_python_step(db):
 
 @on("postgres", "mariadb")
 @pytest.mark.parametrize("victim", ["driver", "host"])
+@pytest.mark.slow
 def test_a_query_does_not_outlive_a_killed_process(db, victim):
     db.define(f"INSERT INTO t VALUES (1); COMMIT; {SLEEP[db.kind]}")
     driver = db.project.spawn("run", "c")
@@ -287,6 +288,7 @@ def test_a_nesting_step_does_not_retry_committed_work(db):
 
 
 @on("mariadb")
+@pytest.mark.slow
 def test_a_timeout_ends_the_query_of_a_chunk_reader(db):
     read = {"sql": "SELECT BENCHMARK(1e11, MD5(a)) AS b, a FROM t", "connection": "db", "key": "a"}
     db.sql("INSERT INTO t VALUES (1)")
