@@ -246,8 +246,8 @@ def test_a_newer_store_is_refused_untouched(project, command):
     assert file.read_bytes() == before
 
 
-def test_postgresql_is_purged_alike_and_leaves_backups_to_its_own_tool(project, postgres_store, monkeypatch):
-    monkeypatch.setenv("CHAINFLOW_DB", postgres_store)
+def test_postgresql_is_purged_alike_and_leaves_backups_to_its_own_tool(project, postgres_url, monkeypatch):
+    monkeypatch.setenv("CHAINFLOW_DB", postgres_url)
     assert project.json("db", "upgrade") == {"from": None, "to": REVISION}
     nested(project, "{shell: echo inner}")
     project.cli("run", "c", code=1)
