@@ -141,9 +141,10 @@ def _has_param(tx: Connection, name: str, values: Collection[str]) -> ColumnElem
         return or_(*(position(stored, pair(value)) > 0 for value in sorted(values)))
 
     is_wrapped = position(stored, json.dumps(masked.WRAPPER)) == 2
-    return (has(lambda value: json.dumps({name: value})[1:-1]) & ~is_wrapped) | (
-        is_wrapped & has(lambda value: json.dumps([name, value]))
-    )
+    as_key = has(lambda value: json.dumps({name: value})[1:-1]) & ~is_wrapped
+    as_pair = is_wrapped & has(lambda value: json.dumps([name, value]))
+    # The first test alone rules out nearly every run.
+    return has(json.dumps) & (as_key | as_pair)
 
 
 def _by_name(named: RunNames | None) -> _Alternatives:
