@@ -100,11 +100,6 @@ def current_catalog(context: Context) -> Iterator[Connection]:
             yield tx
 
 
-def list_chains(context: Context) -> list[ChainSummary]:
-    with current_catalog(context) as tx:
-        return read_chains(tx, context.permissions.chains)
-
-
 def find_chain(context: Context, name: str) -> ChainSummary:
     """Find a chain by its name alone, since a path could lead out of the workspace."""
     return _find(context, "chain", name, read_chains, context.permissions.chains)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chainflow.api.catalog import list_chains
+from chainflow.api.catalog import current_catalog, read_chains
 from chainflow.api.context import Context
 from chainflow.api.jobs.enable import set_enabled
 from chainflow.api.runs.lookup import find_run_id
@@ -130,7 +130,9 @@ def test_a_chain_is_within_a_limit_by_its_owner_or_a_tag_while_its_file_can_be_r
     project.cli("run", "owned")
 
     def names():
-        return [chain.name for chain in list_chains(limited(project, owners=("pay",), tags=("B",)))]
+        context = limited(project, owners=("pay",), tags=("B",))
+        with current_catalog(context) as tx:
+            return [chain.name for chain in read_chains(tx, context.permissions.chains)]
 
     assert names() == ["owned", "tagged"]
     assert find_run_id(limited(project, owners=("pay",)), 1) == 1
