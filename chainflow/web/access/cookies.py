@@ -3,10 +3,11 @@
 Neither depends on a key of one server, so each holds on every server of a store, and after a restart.
 """
 
-import hashlib
 from typing import Literal
 
 from flask import Response, g, request
+
+from chainflow.api.people.tokens import digest_of
 
 Purpose = Literal["session", "provider"]
 
@@ -32,7 +33,7 @@ def write(response: Response, purpose: Purpose, value: str | None) -> None:
 
 def form_secret() -> str:
     """Return what the forms of this session carry. A page elsewhere cannot work it out."""
-    return hashlib.sha256(f"form {read('session')}".encode(errors="replace")).hexdigest()
+    return digest_of(f"form {read('session')}")
 
 
 def _name(purpose: Purpose) -> str:
