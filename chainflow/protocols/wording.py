@@ -73,7 +73,7 @@ _ASSUMED_RESULTS = {Control.ASSUME_SUCCEEDED: "SUCCEEDED", Control.ASSUME_FAILED
 
 
 class ControlValue(NamedTuple):
-    """A setting is a control with its value: a step, some text, or none for a switch."""
+    """This is a control with its value: a step, some text, or none for a switch."""
 
     control: Control
     value: str | None
@@ -100,31 +100,31 @@ class ControlValue(NamedTuple):
         return True if self.value is None else self.value if self.control.verb == "fill in" else [self.value]
 
 
-def add(*settings: ControlValue) -> str:
-    """Tell the reader to repeat the request with these settings, like "add --again"."""
+def add(*controls: ControlValue) -> str:
+    """Tell the reader to repeat the request with these controls, like "add --again"."""
     return by_surface(
-        command_line="add " + " ".join(map(str, settings)),
-        page=" and ".join(f"{each.control.verb} {each}" for each in settings),
-        http_api="add " + ", ".join(map(str, settings)),
+        command_line="add " + " ".join(map(str, controls)),
+        page=" and ".join(f"{each.control.verb} {each}" for each in controls),
+        http_api="add " + ", ".join(map(str, controls)),
     )
 
 
-def run_action(verb: str, run_id: int, *settings: ControlValue, step: str | None = None) -> str:
+def run_action(verb: str, run_id: int, *controls: ControlValue, step: str | None = None) -> str:
     """Say how to show a run or act on it, like "chainflow stop 7"."""
     words = [
         verb,
         str(run_id),
         *([step] if step else []),
-        *(word for each in settings for word in each.words),
+        *(word for each in controls for word in each.words),
     ]
     page = f"the page of {f'{step} in ' if step else ''}run {run_id}"
-    keys = [*([f'"steps": {json.dumps([step])}'] if step else []), *map(str, settings)]
-    button = "Restart” or “Run again" if Control.AGAIN() in settings else verb.capitalize()
+    keys = [*([f'"steps": {json.dumps([step])}'] if step else []), *map(str, controls)]
+    button = "Restart” or “Run again" if Control.AGAIN() in controls else verb.capitalize()
     return by_surface(
         command_line=" ".join(map(shell_word, ["chainflow", *words])),
         page=f"open {page}"
         if verb == "show"
-        else f"press “{button}” on {page}" + (f", and {add(*settings)}" if settings else ""),
+        else f"press “{button}” on {page}" + (f", and {add(*controls)}" if controls else ""),
         http_api=f"GET /runs/{run_id}"
         if verb == "show"
         else f"POST /runs/{run_id}/{verb}" + (f" with {', '.join(keys)}" if keys else ""),

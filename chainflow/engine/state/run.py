@@ -347,14 +347,15 @@ class LiveRun(RunSteps):
         step.started_after = self._sequence
         self.ensure_epoch(name)
         is_approval = name in self.chain.approvals
-        if (
-            is_approval and not step.kept_from
-        ):  # An edit may have made it one after it was assumed or skipped.
+        if is_approval and not step.kept_from:
+            # An edit may have made it one after it was assumed or skipped.
             step.pending_result, step.skip = None, False
+        # --start-at passes over a pause, but never over an approval, which pauses instead.
+        must_pause = is_approval if self._is_passing_over else step.pause_before
         if step.pending_result:
             self.set_state(name, StepState.RUNNING)
             self.enqueue_completion(name)
-        elif is_approval if self._is_passing_over else step.pause_before:
+        elif must_pause:
             self.set_state(name, StepState.PAUSED)
         elif step.skip or self._is_passing_over:
             step.note = "passed over by --start-at" if self._is_passing_over else "skipped"
